@@ -1,0 +1,1 @@
+"""Bayesian reliability of multi-step and multi-agent pipelines."""

@@ -1,0 +1,1 @@
+"""Decision diagrams, circuits and their kernels. Knows nothing of pipelines."""

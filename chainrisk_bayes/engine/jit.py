@@ -1,0 +1,50 @@
+"""How kernels are compiled, cached and spread over the cores."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+from numba.core import event
+
+CORES: int = numba.config.NUMBA_NUM_THREADS
+
+
+def kernel[F: Callable[..., Any]](function: F) -> F:
+    """Compile a function with numba: cached on disk, free of the GIL, dividing as NumPy does."""
+    compile_with = functools.partial(numba.njit, nogil=True, error_model="numpy")
+    try:
+        return compile_with(cache=True)(function)
+    except RuntimeError:  # Neither the package's folder nor the user's cache folder can be written.
+        return compile_with()(function)
+
+
+def on_all_cores[T, R](work: Callable[[T], R], jobs: Iterable[T]) -> list[R]:
+    """Run jobs in threads, in which kernels work side by side, and return their results in order."""
+    todo = list(jobs)
+    if len(todo) < 2:
+        return [work(job) for job in todo]
+    pool = ThreadPoolExecutor(CORES)
+    try:
+        return list(pool.map(work, todo))
+    finally:
+        pool.shutdown(cancel_futures=True)  # So that Ctrl-C does not wait for the whole queue.
+
+
+class _CompileNotice(event.Listener):
+    """Explains the pause of a first run. Numba sends this event only when its cache has no entry."""
+
+    said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("chainrisk_bayes."):
+            self.said = True
+            print("chainrisk: compiling kernels for this machine; later runs reuse them.", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

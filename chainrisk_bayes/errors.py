@@ -1,0 +1,56 @@
+"""The errors that bad input causes, and the wording that they share."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+MOST_PROBLEMS_SHOWN = 50
+
+
+class ChainRiskError(Exception):
+    """The root of every error that bad input causes.
+
+    >>> import chainrisk_bayes as cr
+    >>> try:
+    ...     cr.Pipeline({"nodes": {"draft": {"error": 5}}})
+    ... except cr.ChainRiskError as error:
+    ...     print(error)
+    nodes > draft > error: 5 is not a chance between 0 and 1. Did you mean 5%?
+    """
+
+
+class ModelError(ChainRiskError):
+    """A pipeline or fault tree that cannot be read as it is written."""
+
+
+class LedgerError(ChainRiskError):
+    """A ledger or trace that cannot be read, or that the model cannot have produced."""
+
+
+class LimitError(ChainRiskError):
+    """Input past a stated limit of size or nesting."""
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    """Join names for a message, cutting a long list short."""
+    words = [str(name) for name in names]
+    rest = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    """Return a sentence with the known name nearest to a misspelt one, or else with the known names."""
+    by_folded = {name.casefold(): name for name in known}
+    if close := difflib.get_close_matches(str(word).casefold()[:200], by_folded, n=1):
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    return f"Known: {listed(by_folded.values())}." if by_folded else "None is defined."
+
+
+def together(problems: Sequence[str], source: str = "") -> str:
+    """Return one message for all the mistakes in one input."""
+    if len(problems) == 1:
+        return f"{source}: {problems[0]}" if source else problems[0]
+    lines = [f"{source or 'The input'} has {len(problems)} mistakes:"]
+    lines += [f"  - {problem}" for problem in problems[:MOST_PROBLEMS_SHOWN]]
+    if len(problems) > MOST_PROBLEMS_SHOWN:
+        lines.append(f"  ... and {len(problems) - MOST_PROBLEMS_SHOWN} more")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""The likelihood, the PyMC model, sampling and its diagnostics."""

@@ -1,0 +1,1 @@
+"""Files, frames and traces, down to counts."""

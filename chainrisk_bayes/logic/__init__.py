@@ -1,0 +1,1 @@
+"""What a pipeline means, as logic over independent events, and what that compiles to."""

@@ -1,0 +1,1 @@
+"""The immutable description of a pipeline: parameters, nodes, topology, validation, files."""

@@ -1,0 +1,274 @@
+"""A validated pipeline, as plain immutable data. Every back end reads this and nothing else."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from chainrisk_bayes.model.chances import NEVER, SHOCK_LEVELS, Chance, Duration, Latency, Parameter, Shares, parts
+
+STOPS = ("unknown_outcome", "escalated", "blocked", "clarified", "abstained")  # Highest rank first.
+OUTCOMES = ("correct", "wrong", *STOPS)
+EFFECT_FACTS = ("wrong_effect", "duplicate_effect", "unknown_effect", "compensated")
+TIMED_FACTS = ("late", "over_budget")  # Only simulation gives these.
+ACTIONS = ("read", "write", "external", "irreversible")
+STEP_TYPES = ("classification", "internal_write", "queued_job", "outgoing_message", "money", "external_write")
+BUDGETS = ("steps", "calls", "effects")
+TIERS = {"tier 1": 0.3, "tier 2": 0.1, "tier 3": 0.02, "tier 4": 0.001}
+
+
+@dataclass(frozen=True)
+class Node:
+    """One node, with its component's keys taken in. Keys that its kind does not use keep their defaults."""
+
+    name: str
+    kind: str = "stage"
+    component: str | None = None
+    error: Chance = NEVER
+    detect: Chance = NEVER
+    recover: Chance = NEVER
+    on_unrecovered: str | None = None
+    routes: Shares | None = None
+    select: Chance = NEVER
+    k: int = 1
+    agree: Chance = NEVER
+    on_split: str = "abstained"
+    false_alarm: Chance = NEVER
+    on_flag: str = "blocked"
+    outcome: str = "blocked"
+    action: str = "read"
+    retries: int = 0
+    timeout: Chance = NEVER
+    applied: Chance = NEVER
+    readback: Chance = NEVER
+    compensate: Chance = NEVER
+    idempotent: bool = False
+    latency: Latency | None = None
+    cost: float = 0.0
+    step_type: str | None = None
+    note: str = ""
+
+    @property
+    def has_defects(self) -> bool:
+        return self.kind not in ("check", "stop")
+
+    @property
+    def is_effect(self) -> bool:
+        return self.action != "read"
+
+    @property
+    def facts(self) -> tuple[str, ...]:
+        """What may follow this node's name in a top event or a ledger's header."""
+        if self.kind == "stop":
+            return ("ran", "wrong")
+        if self.kind == "check":
+            return ("ran", "flagged", "recovered", "wrong")
+        calls = ("timed_out",) if self.kind == "stage" else ()
+        effects = ("applied", *EFFECT_FACTS) if self.is_effect else ()
+        return ("ran", "defect", "detected", "recovered", "wrong", *calls, *effects)
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    levels: tuple[str, ...]
+    shares: Shares
+
+
+@dataclass(frozen=True)
+class Shock:
+    """A common cause. `affects` holds nodes only, each once."""
+
+    name: str
+    probability: Chance
+    affects: tuple[str, ...]
+    fail: Chance
+    detect: Chance
+    recover: Chance
+    coupling: str = ""
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A retry loop. `schedule` holds its body in running order, with inner loops nested and the check last."""
+
+    check: str
+    start: str
+    attempts: int
+    body: frozenset[str]
+    schedule: tuple["str | Loop", ...]
+
+
+@dataclass(frozen=True)
+class Fact:
+    """An outcome, a shock's name or a fact about the run; with `node`, a fact about that node.
+
+    `attempts` numbers the attempts of the loops around the node, outermost first, as far as they are given.
+    """
+
+    name: str
+    node: str | None = None
+    attempts: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        if self.node is None:
+            return self.name
+        return f"{self.node}{''.join(f'#{attempt}' for attempt in self.attempts)}.{self.name}"
+
+
+@dataclass(frozen=True)
+class Combination:
+    """`operator` is any, all or not."""
+
+    operator: str
+    terms: tuple["Fact | Combination", ...]
+
+    def __str__(self) -> str:
+        words = [f"({t})" if isinstance(t, Combination) and len(t.terms) > 1 else str(t) for t in self.terms]
+        return (
+            f"not {words[0]}" if self.operator == "not" else {"any": " or ", "all": " and "}[self.operator].join(words)
+        )
+
+
+type When = Fact | Combination
+
+
+def facts_of(when: When) -> Iterator[Fact]:
+    if isinstance(when, Fact):
+        yield when
+    else:
+        for term in when.terms:
+            yield from facts_of(term)
+
+
+@dataclass(frozen=True)
+class TopEvent:
+    name: str
+    when: When
+    target: float | None = None
+    loss: float | None = None
+    note: str = ""
+
+    @property
+    def timed(self) -> bool:
+        """Whether it rests on a deadline or budget, so that only simulation gives its chance."""
+        return any(fact.node is None and fact.name in TIMED_FACTS for fact in facts_of(self.when))
+
+
+@dataclass(frozen=True)
+class Workload:
+    runs_per_day: float
+    horizon_days: float | None = None
+
+
+@dataclass(frozen=True)
+class Judge:
+    """An automatic judge that wrote the ledgers' outcomes: it calls correct work wrong, and wrong work correct."""
+
+    false_positive: Chance
+    false_negative: Chance
+
+
+@dataclass(frozen=True)
+class Waiver:
+    """Accepts the review's findings of one kind, at one node or everywhere."""
+
+    finding: str
+    at: str | None
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A whole pipeline.
+
+    `nodes` is in running order, which does not depend on the order of writing. `successors` holds the plain forward
+    edges and `fallbacks` the fallback edges, by check. `contexts` holds conditions and shocks, each after those that
+    it is `by`. `parameters` holds all that were written, fixed ones too: a table of draws has a row for each, in this
+    order. `aliases` maps the other names of a parameter, at nodes that inherit or `use` it, to its own. `document` is
+    the content of the model file, which nothing may change.
+    """
+
+    name: str
+    nodes: Mapping[str, Node]
+    successors: Mapping[str, tuple[str, ...]]
+    fallbacks: Mapping[str, str]
+    schedule: tuple[str | Loop, ...]
+    contexts: Mapping[str, Condition | Shock]
+    latents: tuple[str, ...]
+    parameters: Mapping[str, Parameter]
+    aliases: Mapping[str, str]
+    top_events: Mapping[str, TopEvent]
+    document: Mapping[str, Any]
+    note: str = ""
+    deadline: float | None = None
+    budgets: Mapping[str, int] = field(default_factory=dict)
+    workload: Workload | None = None
+    losses: Mapping[str, float] = field(default_factory=dict)
+    judge: Judge | None = None
+    waivers: tuple[Waiver, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @cached_property
+    def conditions(self) -> Mapping[str, Condition]:
+        return {name: context for name, context in self.contexts.items() if isinstance(context, Condition)}
+
+    @cached_property
+    def shocks(self) -> Mapping[str, Shock]:
+        return {name: context for name, context in self.contexts.items() if isinstance(context, Shock)}
+
+    @cached_property
+    def index(self) -> Mapping[str, int]:
+        """Each parameter's row in a table of draws."""
+        return {name: row for row, name in enumerate(self.parameters)}
+
+    @cached_property
+    def durations(self) -> Mapping[str, Duration]:
+        forms = (part for node in self.nodes.values() for part in parts(node.latency))
+        return {form.name: form for form in forms if isinstance(form, Duration)}
+
+    @cached_property
+    def predecessors(self) -> Mapping[str, tuple[str, ...]]:
+        """Each node's sources by plain forward edges, in running order."""
+        found: dict[str, list[str]] = {name: [] for name in self.nodes}
+        for source in self.nodes:
+            for target in self.successors[source]:
+                found[target].append(source)
+        return {name: tuple(sources) for name, sources in found.items()}
+
+    @cached_property
+    def ends(self) -> tuple[str, ...]:
+        """The nodes whose outputs make the outcome."""
+        return tuple(name for name in self.nodes if not self.successors[name])
+
+    @cached_property
+    def loops_around(self) -> Mapping[str, tuple[Loop, ...]]:
+        """The loops that hold each node, outermost first."""
+        return dict(enclosing_loops(self.schedule))
+
+    @cached_property
+    def loops(self) -> Mapping[str, Loop]:
+        """The loops, by their checks."""
+        return {loop.check: loop for around in self.loops_around.values() for loop in around}
+
+    @cached_property
+    def shocks_on(self) -> Mapping[str, tuple[Shock, ...]]:
+        found: dict[str, list[Shock]] = {name: [] for name in self.nodes}
+        for shock in self.shocks.values():
+            for name in shock.affects:
+                found[name].append(shock)
+        return {name: tuple(shocks) for name, shocks in found.items()}
+
+    def levels(self, context: str) -> tuple[str, ...]:
+        return self.conditions[context].levels if context in self.conditions else SHOCK_LEVELS
+
+
+def enclosing_loops(
+    schedule: tuple[str | Loop, ...], around: tuple[Loop, ...] = ()
+) -> Iterator[tuple[str, tuple[Loop, ...]]]:
+    """Yield each node in running order, with the loops that hold it."""
+    for step in schedule:
+        if isinstance(step, Loop):
+            yield from enclosing_loops(step.schedule, (*around, step))
+        else:
+            yield step, around

@@ -1,0 +1,34 @@
+"""Reading the name of a fact, as top events and the headers of ledgers write it."""
+
+from chainrisk_bayes.errors import ModelError, suggest
+from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS, Fact, Model
+
+
+def parse_fact(model: Model, text: str, *, columns: bool = False) -> Fact:
+    """Return the fact that `text` names, or raise a `ModelError` that says what is wrong with it.
+
+    With `columns`, ``ROUTER.route`` and ``NODE.attempts`` count as facts too.
+    """
+    run_facts = (*OUTCOMES, *EFFECT_FACTS, *TIMED_FACTS, *model.shocks)
+    if text in run_facts:
+        return Fact(text)
+    place, _, name = text.rpartition(".")
+    node_name, *numbers = place.split("#")
+    if node_name not in model.nodes:
+        known = [*run_facts, *(f"{node.name}.{fact}" for node in model.nodes.values() for fact in node.facts)]
+        raise ModelError(f"{text!r} is no outcome, shock or fact of a node. {suggest(text, known)}")
+    node = model.nodes[node_name]
+    names = node.facts
+    if columns:
+        names += ("attempts", "route") if node.kind == "router" else ("attempts",)
+    if name not in names:
+        raise ModelError(f"{text!r}: the {node.kind} {node_name!r} has no fact {name!r}. {suggest(name, names)}")
+    if numbers and (name in EFFECT_FACTS or name == "attempts"):
+        raise ModelError(f"{text!r}: {name} is over all of a node's executions. Write {node_name}.{name}.")
+    loops = model.loops_around[node_name]
+    if len(numbers) > len(loops):
+        raise ModelError(f"{text!r} numbers {len(numbers)} attempt(s), but {node_name!r} is in {len(loops)} loop(s).")
+    for number, loop in zip(numbers, loops, strict=False):
+        if not (number.isdecimal() and len(number) < 9 and 1 <= int(number) <= loop.attempts):
+            raise ModelError(f"{text!r}: the loop of {loop.check!r} has attempts 1 to {loop.attempts}, not {number!r}.")
+    return Fact(name, node_name, tuple(map(int, numbers)))

@@ -1,0 +1,1 @@
+"""Plots, fault-tree drawing and the HTML report. Draws; computes nothing."""

@@ -1,0 +1,1 @@
+"""Runs drawn one by one from the description: the independent check on the logic."""
