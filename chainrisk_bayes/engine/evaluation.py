@@ -47,6 +47,10 @@ class Scenarios:
     def __len__(self) -> int:
         return len(self.weights)
 
+    def without_zeros(self) -> "Scenarios":
+        kept = self.weights != 0
+        return Scenarios(self.weights[kept], {key: column[kept] for key, column in self.settings.items()})
+
     def table(self, circuit: Circuit) -> np.ndarray:
         """Return a row for each scenario, with a column for each of the circuit's settings."""
         table = np.empty((len(self), len(circuit.settings)))

@@ -13,6 +13,10 @@ EFFECT_FACTS = ("wrong_effect", "duplicate_effect", "unknown_effect", "compensat
 TIMED_FACTS = ("late", "over_budget")  # Only simulation gives these.
 ACTIONS = ("read", "write", "external", "irreversible")
 STEP_TYPES = ("classification", "internal_write", "queued_job", "outgoing_message", "money", "external_write")
+CHANCE_KEYS = (
+    *("error", "detect", "recover", "false_alarm", "select", "agree"),
+    *("timeout", "applied", "readback", "compensate"),
+)
 BUDGETS = ("steps", "calls", "effects")
 TIERS = {"tier 1": 0.3, "tier 2": 0.1, "tier 3": 0.02, "tier 4": 0.001}
 
@@ -258,6 +262,18 @@ class Model:
             for name in shock.affects:
                 found[name].append(shock)
         return {name: tuple(shocks) for name, shocks in found.items()}
+
+    def forms(self) -> Iterator[Any]:
+        """Yield every chance and all shares that a run or its judge draws with."""
+        for context in self.contexts.values():
+            if isinstance(context, Condition):
+                yield context.shares
+            else:
+                yield from (context.probability, context.fail, context.detect, context.recover)
+        for node in self.nodes.values():
+            yield from (getattr(node, key) for key in ("routes", *CHANCE_KEYS))
+        if self.judge:
+            yield from (self.judge.false_positive, self.judge.false_negative)
 
     def levels(self, context: str) -> tuple[str, ...]:
         return self.conditions[context].levels if context in self.conditions else SHOCK_LEVELS

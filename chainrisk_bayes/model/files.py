@@ -1,0 +1,157 @@
+"""Model files: YAML 1.2 or JSON, to a document and back."""
+
+import io
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, CommentedMap, CommentedSeq, MappingNode, ScalarNode, YAMLError
+
+from chainrisk_bayes.errors import ChainRiskError, LimitError, ModelError
+from chainrisk_bayes.files import PathLike, replacing
+from chainrisk_bayes.model import limits
+from chainrisk_bayes.model.checker import Checker, Place, shown
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.reading import TOP_LEVEL_KEYS, read_model
+
+# Under these keys a scalar stays as it is typed, so that a node called 1.10 or 007 keeps its name.
+_TEXT_KEYS = {"name", "note", "edges", "from", "to", "affects", "latents", "component", "use", "by", "at", "coupling"}
+_SCALAR_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float", "tag:yaml.org,2002:bool", "tag:yaml.org,2002:null")
+
+
+def load_model(path: PathLike) -> Model:
+    check = Checker(str(path))
+    document = _parse(path, check)
+    if not isinstance(document, dict):
+        raise ModelError(f"{path}: expected a model, with `nodes` and `edges`, but found {shown(document)}.")
+    try:
+        return read_model({"name": Path(path).stem} | document, check)
+    except LimitError as error:
+        raise LimitError(f"{path}: {error}") from None
+
+
+def read_document(path: PathLike) -> Any:
+    """Return the content of a small YAML or JSON file."""
+    check = Checker(str(path))
+    document = _parse(path, check)
+    check.raise_problems()
+    return document
+
+
+def _parse(path: PathLike, check: Checker) -> Any:
+    file = Path(path).expanduser()
+    try:
+        if file.stat().st_size > limits.FILE_BYTES:
+            raise LimitError(f"{path}: the file is larger than the limit of {limits.FILE_BYTES:,} bytes.")
+        content = file.read_bytes()
+        if file.suffix.casefold() == ".json":
+            return json.loads(content, object_pairs_hook=lambda pairs: _json_object(pairs, check))
+        return _YamlReader(check).read(content)
+    except OSError as error:
+        raise ModelError(f"{path}: cannot be read ({error.strerror}).") from None
+    except RecursionError:
+        raise LimitError(f"{path}: values nest more than {limits.NESTING} deep.") from None
+    except (YAMLError, ValueError, AssertionError) as error:  # ruamel asserts on a %YAML version that it does not know.
+        raise ModelError(f"{path}: {_syntax_message(error)}") from None
+
+
+def _syntax_message(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"line {error.lineno}: not valid JSON: {error.msg}."
+    if (mark := getattr(error, "problem_mark", None)) is not None:
+        problem = getattr(error, "problem", "")
+        mend = "Indent with spaces, not tabs." if "\\t" in problem else "Check the indentation, brackets and quotes."
+        return f"line {mark.line + 1}: not valid YAML: {problem}. {mend}"
+    return f"cannot be read as text ({str(error).splitlines()[0]}). Save it as UTF-8."
+
+
+def _json_object(pairs: list[tuple[str, Any]], check: Checker) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            check.fail((), f"the key {shown(key)} is written twice in one object. Keep one.")
+        found[key] = value
+    return found
+
+
+class _YamlReader:
+    """Builds values from YAML's nodes, so that each keeps its line and no alias can blow up the document."""
+
+    def __init__(self, check: Checker) -> None:
+        self.check, self.budget = check, limits.VALUES
+        self.yaml = YAML(typ="safe", pure=True)
+        self.lines: dict[Place, int] = {}
+        check.lines = self.lines
+
+    def read(self, content: bytes) -> Any:
+        self.yaml.max_depth = limits.NESTING + 2
+        root = self.yaml.compose(io.BytesIO(content))
+        return None if root is None else self._value(root, (), as_text=False)
+
+    def _value(self, node: Any, place: Place, as_text: bool) -> Any:
+        self.budget -= 1
+        if self.budget < 0 or len(place) > limits.NESTING:
+            most = f"{limits.VALUES:,} values, nested {limits.NESTING} deep"
+            raise LimitError(f"{self.check.source}: with its aliases spelt out, a file may hold {most} at most.")
+        self.lines.setdefault(place, node.start_mark.line + 1)
+        if isinstance(node, MappingNode):
+            return self._mapping(node, place)
+        if not isinstance(node, ScalarNode):
+            return [self._value(inner, (*place, i), as_text) for i, inner in enumerate(node.value)]
+        if node.tag not in _SCALAR_TAGS or (as_text and node.value):
+            return node.value
+        try:
+            return self.yaml.constructor.construct_object(node)
+        except (ValueError, LookupError):  # Tagged as a number, but none.
+            return node.value
+
+    def _mapping(self, node: Any, place: Place) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            key, line = key_node.value, key_node.start_mark.line + 1
+            if not isinstance(key_node, ScalarNode):
+                self.check.fail(place, f"the key on line {line} is no plain name. Put it in quotes.")
+            elif key_node.tag == "tag:yaml.org,2002:merge":
+                sources = self._value(value_node, (*place, key), as_text=False)
+                for source in sources if isinstance(sources, list) else [sources]:
+                    merged = self.check.mapping(source, (*place, key)) | merged
+            elif key in found:
+                self.check.fail((*place, key), f"{shown(key)} is written again on line {line}. Keep one, or rename it.")
+            else:
+                self.lines[(*place, key)] = line
+                found[key] = self._value(value_node, (*place, key), key in _TEXT_KEYS)
+        return merged | found
+
+
+def yaml_text(document: Mapping[str, Any]) -> str:
+    """Return a model's document as YAML, with a line for each node and edge."""
+    yaml = YAML()
+    yaml.width = 4096
+    yaml.indent(mapping=2, sequence=4, offset=2)
+
+    def styled(value: Any, depth: int) -> Any:
+        node: Any
+        if isinstance(value, dict):
+            node = CommentedMap((key, styled(inner, depth + 1)) for key, inner in value.items())
+        elif isinstance(value, list):
+            node = CommentedSeq([styled(inner, depth + 1) for inner in value])
+        else:
+            return value
+        if depth >= 2:
+            node.fa.set_flow_style()
+        return node
+
+    text = io.StringIO()
+    yaml.dump(styled({key: document[key] for key in TOP_LEVEL_KEYS if key in document}, 0), text)
+    return text.getvalue()
+
+
+def save_model(model: Model, path: PathLike) -> None:
+    suffix = Path(path).suffix.casefold()
+    if suffix not in (".yaml", ".yml", ".json"):
+        raise ChainRiskError(f"{path}: a model is saved as .yaml or .json. For Open-PSA, save its fault_tree().")
+    text = json.dumps(model.document, indent=2, ensure_ascii=False) if suffix == ".json" else yaml_text(model.document)
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")

@@ -1,0 +1,10 @@
+"""The largest models that are read. Each limit lies well above real use."""
+
+FILE_BYTES = 5_000_000
+VALUES = 1_000_000  # With YAML's aliases spelt out.
+NESTING = 40
+NODES = 20_000
+ATTEMPTS = 1_000
+RETRIES = 100
+LOOP_DEPTH = 12
+EXECUTIONS = 50_000  # Of nodes and their calls, with every loop unrolled.

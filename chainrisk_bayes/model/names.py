@@ -1,0 +1,56 @@
+"""The one namespace of a model, and the words that it has to stay clear of."""
+
+from collections.abc import Iterable, Mapping
+
+from chainrisk_bayes.model.checker import Checker
+from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS, Model
+
+_COLUMNS = dict.fromkeys(("outcome", "injected", "case", "count"), "a column of a ledger")
+_BY = {"attempt": "the attempt of a loop, after `by`"}
+_DIMENSIONS = dict.fromkeys(("chain", "draw"), "a dimension of the posterior")
+_OUTCOME = {"outcome": "the outcome of a run"}
+RESERVED: Mapping[str, Mapping[str, str]] = {
+    "nodes": _OUTCOME,
+    "components": {},
+    "conditions": _COLUMNS | _BY,
+    "shocks": _COLUMNS
+    | _BY
+    | dict.fromkeys((*OUTCOMES, *EFFECT_FACTS, *TIMED_FACTS), "a fact in top events")
+    | {"by_design": "a row of contributions"},
+    "latents": _OUTCOME | {"base": "the base of a chance with loadings"},
+    "parameters": _DIMENSIONS,
+    "top_events": _OUTCOME | _DIMENSIONS,
+}
+
+
+def array_name(name: str) -> str:
+    """Return a name as xarray and PyMC take it: they allow no slash."""
+    return name.replace("/", "∕")
+
+
+def check_namespace(check: Checker, names: Mapping[str, Iterable[str]]) -> None:
+    """Note each name, given by its section of the document, that is malformed, reserved or taken."""
+    taken: dict[str, str] = {}
+    for section, reserved in RESERVED.items():
+        for name in names[section]:
+            place = (section, name)
+            check.name(name, place)
+            if name in reserved:
+                check.fail(place, f"{name!r} already means {reserved[name]}. Choose another name.")
+            if array_name(name) in taken:
+                check.fail(place, f"{name!r} is also a name under `{taken[array_name(name)]}`. All names must differ.")
+            taken[array_name(name)] = section
+
+
+def check_derived_names(check: Checker, model: Model) -> None:
+    """Note each name that reads as another's fact or parameter, such as a shock called ``draft.wrong``."""
+    for section, names in (("conditions", model.conditions), ("shocks", model.shocks)):
+        for name in names:
+            owner, _, word = name.rpartition(".")
+            words = ("route", "attempts", "error", "false_alarm", "timeout", "missed", "unrecovered", "misselected")
+            if owner in model.nodes and word in (*model.nodes[owner].facts, *words):
+                check.fail((section, name), f"{name!r} reads as a fact of the node {owner!r}. Choose another name.")
+    for name in model.top_events.keys() & (model.parameters.keys() | model.aliases.keys()):
+        check.fail(("top_events", name), f"{name!r} is also the name of a parameter. Choose another name.")
+    for name in model.aliases.keys() & model.parameters.keys():
+        check.fail(("parameters", name), f"{name!r} also stands for {model.aliases[name]!r}. Choose another name.")
