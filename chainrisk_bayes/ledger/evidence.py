@@ -31,6 +31,7 @@ class Runs:
     how many runs show it, and `rows` where it first stands in the source (0 if that is not known). Patterns with the
     same `cases` entry, other than -1, are trials of one task. `strata` holds further columns that the patterns were
     split by. `durations` has, by node, the number, sum and sum of squares of log seconds for each pattern.
+    `case_names` has each case as it was written. A ledger of several `files` has each pattern's file in `origins`.
     """
 
     source: str
@@ -44,6 +45,13 @@ class Runs:
     strata: Mapping[str, np.ndarray] = field(default_factory=dict)
     durations: Mapping[str, np.ndarray] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    case_names: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    origins: np.ndarray | None = None
+
+    def where(self, pattern: int) -> str:
+        """Return the place where a pattern first stands, for a message."""
+        return place(self.source if self.origins is None else self.files[self.origins[pattern]], self.rows[pattern])
 
     def column(self, name: str) -> np.ndarray:
         """Return a column's codes, all `EMPTY` if the ledger does not have it."""
@@ -53,3 +61,7 @@ class Runs:
 
 
 type Evidence = Counts | Runs
+
+
+def place(source: str, row: int) -> str:
+    return f"{source}, row {row}" if row else source

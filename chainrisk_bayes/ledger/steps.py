@@ -1,0 +1,197 @@
+"""The long form of a run ledger, with a row for each step of each run, turned into a row for each run."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from chainrisk_bayes.errors import LedgerError, listed, suggest
+from chainrisk_bayes.ledger.grouping import Decoder
+from chainrisk_bayes.ledger.headers import RUN_COLUMNS, STEP_FACTS, WORDS
+from chainrisk_bayes.ledger.mapping import Column, Meaning
+from chainrisk_bayes.ledger.names import OTHER_FACTS, is_near
+from chainrisk_bayes.ledger.sources import ROW, VOID, Table, key, reading
+from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, tidy, truth, whole_number
+from chainrisk_bayes.model.description import OUTCOMES, Model
+
+STEP_COLUMNS = (*STEP_FACTS, "route", "latency")
+
+
+def is_long(columns: Sequence[Column]) -> bool:
+    names = {fold(column.name) for column in columns}
+    return "node" in names or ("step" in names and bool(names & set(STEP_COLUMNS)))
+
+
+def widen(
+    name: str, parts: Sequence[tuple[Table, Sequence[Column]]], blank: str | None, model: Model | None
+) -> tuple[Table, list[Column]]:
+    """Return the steps as a table of runs. With ``blank="skipped"``, the steps listed are all that ran."""
+    steps = pl.concat([_steps(table, columns, model) for table, columns in parts], how="diagonal_relaxed")
+    if len(parts) > 1:
+        steps = steps.with_columns(pl.lit(0).alias(ROW))
+    if (
+        twice := steps.filter(pl.struct("run", "node", "attempt").is_duplicated() & pl.col("node").is_not_null())
+    ).height:
+        run, node = twice["run"][0], twice["node"][0]
+        rows = twice.filter((pl.col("run") == run) & (pl.col("node") == node))[ROW]
+        raise LedgerError(
+            f"{name}: run {run!r} has {node!r} more than once{f' (rows {listed(rows)})' * (len(parts) == 1)}. "
+            "Number the attempts of a loop in a column `attempt`, or remove the repeat."
+        )
+    runs = _run_columns(name, steps, model)
+    for (node,), rows in sorted(steps.drop_nulls("node").partition_by("node", as_dict=True).items()):
+        runs = _with_node(runs, str(node), rows, blank, model)
+    headers = [header for header in runs.columns if header != ROW]
+    frame = runs.select(ROW, *(runs[header].alias(key(n)) for n, header in enumerate(headers)))
+    headers = [header.removeprefix("own ") for header in headers]
+    columns = [Column(key(n), header, Meaning(header)) for n, header in enumerate(headers)]
+    implied = any(column.meaning.implied for _, found in parts for column in found)
+    columns = [Column(c.key, c.header, Meaning(c.name, implied=implied)) if c.name == "outcome" else c for c in columns]
+    return Table(name, tuple(headers), frame.lazy(), all(table.decimal_point for table, _ in parts)), columns
+
+
+def _steps(table: Table, columns: Sequence[Column], model: Model | None) -> pl.DataFrame:
+    """Return one table's steps as text, with the columns about the whole run marked by a prefix."""
+    if not table.is_local:
+        raise LedgerError(f"{table.name} has a row for each step. Pivot it there to a row for each run, or collect it.")
+    named = {fold(c.name) if fold(c.name) in STEP_COLUMNS else c.name: c for c in columns}
+    if len(named) < len(columns):
+        twice = next(c.name for c in columns if not any(c is kept for kept in named.values()))
+        raise LedgerError(f"{table.name}: two columns stand for {twice}. Keep one.")
+    named.setdefault("node", named.get("step"))  # type: ignore[arg-type]
+    named.pop("step", None)
+    if "run" not in named:
+        raise LedgerError(f"{table.name} has a row for each step, so it needs a column `run`. Map yours in `columns`.")
+    with reading(table.name):
+        rows = table.frame.collect()
+    decoder = Decoder(table, rows.filter(~pl.col(VOID)) if VOID in rows.columns else rows)
+    cells = {ROW: decoder.rows[ROW].cast(pl.Int64), "attempt": pl.repeat("", decoder.rows.height, eager=True)}
+    for title, column in named.items():
+        if decoder.rows[column.key].dtype.is_nested():
+            cells[f"own {title}"] = pl.repeat(None, decoder.rows.height, dtype=pl.String, eager=True)
+        elif title == "node":
+            cells[title] = _nodes(decoder, column, model)
+        elif title == "attempt":
+            cells[title] = decoder.decode(column, _attempt, pl.String)
+        elif title in STEP_FACTS:
+            cells[title] = decoder.decode(column, fact_word, pl.String)
+        elif title == "latency" and decoder.rows[column.key].dtype == pl.Duration:
+            cells[title] = (decoder.rows[column.key].dt.total_nanoseconds() / 1e9).cast(pl.String)
+        elif title in ("run", "route", "latency"):
+            cells[title] = decoder.labels(column)
+        elif title == "time":
+            cells["own time"] = decoder.times(column)
+        elif near := _near_miss(title, named, model):
+            decoder.problems.append(f"{column.label} is not known. Did you mean {near!r}? Map it in `columns`.")
+        else:
+            cells[f"own {title}"] = decoder.decode(column, _run_word, pl.String)
+    steps = pl.DataFrame(cells)
+    if not decoder.problems:
+        facts = [steps[title].is_not_null() for title in steps.columns if title in STEP_COLUMNS]
+        has_facts = steps.select(pl.any_horizontal(steps["node"].is_not_null(), *facts)).to_series()
+        for title in ("run", "node"):
+            if (empty := steps[title].is_null() & has_facts).any():
+                decoder.complain(named[title], empty, "", "is empty, but each step needs its run and its node.")
+    decoder.finish()
+    return steps.drop_nulls("run")
+
+
+def fact_word(text: str | None) -> str | None:
+    """Return a fact's cell as yes, no, skipped or None."""
+    if is_empty(text) or fold(text) == "unknown":
+        return None
+    if (meaning := truth(text)) is not None:
+        return "yes" if meaning else "no"
+    if fold(text) != "skipped":
+        raise Unreadable("is not yes or no. Write yes, no, skipped, or nothing if it was not observed.")
+    return "skipped"
+
+
+def _run_word(text: str | None) -> str | None:
+    return None if text is None or not text.strip() else fold(text) if fold(text) in OUTCOMES else tidy(text)
+
+
+def _near_miss(title: str, named: dict[str, Column], model: Model | None) -> str | None:
+    if title in WORDS or (model and title in model.contexts):
+        return None
+    fits = [word for word in (*STEP_COLUMNS, "attempt") if is_near(title, word) or OTHER_FACTS.get(fold(title)) == word]
+    return next((word for word in fits if word not in named), None)
+
+
+def _nodes(decoder: Decoder, column: Column, model: Model | None) -> pl.Series:
+    if model is None:
+        return decoder.labels(column)
+    nodes = Vocabulary(model.nodes)
+
+    def read(text: str | None) -> str | None:
+        if (found := None if text is None else nodes.find(text)) is None and not is_empty(text):
+            raise Unreadable(f"is no node of this model. {suggest(text, nodes.words)}")
+        return found
+
+    return decoder.decode(column, read, pl.String)
+
+
+def _attempt(text: str | None) -> str:
+    numbers = [] if is_empty(text) else [whole_number(part) for part in str(text).removeprefix("#").split("#")]
+    if 0 in numbers:
+        raise Unreadable("is no attempt. They count from 1.")
+    return "".join(f"#{number}" for number in numbers)
+
+
+def _run_columns(name: str, steps: pl.DataFrame, model: Model | None) -> pl.DataFrame:
+    """Return a row for each run, with the columns that say one thing of a run."""
+    own = [title for title in steps.columns if title.startswith("own ")]
+    steps = steps.with_columns(steps[title].alias(key(n)) for n, title in enumerate(own))
+    bearing = {fold(word) for word in (*RUN_COLUMNS, *(model.contexts if model else ()))}
+    values = []
+    for n, title in enumerate(own):
+        cells = pl.col(key(n))
+        spelt = cells.cast(pl.String).str.to_lowercase()
+        differing = (
+            steps.drop_nulls(key(n)).group_by("run", maintain_order=True).agg(spelt.n_unique()).filter(cells > 1)
+        )
+        if differing.height and fold(title[4:]) in bearing:
+            run = differing["run"][0]
+            found = steps.filter(pl.col("run") == run)[key(n)].drop_nulls().unique(maintain_order=True)
+            raise LedgerError(
+                f"{name}: run {run!r} has more than one {title[4:]}: {listed(found)}. A run has only one."
+            )
+        values.append(
+            (pl.lit(None, pl.String) if differing.height and title != "own time" else cells.min()).alias(title)
+        )
+    return steps.group_by("run", maintain_order=True).agg(pl.col(ROW).min(), *values)
+
+
+def _with_node(
+    runs: pl.DataFrame, node: str, rows: pl.DataFrame, blank: str | None, model: Model | None
+) -> pl.DataFrame:
+    facts = [title for title in STEP_COLUMNS if title in rows.columns and title != "ran"]
+    stated = rows["ran"] if "ran" in rows.columns else pl.lit(None, pl.String)
+    skipped = pl.any_horizontal(False, *(pl.col(title).str.to_lowercase().eq_missing("skipped") for title in facts))
+    ran = pl.when(skipped).then(pl.lit("no")).otherwise(pl.lit("yes"))
+    rows = rows.with_columns(ran=pl.coalesce(stated, ran).replace("skipped", "no"))
+    if model is not None:
+        # A log with one shape for all steps says no to what a node cannot do.
+        possible = (*model.nodes[node].facts, "route", "latency")
+        facts = [title for title in facts if title in possible or (rows[title] == "yes").any()]
+    if not (model.loops_around[node] if model else rows["attempt"].str.contains(r"#([^1]|1\d)").any()):
+        rows = rows.with_columns(pl.col("attempt").replace("#1", ""))
+    wide = [
+        part.select(
+            "run",
+            *(part[t].alias(f"{node}{attempt}.{t}") for t in ("ran", *facts) if t != "latency" and part[t].count()),
+        )
+        for (attempt,), part in sorted(rows.partition_by("attempt", as_dict=True).items())
+    ]
+    executed = rows.filter(pl.col("ran") == "yes")
+    if "latency" in facts and executed["latency"].count():
+        order = pl.col("attempt").str.extract_all(r"\d+").cast(pl.List(pl.Int64))
+        wide.append(executed.sort(order).group_by("run").agg(pl.col("latency").last().alias(f"{node}.latency")))
+    for part in wide:
+        runs = runs.join(part, on="run", how="left", maintain_order="left")
+    if blank != "skipped":
+        return runs
+    if (rows["attempt"] == "").all():
+        return runs.with_columns(runs[f"{node}.ran"].fill_null("no"))
+    sizes = executed.group_by("run").len(f"{node}.attempts")
+    runs = runs.join(sizes, on="run", how="left", maintain_order="left")
+    return runs.with_columns(runs[f"{node}.attempts"].fill_null(0))
