@@ -29,6 +29,10 @@ def is_chance(value: object) -> bool:
     return isinstance(value, Real) and 0 <= float(value) <= 1
 
 
+def is_amount(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < np.inf
+
+
 def fault_shares(model: Model, inject: NamedShares) -> dict[str, float]:
     """Return the share of runs that each fault is forced in. Faults without shares split all the runs evenly."""
     if not isinstance(inject, Mapping):

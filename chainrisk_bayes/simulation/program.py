@@ -1,5 +1,6 @@
 """A model laid out as data for the simulator's kernels, with its loops unrolled."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -37,6 +38,11 @@ class Execution(NamedTuple):
     attempts: tuple[int, ...]
     step: int
     at: int
+
+
+def attempts_of(model: Model, node: str) -> list[tuple[int, ...]]:
+    """Return the attempts of the loops around a node for each of its possible executions, in running order."""
+    return list(itertools.product(*(range(1, loop.attempts + 1) for loop in model.loops_around[node])))
 
 
 def _records(rows: Sequence[Mapping[str, int]], dtype: np.dtype) -> np.ndarray:
