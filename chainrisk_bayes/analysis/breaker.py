@@ -1,4 +1,4 @@
-"""Sizing a circuit breaker: how often it trips for nothing, and how much harm gets through before it trips for cause."""
+"""Sizing a circuit breaker: how often it trips for nothing, and what harm is done before it trips for cause."""
 
 import dataclasses
 import math

@@ -71,7 +71,7 @@ class Rule:
 
 
 def smallest_quiet_rule(like: Rule, traffics: Sequence[Traffic], chance: np.ndarray, allowed: float) -> Rule | None:
-    """Return the lowest rule of this kind whose false trips are within `allowed` with 95% probability, at any traffic."""
+    """Return the lowest such rule whose false trips are within `allowed` with 95% probability, at every traffic."""
     steps = PERCENT_STEPS if like.as_percent else max(traffic.runs for traffic in traffics)
 
     def rule(step: int) -> Rule:

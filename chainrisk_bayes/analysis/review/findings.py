@@ -1,0 +1,118 @@
+"""The review as an answer: its findings with their chances, worst first, less those that are waived."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from chainrisk_bayes.analysis.answer import Answer
+from chainrisk_bayes.analysis.review.flaws import KINDS, SEVERITIES, Finding, find_flaws
+from chainrisk_bayes.analysis.review.flow import Flow
+from chainrisk_bayes.analysis.review.reach import downstream_table, unwatched_actions
+from chainrisk_bayes.analysis.review.step_types import step_type_notes, step_type_table
+from chainrisk_bayes.errors import ModelError, suggest, together
+from chainrisk_bayes.logic.exact import Exact
+from chainrisk_bayes.model.description import Combination, Fact, Model, Waiver, When
+from chainrisk_bayes.simulation.program import attempts_of
+
+COLUMNS = ["finding", "at", "severity", "mean", "low", "high", "problem", "mend"]
+WHOLE_MODEL = "(model)"
+HARMS = {
+    "duplicate_effect": "It is applied twice or more",
+    "unknown_effect": "Its outcome stays unknown",
+    "wrong_effect": "A wrong write stands",
+}
+METHOD = (
+    "mean, low and high are the chance for one run that wrong work gets there, at any attempt: into the node (for a "
+    "voter or selector, so that no correct answer can win), out of a classifier or fallback, and for the whole model "
+    "into the outcome. Findings are ordered by severity, which is what is at stake, and then by that chance."
+)
+
+
+def review(model: Model, table: np.ndarray) -> Answer:
+    """Return the findings, with chances under these draws of the parameters."""
+    _check_waivers(model)
+    flow = Flow(model)
+    findings = find_flaws(flow)
+    chances, notes = _chances(model, table, findings)
+    rows = [_row(model, finding, chances) for finding in findings]
+    ranked = sorted(zip(findings, rows, strict=True), key=lambda f: (SEVERITIES.index(f[0].severity), -f[1]["mean"]))
+    still_open, waived, used = [], [], set()
+    for finding, row in ranked:
+        waivers = [waiver for waiver in model.waivers if _covers(waiver, finding)]
+        used.update(waivers)
+        if waivers:
+            waived.append(row | {"reason": " ".join(waiver.reason for waiver in waivers)})
+        else:
+            still_open.append(row)
+    for waiver in model.waivers:
+        if waiver not in used:
+            place = f" at {waiver.at}" if waiver.at else ""
+            notes.append(f"The waiver of {waiver.finding}{place} matches no finding. Remove it, or correct its `at`.")
+    most, _ = unwatched_actions(flow)
+    details = {
+        "Waived": _numbered(waived, [*COLUMNS[:-1], "reason"]),
+        "If a step was wrong": downstream_table(flow),
+        "What stops and undoes each type of step": step_type_table(flow),
+    }
+    return Answer(
+        "review",
+        f"Review of {model.name}",
+        _numbered(still_open, COLUMNS),
+        _advice(still_open, len(waived), most),
+        {"findings": len(still_open), "waived": len(waived), "unwatched_irreversible": most},
+        {title: frame for title, frame in details.items() if len(frame)},
+        (*([METHOD] if findings else []), *notes, *step_type_notes(flow)),
+    )
+
+
+def _check_waivers(model: Model) -> None:
+    unknown = dict.fromkeys(waiver.finding for waiver in model.waivers if waiver.finding not in KINDS)
+    if problems := [f"{name!r} is no finding of the review. {suggest(name, KINDS)}" for name in unknown]:
+        raise ModelError(together(problems, "waivers"))
+
+
+def _covers(waiver: Waiver, finding: Finding) -> bool:
+    return waiver.finding == finding.kind and waiver.at in (None, finding.at)
+
+
+def _wrong_there(model: Model, finding: Finding) -> When:
+    if finding.at is None:
+        return Fact("wrong")
+    names = finding.nodes or (finding.at,)
+    return Combination("any", tuple(Fact(finding.fact, name, at) for name in names for at in attempts_of(model, name)))
+
+
+def _chances(model: Model, table: np.ndarray, findings: Sequence[Finding]) -> tuple[dict[When, np.ndarray], list[str]]:
+    asked = [_wrong_there(model, finding) for finding in findings]
+    asked += [Fact(finding.harm, finding.at) for finding in findings if finding.harm]
+    events = {str(number): when for number, when in enumerate(dict.fromkeys(asked))}
+    if not events:
+        return {}, []
+    found = Exact(model, events).evaluate(table)
+    error = max(found.errors.values(), default=0.0)
+    notes = [f"The chances are approximate sums, with a relative error of up to {error:.1g}."] if error else []
+    return {when: found.tops[name] for name, when in events.items()}, notes
+
+
+def _row(model: Model, finding: Finding, chances: dict[When, np.ndarray]) -> dict:
+    draws, problem = chances[_wrong_there(model, finding)], finding.problem
+    if finding.harm and (harm := chances[Fact(finding.harm, finding.at)]).any():
+        mean, low, high = (f"{100 * value:.2g}%" for value in (harm.mean(), *np.quantile(harm, (0.05, 0.95))))
+        problem += f" {HARMS[finding.harm]} in {mean} of runs{f' ({low} to {high})' * (low != high)}."
+    figures = (float(draws.mean()), *np.quantile(draws, (0.05, 0.95)).tolist())
+    cells = (finding.kind, finding.at or WHOLE_MODEL, finding.severity, *figures, problem, finding.mend)
+    return dict(zip(COLUMNS, cells, strict=True))
+
+
+def _numbered(rows: list[dict], columns: list[str]) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=columns, index=pd.RangeIndex(1, len(rows) + 1, name="rank"))
+
+
+def _advice(rows: list[dict], waived: int, unwatched: int) -> str:
+    also = f", and {waived} waived" if waived else ""
+    reach = f"A run can complete {f'up to {unwatched}' if unwatched else 'no'} irreversible action(s) unwatched."
+    if not rows:
+        return f"No open findings{also}. {reach}"
+    grave = sum(row["severity"] == "high" for row in rows)
+    return f"{len(rows)} open finding(s), {grave} of high severity{also}. {reach} First: {rows[0]['problem']} {rows[0]['mend']}"
