@@ -30,6 +30,16 @@ class LimitError(ChainRiskError):
     """Input past a stated limit of size or nesting."""
 
 
+class ChainRiskWarning(UserWarning):
+    """A fit whose figures are in doubt. The same words stand in the result's `warnings`.
+
+    >>> import warnings
+    >>> import chainrisk_bayes as cr
+    >>> with warnings.catch_warnings(action="error", category=cr.ChainRiskWarning):
+    ...     result = cr.example("tau-airline").fit(cr.example_path("tau-airline.counts.csv"))
+    """
+
+
 def listed(names: Iterable[object], most: int = 12) -> str:
     """Join names for a message, cutting a long list short."""
     words = [str(name) for name in names]

@@ -17,9 +17,6 @@ class Block:
     entries: tuple[str, ...]
     exits: tuple[str, ...]
 
-    def document(self) -> dict[str, Any]:
-        return {"nodes": self.nodes, "edges": self.edges}
-
 
 def stage(name: str, error: Any = None, **keys: Any) -> Block:
     """One step, with the keys of a model file: `error`, `detect`, `component`, `action` and so on.

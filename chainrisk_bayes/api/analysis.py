@@ -1,0 +1,52 @@
+"""The front of an analysis' answer."""
+
+import importlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from chainrisk_bayes.analysis.answer import Answer
+from chainrisk_bayes.api.shown import Shown, jsonable
+from chainrisk_bayes.report.display import Section
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis(Answer, Shown):
+    """What every analysis returns: a pandas `table`, its headline `figures`, `notes` on method, and plain `advice`.
+
+    `result.report(path, sections=[analysis])` puts it in the report.
+
+    >>> import chainrisk_bayes as cr
+    >>> review = cr.example("account-closure").review()
+    >>> isinstance(review, cr.Analysis), len(review.table) > 0
+    (True, True)
+    """
+
+    alarms: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, answer: Answer, **more: Any) -> Self:
+        """Wrap an answer. `alarms` are those of the result that it rests on."""
+        return cls(**vars(answer) | more)
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Figure":
+        """Draw the analysis, and return the matplotlib figure."""
+        return importlib.import_module(f"chainrisk_bayes.report.plots.{self.kind}").plot(self, ax=ax)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return everything that is shown, as plain JSON."""
+        shown = ("kind", "title", "figures", "table", "details", "alarms", "notes", "advice")
+        return jsonable({key: getattr(self, key) for key in shown})
+
+    def _sections(self) -> list[Section]:
+        sections = [
+            Section("In doubt", self.alarms, alarm=True),
+            Section(self.title, self.table),
+            *(Section(title, table) for title, table in self.details.items()),
+            Section("Notes", self.notes),
+            Section("Advice", [self.advice]),
+        ]
+        return [section for section in sections if len(section.body) or section.title == self.title]

@@ -1,0 +1,87 @@
+"""A saved result: one netCDF file, which ArviZ opens too.
+
+The groups `posterior`, `constant_data` and `sample_stats` are the result's `idata`. Each ledger's pattern counts are a
+group under `ledgers`. The root's attribute `chainrisk` holds the rest as JSON: the format, the model and the record of
+the fit.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.files import PathLike, replacing
+from chainrisk_bayes.inference.posterior import Posterior
+from chainrisk_bayes.ledger.evidence import Evidence
+from chainrisk_bayes.ledger.storage import from_arrays, to_arrays
+from chainrisk_bayes.model.names import array_name
+from chainrisk_bayes.version import __version__
+
+RESULT_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Stored:
+    """`subject` is what was analysed, as the result's `_subject()` gave it."""
+
+    subject: dict[str, Any]
+    posterior: Posterior
+    evidence: tuple[Evidence, ...]
+
+
+def save_result(path: PathLike, stored: Stored, parameters: Sequence[str], idata: Any) -> None:
+    import xarray as xr
+
+    groups = {name: group.to_dataset() for name, group in idata.children.items()}
+    for number, ledger in enumerate(stored.evidence):
+        text, arrays = to_arrays(ledger)
+        named = {key: ([f"{key} axis {axis}" for axis in range(array.ndim)], array) for key, array in arrays.items()}
+        groups[f"ledgers/{number}"] = xr.Dataset(named, attrs={"ledger": text})
+    header = {
+        "format": RESULT_FORMAT,
+        "written_by": __version__,
+        "subject": stored.subject,
+        "parameters": list(parameters),
+        "draws": stored.posterior.table.shape[1],
+        "ledgers": len(stored.evidence),
+        "posterior": {key: value for key, value in vars(stored.posterior).items() if key != "table"},
+    }
+    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs={"chainrisk": json.dumps(header)}), **groups})
+    with replacing(path) as scratch:
+        tree.to_netcdf(scratch, engine="h5netcdf")
+
+
+def load_result(path: PathLike) -> tuple[Stored, list[str]]:
+    """Return what was saved, and the parameter in each row of its table."""
+    import xarray as xr
+
+    try:
+        with xr.open_datatree(Path(path).expanduser(), engine="h5netcdf", phony_dims="sort") as opened:
+            tree = opened.load()
+        header = json.loads(tree.attrs["chainrisk"])
+        if header["format"] > RESULT_FORMAT:
+            raise ChainRiskError(
+                f"{path}: written by release {header['written_by']} in a later format. Upgrade to open it."
+            )
+        arrays = {
+            name: values.to_numpy().ravel()
+            for group in ("posterior", "constant_data")
+            if group in tree.children
+            for name, values in tree[group].data_vars.items()
+        }
+        table = np.empty((len(header["parameters"]), header["draws"]))
+        for row, name in zip(table, header["parameters"], strict=True):
+            row[:] = arrays[array_name(name)]
+        ledgers = [tree[f"ledgers/{number}"] for number in range(header["ledgers"])]
+        evidence = [
+            from_arrays(g.attrs["ledger"], {str(k): v.to_numpy() for k, v in g.data_vars.items()}) for g in ledgers
+        ]
+        return Stored(header["subject"], Posterior(table, **header["posterior"]), tuple(evidence)), header["parameters"]
+    except FileNotFoundError:
+        raise ChainRiskError(f"{path}: there is no such file.") from None
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        raise ChainRiskError(f"{path}: not a whole result as `Result.save` writes it ({error}).") from error

@@ -1,0 +1,57 @@
+"""The main job: analyse or fit a model, and check it and its ledgers beforehand."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from chainrisk_bayes.api.cores import DRAWS
+from chainrisk_bayes.api.loading import load
+from chainrisk_bayes.api.pipeline import Pipeline
+from chainrisk_bayes.cli import common
+from chainrisk_bayes.cli.common import app
+from chainrisk_bayes.errors import ChainRiskError, listed
+
+
+@app.command()
+def analyze(
+    model: common.ModelPath,
+    ledger: common.Ledgers = None,
+    columns: common.Columns = None,
+    blank: common.Blank = None,
+    draws: common.Draws = DRAWS,
+    seed: common.Seed = None,
+    report: Annotated[Path | None, typer.Option(help="Write the HTML report here.")] = None,
+    save: Annotated[Path | None, typer.Option(help="Save the result here (.nc), for the other commands.")] = None,
+    as_json: common.AsJson = False,
+    require_targets: Annotated[bool, typer.Option("--require-targets", help="Exit with 1 unless all are met.")] = False,
+) -> None:
+    """Give each top event's chance with its interval, its verdict and its causes."""
+    for path in (report, save):
+        if path and not path.expanduser().parent.is_dir():  # Better said now than after a long fit.
+            raise ChainRiskError(f"{path}: cannot be written, since its folder does not exist.")
+    result = common.load_any_result(model, ledger, columns, blank, draws, seed)
+    verdicts = result.summary()["verdict"].dropna()
+    if require_targets and verdicts.empty:
+        raise ChainRiskError(f"{model}: --require-targets has nothing to check, since no top event has a `target`.")
+    common.show(result, as_json)
+    for path, write in ((save, "save"), (report, "report")):
+        if path:
+            getattr(result, write)(path)
+            print(f"Wrote {path}", file=sys.stderr)
+    if require_targets and (short := [f"{top} ({found})" for top, found in verdicts.items() if found != "met"]):
+        print(f"Targets not met: {listed(short)}", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+@app.command()
+def validate(
+    model: common.ModelPath, ledger: common.Ledgers = None, columns: common.Columns = None, blank: common.Blank = None
+) -> None:
+    """Find the mistakes in a model and its ledgers, without fitting."""
+    found, ledgers = load(model), common.read_ledgers(ledger, columns, blank)
+    if isinstance(found, Pipeline) or ledgers:
+        for warning in common.load_pipeline(model).validate(*ledgers):
+            print(f"warning: {warning}")
+    print(f"No mistakes in {listed([model, *(ledger or ())])}.")

@@ -1,0 +1,94 @@
+"""What the commands share: their options, loading a result, and printing one."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from chainrisk_bayes.api.base_result import BaseResult
+from chainrisk_bayes.api.cores import DRAWS
+from chainrisk_bayes.api.loading import load
+from chainrisk_bayes.api.pipeline import Pipeline
+from chainrisk_bayes.api.result import Result
+from chainrisk_bayes.api.shown import Shown
+from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.ledger.reading import read_ledger
+from chainrisk_bayes.report.display import as_text
+from chainrisk_bayes.version import __version__
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A model (.yaml, .json, .xml) or a saved result (.nc).")
+]
+Ledgers = Annotated[
+    list[Path] | None, typer.Option("--ledger", help="A ledger of counts or runs. Give it again for more.")
+]
+Columns = Annotated[Path | None, typer.Option(help="A YAML or JSON file that maps the ledgers' own headers.")]
+Blank = Annotated[str | None, typer.Option(help="What a node's wholly empty cells mean: skipped or unobserved.")]
+Draws = Annotated[int, typer.Option(help="Draws of the parameters, over all chains.")]
+Seed = Annotated[int | None, typer.Option(help="The same seed gives the same result.")]
+Top = Annotated[str | None, typer.Option(help="The top event, if the model has several.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the release.")] = False,
+) -> None:
+    """Bayesian reliability of multi-step and multi-agent pipelines."""
+
+
+def read_ledgers(paths: list[Path] | None, columns: Path | None = None, blank: str | None = None) -> list[Any]:
+    if not paths and (columns or blank):
+        raise ChainRiskError("--columns and --blank say how to read a ledger, but no --ledger is given.")
+    return [read_ledger(path, columns=columns, blank=blank) for path in paths or ()]
+
+
+def load_pipeline(path: Path) -> Pipeline:
+    """Return the pipeline in a model file or a saved result."""
+    found = load(path)
+    pipeline = found.pipeline if isinstance(found, Result) else found
+    if not isinstance(pipeline, Pipeline):
+        raise ChainRiskError(f"{path}: this command needs a pipeline, not a fault tree.")
+    return pipeline
+
+
+def load_any_result(
+    path: Path,
+    ledgers: list[Path] | None = None,
+    columns: Path | None = None,
+    blank: str | None = None,
+    draws: int = DRAWS,
+    seed: int | None = None,
+) -> Any:
+    """Return a saved result as it is, or else fit or analyse the pipeline or fault tree."""
+    found, read = load(path), read_ledgers(ledgers, columns, blank)
+    if not isinstance(found, BaseResult):
+        return found.fit(*read, draws=draws, seed=seed) if read else found.analyze(draws=draws, seed=seed)
+    if read:
+        raise ChainRiskError(f"{path} is a saved result, which is not fitted again. Give its model file with --ledger.")
+    return found
+
+
+def load_result(path: Path, *options: Any, **named: Any) -> Result:
+    """Return what `load_any_result` does, for a command that needs a pipeline."""
+    result = load_any_result(path, *options, **named)
+    if not isinstance(result, Result):
+        raise ChainRiskError(f"{path}: this command needs a pipeline, not a fault tree.")
+    return result
+
+
+def show(shown: Shown, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(shown.to_dict(), indent=2, allow_nan=False))
+    else:
+        print(as_text(shown._sections(), colour=sys.stdout.isatty()))

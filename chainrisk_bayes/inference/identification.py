@@ -1,0 +1,131 @@
+"""What the ledgers could not tell: parameters left at their priors, confounded, or at odds with their priors."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+import networkx as nx
+import numpy as np
+
+from chainrisk_bayes.errors import listed
+from chainrisk_bayes.inference.density import POOLED, STICK, Density
+from chainrisk_bayes.inference.likelihood import Likelihood
+from chainrisk_bayes.inference.priors import share_groups
+from chainrisk_bayes.model.chances import Beta, Dirichlet, LogNormal, Parameter, parameters_of
+from chainrisk_bayes.model.description import CHANCE_KEYS, Model
+
+_INFLATION = 10  # A parameter is confounded if knowing the others would shrink its variance this many times.
+_PRIOR_TAIL = 0.001
+
+# What settles each chance of a node.
+_REMEDIES = {
+    "error": "record {node}.defect on an audited sample",
+    "detect": "inject a defect at {node} and record {node}.detected",
+    "recover": "record {node}.detected and {node}.recovered, in runs with an injected defect if need be",
+    "check": "record {node}.flagged beside whether the work that reached it was wrong, or inject a defect before it",
+    "check recover": "record {node}.flagged and {node}.recovered",
+    "select": "record {node}.wrong and whether each of its candidates was wrong",
+    "agree": "record {node}.wrong and whether each of its candidates was wrong",
+    "timeout": "record {node}.timed_out",
+    "applied": "inject {node}.timeout and record {node}.applied",
+    "readback": "inject {node}.timeout and record {node}.applied and {node}.unknown_effect",
+    "compensate": "record {node}.compensated",
+    "routes": "record {node}.route",
+}
+
+
+def remedies(model: Model, names: Iterable[str]) -> str:
+    """Say what to record or inject so that a ledger speaks of these parameters."""
+    advice: dict[str, str] = {}
+
+    def note(form: object, words: str) -> None:
+        for parameter in parameters_of(form):
+            loading = parameter.role == "loading"
+            advice.setdefault(parameter.name, "repeat tasks, tied by the column `case`" if loading else words)
+
+    for name, condition in model.conditions.items():
+        note(condition.shares, f"record {name}")
+    for name, shock in model.shocks.items():
+        note(shock.probability, f"record {name}")
+        for form in (shock.fail, shock.detect, shock.recover):
+            note(form, f"inject {name} and record what it does at {listed(shock.affects[:1])}")
+    for node in model.nodes.values():
+        for key in ("routes", *CHANCE_KEYS):
+            kind = ("check recover" if key == "recover" else "check") if node.kind == "check" else key
+            note(getattr(node, key), _REMEDIES.get(kind, "").format(node=node.name))
+    found = list(dict.fromkeys(advice.get(name, "add counts on it") for name in names))
+    return "; ".join(found[:4]) + ("; and likewise for the rest" if len(found) > 4 else "")
+
+
+def confounded(likelihood: Likelihood, density: Density, point: np.ndarray, prior: np.ndarray) -> list[list[str]]:
+    """Return the groups of parameters of which the ledgers fix only a combination.
+
+    The information matrix at `point`, on the scale of the priors' spread, shows them: each would be well known given
+    the others, and stays wide without them.
+    """
+    spread = np.clip(density.points(prior).std(axis=0), 1e-9, 4)
+    shifts = np.diag(spread * 1e-4)
+    logs = likelihood.pointwise(density.values(np.concatenate([point + shifts, point - shifts])))
+    scores = np.nan_to_num((logs[:, : len(point)] - logs[:, len(point) :]) / 2e-4)
+    information = scores.T @ (scores * likelihood.units.counts[:, None])
+    # Direct counts sit in the priors' part of the density, and its curvature at a mode is (a + b) p (1 - p).
+    held = [
+        max(1.0, (at.a + at.b) * width**2 / (2 + 2 * np.cosh(np.clip(x, -50, 50)))) if at.kind < POOLED else 1.0
+        for at, x, width in zip(density.coordinates, point, spread, strict=True)
+    ]
+    precision = information + np.diag(held)
+    covariance = np.linalg.pinv(precision, hermitian=True, rtol=1e-14)
+    variance = np.maximum(np.diag(covariance), 1e-300)
+    loose = (variance * np.diag(precision) > _INFLATION) & (variance > 0.05)
+    tied = np.abs(covariance) / np.sqrt(np.outer(variance, variance)) > 0.3
+    names = list(likelihood.model.parameters)
+    groups = []
+    for group in nx.connected_components(nx.Graph(np.argwhere(tied & loose[:, None]).tolist())):
+        members = [density.coordinates[i] for i in group]
+        rows = {at.row for at in members} | {at.second for at in members if at.kind == STICK and at.second >= 0}
+        groups.append([names[row] for row in sorted(rows)])
+    return groups
+
+
+def worth_in_trials(prior: np.ndarray, posterior: np.ndarray) -> float:
+    """Return how many direct trials would narrow a chance as much as the ledgers did."""
+
+    def weight(draws: np.ndarray) -> float:
+        return float(draws.mean() * (1 - draws.mean()) / max(draws.var(), 1e-300))
+
+    return max(0.0, weight(posterior) - weight(prior))
+
+
+def unmoved(prior: np.ndarray, posterior: np.ndarray) -> bool:
+    """Whether a posterior's quantiles lie where the prior's do, give or take the noise of sampling."""
+    levels = np.linspace(0.1, 0.9, 9)
+    ranks = np.searchsorted(np.sort(prior), np.quantile(posterior, levels)) / len(prior)
+    return bool(np.abs(ranks - levels).max() < 0.06)
+
+
+def contradicted(parameters: Mapping[str, Parameter], table: np.ndarray, informed: Collection[str]) -> list[str]:
+    """Return a warning for each prior whose far tail the posterior has moved into."""
+    from scipy.special import betainc, ndtr
+
+    weight_of = {group: sum(weights.values()) for group, weights in share_groups(parameters).items()}
+    warnings = []
+    for (name, parameter), draws in zip(parameters.items(), table, strict=True):
+        if name not in informed:
+            continue
+        prior, found = parameter.prior, float(np.median(draws))
+        if isinstance(prior, Dirichlet):
+            prior = Beta(prior.weight, weight_of[prior.group] - prior.weight)
+        if isinstance(prior, Beta):
+            # A prior that does not fall towards an end has nothing against values there.
+            below = betainc(prior.a, prior.b, found) if prior.a > 1 else 1
+            above = betainc(prior.b, prior.a, 1 - found) if prior.b > 1 else 1
+            typical = prior.a / (prior.a + prior.b)
+        elif isinstance(prior, LogNormal):
+            below = ndtr((np.log(found) - prior.mu) / prior.sigma)
+            above, typical = 1 - below, float(np.exp(prior.mu))
+        else:
+            continue
+        if min(below, above) < _PRIOR_TAIL:
+            warnings.append(
+                f"The ledger contradicts the prior of {name}: that put it near {typical:.3g}, and the fit at "
+                f"{found:.3g}, where the prior gave less than 1 in 1,000. The prior still pulls on it, so check its source."
+            )
+    return warnings

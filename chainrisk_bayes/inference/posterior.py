@@ -1,0 +1,38 @@
+"""Draws of all parameters, with the record of how they were made and what the ledgers did and did not tell."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """`table` has a row for each parameter, and holds its `chains` one after another. All else is plain JSON.
+
+    `informed` maps the parameters that the ledgers moved to the kind of evidence, measured or injected, and `trials`
+    to how many trials that is, or is worth. `sampled` names those that NUTS drew; all others are exact, independent
+    draws. `alarms` are the warnings that put figures in doubt. `refuted` names fixed numbers that the ledgers rule
+    out, and `unsettled` the parameters and top events on which the sampler did not converge.
+    """
+
+    table: np.ndarray
+    chains: int
+    seed: int
+    informed: dict[str, str] = field(default_factory=dict)
+    trials: dict[str, float] = field(default_factory=dict)
+    sampled: list[str] = field(default_factory=list)
+    sampler: dict[str, float] = field(default_factory=dict)
+    diverged: list[int] = field(default_factory=list)
+    r_hat: dict[str, float] = field(default_factory=dict)
+    effective_draws: dict[str, float] = field(default_factory=dict)
+    unsettled: list[str] = field(default_factory=list)
+    refuted: list[str] = field(default_factory=list)
+    confounded: list[list[str]] = field(default_factory=list)
+    approximations: list[str] = field(default_factory=list)
+    alarms: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def chains_for(draws: int) -> int:
+    """Return the number of equal chains that the draws are shown in."""
+    return next(chains for chains in (4, 2, 1) if draws % chains == 0)
