@@ -1,0 +1,188 @@
+"""The look that every plot shares, and text that stays text."""
+
+import functools
+import io
+import math
+import textwrap
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, cast
+
+import matplotlib as mpl
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+INK, MUTED, GREY, GRID = "#1c2430", "#5b6675", "#9aa4b1", "#e3e7ec"
+BLUE, PALE_BLUE = "#23629f", "#c5daee"
+RED, AMBER, GREEN, PURPLE, TEAL = "#b8322a", "#b7730a", "#22794a", "#74509e", "#1b8a92"
+SERIES = (BLUE, AMBER, GREEN, PURPLE, RED, TEAL, MUTED)
+VERDICTS = {"met": GREEN, "missed": RED, "undecided": AMBER}
+WIDTH = 7.2  # Inches between the margins of a printed page, so that text prints at its own size.
+
+_SMALLEST_PERCENT = 1e-4
+_LOOK: dict[Any, Any] = {
+    "font.size": 9,
+    "text.color": INK,
+    "text.usetex": False,
+    "text.parse_math": True,
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.labelsize": 9,
+    "axes.labelcolor": MUTED,
+    "axes.prop_cycle": mpl.rcsetup.cycler(color=SERIES),
+    "axes.facecolor": "white",
+    "figure.facecolor": "white",
+    "figure.titlesize": 10,
+    "figure.titleweight": "bold",
+    "legend.fontsize": 8.5,
+    "legend.frameon": False,
+    "lines.linewidth": 1.6,
+}
+
+
+@contextmanager
+def _any_script() -> Iterator[None]:
+    # SVG keeps such letters as text, for the browser's fonts. A bitmap needs a font in matplotlib's `font.family`.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"Glyph \d+ .*missing from|Matplotlib currently does not support")
+        yield
+
+
+class Drawing(Figure):
+    """A figure that pyplot does not hold: it needs no screen and no closing, and a notebook shows it once."""
+
+    def draw(self, renderer: Any) -> None:
+        with _any_script():
+            super().draw(renderer)
+
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with _any_script(), mpl.rc_context({"svg.fonttype": "none"}):
+            super().savefig(*args, **options)
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        self.savefig(image := io.BytesIO(), format="png", dpi=200)
+        return image.getvalue(), {"width": round(100 * self.get_figwidth())}
+
+
+def styled[**P, R](plot: Callable[P, R]) -> Callable[P, R]:
+    """Give a plot the shared look, leaving the user's own matplotlib settings as they were."""
+
+    @functools.wraps(plot)
+    def draw(*args: P.args, **options: P.kwargs) -> R:
+        with mpl.rc_context(_LOOK), _any_script():
+            return plot(*args, **options)
+
+    return draw
+
+
+def new_figure(height: float = 3.2, width: float = WIDTH) -> Figure:
+    """Return an empty figure, for plots of several panels. Pass each panel through `dressed`."""
+    return Drawing(figsize=(width, height), layout="constrained")
+
+
+def canvas(
+    ax: Axes | None, height: float = 3.2, width: float = WIDTH, *, grid: Literal["x", "y", "both", ""] = "both"
+) -> tuple[Figure, Axes]:
+    """Return the figure and axes to draw on: the user's, or new ones of this size in inches."""
+    ax = new_figure(height, width).add_subplot() if ax is None else ax
+    return cast(Figure, ax.figure.figure), dressed(ax, grid=grid)
+
+
+def dressed(ax: Axes, *, grid: Literal["x", "y", "both", ""] = "both") -> Axes:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(GREY)
+    ax.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=8.5)
+    ax.set_axisbelow(True)
+    ax.grid(False)
+    if grid:
+        ax.grid(True, axis=grid, color=GRID, linewidth=0.7)
+    return ax
+
+
+def label(text: object, width: int = 32, lines: int = 2) -> str:
+    """Return a user's text for a plot: wrapped, cut in the middle if too long, and never read as a formula."""
+    words = " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
+    width = max(4, round(width * len(words) / max(columns(words), 1)))
+    room = width * lines
+    while len(rows := _wrapped(_shortened(words, room), width)) > lines:
+        room -= 1
+    return "\n".join(rows).replace("$", r"\$")
+
+
+def columns(text: str) -> int:
+    """Return how many letters wide the longest line is. East Asian letters count double."""
+    return max(sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in line) for line in text.split("\n"))
+
+
+def _shortened(words: str, room: int) -> str:
+    # Names often differ only at their ends, so the middle goes.
+    return words if len(words) <= room else f"{words[: room - 1 - room // 3]}…{words[len(words) - room // 3 :]}"
+
+
+def _wrapped(words: str, width: int) -> list[str]:
+    """Wrap at spaces, and within a name at its dots, underscores and brackets."""
+    rows = [""]
+    for piece in words.translate({ord(c): c + "\0" for c in " ._/-"} | {ord("["): "\0["}).split("\0"):
+        for part in textwrap.wrap(piece, width + piece.endswith(" "), drop_whitespace=False):
+            if rows[-1] and len((rows[-1] + part).rstrip()) > width:
+                rows.append("")
+            rows[-1] += part
+    return [row.strip() for row in rows]
+
+
+def chance(value: float, digits: int = 3) -> str:
+    """Return a chance as 1.25%, or as 3.1e-7 when it is tiny. One short of certain never reads as 100%."""
+    if not math.isfinite(value):
+        return "–"
+    if 0 < abs(value) < _SMALLEST_PERCENT:
+        return _scientific(value, digits)
+    if 0.99 < value < 1 - 1e-12:
+        digits = max(digits, 2 - math.floor(math.log10(100 - 100 * value)))
+    return f"{float(f'{100 * value:.{digits}g}'):.12g}%"
+
+
+def _scientific(value: float, digits: int) -> str:
+    mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
+    return f"{float(mantissa):g}e{int(exponent)}"
+
+
+class _Chances(ticker.Formatter):
+    """Writes all of an axis' ticks in the same way."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return chance(x)
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        low, high = sorted(self.axis.get_view_interval()) if self.axis else (0, 1)
+        tiny = any(0 < value < _SMALLEST_PERCENT / 10 and low <= value <= high for value in values)
+        return [_scientific(value, 6) if tiny and value else f"{100 * value:.6g}%" for value in values]
+
+
+def chance_axis(ax: Axes, which: Literal["x", "y"] = "x", *, log: bool = False) -> None:
+    """Mark an axis in percent, or in powers of ten where its chances are tiny. Call it after drawing."""
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    if log:
+        log_axis(ax, which)
+    else:
+        axis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(_Chances())
+
+
+def log_axis(ax: Axes, which: Literal["x", "y"] = "x") -> None:
+    """Make an axis logarithmic, with ticks as plain numbers. Call it after drawing."""
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    (ax.set_xscale if which == "x" else ax.set_yscale)("log")
+    low, high = sorted(axis.get_view_interval())
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=8))
+    axis.set_major_formatter(lambda value, _: f"{value:,.10g}" if 1e-3 <= value < 1e7 else _scientific(value, 3))
+    axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def say(ax: Axes, words: str) -> None:
+    """Put a sentence in place of a plot that has nothing to show."""
+    ax.set_axis_off()
+    ax.text(0.5, 0.5, label(words, 70, 4), ha="center", va="center", color=MUTED, transform=ax.transAxes)
