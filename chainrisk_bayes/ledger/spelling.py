@@ -23,7 +23,7 @@ class Unreadable(Exception):
 def tidy(text: object) -> str:
     """Return text without stray spaces, nor the apostrophe that keeps a spreadsheet from running it."""
     words = " ".join(unicodedata.normalize("NFC", str(text)).replace("\ufeff", "").replace("\u200b", "").split())
-    return words[1:] if words[:2] in ("'=", "'+", "'-", "'@") else words
+    return re.sub(r"(^|; ?)'([=+\-@])", r"\1\2", words) if "'" in words else words
 
 
 def fold(text: object) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from math import isfinite
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pandas as pd
 import polars as pl
@@ -40,7 +40,8 @@ def write_table(frame: Frame, path: PathLike, *, comments: Sequence[str] = ()) -
         elif kind == ".jsonl":
             table.write_ndjson(scratch)
         else:
-            _write_text(table, scratch, "," if kind == ".csv" else "\t", comments)
+            with scratch.open("wb") as file:
+                write_text(table, file, "," if kind == ".csv" else "\t", comments)
 
 
 def table_format(path: PathLike) -> str:
@@ -58,7 +59,7 @@ def _polars(frame: Frame) -> pl.DataFrame:
     return pl.DataFrame({str(header): from_pandas(frame.iloc[:, n]) for n, header in enumerate(frame.columns)})
 
 
-def _write_text(table: pl.DataFrame, path: Path, separator: str, comments: Sequence[str]) -> None:
+def write_text(table: pl.DataFrame, file: IO[bytes], separator: str, comments: Sequence[str]) -> None:
     def safe(text: str) -> str:
         return re.sub(FORMULA, r"\1'\2", text)
 
@@ -72,9 +73,9 @@ def _write_text(table: pl.DataFrame, path: Path, separator: str, comments: Seque
         else cells
         for cells in table
     ]
-    with path.open("wb") as file:
-        file.write(head.getvalue().encode())
-        pl.DataFrame(columns).write_csv(file, separator=separator, include_header=False)
+    file.write(head.getvalue().encode())
+    file.flush()
+    pl.DataFrame(columns).write_csv(file, separator=separator, include_header=False)
 
 
 def write_sheets(sheets: Mapping[str, Frame], path: PathLike) -> None:

@@ -1,0 +1,1 @@
+"""Traces, down to a run ledger and a draft model."""

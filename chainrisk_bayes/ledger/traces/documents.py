@@ -1,0 +1,120 @@
+"""Reading JSON of any size in pieces: one document, an array of them, JSON Lines, or objects end to end."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, TextIO
+
+from chainrisk_bayes.errors import LedgerError, LimitError
+
+WINDOW = 4_000_000
+LONGEST_RECORD = 200_000_000
+# A document that outgrows the window is cut along these lists, into documents of the same shape.
+LISTS = frozenset(
+    {"resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans"}
+    | {"resourceLogs", "scopeLogs", "logRecords", "observations", "data", "samples"}
+)
+SPACE = re.compile(r"[\s\ufeff]*")
+TOO_LARGE = object()
+
+
+class CutShort(Exception):
+    """The file ends in the middle of a value."""
+
+
+class Documents:
+    """Yields a file's documents, holding at most a few windows of it, or one record if that is larger."""
+
+    def __init__(self, file: TextIO, name: str) -> None:
+        self.file, self.name = file, name
+        self.buffer, self.at, self.lines_before, self.ended = "", 0, 0, False
+        self.decoder = json.JSONDecoder()
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            while first := self._peek():
+                yield from self._elements() if first == "[" else self._pieces()
+        except RecursionError:
+            raise LimitError(f"{self.name}, line {self._line(self.at)}: values nest too deep to be read.") from None
+
+    def whole(self) -> Any:
+        """Return the first document in one piece."""
+        return self._value()
+
+    def _pieces(self) -> Iterator[Any]:
+        if (whole := self._value(may_cut=self._peek() == "{")) is not TOO_LARGE:
+            yield whole
+            return
+        shell: dict[str, Any] = {}
+        for _ in self._members("{", "}"):
+            key = str(self._value())
+            self._take(":")
+            if key in LISTS and self._peek() == "[":
+                yield from ({**shell, key: [piece]} for piece in self._elements())
+                shell[key] = []
+            else:
+                shell[key] = self._value()
+        yield shell
+
+    def _elements(self) -> Iterator[Any]:
+        for _ in self._members("[", "]"):
+            yield from self._pieces()
+
+    def _members(self, opening: str, closing: str) -> Iterator[None]:
+        self._take(opening)
+        while self._peek() != closing:
+            yield
+            if self._peek() != closing:
+                self._take(",")
+        self._take(closing)
+
+    def _take(self, sign: str) -> None:
+        if not (found := self._peek()):
+            raise CutShort
+        if found != sign:
+            raise LedgerError(f"{self.name}, line {self._line(self.at)}: not valid JSON: expected {sign!r}.")
+        self.at += 1
+
+    def _peek(self) -> str:
+        while True:
+            self.at = SPACE.match(self.buffer, self.at).end()  # type: ignore[union-attr]
+            if self.at < len(self.buffer) or self.ended:
+                return self.buffer[self.at : self.at + 1]
+            self._read(WINDOW)
+
+    def _value(self, *, may_cut: bool = False) -> Any:
+        self._peek()
+        while True:
+            try:
+                value, end = self.decoder.raw_decode(self.buffer, self.at)
+                # A number at the end of the buffer may go on.
+                if self.ended or end + 2 < len(self.buffer):
+                    self.at = end
+                    return value
+            except json.JSONDecodeError as error:
+                if not error.msg.startswith("Unterminated") and len(self.buffer[error.pos :].rstrip()) > len(
+                    "-Infinity"
+                ):
+                    line = self._line(error.pos)
+                    raise LedgerError(
+                        f"{self.name}, line {line}: not valid JSON: {error.msg}. Mend or remove it."
+                    ) from None
+                if self.ended:
+                    raise CutShort from None
+            held = len(self.buffer) - self.at
+            if may_cut and held >= WINDOW:
+                return TOO_LARGE
+            if held > LONGEST_RECORD:
+                line = self._line(self.at)
+                raise LimitError(
+                    f"{self.name}, line {line}: a record is over the limit of {LONGEST_RECORD:,} characters."
+                )
+            self._read(max(WINDOW, held))
+
+    def _read(self, size: int) -> None:
+        self.lines_before = self._line(self.at) - 1
+        more = self.file.read(size)
+        self.buffer, self.at, self.ended = self.buffer[self.at :] + more, 0, not more
+
+    def _line(self, position: int) -> int:
+        return self.lines_before + self.buffer.count("\n", 0, position) + 1
