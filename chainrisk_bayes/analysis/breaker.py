@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.answer import Answer
+from chainrisk_bayes.analysis.denoising import FEW_EVENTS
 from chainrisk_bayes.analysis.durations import Latencies
 from chainrisk_bayes.analysis.timed import simulated_chances
 from chainrisk_bayes.analysis.trip_rule import Rule, Traffic, smallest_quiet_rule
@@ -93,7 +94,7 @@ def size_breaker(model: Model, table: np.ndarray, latencies: Latencies, asked: Q
         _advice(asked, best, traffics, rates),
         figures,
         {"Chances for one run": pd.DataFrame({k: _spread(v) for k, v in chances.items()}).T.rename_axis("event")},
-        (f"An anomaly is a run with {described}. A harmful run is one with {harm.when}.", _method(given), *notes),
+        (f"An anomaly is a run that shows: {described}. Harm is {harm.name}: {harm.when}.", _method(given), *notes),
         {"curves": _curves(given, rules, traffics, rates), "rules": rules, "allowed": asked.false_trips},
     )
 
@@ -183,6 +184,10 @@ def _chances(
         found[name] = estimate.draws if estimate.events else np.full(table.shape[1], 3 / estimate.runs)
         error = estimate.monte_carlo_error
         notes.append(f"The chance of {name} {state} is simulated, with a Monte Carlo error of {error:.1g}.")
+        if estimate.events < FEW_EVENTS:
+            notes.append(
+                f"It happened in {estimate.events} of {estimate.runs:,} runs, too few to show its uncertainty."
+            )
     return found
 
 

@@ -27,9 +27,10 @@ class Estimate:
     interval_error: float
 
     def summary(self) -> dict[str, float]:
-        low, high = np.quantile(self.draws, LOW_AND_HIGH).tolist()
-        spread = {"mean": float(self.draws.mean()), "sd": float(self.draws.std()), "low": low, "high": high}
-        return spread | {"monte_carlo_error": self.monte_carlo_error}
+        """Return the figures, with no interval where too few events hide it."""
+        low, high = np.quantile(self.draws, LOW_AND_HIGH).tolist() if self.events >= FEW_EVENTS else (math.nan,) * 2
+        errors = {"monte_carlo_error": self.monte_carlo_error, "interval_error": self.interval_error}
+        return {"mean": self.events / self.runs, "low": low, "high": high, **errors}
 
 
 def denoised(counts: np.ndarray, each: int, inputs: np.ndarray, seed: int | None) -> Estimate:
@@ -56,17 +57,18 @@ def _noise(frequencies: np.ndarray, each: int) -> float:
 
 def _smoothed(frequencies: np.ndarray, each: int, inputs: np.ndarray) -> np.ndarray:
     mean, count = frequencies.mean(), len(frequencies)
-    variance = frequencies.var() - _noise(frequencies, each) * (count - 1) / count
-    if variance <= 0:
-        return np.full(count, mean)
+    if not np.ptp(frequencies):
+        return frequencies
     design = _design(frequencies, inputs)
     fitted = _logistic_fit(design, frequencies)
     scale, left = fitted * (1 - fitted), frequencies - fitted
     unexplained = (left**2).sum() / (count - design.shape[1]) - _noise(frequencies, each)
+    # What the inputs explain is known far better than the rest, and stands even where that comes out below 0.
+    variance = frequencies.var() - _noise(frequencies, each) * (count - 1) / count + max(-unexplained, 0.0)
     signal = max(unexplained, 0.0) * scale**2 / (scale**2).mean()
     draws = fitted + left * np.sqrt(signal / (signal + scale / each))
-    if draws.var() > 0:
-        draws = mean + (draws - draws.mean()) * math.sqrt(variance / draws.var())
+    if np.ptp(draws) > 1e-9 * mean:
+        draws = mean + (draws - draws.mean()) * math.sqrt(max(variance, 0.0) / draws.var())
     return np.clip(draws, 0, 1)
 
 

@@ -16,7 +16,7 @@ from chainrisk_bayes.simulation.tally import tally
 FIRST_RUNS = 500_000
 MOST_WORK = 200_000_000  # Runs times nodes: a few seconds. Not a time, so that a seed gives the same result anywhere.
 MARGIN = 3
-PRECISION = 0.02  # The error of the interval's ends that is good enough, relative to its upper end.
+PRECISION = 0.025  # The error of the interval's ends that is good enough, relative to its width.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,21 +46,18 @@ def simulated_chances(
     """Simulate in growing rounds, until the chances are precise and the verdicts clear, or the work is spent."""
     model = dataclasses.replace(model, top_events={top.name: top for top in tops})
     draws, random = table.shape[1], np.random.default_rng(seed)
-    inputs = uncertain_inputs(table, latencies)
+    inputs = np.vstack([table, latencies.reshape(-1, draws)])
     counts = {top.name: np.zeros(draws, np.int64) for top in tops}
+    most = MOST_WORK // (len(model.nodes) * draws)
     each, more = 0, LANES * -(-FIRST_RUNS // (LANES * draws))
     while True:
         found = tally(model, table, more * draws, int(random.integers(2**63)), latencies=latencies)
         each += more
         counts = {name: so_far + found.by_draw[name] for name, so_far in counts.items()}
         estimates = {name: denoised(total, each, inputs, seed) for name, total in counts.items()}
-        more = min(3 * each, MOST_WORK // (len(model.nodes) * draws) - each) // LANES * LANES
-        if more < each // 2 or all(_settled(top, estimates[top.name]) for top in tops):
+        more = min(3 * each, most - each) // LANES * LANES
+        if more < each // 2 or all(_settled(top, estimates[top.name], most / each) for top in tops):
             return estimates
-
-
-def uncertain_inputs(table: np.ndarray, latencies: np.ndarray) -> np.ndarray:
-    return np.vstack([table, np.log1p(latencies.reshape(-1, table.shape[1]))])
 
 
 def _verdict(estimate: Estimate, target: float | None, margin: float) -> str | None:
@@ -76,9 +73,11 @@ def _blurred(top: TopEvent, estimate: Estimate) -> bool:
     return _verdict(estimate, top.target, margin) != _verdict(estimate, top.target, -margin)
 
 
-def _settled(top: TopEvent, estimate: Estimate) -> bool:
-    precise = estimate.interval_error <= PRECISION * np.quantile(estimate.draws, LOW_AND_HIGH[1])
-    return bool(precise) and not _blurred(top, estimate)
+def _settled(top: TopEvent, estimate: Estimate, room: float) -> bool:
+    """Return whether more runs, up to `room` times as many, would add little."""
+    low, high = np.quantile(estimate.draws, LOW_AND_HIGH)
+    precise = estimate.interval_error <= PRECISION * max(high - low, high / 5)
+    return bool(precise or (estimate.events + 3) * room < FEW_EVENTS) and not _blurred(top, estimate)
 
 
 def _judged(top: TopEvent, estimate: Estimate, notes: tuple[str, ...]) -> TimedChance:

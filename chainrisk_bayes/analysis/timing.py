@@ -4,18 +4,18 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.answer import Answer
-from chainrisk_bayes.analysis.denoising import FEW_EVENTS, denoised
+from chainrisk_bayes.analysis.denoising import FEW_EVENTS, Estimate
 from chainrisk_bayes.analysis.durations import Latencies
-from chainrisk_bayes.analysis.timed import uncertain_inputs
+from chainrisk_bayes.analysis.timed import simulated_chances
 from chainrisk_bayes.errors import ChainRiskError, listed
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.description import Fact, Model, TopEvent
 from chainrisk_bayes.simulation.batches import ROUNDING, Batch, Simulation
 from chainrisk_bayes.simulation.clock import DURATION, MEASURES, NODE_SECONDS, SLOWEST
 from chainrisk_bayes.simulation.latencies import Z99
 from chainrisk_bayes.simulation.options import whole_number
 
 PERCENTILES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p99.9": 0.999}
-MOST_RUNS, LEAST_RUNS_A_DRAW, PILOT_CELLS = 20_000_000, 16, 2_000_000
+LEAST_RUNS, MOST_RUNS, PILOT_CELLS = 1000, 20_000_000, 2_000_000
 METHOD = (
     "A node starts when its last input arrives, and every call draws its latency and pays its cost afresh. Steps are "
     "executions of nodes, calls are those of stages with their retries, and effects are applied calls. Percentiles are "
@@ -30,7 +30,7 @@ BLAME = (
 def timing(model: Model, table: np.ndarray, latencies: Latencies, runs: int, seed: int | None) -> Answer:
     """Return percentiles of each measure, the chance of passing each limit, and the nodes behind late runs."""
     draws = table.shape[1]
-    each = max(-(-whole_number("runs", runs, most=MOST_RUNS) // draws), LEAST_RUNS_A_DRAW)
+    each = -(-whole_number("runs", runs, LEAST_RUNS, MOST_RUNS) // draws)
     if model.deadline is not None and not model.durations:
         raise ChainRiskError("The model has a deadline but no `latency`. Give nodes one, such as {median: 1, p99: 5}.")
     simulation = Simulation(model, table, each * draws, seed, latencies=latencies.draws)
@@ -42,14 +42,20 @@ def timing(model: Model, table: np.ndarray, latencies: Latencies, runs: int, see
     limits = ({} if model.deadline is None else {"duration": model.deadline}) | dict(model.budgets)
     passed = {name: measured[MEASURES.index(name)] > limit * (1 + ROUNDING) for name, limit in limits.items()}
 
-    inputs, notes = uncertain_inputs(table, latencies.draws), [METHOD, *latencies.notes]
-    chances = {}
-    for name, over in passed.items():
-        estimate = denoised(over.reshape(each, draws).sum(axis=0), each, inputs, seed)
-        chances[name] = {"limit": limits[name], **estimate.summary(), "interval_error": estimate.interval_error}
-        if 0 < estimate.events < FEW_EVENTS:
-            notes.append(f"Only {estimate.events} runs passed the limit on {name}, too few for a credible interval.")
-    details = {"Chance of passing each limit": _frame(chances, "measure")} if chances else {}
+    notes = [METHOD, *latencies.notes]
+    asked = [
+        TopEvent(fact, Fact(fact))
+        for fact, limit in (("late", model.deadline), ("over_budget", model.budgets))
+        if limit
+    ]
+    chances = simulated_chances(model, asked, table, latencies.draws, seed) if asked else {}
+    for name, chance in chances.items():
+        if chance.events < FEW_EVENTS:
+            notes.append(
+                f"{name} happened in {chance.events} of {chance.runs:,} runs, too few for a credible interval."
+            )
+    summaries = {name: chance.summary() for name, chance in chances.items()}
+    details = {"Chance for one run": _frame(summaries, "event")} if chances else {}
     culprits = _culprits(model, measured[SLOWEST][passed.get("duration", slice(0))])
     if len(culprits):
         details["What makes runs late"] = culprits
@@ -60,14 +66,15 @@ def timing(model: Model, table: np.ndarray, latencies: Latencies, runs: int, see
             notes.append(f"With no `latency`, these take no time: {listed(untimed)}.")
     details["Monte Carlo error of the percentiles"] = _frame({n: _errors(s) for n, s in samples.items()}, "measure")
     percentiles = _frame({name: _percentiles(sample) for name, sample in samples.items()}, "measure")
-    figures: dict[str, object] = {"runs": simulation.runs}
-    if "duration" in chances:
-        figures |= {"deadline": model.deadline, "late": chances["duration"]["mean"]}
+    if limits:
+        percentiles["limit"] = pd.Series(limits, dtype=float)
+        percentiles["over_limit"] = pd.Series({name: over.mean() for name, over in passed.items()})
+    figures = {"runs": simulation.runs} | {name: summary["mean"] for name, summary in summaries.items()}
     return Answer(
         "timing",
         "Time, cost and budgets",
         percentiles,
-        _advice(percentiles, chances, culprits, simulation.runs),
+        _advice(percentiles, chances, culprits),
         figures,
         details,
         tuple(notes),
@@ -146,20 +153,22 @@ def _latency_table(model: Model, latencies: Latencies) -> pd.DataFrame:
     return _frame(rows, "latency")
 
 
-def _advice(percentiles: pd.DataFrame, chances: dict[str, dict], culprits: pd.DataFrame, runs: int) -> str:
+def _advice(percentiles: pd.DataFrame, chances: dict[str, Estimate], culprits: pd.DataFrame) -> str:
     lines = []
     if "duration" in percentiles.index:
-        half, most = percentiles.loc["duration", "p50"], percentiles.loc["duration", "p99"]
-        lines.append(f"Half of all runs end within {half:,.3g} s, and 99% within {most:,.3g} s.")
+        half, most = percentiles["p50"]["duration"], percentiles["p99"]["duration"]
+        lines.append(f"Half of all runs end within {_seconds(half)}, and 99% within {_seconds(most)}.")
     for name, chance in chances.items():
-        limit = chance["limit"]
-        passes = f"miss the deadline of {limit:g} s" if name == "duration" else f"pass the budget of {limit} {name}"
-        share = f"{100 * chance['mean']:.3g}% of runs" if chance["mean"] else f"None of {runs:,} runs"
-        lines.append(f"{share} {passes}.")
+        share = f"{100 * chance.events / chance.runs:.3g}% of" if chance.events else f"None of {chance.runs:,}"
+        lines.append(f"{share} runs {'miss the deadline' if name == 'late' else 'pass a budget'}.")
     if len(culprits):
         first, share = culprits.index[0], culprits["share"].iloc[0]
         lines.append(f"Speed up {first} first: it is behind {share:.0%} of the late runs.")
     if not chances:
-        most = percentiles.loc["steps", "p99.9"]
-        lines.append(f"The model sets no `deadline` or `budgets`; 99.9% of runs take at most {most:g} steps.")
+        steps = percentiles["p99.9"]["steps"]
+        lines.append(f"The model sets no `deadline` or `budgets`; 99.9% of runs take at most {steps:g} steps.")
     return " ".join(lines)
+
+
+def _seconds(value: float) -> str:
+    return f"{value:,.0f} s" if value >= 100 else f"{value:.3g} s"

@@ -16,7 +16,7 @@ from chainrisk_bayes.simulation.latencies import draw_latencies
 from chainrisk_bayes.simulation.options import At, NamedShares, fault_shares, held, trials_per_case, whole_number
 from chainrisk_bayes.simulation.program import Program
 
-BATCH_SLOTS = 2**20
+BATCH_SLOTS = 2**19
 BATCHES_AT_ONCE = 16 * CORES
 ROUNDING = 1e-12  # So that fixed latencies of 0.1 and 0.2 meet a deadline of 0.3.
 WORD = np.dtype([(name, np.int64) for name in ("group", "trial", "draw", "lanes", "first_run")])

@@ -32,7 +32,9 @@ def ledger_columns(program: Program) -> Iterator[Column]:
     model, nodes = program.model, program.model.nodes.values()
     if program.faults:
         yield _one_of("injected", program.faults, program.injected)
-    yield _one_of("outcome", OUTCOMES, program.outcome)
+    outcome = _one_of("outcome", OUTCOMES, program.outcome)
+    misjudged = (program.misjudged, at.WRONG), (program.misjudged + 1, at.CORRECT)
+    yield outcome._replace(strokes=[*outcome.strokes, *misjudged])  # A model's judge writes its ledgers' outcomes.
     for name, condition in model.conditions.items():
         yield _one_of(name, condition.levels, program.level_slots[name][condition.levels[0]])
     facts = [*model.shocks, *(EFFECT_FACTS if program.effect_slots else ())]

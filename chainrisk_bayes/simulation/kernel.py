@@ -47,11 +47,12 @@ def _flip(masks: np.ndarray, chance: float, lanes: int) -> int:
     digits = np.int64(chance * 2.0**63) << 1
     state, below = np.uint64(masks[at.STREAM]), 0
     while lanes != 0 and digits != 0:
-        state += GOLDEN
-        differs = lanes & np.int64(_scrambled(state))
-        below |= differs & (digits >> 63)
-        lanes ^= differs
-        digits <<= 1
+        for _ in range(4):  # Spare digits cost less than a loop whose end the processor cannot foresee.
+            state += GOLDEN
+            differs = lanes & np.int64(_scrambled(state))
+            below |= differs & (digits >> 63)
+            lanes ^= differs
+            digits <<= 1
     masks[at.STREAM] = state
     return below
 
@@ -369,5 +370,8 @@ def run_words(
         for step in code.steps:
             if masks[step.gate] != 0:
                 _run_step(word, step, code.inputs, code.causes, counter)
+        outcome = code.steps[len(code.steps) - 1].at
+        masks[code.misjudged] = _draw(word, np.uint32(code.false_positive), masks[outcome + at.CORRECT])
+        masks[code.misjudged + 1] = _draw(word, np.uint32(code.false_negative), masks[outcome + at.WRONG])
         for effect in range(len(code.effects)):
             _close_books(masks, code.effects[effect, 0], code.effects[effect, 1], code.effect_facts)

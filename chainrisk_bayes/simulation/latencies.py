@@ -16,6 +16,11 @@ def log_deviation(duration: Duration) -> float:
     return math.log(duration.p99 / duration.median) / Z99 if duration.p99 > duration.median > 0 else 0.0
 
 
+def written_latencies(model: Model) -> np.ndarray:
+    """Return the latencies just as the model writes them, as one draw."""
+    return np.array([(each.median, log_deviation(each)) for each in model.durations.values()]).reshape(-1, 2, 1)
+
+
 def draw_latencies(
     model: Model, draws: int, seed: int | None, observed: Mapping[str, np.ndarray] | None = None
 ) -> np.ndarray:

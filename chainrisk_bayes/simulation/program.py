@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chainrisk_bayes.model.chances import NEVER
-from chainrisk_bayes.model.description import OUTCOMES, Loop, Model, Node, Shock
+from chainrisk_bayes.model.description import OUTCOMES, Judge, Loop, Model, Node, Shock
 from chainrisk_bayes.simulation import layout as at
 from chainrisk_bayes.simulation.forms import Forms
 
@@ -30,6 +30,9 @@ class Code(NamedTuple):
     effect_facts: int
     injected: int  # Starts a slot for each fault and for none, and then one for each fault that is not yet forced.
     faults: int
+    false_positive: int
+    false_negative: int
+    misjudged: int  # The slots of correct runs that the judge calls wrong, and of wrong ones that it calls correct.
 
 
 class Execution(NamedTuple):
@@ -58,7 +61,7 @@ class Program:
         self.level_slots = {name: self._named_slots(model.levels(name)) for name in model.contexts}
         self.effect_slots = {name: self._take(at.EFFECT_SLOTS) for name, node in model.nodes.items() if node.is_effect}
         self.effect_facts, self.injected = self._take(at.LASTING), self._take(2 * len(faults) + 1)
-        self.late, self.over_budget = self._take(), self._take()
+        self.late, self.over_budget, self.misjudged = self._take(), self._take(), self._take(2)
         self.executions: dict[str, list[Execution]] = {name: [] for name in model.nodes}
         self.route_slots: dict[int, dict[str, int]] = {}
         self.cause_names: dict[str, int] = {BY_DESIGN: 0}
@@ -76,6 +79,8 @@ class Program:
         contexts = list(self._contexts())
         self._unroll(model.schedule, (), None)
         self.outcome = self._add_end()
+        judge = model.judge or Judge(NEVER, NEVER)
+        misjudging = self._forms.add(judge.false_positive), self._forms.add(judge.false_negative)
         effects = [(slot, model.nodes[name].idempotent) for name, slot in self.effect_slots.items()]
         self.code = Code(
             _records(self._steps, at.STEP),
@@ -89,6 +94,8 @@ class Program:
             self.effect_facts,
             self.injected,
             len(faults),
+            *misjudging,
+            self.misjudged,
         )
 
     def within(self, node: str, attempts: tuple[int, ...]) -> list[Execution]:

@@ -70,6 +70,8 @@ def _selected(
     kept.add("injected")  # Without it, a fit would take the forced faults for natural ones.
     shares.pop("injected", None)
     wanted = [column for column in known if column.name in kept and shares.get(column.name, 0) < 1]
+    if not wanted:
+        raise ChainRiskError("columns and hide: no column is left to write.")
     return wanted, {name: share for name, share in shares.items() if 0 < share < 1}
 
 

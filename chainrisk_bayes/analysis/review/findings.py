@@ -111,8 +111,11 @@ def _numbered(rows: list[dict], columns: list[str]) -> pd.DataFrame:
 
 def _advice(rows: list[dict], waived: int, unwatched: int) -> str:
     also = f", and {waived} waived" if waived else ""
-    reach = f"A run can complete {f'up to {unwatched}' if unwatched else 'no'} irreversible action(s) unwatched."
+    reach = "No irreversible action is unwatched."
+    if unwatched:
+        reach = f"A run can complete up to {unwatched} irreversible action{'s' * (unwatched > 1)} unwatched."
     if not rows:
         return f"No open findings{also}. {reach}"
-    grave = sum(row["severity"] == "high" for row in rows)
-    return f"{len(rows)} open finding(s), {grave} of high severity{also}. {reach} First: {rows[0]['problem']} {rows[0]['mend']}"
+    grave, first = sum(row["severity"] == "high" for row in rows), rows[0]
+    count = f"{len(rows)} open finding{'s' * (len(rows) > 1)}, {grave} of high severity{also}"
+    return f"{count}. {reach} Start with this: {first['problem']} {first['mend']}"

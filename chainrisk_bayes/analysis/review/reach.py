@@ -64,7 +64,7 @@ def _last_point(flow: Flow, name: str, gates: int, exits: int) -> str:
 
 
 def unwatched_actions(flow: Flow) -> tuple[int, tuple[str, ...]]:
-    """Return the most irreversible actions that one run can apply to work that no gate has just seen, and their nodes."""
+    """Return the most irreversible actions that a run can apply to work no gate has just seen, and their nodes."""
     model = flow.model
     times = {name: _applications(flow, node) for name, node in model.nodes.items() if _is_unwatched(flow, name)}
     upstream = reduce(or_, (flow.before[name] | flow.bit[name] for name in times), 0)

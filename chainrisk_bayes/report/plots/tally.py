@@ -1,0 +1,35 @@
+"""Simulated runs by their first escaped cause, split by outcome."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from chainrisk_bayes.analysis.answer import Answer
+from chainrisk_bayes.model.description import OUTCOMES
+from chainrisk_bayes.report import style
+
+MOST_ROWS = 20
+COLOURS = dict(
+    zip(OUTCOMES[1:], (style.RED, style.PURPLE, style.BLUE, style.AMBER, style.TEAL, style.GREY), strict=True)
+)
+
+
+@style.styled
+def plot(answer: Answer, ax: Axes | None = None) -> Figure:
+    rows = answer.table.head(MOST_ROWS)
+    figure, ax = style.canvas(ax, height=1.3 + 0.28 * len(rows), grid="x")
+    if rows.empty:
+        style.say(ax, "Every simulated run ended correct.")
+        return figure
+    places, left = np.arange(len(rows)), np.zeros(len(rows))
+    for outcome in (name for name in COLOURS if name in rows):
+        shares = rows[outcome].to_numpy() / answer.figures["runs"]
+        ax.barh(places, shares, left=left, color=COLOURS[outcome], label=outcome)
+        left += shares
+    ax.set_yticks(places, [style.label(name) for name in rows.index])
+    ax.invert_yaxis()
+    cut = f", {len(rows)} of {len(answer.table)}" if len(rows) < len(answer.table) else ""
+    ax.set(title=f"First escaped causes{cut}", xlabel=f"share of {answer.figures['runs']:,} simulated runs")
+    ax.legend(loc="lower right")
+    style.chance_axis(ax)
+    return figure
