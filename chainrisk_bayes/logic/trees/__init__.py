@@ -1,0 +1,1 @@
+"""Fault trees: their description, Open-PSA both ways, and the tree of a pipeline."""

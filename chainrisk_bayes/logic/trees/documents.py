@@ -1,0 +1,99 @@
+"""Open-PSA files as XML: read with entities off, and with includes kept inside the model's folder."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from lxml import etree
+
+from chainrisk_bayes.errors import LimitError, ModelError
+from chainrisk_bayes.files import PathLike
+
+MOST_BYTES = 50_000_000
+MOST_FILES = 1_000
+MOST_INCLUDE_DEPTH = 20
+_INCLUDES = ("{http://www.w3.org/2001/XInclude}include", "{http://www.w3.org/2003/XInclude}include")
+_POINTER = re.compile(r"xpointer\(((?:/(?:[A-Za-z_][\w-]*|\*))+)\)")
+_REMARKS = ("label", "attributes")
+
+type Element = Any
+
+
+def tag_of(element: Element) -> str:
+    return element.tag.rpartition("}")[2]
+
+
+class Documents:
+    """`roots` has the root element of each file that was named, and `digests` the SHA-256 of each that was read."""
+
+    def __init__(self, paths: Sequence[PathLike]) -> None:
+        self.digests: dict[str, str] = {}
+        self._files: dict[Element, str] = {}
+        self._included: dict[Element, list[Element]] = {}
+        self._bytes = 0
+        files = {Path(path).expanduser().resolve(): Path(path) for path in paths}
+        self.roots = [self._read(file, shown, file.parent, ()) for file, shown in files.items()]
+        for root in self.roots:
+            if tag_of(root) != "opsa-mef":
+                raise ModelError(f"{self.where(root)}: the root is <{tag_of(root)}>. An Open-PSA file's is <opsa-mef>.")
+
+    def where(self, element: Element) -> str:
+        return f"{self._files[element.getroottree().getroot()]}, line {element.sourceline}"
+
+    def children(self, element: Element, *, remarks: bool = False) -> Iterator[Element]:
+        """Yield an element's children with includes followed, and its label and attributes only if asked."""
+        for child in element:
+            if child in self._included:
+                yield from self.children(self._included[child], remarks=remarks)
+            elif remarks or tag_of(child) not in _REMARKS:
+                yield child
+
+    def _read(self, file: Path, shown: Path, folder: Path, chain: tuple[Path, ...]) -> Element:
+        try:
+            with file.open("rb") as stream:
+                data = stream.read(MOST_BYTES - self._bytes + 1)
+        except OSError as error:
+            raise ModelError(f"{shown}: cannot be read ({error.strerror or error}).") from error
+        self._bytes += len(data)
+        if self._bytes > MOST_BYTES or len(self._files) >= MOST_FILES:
+            raise LimitError(
+                f"{shown}: a model may have {MOST_BYTES:,} bytes in {MOST_FILES:,} files, includes counted."
+            )
+        parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
+        try:
+            root = etree.fromstring(data, parser)
+        except etree.XMLSyntaxError as error:
+            raise ModelError(f"{shown}, line {error.lineno or 1}: is not well-formed XML: {error.msg}") from error
+        declared = root.getroottree().docinfo.internalDTD
+        if (declared is not None and declared.entities()) or next(root.iter(etree.Entity), None) is not None:
+            raise ModelError(
+                f"{shown}, line {root.sourceline}: it uses XML entities, which are not read. Write their text in "
+                "place, or use xi:include."
+            )
+        self._files[root], self.digests[str(shown)] = str(shown), hashlib.sha256(data).hexdigest()
+        for include in root.iter(*_INCLUDES):
+            self._included[include] = self._include(include, shown, folder, (*chain, file))
+        return root
+
+    def _include(self, include: Element, shown: Path, folder: Path, chain: tuple[Path, ...]) -> list[Element]:
+        where, written = self.where(include), include.get("href", "")
+        link = unquote(written).replace("\\", "/")
+        is_file = link and "\0" not in link and ":" not in link
+        if not is_file or not (file := (chain[-1].parent / link).resolve()).is_relative_to(folder):
+            raise ModelError(f"{where}: the include {written!r} is no file inside the model's folder. Move it there.")
+        if file in chain:
+            raise ModelError(f"{where}: {written!r} includes itself, through {' > '.join(f.name for f in chain)}.")
+        if len(chain) > MOST_INCLUDE_DEPTH:
+            raise LimitError(f"{where}: includes may nest {MOST_INCLUDE_DEPTH} deep.")
+        if not file.is_file():
+            raise ModelError(f"{where}: the included file {written!r} is not there.")
+        root = self._read(file, shown.parent / link, folder, chain)
+        pointer = include.get("xpointer")
+        if pointer is None:
+            return list(root) if tag_of(root) == "opsa-mef" else [root]
+        if not (path := _POINTER.fullmatch(pointer.strip())) or not (found := root.xpath(path[1])):
+            raise ModelError(f"{where}: {pointer!r} is no plain path to some elements, like xpointer(/opsa-mef/*).")
+        return found
