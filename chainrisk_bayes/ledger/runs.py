@@ -32,7 +32,7 @@ def read_runs(
     plain = {n: c for n, c in sorted(matched.columns.items()) if n not in timed}
     rows = distinct_rows(
         table,
-        [column.key for column in (*plain.values(), *strata.values())] or [ROW if table.is_local else "c0"],
+        [column.key for column in (*plain.values(), *strata.values())],
         seconds=[column.key for n, column in timed.items() if n.endswith(".latency")],
         sums=[column.key for n, column in timed.items() if not n.endswith(".latency")],
     )

@@ -1,10 +1,8 @@
 """What a span's attributes say of it, by the GenAI and OpenInference conventions and LangGraph's metadata."""
 
-import re
-from collections.abc import Mapping
-from typing import Any
+import polars as pl
 
-from chainrisk_bayes.ledger.traces.spans import RESPONSE, text
+RESPONSE, EVALUATION = "gen_ai.response.id", "gen_ai.evaluation.result"
 
 # The kinds that a span can have here. One of kind "plumbing" is never a step, and one with no kind may be.
 KINDS = {
@@ -36,43 +34,40 @@ FIELDS = {
     **{f"{prefix}langgraph_node": "node" for prefix in METADATA_PREFIXES},
     **{f"{prefix}langgraph_step": "step" for prefix in METADATA_PREFIXES},
     "metadata": "metadata",
-    "error.type": "error",
+    "error.type": "error type",
     RESPONSE: "response",
     **dict.fromkeys(PLUMBING_KEYS, "plumbing"),
 }
 # Metadata comes as JSON, or as Python prints a mapping.
 NODE_IN_METADATA = r"""["']langgraph_node["']:\s*["']([^"']+)["']"""
 STEP_IN_METADATA = r"""["']langgraph_step["']:\s*["']?(\d+)"""
-_NODE, _STEP = re.compile(NODE_IN_METADATA), re.compile(STEP_IN_METADATA)
-EVALUATION = "gen_ai.evaluation.result"
+# A span as it is read: its own fields, then a slot for each of the FIELDS.
+RAW = pl.Schema(
+    {
+        **dict.fromkeys(("trace", "span", "parent"), pl.String()),
+        **dict.fromkeys(("start", "end"), pl.Int64()),
+        "error": pl.Boolean(),
+        **dict.fromkeys(("release", "name", *FIELDS.values()), pl.String()),
+    }
+)
+SLOTS = {attribute: RAW.names().index(field) for attribute, field in FIELDS.items()}
+EMPTY_SLOTS = (None,) * len(set(SLOTS.values()))
 
 
-def describe(name: Any, fields: Mapping[str, Any]) -> tuple[str | None, ...]:
-    """Return a span's name, kind, node, step, model and version, from the `FIELDS` that it has."""
-    if not fields:
-        return str(name), None, None, None, None, None
-    get = fields.get
-    operation, kind = get("operation"), get("kind")
-    if kind:
-        kind = KINDS.get(str(kind).lower(), "stage")
-    elif operation:
-        kind = KINDS.get(operation, "stage")
-    elif "plumbing" in fields:
-        kind = "plumbing"
-    model, node, step = get("model") or get("served"), get("node"), get("step")
-    if kind in ("tool", "agent"):
-        name = get(kind) or name
-    elif kind == "llm" and operation and name == f"{operation} {model}":  # The step outlives its model.
-        name = get("agent") or operation
-    if node is None and "metadata" in fields:
-        node, step = graph_place(fields["metadata"])
-    version = get("version") or get("served") or model
-    return str(name), kind, node and str(node), step and str(step), model and str(model), version and str(version)
-
-
-def graph_place(metadata: Any) -> tuple[str | None, str | None]:
-    """Return the LangGraph node and step that metadata names."""
-    if isinstance(metadata, dict):
-        return text(metadata.get("langgraph_node")), text(metadata.get("langgraph_step"))
-    node, step = _NODE.search(str(metadata)), _STEP.search(str(metadata))
-    return node[1] if node else None, step[1] if step else None
+def describe(raw: pl.DataFrame) -> pl.DataFrame:
+    """Return `RAW` spans with the name, kind, node, step, model and version that their attributes give them."""
+    stated = pl.coalesce("kind", "operation").str.to_lowercase()
+    kind = pl.when(stated.is_not_null()).then(stated.replace_strict(KINDS, default="stage", return_dtype=pl.String))
+    raw = raw.with_columns(
+        kind=kind.when(pl.col("plumbing").is_not_null()).then(pl.lit("plumbing")),
+        model=pl.coalesce("model", "served"),
+        version=pl.coalesce("version", "served", "model"),
+        error=pl.col("error") | pl.col("error type").is_not_null(),
+        node=pl.coalesce("node", pl.col("metadata").str.extract(NODE_IN_METADATA)),
+        step=pl.coalesce("step", pl.col("metadata").str.extract(STEP_IN_METADATA)),
+    )
+    # A call is named "chat MODEL", but the step outlives its model.
+    is_call = (pl.col("kind") == "llm") & (pl.col("name") == pl.concat_str("operation", "model", separator=" "))
+    name = pl.when(pl.col("kind") == "tool").then("tool").when(pl.col("kind") == "agent").then("agent")
+    name = name.when(is_call).then(pl.coalesce("agent", "operation"))
+    return raw.with_columns(name=pl.coalesce(name, "name", pl.lit("unnamed")))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 from chainrisk_bayes.errors import LedgerError, LimitError
@@ -23,16 +23,26 @@ class CutShort(Exception):
 
 
 class Documents:
-    """Yields a file's documents, holding at most a few windows of it, or one record if that is larger."""
+    """Yields a file's documents, holding at most a few windows of it, or one record if that is larger.
 
-    def __init__(self, file: TextIO, name: str) -> None:
-        self.file, self.name = file, name
+    `read_line` is a quicker way to read a line that holds one document, and gives None for any other.
+    """
+
+    def __init__(self, file: TextIO, name: str, read_line: Callable[[str], Any] = lambda line: None) -> None:
+        self.file, self.name, self.read_line = file, name, read_line
         self.buffer, self.at, self.lines_before, self.ended = "", 0, 0, False
         self.decoder = json.JSONDecoder()
 
     def __iter__(self) -> Iterator[Any]:
+        misses = 0
         try:
             while first := self._peek():
+                end = self.buffer.find("\n", self.at) if misses < 3 else -1
+                if end > 0 and (document := self.read_line(self.buffer[self.at : end])) is not None:
+                    self.at, misses = end, 0
+                    yield document
+                    continue
+                misses += 1
                 yield from self._elements() if first == "[" else self._pieces()
         except RecursionError:
             raise LimitError(f"{self.name}, line {self._line(self.at)}: values nest too deep to be read.") from None

@@ -4,10 +4,11 @@ import gzip
 import io
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pandas as pd
 import polars as pl
 
@@ -15,19 +16,18 @@ from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger import sources
 from chainrisk_bayes.ledger.mapping import Meanings
 from chainrisk_bayes.ledger.spelling import fold
-from chainrisk_bayes.ledger.traces import inspect_logs, langfuse, otlp, tables
+from chainrisk_bayes.ledger.traces import console, inspect_logs, langfuse, otlp, tables
 from chainrisk_bayes.ledger.traces.documents import CutShort, Documents
 from chainrisk_bayes.ledger.traces.spans import BATCH, Spans
 
-type Record = Mapping[str, Any]
 type Progress = Callable[[int, int], None]
 
 # A further JSON format is a module with these two functions: one knows a document, the other adds its spans.
-FORMATS: dict[str, tuple[Callable[[Record], bool], Callable[[Record, Spans], None]]] = {
+FORMATS: dict[str, tuple[Callable[[Any], bool], Callable[[Any, Spans], None]]] = {
     "OTLP JSON": (otlp.is_otlp, otlp.read_otlp),
     "Inspect log": (inspect_logs.is_inspect, inspect_logs.read_inspect),
     "Langfuse export": (langfuse.is_langfuse, langfuse.read_langfuse),
-    "OpenTelemetry console output": (otlp.is_console, otlp.read_console),
+    "OpenTelemetry console output": (console.is_console, console.read_console),
 }
 TABLE = "table of spans"
 KNOWN = (
@@ -94,7 +94,7 @@ def _is_json(path: Path) -> bool:
 
 def _documents(path: Path, tell: Callable[[int], None], encoding: str) -> Iterator[Any]:
     with path.open("rb") as file, io.TextIOWrapper(_opened(path, file), encoding, newline="") as content:
-        for number, document in enumerate(Documents(content, str(path))):
+        for number, document in enumerate(Documents(content, str(path), otlp.read_line)):
             yield document
             if not number % 20:
                 tell(file.tell())
@@ -113,7 +113,7 @@ def _read_documents(name: str, documents: Iterable[Any], meanings: Meanings, kep
     batches: list[pl.DataFrame] = []
     try:
         for number, document in enumerate(documents, 1):  # noqa: B007
-            if not isinstance(document, dict):
+            if not isinstance(document, dict | otlp.Request):
                 raise LedgerError(f"{name} is in no known format. {KNOWN}")
             if known := next((title for title, (knows, _) in FORMATS.items() if knows(document)), None):
                 form = known
@@ -131,7 +131,7 @@ def _read_documents(name: str, documents: Iterable[Any], meanings: Meanings, kep
         if not number:
             raise LedgerError(f"{name} ends before its first record does. Export it again.") from None
         spans.tally["files whose last record was cut short, and is left out"] += 1
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, msgspec.ValidationError) as error:
         if isinstance(error, UnicodeError):
             raise
         what = f"lacks the field {error}" if isinstance(error, KeyError) else f"has a field of the wrong form ({error})"

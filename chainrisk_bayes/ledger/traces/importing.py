@@ -156,7 +156,7 @@ def _labels(labels: Any, meanings: Any, spans: Spans, table: pl.DataFrame, encod
 def _with_unseen(
     executions: Executions, labelled: pl.DataFrame, blank: str | None, tally: Counter[str]
 ) -> pl.DataFrame:
-    """Add the runs that have labels and no spans. To drop them would bias the outcome if they are runs with no steps."""
+    """Add the runs that have labels and no spans. To drop runs that made no step would bias the outcome."""
     unseen = (
         labelled.select("trace")
         .drop_nulls()
@@ -167,7 +167,7 @@ def _with_unseen(
         tally["labelled runs with no spans, taken to have made no step"] += unseen.height
         unseen = unseen.with_columns(failed=False, finished=True)
     else:
-        tally["labelled runs with no spans, so with steps not observed (see `blank`)"] += unseen.height
+        tally["labelled runs with no spans, whose steps are not observed (see `blank`)"] += unseen.height
     return pl.concat([executions.runs, unseen], how="diagonal")
 
 

@@ -1,10 +1,11 @@
 """Langfuse: a trace's download, pages of its API, and exports with a trace, observation or score on each line."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from chainrisk_bayes.ledger.traces.conventions import KINDS, graph_place
+from chainrisk_bayes.ledger.traces.conventions import KINDS, NODE_IN_METADATA, STEP_IN_METADATA
 from chainrisk_bayes.ledger.traces.spans import Spans, nanoseconds, text
 
 
@@ -43,10 +44,18 @@ def _observation(record: Mapping[str, Any], release: str | None, spans: Spans) -
     end = start if kind == "event" else nanoseconds(record.get("endTime"))
     model = text(record.get("model") or record.get("providedModelName"))
     name, version = str(record.get("name") or kind), text(record.get("version")) or model
-    place = graph_place(record.get("metadata") or {})
+    place = _graph_place(record.get("metadata") or {})
     parent, failed = text(record.get("parentObservationId")), record.get("level") == "ERROR"
     spans.rows.append((trace, span, parent, start, end, failed, release, name, KINDS.get(kind), *place, model, version))
     _wanted(record, trace, span, spans)
+
+
+def _graph_place(metadata: Any) -> tuple[str | None, str | None]:
+    """Return the LangGraph node and step that metadata names."""
+    if isinstance(metadata, dict):
+        return text(metadata.get("langgraph_node")), text(metadata.get("langgraph_step"))
+    node, step = re.search(NODE_IN_METADATA, str(metadata)), re.search(STEP_IN_METADATA, str(metadata))
+    return node[1] if node else None, step[1] if step else None
 
 
 def _score(record: Mapping[str, Any], spans: Spans) -> None:

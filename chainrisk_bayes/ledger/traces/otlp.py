@@ -1,61 +1,143 @@
-"""OpenTelemetry: OTLP JSON with its usual deviations, and what the Python SDK's console exporter prints."""
+"""OpenTelemetry's OTLP JSON, with its usual deviations: base64 ids, named enums and Tempo's older keys."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from chainrisk_bayes.ledger.traces.conventions import EVALUATION, FIELDS, describe
-from chainrisk_bayes.ledger.traces.spans import RESPONSE, Spans, nanoseconds, text
+import msgspec
 
-ERROR_CODES = (2, "2", "STATUS_CODE_ERROR", "ERROR", "Error", "error")
+from chainrisk_bayes.ledger.traces.conventions import EMPTY_SLOTS, EVALUATION, RESPONSE, SLOTS
+from chainrisk_bayes.ledger.traces.spans import Spans, text
 
-
-def is_otlp(document: Mapping[str, Any]) -> bool:
-    return "resourceSpans" in document or "batches" in document or "resourceLogs" in document
-
-
-def read_otlp(document: Mapping[str, Any], spans: Spans) -> None:
-    for resource in document.get("resourceSpans") or document.get("batches") or ():
-        shared = _attributes(resource.get("resource") or {})
-        for scope in resource.get("scopeSpans") or resource.get("instrumentationLibrarySpans") or ():
-            _read_spans(scope.get("spans") or (), shared, spans)
-    for resource in document.get("resourceLogs") or ():
-        for scope in resource.get("scopeLogs") or ():
-            for record in scope.get("logRecords") or ():
-                found = _attributes(record)
-                if EVALUATION in (record.get("eventName"), found.get("event.name")):
-                    _evaluation(_hex(record.get("traceId"), 32), _hex(record.get("spanId"), 16), found, spans)
+NO_SPAN = "0" * 16
+ERROR_CODES = frozenset({2, "2", "STATUS_CODE_ERROR", "ERROR", "Error", "error"})
 
 
-def _read_spans(records: Any, shared: Mapping[str, Any], spans: Spans) -> None:
-    # This loop is most of a large import, so it decodes only the attributes that it uses.
-    release, wanted, add = text(shared.get("service.version")), spans.wanted, spans.rows.append
+class _Message(msgspec.Struct, rename="camel", gc=False):
+    """Only the fields declared here are ever built, which makes a line decode faster than by `json.loads`."""
+
+
+class _Value(_Message):
+    string_value: Any = None
+    int_value: Any = None
+    double_value: Any = None
+    bool_value: Any = None
+
+
+class _Attribute(_Message):
+    key: str
+    value: _Value | None = None
+
+
+class _Record(_Message):
+    """A span's event, a log record or a resource."""
+
+    name: str | None = None
+    event_name: str | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    attributes: list[_Attribute] | None = None
+
+    def values(self) -> dict[str, Any]:
+        return {attribute.key: _plain(attribute.value) for attribute in self.attributes or ()}
+
+
+class _Status(_Message):
+    code: int | str | None = None
+
+
+class _Span(_Message):
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None = None
+    name: str | None = None
+    start_time_unix_nano: int | str | float | None = None
+    end_time_unix_nano: int | str | float | None = None
+    status: _Status | None = None
+    attributes: list[_Attribute] | None = None
+    events: list[_Record] | None = None
+
+
+class _Scope(_Message):
+    spans: list[_Span] | None = None
+    log_records: list[_Record] | None = None
+
+
+class _Resource(_Message):
+    resource: _Record | None = None
+    scope_spans: list[_Scope] | None = None
+    instrumentation_library_spans: list[_Scope] | None = None
+    scope_logs: list[_Scope] | None = None
+
+
+class Request(_Message):
+    resource_spans: list[_Resource] | None = None
+    batches: list[_Resource] | None = None
+    resource_logs: list[_Resource] | None = None
+
+    @property
+    def resources(self) -> list[_Resource]:
+        return [*(self.resource_spans or ()), *(self.batches or ()), *(self.resource_logs or ())]
+
+
+_LINES = msgspec.json.Decoder(Request)
+
+
+def read_line(line: str) -> Request | None:
+    """Return a line that is one whole request, or else None."""
+    try:
+        request = _LINES.decode(line)
+    except msgspec.DecodeError:
+        return None
+    return request if request.resources else None
+
+
+def is_otlp(document: Mapping[str, Any] | Request) -> bool:
+    return isinstance(document, Request) or not document.keys().isdisjoint(("resourceSpans", "batches", "resourceLogs"))
+
+
+def read_otlp(document: Mapping[str, Any] | Request, spans: Spans) -> None:
+    request = document if isinstance(document, Request) else msgspec.convert(document, Request)
+    for resource in request.resources:
+        shared = resource.resource.values() if resource.resource else {}
+        for scope in resource.scope_spans or resource.instrumentation_library_spans or resource.scope_logs or ():
+            _read_spans(scope.spans or (), shared, spans)
+            for record in scope.log_records or ():
+                found = record.values()
+                if EVALUATION in (record.event_name, found.get("event.name")):
+                    add_evaluation(hexadecimal(record.trace_id, 32), hexadecimal(record.span_id, 16), found, spans)
+
+
+def _read_spans(records: Sequence[_Span], shared: Mapping[str, Any], spans: Spans) -> None:
+    # This loop is most of a large import, so its usual path makes no calls of its own.
+    release, wanted, add = text(shared.get("service.version")), spans.wanted, spans.raw_rows.append
     inherited = [(name, shared[name]) for name in wanted if name in shared]
     for record in records:
-        trace, span = _hex(record["traceId"], 32), _hex(record["spanId"], 16)
-        fields = {}
-        for attribute in record.get("attributes") or ():
-            key = attribute["key"]
-            if key in FIELDS:
-                value = attribute.get("value") or {}
-                fields[FIELDS[key]] = value.get("stringValue") or _plain(value)
-            if key in wanted:
-                spans.add_value(trace, span, key, _plain(attribute.get("value")))
-        status = record.get("status")
-        failed = (bool(status) and status.get("code") in ERROR_CODES) or "error" in fields
-        start, end = int(record.get("startTimeUnixNano") or 0) or None, int(record.get("endTimeUnixNano") or 0) or None
-        parent = _hex(record.get("parentSpanId"), 16)
-        add((trace, span, parent, start, end, failed, release, *describe(record.get("name", ""), fields)))
-        if wanted and "response" in fields:
-            spans.add_value(trace, span, RESPONSE, fields["response"])
+        trace = record.trace_id.lower() if len(record.trace_id) == 32 else hexadecimal(record.trace_id, 32)
+        span = record.span_id.lower() if len(record.span_id) == 16 else hexadecimal(record.span_id, 16)
+        if parent := record.parent_span_id or None:
+            parent = parent.lower() if len(parent) == 16 and parent != NO_SPAN else hexadecimal(parent, 16)
+        failed = record.status is not None and record.status.code in ERROR_CODES
+        start, end = int(record.start_time_unix_nano or 0) or None, int(record.end_time_unix_nano or 0) or None
+        row = [trace, span, parent, start, end, failed, release, record.name, *EMPTY_SLOTS]
+        for attribute in record.attributes or ():
+            if attribute.key in SLOTS and attribute.value:
+                row[SLOTS[attribute.key]] = attribute.value.string_value or field_text(_plain(attribute.value))
+            if attribute.key in wanted:
+                spans.add_value(trace, span, attribute.key, _plain(attribute.value))
+        add(row)
         for name, value in inherited:
             spans.add_value(trace, span, name, value)
-        for event in record.get("events") or ():
-            if event.get("name") == EVALUATION:
-                _evaluation(trace, span, _attributes(event), spans)
+        for event in record.events or ():
+            if event.name == EVALUATION:
+                add_evaluation(trace, span, event.values(), spans)
 
 
-def _hex(identifier: Any, digits: int) -> str | None:
+def field_text(value: Any) -> str | None:
+    return None if value is None or value == "" else str(value)
+
+
+def hexadecimal(identifier: Any, digits: int) -> str | None:
     if not identifier:
         return None
     if isinstance(identifier, int):
@@ -67,44 +149,14 @@ def _hex(identifier: Any, digits: int) -> str | None:
     return identifier.lower() if identifier.strip("0") else None
 
 
-def _plain(value: Mapping[str, Any] | None) -> Any:
-    for form, inner in (value or {}).items():
-        if form == "kvlistValue":
-            return {entry["key"]: _plain(entry.get("value")) for entry in inner.get("values") or ()}
-        return None if form in ("arrayValue", "bytesValue") else inner
-    return None
+def _plain(value: _Value | None) -> Any:
+    forms = (value.string_value, value.double_value, value.int_value, value.bool_value) if value else ()
+    return next((form for form in forms if form is not None), None)
 
 
-def _attributes(holder: Mapping[str, Any]) -> dict[str, Any]:
-    return {entry["key"]: _plain(entry.get("value")) for entry in holder.get("attributes") or ()}
-
-
-def _evaluation(trace: str | None, span: str | None, found: Mapping[str, Any], spans: Spans) -> None:
+def add_evaluation(trace: str | None, span: str | None, found: Mapping[str, Any], spans: Spans) -> None:
     if "error.type" in found:
         spans.tally["evaluations that failed, so gave no score"] += 1
         return
     value, label = found.get("gen_ai.evaluation.score.value"), found.get("gen_ai.evaluation.score.label")
     spans.add_value(trace, span, found.get("gen_ai.evaluation.name", "evaluation"), value, label, found.get(RESPONSE))
-
-
-def is_console(document: Mapping[str, Any]) -> bool:
-    is_span = isinstance(document.get("context"), dict) and "trace_id" in document["context"] and "status" in document
-    return is_span or (isinstance(found := document.get("spans"), list) and all("context" in span for span in found))
-
-
-def read_console(document: Mapping[str, Any], spans: Spans) -> None:
-    for record in document.get("spans", [document]):
-        trace, span = _hex(record["context"]["trace_id"], 32), _hex(record["context"]["span_id"], 16)
-        parent = _hex(record.get("parent_id") or (record.get("parent") or {}).get("span_id"), 16)
-        shared = (record.get("resource") or {}).get("attributes") or {}
-        found = {**shared, **(record.get("attributes") or {})}
-        fields = {FIELDS[key]: value for key, value in found.items() if key in FIELDS}
-        failed = (record.get("status") or {}).get("status_code") in ERROR_CODES or "error" in fields
-        times = nanoseconds(record.get("start_time")), nanoseconds(record.get("end_time"))
-        release = text(shared.get("service.version"))
-        spans.rows.append((trace, span, parent, *times, failed, release, *describe(record.get("name", ""), fields)))
-        for name in found.keys() & (spans.wanted | {RESPONSE}):
-            spans.add_value(trace, span, name, found[name])
-        for event in record.get("events") or ():
-            if event.get("name") == EVALUATION:
-                _evaluation(trace, span, event.get("attributes") or {}, spans)

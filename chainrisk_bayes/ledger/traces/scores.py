@@ -11,7 +11,8 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed, suggest
 from chainrisk_bayes.ledger.spelling import Vocabulary, fold, is_empty, truth
-from chainrisk_bayes.ledger.traces.spans import LONGEST_VALUE, RESPONSE
+from chainrisk_bayes.ledger.traces.conventions import RESPONSE
+from chainrisk_bayes.ledger.traces.spans import LONGEST_VALUE
 
 ORDERINGS: dict[str, Callable[[float, float], bool]] = {
     ">=": operator.ge,

@@ -1,11 +1,13 @@
 """The one table of spans, and of the values attached to them, that every reader fills."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import polars as pl
+
+from chainrisk_bayes.ledger.traces.conventions import RAW, RESPONSE, describe
 
 # `node` and `step` place a span in an agent graph. `start` and `end` are nanoseconds from 1970. Spans with no times
 # ran in the order of their rows. `version` is the step's and `release` the whole pipeline's.
@@ -19,10 +21,10 @@ SPANS = pl.Schema(
 )
 # A score has a `value`, a `label` or both. It names its trace, its span, or the model's response that it judges.
 VALUES = pl.Schema(dict.fromkeys(("trace", "span", "response", "name", "value", "label"), pl.String()))
-RESPONSE, CASE = "gen_ai.response.id", "case"
+CASE = "case"
 FLAT = "(the run)"  # The parent of every span in a table that has no parents.
 LONGEST_VALUE = 200
-BATCH = 20_000
+BATCH = 10_000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -32,6 +34,7 @@ class Spans:
     def __init__(self, wanted: Collection[str] = ()) -> None:
         self.wanted = frozenset(wanted)
         self.rows: list[tuple[Any, ...]] = []  # In the order of SPANS.
+        self.raw_rows: list[list[Any]] = []  # In the order of RAW, for spans that follow the conventions.
         self.value_rows: list[tuple[Any, ...]] = []
         self.tally: Counter[str] = Counter()
         self.file = 0
@@ -54,9 +57,14 @@ class Spans:
             self._values.append(_completed(values, VALUES))
 
     def flush(self, *, only_if_full: bool = False) -> None:
-        if only_if_full and len(self.rows) + len(self.value_rows) < BATCH:
+        if only_if_full and len(self.rows) + len(self.raw_rows) + len(self.value_rows) < BATCH:
             return
         self.add_frames(_frame(self.rows, SPANS), _frame(self.value_rows, VALUES))
+        if self.raw_rows:
+            raw = _frame(self.raw_rows, RAW)
+            responses = raw.select("trace", "span", name=pl.lit(RESPONSE), value="response").drop_nulls("value")
+            self.add_frames(describe(raw), responses if self.wanted else None)
+        self.raw_rows.clear()
         self.rows.clear()
         self.value_rows.clear()
 
@@ -67,7 +75,7 @@ class Spans:
         return spans, values
 
 
-def _frame(rows: list[tuple[Any, ...]], schema: pl.Schema) -> pl.DataFrame:
+def _frame(rows: Sequence[Sequence[Any]], schema: pl.Schema) -> pl.DataFrame:
     columns = zip(*rows, strict=True) if rows else [()] * len(schema)
     return pl.DataFrame([pl.Series(n, cells, kind) for (n, kind), cells in zip(schema.items(), columns, strict=True)])
 
