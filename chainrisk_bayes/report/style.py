@@ -15,6 +15,8 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from chainrisk_bayes.report.display import in_words
+
 INK, MUTED, GREY, GRID = "#1c2430", "#5b6675", "#9aa4b1", "#e3e7ec"
 BLUE, PALE_BLUE = "#23629f", "#c5daee"
 RED, AMBER, GREEN, PURPLE, TEAL = "#b8322a", "#b7730a", "#22794a", "#74509e", "#1b8a92"
@@ -145,6 +147,26 @@ def chance(value: float, digits: int = 3) -> str:
     return f"{float(f'{100 * value:.{digits}g}'):.12g}%"
 
 
+def alike(*values: float) -> list[str]:
+    """Return chances that are read together in one notation, so that none is mistaken by a factor of 100."""
+    tiny = any(0 < abs(value) < _SMALLEST_PERCENT for value in values)
+    return [(plain if tiny else chance)(value) for value in values]
+
+
+def plain(value: float) -> str:
+    """Return a chance or any other number without percent: 0.0125, 3.1e-7, 1,250 or ∞."""
+    if not math.isfinite(value):
+        return "–" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    return _scientific(value, 3) if 0 < abs(value) < 1e-3 or abs(value) >= 1e7 else in_words(float(value) + 0.0)
+
+
+def share(value: float) -> str:
+    """Return a share of a whole, always in percent."""
+    if 0 < abs(value) < 0.001:
+        return "<0.1%" if value > 0 else ">-0.1%"
+    return ">99.9%" if 0.999 < value < 1 - 1e-9 else chance(value + 0.0, 2 + (abs(value) > 0.99))
+
+
 def _scientific(value: float, digits: int) -> str:
     mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
     return f"{float(mantissa):g}e{int(exponent)}"
@@ -186,3 +208,10 @@ def say(ax: Axes, words: str) -> None:
     """Put a sentence in place of a plot that has nothing to show."""
     ax.set_axis_off()
     ax.text(0.5, 0.5, label(words, 70, 4), ha="center", va="center", color=MUTED, transform=ax.transAxes)
+
+
+def in_doubt(ax: Axes) -> None:
+    """Mark a plot whose figures are in doubt, since it may be passed on without the warnings."""
+    look: dict[str, Any] = {"color": RED, "size": 9, "weight": "bold", "ha": "right", "va": "bottom"}
+    words = "In doubt: see the result's warnings"
+    ax.annotate(words, (1, 1), (0, 19), xycoords="axes fraction", textcoords="offset points", **look)

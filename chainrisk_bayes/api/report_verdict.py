@@ -1,0 +1,165 @@
+"""The report's opening verdict, for a reader with one minute, and the results behind it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from pathlib import PurePath
+
+import pandas as pd
+
+from chainrisk_bayes.api.analysis import Analysis
+from chainrisk_bayes.api.report_causes import Scope, gravest_first, single_points
+from chainrisk_bayes.api.report_plots import AnyResult, plot
+from chainrisk_bayes.api.result import Result
+from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.model.description import Workload
+from chainrisk_bayes.report.document import (
+    Block,
+    Card,
+    Column,
+    Picture,
+    Points,
+    Table,
+    Text,
+    estimate,
+    notes,
+    numbers,
+    words,
+)
+from chainrisk_bayes.report.style import alike, chance, plain, share
+
+_CARDS = 6
+
+
+def basis(result: AnyResult) -> str:
+    if not result._evidence:
+        return "From the model's own figures, with no ledger."
+    return f"Fitted to {listed((PurePath(ledger.source).name for ledger in result._evidence), 3)}."
+
+
+def headline(result: AnyResult) -> tuple[str, str | None]:
+    """Return the verdict in a sentence, and the gravest of the top events' verdicts."""
+    verdicts = {name: top.verdict for name, top in result._tops.items() if top.verdict}
+    doubt = " The figures are in doubt." if result._alarms else ""
+    if not verdicts:
+        return f"No target is set, so nothing is judged.{doubt}", None
+    short = {kind: [name for name, found in verdicts.items() if found == kind] for kind in ("missed", "undecided")}
+    met, total = Counter(verdicts.values())["met"], len(verdicts)
+    tone = "missed" if short["missed"] else "undecided" if short["undecided"] or doubt else "met"
+    if total == 1:
+        return f"The target for {next(iter(verdicts))} is {next(iter(verdicts.values()))}.{doubt}", tone
+    count = f"{met} of {total} targets {'is' if met == 1 else 'are'} met." if met else "No target is met."
+    rest = "".join(f" {kind.capitalize()}: {listed(names, 3)}." for kind, names in short.items() if names)
+    return f"{'Every target is met.' if met == total else count}{rest}{doubt}", tone
+
+
+def verdict(result: AnyResult, scope: Scope, analyses: Sequence[Analysis], failures: Sequence[str]) -> list[Block]:
+    tops, summary = gravest_first(result), result.summary()
+    blocks: list[Block] = [_card(result, scope, top, summary.loc[top]) for top in tops[:_CARDS]]
+    blocks += notes([f"Section 4 has all {len(tops):,} top events."] * (len(tops) > _CARDS))
+    return [*blocks, Text("Before relying on this", "heading"), Points([*_caveats(result, analyses), *failures])]
+
+
+def _card(result: AnyResult, scope: Scope, top: str, row: pd.Series) -> Card:
+    found, facts, meaning = result._tops[top], [], row["definition"]
+    mean, low, high, target = alike(row["mean"], row["low"], row["high"], found.target or 0.0)
+    if found.target is not None:
+        sure = _sureness(found.probability_met or 0.0)
+        facts.append(("Target", f"at most {target}; the probability that it holds is {sure}"))
+    if isinstance(result, Result):
+        note = result._model.top_events[top].note
+        meaning = f"{note} ({meaning})" if note else f"when {meaning}"
+        if (workload := result._model.workload) and row["mean"] > 0:
+            facts.append(("On average", _expected(row, workload)))
+    if top in scope.tops:
+        facts += _causes(result, top, top in scope.trees)
+    extras = found.extras or {}
+    if "monte_carlo_error" in extras:
+        error = chance(extras["monte_carlo_error"], 2) if mean.endswith("%") else plain(extras["monte_carlo_error"])
+        facts.append(("Simulated", f"with a Monte Carlo error of {error}"))
+    if "relative_error" in extras:
+        facts.append(("Approximate", f"with a relative error of at most {extras['relative_error']:.1g}"))
+    interval = f"{low} to {high}" if row["low"] < row["high"] else "a point value"
+    return Card(top, meaning, found.verdict, mean, interval, facts)
+
+
+def _causes(result: AnyResult, top: str, with_tree: bool) -> list[tuple[str, str]]:
+    facts = []
+    try:
+        shares = result.contributions(top).query("mean > 0")["share"].head(2).rename({"by_design": "the design itself"})
+        if len(shares):
+            facts.append(("Main causes", ", ".join(f"{name} ({share(part)})" for name, part in shares.items())))
+        if with_tree and (count := single_points(result, top)):
+            alone = "1 failure can" if count == 1 else f"{count:,} failures can each"
+            facts.append(("Single points", f"{alone} cause it alone (section 7)"))
+    except ChainRiskError:
+        facts.append(("Causes", "could not all be worked out: sections 5 to 8 say why"))
+    return facts
+
+
+def _sureness(part: float) -> str:
+    """A share of draws cannot show certainty."""
+    return "over 99%" if part > 0.99 else "under 1%" if part < 0.01 else f"{int(100 * part + 1e-9)}%"
+
+
+def _expected(row: pd.Series, workload: Workload) -> str:
+    def roughly(chance: float, days: float = 1) -> str:
+        return plain(float(f"{chance * workload.runs_per_day * days:.2g}"))
+
+    low, high, days = roughly(row["low"]), roughly(row["high"]), workload.horizon_days
+    daily = (
+        f"{roughly(row['mean'])}{f' ({low} to {high})' * (low != high)} of {plain(workload.runs_per_day)} runs a day"
+    )
+    return f"{daily}; {roughly(row['mean'], days)} in {plain(days)} days" if days else daily
+
+
+def _caveats(result: AnyResult, analyses: Sequence[Analysis]) -> list[str]:
+    table = result.parameters()
+    assumed = int(table["source"].eq("assumed").sum())
+    fixed = sum(not parameter.uncertain for parameter in result._parameters.values())
+    unit = "chance per run" if isinstance(result, Result) else "probability"
+    lines = [f"Each figure is a mean {unit}, with its 90% credible interval."]
+    if any(top.verdict for top in result._tops.values()):
+        lines[0] += " A target counts as met, or as missed, only with 95% probability."
+    if assumed:
+        lines.append(f"Parameters that are assumed, not measured: {assumed:,} of {len(table):,} (section 9).")
+    if fixed:
+        lines.append(
+            f"Parameters that are fixed, so that no interval allows for error in them: {fixed:,} of {len(table):,}."
+        )
+    if warned := len(set(result.warnings) - set(result._alarms)):
+        lines.append(f"Section 3 has the assumptions and {warned} {'warning' if warned == 1 else 'warnings'}.")
+    for position, analysis in enumerate(analyses, 1):
+        if analysis.kind == "review" and analysis.figures["findings"]:
+            lines.append(f"Design review: {analysis.advice.partition(' Start with')[0]} See section A{position}.")
+    return lines
+
+
+def results(result: AnyResult) -> list[Block]:
+    summary = result.summary()
+    blocks: list[Block] = [
+        Table("Top events against their targets", summary, _summary, rows=60),
+        *notes(result._approximations),
+        Picture("What is known of each top event's chance.", partial(plot, result, "posterior")),
+    ]
+    if not isinstance(result, Result):
+        return blocks
+    outcomes = Table(
+        "How runs end",
+        result.outcomes().query("mean > 0"),
+        lambda table: [words("Outcome", table.index), *estimate("Chance", table)],
+    )
+    return [*blocks, outcomes]
+
+
+def _summary(table: pd.DataFrame) -> list[Column]:
+    errors = {"monte_carlo_error": "Monte Carlo error", "relative_error": "Relative error"}
+    return [
+        words("Top event", table.index),
+        words("Definition", table["definition"]),
+        *estimate("Chance", table),
+        numbers("Target", table["target"]),
+        Column("Probability met", ["" if pd.isna(p) else _sureness(p) for p in table["probability_met"]], "number"),
+        words("Verdict", table["verdict"], "verdict"),
+        *(numbers(header, table[key]) for key, header in errors.items() if key in table),
+    ]

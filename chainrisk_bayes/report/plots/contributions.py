@@ -1,0 +1,22 @@
+"""Each initiator's part of a top event's chance."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from chainrisk_bayes.report import style
+from chainrisk_bayes.report.ranking import MOST_BARS, largest, ranked_bars
+
+
+@style.styled
+def plot(table: pd.DataFrame, top: str, *, ax: Axes | None = None) -> Figure:
+    causes = table[table["mean"] != 0]
+    if causes.empty:
+        figure, ax = style.canvas(ax, 1.0)
+        style.say(ax, f"Nothing contributes to {top}.")
+        return figure
+    shown = causes[causes["mean"].abs().rank(ascending=False, method="first") <= MOST_BARS]
+    figure, ax = ranked_bars(shown, [style.share(share) for share in shown["share"]], "share", ax)
+    ax.set_title(f"Causes of {style.label(top, 32, 1)}")
+    ax.set_xlabel(f"Contribution, with 90% interval{largest(len(shown), len(causes))}")
+    return figure

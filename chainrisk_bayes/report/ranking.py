@@ -1,0 +1,35 @@
+"""Named figures as bars with their intervals, the largest first."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from chainrisk_bayes.report import style
+
+MOST_BARS = 15
+
+
+def ranked_bars(table: pd.DataFrame, remarks: Sequence[str], heading: str, ax: Axes | None) -> tuple[Figure, Axes]:
+    """Draw the columns mean, low and high. `remarks` stand to the right of the bars, under `heading`."""
+    figure, ax = style.canvas(ax, 1.05 + 0.29 * max(len(table), 2), grid="x")
+    rows = range(len(table))
+    ax.barh(
+        rows, table["mean"], 0.62, color=[style.BLUE if mean >= 0 else style.GREEN for mean in table["mean"]], alpha=0.6
+    )
+    ax.hlines(rows, table["low"], table["high"], color=style.INK, linewidth=1.1)
+    ax.axvline(0, color=style.GREY, linewidth=0.8)
+    ax.set_yticks(rows, [style.label(name, 34, 2) for name in table.index])
+    ax.set_ylim(len(table) - 0.4, -0.6)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    for row, remark in zip(rows, remarks, strict=True):
+        ax.text(1.02, row, remark, transform=ax.get_yaxis_transform(), va="center", size=8.5)
+    ax.text(1.02, 1, heading, transform=ax.transAxes, va="bottom", size=8, color=style.MUTED)
+    style.chance_axis(ax)
+    return figure, ax
+
+
+def largest(shown: int, of: int) -> str:
+    return f" (the {shown} largest of {of:,})" if of > shown else ""
