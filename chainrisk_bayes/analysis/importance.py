@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.cut_sets import CutSets
 from chainrisk_bayes.analysis.estimates import HIGH, LOW
 from chainrisk_bayes.analysis.tree_study import Sample, TreeStudy
@@ -53,7 +54,9 @@ def importance(study: TreeStudy, top: str, by: str, cut_sets: Callable[[], CutSe
     birnbaum, gain, with_it, without_it = forced
     with np.errstate(divide="ignore", invalid="ignore"):
         diagnostic = np.minimum(happened / total, 1.0)
-        fussell_vesely = np.fmin(held.chances(sample.positions) / total, diagnostic)
+        fussell_vesely = np.minimum(held.chances(sample.positions) / total, 1.0)
+        bounded = [where[name] for name in held.bounded]
+        fussell_vesely[bounded] = np.fmin(fussell_vesely[bounded], diagnostic[bounded])
         draws = (birnbaum, gain / total, fussell_vesely, diagnostic, with_it / total, total / without_it)
     columns: dict[str, np.ndarray] = {}
     for measure, values in zip(MEASURES, draws, strict=True):
@@ -68,6 +71,20 @@ def importance(study: TreeStudy, top: str, by: str, cut_sets: Callable[[], CutSe
     table = table.sort_values(["criticality", "birnbaum"], ascending=False, kind="stable")
     table.attrs["notes"] = tuple(notes)
     return table
+
+
+def importance_answer(table: pd.DataFrame, top: str, *, brief: bool) -> Answer:
+    """Return an importance table with its advice. A `brief` one has intervals for criticality alone."""
+    advice = f"Nothing that goes wrong makes {top} likelier."
+    if len(table) and (first := table.iloc[0])["criticality"] > 0:
+        advice = (
+            f"Without {first.name}, {top} would be {first['criticality']:.0%} rarer ({first['criticality_low']:.0%} to "
+            f"{first['criticality_high']:.0%}). It ranks first with chance {first['criticality_first']:.0%}."
+        )
+    shown = table.filter(regex=f"^(criticality.*|{'|'.join(MEASURES)})$") if brief else table
+    shown = shown.rename(columns=lambda name: name.removeprefix("criticality_")) if brief else shown
+    notes = ("`low`, `high` and `first`, the chance of ranking first, are of criticality.",) * brief
+    return Answer("importance", f"Importance to {top}", shown, advice, notes=(*notes, *table.attrs["notes"]))
 
 
 def _rows(tree: Tree, top: str, by: str) -> dict[str, _Row]:

@@ -126,12 +126,19 @@ class FaultTree:
             raise ChainRiskError(f"{path}: a fault tree is saved as Open-PSA, in a file that ends in .xml.")
         write_tree(replace(self.tree, notes=(*self.tree.notes, *self._file_notes)), path)
 
-    def plot(self, top: str | None = None, *, ax: "Axes | None" = None) -> "Figure":
-        """Draw the tree with its probabilities, shaded by importance, and return the matplotlib figure."""
+    def plot(self, top: str | None = None, *, page: int = 1, ax: "Axes | None" = None) -> "Figure":
+        """Draw the tree with its mean chances, shaded by criticality, and return the matplotlib figure.
+
+        A large tree is split by transfer gates, each of which names the `page` where it goes on.
+
+        >>> import chainrisk_bayes as cr
+        >>> figure = cr.load(cr.example_path("cooling.xml")).plot()
+        """
         from chainrisk_bayes.report.plots.fault_tree import plot
 
-        top = one_top(top, self.tree.tops)
-        return plot(self.tree, self.probabilities(), self._study.criticality(top), top=top, ax=ax)
+        top, doubted = one_top(top, self.tree.tops), bool(self._origin and self._origin._alarms)
+        shading = self._study.criticality(top)
+        return plot(self.tree, self.probabilities(), shading, top=top, page=page, doubted=doubted, ax=ax)
 
     def __repr__(self) -> str:
         tree = self.tree

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chainrisk_bayes.engine.diagram import AND, HIGH, LEVEL, LOW, NODE, OR, WITHOUT, Diagram, TooManyNodes
+from chainrisk_bayes.engine.diagram import AND, HIGH, LEVEL, LOW, NODE, OR, UNCOVERED, WITHOUT, Diagram, TooManyNodes
 from chainrisk_bayes.engine.jit import kernel
 from chainrisk_bayes.engine.programs import blank_values, node_by_node
 
@@ -70,14 +70,13 @@ def minimal_cut_sets(
     """Return the cut sets of a BDD. Unless it is `monotone`, they leave out which variables have to be false."""
     free = np.zeros(len(weights), np.bool_)
     free[[level for choice in choices for level in choice]] = True
-    if not monotone:
-        nodes, root = _rebuilt(Diagram(len(free), budget), nodes, root, OR, free)
     # In a monotone function, a solution with a variable is minimal unless it is also one without it.
-    mixed = Diagram(len(free), budget, ~free)
-    if not choices:
-        return Family(*_rebuilt(mixed, nodes, root, WITHOUT, free), weights, choices)
-    sets = Diagram(len(free), budget, np.ones_like(free))
-    nodes, (root,) = sets.extract([_open_choices(mixed, _combined(mixed, nodes, WITHOUT, free)[root], sets, choices)])
+    sets = mixed = Diagram(len(free), budget, ~free)
+    root = _combined(mixed, nodes, WITHOUT if monotone else UNCOVERED, free)[root]
+    if choices:
+        sets = Diagram(len(free), budget, np.ones_like(free))
+        root = _open_choices(mixed, root, sets, choices)
+    nodes, (root,) = sets.extract([root])
     return Family(nodes, int(root), weights, choices)
 
 
@@ -89,13 +88,6 @@ def _combined(diagram: Diagram, nodes: np.ndarray, operation: int, free: np.ndar
     values = blank_values(spare + 1)
     diagram.run(node_by_node((operation, spare, high, other, 0), (NODE, own, low, spare, level)), values)
     return values
-
-
-def _rebuilt(
-    diagram: Diagram, nodes: np.ndarray, root: int, operation: int, free: np.ndarray
-) -> tuple[np.ndarray, int]:
-    found, roots = diagram.extract([_combined(diagram, nodes, operation, free)[root]])
-    return found, int(roots[0])
 
 
 def _open_choices(mixed: Diagram, root: int, sets: Diagram, choices: Sequence[range]) -> int:

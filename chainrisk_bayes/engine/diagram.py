@@ -9,7 +9,8 @@ import numpy as np
 from chainrisk_bayes.engine.jit import kernel
 from chainrisk_bayes.errors import LimitError
 
-AND, OR, WITHOUT, NODE = range(4)  # WITHOUT is "a and not b".
+# WITHOUT is "a and not b". UNCOVERED keeps the sets of a, over the suppressed levels, that hold no set of b.
+AND, OR, WITHOUT, UNCOVERED, NODE = range(5)
 LEVEL, LOW, HIGH, _NEXT = range(4)
 MOST_NODES = 2**24
 _FIRST_SIZE, _LARGEST_CACHE = 2**11, 2**21
@@ -160,17 +161,17 @@ def _run(
                 stack[0, 0], stack[0, 1], stack[0, 4], stack[0, 5] = 0, 0, a, program[line, 4]
                 depth, result = 1, b
             else:
-                if operation != WITHOUT and a > b:
+                if operation <= OR and a > b:
                     a, b = b, a
                 if a == b:
-                    result = 0 if operation == WITHOUT else a
+                    result = a if operation <= OR else 0
                 elif a == 0:
                     result = b if operation == OR else 0
                 elif b == 0:
                     result = a
-                elif plain and operation == WITHOUT and b == 1:
+                elif b == 1 and (operation == UNCOVERED or (plain and operation == WITHOUT)):
                     result = 0
-                elif plain and operation != WITHOUT and a == 1:
+                elif plain and operation <= OR and a == 1:
                     result = b if operation == AND else 1
                 else:
                     slot = _mixed(a, b, operation) & cache_mask
@@ -188,10 +189,18 @@ def _run(
                         if nodes[b, LEVEL] == level:
                             frame[3], b = nodes[b, HIGH], np.int64(nodes[b, LOW])
                         else:
-                            frame[3] = 0 if suppressed[level] else b
+                            frame[3] = 0 if suppressed[level] and operation != UNCOVERED else b
                         depth += 1
                         continue
+            again = False
             while depth and stack[depth - 1, 4] >= 0:
+                if operation == UNCOVERED and stack[depth - 1, 3] >= 0:
+                    # A set with this level's variable is also covered by the sets of b without it.
+                    level, b = stack[depth - 1, 5], np.int64(stack[depth - 1, 1])
+                    again = suppressed[level] and nodes[b, LEVEL] == level
+                    if again:
+                        stack[depth - 1, 3], a, b = -1, result, np.int64(nodes[b, LOW])
+                        break
                 depth -= 1
                 low, high, level = stack[depth, 4], result, stack[depth, 5]
                 if high == (0 if suppressed[level] else low):
@@ -211,6 +220,8 @@ def _run(
                 a, b = np.int64(stack[depth, 0]), np.int64(stack[depth, 1])
                 slot = _mixed(a, b, operation) & cache_mask
                 cache[slot, 0], cache[slot, 1], cache[slot, 2], cache[slot, 3] = a, b, operation, result
+            if again:
+                continue
             if depth == 0:
                 values[program[line, 1]] = result
                 line += 1

@@ -7,6 +7,8 @@ from typing import Any
 from chainrisk_bayes.engine.formula import Formula
 from chainrisk_bayes.engine.modules import Module
 
+_WIDEST_RECHOSEN = 64
+
 
 def candidate_orders(formula: Formula, module: Module) -> Iterator[list[int]]:
     """Yield depth-first orders: most shared argument first, least new first, and largest first."""
@@ -19,19 +21,22 @@ def candidate_orders(formula: Formula, module: Module) -> Iterator[list[int]]:
             support[gate] |= support[child]
     size = {node: bits.bit_count() for node, bits in support.items()}
 
-    def depth_first(key: Callable[[int, int], Any]) -> list[int]:
+    def depth_first(key: Callable[[int, int], Any], *, afresh: bool = False) -> list[int]:
+        """With `afresh`, a gate's next argument is chosen only once the last one is placed."""
         order, todo, unplaced = [], [module.root], support[module.root]
         while todo:
             node = todo.pop()
             if not support[node] & unplaced:
                 continue
             if node in children:
-                todo += sorted(children[node], key=lambda child: key(child, unplaced))[::-1]
+                left = [child for child in children[node] if support[child] & unplaced]
+                left.sort(key=lambda child: key(child, unplaced))
+                todo += [node, left[0]] if afresh and len(left) <= _WIDEST_RECHOSEN else left[::-1]
             else:
                 order.append(node)
                 unplaced ^= support[node]
         return order
 
     yield depth_first(lambda node, _: (-uses[node], -size[node]))
-    yield depth_first(lambda node, unplaced: ((support[node] & unplaced).bit_count(), -uses[node]))
+    yield depth_first(lambda node, unplaced: ((support[node] & unplaced).bit_count(), -uses[node]), afresh=True)
     yield depth_first(lambda node, _: (node in children or uses[node] > 1, -size[node]))

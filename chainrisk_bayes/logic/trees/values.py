@@ -15,6 +15,7 @@ from chainrisk_bayes.logic.trees.expressions import DEVIATES, FUNCTIONS, Express
 MISSION_TIME = "system-mission-time"
 MOST_DEPTH = 60
 TRUTHS = {"true": True, "false": False, "1": True, "0": False}
+_CAPPED_BETA = [("float", "1.0"), ("beta-deviate", None)]  # As an export writes a Beta.
 _WRAPPERS = {"histogram": "bin", "switch": "case"}
 
 
@@ -71,6 +72,8 @@ class Values:
             for child in self.children(element)
             for part in (self.children(child) if tag_of(child) == _WRAPPERS.get(tag) else [child])
         ]
+        if tag == "min" and [(tag_of(part), part.get("value")) for part in inside] == _CAPPED_BETA:
+            return self._read(inside[1], scope, owner, depth, hoist)
         if not counts:
             complain(element, f"<{tag}> is no supported expression. {suggest(tag, ['float', *DEVIATES, *FUNCTIONS])}")
         elif len(inside) not in counts:

@@ -9,7 +9,7 @@ from lxml import etree
 from chainrisk_bayes.files import PathLike, replacing
 from chainrisk_bayes.logic.trees.description import Gate, Tree
 from chainrisk_bayes.logic.trees.documents import Element
-from chainrisk_bayes.logic.trees.expressions import Value, call, complement
+from chainrisk_bayes.logic.trees.expressions import Expression, Value, call, complement
 
 _SAFE = re.compile(r"[A-Za-z_]\w*(-\w+)*", re.ASCII)
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -74,7 +74,11 @@ class _Writer:
             definition = self._define(data, "house-event", name, self.names[name], house.label)
             etree.SubElement(definition, "constant", value=str(house.state).lower())
         for name, value in tree.parameters.items():
-            self._value(self._define(data, "parameter", name, self.parameters[name]), value)
+            # SCRAM 0.16 takes a Beta with any mass over 0.99 to reach past 1, and refuses it without this cap.
+            capped = (
+                call("min", 1.0, value) if isinstance(value, Expression) and value.operator == "beta-deviate" else value
+            )
+            self._value(self._define(data, "parameter", name, self.parameters[name]), capped)
 
     def _define(
         self,
