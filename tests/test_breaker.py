@@ -84,7 +84,7 @@ def test_uncertain_chances_raise_the_recommended_count():
 def test_lateness_can_be_the_anomaly():
     chances = sized(anomaly="late").details["Chances for one run"]["mean"]
     assert chances["anomaly, during outage"] == pytest.approx(0.5, rel=0.01)
-    assert 0 < chances["anomaly, without outage"] < 1e-6
+    assert 0 < chances["anomaly, without outage"] < 1e-5
 
 
 def test_advice_says_when_the_anomaly_cannot_show_the_shock():

@@ -7,7 +7,7 @@ import pytest
 from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.review.flaws import KINDS
 from chainrisk_bayes.errors import ModelError
-from chainrisk_bayes.inference.priors import prior_means
+from chainrisk_bayes.inference.priors import draw_parameters, prior_means
 from chainrisk_bayes.model.files import load_model
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.simulation.runs import simulate
@@ -144,6 +144,20 @@ def test_waivers_move_findings_aside_and_stale_ones_are_reported():
     assert sum("no_readback at pay matches no finding" in note for note in answer.notes) == 1
     with pytest.raises(ModelError, match="Did you mean 'no_readback'"):
         of({"a": STAGE}, [], waivers=[{"finding": "no readback", "reason": "x"}])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_simulated_chances_of_a_large_model_agree_with_the_exact_ones(seed, monkeypatch):
+    model = read_model(random_document(seed, size=9, effects=True, uncertain=True))
+    table = draw_parameters(model.parameters, 200, seed)
+    exact = review(model, table)
+    monkeypatch.setattr("chainrisk_bayes.analysis.review.findings.MOST_EXACT_WORK", 0)
+    simulated = review(model, table)
+    assert any("simulated runs" in note for note in simulated.notes)
+    one, other = (answer.table.sort_values(["finding", "at", "mend"]) for answer in (exact, simulated))
+    assert (abs(other["mean"].to_numpy() - one["mean"]) <= 5e-3 * one["mean"] ** 0.5).all()
+    common = (one["mean"] > 0.01).to_numpy()
+    assert other["high"][common].to_numpy() == pytest.approx(one["high"][common].to_numpy(), rel=0.1)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -8,6 +8,7 @@ import pytest
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.cli import main
+from tests.random_models import random_document
 
 TIMED = str(cr.example_path("refund-assistant-timed.yaml"))
 SLOW = {
@@ -16,6 +17,11 @@ SLOW = {
     "deadline": 4,
     "top_events": {"slow": {"when": "late", "target": 0.05}},
 }
+
+
+@pytest.fixture(autouse=True)
+def _short_simulations(monkeypatch):
+    monkeypatch.setattr("chainrisk_bayes.analysis.timed.MOST_WORK", 1)
 
 
 @pytest.fixture
@@ -37,6 +43,19 @@ def test_a_rehearsed_campaign_recovers_the_values_that_it_was_simulated_at():
     found = pipeline.fit(ledger, draws=500, seed=1).to_dict()["parameters"]
     for name in ("a.error", "a.detect"):
         assert found[name]["mean"] == pytest.approx(ledger.attrs["parameters"][name], abs=4 * found[name]["sd"])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_likelihood_finds_every_simulated_row_possible(seed):
+    pipeline = cr.Pipeline(random_document(seed, size=5, effects=True, uncertain=True, latents=seed % 3 == 0))
+    nodes = pipeline._model.nodes.values()
+    faults = ["shock 0", *[node.name for node in nodes if node.has_defects][:2]]
+    faults += [f"{node.name}.timeout" for node in nodes if node.retries]
+    ledger = pipeline.simulate(300, seed, inject=dict.fromkeys(faults, 0.1), repeats=2)
+    pipeline.validate(ledger)
+    impossible = ledger.head(1).assign(outcome="blocked" if ledger["outcome"][0] == "correct" else "correct")
+    with pytest.raises(cr.ChainRiskError):
+        pipeline.validate(impossible)
 
 
 def test_a_fallible_judge_writes_the_ledgers_outcomes_but_not_the_tallys():
@@ -94,7 +113,12 @@ def test_the_reviews_exit_status_serves_in_ci(run, model, options, status):
 def test_timing_and_breaker_print_their_advice(run, tmp_path):
     cr.Pipeline(SLOW).save(path := tmp_path / "slow.yaml")
     assert "Speed up $a$ first" in " ".join(run("timing", path, "--draws", 50, "--runs", 20_000)[1].split())
-    assert "Trip at" in run("breaker", path, "--draws", 50, "--shock", "load", "--window", 600, "--normal", 6000)[1]
+    assert (
+        "Trip at"
+        in run(
+            "breaker", path, "--draws", 50, "--shock", "load", "--window", 600, "--normal", 6000, "--anomaly", "wrong"
+        )[1]
+    )
 
 
 @pytest.mark.parametrize(

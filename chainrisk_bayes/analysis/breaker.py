@@ -147,7 +147,7 @@ def _anomaly(model: Model, written: str | list[str] | None) -> When:
         return Combination("any", tuple(terms))
     alarms = []
     for name, node in model.nodes.items():
-        detects = any(barrier.detect != NEVER for barrier in (node, *model.shocks_on[name]))
+        detects = node.detect != NEVER or any(shock.detect != NEVER for shock in model.shocks_on[name])
         facts = (
             ["flagged"] if node.kind == "check" else ["detected"] * detects + ["timed_out"] * (node.timeout != NEVER)
         )
@@ -219,7 +219,7 @@ def _curves(
     for name, traffic in traffics.items():
         found = (_figures(dataclasses.replace(like, size=size), traffic, some) for size in sizes)
         rows = [{(f, k): v for f in (FALSE_TRIPS, HARMED) for k, v in _spread(each[f]).items()} for each in found]
-        curves[name] = pd.DataFrame(rows, index=sizes)
+        curves[name] = pd.DataFrame(rows, sizes, pd.MultiIndex.from_tuples(rows[0]))
     return curves
 
 
@@ -260,9 +260,10 @@ def _advice(asked: Question, best: Rule | None, traffics: Mapping[str, Traffic],
                 f"after {found[HARMED]:,.1f} harmful runs."
             )
         else:
+            often = "under 1%" if found[IN_ONE_WINDOW] < 0.01 else f"{found[IN_ONE_WINDOW]:.0%}"
             mend = "Lengthen the window" if best.as_percent or len(traffics) == 1 else "Try a rule in per cent"
             lines.append(
-                f"At {name} traffic it is too slow: it trips in {found[IN_ONE_WINDOW]:.0%} of the windows during "
+                f"At {name} traffic it is too slow: it trips in {often} of the windows during "
                 f"{asked.shock}. {mend}, or count an anomaly that tells the shock apart better."
             )
     return " ".join(lines)

@@ -51,6 +51,11 @@ def denoised(counts: np.ndarray, each: int, inputs: np.ndarray, seed: int | None
     return Estimate(draws, runs, events, error, max(error, float(np.sqrt((misses**2).mean(axis=0)).max())))
 
 
+def denoised_roughly(counts: np.ndarray, each: int) -> np.ndarray:
+    """Return the draws by shrinkage alone, which is quick however many parameters there are."""
+    return _smoothed(counts / each, each, np.empty((0, len(counts))))
+
+
 def _noise(frequencies: np.ndarray, each: int) -> float:
     return float((frequencies * (1 - frequencies)).mean()) / (each - 1)
 

@@ -14,7 +14,8 @@ from chainrisk_bayes.simulation.layout import LANES
 from chainrisk_bayes.simulation.tally import tally
 
 FIRST_RUNS = 500_000
-MOST_WORK = 200_000_000  # Runs times nodes: a few seconds. Not a time, so that a seed gives the same result anywhere.
+MOST_WORK = 150_000_000  # Runs times nodes: a few seconds. Not a time, so that a seed gives the same result anywhere.
+OVERHEAD = 4  # What a run costs apart from its nodes, in nodes.
 MARGIN = 3
 PRECISION = 0.025  # The error of the interval's ends that is good enough, relative to its width.
 
@@ -48,7 +49,7 @@ def simulated_chances(
     draws, random = table.shape[1], np.random.default_rng(seed)
     inputs = np.vstack([table, latencies.reshape(-1, draws)])
     counts = {top.name: np.zeros(draws, np.int64) for top in tops}
-    most = MOST_WORK // (len(model.nodes) * draws)
+    most = MOST_WORK // ((len(model.nodes) + OVERHEAD) * draws)
     each, more = 0, LANES * -(-FIRST_RUNS // (LANES * draws))
     while True:
         found = tally(model, table, more * draws, int(random.integers(2**63)), latencies=latencies)
@@ -76,7 +77,7 @@ def _blurred(top: TopEvent, estimate: Estimate) -> bool:
 def _settled(top: TopEvent, estimate: Estimate, room: float) -> bool:
     """Return whether more runs, up to `room` times as many, would add little."""
     low, high = np.quantile(estimate.draws, LOW_AND_HIGH)
-    precise = estimate.interval_error <= PRECISION * max(high - low, high / 5)
+    precise = estimate.interval_error <= PRECISION * max(high - low, high / 3)
     return bool(precise or (estimate.events + 3) * room < FEW_EVENTS) and not _blurred(top, estimate)
 
 

@@ -95,7 +95,7 @@ class PipelineSimulation(_Simulated, PipelineCore):
     def review(self, *, seed: int = 0) -> Analysis:
         """Return the flaws of the design, worst first: the place, the chance that wrong work gets there, the mend.
 
-        The chances come from the priors; `Result.review` takes the posterior. `waivers` in the model set findings aside.
+        Chances come from the priors; `Result.review` takes the posterior. The model's `waivers` set findings aside.
 
         >>> import chainrisk_bayes as cr
         >>> nodes = {"classify": {"error": 0.03}, "delete": {"error": 0, "action": "irreversible"}}

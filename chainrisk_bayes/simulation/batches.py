@@ -22,6 +22,7 @@ ROUNDING = 1e-12  # So that fixed latencies of 0.1 and 0.2 meet a deadline of 0.
 WORD = np.dtype([(name, np.int64) for name in ("group", "trial", "draw", "lanes", "first_run")])
 NODE_FACTS = {
     "ran": at.RAN,
+    "received_wrong": at.RECEIVED_WRONG,
     "defect": at.DEFECT,
     "detected": at.DETECTED,
     "recovered": at.RECOVERED,

@@ -47,10 +47,10 @@ def ledger_columns(program: Program) -> Iterator[Column]:
     if model.deadline is not None or model.budgets or any(node.latency or node.cost for node in nodes):
         yield from (Column(name) for name in MEASURES if name not in model.contexts)
     if "first_cause" not in model.contexts:
-        labels = (*program.cause_names, "none")
+        labels = tuple(dict.fromkeys([*program.cause_names, "none"]))
         failed = [(program.outcome + at.WRONG, 0), (program.outcome + at.STOPPED, 0)]
         origins = [(slot, cause) for slot, _, cause in program.code.origins.tolist()]
-        yield Column("first_cause", None, labels, len(labels) - 1, failed + origins)
+        yield Column("first_cause", None, labels, labels.index("none"), failed + origins)
 
 
 def _one_of(name: str, labels: tuple[str, ...], first: int) -> Column:

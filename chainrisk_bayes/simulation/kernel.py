@@ -40,12 +40,13 @@ def _uniform(masks: np.ndarray) -> float:
 
 
 @inner
-def _flip(masks: np.ndarray, chance: float, lanes: int) -> int:
+def _flip(masks: np.ndarray, chance: float, lanes: Any) -> int:
     """Return each of the lanes with this chance, comparing a uniform number a lane with it digit by binary digit."""
     if chance >= 1.0:
         return lanes
     digits = np.int64(chance * 2.0**63) << 1
-    state, below = np.uint64(masks[at.STREAM]), 0
+    state = np.uint64(masks[at.STREAM])
+    below: Any = 0
     while lanes != 0 and digits != 0:
         for _ in range(4):  # Spare digits cost less than a loop whose end the processor cannot foresee.
             state += GOLDEN
@@ -78,7 +79,7 @@ def _flip_by_latents(word: Word, leaf: Any, lanes: int) -> int:
 
 
 @inner
-def _draw(word: Word, chance: int, lanes: int) -> int:
+def _draw(word: Word, chance: Any, lanes: int) -> int:
     """Return those of the lanes in which a fresh draw of this chance happens."""
     if chance == 0 or lanes == 0:
         return 0
@@ -306,11 +307,12 @@ def _run_step(word: Word, step: Any, inputs: np.ndarray, causes: np.ndarray, cou
     if stopped != 0:
         _keep_highest_stop(masks, step, ~ran)
     masks[step.at + at.RAN] = going = ran
-    wrong &= ran
+    wrong = _quorum(masks, step, inputs, at.WRONG, counter) if step.kind == at.VOTER else wrong & ran
+    masks[step.at + at.RECEIVED_WRONG] = wrong & ~correct if step.kind == at.REDUNDANT else wrong
     if step.kind == at.REDUNDANT:
         wrong &= ~_draw(word, step.choice, correct & wrong)
     elif step.kind == at.VOTER:
-        wrong = _draw(word, step.choice, _quorum(masks, step, inputs, at.WRONG, counter))
+        wrong = _draw(word, step.choice, wrong)
         going = wrong | _quorum(masks, step, inputs, at.CORRECT, counter)
         _stop(masks, step, step.stop, ran & ~going)
     inherited = wrong | masks[step.at + at.STOPPED]

@@ -5,6 +5,8 @@ one row of masks, and a *slot* is a place in that row. Loops are unrolled, so a 
 node. A field that is left at 0 means none: slot 0 holds no lanes, and leaf 0 is a chance that never happens.
 """
 
+import zlib
+
 import numpy as np
 
 LANES = 64
@@ -15,7 +17,8 @@ KINDS = {"stage": STAGE, "router": ROUTER, "redundant": REDUNDANT, "voter": VOTE
 
 # A step's slots, counted from its `at`. The first seven are its output, in the order of OUTCOMES.
 CORRECT, WRONG, UNKNOWN_OUTCOME, ESCALATED, BLOCKED, CLARIFIED, ABSTAINED = range(7)
-STOPPED, REACHED, RAN, INHERITED, BLAMED, RECOVERED, DEFECT, DETECTED, TIMED_OUT, APPLIED, STEP_SLOTS = range(7, 18)
+STOPPED, REACHED, RAN, RECEIVED_WRONG, RECOVERED, DEFECT, DETECTED, TIMED_OUT, APPLIED = range(7, 16)
+INHERITED, BLAMED, STEP_SLOTS = range(16, 19)  # Its output is its inputs' fault; it is behind the run's outcome.
 FLAGGED, WENT_BACK, FELL_BACK = DEFECT, DETECTED, TIMED_OUT  # A check has no defects and makes no calls.
 
 # An effect node's slots. The first four are its facts, in the order of EFFECT_FACTS. Its applied calls are kept in two
@@ -23,6 +26,10 @@ FLAGGED, WENT_BACK, FELL_BACK = DEFECT, DETECTED, TIMED_OUT  # A check has no de
 WRONG_EFFECT, DUPLICATE_EFFECT, UNKNOWN_EFFECT, COMPENSATED = range(4)
 LASTING, UNDOABLE, EFFECT_SLOTS = 4, 7, 10
 ONCE, TWICE, WRONGLY = range(3)
+
+# Numba builds these numbers into each kernel, and its cache looks only at the kernel's own file and argument types. So
+# a step has a spare field named after them, and a change to any of them compiles the kernels anew.
+_EDITION = zlib.crc32(repr([item for item in globals().items() if item[0].isupper()]).encode())
 
 
 def _record(fields: str) -> np.dtype:
@@ -53,5 +60,5 @@ CAUSE = _record("exposed chance detect recover forced origin")
 STEP = _record(
     "kind node at gate after inputs inputs_end needs_fallback causes causes_end on_unrecovered origin choice stop k "
     "routes options detect recover may_loop has_fallback undoes undoes_end "
-    "retries calls timeout forced_timeout applied readback compensate effect idempotent latency"
+    f"retries calls timeout forced_timeout applied readback compensate effect idempotent latency edition_{_EDITION}"
 )

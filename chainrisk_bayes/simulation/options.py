@@ -90,7 +90,7 @@ def held(model: Model, table: np.ndarray, latencies: np.ndarray, at: At, seed: i
 
 
 def _set_values(model: Model, values: np.ndarray, given: Mapping[str, float]) -> None:
-    problems, rows = [], set()
+    problems, rows = [], set[int]()
     for written, value in given.items():
         name = model.aliases.get(written, written)
         if name not in model.parameters:

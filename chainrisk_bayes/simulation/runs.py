@@ -39,10 +39,11 @@ def simulate(
     ledger: dict[str, Any] = {"case": np.arange(simulation.runs) // simulation.repeats + 1} if repeats > 1 else {}
     # One number for each run settles all its hidden cells, so that an audited run is audited throughout.
     unaudited = np.random.default_rng([simulation.seed, 5]).random(simulation.runs if hidden else 0)
+    dtypes = {labels: pd.CategoricalDtype(labels) for labels in {column.labels for column in wanted}}
     for column in wanted:
         values: Any = cells[column.name]
         if column.labels:
-            values = pd.Categorical.from_codes(values, pd.Index(column.labels), validate=False)
+            values = pd.Categorical.from_codes(values, dtype=dtypes[column.labels], validate=False)
         elif column.strokes or column.name in ("steps", "calls", "effects"):
             values = values.astype(np.int64)
             values = pd.array(values, "Int64") if column.name in hidden else values
@@ -96,7 +97,7 @@ def _fill(simulation: Simulation, columns: Sequence[Column]) -> dict[str, np.nda
             numbers[:, batch.rows] = batch.measure(kept=kept).transpose(1, 0, 2)[places][:, batch.used]
         blame_words(program.code, batch.trace, np.zeros((len(program.cause_names), len(OUTCOMES)), np.int64))
         for strokes, cells in canvases:
-            _paint(batch.trace, batch.words, simulation.stride, strokes, cells)
+            _paint(batch.trace, batch.trace[:, layout.EVERYBODY].copy(), batch.words, simulation.stride, strokes, cells)
 
     for _ in simulation.each(read):
         pass
@@ -105,18 +106,20 @@ def _fill(simulation: Simulation, columns: Sequence[Column]) -> dict[str, np.nda
 
 
 def _canvas(columns: Sequence[Column], runs: int, dtype: type) -> tuple[np.ndarray, np.ndarray]:
-    strokes = [(number, *stroke) for number, column in enumerate(columns) for stroke in column.strokes]
-    starts = np.array([column.start for column in columns], dtype)
-    return np.array(strokes, np.int64).reshape(-1, 3), np.repeat(starts[:, None], runs, axis=1)
+    strokes = [(n, slot, code, code == ONE_MORE) for n, column in enumerate(columns) for slot, code in column.strokes]
+    starts: np.ndarray = np.array([column.start for column in columns], dtype)
+    return np.array(strokes, np.int64).reshape(-1, 4), np.repeat(starts[:, None], runs, axis=1)
 
 
 @outer
-def _paint(trace: np.ndarray, words: np.ndarray, stride: int, strokes: np.ndarray, cells: np.ndarray) -> None:
+def _paint(
+    trace: np.ndarray, used: np.ndarray, words: np.ndarray, stride: int, strokes: np.ndarray, cells: np.ndarray
+) -> None:
     for stroke in range(len(strokes)):
-        column, slot, code = strokes[stroke, 0], strokes[stroke, 1], strokes[stroke, 2]
+        column, slot, code, adds = strokes[stroke]
         for row in range(len(words)):
-            lanes = trace[row, slot] & trace[row, layout.EVERYBODY]
+            lanes = trace[row, slot] & used[row]
             while lanes != 0:
                 run = words[row].first_run + stride * lowest_lane(lanes)
-                cells[column, run] = cells[column, run] + 1 if code == ONE_MORE else code
+                cells[column, run] = cells[column, run] + 1 if adds else code
                 lanes &= lanes - 1

@@ -1,12 +1,12 @@
 """Counts of what simulated runs came to, in memory that does not grow with their number."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from chainrisk_bayes.model.description import OUTCOMES, Model
-from chainrisk_bayes.simulation.batches import Batch, Simulation, count_lanes
+from chainrisk_bayes.model.description import OUTCOMES, Fact, Model
+from chainrisk_bayes.simulation.batches import Batch, Simulation, count_lanes, fact_slots
 from chainrisk_bayes.simulation.blame import blame_words
 from chainrisk_bayes.simulation.options import At, NamedShares
 
@@ -59,6 +59,21 @@ def tally(
     causes[0, 1:] += (outcomes - causes.sum(axis=0))[1:]  # What no cause explains is by design.
     found = {name: _by_outcome(row) for name, row in zip(program.cause_names, causes, strict=True) if row.any()}
     return Tally(simulation.runs, _by_outcome(outcomes), by_draw, found)
+
+
+def count_any(model: Model, table: np.ndarray, runs: int, seed: int, events: Sequence[Sequence[Fact]]) -> np.ndarray:
+    """Return [event, draw]: the runs that show any of an event's facts in any execution. It suits many events."""
+    simulation = Simulation(model, table, runs, seed)
+    slots = [[true for fact in facts for _, true in fact_slots(simulation.program, fact)] for facts in events]
+    flat, starts = np.concatenate(slots), np.cumsum([0, *map(len, slots[:-1])])
+
+    def read(batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        return batch.words["draw"], count_lanes(np.bitwise_or.reduceat(batch.trace[:, flat], starts, axis=1))
+
+    counts = np.zeros((simulation.draws, len(events)), np.int64)
+    for draws, in_words in simulation.each(read):
+        np.add.at(counts, draws, in_words)
+    return counts.T
 
 
 def _by_outcome(counts: np.ndarray) -> dict[str, int]:

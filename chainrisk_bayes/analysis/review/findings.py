@@ -6,16 +6,20 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.answer import Answer
+from chainrisk_bayes.analysis.denoising import denoised_roughly
 from chainrisk_bayes.analysis.review.flaws import KINDS, SEVERITIES, Finding, find_flaws
 from chainrisk_bayes.analysis.review.flow import Flow
 from chainrisk_bayes.analysis.review.reach import downstream_table, unwatched_actions
 from chainrisk_bayes.analysis.review.step_types import step_type_notes, step_type_table
 from chainrisk_bayes.errors import ModelError, suggest, together
 from chainrisk_bayes.logic.exact import Exact
-from chainrisk_bayes.model.description import Combination, Fact, Model, Waiver, When
+from chainrisk_bayes.model.description import Combination, Fact, Model, Waiver, When, facts_of
 from chainrisk_bayes.simulation.program import attempts_of
+from chainrisk_bayes.simulation.tally import count_any
 
 COLUMNS = ["finding", "at", "severity", "mean", "low", "high", "problem", "mend"]
+MOST_EXACT_WORK = 20_000  # Chances times executions of nodes: a few seconds.
+SIMULATED_RUNS, SIMULATED_DRAWS = 1_000_000, 500
 WHOLE_MODEL = "(model)"
 HARMS = {
     "duplicate_effect": "It is applied twice or more",
@@ -89,10 +93,26 @@ def _chances(model: Model, table: np.ndarray, findings: Sequence[Finding]) -> tu
     events = {str(number): when for number, when in enumerate(dict.fromkeys(asked))}
     if not events:
         return {}, []
+    if len(events) * sum(len(attempts_of(model, name)) for name in model.nodes) > MOST_EXACT_WORK:
+        return _simulated_chances(model, table, list(events.values()))
     found = Exact(model, events).evaluate(table)
     error = max(found.errors.values(), default=0.0)
     notes = [f"The chances are approximate sums, with a relative error of up to {error:.1g}."] if error else []
     return {when: found.tops[name] for name, when in events.items()}, notes
+
+
+def _simulated_chances(model: Model, table: np.ndarray, events: list[When]) -> tuple[dict[When, np.ndarray], list[str]]:
+    """Each exact chance takes a pass over the model, while one simulation gives them all."""
+    table = table[:, :: -(-table.shape[1] // SIMULATED_DRAWS)]
+    each = SIMULATED_RUNS // table.shape[1]
+    runs = each * table.shape[1]
+    counts = count_any(model, table, runs, 0, [list(facts_of(when)) for when in events])
+    note = (
+        f"For a model this large, the chances come from {runs:,} simulated runs under {table.shape[1]} draws. "
+        f"A mean p has a Monte Carlo error of √(p/{runs:,}), 0 means under {3 / runs:.1g}, and "
+        "intervals are rough below 1%."
+    )
+    return {when: denoised_roughly(row, each) for when, row in zip(events, counts, strict=True)}, [note]
 
 
 def _row(model: Model, finding: Finding, chances: dict[When, np.ndarray]) -> dict:

@@ -12,6 +12,7 @@ from chainrisk_bayes.report import style
 @style.styled
 def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     """Draw both sides of the trade, or on given axes the false trips alone."""
+    alone = ax is not None
     if ax is None:
         figure = style.new_figure(3.3)
         ax, beside = map(style.dressed, figure.subplots(1, 2))
@@ -29,7 +30,10 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
         allowed / 1e3, max(10 * allowed, 2 * max(c[FALSE_TRIPS]["high"].max() for c in answer.data["curves"].values()))
     )
     style.log_axis(ax, "y")
-    ax.legend(loc="best")
+    if alone:
+        ax.legend(loc="best")
+    else:
+        figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return figure
 
 
