@@ -1,0 +1,1 @@
+"""Questions that turn a posterior into a decision: gates, designs, stress, sensitivity and what to measure."""

@@ -1,0 +1,97 @@
+"""A top event's draws with some parameters held at chosen values, on the circuit that is compiled already."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from chainrisk_bayes.analysis.decisions.basis import Basis
+from chainrisk_bayes.engine.circuit import Circuit
+from chainrisk_bayes.engine.evaluation import Inputs, evaluate
+from chainrisk_bayes.errors import ChainRiskError, listed, suggest
+from chainrisk_bayes.inference.priors import generator, share_groups
+from chainrisk_bayes.logic.exact import compiled, distinct_draws
+from chainrisk_bayes.model.chances import Split, parts
+from chainrisk_bayes.model.description import Model
+
+_MOST_STEPS = 1.5e10  # Operations times scenarios, draws and evaluations: a few seconds.
+_FEWEST_DRAWS = 200
+
+
+def parameter_named(model: Model, name: object) -> str:
+    """Return a parameter's own name, given that, an alias of it, or a shock's name for its probability."""
+    wanted = f"{name}.probability" if name in model.shocks else str(name)
+    if (own := model.aliases.get(wanted, wanted)) in model.parameters:
+        return own
+    if inner := [p for p in (*model.parameters, *model.aliases) if p.startswith((f"{wanted}[", f"{wanted}."))]:
+        raise ChainRiskError(f"{wanted} stands for several parameters or none. Name one of {listed(inner)}.")
+    hint = suggest(wanted, [*model.parameters, *model.aliases])
+    raise ChainRiskError(f"There is no parameter {name!r}; a chance that the model leaves out is none. {hint}")
+
+
+class WhatIf:
+    """Works on as many of the draws as `evaluations` of them can afford, evenly spread."""
+
+    def __init__(self, basis: Basis, top: str, evaluations: int) -> None:
+        self.basis, self.model, self.top = basis, basis.model, top
+        self.circuit, self._scenario_circuit = compiled(self.model).circuits_of(top)
+        self.summation = basis.chances.summation
+        table, circuit = distinct_draws(basis.table), self.circuit
+        self.steps = (
+            circuit.first_op + circuit.static + (len(circuit.ops) - circuit.static) * len(self.summation.scenarios)
+        )
+        self.notes: tuple[str, ...] = ()
+        if (affordable := max(_FEWEST_DRAWS, int(_MOST_STEPS / (self.steps * max(evaluations, 1))))) < table.shape[1]:
+            self.notes = (f"To bound the cost, this uses {affordable:,} of the {table.shape[1]:,} draws.",)
+            table = table[:, np.linspace(0, table.shape[1] - 1, affordable).astype(int)]
+        self.table = np.array(table, order="C")
+        self._rows = {c: Inputs.of(c, self.table, self.model.index) for c in (self.circuit, self._scenario_circuit)}
+
+    @cached_property
+    def siblings(self) -> dict[str, tuple[str, ...]]:
+        """Each share's whole set of shares."""
+        splits = (part for form in self.model.forms() for part in parts(form) if isinstance(part, Split))
+        groups = [tuple(share.name for _, share in split.shares) for split in splits]
+        return {name: group for group in groups for name in group}
+
+    def row(self, name: str) -> np.ndarray:
+        return self.table[self.model.index[name]]
+
+    def on(self, table: np.ndarray) -> np.ndarray:
+        def summed(circuit: Circuit) -> np.ndarray:
+            inputs = self._rows[circuit]
+            return evaluate(circuit, Inputs(table, inputs.rows, inputs.constants), self.summation.scenarios)[0]
+
+        chance = summed(self.circuit)
+        return np.minimum(chance / summed(self._scenario_circuit) if self.summation.sampled else chance, 1.0)
+
+    def at(self, held: Mapping[str, float | np.ndarray]) -> np.ndarray:
+        """Return the draws with these values. The other shares of a whole make room in proportion."""
+        rows = dict(held)
+        for group in {self.siblings[name] for name in held if name in self.siblings}:
+            if others := [name for name in group if name not in held]:
+                room = np.maximum(1 - sum(held[name] for name in group if name in held), 0.0)
+                weights = np.array([self.row(name) for name in others])
+                weights[:, weights.sum(axis=0) == 0] = 1.0
+                rows |= dict(zip(others, room * weights / weights.sum(axis=0), strict=True))
+        saved = {name: self.row(name).copy() for name in rows}
+        try:
+            for name, values in rows.items():
+                self.row(name)[:] = values
+            return self.on(self.table)
+        finally:
+            for name, values in saved.items():
+                self.row(name)[:] = values
+
+    def reshuffled(self, times: int) -> np.ndarray:
+        """Return `times` as many draws, made by pairing the draws of independent parameters anew."""
+        block = {name: group for group, weights in share_groups(self.model.parameters).items() for name in weights}
+        block |= dict.fromkeys(self.basis.entangled, "")
+        count, orders = self.table.shape[1], {}
+        table = np.empty((len(self.table), count * times))
+        for name, row in zip(self.model.parameters, table, strict=True):
+            if (key := block.get(name, name)) not in orders:
+                random = generator(self.basis.posterior.seed, f"shuffle {key}")
+                orders[key] = np.concatenate([np.arange(count), *(random.permutation(count) for _ in range(times - 1))])
+            row[:] = self.row(name)[orders[key]]
+        return table

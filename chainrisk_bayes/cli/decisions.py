@@ -1,0 +1,226 @@
+"""The commands that turn a result into a decision."""
+
+import sys
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from chainrisk_bayes.analysis.decisions import options
+from chainrisk_bayes.analysis.decisions.stress import MOST_POINTS
+from chainrisk_bayes.api import decisions
+from chainrisk_bayes.api.cores import DRAWS
+from chainrisk_bayes.api.pipeline import Pipeline
+from chainrisk_bayes.cli import common
+from chainrisk_bayes.cli.common import app
+from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.model.checker import as_number
+
+Target = Annotated[str | None, typer.Option(help="The highest acceptable chance, or a tier, in place of the model's.")]
+
+
+def _repeated(flag: str, metavar: str, words: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=f"{words} Give it again for more.")
+
+
+def _pairs(entries: list[str] | None, flag: str, *, bare: bool = False) -> dict[str, Any]:
+    """Read NAME=VALUE entries. With `bare`, a name may stand alone."""
+    found: dict[str, Any] = {}
+    for entry in entries or ():
+        name, mark, value = entry.rpartition("=")
+        if not mark and not bare:
+            raise ChainRiskError(f"{flag} takes NAME=VALUE, not {entry!r}.")
+        if (name := (name if mark else entry).strip()) in found:
+            raise ChainRiskError(f"{flag} names {name!r} twice. Keep one.")
+        found[name] = value.strip() if mark else None
+    return found
+
+
+def _values(text: str, flag: str) -> list[Any]:
+    """Read 0.1,0.2,0.5 or FROM:TO:COUNT. Two whole numbers around a comma would be a decimal comma."""
+    if text.count(":") == 2:
+        start, stop, count = text.split(":")
+        ends = options.number(start, flag), options.number(stop, flag)
+        return np.linspace(*ends, options.whole(count, flag, 1, MOST_POINTS)).round(15).tolist()
+    values = [value.strip() for value in text.split(",")]
+    if any(left == "0" and right.isdecimal() and right != "1" for left, right in pairwise(values)):
+        raise ChainRiskError(f"{flag}: commas part the values in {text!r}. Write decimals with a point.")
+    return values
+
+
+@app.command()
+def chain(
+    success: Annotated[list[str], typer.Option(help="A step's success rate, or one for each step: 0.99,0.9,0.97.")],
+    steps: Annotated[int | None, typer.Option(help="The number of steps, with one rate for all.")] = None,
+    target: Annotated[str, typer.Option(help="The end-to-end success that is wanted, or a tier.")] = "0.9",
+    as_json: common.AsJson = False,
+) -> None:
+    """Give the success of independent steps in a row, with no model file."""
+    rates = [rate for text in success for rate in _values(text, "--success")]
+    written: Any = rates[0] if len(rates) == 1 and steps is not None else rates
+    common.show(decisions.chain(written, steps=steps, target=target), as_json)
+
+
+@app.command()
+def tiers(
+    model: common.ModelPath,
+    runs_per_day: Annotated[float | None, typer.Option(help="In place of the model's workload.")] = None,
+    horizon_days: Annotated[float | None, typer.Option(help="In place of the model's horizon.")] = None,
+    ledger: common.Ledgers = None,
+    columns: common.Columns = None,
+    blank: common.Blank = None,
+    draws: common.Draws = DRAWS,
+    seed: common.Seed = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Give each top event's trust tier, its failures a day, and the clean runs that would show its target met."""
+    result = common.load_result(model, ledger, columns, blank, draws, seed)
+    common.show(result.tiers(runs_per_day=runs_per_day, horizon_days=horizon_days), as_json)
+
+
+@app.command()
+def steps(
+    model: common.ModelPath,
+    top: common.Top = None,
+    ledger: common.Ledgers = None,
+    columns: common.Columns = None,
+    blank: common.Blank = None,
+    draws: common.Draws = DRAWS,
+    seed: common.Seed = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Rank the steps by their contribution and by how much lies downstream."""
+    common.show(common.load_result(model, ledger, columns, blank, draws, seed).riskiest_steps(top), as_json)
+
+
+@app.command()
+def gates(
+    model: common.ModelPath,
+    checks: Annotated[Path, typer.Argument(metavar="CHECKS", help="A YAML or JSON file of candidate checks.")],
+    top: common.Top = None,
+    target: Target = None,
+    probability: Annotated[float, typer.Option(help="How sure it has to be that each limit holds.")] = 0.95,
+    budget: Annotated[float | None, typer.Option(help="Find the safest placement within this cost instead.")] = None,
+    hold: Annotated[list[str] | None, _repeated("--hold", "TOP[=LIMIT]", "Keep this under its limit too.")] = None,
+    method: Annotated[str, typer.Option(help="auto, exhaustive or beam.")] = "auto",
+    save: Annotated[Path | None, typer.Option(help="Write the model with its gates here.")] = None,
+    ledger: common.Ledgers = None,
+    columns: common.Columns = None,
+    blank: common.Blank = None,
+    draws: common.Draws = DRAWS,
+    seed: common.Seed = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Place candidate checks at the least cost that meets a target. Exits with 1 if none does."""
+    result, held = common.load_result(model, ledger, columns, blank, draws, seed), _pairs(hold, "--hold", bare=True)
+    placed = result.place_gates(
+        checks, top, target=target, probability=probability, budget=budget, hold=held, method=method
+    )
+    common.show(placed, as_json)
+    if placed.pipeline is None:
+        print("No placement does what is asked" + (", so nothing is written." if save else "."), file=sys.stderr)
+        raise typer.Exit(1)
+    if save:
+        placed.pipeline.save(save)
+        print(f"Wrote {save}", file=sys.stderr)
+
+
+@app.command()
+def compare(
+    model: common.ModelPath,
+    others: Annotated[list[Path] | None, typer.Argument(metavar="[OTHER]...", help="Further designs.")] = None,
+    set_: Annotated[list[str] | None, _repeated("--set", "PARAMETER=VALUE", "Set a parameter.")] = None,
+    deterministic: Annotated[list[str] | None, _repeated("--deterministic", "STEP", "Replace a step by code.")] = None,
+    reviewer: Annotated[list[str] | None, _repeated("--reviewer", "CHECK", "Add a second check like this.")] = None,
+    cut: Annotated[list[str] | None, _repeated("--cut", "SHOCK[=NODE]", "Cut a shock's coupling.")] = None,
+    attempts: Annotated[list[str] | None, _repeated("--attempts", "CHECK=N", "Change a loop's attempts.")] = None,
+    top: Annotated[str | None, typer.Option(help="The top event to explain; else the first.")] = None,
+    ledger: common.Ledgers = None,
+    columns: common.Columns = None,
+    blank: common.Blank = None,
+    draws: common.Draws = DRAWS,
+    seed: common.Seed = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Compare designs with the first on the same draws. Ledgers are fitted to it; each edit is a design of its own."""
+    result = common.load_result(model, ledger, columns, blank, draws, seed)
+    base, edited = result.pipeline, dict[str, Pipeline]()
+    for entry in set_ or ():
+        ((name, value),) = _pairs([entry], "--set").items()
+        edited[f"{name} = {value}"] = base.set_parameter(
+            name, value if "%" in value or as_number(value) is None else float(value)
+        )
+    edited |= {f"deterministic {step}": base.make_deterministic(step) for step in deterministic or ()}
+    edited |= {f"second {check}": base.add_reviewer(check) for check in reviewer or ()}
+    for entry in cut or ():
+        ((shock, node),) = _pairs([entry], "--cut", bare=True).items()
+        edited[f"{shock} cut" + (f" at {node}" if node else "")] = base.cut_coupling(
+            shock, () if node is None else node
+        )
+    for entry in attempts or ():
+        ((check, count),) = _pairs([entry], "--attempts").items()
+        edited[f"{count} attempts at {check}"] = base.set_attempts(check, options.whole(count, "--attempts", 1, 10**9))
+    common.show(result.compare(*(others or ()), edited, top=top), as_json)
+
+
+@app.command()
+def stress(
+    model: common.ModelPath,
+    vary: Annotated[list[str], _repeated("--vary", "PARAMETER[=VALUES]", "Values are 0.1,0.2 or FROM:TO:COUNT.")],
+    top: common.Top = None,
+    target: Target = None,
+    ledger: common.Ledgers = None,
+    columns: common.Columns = None,
+    blank: common.Blank = None,
+    draws: common.Draws = DRAWS,
+    seed: common.Seed = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Sweep one or two shares or chances with the design fixed, and find where the target is lost."""
+    grids = {name: text and _values(text, "--vary") for name, text in _pairs(vary, "--vary", bare=True).items()}
+    common.show(
+        common.load_result(model, ledger, columns, blank, draws, seed).stress(grids, top, target=target), as_json
+    )
+
+
+@app.command()
+def sensitivity(
+    model: common.ModelPath,
+    top: common.Top = None,
+    target: Target = None,
+    factor: Annotated[float, typer.Option(help="How far the odds of an assumed fixed number may be off.")] = 2,
+    range_: Annotated[list[str] | None, _repeated("--range", "PARAMETER=LOW,HIGH", "A fixed number's range.")] = None,
+    ledger: common.Ledgers = None,
+    columns: common.Columns = None,
+    blank: common.Blank = None,
+    draws: common.Draws = DRAWS,
+    seed: common.Seed = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Show which parameters move a top event, and which of them decide the release."""
+    ranges = {name: _values(text, "--range") for name, text in _pairs(range_, "--range").items()}
+    result = common.load_result(model, ledger, columns, blank, draws, seed)
+    common.show(result.sensitivity(top, target=target, factor=factor, ranges=ranges), as_json)
+
+
+@app.command()
+def measure(
+    model: common.ModelPath,
+    top: common.Top = None,
+    target: Target = None,
+    trials: Annotated[list[int] | None, _repeated("--trials", "N", "A size of campaign to try.")] = None,
+    probability: Annotated[float, typer.Option(help="The wanted chance of settling the verdict.")] = 0.8,
+    cost: Annotated[list[str] | None, _repeated("--cost", "PARAMETER=COST", "The cost of one trial.")] = None,
+    ledger: common.Ledgers = None,
+    columns: common.Columns = None,
+    blank: common.Blank = None,
+    draws: common.Draws = DRAWS,
+    seed: common.Seed = None,
+    as_json: common.AsJson = False,
+) -> None:
+    """Plan what to label or inject next, how many times, and the chance that this settles the verdict."""
+    result, costs = common.load_result(model, ledger, columns, blank, draws, seed), _pairs(cost, "--cost")
+    plan = result.plan_measurement(top, target=target, trials=trials or (), probability=probability, costs=costs)
+    common.show(plan, as_json)
