@@ -36,6 +36,10 @@ class Generator:
 
     def shares(self, names):
         weights = [self.random.randint(1, 9) for _ in names]
+        if self.scale < 1:
+            weights = [
+                1 if name.startswith("stop") else 20 * weight for name, weight in zip(names, weights, strict=True)
+            ]
         if self.uncertain:
             return {"dirichlet": dict(zip(names, weights, strict=True))}
         return {name: weight / sum(weights) for name, weight in zip(names, weights, strict=True)}
@@ -126,9 +130,18 @@ class Generator:
         self.edges += [[router, name] for name in names]
         return router, [name for _, exits in branches for name in exits]
 
+    def joined(self, exits):
+        if len(exits) == 1:
+            return exits
+        name = self.stage()
+        self.link(exits, name)
+        return [name]
+
     def join(self, size, bridge):
         width = self.random.randint(2, 3)
         start, branches = self.stage(), [self.block((size - 2) // width) for _ in range(width)]
+        if self.scale < 1:  # In a long chain, a vote that routes leave short of candidates would stop every run.
+            branches = [(entry, self.joined(exits)) for entry, exits in branches]
         ends = [name for _, exits in branches for name in exits]
         self.edges += [[start, entry] for entry, _ in branches]
         if bridge and self.nodes[branches[1][1][-1]]["kind"] != "voter":  # Not series-parallel.

@@ -58,5 +58,5 @@ class TopEstimate:
         extras = None if error is None else {"relative_error": error}
         if target is None:
             return cls(draws, definition, extras=extras)
-        found = "undecided" if doubted else verdict(draws, target, error or 0.0)
+        found = "undecided" if doubted else verdict(draws, target, min(error or 0.0, 1e300))
         return cls(draws, definition, target, chance_met(draws, target), found, extras)

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from chainrisk_bayes.analysis.contributions import Contributions, contributions
+from chainrisk_bayes.analysis.durations import learn_latencies
 from chainrisk_bayes.analysis.estimates import TopEstimate
 from chainrisk_bayes.analysis.provenance import selected_work
 from chainrisk_bayes.api.base_result import BaseResult, one_top
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters
-from chainrisk_bayes.ledger.evidence import Evidence
+from chainrisk_bayes.ledger.evidence import Evidence, Runs
 from chainrisk_bayes.logic.exact import Chances, check_some_end_delivers, compiled
 from chainrisk_bayes.model.description import Model
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 DRAWS = 4000
 MOST_VALUES = 250_000_000  # Parameters times draws: 2 GB.
-_NOTEWORTHY_ERROR = 1e-6
+_NOTEWORTHY_ERROR, _ALARMING_ERROR = 1e-6, 0.05
 
 
 def checked_seed(seed: int | None) -> int:
@@ -101,7 +102,10 @@ class ResultCore(BaseResult):
         return tops
 
     def _doubted(self, top: str) -> bool:
-        """Whether a verdict would rest on a refuted number, or on chains that disagree about the top event."""
+        """Whether a verdict would rest on a refuted number, on chains that disagree, or on too coarse a sample."""
+        target = self._model.top_events[top].target
+        if target is not None and self._chances.tops[top].mean() <= target < 2 * self._chances.summation.unseen:
+            return True
         refuted = set(self._posterior.refuted)
         rests_on = compiled(self._model).circuits_of(top)[0].parameters if refuted else ()
         return top in self._posterior.unsettled or not refuted.isdisjoint(rests_on)
@@ -124,10 +128,17 @@ class ResultCore(BaseResult):
         ]
 
     @property
+    def _alarms(self) -> list[str]:
+        rough = max(self._chances.errors.values(), default=0) > _ALARMING_ERROR
+        return [*super()._alarms, *self._approximations[:rough]]
+
+    @property
     def _notices(self) -> list[str]:
         notices = list(self._model.warnings)
         if self._chances.summation.sampled or max(self._chances.errors.values(), default=0) > _NOTEWORTHY_ERROR:
             notices.append(self._approximations[0])
+        if any(isinstance(ledger, Runs) and ledger.durations for ledger in self._evidence):
+            notices += learn_latencies(self._model, self._evidence, 1, self._posterior.seed).notes
         for name, found in self._timed.items():
             notices += [
                 *found.notes,

@@ -4,6 +4,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numba
@@ -33,13 +34,21 @@ def on_all_cores[T, R](work: Callable[[T], R], jobs: Iterable[T]) -> list[R]:
         pool.shutdown(cancel_futures=True)  # So that Ctrl-C does not wait for the whole queue.
 
 
+def small_matrices() -> AbstractContextManager[Any]:
+    """Keep BLAS to one thread meanwhile. On small matrices its threads only spin, and take the kernels' cores."""
+    import scipy.linalg  # noqa: F401  (It has a BLAS of its own, which has to be loaded to be limited.)
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
+
+
 class _CompileNotice(event.Listener):
     """Explains the pause of a first run. Numba sends this event only when its cache has no entry."""
 
     said = False
 
     def on_start(self, started: Any) -> None:
-        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("chainrisk_bayes."):
+        if not self.said and str(started.data["dispatcher"].py_func.__module__).startswith("chainrisk_bayes."):
             self.said = True
             print("chainrisk: compiling kernels for this machine; later runs reuse them.", file=sys.stderr)
 

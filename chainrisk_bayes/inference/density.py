@@ -51,11 +51,14 @@ class Density:
         self.coordinates = _coordinates(parameters, names, totals, centred)
         self.spec = np.array(self.coordinates, np.float64).reshape(-1, len(Coordinate._fields))
 
-    def function(self) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
-        """Return the log-density with its gradient, with memory of its own for one thread."""
-        spec, arrays, scratch = self.spec, self.program.arrays, self.program.scratch()
+    def arguments(self) -> tuple[np.ndarray, np.ndarray, tuple, tuple]:
+        """Return what `log_density` takes after the point, with memory of its own for one thread."""
         state = np.stack([self.held, 1 - self.held, np.zeros_like(self.held)])
-        return lambda x: log_density(x, spec, state, arrays, scratch)
+        return self.spec, state, self.program.arrays, self.program.scratch()
+
+    def function(self) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+        arguments = self.arguments()
+        return lambda x: log_density(x, *arguments)
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """Return the table of draws for some points, which are rows."""

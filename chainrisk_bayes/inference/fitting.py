@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference import identification
 from chainrisk_bayes.inference.conjugacy import plain_counts, still_plain
@@ -69,7 +70,8 @@ def fit_counts(
         return Posterior(table, chains_for(draws), seed, dict.fromkeys(trials, "measured"), trials)
 
     sampler = Sampler(parameters, sampled, totals, likelihood if entangled else None)
-    found = sampler.sample(draws, seed, derived, progress)
+    with small_matrices():
+        found = sampler.sample(draws, seed, derived, progress)
     prior = dict(zip(parameters, draw_parameters(parameters, 4000, seed), strict=True))
     informed = set(trials)
     for name, row in zip(parameters, found.table, strict=True):

@@ -32,11 +32,11 @@ def climb(density: Density, start: np.ndarray) -> Mode:
     return Mode(-found.fun, found.x) if -found.fun > best.height else best
 
 
-def find_modes(density: Density, starts: np.ndarray) -> list[Mode]:
-    """Return the highest peak that any start leads to, then the distinct ones that rival it."""
+def find_modes(density: Density, starts: np.ndarray) -> tuple[list[Mode], bool]:
+    """Return the highest peak that any start leads to with the distinct ones that rival it, and whether others exist."""
     peaks = sorted((climb(density, start) for start in starts), key=lambda mode: -mode.height)
     modes = peaks[:1]
     for peak in peaks[1:]:
         if peak.height > modes[0].height - _RIVAL and all(np.abs(peak.point - m.point).max() > 0.5 for m in modes):
             modes.append(peak)
-    return modes
+    return modes, peaks[-1].height <= modes[0].height - _RIVAL

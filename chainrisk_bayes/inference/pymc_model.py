@@ -12,6 +12,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch import numba_funcify
 
+from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.inference.fitting import needing_nuts, sorted_evidence
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.priors import Totals, draw_parameters, share_groups
@@ -80,11 +81,16 @@ def to_pymc(model: Model, evidence: Sequence[Evidence]) -> Any:
 
 
 def _modes(model: Model, totals: Totals, likelihood: Likelihood) -> dict[str, float]:
-    """Fit the latents' grid to the posterior, as `fit` does, and return the parameters at its highest peak."""
+    """Fit the latents' grid to the posterior, as `fit` does. Return its highest peak if a chain could miss that.
+
+    Otherwise PyMC's own starts stay, since `pm.do` and `pm.observe` refuse a model with other ones.
+    """
     present = [name for name in map(str, likelihood.circuit.parameters) if model.parameters[name].uncertain]
     names = needing_nuts(model.parameters, totals, present)
-    peak = Sampler(model.parameters, names, totals, likelihood).peaks()[:, 0]
-    return {name: float(peak[model.index[name]]) for name in names}
+    sampler = Sampler(model.parameters, names, totals, likelihood)
+    with small_matrices():
+        peak = sampler.peaks()[:, 0]
+    return {name: float(peak[model.index[name]]) for name in names} if sampler.has_false_peaks else {}
 
 
 def _priors(parameters: Mapping[str, Parameter], totals: Totals, starts: Mapping[str, float]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.density import Density, fixed_share_groups
 from chainrisk_bayes.inference.likelihood import Likelihood
@@ -39,7 +40,8 @@ def check_fixed_numbers(likelihood: Likelihood, totals: Totals, centre: np.ndarr
         moved = start.copy()
         rows = [model.index[name] for name in freed if model.parameters[name].role in ("chance", "share")]
         moved[rows] = np.where(np.isin(start[rows], (0, 1)), np.clip(start[rows], 0.02, 0.98), start[rows])
-        mode = climb(density, density.points(moved[:, None])[0])
+        with small_matrices():
+            mode = climb(density, density.points(moved[:, None])[0])
         return mode.height, density.values(mode.point[None])[:, 0]
 
     def bar(names: Collection[str]) -> float:

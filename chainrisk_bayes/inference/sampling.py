@@ -17,7 +17,7 @@ from chainrisk_bayes.inference.program import Program
 from chainrisk_bayes.model.chances import Parameter, Pooled
 
 # A confounded posterior is a curved ridge, on which the first effort fails without always showing it.
-EFFORTS = (Effort(0.85, 400, 1), Effort(0.97, 1000, 2), Effort(0.995, 2000, 6))
+EFFORTS = (Effort(0.85, 300, 1), Effort(0.97, 1000, 2), Effort(0.995, 2000, 6))
 _FEWEST_EACH = 500
 _APART = 1.3  # Chains with such an R-hat sit on different peaks, and smaller steps will not join them.
 
@@ -47,6 +47,7 @@ class Sampler:
         self._prior = draw_parameters(parameters, 1000, 0)
         self._near = draw_parameters(parameters, 64, 0, totals)
         self._centred: set[str] = set()
+        self.has_false_peaks = False
 
     def _density(self) -> Density:
         program = self.likelihood.program if self.likelihood else Program.empty()
@@ -57,7 +58,8 @@ class Sampler:
         """Return a table with the posterior's modes, the highest first, after fitting the latents' grid to them."""
         density = self._density()
         starts = np.column_stack([density.held, probe_points(self.parameters), self._near[:, :4]])
-        modes = find_modes(density, density.points(starts if self.likelihood else starts[:, :1], edge=1e-4))
+        points = density.points(starts if self.likelihood else starts[:, :1], edge=1e-4)
+        modes, self.has_false_peaks = find_modes(density, points)
         table = density.values(np.array([mode.point for mode in modes]))
         if self.likelihood:
             if not np.isfinite(modes[0].height):

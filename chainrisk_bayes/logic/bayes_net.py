@@ -4,7 +4,6 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,20 +15,11 @@ from chainrisk_bayes.logic.literals import context_event, contexts_behind
 from chainrisk_bayes.logic.network import Branch, Event, Variable, with_ancestors
 from chainrisk_bayes.logic.numbers import event_chances
 from chainrisk_bayes.logic.scenarios import Grid
+from chainrisk_bayes.logic.tables import Table, without_go_betweens
 from chainrisk_bayes.model.chances import latents_of
 from chainrisk_bayes.model.description import OUTCOMES, Model
 
 MOST_CELLS = 20_000_000  # In one table.
-
-
-@dataclass(frozen=True)
-class Table:
-    """`chances` has an axis for the variable's states, and then one for each parent's."""
-
-    name: str
-    states: list[str]
-    parents: list[str]
-    chances: np.ndarray
 
 
 def to_pgmpy(model: Model, means: np.ndarray) -> Any:
@@ -38,7 +28,7 @@ def to_pgmpy(model: Model, means: np.ndarray) -> Any:
     from pgmpy.models import DiscreteBayesianNetwork
 
     grid, notes = _latent_grid(model, means)
-    tables = {table.name: table for table in tables_of(model, means, grid)}
+    tables = without_go_betweens(tables_of(model, means, grid))
     network = DiscreteBayesianNetwork()
     network.add_nodes_from(tables)
     for table in tables.values():
@@ -101,7 +91,8 @@ def tables_of(model: Model, means: np.ndarray, grid: Grid) -> Iterator[Table]:
         position = {value: i for i, value in enumerate(domains[variable])}
         contexts, chances = _chances(names[variable], [tree for tree, _ in decided], shape, position, values, axes)
         parents = [*(names[parent] for parent in variable.parents), *contexts]
-        yield Table(names[variable], [_state_name(value) for value in domains[variable]], parents, chances)
+        states = [_state_name(value) for value in domains[variable]]
+        yield Table(names[variable], states, parents, chances, internal=variable not in named)
 
 
 def _named_variables(model: Model) -> dict[Variable, tuple[str, Sequence[Hashable]]]:

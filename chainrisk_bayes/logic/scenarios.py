@@ -78,8 +78,10 @@ def all_scenarios(model: Model, contexts: Sequence[str], latents: Sequence[str],
 
 def sampled_scenarios(
     model: Model, contexts: Sequence[str], latents: Sequence[str], values: Mapping[str, float], size: int, copies: int
-) -> list[Scenarios]:
-    """Return independent, unbiased samples of `size` scenarios, then their average. All share one table of settings.
+) -> tuple[list[Scenarios], float]:
+    """Return independent, unbiased samples of `size` scenarios and then their average, all on one table of settings.
+
+    Also return the most chance that one sampled scenario stands for in that average.
 
     Scenarios grow by one context at a time. Those with few active shocks and the likeliest others are always kept, and
     the rest are thinned with weights that make up for it (Fearnhead and Clifford's resampling). `values` of the
@@ -87,18 +89,19 @@ def sampled_scenarios(
     """
     names = [*latents, *contexts]
     samples = [_sample(model, names, values, size, np.random.default_rng(copy)) for copy in range(copies)]
-    rows, position = np.unique(np.concatenate([rows for rows, _ in samples]), axis=0, return_inverse=True)
+    rows, position = np.unique(np.concatenate([rows for rows, _, _ in samples]), axis=0, return_inverse=True)
     weights = np.zeros((copies, len(rows)))
-    owner = np.repeat(np.arange(copies), [len(rows) for rows, _ in samples])
-    weights[owner, position.ravel()] = np.concatenate([weight for _, weight in samples])
+    owner = np.repeat(np.arange(copies), [len(rows) for rows, _, _ in samples])
+    weights[owner, position.ravel()] = np.concatenate([weight for _, weight, _ in samples])
     settings = _settings(model, names, rows)
-    return [Scenarios(weight, settings) for weight in (*weights, weights.mean(axis=0))]
+    grain = max(grain for _, _, grain in samples) / copies
+    return [Scenarios(weight, settings) for weight in (*weights, weights.mean(axis=0))], grain
 
 
 def _sample(
     model: Model, names: Sequence[str], values: Mapping[str, float], size: int, random: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    rows, weights, appeal = np.zeros((1, 0)), np.ones(1), np.ones(1)
+) -> tuple[np.ndarray, np.ndarray, float]:
+    rows, weights, appeal, mass, grain = np.zeros((1, 0)), np.ones(1), np.ones(1), np.ones(1), 0.0
     for done, name in enumerate(names, start=1):
         if name in model.contexts:
             chances = event_chances(context_event(model, name), values, dict(zip(names, rows.T, strict=False)))
@@ -108,6 +111,7 @@ def _sample(
             points, shares = Grid(0.5, 6).line(shift=random.uniform(-0.5, 0.5))
             likely = shares
         appeal = (appeal[:, None] * np.maximum(likely, 1e-12) ** _TEMPERING).ravel()
+        mass = (mass[:, None] * likely).ravel()
         rows, weights = _crossed(rows, weights, points, shares)
         if len(rows) > size:
             active = rows[:, [i for i in range(done) if names[i] in model.shocks]].sum(axis=1)
@@ -117,9 +121,11 @@ def _sample(
             order = np.argsort(active, kind="stable")
             ticks = np.floor(np.cumsum(inclusion[order] % 1) + random.uniform())
             kept = order[(np.diff(ticks, prepend=0) > 0) | (inclusion[order] == 1)]
-            rows, weights, appeal = rows[kept], weights[kept] / inclusion[kept], appeal[kept] / inclusion[kept]
+            grain = max(grain, (mass / inclusion)[inclusion < 1].max(initial=0))
+            rows = rows[kept]
+            weights, appeal, mass = (each[kept] / inclusion[kept] for each in (weights, appeal, mass))
         appeal /= appeal.max()
-    return rows, weights
+    return rows, weights, grain
 
 
 def _inclusion(appeal: np.ndarray, sure: np.ndarray, size: int) -> np.ndarray:

@@ -17,18 +17,24 @@ _SAMPLE_TOLERANCE = 5e-4
 _SAMPLE_SIZES = (1024, 2048, 4096, 8192)
 _COPIES = 10
 _STUDENT = 4.78  # Two-sided 99.9% for that many copies.
+_MISSED = 7  # What a sample should meet this often on average, it misses less than once in 1,000.
+_LAST_RESORT = 2**17
 _PILOT_DRAWS = 48
 
 
 @dataclass(frozen=True)
 class Summation:
-    """Scenarios, with the words for an approximation and each output's relative error under it."""
+    """Scenarios, with the words for an approximation and each output's relative error under it.
+
+    `unseen` bounds the chance of the scenarios that no sample met, and is part of those errors.
+    """
 
     scenarios: Scenarios
     method: str = ""
     errors: np.ndarray | None = None
     grid: Grid | None = None
     sampled: bool = False
+    unseen: float = 0.0
 
 
 def pilot_draws(model: Model, table: np.ndarray) -> np.ndarray:
@@ -83,15 +89,22 @@ def _sampled(
 ) -> Summation:
     values = dict(zip(model.parameters, pilot.mean(axis=1), strict=True))
     for size in _SAMPLE_SIZES:
-        *copies, pooled = sampled_scenarios(model, contexts, latents, values, size, _COPIES)
+        (*copies, pooled), grain = sampled_scenarios(model, contexts, latents, values, size, _COPIES)
         found = np.array([outputs(copy.without_zeros()) for copy in copies])
         # The error of a typical draw, which also bounds that of their mean.
         spread = np.sqrt(found.var(axis=0, ddof=1).mean(axis=1) / _COPIES)
-        errors = _STUDENT * spread / np.maximum(found.mean(axis=(0, 2)), 1e-300)
+        # A rare event can hide among the scenarios that were not met, and then the copies agree on missing it.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            errors = np.nan_to_num(
+                np.hypot(_STUDENT * spread, _MISSED * grain) / found.mean(axis=(0, 2)), posinf=np.inf
+            )
         if errors[watched].max() <= _SAMPLE_TOLERANCE or len(pooled) > _MOST_POINTS / 2:
             break
+    if errors[watched].max() > 10 * _SAMPLE_TOLERANCE and not latents and count_levels(model, contexts) <= _LAST_RESORT:
+        return Summation(all_scenarios(model, contexts, (), Grid(1, 0)))
     method = (
         f"{listed([*contexts, *latents], 4)}: too many combinations to sum them all, so {len(pooled):,} stand for them, "
-        f"the likeliest in full and the rest by sampling; the error is a 99.9% bound from {_COPIES} separate samples"
+        f"the likeliest in full and the rest by sampling; the error is a 99.9% bound from {_COPIES} separate samples, "
+        f"and a chance below {_MISSED * grain:.1g} can go unseen"
     )
-    return Summation(pooled, method, errors, sampled=True)
+    return Summation(pooled, method, errors, sampled=True, unseen=_MISSED * grain)

@@ -110,7 +110,7 @@ class Split:
 class Duration:
     """A latency in seconds: lognormal, or fixed if `p99` equals `median`.
 
-    With a `weight`, the two figures are a prior worth that many observed durations, which a ledger moves.
+    A ledger's durations move a lognormal one, whose two figures are then a prior worth `weight` of them (or one).
     """
 
     name: str
