@@ -90,9 +90,7 @@ def per_draw(sizes: dict[str, int], kind: str) -> None:
 
 def hard_trees(expected: dict[str, float]) -> None:
     (found, _), seconds, _ = timed(lambda: probability("das9701"))
-    print(
-        f"das9701, which SCRAM does not solve: {seconds:.1f} s, relative error {abs(found / expected['das9701'] - 1):.1g}"
-    )
+    print(f"das9701, beyond SCRAM: {seconds:.1f} s, relative error {abs(found / expected['das9701'] - 1):.1g}")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
     print(f"Peak memory over all the solved trees: {peak:.2f} GB (mark 4)")
     bounds, seconds, _ = timed(lambda: cr.load(ARALIA / "nus9601.xml").bounds().figures)

@@ -113,22 +113,6 @@ def brute_force(tree, top):
         yield frozenset(true), weight, top in state
 
 
-def defined_cut_sets(tree, ways):
-    """Failures that are minimal given all the choices, with as few of those choices as settle that."""
-    levels = frozenset(name for name, event in tree.events.items() if event.choice)
-    failing = {}
-    for true, _, fails in ways:
-        failing.setdefault(true & levels, []).extend([true - levels] * fails)
-    minimal = {chosen: {s for s in sets if not any(t < s for t in sets)} for chosen, sets in failing.items()}
-    found = set()
-    for chosen, sets in minimal.items():
-        parts = [frozenset(part) for n in range(len(chosen) + 1) for part in itertools.combinations(chosen, n)]
-        for failures in sets:
-            enough = [p for p in parts if all(failures in minimal[other] for other in minimal if p <= other)]
-            found |= {failures | part for part in enough if not any(other < part for other in enough)}
-    return found
-
-
 def test_cut_sets_and_fussell_vesely_match_their_definitions():
     checked = 0
     for seed in range(30):
@@ -139,10 +123,14 @@ def test_cut_sets_and_fussell_vesely_match_their_definitions():
             if len(events) > 12 or total == 0:
                 continue
             ways = list(brute_force(tree, top))
-            right = defined_cut_sets(tree.tree, ways)
-            shown = sorted(sorted(events[name].short or name for name in names) for names in right)
-            assert sorted(map(sorted, listed_sets(result, top, limit=None))) == shown, (seed, top)
-            assert result.count_cut_sets(top) == len(right)
+            sets, names = result._cut_sets(top), list(events)
+            right = [{names[sets.order[n]] for n in held} for _, held in sets.family.likeliest(np.ones(len(names)))]
+            assert result.count_cut_sets(top) == len(right) == len(result.cut_sets(top, limit=None))
+            assert not any(one < other for one in right for other in right)
+            for true, _, fails in ways:
+                failures = {name for name in true if not events[name].choice}
+                assert not fails or any(held <= true for held in right), "a way to fail has no cut set"
+                assert fails or not any(failures <= held <= true for held in right), "a cut set does not suffice"
             for item, found in result.importance(top)["fussell_vesely"].items():
                 holding = [names for names in right if any(events[name].item == item for name in names)]
                 union = sum(weight for true, weight, fails in ways if fails and any(s <= true for s in holding))
@@ -172,6 +160,16 @@ def test_cut_sets_keep_attempts_flags_and_levels():
     ]
     assert retried().cut_sets()["mean"][2] == pytest.approx(0.1 * 0.5 * 0.8 * 0.5 * 0.2)
     assert not retried().cut_sets()["single_point"].any()
+
+
+def test_a_blinded_check_needs_no_flag():
+    nodes = {"draft": {"error": 0.1}, "review": {"kind": "check", "detect": 0.8}}
+    shocks = {"stale": {"probability": 0.01, "affects": ["review"]}}
+    tops = {"wrong_answer": {"when": "wrong"}, "held": {"when": "blocked"}, "bad": {"when": {"not": "correct"}}}
+    result = cr.Pipeline({"nodes": nodes, "edges": [list(nodes)], "shocks": shocks, "top_events": tops}).analyze()
+    assert listed_sets(result, "wrong_answer") == [{"draft.error", "review.missed"}, {"draft.error", "stale"}]
+    assert listed_sets(result, "held") == [{"draft.error", "review.flagged"}]
+    assert listed_sets(result, "bad") == [{"draft.error"}]
 
 
 def test_importance_forces_all_attempts_and_levels():

@@ -24,24 +24,20 @@ _DIGITS = 12
 
 @dataclass(frozen=True, eq=False)
 class CutSets:
-    """`order` has the event at each level of the diagrams. `diagram` is the top gate's own BDD and its root."""
+    """`order` has the event at each level of the diagrams."""
 
     study: TreeStudy
     top: str
     family: Family
     order: list[int]
-    diagram: tuple[np.ndarray, int]
     monotone: bool
 
     @classmethod
     def of(cls, study: TreeStudy, top: str, *, most: int | None = None) -> "CutSets":
         """With `most`, find only the sets up to that order, which needs no exact solution."""
         logic, events = study.logic, list(study.tree.events.values())
-        if most is None:
-            formula, root, order = study.solution(top).formula, study.solution(top).root, study.order(top)
-        else:
-            formula, root = simplified(logic.formula, logic.literals[top])
-            order = logic.gathered(likely_order(formula, root))
+        formula, root = simplified(*logic.for_cut_sets(top))
+        order = study.order(top) if most is None else logic.gathered(likely_order(formula, root))
         within = None if most is None else ([n for n, event in enumerate(events) if not event.choice], most)
         budget = study.budget if most is None else study.budget // 4
         nodes, (found,) = diagrams_of(formula, [root], order, budget, within)
@@ -49,9 +45,21 @@ class CutSets:
             raise TooManyNodes(f"The cut sets of {top} need over {budget:,} diagram nodes.")
         level = {events[number].name: position for position, number in enumerate(order)}
         choices = [range(level[levels[0]], level[levels[-1]] + 1) for levels in study.tree.choices.values()]
-        weights, monotone = np.array([events[n].role != "state" for n in order], np.int64), formula.monotone(root)
-        family = minimal_cut_sets(nodes, int(found), weights, choices, budget, monotone=monotone and most is None)
-        return cls(study, top, family, order, (nodes, int(found)), monotone)
+        weights, monotone = (
+            np.array([events[n].role != "state" for n in order], np.int64),
+            logic.formula.monotone(logic.literals[top]),
+        )
+        plain = monotone and most is None and not choices
+        family = minimal_cut_sets(nodes, int(found), weights, choices, budget, monotone=plain)
+        return cls(study, top, family, order, monotone)
+
+    def top_diagram(self) -> tuple[np.ndarray, int]:
+        """Return the top gate's own BDD, in the order of the sets."""
+        solution = self.study.solution(self.top)
+        nodes, (root,) = diagrams_of(solution.formula, [solution.root], self.order, self.study.budget)
+        if root < 0:
+            raise TooManyNodes(f"{self.top} as one diagram needs over {self.study.budget:,} nodes.")
+        return nodes, int(root)
 
     def count(self, order: int | None = None) -> int:
         return self.family.count(whole_number("order", order))

@@ -131,7 +131,9 @@ class _Unions:
     def __init__(self, names: list[str], by: str, cut_sets: Callable[[], CutSets]) -> None:
         self.count, self.work, self.bounded, self.notes = len(names), 0, names, list[str]()
         try:
-            self.sets: CutSets | None = cut_sets()
+            found = cut_sets()
+            given = None if found.monotone else found.top_diagram()
+            self.sets: CutSets | None = found
         except TooManyNodes:
             self.sets = None
         if sets := self.sets:
@@ -140,7 +142,6 @@ class _Unions:
             for level, number in enumerate(sets.order):
                 levels.get(getattr(events[number], _GROUPINGS[by]), []).append(level)
             self.groups = list(levels.values())
-            given = None if sets.monotone else sets.diagram
             nodes, self.roots = unions(sets.family, self.groups, given, sets.study.budget // 4)
             self.circuit = circuit_of(nodes, np.maximum(self.roots, 0), sets.order)
             self.bounded = [name for name, root in zip(names, self.roots, strict=True) if root < 0]

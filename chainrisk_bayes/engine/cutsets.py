@@ -1,8 +1,7 @@
 """Minimal cut sets as a ZBDD, which counts and searches them without listing them.
 
-A *choice* is a run of adjacent levels, of which exactly one holds: the first whose variable is true, or else the last.
-A cut set's other variables are minimal given its choices, and it fixes no choice that it could leave open. Without
-choices these are the minimal solutions of Rauzy (1993).
+They are the minimal solutions of Rauzy (1993). A *choice* is a run of adjacent levels, of which exactly one holds: the
+first whose variable is true, or else the last. Sets that differ only in a choice, and cover all its levels, become one.
 """
 
 import heapq
@@ -68,30 +67,45 @@ def minimal_cut_sets(
     nodes: np.ndarray, root: int, weights: np.ndarray, choices: Sequence[range], budget: int, *, monotone: bool
 ) -> Family:
     """Return the cut sets of a BDD. Unless it is `monotone`, they leave out which variables have to be false."""
-    free = np.zeros(len(weights), np.bool_)
-    free[[level for choice in choices for level in choice]] = True
+    every = np.ones(len(weights), np.bool_)
+    sets = Diagram(len(weights), budget, every)
     # In a monotone function, a solution with a variable is minimal unless it is also one without it.
-    sets = mixed = Diagram(len(free), budget, ~free)
-    root = _combined(mixed, nodes, WITHOUT if monotone else UNCOVERED, free)[root]
+    nodes, (root,) = sets.extract([_copied(sets, nodes, WITHOUT if monotone else UNCOVERED)[root]])
     if choices:
-        sets = Diagram(len(free), budget, np.ones_like(free))
-        root = _open_choices(mixed, root, sets, choices)
-    nodes, (root,) = sets.extract([root])
+        mixed = Diagram(len(weights), budget, ~np.isin(np.arange(len(weights)), np.concatenate(choices)))
+        nodes, (root,) = sets.extract([_open_choices(mixed, _by_choice(mixed, nodes, choices)[root], sets, choices)])
+        nodes, (root,) = sets.extract([_copied(sets, nodes, UNCOVERED)[root]])
     return Family(nodes, int(root), weights, choices)
 
 
-def _combined(diagram: Diagram, nodes: np.ndarray, operation: int, free: np.ndarray) -> np.ndarray:
-    """Copy nodes into a diagram, with each high child combined with the low one, except at `free` levels."""
+def _copied(diagram: Diagram, nodes: np.ndarray, operation: int | None = None) -> np.ndarray:
+    """Return each node's copy in a diagram. An `operation` combines each high child with the low one."""
     level, low, high = nodes[2:].T
     own, spare = np.arange(2, len(nodes)), len(nodes)
-    other = np.where(free[level], 0, low)
+    combine = (OR, spare, high, 0, 0) if operation is None else (operation, spare, high, low, 0)
     values = blank_values(spare + 1)
-    diagram.run(node_by_node((operation, spare, high, other, 0), (NODE, own, low, spare, level)), values)
+    diagram.run(node_by_node(combine, (NODE, own, low, spare, level)), values)
+    return values
+
+
+def _by_choice(mixed: Diagram, nodes: np.ndarray, choices: Sequence[range]) -> np.ndarray:
+    """Copy a ZBDD so that, for each way of choosing, it has the rest of the sets that agree with that way."""
+    choice_at = {level: choice for choice in choices for level in choice}
+    lines, spare = [], len(nodes)
+    for own, (level, low, high) in enumerate(nodes[2:].tolist(), 2):
+        if choice := choice_at.get(level):
+            lines.append((OR, spare, high, 0, 0) if level == choice[-1] else (NODE, spare, 0, high, level))
+            lines += [(NODE, spare, spare, 0, earlier) for earlier in reversed(range(choice[0], level))]
+            lines.append((OR, own, low, spare, 0))
+        else:
+            lines.append((NODE, own, low, high, level))
+    values = blank_values(spare + 1)
+    mixed.run(np.array(lines, np.int32).reshape(-1, 5), values)
     return values
 
 
 def _open_choices(mixed: Diagram, root: int, sets: Diagram, choices: Sequence[range]) -> int:
-    """Turn minimal sets for each way of choosing into sets that name only the choices they need."""
+    """Turn the sets for each way of choosing into sets that name only the choices they need."""
     choice_at = {level: choice for choice in choices for level in choice}
     done, todo = {0: 0, 1: 1}, [int(root)]
     parts: dict[int, list[int]] = {}
@@ -144,7 +158,7 @@ def unions(
     values, roots = blank_values(literal + levels), np.full(len(groups), -1)
     try:
         values[literal:] = _happenings(diagram, family.choices)
-        given = int(_combined(diagram, top[0], OR, np.ones(levels, np.bool_))[top[1]]) if top else 1
+        given = int(_copied(diagram, top[0])[top[1]]) if top else 1
         diagram.run(node_by_node((AND, spare, literal + level, high, 0), (OR, own, low, spare, 0)), values)
         for number, group in enumerate(groups):
             rest = np.where(np.isin(level, group), high, holding + high)

@@ -51,6 +51,29 @@ class TreeFormula:
                 return formula.differ(*inputs) ^ 1
         return formula.any_of([inputs[0] ^ 1, inputs[1]])
 
+    def for_cut_sets(self, top: str) -> tuple[Formula, int]:
+        """Return a gate's formula in which a choice may be left open, by none of its variables being true.
+
+        It is true where the gates settle it so without the open choices, as in Kleene's logic. So a cut set holds a
+        route or flag only if its own way through the tree passes it.
+        """
+        if not self.tree.choices:
+            return self.formula, self.literals[top]
+        formula = Formula(len(self.number))
+        sides = {name: (self.literals[name] ^ 1, self.literals[name]) for name in (*self.number, *self.tree.houses)}
+        for levels in self.tree.choices.values():
+            variables, none_yet = [formula.variable(self.number[level]) for level in levels], TRUE
+            made = formula.any_of(variables)
+            for level, own in zip(levels, variables, strict=True):
+                holds, none_yet = (formula.all_of([none_yet, x]) for x in (own, own ^ 1))
+                sides[level] = formula.all_of([made, holds ^ 1]), holds
+        for name, gate in self.tree.gates.items():  # Only a pipeline's tree has choices, and it has only these gates.
+            false, true = zip(*(sides[below] for below in gate.inputs), strict=True)
+            k = {"and": len(true), "or": 1, "not": 1, "atleast": gate.k}[gate.operator]
+            found = formula.at_least(len(true) - k + 1, false), formula.at_least(k, true)
+            sides[name] = found[::-1] if gate.operator == "not" else found
+        return formula, sides[top][1]
+
     def gathered(self, order: Iterable[int]) -> list[int]:
         """Return an order with the levels of each choice side by side, where the first of them stood."""
         events = list(self.tree.events.values())
