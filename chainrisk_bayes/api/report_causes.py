@@ -104,8 +104,8 @@ def chapters(result: AnyResult, scope: Scope) -> dict[str, list[Block]]:
         "Fault tree": chapter(
             scope.trees,
             partial(_tree, result, TREE_PAGES // max(len(scope.trees), 1)),
-            "Each gate is developed once, beside a triangle with a number if transfers lead to it. An event that stands "
-            "in several places is one event, and the chances allow for that.",
+            "Each gate is developed once, beside a triangle with a number if transfers lead to it. An event that "
+            "stands in several places is one event, and the chances allow for that.",
         ),
         "Minimal cut sets": chapter(
             scope.trees,
@@ -146,10 +146,11 @@ def _tree(result: AnyResult, most: int, top: str) -> list[Block]:
         remarks.append(f"Tree pages 1 to {most} of {count:,} are drawn here. fault_tree(top).plot(page=…) draws any.")
     if any(pd.isna(value) for value in pages.chances.values()):
         remarks.append("A gate with a dash was too large to quantify on its own. The top event's chance is exact.")
+    draw = partial(fault_tree.draw, pages, shading, doubted=bool(result._alarms))
     return [
         *notes(remarks),
         *(
-            Picture(f"The fault tree of {top}, tree page {page}.", partial(fault_tree.draw, pages, shading, page))
+            Picture(f"The fault tree of {top}, tree page {page}.", partial(draw, page))
             for page in range(1, min(count, most) + 1)
         ),
     ]
@@ -183,7 +184,10 @@ def _cut_sets(result: AnyResult, top: str) -> list[Block]:
 
 
 def _importance(result: AnyResult, groupings: tuple[str, ...], top: str) -> list[Block]:
-    tables = {by: result.importance(top, by=by) for by in ("event", *groupings)}
+    tables = {
+        by: result.importance(top, by=by).sort_values("criticality", key=abs, ascending=False, kind="stable")
+        for by in ("event", *groupings)
+    }
     return [
         Picture(f"The events that matter most to {top}.", partial(plot, result, "importance", top)),
         *(Table(f"Importance by {by} for {top}", table, _measures, 10) for by, table in tables.items()),

@@ -5,6 +5,8 @@ from datetime import date
 from functools import partial
 from importlib.util import find_spec
 
+import pandas as pd
+
 from chainrisk_bayes.api import report_basis, report_causes, report_subject, report_verdict
 from chainrisk_bayes.api.analysis import Analysis
 from chainrisk_bayes.api.report_causes import Scope
@@ -17,7 +19,11 @@ from chainrisk_bayes.version import __version__
 
 
 def document_of(result: AnyResult, sections: Iterable[Analysis]) -> Document:
-    given = list(sections) if isinstance(sections, Iterable) and not isinstance(sections, str) else [sections]
+    given = (
+        list(sections)
+        if isinstance(sections, Iterable) and not isinstance(sections, str | pd.DataFrame)
+        else [sections]
+    )
     if wrong := [type(section).__name__ for section in given if not isinstance(section, Analysis)]:
         raise ChainRiskError(f"sections takes analyses, such as result.review(), not a {wrong[0]}.")
     scope = Scope.of(result)

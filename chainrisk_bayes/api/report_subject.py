@@ -86,7 +86,7 @@ def system(result: AnyResult) -> list[Block]:
 
 def _behaviour(model: Model, node: Node) -> str:
     loop, fallback = model.loops.get(node.name), model.fallbacks.get(node.name)
-    flagged = [f"back to {loop.start} ({loop.attempts} attempts in all)"] if loop else []
+    flagged = [f"back to {loop.start} (attempts in all: {loop.attempts})"] if loop else []
     flagged.append(f"to {fallback}" if fallback else node.on_flag)
     phrases = (
         (node.component, f"component {node.component}"),

@@ -26,7 +26,7 @@ from chainrisk_bayes.report.document import (
     numbers,
     words,
 )
-from chainrisk_bayes.report.style import alike, chance, plain, share
+from chainrisk_bayes.report.style import alike, plain, share
 
 _CARDS = 6
 
@@ -34,7 +34,7 @@ _CARDS = 6
 def basis(result: AnyResult) -> str:
     if not result._evidence:
         return "From the model's own figures, with no ledger."
-    return f"Fitted to {listed((PurePath(ledger.source).name for ledger in result._evidence), 3)}."
+    return f"Evidence: {listed((PurePath(ledger.source).name for ledger in result._evidence), 3)}."
 
 
 def headline(result: AnyResult) -> tuple[str, str | None]:
@@ -48,7 +48,7 @@ def headline(result: AnyResult) -> tuple[str, str | None]:
     tone = "missed" if short["missed"] else "undecided" if short["undecided"] or doubt else "met"
     if total == 1:
         return f"The target for {next(iter(verdicts))} is {next(iter(verdicts.values()))}.{doubt}", tone
-    count = f"{met} of {total} targets {'is' if met == 1 else 'are'} met." if met else "No target is met."
+    count = f"{met} of {total} targets {'is' if met == 1 else 'are'} met." if met else "No target is shown to be met."
     rest = "".join(f" {kind.capitalize()}: {listed(names, 3)}." for kind, names in short.items() if names)
     return f"{'Every target is met.' if met == total else count}{rest}{doubt}", tone
 
@@ -75,7 +75,9 @@ def _card(result: AnyResult, scope: Scope, top: str, row: pd.Series) -> Card:
         facts += _causes(result, top, top in scope.trees)
     extras = found.extras or {}
     if "monte_carlo_error" in extras:
-        error = chance(extras["monte_carlo_error"], 2) if mean.endswith("%") else plain(extras["monte_carlo_error"])
+        error = (
+            f"{100 * extras['monte_carlo_error']:.2g}%" if mean.endswith("%") else plain(extras["monte_carlo_error"])
+        )
         facts.append(("Simulated", f"with a Monte Carlo error of {error}"))
     if "relative_error" in extras:
         facts.append(("Approximate", f"with a relative error of at most {extras['relative_error']:.1g}"))
@@ -89,8 +91,9 @@ def _causes(result: AnyResult, top: str, with_tree: bool) -> list[tuple[str, str
         shares = result.contributions(top).query("mean > 0")["share"].head(2).rename({"by_design": "the design itself"})
         if len(shares):
             facts.append(("Main causes", ", ".join(f"{name} ({share(part)})" for name, part in shares.items())))
-        if with_tree and (count := single_points(result, top)):
-            alone = "1 failure can" if count == 1 else f"{count:,} failures can each"
+        if with_tree:
+            count = single_points(result, top)
+            alone = {0: "no failure can", 1: "1 failure can"}.get(count, f"{count:,} failures can each")
             facts.append(("Single points", f"{alone} cause it alone (section 7)"))
     except ChainRiskError:
         facts.append(("Causes", "could not all be worked out: sections 5 to 8 say why"))

@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from chainrisk_bayes.report.display import in_words
 from chainrisk_bayes.report.style import plain, share
 
-_SENTENCE = 70  # Letters in an average cell, past which a column stands under its row.
+_SENTENCE = 55  # Letters in an average cell, past which a column of a crowded table stands under its row.
+_CROWDED = 6
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def as_they_are(table: pd.DataFrame) -> list[Column]:
         column = numbers(header, cells) if cells.dtype.kind in "fiu" else words(header, cells)
         if name == "verdict":
             column = words(header, cells, "verdict")
-        elif columns and sum(map(len, column.cells)) > _SENTENCE * len(cells):
+        elif columns and table.shape[1] >= _CROWDED and sum(map(len, column.cells)) > _SENTENCE * len(cells):
             column = words(header, cells, "sentence")
         columns.append(column)
     return columns

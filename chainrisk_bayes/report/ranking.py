@@ -11,6 +11,11 @@ from chainrisk_bayes.report import style
 MOST_BARS = 15
 
 
+def largest(table: pd.DataFrame) -> pd.DataFrame:
+    """Return the rows that fit, by size whatever their sign."""
+    return table[table["mean"].abs().rank(ascending=False, method="first") <= MOST_BARS]
+
+
 def ranked_bars(table: pd.DataFrame, remarks: Sequence[str], heading: str, ax: Axes | None) -> tuple[Figure, Axes]:
     """Draw the columns mean, low and high. `remarks` stand to the right of the bars, under `heading`."""
     figure, ax = style.canvas(ax, 1.05 + 0.29 * max(len(table), 2), grid="x")
@@ -31,5 +36,6 @@ def ranked_bars(table: pd.DataFrame, remarks: Sequence[str], heading: str, ax: A
     return figure, ax
 
 
-def largest(shown: int, of: int) -> str:
-    return f" (the {shown} largest of {of:,})" if of > shown else ""
+def axis_words(measure: str, shown: pd.DataFrame, of: int) -> str:
+    interval = ", with 90% interval" * bool((shown["low"] < shown["high"]).any())
+    return measure + interval + f" (the {len(shown)} largest of {of:,})" * (of > len(shown))

@@ -31,7 +31,7 @@ class Sheet:
 
     def text(self, x: float, y: float, words: str, size: float, *, ha: str = "center", **look: Any) -> None:
         """Write words from `style.label`, centred on `y`. Each line stands alone, so that SVG aligns it in any font."""
-        lines = words.split("\n")
+        lines = words.splitlines()
         for row, line in enumerate(lines):
             baseline = y + (row - (len(lines) - 1) / 2 + 0.29) * size * LEADING
             self.ax.text(x, baseline, line, size=size * self.scale, ha=ha, **{"zorder": 5, **look})

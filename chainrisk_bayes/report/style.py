@@ -3,8 +3,7 @@
 import functools
 import io
 import math
-import textwrap
-import unicodedata
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +13,8 @@ import matplotlib as mpl
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import TextToPath
 
 from chainrisk_bayes.report.display import in_words
 
@@ -25,6 +26,8 @@ VERDICTS = {"met": GREEN, "missed": RED, "undecided": AMBER}
 WIDTH = 7.2  # Inches between the margins of a printed page, so that text prints at its own size.
 
 _SMALLEST_PERCENT = 1e-4
+_MEASURING_FONT = FontProperties(family="DejaVu Sans", size=10)
+_AVERAGE_LETTER = 0.57  # Of the font's size.
 _LOOK: dict[Any, Any] = {
     "font.size": 9,
     "text.color": INK,
@@ -108,16 +111,19 @@ def dressed(ax: Axes, *, grid: Literal["x", "y", "both", ""] = "both") -> Axes:
 def label(text: object, width: int = 32, lines: int = 2) -> str:
     """Return a user's text for a plot: wrapped, cut in the middle if too long, and never read as a formula."""
     words = " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
-    width = max(4, round(width * len(words) / max(columns(words), 1)))
-    room = width * lines
-    while len(rows := _wrapped(_shortened(words, room), width)) > lines:
-        room -= 1
+    room = 2 * width * lines
+    while len(rows := _wrapped(_shortened(words, room), width)) > lines and room > 1:
+        room = min(room, len(words)) - 1
     return "\n".join(rows).replace("$", r"\$")
 
 
-def columns(text: str) -> int:
-    """Return how many letters wide the longest line is. East Asian letters count double."""
-    return max(sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in line) for line in text.split("\n"))
+@functools.cache
+def _breadth(letter: str) -> float:
+    """Return a letter's width in average letters. One that the font lacks may be as wide as it is high."""
+    with _any_script():
+        width = TextToPath().get_text_width_height_descent(f"|{letter}|", _MEASURING_FONT, ismath=False)[0]
+        bars = TextToPath().get_text_width_height_descent("||", _MEASURING_FONT, ismath=False)[0]
+    return (width - bars) / _MEASURING_FONT.get_size() / _AVERAGE_LETTER
 
 
 def _shortened(words: str, room: int) -> str:
@@ -126,11 +132,15 @@ def _shortened(words: str, room: int) -> str:
 
 
 def _wrapped(words: str, width: int) -> list[str]:
-    """Wrap at spaces, and within a name at its dots, underscores and brackets."""
+    """Wrap at spaces, within a name at its dots, underscores and brackets, and anywhere if need be."""
+
+    def fits(row: str) -> bool:
+        return sum(map(_breadth, row.rstrip())) <= width
+
     rows = [""]
-    for piece in words.translate({ord(c): c + "\0" for c in " ._/-"} | {ord("["): "\0["}).split("\0"):
-        for part in textwrap.wrap(piece, width + piece.endswith(" "), drop_whitespace=False):
-            if rows[-1] and len((rows[-1] + part).rstrip()) > width:
+    for piece in re.split(r"(?<=[ _/-])|(?<=\.)(?!\d)|(?=\[)", words):
+        for part in [piece] if fits(piece) else piece:
+            if rows[-1] and not fits(rows[-1] + part):
                 rows.append("")
             rows[-1] += part
     return [row.strip() for row in rows]
@@ -143,7 +153,7 @@ def chance(value: float, digits: int = 3) -> str:
     if 0 < abs(value) < _SMALLEST_PERCENT:
         return _scientific(value, digits)
     if 0.99 < value < 1 - 1e-12:
-        digits = max(digits, 2 - math.floor(math.log10(100 - 100 * value)))
+        digits = max(digits, 3 - math.floor(math.log10(100 - 100 * value)))
     return f"{float(f'{100 * value:.{digits}g}'):.12g}%"
 
 
@@ -169,7 +179,7 @@ def share(value: float) -> str:
 
 def _scientific(value: float, digits: int) -> str:
     mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
-    return f"{float(mantissa):g}e{int(exponent)}"
+    return f"{float(mantissa):g}e{int(exponent)}".removesuffix("e0")
 
 
 class _Chances(ticker.Formatter):
@@ -181,7 +191,7 @@ class _Chances(ticker.Formatter):
     def format_ticks(self, values: list[float]) -> list[str]:
         low, high = sorted(self.axis.get_view_interval()) if self.axis else (0, 1)
         tiny = any(0 < value < _SMALLEST_PERCENT / 10 and low <= value <= high for value in values)
-        return [_scientific(value, 6) if tiny and value else f"{100 * value:.6g}%" for value in values]
+        return [_scientific(value, 6) if tiny else f"{100 * value:.6g}%" for value in values]
 
 
 def chance_axis(ax: Axes, which: Literal["x", "y"] = "x", *, log: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Splits a fault tree over pages. Each gate is developed once; wherever else it is an input, a transfer points there."""
+"""Splits a fault tree over pages. Each gate is developed once, and transfers point there from its other places."""
 
 import math
 from collections import deque
@@ -39,7 +39,7 @@ class Cell:
 
 
 class TreePages:
-    """`pages` holds the roots on each page. `page` says where each gate is developed, and `number` is its transfer's."""
+    """`pages` holds the roots on each page. `page` says where each gate is developed, and `number` its transfer."""
 
     def __init__(self, tree: Tree, top: str, chances: Mapping[str, float]) -> None:
         self.tree, self.top, self.chances = tree, top, chances

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from chainrisk_bayes.report import style
-from chainrisk_bayes.report.ranking import MOST_BARS, largest, ranked_bars
+from chainrisk_bayes.report.ranking import axis_words, largest, ranked_bars
 
 
 @style.styled
@@ -15,8 +15,8 @@ def plot(table: pd.DataFrame, top: str, *, ax: Axes | None = None) -> Figure:
         figure, ax = style.canvas(ax, 1.0)
         style.say(ax, f"Nothing contributes to {top}.")
         return figure
-    shown = causes[causes["mean"].abs().rank(ascending=False, method="first") <= MOST_BARS]
+    shown = largest(causes)
     figure, ax = ranked_bars(shown, [style.share(share) for share in shown["share"]], "share", ax)
     ax.set_title(f"Causes of {style.label(top, 32, 1)}")
-    ax.set_xlabel(f"Contribution, with 90% interval{largest(len(shown), len(causes))}")
+    ax.set_xlabel(axis_words("Contribution", shown, len(causes)))
     return figure

@@ -28,14 +28,17 @@ def plot(
     *,
     top: str,
     page: int = 1,
+    doubted: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw one page of a tree. `importance` has each basic event's criticality."""
-    return draw(TreePages(tree, top, probabilities), importance, page, ax)
+    return draw(TreePages(tree, top, probabilities), importance, page, doubted=doubted, ax=ax)
 
 
 @style.styled
-def draw(pages: TreePages, importance: Mapping[str, float], page: int, ax: Axes | None = None) -> Figure:
+def draw(
+    pages: TreePages, importance: Mapping[str, float], page: int, *, doubted: bool, ax: Axes | None = None
+) -> Figure:
     roots = page_of(pages.pages, page)
     cells = [cell for root in roots for cell in root.walk()]
     words = {cell: _words(pages, cell) for cell in cells}
@@ -64,6 +67,7 @@ def draw(pages: TreePages, importance: Mapping[str, float], page: int, ax: Axes 
         ha="right",
         color=style.MUTED,
     )
+    sheet.text(4.95, tops[-1] + 0.42, "Figures in doubt" * doubted, 8, color=style.RED, weight="bold")
     return sheet.figure
 
 
@@ -92,6 +96,9 @@ def _gate_words(tree: Tree, gate: Gate) -> str:
         return gate.label or gate.name
     if gate.operator == "not" and (inner := tree.gates.get(gate.inputs[0])):
         return f"NOT {_gate_words(tree, inner)}" if inner.label or not inner.nested else "NOT the following"
+    named = [tree.gates.get(name) or tree.events.get(name) or tree.houses[name] for name in gate.inputs]
+    if gate.operator in ("and", "or") and len(named) == 2 and not any(getattr(one, "nested", False) for one in named):
+        return f" {gate.operator.upper()} ".join(one.label or one.name for one in named)
     return {"and": "all of these", "or": "any of these"}.get(gate.operator, "this combination")
 
 

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from chainrisk_bayes.report import style
-from chainrisk_bayes.report.ranking import MOST_BARS, largest, ranked_bars
+from chainrisk_bayes.report.ranking import axis_words, largest, ranked_bars
 
 
 @style.styled
@@ -16,14 +16,14 @@ def plot(table: pd.DataFrame, top: str, *, ax: Axes | None = None) -> Figure:
         "criticality_high": "high",
         "criticality_first": "first",
     }
-    items = table[list(columns)].rename(columns=columns).dropna(subset="mean")
+    items = table[list(columns)].rename(columns=columns).dropna(subset="mean").query("mean != 0")
     if items.empty:
         figure, ax = style.canvas(ax, 1.0)
         style.say(ax, f"No failure bears on {top}, so there is nothing to rank.")
         return figure
-    shown = items[items["mean"].abs().rank(ascending=False, method="first") <= MOST_BARS]
+    shown = largest(items)
     firsts = [style.share(first) for first in shown["first"]]
     figure, ax = ranked_bars(shown, firsts, "ranks\nfirst", ax)
     ax.set_title(f"Importance for {style.label(top, 28, 1)}")
-    ax.set_xlabel(f"Criticality, with 90% interval{largest(len(shown), len(items))}")
+    ax.set_xlabel(axis_words("Criticality", shown, len(items)))
     return figure

@@ -14,7 +14,7 @@ from chainrisk_bayes.report.layers import NODE_WIDTH, Link, Place, Strip
 from chainrisk_bayes.report.sheet import Sheet, page_of
 
 _HEIGHT = {"node": 0.48, "connector": 0.22}
-_GAP, _KEY_ROW, _MARGIN = 0.32, 0.2, 0.12
+_GAP, _KEY_ROW, _MARGIN = 0.3, 0.2, 0.12
 _BADGES, _SHOCKS_IN_KEY = 3, 6
 _NODES: dict[str, dict[str, Any]] = {
     "stage": {"fc": "#eef4fa", "ec": style.BLUE},
@@ -30,6 +30,7 @@ _EDGES: dict[str, dict[str, Any]] = {
     "loop": {"ec": style.AMBER, "lw": 1.1, "ls": (0, (3.5, 1.8))},
 }
 _PORTS = {"flow": 0.0, "fallback": 0.28, "loop": 0.48}
+_CLEARING = {"fc": "white", "lw": 0, "pad": 0.3}
 _EDGE_KEY = {"loop": "flagged work goes back", "fallback": "flagged work falls back"}
 
 
@@ -66,7 +67,8 @@ def draw(
             else:
                 _node(sheet, model, model.nodes[place.name], x, y)
                 _badges(sheet, [numbers[shock.name] for shock in model.shocks_on[place.name]], x, top)
-                sheet.text(x + 0.07, top - 0.07, _share(model, means, place.name), 7, ha="left", color=style.PURPLE)
+                share = _share(model, means, place.name)
+                sheet.text(x + 0.07, top - 0.07, share, 7, ha="left", color=style.PURPLE, bbox=_CLEARING)
     for position, (mark, words) in enumerate(key):
         x, y = width / 2 - 2.6 + 2.7 * (position % 2), body + _KEY_ROW * (position // 2 + 0.5)
         _mark(sheet, mark, x + 0.14, y)
@@ -98,12 +100,13 @@ def _node(sheet: Sheet, model: Model, node: Node, x: float, y: float) -> None:
     sheet.box(x, y, NODE_WIDTH, _HEIGHT["node"], **look)
     role, name = _role(model, node), style.label(node.name, 18, 2)
     sheet.text(x, y - 0.055 * bool(role), name, 8)
-    sheet.text(x, y + (0.15 if "\n" in name else 0.09), style.label(role, 24, 1), 6.5, color=style.MUTED)
+    sheet.text(x, y + (0.15 if "\n" in name else 0.09), style.label(role, 21, 1), 7, color=style.MUTED)
 
 
 def _role(model: Model, node: Node) -> str:
     if node.name in model.loops:
-        return f"check, {model.loops[node.name].attempts} attempts"
+        attempts = model.loops[node.name].attempts
+        return f"check, {attempts} attempt{'s' * (attempts > 1)}"
     if node.kind == "voter":
         return f"voter, {node.k} must agree"
     if node.kind == "stop":

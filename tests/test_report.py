@@ -1,0 +1,245 @@
+import hashlib
+import re
+import shutil
+
+import openpyxl
+import pandas as pd
+import pytest
+from lxml import html
+
+import chainrisk_bayes as cr
+from chainrisk_bayes.api import report_causes
+from tests.random_models import long_document
+
+CHAPTERS = [
+    "Top events, workload and horizon",
+    "The system",
+    "Assumptions and limits",
+    "Results",
+    "Contributions",
+    "Fault tree",
+    "Minimal cut sets",
+    "Importance",
+    "Parameters and their provenance",
+    "Diagnostics",
+    "Method and inputs",
+]
+MARKUP = '</text></svg></title><script>document.title="ran"</script><img src="x.png" onerror="alert(1)">'
+FORMULA = "=SUM(A1:A9)"
+
+
+def report(result, folder, **options):
+    result.report(path := folder / "report.html", **options)
+    return html.parse(path).getroot()
+
+
+def section(page, name):
+    return " ".join(page.get_element_by_id(name if name == "verdict" else f"section-{name}").text_content().split())
+
+
+def titles(page):
+    return [span.tail for span in page.xpath("//section/h2/span")]
+
+
+def rows(page, caption):
+    (table,) = page.xpath("//table[contains(caption, $caption)]", caption=caption)
+    return [
+        dict(zip(table.xpath(".//th/text()"), (td.text for td in tr), strict=True)) for tr in table.xpath("tbody/tr")
+    ]
+
+
+@pytest.fixture(scope="module")
+def checked(tmp_path_factory):
+    """A checked stage whose figures are known by hand, under names that a page or spreadsheet could take for code."""
+    pipeline = cr.Pipeline(
+        cr.serial(cr.stage(FORMULA, 0.1), cr.check(MARKUP, 0.8)),
+        name=MARKUP,
+        note=MARKUP,
+        workload={"runs_per_day": 1000, "horizon_days": 30},
+        top_events={
+            "slip": {"when": "wrong", "target": 0.01, "note": MARKUP},
+            "held": {"when": "blocked", "target": 0.1},
+        },
+    )
+    folder, result = tmp_path_factory.mktemp("checked"), pipeline.analyze(draws=20, seed=77)
+    return report(result, folder, tables=folder / "tables"), folder
+
+
+def test_the_verdict_comes_first_and_says_what_was_missed(checked):
+    page, _ = checked
+    assert page.xpath("//section/@id")[0] == "verdict"
+    assert titles(page)[:11] == CHAPTERS
+    verdict = section(page, "verdict")
+    assert verdict.startswith("1 of 2 targets is met. Missed: slip.")
+    assert "20 of 1,000 runs a day; 600 in 30 days" in verdict
+
+
+def test_the_tables_hold_the_closed_forms(checked):
+    page, _ = checked
+    results = rows(page, "Top events against their targets")
+    assert [(row["Top event"], row["Chance"]) for row in results] == [("slip", "0.02"), ("held", "0.08")]
+    assert rows(page, "Cut sets of slip") == [
+        {"Events": f"{FORMULA}.error · {MARKUP}.missed", "Order": "2", "Chance": "0.02", "Share": "100%"}
+    ]
+    importance = {row["Event"]: (row["RAW"], row["RRW"]) for row in rows(page, "Importance by event for slip")}
+    assert importance == {f"{FORMULA}.error": ("10", "∞"), f"{MARKUP}.missed": ("5", "∞")}
+    assert "Seed77" in section(page, 11)
+
+
+def test_names_stay_text_and_nothing_is_loaded(checked):
+    page, _ = checked
+    assert page.xpath("//h1/text()") == [MARKUP]
+    assert page.xpath("//script | //img | //link | //@src | //@*[starts-with(name(), 'on')]") == []
+    ids = page.xpath("//@id")
+    assert len(ids) == len(set(ids))
+    assert set(page.xpath("//@href")) <= {f"#{name}" for name in ids}
+
+
+def test_csv_tables_are_exact_and_hold_no_formula(checked):
+    folder = checked[1] / "tables"
+    table = pd.read_csv(folder / "5-1-contributions-to-slip.csv")
+    assert table["initiator"].tolist() == [f"'{FORMULA}.error"]
+    assert table["mean"].tolist() == pytest.approx([0.02], rel=1e-12)
+    assert (
+        len(pd.read_csv(folder / "0-contents.csv")) == len(checked[0].xpath("//table")) == len([*folder.iterdir()]) - 1
+    )
+
+
+def test_an_imported_tree_is_reported_like_any_other(tmp_path):
+    source = cr.example_path("cooling.xml")
+    result = cr.load(source).analyze(draws=200, seed=1)
+    page = report(result, tmp_path, tables=tmp_path / "tables.xlsx", sections=[cr.load(source).bounds()])
+    assert titles(page)[:-1] == CHAPTERS
+    assert hashlib.sha256(source.read_bytes()).hexdigest() in section(page, 11)
+    assert f"Minimal cut sets: {result.count_cut_sets()}. Single points of failure: 2." in section(page, 7)
+    book = openpyxl.load_workbook(tmp_path / "tables.xlsx")
+    header, first = next(sheet for sheet in book if sheet.title.startswith("4.1")).values
+    assert first[header.index("mean")] == pytest.approx(result.summary()["mean"].iloc[0], rel=1e-12)
+
+
+def test_alarms_stand_wherever_figures_do(tmp_path):
+    pipeline = cr.Pipeline(cr.stage("draft", 0.001), top_events={"slip": {"when": "wrong", "target": 0.01}})
+    with pytest.warns(cr.ChainRiskWarning):
+        result = pipeline.fit(pd.DataFrame({"outcome": ["wrong", "correct"], "count": [200, 800]}), draws=100, seed=1)
+    page = report(result, tmp_path, tables=tmp_path / "tables")
+    assert result.warnings[0] in section(page, "verdict")
+    assert "The target for slip is undecided" in section(page, "verdict")
+    assert all("These figures are in doubt" in section(page, name) for name in (4, 5, 6, 7, 8, 9, "A1"))
+    assert all("warning" in pd.read_csv(path) for path in (tmp_path / "tables").glob("[4-9]*"))
+    assert result.check_fit().title in titles(page)
+    for figure in (result.plot(), result.fault_tree().plot()):
+        assert any("in doubt" in text.get_text().lower() for text in figure.axes[0].texts)
+
+
+def test_simulation_and_approximation_state_their_errors(tmp_path):
+    node = {"error": {"base": 0.1, "loadings": {"difficulty": 1}}, "latency": {"median": 1, "p99": 5}}
+    top_events = {"slow": {"when": "late"}, "slip": {"when": "wrong"}}
+    pipeline = cr.Pipeline({"nodes": {"a": node}}, latents=["difficulty"], deadline=5, top_events=top_events)
+    result = pipeline.analyze(draws=100, seed=1)
+    page, summary = report(result, tmp_path), result.summary()
+    slow, slip = rows(page, "Top events against their targets")
+    assert float(slow["Monte Carlo error"]) == pytest.approx(summary.loc["slow", "monte_carlo_error"], rel=0.01)
+    assert float(slip["Relative error"]) == pytest.approx(summary.loc["slip", "relative_error"], rel=0.01, abs=0)
+    assert re.search("Monte Carlo error of .* relative error of at most", section(page, "verdict"))
+    assert "Only simulation gives slow" in section(page, 3)
+    assert all("Left out here: slow" in section(page, name) for name in (5, 6, 7, 8))
+    assert "discrete levels" in section(page, 6)
+    assert result.timing().title in titles(page)
+
+
+def test_a_given_analysis_gets_one_section(tmp_path):
+    result = cr.example("serial").analyze(draws=50, seed=1)
+    tally, review = result.tally(runs=1000, seed=1), result.review()
+    page = report(result, tmp_path, sections=[review, tally])
+    assert titles(page)[-2:] == [review.title, tally.title]
+    assert titles(page).count(review.title) == 1
+    last = page.xpath("//section")[-1]
+    assert last.xpath("figure/svg")
+    assert last.xpath("div/table")
+    assert all(words in last.text_content() for words in (tally.advice, *tally.notes))
+
+
+def test_what_is_left_out_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(report_causes, "MOST_TOPS", 1)
+    monkeypatch.setattr(report_causes, "TREE_PAGES", 1)
+    page = report(cr.example("refund-assistant").analyze(draws=50, seed=1), tmp_path)
+    assert re.search(r"sections 5 to 8 leave out \w+, \w+\.", section(page, 3))
+    assert re.search(r"Tree pages 1 to 1 of \d+ are drawn here", section(page, 6))
+
+
+def test_a_part_past_its_limit_leaves_the_rest(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise cr.errors.LimitError("Too many nodes.")
+
+    monkeypatch.setattr(cr.Result, "count_cut_sets", refuse)
+    page = report(cr.example("serial").analyze(draws=50, seed=1), tmp_path)
+    assert "Too many nodes." in section(page, 7)
+    assert "could not all be worked out" in section(page, "verdict")
+    assert "Criticality" in section(page, 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "words"),
+    [
+        ("report.pdf", {}, "print"),
+        ("missing/report.html", {}, "folder does not exist"),
+        ("report.html", {"tables": "tables.ods"}, "ends in .xlsx"),
+        ("report.html", {"sections": ["review"]}, "not a str"),
+        ("report.html", {"sections": pd.DataFrame()}, "not a DataFrame"),
+    ],
+)
+def test_a_mistaken_request_writes_nothing(tmp_path, name, options, words):
+    with pytest.raises(cr.ChainRiskError, match=words):
+        cr.example("serial").analyze(draws=10).report(tmp_path / name, **options)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.fixture
+def tab():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
+        # Without the page's own policy, so that escaping alone has to hold.
+        yield driver.chromium.launch(executable_path=chromium).new_page(offline=True, bypass_csp=True)
+
+
+@pytest.mark.slow
+def test_a_browser_loads_nothing_and_runs_nothing(tab, checked):
+    seen, address = [], (checked[1] / "report.html").as_uri()
+    tab.on("request", lambda request: seen.append(request.url))
+    tab.on("dialog", lambda dialog: (seen.append("dialog"), dialog.dismiss()))
+    tab.goto(address)
+    assert seen == [address]
+    assert tab.title() == f"{MARKUP}: reliability report"
+    assert tab.evaluate("document.scripts.length + document.images.length") == 0
+
+
+FLAWS = """() => [...document.querySelectorAll("svg")].flatMap(svg => {
+    const frame = svg.getBoundingClientRect(), scale = frame.width / svg.viewBox.baseVal.width;
+    const texts = [...svg.querySelectorAll("text")].map(text => [text, text.getBoundingClientRect()]);
+    const inside = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
+        && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 3;
+    return texts.filter(([text, box], n) =>
+        box.left < frame.left - 1 || box.right > frame.right + 1 || box.top < frame.top - 1
+        || box.bottom > frame.bottom + 1 || parseFloat(getComputedStyle(text).fontSize) * scale < 7.5
+        || texts.slice(0, n).some(([, other]) => inside(box, other))
+    ).map(([text]) => `${svg.ariaLabel}: ${text.textContent}`);
+}).concat([...document.querySelectorAll("table")]
+    .filter(table => table.offsetWidth > table.parentNode.clientWidth + 1).map(table => table.caption.innerText))"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("subject", ["demo", "long", "tree"])
+def test_nothing_overlaps_or_is_cut_off_on_screen_or_paper(tab, tmp_path, subject):
+    if subject == "demo":
+        result = cr.example("refund-assistant").fit(cr.example_path("refund-assistant.counts.csv"), draws=400, seed=1)
+    else:
+        found = cr.Pipeline(long_document(60)) if subject == "long" else cr.load(cr.example_path("cooling.xml"))
+        result = found.analyze(draws=200, seed=1)
+    result.report(path := tmp_path / "report.html")
+    tab.goto(path.as_uri())
+    for media, width in (("screen", 1280), ("print", 695)):  # The width between the margins of A4.
+        tab.emulate_media(media=media)
+        tab.set_viewport_size({"width": width, "height": 900})
+        assert tab.evaluate(FLAWS) == []
+        assert tab.evaluate("document.documentElement.scrollWidth") <= width
