@@ -75,18 +75,13 @@ def main():
         jobs = [("polars", one), ("reduce", one), ("fit", one), ("reduce", many)]
         peer, small, fit, large = (fresh("benchmarks.ledgers", *job) for job in jobs)
     assert (peer[2], small[2], large[2]) == (ROWS, ROWS, 10 * ROWS)
-    print(f"10 million rows, grouped by polars  {peer[0]:6.2f} s  {peer[1]:.2f} GB")
-    print(
-        f"10 million rows to counts           {small[0]:6.2f} s  {small[1]:.2f} GB  {small[0] / peer[0]:.2f} x polars"
-    )
-    print(
-        f"10 million rows to a posterior      {fit[0]:6.2f} s  {fit[1]:.2f} GB  {fit[0] / peer[0]:.2f} x polars"
-        "  (mark: 3 x, 2 GB)"
-    )
-    print(
-        f"100 million rows to counts          {large[0]:6.2f} s  {large[1]:.2f} GB  {large[0] / small[0]:.2f} x 10 million"
-        "  (mark: 12 x, 2 GB)"
-    )
+    for title, (seconds, memory, _), ratio in [
+        ("10 million rows, grouped by polars", peer, ""),
+        ("10 million rows to counts", small, f"{small[0] / peer[0]:.2f} x polars"),
+        ("10 million rows to a posterior", fit, f"{fit[0] / peer[0]:.2f} x polars (mark: 3 x, 2 GB)"),
+        ("100 million rows to counts", large, f"{large[0] / small[0]:.2f} x 10 million (mark: 12 x, 2 GB)"),
+    ]:
+        print(f"{title:36}{seconds:6.2f} s  {memory:.2f} GB  {ratio}")
 
 
 if __name__ == "__main__":

@@ -56,9 +56,8 @@ def main():
         for characters in (0, 40_000):
             write_traces(path, 50_000, characters)
             _, memory, spans = fresh("benchmarks.traces", "import", path)
-            print(
-                f"{spans:,} spans, prompts of {characters:6,} characters, {path.stat().st_size / 1e6:4.0f} MB: {memory:.2f} GB"
-            )
+            size = path.stat().st_size / 1e6
+            print(f"{spans:,} spans with prompts of {characters:6,} characters, {size:4.0f} MB: {memory:.2f} GB")
 
 
 if __name__ == "__main__":

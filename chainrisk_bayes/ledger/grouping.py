@@ -9,7 +9,7 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, together
 from chainrisk_bayes.ledger.mapping import Column
-from chainrisk_bayes.ledger.sources import ROW, VOID, Table, reading
+from chainrisk_bayes.ledger.sources import ROW, TOTAL, VOID, Table, reading
 from chainrisk_bayes.ledger.spelling import NOT_AVAILABLE, Unreadable, is_empty, labels, times, whole_number
 
 SIZE = "size"
@@ -24,7 +24,8 @@ def number_cells(table: Table, frame: Any, key: str) -> tuple[Any, Any]:
         cells = cells.dt.total_nanoseconds() / 1e9
     if kind == nw.Duration or kind.is_numeric():
         cells = cells.cast(nw.Float64)
-        return nw.when(cells.is_finite()).then(cells), nw.when(~cells.is_finite() & ~cells.is_nan()).then(nw.lit("inf"))
+        is_infinite = cells.abs() == float("inf")
+        return nw.when(cells.is_finite()).then(cells), nw.when(is_infinite).then(nw.lit("inf"))
     text = cells.cast(nw.String).str.strip_chars().str.to_lowercase()
     plain = text.str.replace_all(",", ".", literal=True)
     if table.decimal_point:
@@ -67,10 +68,21 @@ def distinct_rows(
         totals = [nw.len().alias(SIZE), *(nw.col(name).sum() for name in added)]
         totals += [nw.col(ROW).min()] if table.is_local else []
         frame = frame.with_columns(**added, **unread) if added else frame
-        grouped = frame.group_by(*keys, *unread, *([VOID] if VOID in schema else [])).agg(*totals)
+        grouped = frame.group_by(*keys, *unread, *([VOID, TOTAL] if VOID in schema else [])).agg(*totals)
         if table.is_local:
             return grouped.to_native().collect(engine="streaming")
         return grouped.collect(backend="polars").to_native().with_columns(pl.lit(0).alias(ROW))
+
+
+def filled_rows(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return a sheet's rows without the empty ones, and refuse a row of totals at its foot."""
+    if VOID not in rows.columns:
+        return rows
+    rows = rows.filter(~pl.col(VOID))
+    totals = rows.filter(TOTAL)
+    if totals.height == 1 and totals[ROW][0] == rows[ROW].max() and (SIZE not in rows.columns or totals[SIZE][0] == 1):
+        raise LedgerError(f"{table.name}, row {totals[ROW][0]}: a row of totals would be counted as data. Remove it.")
+    return rows
 
 
 class Decoder:

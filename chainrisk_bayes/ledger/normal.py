@@ -7,11 +7,11 @@ import narwhals as nw
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, suggest
-from chainrisk_bayes.ledger.grouping import Decoder, number_cells
+from chainrisk_bayes.ledger.grouping import Decoder, filled_rows, number_cells
 from chainrisk_bayes.ledger.headers import NODE_FACTS, split
 from chainrisk_bayes.ledger.mapping import Column, outcome_meaning
 from chainrisk_bayes.ledger.runs import find_column
-from chainrisk_bayes.ledger.sources import ROW, VOID, Table, reading
+from chainrisk_bayes.ledger.sources import ROW, TOTAL, VOID, Table, reading
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, whole_number
 from chainrisk_bayes.ledger.steps import fact_word
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS
@@ -37,9 +37,9 @@ def normal_table(table: Table, columns: Sequence[Column], names: Sequence[str] |
         numbers = {}
         for column in filter(_is_measure, wanted.values()):
             numbers[f"{column.key} number"], numbers[f"{column.key} unread"] = number_cells(table, frame, column.key)
-        keys = dict.fromkeys([*(column.key for column in wanted.values()), *({ROW, VOID} & set(schema))])
+        keys = dict.fromkeys([*(column.key for column in wanted.values()), *({ROW, VOID, TOTAL} & set(schema))])
         rows = frame.select(*keys, **numbers).collect(backend="polars").to_native()
-    rows = rows.filter(~pl.col(VOID)) if VOID in rows.columns else rows
+    rows = filled_rows(table, rows)
     decoder = Decoder(table, rows if table.is_local else rows.with_columns(pl.lit(0).alias(ROW)))
     cells = {ROW: decoder.rows[ROW].cast(pl.Int64), "count": pl.ones(rows.height, pl.Int64, eager=True)}
     cells |= {name: _cells(decoder, column) for name, column in wanted.items()}

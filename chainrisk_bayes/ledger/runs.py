@@ -8,7 +8,7 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed, suggest
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
-from chainrisk_bayes.ledger.grouping import SIZE, Decoder, distinct_rows
+from chainrisk_bayes.ledger.grouping import SIZE, Decoder, distinct_rows, filled_rows
 from chainrisk_bayes.ledger.headers import DURATION_SUMS, RUN_COLUMNS, split
 from chainrisk_bayes.ledger.mapping import Column
 from chainrisk_bayes.ledger.names import can_skip, match
@@ -37,12 +37,13 @@ def read_runs(
         sums=[column.key for n, column in timed.items() if not n.endswith(".latency")],
     )
     notes = [f"{name}: columns that were not used: {listed(matched.unused, 40)}."] if matched.unused else []
-    if VOID in rows.columns and rows[VOID].any():
-        # Where a run may have nothing to write in any column, an empty row may be such a run.
-        if can_skip(model) and len(plain) == len(columns) and all(_word(model, n) for n in plain):
-            notes.append(f"{table.name}: its {rows.filter(VOID)[SIZE].sum():,} empty row(s) were taken to be runs.")
-        else:
-            rows = rows.filter(~pl.col(VOID))
+    filled = filled_rows(table, rows)
+    # Where a run may have nothing to write in any column, an empty row may be such a run.
+    may_be_runs = can_skip(model) and len(matched.columns) == len(columns) and all(_word(model, n) for n in plain)
+    if may_be_runs and plain and filled.height < rows.height:
+        notes.append(f"{table.name}: its {rows.filter(VOID)[SIZE].sum():,} empty row(s) were taken to be runs.")
+    else:
+        rows = filled
     decoder = Decoder(table, rows)
     count, case = plain.pop("count", None), plain.pop("case", None)
     each = decoder.whole_numbers(count).fill_null(1).to_numpy() if count else np.ones(rows.height, np.int64)

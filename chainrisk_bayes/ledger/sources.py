@@ -25,7 +25,7 @@ PARQUET, JSON = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*TEXT, *WORKBOOKS, *PARQUET, *JSON)
 MOST_COLUMNS = 20_000
 HEAD_CHARACTERS, HEAD_ROWS = 4_000_000, 60
-ROW, VOID = "row", "void"
+ROW, VOID, TOTAL = "row", "void", "total"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,8 @@ class Table:
     """A lazy table whose columns are named by `key`, so that no back end reads a meaning into a header.
 
     A polars `frame` also has `ROW`, each row's number as its user sees it, and one from a sheet or text has `VOID`,
-    true in rows with nothing in them. Any other frame is a narwhals one, and stays where it is.
+    true in rows with nothing in them, and `TOTAL`, true in those that start with that word. Any other frame
+    is a narwhals one, and stays where it is.
     """
 
     name: str
@@ -66,6 +67,10 @@ def reading(name: str) -> Iterator[None]:
         cause = (getattr(error, "strerror", None) or str(error)).strip().split("\n")[0][:300]
         if isinstance(error, UnicodeError) or "utf-8" in cause.lower() or "utf8" in cause.lower():
             cause = "it is in another encoding. Save it as UTF-8, or name its encoding, as in encoding='cp1252'"
+        elif " at character " in cause:
+            cause = f"it is not valid JSON, with one record on each line or all in one array ({cause})"
+        elif cause.startswith(("CSV malformed", 'could not parse `"')):
+            cause = 'a quote is not closed. Put quotes around a cell that holds one, and double it: "5"" disk"'
         elif "more fields" in cause:
             cause = "a row has more cells than the header. Put quotes around cells that hold the separator"
         raise LedgerError(f"{name} cannot be read: {cause.rstrip('.')}.") from error
@@ -179,7 +184,7 @@ def _text(path: Path, expected: Collection[str], encoding: str) -> Table:
         eol_char=newline,
         glob=False,
     )
-    return _sheet(str(path), headers, frame.slice(1), at + 2, decimal_point=separator == ",")
+    return _sheet(str(path), headers, frame, at + 1, decimal_point=separator == ",")
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -215,13 +220,15 @@ def _workbook(path: Path, expected: Collection[str], sheet: str | None) -> Table
     if len(likely) > 1:
         raise LedgerError(f"{path} has tables on the sheets {listed(map(repr, likely))}. Choose one with `sheet`.")
     name, at = likely[0], places[likely[0]][0]
-    cells = sheets[name].slice(at + 1)
-    return _sheet(str(path), heads[name][at], _keyed(cells.lazy(), cells.width), at + 2)
+    cells = sheets[name].slice(at)
+    return _sheet(str(path), heads[name][at], _keyed(cells.lazy(), cells.width), at + 1)
 
 
-def _sheet(name: str, headers: list[str], frame: pl.LazyFrame, first_row: int, decimal_point: bool = False) -> Table:
+def _sheet(name: str, headers: list[str], frame: pl.LazyFrame, header_at: int, decimal_point: bool = False) -> Table:
     void = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "").alias(VOID)
-    frame = frame.with_columns(void).with_row_index(ROW, first_row)
+    total = pl.first().str.contains(r"(?i)^\s*(grand )?totals?:?\s*$").fill_null(False).alias(TOTAL)
+    # Filtered, not sliced: a slice lets polars pass over an unclosed quote in the first row, and all that follows.
+    frame = frame.with_columns(void, total).with_row_index(ROW, header_at).filter(pl.col(ROW) > header_at)
     return Table(name, tuple(map(tidy, headers)), frame, decimal_point)
 
 

@@ -105,6 +105,8 @@ def times(cells: pl.Series) -> pl.Series:
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() == text.null_count() and not text.str.contains(r"^(19|20)\d{6}$").all():
         size = numbers.abs().to_frame("size").select(pl.col("size").median()).item() or 0
+        if len(text) > text.null_count() and numbers.is_between(20_000, 80_000).all():
+            numbers = numbers.clear(len(numbers))  # As likely a spreadsheet's days as seconds.
         scale = 1e6 if size < 1e11 else 1e3 if size < 1e14 else 1 if size < 1e17 else 1e-3
         return (numbers * scale).round().cast(pl.Int64, strict=False).cast(pl.Datetime("us"))
     text = text.str.replace(r"(?i)\s*(Z|UTC|GMT)$", "+00:00").str.replace(r"(\d)T(\d)", "${1} ${2}")

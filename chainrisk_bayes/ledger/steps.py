@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed, suggest
-from chainrisk_bayes.ledger.grouping import Decoder
+from chainrisk_bayes.ledger.grouping import Decoder, filled_rows
 from chainrisk_bayes.ledger.headers import RUN_COLUMNS, STEP_FACTS, WORDS
 from chainrisk_bayes.ledger.mapping import Column, Meaning
 from chainrisk_bayes.ledger.names import OTHER_FACTS, is_near
-from chainrisk_bayes.ledger.sources import ROW, VOID, Table, key, reading
+from chainrisk_bayes.ledger.sources import ROW, Table, key, reading
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, tidy, truth, whole_number
 from chainrisk_bayes.model.description import OUTCOMES, Model
 
@@ -63,7 +63,7 @@ def _steps(table: Table, columns: Sequence[Column], model: Model | None) -> pl.D
         raise LedgerError(f"{table.name} has a row for each step, so it needs a column `run`. Map yours in `columns`.")
     with reading(table.name):
         rows = table.frame.collect()
-    decoder = Decoder(table, rows.filter(~pl.col(VOID)) if VOID in rows.columns else rows)
+    decoder = Decoder(table, filled_rows(table, rows))
     cells = {ROW: decoder.rows[ROW].cast(pl.Int64), "attempt": pl.repeat("", decoder.rows.height, eager=True)}
     for title, column in named.items():
         if decoder.rows[column.key].dtype.is_nested():

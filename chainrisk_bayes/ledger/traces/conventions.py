@@ -58,7 +58,10 @@ def describe(raw: pl.DataFrame) -> pl.DataFrame:
     """Return `RAW` spans with the name, kind, node, step, model and version that their attributes give them."""
     stated = pl.coalesce("kind", "operation").str.to_lowercase()
     kind = pl.when(stated.is_not_null()).then(stated.replace_strict(KINDS, default="stage", return_dtype=pl.String))
+    ids, times = pl.col("trace", "span", "parent"), pl.col("start", "end")
     raw = raw.with_columns(
+        pl.when(ids.str.strip_chars_start("0") != "").then(ids.str.to_lowercase()).name.keep(),
+        pl.when(times != 0).then(times).name.keep(),
         kind=kind.when(pl.col("plumbing").is_not_null()).then(pl.lit("plumbing")),
         model=pl.coalesce("model", "served"),
         version=pl.coalesce("version", "served", "model"),

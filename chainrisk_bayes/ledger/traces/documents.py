@@ -15,6 +15,7 @@ LISTS = frozenset(
     | {"resourceLogs", "scopeLogs", "logRecords", "observations", "data", "samples"}
 )
 SPACE = re.compile(r"[\s\ufeff]*")
+LOOSE_END = re.compile(r"[\w\\.+-]{0,12}\s*")  # What is left of a word, number or escape that was cut.
 TOO_LARGE = object()
 
 
@@ -102,9 +103,7 @@ class Documents:
                     self.at = end
                     return value
             except json.JSONDecodeError as error:
-                if not error.msg.startswith("Unterminated") and len(self.buffer[error.pos :].rstrip()) > len(
-                    "-Infinity"
-                ):
+                if not error.msg.startswith("Unterminated") and not LOOSE_END.fullmatch(self.buffer, error.pos):
                     line = self._line(error.pos)
                     raise LedgerError(
                         f"{self.name}, line {line}: not valid JSON: {error.msg}. Mend or remove it."

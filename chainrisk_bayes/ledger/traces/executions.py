@@ -143,10 +143,11 @@ def _linked(spans: pl.DataFrame, tally: Counter[str]) -> tuple[pl.DataFrame, _Fo
 
 
 def _likely_steps(spans: pl.DataFrame, forest: _Forest) -> np.ndarray:
-    kinds, titles = spans["kind"], spans["title"].rank("dense").to_numpy()
-    usable = (~kinds.eq_missing("plumbing") & ~spans["title"].str.contains(LIBRARY_WRAPPERS)).to_numpy()
+    kinds, titles = spans["kind"], spans["title"].cast(pl.Enum(spans["title"].unique())).to_physical().to_numpy()
+    is_own = ~spans["title"].str.contains(LIBRARY_WRAPPERS)
+    usable = (~kinds.eq_missing("plumbing") & is_own).to_numpy()
     typed, plain = usable & kinds.is_not_null().to_numpy(), usable & kinds.is_null().to_numpy()
-    in_graph = (spans["node"].is_not_null() & ~spans["title"].str.contains(LIBRARY_WRAPPERS)).to_numpy()
+    in_graph = (spans["node"].is_not_null() & is_own).to_numpy()
     # Plain spans are steps too where the team wraps its model calls in them, or where they can fail.
     own_spans = not typed.any() or (plain & forest.holds(typed) & (forest.parents >= 0)).any()
     failing = np.isin(titles, titles[plain & spans["error"].fill_null(False).to_numpy()])

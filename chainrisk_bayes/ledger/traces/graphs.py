@@ -79,4 +79,7 @@ def walk(graph: nx.DiGraph, attempts: int) -> Walks:
     if not orders:
         raise LedgerError("No run of the graph reaches its end.")
     parallel = {pair for pair in parallel if not any(b in later.get(a, ()) for a in pair for b in pair)}
+    reach = {node_name(node): set(map(node_name, nx.descendants(graph, node))) for node in graph}
+    met = {pair for nodes in set(map(frozenset, orders)) for pair in combinations(sorted(nodes), 2)}
+    parallel |= {frozenset((a, b)) for a, b in met if a not in reach[b] and b not in reach[a]}
     return Walks(tuple(node for node in graph if node not in (START, END)), frozenset(orders), frozenset(parallel))

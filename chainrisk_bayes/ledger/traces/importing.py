@@ -229,17 +229,19 @@ def _ledger(
     for name, tests in rules.items():
         node = node_name(name)
         verdicts = runs.join(values.verdicts(tests, node), "trace", "left", maintain_order="left")
-        # In a run that failed, the step's last output may be a stop, which is neither.
+        # Where a step's errors stop the run, its output after one is a stop or is mended, so is never wrong.
         wrong = pl.when(cells[f"{node}.attempts"] == 0).then(pl.lit("skipped"))
-        wrong = wrong.when(~pl.col("failed") & pl.col("finished")).then(
-            pl.col("correct").replace_strict({True: "no", False: "yes"})
-        )
+        is_told = ~pl.col("failed") & pl.col("finished")
+        for recovered in cells:
+            if recovered.name.endswith(".recovered") and recovered.name[:-10].split("#")[0] == node:
+                is_told &= recovered.cast(pl.String).ne_missing("yes")
+        wrong = wrong.when(is_told).then(pl.col("correct").replace_strict({True: "no", False: "yes"}))
         columns.append(verdicts.select(wrong.alias(f"{node}.wrong")).to_series())
     last = executions.steps.unique(["run", "node"], keep="last").select("run", "node", "version", latency=_seconds())
     for (node,), steps in sorted(last.partition_by("node", as_dict=True).items()):
         found = runs.select("run").join(steps, "run", "left", maintain_order="left")
         columns += [found[word].alias(f"{node}.{word}") for word in ("latency", "version")]
-    return pl.DataFrame([column for column in columns if column.count()])
+    return pl.DataFrame([column for column in columns if column.count() or column.name == "outcome"])
 
 
 def _notes(executions: Executions, unused: Sequence[str], never_seen: Sequence[str], runs: pl.DataFrame) -> list[str]:

@@ -9,7 +9,6 @@ import msgspec
 from chainrisk_bayes.ledger.traces.conventions import EMPTY_SLOTS, EVALUATION, RESPONSE, SLOTS
 from chainrisk_bayes.ledger.traces.spans import Spans, text
 
-NO_SPAN = "0" * 16
 ERROR_CODES = frozenset({2, "2", "STATUS_CODE_ERROR", "ERROR", "Error", "error"})
 
 
@@ -51,8 +50,8 @@ class _Span(_Message):
     span_id: str
     parent_span_id: str | None = None
     name: str | None = None
-    start_time_unix_nano: int | str | float | None = None
-    end_time_unix_nano: int | str | float | None = None
+    start_time_unix_nano: int | None = None
+    end_time_unix_nano: int | None = None
     status: _Status | None = None
     attributes: list[_Attribute] | None = None
     events: list[_Record] | None = None
@@ -80,7 +79,7 @@ class Request(_Message):
         return [*(self.resource_spans or ()), *(self.batches or ()), *(self.resource_logs or ())]
 
 
-_LINES = msgspec.json.Decoder(Request)
+_LINES = msgspec.json.Decoder(Request, strict=False)  # Not strict, so that 64-bit numbers may come as text.
 
 
 def read_line(line: str) -> Request | None:
@@ -97,7 +96,7 @@ def is_otlp(document: Mapping[str, Any] | Request) -> bool:
 
 
 def read_otlp(document: Mapping[str, Any] | Request, spans: Spans) -> None:
-    request = document if isinstance(document, Request) else msgspec.convert(document, Request)
+    request = document if isinstance(document, Request) else msgspec.convert(document, Request, strict=False)
     for resource in request.resources:
         shared = resource.resource.values() if resource.resource else {}
         for scope in resource.scope_spans or resource.instrumentation_library_spans or resource.scope_logs or ():
@@ -113,24 +112,25 @@ def _read_spans(records: Sequence[_Span], shared: Mapping[str, Any], spans: Span
     release, wanted, add = text(shared.get("service.version")), spans.wanted, spans.raw_rows.append
     inherited = [(name, shared[name]) for name in wanted if name in shared]
     for record in records:
-        trace = record.trace_id.lower() if len(record.trace_id) == 32 else hexadecimal(record.trace_id, 32)
-        span = record.span_id.lower() if len(record.span_id) == 16 else hexadecimal(record.span_id, 16)
-        if parent := record.parent_span_id or None:
-            parent = parent.lower() if len(parent) == 16 and parent != NO_SPAN else hexadecimal(parent, 16)
+        trace, span, parent = record.trace_id, record.span_id, record.parent_span_id
+        if len(trace) != 32 or len(span) != 16 or (parent and len(parent) != 16):
+            trace, span, parent = hexadecimal(trace, 32) or "", hexadecimal(span, 16) or "", hexadecimal(parent, 16)
         failed = record.status is not None and record.status.code in ERROR_CODES
-        start, end = int(record.start_time_unix_nano or 0) or None, int(record.end_time_unix_nano or 0) or None
+        start, end = record.start_time_unix_nano, record.end_time_unix_nano
         row = [trace, span, parent, start, end, failed, release, record.name, *EMPTY_SLOTS]
         for attribute in record.attributes or ():
-            if attribute.key in SLOTS and attribute.value:
-                row[SLOTS[attribute.key]] = attribute.value.string_value or field_text(_plain(attribute.value))
-            if attribute.key in wanted:
-                spans.add_value(trace, span, attribute.key, _plain(attribute.value))
-        add(row)
-        for name, value in inherited:
-            spans.add_value(trace, span, name, value)
-        for event in record.events or ():
-            if event.name == EVALUATION:
-                add_evaluation(trace, span, event.values(), spans)
+            key, value = attribute.key, attribute.value
+            if key in SLOTS and value is not None:
+                row[SLOTS[key]] = value.string_value or field_text(_plain(value))
+            if key in wanted:
+                spans.add_value(trace.lower(), span.lower(), key, _plain(value))
+        add(tuple(row))  # The garbage collector stops following a tuple of plain values.
+        if inherited or record.events:
+            for name, found in inherited:
+                spans.add_value(trace.lower(), span.lower(), name, found)
+            for event in record.events or ():
+                if event.name == EVALUATION:
+                    add_evaluation(trace.lower(), span.lower(), event.values(), spans)
 
 
 def field_text(value: Any) -> str | None:

@@ -34,7 +34,7 @@ class Spans:
     def __init__(self, wanted: Collection[str] = ()) -> None:
         self.wanted = frozenset(wanted)
         self.rows: list[tuple[Any, ...]] = []  # In the order of SPANS.
-        self.raw_rows: list[list[Any]] = []  # In the order of RAW, for spans that follow the conventions.
+        self.raw_rows: list[Sequence[Any]] = []  # In the order of RAW, for spans that follow the conventions.
         self.value_rows: list[tuple[Any, ...]] = []
         self.tally: Counter[str] = Counter()
         self.file = 0
@@ -61,9 +61,9 @@ class Spans:
             return
         self.add_frames(_frame(self.rows, SPANS), _frame(self.value_rows, VALUES))
         if self.raw_rows:
-            raw = _frame(self.raw_rows, RAW)
+            raw = describe(_frame(self.raw_rows, RAW))
             responses = raw.select("trace", "span", name=pl.lit(RESPONSE), value="response").drop_nulls("value")
-            self.add_frames(describe(raw), responses if self.wanted else None)
+            self.add_frames(raw, responses if self.wanted else None)
         self.raw_rows.clear()
         self.rows.clear()
         self.value_rows.clear()

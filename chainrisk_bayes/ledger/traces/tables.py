@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed, suggest, together
-from chainrisk_bayes.ledger.grouping import Decoder
+from chainrisk_bayes.ledger.grouping import Decoder, filled_rows
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Meanings, bind
 from chainrisk_bayes.ledger.normal import normal_table
-from chainrisk_bayes.ledger.sources import ROW, VOID, Table, key, reading
+from chainrisk_bayes.ledger.sources import ROW, TOTAL, VOID, Table, key, reading
 from chainrisk_bayes.ledger.spelling import Unreadable, fold, is_empty, labels, truth
 from chainrisk_bayes.ledger.traces.conventions import KINDS, NODE_IN_METADATA, STEP_IN_METADATA
 from chainrisk_bayes.ledger.traces.spans import FLAT, LONGEST_VALUE, Spans
@@ -68,7 +68,7 @@ def flat(record: Mapping[str, Any], kept: Collection[str], prefix: str = "") -> 
 
 def _fields(table: Table, meanings: Meanings, known: Mapping[str, tuple[str, ...]]) -> dict[str, Column]:
     columns = bind([table], meanings)[0]
-    plain = {fold(column.header): column for column in columns if not column.mapped}
+    plain = {fold(column.header).replace(" ", "_"): column for column in columns if not column.mapped}
     found = {
         field: plain[header] for field, headers in known.items() for header in reversed(headers) if header in plain
     }
@@ -84,10 +84,10 @@ def _rows(table: Table, keys: Collection[str]) -> Decoder:
         raise LedgerError(f"{table.name} must be collected, as a pandas or polars frame, to be imported.")
     with reading(table.name):
         schema = table.frame.collect_schema()
-        frame = table.frame.filter(~pl.col(VOID)) if VOID in schema else table.frame
         if nested := [table.headers[int(name[1:])] for name in keys if schema[name].is_nested()]:
             raise LedgerError(f"{table.name}: column {nested[0]!r} holds lists, not single values.")
-        return Decoder(table, frame.select(ROW, *dict.fromkeys(keys)).collect(engine="streaming"))
+        frame = table.frame.select(*({ROW, VOID, TOTAL} & set(schema)), *dict.fromkeys(keys))
+        return Decoder(table, filled_rows(table, frame.collect(engine="streaming")))
 
 
 def read_table(table: Table, meanings: Meanings, spans: Spans) -> None:

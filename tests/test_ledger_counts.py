@@ -1,0 +1,55 @@
+import pytest
+
+import chainrisk_bayes as cr
+from chainrisk_bayes.model.chances import Beta, Parameter
+
+MODEL = cr.Pipeline(
+    {
+        "components": {"llm": {"error": "unknown"}},
+        "conditions": {"task": {"dirichlet": {"easy": 1, "hard": 1}}},
+        "shocks": {"outage": {"probability": 0.01, "affects": ["a"]}},
+        "nodes": {
+            "a": {"component": "llm"},
+            "b": {"component": "llm", "detect": 0.5},
+            "c": {"error": {"by": "task", "values": {"easy": "unknown", "hard": "unknown"}}},
+        },
+        "edges": [["a", "b", "c"]],
+    }
+)._model
+
+
+def ledger(*rows):
+    return cr.read_ledger([dict(zip(("Parameter", "events", "trials"), row, strict=True)) for row in rows])
+
+
+def test_rows_add_up_under_the_components_name():
+    counts = ledger(("a.error", 1, 10), ("a.error", 1, 10), (" B.error", 2, 5), ("llm.error", 0, 5)).evidence(MODEL)
+    assert counts.totals == {"llm.error": (4, 30)}
+    assert "leave out hits from outage" in counts.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([("a.error", 12, 10)], "row 1: llm.error has 12 events in only 10 trials"),
+        ([("a.eror", 1, 10)], "Did you mean 'a.error'"),
+        ([("b.detect", 1, 10)], r"fixed at 0.5.*\{mean: 0.5\}"),
+        ([("a.recover", 1, 10)], "default of 0.*mean"),
+        ([("outage.fail", 1, 10)], "default of 1"),
+        ([("c.error", 1, 10)], r"c.error\[easy\], c.error\[hard\]"),
+        ([("task[easy]", 1, 10)], r"Missing: task\[hard\]"),
+        ([("task[easy]", 1, 10), ("task[hard]", 9, 11)], "same trials"),
+        ([("task[easy]", 1, 10), ("task[hard]", 8, 10)], "add up to 9"),
+        ([("a.error", None, 10)], "'events' is empty"),
+    ],
+)
+def test_mistakes_are_named(rows, message):
+    with pytest.raises(cr.ChainRiskError, match=message):
+        ledger(*rows).evidence(MODEL)
+
+
+def test_counts_on_bare_parameters():
+    parameters = {"pump": Parameter("pump", Beta(1, 1))}
+    assert ledger(("pump", 1, 4)).counts_on(parameters).totals == {"pump": (1, 4)}
+    with pytest.raises(cr.ChainRiskError, match="no counts ledger"):
+        cr.read_ledger({"outcome": ["wrong"]}).counts_on(parameters)
