@@ -60,7 +60,8 @@ def test_twenty_parallel_services_at_their_99th_percentile():
 @pytest.mark.parametrize("weight", [30, 500, 20_000])
 def test_the_interval_is_the_posteriors_and_not_the_noise(weight):
     found, truth = late(shocked({"mean": 0.02, "weight": weight}))
-    assert found.draws.std() == pytest.approx(truth.std(), rel=0.1)
+    assert found.draws.std() == pytest.approx(truth.std(), rel=0.05, abs=2 * found.interval_error)
+    assert found.interval_error < 0.25 * truth.std()
     ends = np.quantile(found.draws, (0.05, 0.95))
     assert ends == pytest.approx(np.quantile(truth, (0.05, 0.95)), abs=4 * found.interval_error)
     assert np.corrcoef(found.draws, truth)[0, 1] > 0.9

@@ -88,6 +88,11 @@ def _judged(top: TopEvent, estimate: Estimate, notes: tuple[str, ...]) -> TimedC
             f"{top.name} happened in only {estimate.events} of {estimate.runs:,} simulated runs, too few to show a "
             f"credible interval. Its mean chance is below about {most:.2g}.",
         )
+    elif 0 < np.ptp(np.quantile(estimate.draws, LOW_AND_HIGH)) < 8 * estimate.interval_error:
+        notes += (
+            f"The interval of {top.name} is about as narrow as simulation can tell: its ends have a Monte Carlo "
+            f"error of {estimate.interval_error:.1g}.",
+        )
     if _blurred(top, estimate):
         notes += (
             f"{top.name} is undecided because its target lies within the Monte Carlo error "
