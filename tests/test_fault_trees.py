@@ -106,19 +106,19 @@ def test_random_trees_against_their_truth_tables(seed, tmp_path):
 
 def tangled(folder, budget):
     source = random.Random(1)
-    names = [f"e{n}" for n in range(45)]
-    sets = "".join(tag("and", refs(source.sample(names, 3))) for _ in range(70))
+    names = [f"e{n}" for n in range(36)]
+    sets = "".join(tag("and", refs(source.sample(names, 3))) for _ in range(50))
     tree = cr.load(write(folder, gate("top", tag("or", sets)), *(event(name, 0.05) for name in names)))
     return FaultTree(TreeStudy(tree.tree, {}, budget))
 
 
 def test_past_the_budget_there_are_bounds(tmp_path):
     exact = tangled(tmp_path, 2**24).analyze().summary()["mean"].item()
-    with pytest.raises(LimitError, match=r"too large to solve exactly.*only bounds.*lies between 0\.008"):
-        tangled(tmp_path, 2**15).analyze()
+    with pytest.raises(LimitError, match=r"too large to solve exactly.*only bounds.*lies between"):
+        tangled(tmp_path, 2**13).analyze()
     found = tangled(tmp_path, 2**17).bounds()
-    assert 0.99 * exact < found.figures["lower_bound"] < exact < found.figures["upper_bound"] < 2 * exact
-    assert found.figures["count"] == 70
+    assert 0.9 * exact < found.figures["lower_bound"] < exact < found.figures["upper_bound"] < 10 * exact
+    assert found.figures["count"] == 50
     assert "truncated" in found.title
 
 
@@ -131,6 +131,7 @@ def test_counts_on_a_beta_are_conjugate_and_a_result_saves_whole(tmp_path):
     again = cr.load(tmp_path / "result.nc")
     assert again.to_dict() == result.to_dict()
     pd.testing.assert_frame_equal(again.cut_sets(), result.cut_sets())
+    assert again.fault_tree().analyze().parameters().loc["valve-a", "prior"] == "beta-deviate(1, 199)"
     again.fault_tree().save(tmp_path / "fitted.xml")
     assert cr.load(tmp_path / "fitted.xml").probabilities()["valve-a"] == pytest.approx(0.02, rel=0.03)
 

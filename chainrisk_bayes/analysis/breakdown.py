@@ -36,7 +36,7 @@ def breakdown(study: TreeStudy, top: str) -> Answer:
         *study.tree.notes,
         *sample.notes,
     ]
-    figures = {"mean": float(total.mean()), "target": target}
+    figures = {"top": top, "mean": float(total.mean()), "target": target}
     advice = _advice(table, top, float(total.mean()), target)
     return Answer("breakdown", f"{top} by task class and by route", table, advice, figures, notes=tuple(notes))
 

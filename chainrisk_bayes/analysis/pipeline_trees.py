@@ -8,7 +8,7 @@ import numpy as np
 from chainrisk_bayes.analysis.cut_sets import CutSets
 from chainrisk_bayes.analysis.tree_study import TreeStudy
 from chainrisk_bayes.errors import LimitError, listed
-from chainrisk_bayes.inference.tree_priors import pipeline_deviates, pipeline_draws
+from chainrisk_bayes.inference.tree_priors import matched_to, pipeline_deviates, pipeline_draws
 from chainrisk_bayes.logic.trees.description import Tree
 from chainrisk_bayes.logic.trees.pipelines import pipeline_tree
 from chainrisk_bayes.model.description import Model
@@ -24,7 +24,7 @@ class PipelineStudies:
 
     def __init__(self, model: Model, top: str, table: np.ndarray, *, fitted: bool) -> None:
         self.model, self.top, self.fitted = model, top, fitted
-        self._parameters, self._matched = pipeline_deviates(model, table, fitted=fitted)
+        self._parameters, self._matched = pipeline_deviates(model)
         self._drawn = pipeline_draws(model, table)
         self._tree = pipeline_tree(model, top, self._parameters)
 
@@ -49,13 +49,14 @@ class PipelineStudies:
             study = TreeStudy(replace(tree, notes=study.tree.notes), self._drawn)
         return study
 
-    @property
-    def export_notes(self) -> tuple[str, ...]:
-        """What a file cannot hold of this tree."""
-        if not (matched := [name for name in self._matched if name in self._tree.parameters]):
-            return ()
-        kept = " Their correlations are not kept." if self.fitted else ""
-        return (f"The deviates of {listed(matched)} only match the mean and standard deviation.{kept}",)
+    def for_file(self) -> Tree:
+        """Return the shown tree as a file can hold it: with deviates that match the posterior, if there is one."""
+        tree = self.shown.tree
+        if self.fitted:
+            return matched_to(tree, self.shown.drawn)
+        matched = [name for name in self._matched if name in tree.parameters]
+        note = f"The deviates of {listed(matched)} only match the prior's mean and deviation."
+        return replace(tree, notes=(*tree.notes, *[note] * bool(matched)))
 
     def _settled(self, tree: Tree) -> TreeStudy:
         study = TreeStudy(tree, self._drawn)

@@ -120,10 +120,9 @@ class TreeStudy:
             points = np.array(list(itertools.product(range(levels), repeat=len(tree.latents))))
             weights = shares[points].prod(axis=1)
             known |= {name: values[column, None] for name, column in zip(tree.latents, points.T, strict=True)}
-        table = np.empty((len(tree.events), len(weights), len(positions)))
+        table = np.empty((len(tree.events), len(weights) * len(positions)))
         for rows, event in zip(table, tree.events.values(), strict=True):
-            rows[:] = compute(event.chance, known)
-        table = table.reshape(len(table), len(weights) * len(positions))
+            rows.reshape(len(weights), -1)[:] = compute(event.chance, known)
         if not 0 <= table.min(initial=0) <= table.max(initial=0) <= 1:
             self._clip(table)
         return Sample(table, weights, positions, notes)

@@ -47,10 +47,13 @@ class FaultTree:
         priors: Callable[[int, int], Drawn] | None = None,
         *,
         origin: BaseResult | None = None,
-        file_notes: Sequence[str] = (),
+        for_file: Callable[[], Tree] | None = None,
     ) -> None:
-        """The draws come from `priors`, or are those of the result `origin`, or else come from the tree's deviates."""
-        self._study, self._priors, self._origin, self._file_notes = study, priors, origin, tuple(file_notes)
+        """The draws come from `priors`, or are those of the result `origin`, or else come from the tree's deviates.
+
+        `for_file` gives the tree with deviates that stand for those draws.
+        """
+        self._study, self._priors, self._origin, self._for_file = study, priors, origin, for_file
 
     @property
     def tree(self) -> Tree:
@@ -124,7 +127,7 @@ class FaultTree:
         """Write an Open-PSA file. A name that the format forbids becomes a safe one, labelled with the real one."""
         if not str(path).casefold().endswith(".xml"):
             raise ChainRiskError(f"{path}: a fault tree is saved as Open-PSA, in a file that ends in .xml.")
-        write_tree(replace(self.tree, notes=(*self.tree.notes, *self._file_notes)), path)
+        write_tree(self._for_file() if self._for_file else self.tree, path)
 
     def plot(self, top: str | None = None, *, page: int = 1, ax: "Axes | None" = None) -> "Figure":
         """Draw the tree with its mean chances, shaded by criticality, and return the matplotlib figure.

@@ -97,7 +97,7 @@ class PipelineTrees(PipelineCore):
         return FaultTree(
             studies.shown,
             lambda draws, seed: pipeline_draws(self._model, self._prior_table(seed, draws)),
-            file_notes=studies.export_notes,
+            for_file=studies.for_file,
         )
 
 
@@ -123,7 +123,7 @@ class ResultTrees(TreeQuestions, ResultCore):
         from chainrisk_bayes.api.tree import FaultTree
 
         studies = self._studies(self._top(top))
-        return FaultTree(studies.shown, origin=self, file_notes=studies.export_notes)
+        return FaultTree(studies.shown, origin=self, for_file=studies.for_file)
 
     def breakdown(self, top: str | None = None) -> Analysis:
         """Return a top event's chance within each level of each condition, and on each route of each router.

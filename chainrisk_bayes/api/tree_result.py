@@ -107,15 +107,10 @@ class TreeResult(TreeQuestions, Reported):
         """Return the tree with this result's draws: all of it, or with `top` as its only top event."""
         from chainrisk_bayes.api.tree import FaultTree
 
-        study, fitted = self._study, [name for name in self.tree.deviates if name in self._posterior.informed]
-        tops = self.tree.tops if top is None else (self._top(top),)
-        tree = replace(
-            self.tree, tops=tops, parameters=matched_to(self.tree, {name: study.drawn[name] for name in fitted})
-        )
-        note = f"The deviates of {listed(fitted)} only match the posterior's mean and standard deviation."
-        return FaultTree(
-            TreeStudy(tree, study.drawn, study.budget, like=study), origin=self, file_notes=[note] * bool(fitted)
-        )
+        study, tree = self._study, replace(self.tree, tops=self.tree.tops if top is None else (self._top(top),))
+        fitted = {name: draws for name, draws in study.drawn.items() if name in self._posterior.informed}
+        narrowed = TreeStudy(tree, study.drawn, study.budget, like=study)
+        return FaultTree(narrowed, origin=self, for_file=lambda: matched_to(tree, fitted))
 
 
 def _row_name(tree: Tree, name: str) -> str:

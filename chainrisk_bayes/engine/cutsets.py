@@ -48,8 +48,8 @@ class Family:
         costs = -np.log(np.maximum(chances, 5e-324))
         best = _least_costs(self.nodes, costs, weights, order)
         # Each entry is followed down its cheapest path to the end, so a million ties cost no more than one.
-        heap = [(best[self.root, order], 0.0, self.root, order, ())] if best[self.root, order] < math.inf else []
-        levels: tuple[int, ...]
+        start = (best[self.root, order], 0.0, self.root, order, ())
+        heap: list[tuple[float, float, int, int, tuple[int, ...]]] = [start] if start[0] < math.inf else []
         while heap:
             _, spent, node, room, levels = heapq.heappop(heap)
             while node > 1:

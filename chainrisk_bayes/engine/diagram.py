@@ -4,6 +4,8 @@ Nodes 0 and 1 are false and true, and every node comes after its children. Where
 variable is false, as in a ZBDD. Where it skips any other level, the variable does not matter, as in a BDD.
 """
 
+from typing import Any
+
 import numpy as np
 
 from chainrisk_bayes.engine.jit import kernel
@@ -12,6 +14,7 @@ from chainrisk_bayes.errors import LimitError
 # WITHOUT is "a and not b". UNCOVERED keeps the sets of a, over the suppressed levels, that hold no set of b.
 AND, OR, WITHOUT, UNCOVERED, NODE = range(5)
 LEVEL, LOW, HIGH, _NEXT = range(4)
+_wide: Any = np.int64  # So that numba gives each variable of a kernel one type.
 MOST_NODES = 2**24
 _FIRST_SIZE, _LARGEST_CACHE = 2**11, 2**21
 _STEPS_PER_CALL = 2**22  # A fraction of a second, after which Ctrl-C is heard.
@@ -145,11 +148,11 @@ def _run(
     count, steps, depth, line = state[_COUNT], state[_STEPS], state[_DEPTH], state[_LINE]
     cache_mask, bucket_mask, status = len(cache) - 1, len(buckets) - 1, 0
     while line < len(program) and status == 0:
-        operation = np.int64(program[line, 0])
-        a, b, result = np.int64(values[program[line, 2]]), np.int64(values[program[line, 3]]), np.int64(-1)
+        operation = _wide(program[line, 0])
+        a, b, result = _wide(values[program[line, 2]]), _wide(values[program[line, 3]]), _wide(-1)
         if depth:  # The newest frame only records where the work stopped.
             depth -= 1
-            a, b = np.int64(stack[depth, 0]), np.int64(stack[depth, 1])
+            a, b = _wide(stack[depth, 0]), _wide(stack[depth, 1])
         while True:
             # Each frame can add one node on the way up, so no room runs out there.
             if count + depth + 1 >= len(nodes) or steps > limit:
@@ -183,11 +186,11 @@ def _run(
                         frame = stack[depth]
                         frame[0], frame[1], frame[4], frame[5] = a, b, -1, level
                         if nodes[a, LEVEL] == level:
-                            frame[2], a = nodes[a, HIGH], np.int64(nodes[a, LOW])
+                            frame[2], a = nodes[a, HIGH], _wide(nodes[a, LOW])
                         else:
                             frame[2] = 0 if suppressed[level] else a
                         if nodes[b, LEVEL] == level:
-                            frame[3], b = nodes[b, HIGH], np.int64(nodes[b, LOW])
+                            frame[3], b = nodes[b, HIGH], _wide(nodes[b, LOW])
                         else:
                             frame[3] = 0 if suppressed[level] and operation != UNCOVERED else b
                         depth += 1
@@ -196,10 +199,10 @@ def _run(
             while depth and stack[depth - 1, 4] >= 0:
                 if operation == UNCOVERED and stack[depth - 1, 3] >= 0:
                     # A set with this level's variable is also covered by the sets of b without it.
-                    level, b = stack[depth - 1, 5], np.int64(stack[depth - 1, 1])
+                    level, b = stack[depth - 1, 5], _wide(stack[depth - 1, 1])
                     again = suppressed[level] and nodes[b, LEVEL] == level
                     if again:
-                        stack[depth - 1, 3], a, b = -1, result, np.int64(nodes[b, LOW])
+                        stack[depth - 1, 3], a, b = -1, result, _wide(nodes[b, LOW])
                         break
                 depth -= 1
                 low, high, level = stack[depth, 4], result, stack[depth, 5]
@@ -217,7 +220,7 @@ def _run(
                         nodes[count, LEVEL], nodes[count, LOW], nodes[count, HIGH] = level, low, high
                         nodes[count, _NEXT], buckets[bucket] = buckets[bucket], count
                         count += 1
-                a, b = np.int64(stack[depth, 0]), np.int64(stack[depth, 1])
+                a, b = _wide(stack[depth, 0]), _wide(stack[depth, 1])
                 slot = _mixed(a, b, operation) & cache_mask
                 cache[slot, 0], cache[slot, 1], cache[slot, 2], cache[slot, 3] = a, b, operation, result
             if again:
@@ -227,7 +230,7 @@ def _run(
                 line += 1
                 break
             stack[depth - 1, 4] = result
-            a, b = np.int64(stack[depth - 1, 2]), np.int64(stack[depth - 1, 3])
+            a, b = _wide(stack[depth - 1, 2]), _wide(stack[depth - 1, 3])
     state[_COUNT], state[_STEPS], state[_DEPTH], state[_LINE] = count, steps, depth, line
     return status
 

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
-from chainrisk_bayes.errors import ModelError
-from chainrisk_bayes.inference.priors import generator, prior_means, share_groups
+from chainrisk_bayes.errors import ModelError, listed
+from chainrisk_bayes.inference.priors import draw_parameters, generator, prior_means, share_groups
 from chainrisk_bayes.logic.trees.description import Tree
 from chainrisk_bayes.logic.trees.deviates import at_score, mean_of, point_values, standard, values_of
 from chainrisk_bayes.logic.trees.draws import conditional_name
 from chainrisk_bayes.logic.trees.expressions import Value, call, compute, names_in
-from chainrisk_bayes.model.chances import Beta, Fixed, LogNormal, Parameter
+from chainrisk_bayes.model.chances import Beta, Fixed, LogNormal, Parameter, Pooled
 from chainrisk_bayes.model.description import Model
 
 type Drawn = Mapping[str, np.ndarray]  # The draws of each deviate, by name.
 
+_MATCHING_DRAWS = 20_000
 _NEGLIGIBLE_TAIL = 7.0  # Standard deviations, past which truncating a lognormal changes its mean by under 1e-11.
 
 
@@ -75,15 +76,16 @@ def widened(tree: Tree, error_factor: float) -> Tree:
     return replace(tree, events=events, parameters=parameters, notes=(*tree.notes, note))
 
 
-def matched_to(tree: Tree, drawn: Drawn) -> dict[str, Value]:
-    """Return the tree's parameters, with some deviates changed to the mean and variance of their draws."""
+def matched_to(tree: Tree, drawn: Drawn) -> Tree:
+    """Return the tree with some deviates changed to the mean and variance of their draws."""
     parameters = dict(tree.parameters)
     for name, draws in drawn.items():
         mean, variance = float(draws.mean()), float(draws.var())
         parameters[name] = _matching(mean, variance, is_chance=draws.max() <= 1)
         if draws.min() < 0:
             parameters[name] = call("normal-deviate", mean, math.sqrt(variance))
-    return parameters
+    note = f"The deviates of {listed(drawn)} only match the posterior's mean and deviation, and lose its correlations."
+    return replace(tree, parameters=parameters, notes=(*tree.notes, *[note] * bool(drawn)))
 
 
 def pipeline_draws(model: Model, table: np.ndarray) -> dict[str, np.ndarray]:
@@ -97,23 +99,21 @@ def pipeline_draws(model: Model, table: np.ndarray) -> dict[str, np.ndarray]:
     return drawn
 
 
-def pipeline_deviates(model: Model, table: np.ndarray, *, fitted: bool) -> tuple[dict[str, Value], list[str]]:
-    """Return the parameters of a pipeline's tree, and the names of those that only match a mean and a deviation."""
-    values: dict[str, Value] = {}
-    for name, parameter in model.parameters.items():
-        if (exact := _exact(parameter)) is not None and not (fitted and parameter.uncertain):
-            values[name] = exact
-    for weights in () if fitted else share_groups(model.parameters).values():
+def pipeline_deviates(model: Model) -> tuple[dict[str, Value], list[str]]:
+    """Return a pipeline's priors as the parameters of its tree, and those that only match a mean and a deviation."""
+    values = {name: exact for name, parameter in model.parameters.items() if (exact := _exact(parameter)) is not None}
+    for weights in share_groups(model.parameters).values():
         names = sorted(weights)
         for position, name in enumerate(names[:-1]):
             rest = sum(weights[later] for later in names[position + 1 :])
             values[conditional_name(name)] = call("beta-deviate", float(weights[name]), float(rest))
-    means = {} if fitted else dict(zip(model.parameters, prior_means(model.parameters), strict=True))
-    matched = {name: draws for name, draws in pipeline_draws(model, table).items() if name not in values}
-    for name, draws in matched.items():
-        is_chance = name not in model.parameters or model.parameters[name].role == "chance"
-        values[name] = _matching(float(means.get(name, draws.mean())), float(draws.var()), is_chance=is_chance)
-    return values, list(matched)
+    others = {name: one for name, one in model.parameters.items() if name not in values and one.role != "share"}
+    pools = [one.prior for one in others.values() if isinstance(one.prior, Pooled)]
+    family = {name: model.parameters[name] for pool in pools for name in (pool.centre, pool.spread)} | others
+    for name, mean, draws in zip(family, prior_means(family), draw_parameters(family, _MATCHING_DRAWS, 0), strict=True):
+        if name in others:
+            values[name] = _matching(float(mean), float(draws.var()), is_chance=others[name].role == "chance")
+    return values, list(others)
 
 
 def _exact(parameter: Parameter) -> Value | None:

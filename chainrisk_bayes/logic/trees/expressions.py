@@ -116,7 +116,8 @@ def _logistic(base: Any, shift: Any) -> Any:
     return odds / (odds + (1.0 - base))
 
 
-_UNARY = {"neg": np.negative, "acos": np.arccos, "asin": np.arcsin, "atan": np.arctan, "not": _test(np.logical_not)}
+_UNARY: dict[str, Callable[..., Any]] = {"neg": np.negative, "not": _test(np.logical_not)}
+_UNARY |= {"acos": np.arccos, "asin": np.arcsin, "atan": np.arctan}
 _UNARY |= {name: getattr(np, name) for name in ("abs", "cos", "sin", "tan", "cosh", "sinh", "tanh", "exp", "log")}
 _UNARY |= {name: getattr(np, name) for name in ("log10", "sqrt", "ceil", "floor")}
 _FOLDS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "min": np.minimum, "max": np.maximum}

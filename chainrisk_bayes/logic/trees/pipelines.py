@@ -163,7 +163,7 @@ class _Run:
 
     def _effect_facts(self, name: str) -> dict[str, int]:
         s, node = self.sketch, self.model.nodes[name]
-        reached, todo = set(), [name]
+        reached, todo = set[str](), [name]
         while todo:
             source = todo.pop()
             fresh = {*self.model.successors[source], self.model.fallbacks.get(source, source)} - reached

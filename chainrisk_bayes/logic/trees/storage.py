@@ -16,7 +16,7 @@ def tree_to_json(tree: Tree) -> dict[str, Any]:
 
 
 def tree_from_json(stored: dict[str, Any]) -> Tree:
-    parts = {
+    parts: dict[str, Any] = {
         "gates": {gate["name"]: Gate(**gate | {"inputs": tuple(gate["inputs"])}) for gate in stored["gates"]},
         "events": {
             event["name"]: BasicEvent(**event | {"chance": _value(event["chance"])}) for event in stored["events"]
@@ -25,7 +25,8 @@ def tree_from_json(stored: dict[str, Any]) -> Tree:
         "parameters": {name: _value(value) for name, value in stored["parameters"].items()},
         "occurrences": {item: tuple(names) for item, names in stored["occurrences"].items()},
     }
-    return Tree(**stored | parts | {key: tuple(stored[key]) for key in ("tops", "latents", "notes")})
+    parts |= {key: tuple(stored[key]) for key in ("tops", "latents", "notes")}
+    return Tree(**stored | parts)
 
 
 def _listed(value: Value) -> Any:
