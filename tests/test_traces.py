@@ -265,7 +265,7 @@ def test_progress_is_shown_when_asked(capsys):
 
 
 def test_the_example_is_what_the_scripted_agent_exports():
-    assert [json.loads(line) for line in otlp_lines(Agent(seed=1).spans(3))][0] == json.loads(LINES[0])
+    assert json.loads(otlp_lines(Agent(seed=1).spans(3))[0]) == json.loads(LINES[0])
 
 
 @needs_shared

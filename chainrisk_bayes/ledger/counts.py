@@ -27,6 +27,8 @@ CHANCES_OF_KIND = {
 
 
 def is_counts(columns: Sequence[Column]) -> bool:
+    if any(column.name == "outcome" for column in columns):
+        return False
     return sum(any(is_near(column.name, name) for column in columns) for name in COUNTS_COLUMNS) > 1
 
 

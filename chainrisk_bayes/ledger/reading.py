@@ -1,8 +1,10 @@
 """A ledger that has been opened but not yet read: it needs a model to say which of its columns matter."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -97,6 +99,9 @@ def read_ledger(
         tables, blank, name = [table for table, _ in source.parts], blank or source.blank, source.name
     else:
         tables = open_tables(source, expected=set(map(fold, meanings)), sheet=sheet, encoding=encoding)
+        files = Counter(Path(table.name).resolve() for table in tables if Path(table.name).is_file())
+        if twice := [file for file, times in files.items() if times > 1]:
+            raise LedgerError(f"{twice[0]} is given twice, so its runs would count twice.")
         is_folder = len(tables) > 1 and isinstance(source, str | os.PathLike)
         name = str(source) if is_folder else listed(dict.fromkeys(table.name for table in tables), 3)
     parts = tuple(zip(tables, bind(tables, meanings), strict=True))

@@ -289,7 +289,7 @@ def from_pandas(cells: pd.Series) -> pl.Series:
     if isinstance(cells.dtype, pd.CategoricalDtype) and not pd.api.types.is_string_dtype(cells.cat.categories):
         cells = cells.astype(object)
     is_mixed = cells.dtype == object or isinstance(cells.dtype, pd.PeriodDtype | pd.IntervalDtype | pd.SparseDtype)
-    return pl.from_pandas(cells.astype("string") if is_mixed else cells)
+    return pl.Series(pl.from_pandas(cells.astype("string") if is_mixed else cells))
 
 
 def _check_width(name: str, width: int) -> None:

@@ -6,7 +6,7 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed, suggest
 from chainrisk_bayes.ledger.grouping import Decoder, filled_rows
-from chainrisk_bayes.ledger.headers import RUN_COLUMNS, STEP_FACTS, WORDS
+from chainrisk_bayes.ledger.headers import NODE_COLUMNS, RUN_COLUMNS, STEP_FACTS, WORDS, split
 from chainrisk_bayes.ledger.mapping import Column, Meaning
 from chainrisk_bayes.ledger.names import OTHER_FACTS, is_near
 from chainrisk_bayes.ledger.sources import ROW, Table, key, reading
@@ -18,7 +18,9 @@ STEP_COLUMNS = (*STEP_FACTS, "route", "latency")
 
 def is_long(columns: Sequence[Column]) -> bool:
     names = {fold(column.name) for column in columns}
-    return "node" in names or ("step" in names and bool(names & set(STEP_COLUMNS)))
+    if any(split(name)[0] and split(name)[1] in NODE_COLUMNS for name in names):  # Then `node` is a machine, say.
+        return False
+    return {"node", "run"} <= names or bool(names & {"node", "step"} and names & set(STEP_COLUMNS))
 
 
 def widen(
@@ -38,8 +40,8 @@ def widen(
             "Number the attempts of a loop in a column `attempt`, or remove the repeat."
         )
     runs = _run_columns(name, steps, model)
-    for (node,), rows in sorted(steps.drop_nulls("node").partition_by("node", as_dict=True).items()):
-        runs = _with_node(runs, str(node), rows, blank, model)
+    for (node,), own in sorted(steps.drop_nulls("node").partition_by("node", as_dict=True).items()):
+        runs = _with_node(runs, str(node), own, blank, model)
     headers = [header for header in runs.columns if header != ROW]
     frame = runs.select(ROW, *(runs[header].alias(key(n)) for n, header in enumerate(headers)))
     headers = [header.removeprefix("own ") for header in headers]

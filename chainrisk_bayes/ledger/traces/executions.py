@@ -78,8 +78,8 @@ def find_executions(spans: pl.DataFrame, nodes: Sequence[str] | None, tally: Cou
     spans = spans.with_columns(title=title)
     marked = spans["title"].is_in(list(nodes)).to_numpy() if nodes is not None else _likely_steps(spans, forest)
     if not marked.any():
-        names = listed(spans["name"].value_counts(sort=True)["name"].str.slice(0, 80), 20)
-        raise LedgerError(f"No span is a step of a pipeline. Name the steps in `nodes`. The spans are called {names}.")
+        called = listed(spans["name"].value_counts(sort=True)["name"].str.slice(0, 80), 20)
+        raise LedgerError(f"No span is a step of a pipeline. Name the steps in `nodes`. The spans are called {called}.")
     owner = forest.owners(marked)
     is_step = owner == np.arange(len(owner))
     titles = spans["title"].filter(is_step).unique()

@@ -121,7 +121,7 @@ def _read_documents(name: str, documents: Iterable[Any], meanings: Meanings, kep
                 spans.flush(only_if_full=True)
             elif form:
                 spans.tally["records that are neither spans nor scores"] += 1
-            else:
+            elif isinstance(document, dict):
                 records.append(dict(tables.flat(document, kept)))
                 if len(records) == BATCH:
                     batches.append(pl.DataFrame(records, infer_schema_length=None))

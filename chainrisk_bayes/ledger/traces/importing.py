@@ -230,12 +230,12 @@ def _ledger(
         node = node_name(name)
         verdicts = runs.join(values.verdicts(tests, node), "trace", "left", maintain_order="left")
         # Where a step's errors stop the run, its output after one is a stop or is mended, so is never wrong.
-        wrong = pl.when(cells[f"{node}.attempts"] == 0).then(pl.lit("skipped"))
+        skipped = pl.when(cells[f"{node}.attempts"] == 0).then(pl.lit("skipped"))
         is_told = ~pl.col("failed") & pl.col("finished")
         for recovered in cells:
             if recovered.name.endswith(".recovered") and recovered.name[:-10].split("#")[0] == node:
                 is_told &= recovered.cast(pl.String).ne_missing("yes")
-        wrong = wrong.when(is_told).then(pl.col("correct").replace_strict({True: "no", False: "yes"}))
+        wrong = skipped.when(is_told).then(pl.col("correct").replace_strict({True: "no", False: "yes"}))
         columns.append(verdicts.select(wrong.alias(f"{node}.wrong")).to_series())
     last = executions.steps.unique(["run", "node"], keep="last").select("run", "node", "version", latency=_seconds())
     for (node,), steps in sorted(last.partition_by("node", as_dict=True).items()):
@@ -249,6 +249,10 @@ def _notes(executions: Executions, unused: Sequence[str], never_seen: Sequence[s
     if executions.passed_over:
         names = listed(f"{name} ({count:,})" for name, count in executions.passed_over.items())
         notes.append(f"Spans in no step, which `nodes` can make steps: {names}.")
+    if not (runs["finished"] | runs["failed"]).fill_null(False).all():
+        notes.append(
+            "Some runs are seen only in part. Should a fit ask what their empty cells mean: blank='unobserved'."
+        )
     if never_seen:
         notes.append(f"No span is called {listed(never_seen)}: skipped in every run, and not in the draft.")
     if unused:
