@@ -1,11 +1,14 @@
 """Bayesian reliability of multi-step and multi-agent pipelines."""
 
 from chainrisk_bayes.api.analysis import Analysis
+from chainrisk_bayes.api.checking import compare_dependence, compare_fits, dependence, repeats
+from chainrisk_bayes.api.decisions import chain, compare
+from chainrisk_bayes.api.ledgers import Ledger, Traces, import_traces, read_ledger
 from chainrisk_bayes.api.loading import example, example_path, load
 from chainrisk_bayes.api.pipeline import Pipeline
 from chainrisk_bayes.api.result import Result
+from chainrisk_bayes.api.tree import FaultTree
 from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning
-from chainrisk_bayes.ledger.reading import read_ledger
 from chainrisk_bayes.model.builders import (
     check,
     fallback,
@@ -24,18 +27,28 @@ __all__ = [
     "Analysis",
     "ChainRiskError",
     "ChainRiskWarning",
+    "FaultTree",
+    "Ledger",
     "Pipeline",
     "Result",
+    "Traces",
     "__version__",
+    "chain",
     "check",
+    "compare",
+    "compare_dependence",
+    "compare_fits",
+    "dependence",
     "example",
     "example_path",
     "fallback",
+    "import_traces",
     "load",
     "loop",
     "parallel",
     "read_ledger",
     "redundant",
+    "repeats",
     "router",
     "serial",
     "stage",

@@ -178,7 +178,7 @@ def test_each_numbered_attempt_is_a_node_of_its_own():
 
 def test_an_impossible_row_names_only_the_cells_in_conflict():
     rows = pd.DataFrame({"triage.route": ["short", "short"], "long.defect": ["skipped", "no"], "outcome": "correct"})
-    with pytest.raises(cr.ChainRiskError, match="has long.defect = no with triage.route = short[.]"):
+    with pytest.raises(cr.ChainRiskError, match=r"has long\.defect = no with triage\.route = short\."):
         routed().fit(rows)
 
 

@@ -154,7 +154,7 @@ MISTAKES = {
     f"nodes: {{{A}}}\nshocks: {{wrong: {{probability: 0.1, affects: [a]}}}}": "already means",
     f"nodes: {{{A}}}\nshocks: {{a.wrong: {{probability: 0.1, affects: [a]}}}}": "reads as a fact",
     f"nodes: {{{A}}}\nshocks: {{s: {{probability: 0.1}}}}": "'affects' is required",
-    f"nodes: {{{A}}}\nshocks: {{s: {{affects: [], probability: {{by: s, values: {{active: 1, inactive: 0}}}}}}}}": "circle",
+    f"nodes: {{{A}}}\nconditions: {{t: {{by: t, values: {{x: {{x: 1}}}}}}}}": "goes round",
     f"nodes: {{{A}}}\nconditions: {{attempt: {{x: 1}}}}": "already means",
     f"nodes: {{{A}}}\ntop_events: {{t: {{when: a.flagged}}}}": "has no fact 'flagged'",
     f"nodes: {{{A}}}\ntop_events: {{t: {{when: 'a#2.wrong'}}}}": "in 0 loop",
@@ -166,7 +166,8 @@ MISTAKES = {
     f"nodes: {{{A}, {B}}}\nedges: [[a, b], {{from: b, to: a, attempts: 2}}]": "starts at a check",
     f"nodes: {{{A}, {C}}}\nedges: [{{from: c, to: a, attempts: 2}}]": "'a' is not before 'c'",
     f"nodes: {{{A}, {B}, {C}}}\nedges: [[a, c], [a, b], {{from: c, to: a, attempts: 2}}]": "'a' has one to 'b'",
-    f"nodes: {{{A}, {B}, {C}, {D}}}\nedges: [[a, b, c, d], {{from: c, to: a, attempts: 2}}, {{from: d, to: b, attempts: 2}}]": "overlap",
+    f"nodes: {{{A}, {B}, {C}, {D}}}\nedges: [[a, b, c, d], {{from: c, to: a, attempts: 2}}, "
+    f"{{from: d, to: b, attempts: 2}}]": "overlap",
     f"nodes: {{{B}, {C}, {D}}}\nedges: [[c, d], {{from: c, to: b, when: flagged}}, [c, b]]": "two ways",
     f"nodes: {{{A}, {B}, {C}}}\nedges: [[a, c], {{from: c, to: b, when: flagged}}, [b, x]]": "no node 'x'",
     f"nodes: {{{A}, {B}, {C}, {D}}}\nedges: [[a, c, b], [d, a], {{from: d, to: b, when: flagged}}]": "without work",

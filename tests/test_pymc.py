@@ -25,6 +25,7 @@ def assert_same_posterior(pipeline, *ledgers):
         assert theirs[name].std().item() == pytest.approx(draws.std().item(), rel=0.15), name
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error:.*object mode")
 def test_pymc_agrees_with_fit_on_every_kind_of_prior_and_ledger():
     steps = cr.router(
@@ -46,7 +47,6 @@ def test_pymc_agrees_with_fit_on_reference_cases(case):
     assert_same_posterior(cr.load(CASES / case / "model.yaml"), *(CASES / case).glob("*.csv"))
 
 
-@pytest.mark.slow
 def test_users_can_put_their_own_evidence_on_a_top_event():
     import pymc as pm
 

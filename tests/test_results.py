@@ -133,7 +133,8 @@ def test_exit_statuses(capsys, tmp_path):
 
 def test_the_main_job_imports_no_heavy_library():
     heavy = "{'pymc', 'arviz', 'pgmpy', 'matplotlib', 'xarray', 'nutpie', 'scipy.stats'}"
-    code = f"import atexit, sys; atexit.register(lambda: print({heavy} & set(sys.modules))); from chainrisk_bayes.cli import main; main()"
+    code = f"import atexit, sys; atexit.register(lambda: print({heavy} & set(sys.modules)))"
+    code += "; from chainrisk_bayes.cli import main; main()"
     done = subprocess.run(
         [sys.executable, "-c", code, "analyze", DEMO[0], "--ledger", DEMO[1]], capture_output=True, text=True
     )

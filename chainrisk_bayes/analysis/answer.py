@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Answer:
     """A table that ends in advice.
 

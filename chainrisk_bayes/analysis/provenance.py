@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from chainrisk_bayes.analysis.estimates import estimates
+from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.model.chances import (
     Beta,
@@ -71,7 +72,7 @@ def selected_work(model: Model) -> dict[str, str]:
     """Say of each parameter that is used only behind a fallback or on some routes that it holds for that work alone."""
     ways: dict[str, frozenset[tuple[str, str]]] = {}  # The routes and fallbacks that all work at a node has taken.
     handed = {target: check for check, target in model.fallbacks.items()}
-    scopes: dict[str, str | None] = {}
+    used_at: dict[str, list[str]] = {}
     for name, node in model.nodes.items():
         arrivals = [
             ways[source] | {(source, name)} if model.nodes[source].kind == "router" else ways[source]
@@ -81,6 +82,6 @@ def selected_work(model: Model) -> dict[str, str]:
             arrivals = [ways[handed[name]] | {(handed[name], name)}]
         ways[name] = frozenset.intersection(*arrivals) if arrivals else frozenset()
         for parameter in (p for key in ("routes", *CHANCE_KEYS) for p in parameters_of(getattr(node, key))):
-            words = f"holds for the work that reaches {name}" if ways[name] else None
-            scopes[parameter.name] = scopes.get(parameter.name, words) and words
-    return {name: words for name, words in scopes.items() if words}
+            used_at.setdefault(parameter.name, []).append(name)
+    selected = {parameter: nodes for parameter, nodes in used_at.items() if all(ways[name] for name in nodes)}
+    return {parameter: f"holds for the work that reaches {listed(nodes, 3)}" for parameter, nodes in selected.items()}

@@ -1,11 +1,12 @@
 """The front of an analysis' answer."""
 
-import importlib
+import importlib.util
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.api.shown import Shown, jsonable
+from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.report.display import Section
 
 if TYPE_CHECKING:
@@ -34,7 +35,15 @@ class Analysis(Answer, Shown):
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure":
         """Draw the analysis, and return the matplotlib figure."""
-        return importlib.import_module(f"chainrisk_bayes.report.plots.{self.kind}").plot(self, ax=ax)
+        from chainrisk_bayes.report.style import in_doubt
+
+        module = f"chainrisk_bayes.report.plots.{self.kind}"
+        if importlib.util.find_spec(module) is None:
+            raise ChainRiskError(f"{self.title}: this analysis is a table, and has no plot.")
+        figure = importlib.import_module(module).plot(self, ax=ax)
+        if self.alarms:
+            in_doubt(ax or figure.axes[0])
+        return figure
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything that is shown, as plain JSON."""

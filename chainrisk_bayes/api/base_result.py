@@ -89,6 +89,9 @@ class BaseResult(Shown):
     def _has_causes(self, top: str) -> bool:
         return True
 
+    def _more_sections(self) -> list[Section]:
+        return []
+
     def _top(self, top: str | None) -> str:
         return one_top(top, list(self._tops))
 
@@ -150,7 +153,10 @@ class BaseResult(Shown):
 
     @cached_property
     def idata(self) -> Any:
-        """The draws as ArviZ takes them: uncertain parameters and top events by name, fixed numbers as constant data."""
+        """The draws as ArviZ takes them: uncertain parameters and top events, with fixed numbers as constant data."""
+        return self._arrays()
+
+    def _arrays(self) -> Any:
         import xarray as xr
 
         fit = self._posterior
@@ -204,7 +210,7 @@ class BaseResult(Shown):
     def save(self, path: PathLike) -> None:
         """Write one netCDF file, from which `load` gives a result that answers all that this one does."""
         stored = Stored(self._subject(), self._posterior, self._evidence)
-        save_result(path, stored, list(self._parameters), BaseResult.idata.func(self))
+        save_result(path, stored, list(self._parameters), self._arrays())
 
     def _sections(self) -> list[Section]:
         explained = [top for top in self._tops if self._has_causes(top)][:_TOPS_EXPLAINED]
@@ -221,6 +227,7 @@ class BaseResult(Shown):
             Section(f"{self.name}, {basis}: chance per run, with its 90% credible interval", tops),
             *causes,
             Section("Outcomes", outcomes),
+            *self._more_sections(),
             Section("Approximations", self._approximations),
             Section("Warnings", [text for text in self.warnings if text not in (*self._alarms, *self._approximations)]),
         ]

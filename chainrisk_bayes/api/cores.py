@@ -9,16 +9,19 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from chainrisk_bayes.analysis.contributions import Contributions, contributions
+from chainrisk_bayes.analysis.decisions.tiers import expected_loss, loss_table
 from chainrisk_bayes.analysis.durations import learn_latencies
 from chainrisk_bayes.analysis.estimates import TopEstimate
 from chainrisk_bayes.analysis.provenance import selected_work
 from chainrisk_bayes.api.base_result import BaseResult, one_top
+from chainrisk_bayes.api.shown import jsonable
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters
 from chainrisk_bayes.ledger.evidence import Evidence, Runs
 from chainrisk_bayes.logic.exact import Chances, check_some_end_delivers, compiled
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.report.display import Section
 
 if TYPE_CHECKING:
     from chainrisk_bayes.api.pipeline import Pipeline
@@ -146,10 +149,24 @@ class ResultCore(BaseResult):
             ]
         if selected := [name for name in self._scopes if name in self._posterior.informed]:
             notices.append(
-                f"Each of {listed(selected)} holds for the work that reaches its route or fallback, which may be harder "
-                "than the rest. Do not carry it over to other work."
+                f"Each of {listed(selected)} holds for the work that reaches its route or fallback, which may be "
+                "harder than the rest. Do not carry it over to other work."
             )
         return notices
+
+    @property
+    def _loss(self) -> np.ndarray | None:
+        return expected_loss(self._model, self._outcomes, {name: top.draws for name, top in self._tops.items()})
+
+    def _more_sections(self) -> list[Section]:
+        loss = self._loss
+        return [] if loss is None else [Section("Expected loss", loss_table(loss, self._model.workload))]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the figures, the warnings and the method as plain JSON."""
+        loss = self._loss
+        table = None if loss is None else loss_table(loss, self._model.workload).to_dict("index")
+        return super().to_dict() | ({} if table is None else {"expected_loss": jsonable(table)})
 
     def _has_causes(self, top: str) -> bool:
         return not self._model.top_events[top].timed
@@ -162,4 +179,4 @@ class ResultCore(BaseResult):
         return contributions(self._model, top, self._posterior.table, self._chances.summation)
 
     def _subject(self) -> dict[str, Any]:
-        return {"kind": "pipeline", "model": self._model.document}
+        return {"kind": "pipeline", "model": self._model.document, "sources": self._model.sources}

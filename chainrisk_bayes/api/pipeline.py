@@ -18,7 +18,6 @@ from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.inference.fitting import fit, sorted_evidence
 from chainrisk_bayes.inference.priors import prior_means
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
-from chainrisk_bayes.ledger.reading import read_ledger
 from chainrisk_bayes.logic.bayes_net import to_pgmpy
 from chainrisk_bayes.logic.exact import check_some_end_delivers
 from chainrisk_bayes.model.builders import Block
@@ -112,9 +111,7 @@ class Pipeline(PipelineTrees, PipelineSimulation, PipelineDecisions, PipelineChe
         evidence, problems = [], []
         for ledger in ledgers:
             try:
-                evidence.append(
-                    ledger if isinstance(ledger, Counts | Runs) else read_ledger(ledger).evidence(self._model)
-                )
+                evidence.append(ledger if isinstance(ledger, Counts | Runs) else self._evidence_of(ledger))
             except LedgerError as error:
                 problems.append(str(error))
         if problems:
@@ -132,7 +129,7 @@ class Pipeline(PipelineTrees, PipelineSimulation, PipelineDecisions, PipelineChe
         """Pipelines are equal if they mean the same, however they were written."""
         if not isinstance(other, Pipeline):
             return NotImplemented
-        meaning = [key for key in self._model.__dataclass_fields__ if key not in ("document", "warnings")]
+        meaning = [key for key in self._model.__dataclass_fields__ if key not in ("document", "warnings", "sources")]
         return all(getattr(self._model, key) == getattr(other._model, key) for key in meaning)
 
     def __hash__(self) -> int:

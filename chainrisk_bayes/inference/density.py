@@ -138,7 +138,7 @@ def _coordinates(
 
 @kernel
 def _constrain(x: np.ndarray, spec: np.ndarray, chance: np.ndarray, complement: np.ndarray, local: np.ndarray) -> float:
-    """Set the parameters, and return the log-density of their priors and counts. `local` keeps p, 1 - p and one more."""
+    """Set the parameters, and return the log-density of their priors and counts. `local` is for the gradient."""
     total, rest = 0.0, 1.0
     for i in range(len(spec)):
         kind, row, first, second = int(spec[i, 0]), int(spec[i, 1]), int(spec[i, 6]), int(spec[i, 7])

@@ -117,13 +117,17 @@ def _from_sample(sample: Sample, draws: int, seed: int) -> Posterior:
 
 
 def fit(model: Model, evidence: Sequence[Evidence], draws: int, seed: int, progress: bool | None = None) -> Posterior:
-    totals, likelihood = sorted_evidence(model, evidence)
+    return _explained(model, fit_likelihood(model, *sorted_evidence(model, evidence), draws, seed, progress), evidence)
 
+
+def fit_likelihood(
+    model: Model, totals: Totals, likelihood: Likelihood | None, draws: int, seed: int, progress: bool | None = None
+) -> Posterior:
     def top_events(table: np.ndarray) -> dict[str, np.ndarray]:
         return compiled(model).evaluate(table).tops
 
     if likelihood is None:
-        return _explained(model, fit_counts(model.parameters, totals, draws, seed, top_events, progress), evidence)
+        return fit_counts(model.parameters, totals, draws, seed, top_events, progress)
     plain = plain_counts(likelihood)
     while True:
         entangled = [name for name, parameter in model.parameters.items() if parameter.uncertain and name not in plain]
@@ -145,11 +149,11 @@ def fit(model: Model, evidence: Sequence[Evidence], draws: int, seed: int, progr
     approximations, alarms = [], [*posterior.alarms, *refutation.alarms, *likelihood.warnings]
     if likelihood.latents:
         approximations.append(
-            f"The likelihood integrates {listed(likelihood.latents)} on an even grid of step {likelihood.grid.step:.3g}; "
+            f"The likelihood integrates {listed(likelihood.latents)} on a grid of step {likelihood.grid.step:.3g}; "
             f"a finer or wider one changes its logarithm by at most {grid_error:.1g}."
         )
         alarms += approximations if grid_error > 10 * GRID_TOLERANCE else []
-    posterior = replace(
+    return replace(
         posterior,
         informed=posterior.informed | dict.fromkeys(_known_by_injection(likelihood, posterior, totals), "injected"),
         refuted=list(refutation.refuted),
@@ -157,7 +161,6 @@ def fit(model: Model, evidence: Sequence[Evidence], draws: int, seed: int, progr
         alarms=alarms,
         warnings=list(refutation.warnings),
     )
-    return _explained(model, posterior, evidence)
 
 
 def _inside(model: Model, table: np.ndarray) -> np.ndarray:
@@ -190,7 +193,8 @@ def _explained(model: Model, posterior: Posterior, evidence: Sequence[Evidence])
     for group in posterior.confounded:
         warnings.append(
             f"The ledger cannot tell {listed(group, 20)} apart: it fixes only a combination of them, so each one's "
-            f"figure and its contribution rest on the priors. To separate them: {identification.remedies(model, group)}."
+            "figure and its contribution rest on the priors. To separate them: "
+            f"{identification.remedies(model, group)}."
         )
     confounded = {name for group in posterior.confounded for name in group}
     idle = [

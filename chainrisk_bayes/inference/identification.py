@@ -126,6 +126,6 @@ def contradicted(parameters: Mapping[str, Parameter], table: np.ndarray, informe
         if min(below, above) < _PRIOR_TAIL:
             warnings.append(
                 f"The ledger contradicts the prior of {name}: that put it near {typical:.3g}, and the fit at "
-                f"{found:.3g}, where the prior gave less than 1 in 1,000. The prior still pulls on it, so check its source."
+                f"{found:.3g}, which the prior gave less than 1 in 1,000. It still pulls, so check its source."
             )
     return warnings

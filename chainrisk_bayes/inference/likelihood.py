@@ -31,7 +31,8 @@ class Likelihood:
     """
 
     def __init__(self, model: Model, ledgers: Sequence[Runs], *, checked: bool = True) -> None:
-        self.model, self.ledgers, self.warnings = model, ledgers, []
+        self.model, self.ledgers = model, ledgers
+        self.warnings: list[str] = []
         self.columns = _joint_columns(model, ledgers, checked)
         self._logic = RowLogic(model, self.columns)
         self._starts = np.cumsum([0, *(len(runs.counts) for runs in ledgers)])
@@ -153,8 +154,8 @@ class Likelihood:
                 if len(clashes := np.flatnonzero((column[trials] != EMPTY) & (column[trials] != shared))):
                     one, other = (self.columns[name][code[clashes[0]]] for code in (column[trials], shared))
                     raise LedgerError(
-                        f"{self.where(int(trials[clashes[0]]))}: {name} is {one!r} here, but {other!r} in another row of "
-                        "the same `case`. Trials of one task share their conditions; a thing that varies is a shock."
+                        f"{self.where(int(trials[clashes[0]]))}: {name} is {one!r} here, but {other!r} in another row "
+                        "of the same `case`. Trials of one task share their conditions; what varies is a shock."
                     )
                 column[trials] = shared
 

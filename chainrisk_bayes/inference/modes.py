@@ -33,7 +33,7 @@ def climb(density: Density, start: np.ndarray) -> Mode:
 
 
 def find_modes(density: Density, starts: np.ndarray) -> tuple[list[Mode], bool]:
-    """Return the highest peak that any start leads to with the distinct ones that rival it, and whether others exist."""
+    """Return the highest peak that a start leads to with the distinct ones that rival it, and whether others exist."""
     peaks = sorted((climb(density, start) for start in starts), key=lambda mode: -mode.height)
     modes = peaks[:1]
     for peak in peaks[1:]:

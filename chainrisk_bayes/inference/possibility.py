@@ -105,7 +105,9 @@ def doubtful_nodes(model: Model, runs: Runs) -> dict[str, np.ndarray]:
     for ran, names in node_columns(model, runs).items():
         codes = np.column_stack([runs.column(name) for name in names])
         empty = (codes == EMPTY).all(axis=1)
-        if empty.any() and not empty.all() and not (codes == SKIPPED).any():
+        # In `ran` and `attempts`, the first code is how a ledger writes that the node was skipped.
+        of_running = [name.endswith((".ran", ".attempts")) for name in names]
+        if empty.any() and not empty.all() and not ((codes == SKIPPED).any() or (codes[:, of_running] == NO).any()):
             doubtful[str(ran)] = np.flatnonzero(empty)
     return doubtful
 
@@ -141,7 +143,7 @@ def settle_blanks(logic: RowLogic, runs: Runs, cells: np.ndarray) -> list[str]:
         for ran, rows in open_rows.items()
     ]
     raise LedgerError(
-        f"{together(problems, runs.source if len(problems) > 1 else '')}\nWrite `skipped` where the node did not run, add "
-        "the column that settles it (such as the router's route), or say what empty means: blank='skipped' or "
+        f"{together(problems, runs.source if len(problems) > 1 else '')}\nWrite `skipped` where the node did not run, "
+        "add the column that settles it (such as the router's route), or say what empty means: blank='skipped' or "
         "blank='unobserved' (on the command line, --blank)."
     )

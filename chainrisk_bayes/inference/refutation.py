@@ -63,8 +63,8 @@ def check_fixed_numbers(likelihood: Likelihood, totals: Totals, centre: np.ndarr
     if refuted:
         which = "the fixed number" if len(refuted) == 1 else "at least one of the fixed numbers"
         alarms.append(
-            f"The ledger refutes {which} {listed(refuted.values(), 6)}. No ledger moves a fixed number, so the verdicts "
-            "that rest on it are undecided. Make it a prior, such as {mean: ...} or `unknown`."
+            f"The ledger refutes {which} {listed(refuted.values(), 6)}. No ledger moves a fixed number, so the "
+            "verdicts that rest on it are undecided. Make it a prior, such as {mean: ...} or `unknown`."
         )
     spoken_of = [
         label

@@ -23,7 +23,7 @@ MOST_CELLS = 20_000_000  # In one table.
 
 
 def to_pgmpy(model: Model, means: np.ndarray) -> Any:
-    """Return the network at these values of the parameters. Its ``graph["notes"]`` say what it approximates or omits."""
+    """Return the network at these parameters. Its ``graph["notes"]`` say what it approximates or omits."""
     from pgmpy.factors.discrete import TabularCPD
     from pgmpy.models import DiscreteBayesianNetwork
 

@@ -80,7 +80,7 @@ class Effects:
         return sent.way is not None and bool(mask & self._bit[run] << (sent.way == BACK))
 
     def _applied_calls(self, node: str) -> Variable:
-        """Return a node's applied calls after its last execution: those that stand, and those that a flag would undo."""
+        """Return a node's applied calls after its last execution: those that stand, and those a flag would undo."""
 
         def add(receipt: Receipt, tally: tuple[int, int] = (0, 0)) -> tuple[int, int]:
             kept, undoable = tally
@@ -101,7 +101,7 @@ class Effects:
         return so_far[0]
 
     def _follow(self, name: str, open_: dict[Execution, Variable]) -> tuple[list[Variable], list[Variable]]:
-        """Follow claims that a later flag cancels. Return those that stand at the end, and those that were cancelled."""
+        """Follow claims that a later flag cancels. Return those that stand at the end, and the cancelled ones."""
         net = self.network
         waiting: dict[int, Variable] = {}
         undone: list[Variable] = []

@@ -132,7 +132,7 @@ def _holds(when: When, outcome: Hashable) -> bool:
     return {"any": any(terms), "all": all(terms), "not": not terms[0]}[when.operator]
 
 
-def _skeleton(value: Any) -> Hashable:
+def _skeleton(value: Any) -> Any:
     """Return a description with each parameter reduced to its name."""
     if isinstance(value, Parameter):
         return value.name

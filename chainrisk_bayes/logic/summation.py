@@ -103,7 +103,7 @@ def _sampled(
     if errors[watched].max() > 10 * _SAMPLE_TOLERANCE and not latents and count_levels(model, contexts) <= _LAST_RESORT:
         return Summation(all_scenarios(model, contexts, (), Grid(1, 0)))
     method = (
-        f"{listed([*contexts, *latents], 4)}: too many combinations to sum them all, so {len(pooled):,} stand for them, "
+        f"{listed([*contexts, *latents], 4)}: too many combinations to sum, so {len(pooled):,} stand for them, "
         f"the likeliest in full and the rest by sampling; the error is a 99.9% bound from {_COPIES} separate samples, "
         f"and a chance below {_MISSED * grain:.1g} can go unseen"
     )

@@ -12,7 +12,7 @@ _SMALL = 1024  # Cells that a table may grow to by taking in a parent.
 
 @dataclass(frozen=True)
 class Table:
-    """`chances` has an axis for the variable's states, and then one for each parent's. Users never name an `internal` one."""
+    """`chances` has an axis for the variable's states, and then one for each parent's. An `internal` one is ours."""
 
     name: str
     states: list[str]

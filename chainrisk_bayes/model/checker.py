@@ -75,7 +75,7 @@ class Checker:
     def fail(self, place: Place, message: str) -> None:
         line = next((self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), None)
         path = " > ".join(f"entry {part + 1}" if isinstance(part, int) else part[:80] for part in place)
-        where = ", ".join(filter(None, [line and f"line {line}", path]))
+        where = ", ".join(filter(None, [f"line {line}" if line else "", path]))
         self.problems.append(f"{where}: {message}" if where else message)
 
     def hint(self, word: Any, known: Collection[str]) -> str:

@@ -212,6 +212,7 @@ class Model:
     judge: Judge | None = None
     waivers: tuple[Waiver, ...] = ()
     warnings: tuple[str, ...] = ()
+    sources: Mapping[str, str] = field(default_factory=dict)  # The SHA-256 of the file that it was read from.
 
     @cached_property
     def conditions(self) -> Mapping[str, Condition]:

@@ -1,8 +1,10 @@
 """Model files: YAML 1.2 or JSON, to a document and back."""
 
+import hashlib
 import io
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +28,10 @@ def load_model(path: PathLike) -> Model:
     if not isinstance(document, dict):
         raise ModelError(f"{path}: expected a model, with `nodes` and `edges`, but found {shown(document)}.")
     try:
-        return read_model({"name": Path(path).stem} | document, check)
+        model = read_model({"name": Path(path).stem} | document, check)
     except LimitError as error:
         raise LimitError(f"{path}: {error}") from None
+    return replace(model, sources={str(path): hashlib.sha256(Path(path).expanduser().read_bytes()).hexdigest()})
 
 
 def read_document(path: PathLike) -> Any:

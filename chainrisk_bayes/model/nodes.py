@@ -76,7 +76,7 @@ def read_node(
     for key in own.keys() - KEYS[kind]:
         kinds = " or ".join(other for other, keys in KEYS.items() if key in keys)
         check.fail((*place, key), f"a {kind} has no key {key!r}; a node with `kind: {kinds}` has.")
-    keys = {key: value for key, value in {**shared, **own}.items() if key in KEYS[kind]}
+    keys: dict[str, Any] = {key: value for key, value in {**shared, **own}.items() if key in KEYS[kind]}
     for key in sorted(shared.keys() - own.keys()):
         if key in keys:
             forms.alias(f"{name}.{key}", f"{component}.{key}", shared[key])
@@ -89,7 +89,7 @@ def read_node(
     if kind in ("voter", "redundant") and not incoming:
         check.fail(place, f"a {kind} node needs incoming edges from its candidates.")
     elif kind == "voter":
-        keys = {"k": incoming // 2 + 1, "agree": ALWAYS} | keys
+        keys = {"k": incoming // 2 + 1, "agree": ALWAYS, **keys}
         if not incoming / 2 < keys["k"] <= incoming:
             reach = f"from {incoming // 2 + 1} to {incoming}"
             check.fail((*place, "k"), f"k is {keys['k']}, but with {incoming} incoming edges it has to be {reach}.")
@@ -98,4 +98,5 @@ def read_node(
             check.warnings.append(f"{name!r} only reads, so its {key!r} plays no part. Did you leave out `action`?")
     elif "timeout" in keys and "applied" not in keys:
         check.fail(place, "an effect with `timeout` requires `applied`: the chance that a timed-out call took effect.")
-    return Node(name, **(keys | {"kind": kind, "component": component}))
+    keys.update(kind=kind, component=component)
+    return Node(name, **keys)
