@@ -50,7 +50,7 @@ class PipelineDecisions(PipelineCore):
         >>> pipeline.analyze().summary()["mean"].tolist()
         [0.1]
         """
-        return self._edited(set_parameter(self._model, name, value))
+        return self._edited(set_parameter(self._model, str(name), value))
 
     def make_deterministic(self, step: str, *, error: Any = 0, shocks: Names | None = None) -> Self:
         """Return the pipeline with a step replaced by code, which has no defects of its own unless `error` is given.
@@ -153,8 +153,8 @@ class ResultDecisions(ResultCore):
 
         >>> import chainrisk_bayes as cr
         >>> table = cr.Pipeline({"nodes": {"draft": {"error": 0.01}}}).analyze().tiers(runs_per_day=500).table
-        >>> table.loc["failure", ["tier", "per_day"]].tolist()
-        ['tier 3', 5.0]
+        >>> table[["tier", "per_day"]].to_dict("records")
+        [{'tier': 'tier 3', 'per_day': 5.0}]
         """
         workload = self._model.workload
         if runs_per_day is not None:
@@ -283,8 +283,9 @@ class ResultDecisions(ResultCore):
         labelling a whole run (1).
 
         >>> import chainrisk_bayes as cr
-        >>> pipeline = cr.Pipeline(cr.serial(cr.stage("plan", "unknown"), cr.stage("act", {"mean": 0.001})))
-        >>> pipeline.analyze(seed=1).plan_measurement(target=0.1, costs={"failure": 5}).figures["plan"]["measure"]
-        'plan.error'
+        >>> result = cr.Pipeline(cr.serial(cr.stage("plan", "unknown"), cr.stage("act", 0.001))).analyze(seed=1)
+        >>> plan = result.plan_measurement(target=0.1, costs={"failure": 5}).figures["plan"]
+        >>> plan["measure"], plan["probability_settled"] > 0.8
+        ('plan.error', True)
         """
         return self._analysis(plan_measurement(self._basis, self._top(top), target, trials, probability, costs))

@@ -1,5 +1,6 @@
 """Takes a posterior over to another design: which draws still hold there, and which have to be made afresh."""
 
+import functools
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -10,15 +11,16 @@ from chainrisk_bayes.analysis.provenance import selected_work
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters, generator, share_groups
-from chainrisk_bayes.model.chances import Pooled, parameters_of
+from chainrisk_bayes.model.chances import Default, Pooled, parameters_of
 from chainrisk_bayes.model.description import CHANCE_KEYS, Model
 
 
+@functools.lru_cache(maxsize=4)
 def _meanings(model: Model) -> dict[str, set[tuple[object, ...]]]:
     """Return what each node's parameters are chances of. `select` and `agree` hold for one number of candidates."""
     found: dict[str, set[tuple[object, ...]]] = {}
     for node in model.nodes.values():
-        for key in CHANCE_KEYS:
+        for key in (key for key in CHANCE_KEYS if not isinstance(getattr(node, key), Default)):
             vote = (len(model.predecessors[node.name]), node.k) if key in ("select", "agree") else ()
             for parameter in parameters_of(getattr(node, key)):
                 found.setdefault(parameter.name, set()).add((key, node.kind == "check", *vote))

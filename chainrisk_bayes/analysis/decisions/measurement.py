@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.basis import Basis
 from chainrisk_bayes.analysis.decisions.options import percent
 from chainrisk_bayes.analysis.decisions.sensitivity import main_effect
-from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named
+from chainrisk_bayes.analysis.decisions.what_if import SHUFFLES, WhatIf, ends_first, parameter_named, pooled
 from chainrisk_bayes.analysis.estimates import CONFIDENCE
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.inference.priors import generator
@@ -27,10 +28,9 @@ from chainrisk_bayes.model.edits import names_in
 
 TRIALS = (20, 50, 100, 200, 500, 1000, 2000, 5000)
 MOST_SIZES = 50
-_WANTED_DRAWS, _MOST_VALUES = 32_000, 20_000_000
 _BINS, _COUNTS, _CAMPAIGNS = 600, 400, 1000
 _FEWEST_EFFECTIVE_DRAWS = 100
-_CANDIDATES = _SHUFFLES = 8
+_CANDIDATES = 8
 _WORTH_DOING = 0.05
 
 _ACTIONS = {
@@ -90,12 +90,7 @@ def single_outlook(values: np.ndarray, met: np.ndarray, trials: int) -> Outlook 
     """Sum over the counts of one binomial. Draws are pooled in bins, and counts thinned, both finest at their ends."""
     from scipy.special import gammaln
 
-    def ends_first(last: int, points: int) -> np.ndarray:
-        return np.unique(np.round(last * np.sin(np.linspace(0, np.pi / 2, points)) ** 2)).astype(int)
-
-    order, edges = values.argsort(), ends_first(len(values), _BINS)
-    sizes = np.diff(edges)
-    centres, share_met = (np.add.reduceat(column[order], edges[:-1]) / sizes for column in (values, met))
+    sizes, (centres, share_met) = pooled(values, [values, met], _BINS)
     counts = np.arange(trials + 1) if trials <= _COUNTS else ends_first(trials, _COUNTS)
     yes, no = _logs(centres)
     ways = gammaln(trials + 1) - gammaln(counts + 1) - gammaln(trials - counts + 1)
@@ -111,7 +106,7 @@ def joint_outlook(values: np.ndarray, met: np.ndarray, trials: int, random: np.r
     counts, terms, sums = random.binomial(trials, values[:, truths]).T, np.vstack(_logs(values)), []
     for some in np.array_split(counts, _CAMPAIGNS // 20):
         logs = np.hstack([some, trials - some]) @ terms
-        weights = np.exp(np.maximum((logs - logs.max(axis=1, keepdims=True)).astype(np.float32), -40))
+        weights = np.exp(np.maximum((logs - logs.max(axis=1, keepdims=True)).astype(np.float32), -30))
         sums.append(_sums(weights, met.astype(np.float32), np.ones(len(met), np.float32)))
     return _ending(np.hstack(sums), np.full(_CAMPAIGNS, 1 / _CAMPAIGNS))
 
@@ -145,8 +140,9 @@ def plan_measurement(
     if len(sizes) > MOST_SIZES:
         raise LimitError(f"A plan may try {MOST_SIZES} sizes of campaign, not {len(sizes):,}.")
     wanted, prices = options.chance(probability, "probability"), _prices(model, top, costs)
-    now, what_if = basis.judged(top, basis.chances.tops[top], goal), WhatIf(basis, top, _SHUFFLES)
-    campaigns = _campaigns(what_if, goal, sizes, prices) if now["verdict"] == "undecided" else []
+    now, what_if = basis.judged(top, basis.chances.tops[top], goal), WhatIf(basis, top, SHUFFLES)
+    with threadpool_limits(1, "blas"):  # Its threads cost more than they give on matrices this thin.
+        campaigns = _campaigns(what_if, goal, sizes, prices) if now["verdict"] == "undecided" else []
     rows = [
         (" + ".join(names), size, size * sum(prices.get(name, 1.0) for name in names), found.met, found.missed)
         for names, size, found in campaigns
@@ -175,10 +171,8 @@ def plan_measurement(
 def _campaigns(
     what_if: WhatIf, goal: float, sizes: Sequence[int], prices: Mapping[str, float]
 ) -> list[tuple[tuple[str, ...], int, Outlook]]:
-    """Try the parameters that tell most about the verdict for their price, the best of them together, and whole runs."""
-    basis, top, count = what_if.basis, what_if.top, what_if.table.shape[1]
-    times = min(_SHUFFLES, _WANTED_DRAWS // count, _MOST_VALUES // max(what_if.table.size, 1))
-    table = what_if.reshuffled(max(1, times))
+    """Try the parameters that tell most for their price, the best of them together, and whole runs."""
+    basis, top, table = what_if.basis, what_if.top, what_if.reshuffled()
     chances = what_if.on(table)
     met = (chances <= goal * (1 + 1e-12)).astype(float)
     columns = {name: table[basis.model.index[name]] for name in _measurable(basis, top)}

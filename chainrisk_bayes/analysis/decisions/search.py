@@ -52,8 +52,8 @@ class Goal:
         return np.lexsort((count, costs, risk, held, np.maximum(costs - self.budget * _ROUNDING, 0)))
 
     def cost(self, placements: np.ndarray) -> np.ndarray:
-        unit = self.costs.max() or 1.0
-        return np.round(placements @ self.costs / unit, 12) * unit
+        """Return total costs, rounded so that 0.1 + 0.2 costs as much as 0.3."""
+        return np.round(placements @ self.costs, 10 - math.floor(math.log10(self.costs.max() or 1.0)))
 
 
 class Tried:

@@ -11,15 +11,15 @@ from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.basis import Basis
 from chainrisk_bayes.analysis.decisions.options import percent
-from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named
+from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named, pooled
 from chainrisk_bayes.analysis.estimates import HIGH, LOW
 from chainrisk_bayes.errors import ChainRiskError, listed
-from chainrisk_bayes.inference.priors import generator
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.edits import names_in
 
 _KNOTS = (0.0, LOW, 0.5, HIGH, 0.99, 1.0)
+_BINS = 40
 _EDGE = 0.01  # How far a chance that is assumed to be 0 or 1 may be off.
 _TAIL = 0.1  # The draws in each tail this wide have their middle at the 5% and 95% points.
 _VERDICTS = ["low", "verdict_at_low", "high", "verdict_at_high"]
@@ -67,7 +67,9 @@ class _Study:
     def __init__(self, what_if: WhatIf) -> None:
         self.what_if, self.chances = what_if, what_if.at({})
         self.scale = float(self.chances.max()) or 1.0  # Squares of tiny chances would underflow.
-        self.variance = float((self.chances / self.scale).var()) if np.ptp(self.chances) > 1e-12 * self.scale else 0.0
+        # Pairing the draws anew takes out the chance correlations between parameters.
+        more = what_if.on(what_if.reshuffled())
+        self.variance = float((more / self.scale).var()) if np.ptp(more) > 1e-12 * self.scale else 0.0
 
     def _share(self, variance: float) -> float:
         return min(variance / self.variance, 1.0) if self.variance else 0.0
@@ -80,14 +82,15 @@ class _Study:
         held = {
             knot: self.what_if.at({name: knot}) for knot in sorted({*np.quantile(values, _KNOTS).tolist(), low, high})
         }
-        means = [draws.mean() / self.scale for draws in held.values()]
-        effect = PchipInterpolator(list(held), means)(values).var() if len(held) > 1 else 0.0
-        # Jansen's estimator: half the mean square change when this parameter alone is drawn again.
-        again = self.what_if.at(
-            {name: generator(self.what_if.basis.posterior.seed, f"again {name}").permutation(values)}
-        )
-        total = (((again - self.chances) / self.scale) ** 2).mean() / 2
-        shares = {"variance_share": self._share(effect), "total_share": self._share(max(total, effect))}
+        shares = {"variance_share": 0.0, "total_share": 0.0}
+        if len(held) > 1:
+            # Each draw's chance as a curve in this parameter alone, which is a straight line outside loops.
+            sizes, (centres,) = pooled(values, [values], _BINS)
+            curves = PchipInterpolator(list(held), np.array(list(held.values())) / self.scale)(centres)
+            weights = sizes / len(values)
+            curves -= weights @ curves
+            shares["variance_share"] = self._share(weights @ curves.mean(axis=1) ** 2)
+            shares["total_share"] = self._share(weights @ (curves**2).mean(axis=1))
         return (low, high), [held[low], held[high]], shares
 
     def entangled(self, name: str) -> tuple[Range, list[np.ndarray], dict[str, float]]:
@@ -105,7 +108,7 @@ def sensitivity(
     model, goal = basis.model, basis.target(basis.exact_top(top, "sensitivity"), target)
     factor, stated = options.number(factor, "factor", above=1), _stated_ranges(basis, ranges)
     names = basis.rests_on(top)
-    what_if = WhatIf(basis, top, sum(len(_KNOTS) + 1 if model.parameters[name].uncertain else 2 for name in names))
+    what_if = WhatIf(basis, top, sum(len(_KNOTS) if model.parameters[name].uncertain else 2 for name in names))
     pools = [prior for name in names if isinstance(prior := model.parameters[name].prior, Pooled)]
     behind = {other for name in names for other in what_if.siblings.get(name, ())}
     behind |= {name for pool in pools for name in (pool.centre, pool.spread) if model.parameters[name].uncertain}

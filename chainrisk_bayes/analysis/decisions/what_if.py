@@ -1,6 +1,6 @@
 """A top event's draws with some parameters held at chosen values, on the circuit that is compiled already."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,8 @@ from chainrisk_bayes.model.description import Model
 
 _MOST_STEPS = 1.5e10  # Operations times scenarios, draws and evaluations: a few seconds.
 _FEWEST_DRAWS = 200
+SHUFFLES = 8
+_MOST_DRAWS, _MOST_VALUES = 32_000, 10_000_000  # After shuffling.
 
 
 def parameter_named(model: Model, name: object) -> str:
@@ -29,8 +31,20 @@ def parameter_named(model: Model, name: object) -> str:
     raise ChainRiskError(f"There is no parameter {name!r}; a chance that the model leaves out is none. {hint}")
 
 
+def ends_first(last: int, points: int) -> np.ndarray:
+    """Return whole numbers from 0 to `last`, closest together at both ends."""
+    return np.unique(np.round(last * np.sin(np.linspace(0, np.pi / 2, points)) ** 2)).astype(int)
+
+
+def pooled(values: np.ndarray, columns: Sequence[np.ndarray], bins: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return the size of each bin of `values`, finest in the tails, and each column's means in those bins."""
+    order, edges = values.argsort(), ends_first(len(values), bins)
+    sizes = np.diff(edges)
+    return sizes, [np.add.reduceat(column[order], edges[:-1]) / sizes for column in columns]
+
+
 class WhatIf:
-    """Works on as many of the draws as `evaluations` of them can afford, evenly spread."""
+    """Works on as many of the draws as `evaluations` of them can afford, spread evenly over the top event's ranks."""
 
     def __init__(self, basis: Basis, top: str, evaluations: int) -> None:
         self.basis, self.model, self.top = basis, basis.model, top
@@ -43,7 +57,8 @@ class WhatIf:
         self.notes: tuple[str, ...] = ()
         if (affordable := max(_FEWEST_DRAWS, int(_MOST_STEPS / (self.steps * max(evaluations, 1))))) < table.shape[1]:
             self.notes = (f"To bound the cost, this uses {affordable:,} of the {table.shape[1]:,} draws.",)
-            table = table[:, np.linspace(0, table.shape[1] - 1, affordable).astype(int)]
+            ranks = ((np.arange(affordable) + 0.5) * table.shape[1] / affordable).astype(int)
+            table = table[:, np.sort(basis.chances.tops[top].argsort()[ranks])]
         self.table = np.array(table, order="C")
         self._rows = {c: Inputs.of(c, self.table, self.model.index) for c in (self.circuit, self._scenario_circuit)}
 
@@ -83,11 +98,12 @@ class WhatIf:
             for name, values in saved.items():
                 self.row(name)[:] = values
 
-    def reshuffled(self, times: int) -> np.ndarray:
-        """Return `times` as many draws, made by pairing the draws of independent parameters anew."""
+    def reshuffled(self) -> np.ndarray:
+        """Return several times as many draws, made by pairing the draws of independent parameters anew."""
+        times = max(1, min(SHUFFLES, _MOST_DRAWS // self.table.shape[1], _MOST_VALUES // max(self.table.size, 1)))
         block = {name: group for group, weights in share_groups(self.model.parameters).items() for name in weights}
         block |= dict.fromkeys(self.basis.entangled, "")
-        count, orders = self.table.shape[1], {}
+        count, orders = self.table.shape[1], dict[str, np.ndarray]()
         table = np.empty((len(self.table), count * times))
         for name, row in zip(self.model.parameters, table, strict=True):
             if (key := block.get(name, name)) not in orders:
