@@ -34,7 +34,12 @@ class Analysis(Answer, Shown):
         return cls(**vars(answer) | more)
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure":
-        """Draw the analysis, and return the matplotlib figure."""
+        """Draw the analysis, and return the matplotlib figure.
+
+        >>> import chainrisk_bayes as cr
+        >>> type(cr.chain(0.97, steps=40).plot()).__name__
+        'Figure'
+        """
         from chainrisk_bayes.report.style import in_doubt
 
         module = f"chainrisk_bayes.report.plots.{self.kind}"
@@ -46,7 +51,12 @@ class Analysis(Answer, Shown):
         return figure
 
     def to_dict(self) -> dict[str, Any]:
-        """Return everything that is shown, as plain JSON."""
+        """Return everything that is shown, as plain JSON.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.chain(0.97, steps=40).to_dict()["kind"]
+        'chain'
+        """
         shown = ("kind", "title", "figures", "table", "details", "alarms", "notes", "advice")
         return jsonable({key: getattr(self, key) for key in shown})
 

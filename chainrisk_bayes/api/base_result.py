@@ -103,12 +103,22 @@ class BaseResult(Shown):
 
     @property
     def warnings(self) -> list[str]:
-        """What to know before relying on the figures, the gravest first."""
+        """What to know before relying on the figures, the gravest first.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.Pipeline(cr.stage("draft", 0.1), parameters={"spare": 0.2}).analyze().warnings
+        ['Nothing uses spare, so neither its value nor counts on it change a result.']
+        """
         notes = (note for found in self._causes.values() for note in found.notes)
         return list(dict.fromkeys([*self._alarms, *self._posterior.warnings, *self._notices, *notes]))
 
     def summary(self) -> pd.DataFrame:
-        """Return each top event's chance with its 90% credible interval, its verdict and its definition."""
+        """Return each top event's chance with its 90% credible interval, its verdict and its definition.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.example("loop").analyze().summary()["definition"].to_dict()
+        {'wrong_answer': 'wrong', 'gave_up': 'escalated'}
+        """
         tops = self._tops.values()
         table = estimates({name: top.draws for name, top in self._tops.items()}, "top_event").assign(
             target=np.array([top.target for top in tops], float),
@@ -119,15 +129,31 @@ class BaseResult(Shown):
         return self._marked(table.join(pd.DataFrame([top.extras or {} for top in tops], table.index)))
 
     def outcomes(self) -> pd.DataFrame:
-        """Return the chance of each way in which a run can end."""
+        """Return the chance of each way in which a run can end.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.example("loop").analyze().outcomes()["mean"].idxmax()
+        'correct'
+        """
         return self._marked(estimates(self._outcomes, "outcome"))
 
     def parameters(self) -> pd.DataFrame:
-        """Return each parameter with its source, and the `trials` that the ledgers hold on it, or are worth."""
+        """Return each parameter with its source, and the `trials` that the ledgers hold on it, or are worth.
+
+        >>> import chainrisk_bayes as cr
+        >>> result = cr.example("tau-airline").fit(cr.example_path("tau-airline.counts.csv"))
+        >>> result.parameters().loc["tools.recover", ["source", "trials"]].to_dict()
+        {'source': 'measured', 'trials': 36.0}
+        """
         return parameter_table(self._parameters, self._posterior, self._scopes)
 
     def contributions(self, top: str | None = None) -> pd.DataFrame:
-        """Return each initiator's part of a top event's chance, largest first. The parts add up to that chance."""
+        """Return each initiator's part of a top event's chance, largest first. The parts add up to that chance.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.example("router").analyze(seed=1).contributions().index[0]
+        'long.error'
+        """
         top = self._top(top)
         if top not in self._causes:
             found = self._causes[top] = self._split(top)
@@ -146,14 +172,25 @@ class BaseResult(Shown):
         return table
 
     def diagnostics(self) -> pd.DataFrame:
-        """Return R-hat and the effective draws of all that rests on NUTS. It is empty if every draw is exact."""
+        """Return R-hat and the effective draws of all that rests on NUTS. It is empty if every draw is exact.
+
+        >>> import chainrisk_bayes as cr
+        >>> result = cr.example("tau-repeats").fit(cr.example_path("tau-repeats.runs.csv"), seed=1)
+        >>> result.diagnostics()["settled"].all().item()
+        True
+        """
         fit = self._posterior
         table = pd.DataFrame({"r_hat": fit.r_hat, "effective_draws": fit.effective_draws}, dtype=float)
         return table.assign(settled=[name not in fit.unsettled for name in table.index]).rename_axis("name")
 
     @cached_property
     def idata(self) -> Any:
-        """The draws as ArviZ takes them: uncertain parameters and top events, with fixed numbers as constant data."""
+        """The draws as ArviZ takes them: uncertain parameters and top events, with fixed numbers as constant data.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.example("serial").analyze(draws=400).idata["posterior"]["answer.error"].shape
+        (4, 100)
+        """
         return self._arrays()
 
     def _arrays(self) -> Any:
@@ -180,7 +217,12 @@ class BaseResult(Shown):
         return xr.DataTree.from_dict({name: group for name, group in groups.items() if group.data_vars})
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the figures, the warnings and the method as plain JSON."""
+        """Return the figures, the warnings and the method as plain JSON.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.example("router").analyze(seed=1).to_dict()["top_events"]["wrong_answer"]["verdict"]
+        'met'
+        """
         causes = {top: self.contributions(top) for top in self._tops if self._has_causes(top)}
         tops = self.summary().drop(columns="warning", errors="ignore").to_dict("index")
         for top, table in causes.items():
@@ -208,7 +250,15 @@ class BaseResult(Shown):
         )
 
     def save(self, path: PathLike) -> None:
-        """Write one netCDF file, from which `load` gives a result that answers all that this one does."""
+        """Write one netCDF file, from which `load` gives a result that answers all that this one does.
+
+        >>> import chainrisk_bayes as cr
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     cr.example("loop").analyze().save(f"{folder}/loop.nc")
+        ...     cr.load(f"{folder}/loop.nc").name
+        'loop'
+        """
         stored = Stored(self._subject(), self._posterior, self._evidence)
         save_result(path, stored, list(self._parameters), self._arrays())
 

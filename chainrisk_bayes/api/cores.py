@@ -60,6 +60,7 @@ class PipelineCore:
 
     @property
     def name(self) -> str:
+        """The model's name."""
         return self._model.name
 
     def _top(self, top: str | None) -> str:
@@ -163,7 +164,6 @@ class ResultCore(BaseResult):
         return [] if loss is None else [Section("Expected loss", loss_table(loss, self._model.workload))]
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the figures, the warnings and the method as plain JSON."""
         loss = self._loss
         table = None if loss is None else loss_table(loss, self._model.workload).to_dict("index")
         return super().to_dict() | ({} if table is None else {"expected_loss": jsonable(table)})

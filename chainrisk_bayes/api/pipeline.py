@@ -57,25 +57,56 @@ class Pipeline(PipelineTrees, PipelineSimulation, PipelineDecisions, PipelineChe
 
     @classmethod
     def from_networkx(cls, graph: nx.DiGraph) -> Self:
-        """Read a graph whose node, edge and graph attributes are the keys of a model file."""
+        """Read a graph whose node, edge and graph attributes are the keys of a model file.
+
+        >>> import chainrisk_bayes as cr
+        >>> import networkx as nx
+        >>> graph = nx.DiGraph([("search", "answer")])
+        >>> nx.set_node_attributes(graph, 0.1, "error")
+        >>> cr.Pipeline.from_networkx(graph).analyze().summary()["mean"].round(2).item()
+        0.19
+        """
         return cls(document_of(graph))
 
     def to_networkx(self) -> nx.DiGraph:
-        """Return a new graph, which can be changed and read again."""
+        """Return a new graph, which can be changed and read again.
+
+        >>> import chainrisk_bayes as cr
+        >>> list(cr.example("loop").to_networkx().edges(data=True))
+        [('draft', 'review', {}), ('review', 'draft', {'attempts': 3})]
+        """
         return graph_of(self._model)
 
     def save(self, path: PathLike) -> None:
-        """Write a model file, as YAML or JSON by the name's ending."""
+        """Write a model file, as YAML or JSON by the name's ending.
+
+        >>> import chainrisk_bayes as cr
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     cr.example("loop").save(f"{folder}/loop.json")
+        ...     cr.load(f"{folder}/loop.json") == cr.example("loop")
+        True
+        """
         save_model(self._model, path)
 
     def analyze(self, *, draws: int = DRAWS, seed: int | None = None) -> Result:
-        """Return the top events' chances from the priors alone."""
+        """Return the top events' chances from the priors alone.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.example("router").analyze(seed=1).summary()["verdict"].item()
+        'met'
+        """
         return self._fitted((), draws, seed, None)
 
     def fit(self, *ledgers: Any, draws: int = DRAWS, seed: int | None = None, progress: bool | None = None) -> Result:
         """Return the posterior given ledgers of counts or of runs: paths, data frames, or what `read_ledger` returns.
 
         `draws` is the total over all chains. A progress bar shows in a terminal or notebook unless `progress` is set.
+
+        >>> import chainrisk_bayes as cr
+        >>> result = cr.example("tau-airline").fit(cr.example_path("tau-airline.counts.csv"), seed=1)
+        >>> result.summary()["mean"].round(2).item()
+        0.58
         """
         if not ledgers:
             raise ChainRiskError("fit needs at least one ledger. For the priors alone, use analyze().")
@@ -85,7 +116,12 @@ class Pipeline(PipelineTrees, PipelineSimulation, PipelineDecisions, PipelineChe
         return result
 
     def validate(self, *ledgers: Any) -> list[str]:
-        """Find the mistakes in ledgers without fitting: raise the error that `fit` would, or return the warnings."""
+        """Find the mistakes in ledgers without fitting: raise the error that `fit` would, or return the warnings.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.example("tau-airline").validate(cr.example_path("tau-airline.counts.csv"))
+        []
+        """
         evidence = self._read(ledgers)
         _, likelihood = sorted_evidence(self._model, evidence)
         notes = [note for ledger in evidence for note in ledger.notes]
@@ -96,11 +132,20 @@ class Pipeline(PipelineTrees, PipelineSimulation, PipelineDecisions, PipelineChe
 
         It has a variable for the outcome and for each top event, condition, shock and node outside loops. Its
         ``graph["notes"]`` state the error of a latent's grid.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.example("serial").to_pgmpy().get_parents("answer")
+        ['retrieve']
         """
         return to_pgmpy(self._model, prior_means(self._model.parameters))
 
     def to_pymc(self, *ledgers: Any) -> Any:
-        """Return a `pm.Model` with the priors, the ledgers' likelihood, and each top event as a deterministic."""
+        """Return a `pm.Model` with the priors, the ledgers' likelihood, and each top event as a deterministic.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.example("serial").to_pymc().deterministics
+        [failure]
+        """
         from chainrisk_bayes.inference.pymc_model import to_pymc
 
         if timed := [name for name, top in self._model.top_events.items() if top.timed]:

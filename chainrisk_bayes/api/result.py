@@ -22,5 +22,10 @@ class Result(ResultTrees, ResultSimulation, ResultDecisions, ResultChecking, Rep
     """
 
     def to_pgmpy(self) -> Any:
-        """Return a pgmpy network with the parameters at their posterior means."""
+        """Return a pgmpy network with the parameters at their posterior means.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.example("loop").analyze().to_pgmpy().states["gave_up"]
+        ['no', 'yes']
+        """
         return to_pgmpy(self._model, self._posterior.table.mean(axis=1))

@@ -1,5 +1,6 @@
 """The main job: analyse or fit a model, and check it and its ledgers beforehand."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,7 @@ from chainrisk_bayes.api.pipeline import Pipeline
 from chainrisk_bayes.cli import common
 from chainrisk_bayes.cli.common import app
 from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.model.schema import model_schema
 
 
 @app.command()
@@ -55,3 +57,9 @@ def validate(
         for warning in common.load_pipeline(model).validate(*ledgers):
             print(f"warning: {warning}")
     print(f"No mistakes in {listed([model, *(ledger or ())])}.")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of model files, for an editor."""
+    print(json.dumps(model_schema(), indent=1))

@@ -1,0 +1,28 @@
+site_name: chainrisk_bayes
+site_description: Bayesian reliability of multi-step and multi-agent pipelines
+theme:
+  name: readthedocs
+  highlightjs: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            inherited_members: true
+            members_order: alphabetical
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - index.md
+  - Describe: [concepts.md, model-file.md]
+  - Measure: [ledgers.md, traces.md, fitting.md, checking.md]
+  - Analyse: [fault-trees.md, simulation.md, review.md, decisions.md, report.md]
+  - Reference: [command-line.md, api.md, limits.md, architecture.md, figures.md]
