@@ -1,0 +1,1 @@
+"""Setting a model and its assumptions against run ledgers: dependence, misfit, repeats and drift."""

@@ -1,0 +1,131 @@
+"""Where the curves of repeats come from: a ledger alone, a model's trials of one task, or one of its loops."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from chainrisk_bayes.analysis.checking.observed import Observed, thinned
+from chainrisk_bayes.analysis.checking.panel import natural_rows, need_runs, numbered
+from chainrisk_bayes.analysis.checking.repeats import Curves, Repeats, rival_curves
+from chainrisk_bayes.analysis.checking.tasks import Tasks, task_grid, task_mix
+from chainrisk_bayes.errors import ChainRiskError, LedgerError, listed, suggest
+from chainrisk_bayes.ledger.evidence import EMPTY
+from chainrisk_bayes.ledger.headers import split
+from chainrisk_bayes.ledger.reading import Ledger
+from chainrisk_bayes.logic.exact import Exact
+from chainrisk_bayes.model.checker import as_name
+from chainrisk_bayes.model.description import Loop, Model
+from chainrisk_bayes.model.reading import read_model
+
+_DRAWS = 2000
+
+
+def ledger_tasks(ledger: Ledger) -> tuple[Tasks, list[str]]:
+    """Read the trials of each `case`, or else one row for each task with its attempts."""
+    need_runs(ledger)
+    counters = [name for name in ledger.names if split(name)[1] == "attempts"]
+    passed = next((name for name in ("outcome", "correct", "wrong") if name in ledger.names), None)
+    if passed is None or ("case" not in ledger.names and len(counters) != 1):
+        raise LedgerError(
+            f"{ledger.name}: repeats need the column `outcome`, and either `case` or one column such as "
+            f"agent.attempts. It has {listed(ledger.names)}. Map your own in `columns`."
+        )
+    key = "case" if "case" in ledger.names else counters[0]
+    table, notes = natural_rows(ledger, [passed, key])
+    known = table.drop_nulls([passed, key])
+    if key == "case" and len(counters) == 1 and known["case"].is_unique().all():
+        key = counters[0]
+        table, notes = natural_rows(ledger, [passed, key])
+        known = table.drop_nulls([passed, key])
+    if missing := table["count"].sum() - known["count"].sum():
+        notes.append(f"{missing:,} runs with no outcome or no {key} are left out.")
+    solved, counts = (known[passed] == "correct").to_numpy(), known["count"].to_numpy().astype(float)
+    if key == "case":
+        tasks = Tasks.of_trials(numbered(known[key]), solved, counts)
+    else:
+        attempts = known[key].cast(pl.Int64, strict=False).fill_null(-1).to_numpy()
+        if (attempts < 0).any():
+            row, value = known.filter(attempts < 0).select("row", key).row(0)
+            raise LedgerError(f"{ledger.name}: row {row}, column {key!r}: {value!r} is not a number of attempts.")
+        tasks = Tasks.of(solved * 1, attempts - solved, counts * (attempts > 0), stopped=True)
+        if early := int(tasks.counts @ ((tasks.passes == 0) & (tasks.sizes < tasks.longest))):
+            notes.append(
+                f"{early:,} tasks end unsolved before attempt {tasks.longest}, and are taken as cut short. If they "
+                "were wrong answers that a check let pass, more tries would not help them: use result.retries()."
+            )
+    if tasks.longest < 2:
+        raise LedgerError(f"{ledger.name}: no task was tried more than once, so it says nothing of repeats.")
+    return tasks, notes
+
+
+def _judge_notes(model: Model) -> list[str]:
+    return ["`observed` is as the judge saw it; the model's figures have its errors taken out."] if model.judge else []
+
+
+def of_trials(model: Model, table: np.ndarray, seen: Observed | None, tries: int, seed: int) -> Repeats:
+    """Whole runs of one task, which share its conditions and latents."""
+    table, tasks = thinned(table, _DRAWS), seen.tasks if seen else None
+    mix = task_mix(model, table, task_grid(model, table, max(tries, tasks.longest if tasks else 1)))
+    notes, others = _judge_notes(model), {}
+    if len(mix.shares) == 1:
+        notes.append("This model has no condition or latent, so it takes the tries of a task to be independent.")
+    if tasks and tries > tasks.longest and not model.judge:
+        others = rival_curves(tasks, tries, np.random.default_rng(seed), with_all=True, own=mix)[1]
+    unsolved = tasks.none_pass(tries) if tasks else np.full(tries, np.nan)
+    return Repeats(Curves.of(mix, tries), tasks, unsolved, others, notes)
+
+
+def one_loop(model: Model, check: str | None) -> Loop:
+    if not model.loops:
+        raise ChainRiskError("This pipeline has no retry loop. For whole runs of one task, use repeats().")
+    if check is None and len(model.loops) > 1:
+        raise ChainRiskError(f"Say which loop is meant, by its check: {listed(model.loops)}.")
+    if check is not None and check not in model.loops:
+        raise ChainRiskError(f"No loop goes back from {check!r}. {suggest(check, model.loops)}")
+    return model.loops[check or next(iter(model.loops))]
+
+
+def of_loop(model: Model, table: np.ndarray, seen: Observed | None, loop: Loop, tries: int, seed: int) -> Repeats:
+    """One run whose loop is allowed 1, 2, ... attempts, which share its shocks too."""
+    table, unsolved = thinned(table, _DRAWS), []
+    for attempts in range(1, tries + 1):
+        allowed = _allowing(model, loop, attempts)
+        rows = [model.index[name] for name in allowed.parameters]
+        outcomes = Exact(allowed, {}).evaluate(np.ascontiguousarray(table[rows])).outcomes
+        unsolved.append(sum(draws for name, draws in outcomes.items() if name != "correct"))
+    tasks, observed, others = _loop_tasks(seen, loop) if seen else None, np.full(tries, np.nan), {}
+    if tasks:
+        solved = np.bincount(tasks.sizes, tasks.counts * tasks.passes, loop.attempts + 1)[1:].cumsum()
+        observed[: loop.attempts] = (1 - solved / tasks.total)[:tries]
+        # The rivals know only tasks that go on until they pass or run out of attempts.
+        if tries > tasks.longest > 1 and not model.judge and (tasks.sizes[tasks.passes == 0] == loop.attempts).all():
+            others = rival_curves(tasks, tries, np.random.default_rng(seed), with_all=False)[1]
+    notes: Sequence[str] = [*_judge_notes(model), f"A try is an attempt of the loop from {loop.check} to {loop.start}."]
+    return Repeats(Curves(np.array(unsolved)), tasks, observed, others, notes)
+
+
+def _allowing(model: Model, loop: Loop, attempts: int) -> Model:
+    document = copy.deepcopy(dict(model.document))
+    for edge in document["edges"]:
+        if isinstance(edge, dict) and "attempts" in edge and as_name(edge["from"]) == loop.check:
+            edge["attempts"] = attempts
+    document.pop("top_events", None)  # They may name attempts that no longer exist.
+    return read_model(document)
+
+
+def _loop_tasks(seen: Observed, loop: Loop) -> Tasks | None:
+    """Return the runs by their attempts, where those show what a lower limit would have given."""
+    model, column = seen.model, f"{loop.start}.attempts"
+    column = column if column in seen.position else f"{loop.check}.attempts"
+    if not {column, "outcome"} <= seen.position.keys() or loop.check in model.fallbacks:
+        return None
+    attempts, outcomes = seen.codes(column).astype(np.int64), seen.codes("outcome")
+    kept = seen.natural & (attempts != EMPTY) & (outcomes != EMPTY)
+    fair = seen.selection.behind({seen.position[column], seen.position["outcome"]}) == set()
+    if not fair or not kept.any() or len(model.loops_around[column.rpartition(".")[0]]) > 1:
+        return None
+    solved = outcomes[kept] == seen.runs.columns["outcome"].index("correct")
+    # A run that never reached the loop ends alike under any limit, as one does that left it at once.
+    return Tasks.of(solved * 1, np.maximum(attempts[kept], 1) - solved, seen.runs.counts[kept], stopped=True)

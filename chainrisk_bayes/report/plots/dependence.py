@@ -1,0 +1,56 @@
+"""Each pair's joint failures over those expected, and how many nodes fail at once."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from chainrisk_bayes.analysis.answer import Answer
+from chainrisk_bayes.report import style
+
+_PAIRS = 15
+_COLOURS = {"fail together": style.RED, "fail apart": style.GREEN, "none shown": style.MUTED}
+_RIVALS = ((style.BLUE, "s"), (style.PURPLE, "D"))
+
+
+@style.styled
+def plot(answer: Answer, ax: Axes | None = None) -> Figure:
+    table, spread = answer.table.dropna(subset="ratio"), answer.data["spread"]
+    height = 1.3 + 0.3 * min(len(table), _PAIRS)
+    if ax is None and spread is not None and len(spread) > 3:
+        figure = style.new_figure(height + 2.3)
+        upper, lower = figure.subfigures(2, height_ratios=[height, 2.3])
+        ax = style.dressed(upper.add_subplot(), grid="x")
+        _spread(style.dressed(lower.add_subplot(), grid="y"), spread)
+    else:
+        figure, ax = style.canvas(ax, height, grid="x")
+    if table.empty:
+        style.say(ax, "No pair has enough runs and failures to judge.")
+        return figure
+    telling = np.maximum(table["low"], 1 / table["high"])
+    shown = table.loc[telling.nlargest(_PAIRS).index]
+    places, floor = np.arange(len(shown)), min(0.5, shown["high"].min() / 10)
+    colours = [_COLOURS[word] for word in shown["verdict"]]
+    ax.hlines(places, shown["low"].clip(lower=floor), shown["high"], colours)
+    ax.scatter(shown["ratio"].where(shown["ratio"] > 0), places, 22, colours, zorder=3, label="over all runs")
+    for (words, rest), (colour, marker) in zip(answer.data["rivals"].items(), _RIVALS, strict=False):
+        ratios = rest.loc[shown.index, "ratio"]
+        look = {"marker": marker, "linestyle": "", "markersize": 4.5, "markerfacecolor": "white", "color": colour}
+        ax.plot(ratios.where(ratios > 0), places, label=style.label(words, 28, 1), **look)
+    ax.axvline(1, color=style.INK, linewidth=0.8)
+    ax.set_yticks(places, [f"{style.label(a, 24, 1)} + {style.label(b, 24, 1)}" for a, b in shown.index])
+    ax.set_ylim(len(shown) - 0.5, -0.5)
+    style.log_axis(ax, "x")
+    ax.set_xlabel("Joint failures over those expected (90% interval)")
+    ax.set_title("Failing together" + (f": the clearest {_PAIRS} of {len(table):,} pairs" * (len(table) > _PAIRS)))
+    if answer.data["rivals"]:
+        ax.legend(loc="upper center", bbox_to_anchor=(0.4, 0), borderaxespad=3.9, ncols=3, columnspacing=0.8)
+    return figure
+
+
+def _spread(ax: Axes, spread: pd.DataFrame) -> None:
+    ax.bar(spread.index, spread["observed"], color=style.PALE_BLUE, label="observed")
+    ax.plot(spread.index, spread["independent"], "o-", color=style.INK, markersize=3.5, label="if independent")
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    ax.set(xlabel="Nodes that fail in one run", ylabel="Runs", title="How many fail at once")
+    ax.legend()
