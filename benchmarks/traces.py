@@ -29,7 +29,7 @@ def write_traces(path, spans, prompt_characters):
 
 
 def measure(job, source):
-    import chainrisk_bayes as cr
+    from chainrisk_bayes.api.ledgers import import_traces
 
     start, spans = time.perf_counter(), 0
     if job == "loads":
@@ -37,7 +37,7 @@ def measure(job, source):
             for line in file:
                 json.loads(line)
     else:
-        traces = cr.import_traces(source, correct="helpful >= 0.5", progress=False)
+        traces = import_traces(source, correct="helpful >= 0.5", progress=False)
         traces.save(Path(source).with_name("ledger.csv"))
         spans = traces.to_dict()["read"]["spans"]
     print(json.dumps([time.perf_counter() - start, peak_gigabytes(), spans]))

@@ -7,7 +7,8 @@ from typing import Any, TextIO
 
 from chainrisk_bayes.errors import LedgerError, LimitError
 
-WINDOW = 4_000_000
+READ = 500_000  # Characters at a time: few enough to be still in the cache when they are parsed.
+WINDOW = 8_000_000
 LONGEST_RECORD = 200_000_000
 # A document that outgrows the window is cut along these lists, into documents of the same shape.
 LISTS = frozenset(
@@ -38,7 +39,7 @@ class Documents:
         misses = 0
         try:
             while first := self._peek():
-                end = self.buffer.find("\n", self.at) if misses < 3 else -1
+                end = self._line_end() if misses < 3 else -1
                 if end > 0 and (document := self.read_line(self.buffer[self.at : end])) is not None:
                     self.at, misses = end, 0
                     yield document
@@ -51,6 +52,11 @@ class Documents:
     def whole(self) -> Any:
         """Return the first document in one piece."""
         return self._value()
+
+    def _line_end(self) -> int:
+        while (end := self.buffer.find("\n", self.at)) < 0 and not self.ended and len(self.buffer) - self.at < WINDOW:
+            self._read(max(READ, len(self.buffer) - self.at))
+        return end
 
     def _pieces(self) -> Iterator[Any]:
         if (whole := self._value(may_cut=self._peek() == "{")) is not TOO_LARGE:
@@ -91,7 +97,7 @@ class Documents:
             self.at = SPACE.match(self.buffer, self.at).end()  # type: ignore[union-attr]
             if self.at < len(self.buffer) or self.ended:
                 return self.buffer[self.at : self.at + 1]
-            self._read(WINDOW)
+            self._read(READ)
 
     def _value(self, *, may_cut: bool = False) -> Any:
         self._peek()
@@ -118,7 +124,7 @@ class Documents:
                 raise LimitError(
                     f"{self.name}, line {line}: a record is over the limit of {LONGEST_RECORD:,} characters."
                 )
-            self._read(max(WINDOW, held))
+            self._read(max(READ, held))
 
     def _read(self, size: int) -> None:
         self.lines_before = self._line(self.at) - 1

@@ -104,7 +104,7 @@ def import_traces(
         sizes[n] * found.dropped for n, found in enumerate(findings.replays) if found
     )
     used = {fold(name) for name in (*spans.wanted, "outcome", CASE)}
-    read |= {"scores": values.rows.filter(~pl.col("name").is_in([CASE, case or CASE, *keep])).height}
+    read |= {"scores": values.rows.filter(~pl.col("name").is_in([CASE, case or CASE, *keep])).n_unique()}
     read |= {"runs": runs.height, "steps": executions.steps.height, "outcomes": runs["outcome"].count()}
     notes = [*draft.notes, *_notes(executions, [n for n in values.names if fold(n) not in used], never_seen, runs)]
     return Imported(ledger, draft.text, steps, dict(formats), read, dict(+tally), tuple(notes))
