@@ -20,6 +20,7 @@ from chainrisk_bayes.logic.trees.description import Tree
 MEASURES = ("birnbaum", "criticality", "fussell_vesely", "diagnostic", "raw", "rrw")
 _GROUPINGS = {"event": "item", "node": "node", "layer": "layer"}
 _CANCELLED = 1e-5  # A difference this small a part of its terms has lost digits, and is computed directly instead.
+_WORK_OF_A_ROW = 1000  # Summing up its six measures, as operations a draw. This also bounds the memory.
 _DUST = 1e-14
 
 
@@ -38,21 +39,23 @@ def importance(study: TreeStudy, top: str, by: str, cut_sets: Callable[[], CutSe
     rows, circuit = _rows(study.tree, top, by), study.solution(top).circuit
     if not rows and by != "event" and not any(event.layer for event in study.tree.events.values()):
         raise ChainRiskError(f"Importance by {by} needs the tree of a pipeline. This one has only basic events.")
-    names = list(study.tree.events)
+    # The budget for Fussell–Vesely may not reach every row, so the most critical come first.
+    names, critical = list(study.tree.events), study.criticality(top, draws=8)
+    rows = dict(sorted(rows.items(), key=lambda entry: -sum(abs(critical[names[n]]) for n in entry[1].events)))
     levelled = [name for name, row in rows.items() if row.occurrences.keys() != {names[n] for n in row.events}]
     formula, literals = study.logic.formula, study.logic.literals
     joint = [formula.any_of(literals[part] for part in rows[name].occurrences) for name in levelled]
     together, built = study.circuit([formula.all_of([literals[top], part]) for part in joint], top)
     held = _Unions(list(rows), by, cut_sets)
     grouped = sum(len(row.events) > 1 for row in rows.values())
-    work = len(circuit.ops) * (10 + 2 * grouped) + len(together.ops) + held.work
+    work = len(circuit.ops) * (10 + 2 * grouped) + len(together.ops) + held.work + _WORK_OF_A_ROW * len(rows)
     sample = study.sample(2 * work, "The measures")
 
     total, happened, forced = _forced(sample, circuit, rows)
     where = {name: number for number, name in enumerate(rows)}
     happened[[where[name] for name in levelled]] = np.where(built[:, None], sample.chances(together), np.nan)
     birnbaum, gain, with_it, without_it = forced
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         diagnostic = np.minimum(happened / total, 1.0)
         fussell_vesely = np.minimum(held.chances(sample.positions) / total, 1.0)
         bounded = [where[name] for name in held.bounded]

@@ -26,7 +26,9 @@ def bounded(study: TreeStudy, top: str, limit: int | None) -> Answer:
     if found:
         sets, _ = found.likeliest(study.sample(), limit, reached, None)
         figures["count"] = found.count(reached)
-        details[f"The likeliest of the {figures['count']:,} minimal cut sets up to order {reached}"] = sets
+        details[f"The likeliest of the {figures['count']:,} minimal cut sets up to order {reached}"] = sets.assign(
+            events=sets["events"].map(", ".join)
+        )
         notes += [f"The cut sets are truncated: those above order {reached} are left out.", *found.notes]
     table = pd.DataFrame({"lower_bound": lower, "upper_bound": upper}, pd.Index([top], name="top_event"))
     advice = "If the bounds are too far apart to decide on, set house events or analyse the subtrees one by one."

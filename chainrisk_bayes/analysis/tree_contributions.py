@@ -25,7 +25,7 @@ def tree_contributions(study: TreeStudy, top: str, draws: int) -> Contributions:
             break
         order = finer
 
-    sample = study.sample(6 * order * (len(circuit.ops) + circuit.first_op), f"The contributions to {top}")
+    sample = study.sample(12 * order * (len(circuit.ops) + circuit.first_op), f"The contributions to {top}")
     parts, total, notes = _integrated(sample, circuit, rows, order), sample.chances(circuit)[0], sample.notes
     worst = (np.abs(parts.sum(axis=0) - total) / np.maximum(np.abs(parts).sum(axis=0), 1e-300)).max()
     if worst > 1e-6:

@@ -141,10 +141,11 @@ class TreeStudy:
         """Return a top gate's probability, draw by draw."""
         return self.sample().chances(self.solution(top).circuit)[0]
 
-    def criticality(self, top: str) -> dict[str, float]:
-        """Return the mean criticality of each basic event that is something going wrong, to shade a drawing by."""
+    def criticality(self, top: str, draws: int = 1000) -> dict[str, float]:
+        """Return the mean criticality of each basic event that is something going wrong, from a few draws."""
         circuit = self.solution(top).circuit
-        sample = self.sample(20 * len(circuit.ops))
+        affordable = self.sample(20 * len(circuit.ops)).positions
+        sample = self.sample_at(affordable[:: -(-len(affordable) // draws)], self.tree.levels)
         total, slopes = sample.slopes(circuit)
         means = (sample.summed(slopes * sample.table) / np.maximum(sample.summed(total), 1e-300)).mean(axis=1)
         return {
