@@ -78,6 +78,7 @@ def test_awkward_names_are_drawn_as_text():
         assert figure._repr_png_()[0].startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_plots_need_no_pyplot():
     code = "import sys, chainrisk_bayes as cr; p = cr.example('loop'); p.plot(); p.analyze(draws=50).plot()"
     subprocess.run([sys.executable, "-c", f"{code}; assert 'matplotlib.pyplot' not in sys.modules"], check=True)

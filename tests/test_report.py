@@ -152,6 +152,7 @@ def test_a_given_analysis_gets_one_section(tmp_path):
     tally, review = result.tally(runs=1000, seed=1), result.review()
     page = report(result, tmp_path, sections=[review, tally])
     assert titles(page)[-2:] == [review.title, tally.title]
+    assert hashlib.sha256(cr.example_path("serial.yaml").read_bytes()).hexdigest() in section(page, 11)
     assert titles(page).count(review.title) == 1
     last = page.xpath("//section")[-1]
     assert last.xpath("figure/svg")
@@ -159,6 +160,7 @@ def test_a_given_analysis_gets_one_section(tmp_path):
     assert all(words in last.text_content() for words in (tally.advice, *tally.notes))
 
 
+@pytest.mark.slow
 def test_what_is_left_out_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(report_causes, "MOST_TOPS", 1)
     monkeypatch.setattr(report_causes, "TREE_PAGES", 1)

@@ -99,8 +99,7 @@ def parameters(result: AnyResult) -> list[Block]:
         Text(f"By source: {counts}. Trials are those that the ledgers hold on a parameter, or are worth to it.")
     ]
     if any(parameter.uncertain for parameter in result._parameters.values()):
-        caption = "The uncertain parameters" + ", before the ledgers and after them" * bool(result._evidence)
-        blocks.append(Picture(f"{caption}.", partial(plot, result, "parameters")))
+        blocks.append(Picture("What is known of the uncertain parameters.", partial(plot, result, "parameters")))
     return [*blocks, Table("Parameters", table, show, PARAMETER_ROWS)]
 
 
@@ -151,10 +150,8 @@ def method(result: AnyResult) -> list[Block]:
 
 
 def _inputs(result: AnyResult) -> pd.DataFrame:
-    rows = [
-        (name, "the file", digest)
-        for name, digest in ({} if isinstance(result, Result) else result.tree.sources).items()
-    ]
+    sources = (result._model if isinstance(result, Result) else result.tree).sources
+    rows = [(name, "the file", digest) for name, digest in sources.items()]
     if not rows:
         content = json.dumps(jsonable(result._subject()), sort_keys=True).encode()
         rows.append((result.name, "the model as read", hashlib.sha256(content).hexdigest()))

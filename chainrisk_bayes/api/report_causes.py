@@ -70,8 +70,8 @@ class Scope:
             )
         if nodes > MOST_NODES_FOR_A_TREE:
             left_out.append(
-                f"With over {MOST_NODES_FOR_A_TREE} nodes, the fault tree, its cut sets, importance and the breakdown "
-                "are left out, to save time. The result's own methods give them."
+                f"With over {MOST_NODES_FOR_A_TREE} nodes, the fault tree, its cut sets, importance, the breakdown "
+                "and sensitivity are left out, to save time. The result's own methods give them."
             )
         elif nodes > LARGE_NODES:
             left_out.append(

@@ -74,7 +74,7 @@ def _applicable(result: Result, scope: Scope) -> Iterator[tuple[str, Callable[[]
         yield "timing analysis", result.timing
     if model.conditions or any(node.kind == "router" for node in model.nodes.values()):
         yield from ((f"breakdown of {top}", partial(result.breakdown, top)) for top in scope.trees)
-    for top in scope.tops:
+    for top in scope.trees:
         if result._tops[top].draws.min() < result._tops[top].draws.max():
             yield f"sensitivity analysis of {top}", partial(result.sensitivity, top)
 

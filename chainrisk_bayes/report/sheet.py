@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import BoxStyle, Circle, FancyBboxPatch, PathPatch
 from matplotlib.path import Path
+from matplotlib.text import Text
 
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.report import style
@@ -15,6 +16,19 @@ type Point = tuple[float, float]
 
 LEADING = 1.2 / 72  # Inches from line to line, for each point of the font's size.
 _LARGEST_SCALE = 1.5
+
+
+class _Lettering(Text):
+    """Text that keeps its size against the diagram, however its axes are resized later."""
+
+    def __init__(self, x: float, y: float, words: str, points: float, **look: Any) -> None:
+        super().__init__(x, y, words, size=points, in_layout=False, **look)
+        self.points = points
+
+    def draw(self, renderer: Any) -> None:
+        (left, _), (right, _) = self.get_transform().transform([(0, 0), (1, 0)])
+        self.set_fontsize(self.points * (right - left) / renderer.points_to_pixels(72))
+        super().draw(renderer)
 
 
 class Sheet:
@@ -34,7 +48,7 @@ class Sheet:
         lines = words.splitlines()
         for row, line in enumerate(lines):
             baseline = y + (row - (len(lines) - 1) / 2 + 0.29) * size * LEADING
-            self.ax.text(x, baseline, line, size=size * self.scale, ha=ha, **{"zorder": 5, **look})
+            self.ax.add_artist(_Lettering(x, baseline, line, size, ha=ha, zorder=5, clip_on=False, **look))
 
     def box(self, x: float, y: float, width: float, height: float, *, corner: float = 0.0, **look: Any) -> None:
         """Draw a box around a centre."""

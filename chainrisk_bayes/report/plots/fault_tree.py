@@ -18,7 +18,7 @@ _PITCH, _BOX = style.WIDTH / COLUMNS, 1.27
 _FONT, _LETTERS, _LINES = 7.0, 21, 4
 _STEM, _DROP, _MARGIN, _KEY = 0.04, 0.15, 0.06, 0.56
 _SHADES = LinearSegmentedColormap.from_list("criticality", ["#ffffff", "#fde9c4", "#f8c08a", "#ee8f73"])
-_KEY_SHAPES = {"basic": "basic event", "undeveloped": "undeveloped", "house": "route or state"}
+_KEY_SHAPES = {"basic": "basic event", "undeveloped": "undeveloped", "house": "house, route or state"}
 
 
 def plot(

@@ -38,7 +38,7 @@ def plot(prior: pd.DataFrame, posterior: pd.DataFrame | None, *, chances: bool, 
         style.chance_axis(ax, log=log)
     elif log:
         style.log_axis(ax)
-    ax.set_title("Uncertain parameters" if posterior is None else "Prior and posterior")
+    ax.set_title("Uncertain parameters" if posterior is None else "Parameters")
     ax.set_xlabel(f"Mean and 90% interval{which}")
     if posterior is not None:
         ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0, handletextpad=0, columnspacing=1)

@@ -1,5 +1,6 @@
 """A pipeline's nodes and edges, with its loops, fallbacks and shocks."""
 
+from collections import Counter
 from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
@@ -15,7 +16,7 @@ from chainrisk_bayes.report.sheet import Sheet, page_of
 
 _HEIGHT = {"node": 0.48, "connector": 0.22}
 _GAP, _KEY_ROW, _MARGIN = 0.3, 0.2, 0.12
-_BADGES, _SHOCKS_IN_KEY = 3, 6
+_BADGES, _SHOCKS_IN_KEY, _FAN = 3, 6, 3
 _NODES: dict[str, dict[str, Any]] = {
     "stage": {"fc": "#eef4fa", "ec": style.BLUE},
     "router": {"fc": "#f3eef9", "ec": style.PURPLE},
@@ -55,8 +56,10 @@ def draw(
         heights = _heights(strip)
         tops = accumulate((height + _GAP for height in heights), initial=_MARGIN)
         spans = {p: (top, top + h) for row, top, h in zip(strip.rows, tops, heights, strict=False) for p in row}
+        ends = Counter(end for link in strip.links for end in _lane_ends(link))
         for link in strip.links:
-            _link(sheet, link, left, spans[link.upper][1], spans[link.lower][0])
+            fan = any(ends[end] >= _FAN for end in _lane_ends(link))
+            _link(sheet, link, left, spans[link.upper][1], spans[link.lower][0], fan=fan)
         for place, (top, bottom) in spans.items():
             x, y = left + place.x, (top + bottom) / 2
             if place.kind == "lane":
@@ -81,7 +84,11 @@ def _heights(strip: Strip) -> list[float]:
     return [_HEIGHT.get(row[0].kind, _HEIGHT["node"]) for row in strip.rows]
 
 
-def _link(sheet: Sheet, link: Link, left: float, top: float, bottom: float) -> None:
+def _lane_ends(link: Link) -> list[tuple[Place, int]]:
+    return [(place, end) for end, place in enumerate((link.upper, link.lower)) if place.kind == "lane"]
+
+
+def _link(sheet: Sheet, link: Link, left: float, top: float, bottom: float, *, fan: bool) -> None:
     def port(place: Place) -> float:
         return left + place.x + _PORTS[link.kind] * (place.kind == "node")
 
@@ -92,7 +99,12 @@ def _link(sheet: Sheet, link: Link, left: float, top: float, bottom: float) -> N
         base = tip + (0.07 if upwards else -0.07)
         sheet.polygon([(x, tip), (x - 0.033, base), (x + 0.033, base)], fc=look["ec"], lw=0)
         ends[not upwards] = (x, base)
-    sheet.curve(ends[0], ends[1], **look)
+    if fan:
+        # Edges that join a lane keep above those that leave one, so that wide fans do not run into each other.
+        level = top + _GAP * (0.25 if link.lower.kind == "lane" else 0.58)
+        sheet.line([ends[0], (ends[0][0], level), (ends[1][0], level), ends[1]], **look)
+    else:
+        sheet.curve(ends[0], ends[1], **look)
 
 
 def _node(sheet: Sheet, model: Model, node: Node, x: float, y: float) -> None:
