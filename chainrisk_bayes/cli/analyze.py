@@ -22,6 +22,8 @@ def analyze(
     ledger: common.Ledgers = None,
     columns: common.Columns = None,
     blank: common.Blank = None,
+    sheet: common.Sheet = None,
+    encoding: common.Encoding = "utf-8",
     draws: common.Draws = DRAWS,
     seed: common.Seed = None,
     report: Annotated[Path | None, typer.Option(help="Write the HTML report here.")] = None,
@@ -33,7 +35,7 @@ def analyze(
     for path in (report, save):
         if path and not path.expanduser().parent.is_dir():  # Better said now than after a long fit.
             raise ChainRiskError(f"{path}: cannot be written, since its folder does not exist.")
-    result = common.load_any_result(model, ledger, columns, blank, draws, seed)
+    result = common.load_any_result(model, ledger, columns, blank, draws, seed, sheet=sheet, encoding=encoding)
     verdicts = result.summary()["verdict"].dropna()
     if require_targets and verdicts.empty:
         raise ChainRiskError(f"{model}: --require-targets has nothing to check, since no top event has a `target`.")
@@ -49,10 +51,15 @@ def analyze(
 
 @app.command()
 def validate(
-    model: common.ModelPath, ledger: common.Ledgers = None, columns: common.Columns = None, blank: common.Blank = None
+    model: common.ModelPath,
+    ledger: common.Ledgers = None,
+    columns: common.Columns = None,
+    blank: common.Blank = None,
+    sheet: common.Sheet = None,
+    encoding: common.Encoding = "utf-8",
 ) -> None:
     """Find the mistakes in a model and its ledgers, without fitting."""
-    found, ledgers = load(model), common.read_ledgers(ledger, columns, blank)
+    found, ledgers = load(model), common.read_ledgers(ledger, columns, blank, sheet=sheet, encoding=encoding)
     if isinstance(found, Pipeline) or ledgers:
         for warning in common.load_pipeline(model).validate(*ledgers):
             print(f"warning: {warning}")

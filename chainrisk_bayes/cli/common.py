@@ -28,6 +28,8 @@ Ledgers = Annotated[
 ]
 Columns = Annotated[Path | None, typer.Option(help="A YAML or JSON file that maps the ledgers' own headers.")]
 Blank = Annotated[str | None, typer.Option(help="What a node's wholly empty cells mean: skipped or unobserved.")]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook that holds the ledger.")]
+Encoding = Annotated[str, typer.Option(help="The encoding of a text ledger, such as cp1252.")]
 Draws = Annotated[int, typer.Option(help="Draws of the parameters, over all chains.")]
 Seed = Annotated[int | None, typer.Option(help="The same seed gives the same result.")]
 Top = Annotated[str | None, typer.Option(help="The top event, if the model has several.")]
@@ -47,10 +49,12 @@ def _options(
     """Bayesian reliability of multi-step and multi-agent pipelines."""
 
 
-def read_ledgers(paths: list[Path] | None, columns: Path | None = None, blank: str | None = None) -> list[Any]:
+def read_ledgers(
+    paths: list[Path] | None, columns: Path | None = None, blank: str | None = None, **file: Any
+) -> list[Any]:
     if not paths and (columns or blank):
         raise ChainRiskError("--columns and --blank say how to read a ledger, but no --ledger is given.")
-    return [read_ledger(path, columns=columns, blank=blank) for path in paths or ()]
+    return [read_ledger(path, columns=columns, blank=blank, **file) for path in paths or ()]
 
 
 def load_pipeline(path: Path) -> Pipeline:
@@ -69,9 +73,10 @@ def load_any_result(
     blank: str | None = None,
     draws: int = DRAWS,
     seed: int | None = None,
+    **file: Any,
 ) -> Any:
     """Return a saved result as it is, or else fit or analyse the pipeline or fault tree."""
-    found, read = load(path), read_ledgers(ledgers, columns, blank)
+    found, read = load(path), read_ledgers(ledgers, columns, blank, **file)
     if not isinstance(found, BaseResult):
         return found.fit(*read, draws=draws, seed=seed) if read else found.analyze(draws=draws, seed=seed)
     if read:

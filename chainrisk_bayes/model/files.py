@@ -18,7 +18,10 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.reading import TOP_LEVEL_KEYS, read_model
 
 # Under these keys a scalar stays as it is typed, so that a node called 1.10 or 007 keeps its name.
-_TEXT_KEYS = {"name", "note", "edges", "from", "to", "affects", "latents", "component", "use", "by", "at", "coupling"}
+_TEXT_KEYS = {
+    *("name", "note", "edges", "from", "to", "affects", "latents", "component", "use", "by", "at", "coupling"),
+    *("after", "blinded_by"),
+}
 _SCALAR_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float", "tag:yaml.org,2002:bool", "tag:yaml.org,2002:null")
 
 
