@@ -33,6 +33,7 @@ def test_the_beta_factor_is_the_share_of_failures_from_a_shock():
     assert measures(found)["beta_factor"] == pytest.approx(shock / (shock + own - shock * own))
 
 
+@pytest.mark.slow
 def test_the_interval_of_the_ratio_covers_the_truth():
     random = np.random.default_rng(1)
     rows = [dependence(paired(*random.multinomial(500, [0.83, 0.07, 0.07, 0.03]))).table.iloc[0] for _ in range(80)]

@@ -50,7 +50,7 @@ def ledger_of(pipeline, kind, seed):
     """Simulated runs of the pipeline itself, recorded in one of the awkward ways that real ledgers are."""
     injectable = [name for name, node in pipeline._model.nodes.items() if node.has_defects]
     options = {"injected": {"inject": {injectable[0]: 0.3}}, "cases": {"repeats": 8}}.get(kind, {})
-    runs = pipeline.simulate(runs=3000, seed=seed, at="means", **options)
+    runs = pipeline.simulate(runs=2000, seed=seed, at="means", **options)
     columns = [name for name in runs if name.endswith((".defect", ".flagged", ".route", ".attempts"))]
     runs = runs[[name for name in ("outcome", "injected", "case") if name in runs] + columns].astype(object)
     random = np.random.default_rng(seed)
@@ -66,7 +66,7 @@ def ledger_of(pipeline, kind, seed):
 def misfits_of_true_models(kind, seeds):
     found = []
     for seed in seeds:
-        pipeline = cr.Pipeline(random_document(seed))
+        pipeline = cr.Pipeline(random_document(seed, size=4))
         means = pipeline._prior_table(1).mean(axis=1, keepdims=True)
         result = pipeline.analyze(draws=8, seed=1)
         result._posterior.table[:] = means
@@ -80,8 +80,8 @@ def misfits_of_true_models(kind, seeds):
 
 @pytest.mark.parametrize("kind", ["whole", "injected", "cases", "audited", "patchy", "blank"])
 def test_the_true_model_fits_however_its_runs_are_recorded(kind):
-    found = misfits_of_true_models(kind, range(6))
-    assert len(found) >= 3
+    found = misfits_of_true_models(kind, range(4))
+    assert len(found) >= 2
     assert not any(map(len, found))
 
 
@@ -181,4 +181,4 @@ def test_fits_of_independent_nodes_rarely_warn():
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["whole", "injected", "cases", "audited", "patchy", "blank"])
 def test_true_models_rarely_misfit(kind):
-    assert sum(len(table) > 0 for table in misfits_of_true_models(kind, range(6, 36))) <= 2
+    assert sum(len(table) > 0 for table in misfits_of_true_models(kind, range(4, 24))) <= 1

@@ -79,8 +79,8 @@ def _dependence(panel: Panel, by: Sequence[str], random: np.random.Generator) ->
     details = {f"What remains {words}": frame for words, frame in rivals.items()} | details
     notes.append(
         "both counts the runs in which both nodes failed, and ratio is that over the count expected, with its 90% "
-        f"interval. Verdicts are set so that independent nodes raise any in {FALSE_ALARMS:.0%} of ledgers. A pair needs "
-        f"{FEWEST_RUNS} runs, with {FEWEST_FAILURES} failures and as many successes of each node."
+        f"interval. Verdicts are set so that independent nodes raise any in {FALSE_ALARMS:.0%} of ledgers. A pair "
+        f"needs {FEWEST_RUNS} runs, with {FEWEST_FAILURES} failures and as many successes of each node."
     )
     counted = {"fail_together": TOGETHER, "fail_apart": APART}
     figures |= {key: int((table["verdict"] == word).sum()) for key, word in counted.items()}
@@ -148,8 +148,8 @@ def _after_difficulty(
             found = {"expected": chances[3] * pair.table.sum(), "verdict": verdict(more, tail, level)}
         rows.append(_ratio_row(pair, found, random))
     notes.append(
-        "Difficulty is one normal latent that moves all nodes' log-odds of failing alike. It is fitted to the same runs, "
-        "so it also takes up any cause that all the nodes share. result.suggest() weighs the two against each other."
+        "Difficulty is one normal latent that moves all nodes' log-odds of failing alike. It is fitted to the same "
+        "runs, so it also takes up any cause that all the nodes share. result.suggest() weighs the two against each other."
     )
     return pair_frame(panel, pairs, rows, RATIOS)
 

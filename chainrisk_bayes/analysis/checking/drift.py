@@ -82,8 +82,8 @@ def drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> tuple[A
     if len(found) == MOST_STEPS:
         notes.append(f"The search stops at {MOST_STEPS} changes, and there may be more.")
     notes.append(
-        "Each window is fitted on its own from the model's priors; firm ones damp its swings. A change is a step in one "
-        "chance or share, with the others held at their pooled means. Beforehand it is as likely as none. earliest and "
+        "Each window is fitted on its own from the model's priors; firm ones damp its swings. A change is a step in "
+        "one chance or share, with the others held at their pooled means. Beforehand it is as likely as none. earliest and "
         "latest bound its place with 90% probability, and share is the probability that this parameter is behind it. "
         "A slow trend shows as one or more steps."
     )

@@ -20,7 +20,7 @@ TOO_FEW, NEVER_SEEN = "too few to judge", "never observed together"
 
 @dataclass(frozen=True)
 class Pair:
-    """`tables` has a row for each stratum: runs with neither node failing, only the second, only the first, and both."""
+    """`tables` has a row for each stratum: runs where neither failed, only the second, only the first, and both."""
 
     first: int
     second: int

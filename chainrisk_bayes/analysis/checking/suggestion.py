@@ -188,8 +188,9 @@ def weigh(
         )
     else:
         advice = (
-            f"Add nothing: {' or '.join(proposal.words for proposal in tried)} does not clearly predict better. The best "
-            f"gain is {gain:.1f}, with a standard error of {error:.1f}. If check_fit() shows misfits, their reason lies elsewhere."
+            f"Add nothing: {' or '.join(proposal.words for proposal in tried)} does not clearly predict better. The "
+            f"best gain is {gain:.1f}, with a standard error of {error:.1f}. If check_fit() shows misfits, their "
+            "reason lies elsewhere."
         )
     if splits := compared.figures["disagreements"]:
         advice += f" Several of these models fit equally well. {split_words(splits)}"

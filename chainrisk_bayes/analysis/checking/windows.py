@@ -106,8 +106,8 @@ def _by_time(
     else:
         window = np.unique((reached * windows).astype(int), return_inverse=True)[1]
     _, firsts, block = np.unique(window * _BLOCKS + (reached * _BLOCKS).astype(int), True, True)
-    starts = _written(stamps[firsts])
-    return window[which], [starts[at] for at in block[np.unique(window, return_index=True)[1]]], block[which], starts
+    labels = _written(stamps[np.unique(window, return_index=True)[1]])
+    return window[which], labels, block[which], _written(stamps[firsts])
 
 
 def _written(stamps: pd.DatetimeIndex) -> list[str]:

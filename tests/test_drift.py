@@ -1,0 +1,135 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import integrate, stats
+from scipy.special import expit
+
+import chainrisk_bayes as cr
+from tests.checking_data import START, minute, timeline
+
+AGENT = cr.Pipeline(cr.stage("agent", "unknown"))
+
+
+def versions(*wrong, runs=2000):
+    rows = [(f"v{i}", word, n) for i, k in enumerate(wrong, 9) for word, n in (("wrong", k), ("correct", runs - k))]
+    return pd.DataFrame(rows, columns=["version", "outcome", "count"])
+
+
+def changes(found):
+    return found.details["Changes, the clearest first"]
+
+
+def test_each_window_is_the_fit_of_its_own_runs():
+    table = AGENT.drift(versions(200, 300, 0), by="version", seed=1, draws=20_000).table.loc["failure"]
+    assert table.index.tolist() == ["v9", "v10", "v11"]
+    for wrong, (_, row) in zip((200, 300, 0), table.iterrows(), strict=True):
+        exact = stats.beta(wrong + 0.5, 2000.5 - wrong)
+        assert [row["mean"], row["high"]] == pytest.approx([exact.mean(), exact.ppf(0.95)], rel=0.05)
+
+
+def test_the_probability_of_a_change_is_the_integral_that_defines_it():
+    logits = np.linspace(-16, 16, 3201)
+    before, after = (stats.binom.pmf(wrong, 500, expit(logits)) for wrong in (50, 72))
+    prior = stats.cauchy.pdf(logits[:, None] - logits, scale=0.7) / np.cosh((logits[:, None] + logits) / 4)
+    level = 1 / np.cosh(logits / 2)
+    odds = (before @ prior @ after / prior.sum()) / (integrate.trapezoid(before * after * level) / level.sum())
+    found = AGENT.drift(versions(50, 72, runs=500), by="version", seed=1)
+    assert found.figures["probability"] == pytest.approx(odds / (1 + odds), rel=0.02)
+
+
+def test_a_bad_spell_is_two_steps_with_their_levels():
+    found = AGENT.drift(timeline(np.repeat([0.1, 0.3, 0.1], 1500), 1), seed=1)
+    assert sorted(map(minute, changes(found)["since"])) == pytest.approx([1500, 3000], abs=100)
+    levels = found.details["Their parameters before and after"].sort_values("since")
+    assert levels[["before", "after"]].to_numpy().ravel() == pytest.approx([0.1, 0.3, 0.3, 0.1], abs=0.025)
+
+
+def test_steady_runs_show_no_change():
+    found = AGENT.drift(timeline(np.full(4000, 0.1), 2), windows="day", seed=1)
+    assert found.advice.startswith("No change shows")
+    assert found.table.loc["failure", "runs"].to_dict() == {"2025-01-01": 1440, "2025-01-02": 1440, "2025-01-03": 1120}
+
+
+def test_the_parameter_behind_a_change_is_named_even_if_it_is_fixed():
+    nodes = {"draft": {"error": "unknown"}, "review": {"kind": "check", "detect": 0.9, "false_alarm": "unknown"}}
+    pipeline, usual = cr.Pipeline({"nodes": nodes, "edges": [list(nodes)]}), {"draft.error": 0.2}
+    parts = [
+        pipeline.simulate(runs=2000, seed=seed, at=usual | {"review.detect": detect, "review.false_alarm": 0.05})
+        for seed, detect in enumerate((0.9, 0.6))
+    ]
+    runs = pd.concat(parts, keys=["old", "new"], names=["review.version"]).reset_index(level=0)
+    found = pipeline.drift(runs, by="review.version", seed=1)
+    assert changes(found)[["parameter", "since", "verdict"]].to_numpy().tolist() == [
+        ["review.detect", "new", "changed"]
+    ]
+    assert "refutes the fixed number review.detect" in " ".join(found.alarms)
+
+
+def test_a_shift_in_the_mix_of_tasks_is_not_blamed_on_the_agent():
+    error = {"by": "task", "values": {"easy": "unknown", "hard": "unknown"}}
+    pipeline = cr.Pipeline(cr.stage("agent", error), conditions={"task": {"dirichlet": {"easy": 1, "hard": 1}}})
+    runs = pd.concat([versions(0, 0).assign(task="easy", count=[90, 810, 50, 450]), versions(0, 0).assign(task="hard")])
+    runs.iloc[4:, 2] = [50, 50, 250, 250]
+    assert changes(pipeline.drift(runs, by="version", seed=1))["parameter"].tolist() == ["task[easy]"]
+
+
+def test_parameters_that_the_ledger_cannot_tell_apart_share_the_blame():
+    pipeline = cr.Pipeline(cr.serial(cr.stage("a", 0.06), cr.stage("b", 0.06)))
+    found = pipeline.drift(versions(200, 300), by="version", seed=1)
+    assert changes(found)["share"].tolist() == pytest.approx([0.5])
+    assert "could also be" in found.advice
+
+
+def test_tasks_count_once_in_each_version():
+    pipeline = cr.Pipeline(cr.stage("agent", {"base": 0.5, "loadings": {"d": 8}}), latents=["d"])
+    rows = [(f"v{v}", case, "wrong" if case < 8 + 4 * v else "correct", 50) for v in (0, 1) for case in range(20)]
+    runs = pd.DataFrame(rows, columns=["version", "case", "outcome", "count"])
+    assert pipeline.drift(runs, by="version", seed=1).figures["probability"] < 0.6
+    assert pipeline.drift(runs.drop(columns="case"), by="version", seed=1).figures["probability"] > 0.99
+
+
+def test_a_small_window_gets_no_number_and_runs_without_a_time_are_named():
+    runs = timeline(np.full(1445, 0.1), 0)
+    runs.loc[:2, "time"] = pd.NaT
+    found = AGENT.drift(runs, windows="day", seed=1)
+    last = found.table.iloc[-1]
+    assert (last["runs"], last["verdict"], np.isnan(last["mean"])) == (5, "too few to judge", True)
+    assert found.notes[0].startswith("3 runs have no time")
+
+
+def test_versions_stand_in_the_order_of_their_times():
+    runs = versions(100, 100).assign(time=[START + pd.Timedelta(days=3)] * 2 + [START] * 2)
+    assert AGENT.drift(runs, by="version", seed=1).table.loc["failure"].index.tolist() == ["v10", "v9"]
+
+
+@pytest.mark.parametrize(
+    ("ledger", "options", "words"),
+    [
+        (versions(1, 1), {}, "no column 'time'"),
+        (versions(1), {"by": "version"}, "the same version"),
+        (versions(1, 1), {"by": "version", "windows": 3}, "applies to time"),
+        (versions(*[1] * 101), {"by": "version"}, "limit is 100"),
+        (timeline([0.1] * 9, 0), {"windows": "fortnight"}, "one of hour"),
+        (timeline([0.1] * 9, 0), {"windows": 1}, "2 or more"),
+    ],
+)
+def test_mistakes_are_named(ledger, options, words):
+    with pytest.raises(cr.ChainRiskError, match=words):
+        AGENT.drift(ledger, **options)
+
+
+@pytest.mark.slow
+def test_a_step_of_five_points_is_found_and_placed():
+    placed = 0
+    for seed in range(100):
+        found = changes(AGENT.drift(timeline(np.repeat([0.1, 0.15], 2000), seed), windows=2, draws=200, seed=1))
+        placed += len(found) > 0 and abs(minute(found["since"][0]) - 2000) <= 500
+    assert placed >= 80
+
+
+@pytest.mark.slow
+def test_windows_that_need_the_sampler_agree_with_fits_of_their_own():
+    pipeline = cr.Pipeline(cr.serial(*(cr.stage(name, {"mean": 0.05, "weight": 20}) for name in "ab")))
+    table = pipeline.drift(versions(200, 400), by="version", seed=1).table.loc["failure"]
+    alone = pipeline.fit(versions(400), seed=1).summary().iloc[0]
+    assert table.loc["v10", ["mean", "low", "high"]].tolist() == pytest.approx(alone.iloc[[0, 2, 3]].tolist(), rel=0.02)
