@@ -14,7 +14,7 @@ from chainrisk_bayes.report import layers
 from chainrisk_bayes.report.document import Block, Column, Facts, Picture, Table, Text, notes, number, numbers, words
 from chainrisk_bayes.report.plots import topology
 
-TOPOLOGY_PAGES = 8
+TOPOLOGY_PAGES = 16
 _ROWS = 80
 
 

@@ -93,8 +93,8 @@ def _causes(result: AnyResult, top: str, with_tree: bool) -> list[tuple[str, str
             facts.append(("Main causes", ", ".join(f"{name} ({share(part)})" for name, part in shares.items())))
         if with_tree:
             count = single_points(result, top)
-            alone = {0: "no failure can", 1: "1 failure can"}.get(count, f"{count:,} failures can each")
-            facts.append(("Single points", f"{alone} cause it alone (section 7)"))
+            alone = {0: "no way", 1: "1 way"}.get(count, f"{count:,} ways")
+            facts.append(("Single points", f"{alone} for one failure alone to cause it (section 7)"))
     except ChainRiskError:
         facts.append(("Causes", "could not all be worked out: sections 5 to 8 say why"))
     return facts

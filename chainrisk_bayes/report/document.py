@@ -60,7 +60,7 @@ def flat(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def as_they_are(table: pd.DataFrame) -> list[Column]:
-    columns = []
+    columns: list[Column] = []
     for name, cells in flat(table).items():
         header = "" if name == "index" else in_words(name).replace("_", " ")
         column = numbers(header, cells) if cells.dtype.kind in "fiu" else words(header, cells)

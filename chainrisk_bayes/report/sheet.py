@@ -37,7 +37,7 @@ class Sheet:
     def __init__(self, ax: Axes | None, width: float, height: float) -> None:
         self.ax = style.Drawing(figsize=(width, height)).add_axes((0, 0, 1, 1)) if ax is None else ax
         self.figure = cast(Figure, self.ax.figure.figure)
-        room_x, room_y = self.ax.bbox.size / self.figure.dpi
+        room_x, room_y = self.ax.bbox.width / self.figure.dpi, self.ax.bbox.height / self.figure.dpi
         self.scale = min(room_x / width, room_y / height, _LARGEST_SCALE)
         spare = room_x / self.scale - width
         self.ax.set(xlim=(-spare / 2, width + spare / 2), ylim=(room_y / self.scale, 0), aspect="equal")

@@ -14,6 +14,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.rcsetup import cycler
 from matplotlib.textpath import TextToPath
 
 from chainrisk_bayes.report.display import in_words
@@ -38,7 +39,7 @@ _LOOK: dict[Any, Any] = {
     "axes.titlelocation": "left",
     "axes.labelsize": 9,
     "axes.labelcolor": MUTED,
-    "axes.prop_cycle": mpl.rcsetup.cycler(color=SERIES),
+    "axes.prop_cycle": cycler(color=SERIES),
     "axes.facecolor": "white",
     "figure.facecolor": "white",
     "figure.titlesize": 10,

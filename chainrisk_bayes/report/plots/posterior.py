@@ -34,7 +34,7 @@ def plot(tops: Mapping[str, TopEstimate], *, ax: Axes | None = None) -> Figure:
 
 def _panel(ax: Axes, name: str, top: TopEstimate) -> None:
     draws, mean = top.draws, float(top.draws.mean())
-    first, low, high, last = np.quantile(draws, (0.002, LOW, HIGH, 0.998))
+    first, low, high, last = np.quantile(draws, (0.002, LOW, HIGH, 0.998)).tolist()
     reach = [low, high, *([top.target] if top.target is not None else [])]
     log = bool(min(reach) > 0 and max(reach) > _WIDE * min(reach))
     at, lower, upper, target = style.alike(mean, low, high, top.target or 0.0)
@@ -42,7 +42,7 @@ def _panel(ax: Axes, name: str, top: TopEstimate) -> None:
         first = max(first, low / 100) if log else first
         edges = (np.geomspace if log else np.linspace)(first, last, _BINS + 1)
         counts = np.histogram(draws, edges)[0]
-        heights = counts / max(counts.max(), 1)
+        heights = counts / counts.max(initial=1)
         ax.stairs(heights, edges, fill=True, color=style.PALE_BLUE)
         ax.stairs(heights, edges.clip(low, high), fill=True, color=style.BLUE, alpha=0.6)
         words = f"mean {at}\n{lower} to {upper}"
