@@ -93,6 +93,8 @@ def speed():
     pipeline, checks = long_chain(100)
     placement_speed("a chain", pipeline, checks, target=0.05)
     placement_speed("the chain with a second limit", pipeline, checks, target=0.05, hold={"no_answer": 0.1})
+    plain = cr.Pipeline(pipeline._model.document, shocks={})
+    placement_speed("the chain with no shocks", plain, {"review": checks["review"] | {"blinded_by": []}}, target=0.05)
     branching = cr.Pipeline(long_document(150, shocks=2))
     steps = [name for name, node in branching._model.nodes.items() if node.has_defects and node.kind != "router"]
     checks = {"review": checks["review"] | {"after": steps[-100:], "blinded_by": "shock 0"}}

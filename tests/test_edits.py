@@ -183,7 +183,9 @@ def test_a_second_reviewer_gains_little_a_test_much_and_the_shock_is_named():
 
 
 def test_the_same_design_twice_is_a_tie():
-    found = compare(*[cr.example("refund-assistant")] * 2, draws=200)
+    found = compare(
+        *[cr.example("refund-assistant").fit(cr.example_path("refund-assistant.counts.csv"), draws=200)] * 2
+    )
     assert (found.table["change"].dropna() == 0).all()
     assert list(found.figures["probability_best"].values()) == [0.5, 0.5]
 

@@ -97,7 +97,7 @@ def compare(designs: Mapping[str, Basis], top: str | None, remarks: Sequence[str
         before, target = base.chances.tops[event], model.top_events[event].target
         for name, design in designs.items():
             row = rows[event, name] = design.judged(event, design.chances.tops[event], target)
-            if design is not base:
+            if name != base_name:
                 error = sum(basis.chances.errors.get(event, 0.0) for basis in (base, design))
                 row |= _against(change := _change(before, design.chances.tops[event], error))
                 if event != top and change.mean() > 0:

@@ -105,7 +105,7 @@ def place_gates(basis: Basis, gates: Sequence[Gate], wanted: Wanted, causes: Con
     doubts = [doubt for name in limits if (doubt := placed.doubt(name))]
     if doubts:
         advice = f"Do not rely on this placement. {doubts[0]} On the figures as they stand: {advice}"
-    figures = {
+    figures: dict[str, Any] = {
         "top": top,
         "target": limits[top],
         "probability": goal.probability,
@@ -171,9 +171,10 @@ def _frontier(
 
 def _in_brief(frontier: pd.DataFrame) -> pd.DataFrame:
     """Word each placement's gates as a change from the row above."""
+    placements: list[list[str]] = [[], *frontier["gates"]]
     changes = [
         listed([*(f"+ {n}" for n in after if n not in before), *(f"- {n}" for n in before if n not in after)], 3)
-        for before, after in pairwise([[], *frontier["gates"]])
+        for before, after in pairwise(placements)
     ]
     return frontier.assign(gates=frontier["gates"].map(len), change=changes)
 
@@ -216,6 +217,11 @@ def _bound(
         return shock, (
             f"{reached} The shock {shock} {passes}, and alone adds {percent(parts[shock].mean())}. Cut its coupling, "
             "or add a check that it cannot blind, after the last step that it hits."
+        )
+    if not chosen:
+        return "checks", (
+            f"None of these checks lowers it from {percent(draws.mean())}. A check helps only before what {top} looks "
+            "at, and if stopped work counts too, only with `recover` or `attempts`."
         )
     if draws.mean() <= target:
         return (

@@ -64,7 +64,8 @@ def _action(model: Model, name: str) -> str:
         for key in (*CHANCE_KEYS, "routes", "probability", "fail"):
             if any(parameter.name == name for parameter in parameters_of(getattr(owner, key, None))):
                 shared = getattr(owner, "component", None)
-                return _ACTIONS[key].format(owner=shared if name.startswith(f"{shared}.") else owner.name)
+                words = _ACTIONS[key].format(owner=shared if name.startswith(f"{shared}.") else owner.name)
+                return f"{words}, at {name[name.index('[') :]}" if "[" in name and key != "routes" else words
     return f"label runs for {name}"
 
 

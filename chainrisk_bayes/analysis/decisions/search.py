@@ -9,7 +9,8 @@ from chainrisk_bayes.analysis.decisions.switchboard import Switchboard
 
 _ROUNDING = 1 + 1e-12
 _TINY = 1e-300
-_PILOT_DRAWS = 6
+_PILOT_DRAWS = 24, 4  # For up to `_FEW_GATES`, and for more.
+_FEW_GATES = 30
 _BEAM = 96
 _ROUNDS = 4
 _SWEEPS = 2
@@ -155,7 +156,7 @@ class _Screen:
     def __init__(self, search: Search, anchor: np.ndarray) -> None:
         self.search, self.goal, self.gates = search, search.goal, search.gates
         chances = search.board.of_one(anchor)
-        count = min(chances.shape[1], _PILOT_DRAWS * (4 if self.gates <= 30 else 1))
+        count = min(chances.shape[1], _PILOT_DRAWS[self.gates > _FEW_GATES])
         first = min(max(self.goal.position(chances.shape[1]) - count // 2, 0), chances.shape[1] - count)
         self.draws = [row.argsort()[first : first + count] for row in chances]
         if self.goal.budget is not None:

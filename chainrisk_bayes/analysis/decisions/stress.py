@@ -73,7 +73,8 @@ def stress(basis: Basis, top: str, vary: Any, target: float | str | None) -> Ans
     def judged(point: tuple[float, ...]) -> dict[str, Any]:
         return basis.judged(top, what_if.at(dict(zip(names, point, strict=True))), goal, names)
 
-    rows, crossings = {}, []
+    rows: dict[tuple[float, ...], dict[str, Any]] = {}
+    crossings = []
     for line in lines:
         room = 1 - line[0] if second and second[0] in group else np.inf
         values = [value for value in grids[first] if value <= room + 1e-12]
