@@ -13,10 +13,10 @@ import pytest
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.analysis.tree_study import TreeStudy
-from chainrisk_bayes.api.tree import FaultTree
 from chainrisk_bayes.cli import main
 from chainrisk_bayes.errors import LimitError
 from tests.open_psa import event, gate, refs, tag, write
+from tests.scram import needs_scram, scram
 
 ARALIA = Path(__file__).parents[2] / "shared" / "data" / "aralia"
 COOLING = cr.example_path("cooling.xml")
@@ -39,6 +39,30 @@ def test_the_textbook_example(tmp_path):
     assert result.cut_sets()[["events", "single_point"]].to_numpy().tolist() == [[("a",), True], [("b", "c"), False]]
     parts = {"a": 0.1 - 0.01 / 3, "b": 0.05 - 0.01 / 3, "c": 0.05 - 0.01 / 3, "by_design": 0}
     assert result.contributions()["mean"].to_dict() == pytest.approx(parts)
+
+
+@needs_scram
+def test_scram_agrees_on_the_exported_textbook_example(tmp_path):
+    a_or_b_and_c(tmp_path).save(tmp_path / "again.xml")
+    theirs = scram(tmp_path / "again.xml")["top"]
+    assert (theirs.probability, theirs.cut_sets) == (0.19, {frozenset("a"), frozenset("bc")})
+    for name, row in a_or_b_and_c(tmp_path).analyze().importance().iterrows():
+        right = [float(theirs.importance[name][key]) for key in ("MIF", "CIF", "DIF", "RAW", "RRW")]
+        assert row[["birnbaum", "criticality", "diagnostic", "raw", "rrw"]].tolist() == pytest.approx(right, rel=1e-5)
+
+
+def test_names_that_arrays_keep_for_themselves_are_saved(tmp_path):
+    shared = tag("define-parameter", tag("beta-deviate", 1, 9), name="top")
+    events = (
+        event("draw", tag("beta-deviate", 2, 8)),
+        event("chain", '<parameter name="top"/>'),
+        event("by_design", 0.5),
+    )
+    result = cr.load(write(tmp_path, gate("top", tag("or", refs(["draw", "chain", "by_design"]))), shared, *events))
+    result.analyze(seed=1).save(tmp_path / "result.nc")
+    again = cr.load(tmp_path / "result.nc")
+    assert again.to_dict() == result.analyze(seed=1).to_dict()
+    assert again.contributions().loc["by_design", "mean"] == 0
 
 
 def test_tiny_chances_keep_their_digits(tmp_path):
@@ -109,7 +133,7 @@ def tangled(folder, budget):
     names = [f"e{n}" for n in range(36)]
     sets = "".join(tag("and", refs(source.sample(names, 3))) for _ in range(50))
     tree = cr.load(write(folder, gate("top", tag("or", sets)), *(event(name, 0.05) for name in names)))
-    return FaultTree(TreeStudy(tree.tree, {}, budget))
+    return cr.FaultTree(TreeStudy(tree.tree, {}, budget))
 
 
 def test_past_the_budget_there_are_bounds(tmp_path):

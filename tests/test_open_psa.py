@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.api.tree import load_tree
 from chainrisk_bayes.errors import LimitError
 from tests.open_psa import event, gate, refs, tag, write
 from tests.scram import needs_scram, scram
@@ -96,7 +95,7 @@ def test_a_lognormal_has_its_mean_and_error_factor_and_a_parameter_is_drawn_once
 
 def test_mission_time_and_clipping_are_stated(tmp_path):
     parts = event("a", tag("exponential", 1e-3, "<system-mission-time/>")), event("b", tag("normal-deviate", 0, 1e-30))
-    result = load_tree([write(tmp_path, gate("top", tag("or", refs("ab"))), *parts)], mission_time=24).analyze(seed=1)
+    result = cr.load(write(tmp_path, gate("top", tag("or", refs("ab"))), *parts), mission_time=24).analyze(seed=1)
     assert result.summary()["mean"].item() == pytest.approx(-math.expm1(-0.024))
     assert "24 hours" in result.warnings[0]
     assert "draws of b lay outside" in result.warnings[1]

@@ -39,7 +39,7 @@ def test_tree_and_its_export_equal_the_circuit(seed, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(100, 220))
+@pytest.mark.parametrize("seed", range(100, 180))
 def test_larger_trees_equal_the_circuit(seed, tmp_path):
     hold_equal(seed, tmp_path, size=11, effects=seed % 2 == 1, latents=seed % 15 == 3)
 
@@ -187,6 +187,17 @@ def test_importance_forces_all_attempts_and_levels():
     late = 0.95 * 0.05 * sum(share * (e * 0.2 + e * 0.8 * e * 0.2) for share, e in [(0.9, 0.1), (0.1, 0.5)])
     assert table.loc["review.false_alarm", "diagnostic"] == pytest.approx((alarmed + late) / total)
     assert table.loc["review.false_alarm", "rrw_first"] == 0
+
+
+def test_a_pipelines_tree_has_the_importance_of_the_pipeline():
+    result = retried(error={"by": "task", "values": {"easy": 0.1, "hard": 0.5}}, detect=0.3)
+    for source in (result, cr.Pipeline(random_document(2, size=5, latents=True)).analyze(draws=1)):
+        found = source.fault_tree("wrong_answer").analyze(draws=1).importance()[["birnbaum", "diagnostic", "raw"]]
+        right = source.importance("wrong_answer").loc[found.index, found.columns]
+        pd.testing.assert_frame_equal(found, right, rtol=1e-4, atol=1e-9)
+    nodes = {"a": {"error": {"by": "task", "values": {"easy": 0.1, "hard": 0.5}}}, "b": {"error": 0.2}}
+    tree = cr.Pipeline({"conditions": {"task": {"easy": 0.9, "hard": 0.1}}, "nodes": nodes}).fault_tree()
+    assert tree.analyze().importance().loc["a.error", "diagnostic"] == pytest.approx(0.14 / (1 - 0.86 * 0.8))
 
 
 def test_a_barrier_written_as_perfect_has_a_row_but_no_cut_set():

@@ -92,7 +92,7 @@ def importance_answer(table: pd.DataFrame, top: str, *, brief: bool) -> Answer:
 
 def _rows(tree: Tree, top: str, by: str) -> dict[str, _Row]:
     rows: dict[str, _Row] = {}
-    below = tree.events if tree.occurrences else tree.below([top])
+    below = tree.events if tree.whole else tree.below([top])
     for number, (name, event) in enumerate(tree.events.items()):
         if (key := getattr(event, _GROUPINGS[by])) and name in below:
             row = rows.setdefault(key, _Row())

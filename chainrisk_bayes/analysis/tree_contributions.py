@@ -32,7 +32,8 @@ def tree_contributions(study: TreeStudy, top: str, draws: int) -> Contributions:
         notes += (f"The contributions to {top} add up to its chance only to a relative error of {worst:.1g}.",)
     positions = sample.positions if study.drawn else np.arange(draws)
     by_item: dict[str, np.ndarray] = {}
-    for name, part in zip([*(event.item for event in events.values()), BY_DESIGN], parts, strict=True):
+    items = [f"{event.item} (event)" if event.item == BY_DESIGN else event.item for event in events.values()]
+    for name, part in zip([*items, BY_DESIGN], parts, strict=True):
         by_item[name] = by_item.get(name, 0.0) + part
     return Contributions(
         {name: np.broadcast_to(part, len(positions)) for name, part in by_item.items()}, positions, notes

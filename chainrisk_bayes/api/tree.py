@@ -53,6 +53,8 @@ class FaultTree:
 
         `for_file` gives the tree with deviates that stand for those draws.
         """
+        if not isinstance(study, TreeStudy):
+            raise ChainRiskError("A FaultTree comes from load(path), or from fault_tree() of a pipeline or a result.")
         self._study, self._priors, self._origin, self._for_file = study, priors, origin, for_file
 
     @property
@@ -70,7 +72,13 @@ class FaultTree:
         return checked_draws(draws, len(self.tree.events) + len(self.tree.parameters))
 
     def analyze(self, *, draws: int | None = None, seed: int | None = None) -> TreeResult:
-        """Return each top gate's probability. A result's tree uses that result's draws, and any other 4,000."""
+        """Return each top gate's probability. A result's tree uses that result's draws, and any other 4,000.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml"))
+        >>> tree.analyze(seed=1).summary()["mean"].round(3).to_dict()
+        {'no-cooling': 0.002}
+        """
         seed, origin = checked_seed(seed), self._origin
         if origin is None:
             draws = self._checked(DRAWS if draws is None else draws)
@@ -85,7 +93,15 @@ class FaultTree:
         return TreeResult(study, fewer, origin._evidence)
 
     def fit(self, *ledgers: Any, draws: int = DRAWS, seed: int | None = None) -> TreeResult:
-        """Return the posterior given counts ledgers, whose column `parameter` names basic events or parameters."""
+        """Return the posterior given counts ledgers, whose column `parameter` names basic events or parameters.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml"))
+        >>> import pandas as pd
+        >>> counts = pd.DataFrame({"parameter": ["valve-a"], "events": [29], "trials": [800]})
+        >>> print(tree.fit(counts, seed=1).parameters().loc["valve-a", "mean"].round(2))
+        0.03
+        """
         if self._priors or self._origin:
             raise ChainRiskError("This tree comes from a pipeline or a result. Fit that one, and ask for its tree.")
         if not ledgers:
@@ -110,7 +126,13 @@ class FaultTree:
         return _of_file(widened(self.tree, error_factor))
 
     def probabilities(self) -> dict[str, float]:
-        """Return the mean chance of every gate and event, by name."""
+        """Return the mean chance of every gate and event, by name.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml"))
+        >>> round(tree.probabilities()["train-a"], 3)
+        0.015
+        """
         return self._study.probabilities()
 
     def bounds(self, top: str | None = None, limit: int | None = 20) -> Analysis:
@@ -124,7 +146,16 @@ class FaultTree:
         return Analysis.of(bounded(self._study, one_top(top, self.tree.tops), limit))
 
     def save(self, path: PathLike) -> None:
-        """Write an Open-PSA file. A name that the format forbids becomes a safe one, labelled with the real one."""
+        """Write an Open-PSA file. A name that the format forbids becomes a safe one, labelled with the real one.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml"))
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     tree.save(f"{folder}/cooling.xml")
+        ...     cr.load(f"{folder}/cooling.xml").tree.events["pump_a_pump_b"].label
+        '[pump-a pump-b]: common cause of pump-a, pump-b'
+        """
         if not str(path).casefold().endswith(".xml"):
             raise ChainRiskError(f"{path}: a fault tree is saved as Open-PSA, in a file that ends in .xml.")
         write_tree(self._for_file() if self._for_file else self.tree, path)

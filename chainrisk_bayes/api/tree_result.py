@@ -98,13 +98,25 @@ class TreeResult(TreeQuestions, Reported):
         return self._study
 
     def parameters(self) -> pd.DataFrame:
-        """Return each deviate and each fixed number, with its source and the ledgers' trials on it."""
+        """Return each deviate and each fixed number, with its source and the ledgers' trials on it.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml"))
+        >>> tree.analyze(seed=1).parameters().loc["valve-a", "prior"]
+        'beta-deviate(1, 199)'
+        """
         table, tree = super().parameters(), self.tree
         words = {_row_name(tree, name): in_words(tree.parameters[name]) for name in tree.deviates}
         return table.assign(prior=[words.get(name, prior) for name, prior in table["prior"].items()])
 
     def fault_tree(self, top: str | None = None) -> "FaultTree":
-        """Return the tree with this result's draws: all of it, or with `top` as its only top event."""
+        """Return the tree with this result's draws: all of it, or with `top` as its only top event.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml"))
+        >>> tree.analyze(seed=1).fault_tree().tree.tops
+        ('no-cooling',)
+        """
         from chainrisk_bayes.api.tree import FaultTree
 
         study, tree = self._study, replace(self.tree, tops=self.tree.tops if top is None else (self._top(top),))
@@ -114,8 +126,8 @@ class TreeResult(TreeQuestions, Reported):
 
 
 def _row_name(tree: Tree, name: str) -> str:
-    """Open-PSA lets a parameter share its name with a top gate, but `idata` does not."""
-    return f"{name} (parameter)" if name in tree.tops else name
+    """Open-PSA lets a parameter share its name with a top gate or an axis of `idata`, which does not."""
+    return f"{name} (parameter)" if name in (*tree.tops, "chain", "draw") else name
 
 
 def restore(stored: Stored, names: Sequence[str]) -> TreeResult:

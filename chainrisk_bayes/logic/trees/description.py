@@ -62,7 +62,7 @@ class Tree:
     `occurrences` has, for each importance item that is more than one basic event, the gates or events at which it
     happens. `splits` has, by router and by condition, the gate or event of each route and level. `latents` are
     standard normal values that chances use and that are summed out on a grid of `levels` points each. `sources` has
-    each input file's SHA-256.
+    each input file's SHA-256. In a `whole` tree, events under no top gate have their importance too.
     """
 
     name: str
@@ -75,6 +75,7 @@ class Tree:
     splits: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     latents: tuple[str, ...] = ()
     levels: int = 1
+    whole: bool = False
     targets: Mapping[str, float] = field(default_factory=dict)
     sources: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()

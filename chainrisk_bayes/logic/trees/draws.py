@@ -57,6 +57,7 @@ class Draws:
     def __init__(self, model: Model, sketch: Sketch, levels: int | None, *, certain: bool) -> None:
         self.model, self.sketch, self.certain = model, sketch, certain
         self.occurrences: dict[str, list[int]] = {}
+        self.levelled: set[str] = set()  # The items with an event that counts only at some level.
         self._grids = {name: self._latent(name, levels) for name in model.latents} if levels else {}
         self.contexts: dict[str, dict[str, int]] = {}
         for name, context in model.contexts.items():
@@ -145,6 +146,7 @@ class Draws:
                 parts = self.sketch.choice([_in(case, event, value), _in(case, opposite, 1.0)])
             else:
                 parts = [self.sketch.event(_in(case, event, value)), NO]
+            self.levelled.update([event.item] if case.given else [])
             for side, part in zip(sides, parts, strict=True):
                 side.append(self.sketch.all([*case.given, part]))
         happens = self.sketch.any(sides[0], event.label)

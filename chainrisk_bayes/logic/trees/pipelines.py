@@ -26,7 +26,7 @@ def pipeline_tree(
     """Return a top event's tree. With `levels`, each latent is a choice among so many values.
 
     The `whole` tree is for importance and breakdowns: it also has the events that cannot happen or do not matter,
-    and the gates that say where each item occurs and which route a run takes.
+    and the gates that say which route a run takes.
     """
     event = model.top_events[top]
     if event.timed:
@@ -36,7 +36,9 @@ def pipeline_tree(
         )
     run = _Run(model, Draws(model, Sketch(), levels, certain=whole))
     root = run.when(event.when)
-    occurrences, splits = (run.draws.occurrences, run.splits()) if whole else ({}, {})
+    every, levelled = run.draws.occurrences, run.draws.levelled
+    occurrences = {item: parts for item, parts in every.items() if whole or parts[1:] or item in levelled}
+    splits = run.splits() if whole else {}
     others = [
         part for group in (*occurrences.values(), *(split.values() for split in splits.values())) for part in group
     ]
@@ -53,6 +55,7 @@ def pipeline_tree(
         {item: tuple(names[part] for part in parts) for item, parts in occurrences.items()},
         {by: {level: names[part] for level, part in split.items()} for by, split in splits.items()},
         tuple(name for name in model.latents if name in used),
+        whole=whole,
         targets={} if event.target is None else {top: event.target},
     )
 
