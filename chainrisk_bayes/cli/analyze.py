@@ -27,12 +27,15 @@ def analyze(
     draws: common.Draws = DRAWS,
     seed: common.Seed = None,
     report: Annotated[Path | None, typer.Option(help="Write the HTML report here.")] = None,
+    tables: Annotated[Path | None, typer.Option(help="With --report: its tables, as .xlsx or a folder of CSV.")] = None,
     save: Annotated[Path | None, typer.Option(help="Save the result here (.nc), for the other commands.")] = None,
     as_json: common.AsJson = False,
     require_targets: Annotated[bool, typer.Option("--require-targets", help="Exit with 1 unless all are met.")] = False,
 ) -> None:
     """Give each top event's chance with its interval, its verdict and its causes."""
-    for path in (report, save):
+    if tables and not report:
+        raise ChainRiskError("--tables writes the report's tables, so it needs --report.")
+    for path in (report, tables, save):
         if path and not path.expanduser().parent.is_dir():  # Better said now than after a long fit.
             raise ChainRiskError(f"{path}: cannot be written, since its folder does not exist.")
     result = common.load_any_result(model, ledger, columns, blank, draws, seed, sheet=sheet, encoding=encoding)
@@ -40,10 +43,12 @@ def analyze(
     if require_targets and verdicts.empty:
         raise ChainRiskError(f"{model}: --require-targets has nothing to check, since no top event has a `target`.")
     common.show(result, as_json)
-    for path, write in ((save, "save"), (report, "report")):
-        if path:
-            getattr(result, write)(path)
-            print(f"Wrote {path}", file=sys.stderr)
+    if save:
+        result.save(save)
+    if report:
+        result.report(report, tables=tables)
+    for path in filter(None, (save, report, tables)):
+        print(f"Wrote {path}", file=sys.stderr)
     if require_targets and (short := [f"{top} ({found})" for top, found in verdicts.items() if found != "met"]):
         print(f"Targets not met: {listed(short)}", file=sys.stderr)
         raise typer.Exit(1)
