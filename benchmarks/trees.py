@@ -79,12 +79,11 @@ def per_draw(sizes: dict[str, int], kind: str) -> None:
             peer = float(report.findtext(".//calculation-time/uncertainty")) / trials
             tree = cr.load(path)
             tree.analyze(draws=8).summary()
-            _, clock, cpu = timed(lambda tree=tree: tree.analyze(draws=DRAWS, seed=1).summary())
-            ratios.append((peer * DRAWS / clock, peer * DRAWS / cpu))
-    clock, cpu = (statistics.median(column) for column in zip(*ratios, strict=True))
+            _, seconds, _ = timed(lambda tree=tree: tree.analyze(draws=DRAWS, seed=1).summary())
+            ratios.append(peer * DRAWS / seconds)
     print(
         f"Per draw with {kind} deviates, sampling included, at the median of {len(ratios)} trees over {LARGE:,} nodes: "
-        f"{clock:.0f} times SCRAM's speed by the clock, {cpu:.0f} by CPU time (mark 20, aim 50)"
+        f"{statistics.median(ratios):.0f} times SCRAM's speed (mark 20, aim 50)"
     )
 
 
