@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.api.checking import dependence
+from chainrisk_bayes import dependence
 from tests.checking_data import (
     SHARED_LOADING,
     fitted,

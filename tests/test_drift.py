@@ -100,6 +100,8 @@ def test_a_small_window_gets_no_number_and_runs_without_a_time_are_named():
 def test_versions_stand_in_the_order_of_their_times():
     runs = versions(100, 100).assign(time=[START + pd.Timedelta(days=3)] * 2 + [START] * 2)
     assert AGENT.drift(runs, by="version", seed=1).table.loc["failure"].index.tolist() == ["v10", "v9"]
+    newest_first = versions(100, 100).iloc[::-1].rename(columns={"version": "verdict"})
+    assert [row["window"] for row in AGENT.drift(newest_first, by="verdict").to_dict()["table"]] == ["v9", "v10"]
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import chainrisk_bayes as cr
+from chainrisk_bayes import compare_fits
 from chainrisk_bayes.analysis.checking.suggestion import with_latent, with_shock
-from chainrisk_bayes.api.checking import compare_fits
 from tests.checking_data import FLAT, SHARED_LOADING, fitted, panel, real_runs, refutations, side_by_side, simplified
 
 OPEN, FIXED = (cr.Pipeline(cr.stage("agent", error)) for error in (FLAT, 0.5))

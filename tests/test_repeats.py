@@ -5,7 +5,7 @@ from scipy import stats
 from scipy.special import expit
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.api.checking import repeats
+from chainrisk_bayes import repeats
 from tests.checking_data import fitted, real_runs, simplified
 
 TAU = [0.420, 0.273, 0.220, 0.200]

@@ -149,7 +149,7 @@ def _after_difficulty(
         rows.append(_ratio_row(pair, found, random))
     notes.append(
         "Difficulty is one normal latent that moves all nodes' log-odds of failing alike. It is fitted to the same "
-        "runs, so it also takes up any cause that all the nodes share. result.suggest() weighs the two against each other."
+        "runs, so it also takes up any cause that all the nodes share. result.suggest() weighs one against the other."
     )
     return pair_frame(panel, pairs, rows, RATIOS)
 

@@ -63,7 +63,7 @@ def drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> tuple[A
         )
         for at in np.flatnonzero(sizes >= FEWEST_RUNS).tolist()
     }
-    tops, parameters = _by_window(model, cut, by, sizes, fits, pooled)
+    tops, parameters = _by_window(model, cut, sizes, fits, pooled)
     changes = pd.DataFrame([_change(step, cut) for step in found], columns=[*_CHANGES, *_SIDES])
     details = {
         "Changes, the clearest first": changes[_CHANGES],
@@ -83,9 +83,9 @@ def drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> tuple[A
         notes.append(f"The search stops at {MOST_STEPS} changes, and there may be more.")
     notes.append(
         "Each window is fitted on its own from the model's priors; firm ones damp its swings. A change is a step in "
-        "one chance or share, with the others held at their pooled means. Beforehand it is as likely as none. earliest and "
-        "latest bound its place with 90% probability, and share is the probability that this parameter is behind it. "
-        "A slow trend shows as one or more steps."
+        "one chance or share, with the others held at their pooled means. Beforehand it is as likely as none. "
+        "earliest and latest bound its place with 90% probability, and share is the probability that this parameter "
+        "is behind it. A slow trend shows as one or more steps."
     )
     figures = {"probability": probability, "changes": len(found)}
     positions = np.cumsum([0, *np.bincount(cut.block, cut.runs.counts)])
@@ -100,6 +100,7 @@ def drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> tuple[A
         {
             "parameters": parameters,
             "changes": changes,
+            "timed": cut.timed,
             "places": [float(np.interp(positions[s.at], np.cumsum([0, *sizes]), range(len(sizes) + 1))) for s in found],
             "targets": {name: top.target for name, top in model.top_events.items()},
         },
@@ -108,7 +109,7 @@ def drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> tuple[A
 
 
 def _by_window(
-    model: Model, cut: Windows, by: str, sizes: np.ndarray, fits: Mapping[int, Posterior], pooled: Posterior
+    model: Model, cut: Windows, sizes: np.ndarray, fits: Mapping[int, Posterior], pooled: Posterior
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     exact, tops, parameters = compiled(model), {}, {}
     names = [name for name in model.parameters if name in pooled.informed]
@@ -127,7 +128,7 @@ def _by_window(
             parameters[name, label] = row | (learnt[name] | {"verdict": None} if name in learnt else {})
 
     def frame(rows: Mapping[tuple[str, str], dict], level: str, order: Sequence[str]) -> pd.DataFrame:
-        index = pd.MultiIndex.from_product([order, cut.labels], names=[level, "from" if cut.timed else by])
+        index = pd.MultiIndex.from_product([order, cut.labels], names=[level, "window"])
         table = pd.DataFrame([rows[key] for key in index], index, [*_FIGURES, "verdict"])
         return table.astype(dict.fromkeys(_FIGURES[1:], float))
 

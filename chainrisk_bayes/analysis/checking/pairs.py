@@ -37,7 +37,7 @@ class Pair:
         first, second, runs = margins(self.table)
         if not runs:
             return NEVER_SEEN
-        if runs < FEWEST_RUNS or min(first, second, runs - first, runs - second) < FEWEST_FAILURES:
+        if runs / self.effect < FEWEST_RUNS or min(first, second, runs - first, runs - second) < FEWEST_FAILURES:
             return TOO_FEW
         if len(self.tables) > 1:  # Only strata in which both nodes vary say anything.
             first, second, runs = margins(self.tables)
@@ -97,9 +97,9 @@ def with_intervals(pair: Pair, random: np.random.Generator) -> dict[str, tuple[f
     if pair.lack:
         return {}
     found, drawn = {}, measures(pair.draws(random))
-    for name, seen in measures(pair.table).items():
-        low, high = np.quantile(drawn[name], (LOW, HIGH))
-        found[name] = float(seen) if np.isfinite(seen) else np.nan, min(low, seen), max(high, seen)
+    for name, value in measures(pair.table).items():
+        seen, (low, high) = float(value), np.quantile(drawn[name], (LOW, HIGH)).tolist()
+        found[name] = seen if np.isfinite(seen) else np.nan, min(low, seen), max(high, seen)
     return found
 
 

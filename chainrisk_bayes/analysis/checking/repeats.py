@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -97,8 +98,14 @@ def repeats_answer(found: Repeats, title: str, new_tasks: int | None, seed: int)
         draws = {name: each.unsolved[-1] for name, each in {"this model": curves, **found.others}.items()}
         details[f"Unsolved after {tries} tries, by models that fit as well or better"] = estimates(draws, "model")
     unsolved = estimates({"": curves.unsolved[-1]}).iloc[0]
-    figures = {"tries": tries, "tries_observed": seen, "tasks": tasks.total if tasks else 0, "disagreements": splits}
+    figures: dict[str, Any] = {
+        "tries": tries,
+        "tries_observed": seen,
+        "tasks": tasks.total if tasks else 0,
+        "disagreements": splits,
+    }
     figures |= {"unsolved": unsolved["mean"], "unsolved_low": unsolved["low"], "unsolved_high": unsolved["high"]}
+    figures["unsolved_independent"] = curves.unsolved[0].mean() ** tries
     table = pd.concat(frames, names=["measure"])
     notes = (*found.notes, *_notes(found, new_tasks))
     return Answer("repeats", title, table, _advice(table, gains, figures), figures, details, notes)
@@ -136,24 +143,26 @@ def _notes(found: Repeats, new_tasks: int | None) -> list[str]:
     return notes
 
 
-def _advice(table: pd.DataFrame, gains: pd.DataFrame, figures: Mapping[str, object]) -> str:
-    tries, solved = len(gains), table.loc[ANY].iloc[-1]
+def _percent(chance: float) -> str:
+    """Keep a small chance, or a small distance from certainty, from being rounded away."""
+    return f"{100 * chance:.{9 if 0.999 < chance < 1 else 3}g}%"
+
+
+def _advice(table: pd.DataFrame, gains: pd.DataFrame, figures: Mapping[str, Any]) -> str:
+    tries, seen, splits = len(gains), figures["tries_observed"], figures["disagreements"]
+    mean, low, high, alike = (_percent(figures[f"unsolved{end}"]) for end in ("", "_low", "_high", "_independent"))
     said = [
-        f"After {tries} {'try' if tries == 1 else 'tries'}, {1 - solved['mean']:.1%} of tasks are still unsolved "
-        f"({1 - solved['high']:.1%} to {1 - solved['low']:.1%}), where independent tries would leave "
-        f"{100 * (1 - solved['independent']):.3g}%."
+        f"After {tries} {'try' if tries == 1 else 'tries'}, {mean} of tasks are still unsolved ({low} to {high}), "
+        f"where independent tries would leave {alike}."
     ]
     if ALL in table.index:
-        always = table.loc[ALL].iloc[-1]
-        said.append(f"{always['mean']:.1%} pass every time ({always['low']:.1%} to {always['high']:.1%}).")
+        mean, low, high = map(_percent, table.loc[ALL].iloc[-1][["mean", "low", "high"]])
+        said.append(f"{mean} pass every time ({low} to {high}).")
     last = int(np.flatnonzero(gains["mean"] >= _WORTHWHILE).max(initial=0)) + 1
     if last < tries:
-        said.append(f"Each try after number {last} solves under {_WORTHWHILE:.0%} of tasks: change something instead.")
+        said.append(f"Each try after number {last} solves under {_WORTHWHILE:.0%} of all tasks.")
     elif tries > 1:
-        said.append(f"Try number {tries} still solves {gains['mean'].iloc[-1]:.1%} of tasks.")
-    seen, splits = figures["tries_observed"], figures["disagreements"]
-    assert isinstance(seen, int)
-    assert isinstance(splits, list)
+        said.append(f"Try number {tries} still solves {gains['mean'].iloc[-1]:.1%} of all tasks.")
     if seen < 2 <= tries:
         said.append("No task was seen to be tried twice, so all this rests on the model's assumptions.")
     elif splits:

@@ -39,7 +39,7 @@ def ledger_tasks(ledger: Ledger) -> tuple[Tasks, list[str]]:
         key = counters[0]
         table, notes = natural_rows(ledger, [passed, key])
         known = table.drop_nulls([passed, key])
-    if missing := table["count"].sum() - known["count"].sum():
+    if missing := int(table["count"].sum()) - int(known["count"].sum()):
         notes.append(f"{missing:,} runs with no outcome or no {key} are left out.")
     solved, counts = (known[passed] == "correct").to_numpy(), known["count"].to_numpy().astype(float)
     if key == "case":

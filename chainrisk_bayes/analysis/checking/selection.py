@@ -74,7 +74,7 @@ class Selection:
             chosen.append(self._column_of[int(scores.argmax())])
             strata = distinct_rows(self._cells[:, chosen])[1]
             scores = np.zeros(len(scores))
-            for mark in suspects:
+            for mark in suspects.tolist():
                 scores[mark] = self._score_within(strata, mark, self._filled[:, column])
         return frozenset(chosen)
 

@@ -161,7 +161,8 @@ class StepSearch:
 def _spread(middle: float, scale: float, points: int) -> np.ndarray:
     """Return logits over the whole reach, which lie closest together within `scale` of the middle."""
     middle = float(np.clip(middle, 2 - _REACH, _REACH - 2))
-    return middle + scale * np.sinh(np.linspace(*np.arcsinh((np.array([-_REACH, _REACH]) - middle) / scale), points))
+    low, high = np.arcsinh((np.array([-_REACH, _REACH]) - middle) / scale)
+    return middle + scale * np.sinh(np.linspace(low, high, points))
 
 
 def _jeffreys(logits: np.ndarray) -> np.ndarray:

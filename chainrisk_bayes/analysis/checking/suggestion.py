@@ -82,7 +82,8 @@ def with_shock(model: Model, nodes: Sequence[str]) -> Proposal:
 
 def _suspects(seen: Observed, table: np.ndarray) -> Iterator[tuple[str, ...]]:
     """Yield sets of nodes that fail together more often than the model says, grown from its worst pair."""
-    model, excess = seen.model, {}
+    model = seen.model
+    excess: dict[frozenset[str], float] = {}
     for check in answers(seen, pair_questions(seen, _PAIRS), thinned(table, 50), refine=False).values():
         gap = math.copysign(math.sqrt(max(check.deviance, 0)), check.events - check.expected)
         excess[frozenset(check.nodes)] = max(gap, excess.get(frozenset(check.nodes), -math.inf))

@@ -82,7 +82,7 @@ def coincidence_tail(tables: np.ndarray, effect: float = 1.0) -> float:
     else:
         chances, least = np.ones(1), 0
         for table in tables:
-            a, b, n = margins(table)
+            a, b, n = map(float, margins(table))
             # Beyond 600 from its mean, a count with so small a variance has no mass that a float can hold.
             k = np.arange(max(0, a + b - n, int(a * b / n) - 600), min(a, b, int(a * b / n) + 600) + 1)
             ways = np.log((a - k[:-1]) * (b - k[:-1]) / (k[1:] * (n - a - b + k[1:]))).cumsum()

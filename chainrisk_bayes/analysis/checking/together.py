@@ -105,6 +105,7 @@ def repeat_checks(seen: Observed, table: np.ndarray) -> Iterator[Check]:
     for share, words in zip(_SHARES, wordings, strict=True):
         if share in (0, 1) or max(sizes) > 4:
             side = np.less_equal if share < 0.5 else np.greater_equal
-            chances = sum(spreads[size][side(np.arange(size + 1), share * size)].sum(axis=0) for size in sizes) / total
+            parts = [spreads[size][side(np.arange(size + 1), share * size)] for size in sizes]
+            chances = np.concatenate(parts).sum(axis=0) / total
             events = counted @ side(tasks.passes, share * tasks.sizes)
             yield Check("repeats", f"a task passes {words}", (), events, total, chances)

@@ -1,5 +1,6 @@
 """A run ledger cut into windows, by time or by version, and into the finer blocks among which a step is sought."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from chainrisk_bayes.ledger.evidence import Runs
 
 MOST_WINDOWS, WINDOWS = 100, 8
 _BLOCKS = 200
+_YEAR_LAST = re.compile(r"\d\d?([./-]\d\d?[./-]\d{4}|/\d\d?/\d\d)")  # Such dates do not sort by their numbers.
 _PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 
 
@@ -46,7 +48,8 @@ def cut_up(runs: Runs, by: str, windows: int | str | None) -> Windows:
         block, starts = window, labels
         notes.append(f"The values of {by} stand in the order {order}.")
     if len(labels) > MOST_WINDOWS:
-        raise LimitError(f"{by} makes {len(labels):,} windows; the limit is {MOST_WINDOWS}.")
+        mend = "Ask for longer ones." if values.dtype.kind == "M" else "If it holds times, map it to `time`."
+        raise LimitError(f"{by} makes {len(labels):,} windows; the limit is {MOST_WINDOWS}. {mend}")
     if len(starts) < 2:
         raise LedgerError(f"{runs.source}: all runs have the same {by}, so there is nothing to compare.")
     tied = runs.cases >= 0
@@ -79,17 +82,20 @@ def some_of(runs: Runs, kept: np.ndarray) -> Runs:
 
 
 def _by_label(runs: Runs, values: np.ndarray) -> tuple[np.ndarray, list[str], str]:
-    """Order the labels by their first time, or else as numbers, or else by their first row."""
-    frame = pd.DataFrame({"label": values, "file": 0 if runs.origins is None else runs.origins, "row": runs.rows})
-    numbers = pd.to_numeric(frame["label"].where(frame["label"].str.fullmatch(r"\d{1,15}")))
+    """Order the labels by their first time, or else by their numbers if only those differ, or else by their rows."""
     times = runs.strata.get("time")
-    if times is not None and times.dtype.kind == "M" and not pd.isna(times).all():
-        frame["first"], order = times, "of their first runs"
-    elif numbers.notna().all():
-        frame["first"], order = numbers, "of their numbers"
-    else:
-        frame["first"], order = 0, "of their first rows" if runs.rows.any() else "of the alphabet"
-    labels = frame.sort_values(["first", "file", "row", "label"])["label"].drop_duplicates().tolist()
+    timed = times is not None and times.dtype.kind == "M" and not pd.isna(times).all()
+    files = 0 if runs.origins is None else runs.origins
+    frame = pd.DataFrame({"time": times if timed else 0, "file": files, "row": runs.rows, "label": values})
+    labels = frame.sort_values(list(frame.columns))["label"].drop_duplicates().tolist()
+    order = "of their first runs" if timed else "of their first rows" if runs.rows.any() else "of the alphabet"
+    if (
+        not timed
+        and len({re.sub(r"\d{1,18}", "0", label) for label in labels}) == 1
+        and not _YEAR_LAST.match(labels[0])
+    ):
+        labels.sort(key=lambda label: [int(number) for number in re.findall(r"\d{1,18}", label)])
+        order = "of their numbers"
     return pd.Index(labels).get_indexer(values), labels, order
 
 

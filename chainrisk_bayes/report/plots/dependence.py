@@ -19,7 +19,7 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     height = 1.3 + 0.3 * min(len(table), _PAIRS)
     if ax is None and spread is not None and len(spread) > 3:
         figure = style.new_figure(height + 2.3)
-        upper, lower = figure.subfigures(2, height_ratios=[height, 2.3])
+        upper, lower = figure.subfigures(2, squeeze=False, height_ratios=[height, 2.3])[:, 0]
         ax = style.dressed(upper.add_subplot(), grid="x")
         _spread(style.dressed(lower.add_subplot(), grid="y"), spread)
     else:
@@ -35,8 +35,8 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     ax.scatter(shown["ratio"].where(shown["ratio"] > 0), places, 22, colours, zorder=3, label="over all runs")
     for (words, rest), (colour, marker) in zip(answer.data["rivals"].items(), _RIVALS, strict=False):
         ratios = rest.loc[shown.index, "ratio"]
-        look = {"marker": marker, "linestyle": "", "markersize": 4.5, "markerfacecolor": "white", "color": colour}
-        ax.plot(ratios.where(ratios > 0), places, label=style.label(words, 28, 1), **look)
+        name = style.label(words, 28, 1)
+        ax.plot(ratios.where(ratios > 0), places, marker, color=colour, markersize=4.5, mfc="white", label=name)
     ax.axvline(1, color=style.INK, linewidth=0.8)
     ax.set_yticks(places, [f"{style.label(a, 24, 1)} + {style.label(b, 24, 1)}" for a, b in shown.index])
     ax.set_ylim(len(shown) - 0.5, -0.5)

@@ -35,7 +35,7 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     labels = panels[0][1].index
     ticks = np.arange(0, len(labels), -(-len(labels) // _TICKS))
     names = [style.label(labels[at], 20, 1) for at in ticks]
-    axes[-1].set_xticks(ticks + (0 if labels.name == "from" else 0.5), names, rotation=30, ha="right")
+    axes[-1].set_xticks(ticks + (0 if answer.data["timed"] else 0.5), names, rotation=30, ha="right")
     axes[-1].set_xlabel("Bands are 90% intervals" + "; an upright line marks a change" * bool(len(changes)))
     return figure
 
@@ -45,8 +45,8 @@ def _series(ax: Axes, name: str, rows: pd.DataFrame, target: float | None) -> No
     ax.bar(starts + 0.5, rows["high"] - rows["low"], 0.94, rows["low"], color=style.PALE_BLUE)
     ax.hlines(rows["mean"], starts + 0.03, starts + 0.97, style.BLUE)
     for start in starts[rows["mean"].isna()] if len(rows) <= 2 * _TICKS else ():
-        look = {"ha": "center", "va": "center", "rotation": 90, "color": style.MUTED}
-        ax.text(start + 0.5, 0.5, "too few", transform=ax.get_xaxis_transform(), **look)
+        upright = ax.get_xaxis_transform()
+        ax.text(start + 0.5, 0.5, "too few", transform=upright, ha="center", rotation=90, color=style.MUTED)
     if target is not None:
         ax.axhline(target, color=style.INK, linestyle="--", linewidth=0.9)
     ax.use_sticky_edges = False
