@@ -277,6 +277,18 @@ def test_a_latent_is_summed_out_of_cut_sets_and_its_error_is_stated():
     assert result.fault_tree().tree.notes[0] in result.importance().attrs["notes"]
 
 
+@pytest.mark.parametrize("share", [1, 0.25])
+def test_an_end_inside_a_loop_gives_the_output_of_the_last_attempt_made(share):
+    nodes = {"triage": {"kind": "router", "routes": {"draft": share, "other": 1 - share}}, "other": {"error": 0}}
+    nodes |= {"draft": {"error": 0.3}, "review": {"kind": "check", "detect": 0.8}}
+    nodes |= {"fix": {"error": 0.5}, "recheck": {"kind": "check", "detect": 0.9}}
+    edges = [["triage", "other"], ["triage", "draft", "review"], ["fix", "recheck"]]
+    edges += [{"from": "review", "to": "fix", "when": "flagged"}, {"from": "recheck", "to": "draft", "attempts": 2}]
+    wrong, back = 0.3 * 0.2 + 0.3 * 0.8 * 0.5 * 0.1, 0.3 * 0.8 * 0.5 * 0.9
+    found = cr.Pipeline({"nodes": nodes, "edges": edges}).fault_tree().probabilities()["failure"]
+    assert found == pytest.approx(share * (wrong * (1 + back) + back**2))
+
+
 def test_a_timed_top_event_has_no_tree():
     steps = {"nodes": {"a": {"error": 0.1, "latency": 1}}, "deadline": 2, "top_events": {"slow": {"when": "late"}}}
     with pytest.raises(cr.ChainRiskError, match="only simulation"):

@@ -111,6 +111,8 @@ class _Run:
         """Each attempt is written as if it took place, and then joined to the flags that make it take place."""
         s, outputs, fallbacks = self.sketch, [], []
         again, routes = YES, list[int]()
+        # A check whose only way on is its fallback is an end inside the body: the last attempt made gives its output.
+        ends: dict[str, list[Work]] = {end: [] for end in self.model.ends if end in loop.body and end != loop.check}
         for attempt in range(1, loop.attempts + 1):
             self._steps(loop.schedule, (*outer, attempt), s.all([happens, *routes, again]))
             check, output = self.executions[-1], self._outputs[loop.check]
@@ -121,10 +123,14 @@ class _Run:
                 fallbacks.append(
                     only_if(s, lifted(s, self._fallbacks[loop.check], depth), again, f"in fallback {words}")
                 )
-            routes = output.taken[:depth]
+            made, routes = s.all([*routes, again]), output.taken[:depth]
             again = s.all([again, *output.taken[depth:], check.unmended], f"{check.at} sends the work back")
+            last = s.all([made, s.no(s.all([*routes, again])) if check.goes_back else YES], f"{check.at} ends the loop")
+            for end, found in ends.items():
+                found.append(only_if(s, lifted(s, self._outputs[end], 0), last, f"from {end} as of {check.at}"))
         where = f"from the loop of {loop.check}{attempt_words(outer)}"
         self._outputs[loop.check] = one_of(s, outputs, where)
+        self._outputs |= {end: one_of(s, found, f"from {end} after its loop") for end, found in ends.items()}
         if fallbacks:
             self._fallbacks[loop.check] = one_of(s, fallbacks, f"in fallback {where}")
 
