@@ -51,6 +51,7 @@ def test_each_command_prints_json(folder, monkeypatch, line, status, words):
         assert "agent.error.difficulty" in cr.load("new.yaml").analyze().parameters().index
 
 
+@pytest.mark.slow
 def test_every_analysis_draws_and_goes_into_the_report(folder):
     runs, agent = real_runs("swebench-panel"), cr.load(folder / "open.yaml")
     result = fitted(simplified("swebench-panel"), runs)

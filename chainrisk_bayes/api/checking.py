@@ -25,8 +25,8 @@ def dependence(ledger: Any, *, nodes: Names = None, by: Names = None, seed: int 
 
     >>> import chainrisk_bayes as cr, pandas as pd
     >>> runs = pd.DataFrame({"a.wrong": [0, 0, 1, 1], "b.wrong": [0, 1, 0, 1], "count": [880, 20, 20, 80]})
-    >>> cr.dependence(runs).table.loc[("a", "b"), ["both", "expected", "verdict"]].tolist()
-    [np.int64(80), np.float64(10.0), 'fail together']
+    >>> cr.dependence(runs).table[["both", "expected", "verdict"]].to_dict("records")
+    [{'both': 80, 'expected': 10.0, 'verdict': 'fail together'}]
     """
     strata = names_in(by, "by")
     panel = read_panel(read_ledger(ledger), names_in(nodes, "nodes"), strata)
@@ -74,10 +74,11 @@ def compare_fits(results: Mapping[str, Any] | Sequence[Any], *, tries: int | Non
 
     `results` is a list, or a mapping from names. With `tries`, they are also asked for so many tries of one task.
 
-    >>> import chainrisk_bayes as cr, pandas as pd
+    >>> import chainrisk_bayes as cr, pandas as pd, warnings
     >>> runs = pd.DataFrame({"outcome": ["correct", "wrong"], "count": [700, 300]})
     >>> priors = {"open": "unknown", "firm": {"mean": 0.2, "weight": 5000}}
-    >>> fits = {name: cr.Pipeline(cr.stage("agent", p)).fit(runs, seed=1) for name, p in priors.items()}
+    >>> with warnings.catch_warnings(action="ignore"):
+    ...     fits = {name: cr.Pipeline(cr.stage("agent", p)).fit(runs, seed=1) for name, p in priors.items()}
     >>> cr.compare_fits(fits).table["verdict"].to_dict()
     {'open': 'best', 'firm': 'worse'}
     """

@@ -59,8 +59,8 @@ class PipelineChecking(PipelineCore):
         >>> runs = pd.DataFrame({"version": ["a", "a", "b", "b"], "outcome": ["correct", "wrong"] * 2})
         >>> runs["count"] = [1800, 200, 1700, 300]
         >>> found = cr.Pipeline(cr.stage("agent", "unknown")).drift(runs, by="version", seed=1)
-        >>> found.advice[:36]
-        'agent.error rose from 0.101 to 0.149'
+        >>> found.advice[:38]
+        'agent.error rose from 0.1 to 0.15 at b'
         """
         from chainrisk_bayes.analysis.checking.drift import drift
 

@@ -70,7 +70,7 @@ def _comparisons(
             tail = coincidence_tail(tables, design_effect(gaps, counts, seen.runs.cases[kept]))
         rest_no, rest_yes, no, yes = tables.sum(axis=0)
         words = (
-            f"{question.words} in {100 * yes / (yes + no):.3g}% of the {yes + no:,.0f} runs of {labels[version]!r}, and in "
-            f"{100 * rest_yes / (rest_yes + rest_no):.3g}% of the other {rest_yes + rest_no:,.0f}"
+            f"{question.words} in {100 * yes / (yes + no):.3g}% of the {yes + no:,.0f} runs of {labels[version]!r}, "
+            f"and in {100 * rest_yes / (rest_yes + rest_no):.3g}% of the other {rest_yes + rest_no:,.0f}"
         )
         yield tail, -score, words
