@@ -1,11 +1,13 @@
 """Builders that nest, for writing a pipeline in a few lines of a notebook. `Pipeline` takes what they return."""
 
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 from chainrisk_bayes.errors import ModelError, listed
+from chainrisk_bayes.model.checker import Checker, plain
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +19,14 @@ class Block:
     entries: tuple[str, ...]
     exits: tuple[str, ...]
 
+    def document(self, keys: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a model's document. Further edges in `keys` bring context to a step from one not just before it."""
+        check, further = Checker(), plain(keys)
+        edges = check.sequence(further.get("edges"), ("edges",))
+        nodes = check.mapping(further.get("nodes"), ("nodes",))
+        check.raise_problems()
+        return further | {"edges": [*self.edges, *edges], "nodes": {**self.nodes, **nodes}}
+
 
 def stage(name: str, error: Any = None, **keys: Any) -> Block:
     """One step, with the keys of a model file: `error`, `detect`, `component`, `action` and so on.
@@ -25,6 +35,8 @@ def stage(name: str, error: Any = None, **keys: Any) -> Block:
     >>> cr.Pipeline(cr.stage("extract", 0.1, detect=0.8, recover=0.5)).analyze().summary()["mean"].round(3).item()
     0.06
     """
+    if not isinstance(name, str | numbers.Real):
+        raise ModelError(f"A builder takes the node's name first, such as 'draft', not a {type(name).__name__}.")
     return Block({name: keys if error is None else {"error": error} | keys}, (), (name,), (name,))
 
 

@@ -56,9 +56,12 @@ def plain(document: Any) -> Any:
             return [copy(inner, depth + 1) for inner in value]
         if isinstance(value, set | frozenset):
             return [copy(inner, depth + 1) for inner in sorted(value, key=str)]
+        if isinstance(value, numbers.Integral):
+            return int(value)
         if isinstance(value, numbers.Real):
-            return int(value) if isinstance(value, numbers.Integral) else float(value)
-        return copy(value.tolist(), depth + 1) if hasattr(value, "tolist") else str(value)
+            return math.inf if isinstance(value, numbers.Rational) and abs(value) > 1e308 else float(value)
+        is_array = hasattr(type(value), "tolist")
+        return copy(value.tolist(), depth + 1) if is_array else str(value)
 
     return copy(document, 0)
 

@@ -223,6 +223,10 @@ class Model:
         return {name: context for name, context in self.contexts.items() if isinstance(context, Shock)}
 
     @cached_property
+    def has_effects(self) -> bool:
+        return any(node.is_effect for node in self.nodes.values())
+
+    @cached_property
     def index(self) -> Mapping[str, int]:
         """Each parameter's row in a table of draws."""
         return {name: row for row, name in enumerate(self.parameters)}

@@ -9,13 +9,14 @@ def parse_fact(model: Model, text: str, *, columns: bool = False) -> Fact:
 
     With `columns`, ``ROUTER.route`` and ``NODE.attempts`` count as facts too.
     """
-    run_facts = (*OUTCOMES, *EFFECT_FACTS, *TIMED_FACTS, *model.shocks)
-    if text in run_facts:
+    run_facts = (*OUTCOMES, *EFFECT_FACTS, *TIMED_FACTS)
+    if text in run_facts or text in model.shocks:
         return Fact(text)
     place, _, name = text.rpartition(".")
     node_name, *numbers = place.split("#")
     if node_name not in model.nodes:
-        known = [*run_facts, *(f"{node.name}.{fact}" for node in model.nodes.values() for fact in node.facts)]
+        of_nodes = (f"{node.name}.{fact}" for node in model.nodes.values() for fact in node.facts)
+        known = [*run_facts, *model.shocks, *of_nodes]
         raise ModelError(f"{text!r} is no outcome, shock or fact of a node. {suggest(text, known)}")
     node = model.nodes[node_name]
     names = node.facts

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from chainrisk_bayes.errors import listed
+from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import (
     NEVER,
@@ -40,7 +40,6 @@ LOADING_FORMS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = dict.fromkey
     ("value", "half_normal", "use"), ((), ())
 )
 _SHARES_TOLERANCE = 1e-6
-_MOST_PARTS = 100_000
 
 
 @dataclass(frozen=True)
@@ -74,12 +73,12 @@ class FormReader:
     def __init__(
         self, check: Checker, levels: Mapping[str, tuple[str, ...]], latents: Collection[str], named: Mapping[str, Any]
     ) -> None:
-        self.check, self.levels, self.latents, self.named = check, levels, latents, named
+        self.check, self.levels, self.latents, self.named = check, levels, dict.fromkeys(latents), named
         self.parameters: dict[str, Parameter] = {}
         self.aliases: dict[str, str] = {}
         self._used: dict[str, tuple[str, Any]] = {}
         self._using: list[str] = []
-        self._depth = 0
+        self._depth = self._spelt_out = 0
 
     def chance(self, value: Any, site: Site) -> Chance:
         if not isinstance(value, dict):
@@ -141,6 +140,7 @@ class FormReader:
 
     def alias(self, name: str, own_name: str, form: Any) -> None:
         """Let `name` stand for `own_name` in the names of the form's parameters."""
+        self._count(sum(1 for part in parts(form) if not isinstance(part, Split)))
         for parameter in parameters_of(form):
             if parameter.name == own_name or parameter.name.startswith((f"{own_name}[", f"{own_name}.")):
                 self.aliases[name + parameter.name.removeprefix(own_name)] = parameter.name
@@ -155,7 +155,17 @@ class FormReader:
                 loading = "half_normal" in value if isinstance(value, dict) else not 0 <= (number or 0) <= 1
                 self._use(name, Site(("parameters", name), name), "loading" if loading else "chance")
 
+    def _count(self, chances: int) -> None:
+        """Bound the work: a few lines can stand for levels times nodes, or double with each `use`."""
+        self._spelt_out += chances
+        if self._spelt_out > limits.CHANCES:
+            raise LimitError(
+                f"This model spells out to more than {limits.CHANCES:,} chances, the limit. Each level counts, at each "
+                "node that inherits or uses it."
+            )
+
     def _define(self, site: Site, prior: Prior, role: str = "chance") -> Parameter:
+        self._count(1)
         parameter = Parameter(site.name, prior, site.source or "assumed", site.note, role)
         if self.parameters.setdefault(site.name, parameter) is not parameter:
             self.check.fail(site.place, f"two parameters would both be called {site.name!r}. Rename one's owner.")
@@ -193,10 +203,6 @@ class FormReader:
             read = self.chance if role == "chance" else self.loading
             form = read(self.named[name], Site(("parameters", name), name))
             self._using.pop()
-            # Named chances that each use the next one twice would double with every line.
-            if any(count > _MOST_PARTS for count, _ in enumerate(parts(form))):
-                self.check.fail(site.place, f"{name!r} spells out to more than {_MOST_PARTS:,} chances.")
-                form = NEVER
             self._used[name] = role, form
         first_role, form = self._used[name]
         if first_role != role:
@@ -221,6 +227,7 @@ class FormReader:
         levels = self.levels[context]
         values = self.check.mapping(keys.get("values"), place, set(levels))
         if missing := [level for level in levels if level not in values]:
+            self._count(len(missing))
             self.check.fail(place, f"every level of {context!r} needs a value; none is given for {listed(missing)}.")
         given = [level for level in levels if level in values]
         return By(context, tuple((at, read(values[at], site.inner(("values", at), f"[{at}]"))) for at in given))

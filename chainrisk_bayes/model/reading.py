@@ -21,7 +21,7 @@ from chainrisk_bayes.model.chances import (
     parameters_of,
     parts,
 )
-from chainrisk_bayes.model.checker import Checker, Place, plain, shown
+from chainrisk_bayes.model.checker import Checker, Place, as_name, plain, shown
 from chainrisk_bayes.model.description import (
     BUDGETS,
     OUTCOMES,
@@ -130,8 +130,11 @@ def _read_contexts(
     contexts: dict[str, Condition | Shock] = {}
     for name, shares in sections["conditions"].items():
         contexts[name] = Condition(name, forms.levels[name], forms.shares(shares, Site(("conditions", name), name)))
+    hits = 0
     for name, keys in sections["shocks"].items():
-        contexts[name] = _read_shock(forms, name, keys, members)
+        contexts[name] = shock = _read_shock(forms, name, keys, members)
+        if (hits := hits + len(shock.affects)) > limits.HITS:
+            raise LimitError(f"Shocks may affect {limits.HITS:,} nodes, added up over the shocks. Merge some shocks.")
 
     def place(name: str) -> Place:
         return ("conditions" if name in sections["conditions"] else "shocks", name)
@@ -163,7 +166,7 @@ def _read_shock(forms: FormReader, name: str, written: Any, members: Mapping[str
     if "affects" not in keys:
         check.fail(place, "the key 'affects' is required. Write `affects: []` for a shock that acts only through `by`.")
     affected: set[str] = set()
-    for entry in entries if isinstance(entries, list) else [entries]:
+    for entry in dict.fromkeys(map(as_name, entries if isinstance(entries, list) else [entries])):
         if target := check.reference(entry, (*place, "affects"), members, "node or component"):
             hit = [node.name for node in members[target] if node.kind != "stop"]
             affected.update(hit)

@@ -13,7 +13,7 @@ _NOT_CORRECT = Combination("not", (Fact("correct"),))
 
 def default_top_event(model: Model) -> TopEvent:
     """Return `failure`, leaving out the facts about effects where no node has one, since they cannot be true."""
-    if not any(node.is_effect for node in model.nodes.values()):
+    if not model.has_effects:
         return TopEvent("failure", _NOT_CORRECT)
     harms = (Fact(name) for name in EFFECT_FACTS if name != "compensated")
     return TopEvent("failure", Combination("any", (_NOT_CORRECT, *harms)))
@@ -23,8 +23,7 @@ def read_top_event(check: Checker, model: Model, name: str, written: Any) -> Top
     place = ("top_events", name)
     keys = check.mapping(written if isinstance(written, dict) else {"when": written}, place, TOP_EVENT_KEYS, ["when"])
     when = read_when(check, model, keys.get("when", "wrong"), (*place, "when"))
-    has_effects = any(node.is_effect for node in model.nodes.values())
-    if not has_effects and (idle := [fact for fact in facts_of(when) if fact.name in EFFECT_FACTS]):
+    if not model.has_effects and (idle := [fact for fact in facts_of(when) if fact.name in EFFECT_FACTS]):
         check.warnings.append(f"{name!r} asks for {idle[0]}, which is never true: no node has an `action`.")
     target = None if keys.get("target") is None else read_target(check, keys["target"], (*place, "target"))
     loss = check.number(keys["loss"], (*place, "loss")) if "loss" in keys else None

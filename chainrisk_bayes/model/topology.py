@@ -1,11 +1,14 @@
 """Checks the shape of a pipeline, finds its loops, and puts its nodes in running order."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import reduce
+from itertools import islice
+from operator import and_, or_
 
 import networkx as nx
 
-from chainrisk_bayes.errors import LimitError, listed
+from chainrisk_bayes.errors import MOST_PROBLEMS_SHOWN, LimitError, listed
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import Split, parts
 from chainrisk_bayes.model.checker import Checker
@@ -55,6 +58,8 @@ def find_schedule(check: Checker, graph: nx.DiGraph, edges: Iterable[Edge]) -> t
     steps: dict[str, str | Loop] = {name: name for name in graph}
     depth: Counter[str] = Counter()
     for edge in sorted((e for e in edges if e.attempts), key=lambda e: position[e.source]):
+        if len(check.problems) >= MOST_PROBLEMS_SHOWN:  # Each wrong loop may take a walk through the whole graph.
+            break
         body = _body(check, graph, position, edge)
         inner = {owner[name] for name in body}
         crossed = [step for name in inner if isinstance(step := steps[name], Loop) and not step.body <= body]
@@ -75,11 +80,11 @@ def find_schedule(check: Checker, graph: nx.DiGraph, edges: Iterable[Edge]) -> t
 
 def _body(check: Checker, graph: nx.DiGraph, position: Mapping[str, int], edge: Edge) -> frozenset[str]:
     start, end = edge.target, edge.source
-    between = nx.subgraph_view(graph, filter_node=lambda name: position[start] <= position[name] <= position[end])
-    if position[start] >= position[end] or end not in (after := nx.descendants(between, start)):
+    after = _reached(start, graph.succ, lambda name: position[name] <= position[end])
+    if start == end or end not in after:
         check.fail(edge.place, f"a loop goes back to another node before its check; {start!r} is not before {end!r}.")
         return frozenset()
-    body = frozenset({start, end} | (after & nx.ancestors(between, end)))
+    body = frozenset(_reached(end, graph.pred, after.__contains__))
     if leaks := sorted((name, out) for name in body - {end} for out in graph[name] if out not in body):
         inside, outside = leaks[0]
         check.fail(
@@ -87,6 +92,16 @@ def _body(check: Checker, graph: nx.DiGraph, position: Mapping[str, int], edge: 
         )
         return frozenset()
     return body
+
+
+def _reached(start: str, steps: Mapping[str, Iterable[str]], allowed: Callable[[str], bool]) -> set[str]:
+    """Walk only what is reached. A search in a view of networkx counts all the graph's nodes, once for each loop."""
+    found, todo = {start}, [start]
+    while todo:
+        new = [name for name in steps[todo.pop()] if name not in found and allowed(name)]
+        found.update(new)
+        todo += new
+    return found
 
 
 def _running_order(
@@ -127,25 +142,32 @@ def slips(graph: nx.DiGraph, nodes: Mapping[str, Node]) -> list[str]:
     warnings = []
     if len(graph) > 1 and (lone := list(nx.isolates(graph))):
         warnings.append(f"No edge touches {listed(lone)}: each runs on its own, and its output counts in the outcome.")
-    routes = [(name, branch) for name, node in nodes.items() if node.kind == "router" for branch in graph[name]]
+    return [*warnings, *islice(_bypassed_routers(graph, nodes), MOST_PROBLEMS_SHOWN)]
+
+
+def _bypassed_routers(graph: nx.DiGraph, nodes: Mapping[str, Node]) -> Iterator[str]:
+    routers = [name for name, node in nodes.items() if node.kind == "router"]
+    routes = [(router, branch) for router in routers for branch in graph[router]]
     bit = {route: 1 << i for i, route in enumerate(routes)}
-    all_routes = {router: sum(bit[router, branch] for branch in graph[router]) for router, _ in routes}
+    all_routes = {router: sum(bit[router, branch] for branch in graph[router]) for router in routers}
+
+    def routers_of(mask: int) -> Iterator[str]:
+        while mask:
+            yield (router := routes[mask.bit_length() - 1][0])
+            mask &= ~all_routes[router]
+
     behind: dict[str, int] = {}  # The routes that lead to each node.
     for name in nodes:
         brought = {source: behind[source] | bit.get((source, name), 0) for source in sorted(graph.pred[name])}
-        behind[name] = 0
-        for mask in brought.values():
-            behind[name] |= mask
-        if any(graph.edges[source, name]["edge"].flagged for source in brought):
+        behind[name] = reduce(or_, brought.values(), 0)
+        if len(brought) < 2 or any(graph.edges[source, name]["edge"].flagged for source in brought):
             continue
+        differing = routers_of(behind[name] & ~reduce(and_, brought.values()))
+        unjoined = sum(all_routes[router] for router in differing if all_routes[router] & ~behind[name])
         for source, mask in brought.items():
-            others = behind[name] & ~mask
-            while others:
-                router = routes[others.bit_length() - 1][0]
-                others &= ~all_routes[router]
-                if not mask & all_routes[router] and all_routes[router] & ~behind[name]:
-                    warnings.append(
-                        f"The edge from {source!r} makes {name!r} run on every route of {router!r}, since a node runs "
-                        f"when any input arrives. If it only brings context, lead it into {router!r} instead."
-                    )
-    return warnings
+            yield from (
+                f"The edge from {source!r} makes {name!r} run on every route of {router!r}, since a node runs "
+                f"when any input arrives. If it only brings context, lead it into {router!r} instead."
+                for router in routers_of(behind[name] & unjoined & ~mask)
+                if not mask & all_routes[router]
+            )
