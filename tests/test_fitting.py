@@ -128,11 +128,21 @@ def test_fixed_shares_can_be_refuted_and_a_number_that_others_make_up_for_is_not
 
 
 @pytest.mark.parametrize(
-    ("prior", "events", "said"), [({"mean": 0.01, "weight": 500}, 90, True), ("unknown", 0, False)]
+    ("prior", "events", "said"),
+    [({"mean": 0.01, "weight": 500}, 90, True), ({"mean": 0.01, "weight": 1e6}, 30, True), ("unknown", 0, False)],
 )
 def test_a_contradicted_prior_is_named(prior, events, said):
     result = cr.Pipeline(cr.stage("a", prior)).fit(counts(**{"a.error": (events, 500 if said else 10**8)}))
     assert any("contradicts the prior of a.error" in warning for warning in result.warnings) == said
+
+
+@pytest.mark.parametrize(("prior", "wrong"), [({"mean": 0.05}, 20), ("unknown", 2)])
+def test_steps_in_series_are_not_told_apart_by_outcomes_however_few(prior, wrong):
+    pipeline = cr.Pipeline(cr.serial(cr.stage("a", prior), cr.stage("b", prior)))
+    warnings = pipeline.fit(outcomes(9 * wrong, wrong), seed=1).warnings
+    assert any("cannot tell a.error, b.error apart" in warning and "a.defect" in warning for warning in warnings)
+    audited = pipeline.fit(outcomes(9 * wrong, wrong), counts(**{"a.error": (10, 200)}), seed=1).warnings
+    assert not any("cannot tell" in warning for warning in audited)
 
 
 def test_chains_that_stay_apart_are_flagged_wherever_the_result_is_shown():

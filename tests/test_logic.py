@@ -166,6 +166,16 @@ def test_a_change_of_parameters_does_not_compile_again():
     assert second.analyze(seed=1).summary()["mean"].item() == pytest.approx(0.109, rel=0.02)
 
 
+def test_an_end_inside_a_loop_delivers_from_the_last_attempt():
+    steps = cr.fallback(cr.stage("draft", 0.3), cr.check("review", 0.8), to=cr.stage("fix", 0.5))
+    nodes = {"recheck": {"kind": "check", "detect": 0.9}}
+    edges = [["fix", "recheck"], {"from": "recheck", "to": "draft", "attempts": 2}]
+    pipeline, again = cr.Pipeline(steps, nodes=nodes, edges=edges), 0.3 * 0.8 * 0.5 * 0.9
+    right = 1 - (0.7 + 0.3 * 0.8 * 0.5) * (1 + again)
+    assert pipeline.analyze().summary()["mean"].item() == pytest.approx(right, rel=1e-12)
+    assert pipeline.fault_tree().analyze().summary()["mean"].item() == pytest.approx(right, rel=1e-12)
+
+
 def test_a_frontier_too_wide_is_refused():
     sources = [f"a{i}" for i in range(22)]
     nodes = {name: {"error": 0.1} for name in (*sources, "hub", *(f"b{name}" for name in sources))}

@@ -86,6 +86,12 @@ def test_verdicts(error, verdict):
     assert pipeline.analyze(seed=1).summary().loc["t", "verdict"] == verdict
 
 
+def test_a_handful_of_draws_gives_no_verdict():
+    result = cr.Pipeline(cr.stage("a", "unknown"), top_events={"t": {"when": "wrong", "target": 0.5}}).analyze(draws=1)
+    assert result.summary().loc["t", "verdict"] == "undecided"
+    assert "too few" in result.warnings[0]
+
+
 def test_a_result_without_a_seed_records_the_one_that_makes_it_again():
     first = cr.example("serial").analyze()
     assert cr.example("serial").analyze(seed=first.to_dict()["method"]["seed"]).to_dict() == first.to_dict()

@@ -25,6 +25,7 @@ from chainrisk_bayes.model.names import array_name
 from chainrisk_bayes.report.display import Section
 from chainrisk_bayes.version import __version__
 
+_FEWEST_DRAWS = 40
 _CAUSES_SHOWN = 5
 _TOPS_EXPLAINED = 6
 
@@ -84,7 +85,12 @@ class BaseResult(Shown):
     @property
     def _alarms(self) -> list[str]:
         """The warnings that put figures in doubt, and so go wherever any figure is shown."""
-        return [*self._posterior.alarms, *self._later_alarms]
+        few = [f"Under {_FEWEST_DRAWS} draws are too few for an interval or a verdict."] * self._too_few_draws
+        return [*self._posterior.alarms, *self._later_alarms, *few]
+
+    @cached_property
+    def _too_few_draws(self) -> bool:
+        return self._posterior.table.shape[1] < _FEWEST_DRAWS and any(p.uncertain for p in self._parameters.values())
 
     def _has_causes(self, top: str) -> bool:
         return True

@@ -108,7 +108,8 @@ class ResultCore(BaseResult):
     def _doubted(self, top: str) -> bool:
         """Whether a verdict would rest on a refuted number, on chains that disagree, or on too coarse a sample."""
         target = self._model.top_events[top].target
-        if target is not None and self._chances.tops[top].mean() <= target < 2 * self._chances.summation.unseen:
+        hidden = target is not None and self._chances.tops[top].mean() <= target < 2 * self._chances.summation.unseen
+        if hidden or self._too_few_draws:
             return True
         refuted = set(self._posterior.refuted)
         rests_on = compiled(self._model).circuits_of(top)[0].parameters if refuted else ()

@@ -67,7 +67,8 @@ def fit_counts(
     sampled = needing_nuts(parameters, totals, entangled)
     if not sampled:
         table = draw_parameters(parameters, draws, seed, totals)
-        return Posterior(table, chains_for(draws), seed, dict.fromkeys(trials, "measured"), trials)
+        warnings = identification.contradicted(parameters, table, trials, totals)
+        return Posterior(table, chains_for(draws), seed, dict.fromkeys(trials, "measured"), trials, warnings=warnings)
 
     sampler = Sampler(parameters, sampled, totals, likelihood if entangled else None)
     with small_matrices():
@@ -82,7 +83,8 @@ def fit_counts(
                 trials[name] = identification.worth_in_trials(prior[name], row)
     posterior = _from_sample(found, draws, seed)
     sources = {name: "measured" for name in parameters if name in informed}
-    return replace(posterior, sampled=sampled, informed=sources, trials=trials)
+    warnings = identification.contradicted(parameters, found.table, informed, totals)
+    return replace(posterior, sampled=sampled, informed=sources, trials=trials, warnings=warnings)
 
 
 def _from_sample(sample: Sample, draws: int, seed: int) -> Posterior:
@@ -159,7 +161,7 @@ def fit_likelihood(
         refuted=list(refutation.refuted),
         approximations=approximations,
         alarms=alarms,
-        warnings=list(refutation.warnings),
+        warnings=[*posterior.warnings, *refutation.warnings],
     )
 
 
@@ -205,5 +207,4 @@ def _explained(model: Model, posterior: Posterior, evidence: Sequence[Evidence])
             f"The ledger left {listed(idle, 20)} at {'their priors' if len(idle) > 1 else 'its prior'}. To learn "
             f"more: {identification.remedies(model, idle)}."
         )
-    warnings += identification.contradicted(model.parameters, posterior.table, posterior.informed)
     return replace(posterior, warnings=[*posterior.warnings, *warnings])

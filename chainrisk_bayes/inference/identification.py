@@ -1,19 +1,23 @@
 """What the ledgers could not tell: parameters left at their priors, confounded, or at odds with their priors."""
 
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import networkx as nx
 import numpy as np
 
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.inference.density import POOLED, STICK, Density
+from chainrisk_bayes.inference.density import CHANCE, STICK, Density
 from chainrisk_bayes.inference.likelihood import Likelihood
-from chainrisk_bayes.inference.priors import share_groups
+from chainrisk_bayes.inference.priors import Totals, share_groups
 from chainrisk_bayes.model.chances import Beta, Dirichlet, LogNormal, Parameter, parameters_of
 from chainrisk_bayes.model.description import CHANCE_KEYS, Model
 
 _INFLATION = 10  # A parameter is confounded if knowing the others would shrink its variance this many times.
+_FAINT = 0.03
 _PRIOR_TAIL = 0.001
+_SCORES = np.linspace(-5, 5, 41)
+_SCORE_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
 
 # What settles each chance of a node.
 _REMEDIES = {
@@ -67,14 +71,15 @@ def confounded(likelihood: Likelihood, density: Density, point: np.ndarray, prio
     scores = np.nan_to_num((logs[:, : len(point)] - logs[:, len(point) :]) / 2e-4)
     information = scores.T @ (scores * likelihood.units.counts[:, None])
     # Direct counts sit in the priors' part of the density, and its curvature at a mode is (a + b) p (1 - p).
-    held = [
-        max(1.0, (at.a + at.b) * width**2 / (2 + 2 * np.cosh(np.clip(x, -50, 50)))) if at.kind < POOLED else 1.0
+    curvature = [
+        (at.a + at.b) * width**2 / (2 + 2 * np.cosh(np.clip(x, -50, 50))) if at.kind in (CHANCE, STICK) else 0.0
         for at, x, width in zip(density.coordinates, point, spread, strict=True)
     ]
-    precision = information + np.diag(held)
+    # A prior alone gives about 1 of that. It is taken off, since the question is what the ledgers can tell.
+    precision = information + np.diag(np.maximum(np.array(curvature) - 2, 0) + _FAINT)
     covariance = np.linalg.pinv(precision, hermitian=True, rtol=1e-14)
     variance = np.maximum(np.diag(covariance), 1e-300)
-    loose = (variance * np.diag(precision) > _INFLATION) & (variance > 0.05)
+    loose = (variance * np.diag(precision) > _INFLATION) & (variance > 0.1) & (np.diag(information) > 0.5)
     tied = np.abs(covariance) / np.sqrt(np.outer(variance, variance)) > 0.3
     names = list(likelihood.model.parameters)
     groups = []
@@ -101,31 +106,47 @@ def unmoved(prior: np.ndarray, posterior: np.ndarray) -> bool:
     return bool(np.abs(ranks - levels).max() < 0.06)
 
 
-def contradicted(parameters: Mapping[str, Parameter], table: np.ndarray, informed: Collection[str]) -> list[str]:
-    """Return a warning for each prior whose far tail the posterior has moved into."""
-    from scipy.special import betainc, ndtr
-
+def contradicted(
+    parameters: Mapping[str, Parameter], table: np.ndarray, informed: Collection[str], totals: Totals
+) -> list[str]:
+    """Return a warning for each prior that makes its counts unlikely, or into whose far tail the posterior has moved."""
     weight_of = {group: sum(weights.values()) for group, weights in share_groups(parameters).items()}
     warnings = []
     for (name, parameter), draws in zip(parameters.items(), table, strict=True):
-        if name not in informed:
-            continue
-        prior, found = parameter.prior, float(np.median(draws))
+        prior = parameter.prior
         if isinstance(prior, Dirichlet):
             prior = Beta(prior.weight, weight_of[prior.group] - prior.weight)
-        if isinstance(prior, Beta):
-            # A prior that does not fall towards an end has nothing against values there.
-            below = betainc(prior.a, prior.b, found) if prior.a > 1 else 1
-            above = betainc(prior.b, prior.a, 1 - found) if prior.b > 1 else 1
-            typical = prior.a / (prior.a + prior.b)
-        elif isinstance(prior, LogNormal):
-            below = ndtr((np.log(found) - prior.mu) / prior.sigma)
-            above, typical = 1 - below, float(np.exp(prior.mu))
-        else:
+        if name not in informed or not isinstance(prior, Beta | LogNormal):
             continue
+        found, (events, trials) = float(np.median(draws)), totals.get(name, (0, 0))
+        below, above = _tails(prior, found)
+        # A firm prior holds the posterior back, so only the counts themselves show the conflict.
+        if events < trials:
+            below = min(below, _SCORE_WEIGHTS @ _tails(prior, _quantiles(events + 1, trials - events))[0])
+        if events > 0:
+            above = min(above, _SCORE_WEIGHTS @ _tails(prior, _quantiles(events, trials - events + 1))[1])
         if min(below, above) < _PRIOR_TAIL:
+            typical = prior.a / (prior.a + prior.b) if isinstance(prior, Beta) else np.exp(prior.mu)
+            counted = f", against {events:,} in {trials:,}" if trials else ""
             warnings.append(
-                f"The ledger contradicts the prior of {name}: that put it near {typical:.3g}, and the fit at "
-                f"{found:.3g}, which the prior gave less than 1 in 1,000. It still pulls, so check its source."
+                f"The ledger contradicts the prior of {name}, which put it near {typical:.3g}{counted}. The fit, at "
+                f"{found:.3g}, is a compromise that may suit neither: check the prior's source, or loosen it."
             )
     return warnings
+
+
+def _quantiles(a: float, b: float) -> np.ndarray:
+    from scipy.special import betaincinv, ndtr
+
+    return betaincinv(a, b, ndtr(_SCORES))
+
+
+def _tails(prior: Beta | LogNormal, at: Any) -> tuple[Any, Any]:
+    """Return a prior's mass below and above some values. One that does not fall towards an end allows all there."""
+    from scipy.special import betainc, ndtr
+
+    if isinstance(prior, LogNormal):
+        score = (np.log(np.maximum(at, 1e-320)) - prior.mu) / prior.sigma
+        return ndtr(score), ndtr(-score)
+    below = betainc(prior.a, prior.b, at) if prior.a > 1 else np.ones_like(at)
+    return below, betainc(prior.b, prior.a, 1 - at) if prior.b > 1 else np.ones_like(at)

@@ -172,7 +172,7 @@ def check_some_end_delivers(model: Model, source: str = "") -> None:
 def _work_can_vanish(model: Model) -> bool:
     """Return False if every node that puts out work surely hands it to one that runs on it, which needs no circuit."""
     waiting = set(model.fallbacks.values())
-    return any(
+    return any(model.loops_around[end] for end in model.ends if end not in model.loops) or any(
         (any if node.kind == "router" else all)(successor in waiting for successor in model.successors[name])
         for name, node in model.nodes.items()
         if model.successors[name]

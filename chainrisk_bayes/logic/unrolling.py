@@ -85,13 +85,15 @@ class Unrolled(Network):
                 self._execute(self.model.nodes[step], attempts, live)
                 continue
             self._run(step.schedule, (*attempts, 1), live)
-            final = self.outputs[step.check]
+            # What leaves a loop is from its last attempt: the check's output, and that of any end inside it.
+            leaving = sorted({step.check} | step.body.intersection(self.model.ends))
             for attempt in range(2, step.attempts + 1):
-                again = self.derived(f"{step.check} goes back", (final,), lambda sent: sent.way == rules.BACK)
+                before = {name: self.outputs[name] for name in leaving}
+                again = self.derived(f"{step.check} goes back", (before[step.check],), lambda s: s.way == rules.BACK)
                 self._run(step.schedule, (*attempts, attempt), again)
-                both = (final, self.outputs[step.check])
-                final = self.derived(f"{step.check} so far", both, lambda a, b: b if a.way == rules.BACK else a)
-            self.outputs[step.check] = final
+                for name in leaving:
+                    both = (again, before[name], self.outputs[name])
+                    self.outputs[name] = self.derived(f"{name} so far", both, lambda went, a, b: b if went else a)
 
     def _execute(self, node: Node, attempts: tuple[int, ...], live: Variable | None) -> None:
         arrived = self._arrival(node, _label(node, attempts), live)
