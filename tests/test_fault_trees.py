@@ -211,7 +211,7 @@ def test_the_commands(tmp_path, capsys):
     result = cr.load(model).analyze(seed=1)
     top = result.summary().index[0]
     assert "likeliest where" in run("breakdown", model, "--top", top)
-    run("tree", model, "--top", top, "--output", tmp_path / "tree.xml")
+    run("tree", model, "--top", top, "--out", tmp_path / "tree.xml")
     exported = cr.load(tmp_path / "tree.xml").analyze(seed=1).summary().loc[top]
     assert exported["mean"] == pytest.approx(result.summary().loc[top, "mean"], abs=0.1 * exported["sd"])
 

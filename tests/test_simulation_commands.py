@@ -89,7 +89,7 @@ def test_each_analysis_is_plain_json_and_draws_itself():
 def test_simulate_writes_a_ledger_that_validates(run, tmp_path, ending):
     path = tmp_path / f"runs.{ending}"
     options = ["--at", "proposal.error=20%", "--inject", "execution.timeout=0.1", "--hide", "stale policy"]
-    assert run("simulate", TIMED, "--runs", 300, "--seed", 1, "--output", path, *options)[0] == 0
+    assert run("simulate", TIMED, "--runs", 300, "--seed", 1, "--out", path, *options)[0] == 0
     ledger = getattr(pd, f"read_{ending}")(path)
     assert (len(ledger), set(ledger["injected"].dropna())) == (300, {"execution.timeout"})
     assert "stale policy" not in ledger
@@ -122,8 +122,8 @@ def test_timing_and_breaker_print_their_advice(run, tmp_path):
     ("options", "message"),
     [
         (["--at", "proposal.error"], "NAME=NUMBER"),
-        (["--hide", "reply"], "no --output"),
-        (["--output", "runs.docx"], "Use .csv"),
+        (["--hide", "reply"], "no --out"),
+        (["--out", "runs.docx"], "Use .csv"),
         (["--inject", "replay"], "Did you mean 'reply'"),
     ],
 )

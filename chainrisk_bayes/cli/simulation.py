@@ -53,7 +53,7 @@ def _held(entries: list[str] | None) -> Any:
 def simulate(
     model: common.ModelPath,
     runs: Annotated[int, typer.Option(help="How many runs.")] = 100_000,
-    output: Annotated[
+    out: Annotated[
         Path | None, typer.Option(help="Write the run ledger here (.csv, .tsv, .xlsx, .parquet, .jsonl).")
     ] = None,
     at: Annotated[
@@ -73,23 +73,23 @@ def simulate(
     seed: common.Seed = None,
     as_json: common.AsJson = False,
 ) -> None:
-    """Simulate runs: write them as a ledger, or without --output tally them by first escaped cause."""
-    if output:
-        table_format(output)
-        if output.resolve() in [path.resolve() for path in ledger or ()]:
-            raise ChainRiskError(f"{output} is also given as --ledger, and would be overwritten by simulated runs.")
-    if output and as_json:
-        raise ChainRiskError("--json prints a tally, and --output writes a ledger. Give one of them.")
-    if not output and (keep or hide or repeats != 1):
-        raise ChainRiskError("--keep, --hide and --repeats shape a ledger, but no --output is given.")
+    """Simulate runs: write them as a ledger, or without --out tally them by first escaped cause."""
+    if out:
+        table_format(out)
+        if out.resolve() in [path.resolve() for path in ledger or ()]:
+            raise ChainRiskError(f"{out} is also given as --ledger, and would be overwritten by simulated runs.")
+    if out and as_json:
+        raise ChainRiskError("--json prints a tally, and --out writes a ledger. Give one of them.")
+    if not out and (keep or hide or repeats != 1):
+        raise ChainRiskError("--keep, --hide and --repeats shape a ledger, but no --out is given.")
     options = {"at": _held(at), "inject": _named_numbers("--inject", inject, 1 / len(inject or [0]))}
     hidden = _named_numbers("--hide", hide, 1)
     source = common.load_result(model, ledger, columns, blank, DRAWS, seed)
     subject = source if source._evidence or model.suffix.lower() == ".nc" else source.pipeline
-    if output:
+    if out:
         frame = subject.simulate(runs, seed, repeats=repeats, columns=keep or None, hide=hidden, **options)
-        write_table(frame, output)
-        print(f"Wrote {len(frame):,} synthetic runs in {frame.shape[1]:,} columns to {output}", file=sys.stderr)
+        write_table(frame, out)
+        print(f"Wrote {len(frame):,} synthetic runs in {frame.shape[1]:,} columns to {out}", file=sys.stderr)
     else:
         common.show(subject.tally(runs, seed, **options), as_json)
 

@@ -22,7 +22,7 @@ _PICTURES = (".png", ".svg", ".pdf")
 @app.command()
 def tree(
     model: common.ModelPath,
-    output: Annotated[Path | None, typer.Option(help="Write Open-PSA (.xml) or a drawing (.png, .svg, .pdf).")] = None,
+    out: Annotated[Path | None, typer.Option(help="Write Open-PSA (.xml) or a drawing (.png, .svg, .pdf).")] = None,
     bounds: Annotated[bool, typer.Option("--bounds", help="Give bounds, for a tree too large to solve.")] = False,
     top: common.Top = None,
     ledger: common.Ledgers = None,
@@ -33,21 +33,21 @@ def tree(
     as_json: common.AsJson = False,
 ) -> None:
     """Export or draw a top event's fault tree."""
-    if output and output.suffix.casefold() not in (".xml", *_PICTURES):
-        raise ChainRiskError(f"{output}: a tree is written as .xml, {', '.join(_PICTURES)}.")
-    if not (output or bounds):
-        raise ChainRiskError("Say where the tree goes with --output, or ask for --bounds.")
+    if out and out.suffix.casefold() not in (".xml", *_PICTURES):
+        raise ChainRiskError(f"{out}: a tree is written as .xml, {', '.join(_PICTURES)}.")
+    if not (out or bounds):
+        raise ChainRiskError("Say where the tree goes with --out, or ask for --bounds.")
     found = common.load_any_result(model, ledger, columns, blank, draws, seed) if ledger else load(model)
     found = found if isinstance(found, FaultTree) else found.fault_tree(top)
     if bounds:
         common.show(found.bounds(top), as_json)
-    if output and output.suffix.casefold() in _PICTURES:
-        with replacing(output) as scratch:
+    if out and out.suffix.casefold() in _PICTURES:
+        with replacing(out) as scratch:
             found.plot(top).savefig(scratch)
-    elif output:
-        found.save(output)
-    if output:
-        print(f"Wrote {output}", file=sys.stderr)
+    elif out:
+        found.save(out)
+    if out:
+        print(f"Wrote {out}", file=sys.stderr)
 
 
 @app.command()
