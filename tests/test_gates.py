@@ -88,6 +88,7 @@ def test_a_gate_may_send_the_work_back():
     [
         ({"detect": 0.3}, {"target": 0.001}, "length", "chain is too long"),
         ({"detect": 0.99, "blinded_by": "outage"}, {"target": 0.005}, "outage", "outage passes every gate"),
+        ({"detect": 0.99, "after": "s2"}, {"target": 0.01}, "s3.error", "no gate that helps comes after it"),
         ({"detect": 0}, {"target": 0.05}, "checks", "None of these checks lowers it"),
         ({"detect": 0.99}, {"target": 0.005, "hold": {"none": 0.01}}, "held", "The limit on none bounds it"),
     ],

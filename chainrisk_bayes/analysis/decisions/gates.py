@@ -15,7 +15,7 @@ from chainrisk_bayes.analysis.decisions.basis import Basis, interval
 from chainrisk_bayes.analysis.decisions.carrying import carried
 from chainrisk_bayes.analysis.decisions.options import counted, percent
 from chainrisk_bayes.analysis.decisions.search import Goal, Search, efficient, spread
-from chainrisk_bayes.analysis.decisions.steps import ranked_steps
+from chainrisk_bayes.analysis.decisions.steps import downstream, ranked_steps
 from chainrisk_bayes.analysis.decisions.switchboard import Switchboard
 from chainrisk_bayes.analysis.decisions.tiers import expected_loss
 from chainrisk_bayes.analysis.estimates import chance_met
@@ -229,6 +229,13 @@ def _bound(
             f"{reached} That is under the target, but too uncertain: measure the rates before adding gates.",
         )
     largest = sorted((name for name in parts if parts[name].mean() > 0), key=lambda name: -parts[name].mean())[:3]
+    step = largest[0].rpartition(".")[0] if largest else ""
+    gated = sum(1 << i for i, name in enumerate(model.nodes) if name in {gate.name for gate in chosen})
+    if step in model.nodes and not downstream(model)[step] & gated and too_high(parts[largest[0]]):
+        return largest[0], (
+            f"{reached} {largest[0]} alone adds {percent(parts[largest[0]].mean())}, and no gate that helps comes "
+            "after it. Improve that step, or offer a check there."
+        )
     return "length", (
         f"{reached} The chain is too long for these checks: too much slips past them, most from {listed(largest)}. "
         "Remove or improve steps, or bring stronger checks."

@@ -32,6 +32,8 @@ _BINS, _COUNTS, _CAMPAIGNS = 600, 400, 1000
 _FEWEST_EFFECTIVE_DRAWS = 100
 _CANDIDATES = 8
 _WORTH_DOING = 0.05
+# A fit of 4,000 draws knows a probability of 95% only so well, so a count that ends near it may fall either way.
+_BLUR = 0.004
 
 _ACTIONS = {
     "error": "label executions of {owner} for a defect of its own",
@@ -76,11 +78,13 @@ def _sums(weights: np.ndarray, met: np.ndarray, squares: np.ndarray) -> np.ndarr
 
 def _ending(sums: np.ndarray, likely: np.ndarray) -> Outlook | None:
     """Return None if too few draws carry the posteriors."""
+    from scipy.special import ndtr
+
     total, met, squares = sums
     if likely[total**2 < _FEWEST_EFFECTIVE_DRAWS * squares].sum() > 0.25:
         return None
     after = met / np.maximum(total, 1e-300)
-    return Outlook(float(likely[after >= CONFIDENCE].sum()), float(likely[1 - after >= CONFIDENCE].sum()))
+    return Outlook(*(float(likely @ ndtr((side - CONFIDENCE) / _BLUR)) for side in (after, 1 - after)))
 
 
 def _logs(chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from chainrisk_bayes.analysis.decisions.options import counted, percent
 from chainrisk_bayes.model.description import Model
 
 
-def _downstream(model: Model) -> dict[str, int]:
+def downstream(model: Model) -> dict[str, int]:
     """Return the nodes that each node's work reaches, as bits in running order."""
     bit = {name: 1 << i for i, name in enumerate(model.nodes)}
     reached: dict[str, int] = {}
@@ -22,7 +22,7 @@ def _downstream(model: Model) -> dict[str, int]:
 
 
 def ranked_steps(model: Model, causes: Contributions) -> pd.DataFrame:
-    reached, nodes = _downstream(model), list(model.nodes.values())
+    reached, nodes = downstream(model), list(model.nodes.values())
     working = sum(1 << i for i, node in enumerate(nodes) if node.has_defects)
     effects = sum(1 << i for i, node in enumerate(nodes) if node.is_effect)
     rows = {}
