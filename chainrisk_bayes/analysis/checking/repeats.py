@@ -134,7 +134,7 @@ def _notes(found: Repeats, new_tasks: int | None) -> list[str]:
         + (", and pass^k that it passes all k" if found.curves.all_pass is not None else "")
         + ". low and high are its 90% credible interval"
         + (f"; new_low and new_high bound the share among {new_tasks:,} new tasks" if new_tasks else "")
-        + ". independent is what k tries would give if all tasks were alike."
+        + ". independent is what k tries would give if each had the first one's mean chance."
     ]
     if found.tasks and found.tasks.stopped:
         notes.append("A task's tries end at its first pass. One that never passed is censored at its last try.")
