@@ -10,7 +10,7 @@ import polars as pl
 from chainrisk_bayes.errors import LedgerError, together
 from chainrisk_bayes.ledger.mapping import Column
 from chainrisk_bayes.ledger.sources import ROW, TOTAL, VOID, Table, reading
-from chainrisk_bayes.ledger.spelling import NOT_AVAILABLE, Unreadable, is_empty, labels, times, whole_number
+from chainrisk_bayes.ledger.spelling import NOT_AVAILABLE, Unreadable, as_text, is_empty, labels, times, whole_number
 
 SIZE = "size"
 MOST_BAD_VALUES = 5
@@ -95,8 +95,8 @@ class Decoder:
     def decode(self, column: Column, read: Callable[[str | None], Any], kind: Any) -> pl.Series:
         """Return `read` of each cell, after the column's mapping."""
         cells = self.rows[column.key]
-        if cells.dtype in (pl.Null, pl.Categorical, pl.Enum) or cells.dtype.is_decimal():
-            cells = cells.cast(pl.String)
+        if not (cells.dtype.is_integer() or cells.dtype.is_float() or cells.dtype == pl.Boolean):
+            cells = as_text(cells)
         values = cells.unique(maintain_order=True)
         meanings, unread = [], 0
         for position, text in enumerate(values.cast(pl.String)):
@@ -131,7 +131,7 @@ class Decoder:
             and (unread := moments.is_null() & labels(cells).is_not_null()).any()
         ):
             reason = "is no time, or its day and month could be swapped. Write it as 2025-01-31 or 2025-01-31 14:30."
-            self.complain(column, unread, cells.filter(unread).cast(pl.String)[0], reason)
+            self.complain(column, unread, as_text(cells.filter(unread))[0], reason)
         return moments
 
     def check_numbers(self, column: Column, wanted: str) -> None:

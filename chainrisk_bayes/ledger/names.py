@@ -1,5 +1,6 @@
 """Matching a run ledger's headers to a model, and telling a near miss from a column of the user's own."""
 
+import functools
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
@@ -136,8 +137,11 @@ def is_near(written: str, name: str) -> bool:
     slips = 0 if longest < 4 else 1 if longest < 9 else 2
     if first == second or abs(len(first) - len(second)) > slips:
         return bool(first) and first == second
+    if len(set(first) - set(second)) > slips:  # Spares most pairs the slow comparison.
+        return False
     return longest - sum(block.size for block in SequenceMatcher(None, first, second).get_matching_blocks()) <= slips
 
 
+@functools.lru_cache(2**16)
 def _letters(text: str) -> str:
     return re.sub(r"[\W_]", "", text.casefold())

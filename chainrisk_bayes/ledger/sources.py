@@ -4,6 +4,7 @@ import csv
 import glob
 import gzip
 import os
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -61,6 +62,8 @@ def reading(name: str) -> Iterator[None]:
         EOFError,
         UnicodeError,
         csv.Error,
+        zlib.error,
+        pl.exceptions.PanicException,  # What its Parquet reader does on some damaged files.
         pl.exceptions.PolarsError,
         nw.exceptions.NarwhalsError,
     ) as error:
@@ -145,16 +148,21 @@ def _file(path: Path, expected: Collection[str], sheet: str | None, encoding: st
     raise LedgerError(f"{path}: {kind} is no known kind of table. Known: {listed(SUFFIXES, 20)}.")
 
 
+def checked_encoding(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise LedgerError(f"{encoding!r} is no known encoding. Usual ones are utf-8, cp1252 and utf-16.") from None
+    return encoding
+
+
 def _text(path: Path, expected: Collection[str], encoding: str) -> Table:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding=encoding, newline="") as file:
-            lines, size = [], 0
-            while size < HEAD_CHARACTERS and (line := file.readline(HEAD_CHARACTERS)):
-                lines.append(line.removeprefix("\ufeff"))
-                size += len(line) if line.lstrip('"').startswith("#") else max(len(line), HEAD_CHARACTERS // HEAD_ROWS)
-    except LookupError:
-        raise LedgerError(f"{encoding!r} is no known encoding. Usual ones are utf-8, cp1252 and utf-16.") from None
+    with opener(path, "rt", encoding=checked_encoding(encoding), newline="") as file:
+        lines, size = [], 0
+        while size < HEAD_CHARACTERS and (line := file.readline(HEAD_CHARACTERS)):
+            lines.append(line.removeprefix("\ufeff"))
+            size += len(line) if line.lstrip('"').startswith("#") else max(len(line), HEAD_CHARACTERS // HEAD_ROWS)
     if not any(line.strip() for line in lines):
         raise LedgerError(f"{path} is empty.")
     readings = []

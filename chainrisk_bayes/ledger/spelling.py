@@ -84,9 +84,19 @@ def whole_number(text: str, *, decimal_point: bool = False) -> int:
     raise Unreadable("is not a whole number of 0 or more.")
 
 
+def as_text(cells: pl.Series) -> pl.Series:
+    """Return cells of any plain type as text, durations in seconds. Bytes that are no text keep their escapes."""
+    if cells.dtype == pl.Duration:
+        cells = cells.dt.total_seconds(fractional=True)
+    elif cells.dtype in (pl.Binary, pl.Object):
+        words = (cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell for cell in cells)
+        return pl.Series(cells.name, [None if word is None else str(word) for word in words], pl.String)
+    return cells.cast(pl.String)
+
+
 def labels(cells: pl.Series) -> pl.Series:
     """Return identifiers as text, the same whether a number came as 7, 7.0 or "7"."""
-    text = cells.cast(pl.String).str.strip_chars().str.replace(r"^'([=+\-@])", "${1}")
+    text = as_text(cells).str.strip_chars().str.replace(r"^'([=+\-@])", "${1}")
     if cells.dtype.is_float():
         text = text.str.replace(r"^(-?\d+)\.0$", "${1}")
     return text.set(text.str.to_lowercase().is_in(list(NOT_AVAILABLE)).fill_null(False), None)

@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from chainrisk_bayes.errors import LedgerError, listed, suggest
+from chainrisk_bayes.errors import LedgerError, LimitError, ModelError, listed, suggest, together
 from chainrisk_bayes.ledger.grouping import Decoder, filled_rows
 from chainrisk_bayes.ledger.headers import NODE_COLUMNS, RUN_COLUMNS, STEP_FACTS, WORDS, split
 from chainrisk_bayes.ledger.mapping import Column, Meaning
 from chainrisk_bayes.ledger.names import OTHER_FACTS, is_near
-from chainrisk_bayes.ledger.sources import ROW, Table, key, reading
+from chainrisk_bayes.ledger.sources import MOST_COLUMNS, ROW, Table, key, reading
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, tidy, truth, whole_number
 from chainrisk_bayes.model.description import OUTCOMES, Model
+from chainrisk_bayes.model.facts import parse_fact
 
 STEP_COLUMNS = (*STEP_FACTS, "route", "latency")
+MOST_CELLS = 50_000_000
 
 
 def is_long(columns: Sequence[Column]) -> bool:
@@ -39,9 +41,15 @@ def widen(
             f"{name}: run {run!r} has {node!r} more than once{f' (rows {listed(rows)})' * (len(parts) == 1)}. "
             "Number the attempts of a loop in a column `attempt`, or remove the repeat."
         )
-    runs = _run_columns(name, steps, model)
-    for (node,), own in sorted(steps.drop_nulls("node").partition_by("node", as_dict=True).items()):
-        runs = _with_node(runs, str(node), own, blank, model)
+    runs, of_nodes = _run_columns(name, steps, model), steps.drop_nulls("node")
+    _check_size(name, of_nodes, runs.height)
+    if model is not None:
+        _check_attempts(name, of_nodes, model)
+    by_node = sorted(of_nodes.partition_by("node", as_dict=True).items())
+    ids = runs.select("run")
+    runs = runs.hstack(
+        [cells for (node,), own in by_node for cells in _node_columns(ids, str(node), own, blank, model)]
+    )
     headers = [header for header in runs.columns if header != ROW]
     frame = runs.select(ROW, *(runs[header].alias(key(n)) for n, header in enumerate(headers)))
     headers = [header.removeprefix("own ") for header in headers]
@@ -49,6 +57,29 @@ def widen(
     implied = any(column.meaning.implied for _, found in parts for column in found)
     columns = [Column(c.key, c.header, Meaning(c.name, implied=implied)) if c.name == "outcome" else c for c in columns]
     return Table(name, tuple(headers), frame.lazy(), all(table.decimal_point for table, _ in parts)), columns
+
+
+def _check_size(name: str, steps: pl.DataFrame, runs: int) -> None:
+    """Refuse steps that are nearly all different, such as span ids, since they would make a square table."""
+    kinds = steps.n_unique(["node", "attempt"])
+    if kinds > MOST_COLUMNS or (kinds * runs > MOST_CELLS and kinds * runs > 20 * steps.height):
+        raise LimitError(
+            f"{name} has {kinds:,} different steps and attempts in {runs:,} run(s). The limit is {MOST_COLUMNS:,}, and "
+            f"{MOST_CELLS:,} steps times runs if most runs lack most steps. Check the columns `node` and `attempt`."
+        )
+
+
+def _check_attempts(name: str, steps: pl.DataFrame, model: Model) -> None:
+    """Refuse attempts that the model lacks, before each of them gets columns of its own."""
+    problems = []
+    numbered = steps.filter(~pl.col("attempt").is_in(["", "#1"])).unique(["node", "attempt"], keep="first").sort(ROW)
+    for node, attempt, row in numbered.select("node", "attempt", ROW).iter_rows():
+        try:
+            parse_fact(model, f"{node}{attempt}.ran")
+        except ModelError as error:
+            problems.append(f"row {row}: {error}" if row else str(error))
+    if problems:
+        raise LedgerError(together(problems, name))
 
 
 def _steps(table: Table, columns: Sequence[Column], model: Model | None) -> pl.DataFrame:
@@ -76,8 +107,6 @@ def _steps(table: Table, columns: Sequence[Column], model: Model | None) -> pl.D
             cells[title] = decoder.decode(column, _attempt, pl.String)
         elif title in STEP_FACTS:
             cells[title] = decoder.decode(column, fact_word, pl.String)
-        elif title == "latency" and decoder.rows[column.key].dtype == pl.Duration:
-            cells[title] = (decoder.rows[column.key].dt.total_nanoseconds() / 1e9).cast(pl.String)
         elif title in ("run", "route", "latency"):
             cells[title] = decoder.labels(column)
         elif title == "time":
@@ -163,9 +192,10 @@ def _run_columns(name: str, steps: pl.DataFrame, model: Model | None) -> pl.Data
     return steps.group_by("run", maintain_order=True).agg(pl.col(ROW).min(), *values)
 
 
-def _with_node(
+def _node_columns(
     runs: pl.DataFrame, node: str, rows: pl.DataFrame, blank: str | None, model: Model | None
-) -> pl.DataFrame:
+) -> list[pl.Series]:
+    """Return one node's columns, in the order of `runs`, which has the one column `run`."""
     facts = [title for title in STEP_COLUMNS if title in rows.columns and title != "ran"]
     stated = rows["ran"] if "ran" in rows.columns else pl.lit(None, pl.String)
     skipped = pl.any_horizontal(False, *(pl.col(title).str.to_lowercase().eq_missing("skipped") for title in facts))
@@ -188,12 +218,11 @@ def _with_node(
     if "latency" in facts and executed["latency"].count():
         order = pl.col("attempt").str.extract_all(r"\d+").cast(pl.List(pl.Int64))
         wide.append(executed.sort(order).group_by("run").agg(pl.col("latency").last().alias(f"{node}.latency")))
-    for part in wide:
-        runs = runs.join(part, on="run", how="left", maintain_order="left")
-    if blank != "skipped":
-        return runs
-    if (rows["attempt"] == "").all():
-        return runs.with_columns(runs[f"{node}.ran"].fill_null("no"))
-    sizes = executed.group_by("run").len(f"{node}.attempts")
-    runs = runs.join(sizes, on="run", how="left", maintain_order="left")
-    return runs.with_columns(runs[f"{node}.attempts"].fill_null(0))
+    absent: dict[str, str | int] = {}
+    if blank == "skipped" and (rows["attempt"] == "").all():
+        absent[f"{node}.ran"] = "no"
+    elif blank == "skipped":
+        absent[f"{node}.attempts"] = 0
+        wide.append(executed.group_by("run").len(f"{node}.attempts"))
+    joined = (runs.join(part, on="run", how="left", maintain_order="left").drop("run") for part in wide)
+    return [cells.fill_null(absent[cells.name]) if cells.name in absent else cells for part in joined for cells in part]

@@ -46,7 +46,7 @@ def read_document(path: PathLike) -> Any:
 
 
 def _parse(path: PathLike, check: Checker) -> Any:
-    file = Path(path).expanduser()
+    file, content = Path(path).expanduser(), b""
     try:
         if file.stat().st_size > limits.FILE_BYTES:
             raise LimitError(f"{path}: the file is larger than the limit of {limits.FILE_BYTES:,} bytes.")
@@ -59,16 +59,21 @@ def _parse(path: PathLike, check: Checker) -> Any:
     except RecursionError:
         raise LimitError(f"{path}: values nest more than {limits.NESTING} deep.") from None
     except (YAMLError, ValueError, AssertionError) as error:  # ruamel asserts on a %YAML version that it does not know.
-        raise ModelError(f"{path}: {_syntax_message(error)}") from None
+        raise ModelError(f"{path}: {_syntax_message(error, content)}") from None
 
 
-def _syntax_message(error: Exception) -> str:
+def _syntax_message(error: Exception, content: bytes) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"line {error.lineno}: not valid JSON: {error.msg}."
     if (mark := getattr(error, "problem_mark", None)) is not None:
         problem = getattr(error, "problem", "")
         mend = "Indent with spaces, not tabs." if "\\t" in problem else "Check the indentation, brackets and quotes."
+        if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            line = content.count(b"\n", 0, at) + 1
+            mend += f" Line {line} has a no-break space, as text from a web page does: type a plain one."
         return f"line {mark.line + 1}: not valid YAML: {problem}. {mend}"
+    if type(error) is ValueError:  # Python's own limit on the digits of a number, or an escape that is no character.
+        return f"a value cannot be read ({str(error).split(';')[0]})."
     return f"cannot be read as text ({str(error).splitlines()[0]}). Save it as UTF-8."
 
 

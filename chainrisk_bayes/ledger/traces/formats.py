@@ -41,6 +41,7 @@ def read_sources(
     found: Sequence[Any], meanings: Meanings, spans: Spans, progress: Progress | None, encoding: str
 ) -> Counter[str]:
     """Add every source's spans, and return how many sources were in each format. `progress` is told of bytes read."""
+    sources.checked_encoding(encoding)
     items: list[Any] = []
     for source in found:
         is_path = isinstance(source, str | os.PathLike)

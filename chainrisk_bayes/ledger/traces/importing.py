@@ -1,7 +1,7 @@
 """From traces, labels and a graph to a run ledger and a draft model."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from chainrisk_bayes.ledger.traces.graphs import read_graph, walk
 from chainrisk_bayes.ledger.traces.scores import Test, Values, read_rule
 from chainrisk_bayes.ledger.traces.shapes import MOST_CALLS
 from chainrisk_bayes.ledger.traces.spans import CASE, Spans
+from chainrisk_bayes.model.checker import shown
 from chainrisk_bayes.model.description import OUTCOMES, STOPS
 
 ATTEMPTS_IN_A_GRAPH = 3
@@ -56,6 +57,13 @@ def import_traces(
 ) -> Imported:
     if blank not in (None, "skipped", "unobserved"):
         raise LedgerError(f"blank={blank!r} is not known. A run with no spans has 'skipped' or 'unobserved' steps.")
+    for option, names in (
+        ("nodes", () if nodes is None else nodes),
+        ("keep", keep),
+        ("case", [case] if case is not None else ()),
+    ):
+        if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+            raise LedgerError(f"`{option}` takes names, as text, not {shown(case if option == 'case' else names)}.")
     if not sources:
         return _from_graph(graph)
     walks = None if graph is None else walk(read_graph(graph), 2)
@@ -241,7 +249,10 @@ def _ledger(
     for (node,), steps in sorted(last.partition_by("node", as_dict=True).items()):
         found = runs.select("run").join(steps, "run", "left", maintain_order="left")
         columns += [found[word].alias(f"{node}.{word}") for word in ("latency", "version")]
-    return pl.DataFrame([column for column in columns if column.count() or column.name == "outcome"])
+    columns = [column for column in columns if column.count() or column.name == "outcome"]
+    if twice := [name for name, times in Counter(column.name for column in columns).items() if times > 1]:
+        raise LedgerError(f"`keep` names {listed(twice)}, which the import writes itself. Leave it out of `keep`.")
+    return pl.DataFrame(columns)
 
 
 def _notes(executions: Executions, unused: Sequence[str], never_seen: Sequence[str], runs: pl.DataFrame) -> list[str]:

@@ -6,6 +6,7 @@ from math import comb
 from chainrisk_bayes.logic.trees.expressions import Value, call, complement
 
 MODELS = ("beta-factor", "MGL", "alpha-factor", "phi-factor")
+MOST_SUBSETS_IN_ALL = 200_000
 MOST_SUBSETS = 5_000
 
 

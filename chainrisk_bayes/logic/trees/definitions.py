@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
-from chainrisk_bayes.errors import MOST_PROBLEMS_SHOWN, ModelError, listed, suggest, together
-from chainrisk_bayes.logic.trees.documents import Documents, Element, tag_of
+from chainrisk_bayes.errors import MOST_PROBLEMS_SHOWN, LimitError, ModelError, listed, suggest, together
+from chainrisk_bayes.logic.trees.documents import MOST_DEPTH, Documents, Element, tag_of
 
 _KINDS = {"define-gate": "gate", "define-basic-event": "basic-event", "define-house-event": "house-event"}
 _KINDS |= {"define-parameter": "parameter", "define-CCF-group": "group"}
@@ -44,7 +44,7 @@ class Definitions:
         self.members: dict[str, list[Definition]] = {}
         self._known: dict[str, dict[str, Definition]] = {"event": {}, "parameter": {}, "group": {}}
         for root in documents.roots:
-            self._collect(root, "", False)
+            self._collect(root, "", False, 0)
 
     def complain(self, element: Element, problem: str) -> None:
         self.problems.append(f"{self.documents.where(element)}: {problem}")
@@ -53,12 +53,14 @@ class Definitions:
         if self.problems:
             raise ModelError(together(self.problems, "" if len(self.problems) == 1 else "The fault tree"))
 
-    def _collect(self, container: Element, scope: str, private: bool) -> None:
+    def _collect(self, container: Element, scope: str, private: bool, depth: int) -> None:
+        if depth > MOST_DEPTH:
+            raise LimitError(f"{self.documents.where(container)}: components may nest {MOST_DEPTH} deep.")
         for element in self.documents.children(container):
             tag, name, role = tag_of(element), element.get("name", "").strip(), element.get("role")
             hidden = private if role is None else role == "private"
             if tag == "model-data":
-                self._collect(element, scope, private)
+                self._collect(element, scope, private, depth + 1)
             elif tag in _REFUSED:
                 problem = (
                     f"<{tag}> {name!r}: {_REFUSED[tag]} are not supported, and leaving one out would change results."
@@ -72,7 +74,7 @@ class Definitions:
                 self.complain(element, f"{name} has the role {role!r}. A role is public or private.")
             elif tag in _CONTAINERS:
                 self.trees += [] if scope else [name]
-                self._collect(element, f"{scope}{name}.", hidden)
+                self._collect(element, f"{scope}{name}.", hidden, depth + 1)
             else:
                 self._define(_KINDS[tag], name, scope, hidden, element)
 

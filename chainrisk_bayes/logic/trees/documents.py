@@ -1,6 +1,7 @@
 """Open-PSA files as XML: read with entities off, and with includes kept inside the model's folder."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,8 +16,9 @@ from chainrisk_bayes.files import PathLike
 MOST_BYTES = 50_000_000
 MOST_FILES = 1_000
 MOST_INCLUDE_DEPTH = 20
+MOST_DEPTH = 60  # Of formulas, expressions and components.
 _INCLUDES = ("{http://www.w3.org/2001/XInclude}include", "{http://www.w3.org/2003/XInclude}include")
-_POINTER = re.compile(r"xpointer\(((?:/(?:[A-Za-z_][\w-]*|\*))+)\)")
+_POINTER = re.compile(r"xpointer\(((?:/(?:[A-Za-z_][\w-]*|\*)){1,60})\)", re.ASCII)
 _REMARKS = ("label", "attributes")
 
 type Element = Any
@@ -88,8 +90,8 @@ class Documents:
             raise ModelError(f"{where}: {written!r} includes itself, through {' > '.join(f.name for f in chain)}.")
         if len(chain) > MOST_INCLUDE_DEPTH:
             raise LimitError(f"{where}: includes may nest {MOST_INCLUDE_DEPTH} deep.")
-        if not file.is_file():
-            raise ModelError(f"{where}: the included file {written!r} is not there.")
+        if not os.path.isfile(file):  # noqa: PTH113 (it answers no, where Path raises, for a name that is too long)
+            raise ModelError(f"{where}: the included file {written[:200]!r} is not there.")
         root = self._read(file, shown.parent / link, folder, chain)
         pointer = include.get("xpointer")
         if pointer is None:

@@ -6,14 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from chainrisk_bayes.errors import ModelError, listed, suggest
+from chainrisk_bayes.errors import LimitError, ModelError, listed, suggest
 from chainrisk_bayes.files import PathLike
-from chainrisk_bayes.logic.trees.common_cause import MODELS, MOST_SUBSETS, factor_levels, subset_chances
+from chainrisk_bayes.logic.trees.common_cause import (
+    MODELS,
+    MOST_SUBSETS,
+    MOST_SUBSETS_IN_ALL,
+    factor_levels,
+    subset_chances,
+)
 from chainrisk_bayes.logic.trees.definitions import Definition, Definitions
 from chainrisk_bayes.logic.trees.description import OPERATORS, BasicEvent, Gate, HouseEvent, Tree
-from chainrisk_bayes.logic.trees.documents import Documents, Element, tag_of
+from chainrisk_bayes.logic.trees.documents import MOST_DEPTH, Documents, Element, tag_of
 from chainrisk_bayes.logic.trees.expressions import Expression, Value, compute, names_in
-from chainrisk_bayes.logic.trees.values import MISSION_TIME, MOST_DEPTH, TRUTHS, Values
+from chainrisk_bayes.logic.trees.values import MISSION_TIME, TRUTHS, Values
 
 HOURS_IN_A_YEAR = 8760.0
 _REFERENCES = ("gate", "basic-event", "house-event", "event")
@@ -39,6 +45,7 @@ class _Reader:
         self.houses: dict[str, HouseEvent] = {}
         self.places: dict[str, Element] = {d.name: d.element for d in definitions.all if d.kind != "parameter"}
         self.factors: list[tuple[Definition, str, list[Value]]] = []
+        self.subsets = 0
         read = {"gate": self._gate, "basic-event": self._event, "house-event": self._house, "group": self._group}
         for definition in definitions.all:
             if definition.kind in read and not definition.in_group:
@@ -190,6 +197,12 @@ class _Reader:
         if any(count > MOST_SUBSETS for count in itertools.accumulate(math.comb(len(members), k) for k in sizes)):
             self.complain(group.element, f"{group.name} makes over {MOST_SUBSETS:,} events. Use fewer factors.")
             return
+        self.subsets += sum(math.comb(len(members), k) for k in sizes)
+        if self.subsets > MOST_SUBSETS_IN_ALL:
+            where = self.definitions.documents.where(group.element)
+            raise LimitError(
+                f"{where}: all common-cause groups may make {MOST_SUBSETS_IN_ALL:,} events. Use fewer factors."
+            )
         holding: dict[str, list[str]] = {member.name: [] for member in members}
         for size, chance in subset_chances(model, len(members), total, factors).items():
             for subset in itertools.combinations(holding, size):

@@ -1,6 +1,7 @@
 """Reading the expressions of an Open-PSA model. Every deviate becomes a parameter, so that it is drawn once."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,11 +10,10 @@ import numpy as np
 from chainrisk_bayes.errors import listed, suggest
 from chainrisk_bayes.logic.trees.definitions import Definition, Definitions
 from chainrisk_bayes.logic.trees.deviates import REQUIREMENTS, point_values
-from chainrisk_bayes.logic.trees.documents import Element, tag_of
+from chainrisk_bayes.logic.trees.documents import MOST_DEPTH, Element, tag_of
 from chainrisk_bayes.logic.trees.expressions import DEVIATES, FUNCTIONS, Expression, Value, is_deviate, names_in
 
 MISSION_TIME = "system-mission-time"
-MOST_DEPTH = 60
 TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 _CAPPED_BETA = [("float", "1.0"), ("beta-deviate", None)]  # As an export writes a Beta.
 _WRAPPERS = {"histogram": "bin", "switch": "case"}
@@ -29,16 +29,17 @@ class Values:
         self._mission_time = float(mission_time)
         written = [definition for definition in definitions.all if definition.kind == "parameter"]
         self._taken = {definition.name for definition in written}
+        self._repeats: Counter[str] = Counter()
         for definition in written:
             value = self.only(definition.element, definition, hoist=False)
             self.parameters[definition.name], self.places[definition.name] = value, definition.element
 
     def named(self, name: str, value: Value, element: Element) -> str:
         """Add a parameter under a name that is free."""
-        wanted, number = name, 1
+        wanted = name
         while name in self._taken:
-            number += 1
-            name = f"{wanted}[{number}]"
+            self._repeats[wanted] += 1
+            name = f"{wanted}[{self._repeats[wanted] + 1}]"
         self._taken.add(name)
         self.parameters[name], self.places[name] = value, element
         return name

@@ -1,0 +1,124 @@
+"""Damaged input gets a `ChainRiskError` or a usable answer, and nothing else."""
+
+import gzip
+import json
+import re
+import warnings
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+import chainrisk_bayes as cr
+from chainrisk_bayes.cli import main
+from tests import fuzzers
+from tests.fuzzers import TRACES, small, written
+
+# The examples in a quick run of each fuzzer.
+EXAMPLES = {
+    fuzzers.model_file: 80,
+    fuzzers.python_model: 80,
+    fuzzers.ledger: 50,
+    fuzzers.column_mapping: 60,
+    fuzzers.candidate_checks: 30,
+    fuzzers.saved_result: 6,
+    fuzzers.traces: 25,
+    fuzzers.open_psa: 80,
+}
+
+
+@pytest.mark.parametrize("times", [1, pytest.param(6, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("fuzzer", EXAMPLES, ids=lambda fuzzer: fuzzer.__name__)
+def test_damaged_input_is_refused_or_usable(fuzzer, times, tmp_path):
+    accepted = []
+
+    @settings(
+        max_examples=EXAMPLES[fuzzer] * times,
+        derandomize=True,
+        deadline=None,
+        phases=[Phase.generate],  # A seed has no simpler form to shrink to.
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.randoms(use_true_random=True))
+    def run(random):
+        try:
+            with warnings.catch_warnings(action="ignore", category=cr.ChainRiskWarning):
+                fuzzer(random, tmp_path)
+            accepted.append(True)
+        except cr.ChainRiskError:
+            accepted.append(False)
+
+    run()
+    # A sample that is always refused would test nothing past the first check. A saved result allows no change.
+    assert set(accepted) == {True, False} or fuzzer is fuzzers.saved_result
+
+
+@pytest.mark.parametrize("value", [np.ndarray, Fraction(10**400)])
+def test_odd_objects_in_a_document_are_named(value):
+    with pytest.raises(cr.ChainRiskError, match=r"a > error: .* is not a chance"):
+        cr.Pipeline({"nodes": {"a": {"error": value}}})
+
+
+def test_builders_name_a_wrong_argument():
+    with pytest.raises(cr.ChainRiskError, match="name first"):
+        cr.stage({"mean": 0.1})
+    with pytest.raises(cr.ChainRiskError, match="edges: expected a list, found 5"):
+        cr.Pipeline(cr.stage("a", 0.1), edges=5)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("m.yaml", "format:\xa01\nnodes: {a: {error: 0}}\n", "Line 1 has a no-break space"),
+        ("m.json", '{"deadline": ' + "9" * 5000 + "}", "a value cannot be read .*digits"),
+    ],
+)
+def test_the_command_names_the_cause_of_a_syntax_error(name, text, message, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["analyze", str(written(tmp_path / name, text))])
+    assert re.search(message, capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(("name", "read"), [("t.csv.gz", cr.read_ledger), ("t.jsonl.gz", cr.import_traces)])
+def test_damaged_compression_is_named(name, read, tmp_path):
+    content = gzip.compress(json.dumps(TRACES["otlp"]).encode())
+    with pytest.raises(cr.ChainRiskError, match=r"cannot be read: .*decompressing"):
+        read(written(tmp_path / name, content[:10] + b"\xff" + content[11:]))
+
+
+def test_durations_and_bytes_are_read_in_any_column():
+    seconds = pd.to_timedelta([1.5, 4], "s")
+    steps = pd.DataFrame({"run": [1, 2], "node": "draft", "defect": [0, 1], "latency": seconds, "waited": seconds})
+    assert cr.read_ledger(steps).table()["draft.latency"].to_list() == [1.5, 4]
+    runs = pl.DataFrame({"outcome": [b"wrong", b"correct"], "case": [b"\xff", b"\xfe"]})
+    assert cr.read_ledger(runs).reduce(small()).values.tolist() == [["\\xfe", "correct", 1], ["\\xff", "wrong", 1]]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"nodes": 3}, "`nodes` takes names"),
+        ({"case": ["a"]}, "`case` takes names"),
+        ({"encoding": "klingon"}, "no known encoding"),
+        ({"keep": "outcome", "labels": {"run": [f"{1:032x}"], "outcome": ["wrong"]}}, "writes itself"),
+    ],
+)
+def test_an_import_names_a_wrong_option(options, message):
+    with pytest.raises(cr.ChainRiskError, match=message):
+        cr.import_traces(TRACES["otlp"], **options)
+
+
+@pytest.mark.parametrize(
+    ("link", "message"),
+    [(f'href="{"x" * 5000}"', "is not there"), ('href="part.xml" xpointer="xpointer(/a²)"', "no plain path")],
+    ids=["long name", "pointer"],
+)
+def test_an_include_that_cannot_be_followed_is_named(link, message, tmp_path):
+    written(tmp_path / "part.xml", "<opsa-mef/>")
+    text = f'<opsa-mef><include xmlns="http://www.w3.org/2001/XInclude" {link}/></opsa-mef>'
+    with pytest.raises(cr.ChainRiskError, match=message):
+        cr.load(written(tmp_path / "tree.xml", text))
