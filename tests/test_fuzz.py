@@ -1,5 +1,6 @@
 """Damaged input gets a `ChainRiskError` or a usable answer, and nothing else."""
 
+import copy
 import gzip
 import json
 import re
@@ -90,6 +91,20 @@ def test_damaged_compression_is_named(name, read, tmp_path):
         read(written(tmp_path / name, content[:10] + b"\xff" + content[11:]))
 
 
+def test_half_a_character_is_named_and_is_no_harm_in_a_prompt():
+    spans = copy.deepcopy(TRACES["console"])
+    spans[1]["attributes"]["input.value"] = "cut \ud83d"
+    assert len(cr.import_traces(spans).ledger) == 2
+    spans[1]["name"] = "cut \ud83d"
+    with pytest.raises(cr.ChainRiskError, match="half of a character"):
+        cr.import_traces(spans)
+
+
+def test_complex_numbers_are_no_count():
+    with pytest.raises(cr.ChainRiskError, match="is not a whole number"):
+        small().validate({"outcome": ["wrong"], "count": [1j]})
+
+
 def test_durations_and_bytes_are_read_in_any_column():
     seconds = pd.to_timedelta([1.5, 4], "s")
     steps = pd.DataFrame({"run": [1, 2], "node": "draft", "defect": [0, 1], "latency": seconds, "waited": seconds})
@@ -102,6 +117,7 @@ def test_durations_and_bytes_are_read_in_any_column():
     ("options", "message"),
     [
         ({"nodes": 3}, "`nodes` takes names"),
+        ({"nodes": ["\ud800"]}, "`nodes` takes names"),
         ({"case": ["a"]}, "`case` takes names"),
         ({"encoding": "klingon"}, "no known encoding"),
         ({"keep": "outcome", "labels": {"run": [f"{1:032x}"], "outcome": ["wrong"]}}, "writes itself"),

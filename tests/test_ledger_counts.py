@@ -53,3 +53,16 @@ def test_counts_on_bare_parameters():
     assert ledger(("pump", 1, 4)).counts_on(parameters).totals == {"pump": (1, 4)}
     with pytest.raises(cr.ChainRiskError, match="no counts ledger"):
         cr.read_ledger({"outcome": ["wrong"]}).counts_on(parameters)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [{"by": "t", "values": {"x": {"use": "rate"}, "y": "unknown"}}, {"use": "levels"}],
+    ids=["use in by", "by in use"],
+)
+def test_an_inherited_chance_is_found_through_use(error):
+    named = {"rate": "unknown", "levels": {"by": "t", "values": {"x": {"use": "rate"}, "y": "unknown"}}}
+    shared = {"parameters": named, "conditions": {"t": {"x": 0.5, "y": 0.5}}, "components": {"c": {"error": error}}}
+    pipeline = cr.Pipeline(cr.stage("a", component="c"), **shared)
+    ledger = cr.read_ledger({"parameter": ["a.error[x]", "c.error[x]"], "events": [1, 2], "trials": [10, 20]})
+    assert ledger.reduce(pipeline).values.tolist() == [["rate", 3, 30]]

@@ -184,7 +184,7 @@ def test_mistakes_are_named(tmp_path, text, message):
 
 def test_unused_columns_are_listed_and_descriptive_ones_are_not():
     runs = evidence({"outcome": ["wrong"], "country": ["x"], "draft.tokens": [5], "run": [1], "llm.version": ["a"]})
-    assert runs.notes == ("The data frame: columns that were not used: country, draft.tokens.",)
+    assert runs.notes == ("a data frame: columns that were not used: country, draft.tokens.",)
 
 
 def test_empty_rows_are_runs_only_where_a_run_could_be_empty(tmp_path):
@@ -379,3 +379,15 @@ def test_public_tables_fit_through_columns_alone(name, header, meaning, failures
     pipeline = cr.Pipeline({"nodes": {"agent": {"error": "unknown"}}})
     result = pipeline.fit(cr.read_ledger(SHARED / name, columns={header: meaning}), seed=1)
     assert result.summary()["mean"].item() == pytest.approx((failures + 0.5) / (runs + 1), rel=0.02)
+
+
+def test_a_node_with_no_filled_cell_is_not_taken_as_skipped_in_silence():
+    pipeline = cr.Pipeline(cr.fallback(cr.stage("a", "unknown"), cr.check("c", 0.9), to=cr.stage("f", "unknown")))
+    table = {"outcome": ["correct", "wrong"], "a.defect": ["no", None], "f.defect": [None, None]}
+    [note] = cr.read_ledger(table, blank="skipped").evidence(pipeline._model).notes
+    assert "no cell of f is filled" in note
+
+
+def test_a_message_says_where_the_option_that_it_advises_goes():
+    with pytest.raises(cr.ChainRiskError, match=r"read_ledger\(source, columns=\.\.\.\).*--columns"):
+        cr.Pipeline(cr.stage("a", "unknown")).fit({"verdict": ["good"]})

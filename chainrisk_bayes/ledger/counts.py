@@ -168,11 +168,13 @@ def _shock_notes(model: Model, totals: Mapping[str, tuple[int, int]]) -> list[st
         for parameter in parameters_of(model.nodes[node].error):
             if shocks and parameter.name in totals:
                 hit.setdefault(parameter.name, {}).update(dict.fromkeys(shock.name for shock in shocks))
-    notes = [
-        f"The counts on {name} are taken to leave out hits from {listed(shocks)}. If they hold such hits, those are "
-        "counted twice: give a run ledger instead."
-        for name, shocks in hit.items()
-    ]
+    notes = []
+    if hit:
+        causes = dict.fromkeys(shock for shocks in hit.values() for shock in shocks)
+        notes.append(
+            f"The counts on {listed(hit)} are taken to leave out hits from {listed(causes)}. If they hold such hits, "
+            "those are counted twice: give a run ledger instead."
+        )
     if bases := [name for name in totals if name.endswith(".base") or ".base[" in name]:
         notes.append(
             f"The counts on {listed(bases)} are taken to come from tasks of median difficulty. For counts over all "

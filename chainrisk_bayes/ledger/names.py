@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 
 from chainrisk_bayes.errors import LedgerError, ModelError, listed, suggest, together
-from chainrisk_bayes.ledger.headers import DESCRIPTIVE, DURATION_SUMS, NODE_COLUMNS, RUN_COLUMNS, split
+from chainrisk_bayes.ledger.headers import DESCRIPTIVE, DURATION_SUMS, NODE_COLUMNS, NODE_FACTS, RUN_COLUMNS, split
 from chainrisk_bayes.ledger.mapping import Column, outcome_meaning
 from chainrisk_bayes.ledger.spelling import Vocabulary, fold
 from chainrisk_bayes.model.chances import NEVER
@@ -100,6 +100,17 @@ def match(model: Model, source: str, columns: Iterable[Column], by: Collection[s
 def known_columns(model: Model) -> list[str]:
     facts = [f"{name}.{fact}" for name, node in model.nodes.items() for fact in node.facts if fact != "ran"]
     return ["outcome", *model.contexts, *facts]
+
+
+def unfilled_nodes(model: Model, columns: Iterable[Column], filled: Iterable[str]) -> list[str]:
+    """Return the nodes that have columns of facts, none of which is among the `filled`."""
+    nodes = Vocabulary(model.nodes)
+
+    def nodes_of(headers: Iterable[str]) -> set[str]:
+        places = (place for place, word in map(split, headers) if word in (*NODE_FACTS, "route", "attempts"))
+        return {node for place in places if (node := nodes.find(place.split("#")[0].strip()))}
+
+    return sorted(nodes_of(column.name for column in columns) - nodes_of(filled))
 
 
 def _node_column(model: Model, nodes: Vocabulary, header: str) -> str | None:

@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.ledger.counts import is_counts, read_counts
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.ledger.mapping import Column, bind, read_mapping
+from chainrisk_bayes.ledger.names import unfilled_nodes
 from chainrisk_bayes.ledger.normal import normal_table
 from chainrisk_bayes.ledger.patterns import merge
 from chainrisk_bayes.ledger.runs import read_runs
@@ -26,6 +28,20 @@ BLANKS = ("skipped", "unobserved")
 MERGE_AT = 1_000_000  # Patterns that may wait to be merged, while the files of a folder are read one by one.
 
 type Part = tuple[Table, Sequence[Column]]
+
+
+@contextmanager
+def _options_placed() -> Iterator[None]:
+    """Say once where the options go that a message advises, since `fit` itself takes none."""
+    try:
+        yield
+    except LedgerError as error:
+        if advised := [option for option in ("columns", "sheet", "encoding") if f"`{option}`" in str(error)]:
+            call, flags = ", ".join(f"{option}=..." for option in advised), " and ".join(f"--{o}" for o in advised)
+            error.args = (
+                f"{error}\nIn Python, pass read_ledger(source, {call}) as the ledger; in a command, {flags}.",
+            )
+        raise
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +61,7 @@ class Ledger:
         """The columns, after mapping."""
         return tuple(dict.fromkeys(column.name for _, columns in self._wide(None) for column in columns))
 
+    @_options_placed()
     def evidence(self, model: Model, *, by: Sequence[str] = ()) -> Evidence:
         """Return the ledger reduced to counts. Each column in `by` splits the patterns, and is kept in `strata`."""
         by = [by] if isinstance(by, str) else list(by)
@@ -63,14 +80,24 @@ class Ledger:
             raise LedgerError(f"{self.name} has no runs.")
         if not runs.columns and not runs.durations:
             raise LedgerError(f"{self.name}: every cell that the model could use is empty.")
+        if self.blank == "skipped" and (
+            empty := unfilled_nodes(model, (c for _, cs in parts for c in cs), runs.columns)
+        ):
+            note = (
+                f"{self.name}: no cell of {listed(empty)} is filled, so that was read as not observed, despite "
+                "blank='skipped'. If it never ran, write `skipped` in its cells."
+            )
+            return replace(runs, notes=(*runs.notes, note))
         return runs
 
+    @_options_placed()
     def counts_on(self, parameters: Mapping[str, Parameter], aliases: Mapping[str, str] | None = None) -> Counts:
         """Return a counts ledger's totals on parameters that belong to no pipeline, such as a fault tree's."""
         if self.kind != "counts":
             raise LedgerError(f"{self.name} is no counts ledger, which has the columns parameter, events and trials.")
         return read_counts(self.name, self.parts, parameters, aliases or {})
 
+    @_options_placed()
     def table(self, names: Sequence[str] | None = None) -> pl.DataFrame:
         """Return every row in standard spelling, with no model: `row`, `count`, and all columns or those in `names`."""
         tables = [normal_table(table, columns, names) for table, columns in self._wide(None)]
@@ -86,6 +113,7 @@ class Ledger:
         return f"<Ledger of {self.kind} from {self.name}: {headers}>"
 
 
+@_options_placed()
 def read_ledger(
     source: Any, *, columns: Any = None, blank: str | None = None, sheet: str | None = None, encoding: str = "utf-8"
 ) -> Ledger:

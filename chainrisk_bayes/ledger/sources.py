@@ -26,6 +26,7 @@ PARQUET, JSON = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*TEXT, *WORKBOOKS, *PARQUET, *JSON)
 MOST_COLUMNS = 20_000
 HEAD_CHARACTERS, HEAD_ROWS = 4_000_000, 60
+FRAME = "a data frame"
 ROW, VOID, TOTAL = "row", "void", "total"
 
 
@@ -68,8 +69,10 @@ def reading(name: str) -> Iterator[None]:
         nw.exceptions.NarwhalsError,
     ) as error:
         cause = (getattr(error, "strerror", None) or str(error)).strip().split("\n")[0][:300]
-        if isinstance(error, UnicodeError) or "utf-8" in cause.lower() or "utf8" in cause.lower():
-            cause = "it is in another encoding. Save it as UTF-8, or name its encoding, as in encoding='cp1252'"
+        if isinstance(error, UnicodeEncodeError):
+            cause = f"it holds half of a character, {error.object[error.start]!a}, as text that was cut short may"
+        elif isinstance(error, UnicodeError) or "utf-8" in cause.lower() or "utf8" in cause.lower():
+            cause = "it is in another encoding. Save it as UTF-8, or name its `encoding`, as in encoding='cp1252'"
         elif " at character " in cause:
             cause = f"it is not valid JSON, with one record on each line or all in one array ({cause})"
         elif cause.startswith(("CSV malformed", 'could not parse `"')):
@@ -89,7 +92,7 @@ def open_tables(
         options: dict[str, Any] = {"expected": expected, "sheet": sheet, "encoding": encoding}
         return [table for part in source for table in open_tables(part, **options)]
     if not isinstance(source, str | os.PathLike):
-        with reading("The data frame"):
+        with reading(FRAME):
             return [_frame(source)]
     tables = []
     for path, partitions in find_files(source, SUFFIXES):
@@ -262,7 +265,7 @@ def _leaves(header: str, kind: Any, cells: pl.Expr) -> Iterator[tuple[str, pl.Ex
 
 
 def _frame(source: Any) -> Table:
-    name = "The data frame"
+    name = FRAME
     if isinstance(source, dict | list | tuple):
         try:
             source = pd.DataFrame(source)
@@ -290,14 +293,14 @@ def _frame(source: Any) -> Table:
         frame = nw.from_native(frame.to_native().toDF(*keys))
     else:
         frame = frame.rename(dict(zip(headers, keys, strict=True)))
-    return Table(f"The {frame.implementation} frame", tuple(map(tidy, headers)), frame)
+    return Table(f"a {frame.implementation} frame", tuple(map(tidy, headers)), frame)
 
 
 def from_pandas(cells: pd.Series) -> pl.Series:
     if isinstance(cells.dtype, pd.CategoricalDtype) and not pd.api.types.is_string_dtype(cells.cat.categories):
         cells = cells.astype(object)
     is_mixed = cells.dtype == object or isinstance(cells.dtype, pd.PeriodDtype | pd.IntervalDtype | pd.SparseDtype)
-    return pl.Series(pl.from_pandas(cells.astype("string") if is_mixed else cells))
+    return pl.Series(pl.from_pandas(cells.astype("string") if is_mixed or cells.dtype.kind == "c" else cells))
 
 
 def _check_width(name: str, width: int) -> None:

@@ -19,6 +19,9 @@ class Block:
     entries: tuple[str, ...]
     exits: tuple[str, ...]
 
+    def __repr__(self) -> str:
+        return f"<Steps for a Pipeline: {listed(self.nodes)}>"
+
     def document(self, keys: Mapping[str, Any]) -> dict[str, Any]:
         """Return a model's document. Further edges in `keys` bring context to a step from one not just before it."""
         check, further = Checker(), plain(keys)

@@ -44,15 +44,19 @@ _SHARES_TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class Site:
-    """Where a value is written, the name that it gets, and the source and note that hold there."""
+    """Where a value is written, the name that it gets, and the source and note that hold there.
+
+    `within` names the whole chance that it is a part of, if any.
+    """
 
     place: Place
     name: str
     source: str | None = None
     note: str = ""
+    within: str = ""
 
     def inner(self, keys: Place, suffix: str) -> "Site":
-        return replace(self, place=(*self.place, *keys), name=self.name + suffix)
+        return replace(self, place=(*self.place, *keys), name=self.name + suffix, within=self.within or self.name)
 
 
 def levels_written(value: Any) -> list[str]:
@@ -76,6 +80,7 @@ class FormReader:
         self.check, self.levels, self.latents, self.named = check, levels, dict.fromkeys(latents), named
         self.parameters: dict[str, Parameter] = {}
         self.aliases: dict[str, str] = {}
+        self._aliases_in: dict[str, dict[str, str]] = {}
         self._used: dict[str, tuple[str, Any]] = {}
         self._using: list[str] = []
         self._depth = self._spelt_out = 0
@@ -138,14 +143,14 @@ class FormReader:
         weight = self.check.number(keys["weight"], (*site.place, "weight"), above=0) if "weight" in keys else None
         return Duration(site.name, median, p99, weight, site.source or "assumed", site.note)
 
-    def alias(self, name: str, own_name: str, form: Any) -> None:
-        """Let `name` stand for `own_name` in the names of the form's parameters."""
+    def alias(self, name: str, own_name: str, form: Any, within: str = "") -> None:
+        """Let `name` stand for `own_name` in the names of the form's parameters, and in their aliases."""
         self._count(sum(1 for part in parts(form) if not isinstance(part, Split)))
-        for parameter in parameters_of(form):
-            if parameter.name == own_name or parameter.name.startswith((f"{own_name}[", f"{own_name}.")):
-                self.aliases[name + parameter.name.removeprefix(own_name)] = parameter.name
-        if own_name in self.aliases:
-            self.aliases[name] = self.aliases[own_name]
+        own = (p.name for p in parameters_of(form) if f"{p.name}.".startswith((f"{own_name}[", f"{own_name}.")))
+        meanings = {parameter: parameter for parameter in own} | self._aliases_in.get(own_name, {})
+        added = {name + written.removeprefix(own_name): parameter for written, parameter in meanings.items()}
+        self.aliases |= added
+        self._aliases_in.setdefault(within or name, {}).update(added)
 
     def read_unused(self) -> None:
         """Find the mistakes in named parameters that nothing uses."""
@@ -208,7 +213,7 @@ class FormReader:
         if first_role != role:
             self.check.fail(site.place, f"{name!r} is a {first_role} elsewhere, so it cannot be a {role} here.")
         if site.name != name:
-            self.alias(site.name, name, form)
+            self.alias(site.name, name, form, site.within)
         return form
 
     def _context(self, keys: Mapping[str, Any], site: Site) -> str | None:

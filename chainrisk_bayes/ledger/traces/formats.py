@@ -70,7 +70,8 @@ def read_sources(
             raise LedgerError(f"{item} is in no known format. {KNOWN}")
         elif isinstance(item, list) or (isinstance(item, dict) and any(knows(item) for knows, _ in FORMATS.values())):
             documents = iter([item] if isinstance(item, dict) else item)
-            formats[_read_documents("The traces", documents, meanings, kept, spans)] += 1
+            with sources.reading("The traces"):
+                formats[_read_documents("The traces", documents, meanings, kept, spans)] += 1
         else:
             if isinstance(item, pd.DataFrame) and (names := [name for name in item.columns if fold(name) in kept]):
                 item = item[names]  # So that its prompts are never copied.

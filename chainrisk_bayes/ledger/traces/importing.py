@@ -62,7 +62,7 @@ def import_traces(
         ("keep", keep),
         ("case", [case] if case is not None else ()),
     ):
-        if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        if not isinstance(names, Collection) or not all(_is_text(name) for name in names):
             raise LedgerError(f"`{option}` takes names, as text, not {shown(case if option == 'case' else names)}.")
     if not sources:
         return _from_graph(graph)
@@ -99,7 +99,7 @@ def import_traces(
         stops=[stop for stop in STOPS if (runs.filter(~pl.col("failed").fill_null(False))["outcome"] == stop).any()],
         has_cases="own case" in runs.columns and runs["own case"].drop_nulls().is_duplicated().any(),
     )
-    draft = Draft(findings, "draft", f"the traces of {runs.height:,} run(s)")
+    draft = Draft(findings, "traced pipeline", f"the traces of {runs.height:,} run(s)")
     never_seen = sorted({node_name(node) for node in nodes or ()} - findings.shape.nodes)
     cells = course_cells(findings, draft, never_seen)
     ledger = _ledger(runs, cells.select(pl.all().gather(numbers)), executions, values, rules)
@@ -118,6 +118,10 @@ def import_traces(
     return Imported(ledger, draft.text, steps, dict(formats), read, dict(+tally), tuple(notes))
 
 
+def _is_text(name: Any) -> bool:
+    return isinstance(name, str) and not any("\ud800" <= letter <= "\udfff" for letter in name)
+
+
 def draft_document(draft: str) -> dict[str, Any]:
     return YAML(typ="safe", pure=True).load(draft)
 
@@ -131,7 +135,7 @@ def _from_graph(graph: Any) -> Imported:
     if graph is None:
         raise LedgerError("Give traces to import, a `graph` to draft a model from, or both.")
     findings = find_shape([], (), (), walk(read_graph(graph), ATTEMPTS_IN_A_GRAPH))
-    draft = Draft(findings, "draft", "an agent graph")
+    draft = Draft(findings, "agent graph", "an agent graph")
     note = (
         f"A graph has no rates or bounds. Each branch takes one route, and loops have {ATTEMPTS_IN_A_GRAPH} attempts."
     )
