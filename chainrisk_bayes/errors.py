@@ -1,7 +1,9 @@
 """The errors that bad input causes, and the wording that they share."""
 
 import difflib
+import heapq
 from collections.abc import Iterable, Sequence
+from operator import eq
 
 MOST_PROBLEMS_SHOWN = 50
 
@@ -16,6 +18,10 @@ class ChainRiskError(Exception):
     ...     print(error)
     nodes > draft > error: 5 is not a chance between 0 and 1. Did you mean 5%?
     """
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this instead of a traceback through the package, which would bury the message."""
+        return f"{type(self).__name__}: {self}".splitlines()
 
 
 class ModelError(ChainRiskError):
@@ -50,7 +56,13 @@ def listed(names: Iterable[object], most: int = 12) -> str:
 def suggest(word: object, known: Iterable[str]) -> str:
     """Return a sentence with the known name nearest to a misspelt one, or else with the known names."""
     by_folded = {name.casefold(): name for name in known}
-    if close := difflib.get_close_matches(str(word).casefold()[:200], by_folded, n=1):
+    folded = str(word).casefold()[:200]
+
+    def shared_ends(name: str) -> int:
+        return sum(map(eq, name, folded)) + sum(map(eq, reversed(name), reversed(folded)))
+
+    # difflib is slow, so among thousands of names it gets only those that start or end alike.
+    if close := difflib.get_close_matches(folded, heapq.nlargest(200, by_folded, key=shared_ends), n=1):
         return f"Did you mean {by_folded[close[0]]!r}?"
     return f"Known: {listed(by_folded.values())}." if by_folded else "None is defined."
 

@@ -15,6 +15,7 @@ def progress_bar(label: str, total: float, shown: bool | None = None) -> Iterato
     from tqdm import tqdm
 
     # Plain text, since a notebook's widgets need a further package and leave a stub in saved outputs.
+    stream = sys.stdout if in_notebook else sys.stderr  # A notebook shows standard error as a red box.
     layout = "{desc} {percentage:3.0f}% |{bar:30}| {elapsed}<{remaining}"
-    with tqdm(total=total, desc=label, leave=False, delay=0 if shown else 2, bar_format=layout) as bar:
+    with tqdm(total=total, desc=label, leave=False, delay=0 if shown else 2, bar_format=layout, file=stream) as bar:
         yield bar.update

@@ -43,7 +43,7 @@ def test_models_that_tie_but_disagree_are_pointed_out():
         for error in (0.01, 0.4, 0.011)
     ]
     assert "Yet they disagree: failure is" in compare_fits(fits[:2]).advice
-    assert "they agree" in compare_fits(fits[::2]).advice
+    assert "their intervals overlap" in compare_fits(fits[::2]).advice
 
 
 def test_fits_of_different_runs_are_refused():

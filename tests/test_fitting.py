@@ -98,12 +98,17 @@ def test_a_rare_class_borrows_strength_without_being_averaged_away():
 
 def test_pooled_levels_with_much_data_and_an_uncertain_spread_settle():
     rates = dict(zip("abcdef", (100, 400, 2500, 900, 50, 6000), strict=True))
-    pipeline = cr.Pipeline(
-        cr.stage("s", {"by": "t", "pooled": "unknown"}), conditions={"t": dict.fromkeys(rates, 1 / 6)}
-    )
+    tasks = {"t": dict.fromkeys(rates, 1 / 6)}
+    pipeline = cr.Pipeline(cr.stage("s", {"by": "t", "pooled": "unknown"}), conditions=tasks)
     rows = [(level, outcome, n) for level, k in rates.items() for outcome, n in (("wrong", k), ("correct", 50_000 - k))]
     result = pipeline.fit(pd.DataFrame(rows, columns=["t", "outcome", "count"]), seed=1)
     assert result.diagnostics()["settled"].all()
+    hidden = cr.Pipeline(
+        cr.serial(cr.stage("s", {"by": "t", "pooled": "unknown"}), cr.stage("u", 1e-4)), conditions=tasks
+    )
+    assert "cannot tell" not in " ".join(
+        hidden.fit(pd.DataFrame(rows, columns=["t", "outcome", "count"]), seed=1).warnings
+    )
     assert result.parameters().loc["s.error[c]", "sd"] == pytest.approx(np.sqrt(0.05 * 0.95 / 50_000), rel=0.08)
 
 
@@ -176,6 +181,29 @@ def test_what_empty_cells_mean_has_to_be_said():
     assert "holds for the work that reaches long" in skipped.parameters().loc["long.error", "note"]
     assert "not observed" in routed().validate(cr.read_ledger(rows, blank="unobserved"))[0]
     assert routed().validate(rows.assign(**{"triage.route": ["long", "long", "short"]})) == []
+
+
+def test_the_same_trap_spread_over_two_ledgers_is_warned_of():
+    audited = pd.DataFrame({"long.defect": ["no", "yes"], "count": [17, 3]})
+    assert "long ran, while another ledger does not say" in routed().validate(audited, outcomes(75, 5))[0]
+    serial = cr.Pipeline(cr.serial(cr.stage("short", FLAT), cr.stage("long", FLAT)))
+    assert serial.validate(audited, outcomes(75, 5)) == []
+
+
+def test_blank_skipped_is_applied_or_said_not_to_be():
+    attempts = cr.read_ledger({"long.attempts": [1, 0, None], "count": [10, 1, 89]}, blank="skipped")
+    assert routed().fit(attempts, seed=1).parameters().loc["triage.routes[long]", "mean"] == pytest.approx(
+        11 / 102, rel=0.03
+    )
+    written = cr.read_ledger({"long.defect": ["no", "skipped", None], "count": [10, 1, 89]}, blank="skipped")
+    assert "were read as not observed" in routed().validate(written)[0]
+
+
+@pytest.mark.filterwarnings("ignore::chainrisk_bayes.ChainRiskWarning")
+def test_a_refuted_number_also_voids_the_verdict_on_what_it_pushed():
+    tops = {"late defect": {"when": "b.defect", "target": 0.01}}
+    pipeline = cr.Pipeline(cr.serial(cr.stage("a", 0.3), cr.stage("b", "unknown")), top_events=tops)
+    assert pipeline.fit(outcomes(950, 50), seed=1).summary()["verdict"].item() == "undecided"
 
 
 def test_each_numbered_attempt_is_a_node_of_its_own():

@@ -73,7 +73,10 @@ def test_files_that_are_no_result_are_refused(result, tmp_path):
     result.save(tmp_path / "whole.nc")
     (tmp_path / "cut.nc").write_bytes((tmp_path / "whole.nc").read_bytes()[:5000])
     result.idata.to_netcdf(tmp_path / "other.nc", engine="h5netcdf")
-    for name in ("cut.nc", "other.nc", "absent.nc", "absent.yaml", "model.txt"):
+    with xr.open_datatree(tmp_path / "whole.nc", engine="h5netcdf") as tree:
+        tree.load()["posterior"]["chain.error"][0, 0] = 0.5
+        tree.to_netcdf(tmp_path / "changed.nc", engine="h5netcdf")
+    for name in ("changed.nc", "cut.nc", "other.nc", "absent.nc", "absent.yaml", "model.txt"):
         with pytest.raises(cr.ChainRiskError, match=name):
             cr.load(tmp_path / name)
 

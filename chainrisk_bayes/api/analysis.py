@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.api.shown import Shown, jsonable
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.report.display import Section
+from chainrisk_bayes.report.display import Section, as_html
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,7 +29,7 @@ class Analysis(Answer, Shown):
     alarms: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, answer: Answer, **more: Any) -> Self:
+    def _of(cls, answer: Answer, **more: Any) -> Self:
         """Wrap an answer. `alarms` are those of the result that it rests on."""
         return cls(**vars(answer) | more)
 
@@ -37,8 +37,8 @@ class Analysis(Answer, Shown):
         """Draw the analysis, and return the matplotlib figure.
 
         >>> import chainrisk_bayes as cr
-        >>> type(cr.chain(0.97, steps=40).plot()).__name__
-        'Figure'
+        >>> len(cr.chain(0.97, steps=40).plot().axes)
+        1
         """
         from chainrisk_bayes.report.style import in_doubt
 
@@ -59,6 +59,12 @@ class Analysis(Answer, Shown):
         """
         shown = ("kind", "title", "figures", "table", "details", "alarms", "notes", "advice")
         return jsonable({key: getattr(self, key) for key in shown})
+
+    def _repr_html_(self) -> str:
+        """A notebook is read from the top and a terminal from the bottom, so here the advice comes first."""
+        *others, advice = self._sections()
+        after_alarms = sum(section.alarm for section in others)
+        return as_html([*others[:after_alarms], advice, *others[after_alarms:]])
 
     def _sections(self) -> list[Section]:
         sections = [

@@ -1,6 +1,7 @@
 """What the results of pipelines and of fault trees have in common."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -102,7 +103,7 @@ class BaseResult(Shown):
         return one_top(top, list(self._tops))
 
     def _analysis(self, answer: Answer) -> Analysis:
-        return Analysis.of(answer, alarms=tuple(self._alarms))
+        return Analysis._of(answer, alarms=tuple(self._alarms))
 
     def _marked(self, table: pd.DataFrame) -> pd.DataFrame:
         return table.assign(warning="in doubt: see the result's warnings") if self._alarms else table
@@ -275,9 +276,9 @@ class BaseResult(Shown):
         ]
         tops = self.summary()[["definition", "mean", "low", "high", "target", "verdict"]].dropna(axis=1, how="all")
         outcomes = estimates(self._outcomes, "outcome").query("mean > 0")[["mean", "low", "high"]]
-        basis = (
-            f"fitted to {listed(ledger.source for ledger in self._evidence)}" if self._evidence else "from the priors"
-        )
+        sources = Counter(ledger.source for ledger in self._evidence)
+        named = listed(source if times == 1 else f"{source} ({times} of them)" for source, times in sources.items())
+        basis = f"fitted to {named}" if sources else "from the priors"
         sections = [
             Section("In doubt", self._alarms, alarm=True),
             Section(f"{self.name}, {basis}: chance per run, with its 90% credible interval", tops),
@@ -292,4 +293,4 @@ class BaseResult(Shown):
     def _main_causes(self, top: str) -> pd.DataFrame:
         table = self.contributions(top).query("mean != 0")
         main = table.loc[table["mean"].abs().nlargest(_CAUSES_SHOWN).index]
-        return main[["mean", "low", "high"]].assign(share=[f"{share:.0%}" for share in main["share"]])
+        return main[["mean", "low", "high"]].assign(**{"share, %": 100 * main["share"]})

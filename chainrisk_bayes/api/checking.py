@@ -30,7 +30,7 @@ def dependence(ledger: Any, *, nodes: Names = None, by: Names = None, seed: int 
     """
     strata = names_in(by, "by")
     panel = read_panel(read_ledger(ledger), names_in(nodes, "nodes"), strata)
-    return Analysis.of(of_panel.dependence(panel, strata, checked_seed(seed)))
+    return Analysis._of(of_panel.dependence(panel, strata, checked_seed(seed)))
 
 
 def compare_dependence(
@@ -49,7 +49,7 @@ def compare_dependence(
     old, new, named = read_ledger(before), read_ledger(after), names_in(nodes, "nodes")
     first = read_panel(old, named)
     second = read_panel(new, list(failure_columns(old, named).values()), called=first.nodes)
-    return Analysis.of(substitution.compare_dependence(first, second, substituted, checked_seed(seed)))
+    return Analysis._of(substitution.compare_dependence(first, second, substituted, checked_seed(seed)))
 
 
 def repeats(ledger: Any, *, tries: int | None = None, tasks: int | None = None, seed: int = 0) -> Analysis:
@@ -66,7 +66,7 @@ def repeats(ledger: Any, *, tries: int | None = None, tasks: int | None = None, 
     opened, seed, tasks = read_ledger(ledger), checked_seed(seed), checked_tasks(tasks)
     seen, notes = ledger_tasks(opened)
     found = from_tasks(seen, checked_tries(tries, seen.longest), seed, notes)
-    return Analysis.of(repeats_answer(found, f"Repeated tries of the tasks in {opened.name}", tasks, seed))
+    return Analysis._of(repeats_answer(found, f"Repeated tries of the tasks in {opened.name}", tasks, seed))
 
 
 def compare_fits(results: Mapping[str, Any] | Sequence[Any], *, tries: int | None = None) -> Analysis:
@@ -95,4 +95,4 @@ def compare_fits(results: Mapping[str, Any] | Sequence[Any], *, tries: int | Non
     fits = {name: result._as_fit for name, result in zip(names, listing, strict=True)}
     answer = leave_one_out.compare_fits(fits, None if tries is None else checked_tries(tries, 1))
     alarms = (f"{name}: {alarm}" for name, result in zip(names, listing, strict=True) for alarm in result._alarms)
-    return Analysis.of(answer, alarms=tuple(alarms))
+    return Analysis._of(answer, alarms=tuple(alarms))

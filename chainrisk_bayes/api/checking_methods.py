@@ -73,7 +73,7 @@ class PipelineChecking(PipelineCore):
         runs = opened.evidence(self._model, by=list(dict.fromkeys([by, *{"time"}.intersection(opened.names)])))
         assert isinstance(runs, Runs)
         answer, alarms = drift(self._model, cut_up(runs, by, windows), by, draws, seed)
-        return Analysis.of(answer, alarms=tuple(alarms))
+        return Analysis._of(answer, alarms=tuple(alarms))
 
     def _evidence_of(self, source: Any) -> Evidence:
         """Read a ledger for a fit, keeping its versions apart so that the fit can tell whether they differ."""
@@ -134,7 +134,7 @@ class ResultChecking(ResultCore):
             )
         if best:
             alarms = [f"The suggested model: {alarm}" for alarm in alarms]
-        return Suggestion.of(answer, alarms=tuple(alarms), pipeline=better.pipeline, result=better)
+        return Suggestion._of(answer, alarms=tuple(alarms), pipeline=better.pipeline, result=better)
 
     def repeats(self, *, tries: int | None = None, tasks: int | None = None) -> Analysis:
         """Return pass^k, pass@k and what each further try buys, for whole runs of one task, beside the `case` rows.

@@ -111,7 +111,7 @@ class ResultCore(BaseResult):
         hidden = target is not None and self._chances.tops[top].mean() <= target < 2 * self._chances.summation.unseen
         if hidden or self._too_few_draws:
             return True
-        refuted = set(self._posterior.refuted)
+        refuted = self._posterior.tainted
         rests_on = compiled(self._model).circuits_of(top)[0].parameters if refuted else ()
         return top in self._posterior.unsettled or not refuted.isdisjoint(rests_on)
 

@@ -215,7 +215,7 @@ class ResultDecisions(ResultCore):
         wanted = Wanted(top, target, probability, budget, hold, method)
         answer = place_gates(self._basis, gates, wanted, self._causes_of(top))
         model = answer.data["model"]
-        return Placement.of(answer, alarms=tuple(self._alarms), pipeline=model and self.pipeline._of(model))
+        return Placement._of(answer, alarms=tuple(self._alarms), pipeline=model and self.pipeline._of(model))
 
     def compare(self, *designs: Any, top: str | None = None) -> Analysis:
         """Return what `chainrisk_bayes.compare` does, with this result as the first design.

@@ -28,7 +28,7 @@ def chain(success: float | Iterable[float], *, steps: int | None = None, target:
     (0.296, 3, 14, 13)
     """
     rates = list(success) if isinstance(success, Iterator | range) else success
-    return Analysis.of(arithmetic.chain(rates, steps, target))
+    return Analysis._of(arithmetic.chain(rates, steps, target))
 
 
 def _named(designs: Iterable[Any]) -> dict[str, Pipeline | Result]:
@@ -75,4 +75,4 @@ def compare(*designs: Any, top: str | None = None, draws: int = DRAWS, seed: int
             bases[name], notes = carried(result._basis, design._model)
         slips = [warning for warning in design._model.warnings if warning not in result._model.warnings]
         remarks += [f"{name}: {note}" for note in (*notes, *slips)]
-    return Analysis.of(comparison.compare(bases, top, remarks), alarms=tuple(alarms))
+    return Analysis._of(comparison.compare(bases, top, remarks), alarms=tuple(alarms))

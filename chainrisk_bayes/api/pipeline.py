@@ -47,12 +47,7 @@ class Pipeline(PipelineTrees, PipelineSimulation, PipelineDecisions, PipelineChe
                 f"A Pipeline is made from builders or a mapping, not from a {type(steps).__name__}. For a file use "
                 "load(path), and for a graph Pipeline.from_networkx(graph)."
             )
-        if isinstance(steps, Block):  # Further edges bring context to a step from one that is not just before it.
-            keys = keys | {
-                "edges": [*steps.edges, *keys.get("edges", ())],
-                "nodes": {**steps.nodes, **keys.get("nodes", {})},
-            }
-        self._model = read_model(keys if isinstance(steps, Block) else {**steps, **keys})
+        self._model = read_model(steps.document(keys) if isinstance(steps, Block) else {**steps, **keys})
         check_some_end_delivers(self._model)
 
     @classmethod
@@ -187,7 +182,10 @@ class Pipeline(PipelineTrees, PipelineSimulation, PipelineDecisions, PipelineChe
             f"Pipeline {model.name!r}: {uncertain} uncertain and {len(model.parameters) - uncertain} fixed parameters",
             f"  nodes: {listed(model.nodes)}",
             *([f"  shocks: {listed(model.shocks)}"] if model.shocks else []),
-            *(f"  top event {name}: {top.when}" for name, top in model.top_events.items()),
+            *(
+                f"  top event {name}: {top.when}" + ("" if top.target is None else f" (target {top.target:g})")
+                for name, top in model.top_events.items()
+            ),
             *(f"  warning: {warning}" for warning in model.warnings),
         ]
         return "\n".join(lines)

@@ -31,7 +31,7 @@ def document_of(result: AnyResult, sections: Iterable[Analysis]) -> Document:
     causes = report_causes.chapters(result, scope)
     usual, failures = _usual(result, scope)
     replaced = {(analysis.kind, analysis.title) for analysis in given}
-    analyses = [*(analysis for analysis in usual if (analysis.kind, analysis.title) not in replaced), *given]
+    analyses = [*given, *(analysis for analysis in usual if (analysis.kind, analysis.title) not in replaced)]
     figures = {
         "Results": report_verdict.results(result),
         **causes,
@@ -46,7 +46,7 @@ def document_of(result: AnyResult, sections: Iterable[Analysis]) -> Document:
         Chapter("Method and inputs", report_basis.method(result)),
     ]
     byline = f"{report_verdict.basis(result)} Written on {date.today()} by chainrisk-bayes {__version__}."
-    verdict = Chapter("Verdict", report_verdict.verdict(result, scope, analyses, failures), result._alarms)
+    verdict = Chapter("Verdict", report_verdict.verdict(result, scope, analyses, len(given), failures), result._alarms)
     note = result._model.note if isinstance(result, Result) else ""
     return Document(
         result.name, byline, note, *report_verdict.headline(result), verdict, chapters, list(map(_annex, analyses))

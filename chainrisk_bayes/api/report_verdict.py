@@ -7,6 +7,7 @@ from pathlib import PurePath
 
 import pandas as pd
 
+from chainrisk_bayes.analysis.decisions.options import belief
 from chainrisk_bayes.api.analysis import Analysis
 from chainrisk_bayes.api.report_causes import Scope, gravest_first, single_points
 from chainrisk_bayes.api.report_plots import AnyResult, plot
@@ -53,10 +54,16 @@ def headline(result: AnyResult) -> tuple[str, str | None]:
     return f"{'Every target is met.' if met == total else count}{rest}{doubt}", tone
 
 
-def verdict(result: AnyResult, scope: Scope, analyses: Sequence[Analysis], failures: Sequence[str]) -> list[Block]:
+def verdict(
+    result: AnyResult, scope: Scope, analyses: Sequence[Analysis], asked: int, failures: Sequence[str]
+) -> list[Block]:
+    """The first `asked` of the analyses are the user's own choice, so their advice belongs on this page."""
     tops, summary = gravest_first(result), result.summary()
     blocks: list[Block] = [_card(result, scope, top, summary.loc[top]) for top in tops[:_CARDS]]
     blocks += notes([f"Section 4 has all {len(tops):,} top events."] * (len(tops) > _CARDS))
+    if asked:
+        advice = [f"{analysis.advice} See section A{at}." for at, analysis in enumerate(analyses[:asked], 1)]
+        blocks += [Text("From further analyses", "heading"), Points(advice)]
     return [*blocks, Text("Before relying on this", "heading"), Points([*_caveats(result, analyses), *failures])]
 
 
@@ -64,7 +71,7 @@ def _card(result: AnyResult, scope: Scope, top: str, row: pd.Series) -> Card:
     found, facts, meaning = result._tops[top], [], row["definition"]
     mean, low, high, target = alike(row["mean"], row["low"], row["high"], found.target or 0.0)
     if found.target is not None:
-        sure = _sureness(found.probability_met or 0.0)
+        sure = belief(found.probability_met or 0.0)
         facts.append(("Target", f"at most {target}; the probability that it holds is {sure}"))
     if isinstance(result, Result):
         note = result._model.top_events[top].note
@@ -98,11 +105,6 @@ def _causes(result: AnyResult, top: str, with_tree: bool) -> list[tuple[str, str
     except ChainRiskError:
         facts.append(("Causes", "could not all be worked out: sections 5 to 8 say why"))
     return facts
-
-
-def _sureness(part: float) -> str:
-    """A share of draws cannot show certainty."""
-    return "over 99%" if part > 0.99 else "under 1%" if part < 0.01 else f"{int(100 * part + 1e-9)}%"
 
 
 def _expected(row: pd.Series, workload: Workload) -> str:
@@ -162,7 +164,7 @@ def _summary(table: pd.DataFrame) -> list[Column]:
         words("Definition", table["definition"]),
         *estimate("Chance", table),
         numbers("Target", table["target"]),
-        Column("Probability met", ["" if pd.isna(p) else _sureness(p) for p in table["probability_met"]], "number"),
+        Column("Probability met", ["" if pd.isna(p) else belief(p) for p in table["probability_met"]], "number"),
         words("Verdict", table["verdict"], "verdict"),
         *(numbers(header, table[key]) for key, header in errors.items() if key in table),
     ]

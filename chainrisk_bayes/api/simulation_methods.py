@@ -90,7 +90,7 @@ class PipelineSimulation(_Simulated, PipelineCore):
         return table, draw_latencies(self._model, table.shape[1], seed)
 
     def _shown(self, answer: Answer) -> Analysis:
-        return Analysis.of(answer)
+        return Analysis._of(answer)
 
     def review(self, *, seed: int = 0) -> Analysis:
         """Return the flaws of the design, worst first: the place, the chance that wrong work gets there, the mend.

@@ -2,9 +2,10 @@
 
 The groups `posterior`, `constant_data` and `sample_stats` are the result's `idata`. Each ledger's pattern counts are a
 group under `ledgers`. The root's attribute `chainrisk` holds the rest as JSON: the format, the model and the record of
-the fit.
+the fit. `chainrisk_sha256` covers that and the draws, so that a damaged file is refused rather than believed.
 """
 
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,6 +34,12 @@ class Stored:
     evidence: tuple[Evidence, ...]
 
 
+def _digest(header: str, table: np.ndarray) -> str:
+    digest = hashlib.sha256(header.encode())
+    digest.update(np.ascontiguousarray(table, "<f8").ravel().data)
+    return digest.hexdigest()
+
+
 def save_result(path: PathLike, stored: Stored, parameters: Sequence[str], idata: Any) -> None:
     import xarray as xr
 
@@ -46,11 +53,12 @@ def save_result(path: PathLike, stored: Stored, parameters: Sequence[str], idata
         "written_by": __version__,
         "subject": stored.subject,
         "parameters": list(parameters),
-        "draws": stored.posterior.table.shape[1],
         "ledgers": len(stored.evidence),
         "posterior": {key: value for key, value in vars(stored.posterior).items() if key != "table"},
     }
-    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs={"chainrisk": json.dumps(header)}), **groups})
+    text = json.dumps(header)
+    root = xr.Dataset(attrs={"chainrisk": text, "chainrisk_sha256": _digest(text, stored.posterior.table)})
+    tree = xr.DataTree.from_dict({"/": root, **groups})
     with replacing(path) as scratch:
         tree.to_netcdf(scratch, engine="h5netcdf")
 
@@ -73,9 +81,12 @@ def load_result(path: PathLike) -> tuple[Stored, list[str]]:
             if group in tree.children
             for name, values in tree[group].data_vars.items()
         }
-        table = np.empty((len(header["parameters"]), header["draws"]))
+        draws = tree["posterior"].sizes["chain"] * tree["posterior"].sizes["draw"]
+        table = np.empty((len(header["parameters"]), draws))
         for row, name in zip(table, header["parameters"], strict=True):
-            row[:] = arrays[array_name(name)]
+            row[:] = arrays[array_name(str(name))]
+        if tree.attrs["chainrisk_sha256"] != _digest(tree.attrs["chainrisk"], table):
+            raise ChainRiskError(f"{path}: the file has been changed or damaged since it was saved.")
         ledgers = [tree[f"ledgers/{number}"] for number in range(header["ledgers"])]
         evidence = [
             from_arrays(g.attrs["ledger"], {str(k): v.to_numpy() for k, v in g.data_vars.items()}) for g in ledgers

@@ -143,7 +143,7 @@ class FaultTree:
         >>> tree.bounds().table.round(2).to_dict("records")
         [{'lower_bound': 0.28, 'upper_bound': 0.28}]
         """
-        return Analysis.of(bounded(self._study, one_top(top, self.tree.tops), limit))
+        return Analysis._of(bounded(self._study, one_top(top, self.tree.tops), limit))
 
     def save(self, path: PathLike) -> None:
         """Write an Open-PSA file. A name that the format forbids becomes a safe one, labelled with the real one.

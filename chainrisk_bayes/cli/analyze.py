@@ -49,6 +49,8 @@ def analyze(
         result.report(report, tables=tables)
     for path in filter(None, (save, report, tables)):
         print(f"Wrote {path}", file=sys.stderr)
+    for alarm in result._alarms if require_targets else ():  # In a CI log, this may be all that is read.
+        print(f"In doubt: {alarm}", file=sys.stderr)
     if require_targets and (short := [f"{top} ({found})" for top, found in verdicts.items() if found != "met"]):
         print(f"Targets not met: {listed(short)}", file=sys.stderr)
         raise typer.Exit(1)

@@ -81,6 +81,8 @@ def load_any_result(
         return found.fit(*read, draws=draws, seed=seed) if read else found.analyze(draws=draws, seed=seed)
     if read:
         raise ChainRiskError(f"{path} is a saved result, which is not fitted again. Give its model file with --ledger.")
+    if draws != DRAWS:
+        print(f"chainrisk: {path} is a saved result, so it keeps its own draws.", file=sys.stderr)
     return found
 
 

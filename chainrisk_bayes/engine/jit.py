@@ -19,6 +19,7 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
     try:
         return compile_with(cache=True)(function)
     except RuntimeError:  # Neither the package's folder nor the user's cache folder can be written.
+        _CompileNotice.then = "no folder can be written to keep them, so set NUMBA_CACHE_DIR"
         return compile_with()(function)
 
 
@@ -46,11 +47,12 @@ class _CompileNotice(event.Listener):
     """Explains the pause of a first run. Numba sends this event only when its cache has no entry."""
 
     said = False
+    then = "later runs reuse them"
 
     def on_start(self, started: Any) -> None:
         if not self.said and str(started.data["dispatcher"].py_func.__module__).startswith("chainrisk_bayes."):
             self.said = True
-            print("chainrisk: compiling kernels for this machine; later runs reuse them.", file=sys.stderr)
+            print(f"chainrisk: compiling kernels for this machine; {self.then}.", file=sys.stderr)
 
     def on_end(self, ended: Any) -> None:
         pass

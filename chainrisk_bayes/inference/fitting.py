@@ -78,9 +78,11 @@ def fit_counts(
     for name, row in zip(parameters, found.table, strict=True):
         moved = name in sampled or isinstance(parameters[name].prior, Pooled)
         if moved and not identification.unmoved(prior[name], row):
-            informed.add(name)
             if name in entangled and parameters[name].role in ("chance", "share"):
-                trials[name] = identification.worth_in_trials(prior[name], row)
+                trials[name] = float(round(identification.worth_in_trials(prior[name], row)))
+            # Reshaped is not measured: that takes a trial's worth of narrowing, or a real shift.
+            if trials.get(name, 1) or abs(row.mean() - prior[name].mean()) > prior[name].std() / 2:
+                informed.add(name)
     posterior = _from_sample(found, draws, seed)
     sources = {name: "measured" for name in parameters if name in informed}
     warnings = identification.contradicted(parameters, found.table, informed, totals)
@@ -203,8 +205,9 @@ def _explained(model: Model, posterior: Posterior, evidence: Sequence[Evidence])
         n for n, p in model.parameters.items() if p.uncertain and n not in posterior.informed and n not in confounded
     ]
     if idle:
+        guesses = [name for name in idle if model.parameters[name].source != "measured"] or idle
         warnings.append(
             f"The ledger left {listed(idle, 20)} at {'their priors' if len(idle) > 1 else 'its prior'}. To learn "
-            f"more: {identification.remedies(model, idle)}."
+            f"more: {identification.remedies(model, guesses)}."
         )
     return replace(posterior, warnings=[*posterior.warnings, *warnings])

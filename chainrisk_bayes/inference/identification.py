@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.inference.density import CHANCE, STICK, Density
+from chainrisk_bayes.inference.density import CENTRED, CHANCE, STICK, Density
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.priors import Totals, share_groups
 from chainrisk_bayes.model.chances import Beta, Dirichlet, LogNormal, Parameter, parameters_of
@@ -72,7 +72,9 @@ def confounded(likelihood: Likelihood, density: Density, point: np.ndarray, prio
     information = scores.T @ (scores * likelihood.units.counts[:, None])
     # Direct counts sit in the priors' part of the density, and its curvature at a mode is (a + b) p (1 - p).
     curvature = [
-        (at.a + at.b) * width**2 / (2 + 2 * np.cosh(np.clip(x, -50, 50))) if at.kind in (CHANCE, STICK) else 0.0
+        (at.a + at.b) * width**2 / (2 + 2 * np.cosh(np.clip(x, -50, 50)))
+        if at.kind in (CHANCE, STICK, CENTRED)
+        else 0.0
         for at, x, width in zip(density.coordinates, point, spread, strict=True)
     ]
     # A prior alone gives about 1 of that. It is taken off, since the question is what the ledgers can tell.
@@ -80,7 +82,7 @@ def confounded(likelihood: Likelihood, density: Density, point: np.ndarray, prio
     covariance = np.linalg.pinv(precision, hermitian=True, rtol=1e-14)
     variance = np.maximum(np.diag(covariance), 1e-300)
     loose = (variance * np.diag(precision) > _INFLATION) & (variance > 0.1) & (np.diag(information) > 0.5)
-    tied = np.abs(covariance) / np.sqrt(np.outer(variance, variance)) > 0.3
+    tied = np.abs(covariance) > 0.3 * np.outer(variance**0.5, variance**0.5)
     names = list(likelihood.model.parameters)
     groups = []
     for group in nx.connected_components(nx.Graph(np.argwhere(tied & loose[:, None]).tolist())):
@@ -109,7 +111,7 @@ def unmoved(prior: np.ndarray, posterior: np.ndarray) -> bool:
 def contradicted(
     parameters: Mapping[str, Parameter], table: np.ndarray, informed: Collection[str], totals: Totals
 ) -> list[str]:
-    """Return a warning for each prior that makes its counts unlikely, or into whose far tail the posterior has moved."""
+    """Return a warning for each prior that makes its counts unlikely, or whose far tail holds the posterior."""
     weight_of = {group: sum(weights.values()) for group, weights in share_groups(parameters).items()}
     warnings = []
     for (name, parameter), draws in zip(parameters.items(), table, strict=True):

@@ -9,7 +9,13 @@ import numpy as np
 from chainrisk_bayes.engine.circuit import ONE
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.errors import LedgerError, LimitError, listed
-from chainrisk_bayes.inference.possibility import doubtful_nodes, hidden_contexts, refuse_impossible, settle_blanks
+from chainrisk_bayes.inference.possibility import (
+    empty_rows,
+    hidden_contexts,
+    refuse_impossible,
+    selective_ledgers,
+    settle_blanks,
+)
 from chainrisk_bayes.inference.program import Program, Units, log_likelihood
 from chainrisk_bayes.inference.rows import RowLogic, distinct_rows
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
@@ -132,6 +138,7 @@ class Likelihood:
         before = self.cells.copy()
         for runs, start in zip(self.ledgers, self._starts, strict=False):
             self.warnings += settle_blanks(self._logic, runs, self.cells[start : start + len(runs.counts)])
+        self.warnings += selective_ledgers(self._logic, self.ledgers)
         if (before != self.cells).any():
             refuse_impossible(self._logic, self.cells, self.where, "Empty cells were read as `skipped`. ")
 
@@ -215,5 +222,7 @@ def _joint_columns(model: Model, ledgers: Sequence[Runs], checked: bool) -> dict
             known = model.conditions[name].levels if name in model.conditions else columns.get(name, ())
             columns[name] = tuple(dict.fromkeys((*known, *values)))
         if checked:
-            columns |= dict.fromkeys(doubtful_nodes(model, runs), ("no", "yes"))
+            for ran, (rows, said) in empty_rows(model, runs).items():
+                if (len(rows) or len(ledgers) > 1) and (runs.blank == "skipped" or not said):
+                    columns[ran] = "no", "yes"
     return dict(sorted(columns.items()))

@@ -1,6 +1,6 @@
 """Which rows a model can produce at all: impossible rows, and empty cells that hide skipped nodes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -99,39 +99,72 @@ def node_columns(model: Model, runs: Runs) -> dict[Fact, list[str]]:
     return groups
 
 
-def doubtful_nodes(model: Model, runs: Runs) -> dict[str, np.ndarray]:
-    """Return the rows with no cell of a node, for each node that has cells in other rows and is never `skipped`."""
-    doubtful = {}
+def empty_rows(model: Model, runs: Runs) -> dict[str, tuple[np.ndarray, bool]]:
+    """Return, for each node with cells, the rows that have none, and whether it is ever said to be skipped."""
+    found = {}
     for ran, names in node_columns(model, runs).items():
         codes = np.column_stack([runs.column(name) for name in names])
         empty = (codes == EMPTY).all(axis=1)
         # In `ran` and `attempts`, the first code is how a ledger writes that the node was skipped.
         of_running = [name.endswith((".ran", ".attempts")) for name in names]
-        if empty.any() and not empty.all() and not ((codes == SKIPPED).any() or (codes[:, of_running] == NO).any()):
-            doubtful[str(ran)] = np.flatnonzero(empty)
-    return doubtful
+        said = (codes == SKIPPED).any() or (runs.blank != "skipped" and (codes[:, of_running] == NO).any())
+        if not empty.all():
+            found[str(ran)] = np.flatnonzero(empty), bool(said)
+    return found
+
+
+def _left_open(logic: RowLogic, cells: np.ndarray, ran: str, rows: np.ndarray) -> np.ndarray:
+    """Return those of the rows that the model can produce both with and without the node running."""
+    of_contexts = np.array([name == "injected" or name in logic.model.contexts for name in logic.columns])
+    # Most nodes run whatever happens, which the contexts alone show, and far more cheaply than whole rows.
+    for kept, answer in ((of_contexts, NO), (True, NO), (True, YES)):
+        asked = np.where(kept, cells[rows], EMPTY)
+        asked[:, logic.position[ran]] = answer
+        first, which = distinct_rows(asked)
+        rows = rows[possible(logic, asked[first])[which]]
+    return rows
+
+
+def selective_ledgers(logic: RowLogic, ledgers: Sequence[Runs]) -> list[str]:
+    """Warn of a ledger, among several, in all of whose runs a node ran that need not: it may hold only those runs."""
+    warnings = []
+    for runs in ledgers if len(ledgers) > 1 else ():
+        blank = np.full((1, len(logic.columns)), EMPTY)
+        for name in logic.model.contexts.keys() & runs.columns.keys():  # A level that all its runs have may settle it.
+            if len(codes := np.unique(runs.column(name))) == 1 and codes[0] >= 0:
+                blank[0, logic.position[name]] = logic.columns[name].index(runs.columns[name][codes[0]])
+        always = [ran for ran, (rows, said) in empty_rows(logic.model, runs).items() if not len(rows) and not said]
+        elsewhere = [empty_rows(logic.model, other) for other in ledgers if other is not runs]
+        lacking = [ran for ran in always if any(ran not in other for other in elsewhere)]
+        if nodes := [ran.removesuffix(".ran") for ran in lacking if len(_left_open(logic, blank, ran, np.arange(1)))]:
+            warnings.append(
+                f"In every run of {runs.source}, {listed(nodes)} ran, while another ledger does not say. If it holds "
+                "only such runs, the fit overstates how often that is: give all runs as one ledger, with the route."
+            )
+    return warnings
 
 
 def settle_blanks(logic: RowLogic, runs: Runs, cells: np.ndarray) -> list[str]:
     """Apply the ledger's `blank` to its `cells` where they leave open whether a node ran. Return the warnings."""
     open_rows: dict[str, np.ndarray] = {}
-    of_contexts = np.array([name == "injected" or name in logic.model.contexts for name in logic.columns])
-    for ran, rows in doubtful_nodes(logic.model, runs).items():
-        # Most nodes run whatever happens, which the contexts alone show, and far more cheaply than whole rows.
-        for kept, answer in ((of_contexts, NO), (True, NO), (True, YES)):
-            asked = np.where(kept, cells[rows], EMPTY)
-            asked[:, logic.position[ran]] = answer
-            first, which = distinct_rows(asked)
-            rows = rows[possible(logic, asked[first])[which]]
-        if len(rows):
-            open_rows[ran] = rows
-    if not open_rows:
-        return []
-    nodes = listed(ran.removesuffix(".ran") for ran in open_rows)
+    unobserved = []
+    for ran, (empty, said) in empty_rows(logic.model, runs).items():
+        matters = len(empty) and (runs.blank == "skipped" or not said)
+        if matters and len(rows := _left_open(logic, cells, ran, empty)):
+            if said:
+                unobserved.append(ran.removesuffix(".ran"))
+            else:
+                open_rows[ran] = rows
     if runs.blank == "skipped":
         for ran, rows in open_rows.items():
             cells[rows, logic.position[ran]] = NO
+        words = (
+            f"{runs.source} writes `skipped` for {listed(unobserved)}, so empty cells there were read as not observed."
+        )
+        return [words] if unobserved else []
+    if not open_rows:
         return []
+    nodes = listed(ran.removesuffix(".ran") for ran in open_rows)
     if runs.blank == "unobserved":
         return [
             f"{runs.source}: empty cells of {nodes} were read as not observed. If they are empty because the node did "

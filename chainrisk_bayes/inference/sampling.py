@@ -46,13 +46,12 @@ class Sampler:
         # The likelihood is a product in which the other parameters stand apart, so any sound value of them will do.
         self._prior = draw_parameters(parameters, 1000, 0)
         self._near = draw_parameters(parameters, 64, 0, totals)
-        self._centred: set[str] = set()
         self.has_false_peaks = False
 
-    def _density(self) -> Density:
+    def _density(self, centred: Collection[str] = ()) -> Density:
         program = self.likelihood.program if self.likelihood else Program.empty()
         held = np.where(np.ptp(self._near, axis=1) > 0, self._near.mean(axis=1), self._near[:, 0])
-        return Density(self.parameters, self.names, self.totals, held, program, self._centred)
+        return Density(self.parameters, self.names, self.totals, held, program, centred)
 
     def peaks(self) -> np.ndarray:
         """Return a table with the posterior's modes, the highest first, after fitting the latents' grid to them."""
@@ -72,11 +71,13 @@ class Sampler:
     def sample(self, draws: int, seed: int, derived: Derived, progress: bool | None) -> Sample:
         peaks, groups = self.peaks(), []
         if self.likelihood:
-            density = self._density()
+            # Pooled levels are judged as themselves: their offsets could never be told from their centre.
+            density = self._density(centred=self.names)
             groups = confounded(self.likelihood, density, density.points(peaks)[0], self._prior)
         each, rung = max(_FEWEST_EACH, -(-draws // CHAINS)), 1 if groups else 0
+        centred: set[str] = set()
         while True:
-            density = self._density()
+            density = self._density(centred)
             points, diverged = run_nuts(density, list(density.points(peaks)), each, EFFORTS[rung], seed, progress)
             rows = dict(zip(self.parameters, density.values(points), strict=True))
             given = {name: rows[name] for name in self.names}
@@ -92,7 +93,7 @@ class Sampler:
             if good or rung == len(EFFORTS) - 1 or (rung and max(mixing.r_hat.values(), default=1) > _APART):
                 return Sample(table, diverged, mixing, EFFORTS[rung], groups, grid_error)
             rung += 1
-            self._centred = _well_measured_levels(self.parameters, rows, self.names)
+            centred = _well_measured_levels(self.parameters, rows, self.names)
 
 
 def _well_measured_levels(

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainrisk_bayes.engine.evaluation import Scenarios
-from chainrisk_bayes.errors import listed
+from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.logic.scenarios import Grid, all_scenarios, count_levels, sampled_scenarios
 from chainrisk_bayes.model.description import Model
 
 MOST_ENUMERATED = 4096  # Twelve coupled shocks.
+MOST_SAMPLED = 200
 _MOST_POINTS = 40_000
 _GRID_TOLERANCE = 1e-7
 _SAMPLE_TOLERANCE = 5e-4
@@ -87,6 +88,11 @@ def _sampled(
     outputs: Callable[[Scenarios], np.ndarray],
     watched: slice,
 ) -> Summation:
+    if len(contexts) + len(latents) > MOST_SAMPLED:
+        raise LimitError(
+            f"{len(contexts) + len(latents):,} shocks, conditions and latents are coupled here; the limit is "
+            f"{MOST_SAMPLED}. Merge shocks that hit the same nodes."
+        )
     values = dict(zip(model.parameters, pilot.mean(axis=1), strict=True))
     for size in _SAMPLE_SIZES:
         (*copies, pooled), grain = sampled_scenarios(model, contexts, latents, values, size, _COPIES)

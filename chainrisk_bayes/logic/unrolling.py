@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.logic import rules
 from chainrisk_bayes.logic.network import Draw, Event, Network, Variable
 from chainrisk_bayes.logic.rules import CORRECT, WORK, Calls, Causes, Inputs, Sent, Work
 from chainrisk_bayes.model.chances import ALWAYS, narrowed
 from chainrisk_bayes.model.description import Loop, Model, Node, Shock
+
+MOST_ROUTES = 250  # Each is carried past all the others, so the work grows with the square.
 
 
 @dataclass(eq=False)
@@ -177,6 +180,12 @@ class Unrolled(Network):
 
     def _route(self, run: Execution) -> None:
         route = run.event("routes", options=self.model.successors[run.node.name])
+
+        if len(route.options) > MOST_ROUTES:
+            raise LimitError(
+                f"{run.node.name!r} has {len(route.options):,} routes; the limit is {MOST_ROUTES}. Nest routers, or "
+                "merge routes that are alike."
+            )
 
         def rule(draw: Draw, work: Work) -> Sent:
             return Sent(work, route.options[draw(route)] if work in WORK else None)

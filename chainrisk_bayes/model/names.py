@@ -25,7 +25,7 @@ RESERVED: Mapping[str, Mapping[str, str]] = {
 
 def array_name(name: str) -> str:
     """Return a name as xarray and PyMC take it: with no slash, and apart from their dimensions."""
-    return f"{name}[event]" if name in _DIMENSIONS else name.replace("/", "∕")
+    return f"{name}[event]" if name in (*_DIMENSIONS, ".", "..") else name.replace("/", "∕")
 
 
 def check_namespace(check: Checker, names: Mapping[str, Iterable[str]]) -> None:

@@ -152,9 +152,10 @@ def compare_fits(fits: Mapping[str, Fit], tries: int | None) -> Answer:
             f"error of {error:.1f}. The best of these may still be wrong, so see its check_fit()."
         )
     elif splits:
-        advice = f"The ledger cannot choose between {listed(tied)}. {split_words(list(splits.values()))}"
+        advice = f"The ledger cannot choose between {listed(map(repr, tied))}. {split_words(list(splits.values()))}"
     else:
-        advice = f"The ledger cannot choose between {listed(tied)}, and they agree on what was asked. Use the simplest."
+        advice = f"The ledger cannot choose between {listed(map(repr, tied))}, and their intervals overlap on what was "
+        advice += "asked. Use the simplest."
     has_cases = any((runs.cases >= 0).any() for runs in fits[best].ledgers)
     notes.append(
         f"elpd is the log-chance of each {'task, with all its trials,' if has_cases else 'run'} under a fit to all the "

@@ -10,7 +10,7 @@ from chainrisk_bayes.analysis.checking.selection import Selection
 from chainrisk_bayes.analysis.checking.tails import design_effect, deviance, predictive_tail
 from chainrisk_bayes.analysis.checking.tasks import Tasks
 from chainrisk_bayes.inference.likelihood import Likelihood
-from chainrisk_bayes.inference.possibility import doubtful_nodes, node_columns
+from chainrisk_bayes.inference.possibility import empty_rows, node_columns
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Evidence, Runs
 from chainrisk_bayes.ledger.patterns import merge
 from chainrisk_bayes.model.description import Fact, Model
@@ -123,7 +123,8 @@ class Observed:
 
 def _with_blanks_read(model: Model, runs: Runs) -> Runs:
     """Write `skipped` where the fit took empty cells to mean that."""
-    if runs.blank != "skipped" or not (doubtful := doubtful_nodes(model, runs)):
+    doubtful = {ran: rows for ran, (rows, said) in empty_rows(model, runs).items() if len(rows) and not said}
+    if runs.blank != "skipped" or not doubtful:
         return runs
     read, cells, position = Likelihood(model, [runs]), runs.cells.copy(), list(runs.columns)
     for ran, names in node_columns(model, runs).items():

@@ -63,7 +63,7 @@ class Basis:
         if not (fit.refuted or fit.unsettled):
             return ""
         used = set(self.rests_on(top)).difference(replaced)
-        if refuted := sorted(used.intersection(fit.refuted)):
+        if (refuted := sorted(set(fit.refuted).difference(replaced))) and not used.isdisjoint(fit.tainted):
             return f"{top} rests on {listed(refuted)}, which the ledger refutes: give that a prior and fit again."
         # A what-if can lean on a parameter that the fitted top event did not feel.
         if unsettled := sorted({top, *used}.intersection(fit.unsettled)):

@@ -113,7 +113,10 @@ def _advice(figures: dict[str, Any], weak: np.ndarray, rates: np.ndarray) -> str
     opening = f"End-to-end success over {counted(figures['steps'], 'step')} is {percent(figures['success'])}"
     if figures["gates"] == 0:
         return f"{opening}, which meets {goal} with no gate."
-    needed = f"each step needs {percent(figures['needed_per_step'])}"
+    # Rounded up, to three digits of what it leaves for failure, since a little less would miss the target.
+    spare = 1 - figures["needed_per_step"]
+    unit = 10.0 ** (math.floor(math.log10(spare)) - 2) if spare > 0 else 1.0
+    needed = f"each step needs {100 * (1 - math.floor(spare / unit + 1e-9) * unit):.12g}%"
     if len(weak):
         return (
             f"{opening}. No gates can keep every segment at {goal}, since step {weak[0]} alone gives "

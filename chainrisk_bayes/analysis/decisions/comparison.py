@@ -9,7 +9,7 @@ import pandas as pd
 from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.contributions import BY_DESIGN
 from chainrisk_bayes.analysis.decisions.basis import Basis, interval
-from chainrisk_bayes.analysis.decisions.options import percent
+from chainrisk_bayes.analysis.decisions.options import belief, percent
 from chainrisk_bayes.analysis.decisions.tiers import expected_loss, under_workload
 from chainrisk_bayes.analysis.estimates import CONFIDENCE
 from chainrisk_bayes.errors import ChainRiskError, listed
@@ -199,7 +199,7 @@ def _in_words(name: str, top: str, before: Mapping[str, Any], after: Mapping[str
     verdict = f"; target {after['verdict']}" if "verdict" in after else ""
     return (
         f"{name} {verb} {top} from {percent(before['mean'])} to {percent(after['mean'])} (better with probability "
-        f"{after['probability_better']:.0%}{verdict})"
+        f"{belief(after['probability_better'])}{verdict})"
     )
 
 

@@ -20,6 +20,7 @@ from chainrisk_bayes.analysis.decisions.switchboard import Switchboard
 from chainrisk_bayes.analysis.decisions.tiers import expected_loss
 from chainrisk_bayes.analysis.estimates import chance_met
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
+from chainrisk_bayes.model.description import STOPS
 from chainrisk_bayes.model.edit_gates import Gate, with_gates
 from chainrisk_bayes.model.edits import known, names_in
 from chainrisk_bayes.model.reading import read_model
@@ -93,7 +94,7 @@ def place_gates(basis: Basis, gates: Sequence[Gate], wanted: Wanted, causes: Con
 
     after = effects.loc[top]
     if found:
-        advice = _advice(chosen, cost, effects, top, goal, exhaustive)
+        advice = _advice(chosen, cost, effects, top, goal, exhaustive) + _stops_added(basis, placed)
     else:
         verb = "No placement" if exhaustive else "No placement that the search found"
         aim = (
@@ -134,6 +135,13 @@ def place_gates(basis: Basis, gates: Sequence[Gate], wanted: Wanted, causes: Con
     title = f"Gates for {top}" if found else f"The closest placement for {top}, which falls short"
     data = {"model": placed.model if found else None}
     return Answer("gates", title, table, advice, figures, details, tuple(dict.fromkeys(notes)), data)
+
+
+def _stops_added(before: Basis, after: Basis) -> str:
+    """Say which stops the gates make likelier, since no top event need count them."""
+    pairs = {stop: [float(of.chances.outcomes[stop].mean()) for of in (before, after)] for stop in STOPS}
+    risen = [f"{stop} from {percent(was)} to {percent(now)}" for stop, (was, now) in pairs.items() if now > 1.05 * was]
+    return f" It raises the outcome {listed(risen)}." if risen else ""
 
 
 def _effects(before: Basis, after: Basis, limits: Mapping[str, float | None]) -> pd.DataFrame:
@@ -245,10 +253,8 @@ def _bound(
 def _advice(chosen: Sequence[Gate], cost: float, effects: pd.DataFrame, top: str, goal: Goal, optimal: bool) -> str:
     row = effects.loc[top]
     if not chosen and goal.budget is None:
-        return (
-            f"Add no gate: {top} is within {percent(row['target'])} with probability {row['probability_met']:.0%} "
-            "already."
-        )
+        sure = options.belief(row["probability_met"])
+        return f"Add no gate: {top} is within {percent(row['target'])} with probability {sure} already."
     if not chosen:
         return f"Add no gate: none within the budget of {goal.budget:g} and the limits lowers {top}."
     best = "cheapest placement" if goal.budget is None else f"safest placement within a budget of {goal.budget:g}"
@@ -257,7 +263,7 @@ def _advice(chosen: Sequence[Gate], cost: float, effects: pd.DataFrame, top: str
         f"{best}{'' if optimal else ' found'}. It takes {top} from {percent(row['before'])} to {percent(row['mean'])}"
     )
     if pd.notna(row.get("target")):
-        words += f", within {percent(row['target'])} with probability {row['probability_met']:.0%}"
+        words += f", within {percent(row['target'])} with probability {options.belief(row['probability_met'])}"
     if "verdict" in effects and len(
         lost := effects.index[effects["verdict_before"].eq("met") & effects["verdict"].ne("met")]
     ):

@@ -152,7 +152,7 @@ def plan_measurement(
         (" + ".join(names), size, size * sum(prices.get(name, 1.0) for name in names), found.met, found.missed)
         for names, size, found in campaigns
     ]
-    curves = pd.DataFrame(rows, columns=["measure", "trials", "cost", "ends_met", "ends_missed"])
+    curves = pd.DataFrame(rows, columns=["measure", "trials", "cost", "ends_met", "ends_missed"]).round(12)
     curves.insert(3, "probability_settled", (curves["ends_met"] + curves["ends_missed"]).clip(upper=1))
     actions = {
         " + ".join(names): "; ".join(f"label whole runs for {top}" if n == top else _action(model, n) for n in names)
@@ -170,7 +170,7 @@ def plan_measurement(
     details = {"The chance of settling it, by the number of trials": wide.round(2).rename(columns=str)} if best else {}
     notes, data = (*basis.cautions(top), *what_if.notes, *method), {"curves": curves, "wanted": wanted}
     title = f"What to measure next for {top}"
-    return Answer("measurement", title, plans, _advice(figures, wanted), figures, details, notes, data)
+    return Answer("measurement", title, plans, _advice(figures, wanted, curves), figures, details, notes, data)
 
 
 def _campaigns(
@@ -222,7 +222,7 @@ def _method(fixed: Sequence[str], useless: Sequence[str], cut_short: bool) -> li
     return notes
 
 
-def _advice(figures: Mapping[str, Any], wanted: float) -> str:
+def _advice(figures: Mapping[str, Any], wanted: float, curves: pd.DataFrame) -> str:
     top, plan = figures["top"], figures["plan"]
     if figures["verdict"] != "undecided":
         return (
@@ -242,6 +242,12 @@ def _advice(figures: Mapping[str, Any], wanted: float) -> str:
         if chance < wanted
         else ""
     )
+    nearly = curves[(curves["probability_settled"] >= 0.8 * chance) & (curves["cost"] <= plan["cost"] / 3)]
+    if short and len(nearly):
+        cheap = nearly.loc[nearly["cost"].idxmin()]
+        short += (
+            f" For far less, {cheap['trials']:,} trials of {cheap['measure']} give {cheap['probability_settled']:.0%}."
+        )
     each = " each" if ";" in plan["how"] else ""
     return (
         f"Measure {plan['measure']} next, with {plan['trials']:,} trials{each}: {plan['how']}. That settles {top} with "

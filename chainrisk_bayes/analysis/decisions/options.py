@@ -38,5 +38,10 @@ def percent(value: float) -> str:
     return f"{100 * value:.{digits}g}%"
 
 
+def belief(part: float) -> str:
+    """Return a share of the draws as a probability, which no number of draws makes 0 or 100%."""
+    return "over 99%" if part > 0.99 else "under 1%" if part < 0.01 else f"{int(100 * part + 1e-9)}%"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -22,7 +22,7 @@ _KNOTS = (0.0, LOW, 0.5, HIGH, 0.99, 1.0)
 _BINS = 40
 _EDGE = 0.01  # How far a chance that is assumed to be 0 or 1 may be off.
 _TAIL = 0.1  # The draws in each tail this wide have their middle at the 5% and 95% points.
-_VERDICTS = ["low", "verdict_at_low", "high", "verdict_at_high"]
+_VERDICTS = ["low", "top_at_low", "verdict_at_low", "high", "top_at_high", "verdict_at_high"]
 
 type Range = tuple[float, float]
 
@@ -86,7 +86,9 @@ class _Study:
         if len(held) > 1:
             # Each draw's chance as a curve in this parameter alone, which is a straight line outside loops.
             sizes, (centres,) = pooled(values, [values], _BINS)
-            curves = PchipInterpolator(list(held), np.array(list(held.values())) / self.scale)(centres)
+            unit = np.abs(values).max()  # Knots near 1e-300 would overflow the slopes.
+            heights = np.array(list(held.values())) / self.scale
+            curves = PchipInterpolator(np.array(list(held)) / unit, heights)(centres / unit)
             weights = sizes / len(values)
             curves -= weights @ curves
             shares["variance_share"] = self._share(weights @ curves.mean(axis=1) ** 2)
