@@ -196,7 +196,7 @@ def ledger(random, folder):
         return
     found.reduce(small(), by=random.choice([(), (), "time", "run"]), path=folder / "reduced.csv")
     small().validate(found)
-    found.table()
+    found._opened.table()
 
 
 def column_mapping(random, folder):

@@ -11,10 +11,8 @@ from lxml import etree
 
 NUMBERS = [0, 1, -1, 2, 3, 0.5, 1e-300, 5e-324, 1 - 1e-16, 1e-17, 1e-3, 50, 700, 1e9, 1e15, 1e300, 1.7e308, -1e300]
 NUMBERS += [2**63, -(2**63), 10**400, float("nan"), float("inf"), -0.0]
-EDGE_CHANCES, EDGE_AMOUNTS = (
-    [0, 1, 1e-300, 5e-324, 1e-17, 1 - 1e-16],
-    [0, 1, 1e-300, 1e-3, 40, 1e6, 1e15, 1e300, 1.7e308],
-)
+EDGE_CHANCES = [0, 1, 1e-300, 5e-324, 1e-17, 1 - 1e-16]
+EDGE_AMOUNTS = [0, 1, 1e-300, 1e-3, 40, 1e6, 1e15, 1e30, 1.7e308]
 WORDS = ["", " ", "a", "A", "é", "名", "😀", "²", "٣", "\0", "\n", "\ud800", "x" * 5000, "9" * 5000, ".", "a.b", "a/b"]
 WORDS += ["#", "a#1", "[", "*", "^.*$", "{}", "$x^$", "=1+1", "'", '"', "<b>", "1,5", "1.000", "2%", "nan%", "1e999"]
 WORDS += ["yes", "no", "skipped", "unknown", "null", "NaN", "wrong", "correct", "outcome", "count", "row", "attempt"]

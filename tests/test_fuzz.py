@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 import warnings
+import zipfile
 from fractions import Fraction
 
 import numpy as np
@@ -91,6 +92,24 @@ def test_damaged_compression_is_named(name, read, tmp_path):
         read(written(tmp_path / name, content[:10] + b"\xff" + content[11:]))
 
 
+@pytest.mark.parametrize(
+    ("offset", "value", "message"), [(8, 1, "password"), (10, 77, "not supported"), (10, 93, "zstd")]
+)
+def test_an_archive_that_cannot_be_opened_is_named(offset, value, message, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "log.eval", "w") as archive:
+        archive.writestr("header.json", json.dumps(TRACES["inspect"][0]))
+    content = bytearray(path.read_bytes())
+    content[content.index(b"PK\x01\x02") + offset] = value  # The member's flags, or its compression method.
+    with pytest.raises(cr.ChainRiskError, match=message):
+        cr.import_traces(written(path, bytes(content)))
+
+
+@pytest.mark.parametrize(("name", "read"), [("~$t.xlsx", cr.read_ledger), ("~$m.yaml", cr.load), ("~$t.xml", cr.load)])
+def test_a_name_that_starts_with_a_tilde_is_a_name(name, read):
+    with pytest.raises(cr.ChainRiskError, match=r"(?i)no such file"):
+        read(name)
+
+
 def test_half_a_character_is_named_and_is_no_harm_in_a_prompt():
     spans = copy.deepcopy(TRACES["console"])
     spans[1]["attributes"]["input.value"] = "cut \ud83d"
@@ -108,7 +127,7 @@ def test_complex_numbers_are_no_count():
 def test_durations_and_bytes_are_read_in_any_column():
     seconds = pd.to_timedelta([1.5, 4], "s")
     steps = pd.DataFrame({"run": [1, 2], "node": "draft", "defect": [0, 1], "latency": seconds, "waited": seconds})
-    assert cr.read_ledger(steps).table()["draft.latency"].to_list() == [1.5, 4]
+    assert cr.read_ledger(steps)._opened.table()["draft.latency"].to_list() == [1.5, 4]
     runs = pl.DataFrame({"outcome": [b"wrong", b"correct"], "case": [b"\xff", b"\xfe"]})
     assert cr.read_ledger(runs).reduce(small()).values.tolist() == [["\\xfe", "correct", 1], ["\\xff", "wrong", 1]]
 

@@ -121,6 +121,7 @@ def read_ledger(
     if blank is not None and blank not in BLANKS:
         raise LedgerError(f"blank={blank!r} is not known. An empty cell can mean 'skipped' or 'unobserved'.")
     meanings = read_mapping(columns)
+    source = getattr(source, "_opened", source)  # What users hold is a front on one of these.
     if isinstance(source, Ledger):
         if columns is None:
             return replace(source, blank=blank or source.blank)

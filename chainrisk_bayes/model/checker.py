@@ -145,7 +145,15 @@ class Checker:
     def flag(self, value: Any, place: Place) -> bool:
         return self.choice(value, place, ("false", "true", "no", "yes")) in ("true", "yes")
 
-    def number(self, value: Any, place: Place, *, above: float | None = None, least: float | None = None) -> float:
+    def number(
+        self,
+        value: Any,
+        place: Place,
+        *,
+        above: float | None = None,
+        least: float | None = None,
+        most: float = limits.AMOUNT,
+    ) -> float:
         number = as_number(value)
         if number is None:
             comma = isinstance(value, str) and as_number(value.replace(",", ".")) is not None
@@ -155,6 +163,8 @@ class Checker:
             self.fail(place, f"{shown(value)} has to be above {above:g}.")
         elif least is not None and number < least:
             self.fail(place, f"{shown(value)} has to be at least {least:g}.")
+        elif abs(number) > most:
+            self.fail(place, f"{shown(value)} is too large: the limit is {most:g}.")
         else:
             return number
         return (above or least or 0) + 0.5

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +35,11 @@ def load_model(path: PathLike) -> Model:
         model = read_model({"name": Path(path).stem} | document, check)
     except LimitError as error:
         raise LimitError(f"{path}: {error}") from None
-    return replace(model, sources={str(path): hashlib.sha256(Path(path).expanduser().read_bytes()).hexdigest()})
+    return replace(model, sources={str(path): hashlib.sha256(_file(path).read_bytes()).hexdigest()})
+
+
+def _file(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises for a name such as ~$runs.xlsx)
 
 
 def read_document(path: PathLike) -> Any:
@@ -46,7 +51,7 @@ def read_document(path: PathLike) -> Any:
 
 
 def _parse(path: PathLike, check: Checker) -> Any:
-    file, content = Path(path).expanduser(), b""
+    file, content = _file(path), b""
     try:
         if file.stat().st_size > limits.FILE_BYTES:
             raise LimitError(f"{path}: the file is larger than the limit of {limits.FILE_BYTES:,} bytes.")
@@ -86,11 +91,21 @@ def _json_object(pairs: list[tuple[str, Any]], check: Checker) -> dict[str, Any]
     return found
 
 
+def _spelt_out(node: Any, sizes: dict[int, int]) -> int:
+    """Count the values under a YAML node, looking at each alias only once."""
+    if isinstance(node, ScalarNode):
+        return 1
+    if id(node) not in sizes:
+        inside = [value for _, value in node.value] if isinstance(node, MappingNode) else node.value
+        sizes[id(node)] = 1 + sum(_spelt_out(inner, sizes) for inner in inside)
+    return sizes[id(node)]
+
+
 class _YamlReader:
     """Builds values from YAML's nodes, so that each keeps its line and no alias can blow up the document."""
 
     def __init__(self, check: Checker) -> None:
-        self.check, self.budget = check, limits.VALUES
+        self.check = check
         self.yaml = YAML(typ="safe", pure=True)
         self.lines: dict[Place, int] = {}
         check.lines = self.lines
@@ -98,13 +113,15 @@ class _YamlReader:
     def read(self, content: bytes) -> Any:
         self.yaml.max_depth = limits.NESTING + 2
         root = self.yaml.compose(io.BytesIO(content))
+        if root is not None and _spelt_out(root, {}) > limits.VALUES:
+            raise LimitError(
+                f"{self.check.source}: with its aliases spelt out, a file may hold {limits.VALUES:,} values at most."
+            )
         return None if root is None else self._value(root, (), as_text=False)
 
     def _value(self, node: Any, place: Place, as_text: bool) -> Any:
-        self.budget -= 1
-        if self.budget < 0 or len(place) > limits.NESTING:
-            most = f"{limits.VALUES:,} values, nested {limits.NESTING} deep"
-            raise LimitError(f"{self.check.source}: with its aliases spelt out, a file may hold {most} at most.")
+        if len(place) > limits.NESTING:
+            raise LimitError(f"{self.check.source}: values nest more than {limits.NESTING} deep.")
         self.lines.setdefault(place, node.start_mark.line + 1)
         if isinstance(node, MappingNode):
             return self._mapping(node, place)

@@ -48,7 +48,8 @@ def _beta_weights(check: Checker, form: str, keys: dict[str, Any], place: Place)
     here = (*place, form)
     if form == "mean":
         mean = check.probability(keys[form], here, strictly=True)
-        weight = check.number(keys.get("weight", 0.5 / min(mean, 1 - mean)), (*place, "weight"), above=0)
+        written = keys.get("weight", 0.5 / min(mean, 1 - mean))
+        weight = check.number(written, (*place, "weight"), above=0, most=math.inf)
         return mean * weight, (1 - mean) * weight
     if form == "events":
         events = check.whole(keys[form], here, 0)
@@ -60,7 +61,8 @@ def _beta_weights(check: Checker, form: str, keys: dict[str, Any], place: Place)
     if not pair:
         return 1, 1
     if form == "beta":
-        return check.number(pair[0], here, above=0), check.number(pair[1], here, above=0)
+        a, b = (check.number(weight, here, above=0, most=math.inf) for weight in pair)
+        return a, b
     known = len(check.problems)
     low, high = (check.probability(end, here, strictly=True) for end in pair)
     if len(check.problems) > known:

@@ -1,9 +1,11 @@
 """Inspect AI's logs. Each epoch of a sample is a run, and the epochs of one sample are one case."""
 
 import io
+import lzma
 import struct
 import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,6 +14,7 @@ from chainrisk_bayes.ledger.traces.documents import Documents
 from chainrisk_bayes.ledger.traces.spans import CASE, Spans, nanoseconds, text
 
 ZSTANDARD = 93  # Its number among the compression methods of ZIP.
+ENCRYPTED = 1
 SPAN_KINDS = {"solver": "stage", "agent": "agent", "handoff": "agent", "subtask": "stage"}
 SCORING = ("scorers", "scorer")
 
@@ -70,7 +73,7 @@ def eval_documents(path: Path) -> Iterator[dict[str, Any]]:
             members = {member.filename: member for member in archive.infolist()}  # A later copy replaces an earlier.
 
             def load(name: str) -> Any:
-                with io.TextIOWrapper(_open(archive, file, members[name]), "utf-8") as content:
+                with _open(archive, file, members[name]) as data, io.TextIOWrapper(data, "utf-8") as content:
                     return Documents(content, f"{path}: {name}").whole()
 
             if not (header := next((n for n in ("header.json", "_journal/start.json") if n in members), None)):
@@ -79,13 +82,17 @@ def eval_documents(path: Path) -> Iterator[dict[str, Any]]:
             for name in members:
                 if name.startswith("samples/") and name.endswith(".json"):
                     yield {"eval": about, "samples": [load(name)]}
-    except zipfile.BadZipFile as error:
+    except (zipfile.BadZipFile, NotImplementedError, lzma.LZMAError, struct.error) as error:
         raise LedgerError(f"{path} cannot be read as an Inspect log: {error}.") from error
 
 
-def _open(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.ZipInfo) -> Any:
+@contextmanager
+def _open(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.ZipInfo) -> Iterator[Any]:
+    if member.flag_bits & ENCRYPTED:
+        raise zipfile.BadZipFile("it has a password")
     if member.compress_type != ZSTANDARD:
-        return archive.open(member)
+        yield archive.open(member)
+        return
     try:
         import zstandard
     except ImportError:
@@ -93,4 +100,7 @@ def _open(archive: zipfile.ZipFile, file: IO[bytes], member: zipfile.ZipInfo) ->
     # The member's data follows its local header: 30 bytes, which end in the lengths of its name and extra field.
     file.seek(member.header_offset + 26)
     file.seek(sum(struct.unpack("<HH", file.read(4))), io.SEEK_CUR)
-    return zstandard.ZstdDecompressor().stream_reader(file.read(member.compress_size), read_across_frames=True)
+    try:
+        yield zstandard.ZstdDecompressor().stream_reader(file.read(member.compress_size), read_across_frames=True)
+    except zstandard.ZstdError as error:
+        raise zipfile.BadZipFile(error) from error

@@ -36,7 +36,7 @@ class Documents:
         self._files: dict[Element, str] = {}
         self._included: dict[Element, list[Element]] = {}
         self._bytes = 0
-        files = {Path(path).expanduser().resolve(): Path(path) for path in paths}
+        files = {Path(os.path.expanduser(path)).resolve(): Path(path) for path in paths}  # noqa: PTH111
         self.roots = [self._read(file, shown, file.parent, ()) for file, shown in files.items()]
         for root in self.roots:
             if tag_of(root) != "opsa-mef":
