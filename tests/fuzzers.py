@@ -195,8 +195,11 @@ def ledger(random, folder):
         usable(small().fit(found, draws=8, seed=1))
         return
     found.reduce(small(), by=random.choice([(), (), "time", "run"]), path=folder / "reduced.csv")
-    small().validate(found)
     found._opened.table()
+    if random.random() < 0.25:
+        usable(small().fit(found, draws=8, seed=1))
+    else:
+        small().validate(found)
 
 
 def column_mapping(random, folder):

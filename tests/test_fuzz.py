@@ -119,6 +119,18 @@ def test_half_a_character_is_named_and_is_no_harm_in_a_prompt():
         cr.import_traces(spans)
 
 
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"draft.latency": ["2", "1e999"]}, "row 2, .*'1e999' is not a number of seconds"),
+        ({"draft.latency_count": [3], "draft.latency_log_sum": [9], "draft.latency_log_squares": [26]}, "no durations"),
+    ],
+)
+def test_durations_that_cannot_be_are_named(table, message):
+    with pytest.raises(cr.ChainRiskError, match=message):
+        small().validate(table)
+
+
 def test_complex_numbers_are_no_count():
     with pytest.raises(cr.ChainRiskError, match="is not a whole number"):
         small().validate({"outcome": ["wrong"], "count": [1j]})

@@ -33,8 +33,8 @@ def path(tmp_path_factory):
 
 
 def check_same(source, path):
-    found = cr.read_ledger(source, columns=COLUMNS).evidence(MODEL)
-    expected = cr.read_ledger(path, columns=COLUMNS).evidence(MODEL)
+    found = cr.read_ledger(source, columns=COLUMNS)._opened.evidence(MODEL)
+    expected = cr.read_ledger(path, columns=COLUMNS)._opened.evidence(MODEL)
     frame = pd.read_parquet(path)
     assert found.counts[found.column("outcome") == 1].sum() == frame["count"][frame["reward"] == 0].sum()
     assert found.durations["b"][:, 1].sum() == pytest.approx((np.log(frame["b.latency"]) * frame["count"]).sum())

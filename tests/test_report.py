@@ -151,7 +151,8 @@ def test_a_given_analysis_gets_one_section(tmp_path):
     result = cr.example("serial").analyze(draws=50, seed=1)
     tally, review = result.tally(runs=1000, seed=1), result.review()
     page = report(result, tmp_path, sections=[review, tally])
-    assert titles(page)[-2:] == [review.title, tally.title]
+    assert titles(page)[titles(page).index("Method and inputs") + 1 :][:2] == [review.title, tally.title]
+    assert "From further analyses" in page.text_content()
     assert hashlib.sha256(cr.example_path("serial.yaml").read_bytes()).hexdigest() in section(page, 11)
     assert titles(page).count(review.title) == 1
     last = page.xpath("//section")[-1]

@@ -9,7 +9,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+
+from chainrisk_bayes.engine.jit import small_matrices
 
 LOW_AND_HIGH = (0.05, 0.95)
 MOST_REGRESSORS, DRAWS_PER_REGRESSOR, REPLICATES = 20, 50, 16
@@ -44,7 +45,7 @@ def denoised(counts: np.ndarray, each: int, inputs: np.ndarray, seed: int | None
         unseen = 2 * rarer / runs if len(inputs) else 0.0
         return Estimate(np.full(len(counts), events / runs), runs, events, error, error + unseen)
     random = np.random.default_rng(None if seed is None else [seed, 6])
-    with threadpool_limits(1):  # Threads only slow such small matrices, and would change their rounding.
+    with small_matrices():
         draws = _smoothed(frequencies, each, inputs)
         again = [_smoothed(random.binomial(each, draws) / each, each, inputs) for _ in range(REPLICATES)]
     misses = np.quantile(again, LOW_AND_HIGH, axis=1).T - np.quantile(draws, LOW_AND_HIGH)

@@ -24,13 +24,24 @@ from chainrisk_bayes.report.display import Section
 LONG_IMPORT_BYTES = 50_000_000
 
 
-class Ledger(reading.Ledger):
+class Ledger:
     """A ledger as `read_ledger` opened it, for `fit` to take. Its rows are read each time that it is used.
 
     >>> import chainrisk_bayes as cr
     >>> cr.read_ledger({"parameter": ["draft.error"], "events": [3], "trials": [100]}).kind
     'counts'
     """
+
+    def __init__(self, opened: reading.Ledger) -> None:
+        self._opened = opened
+
+    @property
+    def kind(self) -> str:
+        """Whether it is a ledger of ``counts`` or of ``runs``."""
+        return self._opened.kind
+
+    def __repr__(self) -> str:
+        return repr(self._opened)
 
     def reduce(self, pipeline: Pipeline, *, by: Sequence[str] = (), path: PathLike | None = None) -> pd.DataFrame:
         """Return the smallest ledger that gives the same fit: each distinct row once, with its `count`.
@@ -47,9 +58,9 @@ class Ledger(reading.Ledger):
         """
         if not isinstance(pipeline, Pipeline):
             raise ChainRiskError(f"reduce needs the pipeline that the ledger is of, not a {type(pipeline).__name__}.")
-        if path is not None and any(is_same_file(path, table.name) for table, _ in self.parts):
+        if path is not None and any(is_same_file(path, table.name) for table, _ in self._opened.parts):
             raise ChainRiskError(f"{path} is the ledger itself. Save its counts under another name.")
-        table = to_table(self.evidence(pipeline._model, by=by))
+        table = to_table(self._opened.evidence(pipeline._model, by=by))
         if path is not None:
             write_table(table, path)
         return table.to_pandas()
@@ -80,8 +91,7 @@ def read_ledger(
     >>> ledger.reduce(pipeline).values.tolist()
     [['correct', 3], ['wrong', 1]]
     """
-    found = reading.read_ledger(source, columns=columns, blank=blank, sheet=sheet, encoding=encoding)
-    return Ledger(found.name, found.parts, found.blank)
+    return Ledger(reading.read_ledger(source, columns=columns, blank=blank, sheet=sheet, encoding=encoding))
 
 
 class Traces(Shown):
@@ -117,7 +127,16 @@ class Traces(Shown):
         return self._imported.steps.to_pandas().set_index("node").astype("int64")
 
     def save(self, ledger: PathLike | None = None, *, draft: PathLike | None = None, overwrite: bool = False) -> None:
-        """Write the ledger, the draft or both. Another model at `draft` is replaced only with `overwrite`."""
+        """Write the ledger, the draft or both. Another model at `draft` is replaced only with `overwrite`.
+
+        >>> import tempfile
+        >>> import chainrisk_bayes as cr
+        >>> traces = cr.import_traces(cr.example_path("support-traces.jsonl"), correct="helpful >= 0.5")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     traces.save(f"{folder}/runs.csv", draft=f"{folder}/model.yaml")
+        ...     cr.load(f"{folder}/model.yaml") == traces.pipeline
+        True
+        """
         if ledger is None and draft is None:
             raise ChainRiskError("save needs a path for the ledger, for the `draft`, or both.")
         if ledger is not None and not self._imported.ledger.height:
@@ -135,7 +154,12 @@ class Traces(Shown):
                 scratch.write_bytes(content)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return what was read, used and left out, as plain JSON."""
+        """Return what was read, used and left out, as plain JSON.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.import_traces(cr.example_path("support-traces.jsonl")).to_dict()["read"]["traces"]
+        80
+        """
         found = self._imported
         shown = {"formats": found.formats, "read": found.read, "steps": self.steps}
         return jsonable(shown | {"counted": found.tally, "notes": found.notes})

@@ -14,7 +14,7 @@ from chainrisk_bayes.ledger.spelling import NOT_AVAILABLE, Unreadable, as_text, 
 
 SIZE = "size"
 MOST_BAD_VALUES = 5
-NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e-\d+|e\+?0*\d\d?)?$"
 
 
 def number_cells(table: Table, frame: Any, key: str) -> tuple[Any, Any]:
@@ -31,7 +31,7 @@ def number_cells(table: Table, frame: Any, key: str) -> tuple[Any, Any]:
     if table.decimal_point:
         is_grouped = text.str.contains(r"^[1-9]\d{0,2}(,\d{3})+(\.\d*)?$")
         plain = nw.when(is_grouped).then(text.str.replace_all(",", "", literal=True)).otherwise(plain)
-    is_number = plain.str.contains(NUMBER)
+    is_number = plain.str.contains(NUMBER) & (plain.str.len_chars() < 200)  # With its short exponent, it is finite.
     is_unread = ~is_number & ~text.is_in([*NOT_AVAILABLE, "skipped"])
     return nw.when(is_number).then(plain).cast(nw.Float64), nw.when(is_unread).then(text)
 

@@ -169,6 +169,13 @@ def _attempts(node: str, most: int) -> Reader:
     return read
 
 
+def _impossible_sums(sums: np.ndarray) -> np.ndarray:
+    """Return where no durations have this count, sum of logarithms and sum of their squares."""
+    count, logs, squares = np.clip(sums, -1e100, 1e100).T
+    # A float's logarithm is within 750 of 0, and rounding in a spreadsheet may make a variance a little negative.
+    return (count < 0) | (squares < 0) | (squares > 750**2 * count) | (logs**2 > 1.001 * count * squares + 1e-9)
+
+
 def _durations(
     decoder: Decoder, timed: Mapping[str, Column], each: np.ndarray, notes: list[str]
 ) -> dict[str, np.ndarray]:
@@ -189,4 +196,10 @@ def _durations(
             sums[:, DURATION_SUMS.index(word)] += totals(f"{column.key} sum")[:, 0]
             if missing := [other for other in DURATION_SUMS if f"{node}.{other}" not in timed]:
                 decoder.problems.append(f"{column.label} needs {node}.{missing[0]} beside it.")
+    for node, sums in durations.items():
+        if (wrong := _impossible_sums(sums)).any():
+            column = next(column for name, column in timed.items() if name.rpartition(".")[0] == node)
+            row = decoder.rows[ROW].filter(wrong).min()
+            at = f"row {row!s}, " if row else ""
+            decoder.problems.append(f"{at}{column.label}: no durations have this count and these sums. Reduce again.")
     return {node: sums for node, sums in durations.items() if sums[:, 0].any()}

@@ -64,7 +64,7 @@ def _definitions() -> dict[str, Schema]:
         _form({"base": chance, "loadings": _each(loading)}),
     ]
     loadings = [_NUMBER, _form({"value": _NUMBER}), _form({"half_normal": _POSITIVE}), _form({"use": _NAME})]
-    fixed_shares = _each(_PROBABILITY) | {"properties": {"source": {}, "note": {}}}
+    fixed_shares: Schema = _each(_PROBABILITY) | {"properties": {"source": {}, "note": {}}}
     latencies = [_AMOUNT, _form({"value": _AMOUNT}), _form({"median": _POSITIVE, "p99": _POSITIVE}, weight=_POSITIVE)]
     node = {
         **{key: {"enum": list(options)} for key, options in CHOICES.items()},

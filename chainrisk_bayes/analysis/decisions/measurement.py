@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.decisions import options
@@ -19,6 +18,7 @@ from chainrisk_bayes.analysis.decisions.options import percent
 from chainrisk_bayes.analysis.decisions.sensitivity import main_effect
 from chainrisk_bayes.analysis.decisions.what_if import SHUFFLES, WhatIf, ends_first, parameter_named, pooled
 from chainrisk_bayes.analysis.estimates import CONFIDENCE
+from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.inference.priors import generator
 from chainrisk_bayes.model.chances import Logit, parameters_of, parts
@@ -146,7 +146,7 @@ def plan_measurement(
         raise LimitError(f"A plan may try {MOST_SIZES} sizes of campaign, not {len(sizes):,}.")
     wanted, prices = options.chance(probability, "probability"), _prices(model, top, costs)
     now, what_if = basis.judged(top, basis.chances.tops[top], goal), WhatIf(basis, top, SHUFFLES)
-    with threadpool_limits(1, "blas"):  # Its threads cost more than they give on matrices this thin.
+    with small_matrices():
         campaigns = _campaigns(what_if, goal, sizes, prices) if now["verdict"] == "undecided" else []
     rows = [
         (" + ".join(names), size, size * sum(prices.get(name, 1.0) for name in names), found.met, found.missed)

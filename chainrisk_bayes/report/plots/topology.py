@@ -129,12 +129,12 @@ def _role(model: Model, node: Node) -> str:
 
 
 def _share(model: Model, means: Mapping[str, float], name: str) -> str:
-    """Return the share of its router's work that a node gets, where that is one number."""
+    """Return the share of its router's work that a node gets, where that is one number. ≈ marks a mean."""
     routes = [model.nodes[source].routes for source in model.predecessors[name] if model.nodes[source].routes]
     if len(routes) != 1 or not isinstance(routes[0], Split):
         return ""
     share = dict(routes[0].shares).get(name)
-    return style.chance(means[share.name] if share else 0.0, 2)
+    return "≈" * bool(share and share.uncertain) + style.chance(means[share.name] if share else 0.0, 2)
 
 
 def _badges(sheet: Sheet, numbers: list[int], x: float, y: float) -> None:
