@@ -59,7 +59,10 @@ def plain(document: Any) -> Any:
         if isinstance(value, numbers.Integral):
             return int(value)
         if isinstance(value, numbers.Real):
-            return math.inf if isinstance(value, numbers.Rational) and abs(value) > 1e308 else float(value)
+            try:
+                return float(value)
+            except OverflowError:
+                return math.inf
         is_array = hasattr(type(value), "tolist")
         return copy(value.tolist(), depth + 1) if is_array else str(value)
 
