@@ -9,6 +9,8 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/fence_examples.py]
+            heading_level: 3
             inherited_members: true
             members_order: alphabetical
             separate_signature: true
@@ -16,6 +18,7 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
+exclude_docs: "*.py"
 validation:
   omitted_files: warn
   unrecognized_links: warn
