@@ -11,10 +11,15 @@ from chainrisk_bayes.errors import ChainRiskError
 type PathLike = str | os.PathLike[str]
 
 
+def expanded(path: PathLike) -> Path:
+    """Return a path with ~ spelt out. `Path.expanduser` would raise for a name such as ~$runs.xlsx."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path with the same file name, which takes the place of `path` once it is whole."""
-    target = Path(path).expanduser().resolve()
+    target = expanded(path).resolve()
     try:
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".chainrisk-") as folder:
             scratch = Path(folder) / target.name

@@ -196,7 +196,7 @@ def ledger(random, folder):
         return
     found.reduce(small(), by=random.choice([(), (), "time", "run"]), path=folder / "reduced.csv")
     found._opened.table()
-    if random.random() < 0.25 and "case" not in found._opened.names:  # A fit is slow on a case of a million runs.
+    if random.random() < 0.25:
         usable(small().fit(found, draws=8, seed=1))
     else:
         small().validate(found)

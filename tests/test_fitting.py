@@ -226,6 +226,11 @@ def test_trials_of_a_case_cannot_differ_in_a_condition():
         pipeline.fit(pd.DataFrame({"case": [1, 1], "task": ["easy", "hard"]}))
 
 
+def test_a_task_with_a_million_trials():
+    rows = {"case": ["p", "p", "q"], "outcome": ["correct", "wrong", "correct"], "count": [10**6, 99, 1]}
+    assert cr.Pipeline(cr.stage("a", FLAT)).fit(rows, seed=1).summary()["mean"].item() == pytest.approx(1e-4, rel=0.02)
+
+
 def test_a_forced_draw_is_no_evidence_on_its_own_chance():
     shocks = {"outage": {"probability": FLAT, "affects": ["a"], "fail": FLAT}}
     rows = pd.DataFrame({"injected": "outage", "outcome": ["wrong", "correct"], "count": [30, 10]})
@@ -234,6 +239,7 @@ def test_a_forced_draw_is_no_evidence_on_its_own_chance():
     assert found.loc["outage.probability", "trials"] == 0
 
 
+@pytest.mark.filterwarnings("ignore:Under 40 draws")
 @pytest.mark.parametrize("draws", [1, 50, 1001])
 def test_draws_is_the_total_over_all_chains(draws):
     result = cr.Pipeline(cr.serial(cr.stage("a", {"beta": [2, 20]}), cr.stage("b", 0.05))).fit(

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,7 +12,7 @@ import pandas as pd
 from chainrisk_bayes.api.pipeline import Pipeline
 from chainrisk_bayes.api.shown import Shown, jsonable
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.files import PathLike, replacing
+from chainrisk_bayes.files import PathLike, expanded, replacing
 from chainrisk_bayes.ledger import reading
 from chainrisk_bayes.ledger.storage import to_table
 from chainrisk_bayes.ledger.traces import importing
@@ -67,7 +66,7 @@ class Ledger:
 
 
 def is_same_file(first: PathLike, second: PathLike) -> bool:
-    return Path(first).expanduser().resolve() == Path(second).expanduser().resolve()
+    return expanded(first).resolve() == expanded(second).resolve()
 
 
 def read_ledger(
@@ -142,7 +141,7 @@ class Traces(Shown):
         if ledger is not None and not self._imported.ledger.height:
             raise ChainRiskError("A graph alone gives a draft, but no ledger.")
         if draft is not None:
-            file, content = Path(draft).expanduser(), self.draft.encode()
+            file, content = expanded(draft), self.draft.encode()
             if file.suffix.lower() not in (".yaml", ".yml"):
                 raise ChainRiskError(f"{draft}: a draft has comments, so it is written as .yaml.")
             if not overwrite and file.is_file() and file.read_bytes() != content:

@@ -9,13 +9,12 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.files import PathLike, replacing
+from chainrisk_bayes.files import PathLike, expanded, replacing
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.ledger.storage import from_arrays, to_arrays
@@ -68,7 +67,7 @@ def load_result(path: PathLike) -> tuple[Stored, list[str]]:
     import xarray as xr
 
     try:
-        with xr.open_datatree(Path(path).expanduser(), engine="h5netcdf", phony_dims="sort") as opened:
+        with xr.open_datatree(expanded(path), engine="h5netcdf", phony_dims="sort") as opened:
             tree = opened.load()
         header = json.loads(tree.attrs["chainrisk"])
         if header["format"] > RESULT_FORMAT:

@@ -13,6 +13,7 @@ from chainrisk_bayes.api.pipeline import Pipeline
 from chainrisk_bayes.cli import common
 from chainrisk_bayes.cli.common import app
 from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.files import expanded
 from chainrisk_bayes.model.schema import model_schema
 
 
@@ -36,7 +37,7 @@ def analyze(
     if tables and not report:
         raise ChainRiskError("--tables writes the report's tables, so it needs --report.")
     for path in (report, tables, save):
-        if path and not path.expanduser().parent.is_dir():  # Better said now than after a long fit.
+        if path and not expanded(path).parent.is_dir():  # Better said now than after a long fit.
             raise ChainRiskError(f"{path}: cannot be written, since its folder does not exist.")
     result = common.load_any_result(model, ledger, columns, blank, draws, seed, sheet=sheet, encoding=encoding)
     verdicts = result.summary()["verdict"].dropna()

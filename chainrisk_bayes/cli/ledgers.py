@@ -10,6 +10,7 @@ from chainrisk_bayes.api.ledgers import import_traces, is_same_file, read_ledger
 from chainrisk_bayes.cli import common
 from chainrisk_bayes.cli.common import app
 from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.files import expanded
 from chainrisk_bayes.ledger.template import template_text, write_template
 from chainrisk_bayes.ledger.writing import table_format
 
@@ -29,7 +30,7 @@ def template(
     if out is None:
         print(template_text(found, counts=counts), end="")
         return
-    if out.expanduser().exists() and not overwrite:
+    if expanded(out).exists() and not overwrite:
         raise ChainRiskError(f"{out} exists, and may hold your records. Choose another name, or add --overwrite.")
     write_template(found, out, counts=counts)
     print(f"Wrote {out}", file=sys.stderr)
@@ -59,7 +60,7 @@ def import_(
     for path in filter(None, (out, draft)):
         if any(is_same_file(path, source) for source in (*(files or ()), *(labels or ()), *filter(None, [columns]))):
             raise ChainRiskError(f"{path} is one of the inputs. Write to another name.")
-        if not path.expanduser().parent.is_dir():  # Better said now than after a long import.
+        if not expanded(path).parent.is_dir():  # Better said now than after a long import.
             raise ChainRiskError(f"{path}: cannot be written, since its folder does not exist.")
     rules = {"outcome": correct} if correct is not None else {}
     for entry in step_correct or ():

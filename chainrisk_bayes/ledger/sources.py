@@ -18,6 +18,7 @@ import pandas as pd
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, LimitError, listed, suggest
+from chainrisk_bayes.files import expanded
 from chainrisk_bayes.ledger.headers import header_row
 from chainrisk_bayes.ledger.spelling import Vocabulary, tidy
 
@@ -107,7 +108,7 @@ def suffix(path: Path) -> str:
 
 def find_files(source: str | os.PathLike[str], suffixes: Collection[str]) -> list[tuple[Path, dict[str, str]]]:
     """Return the files that a path, folder or glob names, each with the ``name=value`` folders that it lies in."""
-    root = Path(os.path.expanduser(source))  # noqa: PTH111 (Path raises for a name such as ~$runs.xlsx)
+    root = expanded(source)
     if os.path.isfile(root):  # noqa: PTH113 (it answers no, where Path raises, for text too long to be a path)
         return [(root, {})]
     if os.path.isdir(root):  # noqa: PTH112

@@ -14,7 +14,8 @@ from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.logic.network import Branch, Event, Variable, with_ancestors
 
 MOST_STATES = 100_000  # At one point of a run.
-MOST_STATES_IN_ALL = 5_000_000
+MOST_STATES_IN_ALL = 1_000_000  # Beyond those that a plain pipeline of the same length has.
+_PLAIN = 30  # States for each variable.
 
 type State = tuple[Hashable, ...]
 
@@ -105,7 +106,7 @@ def build_diagram(results: Sequence[Variable], watched: Sequence[Variable] = ())
             moves, states = _advance(variable, states, given, _picker(kept))
             steps.append(moves)
             live = [live[at] for at in kept]
-            if (total := total + len(states)) > MOST_STATES_IN_ALL:
+            if (total := total + len(states)) > MOST_STATES_IN_ALL + _PLAIN * i:
                 raise _too_wide(variable)
         kept = [at for at, held in enumerate(live) if last_read.get(held, -1) > i]
         keep, show = _picker(kept), _picker([live.index(variable) for variable in shown])

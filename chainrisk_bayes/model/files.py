@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML, CommentedMap, CommentedSeq, MappingNode, ScalarNode, YAMLError
 
 from chainrisk_bayes.errors import ChainRiskError, LimitError, ModelError
-from chainrisk_bayes.files import PathLike, replacing
+from chainrisk_bayes.files import PathLike, expanded, replacing
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import Checker, Place, shown
 from chainrisk_bayes.model.description import Model
@@ -35,11 +34,7 @@ def load_model(path: PathLike) -> Model:
         model = read_model({"name": Path(path).stem} | document, check)
     except LimitError as error:
         raise LimitError(f"{path}: {error}") from None
-    return replace(model, sources={str(path): hashlib.sha256(_file(path).read_bytes()).hexdigest()})
-
-
-def _file(path: PathLike) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path raises for a name such as ~$runs.xlsx)
+    return replace(model, sources={str(path): hashlib.sha256(expanded(path).read_bytes()).hexdigest()})
 
 
 def read_document(path: PathLike) -> Any:
@@ -51,7 +46,7 @@ def read_document(path: PathLike) -> Any:
 
 
 def _parse(path: PathLike, check: Checker) -> Any:
-    file, content = _file(path), b""
+    file, content = expanded(path), b""
     try:
         if file.stat().st_size > limits.FILE_BYTES:
             raise LimitError(f"{path}: the file is larger than the limit of {limits.FILE_BYTES:,} bytes.")

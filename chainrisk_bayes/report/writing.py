@@ -14,7 +14,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.files import PathLike, replacing
+from chainrisk_bayes.files import PathLike, expanded, replacing
 from chainrisk_bayes.ledger.writing import write_sheets, write_table
 from chainrisk_bayes.report.display import in_words
 from chainrisk_bayes.report.document import Document, Table, flat
@@ -31,7 +31,7 @@ def check_places(path: PathLike, tables: PathLike | None) -> None:
     if tables is not None and Path(tables).suffix.casefold() not in ("", ".xlsx") and not Path(tables).is_dir():
         raise ChainRiskError(f"{tables}: give a workbook that ends in .xlsx, or a folder for one CSV file a table.")
     for place in filter(None, (path, tables)):
-        if not Path(place).expanduser().parent.is_dir():
+        if not expanded(place).parent.is_dir():
             raise ChainRiskError(f"{place}: cannot be written, since its folder does not exist.")
 
 
@@ -84,7 +84,7 @@ def write_tables(document: Document, place: PathLike) -> None:
     if Path(place).suffix.casefold() == ".xlsx":
         write_sheets(tables, place)
         return
-    folder = Path(place).expanduser()
+    folder = expanded(place)
     try:
         folder.mkdir(exist_ok=True)
     except OSError as error:

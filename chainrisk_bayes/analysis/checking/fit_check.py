@@ -10,7 +10,7 @@ from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.checking.observed import Check, Observed, thinned
 from chainrisk_bayes.analysis.checking.questions import answers, pair_questions, questions_within, single_questions
 from chainrisk_bayes.analysis.checking.tails import FALSE_ALARMS, predicted_shares
-from chainrisk_bayes.analysis.checking.together import k_of_n_checks, node_groups, repeat_checks
+from chainrisk_bayes.analysis.checking.together import MOST_TRIALS, k_of_n_checks, node_groups, repeat_checks
 from chainrisk_bayes.analysis.checking.versions import version_alarms
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import LimitError, listed
@@ -55,6 +55,8 @@ def all_checks(seen: Observed, table: np.ndarray) -> tuple[list[Check], list[str
         notes.append(f"Not checked, since too much decides which of their cells are filled: {listed(unfair)}.")
     if _unasked_pairs(seen, MOST_PAIRS):
         notes.append(f"Of the pairs, only the {MOST_PAIRS:,} that are furthest from independence were checked.")
+    if seen.tasks and seen.tasks.longest > MOST_TRIALS:
+        notes.append(f"Repeats are not checked, since a task has over {MOST_TRIALS:,} trials.")
     if seen.tasks and seen.tasks.uneven:
         notes.append(
             "How often a task was tried depends on how it fared, so its rows are no fair sample of runs, and are "

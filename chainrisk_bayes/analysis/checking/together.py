@@ -20,6 +20,7 @@ from chainrisk_bayes.logic.summation import choose_summation, pilot_draws
 from chainrisk_bayes.model.description import Fact, Model
 
 MOST_COUNTED = 16  # Failures in one run that are told apart.
+MOST_TRIALS = 1000  # Of one task. The spread of its passes has a row for each count.
 _MOST_SIZES = 12
 _SHARES = (0.0, 0.25, 0.75, 1.0)
 
@@ -82,7 +83,12 @@ def k_of_n_checks(seen: Observed, columns: Sequence[str], words: str, table: np.
 def repeat_checks(seen: Observed, table: np.ndarray) -> Iterator[Check]:
     """Count the tasks that never, seldom, mostly and always pass; or those still unsolved, if trials stop at a pass."""
     tasks, model = seen.tasks, seen.model
-    if tasks is None or not has_plain_judge(model) or (tasks.uneven and not tasks.stopped):
+    if (
+        tasks is None
+        or tasks.longest > MOST_TRIALS
+        or not has_plain_judge(model)
+        or (tasks.uneven and not tasks.stopped)
+    ):
         return
     if seen.selection.behind({seen.position["outcome"]}) != set():
         return

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from lxml import etree
 
 from chainrisk_bayes.errors import LimitError, ModelError
-from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.files import PathLike, expanded
 
 MOST_BYTES = 50_000_000
 MOST_FILES = 1_000
@@ -36,7 +36,7 @@ class Documents:
         self._files: dict[Element, str] = {}
         self._included: dict[Element, list[Element]] = {}
         self._bytes = 0
-        files = {Path(os.path.expanduser(path)).resolve(): Path(path) for path in paths}  # noqa: PTH111
+        files = {expanded(path).resolve(): Path(path) for path in paths}
         self.roots = [self._read(file, shown, file.parent, ()) for file, shown in files.items()]
         for root in self.roots:
             if tag_of(root) != "opsa-mef":
