@@ -57,11 +57,8 @@ def grouped(path):
     import polars as pl
 
     scan = pl.scan_parquet(path)
-    return {
-        "seconds": min(
-            timed(lambda e=e: scan.group_by(pl.all()).len().collect(engine=e))[0] for e in ("in-memory", "streaming")
-        )
-    }
+    # Its other engine runs out of memory here.
+    return {"seconds": timed(lambda: scan.group_by(pl.all()).len().collect(engine="streaming"), 2)[0]}
 
 
 def run(*arguments, repeats=1):
@@ -69,8 +66,8 @@ def run(*arguments, repeats=1):
 
 
 def panel():
-    theirs, by_hand = run("panel_by_hand", repeats=2)
-    ours, found = run("fitted", PANEL / "model.yaml", PANEL / "ledger.csv", repeats=2)
+    theirs, by_hand = run("panel_by_hand", repeats=3)
+    ours, found = run("fitted", PANEL / "model.yaml", PANEL / "ledger.csv", repeats=3)
     assert abs(found["mean"] - by_hand["mean"]) < 0.002
     figure("SWE-bench panel by hand in PyMC; least effective draws", f"{theirs:.1f} s; {by_hand['effective']:.0f}")
     figure("  ours", f"{ours:.1f} s; {found['effective']:.0f}")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from chainrisk_bayes.collector import collector_paused
 from chainrisk_bayes.engine.circuit import ONE
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.errors import LedgerError, LimitError, listed
@@ -36,6 +37,7 @@ class Likelihood:
     simply not observed, which suits rows that are questions rather than evidence.
     """
 
+    @collector_paused()
     def __init__(self, model: Model, ledgers: Sequence[Runs], *, checked: bool = True) -> None:
         self.model, self.ledgers = model, ledgers
         self.warnings: list[str] = []

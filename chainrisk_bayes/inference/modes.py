@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chainrisk_bayes.collector import collector_paused
 from chainrisk_bayes.inference.density import Density
 
 _RIVAL = 6.0  # A peak this far below the highest, in log-density, may still hold mass.
@@ -16,7 +17,8 @@ class Mode(NamedTuple):
 
 
 def climb(density: Density, start: np.ndarray) -> Mode:
-    from scipy.optimize import minimize
+    with collector_paused():
+        from scipy.optimize import minimize
 
     function = density.function()
     best = Mode(function(start)[0], start)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from chainrisk_bayes.collector import collector_paused
 from chainrisk_bayes.engine.circuit import ONE, ZERO, Circuit, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Inputs, Scenarios, evaluate
 from chainrisk_bayes.errors import ModelError, listed
@@ -37,6 +38,7 @@ class Exact:
     The circuit's outputs are the chance of the scenario itself, then of each outcome and each event within it.
     """
 
+    @collector_paused()
     def __init__(self, model: Model, events: Mapping[str, When] | None = None) -> None:
         self.model = model
         self.events = _untimed(model) if events is None else dict(events)
