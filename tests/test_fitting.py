@@ -13,6 +13,10 @@ from scipy import special, stats
 import chainrisk_bayes as cr
 from chainrisk_bayes.inference import nuts
 from chainrisk_bayes.inference.convergence import Mixing
+from chainrisk_bayes.inference.density import Density
+from chainrisk_bayes.inference.fitting import sorted_evidence
+from chainrisk_bayes.inference.modes import find_modes
+from chainrisk_bayes.inference.priors import prior_means
 
 CASES = Path(__file__).parent / "cases"
 FLAT = {"beta": [1, 1]}
@@ -67,6 +71,26 @@ def test_nuts_matches_quadrature(prior):
     mass = np.cumsum(density * stats.binom.pmf(3, 100, p / 2))
     right = np.interp([0.05, 0.95], mass / mass[-1], p / 2)
     assert tuple(result.summary().iloc[0][["low", "high"]]) == pytest.approx(right, rel=0.04)
+
+
+@pytest.mark.parametrize("case", ["runs/hidden-shock", "runs/not-identified", "real/llmbar-judges"])
+def test_the_search_for_a_peak_gets_as_high_as_scipys(case):
+    from scipy.optimize import minimize
+
+    pipeline = cr.load(CASES / case / "model.yaml")
+    model, (_, likelihood) = (
+        pipeline._model,
+        sorted_evidence(pipeline._model, pipeline._read([CASES / case / "ledger.csv"])),
+    )
+    means = prior_means(model.parameters)
+    density = Density(
+        model.parameters, [n for n, p in model.parameters.items() if p.uncertain], {}, means, likelihood.program
+    )
+    function, starts = density.function(), np.random.default_rng(1).normal(0, 2, (6, len(density.spec)))
+    theirs = max(
+        -minimize(lambda x: tuple(-part for part in function(x)), x, jac=True, method="L-BFGS-B").fun for x in starts
+    )
+    assert find_modes(density, starts)[0][0].height > theirs - 1e-4
 
 
 def test_a_diagonal_scale_samples_the_same_posterior(monkeypatch):

@@ -15,9 +15,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input gets a message on standard error and exit status 2."""
     for name in sorted((module.name for module in pkgutil.iter_modules(__path__)), key=lambda name: name != "analyze"):
         importlib.import_module(f"{__name__}.{name}")
-    if (
-        arguments is None
-    ):  # The process is ours, and scanning the imports for garbage would take a fifth of a short run.
+    if arguments is None:  # The process is ours, and scanning its imports for garbage takes a fifth of a short run.
         gc.freeze()
         atexit.register(gc.freeze)
     try:
