@@ -168,7 +168,7 @@ def test_the_topology_shows_the_models_edges_and_no_others(document):
 
 def test_the_demos_diagrams_are_legible(demo):
     topology, tree = demo.pipeline.plot(), demo.fault_tree("wrong_refund").plot()
-    assert {"shock: stale policy", "check, 2 attempts", "55%"} <= set(texts(topology))
+    assert {"shock: stale policy", "check, 2 attempts", "≈55%"} <= set(texts(topology))
     assert float(texts(tree)[texts(tree).index("AND") + 1]) == pytest.approx(
         demo.summary().loc["wrong_refund", "mean"], rel=0.005
     )

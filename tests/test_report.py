@@ -155,7 +155,7 @@ def test_a_given_analysis_gets_one_section(tmp_path):
     assert "From further analyses" in page.text_content()
     assert hashlib.sha256(cr.example_path("serial.yaml").read_bytes()).hexdigest() in section(page, 11)
     assert titles(page).count(review.title) == 1
-    last = page.xpath("//section")[-1]
+    last = page.xpath("//section")[titles(page).index(tally.title) - len(titles(page))]
     assert last.xpath("figure/svg")
     assert last.xpath("div/table")
     assert all(words in last.text_content() for words in (tally.advice, *tally.notes))

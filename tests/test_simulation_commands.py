@@ -112,8 +112,10 @@ def test_the_reviews_exit_status_serves_in_ci(run, model, options, status):
 
 def test_timing_and_breaker_print_their_advice(run, tmp_path):
     cr.Pipeline(SLOW).save(path := tmp_path / "slow.yaml")
-    assert "Speed up $a$ first" in " ".join(run("timing", path, "--draws", 50, "--runs", 20_000)[1].split())
-    breaker = ["breaker", path, "--draws", 50, "--shock", "load", "--window", 600, "--normal", 6000, "--anomaly"]
+    assert "Speed up $a$ first" in " ".join(
+        run("timing", path, "--draws", 50, "--seed", 1, "--runs", 20_000)[1].split()
+    )
+    breaker = ["breaker", path, "--seed", 1, "--shock", "load", "--window", 600, "--normal", 6000, "--anomaly"]
     assert "Trip at 1 anomaly" in run(*breaker, "load")[1]
     assert "No rule on this window" in run(*breaker, "wrong")[1]  # With `unknown`, nearly every run may be wrong.
 
