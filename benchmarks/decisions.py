@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.logic import exact
+from chainrisk_bayes.exact import circuits as exact
 from tests.decision_cases import long_chain, placement_problem, settled_rate, undecided_pipeline
 from tests.random_models import long_document
 

@@ -8,8 +8,8 @@ import numpy as np
 
 import chainrisk_bayes as cr
 from benchmarks.measuring import figure, fresh, peak_gigabytes, timed
-from chainrisk_bayes.logic.bayes_net import to_pgmpy
-from chainrisk_bayes.logic.exact import compiled
+from chainrisk_bayes.exact.bayes_net import to_pgmpy
+from chainrisk_bayes.exact.circuits import compiled
 from tests.random_models import long_document
 
 DRAWS = 4000

@@ -1,30 +1,27 @@
 """Bayesian reliability of multi-step and multi-agent pipelines."""
 
-from chainrisk_bayes.collector import collector_paused as _collector_paused
-
-with _collector_paused():
-    from chainrisk_bayes.api.analysis import Analysis
-    from chainrisk_bayes.api.checking import compare_dependence, compare_fits, dependence, repeats
-    from chainrisk_bayes.api.decisions import chain, compare
-    from chainrisk_bayes.api.ledgers import Ledger, Traces, import_traces, read_ledger
-    from chainrisk_bayes.api.loading import example, example_path, load
-    from chainrisk_bayes.api.pipeline import Pipeline
-    from chainrisk_bayes.api.result import Result
-    from chainrisk_bayes.api.tree import FaultTree
-    from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning
-    from chainrisk_bayes.model.builders import (
-        check,
-        fallback,
-        loop,
-        parallel,
-        redundant,
-        router,
-        serial,
-        stage,
-        stop,
-        voter,
-    )
-    from chainrisk_bayes.version import __version__
+from chainrisk_bayes.api.analysis import Analysis
+from chainrisk_bayes.api.checking import compare_dependence, compare_fits, dependence, repeats
+from chainrisk_bayes.api.decisions import chain, compare
+from chainrisk_bayes.api.ledgers import Ledger, Traces, import_traces, read_ledger
+from chainrisk_bayes.api.loading import example, example_path, load
+from chainrisk_bayes.api.pipeline import Pipeline
+from chainrisk_bayes.api.result import Result
+from chainrisk_bayes.api.tree import FaultTree
+from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning
+from chainrisk_bayes.model.builders import (
+    check,
+    fallback,
+    loop,
+    parallel,
+    redundant,
+    router,
+    serial,
+    stage,
+    stop,
+    voter,
+)
+from chainrisk_bayes.version import __version__
 
 __all__ = [
     "Analysis",

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from chainrisk_bayes.analysis.breaker import Question, size_breaker
-from chainrisk_bayes.analysis.durations import learn_latencies
-from chainrisk_bayes.analysis.trip_rule import MONTH, Rule, Traffic
+from chainrisk_bayes.analysis.timing.breaker import Question, size_breaker
+from chainrisk_bayes.analysis.timing.trip_rule import MONTH, Rule, Traffic
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.inference.priors import draw_parameters
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.study.durations import learn_latencies
 
 DOCUMENT = {
     "shocks": {"outage": {"probability": 0.001, "affects": ["draft"], "fail": 0.4}},

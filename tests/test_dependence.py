@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import chainrisk_bayes as cr
 from chainrisk_bayes import compare_dependence, dependence
-from chainrisk_bayes.analysis.checking.tails import coincidence_tail
+from chainrisk_bayes.study.checks.tails import coincidence_tail
 from tests.checking_data import paired, panel, real_runs
 
 

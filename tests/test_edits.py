@@ -9,7 +9,7 @@ import pytest
 import chainrisk_bayes as cr
 from chainrisk_bayes.analysis.decisions.carrying import aligned, carried
 from chainrisk_bayes.api.decisions import compare
-from chainrisk_bayes.logic.exact import compiled
+from chainrisk_bayes.exact.circuits import compiled
 from tests.random_models import random_document
 
 approx = pytest.approx

@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.analysis.tree_study import TreeStudy
 from chainrisk_bayes.cli import main
 from chainrisk_bayes.errors import LimitError
+from chainrisk_bayes.trees.quantified import QuantifiedTree
 from tests.open_psa import event, gate, refs, tag, write
 from tests.scram import needs_scram, scram
 
@@ -133,7 +133,7 @@ def tangled(folder, budget):
     names = [f"e{n}" for n in range(36)]
     sets = "".join(tag("and", refs(source.sample(names, 3))) for _ in range(50))
     tree = cr.load(write(folder, gate("top", tag("or", sets)), *(event(name, 0.05) for name in names)))
-    return cr.FaultTree(TreeStudy(tree.tree, {}, budget))
+    return cr.FaultTree(QuantifiedTree(tree.tree, {}, budget))
 
 
 def test_past_the_budget_there_are_bounds(tmp_path):

@@ -7,8 +7,8 @@ from scipy import stats
 from scipy.special import expit
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.analysis.checking.tails import predictive_tail
 from chainrisk_bayes.api import checking_methods
+from chainrisk_bayes.study.checks.tails import predictive_tail
 from tests.checking_data import fitted, panel, real_runs, refutations, side_by_side, simplified
 from tests.random_models import random_document
 

@@ -27,7 +27,7 @@ def test_rows_add_up_under_the_components_name():
         MODEL
     )
     assert counts.totals == {"llm.error": (4, 30)}
-    assert "leave out hits from outage" in counts.notes[0]
+    assert counts.notices[0].code == "counts_exclude_shocks"
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def check_clean(runs):
     assert len(runs.counts) == len(PATTERNS)
     logs = np.log([1.5] * 7 + [0.25] * 12)
     assert runs.durations["draft"].sum(0) == pytest.approx([19, logs.sum(), (logs**2).sum()])
-    assert not runs.notes
+    assert not runs.notices
 
 
 def saved(tmp_path, text, name="ledger.csv", encoding="utf-8"):
@@ -184,13 +184,13 @@ def test_mistakes_are_named(tmp_path, text, message):
 
 def test_unused_columns_are_listed_and_descriptive_ones_are_not():
     runs = evidence({"outcome": ["wrong"], "country": ["x"], "draft.tokens": [5], "run": [1], "llm.version": ["a"]})
-    assert runs.notes == ("a data frame: columns that were not used: country, draft.tokens.",)
+    assert [(found.code, found.about) for found in runs.notices] == [("columns_unused", ("country", "draft.tokens"))]
 
 
 def test_empty_rows_are_runs_only_where_a_run_could_be_empty(tmp_path):
     runs = evidence(saved(tmp_path, "draft.defect\nno\n\nyes\n"))
     assert patterns(runs)[None,] == 1
-    assert "taken to be runs" in runs.notes[0]
+    assert runs.notices[0].code == "rows_empty"
     assert evidence(saved(tmp_path, "run,draft.defect\n1,no\n\n2,\n")).counts.sum() == 2
 
 
@@ -268,7 +268,7 @@ def test_mistakes_in_the_long_form(tmp_path, old, new, message):
 def test_simulated_runs_are_counted_as_pandas_counts_them():
     frame = PIPELINE.simulate(runs=3000, seed=1)
     runs = evidence(frame)
-    assert not runs.notes
+    assert not runs.notices
     for name, values in runs.columns.items():
         if not name.endswith((".ran", ".attempts")):
             found = {value: runs.counts[runs.column(name) == code].sum() for code, value in enumerate(values)}
@@ -356,7 +356,7 @@ def test_a_filled_template_is_a_ledger(tmp_path):
     book.save(tmp_path / "empty.xlsx")
     for name in ("empty.csv", "empty.xlsx"):
         assert patterns(runs := evidence(tmp_path / name)) == {("wrong",): 1}
-        assert not runs.notes
+        assert not runs.notices
         assert "exists" in str(
             CliRunner().invoke(commands.app, ["template", str(model), "--out", str(tmp_path / name)]).exception
         )
@@ -384,7 +384,7 @@ def test_public_tables_fit_through_columns_alone(name, header, meaning, failures
 def test_a_node_with_no_filled_cell_is_not_taken_as_skipped_in_silence():
     pipeline = cr.Pipeline(cr.fallback(cr.stage("a", "unknown"), cr.check("c", 0.9), to=cr.stage("f", "unknown")))
     table = {"outcome": ["correct", "wrong"], "a.defect": ["no", None], "f.defect": [None, None]}
-    [note] = cr.read_ledger(table, blank="skipped")._opened.evidence(pipeline._model).notes
+    [note] = cr.read_ledger(table, blank="skipped")._opened.evidence(pipeline._model).notices
     assert "no cell of f is filled" in note
 
 

@@ -8,8 +8,8 @@ import pytest
 import chainrisk_bayes as cr
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.ledger import steps
-from chainrisk_bayes.logic.trees import reading
 from chainrisk_bayes.model import limits
+from chainrisk_bayes.trees.openpsa import reading
 from tests.fuzzers import small, written
 
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.logic.exact import compiled
+from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.simulation.tally import tally
 from tests.random_models import long_document, random_document
 

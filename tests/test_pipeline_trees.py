@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.logic.trees.writing import safe_names
+from chainrisk_bayes.trees.openpsa.writing import safe_names
 from tests.random_models import random_document
 from tests.scram import needs_scram, scram
 

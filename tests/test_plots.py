@@ -12,10 +12,10 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.logic.trees.description import BasicEvent, Gate, Tree
 from chainrisk_bayes.report import layers, style
 from chainrisk_bayes.report.plots import fault_tree
 from chainrisk_bayes.report.tree_pages import COLUMNS, ROWS, TreePages
+from chainrisk_bayes.trees.description import BasicEvent, Gate, Tree
 from tests.random_models import long_document, random_document
 
 AWKWARD = ["cost $\\frac{1 and $2", "日本語のなまえ", "W" * 300]

@@ -8,9 +8,9 @@ import pytest
 
 from chainrisk_bayes.engine import jit
 from chainrisk_bayes.errors import ChainRiskError, LimitError
+from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.inference.priors import draw_parameters
 from chainrisk_bayes.ledger.reading import read_ledger
-from chainrisk_bayes.logic.exact import Exact
 from chainrisk_bayes.model.description import Fact
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.model.reading import read_model

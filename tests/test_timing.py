@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from chainrisk_bayes.analysis.durations import learn_latencies
-from chainrisk_bayes.analysis.timed import timed_top_events
-from chainrisk_bayes.analysis.timing import timing
+from chainrisk_bayes.analysis.timing.percentiles import timing
 from chainrisk_bayes.inference.priors import draw_parameters
 from chainrisk_bayes.ledger.reading import read_ledger
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.simulation.runs import simulate
+from chainrisk_bayes.study.durations import learn_latencies
+from chainrisk_bayes.study.timed import timed_top_events
 
 Z99 = stats.norm.ppf(0.99)
 SLOW_IN_SHOCK = {"error": 0, "latency": {"by": "load", "values": {"active": 9, "inactive": 1}}}
@@ -69,14 +69,14 @@ def test_the_interval_is_the_posteriors_and_not_the_noise(weight):
 
 @pytest.mark.parametrize(("target", "verdict"), [(0.021, "met"), (0.019, "missed"), (0.02, "undecided")])
 def test_a_verdict_respects_the_monte_carlo_error(target, verdict, monkeypatch):
-    monkeypatch.setattr("chainrisk_bayes.analysis.timed.MOST_WORK", 10_000_000)
+    monkeypatch.setattr("chainrisk_bayes.study.timed.MOST_WORK", 10_000_000)
     found, _ = late(shocked(0.02), target=target)
     assert found.verdict == verdict
     assert any("Monte Carlo" in note for note in found.notes) == (verdict == "undecided")
 
 
 def test_an_event_that_was_never_simulated_does_not_meet_a_target_below_the_simulations_reach(monkeypatch):
-    monkeypatch.setattr("chainrisk_bayes.analysis.timed.MOST_WORK", 1)
+    monkeypatch.setattr("chainrisk_bayes.study.timed.MOST_WORK", 1)
     found, _ = late(shocked(1e-9), target=1e-10)
     assert (found.events, found.verdict) == (0, "undecided")
 

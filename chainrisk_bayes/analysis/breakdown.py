@@ -3,16 +3,16 @@
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
-from chainrisk_bayes.analysis.estimates import estimates
-from chainrisk_bayes.analysis.tree_study import TreeStudy
 from chainrisk_bayes.errors import LimitError
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.estimates import estimates
+from chainrisk_bayes.trees.quantified import QuantifiedTree
 
 NOT_ROUTED = "[none]"
 _STANDS_OUT = 2.0
 
 
-def breakdown(study: TreeStudy, top: str) -> Answer:
+def breakdown(study: QuantifiedTree, top: str) -> Answer:
     """Return the top event's chance given each level of each condition, and given each router's last route."""
     formula, literals, target = study.logic.formula, study.logic.literals, study.tree.targets.get(top)
     parts = {(by, level): literals[name] for by, split in study.tree.splits.items() for level, name in split.items()}

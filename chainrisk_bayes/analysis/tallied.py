@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.model.description import OUTCOMES, Model
 from chainrisk_bayes.simulation.program import BY_DESIGN
 from chainrisk_bayes.simulation.tally import Tally
+from chainrisk_bayes.study.answer import Answer
 
 METHOD = (
     "A run's first cause is the earliest defect, shock hit, false alarm or timeout behind its outcome: one that was "

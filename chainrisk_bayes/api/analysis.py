@@ -4,10 +4,10 @@ import importlib.util
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.api.shown import Shown, jsonable
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.report.display import Section, as_html
+from chainrisk_bayes.study.answer import Answer
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,10 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
-from chainrisk_bayes.analysis.contributions import Contributions
-from chainrisk_bayes.analysis.estimates import TopEstimate, estimates
-from chainrisk_bayes.analysis.provenance import parameter_table
 from chainrisk_bayes.api.analysis import Analysis
 from chainrisk_bayes.api.shown import Shown, jsonable
 from chainrisk_bayes.api.storage import Stored, save_result
@@ -23,7 +19,12 @@ from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.names import array_name
+from chainrisk_bayes.notices import texts
 from chainrisk_bayes.report.display import Section
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.contributions import Contributions
+from chainrisk_bayes.study.estimates import TopEstimate, estimates
+from chainrisk_bayes.study.provenance import parameter_table
 from chainrisk_bayes.version import __version__
 
 _FEWEST_DRAWS = 40
@@ -81,13 +82,13 @@ class BaseResult(Shown):
 
     @property
     def _approximations(self) -> list[str]:
-        return list(self._posterior.approximations)
+        return [n.text for n in self._posterior.notices if n.code in ("numerical_error", "approximation_too_rough")]
 
     @property
     def _alarms(self) -> list[str]:
         """The warnings that put figures in doubt, and so go wherever any figure is shown."""
         few = [f"Under {_FEWEST_DRAWS} draws are too few for an interval or a verdict."] * self._too_few_draws
-        return [*self._posterior.alarms, *self._later_alarms, *few]
+        return [*texts(self._posterior.notices, "alarm"), *self._later_alarms, *few]
 
     @cached_property
     def _too_few_draws(self) -> bool:
@@ -117,7 +118,7 @@ class BaseResult(Shown):
         ['Nothing uses spare, so neither its value nor counts on it change a result.']
         """
         notes = (note for found in self._causes.values() for note in found.notes)
-        return list(dict.fromkeys([*self._alarms, *self._posterior.warnings, *self._notices, *notes]))
+        return list(dict.fromkeys([*self._alarms, *texts(self._posterior.notices, "warning"), *self._notices, *notes]))
 
     def summary(self) -> pd.DataFrame:
         """Return each top event's chance with its 90% credible interval, its verdict and its definition.
@@ -171,7 +172,7 @@ class BaseResult(Shown):
                 and chains > 1
             ):
                 parts = {f"the contribution of {name} to {top}": part for name, part in found.parts.items()}
-                self._later_alarms += filter(None, [Mixing.of(parts, chains).complaint()])
+                self._later_alarms += texts(Mixing.of(parts, chains).notices())
         table = estimates(self._causes[top].parts, "initiator")
         table["share"] = table["mean"] / (table["mean"].sum() or np.nan)
         table = self._marked(table.sort_values("mean", ascending=False, kind="stable"))

@@ -7,10 +7,8 @@ from typing import Any
 from chainrisk_bayes.analysis.checking import retries, suggestion
 from chainrisk_bayes.analysis.checking.fit_check import check_fit, quick_alarms
 from chainrisk_bayes.analysis.checking.leave_one_out import Fit
-from chainrisk_bayes.analysis.checking.observed import Observed, run_ledgers
 from chainrisk_bayes.analysis.checking.panel import names_in, need_runs
 from chainrisk_bayes.analysis.checking.repeats import MOST_TRIES, repeats_answer
-from chainrisk_bayes.analysis.checking.versions import version_columns
 from chainrisk_bayes.analysis.checking.windows import MOST_WINDOWS, cut_up
 from chainrisk_bayes.api.analysis import Analysis
 from chainrisk_bayes.api.cores import PipelineCore, ResultCore, checked_draws, checked_seed
@@ -18,7 +16,10 @@ from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.ledger.reading import read_ledger
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import notice
 from chainrisk_bayes.simulation.options import whole_number
+from chainrisk_bayes.study.checks.observed import Observed, run_ledgers
+from chainrisk_bayes.study.checks.versions import version_columns
 
 _UNSEEN_TRIES = 8
 _FEWEST_DRAWS = 1000
@@ -190,5 +191,7 @@ class ResultChecking(ResultCore):
             return quick_alarms(seen, self._posterior.table) if (seen := self._fitted_runs) else []
         except Exception as error:  # A finished fit is worth more than its check, as long as the gap is owned up to.
             reason = str(error) if isinstance(error, ChainRiskError) else repr(error)
-            self._posterior.warnings.append(f"The model could not be checked against the ledger. {reason}")
+            self._posterior.notices.append(
+                notice("not_checked", f"The model could not be checked against the ledger. {reason}")
+            )
             return []

@@ -8,20 +8,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from chainrisk_bayes.analysis.contributions import Contributions, contributions
 from chainrisk_bayes.analysis.decisions.tiers import expected_loss, loss_table
-from chainrisk_bayes.analysis.durations import learn_latencies
-from chainrisk_bayes.analysis.estimates import TopEstimate
-from chainrisk_bayes.analysis.provenance import selected_work
 from chainrisk_bayes.api.base_result import BaseResult, one_top
 from chainrisk_bayes.api.shown import jsonable
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
+from chainrisk_bayes.exact.circuits import Chances, check_some_end_delivers, compiled
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters
 from chainrisk_bayes.ledger.evidence import Evidence, Runs
-from chainrisk_bayes.logic.exact import Chances, check_some_end_delivers, compiled
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import texts
 from chainrisk_bayes.report.display import Section
+from chainrisk_bayes.study.contributions import Contributions, contributions
+from chainrisk_bayes.study.durations import learn_latencies
+from chainrisk_bayes.study.estimates import TopEstimate
+from chainrisk_bayes.study.provenance import selected_work
 
 if TYPE_CHECKING:
     from chainrisk_bayes.api.pipeline import Pipeline
@@ -85,7 +86,7 @@ class ResultCore(BaseResult):
     def _timed(self) -> Mapping[str, Any]:
         if not any(top.timed for top in self._model.top_events.values()):
             return {}
-        from chainrisk_bayes.analysis.timed import timed_top_events
+        from chainrisk_bayes.study.timed import timed_top_events
 
         return timed_top_events(self._model, self._posterior.table, self._evidence, self._posterior.seed)
 
@@ -139,7 +140,7 @@ class ResultCore(BaseResult):
 
     @property
     def _notices(self) -> list[str]:
-        notices = list(self._model.warnings)
+        notices = texts(self._model.notices)
         if self._chances.summation.sampled or max(self._chances.errors.values(), default=0) > _NOTEWORTHY_ERROR:
             notices.append(self._approximations[0])
         if any(isinstance(ledger, Runs) and ledger.durations for ledger in self._evidence):

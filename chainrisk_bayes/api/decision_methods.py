@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from chainrisk_bayes.analysis.contributions import Contributions
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.basis import Basis
 from chainrisk_bayes.analysis.decisions.gates import Wanted, place_gates
@@ -25,6 +24,7 @@ from chainrisk_bayes.model.edit_gates import read_gates
 from chainrisk_bayes.model.edit_parameters import set_parameter
 from chainrisk_bayes.model.files import read_document
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.study.contributions import Contributions
 
 if TYPE_CHECKING:
     from chainrisk_bayes.api.pipeline import Pipeline

@@ -73,6 +73,6 @@ def compare(*designs: Any, top: str | None = None, draws: int = DRAWS, seed: int
             alarms += [f"{name}: {alarm}" for alarm in design._alarms if alarm not in alarms]
         else:
             bases[name], notes = carried(result._basis, design._model)
-        slips = [warning for warning in design._model.warnings if warning not in result._model.warnings]
+        slips = [warning for warning in design._model.notices if warning not in result._model.notices]
         remarks += [f"{name}: {note}" for note in (*notes, *slips)]
     return Analysis._of(comparison.compare(bases, top, remarks), alarms=tuple(alarms))

@@ -14,16 +14,17 @@ from chainrisk_bayes.api.result import Result
 from chainrisk_bayes.api.simulation_methods import PipelineSimulation
 from chainrisk_bayes.api.tree_methods import PipelineTrees
 from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, LedgerError, ModelError, listed
+from chainrisk_bayes.exact.bayes_net import to_pgmpy
+from chainrisk_bayes.exact.circuits import check_some_end_delivers
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.inference.fitting import fit, sorted_evidence
 from chainrisk_bayes.inference.priors import prior_means
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
-from chainrisk_bayes.logic.bayes_net import to_pgmpy
-from chainrisk_bayes.logic.exact import check_some_end_delivers
 from chainrisk_bayes.model.builders import Block
 from chainrisk_bayes.model.files import save_model
 from chainrisk_bayes.model.graphs import document_of, graph_of
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.notices import notice, texts
 
 
 class Pipeline(PipelineTrees, PipelineSimulation, PipelineDecisions, PipelineChecking, PipelinePlots):
@@ -119,8 +120,8 @@ class Pipeline(PipelineTrees, PipelineSimulation, PipelineDecisions, PipelineChe
         """
         evidence = self._read(ledgers)
         _, likelihood = sorted_evidence(self._model, evidence)
-        notes = [note for ledger in evidence for note in ledger.notes]
-        return [*self._model.warnings, *notes, *(likelihood.warnings if likelihood else ())]
+        notes = [note for ledger in evidence for note in ledger.notices]
+        return texts([*self._model.notices, *notes, *(likelihood.notices if likelihood else ())])
 
     def to_pgmpy(self) -> Any:
         """Return a `DiscreteBayesianNetwork` with the parameters at their prior means.
@@ -162,14 +163,14 @@ class Pipeline(PipelineTrees, PipelineSimulation, PipelineDecisions, PipelineChe
         draws = checked_draws(draws, len(self._model.parameters))
         result = Result(self, fit(self._model, evidence, draws, checked_seed(seed), progress), evidence)
         if any(isinstance(ledger, Runs) for ledger in evidence):
-            result._posterior.alarms.extend(result._misfits())
+            result._posterior.notices.extend([notice("model_refuted", text) for text in result._misfits()])
         return result
 
     def __eq__(self, other: object) -> bool:
         """Pipelines are equal if they mean the same, however they were written."""
         if not isinstance(other, Pipeline):
             return NotImplemented
-        meaning = [key for key in self._model.__dataclass_fields__ if key not in ("document", "warnings", "sources")]
+        meaning = [key for key in self._model.__dataclass_fields__ if key not in ("document", "notices", "sources")]
         return all(getattr(self._model, key) == getattr(other._model, key) for key in meaning)
 
     def __hash__(self) -> int:
@@ -186,6 +187,6 @@ class Pipeline(PipelineTrees, PipelineSimulation, PipelineDecisions, PipelineChe
                 f"  top event {name}: {top.when}" + ("" if top.target is None else f" (target {top.target:g})")
                 for name, top in model.top_events.items()
             ),
-            *(f"  warning: {warning}" for warning in model.warnings),
+            *(f"  warning: {warning}" for warning in model.notices),
         ]
         return "\n".join(lines)

@@ -6,15 +6,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.analysis.estimates import estimates
 from chainrisk_bayes.api.cores import DRAWS
 from chainrisk_bayes.api.result import Result
 from chainrisk_bayes.api.tree_result import TreeResult
 from chainrisk_bayes.errors import ChainRiskError, suggest
 from chainrisk_bayes.inference.priors import draw_parameters
-from chainrisk_bayes.inference.tree_priors import draw_deviates
 from chainrisk_bayes.report import style
 from chainrisk_bayes.report.plots import contributions, importance, parameters, posterior
+from chainrisk_bayes.study.estimates import estimates
+from chainrisk_bayes.trees.priors import draw_deviates
 
 type AnyResult = Result | TreeResult
 

@@ -7,12 +7,12 @@ import pandas as pd
 
 from chainrisk_bayes.api.report_plots import AnyResult
 from chainrisk_bayes.api.result import Result
-from chainrisk_bayes.logic.trees.description import Tree
-from chainrisk_bayes.logic.trees.values import MISSION_TIME
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.report import layers
 from chainrisk_bayes.report.document import Block, Column, Facts, Picture, Table, Text, notes, number, numbers, words
 from chainrisk_bayes.report.plots import topology
+from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.openpsa.values import MISSION_TIME
 
 TOPOLOGY_PAGES = 16
 _ROWS = 80

@@ -7,7 +7,7 @@ from chainrisk_bayes.api.decision_methods import ResultDecisions
 from chainrisk_bayes.api.report_methods import Reported
 from chainrisk_bayes.api.simulation_methods import ResultSimulation
 from chainrisk_bayes.api.tree_methods import ResultTrees
-from chainrisk_bayes.logic.bayes_net import to_pgmpy
+from chainrisk_bayes.exact.bayes_net import to_pgmpy
 
 
 class Result(ResultTrees, ResultSimulation, ResultDecisions, ResultChecking, Reported):

@@ -7,12 +7,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
-from chainrisk_bayes.analysis.breaker import Question, size_breaker
-from chainrisk_bayes.analysis.durations import Latencies, learn_latencies
 from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.tallied import tallied
-from chainrisk_bayes.analysis.timing import timing
+from chainrisk_bayes.analysis.timing.breaker import Question, size_breaker
+from chainrisk_bayes.analysis.timing.percentiles import timing
 from chainrisk_bayes.api.analysis import Analysis
 from chainrisk_bayes.api.cores import PipelineCore, ResultCore, checked_seed
 from chainrisk_bayes.inference.priors import prior_means
@@ -21,6 +19,8 @@ from chainrisk_bayes.simulation.latencies import draw_latencies, written_latenci
 from chainrisk_bayes.simulation.options import At, NamedShares
 from chainrisk_bayes.simulation.runs import simulate
 from chainrisk_bayes.simulation.tally import tally
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.durations import Latencies, learn_latencies
 
 
 class _Simulated(ABC):

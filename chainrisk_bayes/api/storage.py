@@ -19,9 +19,10 @@ from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.ledger.storage import from_arrays, to_arrays
 from chainrisk_bayes.model.names import array_name
+from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.version import __version__
 
-RESULT_FORMAT = 1
+RESULT_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,21 @@ def save_result(path: PathLike, stored: Stored, parameters: Sequence[str], idata
         "ledgers": len(stored.evidence),
         "posterior": {key: value for key, value in vars(stored.posterior).items() if key != "table"},
     }
-    text = json.dumps(header)
+    text = json.dumps(header, default=vars)
     root = xr.Dataset(attrs={"chainrisk": text, "chainrisk_sha256": _digest(text, stored.posterior.table)})
     tree = xr.DataTree.from_dict({"/": root, **groups})
     with replacing(path) as scratch:
         tree.to_netcdf(scratch, engine="h5netcdf")
+
+
+def _record(header: dict[str, Any]) -> dict[str, Any]:
+    record = dict(header["posterior"])
+    if header["format"] == 1:
+        notices = [notice("not_settled", text) for text in record.pop("alarms")]
+        notices += [notice("stored_warning", text) for text in record.pop("warnings")]
+        notices += [notice("numerical_error", text) for text in record.pop("approximations")]
+        return record | {"notices": notices}
+    return record | {"notices": [Notice(**found | {"about": tuple(found["about"])}) for found in record["notices"]]}
 
 
 def load_result(path: PathLike) -> tuple[Stored, list[str]]:
@@ -90,7 +101,7 @@ def load_result(path: PathLike) -> tuple[Stored, list[str]]:
         evidence = [
             from_arrays(g.attrs["ledger"], {str(k): v.to_numpy() for k, v in g.data_vars.items()}) for g in ledgers
         ]
-        return Stored(header["subject"], Posterior(table, **header["posterior"]), tuple(evidence)), header["parameters"]
+        return Stored(header["subject"], Posterior(table, **_record(header)), tuple(evidence)), header["parameters"]
     except FileNotFoundError:
         raise ChainRiskError(f"{path}: there is no such file.") from None
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:

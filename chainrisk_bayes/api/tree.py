@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chainrisk_bayes.analysis.tree_bounds import bounded
-from chainrisk_bayes.analysis.tree_study import TreeStudy
 from chainrisk_bayes.api.analysis import Analysis
 from chainrisk_bayes.api.base_result import BaseResult, one_top
 from chainrisk_bayes.api.cores import DRAWS, checked_draws, checked_seed
@@ -16,14 +14,17 @@ from chainrisk_bayes.api.tree_result import TreeResult
 from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, listed
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.inference.posterior import Posterior, chains_for
-from chainrisk_bayes.inference.tree_fitting import fit_tree
-from chainrisk_bayes.inference.tree_priors import Drawn, draw_deviates, widened
 from chainrisk_bayes.ledger.evidence import Counts
 from chainrisk_bayes.ledger.reading import read_ledger
-from chainrisk_bayes.logic.trees.description import Tree
-from chainrisk_bayes.logic.trees.reading import HOURS_IN_A_YEAR, read_tree
-from chainrisk_bayes.logic.trees.writing import write_tree
 from chainrisk_bayes.model.chances import Beta, Parameter
+from chainrisk_bayes.notices import texts
+from chainrisk_bayes.trees.bounds import bounded
+from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.fitting import fit_tree
+from chainrisk_bayes.trees.openpsa.reading import HOURS_IN_A_YEAR, read_tree
+from chainrisk_bayes.trees.openpsa.writing import write_tree
+from chainrisk_bayes.trees.priors import Drawn, draw_deviates, widened
+from chainrisk_bayes.trees.quantified import QuantifiedTree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +44,7 @@ class FaultTree:
 
     def __init__(
         self,
-        study: TreeStudy,
+        study: QuantifiedTree,
         priors: Callable[[int, int], Drawn] | None = None,
         *,
         origin: BaseResult | None = None,
@@ -53,7 +54,7 @@ class FaultTree:
 
         `for_file` gives the tree with deviates that stand for those draws.
         """
-        if not isinstance(study, TreeStudy):
+        if not isinstance(study, QuantifiedTree):
             raise ChainRiskError("A FaultTree comes from load(path), or from fault_tree() of a pipeline or a result.")
         self._study, self._priors, self._origin, self._for_file = study, priors, origin, for_file
 
@@ -65,8 +66,8 @@ class FaultTree:
     def name(self) -> str:
         return self.tree.name
 
-    def _with(self, drawn: Drawn) -> TreeStudy:
-        return TreeStudy(self.tree, drawn, self._study.budget, like=self._study)
+    def _with(self, drawn: Drawn) -> QuantifiedTree:
+        return QuantifiedTree(self.tree, drawn, self._study.budget, like=self._study)
 
     def _checked(self, draws: int) -> int:
         return checked_draws(draws, len(self.tree.events) + len(self.tree.parameters))
@@ -86,10 +87,10 @@ class FaultTree:
             return TreeResult(self._with(drawn), Posterior(np.empty((0, draws)), chains_for(draws), seed))
         fit, held = origin._posterior, origin._posterior.table.shape[1]
         if draws is None or draws == held:
-            return TreeResult(self._study, replace(fit, alarms=origin._alarms), origin._evidence)
+            return TreeResult(self._study, fit, origin._evidence)
         chosen = np.random.default_rng(seed).choice(held, self._checked(draws), replace=draws > held)
         study = self._with({name: values[chosen] for name, values in self._study.drawn.items()})
-        fewer = replace(fit, table=np.empty((0, draws)), chains=1, diverged=[], alarms=origin._alarms)
+        fewer = replace(fit, table=np.empty((0, draws)), chains=1, diverged=[])
         return TreeResult(study, fewer, origin._evidence)
 
     def fit(self, *ledgers: Any, draws: int = DRAWS, seed: int | None = None) -> TreeResult:
@@ -109,7 +110,7 @@ class FaultTree:
         names = {name: Parameter(name, Beta(1, 1)) for name in (*self.tree.events, *self.tree.parameters)}
         evidence = [one if isinstance(one, Counts) else read_ledger(one).counts_on(names) for one in ledgers]
         drawn, posterior = fit_tree(self.tree, evidence, self._checked(draws), checked_seed(seed))
-        for alarm in posterior.alarms:
+        for alarm in texts(posterior.notices, "alarm"):
             warnings.warn(alarm, ChainRiskWarning, stacklevel=2)
         return TreeResult(self._with(drawn), posterior, evidence)
 
@@ -182,7 +183,7 @@ class FaultTree:
 
 
 def _of_file(tree: Tree) -> FaultTree:
-    return FaultTree(TreeStudy(tree, draw_deviates(tree, DRAWS, seed=0)))
+    return FaultTree(QuantifiedTree(tree, draw_deviates(tree, DRAWS, seed=0)))
 
 
 def load_tree(paths: Sequence[PathLike], *, mission_time: float = HOURS_IN_A_YEAR) -> FaultTree:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from chainrisk_bayes.analysis.breakdown import breakdown
-from chainrisk_bayes.analysis.cut_sets import CutSets
-from chainrisk_bayes.analysis.importance import importance
-from chainrisk_bayes.analysis.pipeline_trees import PipelineStudies
-from chainrisk_bayes.analysis.tree_study import TreeStudy
 from chainrisk_bayes.api.analysis import Analysis
 from chainrisk_bayes.api.base_result import BaseResult
 from chainrisk_bayes.api.cores import PipelineCore, ResultCore
-from chainrisk_bayes.inference.tree_priors import pipeline_draws
+from chainrisk_bayes.trees.cut_sets import CutSets
+from chainrisk_bayes.trees.from_pipeline.quantified import PipelineTreeSet
+from chainrisk_bayes.trees.importance import importance
+from chainrisk_bayes.trees.priors import pipeline_draws
+from chainrisk_bayes.trees.quantified import QuantifiedTree
 
 if TYPE_CHECKING:
     from chainrisk_bayes.api.tree import FaultTree
@@ -28,7 +28,7 @@ class TreeQuestions(BaseResult):
     def _cut_sets(self, top: str) -> CutSets: ...
 
     @abstractmethod
-    def _whole_study(self, top: str) -> TreeStudy:
+    def _whole_study(self, top: str) -> QuantifiedTree:
         """Return the study that has every event of the importance table."""
 
     def cut_sets(
@@ -75,7 +75,7 @@ class TreeQuestions(BaseResult):
     def _importance(self) -> Callable[[str, str], pd.DataFrame]:
         return cache(lambda top, by: importance(self._whole_study(top), top, by, lambda: self._cut_sets(top)))
 
-    def _noted(self, table: pd.DataFrame, study: TreeStudy) -> pd.DataFrame:
+    def _noted(self, table: pd.DataFrame, study: QuantifiedTree) -> pd.DataFrame:
         notes = (*table.attrs["notes"], *(study.tree.notes if study.tree.latents else ()))
         table = self._marked(table)
         table.attrs["notes"] = notes
@@ -93,7 +93,7 @@ class PipelineTrees(PipelineCore):
         """
         from chainrisk_bayes.api.tree import FaultTree
 
-        studies = PipelineStudies(self._model, self._top(top), self._prior_table(0), fitted=False)
+        studies = PipelineTreeSet(self._model, self._top(top), self._prior_table(0), fitted=False)
         return FaultTree(
             studies.shown,
             lambda draws, seed: pipeline_draws(self._model, self._prior_table(seed, draws)),
@@ -103,13 +103,13 @@ class PipelineTrees(PipelineCore):
 
 class ResultTrees(TreeQuestions, ResultCore):
     @cached_property
-    def _studies(self) -> Callable[[str], PipelineStudies]:
-        return cache(lambda top: PipelineStudies(self._model, top, self._posterior.table, fitted=bool(self._evidence)))
+    def _studies(self) -> Callable[[str], PipelineTreeSet]:
+        return cache(lambda top: PipelineTreeSet(self._model, top, self._posterior.table, fitted=bool(self._evidence)))
 
     def _cut_sets(self, top: str) -> CutSets:
         return self._studies(top).cut_sets
 
-    def _whole_study(self, top: str) -> TreeStudy:
+    def _whole_study(self, top: str) -> QuantifiedTree:
         return self._studies(top).whole
 
     def fault_tree(self, top: str | None = None) -> "FaultTree":

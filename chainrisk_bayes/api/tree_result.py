@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.contributions import Contributions
-from chainrisk_bayes.analysis.cut_sets import CutSets
-from chainrisk_bayes.analysis.estimates import TopEstimate
-from chainrisk_bayes.analysis.tree_contributions import tree_contributions
-from chainrisk_bayes.analysis.tree_study import TreeStudy
 from chainrisk_bayes.api.report_methods import Reported
 from chainrisk_bayes.api.storage import Stored
 from chainrisk_bayes.api.tree_methods import TreeQuestions
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.inference.posterior import Posterior
-from chainrisk_bayes.inference.tree_priors import fixed_values, matched_to
 from chainrisk_bayes.ledger.evidence import Evidence
-from chainrisk_bayes.logic.trees.description import Tree
-from chainrisk_bayes.logic.trees.expressions import in_words
-from chainrisk_bayes.logic.trees.storage import tree_from_json, tree_to_json
 from chainrisk_bayes.model.chances import Fixed, LogNormal, Parameter
+from chainrisk_bayes.study.contributions import Contributions
+from chainrisk_bayes.study.estimates import TopEstimate
+from chainrisk_bayes.trees.contributions import tree_contributions
+from chainrisk_bayes.trees.cut_sets import CutSets
+from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.expressions import in_words
+from chainrisk_bayes.trees.priors import fixed_values, matched_to
+from chainrisk_bayes.trees.quantified import QuantifiedTree
+from chainrisk_bayes.trees.storage import tree_from_json, tree_to_json
 
 if TYPE_CHECKING:
     from chainrisk_bayes.api.tree import FaultTree
@@ -41,7 +41,7 @@ class TreeResult(TreeQuestions, Reported):
     (['no-cooling'], 9)
     """
 
-    def __init__(self, study: TreeStudy, posterior: Posterior, evidence: Sequence[Evidence] = ()) -> None:
+    def __init__(self, study: QuantifiedTree, posterior: Posterior, evidence: Sequence[Evidence] = ()) -> None:
         """The table of `posterior` is filled here: a row for each deviate, and for each number that is fixed."""
         self._study, tree = study, study.tree
         values = {_row_name(tree, name): value for name, value in (fixed_values(tree) | study.drawn).items()}
@@ -94,7 +94,7 @@ class TreeResult(TreeQuestions, Reported):
     def _cut_sets(self, top: str) -> CutSets:
         return self._found_cut_sets(top)
 
-    def _whole_study(self, top: str) -> TreeStudy:
+    def _whole_study(self, top: str) -> QuantifiedTree:
         return self._study
 
     def parameters(self) -> pd.DataFrame:
@@ -121,7 +121,7 @@ class TreeResult(TreeQuestions, Reported):
 
         study, tree = self._study, replace(self.tree, tops=self.tree.tops if top is None else (self._top(top),))
         fitted = {name: draws for name, draws in study.drawn.items() if name in self._posterior.informed}
-        narrowed = TreeStudy(tree, study.drawn, study.budget, like=study)
+        narrowed = QuantifiedTree(tree, study.drawn, study.budget, like=study)
         return FaultTree(narrowed, origin=self, for_file=lambda: matched_to(tree, fitted))
 
 
@@ -134,7 +134,7 @@ def restore(stored: Stored, names: Sequence[str]) -> TreeResult:
     """Return a saved result. `names` has the parameter in each row of its table."""
     try:
         tree, rows = tree_from_json(stored.subject["tree"]), dict(zip(names, stored.posterior.table, strict=True))
-        study = TreeStudy(tree, {name: rows[_row_name(tree, name)] for name in tree.deviates})
+        study = QuantifiedTree(tree, {name: rows[_row_name(tree, name)] for name in tree.deviates})
     except (KeyError, TypeError) as error:
         raise ChainRiskError(f"The saved result holds no whole fault tree ({error}).") from error
     return TreeResult(study, stored.posterior, stored.evidence)

@@ -1,7 +1,5 @@
 """The command line. Each module here adds its commands to `common.app`."""
 
-import atexit
-import gc
 import importlib
 import pkgutil
 import sys
@@ -15,9 +13,6 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input gets a message on standard error and exit status 2."""
     for name in sorted((module.name for module in pkgutil.iter_modules(__path__)), key=lambda name: name != "analyze"):
         importlib.import_module(f"{__name__}.{name}")
-    if arguments is None:  # The process is ours, and scanning its imports for garbage takes a fifth of a short run.
-        gc.freeze()
-        atexit.register(gc.freeze)
     try:
         # A result shows its own alarms, and once is enough.
         with warnings.catch_warnings(action="ignore", category=ChainRiskWarning):

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from chainrisk_bayes.analysis.importance import importance_answer
 from chainrisk_bayes.api.cores import DRAWS
 from chainrisk_bayes.api.loading import load
 from chainrisk_bayes.api.tree import FaultTree
@@ -14,6 +13,7 @@ from chainrisk_bayes.cli import common
 from chainrisk_bayes.cli.common import app
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.files import replacing
+from chainrisk_bayes.trees.importance import importance_answer
 
 Limit = Annotated[int, typer.Option(min=0, help="The most rows to show.")]
 _PICTURES = (".png", ".svg", ".pdf")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainrisk_bayes.errors import listed
+from chainrisk_bayes.notices import Notice, notice
 
 MOST_R_HAT = 1.01
 LEAST_EFFECTIVE = 400
@@ -38,13 +39,14 @@ class Mixing:
         )
         return sorted(names, key=lambda name: -self.r_hat[name])
 
-    def complaint(self) -> str | None:
+    def notices(self) -> list[Notice]:
         if not (names := self.poor()):
-            return None
+            return []
         figures = (
             f"R-hat up to {self.r_hat[names[0]]:.2f}, as few as {min(self.effective.values()):.0f} effective draws"
         )
-        return f"Do not rely on the figures for {listed(names, 8)}: the sampler did not settle on them ({figures})."
+        text = f"Do not rely on the figures for {listed(names, 8)}: the sampler did not settle on them ({figures})."
+        return [notice("not_settled", text, names)]
 
 
 def _judge(chains: np.ndarray) -> tuple[float, float]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import listed
+from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference import identification
 from chainrisk_bayes.inference.conjugacy import plain_counts, still_plain
 from chainrisk_bayes.inference.convergence import MOST_DIVERGING
@@ -17,9 +18,9 @@ from chainrisk_bayes.inference.priors import Totals, draw_parameters, share_grou
 from chainrisk_bayes.inference.refutation import check_fixed_numbers
 from chainrisk_bayes.inference.sampling import Derived, Sample, Sampler
 from chainrisk_bayes.ledger.evidence import EMPTY, Counts, Evidence, Runs
-from chainrisk_bayes.logic.exact import compiled
 from chainrisk_bayes.model.chances import LogNormal, Parameter, Pooled
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import notice
 
 
 def added(*totals: Totals) -> dict[str, tuple[int, int]]:
@@ -67,8 +68,8 @@ def fit_counts(
     sampled = needing_nuts(parameters, totals, entangled)
     if not sampled:
         table = draw_parameters(parameters, draws, seed, totals)
-        warnings = identification.contradicted(parameters, table, trials, totals)
-        return Posterior(table, chains_for(draws), seed, dict.fromkeys(trials, "measured"), trials, warnings=warnings)
+        notices = identification.contradicted(parameters, table, trials, totals)
+        return Posterior(table, chains_for(draws), seed, dict.fromkeys(trials, "measured"), trials, notices=notices)
 
     sampler = Sampler(parameters, sampled, totals, likelihood if entangled else None)
     with small_matrices():
@@ -85,21 +86,21 @@ def fit_counts(
                 informed.add(name)
     posterior = _from_sample(found, draws, seed)
     sources = {name: "measured" for name in parameters if name in informed}
-    warnings = identification.contradicted(parameters, found.table, informed, totals)
-    return replace(posterior, sampled=sampled, informed=sources, trials=trials, warnings=warnings)
+    notices = identification.contradicted(parameters, found.table, informed, totals)
+    return replace(posterior, sampled=sampled, informed=sources, trials=trials, notices=[*posterior.notices, *notices])
 
 
 def _from_sample(sample: Sample, draws: int, seed: int) -> Posterior:
     chain_length = sample.table.shape[1] // CHAINS
     within = np.linspace(0, chain_length - 1, -(-draws // CHAINS)).astype(int)
     kept = (np.arange(CHAINS)[:, None] * chain_length + within).ravel()[:draws]
-    alarms = [complaint] if (complaint := sample.mixing.complaint()) else []
+    alarms = sample.mixing.notices()
     if sample.diverged.mean() > MOST_DIVERGING:
-        alarms.append(
-            f"The sampler diverged before {sample.diverged.mean():.1%} of its draws, so intervals may be too narrow."
-        )
+        text = f"The sampler diverged before {sample.diverged.mean():.1%} of its draws, so intervals may be too narrow."
+        alarms.append(notice("not_settled", text))
     if alarms:
-        alarms[-1] += " Trying harder did not help. Record more of each run, or give firmer priors."
+        remedy = "Trying harder did not help. Record more of each run, or give firmer priors."
+        alarms[-1] = replace(alarms[-1], text=f"{alarms[-1].text} {remedy}")
     effort = sample.effort
     return Posterior(
         np.ascontiguousarray(sample.table[:, kept]),
@@ -116,7 +117,7 @@ def _from_sample(sample: Sample, draws: int, seed: int) -> Posterior:
         effective_draws=sample.mixing.effective,
         unsettled=sample.mixing.poor(),
         confounded=sample.confounded,
-        alarms=alarms,
+        notices=alarms,
     )
 
 
@@ -150,20 +151,19 @@ def fit_likelihood(
     centre = _inside(model, np.where(np.ptp(table, axis=1) > 0, table.mean(axis=1), table[:, 0])[:, None])[:, 0]
     grid_error = posterior.sampler.get("grid_error") or likelihood.refine(centre[:, None])
     refutation = check_fixed_numbers(likelihood, totals, centre)
-    approximations, alarms = [], [*posterior.alarms, *refutation.alarms, *likelihood.warnings]
+    notices = [*posterior.notices, *refutation.notices, *likelihood.notices]
     if likelihood.latents:
-        approximations.append(
+        text = (
             f"The likelihood integrates {listed(likelihood.latents)} on a grid of step {likelihood.grid.step:.3g}; "
             f"a finer or wider one changes its logarithm by at most {grid_error:.1g}."
         )
-        alarms += approximations if grid_error > 10 * GRID_TOLERANCE else []
+        code = "approximation_too_rough" if grid_error > 10 * GRID_TOLERANCE else "numerical_error"
+        notices.append(notice(code, text))
     return replace(
         posterior,
         informed=posterior.informed | dict.fromkeys(_known_by_injection(likelihood, posterior, totals), "injected"),
         refuted=list(refutation.refuted),
-        approximations=approximations,
-        alarms=alarms,
-        warnings=[*posterior.warnings, *refutation.warnings],
+        notices=notices,
     )
 
 
@@ -193,21 +193,23 @@ def _explained(model: Model, posterior: Posterior, evidence: Sequence[Evidence])
     """Add what a user has to know about the evidence, in words that need no Bayesian training."""
     if not evidence:
         return posterior
-    warnings = [note for ledger in evidence for note in ledger.notes]
+    warnings = [found for ledger in evidence for found in ledger.notices]
     for group in posterior.confounded:
-        warnings.append(
+        text = (
             f"The ledger cannot tell {listed(group, 20)} apart: it fixes only a combination of them, so each one's "
             "figure and its contribution rest on the priors. To separate them: "
             f"{identification.remedies(model, group)}."
         )
+        warnings.append(notice("not_identified", text, group))
     confounded = {name for group in posterior.confounded for name in group}
     idle = [
         n for n, p in model.parameters.items() if p.uncertain and n not in posterior.informed and n not in confounded
     ]
     if idle:
         guesses = [name for name in idle if model.parameters[name].source != "measured"] or idle
-        warnings.append(
+        text = (
             f"The ledger left {listed(idle, 20)} at {'their priors' if len(idle) > 1 else 'its prior'}. To learn "
             f"more: {identification.remedies(model, guesses)}."
         )
-    return replace(posterior, warnings=[*posterior.warnings, *warnings])
+        warnings.append(notice("not_informed", text, idle))
+    return replace(posterior, notices=[*posterior.notices, *warnings])

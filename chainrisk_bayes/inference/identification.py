@@ -12,6 +12,7 @@ from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.priors import Totals, share_groups
 from chainrisk_bayes.model.chances import Beta, Dirichlet, LogNormal, Parameter, parameters_of
 from chainrisk_bayes.model.description import CHANCE_KEYS, Model
+from chainrisk_bayes.notices import Notice, notice
 
 _INFLATION = 10  # A parameter is confounded if knowing the others would shrink its variance this many times.
 _FAINT = 0.03
@@ -110,7 +111,7 @@ def unmoved(prior: np.ndarray, posterior: np.ndarray) -> bool:
 
 def contradicted(
     parameters: Mapping[str, Parameter], table: np.ndarray, informed: Collection[str], totals: Totals
-) -> list[str]:
+) -> list[Notice]:
     """Return a warning for each prior that makes its counts unlikely, or whose far tail holds the posterior."""
     weight_of = {group: sum(weights.values()) for group, weights in share_groups(parameters).items()}
     warnings = []
@@ -130,10 +131,11 @@ def contradicted(
         if min(below, above) < _PRIOR_TAIL:
             typical = prior.a / (prior.a + prior.b) if isinstance(prior, Beta) else np.exp(prior.mu)
             counted = f", against {events:,} in {trials:,}" if trials else ""
-            warnings.append(
+            text = (
                 f"The ledger contradicts the prior of {name}, which put it near {typical:.3g}{counted}. The fit, at "
                 f"{found:.3g}, is a compromise that may suit neither: check the prior's source, or loosen it."
             )
+            warnings.append(notice("prior_contradicted", text, [name]))
     return warnings
 
 

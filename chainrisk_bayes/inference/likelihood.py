@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chainrisk_bayes.collector import collector_paused
 from chainrisk_bayes.engine.circuit import ONE
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.errors import LedgerError, LimitError, listed
+from chainrisk_bayes.exact.literals import context_event
+from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
 from chainrisk_bayes.inference.possibility import (
     empty_rows,
     hidden_contexts,
@@ -20,10 +21,9 @@ from chainrisk_bayes.inference.possibility import (
 from chainrisk_bayes.inference.program import Program, Units, log_likelihood
 from chainrisk_bayes.inference.rows import RowLogic, distinct_rows
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
-from chainrisk_bayes.logic.literals import context_event
-from chainrisk_bayes.logic.scenarios import Grid, all_scenarios, count_levels
 from chainrisk_bayes.model.chances import contexts_of
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import Notice, notice
 
 MOST_SCENARIOS = 50_000
 GRID_TOLERANCE = 0.01  # In log-likelihood, between draws: it moves a posterior by about 1% of its spread.
@@ -37,10 +37,9 @@ class Likelihood:
     simply not observed, which suits rows that are questions rather than evidence.
     """
 
-    @collector_paused()
     def __init__(self, model: Model, ledgers: Sequence[Runs], *, checked: bool = True) -> None:
         self.model, self.ledgers = model, ledgers
-        self.warnings: list[str] = []
+        self.notices: list[Notice] = []
         self.columns = _joint_columns(model, ledgers, checked)
         self._logic = RowLogic(model, self.columns)
         self._starts = np.cumsum([0, *(len(runs.counts) for runs in ledgers)])
@@ -129,18 +128,19 @@ class Likelihood:
             shared += len(numbers.keys() & set(names))
             cases.append(np.array([*(numbers.setdefault(name, len(numbers)) for name in names), -1])[runs.cases])
         if shared:
-            self.warnings.append(
+            text = (
                 f"{shared:,} values of `case` stand in several ledgers, and each was taken as one task. If the ledgers "
                 "number their tasks apart, give their cases different names."
             )
+            self.notices.append(notice("cases_shared", text, ["case"]))
         return np.concatenate(cases)
 
     def _check(self) -> None:
         refuse_impossible(self._logic, self.cells, self.where)
         before = self.cells.copy()
         for runs, start in zip(self.ledgers, self._starts, strict=False):
-            self.warnings += settle_blanks(self._logic, runs, self.cells[start : start + len(runs.counts)])
-        self.warnings += selective_ledgers(self._logic, self.ledgers)
+            self.notices += settle_blanks(self._logic, runs, self.cells[start : start + len(runs.counts)])
+        self.notices += selective_ledgers(self._logic, self.ledgers)
         if (before != self.cells).any():
             refuse_impossible(self._logic, self.cells, self.where, "Empty cells were read as `skipped`. ")
 

@@ -6,13 +6,14 @@ import numpy as np
 
 from chainrisk_bayes.engine.jit import kernel
 from chainrisk_bayes.errors import LedgerError, LimitError, listed, together
+from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
+from chainrisk_bayes.exact.summation import MOST_ENUMERATED
 from chainrisk_bayes.inference.rows import RowLogic, distinct_rows
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
-from chainrisk_bayes.logic.scenarios import Grid, all_scenarios, count_levels
-from chainrisk_bayes.logic.summation import MOST_ENUMERATED
 from chainrisk_bayes.model.chances import Fixed
 from chainrisk_bayes.model.description import Fact, Model
 from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.notices import Notice, notice
 
 _ROWS_EXPLAINED = 5
 NO, YES = 0, 1
@@ -125,7 +126,7 @@ def _left_open(logic: RowLogic, cells: np.ndarray, ran: str, rows: np.ndarray) -
     return rows
 
 
-def selective_ledgers(logic: RowLogic, ledgers: Sequence[Runs]) -> list[str]:
+def selective_ledgers(logic: RowLogic, ledgers: Sequence[Runs]) -> list[Notice]:
     """Warn of a ledger, among several, in all of whose runs a node ran that need not: it may hold only those runs."""
     warnings = []
     for runs in ledgers if len(ledgers) > 1 else ():
@@ -137,14 +138,15 @@ def selective_ledgers(logic: RowLogic, ledgers: Sequence[Runs]) -> list[str]:
         elsewhere = [empty_rows(logic.model, other) for other in ledgers if other is not runs]
         lacking = [ran for ran in always if any(ran not in other for other in elsewhere)]
         if nodes := [ran.removesuffix(".ran") for ran in lacking if len(_left_open(logic, blank, ran, np.arange(1)))]:
-            warnings.append(
+            text = (
                 f"In every run of {runs.source}, {listed(nodes)} ran, while another ledger does not say. If it holds "
                 "only such runs, the fit overstates how often that is: give all runs as one ledger, with the route."
             )
+            warnings.append(notice("ledger_selective", text, nodes))
     return warnings
 
 
-def settle_blanks(logic: RowLogic, runs: Runs, cells: np.ndarray) -> list[str]:
+def settle_blanks(logic: RowLogic, runs: Runs, cells: np.ndarray) -> list[Notice]:
     """Apply the ledger's `blank` to its `cells` where they leave open whether a node ran. Return the warnings."""
     open_rows: dict[str, np.ndarray] = {}
     unobserved = []
@@ -161,15 +163,16 @@ def settle_blanks(logic: RowLogic, runs: Runs, cells: np.ndarray) -> list[str]:
         words = (
             f"{runs.source} writes `skipped` for {listed(unobserved)}, so empty cells there were read as not observed."
         )
-        return [words] if unobserved else []
+        return [notice("blank_unobserved", words, unobserved)] if unobserved else []
     if not open_rows:
         return []
-    nodes = listed(ran.removesuffix(".ran") for ran in open_rows)
+    nodes = [ran.removesuffix(".ran") for ran in open_rows]
     if runs.blank == "unobserved":
-        return [
-            f"{runs.source}: empty cells of {nodes} were read as not observed. If they are empty because the node did "
-            "not run, how often it runs is overstated, perhaps by far."
-        ]
+        text = (
+            f"{runs.source}: empty cells of {listed(nodes)} were read as not observed. If they are empty because the "
+            "node did not run, how often it runs is overstated, perhaps by far."
+        )
+        return [notice("blank_unobserved", text, nodes)]
     problems = [
         f"{runs.where(int(rows[0]))}: {ran.removesuffix('.ran')!r} has no filled cell here and in "
         f"{int(runs.counts[rows].sum()) - 1:,} more runs, and nothing else says whether it ran."

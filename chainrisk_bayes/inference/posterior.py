@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from chainrisk_bayes.notices import Notice
+
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """`table` has a row for each parameter, and holds its `chains` one after another. All else is plain JSON.
+    """`table` has a row for each parameter, and holds its `chains` one after another.
 
     `informed` maps the parameters that the ledgers moved to the kind of evidence, measured or injected, and `trials`
     to how many trials that is, or is worth. `sampled` names those that NUTS drew; all others are exact, independent
-    draws. `alarms` are the warnings that put figures in doubt. `refuted` names fixed numbers that the ledgers rule
+    draws. `notices` are those of the ledgers and of the fit. `refuted` names fixed numbers that the ledgers rule
     out, and `unsettled` the parameters and top events on which the sampler did not converge.
     """
 
@@ -28,9 +30,7 @@ class Posterior:
     unsettled: list[str] = field(default_factory=list)
     refuted: list[str] = field(default_factory=list)
     confounded: list[list[str]] = field(default_factory=list)
-    approximations: list[str] = field(default_factory=list)
-    alarms: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
     @property
     def tainted(self) -> set[str]:

@@ -13,13 +13,13 @@ from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch import numba_funcify
 
 from chainrisk_bayes.engine.jit import small_matrices
+from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference.fitting import needing_nuts, sorted_evidence
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.priors import Totals, draw_parameters, share_groups
 from chainrisk_bayes.inference.program import Program, Units, log_likelihood
 from chainrisk_bayes.inference.sampling import Sampler
 from chainrisk_bayes.ledger.evidence import Evidence
-from chainrisk_bayes.logic.exact import compiled
 from chainrisk_bayes.model.chances import Beta, Fixed, HalfNormal, LogNormal, Parameter, Pooled
 from chainrisk_bayes.model.description import OUTCOMES, Model
 from chainrisk_bayes.model.names import array_name

@@ -11,6 +11,7 @@ from chainrisk_bayes.inference.density import Density, fixed_share_groups
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.modes import climb
 from chainrisk_bayes.inference.priors import Totals
+from chainrisk_bayes.notices import Notice, notice
 
 FALSE_ALARMS = 0.001  # Over all the fixed numbers of a model together.
 
@@ -18,8 +19,7 @@ FALSE_ALARMS = 0.001  # Over all the fixed numbers of a model together.
 @dataclass(frozen=True)
 class Refutation:
     refuted: tuple[str, ...] = ()
-    alarms: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 def check_fixed_numbers(likelihood: Likelihood, totals: Totals, centre: np.ndarray) -> Refutation:
@@ -59,24 +59,27 @@ def check_fixed_numbers(likelihood: Likelihood, totals: Totals, centre: np.ndarr
                 written, likelier = (listed(f"{value:.3g}" for value in point[rows]) for point in (centre, freed))
                 refuted[label] = f"{label} = {written} (the ledger points to {likelier})"
 
-    alarms, warnings = [], []
+    notices = []
+    refuted_names = tuple(name for label in refuted for name in candidates[label])
     if refuted:
         which = "the fixed number" if len(refuted) == 1 else "at least one of the fixed numbers"
-        alarms.append(
+        text = (
             f"The ledger refutes {which} {listed(refuted.values(), 6)}. No ledger moves a fixed number, so the "
             "verdicts that rest on it are undecided. Make it a prior, such as {mean: ...} or `unknown`."
         )
+        notices.append(notice("fixed_number_refuted", text, refuted_names))
     spoken_of = [
         label
         for label, names in candidates.items()
         if label not in refuted and centre[model.index[names[0]]] not in (0, 1)
     ]
     if spoken_of:
-        warnings.append(
+        text = (
             f"The ledger holds evidence on {listed(spoken_of)}, which the model fixes, so that evidence goes unused. "
             "A prior such as {mean: ...} would learn from it."
         )
-    return Refutation(tuple(name for label in refuted for name in candidates[label]), tuple(alarms), tuple(warnings))
+        notices.append(notice("evidence_unused", text, spoken_of))
+    return Refutation(refuted_names, tuple(notices))
 
 
 def _matters(likelihood: Likelihood, centre: np.ndarray, names: list[str], present: Collection[str]) -> bool:

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder
+from chainrisk_bayes.exact.circuits import draws_in
+from chainrisk_bayes.exact.diagram import Exit, build_diagram
+from chainrisk_bayes.exact.facts import Facts
+from chainrisk_bayes.exact.literals import Literals, context_event, contexts_behind, with_their_parents
+from chainrisk_bayes.exact.network import Branch, Event
+from chainrisk_bayes.exact.scenarios import shocks_to_carry
 from chainrisk_bayes.inference.watches import IGNORED, Watch, watches_of
 from chainrisk_bayes.ledger.evidence import EMPTY
-from chainrisk_bayes.logic.diagram import Exit, build_diagram
-from chainrisk_bayes.logic.exact import draws_in
-from chainrisk_bayes.logic.facts import Facts
-from chainrisk_bayes.logic.literals import Literals, context_event, contexts_behind, with_their_parents
-from chainrisk_bayes.logic.network import Branch, Event
-from chainrisk_bayes.logic.scenarios import shocks_to_carry
 from chainrisk_bayes.model.description import Model
 
 _FEW_ROWS = 8

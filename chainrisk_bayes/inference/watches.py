@@ -4,10 +4,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from chainrisk_bayes.exact.facts import Facts
+from chainrisk_bayes.exact.network import Draw, Event, Variable
+from chainrisk_bayes.exact.rules import CORRECT, WRONG, Work
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
-from chainrisk_bayes.logic.facts import Facts
-from chainrisk_bayes.logic.network import Draw, Event, Variable
-from chainrisk_bayes.logic.rules import CORRECT, WRONG, Work
 from chainrisk_bayes.model.chances import narrowed
 from chainrisk_bayes.model.description import EFFECT_FACTS
 from chainrisk_bayes.model.facts import parse_fact

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed, suggest, together
-from chainrisk_bayes.ledger.evidence import Counts
+from chainrisk_bayes.ledger.evidence import Counts, unused_columns
 from chainrisk_bayes.ledger.grouping import SIZE, Decoder, distinct_rows
 from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DESCRIPTIVE
 from chainrisk_bayes.ledger.mapping import Column
@@ -16,6 +16,7 @@ from chainrisk_bayes.ledger.sources import ROW, Table
 from chainrisk_bayes.ledger.spelling import MOST_RUNS, Unreadable, Vocabulary, is_empty, tidy
 from chainrisk_bayes.model.chances import Default, Dirichlet, Fixed, Parameter, parameters_of
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import Notice, notice
 
 CHANCES_OF_KIND = {
     "stage": ("error", "detect", "recover", "timeout", "applied", "readback", "compensate"),
@@ -39,7 +40,7 @@ def read_counts(
     aliases: Mapping[str, str],
     model: Model | None = None,
 ) -> Counts:
-    """Return the tables' rows added up by parameter. A `model` makes the messages and notes more exact."""
+    """Return the tables' rows added up by parameter. A `model` makes the messages and notices more exact."""
     names = _Names(parameters, aliases, model)
     totals: dict[str, tuple[int, int]] = {}
     unused: list[str] = []
@@ -54,9 +55,9 @@ def read_counts(
     problems = [f"{n}: its trials add up to over {MOST_RUNS:.0e}." for n, (_, t) in totals.items() if t > MOST_RUNS]
     if problems := problems + _share_problems(totals, parameters):
         raise LedgerError(together(problems, name))
-    notes = [f"{name}: columns that were not used: {listed(dict.fromkeys(unused), 40)}."] if unused else []
-    notes += _shock_notes(model, totals) if model else []
-    return Counts(name, hashlib.sha256(json.dumps(totals).encode()).hexdigest(), totals, tuple(notes))
+    notices = unused_columns(name, unused)
+    notices += _shock_notices(model, totals) if model else []
+    return Counts(name, hashlib.sha256(json.dumps(totals).encode()).hexdigest(), totals, tuple(notices))
 
 
 def _rows(table: Table, columns: Sequence[Column], names: "_Names") -> list[tuple[str, int, int]]:
@@ -162,22 +163,24 @@ def _share_problems(totals: Mapping[str, tuple[int, int]], parameters: Mapping[s
     return problems
 
 
-def _shock_notes(model: Model, totals: Mapping[str, tuple[int, int]]) -> list[str]:
+def _shock_notices(model: Model, totals: Mapping[str, tuple[int, int]]) -> list[Notice]:
     hit: dict[str, dict[str, None]] = {}
     for node, shocks in model.shocks_on.items():
         for parameter in parameters_of(model.nodes[node].error):
             if shocks and parameter.name in totals:
                 hit.setdefault(parameter.name, {}).update(dict.fromkeys(shock.name for shock in shocks))
-    notes = []
+    notices = []
     if hit:
         causes = dict.fromkeys(shock for shocks in hit.values() for shock in shocks)
-        notes.append(
+        text = (
             f"The counts on {listed(hit)} are taken to leave out hits from {listed(causes)}. If they hold such hits, "
             "those are counted twice: give a run ledger instead."
         )
+        notices.append(notice("counts_exclude_shocks", text, hit))
     if bases := [name for name in totals if name.endswith(".base") or ".base[" in name]:
-        notes.append(
+        text = (
             f"The counts on {listed(bases)} are taken to come from tasks of median difficulty. For counts over all "
             "tasks, give a run ledger instead."
         )
-    return notes
+        notices.append(notice("counts_on_median_task", text, bases))
+    return notices

@@ -1,9 +1,12 @@
 """A ledger reduced to counts and matched to a model: all that a fit needs, and all that a saved result keeps."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+
+from chainrisk_bayes.errors import listed
+from chainrisk_bayes.notices import Notice, notice
 
 EMPTY, SKIPPED = -1, -2
 
@@ -12,13 +15,13 @@ EMPTY, SKIPPED = -1, -2
 class Counts:
     """A counts ledger: events and trials by each parameter's own name, its rows added up.
 
-    Every share of a group is there, all with the same trials. `notes` are warnings for the result.
+    Every share of a group is there, all with the same trials.
     """
 
     source: str
     digest: str
     totals: Mapping[str, tuple[int, int]]
-    notes: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,7 @@ class Runs:
     blank: str | None = None
     strata: Mapping[str, np.ndarray] = field(default_factory=dict)
     durations: Mapping[str, np.ndarray] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     case_names: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     origins: np.ndarray | None = None
@@ -61,6 +64,13 @@ class Runs:
 
 
 type Evidence = Counts | Runs
+
+
+def unused_columns(source: str, headers: Iterable[str]) -> list[Notice]:
+    unused = list(dict.fromkeys(headers))
+    if not unused:
+        return []
+    return [notice("columns_unused", f"{source}: columns that were not used: {listed(unused, 40)}.", unused)]
 
 
 def place(source: str, row: int) -> str:

@@ -98,7 +98,7 @@ def merge(parts: Sequence[Runs], source: str) -> Runs:
         blank=parts[0].blank,
         strata={name: np.concatenate([part.strata[name] for part in parts]) for name in parts[0].strata},
         durations={n: np.concatenate([p.durations.get(n, np.zeros((len(p.counts), 3))) for p in parts]) for n in timed},
-        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        notices=tuple(dict.fromkeys(found for part in parts for found in part.notices)),
         case_names=tuple(case_names),
         files=tuple(files),
         origins=np.concatenate(origins),

@@ -23,6 +23,7 @@ from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.steps import is_long, widen
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import notice
 
 BLANKS = ("skipped", "unobserved")
 MERGE_AT = 1_000_000  # Patterns that may wait to be merged, while the files of a folder are read one by one.
@@ -87,7 +88,7 @@ class Ledger:
                 f"{self.name}: no cell of {listed(empty)} is filled, so that was read as not observed, despite "
                 "blank='skipped'. If it never ran, write `skipped` in its cells."
             )
-            return replace(runs, notes=(*runs.notes, note))
+            return replace(runs, notices=(*runs.notices, notice("column_empty", note, empty)))
         return runs
 
     @_options_placed()

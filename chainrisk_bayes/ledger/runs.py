@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 import polars as pl
 
-from chainrisk_bayes.errors import LedgerError, listed, suggest
-from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
+from chainrisk_bayes.errors import LedgerError, suggest
+from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs, unused_columns
 from chainrisk_bayes.ledger.grouping import SIZE, Decoder, distinct_rows, filled_rows
 from chainrisk_bayes.ledger.headers import DURATION_SUMS, RUN_COLUMNS, split
 from chainrisk_bayes.ledger.mapping import Column
@@ -17,6 +17,7 @@ from chainrisk_bayes.ledger.sources import ROW, VOID, Table
 from chainrisk_bayes.ledger.spelling import MOST_RUNS, Unreadable, Vocabulary, fold, is_empty, truth, whole_number
 from chainrisk_bayes.model.chances import SHOCK_LEVELS
 from chainrisk_bayes.model.description import OUTCOMES, Model
+from chainrisk_bayes.notices import Notice, notice
 
 YES_NO = ("no", "yes")
 type Reader = Callable[[str | None], int]
@@ -25,7 +26,7 @@ type Reader = Callable[[str | None], int]
 def read_runs(
     model: Model, table: Table, columns: Sequence[Column], *, by: Sequence[str], blank: str | None, name: str
 ) -> Runs:
-    """Return one table's patterns. `name` is that of the whole ledger, for the notes."""
+    """Return one table's patterns. `name` is that of the whole ledger, for the notices."""
     matched = match(model, table.name, columns, by)
     strata = {stratum: find_column(table, columns, stratum) for stratum in by}
     timed = {n: c for n, c in matched.columns.items() if _word(model, n) in ("latency", *DURATION_SUMS)}
@@ -36,12 +37,16 @@ def read_runs(
         seconds=[column.key for n, column in timed.items() if n.endswith(".latency")],
         sums=[column.key for n, column in timed.items() if not n.endswith(".latency")],
     )
-    notes = [f"{name}: columns that were not used: {listed(matched.unused, 40)}."] if matched.unused else []
+    notices = unused_columns(name, matched.unused)
     filled = filled_rows(table, rows)
     # Where a run may have nothing to write in any column, an empty row may be such a run.
     may_be_runs = can_skip(model) and len(matched.columns) == len(columns) and all(_word(model, n) for n in plain)
     if may_be_runs and plain and filled.height < rows.height:
-        notes.append(f"{table.name}: its {rows.filter(VOID)[SIZE].sum():,} empty row(s) were taken to be runs.")
+        notices.append(
+            notice(
+                "rows_empty", f"{table.name}: its {rows.filter(VOID)[SIZE].sum():,} empty row(s) were taken to be runs."
+            )
+        )
     else:
         rows = filled
     decoder = Decoder(table, rows)
@@ -57,7 +62,7 @@ def read_runs(
             codes[title] = found.astype(code_type([values[title]]))
     cases = decoder.labels(case) if case else pl.repeat(None, rows.height, dtype=pl.String, eager=True)
     layers = {n: (decoder.times(c) if c.name == "time" else decoder.labels(c)).to_numpy() for n, c in strata.items()}
-    durations = _durations(decoder, timed, each, notes)
+    durations = _durations(decoder, timed, each, notices)
     decoder.finish()
     if each.astype(float) @ sizes > MOST_RUNS:
         raise LedgerError(f"{table.name}: its counts add up to more than the limit of {MOST_RUNS:.0e} runs.")
@@ -75,7 +80,7 @@ def read_runs(
         blank=blank,
         strata=layers,
         durations=durations,
-        notes=tuple(notes),
+        notices=tuple(notices),
         case_names=tuple(cases.drop_nulls().unique().sort()),
     )
     return canonical(runs)
@@ -177,7 +182,7 @@ def _impossible_sums(sums: np.ndarray) -> np.ndarray:
 
 
 def _durations(
-    decoder: Decoder, timed: Mapping[str, Column], each: np.ndarray, notes: list[str]
+    decoder: Decoder, timed: Mapping[str, Column], each: np.ndarray, notices: list[Notice]
 ) -> dict[str, np.ndarray]:
     def totals(*names: str) -> np.ndarray:
         return decoder.rows.select(pl.col(*names).cast(pl.Float64).fill_null(0)).to_numpy()
@@ -190,7 +195,8 @@ def _durations(
             decoder.check_numbers(column, "a number of seconds, 0 or more")
             sums += each[:, None] * totals(f"{column.key} count", f"{column.key} logs", f"{column.key} squares")
             if zeros := int(each @ totals(f"{column.key} zeros")[:, 0]):
-                notes.append(f"{decoder.table.name}: {zeros:,} duration(s) of 0 in {name} say nothing of its latency.")
+                text = f"{decoder.table.name}: {zeros:,} duration(s) of 0 in {name} say nothing of its latency."
+                notices.append(notice("durations_unused", text, [name]))
         else:
             decoder.check_numbers(column, "a number")
             sums[:, DURATION_SUMS.index(word)] += totals(f"{column.key} sum")[:, 0]

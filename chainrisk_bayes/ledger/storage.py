@@ -14,8 +14,11 @@ FORMAT = 1
 
 
 def to_arrays(evidence: Evidence) -> tuple[str, dict[str, np.ndarray]]:
-    """Return evidence as JSON text and numeric arrays, whose names hold no text of the user's."""
-    about = {"format": FORMAT, "source": evidence.source, "digest": evidence.digest, "notes": evidence.notes}
+    """Return evidence as JSON text and numeric arrays, whose names hold no text of the user's.
+
+    Its notices are left out, since the posterior that is saved beside it holds them.
+    """
+    about = {"format": FORMAT, "source": evidence.source, "digest": evidence.digest}
     if isinstance(evidence, Counts):
         return json.dumps({**about, "kind": "counts", "totals": evidence.totals}), {}
     arrays = {"cells": evidence.cells, "counts": evidence.counts, "rows": evidence.rows, "cases": evidence.cases}
@@ -42,9 +45,10 @@ def from_arrays(text: str, arrays: Mapping[str, np.ndarray]) -> Evidence:
             raise LedgerError(
                 f"The saved counts have format {about['format']}; this version reads {FORMAT}. Upgrade it."
             )
-        source, digest, notes = about["source"], about["digest"], tuple(about["notes"])
+        source = about["source"]
+        digest = about["digest"]
         if about["kind"] == "counts":
-            return Counts(source, digest, {name: (k, n) for name, (k, n) in about["totals"].items()}, notes)
+            return Counts(source, digest, {name: (k, n) for name, (k, n) in about["totals"].items()})
         strata = {
             name: np.array(form["values"], object)[arrays[f"strata_{n}"]]
             if "values" in form
@@ -63,7 +67,6 @@ def from_arrays(text: str, arrays: Mapping[str, np.ndarray]) -> Evidence:
             blank=about["blank"],
             strata=strata,
             durations={node: np.asarray(arrays[f"durations_{n}"]) for n, node in enumerate(about["durations"])},
-            notes=notes,
             case_names=tuple(about["case_names"]),
             files=tuple(about["files"]),
             origins=np.asarray(arrays["origins"]) if "origins" in arrays else None,

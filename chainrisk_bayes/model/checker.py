@@ -8,6 +8,7 @@ from typing import Any
 
 from chainrisk_bayes.errors import LimitError, ModelError, suggest, together
 from chainrisk_bayes.model import limits
+from chainrisk_bayes.notices import Notice, notice
 
 type Place = tuple[str | int, ...]
 
@@ -76,7 +77,10 @@ class Checker:
         self.source = source
         self.lines = lines or {}
         self.problems: list[str] = []
-        self.warnings: list[str] = []
+        self.notices: list[Notice] = []
+
+    def warn(self, code: str, text: str, *about: str) -> None:
+        self.notices.append(notice(code, text, about))
 
     def fail(self, place: Place, message: str) -> None:
         line = next((self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), None)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from chainrisk_bayes.model.chances import NEVER, SHOCK_LEVELS, Chance, Duration, Latency, Parameter, Shares, parts
+from chainrisk_bayes.notices import Notice
 
 STOPS = ("unknown_outcome", "escalated", "blocked", "clarified", "abstained")  # Highest rank first.
 OUTCOMES = ("correct", "wrong", *STOPS)
@@ -211,7 +212,7 @@ class Model:
     losses: Mapping[str, float] = field(default_factory=dict)
     judge: Judge | None = None
     waivers: tuple[Waiver, ...] = ()
-    warnings: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     sources: Mapping[str, str] = field(default_factory=dict)  # The SHA-256 of the file that it was read from.
 
     @cached_property

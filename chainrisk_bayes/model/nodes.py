@@ -81,7 +81,9 @@ def read_node(
         if key in keys:
             forms.alias(f"{name}.{key}", f"{component}.{key}", shared[key])
         else:
-            check.warnings.append(f"{name!r} is a {kind}, so {key!r} of its component {component!r} does not apply.")
+            check.warn(
+                "key_unused", f"{name!r} is a {kind}, so {key!r} of its component {component!r} does not apply.", name
+            )
 
     if kind in REQUIRED and REQUIRED[kind] not in keys and (component or "component" not in own):
         mend = " Write `error: 0` for a step that cannot fail." if kind == "stage" else ""
@@ -95,7 +97,9 @@ def read_node(
             check.fail((*place, "k"), f"k is {keys['k']}, but with {incoming} incoming edges it has to be {reach}.")
     if keys.get("action", "read") == "read":
         for key in (key for key in _OF_EFFECTS if key in keys):
-            check.warnings.append(f"{name!r} only reads, so its {key!r} plays no part. Did you leave out `action`?")
+            check.warn(
+                "key_unused", f"{name!r} only reads, so its {key!r} plays no part. Did you leave out `action`?", name
+            )
     elif "timeout" in keys and "applied" not in keys:
         check.fail(place, "an effect with `timeout` requires `applied`: the chance that a timed-out call took effect.")
     keys.update(kind=kind, component=component)

@@ -115,9 +115,13 @@ def read_model(document: Mapping[str, Any], check: Checker | None = None) -> Mod
 
     used = _used_parameters(model)
     if idle := sorted(model.parameters.keys() - used.keys()):
-        check.warnings.append(f"Nothing uses {listed(idle)}, so neither its value nor counts on it change a result.")
+        check.warn(
+            "parameter_unused",
+            f"Nothing uses {listed(idle)}, so neither its value nor counts on it change a result.",
+            *idle,
+        )
     parameters = used | {name: model.parameters[name] for name in idle}
-    return replace(model, parameters=parameters, warnings=(*check.warnings, *topology.slips(graph, nodes)))
+    return replace(model, parameters=parameters, notices=(*check.notices, *topology.slips(graph, nodes)))
 
 
 def _read_contexts(
@@ -171,7 +175,11 @@ def _read_shock(forms: FormReader, name: str, written: Any, members: Mapping[str
             hit = [node.name for node in members[target] if node.kind != "stop"]
             affected.update(hit)
             if not hit:
-                check.warnings.append(f"The shock {name!r} affects {target!r}, which holds nothing that it could hit.")
+                check.warn(
+                    "shock_hits_nothing",
+                    f"The shock {name!r} affects {target!r}, which holds nothing that it could hit.",
+                    name,
+                )
     coupling = check.text(keys.get("coupling"), (*place, "coupling"))
     return Shock(name, affects=tuple(sorted(affected)), coupling=coupling, **chances)
 

@@ -24,7 +24,9 @@ def read_top_event(check: Checker, model: Model, name: str, written: Any) -> Top
     keys = check.mapping(written if isinstance(written, dict) else {"when": written}, place, TOP_EVENT_KEYS, ["when"])
     when = read_when(check, model, keys.get("when", "wrong"), (*place, "when"))
     if not model.has_effects and (idle := [fact for fact in facts_of(when) if fact.name in EFFECT_FACTS]):
-        check.warnings.append(f"{name!r} asks for {idle[0]}, which is never true: no node has an `action`.")
+        check.warn(
+            "fact_never_true", f"{name!r} asks for {idle[0]}, which is never true: no node has an `action`.", name
+        )
     target = None if keys.get("target") is None else read_target(check, keys["target"], (*place, "target"))
     loss = check.number(keys["loss"], (*place, "loss")) if "loss" in keys else None
     return TopEvent(name, when, target, loss, check.text(keys.get("note"), (*place, "note")))

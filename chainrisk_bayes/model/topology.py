@@ -14,6 +14,7 @@ from chainrisk_bayes.model.chances import Split, parts
 from chainrisk_bayes.model.checker import Checker
 from chainrisk_bayes.model.description import Loop, Node
 from chainrisk_bayes.model.edges import Edge
+from chainrisk_bayes.notices import Notice, notice
 
 
 def forward_graph(check: Checker, nodes: Mapping[str, Node], edges: Collection[Edge]) -> nx.DiGraph:
@@ -137,15 +138,21 @@ def _running_order(
     return list(done)
 
 
-def slips(graph: nx.DiGraph, nodes: Mapping[str, Node]) -> list[str]:
+def slips(graph: nx.DiGraph, nodes: Mapping[str, Node]) -> list[Notice]:
     """Return warnings about shapes that are legal but seldom meant. `nodes` is in running order."""
     warnings = []
     if len(graph) > 1 and (lone := list(nx.isolates(graph))):
-        warnings.append(f"No edge touches {listed(lone)}: each runs on its own, and its output counts in the outcome.")
+        warnings.append(
+            notice(
+                "node_isolated",
+                f"No edge touches {listed(lone)}: each runs on its own, and its output counts in the outcome.",
+                lone,
+            )
+        )
     return [*warnings, *islice(_bypassed_routers(graph, nodes), MOST_PROBLEMS_SHOWN)]
 
 
-def _bypassed_routers(graph: nx.DiGraph, nodes: Mapping[str, Node]) -> Iterator[str]:
+def _bypassed_routers(graph: nx.DiGraph, nodes: Mapping[str, Node]) -> Iterator[Notice]:
     routers = [name for name, node in nodes.items() if node.kind == "router"]
     routes = [(router, branch) for router in routers for branch in graph[router]]
     bit = {route: 1 << i for i, route in enumerate(routes)}
@@ -166,8 +173,12 @@ def _bypassed_routers(graph: nx.DiGraph, nodes: Mapping[str, Node]) -> Iterator[
         unjoined = sum(all_routes[router] for router in differing if all_routes[router] & ~behind[name])
         for source, mask in brought.items():
             yield from (
-                f"The edge from {source!r} makes {name!r} run on every route of {router!r}, since a node runs "
-                f"when any input arrives. If it only brings context, lead it into {router!r} instead."
+                notice(
+                    "router_bypassed",
+                    f"The edge from {source!r} makes {name!r} run on every route of {router!r}, since a node runs "
+                    f"when any input arrives. If it only brings context, lead it into {router!r} instead.",
+                    [name, router],
+                )
                 for router in routers_of(behind[name] & unjoined & ~mask)
                 if not mask & all_routes[router]
             )

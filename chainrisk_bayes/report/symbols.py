@@ -2,8 +2,8 @@
 
 from matplotlib.path import Path
 
-from chainrisk_bayes.logic.trees.description import Gate
 from chainrisk_bayes.report.sheet import Sheet
+from chainrisk_bayes.trees.description import Gate
 
 SIZE = 0.28
 _M, _L, _Q, _Z = Path.MOVETO, Path.LINETO, Path.CURVE3, Path.CLOSEPOLY

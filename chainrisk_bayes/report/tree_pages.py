@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from chainrisk_bayes.logic.trees.description import Tree
+from chainrisk_bayes.trees.description import Tree
 
 COLUMNS, ROWS = 5, 9
 _LOOK_AHEAD = 4

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.checking import difficulty
-from chainrisk_bayes.analysis.checking.observed import YES
 from chainrisk_bayes.analysis.checking.pairs import (
     APART,
     DRAWS,
@@ -26,11 +24,13 @@ from chainrisk_bayes.analysis.checking.pairs import (
     with_intervals,
 )
 from chainrisk_bayes.analysis.checking.panel import Panel
-from chainrisk_bayes.analysis.checking.tails import FALSE_ALARMS, design_effect
-from chainrisk_bayes.analysis.estimates import HIGH, LOW
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.rows import distinct_rows
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.checks.observed import YES
+from chainrisk_bayes.study.checks.tails import FALSE_ALARMS, design_effect
+from chainrisk_bayes.study.estimates import HIGH, LOW
 
 MOST_STRATUM_ROWS = 5000
 RATIOS = ["runs", "both", "expected", "ratio", "low", "high", "verdict"]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from chainrisk_bayes.analysis.checking.observed import NO, YES
 from chainrisk_bayes.analysis.checking.panel import Panel
+from chainrisk_bayes.exact.scenarios import Grid
 from chainrisk_bayes.inference.rows import distinct_rows
-from chainrisk_bayes.logic.scenarios import Grid
+from chainrisk_bayes.study.checks.observed import NO, YES
 
 FEWEST_NODES = 3  # Between two nodes, difficulty explains any coupling.
 MOST_PATTERNS = 50_000

@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.checking.fit_check import quick_alarms
-from chainrisk_bayes.analysis.checking.observed import Observed
 from chainrisk_bayes.analysis.checking.steps import MOST_STEPS, Step, StepSearch
 from chainrisk_bayes.analysis.checking.windows import Windows, some_of
-from chainrisk_bayes.analysis.estimates import CONFIDENCE, estimates, verdict
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import LedgerError, listed
+from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference.fitting import fit_likelihood
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.posterior import Posterior
-from chainrisk_bayes.logic.exact import compiled
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import texts
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.checks.observed import Observed
+from chainrisk_bayes.study.estimates import CONFIDENCE, estimates, verdict
 
 FEWEST_RUNS = 20
 _ALARMS, _UNLIKELY = 3, 0.3
@@ -70,8 +71,13 @@ def drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> tuple[A
         "Their parameters before and after": changes[["parameter", "since", *_SIDES]],
         f"Parameters by {by}": parameters,
     }
-    notes, alarms = [*cut.notes, *cut.runs.notes], list(likelihood.warnings)
-    doubts = [(cut.labels[at], alarm) for at, fit in fits.items() for alarm in fit.alarms if alarm not in alarms]
+    notes, alarms = [*cut.notes, *texts(cut.runs.notices)], texts(likelihood.notices)
+    doubts = [
+        (cut.labels[at], alarm)
+        for at, fit in fits.items()
+        for alarm in texts(fit.notices, "alarm")
+        if alarm not in alarms
+    ]
     alarms += [f"{label}: {alarm}" for label, alarm in doubts[-_ALARMS:]]
     if fits:  # Pooled windows would seem dependent merely because they differ, so the last one alone is checked.
         last = max(fits)

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
-from chainrisk_bayes.analysis.checking.observed import Check, Observed, thinned
-from chainrisk_bayes.analysis.checking.questions import answers, pair_questions, questions_within, single_questions
-from chainrisk_bayes.analysis.checking.tails import FALSE_ALARMS, predicted_shares
-from chainrisk_bayes.analysis.checking.together import MOST_TRIALS, k_of_n_checks, node_groups, repeat_checks
-from chainrisk_bayes.analysis.checking.versions import version_alarms
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import LimitError, listed
-from chainrisk_bayes.logic.scenarios import count_levels
+from chainrisk_bayes.exact.scenarios import count_levels
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.checks.observed import Check, Observed, thinned
+from chainrisk_bayes.study.checks.questions import answers, pair_questions, questions_within, single_questions
+from chainrisk_bayes.study.checks.tails import FALSE_ALARMS, predicted_shares
+from chainrisk_bayes.study.checks.together import MOST_TRIALS, k_of_n_checks, node_groups, repeat_checks
+from chainrisk_bayes.study.checks.versions import version_alarms
 
 MOST_PAIRS, QUICK_PAIRS = 1000, 45
 MOST_GROUPS, QUICK_GROUPS = 20, 2

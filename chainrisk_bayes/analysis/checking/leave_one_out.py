@@ -10,15 +10,15 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
-from chainrisk_bayes.analysis.checking.observed import thinned
-from chainrisk_bayes.analysis.checking.tasks import task_grid, task_mix
-from chainrisk_bayes.analysis.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Runs
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.checks.observed import thinned
+from chainrisk_bayes.study.checks.tasks import task_grid, task_mix
+from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 
 MOST_UNITS = 100_000
 _MOST_VALUES = 40_000_000

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from chainrisk_bayes.analysis.checking.observed import YES
 from chainrisk_bayes.analysis.checking.panel import Panel
-from chainrisk_bayes.analysis.checking.tails import coincidence, coincidence_tail, design_effect, margins, two_by_twos
-from chainrisk_bayes.analysis.estimates import HIGH, LOW
+from chainrisk_bayes.study.checks.observed import YES
+from chainrisk_bayes.study.checks.tails import coincidence, coincidence_tail, design_effect, margins, two_by_twos
+from chainrisk_bayes.study.estimates import HIGH, LOW
 
 FEWEST_RUNS, FEWEST_FAILURES = 20, 3
 DRAWS = 4000

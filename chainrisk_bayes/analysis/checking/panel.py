@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from chainrisk_bayes.analysis.checking.observed import NO, YES
-from chainrisk_bayes.analysis.checking.selection import Selection
 from chainrisk_bayes.errors import ChainRiskError, LedgerError, LimitError, listed, suggest, together
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.ledger.headers import split
 from chainrisk_bayes.ledger.reading import Ledger
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, is_empty, truth
 from chainrisk_bayes.ledger.steps import fact_word
+from chainrisk_bayes.study.checks.observed import NO, YES
+from chainrisk_bayes.study.checks.selection import Selection
 
 MOST_NODES = 100
 _FACTS = ("defect", "wrong")

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.checking import rivals
 from chainrisk_bayes.analysis.checking.leave_one_out import disagree, is_clear, total
-from chainrisk_bayes.analysis.checking.tails import predicted_shares
-from chainrisk_bayes.analysis.checking.tasks import TaskMix, Tasks
-from chainrisk_bayes.analysis.estimates import estimates
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.checks.tails import predicted_shares
+from chainrisk_bayes.study.checks.tasks import TaskMix, Tasks
+from chainrisk_bayes.study.estimates import estimates
 
 MOST_TRIES = 200
 ALL, ANY = "pass^k", "pass@k"

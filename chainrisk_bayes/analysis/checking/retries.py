@@ -6,18 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from chainrisk_bayes.analysis.checking.observed import Observed, thinned
 from chainrisk_bayes.analysis.checking.panel import natural_rows, need_runs, numbered
 from chainrisk_bayes.analysis.checking.repeats import Curves, Repeats, rival_curves
-from chainrisk_bayes.analysis.checking.tasks import Tasks, task_grid, task_mix
 from chainrisk_bayes.errors import ChainRiskError, LedgerError, listed, suggest
+from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.ledger.headers import split
 from chainrisk_bayes.ledger.reading import Ledger
-from chainrisk_bayes.logic.exact import Exact
 from chainrisk_bayes.model.checker import as_name
 from chainrisk_bayes.model.description import Loop, Model
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.study.checks.observed import Observed, thinned
+from chainrisk_bayes.study.checks.tasks import Tasks, task_grid, task_mix
 
 _DRAWS = 2000
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from chainrisk_bayes.analysis.checking.tasks import TaskMix, Tasks
-from chainrisk_bayes.logic.scenarios import Grid
+from chainrisk_bayes.exact.scenarios import Grid
+from chainrisk_bayes.study.checks.tasks import TaskMix, Tasks
 
 DRAWS = 2000
 _ZOOMS, _NEGLIGIBLE = 6, 12.0

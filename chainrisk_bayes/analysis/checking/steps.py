@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from chainrisk_bayes.analysis.estimates import HIGH, LOW
 from chainrisk_bayes.inference.density import fixed_share_groups
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.priors import share_groups
+from chainrisk_bayes.study.estimates import HIGH, LOW
 
 MOST_STEPS = 6
 _STEP_SCALE = 0.7  # Of the Cauchy prior on a step in logits: half of all steps double or halve the odds, or more.

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.checking.dependence import pair_frame
 from chainrisk_bayes.analysis.checking.pairs import Pair, measures, pairs_of, with_intervals
 from chainrisk_bayes.analysis.checking.panel import Panel
-from chainrisk_bayes.analysis.estimates import CONFIDENCE, HIGH, LOW
 from chainrisk_bayes.errors import listed
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.estimates import CONFIDENCE, HIGH, LOW
 
 _COLUMNS = ["before", "after", "factor", "low", "high", "probability_fell", "verdict"]
 _OTHERS = {"beta_factor": "Beta factor", "ratio": "Joint failures over those expected"}

@@ -8,10 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.checking.leave_one_out import Fit, compare_fits, gain_over, is_clear, split_words, total
-from chainrisk_bayes.analysis.checking.observed import Observed, thinned
-from chainrisk_bayes.analysis.checking.questions import answers, pair_questions
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed, suggest
 from chainrisk_bayes.inference.fitting import needing_nuts, sorted_evidence
 from chainrisk_bayes.inference.sampling import Sampler
@@ -19,6 +16,10 @@ from chainrisk_bayes.ledger.evidence import Counts, Evidence
 from chainrisk_bayes.model.chances import NEVER, Fixed, latents_of
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.notices import texts
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.checks.observed import Observed, thinned
+from chainrisk_bayes.study.checks.questions import answers, pair_questions
 
 AS_WRITTEN = "as written"
 _LOADING, _SHOCK = {"half_normal": 3}, {"probability": {"beta": [1, 4]}, "fail": {"beta": [4, 1]}}
@@ -195,7 +196,10 @@ def weigh(
         )
     if splits := compared.figures["disagreements"]:
         advice += f" Several of these models fit equally well. {split_words(splits)}"
-    notes = [*notes, *(f"{name}: {alarm}" for name, each in fits.items() for alarm in each.posterior.alarms[:1])]
+    notes = [
+        *notes,
+        *(f"{name}: {alarm}" for name, each in fits.items() for alarm in texts(each.posterior.notices, "alarm")[:1]),
+    ]
     if best and best.kind == "latent":
         notes.append("Each chance as written became a `base`, which is that of a median task: review firm priors.")
     notes.append("The nodes were picked on these same runs, so a narrow win is likely to shrink on new ones.")

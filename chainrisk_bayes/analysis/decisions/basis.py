@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from chainrisk_bayes.analysis.contributions import Contributions, contributions
 from chainrisk_bayes.analysis.decisions import options
-from chainrisk_bayes.analysis.estimates import HIGH, LOW, chance_met, verdict
 from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.exact.circuits import Chances, compiled
 from chainrisk_bayes.inference.posterior import Posterior
-from chainrisk_bayes.logic.exact import Chances, compiled
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.study.contributions import Contributions, contributions
+from chainrisk_bayes.study.estimates import HIGH, LOW, chance_met, verdict
 
 
 @dataclass(frozen=True, eq=False)

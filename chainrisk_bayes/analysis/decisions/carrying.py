@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from chainrisk_bayes.analysis.decisions.basis import Basis
-from chainrisk_bayes.analysis.provenance import selected_work
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters, generator, share_groups
 from chainrisk_bayes.model.chances import Default, Pooled, parameters_of
 from chainrisk_bayes.model.description import CHANCE_KEYS, Model
+from chainrisk_bayes.study.provenance import selected_work
 
 
 @functools.lru_cache(maxsize=4)

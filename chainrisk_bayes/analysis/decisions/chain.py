@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.options import counted, percent
 from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.model.checker import plain
+from chainrisk_bayes.study.answer import Answer
 
 MOST_STEPS = 100_000
 _NINES = (0.9, 0.95, 0.99, 0.999, 0.9999, 0.99999)

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
-from chainrisk_bayes.analysis.contributions import BY_DESIGN
 from chainrisk_bayes.analysis.decisions.basis import Basis, interval
 from chainrisk_bayes.analysis.decisions.options import belief, percent
 from chainrisk_bayes.analysis.decisions.tiers import expected_loss, under_workload
-from chainrisk_bayes.analysis.estimates import CONFIDENCE
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.chances import contexts_of, parts
 from chainrisk_bayes.model.description import CHANCE_KEYS, OUTCOMES, Combination, Model, When
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.contributions import BY_DESIGN
+from chainrisk_bayes.study.estimates import CONFIDENCE
 
 _SAME = 1e-9  # Relative. Two circuits for one chance differ by rounding.
 _CAUSES_SHOWN = 8

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
-from chainrisk_bayes.analysis.contributions import BY_DESIGN, Contributions
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.basis import Basis, interval
 from chainrisk_bayes.analysis.decisions.carrying import carried
@@ -18,12 +16,14 @@ from chainrisk_bayes.analysis.decisions.search import Goal, Search, efficient, s
 from chainrisk_bayes.analysis.decisions.steps import downstream, ranked_steps
 from chainrisk_bayes.analysis.decisions.switchboard import Switchboard
 from chainrisk_bayes.analysis.decisions.tiers import expected_loss
-from chainrisk_bayes.analysis.estimates import chance_met
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.model.description import STOPS
 from chainrisk_bayes.model.edit_gates import Gate, with_gates
 from chainrisk_bayes.model.edits import known, names_in
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.contributions import BY_DESIGN, Contributions
+from chainrisk_bayes.study.estimates import chance_met
 
 METHODS = ("auto", "exhaustive", "beam")
 MOST_EXHAUSTED = 16

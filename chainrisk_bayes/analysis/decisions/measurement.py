@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.basis import Basis
 from chainrisk_bayes.analysis.decisions.options import percent
 from chainrisk_bayes.analysis.decisions.sensitivity import main_effect
 from chainrisk_bayes.analysis.decisions.what_if import SHUFFLES, WhatIf, ends_first, parameter_named, pooled
-from chainrisk_bayes.analysis.estimates import CONFIDENCE
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.inference.priors import generator
@@ -25,6 +23,8 @@ from chainrisk_bayes.model.chances import Logit, parameters_of, parts
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.description import CHANCE_KEYS, Model
 from chainrisk_bayes.model.edits import names_in
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.estimates import CONFIDENCE
 
 TRIALS = (20, 50, 100, 200, 500, 1000, 2000, 5000)
 MOST_SIZES = 50

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.basis import Basis
 from chainrisk_bayes.analysis.decisions.options import percent
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named, pooled
-from chainrisk_bayes.analysis.estimates import HIGH, LOW
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.edits import names_in
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.estimates import HIGH, LOW
 
 _KNOTS = (0.0, LOW, 0.5, HIGH, 0.99, 1.0)
 _BINS = 40

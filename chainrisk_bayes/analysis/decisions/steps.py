@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
-from chainrisk_bayes.analysis.contributions import Contributions
 from chainrisk_bayes.analysis.decisions.basis import Basis, interval
 from chainrisk_bayes.analysis.decisions.options import counted, percent
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.contributions import Contributions
 
 
 def downstream(model: Model) -> dict[str, int]:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.basis import Basis
 from chainrisk_bayes.analysis.decisions.options import percent
@@ -15,6 +14,7 @@ from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.edits import names_in
+from chainrisk_bayes.study.answer import Answer
 
 MOST_POINTS = 10_000
 _HALVINGS = 20

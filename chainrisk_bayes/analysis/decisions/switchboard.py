@@ -10,8 +10,8 @@ from chainrisk_bayes.analysis.decisions.carrying import carried
 from chainrisk_bayes.engine.circuit import ONE, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Inputs, evaluate
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.logic.exact import Exact, distinct_draws
-from chainrisk_bayes.logic.network import Event
+from chainrisk_bayes.exact.circuits import Exact, distinct_draws
+from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.model.chances import ByAttempt, parts
 from chainrisk_bayes.model.description import CHANCE_KEYS, Model, facts_of
 from chainrisk_bayes.model.edit_gates import Gate, with_gates

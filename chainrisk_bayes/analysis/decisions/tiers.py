@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.analysis.decisions.basis import interval
 from chainrisk_bayes.analysis.decisions.options import counted, percent
-from chainrisk_bayes.analysis.estimates import CONFIDENCE, TopEstimate, chance_met, verdict
 from chainrisk_bayes.model.description import TIERS, Model, Workload
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.estimates import CONFIDENCE, TopEstimate, chance_met, verdict
 
 _FEWEST_EFFECTIVE_DRAWS = 50
 

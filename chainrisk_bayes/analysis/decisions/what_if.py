@@ -9,8 +9,8 @@ from chainrisk_bayes.analysis.decisions.basis import Basis
 from chainrisk_bayes.engine.circuit import Circuit
 from chainrisk_bayes.engine.evaluation import Inputs, evaluate
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest
+from chainrisk_bayes.exact.circuits import compiled, distinct_draws
 from chainrisk_bayes.inference.priors import generator, share_groups
-from chainrisk_bayes.logic.exact import compiled, distinct_draws
 from chainrisk_bayes.model.chances import Split, parts
 from chainrisk_bayes.model.description import Model
 

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.answer import Answer
-from chainrisk_bayes.analysis.denoising import denoised_roughly
 from chainrisk_bayes.analysis.review.flaws import KINDS, SEVERITIES, Finding, find_flaws
 from chainrisk_bayes.analysis.review.flow import Flow
 from chainrisk_bayes.analysis.review.reach import downstream_table, unwatched_actions
 from chainrisk_bayes.analysis.review.step_types import step_type_notes, step_type_table
 from chainrisk_bayes.errors import ModelError, suggest, together
-from chainrisk_bayes.logic.exact import Exact
+from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.model.description import Combination, Fact, Model, Waiver, When, facts_of
 from chainrisk_bayes.simulation.program import attempts_of
 from chainrisk_bayes.simulation.tally import count_any
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.denoising import denoised_roughly
 
 COLUMNS = ["finding", "at", "severity", "mean", "low", "high", "problem", "mend"]
 MOST_EXACT_WORK = 20_000  # Chances times executions of nodes: a few seconds.

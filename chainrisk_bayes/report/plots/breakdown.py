@@ -3,9 +3,9 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.report import style
 from chainrisk_bayes.report.ranking import axis_words, largest, ranked_bars
+from chainrisk_bayes.study.answer import Answer
 
 
 @style.styled

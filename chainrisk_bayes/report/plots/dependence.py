@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.report import style
+from chainrisk_bayes.study.answer import Answer
 
 _PAIRS = 15
 _COLOURS = {"fail together": style.RED, "fail apart": style.GREEN, "none shown": style.MUTED}

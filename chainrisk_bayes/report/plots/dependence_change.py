@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.report import style
+from chainrisk_bayes.study.answer import Answer
 
 _PAIRS = 20
 _COLOURS = {"fell": style.GREEN, "rose": style.RED, "undecided": style.MUTED}

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_hex
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.logic.trees.description import Gate, Tree
 from chainrisk_bayes.report import style, symbols
 from chainrisk_bayes.report.sheet import LEADING, Sheet, page_of
 from chainrisk_bayes.report.symbols import SIZE
 from chainrisk_bayes.report.tree_pages import COLUMNS, Cell, TreePages
+from chainrisk_bayes.trees.description import Gate, Tree
 
 _PITCH, _BOX = style.WIDTH / COLUMNS, 1.27
 _FONT, _LETTERS, _LINES = 7.0, 21, 4

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.analysis.estimates import HIGH, LOW, TopEstimate
 from chainrisk_bayes.report import style
+from chainrisk_bayes.study.estimates import HIGH, LOW, TopEstimate
 
 MOST_TOPS = 6
 _BINS = 48

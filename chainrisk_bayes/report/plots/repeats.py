@@ -4,8 +4,8 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.report import style
+from chainrisk_bayes.study.answer import Answer
 
 
 @style.styled

@@ -7,8 +7,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.report import style
+from chainrisk_bayes.study.answer import Answer
 
 _MOST_TICKS = 12
 

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.analysis.answer import Answer
 from chainrisk_bayes.model.description import OUTCOMES
 from chainrisk_bayes.report import style
+from chainrisk_bayes.study.answer import Answer
 
 MOST_ROWS = 20
 COLOURS = dict(

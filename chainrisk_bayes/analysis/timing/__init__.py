@@ -1,0 +1,1 @@
+"""How long runs take, and how soon a circuit breaker trips."""

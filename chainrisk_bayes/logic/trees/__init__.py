@@ -1,1 +1,0 @@
-"""Fault trees: their description, Open-PSA both ways, and the tree of a pipeline."""

@@ -1,0 +1,107 @@
+"""All that a result has to tell beside its figures."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+type Severity = Literal["alarm", "warning", "note"]
+
+# Codes are stable, and docs/notices.md gives the cause and the remedy of each.
+_CODES: Mapping[Severity, tuple[str, ...]] = {
+    # The evidence speaks against the model's figures, or cannot carry them.
+    "alarm": (
+        "model_refuted",
+        "fixed_number_refuted",
+        "sources_differ",
+        "not_settled",
+        "too_few_draws",
+        "approximation_too_rough",
+        "cases_shared",
+        "ledger_selective",
+        "blank_unobserved",
+        "counts_dropped",
+    ),
+    # The result rests on something that the user should check.
+    "warning": (
+        # The model
+        "key_unused",
+        "parameter_unused",
+        "fact_never_true",
+        "shock_hits_nothing",
+        "node_isolated",
+        "router_bypassed",
+        # The ledgers
+        "columns_unused",
+        "rows_empty",
+        "column_empty",
+        "counts_exclude_shocks",
+        "counts_on_median_task",
+        "durations_unused",
+        # The fit
+        "prior_contradicted",
+        "evidence_unused",
+        "not_identified",
+        "not_informed",
+        "not_checked",
+        "selected_work",
+        # The computation
+        "approximation",
+        "simulated",
+        "simulation_too_short",
+        "contributions_approximate",
+        # Fault trees
+        "tree_remark",
+        "draws_clipped",
+        "point_values",
+        # Saved results
+        "stored_warning",
+    ),
+    # An assumption or a method.
+    "note": (
+        "method",
+        "numerical_error",
+    ),
+}
+SEVERITIES: Mapping[str, Severity] = {code: severity for severity, codes in _CODES.items() for code in codes}
+
+
+@dataclass(frozen=True)
+class Notice:
+    """One thing to know before relying on a result.
+
+    `code` is stable, so that programs can match it. `severity` is ``alarm``, ``warning`` or ``note``. `about` has the
+    names that it concerns: parameters, nodes, top events or columns.
+
+    >>> import chainrisk_bayes as cr
+    >>> (found,) = cr.Pipeline(cr.stage("draft", 0.1), parameters={"spare": 0.2}).analyze().notices
+    >>> found.code, found.severity, found.about
+    ('parameter_unused', 'warning', ('spare',))
+    """
+
+    code: str
+    severity: Severity
+    text: str
+    about: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return self.text
+
+    def under(self, label: str) -> Self:
+        """Return the notice as told of one of several designs or windows."""
+        return replace(self, text=f"{label}: {self.text}")
+
+
+def notice(code: str, text: str, about: Iterable[str] = ()) -> Notice:
+    """Return a notice with its code's severity."""
+    return Notice(code, SEVERITIES[code], text, tuple(about))
+
+
+def gravest_first(notices: Iterable[Notice]) -> tuple[Notice, ...]:
+    """Return each notice once: alarms, then warnings, then notes."""
+    order = list(_CODES)
+    return tuple(sorted(dict.fromkeys(notices), key=lambda found: order.index(found.severity)))
+
+
+def texts(notices: Iterable[Notice], *severities: Severity) -> list[str]:
+    """Return the texts of the notices, or only of those with these severities."""
+    return [found.text for found in notices if not severities or found.severity in severities]

@@ -1,0 +1,1 @@
+"""A model with its draws and its evidence: its chances, contributions, notices and verdicts."""

@@ -1,0 +1,106 @@
+"""Top events that rest on a deadline or budget: their chances and verdicts, by simulation over the posterior."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chainrisk_bayes.ledger.evidence import Evidence
+from chainrisk_bayes.model.description import Model, TopEvent
+from chainrisk_bayes.simulation.layout import LANES
+from chainrisk_bayes.simulation.tally import tally
+from chainrisk_bayes.study.denoising import FEW_EVENTS, LOW_AND_HIGH, Estimate, denoised
+from chainrisk_bayes.study.durations import learn_latencies
+
+FIRST_RUNS = 500_000
+MOST_WORK = 150_000_000  # Runs times nodes: a few seconds. Not a time, so that a seed gives the same result anywhere.
+OVERHEAD = 4  # What a run costs apart from its nodes, in nodes.
+MARGIN = 3
+PRECISION = 0.025  # The error of the interval's ends that is good enough, relative to its width.
+
+
+@dataclass(frozen=True, eq=False)
+class TimedChance(Estimate):
+    """A top event's chance in each draw. Its `verdict` holds even if the interval is off by three standard errors."""
+
+    probability_met: float | None = None
+    verdict: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+def timed_top_events(
+    model: Model, table: np.ndarray, evidence: Iterable[Evidence] = (), seed: int | None = None
+) -> dict[str, TimedChance]:
+    """Return the chance of each timed top event."""
+    tops = [top for top in model.top_events.values() if top.timed]
+    if not tops:
+        return {}
+    latencies = learn_latencies(model, evidence, table.shape[1], seed)
+    estimates = simulated_chances(model, tops, table, latencies.draws, seed)
+    return {top.name: _judged(top, estimates[top.name], latencies.notes) for top in tops}
+
+
+def simulated_chances(
+    model: Model, tops: Sequence[TopEvent], table: np.ndarray, latencies: np.ndarray, seed: int | None
+) -> dict[str, Estimate]:
+    """Simulate in growing rounds, until the chances are precise and the verdicts clear, or the work is spent."""
+    model = dataclasses.replace(model, top_events={top.name: top for top in tops})
+    draws, random = table.shape[1], np.random.default_rng(seed)
+    inputs = np.vstack([table, latencies.reshape(-1, draws)])
+    counts = {top.name: np.zeros(draws, np.int64) for top in tops}
+    most = MOST_WORK // ((len(model.nodes) + OVERHEAD) * draws)
+    each, more = 0, LANES * -(-FIRST_RUNS // (LANES * draws))
+    while True:
+        found = tally(model, table, more * draws, int(random.integers(2**63)), latencies=latencies)
+        each += more
+        counts = {name: so_far + found.by_draw[name] for name, so_far in counts.items()}
+        estimates = {name: denoised(total, each, inputs, seed) for name, total in counts.items()}
+        more = min(3 * each, most - each) // LANES * LANES
+        if more < each // 2 or all(_settled(top, estimates[top.name], most / each) for top in tops):
+            return estimates
+
+
+def _verdict(estimate: Estimate, target: float | None, margin: float) -> str | None:
+    if target is None:
+        return None
+    low, high = np.quantile(estimate.draws, LOW_AND_HIGH)
+    return "met" if min(high + margin, 1) <= target else "missed" if low - margin > target else "undecided"
+
+
+def _blurred(top: TopEvent, estimate: Estimate) -> bool:
+    """Return whether the verdict might be another without the simulation's error."""
+    margin = MARGIN * estimate.interval_error
+    return _verdict(estimate, top.target, margin) != _verdict(estimate, top.target, -margin)
+
+
+def _settled(top: TopEvent, estimate: Estimate, room: float) -> bool:
+    """Return whether more runs, up to `room` times as many, would add little."""
+    low, high = np.quantile(estimate.draws, LOW_AND_HIGH)
+    precise = estimate.interval_error <= PRECISION * max(high - low, high / 3)
+    return bool(precise or (estimate.events + 3) * room < FEW_EVENTS) and not _blurred(top, estimate)
+
+
+def _judged(top: TopEvent, estimate: Estimate, notes: tuple[str, ...]) -> TimedChance:
+    if estimate.events < FEW_EVENTS:
+        most = estimate.events / estimate.runs + 2 * estimate.monte_carlo_error
+        notes += (
+            f"{top.name} happened in only {estimate.events} of {estimate.runs:,} simulated runs, too few to show a "
+            f"credible interval. Its mean chance is below about {most:.2g}.",
+        )
+    elif 0 < np.ptp(np.quantile(estimate.draws, LOW_AND_HIGH)) < 8 * estimate.interval_error:
+        notes += (
+            f"The interval of {top.name} is about as narrow as simulation can tell: its ends have a Monte Carlo "
+            f"error of {estimate.interval_error:.1g}.",
+        )
+    if _blurred(top, estimate):
+        notes += (
+            f"{top.name} is undecided because its target lies within the Monte Carlo error "
+            f"({estimate.interval_error:.2g}) of its interval's end, after {estimate.runs:,} simulated runs.",
+        )
+    return TimedChance(
+        **vars(estimate),
+        probability_met=None if top.target is None else float((estimate.draws <= top.target).mean()),
+        verdict=_verdict(estimate, top.target, MARGIN * estimate.interval_error),
+        notes=notes,
+    )

@@ -1,0 +1,114 @@
+"""A fault tree as plain immutable data, whether it was read from a file or compiled from a pipeline."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from chainrisk_bayes.trees.expressions import Value, is_deviate, names_in
+
+OPERATORS = ("and", "or", "atleast", "not", "xor", "nand", "nor", "iff", "imply", "cardinality")
+
+
+@dataclass(frozen=True)
+class Gate:
+    """`inputs` name gates, basic events and house events. `k` and `most` bound an atleast or cardinality gate.
+
+    A `nested` gate is a formula inside another gate, with no name or label of its own.
+    """
+
+    name: str
+    operator: str
+    inputs: tuple[str, ...]
+    k: int = 0
+    most: int = 0
+    label: str = ""
+    nested: bool = False
+
+
+@dataclass(frozen=True)
+class BasicEvent:
+    """An event that is independent of all others, unless it is a level of a `choice`.
+
+    Exactly one level of a choice happens, and a level's `chance` is its chance given that no earlier level did.
+
+    `role` is initiator, barrier, hit, or state: a route, level or flag, which is nothing going wrong. `item` is the
+    row of the importance table that the event belongs to, and `node` and `layer` group those rows. `short` is its name
+    in a cut set, where the levels stand beside it.
+    """
+
+    name: str
+    chance: Value
+    label: str = ""
+    role: str = "initiator"
+    item: str = ""
+    node: str = ""
+    layer: str = ""
+    choice: str = ""
+    short: str = ""
+    undeveloped: bool = False
+
+
+@dataclass(frozen=True)
+class HouseEvent:
+    name: str
+    state: bool = False
+    label: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """Gates and parameters each come after all that they use. A deviate is always a whole parameter.
+
+    `occurrences` has, for each importance item that is more than one basic event, the gates or events at which it
+    happens. `splits` has, by router and by condition, the gate or event of each route and level. `latents` are
+    standard normal values that chances use and that are summed out on a grid of `levels` points each. `sources` has
+    each input file's SHA-256. In a `whole` tree, events under no top gate have their importance too.
+    """
+
+    name: str
+    tops: tuple[str, ...]
+    gates: Mapping[str, Gate]
+    events: Mapping[str, BasicEvent]
+    houses: Mapping[str, HouseEvent] = field(default_factory=dict)
+    parameters: Mapping[str, Value] = field(default_factory=dict)
+    occurrences: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    splits: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    latents: tuple[str, ...] = ()
+    levels: int = 1
+    whole: bool = False
+    targets: Mapping[str, float] = field(default_factory=dict)
+    sources: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def deviates(self) -> tuple[str, ...]:
+        """The parameters that are drawn. All else follows from them."""
+        return tuple(name for name, value in self.parameters.items() if is_deviate(value))
+
+    @cached_property
+    def choices(self) -> Mapping[str, tuple[str, ...]]:
+        """The levels of each choice, in order."""
+        found: dict[str, list[str]] = {}
+        for event in self.events.values():
+            if event.choice:
+                found.setdefault(event.choice, []).append(event.name)
+        return {choice: tuple(levels) for choice, levels in found.items()}
+
+    def rests_on(self, value: Value) -> frozenset[str]:
+        """Return the deviates and latents that a value depends on."""
+        return frozenset[str]().union(*(self._random_under[name] for name in names_in(value)))
+
+    @cached_property
+    def _random_under(self) -> Mapping[str, frozenset[str]]:
+        under = {name: frozenset([name]) for name in (*self.deviates, *self.latents)}
+        for name, value in self.parameters.items():
+            under[name] = under.get(name, frozenset()).union(*(under[used] for used in names_in(value)))
+        return under
+
+    def below(self, names: Iterable[str]) -> set[str]:
+        """Return these names, and all the gates and events under them."""
+        found = set(names)
+        for gate in reversed(list(self.gates.values())):
+            if gate.name in found:
+                found.update(gate.inputs)
+        return found

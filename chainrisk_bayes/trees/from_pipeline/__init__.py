@@ -1,0 +1,1 @@
+"""The fault tree of a pipeline's top event."""

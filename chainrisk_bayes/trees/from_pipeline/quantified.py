@@ -1,0 +1,82 @@
+"""The fault trees of a pipeline for a table of draws, with each latent's grid as fine as it needs to be."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from chainrisk_bayes.errors import LimitError, listed
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.trees.cut_sets import CutSets
+from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.from_pipeline.pipelines import pipeline_tree
+from chainrisk_bayes.trees.priors import matched_to, pipeline_deviates, pipeline_draws
+from chainrisk_bayes.trees.quantified import QuantifiedTree
+
+_LEVELS = (3, 5, 9, 13, 19, 27, 41, 61, 91, 137, 205)
+_TOLERANCE = 1e-6
+_MOST_POINTS = 20_000
+_TRIAL_DRAWS = 32
+
+
+class PipelineTreeSet:
+    """The studies of one top event. In `plain` and `whole`, latents are summed out rather than shown as levels."""
+
+    def __init__(self, model: Model, top: str, table: np.ndarray, *, fitted: bool) -> None:
+        self.model, self.top, self.fitted = model, top, fitted
+        self._parameters, self._matched = pipeline_deviates(model)
+        self._drawn = pipeline_draws(model, table)
+        self._tree = pipeline_tree(model, top, self._parameters)
+
+    @cached_property
+    def plain(self) -> QuantifiedTree:
+        return self._settled(self._tree)
+
+    @cached_property
+    def whole(self) -> QuantifiedTree:
+        return self._settled(pipeline_tree(self.model, self.top, self._parameters, whole=True))
+
+    @cached_property
+    def cut_sets(self) -> CutSets:
+        return CutSets.of(self.plain, self.top)
+
+    @cached_property
+    def shown(self) -> QuantifiedTree:
+        """The tree that users get, in which a latent is a choice among levels."""
+        study = self.plain
+        if study.tree.latents:
+            tree = pipeline_tree(self.model, self.top, self._parameters, levels=study.tree.levels)
+            study = QuantifiedTree(replace(tree, notes=study.tree.notes), self._drawn)
+        return study
+
+    def for_file(self) -> Tree:
+        """Return the shown tree as a file can hold it: with deviates that match the posterior, if there is one."""
+        tree = self.shown.tree
+        if self.fitted:
+            return matched_to(tree, self.shown.drawn)
+        matched = [name for name in self._matched if name in tree.parameters]
+        note = f"The deviates of {listed(matched)} only match the prior's mean and deviation."
+        return replace(tree, notes=(*tree.notes, *[note] * bool(matched)))
+
+    def _settled(self, tree: Tree) -> QuantifiedTree:
+        study = QuantifiedTree(tree, self._drawn)
+        if not tree.latents:
+            return study
+        grids = [levels for levels in _LEVELS if levels ** len(tree.latents) <= _MOST_POINTS]
+        if len(grids) < 2:
+            raise LimitError(
+                f"A fault tree can have at most 6 latents, and that of {self.top} has {len(tree.latents)}."
+            )
+        positions = np.unique(np.linspace(0, study.draws - 1, _TRIAL_DRAWS).astype(int))
+        circuit = study.solution(self.top).circuit
+        found = [study.sample_at(positions, levels).chances(circuit)[0] for levels in grids]
+        # Each grid is held against all finer ones, as two neighbours can agree by luck.
+        errors = [
+            np.max(np.abs(found[n] - found[n + 1 :]) / np.maximum(found[-1], 1e-300)) for n in range(len(grids) - 1)
+        ]
+        chosen = next((n for n, error in enumerate(errors) if error <= _TOLERANCE), len(errors) - 1)
+        note = (
+            f"Each latent ({listed(tree.latents)}) enters as {grids[chosen]} discrete levels. Against finer grids, "
+            f"the relative error of {self.top} is {errors[chosen]:.1e} in the worst of {len(positions)} draw(s) tried."
+        )
+        return QuantifiedTree(replace(tree, levels=grids[chosen], notes=(note,)), self._drawn, like=study)

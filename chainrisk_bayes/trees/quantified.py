@@ -1,0 +1,187 @@
+"""A fault tree with draws of its deviates, and the diagrams that the questions about it share."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from chainrisk_bayes.engine.circuit import Circuit
+from chainrisk_bayes.engine.diagram import MOST_NODES, TooManyNodes
+from chainrisk_bayes.engine.evaluation import Inputs, differentiate, evaluate
+from chainrisk_bayes.engine.modules import simplified
+from chainrisk_bayes.engine.solving import Solution, circuit_of, diagrams_of, likely_order, solve
+from chainrisk_bayes.engine.truncation import bounds
+from chainrisk_bayes.errors import LimitError, ModelError, listed
+from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.deviates import values_of
+from chainrisk_bayes.trees.expressions import compute
+from chainrisk_bayes.trees.formulas import TreeFormula
+from chainrisk_bayes.trees.from_pipeline.draws import latent_grid
+from chainrisk_bayes.trees.priors import Drawn
+
+_MOST_WORK = 1.5e10  # Operations times draws for one question: about ten seconds.
+_MOST_CELLS = 3e7  # Chances held at once for the points of the latents' grid.
+_FEWEST_DRAWS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The chance of each event's variable (rows), for the draws at `positions`, at each point of the latents' grid."""
+
+    table: np.ndarray
+    weights: np.ndarray
+    positions: np.ndarray
+    notes: tuple[str, ...] = ()
+
+    def summed(self, values: np.ndarray) -> np.ndarray:
+        """Sum the latents out of an array whose last axis is the table's."""
+        return self.weights @ values.reshape(*values.shape[:-1], len(self.weights), len(self.positions))
+
+    def _inputs(self, forced: Sequence[int] = (), state: float = 0.0) -> Inputs:
+        rows = np.arange(len(self.table))
+        rows[list(forced)] = -1
+        return Inputs(self.table, rows, np.full(len(rows), state))
+
+    def at_points(self, circuit: Circuit, forced: Sequence[int] = (), state: float = 0.0) -> np.ndarray:
+        return evaluate(circuit, self._inputs(forced, state))
+
+    def chances(self, circuit: Circuit) -> np.ndarray:
+        return np.minimum(self.summed(self.at_points(circuit)), 1.0)
+
+    def slopes(self, circuit: Circuit) -> tuple[np.ndarray, np.ndarray]:
+        """Return a circuit's value at each point, and its derivative by each variable's chance."""
+        return differentiate(circuit, self._inputs(), np.arange(len(self.table)))
+
+
+class QuantifiedTree:
+    """`drawn` has the draws of the deviates. With none, one draw says all."""
+
+    def __init__(
+        self, tree: Tree, drawn: Drawn, budget: int = MOST_NODES, like: "QuantifiedTree | None" = None
+    ) -> None:
+        """A study of the same gates, `like`, shares its diagrams with this one."""
+        self.tree, self.budget = tree, budget
+        self.drawn = {name: drawn[name] for name in tree.deviates}
+        self.draws = max(map(len, self.drawn.values()), default=1)
+        self.logic: TreeFormula = like.logic if like else TreeFormula(tree)
+        self._solutions: dict[str, Solution | str] = like._solutions if like else {}
+        self._bounds: dict[str, tuple[float, float]] = {}
+        self.clipped: dict[str, float] = {}  # The share of each event's draws that lay outside [0, 1].
+
+    def solution(self, top: str) -> Solution:
+        """Return a top gate's circuit, or raise a `LimitError` that holds its bounds."""
+        if top not in self._solutions:
+            try:
+                logic = self.logic
+                self._solutions[top] = solve(logic.formula, logic.literals[top], self.budget, logic.hints())
+            except TooManyNodes as error:
+                self._solutions[top] = str(error)
+        if isinstance(found := self._solutions[top], Solution):
+            return found
+        lower, upper = self.bounds(top)
+        raise LimitError(
+            f"The fault tree of {top} is too large to solve exactly. {found} Truncated cut sets and path sets give "
+            f"only bounds: at the events' mean chances, its probability lies between {lower:.3g} and {upper:.3g}, "
+            "to three digits. `FaultTree.bounds()` gives them with the cut sets of low order."
+        )
+
+    def bounds(self, top: str) -> tuple[float, float]:
+        """Return bounds on a top gate's probability with each event at its mean chance."""
+        if top not in self._bounds:
+            formula, root = simplified(self.logic.formula, self.logic.literals[top])
+            sample = self.sample()
+            means = sample.summed(sample.table).mean(axis=1)
+            self._bounds[top] = bounds(formula, root, likely_order(formula, root), means)
+        return self._bounds[top]
+
+    def order(self, top: str) -> list[int]:
+        return self.logic.gathered(self.solution(top).order)
+
+    def sample(self, work: float = 0.0, what: str = "The figures") -> Sample:
+        """Return all the draws, or as many as can be afforded where each costs so many operations."""
+        points = self.tree.levels ** len(self.tree.latents)
+        most = _MOST_WORK / max(work * points, 1.0)
+        most = min(most, _MOST_CELLS / (points * (len(self.tree.events) + 1))) if self.tree.latents else most
+        if (count := max(int(most), _FEWEST_DRAWS)) >= self.draws:
+            return self._all_draws
+        note = f"{what} come from {count:,} of the {self.draws:,} draws, to bound their cost."
+        return self.sample_at(np.linspace(0, self.draws - 1, count).astype(int), self.tree.levels, (note,))
+
+    @cached_property
+    def _all_draws(self) -> Sample:
+        return self.sample_at(np.arange(self.draws), self.tree.levels)
+
+    def sample_at(self, positions: np.ndarray, levels: int, notes: tuple[str, ...] = ()) -> Sample:
+        tree, whole = self.tree, len(positions) == self.draws
+        known = values_of(tree.parameters, lambda name, *_: self.drawn[name] if whole else self.drawn[name][positions])
+        weights = np.ones(1)
+        if tree.latents:
+            values, shares = latent_grid(levels)
+            points = np.array(list(itertools.product(range(levels), repeat=len(tree.latents))))
+            weights = shares[points].prod(axis=1)
+            known |= {name: values[column, None] for name, column in zip(tree.latents, points.T, strict=True)}
+        table = np.empty((len(tree.events), len(weights) * len(positions)))
+        for rows, event in zip(table, tree.events.values(), strict=True):
+            rows.reshape(len(weights), -1)[:] = compute(event.chance, known)
+        if not 0 <= table.min(initial=0) <= table.max(initial=0) <= 1:
+            self._clip(table)
+        return Sample(table, weights, positions, notes)
+
+    def _clip(self, table: np.ndarray) -> None:
+        if broken := [name for name, row in zip(self.tree.events, table, strict=True) if np.isnan(row).any()]:
+            raise ModelError(
+                f"The probability of {listed(broken)} has no value in some draws, as where a normal deviate makes a "
+                "rate negative. Use a deviate that keeps to the range, such as a lognormal one."
+            )
+        shares = ((table < 0) | (table > 1)).mean(axis=1)
+        self.clipped |= {name: float(share) for name, share in zip(self.tree.events, shares, strict=True) if share}
+        np.clip(table, 0, 1, out=table)
+
+    def chance(self, top: str) -> np.ndarray:
+        """Return a top gate's probability, draw by draw."""
+        return self.sample().chances(self.solution(top).circuit)[0]
+
+    def criticality(self, top: str, draws: int = 1000) -> dict[str, float]:
+        """Return the mean criticality of each basic event that is something going wrong, from a few draws."""
+        circuit = self.solution(top).circuit
+        affordable = self.sample(20 * len(circuit.ops)).positions
+        sample = self.sample_at(affordable[:: -(-len(affordable) // draws)], self.tree.levels)
+        total, slopes = sample.slopes(circuit)
+        means = (sample.summed(slopes * sample.table) / np.maximum(sample.summed(total), 1e-300)).mean(axis=1)
+        return {
+            e.name: mean for e, mean in zip(self.tree.events.values(), means.tolist(), strict=True) if e.role != "state"
+        }
+
+    def happenings(self, sample: Sample) -> np.ndarray:
+        """Return the table with each level's own chance, in place of its chance given that no earlier one holds."""
+        table = sample.table.copy() if self.tree.choices else sample.table
+        for levels in self.tree.choices.values():
+            rows = [self.logic.number[level] for level in levels]
+            table[rows[1:]] *= np.cumprod(1 - sample.table[rows[:-1]], axis=0)
+        return table
+
+    def circuit(self, literals: Sequence[int], top: str, budget: int | None = None) -> tuple[Circuit, np.ndarray]:
+        """Return the circuit of any literals, in the order that suits `top`, and which of them fit the budget."""
+        order = self.order(top)
+        nodes, roots = diagrams_of(self.logic.formula, literals, order, budget or self.budget)
+        return circuit_of(nodes, np.maximum(roots, 0), order), roots >= 0
+
+    @cached_property
+    def _probabilities(self) -> Mapping[str, float]:
+        tree, sample = self.tree, self.sample()
+        found = dict(zip(tree.events, sample.summed(self.happenings(sample)).mean(axis=1).tolist(), strict=True))
+        found |= {name: float(house.state) for name, house in tree.houses.items()}
+        for top in tree.tops:
+            below = tree.below([top])
+            if gates := [name for name in tree.gates if name in below and name not in found and name != top]:
+                circuit, built = self.circuit([self.logic.literals[name] for name in gates], top, self.budget // 4)
+                means = self.sample(len(circuit.ops) + 500 * len(gates)).chances(circuit).mean(axis=1)
+                found |= dict(zip(gates, np.where(built, means, np.nan).tolist(), strict=True))
+            found[top] = float(self.chance(top).mean())
+        return found
+
+    def probabilities(self) -> dict[str, float]:
+        """Return the mean chance of every event and of every gate under a top, or NaN for a gate past the budget."""
+        return dict(self._probabilities)
