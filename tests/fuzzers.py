@@ -195,7 +195,7 @@ def ledger(random, folder):
         usable(small().fit(found, draws=8, seed=1))
         return
     found.reduce(small(), by=random.choice([(), (), "time", "run"]), path=folder / "reduced.csv")
-    found._opened.table()
+    found.opened.table()
     if random.random() < 0.25:
         usable(small().fit(found, draws=8, seed=1))
     else:

@@ -170,7 +170,7 @@ def check_rows(document, pick):
                 rows.append({"injected": injected} | {columns[i]: str(cell) for i, cell in shown.items()})
                 expected.append(sum(p for row, p in complete.items() if all(row[i] == shown[i] for i in shown)))
     model = cr.Pipeline(document)._model
-    ledger = cr.read_ledger(pd.DataFrame(rows), blank="unobserved")._opened.evidence(model)
+    ledger = cr.read_ledger(pd.DataFrame(rows), blank="unobserved").opened.evidence(model)
     likelihood = Likelihood(model, [ledger])
     logs = likelihood.pointwise(prior_means(model.parameters)[:, None])[:, 0]
     assert likelihood.units.counts @ logs == pytest.approx(np.log(expected).sum(), rel=1e-10, abs=1e-10)

@@ -139,7 +139,7 @@ def test_complex_numbers_are_no_count():
 def test_durations_and_bytes_are_read_in_any_column():
     seconds = pd.to_timedelta([1.5, 4], "s")
     steps = pd.DataFrame({"run": [1, 2], "node": "draft", "defect": [0, 1], "latency": seconds, "waited": seconds})
-    assert cr.read_ledger(steps)._opened.table()["draft.latency"].to_list() == [1.5, 4]
+    assert cr.read_ledger(steps).opened.table()["draft.latency"].to_list() == [1.5, 4]
     runs = pl.DataFrame({"outcome": [b"wrong", b"correct"], "case": [b"\xff", b"\xfe"]})
     assert cr.read_ledger(runs).reduce(small()).values.tolist() == [["\\xfe", "correct", 1], ["\\xff", "wrong", 1]]
 

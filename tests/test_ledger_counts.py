@@ -23,7 +23,7 @@ def ledger(*rows):
 
 
 def test_rows_add_up_under_the_components_name():
-    counts = ledger(("a.error", 1, 10), ("a.error", 1, 10), (" B.error", 2, 5), ("llm.error", 0, 5))._opened.evidence(
+    counts = ledger(("a.error", 1, 10), ("a.error", 1, 10), (" B.error", 2, 5), ("llm.error", 0, 5)).opened.evidence(
         MODEL
     )
     assert counts.totals == {"llm.error": (4, 30)}
@@ -47,14 +47,14 @@ def test_rows_add_up_under_the_components_name():
 )
 def test_mistakes_are_named(rows, message):
     with pytest.raises(cr.ChainRiskError, match=message):
-        ledger(*rows)._opened.evidence(MODEL)
+        ledger(*rows).opened.evidence(MODEL)
 
 
 def test_counts_on_bare_parameters():
     parameters = {"pump": Parameter("pump", Beta(1, 1))}
-    assert ledger(("pump", 1, 4))._opened.counts_on(parameters).totals == {"pump": (1, 4)}
+    assert ledger(("pump", 1, 4)).opened.counts_on(parameters).totals == {"pump": (1, 4)}
     with pytest.raises(cr.ChainRiskError, match="no counts ledger"):
-        cr.read_ledger({"outcome": ["wrong"]})._opened.counts_on(parameters)
+        cr.read_ledger({"outcome": ["wrong"]}).opened.counts_on(parameters)
 
 
 @pytest.mark.parametrize(

@@ -33,8 +33,8 @@ def path(tmp_path_factory):
 
 
 def check_same(source, path):
-    found = cr.read_ledger(source, columns=COLUMNS)._opened.evidence(MODEL)
-    expected = cr.read_ledger(path, columns=COLUMNS)._opened.evidence(MODEL)
+    found = cr.read_ledger(source, columns=COLUMNS).opened.evidence(MODEL)
+    expected = cr.read_ledger(path, columns=COLUMNS).opened.evidence(MODEL)
     frame = pd.read_parquet(path)
     assert found.counts[found.column("outcome") == 1].sum() == frame["count"][frame["reward"] == 0].sum()
     assert found.durations["b"][:, 1].sum() == pytest.approx((np.log(frame["b.latency"]) * frame["count"]).sum())
@@ -68,3 +68,8 @@ def test_spark(path, tmp_path, monkeypatch):
         check_same(spark.read.parquet(str(path)), path)
     finally:
         spark.stop()
+
+
+def test_a_frame_with_a_column_named_opened_is_not_taken_for_a_ledger():
+    frame = pd.DataFrame({"outcome": ["correct", "wrong"], "opened": ["May", "June"]})
+    assert cr.read_ledger(frame).opened.names == ("outcome", "opened")

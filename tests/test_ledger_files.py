@@ -55,7 +55,7 @@ SHARED = Path(__file__).parents[2] / "shared" / "data" / "runs"
 
 def evidence(source, **options):
     by = options.pop("by", ())
-    return cr.read_ledger(source, **options)._opened.evidence(MODEL, by=by)
+    return cr.read_ledger(source, **options).opened.evidence(MODEL, by=by)
 
 
 def patterns(runs):
@@ -326,7 +326,7 @@ def test_table_needs_no_model():
     ledger = cr.read_ledger(
         {"id": [7.0, 8.0], "reward": [1, 0], "a.defect": ["N", "n/a"]}, columns={"id": "case", "reward": "correct"}
     )
-    assert ledger._opened.table().to_dicts() == [
+    assert ledger.opened.table().to_dicts() == [
         {"row": 1, "count": 1, "case": "7", "outcome": "correct", "a.defect": "no"},
         {"row": 2, "count": 1, "case": "8", "outcome": "wrong", "a.defect": None},
     ]
@@ -336,7 +336,7 @@ def test_written_text_is_never_a_formula(tmp_path):
     frame = pd.DataFrame({"=1+1": ["=A1", " +1", "@x", "a;=2", "{=A1}"], "number": [-1.5] * 5})
     write_table(frame, tmp_path / "table.csv")
     assert (tmp_path / "table.csv").read_text().split(",-1.5\n")[:4] == ["'=1+1,number\n'=A1", " '+1", "'@x", "a;'=2"]
-    assert cr.read_ledger(tmp_path / "table.csv")._opened.table()["=1+1"][0] == "=A1"
+    assert cr.read_ledger(tmp_path / "table.csv").opened.table()["=1+1"][0] == "=A1"
     write_sheets({"a/b": frame, "A:B": frame}, tmp_path / "table.xlsx")
     for sheet in openpyxl.load_workbook(tmp_path / "table.xlsx"):
         assert [(cell.value, cell.data_type) for cell in sheet["A"]] == [
@@ -384,7 +384,7 @@ def test_public_tables_fit_through_columns_alone(name, header, meaning, failures
 def test_a_node_with_no_filled_cell_is_not_taken_as_skipped_in_silence():
     pipeline = cr.Pipeline(cr.fallback(cr.stage("a", "unknown"), cr.check("c", 0.9), to=cr.stage("f", "unknown")))
     table = {"outcome": ["correct", "wrong"], "a.defect": ["no", None], "f.defect": [None, None]}
-    [note] = cr.read_ledger(table, blank="skipped")._opened.evidence(pipeline._model).notices
+    [note] = cr.read_ledger(table, blank="skipped").opened.evidence(pipeline._model).notices
     assert "no cell of f is filled" in note
 
 

@@ -18,7 +18,7 @@ from tests.random_models import random_document
 
 
 def likelihood_of(model, frame, **options):
-    return Likelihood(model, [cr.read_ledger(frame)._opened.evidence(model)], **options)
+    return Likelihood(model, [cr.read_ledger(frame).opened.evidence(model)], **options)
 
 
 def logical(frame):

@@ -31,16 +31,16 @@ class Ledger:
     'counts'
     """
 
-    def __init__(self, opened: reading.Ledger) -> None:
-        self._opened = opened
+    def __init__(self, opened: reading.OpenedLedger) -> None:
+        self.opened = opened
 
     @property
     def kind(self) -> str:
         """Whether it is a ledger of ``counts`` or of ``runs``."""
-        return self._opened.kind
+        return self.opened.kind
 
     def __repr__(self) -> str:
-        return repr(self._opened)
+        return repr(self.opened)
 
     def reduce(self, pipeline: Pipeline, *, by: Sequence[str] = (), path: PathLike | None = None) -> pd.DataFrame:
         """Return the smallest ledger that gives the same fit: each distinct row once, with its `count`.
@@ -57,9 +57,9 @@ class Ledger:
         """
         if not isinstance(pipeline, Pipeline):
             raise ChainRiskError(f"reduce needs the pipeline that the ledger is of, not a {type(pipeline).__name__}.")
-        if path is not None and any(is_same_file(path, table.name) for table, _ in self._opened.parts):
+        if path is not None and any(is_same_file(path, table.name) for table, _ in self.opened.parts):
             raise ChainRiskError(f"{path} is the ledger itself. Save its counts under another name.")
-        table = to_table(self._opened.evidence(pipeline._model, by=by))
+        table = to_table(self.opened.evidence(pipeline._model, by=by))
         if path is not None:
             write_table(table, path)
         return table.to_pandas()

@@ -12,7 +12,7 @@ from chainrisk_bayes.ledger.grouping import SIZE, Decoder, distinct_rows
 from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DESCRIPTIVE
 from chainrisk_bayes.ledger.mapping import Column
 from chainrisk_bayes.ledger.names import is_near
-from chainrisk_bayes.ledger.sources import ROW, Table
+from chainrisk_bayes.ledger.sources import ROW, SourceTable
 from chainrisk_bayes.ledger.spelling import MOST_RUNS, Unreadable, Vocabulary, is_empty, tidy
 from chainrisk_bayes.model.chances import Default, Dirichlet, Fixed, Parameter, parameters_of
 from chainrisk_bayes.model.description import Model
@@ -35,7 +35,7 @@ def is_counts(columns: Sequence[Column]) -> bool:
 
 def read_counts(
     name: str,
-    parts: Sequence[tuple[Table, Sequence[Column]]],
+    parts: Sequence[tuple[SourceTable, Sequence[Column]]],
     parameters: Mapping[str, Parameter],
     aliases: Mapping[str, str],
     model: Model | None = None,
@@ -60,7 +60,7 @@ def read_counts(
     return Counts(name, hashlib.sha256(json.dumps(totals).encode()).hexdigest(), totals, tuple(notices))
 
 
-def _rows(table: Table, columns: Sequence[Column], names: "_Names") -> list[tuple[str, int, int]]:
+def _rows(table: SourceTable, columns: Sequence[Column], names: "_Names") -> list[tuple[str, int, int]]:
     found, problems = {}, []
     for name in (*COUNTS_COLUMNS, "count"):
         fits = [column for column in columns if column.name == name]

@@ -9,7 +9,7 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, together
 from chainrisk_bayes.ledger.mapping import Column
-from chainrisk_bayes.ledger.sources import ROW, TOTAL, VOID, Table, reading
+from chainrisk_bayes.ledger.sources import ROW, TOTAL, VOID, SourceTable, reading
 from chainrisk_bayes.ledger.spelling import NOT_AVAILABLE, Unreadable, as_text, is_empty, labels, times, whole_number
 
 SIZE = "size"
@@ -17,7 +17,7 @@ MOST_BAD_VALUES = 5
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e-\d+|e\+?0*\d\d?)?$"
 
 
-def number_cells(table: Table, frame: Any, key: str) -> tuple[Any, Any]:
+def number_cells(table: SourceTable, frame: Any, key: str) -> tuple[Any, Any]:
     """Return expressions for a column's numbers, and for the text of its cells that are neither numbers nor empty."""
     kind, cells = frame.collect_schema()[key], nw.col(key)
     if kind == nw.Duration:
@@ -37,7 +37,7 @@ def number_cells(table: Table, frame: Any, key: str) -> tuple[Any, Any]:
 
 
 def distinct_rows(
-    table: Table, keys: Iterable[str], seconds: Sequence[str] = (), sums: Sequence[str] = ()
+    table: SourceTable, keys: Iterable[str], seconds: Sequence[str] = (), sums: Sequence[str] = ()
 ) -> pl.DataFrame:
     """Return the distinct rows of the columns `keys`, each with its `SIZE` and first `ROW`.
 
@@ -74,7 +74,7 @@ def distinct_rows(
         return grouped.collect(backend="polars").to_native().with_columns(pl.lit(0).alias(ROW))
 
 
-def filled_rows(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+def filled_rows(table: SourceTable, rows: pl.DataFrame) -> pl.DataFrame:
     """Return a sheet's rows without the empty ones, and refuse a row of totals at its foot."""
     if VOID not in rows.columns:
         return rows
@@ -88,7 +88,7 @@ def filled_rows(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
 class Decoder:
     """Reads the cells of a frame, each distinct value once, and gathers all that cannot be read."""
 
-    def __init__(self, table: Table, rows: pl.DataFrame) -> None:
+    def __init__(self, table: SourceTable, rows: pl.DataFrame) -> None:
         self.table, self.rows = table, rows
         self.problems: list[str] = []
 

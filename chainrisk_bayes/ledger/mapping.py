@@ -8,7 +8,7 @@ from typing import Any
 
 from chainrisk_bayes.errors import LedgerError, suggest, together
 from chainrisk_bayes.ledger.headers import standard
-from chainrisk_bayes.ledger.sources import Table, key
+from chainrisk_bayes.ledger.sources import SourceTable, key
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, tidy, truth
 
 FORMS = "a name, 'not NAME', {NAME: {cell: meaning, ...}}, a list of these, or None to leave the column out"
@@ -109,7 +109,7 @@ def _values(values: Mapping[Any, Any]) -> dict[str, str | None]:
     return {"" if cell is None else tidy(cell): None if to is None else str(to) for cell, to in values.items()}
 
 
-def bind(tables: Sequence[Table], meanings: Meanings) -> list[list[Column]]:
+def bind(tables: Sequence[SourceTable], meanings: Meanings) -> list[list[Column]]:
     """Return each table's columns under the names that they stand for."""
     bound, used = [], set()
     for table in tables:

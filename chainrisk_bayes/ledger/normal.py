@@ -11,7 +11,7 @@ from chainrisk_bayes.ledger.grouping import Decoder, filled_rows, number_cells
 from chainrisk_bayes.ledger.headers import NODE_FACTS, split
 from chainrisk_bayes.ledger.mapping import Column, outcome_meaning
 from chainrisk_bayes.ledger.runs import find_column
-from chainrisk_bayes.ledger.sources import ROW, TOTAL, VOID, Table, reading
+from chainrisk_bayes.ledger.sources import ROW, TOTAL, VOID, SourceTable, reading
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, whole_number
 from chainrisk_bayes.ledger.steps import fact_word
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS
@@ -19,7 +19,7 @@ from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACT
 OUTCOME_WORDS = Vocabulary(OUTCOMES)
 
 
-def normal_table(table: Table, columns: Sequence[Column], names: Sequence[str] | None) -> pl.DataFrame:
+def normal_table(table: SourceTable, columns: Sequence[Column], names: Sequence[str] | None) -> pl.DataFrame:
     if not any(column.name == "outcome" for column in columns):
         columns = [replace(c, meaning=outcome_meaning(fold(c.name)) or c.meaning) for c in columns]
     if names is None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import polars as pl
 
@@ -18,7 +18,7 @@ from chainrisk_bayes.ledger.names import unfilled_nodes
 from chainrisk_bayes.ledger.normal import normal_table
 from chainrisk_bayes.ledger.patterns import merge
 from chainrisk_bayes.ledger.runs import read_runs
-from chainrisk_bayes.ledger.sources import Table, open_tables
+from chainrisk_bayes.ledger.sources import SourceTable, TableSource, open_tables
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.steps import is_long, widen
 from chainrisk_bayes.model.chances import Parameter
@@ -28,7 +28,7 @@ from chainrisk_bayes.notices import notice
 BLANKS = ("skipped", "unobserved")
 MERGE_AT = 1_000_000  # Patterns that may wait to be merged, while the files of a folder are read one by one.
 
-type Part = tuple[Table, Sequence[Column]]
+type Part = tuple[SourceTable, Sequence[Column]]
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def _options_placed() -> Iterator[None]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Ledger:
+class OpenedLedger:
     """One or more tables of the same kind, each with its columns under the names that they stand for."""
 
     name: str
@@ -114,16 +114,33 @@ class Ledger:
         return f"<Ledger of {self.kind} from {self.name}: {headers}>"
 
 
+@runtime_checkable
+class HoldsLedger(Protocol):
+    """The public `Ledger`, which belongs to a higher layer."""
+
+    @property
+    def opened(self) -> OpenedLedger: ...
+
+
+type LedgerSource = TableSource | OpenedLedger | HoldsLedger
+
+
 @_options_placed()
 def read_ledger(
-    source: Any, *, columns: Any = None, blank: str | None = None, sheet: str | None = None, encoding: str = "utf-8"
-) -> Ledger:
+    source: LedgerSource,
+    *,
+    columns: Any = None,
+    blank: str | None = None,
+    sheet: str | None = None,
+    encoding: str = "utf-8",
+) -> OpenedLedger:
     """Open a file, folder, glob, frame or list of these as one ledger, reading only its header."""
     if blank is not None and blank not in BLANKS:
         raise LedgerError(f"blank={blank!r} is not known. An empty cell can mean 'skipped' or 'unobserved'.")
     meanings = read_mapping(columns)
-    source = getattr(source, "_opened", source)  # What users hold is a front on one of these.
-    if isinstance(source, Ledger):
+    if isinstance(source, HoldsLedger):  # Not getattr, which finds a frame's column of that name.
+        source = source.opened
+    if isinstance(source, OpenedLedger):
         if columns is None:
             return replace(source, blank=blank or source.blank)
         tables, blank, name = [table for table, _ in source.parts], blank or source.blank, source.name
@@ -139,7 +156,7 @@ def read_ledger(
     if len(forms) > 1:
         each = ", and ".join(f"{file} has {form}" for form, file in forms.items())
         raise LedgerError(f"{name} holds ledgers of different kinds: {each}. Give them to the fit one by one.")
-    return Ledger(name, parts, blank)
+    return OpenedLedger(name, parts, blank)
 
 
 def _form(columns: Sequence[Column]) -> str:

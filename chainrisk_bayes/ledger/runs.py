@@ -13,7 +13,7 @@ from chainrisk_bayes.ledger.headers import DURATION_SUMS, RUN_COLUMNS, split
 from chainrisk_bayes.ledger.mapping import Column
 from chainrisk_bayes.ledger.names import can_skip, match
 from chainrisk_bayes.ledger.patterns import canonical, code_type
-from chainrisk_bayes.ledger.sources import ROW, VOID, Table
+from chainrisk_bayes.ledger.sources import ROW, VOID, SourceTable
 from chainrisk_bayes.ledger.spelling import MOST_RUNS, Unreadable, Vocabulary, fold, is_empty, truth, whole_number
 from chainrisk_bayes.model.chances import SHOCK_LEVELS
 from chainrisk_bayes.model.description import OUTCOMES, Model
@@ -24,7 +24,7 @@ type Reader = Callable[[str | None], int]
 
 
 def read_runs(
-    model: Model, table: Table, columns: Sequence[Column], *, by: Sequence[str], blank: str | None, name: str
+    model: Model, table: SourceTable, columns: Sequence[Column], *, by: Sequence[str], blank: str | None, name: str
 ) -> Runs:
     """Return one table's patterns. `name` is that of the whole ledger, for the notices."""
     matched = match(model, table.name, columns, by)
@@ -86,7 +86,7 @@ def read_runs(
     return canonical(runs)
 
 
-def find_column(table: Table, columns: Sequence[Column], name: str) -> Column:
+def find_column(table: SourceTable, columns: Sequence[Column], name: str) -> Column:
     """Return the column that has this name, or else this header."""
     for known in ({column.name: column for column in columns}, {column.header: column for column in columns}):
         if (found := Vocabulary(known).find(name)) is not None:

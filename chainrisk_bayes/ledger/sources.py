@@ -5,7 +5,7 @@ import glob
 import gzip
 import os
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -16,9 +16,10 @@ from urllib.parse import unquote
 import narwhals as nw
 import pandas as pd
 import polars as pl
+from narwhals.typing import IntoFrame
 
 from chainrisk_bayes.errors import LedgerError, LimitError, listed, suggest
-from chainrisk_bayes.files import expanded
+from chainrisk_bayes.files import PathLike, expanded
 from chainrisk_bayes.ledger.headers import header_row
 from chainrisk_bayes.ledger.spelling import Vocabulary, tidy
 
@@ -30,9 +31,12 @@ HEAD_CHARACTERS, HEAD_ROWS = 4_000_000, 60
 FRAME = "a data frame"
 ROW, VOID, TOTAL = "row", "void", "total"
 
+# A file, folder or glob; a frame; columns by header; or a list of records, or of any of these.
+type TableSource = PathLike | pd.DataFrame | IntoFrame | Mapping[str, object] | Sequence[TableSource]
+
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class SourceTable:
     """A lazy table whose columns are named by `key`, so that no back end reads a meaning into a header.
 
     A polars `frame` also has `ROW`, each row's number as its user sees it, and one from a sheet or text has `VOID`,
@@ -84,8 +88,8 @@ def reading(name: str) -> Iterator[None]:
 
 
 def open_tables(
-    source: Any, *, expected: Collection[str] = (), sheet: str | None = None, encoding: str = "utf-8"
-) -> list[Table]:
+    source: TableSource, *, expected: Collection[str] = (), sheet: str | None = None, encoding: str = "utf-8"
+) -> list[SourceTable]:
     """Return a table for each file or frame in `source`. The folded headers in `expected` help to find the header."""
     if isinstance(source, list | tuple) and not any(isinstance(part, dict) for part in source):
         if not source:
@@ -124,7 +128,7 @@ def find_files(source: str | os.PathLike[str], suffixes: Collection[str]) -> lis
     return [(path, {name: value for name, is_pair, value in folders[path] if is_pair}) for path in sorted(paths)]
 
 
-def _partitioned(table: Table, partitions: dict[str, str]) -> Table:
+def _partitioned(table: SourceTable, partitions: dict[str, str]) -> SourceTable:
     for name, value in partitions.items():
         if name not in table.headers:
             cell = pl.lit(None if value == "__HIVE_DEFAULT_PARTITION__" else value, pl.String)
@@ -133,7 +137,7 @@ def _partitioned(table: Table, partitions: dict[str, str]) -> Table:
     return table
 
 
-def _file(path: Path, expected: Collection[str], sheet: str | None, encoding: str) -> Table:
+def _file(path: Path, expected: Collection[str], sheet: str | None, encoding: str) -> SourceTable:
     kind = suffix(path)
     if not path.stat().st_size:
         raise LedgerError(f"{path} is empty.")
@@ -160,7 +164,7 @@ def checked_encoding(encoding: str) -> str:
     return encoding
 
 
-def _text(path: Path, expected: Collection[str], encoding: str) -> Table:
+def _text(path: Path, expected: Collection[str], encoding: str) -> SourceTable:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding=checked_encoding(encoding), newline="") as file:
         lines, size = [], 0
@@ -206,7 +210,7 @@ def _cells(line: str, separator: str) -> list[str]:
         return []
 
 
-def _workbook(path: Path, expected: Collection[str], sheet: str | None) -> Table:
+def _workbook(path: Path, expected: Collection[str], sheet: str | None) -> SourceTable:
     import fastexcel
 
     try:
@@ -236,25 +240,27 @@ def _workbook(path: Path, expected: Collection[str], sheet: str | None) -> Table
     return _sheet(str(path), heads[name][at], _keyed(cells.lazy(), cells.width), at + 1)
 
 
-def _sheet(name: str, headers: list[str], frame: pl.LazyFrame, header_at: int, decimal_point: bool = False) -> Table:
+def _sheet(
+    name: str, headers: list[str], frame: pl.LazyFrame, header_at: int, decimal_point: bool = False
+) -> SourceTable:
     void = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "").alias(VOID)
     total = pl.first().str.contains(r"(?i)^\s*(grand )?totals?:?\s*$").fill_null(False).alias(TOTAL)
     # Filtered, not sliced: a slice lets polars pass over an unclosed quote in the first row, and all that follows.
     frame = frame.with_columns(void, total).with_row_index(ROW, header_at).filter(pl.col(ROW) > header_at)
-    return Table(name, tuple(map(tidy, headers)), frame, decimal_point)
+    return SourceTable(name, tuple(map(tidy, headers)), frame, decimal_point)
 
 
 def _keyed(frame: pl.LazyFrame, width: int) -> pl.LazyFrame:
     return frame.select(pl.nth(position).alias(key(position)) for position in range(width))
 
 
-def local_table(name: str, frame: pl.LazyFrame) -> Table:
+def local_table(name: str, frame: pl.LazyFrame) -> SourceTable:
     """Return a polars frame as a table. The fields of nested records become columns such as ``draft.defect``."""
     schema = frame.collect_schema()
     _check_width(name, len(schema))
     columns = [leaf for n, (header, kind) in enumerate(schema.items()) for leaf in _leaves(header, kind, pl.nth(n))]
     frame = frame.select(cells.alias(key(position)) for position, (_, cells) in enumerate(columns))
-    return Table(name, tuple(tidy(header) for header, _ in columns), frame.with_row_index(ROW, 1))
+    return SourceTable(name, tuple(tidy(header) for header, _ in columns), frame.with_row_index(ROW, 1))
 
 
 def _leaves(header: str, kind: Any, cells: pl.Expr) -> Iterator[tuple[str, pl.Expr]]:
@@ -265,7 +271,7 @@ def _leaves(header: str, kind: Any, cells: pl.Expr) -> Iterator[tuple[str, pl.Ex
         yield header, cells
 
 
-def _frame(source: Any) -> Table:
+def _frame(source: Any) -> SourceTable:
     name = FRAME
     if isinstance(source, dict | list | tuple):
         try:
@@ -278,7 +284,7 @@ def _frame(source: Any) -> Table:
         headers = [".".join(map(str, h)) if isinstance(h, tuple) else str(h) for h in source.columns]
         cells = pl.DataFrame({key(n): from_pandas(source.iloc[:, n]) for n in range(len(headers))})
         _check_width(name, len(headers))
-        return Table(name, tuple(map(tidy, headers)), cells.lazy().with_row_index(ROW, 1))
+        return SourceTable(name, tuple(map(tidy, headers)), cells.lazy().with_row_index(ROW, 1))
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return local_table(name, source.lazy())
     frame = nw.from_native(source, pass_through=True)
@@ -294,7 +300,7 @@ def _frame(source: Any) -> Table:
         frame = nw.from_native(frame.to_native().toDF(*keys))
     else:
         frame = frame.rename(dict(zip(headers, keys, strict=True)))
-    return Table(f"a {frame.implementation} frame", tuple(map(tidy, headers)), frame)
+    return SourceTable(f"a {frame.implementation} frame", tuple(map(tidy, headers)), frame)
 
 
 def from_pandas(cells: pd.Series) -> pl.Series:

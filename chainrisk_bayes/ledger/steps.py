@@ -9,7 +9,7 @@ from chainrisk_bayes.ledger.grouping import Decoder, filled_rows
 from chainrisk_bayes.ledger.headers import NODE_COLUMNS, RUN_COLUMNS, STEP_FACTS, WORDS, split
 from chainrisk_bayes.ledger.mapping import Column, Meaning
 from chainrisk_bayes.ledger.names import OTHER_FACTS, is_near
-from chainrisk_bayes.ledger.sources import MOST_COLUMNS, ROW, Table, key, reading
+from chainrisk_bayes.ledger.sources import MOST_COLUMNS, ROW, SourceTable, key, reading
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, tidy, truth, whole_number
 from chainrisk_bayes.model.description import OUTCOMES, Model
 from chainrisk_bayes.model.facts import parse_fact
@@ -26,8 +26,8 @@ def is_long(columns: Sequence[Column]) -> bool:
 
 
 def widen(
-    name: str, parts: Sequence[tuple[Table, Sequence[Column]]], blank: str | None, model: Model | None
-) -> tuple[Table, list[Column]]:
+    name: str, parts: Sequence[tuple[SourceTable, Sequence[Column]]], blank: str | None, model: Model | None
+) -> tuple[SourceTable, list[Column]]:
     """Return the steps as a table of runs. With ``blank="skipped"``, the steps listed are all that ran."""
     steps = pl.concat([_steps(table, columns, model) for table, columns in parts], how="diagonal_relaxed")
     if len(parts) > 1:
@@ -56,7 +56,7 @@ def widen(
     columns = [Column(key(n), header, Meaning(header)) for n, header in enumerate(headers)]
     implied = any(column.meaning.implied for _, found in parts for column in found)
     columns = [Column(c.key, c.header, Meaning(c.name, implied=implied)) if c.name == "outcome" else c for c in columns]
-    return Table(name, tuple(headers), frame.lazy(), all(table.decimal_point for table, _ in parts)), columns
+    return SourceTable(name, tuple(headers), frame.lazy(), all(table.decimal_point for table, _ in parts)), columns
 
 
 def _check_size(name: str, steps: pl.DataFrame, runs: int) -> None:
@@ -82,7 +82,7 @@ def _check_attempts(name: str, steps: pl.DataFrame, model: Model) -> None:
         raise LedgerError(together(problems, name))
 
 
-def _steps(table: Table, columns: Sequence[Column], model: Model | None) -> pl.DataFrame:
+def _steps(table: SourceTable, columns: Sequence[Column], model: Model | None) -> pl.DataFrame:
     """Return one table's steps as text, with the columns about the whole run marked by a prefix."""
     if not table.is_local:
         raise LedgerError(f"{table.name} has a row for each step. Pivot it there to a row for each run, or collect it.")

@@ -9,7 +9,7 @@ import polars as pl
 from chainrisk_bayes.errors import ChainRiskError, LedgerError, LimitError, listed, suggest, together
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.ledger.headers import split
-from chainrisk_bayes.ledger.reading import Ledger
+from chainrisk_bayes.ledger.reading import OpenedLedger
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, is_empty, truth
 from chainrisk_bayes.ledger.steps import fact_word
 from chainrisk_bayes.study.checks.observed import NO, YES
@@ -41,12 +41,12 @@ def names_in(names: str | Sequence[str] | None, option: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def need_runs(ledger: Ledger) -> None:
+def need_runs(ledger: OpenedLedger) -> None:
     if ledger.kind != "runs":
         raise LedgerError(f"{ledger.name} is a counts ledger. This needs a run ledger, with a row for each run.")
 
 
-def natural_rows(ledger: Ledger, names: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
+def natural_rows(ledger: OpenedLedger, names: Sequence[str]) -> tuple[pl.DataFrame, list[str]]:
     """Return these columns of the runs without an injected fault, and a note if there were others."""
     injected = ["injected"] if "injected" in ledger.names else []
     table, notes = ledger.table(list(dict.fromkeys([*names, *injected]))).filter(pl.col("count") > 0), []
@@ -66,7 +66,7 @@ def numbered(labels: pl.Series) -> np.ndarray:
     return labels.rank("dense").fill_null(0).to_numpy().astype(np.int64) - 1
 
 
-def failure_columns(ledger: Ledger, nodes: Sequence[str]) -> dict[str, str]:
+def failure_columns(ledger: OpenedLedger, nodes: Sequence[str]) -> dict[str, str]:
     """Return the column that says whether each node failed: the one named, else its `defect`, else its `wrong`."""
     by_node = {split(name)[0]: name for word in reversed(_FACTS) for name in ledger.names if split(name)[1] == word}
     by_node = {node: by_node[node] for name in ledger.names if (node := split(name)[0]) in by_node and node}
@@ -91,7 +91,9 @@ def failure_columns(ledger: Ledger, nodes: Sequence[str]) -> dict[str, str]:
     return columns
 
 
-def read_panel(ledger: Ledger, nodes: Sequence[str] = (), by: Sequence[str] = (), called: Sequence[str] = ()) -> Panel:
+def read_panel(
+    ledger: OpenedLedger, nodes: Sequence[str] = (), by: Sequence[str] = (), called: Sequence[str] = ()
+) -> Panel:
     """`called` gives the nodes other names than those that they are found by."""
     need_runs(ledger)
     columns = failure_columns(ledger, nodes)
@@ -117,7 +119,7 @@ def read_panel(ledger: Ledger, nodes: Sequence[str] = (), by: Sequence[str] = ()
     )
 
 
-def _codes(ledger: Ledger, table: pl.DataFrame, name: str) -> np.ndarray:
+def _codes(ledger: OpenedLedger, table: pl.DataFrame, name: str) -> np.ndarray:
     cells, codes = table[name].cast(pl.String), {}
     for value in cells.drop_nulls().unique(maintain_order=True):
         try:

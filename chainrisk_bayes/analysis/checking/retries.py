@@ -12,7 +12,7 @@ from chainrisk_bayes.errors import ChainRiskError, LedgerError, listed, suggest
 from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.ledger.headers import split
-from chainrisk_bayes.ledger.reading import Ledger
+from chainrisk_bayes.ledger.reading import OpenedLedger
 from chainrisk_bayes.model.checker import as_name
 from chainrisk_bayes.model.description import Loop, Model
 from chainrisk_bayes.model.reading import read_model
@@ -22,7 +22,7 @@ from chainrisk_bayes.study.checks.tasks import Tasks, task_grid, task_mix
 _DRAWS = 2000
 
 
-def ledger_tasks(ledger: Ledger) -> tuple[Tasks, list[str]]:
+def ledger_tasks(ledger: OpenedLedger) -> tuple[Tasks, list[str]]:
     """Read the trials of each `case`, or else one row for each task with its attempts."""
     need_runs(ledger)
     counters = [name for name in ledger.names if split(name)[1] == "attempts"]

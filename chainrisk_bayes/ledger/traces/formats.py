@@ -102,7 +102,7 @@ def _documents(path: Path, tell: Callable[[int], None], encoding: str) -> Iterat
                 tell(file.tell())
 
 
-def _read_table(table: sources.Table, meanings: Meanings, spans: Spans) -> None:
+def _read_table(table: sources.SourceTable, meanings: Meanings, spans: Spans) -> None:
     if not tables.is_span_table(table, meanings):
         raise LedgerError(f"{table.name} is in no known format. {KNOWN}")
     with sources.reading(table.name):

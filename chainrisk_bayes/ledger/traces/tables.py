@@ -9,7 +9,7 @@ from chainrisk_bayes.errors import LedgerError, listed, suggest, together
 from chainrisk_bayes.ledger.grouping import Decoder, filled_rows
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Meanings, bind
 from chainrisk_bayes.ledger.normal import normal_table
-from chainrisk_bayes.ledger.sources import ROW, TOTAL, VOID, Table, key, reading
+from chainrisk_bayes.ledger.sources import ROW, TOTAL, VOID, SourceTable, key, reading
 from chainrisk_bayes.ledger.spelling import Unreadable, fold, is_empty, labels, truth
 from chainrisk_bayes.ledger.traces.conventions import KINDS, NODE_IN_METADATA, STEP_IN_METADATA
 from chainrisk_bayes.ledger.traces.spans import FLAT, LONGEST_VALUE, Spans
@@ -66,7 +66,7 @@ def flat(record: Mapping[str, Any], kept: Collection[str], prefix: str = "") -> 
             yield f"{prefix}{name}", None if value is None else str(value)[:10_000]
 
 
-def _fields(table: Table, meanings: Meanings, known: Mapping[str, tuple[str, ...]]) -> dict[str, Column]:
+def _fields(table: SourceTable, meanings: Meanings, known: Mapping[str, tuple[str, ...]]) -> dict[str, Column]:
     columns = bind([table], meanings)[0]
     plain = {fold(column.header).replace(" ", "_"): column for column in columns if not column.mapped}
     found = {
@@ -75,11 +75,11 @@ def _fields(table: Table, meanings: Meanings, known: Mapping[str, tuple[str, ...
     return found | {"trace" if column.name == "run" else column.name: column for column in columns if column.mapped}
 
 
-def is_span_table(table: Table, meanings: Meanings) -> bool:
+def is_span_table(table: SourceTable, meanings: Meanings) -> bool:
     return bool(meanings) or {"trace", "name"} <= _fields(table, {}, HEADERS).keys()
 
 
-def _rows(table: Table, keys: Collection[str]) -> Decoder:
+def _rows(table: SourceTable, keys: Collection[str]) -> Decoder:
     if not table.is_local:
         raise LedgerError(f"{table.name} must be collected, as a pandas or polars frame, to be imported.")
     with reading(table.name):
@@ -90,7 +90,7 @@ def _rows(table: Table, keys: Collection[str]) -> Decoder:
         return Decoder(table, filled_rows(table, frame.collect(engine="streaming")))
 
 
-def read_table(table: Table, meanings: Meanings, spans: Spans) -> None:
+def read_table(table: SourceTable, meanings: Meanings, spans: Spans) -> None:
     fields = _fields(table, meanings, HEADERS)
     if "name" not in fields and "node" in fields:
         fields["name"] = fields["node"]
@@ -177,7 +177,7 @@ def _times(decoder: Decoder, fields: Mapping[str, Column]) -> dict[str, pl.Serie
     return found
 
 
-def read_labels(table: Table, meanings: Meanings, spans: Spans) -> None:
+def read_labels(table: SourceTable, meanings: Meanings, spans: Spans) -> None:
     """Take a table with a column for each score, or with a row for each, as Phoenix and LangSmith give them."""
     present = {fold(header) for header in table.headers}
     keys = {
