@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from chainrisk_bayes.model.description import OUTCOMES, Model
-from chainrisk_bayes.simulation.program import BY_DESIGN
+from chainrisk_bayes.simulation.encoding import BY_DESIGN
 from chainrisk_bayes.simulation.tally import Tally
 from chainrisk_bayes.study.answer import Answer
 

@@ -15,7 +15,7 @@ from chainrisk_bayes.exact.literals import context_event, contexts_behind
 from chainrisk_bayes.exact.network import Branch, Event, Variable, with_ancestors
 from chainrisk_bayes.exact.numbers import event_chances
 from chainrisk_bayes.exact.scenarios import Grid
-from chainrisk_bayes.exact.tables import Table, without_go_betweens
+from chainrisk_bayes.exact.tables import ConditionalTable, without_go_betweens
 from chainrisk_bayes.model.chances import latents_of
 from chainrisk_bayes.model.description import OUTCOMES, Model
 
@@ -60,18 +60,18 @@ def _latent_grid(model: Model, means: np.ndarray) -> tuple[Grid, list[str]]:
     return summation.grid, [f"{summation.method}: relative error at most {summation.errors.max():.1g}."]
 
 
-def tables_of(model: Model, means: np.ndarray, grid: Grid) -> Iterator[Table]:
+def tables_of(model: Model, means: np.ndarray, grid: Grid) -> Iterator[ConditionalTable]:
     """Yield a table for each latent, context and variable, parents first."""
     values = dict(zip(model.parameters, means.tolist(), strict=True))
     points, weights = grid.line()
     axes = {name: np.arange(len(model.levels(name))) for name in model.contexts} | dict.fromkeys(model.latents, points)
     for name in model.latents:
-        yield Table(name, [f"{point:.6g}" for point in points], [], weights)
+        yield ConditionalTable(name, [f"{point:.6g}" for point in points], [], weights)
     for name in model.contexts:
         event = context_event(model, name)
         ways = tuple(range(len(model.levels(name))))
         parents, chances = _chances(name, [Branch(event, ways)], [], {way: way for way in ways}, values, axes)
-        yield Table(name, list(model.levels(name)), parents, chances)
+        yield ConditionalTable(name, list(model.levels(name)), parents, chances)
 
     named = _named_variables(model)
     names: dict[Variable, str] = {}
@@ -92,7 +92,7 @@ def tables_of(model: Model, means: np.ndarray, grid: Grid) -> Iterator[Table]:
         contexts, chances = _chances(names[variable], [tree for tree, _ in decided], shape, position, values, axes)
         parents = [*(names[parent] for parent in variable.parents), *contexts]
         states = [_state_name(value) for value in domains[variable]]
-        yield Table(names[variable], states, parents, chances, internal=variable not in named)
+        yield ConditionalTable(names[variable], states, parents, chances, internal=variable not in named)
 
 
 def _named_variables(model: Model) -> dict[Variable, tuple[str, Sequence[Hashable]]]:

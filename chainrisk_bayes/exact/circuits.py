@@ -11,7 +11,7 @@ import numpy as np
 from chainrisk_bayes.engine.circuit import ONE, ZERO, Circuit, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Inputs, Scenarios, evaluate
 from chainrisk_bayes.errors import ModelError, listed
-from chainrisk_bayes.exact.diagram import Diagram, build_diagram
+from chainrisk_bayes.exact.diagram import StateDiagram, build_diagram
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import Adjust, Literals, with_their_parents
 from chainrisk_bayes.exact.network import Branch, Event
@@ -111,7 +111,7 @@ def distinct_draws(table: np.ndarray) -> np.ndarray:
     return table[:, :1] if all((row == row[0]).all() for row in table) else table
 
 
-def draws_in(diagrams: Sequence[Diagram]) -> set[Event]:
+def draws_in(diagrams: Sequence[StateDiagram]) -> set[Event]:
     return {
         node.event
         for diagram in diagrams

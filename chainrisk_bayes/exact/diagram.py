@@ -56,7 +56,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Diagram:
+class StateDiagram:
     """`endings` holds the values of the results for each state after the last layer."""
 
     layers: list[Layer]
@@ -84,7 +84,7 @@ def _picker(positions: Sequence[int]) -> Callable[[State], State]:
     return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
-def build_diagram(results: Sequence[Variable], watched: Sequence[Variable] = ()) -> Diagram:
+def build_diagram(results: Sequence[Variable], watched: Sequence[Variable] = ()) -> StateDiagram:
     """Return the diagram that ends in the values of `results`, and shows `watched` as it passes them."""
     order = with_ancestors([*results, *watched])
     last_read = {parent: i for i, variable in enumerate(order) for parent in variable.parents}
@@ -122,7 +122,7 @@ def build_diagram(results: Sequence[Variable], watched: Sequence[Variable] = ())
         steps, exits, seen = passed.pop()
         layer, merged = _reduce(steps, [Exit(merged[state], values) for state, values in exits], seen)
         layers.append(layer)
-    return Diagram(layers[::-1], endings)
+    return StateDiagram(layers[::-1], endings)
 
 
 def _advance(

@@ -11,10 +11,10 @@ from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, Combination, Fact, Model, When
 from chainrisk_bayes.simulation import clock
 from chainrisk_bayes.simulation import layout as at
+from chainrisk_bayes.simulation.encoding import EncodedModel
 from chainrisk_bayes.simulation.kernel import run_words
 from chainrisk_bayes.simulation.latencies import draw_latencies
 from chainrisk_bayes.simulation.options import At, NamedShares, fault_shares, held, trials_per_case, whole_number
-from chainrisk_bayes.simulation.program import Program
 
 BATCH_SLOTS = 2**19
 BATCHES_AT_ONCE = 16 * CORES
@@ -62,7 +62,7 @@ class Simulation:
         self.draws = self.table.shape[1]
         self.stride = self.draws * self.repeats
         faults = fault_shares(model, inject)
-        self.program = Program(model, list(faults))
+        self.encoded = EncodedModel(model, list(faults))
         shares = [*faults.values(), max(0.0, 1 - sum(faults.values()))]
         every_draw = np.ones(self.draws)
         rows = [
@@ -74,7 +74,7 @@ class Simulation:
         self.values = np.ascontiguousarray(np.vstack(rows).T, np.float64)
         self._key = np.random.SeedSequence([self.seed, 3]).generate_state(1, np.uint64)[0]
         self._costs = np.array([node.cost for node in model.nodes.values()], np.float64)
-        self._batch_words = min(max(BATCH_SLOTS // self.program.slots, 4), 1024)
+        self._batch_words = min(max(BATCH_SLOTS // self.encoded.slots, 4), 1024)
         self._scratch = threading.local()
 
     def each[R](self, read: Callable[["Batch"], R]) -> Iterator[R]:
@@ -93,8 +93,8 @@ class Simulation:
         words["first_run"] = numbers // self.stride * self.stride * at.LANES + numbers % self.stride
         words["lanes"] = np.minimum(-((words["first_run"] - self.runs) // self.stride), at.LANES)
         if not hasattr(self._scratch, "trace"):
-            self._scratch.trace = np.empty((self._batch_words, self.program.slots), np.int64)
-        code, trace = self.program.code, self._scratch.trace[: len(words)]
+            self._scratch.trace = np.empty((self._batch_words, self.encoded.slots), np.int64)
+        code, trace = self.encoded.code, self._scratch.trace[: len(words)]
         latents, counter = np.empty((len(self.model.latents), at.LANES)), np.empty(len(code.inputs) + 2, np.int64)
         run_words(code, self.values, words, self._key, trace, latents, counter)
         return Batch(self, start, words, trace)
@@ -121,12 +121,12 @@ class Batch:
 
     def measure(self, usual: Mapping[str, float] | None = None, kept: tuple[str, ...] = ()) -> np.ndarray:
         """Return [word, measure, lane] as `clock` orders it, with the `kept` nodes' seconds; settle the timed facts."""
-        simulation, model, program = self.simulation, self.simulation.model, self.simulation.program
+        simulation, model, encoded = self.simulation, self.simulation.model, self.simulation.encoded
         measured = np.zeros((len(self.words), clock.NODE_SECONDS + len(kept), at.LANES))
         measured[:, clock.NODE_SECONDS :] = np.nan
         places = {name: clock.NODE_SECONDS + number for number, name in enumerate(kept)}
         clock.time_words(
-            program.code,
+            encoded.code,
             simulation.values,
             self.words,
             self.trace,
@@ -137,9 +137,9 @@ class Batch:
             measured,
         )
         if model.deadline is not None:
-            self._mark(program.late, measured[:, clock.DURATION] > model.deadline * (1 + ROUNDING))
+            self._mark(encoded.late, measured[:, clock.DURATION] > model.deadline * (1 + ROUNDING))
         for name, budget in model.budgets.items():
-            self._mark(program.over_budget, measured[:, clock.MEASURES.index(name)] > budget)
+            self._mark(encoded.over_budget, measured[:, clock.MEASURES.index(name)] > budget)
         return measured
 
     def _mark(self, slot: int, lanes: np.ndarray) -> None:
@@ -155,26 +155,26 @@ class Batch:
             some = reduce(np.bitwise_or, terms, self.trace[:, at.NOBODY])
             return everybody & ~some if when.operator == "not" else some
         lanes = self.trace[:, at.NOBODY]
-        for settled, true in fact_slots(self.simulation.program, when):
+        for settled, true in fact_slots(self.simulation.encoded, when):
             lanes = lanes & ~self.trace[:, settled] | self.trace[:, true]
         return lanes & everybody
 
 
-def fact_slots(program: Program, fact: Fact) -> list[tuple[int, int]]:
+def fact_slots(encoded: EncodedModel, fact: Fact) -> list[tuple[int, int]]:
     """Return pairs of slots: the lanes that a step settles the fact in, and those where it is true. Later ones win."""
     if fact.node is None:
-        if fact.name in program.model.shocks:
-            slot = program.level_slots[fact.name]["active"]
+        if fact.name in encoded.model.shocks:
+            slot = encoded.level_slots[fact.name]["active"]
         elif fact.name in OUTCOMES:
-            slot = program.outcome + OUTCOMES.index(fact.name)
+            slot = encoded.outcome + OUTCOMES.index(fact.name)
         elif fact.name in EFFECT_FACTS:
-            slot = program.effect_facts + EFFECT_FACTS.index(fact.name)
+            slot = encoded.effect_facts + EFFECT_FACTS.index(fact.name)
         else:
-            slot = program.late if fact.name == "late" else program.over_budget
+            slot = encoded.late if fact.name == "late" else encoded.over_budget
         return [(at.EVERYBODY, slot)]
-    executions = program.within(fact.node, fact.attempts)
+    executions = encoded.within(fact.node, fact.attempts)
     if fact.name in EFFECT_FACTS:
-        slot = program.effect_slots[fact.node] + EFFECT_FACTS.index(fact.name)
+        slot = encoded.effect_slots[fact.node] + EFFECT_FACTS.index(fact.name)
         return [(execution.at + at.RAN, slot) for execution in executions]
     return [(execution.at + at.RAN, execution.at + NODE_FACTS[fact.name]) for execution in executions]
 

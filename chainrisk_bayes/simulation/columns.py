@@ -9,7 +9,7 @@ from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, Fact, Node
 from chainrisk_bayes.simulation import layout as at
 from chainrisk_bayes.simulation.batches import fact_slots
 from chainrisk_bayes.simulation.clock import MEASURES
-from chainrisk_bayes.simulation.program import Program
+from chainrisk_bayes.simulation.encoding import EncodedModel
 
 EMPTY, ONE_MORE = -1, -2
 NO, YES, SKIPPED = range(3)
@@ -28,28 +28,28 @@ class Column(NamedTuple):
     strokes: Sequence[tuple[int, int]] = ()
 
 
-def ledger_columns(program: Program) -> Iterator[Column]:
-    model, nodes = program.model, program.model.nodes.values()
-    if program.faults:
-        yield _one_of("injected", program.faults, program.injected)
-    outcome = _one_of("outcome", OUTCOMES, program.outcome)
-    misjudged = (program.misjudged, at.WRONG), (program.misjudged + 1, at.CORRECT)
+def ledger_columns(encoded: EncodedModel) -> Iterator[Column]:
+    model, nodes = encoded.model, encoded.model.nodes.values()
+    if encoded.faults:
+        yield _one_of("injected", encoded.faults, encoded.injected)
+    outcome = _one_of("outcome", OUTCOMES, encoded.outcome)
+    misjudged = (encoded.misjudged, at.WRONG), (encoded.misjudged + 1, at.CORRECT)
     yield outcome._replace(strokes=[*outcome.strokes, *misjudged])  # A model's judge writes its ledgers' outcomes.
     for name, condition in model.conditions.items():
-        yield _one_of(name, condition.levels, program.level_slots[name][condition.levels[0]])
-    facts = [*model.shocks, *(EFFECT_FACTS if program.effect_slots else ())]
+        yield _one_of(name, condition.levels, encoded.level_slots[name][condition.levels[0]])
+    facts = [*model.shocks, *(EFFECT_FACTS if encoded.effect_slots else ())]
     facts += ["late"] * (model.deadline is not None) + ["over_budget"] * bool(model.budgets)
     for name in facts:
-        yield _yes_or_no(program, Fact(name))
+        yield _yes_or_no(encoded, Fact(name))
     for node in nodes:
-        yield from _node_columns(program, node)
+        yield from _node_columns(encoded, node)
     # A condition or shock may have the name of one of the columns that follow, and keeps it.
     if model.deadline is not None or model.budgets or any(node.latency or node.cost for node in nodes):
         yield from (Column(name) for name in MEASURES if name not in model.contexts)
     if "first_cause" not in model.contexts:
-        labels = tuple(dict.fromkeys([*program.cause_names, "none"]))
-        failed = [(program.outcome + at.WRONG, 0), (program.outcome + at.STOPPED, 0)]
-        origins = [(slot, cause) for slot, _, cause in program.code.origins.tolist()]
+        labels = tuple(dict.fromkeys([*encoded.cause_names, "none"]))
+        failed = [(encoded.outcome + at.WRONG, 0), (encoded.outcome + at.STOPPED, 0)]
+        origins = [(slot, cause) for slot, _, cause in encoded.code.origins.tolist()]
         yield Column("first_cause", None, labels, labels.index("none"), failed + origins)
 
 
@@ -57,26 +57,26 @@ def _one_of(name: str, labels: tuple[str, ...], first: int) -> Column:
     return Column(name, None, labels, EMPTY, [(first + code, code) for code in range(len(labels))])
 
 
-def _yes_or_no(program: Program, fact: Fact) -> Column:
-    pairs = fact_slots(program, fact)
+def _yes_or_no(encoded: EncodedModel, fact: Fact) -> Column:
+    pairs = fact_slots(encoded, fact)
     strokes = [stroke for settled, true in pairs for stroke in ((settled, NO), (true, YES))]
     if fact.node is None or fact.name == "ran":
         return Column(str(fact), fact.node, ("no", "yes"), NO, strokes)
     return Column(str(fact), fact.node, ("no", "yes", "skipped"), SKIPPED, strokes)
 
 
-def _node_columns(program: Program, node: Node) -> Iterator[Column]:
-    executions = program.executions[node.name]
+def _node_columns(encoded: EncodedModel, node: Node) -> Iterator[Column]:
+    executions = encoded.executions[node.name]
     for attempts in dict.fromkeys([(), *(execution.attempts for execution in executions)]):
         for name in node.facts:
             if not (attempts and name in EFFECT_FACTS):
-                yield _yes_or_no(program, Fact(name, node.name, attempts))
+                yield _yes_or_no(encoded, Fact(name, node.name, attempts))
         if node.kind == "router":
-            labels = tuple(dict.fromkeys([*program.model.successors[node.name], "skipped"]))
+            labels = tuple(dict.fromkeys([*encoded.model.successors[node.name], "skipped"]))
             strokes = []
-            for execution in program.within(node.name, attempts):
+            for execution in encoded.within(node.name, attempts):
                 strokes.append((execution.at + at.RAN, EMPTY))  # Stopped by its own defects, it takes no route.
-                strokes += [(slot, code) for code, slot in enumerate(program.route_slots[execution.step].values())]
+                strokes += [(slot, code) for code, slot in enumerate(encoded.route_slots[execution.step].values())]
             yield Column(str(Fact("route", node.name, attempts)), node.name, labels, labels.index("skipped"), strokes)
     if executions[0].attempts:
         yield Column(f"{node.name}.attempts", node.name, (), 0, [(each.at + at.RAN, ONE_MORE) for each in executions])

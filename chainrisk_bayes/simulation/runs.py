@@ -34,7 +34,7 @@ def simulate(
 ) -> pd.DataFrame:
     """Return a ledger with a row for each run. Unless `at` holds them, the runs cycle through the table's draws."""
     simulation = Simulation(model, table, runs, seed, at=at, inject=inject, repeats=repeats, latencies=latencies)
-    wanted, hidden = _selected(list(ledger_columns(simulation.program)), columns, hide)
+    wanted, hidden = _selected(list(ledger_columns(simulation.encoded)), columns, hide)
     cells = _fill(simulation, wanted)
     ledger: dict[str, Any] = {"case": np.arange(simulation.runs) // simulation.repeats + 1} if repeats > 1 else {}
     # One number for each run settles all its hidden cells, so that an audited run is audited throughout.
@@ -77,7 +77,7 @@ def _selected(
 
 
 def _fill(simulation: Simulation, columns: Sequence[Column]) -> dict[str, np.ndarray]:
-    program, runs = simulation.program, simulation.runs
+    encoded, runs = simulation.encoded, simulation.runs
     narrow = [column for column in columns if column.strokes and 0 < len(column.labels) < 127]
     wide = [column for column in columns if column.strokes and not 0 < len(column.labels) < 127]
     timed = [column for column in columns if not column.strokes]
@@ -95,7 +95,7 @@ def _fill(simulation: Simulation, columns: Sequence[Column]) -> dict[str, np.nda
     def read(batch: Batch) -> None:
         if needs_clock:
             numbers[:, batch.rows] = batch.measure(kept=kept).transpose(1, 0, 2)[places][:, batch.used]
-        blame_words(program.code, batch.trace, np.zeros((len(program.cause_names), len(OUTCOMES)), np.int64))
+        blame_words(encoded.code, batch.trace, np.zeros((len(encoded.cause_names), len(OUTCOMES)), np.int64))
         for strokes, cells in canvases:
             _paint(batch.trace, batch.trace[:, layout.EVERYBODY].copy(), batch.words, simulation.stride, strokes, cells)
 

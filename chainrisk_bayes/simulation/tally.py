@@ -38,15 +38,15 @@ def tally(
 ) -> Tally:
     """Count the runs that `simulate` would write for the same arguments."""
     simulation = Simulation(model, table, runs, seed, at=at, inject=inject, repeats=repeats, latencies=latencies)
-    program, tops = simulation.program, list(model.top_events.values())
-    shape = (len(program.cause_names), len(OUTCOMES))
+    encoded, tops = simulation.encoded, list(model.top_events.values())
+    shape = (len(encoded.cause_names), len(OUTCOMES))
 
     def read(batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[np.ndarray]]:
         if any(top.timed for top in tops):
             batch.measure()
         blamed = np.zeros(shape, np.int64)
-        blame_words(program.code, batch.trace, blamed)
-        ended = count_lanes(batch.trace[:, program.outcome : program.outcome + len(OUTCOMES)]).sum(axis=0)
+        blame_words(encoded.code, batch.trace, blamed)
+        ended = count_lanes(batch.trace[:, encoded.outcome : encoded.outcome + len(OUTCOMES)]).sum(axis=0)
         return blamed, ended, batch.words["draw"], [count_lanes(batch.holds(top.when)) for top in tops]
 
     causes, outcomes = np.zeros(shape, np.int64), np.zeros(len(OUTCOMES), np.int64)
@@ -57,14 +57,14 @@ def tally(
         for counts, in_words in zip(by_draw.values(), happened, strict=True):
             np.add.at(counts, draws, in_words)
     causes[0, 1:] += (outcomes - causes.sum(axis=0))[1:]  # What no cause explains is by design.
-    found = {name: _by_outcome(row) for name, row in zip(program.cause_names, causes, strict=True) if row.any()}
+    found = {name: _by_outcome(row) for name, row in zip(encoded.cause_names, causes, strict=True) if row.any()}
     return Tally(simulation.runs, _by_outcome(outcomes), by_draw, found)
 
 
 def count_any(model: Model, table: np.ndarray, runs: int, seed: int, events: Sequence[Sequence[Fact]]) -> np.ndarray:
     """Return [event, draw]: the runs that show any of an event's facts in any execution. It suits many events."""
     simulation = Simulation(model, table, runs, seed)
-    slots = [[true for fact in facts for _, true in fact_slots(simulation.program, fact)] for facts in events]
+    slots = [[true for fact in facts for _, true in fact_slots(simulation.encoded, fact)] for facts in events]
     flat, starts = np.concatenate(slots), np.cumsum([0, *map(len, slots[:-1])])
 
     def read(batch: Batch) -> tuple[np.ndarray, np.ndarray]:

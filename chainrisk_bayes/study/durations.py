@@ -9,8 +9,8 @@ import numpy as np
 from chainrisk_bayes.ledger.evidence import EMPTY, Evidence, Runs
 from chainrisk_bayes.model.chances import NEVER, By, ByAttempt, Duration, Latency
 from chainrisk_bayes.model.description import Model, Node
+from chainrisk_bayes.simulation.encoding import attempts_of
 from chainrisk_bayes.simulation.latencies import draw_latencies, log_deviation
-from chainrisk_bayes.simulation.program import attempts_of
 
 
 @dataclass(frozen=True, eq=False)

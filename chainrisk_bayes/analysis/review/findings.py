@@ -12,7 +12,7 @@ from chainrisk_bayes.analysis.review.step_types import step_type_notes, step_typ
 from chainrisk_bayes.errors import ModelError, suggest, together
 from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.model.description import Combination, Fact, Model, Waiver, When, facts_of
-from chainrisk_bayes.simulation.program import attempts_of
+from chainrisk_bayes.simulation.encoding import attempts_of
 from chainrisk_bayes.simulation.tally import count_any
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.denoising import denoised_roughly

@@ -15,8 +15,8 @@ from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.model.chances import ALWAYS, NEVER
 from chainrisk_bayes.model.description import Combination, Fact, Model, TopEvent, When
 from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.simulation.encoding import attempts_of
 from chainrisk_bayes.simulation.options import is_amount, whole_number
-from chainrisk_bayes.simulation.program import attempts_of
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.denoising import FEW_EVENTS
 from chainrisk_bayes.study.durations import Latencies

@@ -52,7 +52,7 @@ def _records(rows: Sequence[Mapping[str, int]], dtype: np.dtype) -> np.ndarray:
     return np.array([tuple(row.get(name, 0) for name in dtype.names or ()) for row in rows], dtype)
 
 
-class Program:
+class EncodedModel:
     """The kernels' `code` for a model, and where in a word's row each fact is found."""
 
     def __init__(self, model: Model, faults: Sequence[str] = ()) -> None:
