@@ -65,6 +65,7 @@ def save_result(path: PathLike, stored: Stored, parameters: Sequence[str], idata
 
 def _record(header: dict[str, Any]) -> dict[str, Any]:
     record = dict(header["posterior"])
+    record["libraries"] = tuple(record.get("libraries", ()))
     if header["format"] == 1:
         notices = [notice("not_settled", text) for text in record.pop("alarms")]
         notices += [notice("stored_warning", text) for text in record.pop("warnings")]

@@ -46,7 +46,7 @@ class TreeQuestions(BaseResult):
         [{'events': ('draft.error', 'review.missed'), 'order': 2, 'mean': 0.02}]
         """
         sets = self._cut_sets(self._top(top))
-        return self._noted(sets.table(limit, order, cutoff), sets.study)
+        return self._noted(sets.table(limit, order, cutoff), sets.quantified)
 
     def count_cut_sets(self, top: str | None = None, *, order: int | None = None) -> int:
         """Return the number of minimal cut sets, or of those up to an `order`, without listing them.

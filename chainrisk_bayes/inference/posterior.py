@@ -14,7 +14,8 @@ class Posterior:
     `informed` maps the parameters that the ledgers moved to the kind of evidence, measured or injected, and `trials`
     to how many trials that is, or is worth. `sampled` names those that NUTS drew; all others are exact, independent
     draws. `notices` are those of the ledgers and of the fit. `refuted` names fixed numbers that the ledgers rule
-    out, and `unsettled` the parameters and top events on which the sampler did not converge.
+    out, and `unsettled` the parameters and top events on which the sampler did not converge. `libraries` has the
+    distribution names of the libraries that sampled.
     """
 
     table: np.ndarray
@@ -30,6 +31,7 @@ class Posterior:
     unsettled: list[str] = field(default_factory=list)
     refuted: list[str] = field(default_factory=list)
     confounded: list[list[str]] = field(default_factory=list)
+    libraries: tuple[str, ...] = ()
     notices: list[Notice] = field(default_factory=list)
 
     @property

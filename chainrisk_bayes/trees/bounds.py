@@ -10,8 +10,8 @@ from chainrisk_bayes.trees.quantified import QuantifiedTree
 _HIGHEST_ORDER = 6
 
 
-def bounded(study: QuantifiedTree, top: str, limit: int | None) -> Answer:
-    lower, upper = study.bounds(top)
+def bounded(quantified: QuantifiedTree, top: str, limit: int | None) -> Answer:
+    lower, upper = quantified.bounds(top)
     notes = [
         "These are bounds, not a credible interval. They hold with every event at its mean chance. The lower one is "
         "the chance of the likeliest cut sets, and the upper one is one minus that of the likeliest path sets."
@@ -19,12 +19,12 @@ def bounded(study: QuantifiedTree, top: str, limit: int | None) -> Answer:
     found, reached = None, 0
     for order in range(1, _HIGHEST_ORDER + 1):
         try:
-            found, reached = CutSets.of(study, top, most=order), order
+            found, reached = CutSets.of(quantified, top, most=order), order
         except TooManyNodes:
             break
     details, figures = {}, {"lower_bound": lower, "upper_bound": upper, "order": reached}
     if found:
-        sets, _ = found.likeliest(study.sample(), limit, reached, None)
+        sets, _ = found.likeliest(quantified.sample(), limit, reached, None)
         figures["count"] = found.count(reached)
         details[f"The likeliest of the {figures['count']:,} minimal cut sets up to order {reached}"] = sets.assign(
             events=sets["events"].map(", ".join)

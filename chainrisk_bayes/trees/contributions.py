@@ -12,12 +12,12 @@ _ORDERS = (4, 8, 16, 32, 64, 128, 256)
 _TOLERANCE = 1e-9
 
 
-def tree_contributions(study: QuantifiedTree, top: str, draws: int) -> Contributions:
+def tree_contributions(quantified: QuantifiedTree, top: str, draws: int) -> Contributions:
     """Integrate each initiator's part of dP/dt by Gauss–Legendre. In an imported tree, every event is an initiator."""
-    circuit, below = study.solution(top).circuit, study.tree.below([top])
-    events = {n: e for n, e in enumerate(study.tree.events.values()) if e.role == "initiator" and e.name in below}
+    circuit, below = quantified.solution(top).circuit, quantified.tree.below([top])
+    events = {n: e for n, e in enumerate(quantified.tree.events.values()) if e.role == "initiator" and e.name in below}
     rows = list(events)
-    pilot = study.sample_at(np.unique(np.linspace(0, study.draws - 1, 8).astype(int)), 1)
+    pilot = quantified.sample_at(np.unique(np.linspace(0, quantified.draws - 1, 8).astype(int)), 1)
     order, found = _ORDERS[0], _integrated(pilot, circuit, rows, _ORDERS[0])
     for finer in _ORDERS[1:]:
         coarse, found = found, _integrated(pilot, circuit, rows, finer)
@@ -25,12 +25,12 @@ def tree_contributions(study: QuantifiedTree, top: str, draws: int) -> Contribut
             break
         order = finer
 
-    sample = study.sample(12 * order * (len(circuit.ops) + circuit.first_op), f"The contributions to {top}")
+    sample = quantified.sample(12 * order * (len(circuit.ops) + circuit.first_op), f"The contributions to {top}")
     parts, total, notes = _integrated(sample, circuit, rows, order), sample.chances(circuit)[0], sample.notes
     worst = (np.abs(parts.sum(axis=0) - total) / np.maximum(np.abs(parts).sum(axis=0), 1e-300)).max()
     if worst > 1e-6:
         notes += (f"The contributions to {top} add up to its chance only to a relative error of {worst:.1g}.",)
-    positions = sample.positions if study.drawn else np.arange(draws)
+    positions = sample.positions if quantified.drawn else np.arange(draws)
     by_item: dict[str, np.ndarray] = {}
     items = [f"{event.item} (event)" if event.item == BY_DESIGN else event.item for event in events.values()]
     for name, part in zip([*items, BY_DESIGN], parts, strict=True):

@@ -26,39 +26,39 @@ _DIGITS = 12
 class CutSets:
     """`order` has the event at each level of the diagrams."""
 
-    study: QuantifiedTree
+    quantified: QuantifiedTree
     top: str
     family: Family
     order: list[int]
     monotone: bool
 
     @classmethod
-    def of(cls, study: QuantifiedTree, top: str, *, most: int | None = None) -> "CutSets":
+    def of(cls, quantified: QuantifiedTree, top: str, *, most: int | None = None) -> "CutSets":
         """With `most`, find only the sets up to that order, which needs no exact solution."""
-        logic, events = study.logic, list(study.tree.events.values())
+        logic, events = quantified.logic, list(quantified.tree.events.values())
         formula, root = simplified(*logic.for_cut_sets(top))
-        order = study.order(top) if most is None else logic.gathered(likely_order(formula, root))
+        order = quantified.order(top) if most is None else logic.gathered(likely_order(formula, root))
         within = None if most is None else ([n for n, event in enumerate(events) if not event.choice], most)
-        budget = study.budget if most is None else study.budget // 4
+        budget = quantified.budget if most is None else quantified.budget // 4
         nodes, (found,) = diagrams_of(formula, [root], order, budget, within)
         if found < 0:
             raise TooManyNodes(f"The cut sets of {top} need over {budget:,} diagram nodes.")
         level = {events[number].name: position for position, number in enumerate(order)}
-        choices = [range(level[levels[0]], level[levels[-1]] + 1) for levels in study.tree.choices.values()]
+        choices = [range(level[levels[0]], level[levels[-1]] + 1) for levels in quantified.tree.choices.values()]
         weights, monotone = (
             np.array([events[n].role != "state" for n in order], np.int64),
             logic.formula.monotone(logic.literals[top]),
         )
         plain = monotone and most is None and not choices
         family = minimal_cut_sets(nodes, int(found), weights, choices, budget, monotone=plain)
-        return cls(study, top, family, order, monotone)
+        return cls(quantified, top, family, order, monotone)
 
     def top_diagram(self) -> tuple[np.ndarray, int]:
         """Return the top gate's own BDD, in the order of the sets."""
-        solution = self.study.solution(self.top)
-        nodes, (root,) = diagrams_of(solution.formula, [solution.root], self.order, self.study.budget)
+        solution = self.quantified.solution(self.top)
+        nodes, (root,) = diagrams_of(solution.formula, [solution.root], self.order, self.quantified.budget)
         if root < 0:
-            raise TooManyNodes(f"{self.top} as one diagram needs over {self.study.budget:,} nodes.")
+            raise TooManyNodes(f"{self.top} as one diagram needs over {self.quantified.budget:,} nodes.")
         return nodes, int(root)
 
     def count(self, order: int | None = None) -> int:
@@ -66,9 +66,9 @@ class CutSets:
 
     def table(self, limit: int | None = 100, order: int | None = None, cutoff: float | None = None) -> pd.DataFrame:
         """Return the likeliest sets, with their share of the top gate's probability."""
-        study, sample = self.study, self.study.sample()
+        quantified, sample = self.quantified, self.quantified.sample()
         table, draws = self.likeliest(sample, limit, order, cutoff)
-        total = sample.chances(study.solution(self.top).circuit)[0]
+        total = sample.chances(quantified.solution(self.top).circuit)[0]
         possible, shares = total > 0, np.full((3, len(table)), np.nan)
         if possible.any() and len(table):
             each = np.minimum(draws[:, possible] / total[possible], 1.0)
@@ -95,7 +95,7 @@ class CutSets:
         limit, order = whole_number("limit", limit), whole_number("order", order)
         if cutoff is not None and not (isinstance(cutoff, numbers.Real) and 0 <= cutoff <= 1):
             raise ChainRiskError(f"cutoff has to be a chance between 0 and 1, not {cutoff!r}.")
-        chances, events = self.study.happenings(sample)[self.order], list(self.study.tree.events.values())
+        chances, events = self.quantified.happenings(sample)[self.order], list(self.quantified.tree.events.values())
         exact, least = not self._correlated(), (cutoff or 0.0) * (1 - 10.0**-_DIGITS)
         most = min(MOST_LISTED, int(2e8 / len(sample.positions)))
         wanted = most + 1 if limit is None or limit > most else limit if exact else min(2 * limit + _SPARE, most)
@@ -124,7 +124,7 @@ class CutSets:
 
     def _correlated(self) -> bool:
         """Whether two events rest on one deviate, so that the mean of a product is not the product of the means."""
-        tree = self.study.tree
+        tree = self.quantified.tree
         uses = Counter(name for event in tree.events.values() for name in tree.rests_on(event.chance))
         return max(uses.values(), default=0) > 1
 

@@ -32,24 +32,24 @@ class _Row:
     occurrences: dict[str, None] = field(default_factory=dict)
 
 
-def importance(study: QuantifiedTree, top: str, by: str, cut_sets: Callable[[], CutSets]) -> pd.DataFrame:
+def importance(quantified: QuantifiedTree, top: str, by: str, cut_sets: Callable[[], CutSets]) -> pd.DataFrame:
     """Return each measure's mean and interval, and the chance that the row ranks first by it."""
     if by not in _GROUPINGS:
         raise ChainRiskError(f"Importance is not given by {by!r}. {suggest(by, _GROUPINGS)}")
-    rows, circuit = _rows(study.tree, top, by), study.solution(top).circuit
-    if not rows and by != "event" and not any(event.layer for event in study.tree.events.values()):
+    rows, circuit = _rows(quantified.tree, top, by), quantified.solution(top).circuit
+    if not rows and by != "event" and not any(event.layer for event in quantified.tree.events.values()):
         raise ChainRiskError(f"Importance by {by} needs the tree of a pipeline. This one has only basic events.")
     # The budget for Fussell–Vesely may not reach every row, so the most critical come first.
-    names, critical = list(study.tree.events), study.criticality(top, draws=8)
+    names, critical = list(quantified.tree.events), quantified.criticality(top, draws=8)
     rows = dict(sorted(rows.items(), key=lambda entry: -sum(abs(critical[names[n]]) for n in entry[1].events)))
     levelled = [name for name, row in rows.items() if row.occurrences.keys() != {names[n] for n in row.events}]
-    formula, literals = study.logic.formula, study.logic.literals
+    formula, literals = quantified.logic.formula, quantified.logic.literals
     joint = [formula.any_of(literals[part] for part in rows[name].occurrences) for name in levelled]
-    together, built = study.circuit([formula.all_of([literals[top], part]) for part in joint], top)
+    together, built = quantified.circuit([formula.all_of([literals[top], part]) for part in joint], top)
     held = _Unions(list(rows), by, cut_sets)
     grouped = sum(len(row.events) > 1 for row in rows.values())
     work = len(circuit.ops) * (10 + 2 * grouped) + len(together.ops) + held.work + _WORK_OF_A_ROW * len(rows)
-    sample = study.sample(2 * work, "The measures")
+    sample = quantified.sample(2 * work, "The measures")
 
     total, happened, forced = _forced(sample, circuit, rows)
     where = {name: number for number, name in enumerate(rows)}
@@ -140,12 +140,12 @@ class _Unions:
         except TooManyNodes:
             self.sets = None
         if sets := self.sets:
-            events = list(sets.study.tree.events.values())
+            events = list(sets.quantified.tree.events.values())
             levels: dict[str, list[int]] = {name: [] for name in names}
             for level, number in enumerate(sets.order):
                 levels.get(getattr(events[number], _GROUPINGS[by]), []).append(level)
             self.groups = list(levels.values())
-            nodes, self.roots = unions(sets.family, self.groups, given, sets.study.budget // 4)
+            nodes, self.roots = unions(sets.family, self.groups, given, sets.quantified.budget // 4)
             self.circuit = circuit_of(nodes, np.maximum(self.roots, 0), sets.order)
             self.bounded = [name for name, root in zip(names, self.roots, strict=True) if root < 0]
             self.work = len(nodes) + 10 * len(sets.family.nodes) * bool(self.bounded)
@@ -163,11 +163,11 @@ class _Unions:
     def chances(self, positions: np.ndarray) -> np.ndarray:
         if not (sets := self.sets):
             return np.full((self.count, len(positions)), np.inf)
-        study = sets.study
-        sample = study.sample_at(positions if study.drawn else positions[:1], study.tree.levels)
+        quantified = sets.quantified
+        sample = quantified.sample_at(positions if quantified.drawn else positions[:1], quantified.tree.levels)
         found = sample.chances(self.circuit)
         if self.bounded:
-            own = Sample(study.happenings(sample), sample.weights, sample.positions)
+            own = Sample(quantified.happenings(sample), sample.weights, sample.positions)
             sums = circuit_of(sets.family.nodes, np.array([sets.family.root]), sets.order, products=True)
             holding = own.summed(own.slopes(sums)[1] * own.table)[sets.order]
             for row in np.flatnonzero(self.roots < 0):

@@ -61,7 +61,7 @@ class QuantifiedTree:
     def __init__(
         self, tree: Tree, drawn: Drawn, budget: int = MOST_NODES, like: "QuantifiedTree | None" = None
     ) -> None:
-        """A study of the same gates, `like`, shares its diagrams with this one."""
+        """A tree with the same gates, `like`, shares its diagrams with this one."""
         self.tree, self.budget = tree, budget
         self.drawn = {name: drawn[name] for name in tree.deviates}
         self.draws = max(map(len, self.drawn.values()), default=1)
