@@ -1,22 +1,38 @@
 """Parameters, their priors, and the forms that turn them into the chance of one draw."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar, Never, assert_never, cast
 
 SOURCES = ("measured", "injected", "benchmark", "assumed")
 SHOCK_LEVELS = ("inactive", "active")
+Z95 = 1.6448536269514722  # The standard normal's 95% point.
 
 
 @dataclass(frozen=True)
 class Fixed:
     value: float
 
+    @property
+    def mean(self) -> float:
+        return self.value
+
+    def in_words(self) -> str:
+        return "fixed"
+
 
 @dataclass(frozen=True)
 class Beta:
     a: float
     b: float
+
+    @property
+    def mean(self) -> float:
+        return self.a / (self.a + self.b)
+
+    def in_words(self) -> str:
+        return f"Beta({self.a:.3g}, {self.b:.3g})"
 
 
 @dataclass(frozen=True)
@@ -26,10 +42,36 @@ class LogNormal:
     mu: float
     sigma: float
 
+    @property
+    def mean(self) -> float:
+        from scipy.special import log_ndtr  # SciPy is slow to import.
+
+        bound = -self.mu / self.sigma
+        return math.exp(self.mu + self.sigma**2 / 2 + log_ndtr(bound - self.sigma) - log_ndtr(bound))
+
+    @property
+    def median(self) -> float:
+        """The median before truncation."""
+        return math.exp(self.mu)
+
+    @property
+    def error_factor(self) -> float:
+        return math.exp(self.sigma * Z95)
+
+    def in_words(self) -> str:
+        return f"lognormal, median {self.median:.3g}, error factor {self.error_factor:.3g}"
+
 
 @dataclass(frozen=True)
 class HalfNormal:
     scale: float
+
+    @property
+    def mean(self) -> float:
+        return self.scale * math.sqrt(2 / math.pi)
+
+    def in_words(self) -> str:
+        return f"half-normal({self.scale:.3g})"
 
 
 @dataclass(frozen=True)
@@ -39,6 +81,9 @@ class Dirichlet:
     group: str
     weight: float
 
+    def in_words(self) -> str:
+        return f"Dirichlet, weight {self.weight:.3g}"
+
 
 @dataclass(frozen=True)
 class Pooled:
@@ -47,7 +92,11 @@ class Pooled:
     centre: str
     spread: str
 
+    def in_words(self) -> str:
+        return f"pooled around {self.centre}"
 
+
+# Shares and pooled levels rest on other parameters, so they have no `mean` of their own.
 type Prior = Fixed | Beta | LogNormal | HalfNormal | Dirichlet | Pooled
 
 
@@ -73,7 +122,10 @@ class Default:
     value: float
 
 
-NEVER, ALWAYS = Default(0.0), Default(1.0)
+NEVER = Default(0.0)
+ALWAYS = Default(1.0)
+
+type Loadings = tuple[tuple[str, Parameter], ...]  # By latent.
 
 
 @dataclass(frozen=True)
@@ -83,6 +135,9 @@ class By[T]:
     context: str
     values: tuple[tuple[str, T], ...]
 
+    def at(self, level: str) -> T:
+        return dict(self.values)[level]
+
 
 @dataclass(frozen=True)
 class ByAttempt[T]:
@@ -90,13 +145,17 @@ class ByAttempt[T]:
 
     values: tuple[T, ...]
 
+    def at(self, attempt: int) -> T:
+        """Return the value at an attempt, counted from 1."""
+        return self.values[min(attempt, len(self.values)) - 1]
+
 
 @dataclass(frozen=True)
 class Logit:
     """logit p = logit base + the sum of loading * latent."""
 
     base: "Chance"
-    loadings: tuple[tuple[str, Parameter], ...]
+    loadings: Loadings
 
 
 @dataclass(frozen=True)
@@ -124,47 +183,135 @@ class Duration:
 type Chance = Default | Parameter | By[Chance] | ByAttempt[Chance] | Logit
 type Shares = Split | By[Shares] | ByAttempt[Shares]
 type Latency = Duration | By[Latency] | ByAttempt[Latency]
+type Form = Chance | Shares | Latency
 
 
-def narrowed(form: Any, levels: Mapping[str, str], attempt: int | None = None) -> Any:
-    """Return a chance, shares or a latency with the given levels, and the attempt if given, chosen throughout."""
+class UnhandledForm(NotImplementedError):
+    """A part of the package was not taught a form. This is a fault of the package, never of its input."""
+
+    def __init__(self, part: str, form: type) -> None:
+        super().__init__(f"The form {form.__name__} is not handled in {part}.")
+
+
+class Fold[T]:
+    """Turns a form into a `T`, from its leaves upwards. A back end overrides a method for each form that it handles.
+
+    Any other form raises `UnhandledForm`, so that a new one is never passed over.
+    """
+
+    part: ClassVar[str]  # The back end's name in that error.
+
+    def fold(self, form: Form, loadings: Loadings = ()) -> T:
+        """Return what the methods make of a form. `loadings` are those of the forms around it."""
+        match form:
+            case Default() | Parameter() if loadings:
+                return self.logit(form, loadings)
+            case Default():
+                return self.default(form)
+            case Parameter():
+                return self.parameter(form)
+            case Split():
+                return self.split(form)
+            case Duration():
+                return self.duration(form)
+            case Logit():
+                return self.fold(form.base, loadings + form.loadings)
+            case By():
+                return self.by(form.context, {level: self.fold(value, loadings) for level, value in form.values})
+            case ByAttempt():
+                return self.by_attempt([self.fold(value, loadings) for value in form.values])
+            case _:
+                self._unknown(form)
+
+    def default(self, form: Default) -> T:
+        raise UnhandledForm(self.part, Default)
+
+    def parameter(self, form: Parameter) -> T:
+        raise UnhandledForm(self.part, Parameter)
+
+    def split(self, form: Split) -> T:
+        raise UnhandledForm(self.part, Split)
+
+    def duration(self, form: Duration) -> T:
+        raise UnhandledForm(self.part, Duration)
+
+    def logit(self, base: Default | Parameter, loadings: Loadings) -> T:
+        """A leaf, with the loadings of all the forms around it, outermost first."""
+        raise UnhandledForm(self.part, Logit)
+
+    def by(self, context: str, values: Mapping[str, T]) -> T:
+        """`values` is by level, in the order of the levels."""
+        raise UnhandledForm(self.part, By)
+
+    def by_attempt(self, values: list[T]) -> T:
+        """A form that was `narrowed` to one attempt never comes here."""
+        raise UnhandledForm(self.part, ByAttempt)
+
+    def _unknown(self, form: Never) -> Never:
+        raise UnhandledForm(self.part, type(form))
+
+
+def narrowed[F: Form | None](form: F, levels: Mapping[str, str], attempt: int | None = None) -> F:
+    """Return a form with the given levels, and the attempt if given, chosen throughout."""
+    return form if form is None else cast(F, _narrowed(form, levels, attempt))
+
+
+def _narrowed(form: Form, levels: Mapping[str, str], attempt: int | None) -> object:
     match form:
-        case By(context, values) if context in levels:
-            return narrowed(dict(values)[levels[context]], levels, attempt)
-        case By(context, values):
-            return By(context, tuple((level, narrowed(value, levels, attempt)) for level, value in values))
-        case ByAttempt(values) if attempt is not None:
-            return narrowed(values[min(attempt, len(values)) - 1], levels, attempt)
-        case ByAttempt(values):
-            return ByAttempt(tuple(narrowed(value, levels) for value in values))
-        case Logit(base, loadings):
-            return Logit(narrowed(base, levels, attempt), loadings)
-    return form
+        case Default() | Parameter() | Split() | Duration():
+            return form
+        case Logit():
+            return Logit(narrowed(form.base, levels, attempt), form.loadings)
+        case By() if form.context in levels:
+            return narrowed(form.at(levels[form.context]), levels, attempt)
+        case By():
+            return By(form.context, tuple((level, narrowed(value, levels, attempt)) for level, value in form.values))
+        case ByAttempt() if attempt is not None:
+            return narrowed(form.at(attempt), levels, attempt)
+        case ByAttempt():
+            return ByAttempt(tuple(narrowed(value, levels) for value in form.values))
+        case _:
+            assert_never(form)
 
 
-def parts(form: Any) -> Iterator[Any]:
-    """Yield a chance, shares or a latency, and everything nested in it."""
+def parts(form: Form | None) -> Iterator[Form]:
+    """Yield a form and everything nested in it, each before what it holds."""
+    if form is None:
+        return
     yield form
     match form:
-        case By(_, named) | Split(named):
-            for _, value in named:
+        case Default() | Parameter() | Duration():
+            pass
+        case Split():
+            yield from (share for _, share in form.shares)
+        case Logit():
+            yield from parts(form.base)
+            yield from (loading for _, loading in form.loadings)
+        case By():
+            for _, value in form.values:
                 yield from parts(value)
-        case ByAttempt(values):
-            for value in values:
+        case ByAttempt():
+            for value in form.values:
                 yield from parts(value)
-        case Logit(base, loadings):
-            yield from parts(base)
-            yield from (loading for _, loading in loadings)
+        case _:
+            assert_never(form)
 
 
-def contexts_of(form: Any) -> list[str]:
+def contexts_of(form: Form | None) -> list[str]:
     """Return the conditions and shocks that a form is `by`."""
     return list(dict.fromkeys(part.context for part in parts(form) if isinstance(part, By)))
 
 
-def latents_of(form: Any) -> list[str]:
-    return list(dict.fromkeys(name for part in parts(form) if isinstance(part, Logit) for name, _ in part.loadings))
+def latents_of(form: Form | None) -> list[str]:
+    logits = [part for part in parts(form) if isinstance(part, Logit)]
+    return list(dict.fromkeys(latent for logit in logits for latent, _ in logit.loadings))
 
 
-def parameters_of(form: Any) -> list[Parameter]:
+def options_of(form: Form | None) -> list[str]:
+    """Return the routes or levels to which some shares give a share."""
+    splits = [part for part in parts(form) if isinstance(part, Split)]
+    return list(dict.fromkeys(option for split in splits for option, _ in split.shares))
+
+
+def parameters_of(form: Form | None) -> list[Parameter]:
     return list(dict.fromkeys(part for part in parts(form) if isinstance(part, Parameter)))

@@ -5,57 +5,56 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from chainrisk_bayes.model.chances import NEVER, SHOCK_LEVELS, Chance, Duration, Latency, Parameter, Shares, parts
+from chainrisk_bayes.model.chances import SHOCK_LEVELS, Chance, Duration, Latency, Parameter, Shares, parts
+from chainrisk_bayes.model.kinds import CHANCE_KEYS, KINDS, STOPS, Kind
 from chainrisk_bayes.notices import Notice
 
-STOPS = ("unknown_outcome", "escalated", "blocked", "clarified", "abstained")  # Highest rank first.
 OUTCOMES = ("correct", "wrong", *STOPS)
 EFFECT_FACTS = ("wrong_effect", "duplicate_effect", "unknown_effect", "compensated")
 TIMED_FACTS = ("late", "over_budget")  # Only simulation gives these.
-ACTIONS = ("read", "write", "external", "irreversible")
-STEP_TYPES = ("classification", "internal_write", "queued_job", "outgoing_message", "money", "external_write")
-CHANCE_KEYS = (
-    *("error", "detect", "recover", "false_alarm", "select", "agree"),
-    *("timeout", "applied", "readback", "compensate"),
-)
 BUDGETS = ("steps", "calls", "effects")
 TIERS = {"tier 1": 0.3, "tier 2": 0.1, "tier 3": 0.02, "tier 4": 0.001}
 
 
 @dataclass(frozen=True)
 class Node:
-    """One node, with its component's keys taken in. Keys that its kind does not use keep their defaults."""
+    """One node, with its component's keys taken in. Keys that its kind does not use have their defaults in `KEYS`."""
 
     name: str
-    kind: str = "stage"
-    component: str | None = None
-    error: Chance = NEVER
-    detect: Chance = NEVER
-    recover: Chance = NEVER
-    on_unrecovered: str | None = None
-    routes: Shares | None = None
-    select: Chance = NEVER
-    k: int = 1
-    agree: Chance = NEVER
-    on_split: str = "abstained"
-    false_alarm: Chance = NEVER
-    on_flag: str = "blocked"
-    outcome: str = "blocked"
-    action: str = "read"
-    retries: int = 0
-    timeout: Chance = NEVER
-    applied: Chance = NEVER
-    readback: Chance = NEVER
-    compensate: Chance = NEVER
-    idempotent: bool = False
-    latency: Latency | None = None
-    cost: float = 0.0
-    step_type: str | None = None
-    note: str = ""
+    kind: str
+    component: str | None
+    error: Chance
+    detect: Chance
+    recover: Chance
+    on_unrecovered: str | None
+    routes: Shares | None
+    select: Chance
+    k: int
+    agree: Chance
+    on_split: str
+    false_alarm: Chance
+    on_flag: str
+    outcome: str
+    action: str
+    retries: int
+    timeout: Chance
+    applied: Chance
+    readback: Chance
+    compensate: Chance
+    idempotent: bool
+    latency: Latency | None
+    cost: float
+    step_type: str | None
+    note: str
+
+    @property
+    def traits(self) -> Kind:
+        """Its row in the table of kinds."""
+        return KINDS[self.kind]
 
     @property
     def has_defects(self) -> bool:
-        return self.kind not in ("check", "stop")
+        return self.traits.has_defects
 
     @property
     def is_effect(self) -> bool:
@@ -64,13 +63,15 @@ class Node:
     @property
     def facts(self) -> tuple[str, ...]:
         """What may follow this node's name in a top event or a ledger's header."""
-        if self.kind == "stop":
-            return ("ran", "wrong")
-        if self.kind == "check":
-            return ("ran", "flagged", "recovered", "wrong")
-        calls = ("timed_out",) if self.kind == "stage" else ()
-        effects = ("applied", *EFFECT_FACTS) if self.is_effect else ()
-        return ("ran", "defect", "detected", "recovered", "wrong", *calls, *effects)
+        if self.is_effect:
+            return (*self.traits.facts, "applied", *EFFECT_FACTS)
+        return self.traits.facts
+
+    @property
+    def forms(self) -> dict[str, Chance | Shares]:
+        """Its routes, if it has any, and all its chances, by key."""
+        chances = {key: getattr(self, key) for key in CHANCE_KEYS}
+        return chances if self.routes is None else {"routes": self.routes} | chances
 
 
 @dataclass(frozen=True)
@@ -269,7 +270,7 @@ class Model:
                 found[name].append(shock)
         return {name: tuple(shocks) for name, shocks in found.items()}
 
-    def forms(self) -> Iterator[Any]:
+    def forms(self) -> Iterator[Chance | Shares]:
         """Yield every chance and all shares that a run or its judge draws with."""
         for context in self.contexts.values():
             if isinstance(context, Condition):
@@ -277,7 +278,7 @@ class Model:
             else:
                 yield from (context.probability, context.fail, context.detect, context.recover)
         for node in self.nodes.values():
-            yield from (getattr(node, key) for key in ("routes", *CHANCE_KEYS))
+            yield from node.forms.values()
         if self.judge:
             yield from (self.judge.false_positive, self.judge.false_negative)
 

@@ -8,7 +8,7 @@ from chainrisk_bayes.model.chances import Dirichlet, Pooled
 from chainrisk_bayes.model.checker import as_number, plain
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.forms import levels_written
-from chainrisk_bayes.model.nodes import KEYS
+from chainrisk_bayes.model.kinds import KINDS
 
 _SHOCK_CHANCES = ("probability", "fail", "detect", "recover")
 
@@ -43,11 +43,13 @@ def _spots(model: Model, document: dict[str, Any]) -> Iterator[_Spot]:
     for section in ("parameters", "conditions"):
         for name in document.get(section) or ():
             yield from _within(name, document[section], name, section == "conditions")
-    owners = [(name, document["nodes"][name], KEYS[node.kind]) for name, node in model.nodes.items()]
+    owners = [(name, document["nodes"][name], node.traits.keys) for name, node in model.nodes.items()]
     owners += [(name, document["shocks"][name], _SHOCK_CHANCES) for name in model.shocks]
     for name, keys in (document.get("components") or {}).items():
         kinds = {node.kind for node in model.nodes.values() if node.component == name}
-        owners.append((name, keys or {}, tuple(dict.fromkeys([*(keys or ()), *(k for of in kinds for k in KEYS[of])]))))
+        owners.append(
+            (name, keys or {}, tuple(dict.fromkeys([*(keys or ()), *(k for of in kinds for k in KINDS[of].keys)])))
+        )
         document["components"][name] = owners[-1][1]
     if model.judge:
         owners.append(("judge", document["judge"], tuple(document["judge"])))

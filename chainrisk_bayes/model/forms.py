@@ -28,6 +28,7 @@ from chainrisk_bayes.model.chances import (
 )
 from chainrisk_bayes.model.checker import Checker, Place, as_name, as_number
 from chainrisk_bayes.model.priors import PRIOR_FORMS, read_bare_prior, read_loading_prior, read_prior
+from chainrisk_bayes.model.values import Nested, ValueType
 
 ANNOTATIONS = ("source", "note")
 CHANCE_FORMS = PRIOR_FORMS | {
@@ -84,6 +85,12 @@ class FormReader:
         self._used: dict[str, tuple[str, Any]] = {}
         self._using: list[str] = []
         self._depth = self._spelt_out = 0
+
+    def read(self, value_type: ValueType, value: object, site: Site) -> object:
+        if not isinstance(value_type, Nested):
+            return value_type.read(self.check, value, site.place)
+        readers = {"chance": self.chance, "shares": self.shares, "latency": self.latency, "loading": self.loading}
+        return readers[value_type.name](value, site)
 
     def chance(self, value: Any, site: Site) -> Chance:
         if not isinstance(value, dict):

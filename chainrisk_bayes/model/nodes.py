@@ -3,104 +3,97 @@
 from collections.abc import Mapping
 from typing import Any
 
-from chainrisk_bayes.model import limits
-from chainrisk_bayes.model.chances import ALWAYS
-from chainrisk_bayes.model.checker import Place, as_name
-from chainrisk_bayes.model.description import ACTIONS, CHANCE_KEYS, STEP_TYPES, STOPS, Node
+from chainrisk_bayes.model.chances import NEVER
+from chainrisk_bayes.model.checker import Checker, Place
+from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.model.forms import FormReader, Site
+from chainrisk_bayes.model.kinds import EFFECT_KEYS, KEYS, KINDS
+from chainrisk_bayes.model.values import Nested
 
-_EVERY_KIND = ("kind", "component", "latency", "cost", "step_type", "note")
-_DEFECTS = ("error", "detect", "recover", "on_unrecovered")
-_OF_EFFECTS = ("applied", "readback", "compensate", "idempotent")
-KEYS = {
-    "stage": (*_EVERY_KIND, *_DEFECTS, "action", "retries", "timeout", *_OF_EFFECTS),
-    "router": (*_EVERY_KIND, *_DEFECTS, "routes"),
-    "redundant": (*_EVERY_KIND, *_DEFECTS, "select"),
-    "voter": (*_EVERY_KIND, *_DEFECTS, "k", "agree", "on_split"),
-    "check": (*_EVERY_KIND, "detect", "false_alarm", "recover", "on_flag"),
-    "stop": (*_EVERY_KIND, "outcome"),
-}
-REQUIRED = {"stage": "error", "router": "routes", "redundant": "select", "check": "detect", "stop": "outcome"}
-ALL_KEYS = tuple(dict.fromkeys(key for keys in KEYS.values() for key in keys))
-CHOICES: dict[str, tuple[str, ...]] = {
-    "kind": tuple(KEYS),
-    "on_unrecovered": ("none", *STOPS),
-    "on_split": STOPS,
-    "on_flag": STOPS,
-    "outcome": STOPS,
-    "action": ACTIONS,
-    "step_type": STEP_TYPES,
-}
+type Values = dict[str, Any]  # By key. Each has the type of its field of `Node`.
+
+_DEFAULTS: Values = {name: key.default for name, key in KEYS.items()}
+# Kind by kind, which is how a message lists them.
+_KNOWN_KEYS = dict.fromkeys(key for kind in KINDS.values() for key in kind.keys)
 
 
-def read_keys(forms: FormReader, written: Any, place: Place, owner: str) -> dict[str, Any]:
+def read_keys(forms: FormReader, written: object, place: Place, owner: str) -> Values:
     """Return the values of a node's or a component's own keys."""
-    keys = forms.check.mapping(written, place, ALL_KEYS)
-    return {key: _value(forms, key, value, Site((*place, key), f"{owner}.{key}")) for key, value in keys.items()}
+    values = {}
+    for key, value in forms.check.mapping(written, place, _KNOWN_KEYS).items():
+        site = Site((*place, key), f"{owner}.{key}")
+        values[key] = forms.read(KEYS[key].type, value, site)
+    return values
 
 
-def _value(forms: FormReader, key: str, value: Any, site: Site) -> Any:
-    check, place = forms.check, site.place
-    if key in CHANCE_KEYS:
-        return forms.chance(value, site)
-    if key == "on_unrecovered" and as_name(value).casefold() == "none":
-        return None
-    if key in CHOICES:
-        return check.choice(value, place, CHOICES[key])
-    match key:
-        case "routes":
-            return forms.shares(value, site)
-        case "latency":
-            return forms.latency(value, site)
-        case "k":
-            return check.whole(value, place, 1, limits.NODES)
-        case "retries":
-            return check.whole(value, place, 0, limits.RETRIES)
-        case "idempotent":
-            return check.flag(value, place)
-        case "cost":
-            return check.number(value, place, least=0)
-    return check.text(value, place)
-
-
-def read_node(
-    forms: FormReader, name: str, written: Any, components: Mapping[str, Mapping[str, Any]], incoming: int
-) -> Node:
-    check, place = forms.check, ("nodes", name)
+def read_node(forms: FormReader, name: str, written: object, components: Mapping[str, Values], incoming: int) -> Node:
+    """Return a node, with its component's keys taken in. `incoming` counts its edges, those of loops aside."""
+    check = forms.check
+    place = ("nodes", name)
     own = read_keys(forms, written, place, name)
     component = None
     if "component" in own:
         component = check.reference(own["component"], (*place, "component"), components, "component")
     shared = components[component] if component else {}
-    kind = own.get("kind", shared.get("kind", "stage"))
-    for key in own.keys() - KEYS[kind]:
-        kinds = " or ".join(other for other, keys in KEYS.items() if key in keys)
-        check.fail((*place, key), f"a {kind} has no key {key!r}; a node with `kind: {kinds}` has.")
-    keys: dict[str, Any] = {key: value for key, value in {**shared, **own}.items() if key in KEYS[kind]}
-    for key in sorted(shared.keys() - own.keys()):
-        if key in keys:
-            forms.alias(f"{name}.{key}", f"{component}.{key}", shared[key])
-        else:
-            check.warn(
-                "key_unused", f"{name!r} is a {kind}, so {key!r} of its component {component!r} does not apply.", name
-            )
+    kind = (_DEFAULTS | shared | own)["kind"]
+    traits = KINDS[kind]
 
-    if kind in REQUIRED and REQUIRED[kind] not in keys and (component or "component" not in own):
-        mend = " Write `error: 0` for a step that cannot fail." if kind == "stage" else ""
-        check.fail(place, f"a {kind} requires the key {REQUIRED[kind]!r}.{mend}")
-    if kind in ("voter", "redundant") and not incoming:
+    _check_own_keys(check, name, kind, own)
+    values = {key: value for key, value in (shared | own).items() if key in traits.keys}
+    for key in sorted(shared.keys() - own.keys()):
+        if key in values:
+            form = shared[key] if isinstance(KEYS[key].type, Nested) else NEVER
+            forms.alias(f"{name}.{key}", f"{component}.{key}", form)
+        else:
+            text = f"{name!r} is a {kind}, so {key!r} of its component {component!r} does not apply."
+            check.warn("key_unused", text, name)
+
+    # A misspelt component may well hold what is missing.
+    if component or "component" not in own:
+        _check_required_keys(check, name, kind, values)
+    if traits.joins and not incoming:
         check.fail(place, f"a {kind} node needs incoming edges from its candidates.")
-    elif kind == "voter":
-        keys = {"k": incoming // 2 + 1, "agree": ALWAYS, **keys}
-        if not incoming / 2 < keys["k"] <= incoming:
-            reach = f"from {incoming // 2 + 1} to {incoming}"
-            check.fail((*place, "k"), f"k is {keys['k']}, but with {incoming} incoming edges it has to be {reach}.")
-    if keys.get("action", "read") == "read":
-        for key in (key for key in _OF_EFFECTS if key in keys):
-            check.warn(
-                "key_unused", f"{name!r} only reads, so its {key!r} plays no part. Did you leave out `action`?", name
-            )
-    elif "timeout" in keys and "applied" not in keys:
-        check.fail(place, "an effect with `timeout` requires `applied`: the chance that a timed-out call took effect.")
-    keys.update(kind=kind, component=component)
-    return Node(name, **keys)
+    elif traits.votes:
+        values["k"] = _votes_needed(check, name, values.get("k"), incoming)
+    _check_effect_keys(check, name, values)
+
+    fields: Values = {**_DEFAULTS, **traits.defaults, **values, "component": component}
+    return Node(name, **fields)
+
+
+def majority(votes: int) -> int:
+    return votes // 2 + 1
+
+
+def _check_own_keys(check: Checker, name: str, kind: str, own: Values) -> None:
+    for key in own:
+        if key not in KINDS[kind].keys:
+            others = " or ".join(other for other, traits in KINDS.items() if key in traits.keys)
+            check.fail(("nodes", name, key), f"a {kind} has no key {key!r}; a node with `kind: {others}` has.")
+
+
+def _check_required_keys(check: Checker, name: str, kind: str, values: Values) -> None:
+    for key, advice in KINDS[kind].required.items():
+        if key not in values:
+            check.fail(("nodes", name), f"a {kind} requires the key {key!r}. {advice}".rstrip())
+
+
+def _votes_needed(check: Checker, name: str, k: int | None, incoming: int) -> int:
+    least = majority(incoming)
+    if k is None:
+        return least
+    if not least <= k <= incoming:
+        message = f"k is {k}, but with {incoming} incoming edges it has to be from {least} to {incoming}."
+        check.fail(("nodes", name, "k"), message)
+    return k
+
+
+def _check_effect_keys(check: Checker, name: str, values: Values) -> None:
+    if values.get("action", "read") == "read":
+        for key in EFFECT_KEYS:
+            if key in values:
+                text = f"{name!r} only reads, so its {key!r} plays no part. Did you leave out `action`?"
+                check.warn("key_unused", text, name)
+    elif "timeout" in values and "applied" not in values:
+        message = "an effect with `timeout` requires `applied`: the chance that a timed-out call took effect."
+        check.fail(("nodes", name), message)

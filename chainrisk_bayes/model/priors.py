@@ -4,10 +4,8 @@ import functools
 import math
 from typing import Any
 
-from chainrisk_bayes.model.chances import Beta, Fixed, HalfNormal, LogNormal, Prior
+from chainrisk_bayes.model.chances import Z95, Beta, Fixed, HalfNormal, LogNormal, Prior
 from chainrisk_bayes.model.checker import Checker, Place, as_number, shown
-
-Z95 = 1.6448536269514722
 
 # The key that marks each form, with the further keys that it requires and allows.
 PRIOR_FORMS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {

@@ -5,8 +5,8 @@ from typing import Any
 
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import SOURCES
-from chainrisk_bayes.model.description import BUDGETS, CHANCE_KEYS, OUTCOMES, TIERS
-from chainrisk_bayes.model.nodes import CHOICES
+from chainrisk_bayes.model.description import BUDGETS, OUTCOMES, TIERS
+from chainrisk_bayes.model.kinds import KEYS
 from chainrisk_bayes.model.reading import FORMAT
 
 type Schema = dict[str, Any]
@@ -66,18 +66,7 @@ def _definitions() -> dict[str, Schema]:
     loadings = [_NUMBER, _form({"value": _NUMBER}), _form({"half_normal": _POSITIVE}), _form({"use": _NAME})]
     fixed_shares: Schema = _each(_PROBABILITY) | {"properties": {"source": {}, "note": {}}}
     latencies = [_AMOUNT, _form({"value": _AMOUNT}), _form({"median": _POSITIVE, "p99": _POSITIVE}, weight=_POSITIVE)]
-    node = {
-        **{key: {"enum": list(options)} for key, options in CHOICES.items()},
-        **dict.fromkeys(CHANCE_KEYS, chance),
-        "component": _NAME,
-        "routes": _ref("shares"),
-        "k": _whole(1),
-        "retries": _whole(0, limits.RETRIES),
-        "idempotent": {"type": "boolean"},
-        "latency": _ref("latency"),
-        "cost": _AMOUNT,
-        "note": _TEXT,
-    }
+    node = {name: key.type.schema() for name, key in KEYS.items()}
     return {
         "chance": {"anyOf": chances},
         "loading": {"anyOf": loadings},
