@@ -84,7 +84,7 @@ def test_the_search_for_a_peak_gets_as_high_as_scipys(case):
     )
     means = prior_means(model.parameters)
     density = Density(
-        model.parameters, [n for n, p in model.parameters.items() if p.uncertain], {}, means, likelihood.program
+        model.parameters, [n for n, p in model.parameters.items() if p.uncertain], {}, means, likelihood.log_likelihood
     )
     function, starts = density.function(), np.random.default_rng(1).normal(0, 2, (6, len(density.spec)))
     theirs = max(

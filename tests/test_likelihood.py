@@ -94,7 +94,7 @@ def test_trials_of_a_case_share_conditions_and_latents_but_not_shocks():
         return integrate.quad(integrand, -10, 10)[0]
 
     right = (0.7 * task(0.1, 0.1, 3, 2) + 0.3 * task(0.4, 0.2, 3, 2)) * 0.3 * task(0.4, 0.2, 1, 1)
-    assert np.exp(likelihood.program(prior_means(model.parameters))[0]) == pytest.approx(right, rel=1e-7)
+    assert np.exp(likelihood.log_likelihood.at(prior_means(model.parameters))[0]) == pytest.approx(right, rel=1e-7)
 
 
 @pytest.mark.parametrize("centred", [(), ("b.error[x]",)])
@@ -117,7 +117,9 @@ def test_gradients_match_finite_differences(centred, repeats):
     frame = simulate(model, means[:, None], 90, 1, repeats=repeats)
     frame = frame[[name for name in ("case", "outcome", "a.attempts", "b.defect") if name in frame]]
     totals = {"look.false_alarm": (2, 30), "b.error[x]": (3, 9)}
-    density = Density(model.parameters, model.parameters, totals, means, likelihood_of(model, frame).program, centred)
+    density = Density(
+        model.parameters, model.parameters, totals, means, likelihood_of(model, frame).log_likelihood, centred
+    )
     function, point = density.function(), np.random.default_rng(1).normal(0, 0.7, len(density.spec))
     steps = np.eye(len(point)) * 1e-6
     differences = [(function(point + step)[0] - function(point - step)[0]) / 2e-6 for step in steps]

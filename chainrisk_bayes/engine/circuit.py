@@ -12,8 +12,10 @@ import numpy as np
 
 from chainrisk_bayes.engine.jit import kernel
 
-ZERO, ONE = 0, 1
-_LEAF = (-1, -1, -1, -1)
+ZERO = 0
+ONE = 1
+FIRST_PARAMETER = 2
+_LEAF = (-1, -1, -1, -1)  # Stands in for the operation of a value that is an input.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +35,30 @@ class Circuit:
     links: np.ndarray = field(default_factory=lambda: np.zeros((0, 1), np.int32))
 
     @property
+    def first_setting(self) -> int:
+        return FIRST_PARAMETER + 2 * len(self.parameters)
+
+    @property
+    def first_link(self) -> int:
+        return self.first_setting + len(self.settings)
+
+    @property
     def first_op(self) -> int:
         """The row that the first operation writes."""
-        return 2 + 2 * len(self.parameters) + len(self.settings) + 2 * len(self.links)
+        return self.first_link + 2 * len(self.links)
+
+    @property
+    def rows(self) -> int:
+        return self.first_op + len(self.ops)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """The row that each operation writes."""
+        return np.arange(self.first_op, self.rows, dtype=np.int32)
+
+    def cost(self, scenarios: int) -> int:
+        """Return the rows that one draw computes over so many scenarios."""
+        return self.first_op + self.static + (len(self.ops) - self.static) * scenarios
 
     @cached_property
     def compacted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -56,26 +79,26 @@ class CircuitBuilder:
     def __len__(self) -> int:
         return len(self._ops)
 
-    def _leaves[K](self, table: dict[K, int], key: K, size: int) -> int:
-        if key not in table:
-            table[key] = len(self._ops)
+    def _input[K](self, inputs: dict[K, int], key: K, size: int) -> int:
+        if key not in inputs:
+            inputs[key] = len(self._ops)
             self._ops += [_LEAF] * size
-        return table[key]
+        return inputs[key]
 
     def parameter(self, key: Hashable) -> tuple[int, int]:
         """Return a parameter's value and its complement."""
-        value = self._leaves(self._parameters, key, 2)
+        value = self._input(self._parameters, key, 2)
         return value, value + 1
 
     def setting(self, key: Hashable) -> int:
-        return self._leaves(self._settings, key, 1)
+        return self._input(self._settings, key, 1)
 
     def link(self, base: Hashable, terms: Iterable[tuple[Hashable, Hashable]]) -> tuple[int, int]:
         """Return logistic(logit(base) + sum of parameter * setting) and its complement."""
         rows = [self.parameter(base)[0]]
         for loading, setting in terms:
             rows += [self.parameter(loading)[0], self.setting(setting)]
-        value = self._leaves(self._links, tuple(rows), 2)
+        value = self._input(self._links, tuple(rows), 2)
         return value, value + 1
 
     def pair(self, a: int, b: int, c: int = ZERO, d: int = ZERO) -> int:
@@ -86,8 +109,9 @@ class CircuitBuilder:
             c, d = d, c
         if d == ZERO:
             c = ZERO
-        if b == ZERO:
-            a, b, c, d = c, d, ZERO, ZERO
+        if b == ZERO:  # Only the second product is left, and it becomes the first.
+            a, b = c, d
+            c = d = ZERO
         if c == ZERO and b <= ONE:
             return a
         op = (a, b, c, d)
@@ -112,38 +136,49 @@ class CircuitBuilder:
 
     def build(self, outputs: Sequence[int] | np.ndarray) -> Circuit:
         ops = np.array(self._ops, np.int32)
+        wanted = np.asarray(outputs, np.int64)
         needed = np.zeros(len(ops), np.bool_)
-        needed[np.asarray(outputs, np.int64)] = True
+        needed[wanted] = True
         varying = np.zeros(len(ops), np.bool_)
-        varying[[*self._settings.values(), *(row + side for row in self._links.values() for side in (0, 1))]] = True
-        _mark(ops, needed, varying)
+        varying[[*self._settings.values(), *_with_complements(self._links.values())]] = True
+        _propagate(ops, needed, varying)
 
-        links = {rows: value for rows, value in self._links.items() if needed[value] or needed[value + 1]}
-        needed[[row for rows in links for row in rows]] = True
-        parameters = {key: value for key, value in self._parameters.items() if needed[value] or needed[value + 1]}
+        links = _needed_pairs(self._links, needed)
+        for operands in links:
+            needed[list(operands)] = True
+        parameters = _needed_pairs(self._parameters, needed)
         settings = {key: value for key, value in self._settings.items() if needed[value]}
         inputs = [
             ZERO,
             ONE,
-            *(value + side for value in parameters.values() for side in (0, 1)),
+            *_with_complements(parameters.values()),
             *settings.values(),
-            *(value + side for value in links.values() for side in (0, 1)),
+            *_with_complements(links.values()),
         ]
         computed = needed & (ops[:, 0] >= 0)
         static = np.flatnonzero(computed & ~varying)
         order = np.concatenate([static, np.flatnonzero(computed & varying)])
-        row = np.zeros(len(ops), np.int32)
-        row[np.concatenate([inputs, order])] = np.arange(len(inputs) + len(order))
+        row_of = np.zeros(len(ops), np.int32)
+        row_of[np.concatenate([inputs, order])] = np.arange(len(inputs) + len(order))
 
         link_rows = np.zeros((len(links), max(map(len, links), default=1)), np.int32)
-        for padded, rows in zip(link_rows, links, strict=True):
-            padded[: len(rows)] = row[list(rows)]
-        wanted = row[np.asarray(outputs, np.int64)]
-        return Circuit(tuple(parameters), row[ops[order]], wanted, len(static), tuple(settings), link_rows)
+        for padded, operands in zip(link_rows, links, strict=True):
+            padded[: len(operands)] = row_of[list(operands)]
+        return Circuit(tuple(parameters), row_of[ops[order]], row_of[wanted], len(static), tuple(settings), link_rows)
+
+
+def _with_complements(values: Iterable[int]) -> list[int]:
+    return [side for value in values for side in (value, value + 1)]
+
+
+def _needed_pairs[K](inputs: dict[K, int], needed: np.ndarray) -> dict[K, int]:
+    """Return the inputs whose value or complement is needed."""
+    return {key: value for key, value in inputs.items() if needed[value] or needed[value + 1]}
 
 
 @kernel
-def _mark(ops: np.ndarray, needed: np.ndarray, varying: np.ndarray) -> None:
+def _propagate(ops: np.ndarray, needed: np.ndarray, varying: np.ndarray) -> None:
+    """What reads a varying value varies, and what a needed value reads is needed."""
     for i in range(len(ops)):
         if ops[i, 0] >= 0:
             for j in range(4):
@@ -156,36 +191,41 @@ def _mark(ops: np.ndarray, needed: np.ndarray, varying: np.ndarray) -> None:
 
 @kernel
 def _reuse_rows(
-    ops: np.ndarray, outputs: np.ndarray, first: int, static: int
+    ops: np.ndarray, outputs: np.ndarray, first_op: int, static: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     count = len(ops)
-    last_read = np.zeros(first + count, np.int32)
+    last_read = np.zeros(first_op + count, np.int32)
     for i in range(count):
         for j in range(4):
             # A static value that scenarios read has to outlast them all.
-            last_read[ops[i, j]] = count if i >= static and ops[i, j] < first + static else i
+            outlasts = i >= static and ops[i, j] < first_op + static
+            last_read[ops[i, j]] = count if outlasts else i
     for output in outputs:
         last_read[output] = count
-    row = np.empty(first + count, np.int32)
-    for i in range(first):
-        row[i] = i
-    moved, free = np.empty_like(ops), np.empty(count, np.int32)
-    spare, fresh = 0, first
+
+    row_of = np.empty(first_op + count, np.int32)
+    for i in range(first_op):
+        row_of[i] = i
+    moved_ops = np.empty_like(ops)
+    free_rows = np.empty(count, np.int32)
+    free_count = 0
+    unused_row = first_op
     for i in range(count):
         for j in range(4):
             source = ops[i, j]
-            moved[i, j] = row[source]
-            if source >= first and last_read[source] == i:
-                last_read[source] = -1
-                free[spare] = row[source]
-                spare += 1
-        if spare:
-            spare -= 1
-            row[first + i] = free[spare]
+            moved_ops[i, j] = row_of[source]
+            if source >= first_op and last_read[source] == i:
+                last_read[source] = -1  # An operation may read one row twice.
+                free_rows[free_count] = row_of[source]
+                free_count += 1
+        if free_count:
+            free_count -= 1
+            row_of[first_op + i] = free_rows[free_count]
         else:
-            row[first + i] = fresh
-            fresh += 1
-    kept = np.empty_like(outputs)
+            row_of[first_op + i] = unused_row
+            unused_row += 1
+
+    moved_outputs = np.empty_like(outputs)
     for i in range(len(outputs)):
-        kept[i] = row[outputs[i]]
-    return moved, row[first:], kept
+        moved_outputs[i] = row_of[outputs[i]]
+    return moved_ops, row_of[first_op:], moved_outputs

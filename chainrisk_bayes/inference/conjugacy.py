@@ -33,7 +33,7 @@ def probe_points(parameters: Mapping[str, Parameter]) -> np.ndarray:
 def _slopes(likelihood: Likelihood, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the points at which the likelihood does not underflow, and its slopes by logits there."""
     model = likelihood.model
-    found = [likelihood.program(point) for point in table.T]
+    found = [likelihood.log_likelihood.at(point) for point in table.T]
     usable = [i for i, (total, gradient, _) in enumerate(found) if np.isfinite(total) and np.isfinite(gradient).all()]
     table = table[:, usable]
     slopes = np.array([found[i][1] for i in usable]).reshape(len(usable), len(table)).T

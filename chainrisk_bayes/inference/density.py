@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Scratch, evaluate
 from chainrisk_bayes.inference.priors import Totals, share_groups
-from chainrisk_bayes.inference.program import Program, log_likelihood
 from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Parameter, Pooled
 
 CHANCE, LOG_NORMAL, POSITIVE, REAL, STICK, POOLED, CENTRED = range(7)
@@ -44,17 +44,17 @@ class Density:
         names: Collection[str],
         totals: Totals,
         held: np.ndarray,
-        program: Program,
+        program: LogLikelihood,
         centred: Collection[str] = (),
     ) -> None:
         self.held, self.program = np.array(held, np.float64), program
         self.coordinates = _coordinates(parameters, names, totals, centred)
         self.spec = np.array(self.coordinates, np.float64).reshape(-1, len(Coordinate._fields))
 
-    def arguments(self) -> tuple[np.ndarray, np.ndarray, tuple, tuple]:
+    def arguments(self) -> tuple[np.ndarray, np.ndarray, LogLikelihood, Scratch]:
         """Return what `log_density` takes after the point, with memory of its own for one thread."""
         state = np.stack([self.held, 1 - self.held, np.zeros_like(self.held)])
-        return self.spec, state, self.program.arrays, self.program.scratch()
+        return self.spec, state, self.program, self.program.scratch()
 
     def function(self) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
         arguments = self.arguments()
@@ -173,12 +173,12 @@ def _constrain(x: np.ndarray, spec: np.ndarray, chance: np.ndarray, complement: 
 
 @kernel
 def log_density(
-    x: np.ndarray, spec: np.ndarray, state: np.ndarray, arrays: tuple, scratch: tuple
+    x: np.ndarray, spec: np.ndarray, state: np.ndarray, arrays: LogLikelihood, scratch: Scratch
 ) -> tuple[float, np.ndarray]:
     chance, complement, by_value = state[0], state[1], state[2]
     local, gradient = np.empty((len(spec), 3)), np.empty(len(spec))
     total = _constrain(x, spec, chance, complement, local)
-    total += log_likelihood(chance, complement, by_value, arrays, scratch)
+    total += evaluate(arrays, chance, complement, by_value, scratch)
     by_rest = 0.0
     for i in range(len(spec) - 1, -1, -1):
         kind, row, first, second = int(spec[i, 0]), int(spec[i, 1]), int(spec[i, 6]), int(spec[i, 7])

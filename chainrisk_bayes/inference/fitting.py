@@ -179,7 +179,9 @@ def _known_by_injection(likelihood: Likelihood, posterior: Posterior, totals: To
         return
     counts = likelihood.units.counts.copy()
     counts[likelihood.unit_of[likelihood.cells[:, list(likelihood.columns).index("injected")] != EMPTY]] = 0
-    _, slopes, _ = likelihood.program.recounted(counts)(_inside(likelihood.model, posterior.table[:, :1])[:, 0])
+    _, slopes, _ = likelihood.log_likelihood.recounted(counts).at(
+        _inside(likelihood.model, posterior.table[:, :1])[:, 0]
+    )
     for name in posterior.informed:
         if (
             name in likelihood.circuit.parameters

@@ -1,25 +1,21 @@
 """The exact likelihood of run ledgers, with everything that they leave unobserved summed out."""
 
+import copy
 import math
-from collections import Counter
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
-from chainrisk_bayes.engine.circuit import ONE
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.errors import LedgerError, LimitError, listed
 from chainrisk_bayes.exact.literals import context_event
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
-from chainrisk_bayes.inference.possibility import (
-    empty_rows,
-    hidden_contexts,
-    refuse_impossible,
-    selective_ledgers,
-    settle_blanks,
-)
-from chainrisk_bayes.inference.program import Program, Units, log_likelihood
-from chainrisk_bayes.inference.rows import RowLogic, distinct_rows
+from chainrisk_bayes.inference.blanks import empty_rows, selective_ledgers, settle_blanks
+from chainrisk_bayes.inference.log_likelihood import LogLikelihood, evaluate
+from chainrisk_bayes.inference.possibility import refuse_impossible
+from chainrisk_bayes.inference.rows import RowLogic
+from chainrisk_bayes.inference.units import compile_units
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
 from chainrisk_bayes.model.chances import contexts_of
 from chainrisk_bayes.model.description import Model
@@ -27,6 +23,8 @@ from chainrisk_bayes.notices import Notice, notice
 
 MOST_SCENARIOS = 50_000
 GRID_TOLERANCE = 0.01  # In log-likelihood, between draws: it moves a posterior by about 1% of its spread.
+_FINEST_STEP = 0.004
+_NO_CASE = -1
 
 
 class Likelihood:
@@ -38,7 +36,8 @@ class Likelihood:
     """
 
     def __init__(self, model: Model, ledgers: Sequence[Runs], *, checked: bool = True) -> None:
-        self.model, self.ledgers = model, ledgers
+        self.model = model
+        self.ledgers = ledgers
         self.notices: list[Notice] = []
         self.columns = _joint_columns(model, ledgers, checked)
         self._logic = RowLogic(model, self.columns)
@@ -49,14 +48,16 @@ class Likelihood:
         if checked:
             self._check()
         self._share_conditions()
-        self._compile()
-        self.grid = Grid(0.3 if len(self.latents) < 2 else 0.6, 6)
+        self.circuit, self.units, self.unit_of, self._hidden = compile_units(
+            self._logic, self.cells, self.counts, self.cases
+        )
+        self.grid = Grid(step=0.3 if len(self.latents) < 2 else 0.6, reach=6)
         if not self._affordable(self.grid):
             raise LimitError(
                 f"Summing over {listed([*self.latents, *self._hidden])} takes more than {MOST_SCENARIOS:,} scenarios, "
                 "the limit of a fit. Use fewer latents, or record the hidden shocks and conditions."
             )
-        self.program = self._program(self.grid)
+        self.log_likelihood = self._on_grid(self.grid)
 
     @property
     def latents(self) -> list[str]:
@@ -66,67 +67,81 @@ class Likelihood:
         ledger = int(np.searchsorted(self._starts, pattern, side="right")) - 1
         return self.ledgers[ledger].where(pattern - int(self._starts[ledger]))
 
-    def pointwise(self, table: np.ndarray, program: Program | None = None) -> np.ndarray:
-        """Return the log-chance of each unit (rows) for each draw. `units.counts` says how often each was seen."""
-        program = program or self.program
-        logs = np.empty((table.shape[1], len(program.counts)))
+    def within(self, unit_counts: np.ndarray, kept: np.ndarray) -> Self:
+        """Return the same compiled likelihood for a part of the evidence: the patterns `kept`, and their units."""
+        part = copy.copy(self)
+        part.units = self.units._replace(counts=unit_counts)
+        part.log_likelihood = self.log_likelihood.recounted(unit_counts)
+        part.counts = self.counts * kept
+        return part
 
-        def some(first: int) -> None:
-            scratch, gradient = program.scratch(), np.zeros(len(table))
-            for draw in range(first, len(logs), CORES):
-                point = table[:, draw].copy()
-                log_likelihood(point, 1 - point, gradient, program.arrays, scratch)
-                logs[draw] = scratch[2]
-
-        on_all_cores(some, range(min(CORES, len(logs))))
-        return logs.T
+    def pointwise(self, table: np.ndarray) -> np.ndarray:
+        """Return the log-likelihood of each unit (rows) for each draw. `units.counts` says how often each counts."""
+        return _pointwise(self.log_likelihood, table)
 
     def refine(self, table: np.ndarray, tolerance: float = GRID_TOLERANCE) -> float:
         """Make the latents' grid fine and wide enough for these draws, if it can be. Return the error that is left."""
         if not self.latents:
             return 0.0
-
-        def change(grid: Grid) -> float:
-            better = self.pointwise(table, self._program(grid))
-            with np.errstate(invalid="ignore"):
-                gaps = self.units.counts @ np.nan_to_num(better - found, posinf=1e3, neginf=-1e3)
-            return float(np.abs(gaps).max())
-
         while True:
-            found = self.pointwise(table)
-            wider, finer = Grid(self.grid.step, self.grid.reach + 1.5), Grid(self.grid.step / 1.4, self.grid.reach)
-            cut, coarse = change(wider), change(finer)
-            better = wider if cut > coarse else finer
-            if cut + coarse <= tolerance or not self._affordable(better):
-                return cut + coarse
-            self.grid, self.program = better, self._program(better)
+            current = self.pointwise(table)
+            wider = Grid(self.grid.step, self.grid.reach + 1.5)
+            finer = Grid(self.grid.step / 1.4, self.grid.reach)
+            reach_error = self._change(current, wider, table)
+            step_error = self._change(current, finer, table)
+            error = reach_error + step_error
+            better = wider if reach_error > step_error else finer
+            if error <= tolerance or not self._affordable(better):
+                return error
+            self.log_likelihood = self._on_grid(better)
+            self.grid = better
+
+    def explain_zero(self, point: np.ndarray) -> LedgerError:
+        """Return the error for a likelihood of 0 that no single row accounts for."""
+        pointwise = self.log_likelihood.at(point).pointwise
+        unit = int(np.argmin(np.nan_to_num(pointwise, nan=-math.inf)))
+        pattern = int(np.flatnonzero(self.unit_of == unit)[0])
+        if self.cases[pattern] != _NO_CASE:
+            return LedgerError(f"{self.where(pattern)}: no one task can give all the rows of this `case`.")
+        return LedgerError(f"{self.where(pattern)}: this row's chance is below 1e-308. Fit fewer columns at a time.")
+
+    def _change(self, current: np.ndarray, grid: Grid, table: np.ndarray) -> float:
+        """Return the most by which another grid changes the log-likelihood of a draw."""
+        other = _pointwise(self._on_grid(grid), table)
+        with np.errstate(invalid="ignore"):
+            changes = self.units.counts @ np.nan_to_num(other - current, posinf=1e3, neginf=-1e3)
+        return float(np.abs(changes).max())
 
     def _affordable(self, grid: Grid) -> bool:
-        points = grid.size(len(self.latents))
-        return not self.latents or (
-            points * count_levels(self.model, self._hidden) <= MOST_SCENARIOS and grid.step > 0.004
-        )
+        if not self.latents:
+            return True
+        scenarios = grid.size(len(self.latents)) * count_levels(self.model, self._hidden)
+        return scenarios <= MOST_SCENARIOS and grid.step > _FINEST_STEP
 
-    def _program(self, grid: Grid) -> Program:
+    def _on_grid(self, grid: Grid) -> LogLikelihood:
         scenarios = all_scenarios(self.model, self._hidden, self.latents, grid)
-        inner = 2 ** sum(name in self.model.shocks for name in self._hidden)
-        return Program.of(self.circuit, self.model.index, scenarios, self.units, inner)
+        shock_states = 2 ** sum(name in self.model.shocks for name in self._hidden)
+        return LogLikelihood.of(self.circuit, self.model.index, scenarios, self.units, shock_states)
 
     def _recoded(self, runs: Runs) -> np.ndarray:
+        """Return a ledger's cells under the joint columns and their codes."""
         cells = np.full((len(runs.counts), len(self.columns)), EMPTY, np.int32)
         for (name, values), codes in zip(runs.columns.items(), runs.cells.T, strict=True):
             code_of = {value: code for code, value in enumerate(self.columns[name])}
             # The two marks are -2 and -1, so they index the last two entries.
-            cells[:, self._logic.position[name]] = np.array([*map(code_of.__getitem__, values), SKIPPED, EMPTY])[codes]
+            joint_codes = np.array([*(code_of[value] for value in values), SKIPPED, EMPTY])
+            cells[:, self._logic.position[name]] = joint_codes[codes]
         return cells
 
     def _joint_cases(self) -> np.ndarray:
         numbers: dict[str, int] = {}
-        cases, shared = [], 0
+        cases = []
+        shared = 0
         for runs in self.ledgers:
-            names = runs.case_names or [str(code) for code in range(runs.cases.max(initial=-1) + 1)]
+            names = runs.case_names or [str(code) for code in range(runs.cases.max(initial=_NO_CASE) + 1)]
             shared += len(numbers.keys() & set(names))
-            cases.append(np.array([*(numbers.setdefault(name, len(numbers)) for name in names), -1])[runs.cases])
+            joint_numbers = [numbers.setdefault(name, len(numbers)) for name in names]
+            cases.append(np.array([*joint_numbers, _NO_CASE])[runs.cases])
         if shared:
             text = (
                 f"{shared:,} values of `case` stand in several ledgers, and each was taken as one task. If the ledgers "
@@ -146,85 +161,65 @@ class Likelihood:
 
     def _share_conditions(self) -> None:
         """Give every trial of a task the levels that any of them shows."""
-        trials = np.flatnonzero(self.cases >= 0)
+        trials = np.flatnonzero(self.cases != _NO_CASE)
         if not len(trials):
             return
-        for name in (name for name in self._logic.contexts if name in self.model.conditions):
+        for name in self._logic.contexts:
+            if name not in self.model.conditions:
+                continue
             if shocks := self.model.shocks.keys() & contexts_of(context_event(self.model, name).form):
                 raise LedgerError(
                     f"Rows of one `case` share the condition {name!r} but not the shock {min(shocks)!r}, which it is "
                     "`by`. Make that shock a condition, or leave out the column `case`."
                 )
             if name in self.columns:
-                column = self.cells[:, self._logic.position[name]]
-                level = np.full(self.cases.max() + 1, EMPTY)
-                np.maximum.at(level, self.cases[trials], column[trials])
-                shared = level[self.cases[trials]]
-                if len(clashes := np.flatnonzero((column[trials] != EMPTY) & (column[trials] != shared))):
-                    one, other = (self.columns[name][code[clashes[0]]] for code in (column[trials], shared))
-                    raise LedgerError(
-                        f"{self.where(int(trials[clashes[0]]))}: {name} is {one!r} here, but {other!r} in another row "
-                        "of the same `case`. Trials of one task share their conditions; what varies is a shock."
-                    )
-                column[trials] = shared
+                self._share_level(name, trials)
 
-    def _compile(self) -> None:
-        logic, model = self._logic, self.model
-        first, kind = distinct_rows(self.cells)
-        cells = self.cells[first]
-        self._hidden = hidden_contexts(logic, cells)
-        shocks = [name for name in logic.contexts if name in model.shocks]
-        trial = logic.multiplied(logic.of_runs(cells), logic.of_contexts(cells, shocks, self._hidden))
-        task = logic.of_contexts(cells, [name for name in logic.contexts if name in model.conditions], self._hidden)
+    def _share_level(self, condition: str, trials: np.ndarray) -> None:
+        column = self._logic.position[condition]
+        own = self.cells[trials, column]
+        level_of_case = np.full(self.cases.max() + 1, EMPTY)
+        np.maximum.at(level_of_case, self.cases[trials], own)
+        shared = level_of_case[self.cases[trials]]
+        clashes = np.flatnonzero((own != EMPTY) & (own != shared))
+        if len(clashes):
+            first = clashes[0]
+            levels = self.columns[condition]
+            raise LedgerError(
+                f"{self.where(int(trials[first]))}: {condition} is {levels[own[first]]!r} here, but "
+                f"{levels[shared[first]]!r} in another row of the same `case`. Trials of one task share their "
+                "conditions; what varies is a shock."
+            )
+        self.cells[trials, column] = shared
 
-        alone = self.cases < 0
-        self.unit_of = np.zeros(len(alone), np.int64)
-        kinds, self.unit_of[alone] = np.unique(kind[alone], return_inverse=True)
-        outputs = logic.multiplied(trial[kinds], task[kinds]).tolist()
-        starts, powers = list(range(len(kinds) + 1)), [1.0] * len(kinds)
-        counts = np.bincount(self.unit_of[alone], self.counts[alone], len(kinds)).tolist()
 
-        # A task's own chance does not depend on the shocks, so one of their scenarios alone carries it.
-        once = ONE
-        for name in (name for name in self._hidden if name in model.shocks):
-            once = logic.builder.pair(once, logic.builder.setting((name, "inactive")))
-        patterns_of: dict[int, list[int]] = {}
-        for pattern in np.flatnonzero(~alone).tolist():
-            patterns_of.setdefault(int(self.cases[pattern]), []).append(pattern)
-        units: dict[tuple[tuple[int, int], ...], int] = {}
-        for patterns in patterns_of.values():
-            trials: Counter[int] = Counter()
-            for pattern in patterns:
-                trials[int(kind[pattern])] += int(self.counts[pattern])
-            members = tuple(sorted(trials.items()))
-            if members not in units:
-                units[members] = len(counts)
-                outputs += [logic.builder.pair(int(task[members[0][0]]), once), *(int(trial[k]) for k, _ in members)]
-                powers += [1.0, *(float(times) for _, times in members)]
-                starts.append(len(outputs))
-                counts.append(0.0)
-            self.unit_of[patterns] = units[members]
-            counts[units[members]] += 1
-        self.circuit = logic.builder.build(outputs)
-        self.units = Units(np.array(starts), np.arange(len(outputs)), np.array(powers), np.array(counts, np.float64))
+def _pointwise(function: LogLikelihood, table: np.ndarray) -> np.ndarray:
+    draws = table.shape[1]
+    terms = np.empty((draws, len(function.units.counts)))
 
-    def explain_zero(self, point: np.ndarray) -> LedgerError:
-        """Return the error for a likelihood of 0 that no single row accounts for."""
-        unit = int(np.argmin(np.nan_to_num(self.program(point)[2], nan=-math.inf)))
-        pattern = int(np.flatnonzero(self.unit_of == unit)[0])
-        if self.cases[pattern] >= 0:
-            return LedgerError(f"{self.where(pattern)}: no one task can give all the rows of this `case`.")
-        return LedgerError(f"{self.where(pattern)}: this row's chance is below 1e-308. Fit fewer columns at a time.")
+    def evaluate_share(first: int) -> None:
+        scratch = function.scratch()
+        gradient = np.zeros(len(table))
+        for draw in range(first, draws, CORES):
+            point = table[:, draw].copy()
+            evaluate(function, point, 1 - point, gradient, scratch)
+            terms[draw] = scratch.pointwise
+
+    on_all_cores(evaluate_share, range(min(CORES, draws)))
+    return terms.T
 
 
 def _joint_columns(model: Model, ledgers: Sequence[Runs], checked: bool) -> dict[str, tuple[str, ...]]:
+    """Return the ledgers' columns with their values, and a column `ran` wherever blanks may have to be settled."""
     columns: dict[str, tuple[str, ...]] = {}
     for runs in ledgers:
         for name, values in runs.columns.items():
             known = model.conditions[name].levels if name in model.conditions else columns.get(name, ())
             columns[name] = tuple(dict.fromkeys((*known, *values)))
-        if checked:
-            for ran, (rows, said) in empty_rows(model, runs).items():
-                if (len(rows) or len(ledgers) > 1) and (runs.blank == "skipped" or not said):
-                    columns[ran] = "no", "yes"
+        if not checked:
+            continue
+        for ran, (rows, marks_skips) in empty_rows(model, runs).items():
+            may_be_blank = len(rows) > 0 or len(ledgers) > 1
+            if may_be_blank and (runs.blank == "skipped" or not marks_skips):
+                columns[ran] = ("no", "yes")
     return dict(sorted(columns.items()))

@@ -1,27 +1,25 @@
-"""Which rows a model can produce at all: impossible rows, and empty cells that hide skipped nodes."""
+"""Which rows a model can produce at all, and the error that names those that it cannot."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
+from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE
 from chainrisk_bayes.engine.jit import kernel
 from chainrisk_bayes.errors import LedgerError, LimitError, listed, together
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
 from chainrisk_bayes.exact.summation import MOST_ENUMERATED
-from chainrisk_bayes.inference.rows import RowLogic, distinct_rows
-from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
+from chainrisk_bayes.inference.rows import RowLogic
+from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.model.chances import Fixed
-from chainrisk_bayes.model.description import Fact, Model
-from chainrisk_bayes.model.facts import parse_fact
-from chainrisk_bayes.notices import Notice, notice
 
 _ROWS_EXPLAINED = 5
-NO, YES = 0, 1
 
 
 def hidden_contexts(logic: RowLogic, cells: np.ndarray) -> list[str]:
     hidden = logic.hidden(cells)
-    if (levels := count_levels(logic.model, hidden)) > MOST_ENUMERATED:
+    levels = count_levels(logic.model, hidden)
+    if levels > MOST_ENUMERATED:
         raise LimitError(
             f"The ledger leaves {levels:,} combinations of {listed(hidden)} open; a fit sums over {MOST_ENUMERATED:,} "
             "at most, which is twelve coupled shocks. Record some of them in every row, or merge shocks."
@@ -37,149 +35,71 @@ def possible(logic: RowLogic, cells: np.ndarray) -> np.ndarray:
     rows = logic.multiplied(logic.of_runs(cells), logic.of_contexts(cells, logic.contexts, hidden))
     circuit = logic.builder.build(rows)
     scenarios = all_scenarios(logic.model, hidden, logic.latents, Grid(1, 0))
-    priors = [logic.model.parameters[str(key)].prior for key in circuit.parameters]
-    sides = [True, *(prior != Fixed(end) for prior in priors for end in (0, 1))]
-    can = np.zeros(circuit.first_op + len(circuit.ops), np.bool_)
-    can[1 : len(sides) + 1] = sides
-    first_link = circuit.first_op - 2 * len(circuit.links)
-    can[first_link : circuit.first_op] = can[(circuit.links[:, :1] + np.arange(2)).ravel()]
-    return _in_any_scenario(can, len(sides) + 1, scenarios.table(circuit), circuit.ops, circuit.outputs)
+
+    positive = np.zeros(circuit.rows, np.bool_)
+    positive[ONE] = True
+    for position, name in enumerate(circuit.parameters):
+        prior = logic.model.parameters[str(name)].prior
+        row = FIRST_PARAMETER + 2 * position
+        positive[row] = prior != Fixed(0)
+        positive[row + 1] = prior != Fixed(1)
+    # A shift on the logit scale moves no chance onto 0 or 1, or off them.
+    bases = circuit.links[:, 0]
+    positive[circuit.first_link : circuit.first_op : 2] = positive[bases]
+    positive[circuit.first_link + 1 : circuit.first_op : 2] = positive[bases + 1]
+    return _in_any_scenario(positive, circuit.first_setting, scenarios.table(circuit), circuit.ops, circuit.outputs)
 
 
 @kernel
 def _in_any_scenario(
-    can: np.ndarray, first_setting: int, settings: np.ndarray, ops: np.ndarray, outputs: np.ndarray
+    positive: np.ndarray, first_setting: int, settings: np.ndarray, ops: np.ndarray, outputs: np.ndarray
 ) -> np.ndarray:
-    found, first_op = np.zeros(len(outputs), np.bool_), len(can) - len(ops)
+    """Run a circuit on whether each value is above 0, and return the outputs that ever are."""
+    ever = np.zeros(len(outputs), np.bool_)
+    first_op = len(positive) - len(ops)
     for scenario in range(len(settings)):
         for i in range(settings.shape[1]):
-            can[first_setting + i] = settings[scenario, i] != 0
+            positive[first_setting + i] = settings[scenario, i] != 0
         for i in range(len(ops)):
-            can[first_op + i] = (can[ops[i, 0]] & can[ops[i, 1]]) | (can[ops[i, 2]] & can[ops[i, 3]])
+            first_product = positive[ops[i, 0]] & positive[ops[i, 1]]
+            second_product = positive[ops[i, 2]] & positive[ops[i, 3]]
+            positive[first_op + i] = first_product | second_product
         for i in range(len(outputs)):
-            found[i] |= can[outputs[i]]
-    return found
+            ever[i] |= positive[outputs[i]]
+    return ever
 
 
 def refuse_impossible(logic: RowLogic, cells: np.ndarray, where: Callable[[int], str], advice: str = "") -> None:
     """Raise an error that names the rows that the model cannot produce, and the fewest cells that conflict in each."""
-    bad = np.flatnonzero(~possible(logic, cells)).tolist()
-    if not bad:
+    impossible = np.flatnonzero(~possible(logic, cells)).tolist()
+    if not impossible:
         return
     problems = [
-        f"{where(row)}: no run of this model has {_conflict(logic, cells[row])}." for row in bad[:_ROWS_EXPLAINED]
+        f"{where(row)}: no run of this model has {_conflict(logic, cells[row])}."
+        for row in impossible[:_ROWS_EXPLAINED]
     ]
-    if rest := bad[_ROWS_EXPLAINED:]:
+    if rest := impossible[_ROWS_EXPLAINED:]:
         problems.append(f"{len(rest):,} more kinds of row are impossible too, such as {where(rest[0])}.")
+    heading = "The ledger" if len(problems) > 1 else ""
     raise LedgerError(
-        f"{together(problems, 'The ledger' if len(problems) > 1 else '')}\n{advice}Correct the cells, or let the model "
+        f"{together(problems, heading)}\n{advice}Correct the cells, or let the model "
         "produce them: a chance that is left out, or fixed at 0 or 1, may need a prior such as `unknown`."
     )
 
 
 def _conflict(logic: RowLogic, row: np.ndarray) -> str:
+    """Empty each cell without which the row is still impossible, and describe those that are left."""
     row = row.copy()
     for column in np.flatnonzero(row != EMPTY):
-        code, row[column] = row[column], EMPTY
-        if count_levels(logic.model, logic.hidden(row[None])) > MOST_ENUMERATED or possible(logic, row[None])[0]:
+        code = row[column]
+        row[column] = EMPTY
+        too_open = count_levels(logic.model, logic.hidden(row[None])) > MOST_ENUMERATED
+        if too_open or possible(logic, row[None])[0]:
             row[column] = code
-    cells = zip(logic.columns.items(), row.tolist(), strict=True)
-    return " with ".join(
-        f"{name} = {'skipped' if c == SKIPPED else values[c]}" for (name, values), c in cells if c != EMPTY
-    )
-
-
-def node_columns(model: Model, runs: Runs) -> dict[Fact, list[str]]:
-    """Group a ledger's columns by node, each numbered attempt apart, under the fact that the node ran."""
-    groups: dict[Fact, list[str]] = {}
-    for name in runs.columns:
-        if name not in ("outcome", "injected") and name not in model.contexts:
-            fact = parse_fact(model, name, columns=True)
-            if fact.node is not None:
-                groups.setdefault(Fact("ran", fact.node, fact.attempts), []).append(name)
-    return groups
-
-
-def empty_rows(model: Model, runs: Runs) -> dict[str, tuple[np.ndarray, bool]]:
-    """Return, for each node with cells, the rows that have none, and whether it is ever said to be skipped."""
-    found = {}
-    for ran, names in node_columns(model, runs).items():
-        codes = np.column_stack([runs.column(name) for name in names])
-        empty = (codes == EMPTY).all(axis=1)
-        # In `ran` and `attempts`, the first code is how a ledger writes that the node was skipped.
-        of_running = [name.endswith((".ran", ".attempts")) for name in names]
-        said = (codes == SKIPPED).any() or (runs.blank != "skipped" and (codes[:, of_running] == NO).any())
-        if not empty.all():
-            found[str(ran)] = np.flatnonzero(empty), bool(said)
-    return found
-
-
-def _left_open(logic: RowLogic, cells: np.ndarray, ran: str, rows: np.ndarray) -> np.ndarray:
-    """Return those of the rows that the model can produce both with and without the node running."""
-    of_contexts = np.array([name == "injected" or name in logic.model.contexts for name in logic.columns])
-    # Most nodes run whatever happens, which the contexts alone show, and far more cheaply than whole rows.
-    for kept, answer in ((of_contexts, NO), (True, NO), (True, YES)):
-        asked = np.where(kept, cells[rows], EMPTY)
-        asked[:, logic.position[ran]] = answer
-        first, which = distinct_rows(asked)
-        rows = rows[possible(logic, asked[first])[which]]
-    return rows
-
-
-def selective_ledgers(logic: RowLogic, ledgers: Sequence[Runs]) -> list[Notice]:
-    """Warn of a ledger, among several, in all of whose runs a node ran that need not: it may hold only those runs."""
-    warnings = []
-    for runs in ledgers if len(ledgers) > 1 else ():
-        blank = np.full((1, len(logic.columns)), EMPTY)
-        for name in logic.model.contexts.keys() & runs.columns.keys():  # A level that all its runs have may settle it.
-            if len(codes := np.unique(runs.column(name))) == 1 and codes[0] >= 0:
-                blank[0, logic.position[name]] = logic.columns[name].index(runs.columns[name][codes[0]])
-        always = [ran for ran, (rows, said) in empty_rows(logic.model, runs).items() if not len(rows) and not said]
-        elsewhere = [empty_rows(logic.model, other) for other in ledgers if other is not runs]
-        lacking = [ran for ran in always if any(ran not in other for other in elsewhere)]
-        if nodes := [ran.removesuffix(".ran") for ran in lacking if len(_left_open(logic, blank, ran, np.arange(1)))]:
-            text = (
-                f"In every run of {runs.source}, {listed(nodes)} ran, while another ledger does not say. If it holds "
-                "only such runs, the fit overstates how often that is: give all runs as one ledger, with the route."
-            )
-            warnings.append(notice("ledger_selective", text, nodes))
-    return warnings
-
-
-def settle_blanks(logic: RowLogic, runs: Runs, cells: np.ndarray) -> list[Notice]:
-    """Apply the ledger's `blank` to its `cells` where they leave open whether a node ran. Return the warnings."""
-    open_rows: dict[str, np.ndarray] = {}
-    unobserved = []
-    for ran, (empty, said) in empty_rows(logic.model, runs).items():
-        matters = len(empty) and (runs.blank == "skipped" or not said)
-        if matters and len(rows := _left_open(logic, cells, ran, empty)):
-            if said:
-                unobserved.append(ran.removesuffix(".ran"))
-            else:
-                open_rows[ran] = rows
-    if runs.blank == "skipped":
-        for ran, rows in open_rows.items():
-            cells[rows, logic.position[ran]] = NO
-        words = (
-            f"{runs.source} writes `skipped` for {listed(unobserved)}, so empty cells there were read as not observed."
-        )
-        return [notice("blank_unobserved", words, unobserved)] if unobserved else []
-    if not open_rows:
-        return []
-    nodes = [ran.removesuffix(".ran") for ran in open_rows]
-    if runs.blank == "unobserved":
-        text = (
-            f"{runs.source}: empty cells of {listed(nodes)} were read as not observed. If they are empty because the "
-            "node did not run, how often it runs is overstated, perhaps by far."
-        )
-        return [notice("blank_unobserved", text, nodes)]
-    problems = [
-        f"{runs.where(int(rows[0]))}: {ran.removesuffix('.ran')!r} has no filled cell here and in "
-        f"{int(runs.counts[rows].sum()) - 1:,} more runs, and nothing else says whether it ran."
-        for ran, rows in open_rows.items()
-    ]
-    raise LedgerError(
-        f"{together(problems, runs.source if len(problems) > 1 else '')}\nWrite `skipped` where the node did not run, "
-        "add the column that settles it (such as the router's route), or say what empty means: blank='skipped' or "
-        "blank='unobserved' (on the command line, --blank)."
-    )
+    cells = []
+    for (name, values), code in zip(logic.columns.items(), row.tolist(), strict=True):
+        if code == SKIPPED:
+            cells.append(f"{name} = skipped")
+        elif code != EMPTY:
+            cells.append(f"{name} = {values[code]}")
+    return " with ".join(cells)

@@ -16,8 +16,8 @@ from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference.fitting import needing_nuts, sorted_evidence
 from chainrisk_bayes.inference.likelihood import Likelihood
+from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Scratch, Units, evaluate
 from chainrisk_bayes.inference.priors import Totals, draw_parameters, share_groups
-from chainrisk_bayes.inference.program import Program, Units, log_likelihood
 from chainrisk_bayes.inference.sampling import Sampler
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import Beta, Fixed, HalfNormal, LogNormal, Parameter, Pooled
@@ -26,11 +26,9 @@ from chainrisk_bayes.model.names import array_name
 
 
 class LogChance(Op):
-    """A `Program` of the vector of all parameters: its value, and its gradient as a second output."""
+    """A `LogLikelihood` of the vector of all parameters: its value, and its gradient as a second output."""
 
-    __props__ = ("program",)
-
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: LogLikelihood) -> None:
         self.program = program
 
     def __str__(self) -> str:
@@ -40,7 +38,7 @@ class LogChance(Op):
         return Apply(self, [pt.as_tensor_variable(values)], [pt.dscalar(), pt.dvector()])
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
-        total, gradient, _ = self.program(inputs[0])
+        total, gradient, _ = self.program.at(inputs[0])
         outputs[0][0], outputs[1][0] = np.asarray(total), gradient
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
@@ -51,12 +49,12 @@ class LogChance(Op):
 
 @numba_funcify.register(LogChance)
 def _compiled(op: LogChance, **_: Any) -> Any:
-    arrays, size, units = op.program.arrays, op.program.size, len(op.program.counts)
+    arrays, size, units = op.program, op.program.size, len(op.program.units.counts)
 
     @numba.njit
     def log_chance(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chance, gradient = values.copy(), np.zeros(len(values))
-        total = log_likelihood(chance, 1 - chance, gradient, arrays, (np.zeros(size), np.zeros(size), np.zeros(units)))
+        total = evaluate(arrays, chance, 1 - chance, gradient, Scratch(np.zeros(size), np.zeros(size), np.zeros(units)))
         return np.asarray(total), gradient
 
     return log_chance
@@ -71,11 +69,11 @@ def to_pymc(model: Model, evidence: Sequence[Evidence]) -> Any:
         variables = _priors(model.parameters, totals, starts)
         values = pt.stack([pt.cast(variables[name], "float64") for name in model.parameters] or [np.float64(0)])
         if likelihood:
-            pm.Potential("[runs]", LogChance(likelihood.program)(values)[0])
+            pm.Potential("[runs]", LogChance(likelihood.log_likelihood)(values)[0])
         for position, name in enumerate(exact.events, start=1 + len(OUTCOMES)):
             # The event's chance over that of all scenarios, as for any other draws.
             ratio = Units.single(np.array([position, 0]), np.array([1, -1]))
-            chance = pt.exp(LogChance(Program.of(exact.circuit, model.index, scenarios, ratio))(values)[0])
+            chance = pt.exp(LogChance(LogLikelihood.of(exact.circuit, model.index, scenarios, ratio))(values)[0])
             pm.Deterministic(array_name(name), chance)
     return built
 

@@ -36,7 +36,7 @@ def check_fixed_numbers(likelihood: Likelihood, totals: Totals, centre: np.ndarr
     uncertain = [name for name, parameter in model.parameters.items() if parameter.uncertain and name in present]
 
     def peak(freed: Collection[str], start: np.ndarray) -> tuple[float, np.ndarray]:
-        density = Density(model.parameters, {*uncertain, *freed}, totals, start, likelihood.program)
+        density = Density(model.parameters, {*uncertain, *freed}, totals, start, likelihood.log_likelihood)
         moved = start.copy()
         rows = [model.index[name] for name in freed if model.parameters[name].role in ("chance", "share")]
         moved[rows] = np.where(np.isin(start[rows], (0, 1)), np.clip(start[rows], 0.02, 0.98), start[rows])

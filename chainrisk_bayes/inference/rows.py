@@ -17,7 +17,7 @@ from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import Literals, context_event, contexts_behind, with_their_parents
 from chainrisk_bayes.exact.network import Branch, Event
 from chainrisk_bayes.exact.scenarios import shocks_to_carry
-from chainrisk_bayes.inference.watches import IGNORED, Watch, watches_of
+from chainrisk_bayes.inference.observations import IGNORED, Watch, watches_of
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.model.description import Model
 

@@ -10,10 +10,10 @@ from chainrisk_bayes.inference.convergence import LEAST_EFFECTIVE, MOST_DIVERGIN
 from chainrisk_bayes.inference.density import Density
 from chainrisk_bayes.inference.identification import confounded
 from chainrisk_bayes.inference.likelihood import GRID_TOLERANCE, Likelihood
+from chainrisk_bayes.inference.log_likelihood import LogLikelihood
 from chainrisk_bayes.inference.modes import find_modes
 from chainrisk_bayes.inference.nuts import CHAINS, Effort, run_nuts
 from chainrisk_bayes.inference.priors import Totals, draw_parameters
-from chainrisk_bayes.inference.program import Program
 from chainrisk_bayes.model.chances import Parameter, Pooled
 
 # A confounded posterior is a curved ridge, on which the first effort fails without always showing it.
@@ -49,7 +49,7 @@ class Sampler:
         self.has_false_peaks = False
 
     def _density(self, centred: Collection[str] = ()) -> Density:
-        program = self.likelihood.program if self.likelihood else Program.empty()
+        program = self.likelihood.log_likelihood if self.likelihood else LogLikelihood.flat()
         held = np.where(np.ptp(self._near, axis=1) > 0, self._near.mean(axis=1), self._near[:, 0])
         return Density(self.parameters, self.names, self.totals, held, program, centred)
 
@@ -85,7 +85,7 @@ class Sampler:
             grid_error = 0.0
             if self.likelihood:
                 grid_error = self.likelihood.refine(table[:, :: len(points) // 24], 3 * GRID_TOLERANCE)
-                if self.likelihood.program is not density.program:
+                if self.likelihood.log_likelihood is not density.program:
                     continue
             mixing = Mixing.of(given | dict(derived(table)), CHAINS)
             good = not mixing.poor(max(LEAST_EFFECTIVE, len(points) / 10))

@@ -1,6 +1,5 @@
 """Each top event and parameter by window or version, from one compiled likelihood, and the steps between them."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -31,14 +30,6 @@ _CHANGES = ["parameter", "since", "earliest", "latest", "probability", "share", 
 _SIDES = [f"{side}{end}" for side in ("before", "after") for end in ("", "_low", "_high")]
 
 
-def _within(likelihood: Likelihood, counts: np.ndarray, kept: np.ndarray) -> Likelihood:
-    """Return the same compiled likelihood, counting only some of its units and patterns."""
-    part = copy.copy(likelihood)
-    part.units, part.program = likelihood.units._replace(counts=counts), likelihood.program.recounted(counts)
-    part.counts = likelihood.counts * kept
-    return part
-
-
 def _unit_counts(likelihood: Likelihood, groups: np.ndarray) -> Any:
     from scipy.sparse import csr_array
 
@@ -60,7 +51,7 @@ def drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> tuple[A
     sizes, by_window = np.bincount(cut.window, cut.runs.counts).astype(int), _unit_counts(likelihood, cut.window)
     fits = {
         at: fit_likelihood(
-            model, {}, _within(likelihood, by_window[[at]].toarray()[0], cut.window == at), draws, seed + at + 1, False
+            model, {}, likelihood.within(by_window[[at]].toarray()[0], cut.window == at), draws, seed + at + 1, False
         )
         for at in np.flatnonzero(sizes >= FEWEST_RUNS).tolist()
     }

@@ -120,7 +120,7 @@ def _at_peak(proposal: Proposal, evidence: Sequence[Evidence]) -> tuple[np.ndarr
     assert likelihood is not None
     names = needing_nuts(parameters, totals, [name for name, parameter in parameters.items() if parameter.uncertain])
     peak, counts = Sampler(parameters, names, totals, likelihood).peaks()[:, 0], likelihood.units.counts
-    return likelihood.program(peak)[2] - len(names) / counts.sum(), counts
+    return likelihood.log_likelihood.at(peak).pointwise - len(names) / counts.sum(), counts
 
 
 def _narrowest(candidates: Sequence[Proposal], evidence: Sequence[Evidence], notes: list[str]) -> Proposal:

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from chainrisk_bayes.inference.blanks import empty_rows, node_columns
 from chainrisk_bayes.inference.likelihood import Likelihood
-from chainrisk_bayes.inference.possibility import empty_rows, node_columns
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Evidence, Runs
 from chainrisk_bayes.ledger.patterns import merge
 from chainrisk_bayes.model.description import Fact, Model
