@@ -131,6 +131,23 @@ def test_another_encoding_is_named(tmp_path):
     check_clean(evidence(path, encoding="utf-16"))
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "advice"),
+    [
+        ("runs.csv", "outcome,note\n" + "correct,\n" * 5000 + "wrong,Läufe\n", "`encoding`"),
+        ("runs.jsonl", '{"outcome": "wrong"}\n{"outcome": ', "valid JSON"),
+        ("runs.json", '[{"outcome": "wrong"}', "valid JSON"),
+    ],
+    ids=["another encoding far down", "cut line", "cut array"],
+)
+def test_a_parsers_cause_is_passed_on_with_advice_on_the_format(tmp_path, name, text, advice):
+    with pytest.raises(cr.ChainRiskError, match=advice) as refusal:
+        evidence(saved(tmp_path, text, name, "cp1252"))
+    cause = refusal.value.__cause__
+    assert isinstance(cause, pl.exceptions.PolarsError)
+    assert str(cause).splitlines()[0] in str(refusal.value)
+
+
 def test_workbook_with_a_title_and_several_sheets(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me first"])
@@ -156,8 +173,8 @@ def test_workbook_with_a_title_and_several_sheets(tmp_path):
         ("outcome,count\ncorrect,2.5\n", "whole number"),
         ("outcome,count\ncorrect,-1\n", "whole number"),
         ("outcome,count\ncorrect,1e30\n", "limit"),
-        ("outcome,count\ncorrect,1,000\n", "more cells than the header"),
-        ('outcome,note\ncorrect,"a\nwrong,b\nwrong,c\n', "quote is not closed"),
+        ("outcome,count\ncorrect,1,000\n", "cannot be read: .*more cells than the header"),
+        ('outcome,note\ncorrect,"a\nwrong,b\nwrong,c\n', "cannot be read: .*quote that is not closed"),
         ("id,outcome,count\na,correct,4\nTotal,,4\n", "row 3: a row of totals"),
         ("draft.attempts\n3\n", "more than the 2"),
         ("draft.latency\n-1\n", "seconds"),
@@ -385,7 +402,7 @@ def test_a_node_with_no_filled_cell_is_not_taken_as_skipped_in_silence():
     pipeline = cr.Pipeline(cr.fallback(cr.stage("a", "unknown"), cr.check("c", 0.9), to=cr.stage("f", "unknown")))
     table = {"outcome": ["correct", "wrong"], "a.defect": ["no", None], "f.defect": [None, None]}
     [note] = cr.read_ledger(table, blank="skipped").opened.evidence(pipeline._model).notices
-    assert "no cell of f is filled" in note
+    assert (note.code, note.about) == ("column_empty", ("f",))
 
 
 def test_a_message_says_where_the_option_that_it_advises_goes():

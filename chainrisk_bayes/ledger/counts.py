@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed, suggest, together
+from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.evidence import Counts, unused_columns
-from chainrisk_bayes.ledger.grouping import SIZE, Decoder, distinct_rows
+from chainrisk_bayes.ledger.grouping import distinct_rows
 from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DESCRIPTIVE
 from chainrisk_bayes.ledger.mapping import Column
 from chainrisk_bayes.ledger.names import is_near
-from chainrisk_bayes.ledger.sources import ROW, SourceTable
 from chainrisk_bayes.ledger.spelling import MOST_RUNS, Unreadable, Vocabulary, is_empty, tidy
+from chainrisk_bayes.ledger.tables import ROW, SIZE, SourceTable
 from chainrisk_bayes.model.chances import Default, Dirichlet, Fixed, Parameter, parameters_of
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice

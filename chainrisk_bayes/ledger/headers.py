@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from chainrisk_bayes.ledger.spelling import fold, truth
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS
@@ -11,11 +12,13 @@ STEP_FACTS = ("ran", "defect", "detected", "recovered", "wrong", "flagged", "tim
 NODE_FACTS = (*STEP_FACTS, *EFFECT_FACTS)
 # Saved counts hold a node's durations as their number, and the sum and sum of squares of their logarithms.
 DURATION_SUMS = ("latency_count", "latency_log_sum", "latency_log_squares")
-NODE_COLUMNS = (*NODE_FACTS, "route", "attempts", "latency", *DURATION_SUMS)
+DURATION_COLUMNS = ("latency", *DURATION_SUMS)
+NODE_COLUMNS = (*NODE_FACTS, "route", "attempts", *DURATION_COLUMNS)
 # These describe a run, and are no evidence on any chance.
 DESCRIPTIVE = ("time", "run", "version", "duration", "cost", "steps", "calls", "effects", "first_cause", *TIMED_FACTS)
 RUN_COLUMNS = ("outcome", "injected", "case", "count", *EFFECT_FACTS)
 WORDS = frozenset({*COUNTS_COLUMNS, *DESCRIPTIVE, *RUN_COLUMNS, "node", "step", "attempt"})
+HEAD_ROWS = 60  # The header is looked for in so many rows.
 
 
 def split(header: str) -> tuple[str, str]:
@@ -26,34 +29,54 @@ def split(header: str) -> tuple[str, str]:
 
 def is_known(header: str) -> bool:
     node, word = split(header)
-    return word in (*NODE_COLUMNS, "version") if node else word in WORDS
+    if node:
+        return word in NODE_COLUMNS or word == "version"
+    return word in WORDS
 
 
 def standard(header: str) -> str:
     """Return a header with the part that is the same in every model in its usual spelling."""
+    if not is_known(header):
+        return header
     node, word = split(header)
-    return header if not is_known(header) else f"{node}.{word}" if node else word
+    return f"{node}.{word}" if node else word
 
 
-def header_row(rows: Sequence[Sequence[str]], expected: Collection[str]) -> tuple[int, int]:
-    """Return which of a table's first rows is its header, and how many known or `expected` names it has.
+class HeaderRow(NamedTuple):
+    """Where a table's header stands, from 0, and how many known or expected names it has."""
+
+    position: int
+    known_names: int
+
+
+def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> HeaderRow:
+    """Return the one of a table's first rows with the most known or `expected` names, or else the first wide one.
 
     The search ends at the first row that is plainly data, so a run is never taken for part of a title.
     """
-    best, most = 0, 0
-    filled = [[cell for cell in row if cell.strip()] for row in rows]
-    widest = max((len(cells) for cells in filled if not _is_comment(cells)), default=0)
-    for number, cells in enumerate(filled):
-        if _is_comment(cells):
-            continue
-        known = sum(is_known(cell) or fold(cell) in expected for cell in cells)
-        if known > most:
-            best, most = number, known
+    candidates = _filled_cells(rows)
+    widest = max(map(len, candidates.values()), default=0)
+    best = HeaderRow(position=0, known_names=0)
+    for position, cells in candidates.items():
+        known_names = sum(is_known(cell) or fold(cell) in expected for cell in cells)
+        if known_names > best.known_names:
+            best = HeaderRow(position, known_names)
         elif len(cells) == widest and _is_data(cells):
             break
-    if most:
-        return best, most
-    return next((n for n, cells in enumerate(filled) if 2 * len(cells) > widest and not _is_comment(cells)), 0), 0
+    if best.known_names:
+        return best
+    wide_rows = (position for position, cells in candidates.items() if 2 * len(cells) > widest)
+    return HeaderRow(next(wide_rows, 0), known_names=0)
+
+
+def _filled_cells(rows: Sequence[Sequence[str]]) -> dict[int, list[str]]:
+    """Return the cells that hold something, by position, of each row that is no comment."""
+    filled = {}
+    for position, row in enumerate(rows):
+        cells = [cell for cell in row if cell.strip()]
+        if not _is_comment(cells):
+            filled[position] = cells
+    return filled
 
 
 def _is_comment(cells: Sequence[str]) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 
 from chainrisk_bayes.errors import LedgerError, suggest, together
 from chainrisk_bayes.ledger.headers import standard
-from chainrisk_bayes.ledger.sources import SourceTable, key
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, tidy, truth
+from chainrisk_bayes.ledger.tables import SourceTable, key
 
 FORMS = "a name, 'not NAME', {NAME: {cell: meaning, ...}}, a list of these, or None to leave the column out"
 

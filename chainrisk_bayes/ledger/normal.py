@@ -7,13 +7,12 @@ import narwhals as nw
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, suggest
-from chainrisk_bayes.ledger.grouping import Decoder, filled_rows, number_cells
+from chainrisk_bayes.ledger.cells import Decoder, number_cells
 from chainrisk_bayes.ledger.headers import NODE_FACTS, split
 from chainrisk_bayes.ledger.mapping import Column, outcome_meaning
 from chainrisk_bayes.ledger.runs import find_column
-from chainrisk_bayes.ledger.sources import ROW, TOTAL, VOID, SourceTable, reading
-from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, whole_number
-from chainrisk_bayes.ledger.steps import fact_word
+from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fact_word, fold, is_empty, whole_number
+from chainrisk_bayes.ledger.tables import ROW, TOTAL, VOID, SourceTable, filled_rows, reading
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS
 
 OUTCOME_WORDS = Vocabulary(OUTCOMES)
@@ -30,13 +29,15 @@ def normal_table(table: SourceTable, columns: Sequence[Column], names: Sequence[
     for column in wanted.values():
         if sum(other.name == column.name for other in columns) > 1:
             raise LedgerError(f"{table.name}: two columns stand for {column.name}. Keep one.")
-    with reading(table.name):
+    with reading(table.name, table.advice):
         frame = nw.from_native(table.frame)
         schema = frame.collect_schema()
         wanted = {name: column for name, column in wanted.items() if name != ROW and not schema[column.key].is_nested()}
         numbers = {}
         for column in filter(_is_measure, wanted.values()):
-            numbers[f"{column.key} number"], numbers[f"{column.key} unread"] = number_cells(table, frame, column.key)
+            numbers[f"{column.key} number"], numbers[f"{column.key} unread"] = number_cells(
+                column.key, schema[column.key], decimal_point=table.decimal_point
+            )
         keys = dict.fromkeys([*(column.key for column in wanted.values()), *({ROW, VOID, TOTAL} & set(schema))])
         rows = frame.select(*keys, **numbers).collect(backend="polars").to_native()
     rows = filled_rows(table, rows)

@@ -18,9 +18,10 @@ from chainrisk_bayes.ledger.names import unfilled_nodes
 from chainrisk_bayes.ledger.normal import normal_table
 from chainrisk_bayes.ledger.patterns import merge
 from chainrisk_bayes.ledger.runs import read_runs
-from chainrisk_bayes.ledger.sources import SourceTable, TableSource, open_tables
+from chainrisk_bayes.ledger.sources import TableSource, open_tables
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.steps import is_long, widen
+from chainrisk_bayes.ledger.tables import SourceTable
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import notice

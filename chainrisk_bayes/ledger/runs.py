@@ -7,14 +7,15 @@ import numpy as np
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, suggest
+from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs, unused_columns
-from chainrisk_bayes.ledger.grouping import SIZE, Decoder, distinct_rows, filled_rows
+from chainrisk_bayes.ledger.grouping import distinct_rows
 from chainrisk_bayes.ledger.headers import DURATION_SUMS, RUN_COLUMNS, split
 from chainrisk_bayes.ledger.mapping import Column
 from chainrisk_bayes.ledger.names import can_skip, match
 from chainrisk_bayes.ledger.patterns import canonical, code_type
-from chainrisk_bayes.ledger.sources import ROW, VOID, SourceTable
 from chainrisk_bayes.ledger.spelling import MOST_RUNS, Unreadable, Vocabulary, fold, is_empty, truth, whole_number
+from chainrisk_bayes.ledger.tables import ROW, SIZE, VOID, SourceTable, filled_rows
 from chainrisk_bayes.model.chances import SHOCK_LEVELS
 from chainrisk_bayes.model.description import OUTCOMES, Model
 from chainrisk_bayes.notices import Notice, notice
@@ -193,7 +194,7 @@ def _durations(
         sums = durations.setdefault(node, np.zeros((len(each), 3)))
         if word == "latency":
             decoder.check_numbers(column, "a number of seconds, 0 or more")
-            sums += each[:, None] * totals(f"{column.key} count", f"{column.key} logs", f"{column.key} squares")
+            sums += each[:, None] * totals(f"{column.key} positives", f"{column.key} logs", f"{column.key} squares")
             if zeros := int(each @ totals(f"{column.key} zeros")[:, 0]):
                 text = f"{decoder.table.name}: {zeros:,} duration(s) of 0 in {name} say nothing of its latency."
                 notices.append(notice("durations_unused", text, [name]))

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, LimitError, ModelError, listed, suggest, together
-from chainrisk_bayes.ledger.grouping import Decoder, filled_rows
+from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.headers import NODE_COLUMNS, RUN_COLUMNS, STEP_FACTS, WORDS, split
 from chainrisk_bayes.ledger.mapping import Column, Meaning
 from chainrisk_bayes.ledger.names import OTHER_FACTS, is_near
-from chainrisk_bayes.ledger.sources import MOST_COLUMNS, ROW, SourceTable, key, reading
-from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, tidy, truth, whole_number
+from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fact_word, fold, is_empty, tidy, whole_number
+from chainrisk_bayes.ledger.tables import MOST_COLUMNS, ROW, SourceTable, filled_rows, key, reading
 from chainrisk_bayes.model.description import OUTCOMES, Model
 from chainrisk_bayes.model.facts import parse_fact
 
@@ -124,17 +124,6 @@ def _steps(table: SourceTable, columns: Sequence[Column], model: Model | None) -
                 decoder.complain(named[title], empty, "", "is empty, but each step needs its run and its node.")
     decoder.finish()
     return steps.drop_nulls("run")
-
-
-def fact_word(text: str | None) -> str | None:
-    """Return a fact's cell as yes, no, skipped or None."""
-    if is_empty(text) or fold(text) == "unknown":
-        return None
-    if (meaning := truth(text)) is not None:
-        return "yes" if meaning else "no"
-    if fold(text) != "skipped":
-        raise Unreadable("is not yes or no. Write yes, no, skipped, or nothing if it was not observed.")
-    return "skipped"
 
 
 def _run_word(text: str | None) -> str | None:

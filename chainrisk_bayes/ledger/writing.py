@@ -14,7 +14,7 @@ import polars as pl
 
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.files import PathLike, replacing
-from chainrisk_bayes.ledger.sources import from_pandas
+from chainrisk_bayes.ledger.frames import from_pandas
 
 FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767

@@ -10,8 +10,7 @@ from chainrisk_bayes.errors import ChainRiskError, LedgerError, LimitError, list
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.ledger.headers import split
 from chainrisk_bayes.ledger.reading import OpenedLedger
-from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, is_empty, truth
-from chainrisk_bayes.ledger.steps import fact_word
+from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fact_word, is_empty, truth
 from chainrisk_bayes.study.checks.observed import NO, YES
 from chainrisk_bayes.study.checks.selection import Selection
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from chainrisk_bayes.errors import LimitError
-from chainrisk_bayes.ledger.sources import MOST_COLUMNS
+from chainrisk_bayes.ledger.tables import MOST_COLUMNS
 from chainrisk_bayes.ledger.traces.draft import Draft
 from chainrisk_bayes.ledger.traces.findings import Findings
 from chainrisk_bayes.ledger.traces.replay import Attempts, Replay

@@ -14,8 +14,10 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger import sources
+from chainrisk_bayes.ledger.delimited import checked_encoding
 from chainrisk_bayes.ledger.mapping import Meanings
 from chainrisk_bayes.ledger.spelling import fold
+from chainrisk_bayes.ledger.tables import SourceTable, local_table, reading
 from chainrisk_bayes.ledger.traces import console, inspect_logs, langfuse, otlp, tables
 from chainrisk_bayes.ledger.traces.documents import CutShort, Documents
 from chainrisk_bayes.ledger.traces.spans import BATCH, Spans
@@ -41,7 +43,7 @@ def read_sources(
     found: Sequence[Any], meanings: Meanings, spans: Spans, progress: Progress | None, encoding: str
 ) -> Counter[str]:
     """Add every source's spans, and return how many sources were in each format. `progress` is told of bytes read."""
-    sources.checked_encoding(encoding)
+    checked_encoding(encoding)
     items: list[Any] = []
     for source in found:
         is_path = isinstance(source, str | os.PathLike)
@@ -61,7 +63,7 @@ def read_sources(
         if isinstance(item, Path) and not size:
             spans.tally["empty files"] += 1
         elif isinstance(item, Path) and (item.suffix == ".eval" or _is_json(item)):
-            with sources.reading(str(item)):
+            with reading(str(item)):
                 documents = (
                     inspect_logs.eval_documents(item) if item.suffix == ".eval" else _documents(item, tell, encoding)
                 )
@@ -70,7 +72,7 @@ def read_sources(
             raise LedgerError(f"{item} is in no known format. {KNOWN}")
         elif isinstance(item, list) or (isinstance(item, dict) and any(knows(item) for knows, _ in FORMATS.values())):
             documents = iter([item] if isinstance(item, dict) else item)
-            with sources.reading("The traces"):
+            with reading("The traces"):
                 formats[_read_documents("The traces", documents, meanings, kept, spans)] += 1
         else:
             if isinstance(item, pd.DataFrame) and (names := [name for name in item.columns if fold(name) in kept]):
@@ -90,7 +92,7 @@ def _opened(path: Path, file: Any) -> Any:
 def _is_json(path: Path) -> bool:
     if sources.suffix(path) in sources.JSON:
         return True
-    with sources.reading(str(path)), path.open("rb") as file:
+    with reading(str(path)), path.open("rb") as file:
         return _opened(path, file).read(200).lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"[")
 
 
@@ -102,10 +104,10 @@ def _documents(path: Path, tell: Callable[[int], None], encoding: str) -> Iterat
                 tell(file.tell())
 
 
-def _read_table(table: sources.SourceTable, meanings: Meanings, spans: Spans) -> None:
+def _read_table(table: SourceTable, meanings: Meanings, spans: Spans) -> None:
     if not tables.is_span_table(table, meanings):
         raise LedgerError(f"{table.name} is in no known format. {KNOWN}")
-    with sources.reading(table.name):
+    with reading(table.name):
         tables.read_table(table, meanings, spans)
 
 
@@ -143,5 +145,5 @@ def _read_documents(name: str, documents: Iterable[Any], meanings: Meanings, kep
     frame = pl.concat([*batches, pl.DataFrame(records, infer_schema_length=None)], how="diagonal_relaxed")
     if not frame.width:
         raise LedgerError(f"{name} is in no known format. {KNOWN}")
-    _read_table(sources.local_table(name, frame.lazy()), meanings, spans)
+    _read_table(local_table(name, frame.lazy()), meanings, spans)
     return TABLE

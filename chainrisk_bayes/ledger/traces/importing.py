@@ -10,8 +10,9 @@ from ruamel.yaml import YAML
 
 from chainrisk_bayes.errors import LedgerError, listed, suggest
 from chainrisk_bayes.ledger.mapping import read_mapping
-from chainrisk_bayes.ledger.sources import open_tables, reading
+from chainrisk_bayes.ledger.sources import open_tables
 from chainrisk_bayes.ledger.spelling import Vocabulary, fold
+from chainrisk_bayes.ledger.tables import reading
 from chainrisk_bayes.ledger.traces import tables
 from chainrisk_bayes.ledger.traces.cells import course_cells
 from chainrisk_bayes.ledger.traces.draft import Draft

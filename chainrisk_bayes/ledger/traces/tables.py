@@ -6,11 +6,11 @@ from typing import Any
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed, suggest, together
-from chainrisk_bayes.ledger.grouping import Decoder, filled_rows
+from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Meanings, bind
 from chainrisk_bayes.ledger.normal import normal_table
-from chainrisk_bayes.ledger.sources import ROW, TOTAL, VOID, SourceTable, key, reading
 from chainrisk_bayes.ledger.spelling import Unreadable, fold, is_empty, labels, truth
+from chainrisk_bayes.ledger.tables import ROW, TOTAL, VOID, SourceTable, filled_rows, key, reading
 from chainrisk_bayes.ledger.traces.conventions import KINDS, NODE_IN_METADATA, STEP_IN_METADATA
 from chainrisk_bayes.ledger.traces.spans import FLAT, LONGEST_VALUE, Spans
 
@@ -80,9 +80,9 @@ def is_span_table(table: SourceTable, meanings: Meanings) -> bool:
 
 
 def _rows(table: SourceTable, keys: Collection[str]) -> Decoder:
-    if not table.is_local:
+    if not isinstance(table.frame, pl.LazyFrame):
         raise LedgerError(f"{table.name} must be collected, as a pandas or polars frame, to be imported.")
-    with reading(table.name):
+    with reading(table.name, table.advice):
         schema = table.frame.collect_schema()
         if nested := [table.headers[int(name[1:])] for name in keys if schema[name].is_nested()]:
             raise LedgerError(f"{table.name}: column {nested[0]!r} holds lists, not single values.")

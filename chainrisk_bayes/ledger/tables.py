@@ -1,0 +1,136 @@
+"""The lazy table that every source of a ledger becomes once it is opened."""
+
+import csv
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import narwhals as nw
+import polars as pl
+from narwhals.typing import IntoLazyFrame
+
+from chainrisk_bayes.errors import LedgerError, LimitError
+from chainrisk_bayes.ledger.spelling import tidy
+
+MOST_COLUMNS = 20_000
+LONGEST_CAUSE = 300
+
+# The columns that a frame may have beside the user's.
+ROW = "row"  # The row's number as its user sees it, or 0 where that is not known. In every polars frame.
+VOID = "void"  # Whether the row has nothing in it. In sheets and text.
+TOTAL = "total"  # Whether the row starts with that word. In sheets and text.
+SIZE = "size"  # How many of the source's rows it stands for. After grouping.
+
+type EngineFrame = nw.LazyFrame[IntoLazyFrame]
+
+
+@dataclass(frozen=True, eq=False)
+class SourceTable:
+    """A lazy table whose columns are named by `key`, so that no back end reads a meaning into a header.
+
+    A `frame` that is not of polars stays in its own engine, such as DuckDB or Spark. `decimal_point` says that a comma
+    cannot be the decimal sign. `advice` names what usually keeps a source of this format from being read.
+    """
+
+    name: str
+    headers: tuple[str, ...]
+    frame: pl.LazyFrame | EngineFrame
+    decimal_point: bool = False
+    advice: str = ""
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.frame, pl.LazyFrame)
+
+    def header_of(self, column_key: str) -> str:
+        return self.headers[int(column_key.removeprefix("c"))]
+
+    def as_narwhals(self) -> EngineFrame:
+        return nw.from_native(self.frame)
+
+
+def key(position: int) -> str:
+    return f"c{position}"
+
+
+def row_prefix(row: object, separator: str) -> str:
+    """Return the start of a message about a row, or nothing if its number is not known."""
+    return f"row {row}{separator} " if row else ""
+
+
+@contextmanager
+def reading(name: str, advice: str = "") -> Iterator[None]:
+    """Turn a library's error about a file into a `LedgerError`. `advice` follows an error of polars' parsers."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        half = error.object[error.start]
+        raise LedgerError(
+            f"{name} cannot be read: it holds half of a character, {half!a}, as text that was cut short may."
+        ) from error
+    except UnicodeError as error:
+        raise LedgerError(
+            f"{name} cannot be read: it is in another encoding. Save it as UTF-8, or name its `encoding`, as in "
+            "encoding='cp1252'."
+        ) from error
+    except (pl.exceptions.PolarsError, nw.exceptions.NarwhalsError) as error:
+        raise LedgerError(f"{name} cannot be read: {_cause(error)}. {advice}".strip()) from error
+    # polars' Parquet reader panics on some damaged files.
+    except (OSError, EOFError, csv.Error, zlib.error, pl.exceptions.PanicException) as error:
+        raise LedgerError(f"{name} cannot be read: {_cause(error)}.") from error
+
+
+def _cause(error: BaseException) -> str:
+    text = getattr(error, "strerror", None) or str(error)
+    first_line = text.strip().split("\n")[0]
+    return first_line[:LONGEST_CAUSE].rstrip(".")
+
+
+def check_width(name: str, width: int) -> None:
+    if width > MOST_COLUMNS:
+        raise LimitError(f"{name} has {width:,} columns, over the limit of {MOST_COLUMNS:,}.")
+    if not width:
+        raise LedgerError(f"{name} has no columns.")
+
+
+def local_table(name: str, frame: pl.LazyFrame) -> SourceTable:
+    """Return a polars frame as a table. The fields of nested records become columns such as ``draft.defect``."""
+    schema = frame.collect_schema()
+    check_width(name, len(schema))
+    leaves: list[tuple[str, pl.Expr]] = []
+    for position, (header, dtype) in enumerate(schema.items()):
+        leaves += _leaves(header, dtype, pl.nth(position))
+    headers = tuple(tidy(header) for header, _ in leaves)
+    keyed = frame.select(cells.alias(key(position)) for position, (_, cells) in enumerate(leaves))
+    return SourceTable(name, headers, keyed.with_row_index(ROW, 1))
+
+
+def _leaves(header: str, dtype: object, cells: pl.Expr) -> Iterator[tuple[str, pl.Expr]]:
+    if isinstance(dtype, pl.Struct):
+        for position, field in enumerate(dtype.fields):
+            yield from _leaves(f"{header}.{field.name}", field.dtype, cells.struct[position])
+    else:
+        yield header, cells
+
+
+def sheet_table(name: str, headers: Sequence[str], frame: pl.LazyFrame, header_number: int) -> SourceTable:
+    """Return a keyed frame of text as a table. Its first row is the header, which the user sees at `header_number`."""
+    is_void = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
+    is_total = pl.first().str.contains(r"(?i)^\s*(grand )?totals?:?\s*$").fill_null(False)
+    numbered = frame.with_columns(is_void.alias(VOID), is_total.alias(TOTAL)).with_row_index(ROW, header_number)
+    # Filtered, not sliced: a slice lets polars pass over an unclosed quote in the first row, and all that follows.
+    body = numbered.filter(pl.col(ROW) > header_number)
+    return SourceTable(name, tuple(map(tidy, headers)), body)
+
+
+def filled_rows(table: SourceTable, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return a sheet's rows without the empty ones, and refuse a row of totals at its foot."""
+    if VOID not in rows.columns:
+        return rows
+    rows = rows.filter(~pl.col(VOID))
+    totals = rows.filter(TOTAL)
+    total_count = totals[SIZE].sum() if SIZE in rows.columns else totals.height
+    if total_count == 1 and totals[ROW][0] == rows[ROW].max():
+        raise LedgerError(f"{table.name}, row {totals[ROW][0]}: a row of totals would be counted as data. Remove it.")
+    return rows
