@@ -1,29 +1,31 @@
 """Each run's first escaped cause, traced back from its outcome."""
 
-from typing import Any
-
 import numpy as np
 
-from chainrisk_bayes.simulation import layout as at
-from chainrisk_bayes.simulation.compiling import inner, outer
+from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.simulation import layout
+from chainrisk_bayes.simulation.compiling import inlined
+from chainrisk_bayes.simulation.layout import Lanes
+from chainrisk_bayes.simulation.records import Code, Step
 
 
-@inner
-def _blame_inputs(masks: np.ndarray, step: Any, inputs: np.ndarray, lanes: int) -> None:
+@inlined
+def _blame_inputs(masks: np.ndarray, step: Step, inputs: np.ndarray, lanes: Lanes) -> None:
     """Pass the blame to the inputs that made the output what it is."""
-    ran, stopped = masks[step.at + at.RAN], masks[step.at + at.STOPPED] & lanes
+    ran = masks[step.base + layout.RAN]
+    stopped = masks[step.base + layout.STOPPED] & lanes
     for index in range(step.inputs, step.inputs_end):
         edge = inputs[index]
-        guilty = ran & masks[edge.at + at.WRONG]
+        blamed = ran & masks[edge.base + layout.WRONG]
         if stopped != 0:
-            guilty |= ran & stopped & masks[edge.at + at.STOPPED]  # A vote that split for want of candidates.
-            for stop in range(at.UNKNOWN_OUTCOME, at.STOPPED):
-                guilty |= masks[edge.at + stop] & masks[step.at + stop]
-        masks[edge.at + at.BLAMED] |= guilty & lanes & masks[edge.carried]
+            blamed |= ran & stopped & masks[edge.base + layout.STOPPED]  # A vote that split for want of candidates.
+            for stop in range(layout.FIRST_STOP, layout.STOPS_END):
+                blamed |= masks[edge.base + stop] & masks[step.base + stop]
+        masks[edge.base + layout.BLAMED] |= blamed & lanes & masks[edge.carried]
 
 
-@inner
-def _count(lanes: int) -> int:
+@inlined
+def _count(lanes: Lanes) -> int:
     count = 0
     while lanes != 0:
         lanes &= lanes - 1
@@ -31,26 +33,28 @@ def _count(lanes: int) -> int:
     return count
 
 
-@outer
-def blame_words(code: Any, trace: np.ndarray, counts: np.ndarray) -> None:
+@kernel
+def blame_words(code: Code, trace: np.ndarray, counts: np.ndarray) -> None:
     """Leave in each origin's slot the runs whose first cause it is, and add them to counts[cause, outcome].
 
     Runs that went otherwise than correct with no cause behind it are left uncounted.
     """
-    steps, origins = code.steps, code.origins
-    end = steps[len(steps) - 1].at
+    steps = code.steps
+    end = steps[len(steps) - 1].base
     for row in range(len(trace)):
         masks = trace[row]
-        masks[end + at.BLAMED] = unexplained = masks[end + at.WRONG] | masks[end + at.STOPPED]
+        unexplained = masks[end + layout.WRONG] | masks[end + layout.STOPPED]
+        masks[end + layout.BLAMED] = unexplained
         for index in range(len(steps) - 1, -1, -1):
             step = steps[index]
-            lanes = masks[step.at + at.BLAMED] & masks[step.at + at.INHERITED]
-            if lanes != 0:
-                _blame_inputs(masks, step, code.inputs, lanes)
-        for index in range(len(origins)):
-            slot = origins[index, 0]
-            masks[slot] = lanes = masks[slot] & unexplained & masks[steps[origins[index, 1]].at + at.BLAMED]
-            unexplained &= ~lanes
-            if lanes != 0:
-                for outcome in range(at.WRONG, at.STOPPED):
-                    counts[origins[index, 2], outcome] += _count(lanes & masks[end + outcome])
+            inherited = masks[step.base + layout.BLAMED] & masks[step.base + layout.INHERITED]
+            if inherited != 0:
+                _blame_inputs(masks, step, code.inputs, inherited)
+        for index in range(len(code.origins)):
+            origin = code.origins[index]
+            explained = masks[origin.slot] & unexplained & masks[steps[origin.step].base + layout.BLAMED]
+            masks[origin.slot] = explained
+            unexplained &= ~explained
+            if explained != 0:
+                for outcome in range(layout.WRONG, layout.STOPS_END):
+                    counts[origin.cause, outcome] += _count(explained & masks[end + outcome])

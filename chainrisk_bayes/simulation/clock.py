@@ -1,18 +1,27 @@
 """The time, cost and counts of runs whose course is already drawn."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from chainrisk_bayes.simulation import layout as at
-from chainrisk_bayes.simulation.compiling import inner, lowest_lane, outer
+from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.simulation import layout
+from chainrisk_bayes.simulation.compiling import inlined, lowest_lane
+from chainrisk_bayes.simulation.kernel.draws import at_levels
+from chainrisk_bayes.simulation.layout import Lanes
+from chainrisk_bayes.simulation.records import Code, Step
 
 MEASURES = ("duration", "cost", "steps", "calls", "effects")
+# The rows of a word's measures. SLOWEST is a node's number, and the seconds of single nodes start at NODE_SECONDS.
 DURATION, COST, STEPS, CALLS, EFFECTS, SLOWEST, NODE_SECONDS = range(7)
 
+# What the clock is told of each node. A node overruns by what it takes beyond its `usual_seconds`, and by all that it
+# takes on a repeated attempt. If `row` is not 0, that row of the measures gets the seconds of its last execution.
+NODE = np.dtype([("cost", np.float64), ("usual_seconds", np.float64), ("row", np.int64)])
 
-class Paths(NamedTuple):
+
+class CriticalPaths(NamedTuple):
     """For each step and lane: when its output is ready, and the node that overran most on the way, with by how much."""
 
     finish: np.ndarray
@@ -20,92 +29,141 @@ class Paths(NamedTuple):
     overrun: np.ndarray
 
 
-@inner
-def _wait_for(paths: Paths, step: int, source: int, lanes: int) -> None:
+@inlined
+def _wait_for(paths: CriticalPaths, index: int, source: int, lanes: Lanes) -> None:
     while lanes != 0:
         lane = lowest_lane(lanes)
-        if paths.finish[source, lane] > paths.finish[step, lane]:
-            paths.finish[step, lane] = paths.finish[source, lane]
-            paths.slowest[step, lane] = paths.slowest[source, lane]
-            paths.overrun[step, lane] = paths.overrun[source, lane]
+        if paths.finish[source, lane] > paths.finish[index, lane]:
+            paths.finish[index, lane] = paths.finish[source, lane]
+            paths.slowest[index, lane] = paths.slowest[source, lane]
+            paths.overrun[index, lane] = paths.overrun[source, lane]
         lanes &= lanes - 1
 
 
-@inner
-def _add(totals: np.ndarray, measure: int, lanes: int, amount: float) -> None:
-    for lane in range(at.LANES):
+@inlined
+def _start_step(paths: CriticalPaths, index: int, step: Step, masks: np.ndarray, inputs: np.ndarray) -> None:
+    """Set a step's time to when its last input arrives, or the check that sent the work round ends."""
+    for lane in range(layout.LANES):
+        paths.finish[index, lane] = 0.0
+        paths.slowest[index, lane] = -1
+        paths.overrun[index, lane] = -np.inf
+    if step.is_repeat:
+        _wait_for(paths, index, step.sent_by, masks[step.gate])
+    for edge in range(step.inputs, step.inputs_end):
+        _wait_for(paths, index, inputs[edge].source, masks[inputs[edge].carried])
+
+
+@inlined
+def _finish_step(
+    paths: CriticalPaths, index: int, step: Step, ran: Lanes, seconds: np.ndarray, nodes: np.ndarray, totals: np.ndarray
+) -> None:
+    """Add the seconds that a step took to its time."""
+    node = nodes[step.node]
+    allowed = 0.0 if step.is_repeat else node.usual_seconds
+    while ran != 0:
+        lane = lowest_lane(ran)
+        paths.finish[index, lane] += seconds[lane]
+        overrun = seconds[lane] - allowed
+        if overrun > paths.overrun[index, lane]:
+            paths.slowest[index, lane] = step.node
+            paths.overrun[index, lane] = overrun
+        if node.row:
+            totals[node.row, lane] = seconds[lane]
+        ran &= ran - 1
+
+
+@inlined
+def _working(masks: np.ndarray, step: Step, call: int) -> Lanes:
+    """Return the lanes in which a step takes time and pays its cost: once if it runs, and again for each retry."""
+    return masks[step.calls_made + call] if call else masks[step.base + layout.RAN]
+
+
+@inlined
+def _add(totals: np.ndarray, measure: int, lanes: Lanes, amount: float) -> None:
+    for lane in range(layout.LANES):
         totals[measure, lane] += amount * ((lanes >> lane) & 1)
 
 
-@outer
+@inlined
+def _count_work(totals: np.ndarray, step: Step, masks: np.ndarray, cost: float, ever_applied: np.ndarray) -> None:
+    """Add a step's cost and counts. An idempotent effect counts once in a run."""
+    _add(totals, STEPS, masks[step.base + layout.RAN], 1.0)
+    for call in range(step.retries + 1):
+        working = _working(masks, step, call)
+        if working == 0:
+            break
+        _add(totals, COST, working, cost)
+        if step.calls_made:
+            _add(totals, CALLS, masks[step.calls_made + call], 1.0)
+        if step.effect:
+            applied = masks[step.calls_applied + call]
+            counted = applied & ~ever_applied[step.node] if step.idempotent else applied
+            _add(totals, EFFECTS, counted, 1.0)
+            ever_applied[step.node] |= applied
+
+
+@inlined
+def _draw_seconds(
+    seconds: np.ndarray,
+    step: Step,
+    masks: np.ndarray,
+    values: np.ndarray,
+    leaves: np.ndarray,
+    links: np.ndarray,
+    random: np.random.Generator,
+) -> None:
+    """Fill seconds[lane] with a step's lognormal latency, drawn afresh for each call."""
+    for lane in range(layout.LANES):
+        seconds[lane] = 0.0
+    for call in range(step.retries + 1):
+        working = _working(masks, step, call)
+        if working == 0:
+            break
+        for index in range(step.latency, len(leaves)):
+            leaf = leaves[index]
+            median = values[leaf.value]
+            sigma = values[leaf.value + 1]
+            lanes = at_levels(masks, links, leaf, working)
+            while lanes != 0:
+                factor = math.exp(sigma * random.standard_normal()) if sigma > 0 else 1.0
+                seconds[lowest_lane(lanes)] += median * factor
+                lanes &= lanes - 1
+            if leaf.last:
+                break
+
+
+@kernel
 def time_words(
-    code: Any,
+    code: Code,
     values: np.ndarray,
     words: np.ndarray,
     trace: np.ndarray,
-    costs: np.ndarray,
-    usual: np.ndarray,
-    kept: np.ndarray,
-    random: Any,
+    nodes: np.ndarray,
+    random: np.random.Generator,
     measured: np.ndarray,
 ) -> None:
-    """Fill measured[word, measure, lane], which comes in as zeros.
-
-    A node overruns by what it takes beyond its `usual` seconds, and by all that it takes on a repeated attempt. Where
-    kept[node] is not 0, that measure gets the seconds of the node's last execution.
-    """
-    steps, leaves, links = code.steps, code.leaves, code.links
-    shape = (len(steps), at.LANES)
-    paths = Paths(np.zeros(shape), np.zeros(shape, np.int32), np.zeros(shape))
-    seconds, ever_applied = np.zeros(at.LANES), np.zeros(len(costs), np.int64)
+    """Fill measured[word, measure, lane], which comes in as zeros. `nodes` has a `NODE` for each."""
+    shape = (len(code.steps), layout.LANES)
+    paths = CriticalPaths(np.zeros(shape), np.zeros(shape, np.int32), np.zeros(shape))
+    seconds = np.zeros(layout.LANES)
+    ever_applied = np.zeros(len(nodes), np.int64)
     for row in range(len(words)):
-        masks, drawn, totals = trace[row], values[words[row].draw], measured[row]
+        masks = trace[row]
+        drawn = values[words[row].draw]
+        totals = measured[row]
         ever_applied[:] = 0
-        for index in range(len(steps)):
-            step = steps[index]
+        for index in range(len(code.steps)):
+            step = code.steps[index]
             if masks[step.gate] == 0:
                 continue
-            for lane in range(at.LANES):
-                paths.finish[index, lane] = seconds[lane] = 0.0
-                paths.slowest[index, lane], paths.overrun[index, lane] = -1, -np.inf
-            if step.after:
-                _wait_for(paths, index, step.after - 1, masks[step.gate])
-            for edge in range(step.inputs, step.inputs_end):
-                _wait_for(paths, index, code.inputs[edge].source, masks[code.inputs[edge].carried])
-            ran = masks[step.at + at.RAN]
-            if step.kind == at.END or ran == 0:
+            _start_step(paths, index, step, masks, code.inputs)
+            ran = masks[step.base + layout.RAN]
+            if step.kind == layout.END or ran == 0:
                 continue
-            _add(totals, STEPS, ran, 1.0)
-            for call in range(step.retries + 1):
-                working = masks[step.calls + 2 * call] if call else ran
-                if working == 0:
-                    break
-                _add(totals, COST, working, costs[step.node])
-                if step.kind == at.STAGE:
-                    _add(totals, CALLS, masks[step.calls + 2 * call], 1.0)
-                if step.effect:
-                    applied = masks[step.calls + 2 * call + 1]
-                    _add(totals, EFFECTS, applied & ~ever_applied[step.node] if step.idempotent else applied, 1.0)
-                    ever_applied[step.node] |= applied
-                for place in range(step.latency, len(leaves) if step.latency else 0):
-                    leaf, lanes = leaves[place], working
-                    for link in range(leaf.levels, leaf.levels_end):
-                        lanes &= masks[links[link]]
-                    median, sigma = drawn[leaf.value], drawn[leaf.value + 1]
-                    while lanes != 0:
-                        factor = math.exp(sigma * random.standard_normal()) if sigma > 0 else 1.0
-                        seconds[lowest_lane(lanes)] += median * factor
-                        lanes &= lanes - 1
-                    if leaf.last:
-                        break
-            allowed = 0.0 if step.after else usual[step.node]
-            while step.latency and ran != 0:
-                lane = lowest_lane(ran)
-                paths.finish[index, lane] += seconds[lane]
-                if seconds[lane] - allowed > paths.overrun[index, lane]:
-                    paths.slowest[index, lane], paths.overrun[index, lane] = step.node, seconds[lane] - allowed
-                if kept[step.node]:
-                    totals[kept[step.node], lane] = seconds[lane]
-                ran &= ran - 1
-        for lane in range(at.LANES):
-            totals[DURATION, lane], totals[SLOWEST, lane] = paths.finish[-1, lane], paths.slowest[-1, lane]
+            _count_work(totals, step, masks, nodes[step.node].cost, ever_applied)
+            if step.latency:
+                _draw_seconds(seconds, step, masks, drawn, code.leaves, code.links, random)
+                _finish_step(paths, index, step, ran, seconds, nodes, totals)
+        for lane in range(layout.LANES):
+            totals[DURATION, lane] = paths.finish[-1, lane]
+            totals[SLOWEST, lane] = paths.slowest[-1, lane]

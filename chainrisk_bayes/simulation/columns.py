@@ -6,94 +6,141 @@ from typing import NamedTuple
 
 from chainrisk_bayes.errors import ChainRiskError, suggest
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, Fact, Node
-from chainrisk_bayes.simulation import layout as at
-from chainrisk_bayes.simulation.batches import fact_slots
+from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.clock import MEASURES
-from chainrisk_bayes.simulation.encoding import EncodedModel
+from chainrisk_bayes.simulation.encoding import BY_DESIGN
+from chainrisk_bayes.simulation.records import Code
+from chainrisk_bayes.simulation.slots import SlotMap
 
-EMPTY, ONE_MORE = -1, -2
+EMPTY = -1
 NO, YES, SKIPPED = range(3)
 
 
-class Column(NamedTuple):
-    """A cell starts as the code `start`; then each stroke, a slot and a code, overwrites it in that slot's lanes.
+class Update(NamedTuple):
+    """Sets a cell to `code` in the lanes of `slot`, or else `adds` that to it."""
 
-    Codes number the `labels`, or are whole numbers where there are none. A column without strokes is not painted.
+    slot: int
+    code: int
+    adds: bool = False
+
+
+class Column(NamedTuple):
+    """A cell starts as the code `start`, and then takes each of the `updates` in turn.
+
+    Codes number the `labels`, or are whole numbers where there are none. A column without updates is the clock's.
     """
 
     name: str
     node: str | None = None
     labels: tuple[str, ...] = ()
     start: int = 0
-    strokes: Sequence[tuple[int, int]] = ()
+    updates: Sequence[Update] = ()
 
 
-def ledger_columns(encoded: EncodedModel) -> Iterator[Column]:
-    model, nodes = encoded.model, encoded.model.nodes.values()
-    if encoded.faults:
-        yield _one_of("injected", encoded.faults, encoded.injected)
-    outcome = _one_of("outcome", OUTCOMES, encoded.outcome)
-    misjudged = (encoded.misjudged, at.WRONG), (encoded.misjudged + 1, at.CORRECT)
-    yield outcome._replace(strokes=[*outcome.strokes, *misjudged])  # A model's judge writes its ledgers' outcomes.
+def ledger_columns(code: Code, slots: SlotMap) -> Iterator[Column]:
+    model = slots.model
+    if slots.faults:
+        yield _one_of("injected", slots.faults, slots.injected)
+    yield _judged_outcome(slots)
     for name, condition in model.conditions.items():
-        yield _one_of(name, condition.levels, encoded.level_slots[name][condition.levels[0]])
-    facts = [*model.shocks, *(EFFECT_FACTS if encoded.effect_slots else ())]
-    facts += ["late"] * (model.deadline is not None) + ["over_budget"] * bool(model.budgets)
-    for name in facts:
-        yield _yes_or_no(encoded, Fact(name))
-    for node in nodes:
-        yield from _node_columns(encoded, node)
+        yield _one_of(name, condition.levels, slots.levels[name][condition.levels[0]])
+    for name in _run_facts(slots):
+        yield _yes_or_no(slots, Fact(name))
+    for node in model.nodes.values():
+        yield from _node_columns(slots, node)
+
     # A condition or shock may have the name of one of the columns that follow, and keeps it.
-    if model.deadline is not None or model.budgets or any(node.latency or node.cost for node in nodes):
+    has_limits = model.deadline is not None or model.budgets
+    if has_limits or any(node.latency or node.cost for node in model.nodes.values()):
         yield from (Column(name) for name in MEASURES if name not in model.contexts)
     if "first_cause" not in model.contexts:
-        labels = tuple(dict.fromkeys([*encoded.cause_names, "none"]))
-        failed = [(encoded.outcome + at.WRONG, 0), (encoded.outcome + at.STOPPED, 0)]
-        origins = [(slot, cause) for slot, _, cause in encoded.code.origins.tolist()]
-        yield Column("first_cause", None, labels, labels.index("none"), failed + origins)
+        yield _first_cause(code, slots)
 
 
-def _one_of(name: str, labels: tuple[str, ...], first: int) -> Column:
-    return Column(name, None, labels, EMPTY, [(first + code, code) for code in range(len(labels))])
+def _run_facts(slots: SlotMap) -> list[str]:
+    model = slots.model
+    names = list(model.shocks)
+    if model.has_effects:
+        names += EFFECT_FACTS
+    if model.deadline is not None:
+        names.append("late")
+    if model.budgets:
+        names.append("over_budget")
+    return names
 
 
-def _yes_or_no(encoded: EncodedModel, fact: Fact) -> Column:
-    pairs = fact_slots(encoded, fact)
-    strokes = [stroke for settled, true in pairs for stroke in ((settled, NO), (true, YES))]
+def _one_of(name: str, labels: tuple[str, ...], first_slot: int) -> Column:
+    updates = [Update(first_slot + code, code) for code in range(len(labels))]
+    return Column(name, None, labels, EMPTY, updates)
+
+
+def _judged_outcome(slots: SlotMap) -> Column:
+    """A model's judge writes the outcomes of its ledgers."""
+    column = _one_of("outcome", OUTCOMES, slots.outcome)
+    misjudged = [Update(slots.judged_wrong, layout.WRONG), Update(slots.judged_correct, layout.CORRECT)]
+    return column._replace(updates=[*column.updates, *misjudged])
+
+
+def _first_cause(code: Code, slots: SlotMap) -> Column:
+    labels = tuple(dict.fromkeys([*slots.causes, "none"]))
+    by_design = slots.causes[BY_DESIGN]  # Unless an origin explains the run.
+    updates = [Update(slots.outcome + layout.WRONG, by_design), Update(slots.outcome + layout.STOPPED, by_design)]
+    updates += [Update(slot, cause) for slot, cause in code.origins[["slot", "cause"]].tolist()]
+    return Column("first_cause", None, labels, labels.index("none"), updates)
+
+
+def _yes_or_no(slots: SlotMap, fact: Fact) -> Column:
+    updates = []
+    for settled, true in slots.of_fact(fact):
+        updates += [Update(settled, NO), Update(true, YES)]
     if fact.node is None or fact.name == "ran":
-        return Column(str(fact), fact.node, ("no", "yes"), NO, strokes)
-    return Column(str(fact), fact.node, ("no", "yes", "skipped"), SKIPPED, strokes)
+        return Column(str(fact), fact.node, ("no", "yes"), NO, updates)
+    return Column(str(fact), fact.node, ("no", "yes", "skipped"), SKIPPED, updates)
 
 
-def _node_columns(encoded: EncodedModel, node: Node) -> Iterator[Column]:
-    executions = encoded.executions[node.name]
-    for attempts in dict.fromkeys([(), *(execution.attempts for execution in executions)]):
+def _route(slots: SlotMap, router: str, attempts: tuple[int, ...]) -> Column:
+    labels = tuple(dict.fromkeys([*slots.model.successors[router], "skipped"]))
+    updates = []
+    for execution in slots.executions(router, attempts):
+        updates.append(Update(execution.base + layout.RAN, EMPTY))  # Stopped by its own defects, it takes no route.
+        updates += [Update(slot, code) for code, slot in enumerate(slots.routes[execution.step].values())]
+    return Column(str(Fact("route", router, attempts)), router, labels, labels.index("skipped"), updates)
+
+
+def _node_columns(slots: SlotMap, node: Node) -> Iterator[Column]:
+    executions = slots.executions(node.name)
+    numbered = [execution.attempts for execution in executions if execution.attempts]
+    for attempts in [(), *numbered]:
         for name in node.facts:
-            if not (attempts and name in EFFECT_FACTS):
-                yield _yes_or_no(encoded, Fact(name, node.name, attempts))
-        if node.kind == "router":
-            labels = tuple(dict.fromkeys([*encoded.model.successors[node.name], "skipped"]))
-            strokes = []
-            for execution in encoded.within(node.name, attempts):
-                strokes.append((execution.at + at.RAN, EMPTY))  # Stopped by its own defects, it takes no route.
-                strokes += [(slot, code) for code, slot in enumerate(encoded.route_slots[execution.step].values())]
-            yield Column(str(Fact("route", node.name, attempts)), node.name, labels, labels.index("skipped"), strokes)
-    if executions[0].attempts:
-        yield Column(f"{node.name}.attempts", node.name, (), 0, [(each.at + at.RAN, ONE_MORE) for each in executions])
+            if not (attempts and name in EFFECT_FACTS):  # Those are over all of a node's executions.
+                yield _yes_or_no(slots, Fact(name, node.name, attempts))
+        if node.traits.routes:
+            yield _route(slots, node.name, attempts)
+    if numbered:
+        updates = [Update(execution.base + layout.RAN, 1, adds=True) for execution in executions]
+        yield Column(f"{node.name}.attempts", node.name, updates=updates)
     if node.latency is not None:
         yield Column(f"{node.name}.latency", node.name)
 
 
 def matching(columns: Sequence[Column], names: Iterable[str], option: str) -> set[str]:
     """Return the columns that are named, by their own name, their node's, or a pattern with ``*``."""
-    found = set()
+    matched = set()
     for name in names:
-        matches = {column.name for column in columns if name in (column.name, column.node)}
-        if not matches and "*" in str(name):
-            pattern = re.compile(".*".join(map(re.escape, re.split(r"\*+", name))), re.DOTALL)
-            matches = {column.name for column in columns if pattern.fullmatch(column.name)}
+        matches = _matches(columns, name)
         if not matches:
-            known = [word for column in columns for word in (column.node, column.name) if word]
+            known = []
+            for column in columns:
+                known += [column.node, column.name] if column.node else [column.name]
             raise ChainRiskError(f"{option}: {name!r} is no column or node of the ledger. {suggest(name, known)}")
-        found |= matches
-    return found
+        matched |= matches
+    return matched
+
+
+def _matches(columns: Sequence[Column], name: str) -> set[str]:
+    named = {column.name for column in columns if name in (column.name, column.node)}
+    if named or "*" not in str(name):
+        return named
+    literals = re.split(r"\*+", name)  # Not fnmatch, since ? and [ may be part of a name.
+    pattern = re.compile(".*".join(map(re.escape, literals)), re.DOTALL)
+    return {column.name for column in columns if pattern.fullmatch(column.name)}

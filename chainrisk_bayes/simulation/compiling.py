@@ -1,16 +1,14 @@
-"""How the simulator's kernels are compiled."""
+"""How the parts of the simulator's kernels are compiled."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numba
 from numba.cpython.unsafe.numbers import trailing_zeros as lowest_lane
 
-from chainrisk_bayes.engine.jit import kernel as outer
-
-__all__ = ["inner", "lowest_lane", "outer"]
+__all__ = ["inlined", "lowest_lane"]
 
 
-def inner[F: Callable[..., Any]](function: F) -> F:
+def inlined[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile a part of a kernel. It may not allocate, and so spends no time on counting references to its arrays."""
-    return numba.njit(error_model="numpy", _nrt=False, forceinline=True, no_cpython_wrapper=True)(function)
+    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(error_model="numpy", **options)(function)

@@ -1,78 +1,116 @@
 """Chances, shares and latencies, flattened into the leaves that the kernels read."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from chainrisk_bayes.model.chances import NEVER, By, ByAttempt, Default, Duration, Logit, Split
+import numpy as np
+
+from chainrisk_bayes.model.chances import NEVER, Default, Duration, Fold, Form, Loadings, Parameter, Split, narrowed
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.simulation.records import Leaf, Loading
 
 
-class Forms:
-    """Collects leaves and their links.
+def draw_values(table: np.ndarray, latencies: np.ndarray, fault_shares: Sequence[float]) -> np.ndarray:
+    """Return values[draw, place]: the numbers that leaves point to.
 
-    A draw's values are the model's parameters, then 0 and 1, then each latency's median and log deviation,
-    then the shares of the injected faults. `level_slots` has the slot of each level of each condition and shock.
+    A draw's values are the model's parameters, then 0 and 1, then each latency's median and log deviation, then the
+    shares of the injected faults and of none.
     """
+    draws = table.shape[1]
+    no_fault = max(0.0, 1 - sum(fault_shares))
+    constants = np.outer([0, 1], np.ones(draws))
+    shares = np.outer([*fault_shares, no_fault], np.ones(draws))
+    rows = np.vstack([table, constants, latencies.reshape(-1, draws), shares])
+    return np.ascontiguousarray(rows.T, np.float64)
 
-    def __init__(self, model: Model, level_slots: dict[str, dict[str, int]]) -> None:
-        self.model, self.level_slots = model, level_slots
+
+class _Case(NamedTuple):
+    """A leaf to be: its value, and the slots of the levels at which it holds."""
+
+    value: int
+    levels: tuple[int, ...] = ()
+    loadings: tuple[Loading, ...] = ()
+
+
+class Leaves:
+    """Collects the leaves of a model's forms, with their loadings and links."""
+
+    def __init__(self, model: Model, level_slots: Mapping[str, Mapping[str, int]]) -> None:
+        self.model = model
+        self.level_slots = level_slots
+        # Places in `draw_values`.
         self.zero = len(model.parameters)
-        self.duration_places = {name: self.zero + 2 + 2 * number for number, name in enumerate(model.durations)}
-        self.first_fault = self.zero + 2 + 2 * len(model.durations)
-        self.leaves: list[dict[str, int]] = [{"value": self.zero, "last": 1}]
+        first_duration = self.zero + 2
+        self.durations = {name: first_duration + 2 * number for number, name in enumerate(model.durations)}
+        self.first_fault = first_duration + 2 * len(model.durations)
+
+        self.leaves = [Leaf(self.zero, last=True)]
+        self.loadings: list[Loading] = []
         self.links: list[int] = []
-        self._known: dict[tuple[int, int, tuple[str, ...]], int] = {}
+        self._first_leaves: dict[tuple[int, int, tuple[str, ...]], int] = {}
 
-    def link(self, numbers: Iterable[int]) -> tuple[int, int]:
-        start = len(self.links)
-        self.links.extend(numbers)
-        return start, len(self.links)
-
-    def add(self, form: Any, attempt: int = 1, options: tuple[str, ...] = ()) -> int:
-        """Return the first leaf of a form, as it stands at this attempt."""
+    def add(self, form: Form | None, attempt: int = 1, options: tuple[str, ...] = ()) -> int:
+        """Return the first leaf of a form, as it stands at this attempt. Shares need their `options`."""
         if form is None or form == NEVER:
             return 0
         key = (id(form), attempt, options)
-        if key not in self._known:
-            self._known[key] = len(self.leaves)
-            for end, levels, loadings in self._flattened(form, attempt, (), ()):
-                self._add_leaf(self._place(end, options), levels, loadings)
-            self.leaves[-1]["last"] = 1
-        return self._known[key]
+        if key not in self._first_leaves:
+            cases = _Flattener(self, options).fold(narrowed(form, {}, attempt))
+            self._first_leaves[key] = self._add_cases(cases)
+        return self._first_leaves[key]
 
-    def add_faults(self, options: int) -> int:
-        self._add_leaf(self.link(range(self.first_fault, self.first_fault + options))[0], (), ())
-        self.leaves[-1]["last"] = 1
-        return len(self.leaves) - 1
+    def add_fault_shares(self, options: int) -> int:
+        places = range(self.first_fault, self.first_fault + options)
+        return self._add_cases([_Case(self.link(places))])
 
-    def _add_leaf(self, value: int, levels: Sequence[int], loadings: Sequence[int]) -> None:
-        spans = (*self.link(levels), *self.link(loadings))
-        self.leaves.append(dict(zip(("levels", "levels_end", "loadings", "loadings_end"), spans, strict=True)))
-        self.leaves[-1]["value"] = value
+    def link(self, numbers: Iterable[int]) -> int:
+        """Add numbers to `links`, and return where they start."""
+        start = len(self.links)
+        self.links.extend(numbers)
+        return start
 
-    def _place(self, end: Any, options: tuple[str, ...]) -> int:
-        match end:
-            case Default(value):
-                return self.zero + int(value)
-            case Duration():
-                return self.duration_places[end.name]
-            case Split(shares):
-                places = {option: self.model.index[share.name] for option, share in shares}
-                return self.link(places.get(option, self.zero) for option in options)[0]
-        return self.model.index[end.name]
+    def _add_cases(self, cases: Sequence[_Case]) -> int:
+        first = len(self.leaves)
+        for case in cases:
+            leaf = Leaf(case.value, levels=self.link(case.levels), loadings=len(self.loadings))
+            self.loadings += case.loadings
+            leaf.levels_end = len(self.links)
+            leaf.loadings_end = len(self.loadings)
+            self.leaves.append(leaf)
+        self.leaves[-1].last = True
+        return first
 
-    def _flattened(
-        self, form: Any, attempt: int, levels: tuple[int, ...], loadings: tuple[int, ...]
-    ) -> Iterator[tuple[Any, tuple[int, ...], tuple[int, ...]]]:
-        match form:
-            case By(context, values):
-                for level, value in values:
-                    yield from self._flattened(value, attempt, (*levels, self.level_slots[context][level]), loadings)
-            case ByAttempt(values):
-                yield from self._flattened(values[min(attempt, len(values)) - 1], attempt, levels, loadings)
-            case Logit(base, named):
-                for latent, loading in named:
-                    loadings = (*loadings, self.model.latents.index(latent), self.model.index[loading.name])
-                yield from self._flattened(base, attempt, levels, loadings)
-            case _:
-                yield form, levels, loadings
+
+class _Flattener(Fold[list[_Case]]):
+    part = "the simulator"
+
+    def __init__(self, leaves: Leaves, options: tuple[str, ...]) -> None:
+        self._leaves = leaves
+        self._model = leaves.model
+        self._options = options
+
+    def default(self, form: Default) -> list[_Case]:
+        return [_Case(self._leaves.zero + int(form.value))]
+
+    def parameter(self, form: Parameter) -> list[_Case]:
+        return [_Case(self._model.index[form.name])]
+
+    def duration(self, form: Duration) -> list[_Case]:
+        return [_Case(self._leaves.durations[form.name])]
+
+    def split(self, form: Split) -> list[_Case]:
+        given = {option: self._model.index[share.name] for option, share in form.shares}
+        places = [given.get(option, self._leaves.zero) for option in self._options]
+        return [_Case(self._leaves.link(places))]
+
+    def logit(self, base: Default | Parameter, loadings: Loadings) -> list[_Case]:
+        model = self._model
+        records = tuple(Loading(model.latents.index(latent), model.index[loading.name]) for latent, loading in loadings)
+        return [case._replace(loadings=records) for case in self.fold(base)]
+
+    def by(self, context: str, values: Mapping[str, list[_Case]]) -> list[_Case]:
+        cases = []
+        for level, inner in values.items():
+            slot = self._leaves.level_slots[context][level]
+            cases += [case._replace(levels=(slot, *case.levels)) for case in inner]
+        return cases

@@ -1,6 +1,6 @@
 """What users ask of a simulation, checked: how many runs, at which values, and with which faults."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed, suggest, together
 from chainrisk_bayes.model.chances import NEVER, Split, contexts_of, parts
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.simulation.streams import Stream
 
 MOST_RUNS = 10**12
 
@@ -33,36 +34,56 @@ def is_amount(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < np.inf
 
 
+def as_names(names: str | Iterable[str] | None) -> list[str]:
+    """Return one name, several or none as a list without repeats."""
+    if isinstance(names, str):
+        return [names]
+    return list(dict.fromkeys(names or ()))
+
+
 def fault_shares(model: Model, inject: NamedShares) -> dict[str, float]:
     """Return the share of runs that each fault is forced in. Faults without shares split all the runs evenly."""
     if not isinstance(inject, Mapping):
-        names = list(dict.fromkeys([inject] if isinstance(inject, str) else inject or ()))
+        names = as_names(inject)
         inject = {name: 1 / len(names) for name in names}
-    nodes = model.nodes.values()
-    known = [*(node.name for node in nodes if node.has_defects), *model.shocks]
-    known += [f"{node.name}.timeout" for node in nodes if node.kind == "stage"]
+    known = _possible_faults(model)
     problems = []
     for name, share in inject.items():
-        node = model.nodes.get(str(name).removesuffix(".timeout"))
-        if name in model.nodes and name not in known:
-            problems.append(f"the {model.nodes[name].kind} {name!r} has no defects of its own. Name a node before it.")
-        elif name not in known:
-            problems.append(f"{name!r} is no node, NODE.timeout or shock. {suggest(name, known)}")
-        elif node and node.name != name and node.is_effect and node.applied == NEVER:
-            problems.append(f"{name!r}: give {node.name!r} `applied`, the chance that a timed-out call was applied.")
+        if problem := _fault_problem(model, name, known):
+            problems.append(problem)
         if not is_chance(share):
             problems.append(f"{name!r}: {share!r} is not a share of the runs between 0 and 1.")
-    if not problems and (total := sum(inject.values())) > 1 + 1e-9:
-        problems.append(f"the shares add up to {total:g}, but a run takes one fault at most.")
     if problems:
         raise ChainRiskError(together(problems, "inject"))
+    total = sum(inject.values())
+    if total > 1 + 1e-9:
+        raise ChainRiskError(f"inject: the shares add up to {total:g}, but a run takes one fault at most.")
     return {name: float(share) for name, share in inject.items()}
+
+
+def _possible_faults(model: Model) -> list[str]:
+    defects = [name for name, node in model.nodes.items() if node.has_defects]
+    timeouts = [f"{name}.timeout" for name, node in model.nodes.items() if node.traits.calls]
+    return [*defects, *model.shocks, *timeouts]
+
+
+def _fault_problem(model: Model, name: str, known: Sequence[str]) -> str | None:
+    if name in model.nodes and name not in known:
+        return f"the {model.nodes[name].kind} {name!r} has no defects of its own. Name a node before it."
+    if name not in known:
+        return f"{name!r} is no node, NODE.timeout or shock. {suggest(name, known)}"
+    if name.endswith(".timeout"):
+        node = model.nodes.get(name.removesuffix(".timeout"))
+        if node and node.is_effect and node.applied == NEVER:
+            return f"{name!r}: give {node.name!r} `applied`, the chance that a timed-out call was applied."
+    return None
 
 
 def trials_per_case(model: Model, repeats: object) -> int:
     trials = whole_number("repeats", repeats)
     for name, condition in model.conditions.items():
-        if trials > 1 and (shocks := [by for by in contexts_of(condition.shares) if by in model.shocks]):
+        shocks = [context for context in contexts_of(condition.shares) if context in model.shocks]
+        if trials > 1 and shocks:
             raise ChainRiskError(
                 f"repeats: trials of one task share the condition {name!r}, but it is `by` {listed(shocks)}, which "
                 "each trial draws afresh. Make the shock `by` the condition instead."
@@ -79,39 +100,63 @@ def held(model: Model, table: np.ndarray, latencies: np.ndarray, at: At, seed: i
         if isinstance(at, Mapping):
             _set_values(model, means, at)
         return means[:, None], np.median(latencies, axis=2, keepdims=True)
+    draws = table.shape[1]
     if at == "draw":
-        at = int(np.random.default_rng([seed, 2]).integers(table.shape[1]))
-    if isinstance(at, bool) or not isinstance(at, Integral) or not 0 <= int(at) < table.shape[1]:
+        at = int(np.random.default_rng([seed, Stream.HELD_DRAW]).integers(draws))
+    if isinstance(at, bool) or not isinstance(at, Integral) or not 0 <= int(at) < draws:
         raise ChainRiskError(
             f"at: {at!r} is not 'means', 'draw', a mapping of parameters to values, "
-            f"or the number of a draw from 0 to {table.shape[1] - 1}."
+            f"or the number of a draw from 0 to {draws - 1}."
         )
     return table[:, [at]], latencies[:, :, [at]]
 
 
 def _set_values(model: Model, values: np.ndarray, given: Mapping[str, float]) -> None:
-    problems, rows = [], set[int]()
+    problems = []
+    given_rows: set[int] = set()
     for written, value in given.items():
         name = model.aliases.get(written, written)
         if name not in model.parameters:
             problems.append(f"{written!r} is no parameter. {suggest(written, model.parameters)}")
-        elif model.parameters[name].role in ("chance", "share") and not is_chance(value):
+            continue
+        row = model.index[name]
+        if model.parameters[name].role in ("chance", "share") and not is_chance(value):
             problems.append(f"{written!r}: {value!r} is not a chance between 0 and 1.")
         elif not isinstance(value, Real) or not np.isfinite(float(value)):
             problems.append(f"{written!r}: {value!r} is not a number.")
-        elif model.index[name] in rows and values[model.index[name]] != value:
+        elif row in given_rows and values[row] != value:
             problems.append(f"{written!r} is the parameter {name!r}, which is given another value too.")
         else:
-            values[model.index[name]] = value
-            rows.add(model.index[name])
-    forms = [*(node.routes for node in model.nodes.values()), *(each.shares for each in model.conditions.values())]
-    for split in dict.fromkeys(part for form in forms for part in parts(form) if isinstance(part, Split)):
-        names = [share.name for _, share in split.shares]
-        members = {model.index[name] for name in names}
-        free, left = sorted(members - rows), 1 - values[sorted(members & rows)].sum()
-        if members & rows and left >= -1e-9 and values[free].sum() > 0:
-            values[free] *= max(left, 0) / values[free].sum()  # The shares not given keep their proportions.
-        elif members & rows and abs(left) > 1e-6:
-            problems.append(f"the shares {listed(names)} add up to {values[list(members)].sum():g}, not 1.")
+            values[row] = value
+            given_rows.add(row)
+    for split in _splits(model):
+        if problem := _rescale_shares(model, split, values, given_rows):
+            problems.append(problem)
     if problems:
         raise ChainRiskError(together(problems, "at"))
+
+
+def _splits(model: Model) -> list[Split]:
+    routes = [node.routes for node in model.nodes.values()]
+    levels = [condition.shares for condition in model.conditions.values()]
+    splits = []
+    for form in [*routes, *levels]:
+        splits += [part for part in parts(form) if isinstance(part, Split)]
+    return list(dict.fromkeys(splits))
+
+
+def _rescale_shares(model: Model, split: Split, values: np.ndarray, given_rows: set[int]) -> str | None:
+    """Let the shares that were not given take up the rest, in their own proportions. Say so if they cannot."""
+    names = [share.name for _, share in split.shares]
+    rows = {model.index[name] for name in names}
+    given = sorted(rows & given_rows)
+    free = sorted(rows - given_rows)
+    if not given:
+        return None
+    rest = 1 - values[given].sum()
+    free_total = values[free].sum()
+    if rest >= -1e-9 and free_total > 0:
+        values[free] *= max(rest, 0) / free_total
+    elif abs(rest) > 1e-6:
+        return f"the shares {listed(names)} add up to {values[list(rows)].sum():g}, not 1."
+    return None

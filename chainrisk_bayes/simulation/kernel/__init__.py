@@ -1,0 +1,1 @@
+"""What a run does, drawn straight from the description, for 64 runs at a time."""
