@@ -20,7 +20,7 @@ def analysis_time(pipeline, *, compiling):
     def analyse():
         if compiling:
             exact.compiled.cache_clear()
-            exact._compile.cache_clear()
+            exact.compile_structure.cache_clear()
         return timed(lambda: pipeline.analyze(seed=1).contributions("wrong_answer"))[0]
 
     return np.median([analyse() for _ in range(5)])
@@ -40,10 +40,12 @@ def placement_speed(name, pipeline, checks, **options):
 def recompiling():
     pipeline = long_chain(100)[0]
     pipeline.analyze(seed=1).contributions("wrong_answer")
-    before = exact._compile.cache_info().misses
+    before = exact.compile_structure.cache_info().misses
     for i in range(10):
         pipeline.set_parameter(f"step {i}.error", {"mean": 0.05}).analyze(seed=1).contributions("wrong_answer")
-    print(f"compilations for 10 changes of a parameter: {exact._compile.cache_info().misses - before} (mark: 0)")
+    print(
+        f"compilations for 10 changes of a parameter: {exact.compile_structure.cache_info().misses - before} (mark: 0)"
+    )
 
 
 def placement_quality(problems=40):
@@ -66,7 +68,7 @@ def variance_shares():
     from scipy.stats import beta
 
     pipeline = undecided_pipeline()
-    priors = {name: parameter.prior for name, parameter in pipeline._model.parameters.items()}
+    priors = {name: parameter.prior for name, parameter in pipeline.model.parameters.items()}
     problem = {"num_vars": 3, "names": list(priors), "bounds": [[0, 1]] * 3}
     points = sample(problem, 2**14, calc_second_order=False, seed=1)
     draft, detect, send = (beta.ppf(column, p.a, p.b) for column, p in zip(points.T, priors.values(), strict=True))
@@ -93,10 +95,10 @@ def speed():
     pipeline, checks = long_chain(100)
     placement_speed("a chain", pipeline, checks, target=0.05)
     placement_speed("the chain with a second limit", pipeline, checks, target=0.05, hold={"no_answer": 0.1})
-    plain = cr.Pipeline(pipeline._model.document, shocks={})
+    plain = cr.Pipeline(pipeline.model.document, shocks={})
     placement_speed("the chain with no shocks", plain, {"review": checks["review"] | {"blinded_by": []}}, target=0.05)
     branching = cr.Pipeline(long_document(150, shocks=2))
-    steps = [name for name, node in branching._model.nodes.items() if node.has_defects and node.kind != "router"]
+    steps = [name for name, node in branching.model.nodes.items() if node.has_defects and node.kind != "router"]
     checks = {"review": checks["review"] | {"after": steps[-100:], "blinded_by": "shock 0"}}
     assert len(checks["review"]["after"]) == 100
     target = branching.analyze(seed=1).summary().loc["wrong_answer", "mean"] / 4

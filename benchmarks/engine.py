@@ -35,7 +35,7 @@ def peers(result):
     import pyagrum
     from pgmpy.inference import VariableElimination
 
-    network = to_pgmpy(result._model, result._posterior.table[:, 0])
+    network = to_pgmpy(result.model, result.study.posterior.table[:, 0])
     copy, elimination = pyagrum_network(network), VariableElimination(network)
 
     def with_pyagrum(engine):
@@ -52,7 +52,7 @@ def peers(result):
     times = {}
     for name, run in runs.items():
         times[name], chance = timed(run, 3)
-        np.testing.assert_allclose(chance, result._tops[TOP].draws[0], rtol=1e-9)
+        np.testing.assert_allclose(chance, result.study.tops[TOP].draws[0], rtol=1e-9)
     return times
 
 
@@ -60,7 +60,7 @@ def against_peers():
     pipeline = cr.Pipeline(long_document(200))
     analyse = lambda: (result := pipeline.analyze(draws=DRAWS, seed=1), result.summary())[0]  # noqa: E731
     seconds, result = timed(analyse, 5)
-    circuit, _ = timed(lambda: compiled(pipeline._model).evaluate(result._posterior.table), 5)
+    circuit, _ = timed(lambda: compiled(pipeline.model).evaluate(result.study.posterior.table), 5)
     times = peers(result)
     figure("200 nodes, 4 shocks: ours per draw, sampling included", f"{seconds / DRAWS * 1e6:.1f} µs")
     figure("  of which the circuit", f"{circuit / DRAWS * 1e6:.1f} µs")
@@ -103,9 +103,9 @@ def many_shocks():
     )
 
     result = cr.Pipeline(long_document(200, shocks=16)).analyze(draws=256, seed=1)
-    exact, table = compiled(result._model), result._posterior.table
+    exact, table = compiled(result.model), result.study.posterior.table
     truth = exact.evaluate(table, exact.summation(table, most_enumerated=2**16)).tops[TOP]
-    stated, found = result.summary().loc[TOP, "relative_error"], result._tops[TOP].draws
+    stated, found = result.summary().loc[TOP, "relative_error"], result.study.tops[TOP].draws
     for name, statistic in (("mean", np.mean), ("95% point", lambda draws: np.quantile(draws, 0.95))):
         error = abs(statistic(found) / statistic(truth) - 1)
         figure(

@@ -48,8 +48,8 @@ def fitted(model, ledger):
         "effective": diagnostics["effective_draws"].min() if len(diagnostics) else DRAWS,
         "seconds": seconds + more,
         "gigabytes": peak_gigabytes(),
-        "patterns": len(result._evidence[0].counts),
-        "alarms": result._alarms,
+        "patterns": len(result.study.evidence[0].counts),
+        "alarms": [alarm.text for alarm in result.study.alarms],
     }
 
 

@@ -50,7 +50,7 @@ def measure(job, source):
         frame = pl.scan_parquet(source)
         runs = frame.group_by(frame.collect_schema().names()).len().collect(engine="streaming")["len"].sum()
     elif job == "reduce":
-        runs = cr.read_ledger(source).opened.evidence(pipeline._model).counts.sum()
+        runs = cr.read_ledger(source).opened.evidence(pipeline.model).counts.sum()
     else:
         pipeline.fit(source, seed=1).summary()
     print(json.dumps([time.perf_counter() - start, peak_gigabytes(), int(runs)]))

@@ -29,7 +29,7 @@ def write_traces(path, spans, prompt_characters):
 
 
 def measure(job, source):
-    from chainrisk_bayes.api.ledgers import import_traces
+    from chainrisk_bayes.ledgers import import_traces
 
     start, spans = time.perf_counter(), 0
     if job == "loads":

@@ -39,7 +39,7 @@ def scram(path: Path, *options: str) -> bytes:
 def probability(name: str) -> tuple[float, int]:
     """Read and solve a tree. Return its probability and the size of its diagrams."""
     result = cr.load(ARALIA / f"{name}.xml").analyze(draws=1)
-    return result.summary()["mean"].item(), len(result._study.solution(result.tree.tops[0]).circuit.ops)
+    return result.summary()["mean"].item(), len(result.study.quantified.solution(result.tree.tops[0]).circuit.ops)
 
 
 def solve_all(expected: dict[str, float]) -> dict[str, int]:

@@ -1,14 +1,10 @@
 """Bayesian reliability of multi-step and multi-agent pipelines."""
 
-from chainrisk_bayes.api.analysis import Analysis
-from chainrisk_bayes.api.checking import compare_dependence, compare_fits, dependence, repeats
-from chainrisk_bayes.api.decisions import chain, compare
-from chainrisk_bayes.api.ledgers import Ledger, Traces, import_traces, read_ledger
-from chainrisk_bayes.api.loading import example, example_path, load
-from chainrisk_bayes.api.pipeline import Pipeline
-from chainrisk_bayes.api.result import Result
-from chainrisk_bayes.api.tree import FaultTree
+from chainrisk_bayes.analyses import Analysis
 from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning
+from chainrisk_bayes.fault_tree import FaultTree
+from chainrisk_bayes.ledgers import Ledger, Traces, import_traces, read_ledger
+from chainrisk_bayes.loading import example, example_path, load
 from chainrisk_bayes.model.builders import (
     check,
     fallback,
@@ -21,6 +17,10 @@ from chainrisk_bayes.model.builders import (
     stop,
     voter,
 )
+from chainrisk_bayes.notices import Notice
+from chainrisk_bayes.pipeline import Pipeline
+from chainrisk_bayes.result import Result
+from chainrisk_bayes.standalone import chain, compare, compare_dependence, compare_fits, dependence, repeats
 from chainrisk_bayes.version import __version__
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "ChainRiskWarning",
     "FaultTree",
     "Ledger",
+    "Notice",
     "Pipeline",
     "Result",
     "Traces",

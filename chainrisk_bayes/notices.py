@@ -96,6 +96,11 @@ def notice(code: str, text: str, about: Iterable[str] = ()) -> Notice:
     return Notice(code, SEVERITIES[code], text, tuple(about))
 
 
+def methods(statements: Iterable[str]) -> tuple[Notice, ...]:
+    """Return statements of method or assumption as notes."""
+    return tuple(notice("method", text) for text in statements)
+
+
 def gravest_first(notices: Iterable[Notice]) -> tuple[Notice, ...]:
     """Return each notice once: alarms, then warnings, then notes."""
     order = list(_CODES)

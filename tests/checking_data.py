@@ -44,7 +44,7 @@ def real_runs(name):
 
 def simplified(name, error=FLAT):
     """Return a real example with no shock, and with this error at every node."""
-    document = copy.deepcopy(dict(cr.example(name)._model.document))
+    document = copy.deepcopy(dict(cr.example(name).model.document))
     document.pop("shocks", None)
     if error is SHARED_LOADING:
         document["parameters"] = {"loading": {"half_normal": 3}}

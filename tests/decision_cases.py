@@ -1,11 +1,14 @@
 """Synthetic placement problems and simulated measurement campaigns, for the tests and the benchmark."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 import chainrisk_bayes as cr
+from chainrisk_bayes.notices import notice
+from chainrisk_bayes.study.study import Study
 from tests.random_models import random_document
 
 
@@ -26,11 +29,11 @@ def placement_problem(seed, *, places=12, draws=200):
     source, uncertain = random.Random(seed), seed % 4 != 0
     for attempt in range(100):
         pipeline = cr.Pipeline(random_document(100 * seed + attempt, size=places + 5, uncertain=uncertain, shocks=1))
-        steps = [name for name, node in pipeline._model.nodes.items() if node.has_defects and node.kind != "router"]
+        steps = [name for name, node in pipeline.model.nodes.items() if node.has_defects and node.kind != "router"]
         if len(steps) >= places:
             break
     chosen = source.sample(steps, places)
-    checks = {f"gate {i}": _candidate(source, pipeline._model, step, uncertain) for i, step in enumerate(chosen)}
+    checks = {f"gate {i}": _candidate(source, pipeline.model, step, uncertain) for i, step in enumerate(chosen)}
     result = pipeline.analyze(draws=draws, seed=seed)
     gated = pipeline
     for name, keys in checks.items():
@@ -68,7 +71,7 @@ def settled_rate(pipeline, top, plan, campaigns, seed=0):
     for i in range(campaigns):
         events = [source.binomial(plan["trials"], worlds[name].values.ravel()[i]) for name in names]
         counts = pd.DataFrame({"parameter": names, "events": events, "trials": plan["trials"]})
-        settled += pipeline.fit(counts, draws=4000, seed=i)._tops[top].verdict != "undecided"
+        settled += pipeline.fit(counts, draws=4000, seed=i).study.tops[top].verdict != "undecided"
     return settled / campaigns
 
 
@@ -80,3 +83,10 @@ def undecided_pipeline():
     }
     tops = {"wrong_answer": {"when": "wrong", "target": 0.04}}
     return cr.Pipeline({"nodes": nodes, "edges": [["draft", "review", "send"]], "top_events": tops})
+
+
+def with_refuted(result, name):
+    """Return the result as if its ledger had refuted one fixed number."""
+    alarm = notice("fixed_number_refuted", "The ledger refutes it.", [name])
+    posterior = replace(result.study.posterior, refuted=[name], notices=[alarm])
+    return cr.Result(result.pipeline, Study(result.pipeline.model, posterior))

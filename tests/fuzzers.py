@@ -125,7 +125,7 @@ def model_file(random, folder):
 
 def _use_pipeline(pipeline, random, folder):
     pipeline.save(path := folder / random.choice(["again.yaml", "again.json"]))
-    assert cr.load(path)._model.nodes == pipeline._model.nodes
+    assert cr.load(path).model.nodes == pipeline.model.nodes
     usable(pipeline.analyze(draws=8, seed=1))
 
 

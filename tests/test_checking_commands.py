@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.api import checking
+from chainrisk_bayes import standalone
 from chainrisk_bayes.cli import checking as commands
 from tests.checking_data import fitted, paired, panel, real_runs, side_by_side, simplified, timeline
 
@@ -56,11 +56,11 @@ def test_every_analysis_draws_and_goes_into_the_report(folder):
     runs, agent = real_runs("swebench-panel"), cr.load(folder / "open.yaml")
     result = fitted(simplified("swebench-panel"), runs)
     analyses = [
-        checking.dependence(runs),
-        checking.dependence(paired(3, 1, 1, 0)),
-        checking.compare_dependence(folder / "before.csv", folder / "after.csv"),
-        checking.compare_fits([fitted(side_by_side(2, p), panel(np.eye(40, 2))) for p in ("unknown", 0.5)]),
-        checking.repeats(real_runs("tau-repeats"), tries=9),
+        standalone.dependence(runs),
+        standalone.dependence(paired(3, 1, 1, 0)),
+        standalone.compare_dependence(folder / "before.csv", folder / "after.csv"),
+        standalone.compare_fits([fitted(side_by_side(2, p), panel(np.eye(40, 2))) for p in ("unknown", 0.5)]),
+        standalone.repeats(real_runs("tau-repeats"), tries=9),
         result.check_fit(),
         agent.drift(folder / "timed.csv", seed=1),
     ]

@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.api.decisions import chain
 from chainrisk_bayes.cli import main
-from tests.decision_cases import settled_rate, undecided_pipeline
+from chainrisk_bayes.standalone import chain
+from tests.decision_cases import settled_rate, undecided_pipeline, with_refuted
 
 approx = pytest.approx
 
@@ -133,7 +133,7 @@ def test_parameters_that_are_uncertain_together_are_never_moved_apart():
     result = serial("unknown", "unknown").analyze(draws=2000, seed=1)
     first = np.random.default_rng(0).uniform(0, 0.3, 2000)
     ridge = np.array([first, 1 - 0.7 / (1 - first)])  # The ledger has fixed the whole at 30%, and no more.
-    result = cr.Result(result.pipeline, replace(result._posterior, table=ridge, sampled=["s0.error", "s1.error"]))
+    result = cr.Result(result.pipeline, replace(result.study.posterior, table=ridge, sampled=["s0.error", "s1.error"]))
     found = result.sensitivity(target=0.35)
     assert found.table[["top_at_low", "top_at_high"]].to_numpy() == approx(0.3)
     assert found.figures["critical"] == []
@@ -195,14 +195,14 @@ def test_a_refuted_number_reaches_every_verdict():
     result = serial(0.01, {"mean": 0.01}, top_events={"bad": {"when": "wrong", "target": 0.3}}).analyze(
         draws=100, seed=1
     )
-    result = cr.Result(result.pipeline, replace(result._posterior, refuted=["s0.error"], alarms=["Refuted."]))
+    result = with_refuted(result, "s0.error")
     found = [
         result.tiers(),
         result.sensitivity(),
         result.stress("s1.error"),
         result.place_gates({"t": {"detect": 0.5}}),
     ]
-    assert all(analysis.alarms == ("Refuted.",) for analysis in found)
+    assert all(analysis.notices[0].code == "fixed_number_refuted" for analysis in found)
     assert found[0].figures["tier"] == {"bad": None}
     assert found[1].figures["verdict"] == found[3].figures["verdict"] == "undecided"
     assert set(found[2].table["verdict"]) == {"undecided"}

@@ -84,7 +84,7 @@ def test_the_schema_takes_every_model_and_refuses_a_slip():
     assert tuple(schema["properties"]) == TOP_LEVEL_KEYS
     validator = jsonschema.Draft202012Validator(schema)
     files = [*(ROOT / "models").glob("*.yaml"), *(ROOT / "tests/cases").glob("[ce]*/*/model.yaml")]
-    documents = [cr.load(path)._model.document for path in files if len(path.suffixes) == 1]
+    documents = [cr.load(path).model.document for path in files if len(path.suffixes) == 1]
     for document in (
         *documents,
         *(random_document(seed, effects=True, uncertain=True, latents=True) for seed in range(5)),

@@ -1,15 +1,14 @@
 """Edits, against closed forms and hand-written models; and what a comparison carries over from a fit."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.analysis.decisions.carrying import aligned, carried
-from chainrisk_bayes.api.decisions import compare
 from chainrisk_bayes.exact.circuits import compiled
+from chainrisk_bayes.standalone import compare
+from tests.decision_cases import with_refuted
 from tests.random_models import random_document
 
 approx = pytest.approx
@@ -60,14 +59,14 @@ def pair(select):
 def test_an_edit_gives_its_closed_form_and_leaves_the_original(edit, expected):
     pipeline = cr.Pipeline(REVIEWED)
     assert chance(edit(pipeline)) == approx(expected, rel=1e-12)
-    assert cr.Pipeline(pipeline._model.document) == cr.Pipeline(REVIEWED)
+    assert cr.Pipeline(pipeline.model.document) == cr.Pipeline(REVIEWED)
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_check_that_flags_nothing_changes_nothing_anywhere(seed):
     pipeline = cr.Pipeline(random_document(seed, effects=True))
     edited = pipeline
-    for name, node in pipeline._model.nodes.items():
+    for name, node in pipeline.model.nodes.items():
         if node.kind not in ("router", "stop"):
             edited = edited.insert_check(name, detect=0)
     before, after = (p.analyze(draws=1).summary()["mean"].to_numpy() for p in (pipeline, edited))
@@ -77,11 +76,11 @@ def test_a_check_that_flags_nothing_changes_nothing_anywhere(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_every_parameter_can_be_set_by_its_name_without_compiling_again(seed):
     pipeline = cr.Pipeline(random_document(seed, latents=True))
-    for name, parameter in pipeline._model.parameters.items():
+    for name, parameter in pipeline.model.parameters.items():
         if parameter.prior.value < 1:
-            edited = pipeline.set_parameter(name, 0.123)._model
+            edited = pipeline.set_parameter(name, 0.123).model
             assert edited.parameters[name].prior.value == approx(0.123)
-            assert compiled(edited) is compiled(pipeline._model)
+            assert compiled(edited) is compiled(pipeline.model)
 
 
 @pytest.mark.parametrize(
@@ -125,8 +124,8 @@ def test_a_further_candidate_needs_a_new_select_and_never_inherits_the_fitted_on
     with pytest.raises(cr.ChainRiskError, match="holds for 2 candidates only"):
         result.pipeline.add_candidate("a")
     three = result.pipeline.add_candidate("a", select="unknown")
-    moved, notes = carried(result._basis, three._model)
-    rows = dict(zip(three._model.parameters, moved.table, strict=True))
+    moved, notes = carried(result.study, three.model)
+    rows = dict(zip(three.model.parameters, moved.table, strict=True))
     assert rows["pick.select"].mean() == approx(0.5, abs=0.03)
     assert rows["a.error"].mean() == approx(0.1, abs=0.01)
     assert any("pick.select is written as before" in note for note in notes)
@@ -136,8 +135,8 @@ def test_a_further_candidate_needs_a_new_select_and_never_inherits_the_fitted_on
 def test_shares_carry_over_whole_or_not_at_all():
     result = cr.example("refund-assistant").fit(cr.example_path("refund-assistant.counts.csv"), draws=200, seed=1)
     routes = {"dirichlet": {"find answer": 55, "find order": 35, "person": 90}}
-    model = result.pipeline.set_parameter("triage.routes", routes)._model
-    moved, _ = carried(result._basis, model)
+    model = result.pipeline.set_parameter("triage.routes", routes).model
+    moved, _ = carried(result.study, model)
     shares = moved.table[[row for name, row in model.index.items() if name.startswith("triage")]]
     assert shares.sum(axis=0) == approx(1)
     assert shares[2].mean() == approx(0.5, abs=0.02)
@@ -157,9 +156,9 @@ def test_a_rate_fitted_behind_a_fallback_is_flagged_when_it_gets_other_work():
 def test_two_fits_with_one_seed_do_not_err_together():
     pipeline = pair(0.9)
     first, second = (pipeline.fit(counts(a_error=(events, 1000)), draws=2000, seed=1) for events in (100, 101))
-    other, _ = aligned(first._basis, second._basis)
-    row = pipeline._model.index["a.error"]
-    assert abs(np.corrcoef(first._basis.table[row], other.table[row])[0, 1]) < 0.1
+    other, _ = aligned(first.study, second.study)
+    row = pipeline.model.index["a.error"]
+    assert abs(np.corrcoef(first.study.table[row], other.table[row])[0, 1]) < 0.1
     assert 0.4 < compare(first, second).table["probability_better"].iloc[1] < 0.55
 
 
@@ -192,7 +191,7 @@ def test_the_same_design_twice_is_a_tie():
 
 def test_timed_and_redefined_top_events_are_left_out_or_refused():
     pipeline = cr.Pipeline(REVIEWED, deadline=5, top_events={"bad": "wrong", "slow": "late", "none": "blocked"})
-    other = cr.Pipeline(pipeline._model.document, top_events={"bad": "wrong", "slow": "late", "none": "escalated"})
+    other = cr.Pipeline(pipeline.model.document, top_events={"bad": "wrong", "slow": "late", "none": "escalated"})
     notes = " ".join(compare(pipeline, other, draws=8).notes)
     assert "slow is left out" in notes
     assert "none is left out" in notes
@@ -203,12 +202,12 @@ def test_timed_and_redefined_top_events_are_left_out_or_refused():
 
 def test_a_refuted_number_spoils_only_the_verdicts_that_still_rest_on_it():
     result = cr.Pipeline(REVIEWED, top_events={"bad": {"when": "wrong", "target": 0.5}}).analyze(draws=8)
-    result = cr.Result(result.pipeline, replace(result._posterior, refuted=["model.error"], alarms=["Refuted."]))
+    result = with_refuted(result, "model.error")
     designs = {
         "kept": result.pipeline.add_reviewer("review"),
         "anew": result.pipeline.set_parameter("model.error", 0.2),
     }
     found = result.compare(designs)
     assert found.table["verdict"].tolist() == ["undecided", "undecided", "met"]
-    assert found.alarms == ("Refuted.",)
+    assert [notice.code for notice in found.notices if notice.severity == "alarm"] == ["fixed_number_refuted"]
     assert "Choose none" in found.advice

@@ -169,7 +169,7 @@ def check_rows(document, pick):
             if shown:
                 rows.append({"injected": injected} | {columns[i]: str(cell) for i, cell in shown.items()})
                 expected.append(sum(p for row, p in complete.items() if all(row[i] == shown[i] for i in shown)))
-    model = cr.Pipeline(document)._model
+    model = cr.Pipeline(document).model
     ledger = cr.read_ledger(pd.DataFrame(rows), blank="unobserved").opened.evidence(model)
     likelihood = Likelihood(model, [ledger])
     logs = likelihood.pointwise(prior_means(model.parameters)[:, None])[:, 0]

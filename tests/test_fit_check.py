@@ -7,7 +7,6 @@ from scipy import stats
 from scipy.special import expit
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.api import checking_methods
 from chainrisk_bayes.study.checks.tails import predictive_tail
 from tests.checking_data import fitted, panel, real_runs, refutations, side_by_side, simplified
 from tests.random_models import random_document
@@ -48,7 +47,7 @@ def test_predictions_are_the_closed_forms():
 
 def ledger_of(pipeline, kind, seed):
     """Simulated runs of the pipeline itself, recorded in one of the awkward ways that real ledgers are."""
-    injectable = [name for name, node in pipeline._model.nodes.items() if node.has_defects]
+    injectable = [name for name, node in pipeline.model.nodes.items() if node.has_defects]
     options = {"injected": {"inject": {injectable[0]: 0.3}}, "cases": {"repeats": 8}}.get(kind, {})
     runs = pipeline.simulate(runs=2000, seed=seed, at="means", **options)
     columns = [name for name in runs if name.endswith((".defect", ".flagged", ".route", ".attempts"))]
@@ -67,9 +66,9 @@ def misfits_of_true_models(kind, seeds):
     found = []
     for seed in seeds:
         pipeline = cr.Pipeline(random_document(seed, size=4))
-        means = pipeline._prior_table(1).mean(axis=1, keepdims=True)
+        means = pipeline.analyze(seed=1).study.table.mean(axis=1, keepdims=True)
         result = pipeline.analyze(draws=8, seed=1)
-        result._posterior.table[:] = means
+        result.study.posterior.table[:] = means
         try:
             ledger = ledger_of(pipeline, kind, seed)
         except (cr.ChainRiskError, IndexError):  # No node to inject at, or a condition that repeats cannot share.
@@ -144,9 +143,9 @@ def test_versions_that_only_got_other_tasks_do_not_differ():
 
 
 def test_a_check_that_breaks_is_owned_up_to_and_spares_the_fit(monkeypatch):
-    monkeypatch.setattr(checking_methods, "quick_alarms", lambda *_: 1 / 0)
+    monkeypatch.setattr("chainrisk_bayes.study.study.quick_alarms", lambda *_: 1 / 0)
     result = AGENT.fit(pd.DataFrame({"outcome": ["correct", "wrong"]}), seed=1)
-    assert "could not be checked" in result.warnings[0]
+    assert "not_checked" in [notice.code for notice in result.notices]
 
 
 def test_counts_alone_cannot_be_checked():

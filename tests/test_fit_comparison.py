@@ -61,7 +61,7 @@ def test_fits_of_different_runs_are_refused():
 
 def test_a_proposal_keeps_shared_parameters_and_takes_a_free_name():
     nodes = {"a": {"component": "llm"}, "difficulty": {"component": "llm"}, "c": {"error": 0}}
-    model = cr.Pipeline({"components": {"llm": {"error": FLAT}}, "nodes": nodes, "edges": [list(nodes)]})._model
+    model = cr.Pipeline({"components": {"llm": {"error": FLAT}}, "nodes": nodes, "edges": [list(nodes)]}).model
     proposal = with_latent(model, list(nodes), shared=False)
     assert set(proposal.model.parameters) == {"llm.error.base", "llm.error.difficulty 2", "c.error"}
     assert with_latent(proposal.model, list(nodes), shared=False) is None

@@ -17,6 +17,7 @@ from chainrisk_bayes.inference.density import Density
 from chainrisk_bayes.inference.fitting import sorted_evidence
 from chainrisk_bayes.inference.modes import find_modes
 from chainrisk_bayes.inference.priors import prior_means
+from chainrisk_bayes.study.fitting import read_evidence
 
 CASES = Path(__file__).parent / "cases"
 FLAT = {"beta": [1, 1]}
@@ -79,8 +80,8 @@ def test_the_search_for_a_peak_gets_as_high_as_scipys(case):
 
     pipeline = cr.load(CASES / case / "model.yaml")
     model, (_, likelihood) = (
-        pipeline._model,
-        sorted_evidence(pipeline._model, pipeline._read([CASES / case / "ledger.csv"])),
+        pipeline.model,
+        sorted_evidence(pipeline.model, read_evidence(pipeline.model, [CASES / case / "ledger.csv"])),
     )
     means = prior_means(model.parameters)
     density = Density(

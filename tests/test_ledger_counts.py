@@ -15,7 +15,7 @@ MODEL = cr.Pipeline(
         },
         "edges": [["a", "b", "c"]],
     }
-)._model
+).model
 
 
 def ledger(*rows):

@@ -12,7 +12,7 @@ import chainrisk_bayes as cr
 
 MODEL = cr.Pipeline(
     {"nodes": {"gpt-4.1": {"error": "unknown"}, "b": {"error": "unknown"}}, "edges": [["gpt-4.1", "b"]]}
-)._model
+).model
 COLUMNS = {"reward": "correct"}
 
 

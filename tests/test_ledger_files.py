@@ -35,7 +35,7 @@ PIPELINE = cr.Pipeline(
         ],
     }
 )
-MODEL = PIPELINE._model
+MODEL = PIPELINE.model
 CLEAN = """\
 task,gpt-4.1.defect,draft.attempts,draft.latency,outcome,count
 routine,no,0,,correct,1200
@@ -401,7 +401,7 @@ def test_public_tables_fit_through_columns_alone(name, header, meaning, failures
 def test_a_node_with_no_filled_cell_is_not_taken_as_skipped_in_silence():
     pipeline = cr.Pipeline(cr.fallback(cr.stage("a", "unknown"), cr.check("c", 0.9), to=cr.stage("f", "unknown")))
     table = {"outcome": ["correct", "wrong"], "a.defect": ["no", None], "f.defect": [None, None]}
-    [note] = cr.read_ledger(table, blank="skipped").opened.evidence(pipeline._model).notices
+    [note] = cr.read_ledger(table, blank="skipped").opened.evidence(pipeline.model).notices
     assert (note.code, note.about) == ("column_empty", ("f",))
 
 

@@ -29,7 +29,7 @@ def logical(frame):
 def test_a_rows_chance_is_how_often_the_simulator_shows_it(seed):
     """Some columns of a complete ledger, which may have an injected fault in every run."""
     document = random_document(seed, size=4 + seed % 6, effects=seed % 2 == 1, latents=seed % 7 == 0, shocks=seed % 6)
-    model, pick, runs = cr.Pipeline(document)._model, random.Random(seed), 40_000
+    model, pick, runs = cr.Pipeline(document).model, random.Random(seed), 40_000
     forced = [name for name, node in model.nodes.items() if node.has_defects] + list(model.shocks)
     forced += [f"{name}.timeout" for name, keys in document["nodes"].items() if "timeout" in keys]
     table = prior_means(model.parameters)[:, None]
@@ -43,7 +43,7 @@ def test_a_rows_chance_is_how_often_the_simulator_shows_it(seed):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_sharing_work_between_rows_changes_no_chance(seed):
-    model = cr.Pipeline(random_document(seed, size=5 if seed % 2 else 8, effects=seed % 2 == 1))._model
+    model = cr.Pipeline(random_document(seed, size=5 if seed % 2 else 8, effects=seed % 2 == 1)).model
     table = prior_means(model.parameters)[:, None]
     frame = logical(simulate(model, table, 150, seed)).astype(object)
     frame = frame.mask(np.random.default_rng(seed).random(frame.shape) < 0.6)
@@ -61,7 +61,7 @@ def test_sharing_work_between_rows_changes_no_chance(seed):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_complete_rows_are_accepted_and_leave_simple_chances_conjugate(seed):
-    model = cr.Pipeline(random_document(seed, uncertain=True, shocks=0))._model
+    model = cr.Pipeline(random_document(seed, uncertain=True, shocks=0)).model
     frame = simulate(model, draw_parameters(model.parameters, 1, seed), 500, seed)
     found = plain_counts(likelihood_of(model, frame))
     assert found["task[easy]"] == ((frame["task"] == "easy").sum(), 500)
@@ -77,7 +77,7 @@ def test_trials_of_a_case_share_conditions_and_latents_but_not_shocks():
     error = {"base": {"by": "task", "values": {"easy": 0.1, "hard": 0.4}}, "loadings": {"z": 1.5}}
     keys = {"conditions": {"task": {"easy": 0.7, "hard": 0.3}}, "latents": ["z"]}
     shocks = {"outage": {"probability": {"by": "task", "values": {"easy": 0.1, "hard": 0.2}}, "affects": ["agent"]}}
-    model = cr.Pipeline(cr.stage("agent", error), shocks=shocks, **keys)._model
+    model = cr.Pipeline(cr.stage("agent", error), shocks=shocks, **keys).model
     rows = {
         "case": list("aabb"),
         "outcome": ["wrong", "correct"] * 2,
@@ -112,7 +112,7 @@ def test_gradients_match_finite_differences(centred, repeats):
         routes={"dirichlet": {"a": 5, "b": 3, "person": 1}},
     )
     shocks = {"outage": {"probability": {"mean": 0.1}, "affects": ["a", "b", "look"], "fail": {"beta": [3, 2]}}}
-    model = cr.Pipeline(steps, shocks=shocks, latents=["z"], conditions={"task": {"x": 0.6, "y": 0.4}})._model
+    model = cr.Pipeline(steps, shocks=shocks, latents=["z"], conditions={"task": {"x": 0.6, "y": 0.4}}).model
     means = prior_means(model.parameters)
     frame = simulate(model, means[:, None], 90, 1, repeats=repeats)
     frame = frame[[name for name in ("case", "outcome", "a.attempts", "b.defect") if name in frame]]

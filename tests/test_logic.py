@@ -40,7 +40,7 @@ def test_circuit_equals_pgmpy(seed):
 def test_circuit_equals_the_simulator(seed):
     pipeline = random_pipeline(seed, latents=seed % 5 == 0, uncertain=seed % 3 == 0, shocks=seed % 7)
     result, runs = pipeline.analyze(draws=20, seed=seed), 100_000
-    counted = tally(pipeline._model, result._posterior.table, runs, seed)
+    counted = tally(pipeline.model, result.study.posterior.table, runs, seed)
     for counts, table in ((counted.outcomes, result.outcomes()), (counted.top_events, result.summary())):
         for name, chance in table["mean"].items():
             assert stats.binomtest(counts[name], runs, chance).pvalue > 1e-6, name
@@ -115,7 +115,7 @@ def test_a_top_event_of_several_rare_shocks_is_not_lost_in_silence():
 
 def test_sampled_scenarios_against_full_enumeration():
     result = cr.Pipeline(long_document(30, shocks=16)).analyze(draws=16, seed=1)
-    exact, table = compiled(result._model), result._posterior.table
+    exact, table = compiled(result.model), result.study.posterior.table
     found = exact.evaluate(table, exact.summation(table, most_enumerated=64))
     right = exact.evaluate(table, exact.summation(table, most_enumerated=2**16))
     assert found.summation.sampled
@@ -161,7 +161,7 @@ def test_a_change_of_parameters_does_not_compile_again():
     first, second = (
         cr.Pipeline(cr.serial(cr.stage("a", error), cr.stage("b", 0.1))) for error in (0.5, {"mean": 0.01})
     )
-    assert compiled(first._model) is compiled(second._model)
+    assert compiled(first.model) is compiled(second.model)
     assert first.analyze().summary()["mean"].item() == pytest.approx(0.55)
     assert second.analyze(seed=1).summary()["mean"].item() == pytest.approx(0.109, rel=0.02)
 

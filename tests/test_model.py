@@ -85,7 +85,7 @@ def test_a_pipeline_does_not_change_with_what_it_was_made_from_or_gave_out():
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_as_windows_saves_them(load, encoding):
     assert load(SUPPORT.replace("kind: check", "kind: Check").replace("\n", "\r\n"), encoding=encoding) == load(SUPPORT)
-    assert load(json.dumps(load(SUPPORT)._model.document, indent="\t"), "m.JSON", encoding) == load(SUPPORT)
+    assert load(json.dumps(load(SUPPORT).model.document, indent="\t"), "m.JSON", encoding) == load(SUPPORT)
 
 
 def test_yaml_anchors_and_merges(load):
@@ -107,7 +107,7 @@ def test_builders_put_in_the_steps_that_a_shape_needs():
     "ends", [(0.7, 0.95), (1e-9, 1e-7), (0.001, 0.999), (0.5, 0.5001), (0.9999, 0.999999), (1e-12, 0.5)]
 )
 def test_between_gives_its_two_points(ends):
-    prior = cr.Pipeline(cr.stage("a", {"between": ends}))._model.parameters["a.error"].prior
+    prior = cr.Pipeline(cr.stage("a", {"between": ends})).model.parameters["a.error"].prior
     assert stats.beta(prior.a, prior.b).cdf(ends) == pytest.approx([0.05, 0.95], abs=1e-6)
 
 

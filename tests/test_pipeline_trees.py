@@ -9,6 +9,7 @@ import pytest
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.trees.openpsa.writing import safe_names
+from chainrisk_bayes.trees.questions import cut_sets
 from tests.random_models import random_document
 from tests.scram import needs_scram, scram
 
@@ -123,7 +124,7 @@ def test_cut_sets_and_fussell_vesely_match_their_definitions():
             if len(events) > 11 or total == 0:
                 continue
             ways = list(brute_force(tree, top))
-            sets, names = result._cut_sets(top), list(events)
+            sets, names = cut_sets(result.study, top), list(events)
             right = [{names[sets.order[n]] for n in held} for _, held in sets.family.likeliest(np.ones(len(names)))]
             assert result.count_cut_sets(top) == len(right) == len(result.cut_sets(top, limit=None))
             assert not any(one < other for one in right for other in right)

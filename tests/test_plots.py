@@ -157,7 +157,7 @@ def wide_document(count):
 
 @pytest.mark.parametrize("document", [*map(random_document, range(25)), long_document(200), wide_document(61)])
 def test_the_topology_shows_the_models_edges_and_no_others(document):
-    model = cr.Pipeline(document)._model
+    model = cr.Pipeline(document).model
     edges = {(name, target, "flow") for name, targets in model.successors.items() for target in targets}
     edges |= {(check, target, "fallback") for check, target in model.fallbacks.items()}
     edges |= {(loop.start, check, "loop") for check, loop in model.loops.items()}

@@ -8,7 +8,7 @@ import pytest
 from lxml import html
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.api import report_causes
+from chainrisk_bayes.report.chapters import causes
 from tests.random_models import long_document
 
 CHAPTERS = [
@@ -163,8 +163,8 @@ def test_a_given_analysis_gets_one_section(tmp_path):
 
 @pytest.mark.slow
 def test_what_is_left_out_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(report_causes, "MOST_TOPS", 1)
-    monkeypatch.setattr(report_causes, "TREE_PAGES", 1)
+    monkeypatch.setattr(causes, "MOST_TOPS", 1)
+    monkeypatch.setattr(causes, "TREE_PAGES", 1)
     page = report(cr.example("refund-assistant").analyze(draws=50, seed=1), tmp_path)
     assert re.search(r"sections 5 to 8 leave out \w+, \w+\.", section(page, 3))
     assert re.search(r"Tree pages 1 to 1 of \d+ are drawn here", section(page, 6))

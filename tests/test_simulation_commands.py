@@ -48,7 +48,7 @@ def test_a_rehearsed_campaign_recovers_the_values_that_it_was_simulated_at():
 @pytest.mark.parametrize("seed", range(6))
 def test_the_likelihood_finds_every_simulated_row_possible(seed):
     pipeline = cr.Pipeline(random_document(seed, size=5, effects=True, uncertain=True, latents=seed % 3 == 0))
-    nodes = pipeline._model.nodes.values()
+    nodes = pipeline.model.nodes.values()
     faults = ["shock 0", *[node.name for node in nodes if node.has_defects][:2]]
     faults += [f"{node.name}.timeout" for node in nodes if node.retries]
     ledger = pipeline.simulate(300, seed, inject=dict.fromkeys(faults, 0.1), repeats=2)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import chainrisk_bayes as cr
+from chainrisk_bayes.study.fitting import read_evidence
 
 pytestmark = pytest.mark.parametrize(
     "folder", sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda f: f.name
@@ -30,10 +31,10 @@ def test_model_files_and_exported_trees_mean_what_they_did(folder):
 
 def test_ledgers_give_the_evidence_that_the_saved_result_holds(folder):
     result = cr.load(folder / "result.nc")
-    counts, runs = result._evidence
-    assert result.pipeline._read([folder / "counts.csv"])[0].totals == counts.totals
+    counts, runs = result.study.evidence
+    assert read_evidence(result.pipeline.model, [folder / "counts.csv"])[0].totals == counts.totals
     for ledger in (cr.read_ledger(folder / "runs.csv", columns=folder / "columns.yaml"), folder / "reduced.parquet"):
-        (read,) = result.pipeline._read([ledger])
+        (read,) = read_evidence(result.pipeline.model, [ledger])
         assert (read.columns, read.cells.tolist(), read.cases.tolist()) == (
             runs.columns,
             runs.cells.tolist(),

@@ -8,12 +8,13 @@ import pytest
 from scipy import stats
 
 from chainrisk_bayes.analysis.timing.percentiles import timing
+from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters
 from chainrisk_bayes.ledger.reading import read_ledger
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.simulation.runs import simulate
 from chainrisk_bayes.study.durations import learn_latencies
-from chainrisk_bayes.study.timed import timed_top_events
+from chainrisk_bayes.study.study import Study
 
 Z99 = stats.norm.ppf(0.99)
 SLOW_IN_SHOCK = {"error": 0, "latency": {"by": "load", "values": {"active": 9, "inactive": 1}}}
@@ -24,10 +25,15 @@ def drawn(document, draws=1):
     return model, draw_parameters(model.parameters, draws, 0)
 
 
-def late(document, draws=1000, target=None):
+def late_study(document, draws=1000, target=None):
     top = {"when": "late"} | ({} if target is None else {"target": target})
     model, table = drawn(document | {"top_events": {"slow": top}}, draws)
-    return timed_top_events(model, table, (), 1)["slow"], table[model.index.get("load.probability", 0)]
+    return Study(model, Posterior(table, chains=1, seed=1))
+
+
+def late(document, draws=1000):
+    study = late_study(document, draws)
+    return study.timed["slow"], study.table[study.model.index.get("load.probability", 0)]
 
 
 def shocked(probability):
@@ -70,15 +76,15 @@ def test_the_interval_is_the_posteriors_and_not_the_noise(weight):
 @pytest.mark.parametrize(("target", "verdict"), [(0.021, "met"), (0.019, "missed"), (0.02, "undecided")])
 def test_a_verdict_respects_the_monte_carlo_error(target, verdict, monkeypatch):
     monkeypatch.setattr("chainrisk_bayes.study.timed.MOST_WORK", 10_000_000)
-    found, _ = late(shocked(0.02), target=target)
-    assert found.verdict == verdict
-    assert any("Monte Carlo" in note for note in found.notes) == (verdict == "undecided")
+    study = late_study(shocked(0.02), target=target)
+    assert study.tops["slow"].verdict == verdict
+    assert any(notice.code == "simulation_too_short" for notice in study.notices) == (verdict == "undecided")
 
 
 def test_an_event_that_was_never_simulated_does_not_meet_a_target_below_the_simulations_reach(monkeypatch):
     monkeypatch.setattr("chainrisk_bayes.study.timed.MOST_WORK", 1)
-    found, _ = late(shocked(1e-9), target=1e-10)
-    assert (found.events, found.verdict) == (0, "undecided")
+    study = late_study(shocked(1e-9), target=1e-10)
+    assert (study.timed["slow"].events, study.tops["slow"].verdict) == (0, "undecided")
 
 
 def test_loops_and_retries_add_up_and_fan_out_waits_for_the_slowest():
@@ -146,7 +152,7 @@ def test_durations_move_a_latency_with_or_without_a_weight(weight):
     (median, sigma), logs = found.draws[0], np.log(seconds)
     assert (np.log(median).mean(), sigma.mean()) == pytest.approx((logs.mean(), logs.std()), rel=0.01)
     assert np.log(median).std() == pytest.approx(0.5 / math.sqrt(5000), rel=0.1)
-    assert (found.observed, found.notes) == ({"a.latency": 5000}, ())
+    assert (found.observed, found.notices) == ({"a.latency": 5000}, ())
 
 
 def test_durations_are_sorted_by_level_and_attempt_and_retried_ones_left_out():
@@ -168,11 +174,11 @@ def test_durations_are_sorted_by_level_and_attempt_and_retried_ones_left_out():
         assert sorted(found.draws[:, 0].mean(axis=1)) == pytest.approx([2, 5, 30], rel=0.02)
     found = learnt(document(1, 1, 1), ledger[["a.latency"]])
     assert found.observed == {}
-    assert any("by load, which their rows do not give" in note for note in found.notes)
+    assert any("by load, which their rows do not give" in notice.text for notice in found.notices)
 
 
 @pytest.mark.parametrize(("keys", "message"), [({"latency": 2}, "which is fixed"), ({}, "has no `latency`")])
 def test_durations_that_can_move_nothing_are_reported(keys, message):
-    (note,) = learnt({"nodes": {"a": {"error": 0} | keys}}, pd.DataFrame({"a.latency": [1.0, 3.0]})).notes
-    assert "2 duration(s) of a" in note
-    assert message in note
+    (note,) = learnt({"nodes": {"a": {"error": 0} | keys}}, pd.DataFrame({"a.latency": [1.0, 3.0]})).notices
+    assert note.code == "durations_unused"
+    assert message in note.text

@@ -61,8 +61,8 @@ def loops(model):
 )
 def test_shapes(runs, expected, repeats):
     traces = cr.import_traces(spans_of(*runs))
-    assert edges(traces.pipeline._model) == expected
-    assert loops(traces.pipeline._model) == repeats
+    assert edges(traces.pipeline.model) == expected
+    assert loops(traces.pipeline.model) == repeats
     traces.pipeline.validate(traces.ledger)
 
 
@@ -119,7 +119,7 @@ def test_every_run_is_possible_in_its_draft(seed):
 
 
 def test_a_draft_from_a_graph_alone():
-    model = cr.import_traces(graph=Agent(seed=1).app).pipeline._model
+    model = cr.import_traces(graph=Agent(seed=1).app).pipeline.model
     assert (edges(model), loops(model)) == (SUPPORT, {"review": ("draft", 3)})
     graph = StateGraph(State)
     for name in ("plan", "web", "rank", "docs", "merge"):
@@ -133,13 +133,13 @@ def test_a_draft_from_a_graph_alone():
         ("merge", END),
     ]:
         graph.add_edge(*edge)
-    model = cr.import_traces(graph=graph.compile().get_graph().to_json()).pipeline._model
+    model = cr.import_traces(graph=graph.compile().get_graph().to_json()).pipeline.model
     assert edges(model) == {"plan": {"web", "docs"}, "web": {"rank"}, "rank": {"merge"}, "docs": {"merge"}}
 
 
 def test_a_graph_adds_the_branch_that_no_trace_took():
     traces = cr.import_traces(spans_of("triage retrieve draft review send"), graph=Agent(seed=1).app)
-    assert edges(traces.pipeline._model) == SUPPORT
+    assert edges(traces.pipeline.model) == SUPPORT
     assert traces.ledger["recall.attempts"].tolist() == [0]
     traces.pipeline.validate(traces.ledger)
 
@@ -148,7 +148,7 @@ def test_a_graph_adds_the_branch_that_no_trace_took():
 def test_a_real_langgraph_app_gives_back_its_topology_and_rates(tmp_path):
     (tmp_path / "traces.jsonl").write_text("".join(otlp_lines(Agent(seed=2).spans(1000))))
     traces = cr.import_traces(tmp_path / "traces.jsonl", correct="helpful >= 0.5")
-    model = traces.pipeline._model
+    model = traces.pipeline.model
     assert (edges(model), loops(model)) == (SUPPORT, {"review": ("draft", ATTEMPTS)})
     assert [model.nodes[name].kind for name in ("triage", "review")] == ["router", "check"]
     assert model.shocks["large-model fault"].affects == ("draft", "review")

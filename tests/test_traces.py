@@ -103,7 +103,7 @@ def test_a_truncated_last_line_leaves_an_unfinished_run(example, tmp_path):
     last = traces.ledger.iloc[-1]
     assert last["triage.detected"] == "no"
     assert last[["send.detected", "send.attempts", "outcome"]].isna().all()
-    assert traces.pipeline._model.successors == example.pipeline._model.successors
+    assert traces.pipeline.model.successors == example.pipeline.model.successors
     traces.pipeline.validate(traces.ledger)
 
 
@@ -201,7 +201,7 @@ def test_a_mapped_table_with_labels_on_runs_and_steps():
         ["p", "escalated", "no", "no", ""],
         ["q", "wrong", "", "", ""],
     ]
-    assert traces.pipeline._model.latents
+    assert traces.pipeline.model.latents
     traces.pipeline.validate(traces.ledger)
     assert cr.import_traces(calls, blank="skipped", **options).ledger["a.detected"][2] == "skipped"
     with pytest.raises(cr.ChainRiskError, match="No label belongs"):

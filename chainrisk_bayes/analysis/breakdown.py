@@ -4,23 +4,28 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.errors import LimitError
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import estimates
-from chainrisk_bayes.trees.quantified import QuantifiedTree
+from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.trees.questions import whole_tree
 
 NOT_ROUTED = "[none]"
 _STANDS_OUT = 2.0
 
 
-def breakdown(study: QuantifiedTree, top: str) -> Answer:
+def breakdown(study: Study, top: str) -> Answer:
     """Return the top event's chance given each level of each condition, and given each router's last route."""
-    formula, literals, target = study.logic.formula, study.logic.literals, study.tree.targets.get(top)
-    parts = {(by, level): literals[name] for by, split in study.tree.splits.items() for level, name in split.items()}
+    quantified = whole_tree(study, top)
+    formula, literals, target = quantified.logic.formula, quantified.logic.literals, quantified.tree.targets.get(top)
+    parts = {
+        (by, level): literals[name] for by, split in quantified.tree.splits.items() for level, name in split.items()
+    }
     wanted = [literals[top], *parts.values(), *(formula.all_of([literals[top], part]) for part in parts.values())]
-    circuit, built = study.circuit(wanted, top)
+    circuit, built = quantified.circuit(wanted, top)
     if not built.all():
-        raise LimitError(f"The breakdown of {top} needs over {study.budget:,} diagram nodes.")
-    sample = study.sample(len(circuit.ops))
+        raise LimitError(f"The breakdown of {top} needs over {quantified.budget:,} diagram nodes.")
+    sample = quantified.sample(len(circuit.ops))
     found = sample.chances(circuit)
     total, runs, both = found[0], found[1 : 1 + len(parts)], found[1 + len(parts) :]
     kept = np.flatnonzero((runs > 0).any(axis=1))
@@ -33,12 +38,12 @@ def breakdown(study: QuantifiedTree, top: str) -> Answer:
         f"`mean` is the chance of {top} among the runs at that level, `runs` their share of all runs, and `share` "
         f"their part of {top}.",
         *([f"{NOT_ROUTED} is for runs that the router does not route."] * any(key[1] == NOT_ROUTED for key in keys)),
-        *study.tree.notes,
+        *quantified.tree.notes,
         *sample.notes,
     ]
     figures = {"top": top, "mean": float(total.mean()), "target": target}
     advice = _advice(table, top, float(total.mean()), target)
-    return Answer("breakdown", f"{top} by task class and by route", table, advice, figures, notes=tuple(notes))
+    return Answer("breakdown", f"{top} by task class and by route", table, advice, figures, notices=methods(notes))
 
 
 def _advice(table: pd.DataFrame, top: str, mean: float, target: float | None) -> str:

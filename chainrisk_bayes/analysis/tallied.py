@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from chainrisk_bayes.model.description import OUTCOMES, Model
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.simulation.encoding import BY_DESIGN
 from chainrisk_bayes.simulation.tally import Tally
 from chainrisk_bayes.study.answer import Answer
@@ -37,7 +38,7 @@ def tallied(model: Model, found: Tally, notes: tuple[str, ...] = ()) -> Answer:
         advice,
         {"runs": found.runs},
         {"Outcomes": _frequencies(found.outcomes, found.runs, "outcome"), "Top events": tops},
-        (METHOD, *notes),
+        methods((METHOD, *notes)),
     )
 
 

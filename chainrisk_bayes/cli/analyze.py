@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from chainrisk_bayes.api.cores import DRAWS
-from chainrisk_bayes.api.loading import load
-from chainrisk_bayes.api.pipeline import Pipeline
+from chainrisk_bayes.arguments import DRAWS
 from chainrisk_bayes.cli import common
 from chainrisk_bayes.cli.common import app
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.files import expanded
+from chainrisk_bayes.loading import load
 from chainrisk_bayes.model.schema import model_schema
+from chainrisk_bayes.pipeline import Pipeline
 
 
 @app.command()
@@ -50,7 +50,7 @@ def analyze(
         result.report(report, tables=tables)
     for path in filter(None, (save, report, tables)):
         print(f"Wrote {path}", file=sys.stderr)
-    for alarm in result._alarms if require_targets else ():  # In a CI log, this may be all that is read.
+    for alarm in result.study.alarms if require_targets else ():  # In a CI log, this may be all that is read.
         print(f"In doubt: {alarm}", file=sys.stderr)
     if require_targets and (short := [f"{top} ({found})" for top, found in verdicts.items() if found != "met"]):
         print(f"Targets not met: {listed(short)}", file=sys.stderr)

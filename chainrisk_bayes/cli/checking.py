@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from chainrisk_bayes.api import checking
-from chainrisk_bayes.api.cores import DRAWS
+from chainrisk_bayes import standalone
+from chainrisk_bayes.arguments import DRAWS
 from chainrisk_bayes.cli import common
 from chainrisk_bayes.cli.common import app
 from chainrisk_bayes.errors import ChainRiskError
@@ -30,7 +30,7 @@ def dependence(
     as_json: common.AsJson = False,
 ) -> None:
     """Test whether nodes fail independently, from a ledger alone."""
-    common.show(checking.dependence(read_ledger(ledger, columns=columns), nodes=node, by=by, seed=seed), as_json)
+    common.show(standalone.dependence(read_ledger(ledger, columns=columns), nodes=node, by=by, seed=seed), as_json)
 
 
 @app.command()
@@ -45,7 +45,7 @@ def compare_dependence(
 ) -> None:
     """Say whether nodes are less coupled after a change."""
     old, new = common.read_ledgers([before, after], columns)
-    common.show(checking.compare_dependence(old, new, nodes=node, substituted=substituted, seed=seed), as_json)
+    common.show(standalone.compare_dependence(old, new, nodes=node, substituted=substituted, seed=seed), as_json)
 
 
 @app.command()
@@ -109,7 +109,7 @@ def compare_fits(
     if len(set(models)) < 2:
         raise ChainRiskError("compare-fits takes two or more different models.")
     results = {str(path): common.load_result(path, ledger, columns, blank, draws, seed) for path in models}
-    common.show(checking.compare_fits(results, tries=tries), as_json)
+    common.show(standalone.compare_fits(results, tries=tries), as_json)
 
 
 @app.command()
@@ -128,7 +128,7 @@ def repeats(
     if model:
         found = common.load_result(model, ledger, columns, blank, draws, seed).repeats(tries=tries, tasks=tasks)
     elif ledger:
-        found = checking.repeats(read_ledger(ledger, columns=columns), tries=tries, tasks=tasks, seed=seed or 0)
+        found = standalone.repeats(read_ledger(ledger, columns=columns), tries=tries, tasks=tasks, seed=seed or 0)
     else:
         raise ChainRiskError("repeats takes a model, a --ledger, or both.")
     common.show(found, as_json)

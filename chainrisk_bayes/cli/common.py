@@ -7,15 +7,17 @@ from typing import Annotated, Any
 
 import typer
 
-from chainrisk_bayes.api.base_result import BaseResult
-from chainrisk_bayes.api.cores import DRAWS
-from chainrisk_bayes.api.loading import load
-from chainrisk_bayes.api.pipeline import Pipeline
-from chainrisk_bayes.api.result import Result
-from chainrisk_bayes.api.shown import Shown
+from chainrisk_bayes.analyses import Analysis
+from chainrisk_bayes.arguments import DRAWS
 from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.fault_tree import TreeResult
 from chainrisk_bayes.ledger.reading import read_ledger
+from chainrisk_bayes.ledgers import Traces
+from chainrisk_bayes.loading import load
+from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.report.display import as_text
+from chainrisk_bayes.report.sections import answer_sections, import_sections, study_sections
+from chainrisk_bayes.result import Result
 from chainrisk_bayes.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -77,7 +79,7 @@ def load_any_result(
 ) -> Any:
     """Return a saved result as it is, or else fit or analyse the pipeline or fault tree."""
     found, read = load(path), read_ledgers(ledgers, columns, blank, **file)
-    if not isinstance(found, BaseResult):
+    if not isinstance(found, Result | TreeResult):
         return found.fit(*read, draws=draws, seed=seed) if read else found.analyze(draws=draws, seed=seed)
     if read:
         raise ChainRiskError(f"{path} is a saved result, which is not fitted again. Give its model file with --ledger.")
@@ -94,8 +96,14 @@ def load_result(path: Path, *options: Any, **named: Any) -> Result:
     return result
 
 
-def show(shown: Shown, as_json: bool) -> None:
+def show(shown: Result | TreeResult | Analysis | Traces, as_json: bool) -> None:
     if as_json:
         print(json.dumps(shown.to_dict(), indent=2, allow_nan=False))
+        return
+    if isinstance(shown, Analysis):
+        sections = answer_sections(shown)
+    elif isinstance(shown, Traces):
+        sections = import_sections(shown.imported, shown.steps)
     else:
-        print(as_text(shown._sections(), colour=sys.stdout.isatty()))
+        sections = study_sections(shown.study)
+    print(as_text(sections, colour=sys.stdout.isatty()))

@@ -8,15 +8,15 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from chainrisk_bayes import standalone
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.stress import MOST_POINTS
-from chainrisk_bayes.api import decisions
-from chainrisk_bayes.api.cores import DRAWS
-from chainrisk_bayes.api.pipeline import Pipeline
+from chainrisk_bayes.arguments import DRAWS
 from chainrisk_bayes.cli import common
 from chainrisk_bayes.cli.common import app
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.model.checker import as_number
+from chainrisk_bayes.pipeline import Pipeline
 
 Target = Annotated[str | None, typer.Option(help="The highest acceptable chance, or a tier, in place of the model's.")]
 
@@ -60,7 +60,7 @@ def chain(
     """Give the success of independent steps in a row, with no model file."""
     rates = [rate for text in success for rate in _values(text, "--success")]
     written: Any = rates[0] if len(rates) == 1 and steps is not None else rates
-    common.show(decisions.chain(written, steps=steps, target=target), as_json)
+    common.show(standalone.chain(written, steps=steps, target=target), as_json)
 
 
 @app.command()

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from chainrisk_bayes.api.ledgers import import_traces, is_same_file, read_ledger
 from chainrisk_bayes.cli import common
 from chainrisk_bayes.cli.common import app
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.files import expanded
 from chainrisk_bayes.ledger.template import template_text, write_template
 from chainrisk_bayes.ledger.writing import table_format
+from chainrisk_bayes.ledgers import import_traces, is_same_file, read_ledger
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that may hold your own work.")]
 Encoding = Annotated[str, typer.Option(help="The encoding of text files.")]
@@ -26,7 +26,7 @@ def template(
     overwrite: Overwrite = False,
 ) -> None:
     """Write an empty ledger for a model, with each column explained."""
-    found = common.load_pipeline(model)._model
+    found = common.load_pipeline(model).model
     if out is None:
         print(template_text(found, counts=counts), end="")
         return

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from chainrisk_bayes.analysis.review.flaws import SEVERITIES
-from chainrisk_bayes.api.cores import DRAWS
+from chainrisk_bayes.arguments import DRAWS
 from chainrisk_bayes.cli import common
 from chainrisk_bayes.cli.common import app
 from chainrisk_bayes.errors import ChainRiskError
@@ -85,7 +85,7 @@ def simulate(
     options = {"at": _held(at), "inject": _named_numbers("--inject", inject, 1 / len(inject or [0]))}
     hidden = _named_numbers("--hide", hide, 1)
     source = common.load_result(model, ledger, columns, blank, DRAWS, seed)
-    subject = source if source._evidence or model.suffix.lower() == ".nc" else source.pipeline
+    subject = source if source.study.evidence or model.suffix.lower() == ".nc" else source.pipeline
     if out:
         frame = subject.simulate(runs, seed, repeats=repeats, columns=keep or None, hide=hidden, **options)
         write_table(frame, out)

@@ -6,13 +6,16 @@ from typing import Annotated
 
 import typer
 
-from chainrisk_bayes.api.cores import DRAWS
-from chainrisk_bayes.api.loading import load
-from chainrisk_bayes.api.tree import FaultTree
+from chainrisk_bayes.analyses import as_analysis
+from chainrisk_bayes.arguments import DRAWS
 from chainrisk_bayes.cli import common
 from chainrisk_bayes.cli.common import app
 from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.fault_tree import FaultTree
 from chainrisk_bayes.files import replacing
+from chainrisk_bayes.loading import load
+from chainrisk_bayes.study.answer import under_alarms
+from chainrisk_bayes.trees import questions
 from chainrisk_bayes.trees.importance import importance_answer
 
 Limit = Annotated[int, typer.Option(min=0, help="The most rows to show.")]
@@ -66,7 +69,8 @@ def cut_sets(
 ) -> None:
     """Count the minimal cut sets, list the likeliest, and name the single points of failure."""
     result = common.load_any_result(model, ledger, columns, blank, draws, seed)
-    common.show(result._analysis(result._cut_sets(result._top(top)).answer(limit, order, cutoff)), as_json)
+    answer = questions.cut_sets(result.study, result.study.one_top(top)).answer(limit, order, cutoff)
+    common.show(as_analysis(under_alarms(answer, result.study.alarms)), as_json)
 
 
 @app.command()
@@ -84,8 +88,8 @@ def importance(
 ) -> None:
     """Rank the things that go wrong by how much they matter to a top event."""
     result = common.load_any_result(model, ledger, columns, blank, draws, seed)
-    answer = importance_answer(result.importance(top, by=by).head(limit), result._top(top), brief=not as_json)
-    common.show(result._analysis(answer), as_json)
+    answer = importance_answer(result.importance(top, by=by).head(limit), result.study.one_top(top), brief=not as_json)
+    common.show(as_analysis(under_alarms(answer, result.study.alarms)), as_json)
 
 
 @app.command()

@@ -148,7 +148,7 @@ class _Structure:
 
 
 @functools.lru_cache(maxsize=8)
-def _compile(structure: _Structure) -> Exact:
+def compile_structure(structure: _Structure) -> Exact:
     return Exact(structure.model)
 
 
@@ -157,7 +157,7 @@ def compiled(model: Model) -> Exact:
     """Return the model's circuit. Models that differ only in their parameters' values and priors share one."""
     shape = (model.successors, model.fallbacks, model.index, _untimed(model))
     parts = _skeleton((*model.nodes.values(), *model.contexts.values()))
-    return _compile(_Structure((parts, model.schedule, *(tuple(part.items()) for part in shape)), model))
+    return compile_structure(_Structure((parts, model.schedule, *(tuple(part.items()) for part in shape)), model))
 
 
 def check_some_end_delivers(model: Model, source: str = "") -> None:

@@ -34,11 +34,6 @@ class Posterior:
     libraries: tuple[str, ...] = ()
     notices: list[Notice] = field(default_factory=list)
 
-    @property
-    def tainted(self) -> set[str]:
-        """The refuted numbers, and what was sampled beside them, since they may have pushed it."""
-        return {*self.refuted, *self.sampled} if self.refuted else set()
-
 
 def chains_for(draws: int) -> int:
     """Return the number of equal chains that the draws are shown in."""

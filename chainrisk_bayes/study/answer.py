@@ -1,10 +1,12 @@
 """The one shape that every analysis answers in, which notebooks, terminals and the report all know how to show."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
+
+from chainrisk_bayes.notices import Notice, gravest_first, texts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -12,7 +14,7 @@ class Answer:
     """A table that ends in advice.
 
     `kind` names the analysis, and picks its plot. `figures` are its headline numbers, `details` its further tables by
-    title, and `notes` its method, assumptions and warnings. `data` is for the plot and for code, and is never shown.
+    title, and `notices` its alarms, warnings and method. `data` is for the plot and for code, and is never shown.
     """
 
     kind: str
@@ -21,5 +23,20 @@ class Answer:
     advice: str
     figures: Mapping[str, Any] = field(default_factory=dict)
     details: Mapping[str, pd.DataFrame] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     data: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def alarms(self) -> tuple[str, ...]:
+        """The texts of the notices that put the figures in doubt."""
+        return tuple(texts(self.notices, "alarm"))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The texts of the other notices: warnings, assumptions and method."""
+        return tuple(texts(self.notices, "warning", "note"))
+
+
+def under_alarms[A: Answer](answer: A, alarms: Iterable[Notice]) -> A:
+    """Return the answer with the alarms of the studies that it rests on."""
+    return replace(answer, notices=gravest_first([*alarms, *answer.notices]))

@@ -1,6 +1,6 @@
 """Splits a top event's chance among its initiators: their Aumann–Shapley values."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.exact.summation import Summation, pilot_draws
 from chainrisk_bayes.model.chances import Default
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import Notice, notice
 
 BY_DESIGN = "by_design"
 _ORDERS = (3, 4, 6, 8, 11, 15, 20, 28, 40, 56, 80, 112, 160, 224)
@@ -22,11 +23,15 @@ _FEWEST_DRAWS = 100
 
 @dataclass(frozen=True)
 class Contributions:
-    """Draws of each initiator's part, for the draws at `positions`. `notes` say where that is not all or not exact."""
+    """Draws of each initiator's part, for the draws at `positions`. `notices` say where they fall short."""
 
     parts: dict[str, np.ndarray]
     positions: np.ndarray
-    notes: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
+
+
+def approximate(top: str, reasons: Iterable[str]) -> tuple[Notice, ...]:
+    return tuple(notice("contributions_approximate", text, [top]) for text in reasons)
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ def contributions(model: Model, top: str, table: np.ndarray, summation: Summatio
     # What cancels exactly in arithmetic leaves rounding dust, which would read as a tiny cause.
     parts[np.abs(parts) < 1e-15 * np.abs(total)] = 0.0
     parts = np.repeat(parts, len(positions) // parts.shape[1], axis=1)
-    return Contributions(dict(zip(path.names, parts, strict=True)), positions, tuple(notes))
+    return Contributions(dict(zip(path.names, parts, strict=True)), positions, approximate(top, notes))
 
 
 def _misses(parts: np.ndarray, total: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from chainrisk_bayes.ledger.evidence import EMPTY, Evidence, Runs
 from chainrisk_bayes.model.chances import NEVER, By, ByAttempt, Duration, Latency
 from chainrisk_bayes.model.description import Model, Node
+from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.simulation.encoding import attempts_of
 from chainrisk_bayes.simulation.latencies import draw_latencies, log_deviation
 
@@ -19,13 +20,13 @@ class Latencies:
 
     draws: np.ndarray
     observed: dict[str, int]
-    notes: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
 
 def learn_latencies(model: Model, evidence: Iterable[Evidence], draws: int, seed: int | None) -> Latencies:
     """Return draws of every latency, given the durations that can be matched to it, and say which cannot."""
     sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
-    notes = []
+    notices = []
     for runs in evidence:
         if isinstance(runs, Runs):
             for name, by_pattern in runs.durations.items():
@@ -35,9 +36,10 @@ def learn_latencies(model: Model, evidence: Iterable[Evidence], draws: int, seed
                     if isinstance(which, Duration):
                         sums[which.name] += by_pattern[rows].sum(axis=0)
                     else:
-                        notes.append(f"{runs.source}: {count:,} duration(s) of {name} {which}")
+                        text = f"{runs.source}: {count:,} duration(s) of {name} {which}"
+                        notices.append(notice("durations_unused", text, [name]))
     observed = {name: int(total[0]) for name, total in sums.items()}
-    return Latencies(draw_latencies(model, draws, seed, sums), observed, tuple(dict.fromkeys(notes)))
+    return Latencies(draw_latencies(model, draws, seed, sums), observed, tuple(dict.fromkeys(notices)))
 
 
 def _sorted_out(model: Model, node: Node, runs: Runs) -> Iterator[tuple[Duration | str, np.ndarray]]:

@@ -1,17 +1,17 @@
-"""Top events that rest on a deadline or budget: their chances and verdicts, by simulation over the posterior."""
+"""Top events that rest on a deadline or budget: their chances, by simulation over the posterior."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.description import Model, TopEvent
+from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.simulation.layout import LANES
 from chainrisk_bayes.simulation.tally import tally
 from chainrisk_bayes.study.denoising import FEW_EVENTS, LOW_AND_HIGH, Estimate, denoised
-from chainrisk_bayes.study.durations import learn_latencies
+from chainrisk_bayes.study.verdicts import Accuracy, verdict
 
 FIRST_RUNS = 500_000
 MOST_WORK = 150_000_000  # Runs times nodes: a few seconds. Not a time, so that a seed gives the same result anywhere.
@@ -22,23 +22,24 @@ PRECISION = 0.025  # The error of the interval's ends that is good enough, relat
 
 @dataclass(frozen=True, eq=False)
 class TimedChance(Estimate):
-    """A top event's chance in each draw. Its `verdict` holds even if the interval is off by three standard errors."""
+    """A top event's chance in each draw, with notices on where the simulation falls short."""
 
-    probability_met: float | None = None
-    verdict: str | None = None
-    notes: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def accuracy(self) -> Accuracy:
+        """A verdict has to hold even if the interval is off by three standard errors."""
+        return Accuracy(absolute=MARGIN * self.interval_error)
 
 
-def timed_top_events(
-    model: Model, table: np.ndarray, evidence: Iterable[Evidence] = (), seed: int | None = None
-) -> dict[str, TimedChance]:
+def timed_top_events(model: Model, table: np.ndarray, latencies: np.ndarray, seed: int) -> dict[str, TimedChance]:
     """Return the chance of each timed top event."""
     tops = [top for top in model.top_events.values() if top.timed]
-    if not tops:
-        return {}
-    latencies = learn_latencies(model, evidence, table.shape[1], seed)
-    estimates = simulated_chances(model, tops, table, latencies.draws, seed)
-    return {top.name: _judged(top, estimates[top.name], latencies.notes) for top in tops}
+    estimates = simulated_chances(model, tops, table, latencies, seed)
+    return {
+        top.name: TimedChance(**vars(estimates[top.name]), notices=_shortfalls(top, estimates[top.name]))
+        for top in tops
+    }
 
 
 def simulated_chances(
@@ -61,17 +62,14 @@ def simulated_chances(
             return estimates
 
 
-def _verdict(estimate: Estimate, target: float | None, margin: float) -> str | None:
-    if target is None:
-        return None
-    low, high = np.quantile(estimate.draws, LOW_AND_HIGH)
-    return "met" if min(high + margin, 1) <= target else "missed" if low - margin > target else "undecided"
-
-
 def _blurred(top: TopEvent, estimate: Estimate) -> bool:
     """Return whether the verdict might be another without the simulation's error."""
+    if top.target is None:
+        return False
     margin = MARGIN * estimate.interval_error
-    return _verdict(estimate, top.target, margin) != _verdict(estimate, top.target, -margin)
+    strict = verdict(estimate.draws, top.target, Accuracy(absolute=margin))
+    lenient = verdict(estimate.draws, top.target, Accuracy(absolute=-margin))
+    return strict != lenient
 
 
 def _settled(top: TopEvent, estimate: Estimate, room: float) -> bool:
@@ -81,26 +79,23 @@ def _settled(top: TopEvent, estimate: Estimate, room: float) -> bool:
     return bool(precise or (estimate.events + 3) * room < FEW_EVENTS) and not _blurred(top, estimate)
 
 
-def _judged(top: TopEvent, estimate: Estimate, notes: tuple[str, ...]) -> TimedChance:
+def _shortfalls(top: TopEvent, estimate: Estimate) -> tuple[Notice, ...]:
+    texts = []
+    width = np.ptp(np.quantile(estimate.draws, LOW_AND_HIGH))
     if estimate.events < FEW_EVENTS:
         most = estimate.events / estimate.runs + 2 * estimate.monte_carlo_error
-        notes += (
+        texts.append(
             f"{top.name} happened in only {estimate.events} of {estimate.runs:,} simulated runs, too few to show a "
-            f"credible interval. Its mean chance is below about {most:.2g}.",
+            f"credible interval. Its mean chance is below about {most:.2g}."
         )
-    elif 0 < np.ptp(np.quantile(estimate.draws, LOW_AND_HIGH)) < 8 * estimate.interval_error:
-        notes += (
+    elif 0 < width < 8 * estimate.interval_error:
+        texts.append(
             f"The interval of {top.name} is about as narrow as simulation can tell: its ends have a Monte Carlo "
-            f"error of {estimate.interval_error:.1g}.",
+            f"error of {estimate.interval_error:.1g}."
         )
     if _blurred(top, estimate):
-        notes += (
+        texts.append(
             f"{top.name} is undecided because its target lies within the Monte Carlo error "
-            f"({estimate.interval_error:.2g}) of its interval's end, after {estimate.runs:,} simulated runs.",
+            f"({estimate.interval_error:.2g}) of its interval's end, after {estimate.runs:,} simulated runs."
         )
-    return TimedChance(
-        **vars(estimate),
-        probability_met=None if top.target is None else float((estimate.draws <= top.target).mean()),
-        verdict=_verdict(estimate, top.target, MARGIN * estimate.interval_error),
-        notes=notes,
-    )
+    return tuple(notice("simulation_too_short", text, [top.name]) for text in texts)

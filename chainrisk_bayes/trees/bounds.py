@@ -3,6 +3,7 @@
 import pandas as pd
 
 from chainrisk_bayes.engine.diagram import TooManyNodes
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.trees.cut_sets import CutSets
 from chainrisk_bayes.trees.quantified import QuantifiedTree
@@ -32,4 +33,6 @@ def bounded(quantified: QuantifiedTree, top: str, limit: int | None) -> Answer:
         notes += [f"The cut sets are truncated: those above order {reached} are left out.", *found.notes]
     table = pd.DataFrame({"lower_bound": lower, "upper_bound": upper}, pd.Index([top], name="top_event"))
     advice = "If the bounds are too far apart to decide on, set house events or analyse the subtrees one by one."
-    return Answer("bounds", f"Bounds on {top}, from truncated cut sets", table, advice, figures, details, tuple(notes))
+    return Answer(
+        "bounds", f"Bounds on {top}, from truncated cut sets", table, advice, figures, details, methods(notes)
+    )

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from chainrisk_bayes.engine.circuit import Circuit
-from chainrisk_bayes.study.contributions import BY_DESIGN, Contributions
+from chainrisk_bayes.study.contributions import BY_DESIGN, Contributions, approximate
 from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
 
 _ORDERS = (4, 8, 16, 32, 64, 128, 256)
@@ -36,7 +36,9 @@ def tree_contributions(quantified: QuantifiedTree, top: str, draws: int) -> Cont
     for name, part in zip([*items, BY_DESIGN], parts, strict=True):
         by_item[name] = by_item.get(name, 0.0) + part
     return Contributions(
-        {name: np.broadcast_to(part, len(positions)) for name, part in by_item.items()}, positions, notes
+        {name: np.broadcast_to(part, len(positions)) for name, part in by_item.items()},
+        positions,
+        approximate(top, notes),
     )
 
 

@@ -13,6 +13,7 @@ from chainrisk_bayes.engine.diagram import TooManyNodes
 from chainrisk_bayes.engine.modules import simplified
 from chainrisk_bayes.engine.solving import diagrams_of, likely_order
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
@@ -138,7 +139,7 @@ class CutSets:
         figures = {"count": self.count(), "single_points": singles}
         shown = table.assign(events=table["events"].map(", ".join))[["events", "order", "mean", "low", "high", "share"]]
         title = f"The likeliest {len(table):,} of the {figures['count']:,} minimal cut sets of {self.top}"
-        return Answer("cut_sets", title, shown, advice, figures, notes=table.attrs["notes"])
+        return Answer("cut_sets", title, shown, advice, figures, notices=methods(table.attrs["notes"]))
 
 
 def whole_number(name: str, value: int | None) -> int | None:

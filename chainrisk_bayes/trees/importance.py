@@ -11,6 +11,7 @@ from chainrisk_bayes.engine.cutsets import unions
 from chainrisk_bayes.engine.diagram import TooManyNodes
 from chainrisk_bayes.engine.solving import circuit_of
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.trees.cut_sets import CutSets
@@ -87,7 +88,7 @@ def importance_answer(table: pd.DataFrame, top: str, *, brief: bool) -> Answer:
     shown = table.filter(regex=f"^(criticality.*|{'|'.join(MEASURES)})$") if brief else table
     shown = shown.rename(columns=lambda name: name.removeprefix("criticality_")) if brief else shown
     notes = ("`low`, `high` and `first`, the chance of ranking first, are of criticality.",) * brief
-    return Answer("importance", f"Importance to {top}", shown, advice, notes=(*notes, *table.attrs["notes"]))
+    return Answer("importance", f"Importance to {top}", shown, advice, notices=methods((*notes, *table.attrs["notes"])))
 
 
 def _rows(tree: Tree, top: str, by: str) -> dict[str, _Row]:

@@ -27,6 +27,7 @@ from chainrisk_bayes.analysis.checking.panel import Panel
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.rows import distinct_rows
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.observed import YES
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS, design_effect
@@ -91,7 +92,7 @@ def _dependence(panel: Panel, by: Sequence[str], random: np.random.Generator) ->
         _advice(panel, table, figures, rivals),
         {"pairs": len(pairs), **figures},
         details,
-        tuple(notes),
+        methods(notes),
         {"matrix": matrix, "spread": spread, "rivals": rivals},
     )
 

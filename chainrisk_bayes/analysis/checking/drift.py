@@ -7,20 +7,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.checking.fit_check import quick_alarms
+from chainrisk_bayes.analysis.checking.panel import need_runs
 from chainrisk_bayes.analysis.checking.steps import MOST_STEPS, Step, StepSearch
-from chainrisk_bayes.analysis.checking.windows import Windows, some_of
+from chainrisk_bayes.analysis.checking.windows import MOST_WINDOWS, Windows, cut_up, some_of
+from chainrisk_bayes.arguments import checked_draws, checked_seed, whole_number
 from chainrisk_bayes.engine.jit import small_matrices
-from chainrisk_bayes.errors import LedgerError, listed
+from chainrisk_bayes.errors import ChainRiskError, LedgerError, listed
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference.fitting import fit_likelihood
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.posterior import Posterior
+from chainrisk_bayes.ledger.evidence import Runs
+from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.notices import texts
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.notices import methods, texts
+from chainrisk_bayes.study.answer import Answer, under_alarms
+from chainrisk_bayes.study.checks.misfits import quick_alarms
 from chainrisk_bayes.study.checks.observed import Observed
-from chainrisk_bayes.study.estimates import CONFIDENCE, estimates, verdict
+from chainrisk_bayes.study.estimates import estimates
+from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import CONFIDENCE
 
 FEWEST_RUNS = 20
 _ALARMS, _UNLIKELY = 3, 0.3
@@ -39,8 +45,24 @@ def _unit_counts(likelihood: Likelihood, groups: np.ndarray) -> Any:
     return csr_array((weights, (groups, likelihood.unit_of)), (groups.max() + 1, len(likelihood.units.counts)))
 
 
-def drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> tuple[Answer, list[str]]:
-    """Return the answer, and the alarms of the windows' fits."""
+def drift(
+    model: Model, source: LedgerSource, by: str, windows: int | str | None, draws: int, seed: int | None
+) -> Answer:
+    if not isinstance(by, str):
+        raise ChainRiskError(f"by has to be the name of one column, not {by!r}.")
+    if windows is not None and not isinstance(windows, str):
+        windows = whole_number("windows", windows, 2, MOST_WINDOWS)
+    draws = checked_draws(draws, len(model.parameters))
+    seed = checked_seed(seed)
+    ledger = read_ledger(source)
+    need_runs(ledger)
+    kept = [by, "time"] if by != "time" and "time" in ledger.names else [by]
+    runs = ledger.evidence(model, by=kept)
+    assert isinstance(runs, Runs)
+    return _drift(model, cut_up(runs, by, windows), by, draws, seed)
+
+
+def _drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> Answer:
     if not cut.runs.columns:
         raise LedgerError(f"{cut.runs.source} holds only durations, and drift looks at chances.")
     likelihood = Likelihood(model, [cut.runs])
@@ -62,18 +84,18 @@ def drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> tuple[A
         "Their parameters before and after": changes[["parameter", "since", *_SIDES]],
         f"Parameters by {by}": parameters,
     }
-    notes, alarms = [*cut.notes, *texts(cut.runs.notices)], texts(likelihood.notices)
+    notes, alarms = [*cut.notes, *texts(cut.runs.notices)], list(likelihood.notices)
     doubts = [
         (cut.labels[at], alarm)
         for at, fit in fits.items()
-        for alarm in texts(fit.notices, "alarm")
-        if alarm not in alarms
+        for alarm in fit.notices
+        if alarm.severity == "alarm" and alarm not in alarms
     ]
-    alarms += [f"{label}: {alarm}" for label, alarm in doubts[-_ALARMS:]]
+    alarms += [alarm.under(label) for label, alarm in doubts[-_ALARMS:]]
     if fits:  # Pooled windows would seem dependent merely because they differ, so the last one alone is checked.
         last = max(fits)
         seen = Observed(model, [replace(some_of(cut.runs, cut.window == last), strata={})])
-        alarms += [f"{cut.labels[last]}: {alarm}" for alarm in quick_alarms(seen, fits[last].table)]
+        alarms += [alarm.under(cut.labels[last]) for alarm in quick_alarms(seen, fits[last].table)]
     if timed := [name for name, top in model.top_events.items() if top.timed]:
         notes.append(f"{listed(timed)} comes from simulation, and is left out.")
     if len(found) == MOST_STEPS:
@@ -93,7 +115,7 @@ def drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> tuple[A
         _advice(found, probability, cut, tops),
         figures,
         details,
-        tuple(notes),
+        methods(notes),
         {
             "parameters": parameters,
             "changes": changes,
@@ -102,7 +124,7 @@ def drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> tuple[A
             "targets": {name: top.target for name, top in model.top_events.items()},
         },
     )
-    return answer, alarms
+    return under_alarms(answer, alarms)
 
 
 def _by_window(
@@ -112,13 +134,13 @@ def _by_window(
     names = [name for name in model.parameters if name in pooled.informed]
     for at, label in enumerate(cut.labels):
         fit, row = fits.get(at), {"runs": sizes[at], "verdict": TOO_FEW}
-        chances = exact.evaluate(fit.table).tops if fit else {}
+        study = Study(model, fit) if fit else None
         for name in exact.events:
             tops[name, label] = row
-            if fit:
-                target, doubted = model.top_events[name].target, fit.refuted or name in fit.unsettled
-                word = None if target is None else "undecided" if doubted else verdict(chances[name], target)
-                tops[name, label] = row | estimates({name: chances[name]}).iloc[0].to_dict() | {"verdict": word}
+            if study:
+                chances = study.chances.tops[name]
+                verdict = study.verdict(name, chances, model.top_events[name].target)
+                tops[name, label] = row | estimates({name: chances}).iloc[0].to_dict() | {"verdict": verdict}
         shown = estimates({n: fit.table[model.index[n]] for n in names if n in fit.informed} if fit else {})
         learnt = shown.to_dict("index")
         for name in names:

@@ -3,22 +3,21 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
+from chainrisk_bayes.analysis.checking.options import checked_tries
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.inference.likelihood import Likelihood
-from chainrisk_bayes.inference.posterior import Posterior
-from chainrisk_bayes.ledger.evidence import Runs
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
-from chainrisk_bayes.study.checks.observed import thinned
+from chainrisk_bayes.study.base import kept_with_study
+from chainrisk_bayes.study.checks.observed import run_ledgers, thinned
 from chainrisk_bayes.study.checks.tasks import task_grid, task_mix
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
+from chainrisk_bayes.study.study import Study
 
 MOST_UNITS = 100_000
 _MOST_VALUES = 40_000_000
@@ -27,30 +26,21 @@ _DISAGREEMENT = 1.5
 _HEAVY_TAIL = 0.7
 
 
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """A fitted model with its run ledgers, and the draws of its top events."""
-
-    model: Model
-    posterior: Posterior
-    ledgers: Sequence[Runs]
-    tops: Mapping[str, np.ndarray]
-
-    @cached_property
-    def left_out(self) -> pd.DataFrame:
-        """A row for each distinct run outside a case, with its `count`, and then one for each case."""
-        likelihood = Likelihood(self.model, self.ledgers)
-        if (units := len(likelihood.units.counts)) > MOST_UNITS:
-            raise LimitError(f"Leave-one-out takes up to {MOST_UNITS:,} distinct runs or cases, not {units:,}.")
-        table = thinned(self.posterior.table, _MOST_VALUES // units)
-        likelihood.refine(thinned(table, 24))
-        efficiency = min(self.posterior.effective_draws.values(), default=math.inf) / table.shape[1]
-        found = psis_loo(likelihood.pointwise(table), min(1.0, efficiency))
-        alone = likelihood.cases < 0
-        firsts = np.unique(likelihood.cases[~alone], return_index=True)[1]
-        of_cases = likelihood.unit_of[~alone][firsts]
-        counts = np.concatenate([likelihood.counts[alone], np.ones(len(of_cases))])
-        return found.iloc[np.concatenate([likelihood.unit_of[alone], of_cases])].assign(count=counts)
+@kept_with_study
+def left_out(study: Study) -> pd.DataFrame:
+    """Return a row for each distinct run outside a case, with its `count`, and then one for each case."""
+    likelihood = Likelihood(study.model, run_ledgers(study.evidence))
+    if (units := len(likelihood.units.counts)) > MOST_UNITS:
+        raise LimitError(f"Leave-one-out takes up to {MOST_UNITS:,} distinct runs or cases, not {units:,}.")
+    table = thinned(study.posterior.table, _MOST_VALUES // units)
+    likelihood.refine(thinned(table, 24))
+    efficiency = min(study.posterior.effective_draws.values(), default=math.inf) / table.shape[1]
+    found = psis_loo(likelihood.pointwise(table), min(1.0, efficiency))
+    alone = likelihood.cases < 0
+    firsts = np.unique(likelihood.cases[~alone], return_index=True)[1]
+    of_cases = likelihood.unit_of[~alone][firsts]
+    counts = np.concatenate([likelihood.counts[alone], np.ones(len(of_cases))])
+    return found.iloc[np.concatenate([likelihood.unit_of[alone], of_cases])].assign(count=counts)
 
 
 def psis_loo(logs: np.ndarray, efficiency: float) -> pd.DataFrame:
@@ -75,9 +65,9 @@ def is_clear(gain: float, error: float) -> bool:
     return gain > max(_CLEAR_ERRORS * error, _CLEAR_GAIN)
 
 
-def gain_over(fit: Fit, other: Fit) -> tuple[float, float]:
-    gaps = fit.left_out["elpd"].to_numpy() - other.left_out["elpd"].to_numpy()
-    return total(gaps, fit.left_out["count"].to_numpy())
+def gain_over(fit: Study, other: Study) -> tuple[float, float]:
+    gaps = left_out(fit)["elpd"].to_numpy() - left_out(other)["elpd"].to_numpy()
+    return total(gaps, left_out(fit)["count"].to_numpy())
 
 
 def disagree(first: np.ndarray, second: np.ndarray) -> bool:
@@ -88,19 +78,19 @@ def disagree(first: np.ndarray, second: np.ndarray) -> bool:
     return outside and any(max(side) > _DISAGREEMENT * min(side) for side in (means, (1 - means[0], 1 - means[1])))
 
 
-def _same_runs(fits: Mapping[str, Fit]) -> None:
+def _same_runs(fits: Mapping[str, Study]) -> None:
     (first, reference), *others = fits.items()
     for name, fit in fits.items():
-        if not fit.ledgers:
+        if not run_ledgers(fit.evidence):
             raise ChainRiskError(f"{name} was fitted to no run ledger, so it has no runs to leave out.")
     for name, fit in others:
-        read = [{column for runs in each.ledgers for column in runs.columns} for each in (reference, fit)]
+        read = [{column for runs in run_ledgers(each.evidence) for column in runs.columns} for each in (reference, fit)]
         if apart := sorted(read[0] ^ read[1]):
             raise ChainRiskError(
                 f"{first} and {name} cannot be compared, since only one of them predicts {listed(apart)}. Give both "
                 "models the same conditions, shocks and nodes to read: a condition that nothing is `by` will do."
             )
-        marks = [[(runs.digest, runs.blank) for runs in each.ledgers] for each in (reference, fit)]
+        marks = [[(runs.digest, runs.blank) for runs in run_ledgers(each.evidence)] for each in (reference, fit)]
         if marks[0] != marks[1]:
             raise ChainRiskError(
                 f"{first} and {name} were not fitted to the same runs. Give both the same ledgers in the same order, "
@@ -108,8 +98,8 @@ def _same_runs(fits: Mapping[str, Fit]) -> None:
             )
 
 
-def _questions(fit: Fit, tries: int | None) -> dict[str, np.ndarray]:
-    questions = dict(fit.tops)
+def _questions(fit: Study, tries: int | None) -> dict[str, np.ndarray]:
+    questions = {name: top.draws for name, top in fit.tops.items()}
     if tries:
         table = thinned(fit.posterior.table, 1000)
         mix = task_mix(fit.model, table, task_grid(fit.model, table, tries))
@@ -118,13 +108,15 @@ def _questions(fit: Fit, tries: int | None) -> dict[str, np.ndarray]:
     return questions
 
 
-def compare_fits(fits: Mapping[str, Fit], tries: int | None) -> Answer:
+def compare_fits(fits: Mapping[str, Study], tries: int | None) -> Answer:
     _same_runs(fits)
-    scores = {name: total(*fit.left_out[["elpd", "count"]].to_numpy().T) for name, fit in fits.items()}
+    tries = None if tries is None else checked_tries(tries, 1)
+    alarms = [alarm.under(name) for name, fit in fits.items() for alarm in fit.alarms]
+    scores = {name: total(*left_out(fit)[["elpd", "count"]].to_numpy().T) for name, fit in fits.items()}
     order = sorted(fits, key=lambda name: -scores[name][0])
     best, rows, notes = order[0], [], []
     for name in order:
-        units, (behind, error) = fits[name].left_out, gain_over(fits[best], fits[name])
+        units, (behind, error) = left_out(fits[name]), gain_over(fits[best], fits[name])
         shaky = int(units["count"][units["pareto_k"] > _HEAVY_TAIL].sum())
         word = "best" if name == best else "worse" if is_clear(behind, error) else "as good"
         rows.append((*scores[name], units["count"] @ units["p"], behind, error, shaky, word))
@@ -156,7 +148,7 @@ def compare_fits(fits: Mapping[str, Fit], tries: int | None) -> Answer:
     else:
         advice = f"The ledger cannot choose between {listed(map(repr, tied))}, and their intervals overlap on what was "
         advice += "asked. Use the simplest."
-    has_cases = any((runs.cases >= 0).any() for runs in fits[best].ledgers)
+    has_cases = any((runs.cases >= 0).any() for runs in run_ledgers(fits[best].evidence))
     notes.append(
         f"elpd is the log-chance of each {'task, with all its trials,' if has_cases else 'run'} under a fit to all the "
         "others, summed, by ArviZ's Pareto-smoothed importance sampling. A model is worse if it is behind the best by "
@@ -169,7 +161,7 @@ def compare_fits(fits: Mapping[str, Fit], tries: int | None) -> Answer:
         advice,
         {"best": best, "as_good": tied[1:], "disagreements": list(splits.values())},
         {"What each model answers": answers},
-        tuple(notes),
+        (*alarms, *methods(notes)),
     )
 
 

@@ -9,12 +9,12 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.checking import rivals
 from chainrisk_bayes.analysis.checking.leave_one_out import disagree, is_clear, total
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.tails import predicted_shares
 from chainrisk_bayes.study.checks.tasks import TaskMix, Tasks
 from chainrisk_bayes.study.estimates import estimates
 
-MOST_TRIES = 200
 ALL, ANY = "pass^k", "pass@k"
 BY_DEGREES, BY_CLASS = "a latent difficulty", "easy and hard tasks"
 _WORTHWHILE = 0.01
@@ -108,7 +108,7 @@ def repeats_answer(found: Repeats, title: str, new_tasks: int | None, seed: int)
     figures["unsolved_independent"] = curves.unsolved[0].mean() ** tries
     table = pd.concat(frames, names=["measure"])
     notes = (*found.notes, *_notes(found, new_tasks))
-    return Answer("repeats", title, table, _advice(table, gains, figures), figures, details, notes)
+    return Answer("repeats", title, table, _advice(table, gains, figures), figures, details, methods(notes))
 
 
 def _by_tries(draws: np.ndarray) -> pd.DataFrame:

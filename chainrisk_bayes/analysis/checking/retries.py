@@ -6,8 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from chainrisk_bayes.analysis.checking.options import checked_tries
 from chainrisk_bayes.analysis.checking.panel import natural_rows, need_runs, numbered
-from chainrisk_bayes.analysis.checking.repeats import Curves, Repeats, rival_curves
+from chainrisk_bayes.analysis.checking.repeats import (
+    Curves,
+    Repeats,
+    from_tasks,
+    repeats_answer,
+    rival_curves,
+)
+from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.errors import ChainRiskError, LedgerError, listed, suggest
 from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.ledger.evidence import EMPTY
@@ -16,10 +24,40 @@ from chainrisk_bayes.ledger.reading import OpenedLedger
 from chainrisk_bayes.model.checker import as_name
 from chainrisk_bayes.model.description import Loop, Model
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.observed import Observed, thinned
 from chainrisk_bayes.study.checks.tasks import Tasks, task_grid, task_mix
+from chainrisk_bayes.study.study import Study
 
 _DRAWS = 2000
+_UNSEEN_TRIES = 8
+
+
+def repeats_of_ledger(ledger: OpenedLedger, tries: int | None, new_tasks: int | None, seed: int) -> Answer:
+    new_tasks = _checked_tasks(new_tasks)
+    tasks, notes = ledger_tasks(ledger)
+    repeats = from_tasks(tasks, checked_tries(tries, tasks.longest), seed, notes)
+    return repeats_answer(repeats, f"Repeated tries of the tasks in {ledger.name}", new_tasks, seed)
+
+
+def repeats_of_study(study: Study, tries: int | None, new_tasks: int | None) -> Answer:
+    new_tasks = _checked_tasks(new_tasks)
+    observed = study.observed
+    tries = checked_tries(tries, observed.tasks.longest if observed and observed.tasks else _UNSEEN_TRIES)
+    repeats = of_trials(study.model, study.table, observed, tries, study.seed)
+    return repeats_answer(repeats, f"Repeated tries of one task by {study.name}", new_tasks, study.seed)
+
+
+def retries_of_study(study: Study, tries: int | None, new_tasks: int | None, check: str | None) -> Answer:
+    new_tasks = _checked_tasks(new_tasks)
+    loop = one_loop(study.model, check)
+    tries = checked_tries(tries, loop.attempts)
+    repeats = of_loop(study.model, study.table, study.observed, loop, tries, study.seed)
+    return repeats_answer(repeats, f"What each attempt of {loop.start} buys", new_tasks, study.seed)
+
+
+def _checked_tasks(tasks: int | None) -> int | None:
+    return None if tasks is None else whole_number("tasks", tasks)
 
 
 def ledger_tasks(ledger: OpenedLedger) -> tuple[Tasks, list[str]]:

@@ -8,8 +8,10 @@ from chainrisk_bayes.analysis.checking.dependence import pair_frame
 from chainrisk_bayes.analysis.checking.pairs import Pair, measures, pairs_of, with_intervals
 from chainrisk_bayes.analysis.checking.panel import Panel
 from chainrisk_bayes.errors import listed
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
-from chainrisk_bayes.study.estimates import CONFIDENCE, HIGH, LOW
+from chainrisk_bayes.study.estimates import HIGH, LOW
+from chainrisk_bayes.study.verdicts import CONFIDENCE
 
 _COLUMNS = ["before", "after", "factor", "low", "high", "probability_fell", "verdict"]
 _OTHERS = {"beta_factor": "Beta factor", "ratio": "Joint failures over those expected"}
@@ -59,7 +61,7 @@ def compare_dependence(before: Panel, after: Panel, substituted: str | None, see
         " ".join(said),
         {word: int((table["verdict"] == word).sum()) for word in ("fell", "rose")},
         details,
-        (*dict.fromkeys([*before.notes, *after.notes]), method),
+        methods((*dict.fromkeys([*before.notes, *after.notes]), method)),
     )
 
 

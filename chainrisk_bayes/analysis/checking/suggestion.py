@@ -2,13 +2,16 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from chainrisk_bayes.analysis.checking.leave_one_out import Fit, compare_fits, gain_over, is_clear, split_words, total
+from chainrisk_bayes.analysis.checking.fit_check import need_observed
+from chainrisk_bayes.analysis.checking.leave_one_out import compare_fits, gain_over, is_clear, split_words, total
+from chainrisk_bayes.analysis.checking.options import checked_tries
+from chainrisk_bayes.analysis.checking.panel import names_in
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed, suggest
 from chainrisk_bayes.inference.fitting import needing_nuts, sorted_evidence
 from chainrisk_bayes.inference.sampling import Sampler
@@ -16,15 +19,18 @@ from chainrisk_bayes.ledger.evidence import Counts, Evidence
 from chainrisk_bayes.model.chances import NEVER, Fixed, latents_of
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.reading import read_model
-from chainrisk_bayes.notices import texts
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.notices import methods, notice, texts
+from chainrisk_bayes.study.answer import Answer, under_alarms
 from chainrisk_bayes.study.checks.observed import Observed, thinned
 from chainrisk_bayes.study.checks.questions import answers, pair_questions
+from chainrisk_bayes.study.fitting import fit_study
+from chainrisk_bayes.study.study import Study
 
 AS_WRITTEN = "as written"
 _LOADING, _SHOCK = {"half_normal": 3}, {"probability": {"beta": [1, 4]}, "fail": {"beta": [4, 1]}}
 _LARGEST_GROWN = 6
 _PAIRS = 500
+_FEWEST_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -171,12 +177,32 @@ def proposals(
     return chosen, notes
 
 
-def weigh(
-    current: Fit, tried: Sequence[Proposal], fit: Callable[[Model], Fit], tries: int | None, notes: Sequence[str]
-) -> tuple[Answer, Proposal | None]:
+def suggestion(study: Study, nodes: str | Sequence[str] | None, tries: int | None) -> tuple[Answer, Study]:
+    """Return the answer and the better study, which is the one given if no proposal clearly beats it."""
+    observed = need_observed(study.observed, "suggest")
+    tries = None if tries is None else checked_tries(tries, 1)
+    tried, notes = proposals(observed, study.table, study.evidence, names_in(nodes, "nodes"))
+    answer, better = _weigh(study, tried, tries, notes)
+    if better is study:
+        return under_alarms(answer, study.alarms), study
+    alarms = list(better.alarms)
+    counted = (name for ledger in study.evidence if isinstance(ledger, Counts) for name in ledger.totals)
+    lost = [name for name in dict.fromkeys(counted) if name not in better.parameters]
+    if lost:
+        text = f"The new fit leaves out the counts on {listed(lost)}, since the latent replaces that chance."
+        alarms.append(notice("counts_dropped", text, lost))
+    return under_alarms(answer, (alarm.under("The suggested model") for alarm in alarms)), better
+
+
+def _fitted(proposal: Proposal, study: Study) -> Study:
+    evidence = usable(study.evidence, proposal.model)
+    return fit_study(proposal.model, evidence, max(study.draws, _FEWEST_DRAWS), study.seed, progress=False)
+
+
+def _weigh(current: Study, tried: Sequence[Proposal], tries: int | None, notes: Sequence[str]) -> tuple[Answer, Study]:
     """Fit the proposals, and return the best one if it clearly beats the model as written."""
     by_name = {f"with a {proposal.kind}": proposal for proposal in tried}
-    fits: Mapping[str, Fit] = {name: fit(proposal.model) for name, proposal in by_name.items()}
+    fits = {name: _fitted(proposal, current) for name, proposal in by_name.items()}
     gains = {name: gain_over(each, current) for name, each in fits.items()}
     compared = compare_fits({AS_WRITTEN: current, **fits}, tries)
     winners = [name for name in compared.table.index if name in gains and is_clear(*gains[name])]
@@ -198,7 +224,7 @@ def weigh(
         advice += f" Several of these models fit equally well. {split_words(splits)}"
     notes = [
         *notes,
-        *(f"{name}: {alarm}" for name, each in fits.items() for alarm in texts(each.posterior.notices, "alarm")[:1]),
+        *(f"{name}: {alarm}" for name, each in fits.items() for alarm in texts(each.alarms)[:1]),
     ]
     if best and best.kind == "latent":
         notes.append("Each chance as written became a `base`, which is that of a median task: review firm priors.")
@@ -213,6 +239,6 @@ def weigh(
         table=table,
         advice=advice,
         figures={**figures, "disagreements": splits},
-        notes=(*notes, *compared.notes),
+        notices=methods([*notes, *compared.notes]),
     )
-    return answer, best
+    return answer, fits[winners[0]] if winners else current

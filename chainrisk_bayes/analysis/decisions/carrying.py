@@ -1,18 +1,19 @@
 """Takes a posterior over to another design: which draws still hold there, and which have to be made afresh."""
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from chainrisk_bayes.analysis.decisions.basis import Basis
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters, generator, share_groups
 from chainrisk_bayes.model.chances import Default, Pooled, parameters_of
 from chainrisk_bayes.model.description import CHANCE_KEYS, Model
+from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.provenance import selected_work
+from chainrisk_bayes.study.study import Study
 
 
 @functools.lru_cache(maxsize=4)
@@ -48,7 +49,17 @@ def _unchanged(old: Model, new: Model) -> set[str]:
     return kept
 
 
-def _restricted(fit: Posterior, table: np.ndarray, kept: Collection[str], tops: Collection[str]) -> Posterior:
+def _still_standing(alarms: Iterable[Notice], kept: Collection[str], tops: Collection[str]) -> Iterator[Notice]:
+    """Yield the alarms that hold for another design. One about parameters goes when they have all been replaced."""
+    for alarm in alarms:
+        if alarm.code not in ("fixed_number_refuted", "not_settled") or not alarm.about:
+            yield alarm
+        elif about := tuple(name for name in alarm.about if name in kept or name in tops):
+            yield replace(alarm, about=about)
+
+
+def _restricted(study: Study, table: np.ndarray, kept: Collection[str], tops: Collection[str]) -> Posterior:
+    fit = study.posterior
     return replace(
         fit,
         table=table,
@@ -57,49 +68,54 @@ def _restricted(fit: Posterior, table: np.ndarray, kept: Collection[str], tops: 
         sampled=[name for name in fit.sampled if name in kept],
         refuted=[name for name in fit.refuted if name in kept],
         unsettled=[name for name in fit.unsettled if name in kept or name in tops],
+        notices=list(_still_standing(study.alarms, kept, tops)),
     )
 
 
-def carried(basis: Basis, model: Model) -> tuple[Basis, list[str]]:
+def carried(study: Study, model: Model) -> tuple[Study, list[str]]:
     """Return another design on the same draws, and notes on all that the fit could not take along."""
-    old, fit = basis.model, basis.posterior
+    old, fit = study.model, study.posterior
     kept = _unchanged(old, model)
-    given = {name: basis.table[old.index[name]] for name in kept}
+    given = {name: study.table[old.index[name]] for name in kept}
     # Another seed, since a new prior under an old name would otherwise move in step with the old draws.
-    table = draw_parameters(model.parameters, basis.table.shape[1], fit.seed + 1, given=given)
-    moved = Basis(model, _restricted(fit, table, kept, model.top_events), basis.ledgers)
-    return moved, [*_fit_notes(basis, model, kept), *_meaning_notes(old, model)]
+    table = draw_parameters(model.parameters, study.table.shape[1], fit.seed + 1, given=given)
+    moved = Study(model, _restricted(study, table, kept, model.top_events))
+    return moved, [*_fit_notes(study, model, kept), *_meaning_notes(old, model)]
 
 
-def aligned(basis: Basis, other: Basis) -> tuple[Basis, list[str]]:
+def aligned(study: Study, other: Study) -> tuple[Study, list[str]]:
     """Return a design with a fit of its own, sharing the draws of all that the two fits know equally well."""
-    if not other.ledgers and not basis.ledgers:
-        return carried(basis, other.model)
-    draws, own = basis.table.shape[1], other.table
-    kept = _unchanged(basis.model, other.model)
-    if np.array_equal(own, basis.table) and kept == set(basis.model.parameters) == set(other.model.parameters):
+    if not other.evidence and not study.evidence:
+        return carried(study, other.model)
+    draws, own = study.table.shape[1], other.table
+    kept = _unchanged(study.model, other.model)
+    if np.array_equal(own, study.table) and kept == set(study.model.parameters) == set(other.model.parameters):
         return other, []
-    informed = {*basis.posterior.informed, *other.posterior.informed}
-    apart = {*basis.entangled, *other.entangled, *(() if basis.ledgers == other.ledgers else informed)}
-    apart |= {name for name in informed if basis.posterior.trials.get(name) != other.posterior.trials.get(name)}
+    informed = {*study.posterior.informed, *other.posterior.informed}
+    apart = {*study.correlated, *other.correlated, *(() if _digests(study) == _digests(other) else informed)}
+    apart |= {name for name in informed if study.posterior.trials.get(name) != other.posterior.trials.get(name)}
     for weights in share_groups(other.model.parameters).values():
         apart |= set() if apart.isdisjoint(weights) else weights.keys()
     # Shuffled, since fits with one seed would otherwise err together by accident.
-    table = own[:, np.resize(generator(basis.posterior.seed, "pairing").permutation(own.shape[1]), draws)]
+    table = own[:, np.resize(generator(study.posterior.seed, "pairing").permutation(own.shape[1]), draws)]
     for name in kept - apart:
-        table[other.model.index[name]] = basis.table[basis.model.index[name]]
-    notes = list(_meaning_notes(basis.model, other.model))
+        table[other.model.index[name]] = study.table[study.model.index[name]]
+    notes = list(_meaning_notes(study.model, other.model))
     if separate := [name for name in other.model.parameters if name in apart]:
         notes.append(f"{listed(separate, 6)} come from its own result, and count as independent of the first design's.")
-    return Basis(other.model, replace(other.posterior, table=np.ascontiguousarray(table)), other.ledgers), notes
+    return other.with_table(np.ascontiguousarray(table)), notes
 
 
-def _fit_notes(basis: Basis, new: Model, kept: Collection[str]) -> Iterator[str]:
-    fit, old = basis.posterior, basis.model
+def _digests(study: Study) -> list[str]:
+    return sorted(ledger.digest for ledger in study.evidence)
+
+
+def _fit_notes(study: Study, new: Model, kept: Collection[str]) -> Iterator[str]:
+    fit, old = study.posterior, study.model
     if lost := [name for name in fit.informed if name not in kept and (name in new.parameters or name in new.aliases)]:
         yield f"The fit does not carry over to {listed(lost, 6)}: the new design's own prior or value is used instead."
     fresh = [name for name, p in new.parameters.items() if p.uncertain and name not in old.parameters]
-    if fresh and basis.ledgers:
+    if fresh and study.evidence:
         yield f"No ledger stands behind the new {listed(fresh, 6)}."
     for group in fit.confounded:
         if (left := [name for name in group if name in kept]) and len(left) < len(group):

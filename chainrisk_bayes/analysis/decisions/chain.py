@@ -10,6 +10,7 @@ from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.options import counted, percent
 from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.model.checker import plain
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 
 MOST_STEPS = 100_000
@@ -104,7 +105,7 @@ def chain(success: Any, steps: int | None, target: float | str) -> Answer:
     data = {"curve": curve, "gates_after": [last for _, last, _ in segments[:-1]]}
     advice = _advice(figures, weak, rates)
     return Answer(
-        "chain", f"Success along {counted(count, 'step')}", table, advice, figures, details, tuple(notes), data
+        "chain", f"Success along {counted(count, 'step')}", table, advice, figures, details, methods(notes), data
     )
 
 

@@ -6,15 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions.basis import Basis, interval
+from chainrisk_bayes.analysis.decisions.judging import approximation_notes, judged, why_undecided
 from chainrisk_bayes.analysis.decisions.options import belief, percent
-from chainrisk_bayes.analysis.decisions.tiers import expected_loss, under_workload
+from chainrisk_bayes.analysis.decisions.tiers import under_workload
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.chances import contexts_of, parts
 from chainrisk_bayes.model.description import CHANCE_KEYS, OUTCOMES, Combination, Model, When
+from chainrisk_bayes.notices import methods, texts
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.contributions import BY_DESIGN
-from chainrisk_bayes.study.estimates import CONFIDENCE
+from chainrisk_bayes.study.estimates import interval
+from chainrisk_bayes.study.losses import expected_loss
+from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import CONFIDENCE
 
 _SAME = 1e-9  # Relative. Two circuits for one chance differ by rounding.
 _CAUSES_SHOWN = 8
@@ -27,9 +31,9 @@ def _meaning(when: When) -> object:
     return when
 
 
-def _shared_tops(designs: Mapping[str, Basis], top: str | None) -> tuple[list[str], list[str]]:
+def _shared_tops(designs: Mapping[str, Study], top: str | None) -> tuple[list[str], list[str]]:
     """Return the top events that mean the same in all designs, the one asked about first, and notes on the others."""
-    first, *others = (basis.model for basis in designs.values())
+    first, *others = (study.model for study in designs.values())
     shared, notes = [], []
     for name in dict.fromkeys(name for model in (first, *others) for name in model.top_events):
         found = [model.top_events.get(name) for model in (first, *others)]
@@ -86,7 +90,7 @@ def _workload_notes(first: Model, name: str, model: Model) -> list[str]:
     return notes
 
 
-def compare(designs: Mapping[str, Basis], top: str | None, remarks: Sequence[str] = ()) -> Answer:
+def compare(designs: Mapping[str, Study], top: str | None, remarks: Sequence[str] = ()) -> Answer:
     """Compare each design with the first. All have draws that belong together, column by column."""
     (base_name, base), *others = designs.items()
     tops, notes = _shared_tops(designs, top)
@@ -96,9 +100,9 @@ def compare(designs: Mapping[str, Basis], top: str | None, remarks: Sequence[str
     for event in tops:
         before, target = base.chances.tops[event], model.top_events[event].target
         for name, design in designs.items():
-            row = rows[event, name] = design.judged(event, design.chances.tops[event], target)
+            row = rows[event, name] = judged(design, event, design.chances.tops[event], target)
             if name != base_name:
-                error = sum(basis.chances.errors.get(event, 0.0) for basis in (base, design))
+                error = sum(study.chances.errors.get(event, 0.0) for study in (base, design))
                 row |= _against(change := _change(before, design.chances.tops[event], error))
                 if event != top and change.mean() > 0:
                     worse[name, event] = _worsening(before, change)
@@ -112,7 +116,7 @@ def compare(designs: Mapping[str, Basis], top: str | None, remarks: Sequence[str
     table = pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(rows, names=["top_event", "design"]))
     draws = {name: design.chances.tops[top] for name, design in designs.items()}
     best = dict(zip(designs, _best_shares(list(draws.values())).tolist(), strict=True))
-    causes = {name: design.causes(top) for name, design in designs.items()}
+    causes = {name: design.contributions(top) for name, design in designs.items()}
     means = {name: {cause: float(part.mean()) for cause, part in found.parts.items()} for name, found in causes.items()}
     overview = {name: {"probability_best": best[name]} for name in designs}
     if model.workload:
@@ -134,16 +138,16 @@ def compare(designs: Mapping[str, Basis], top: str | None, remarks: Sequence[str
         for name, design in others
     ]
     leader = min(designs, key=lambda name: _change(draws[base_name], draws[name]).mean())
-    doubts = list(dict.fromkeys(note for design in designs.values() for note in design.cautions(top)))
-    sentences.append(_choice(leader, best, losses, top, any(design.doubt(top) for design in designs.values())))
+    doubts = list(dict.fromkeys(note for design in designs.values() for note in approximation_notes(design, top)))
+    sentences.append(_choice(leader, best, losses, top, any(why_undecided(design, top) for design in designs.values())))
     method = f"Changes are from {base_name}, draw by draw, so what is uncertain in both designs cancels."
     figures = {"top": top, "baseline": base_name, "best": leader, "probability_best": best, "held_back_by": reasons}
-    said = (*doubts, *remarks, *notes, *(note for found in causes.values() for note in found.notes), method)
+    said = (*doubts, *remarks, *notes, *(note for found in causes.values() for note in texts(found.notices)), method)
     data = {"draws": draws, "target": model.top_events[top].target, "causes": means}
     kept = {title: frame for title, frame in details.items() if len(frame)}
     shown = table.drop(columns="probability_met", errors="ignore")
     return Answer(
-        "compare", "Designs compared", shown, " ".join(sentences), figures, kept, tuple(dict.fromkeys(said)), data
+        "compare", "Designs compared", shown, " ".join(sentences), figures, kept, methods(dict.fromkeys(said)), data
     )
 
 
@@ -173,7 +177,7 @@ def _changed_causes(means: Mapping[str, Mapping[str, float]]) -> pd.DataFrame:
     return _frame(rows, ["design", "initiator"])
 
 
-def _losses(designs: Mapping[str, Basis], tops: Sequence[str]) -> dict[str, dict[str, float]]:
+def _losses(designs: Mapping[str, Study], tops: Sequence[str]) -> dict[str, dict[str, float]]:
     first = next(iter(designs.values()))
     rows: dict[str, dict[str, float]] = {}
     before = None

@@ -1,5 +1,6 @@
 """Where the gates go: the cheapest placement that meets a target, or the safest within a budget."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,21 +10,26 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
-from chainrisk_bayes.analysis.decisions.basis import Basis, interval
 from chainrisk_bayes.analysis.decisions.carrying import carried
+from chainrisk_bayes.analysis.decisions.judging import approximation_notes, exact_top, judged, target_of, why_undecided
 from chainrisk_bayes.analysis.decisions.options import counted, percent
 from chainrisk_bayes.analysis.decisions.search import Goal, Search, efficient, spread
 from chainrisk_bayes.analysis.decisions.steps import downstream, ranked_steps
 from chainrisk_bayes.analysis.decisions.switchboard import Switchboard
-from chainrisk_bayes.analysis.decisions.tiers import expected_loss
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
+from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.model.description import STOPS
-from chainrisk_bayes.model.edit_gates import Gate, with_gates
+from chainrisk_bayes.model.edit_gates import Gate, read_gates, with_gates
 from chainrisk_bayes.model.edits import known, names_in
+from chainrisk_bayes.model.files import read_document
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
-from chainrisk_bayes.study.contributions import BY_DESIGN, Contributions
-from chainrisk_bayes.study.estimates import chance_met
+from chainrisk_bayes.study.contributions import BY_DESIGN
+from chainrisk_bayes.study.estimates import interval
+from chainrisk_bayes.study.losses import expected_loss
+from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import chance_met
 
 METHODS = ("auto", "exhaustive", "beam")
 MOST_EXHAUSTED = 16
@@ -43,23 +49,23 @@ class Wanted:
     method: str
 
 
-def _limits(basis: Basis, wanted: Wanted) -> dict[str, float | None]:
+def _limits(study: Study, wanted: Wanted) -> dict[str, float | None]:
     """Return the limit of the top event, and then of each that is held."""
-    limits = {wanted.top: basis.target(wanted.top, wanted.target)}
+    limits = {wanted.top: target_of(study, wanted.top, wanted.target)}
     if limits[wanted.top] is None and wanted.budget is None:
         raise ChainRiskError(f"{wanted.top} has no target. Give `target`, or a `budget` to do the best within.")
     held = wanted.hold if isinstance(wanted.hold, Mapping) else dict.fromkeys(map(str, names_in(wanted.hold)))
     for name, limit in held.items():
-        if known(name, basis.model.top_events, "top event") == wanted.top:
+        if known(name, study.model.top_events, "top event") == wanted.top:
             raise ChainRiskError(f"{name} is the top event that the gates are for. `hold` takes another one.")
-        limits[name] = basis.model.top_events[name].target if limit is None else options.chance_or_tier(limit, name)
+        limits[name] = study.model.top_events[name].target if limit is None else options.chance_or_tier(limit, name)
         if limits[name] is None:
             raise ChainRiskError(f"{name} has no target to hold it under. Give its limit, as in {{{name!r}: 0.1}}.")
-    return {basis.exact_top(name, "gate placement"): limit for name, limit in limits.items()}
+    return {exact_top(study, name, "gate placement"): limit for name, limit in limits.items()}
 
 
 def _searched(
-    basis: Basis, gates: Sequence[Gate], wanted: Wanted, limits: Mapping[str, float | None]
+    study: Study, gates: Sequence[Gate], wanted: Wanted, limits: Mapping[str, float | None]
 ) -> tuple[Search, bool]:
     if wanted.method not in METHODS:
         raise ChainRiskError(f"method is one of {listed(METHODS)}, not {wanted.method!r}.")
@@ -70,7 +76,7 @@ def _searched(
         raise ChainRiskError("probability has to be above 0.")
     budget = None if wanted.budget is None else options.number(wanted.budget, "budget", least=0)
     bounds = np.array([1.0 if limit is None else limit for limit in limits.values()])
-    board = Switchboard(basis, gates, list(limits))
+    board = Switchboard(study, gates, list(limits))
     search = Search(board, Goal(np.array([gate.cost for gate in gates]), bounds, probability, budget))
     small = len(gates) <= 6 or (
         len(gates) <= MOST_EXHAUSTED and 2 ** len(gates) * board.steps * board.draws <= _MOST_STEPS
@@ -80,21 +86,26 @@ def _searched(
     return search, exhaustive
 
 
-def place_gates(basis: Basis, gates: Sequence[Gate], wanted: Wanted, causes: Contributions) -> Answer:
+def place_gates(study: Study, checks: Mapping[str, object] | PathLike, wanted: Wanted) -> Answer:
     """`data["model"]` is the pipeline with the gates in place, or None if no placement does what is wanted."""
-    top, limits = wanted.top, _limits(basis, wanted)
-    search, exhaustive = _searched(basis, gates, wanted, limits)
+    top = exact_top(study, wanted.top, "gate placement")
+    if isinstance(checks, str | os.PathLike):
+        gates = read_gates(study.model, read_document(checks), str(checks))
+    else:
+        gates = read_gates(study.model, checks)
+    limits = _limits(study, wanted)
+    search, exhaustive = _searched(study, gates, wanted, limits)
     goal, best = search.goal, search.best()
     chosen = [gate for gate, on in zip(gates, best, strict=True) if on]
-    placed, remarks = carried(basis, read_model(with_gates(basis.model, chosen)))
+    placed, remarks = carried(study, read_model(with_gates(study.model, chosen)))
     excess = goal.excess(search.exact.risks_of(best[None]))[0]
     found = not excess[goal.budget is not None :].any()
-    cost, effects = float(goal.cost(best)), _effects(basis, placed, limits)
+    cost, effects = float(goal.cost(best)), _effects(study, placed, limits)
     bound, why = (None, "") if found else _bound(search, placed, limits, chosen)
 
     after = effects.loc[top]
     if found:
-        advice = _advice(chosen, cost, effects, top, goal, exhaustive) + _stops_added(basis, placed)
+        advice = _advice(chosen, cost, effects, top, goal, exhaustive) + _stops_added(study, placed)
     else:
         verb = "No placement" if exhaustive else "No placement that the search found"
         aim = (
@@ -103,7 +114,7 @@ def place_gates(basis: Basis, gates: Sequence[Gate], wanted: Wanted, causes: Con
             else f"brings {top} to {percent(goal.limits[0])}"
         )
         advice = f"{verb} {aim} with probability {percent(goal.probability)}. {why}"
-    doubts = [doubt for name in limits if (doubt := placed.doubt(name))]
+    doubts = [doubt for name in limits if (doubt := why_undecided(placed, name))]
     if doubts:
         advice = f"Do not rely on this placement. {doubts[0]} On the figures as they stand: {advice}"
     figures: dict[str, Any] = {
@@ -120,37 +131,37 @@ def place_gates(basis: Basis, gates: Sequence[Gate], wanted: Wanted, causes: Con
     details = {
         "Before and after": effects,
         "The frontier of cost against risk": _in_brief(frontier),
-        "The riskiest steps, before any gate": ranked_steps(basis.model, causes).head(_STEPS_SHOWN),
+        "The riskiest steps, before any gate": ranked_steps(study.model, study.contributions(top)).head(_STEPS_SHOWN),
     }
-    losses = [expected_loss(basis.model, of.chances.outcomes, of.chances.tops) for of in (basis, placed)]
+    losses = [expected_loss(study.model, of.chances.outcomes, of.chances.tops) for of in (study, placed)]
     if losses[0] is not None and losses[1] is not None:
         rows = [interval(losses[0]), interval(losses[1])]
         details["Expected loss a run"] = pd.DataFrame(rows, pd.Index(["before", "after"], name="gates"))
-    notes = [*placed.cautions(top), *doubts, _method(search, exhaustive), *remarks]
-    if timed := [name for name, event in basis.model.top_events.items() if event.timed]:
+    notes = [*approximation_notes(placed, top), *doubts, _method(search, exhaustive), *remarks]
+    if timed := [name for name, event in study.model.top_events.items() if event.timed]:
         notes.append(
             f"{listed(timed)} and any loss on it are left out, as only simulation gives it. Analyse the new pipeline."
         )
     table = pd.DataFrame([(g.after, g.check, g.cost) for g in chosen], columns=["after", "check", "cost"])
     title = f"Gates for {top}" if found else f"The closest placement for {top}, which falls short"
     data = {"model": placed.model if found else None}
-    return Answer("gates", title, table, advice, figures, details, tuple(dict.fromkeys(notes)), data)
+    return Answer("gates", title, table, advice, figures, details, methods(dict.fromkeys(notes)), data)
 
 
-def _stops_added(before: Basis, after: Basis) -> str:
+def _stops_added(before: Study, after: Study) -> str:
     """Say which stops the gates make likelier, since no top event need count them."""
     pairs = {stop: [float(of.chances.outcomes[stop].mean()) for of in (before, after)] for stop in STOPS}
     risen = [f"{stop} from {percent(was)} to {percent(now)}" for stop, (was, now) in pairs.items() if now > 1.05 * was]
     return f" It raises the outcome {listed(risen)}." if risen else ""
 
 
-def _effects(before: Basis, after: Basis, limits: Mapping[str, float | None]) -> pd.DataFrame:
+def _effects(before: Study, after: Study, limits: Mapping[str, float | None]) -> pd.DataFrame:
     """Return all top events of the placed pipeline, from a circuit of its own."""
     rows = {}
     for name in dict.fromkeys([*limits, *after.chances.tops]):
         target = limits.get(name, before.model.top_events[name].target)
-        was = before.judged(name, before.chances.tops[name], target)
-        rows[name] = {"before": was["mean"], **after.judged(name, after.chances.tops[name], target)}
+        was = judged(before, name, before.chances.tops[name], target)
+        rows[name] = {"before": was["mean"], **judged(after, name, after.chances.tops[name], target)}
         if target is not None:
             rows[name] |= {"target": target, "verdict_before": was["verdict"]}
     return pd.DataFrame.from_dict(rows, "index").rename_axis("top_event")
@@ -188,7 +199,7 @@ def _in_brief(frontier: pd.DataFrame) -> pd.DataFrame:
 
 
 def _bound(
-    search: Search, closest: Basis, limits: Mapping[str, float | None], chosen: Sequence[Gate]
+    search: Search, closest: Study, limits: Mapping[str, float | None], chosen: Sequence[Gate]
 ) -> tuple[str, str]:
     """Name what keeps the closest placement from the target, and say what to do about it."""
     goal, (top, *held), (placements, risks) = search.goal, limits, search.exact.all()
@@ -203,7 +214,7 @@ def _bound(
         )
     draws, target = closest.chances.tops[top], float(goal.limits[0])
     reached = f"The closest, with {counted(len(chosen), 'gate')}, leaves {percent(draws.mean())}."
-    parts, model = closest.causes(top).parts, closest.model
+    parts, model = closest.contributions(top).parts, closest.model
     total = np.sum(list(parts.values()), axis=0)
 
     def too_high(chances: np.ndarray) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
-from chainrisk_bayes.analysis.decisions.basis import Basis
+from chainrisk_bayes.analysis.decisions.judging import approximation_notes, exact_top, judged, target_of, why_undecided
 from chainrisk_bayes.analysis.decisions.options import percent
 from chainrisk_bayes.analysis.decisions.sensitivity import main_effect
 from chainrisk_bayes.analysis.decisions.what_if import SHUFFLES, WhatIf, ends_first, parameter_named, pooled
@@ -23,8 +23,10 @@ from chainrisk_bayes.model.chances import Logit, parameters_of, parts
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.description import CHANCE_KEYS, Model
 from chainrisk_bayes.model.edits import names_in
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
-from chainrisk_bayes.study.estimates import CONFIDENCE
+from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import CONFIDENCE
 
 TRIALS = (20, 50, 100, 200, 500, 1000, 2000, 5000)
 MOST_SIZES = 50
@@ -116,12 +118,12 @@ def joint_outlook(values: np.ndarray, met: np.ndarray, trials: int, random: np.r
     return _ending(np.hstack(sums), np.full(_CAMPAIGNS, 1 / _CAMPAIGNS))
 
 
-def _measurable(basis: Basis, top: str) -> list[str]:
+def _measurable(study: Study, top: str) -> list[str]:
     """Return the parameters that a count bears on directly. One that a latent shifts is never seen on its own."""
-    model = basis.model
+    model = study.model
     forms = (part for form in model.forms() for part in parts(form) if isinstance(part, Logit))
     shifted = {parameter.name for form in forms for parameter in parameters_of(form)}
-    return [name for name in basis.rests_on(top) if model.parameters[name].uncertain and name not in shifted]
+    return [name for name in study.rests_on(top) if model.parameters[name].uncertain and name not in shifted]
 
 
 def _prices(model: Model, top: str, costs: Mapping[str, Any] | None) -> dict[str, float]:
@@ -134,18 +136,18 @@ def _prices(model: Model, top: str, costs: Mapping[str, Any] | None) -> dict[str
 
 
 def plan_measurement(
-    basis: Basis, top: str, target: float | str | None, trials: Any, probability: float, costs: Mapping[str, Any] | None
+    study: Study, top: str, target: float | str | None, trials: Any, probability: float, costs: Mapping[str, Any] | None
 ) -> Answer:
-    model, goal = basis.model, basis.target(basis.exact_top(top, "a measurement plan"), target)
+    model, goal = study.model, target_of(study, exact_top(study, top, "a measurement plan"), target)
     if goal is None:
         raise ChainRiskError(f"{top} has no target, so there is no verdict to settle. Give `target`.")
-    if doubt := basis.doubt(top):
+    if doubt := why_undecided(study, top):
         raise ChainRiskError(f"No measurement can settle the verdict yet. {doubt}")
     sizes = sorted({options.whole(n, "trials", 1, 10**9) for n in names_in(plain(trials))}) or list(TRIALS)
     if len(sizes) > MOST_SIZES:
         raise LimitError(f"A plan may try {MOST_SIZES} sizes of campaign, not {len(sizes):,}.")
     wanted, prices = options.chance(probability, "probability"), _prices(model, top, costs)
-    now, what_if = basis.judged(top, basis.chances.tops[top], goal), WhatIf(basis, top, SHUFFLES)
+    now, what_if = judged(study, top, study.chances.tops[top], goal), WhatIf(study, top, SHUFFLES)
     with small_matrices():
         campaigns = _campaigns(what_if, goal, sizes, prices) if now["verdict"] == "undecided" else []
     rows = [
@@ -164,29 +166,29 @@ def plan_measurement(
     plans = plans.drop(useless)
     best = plans.reset_index().iloc[0].to_dict() if len(plans) else None
     figures = {"top": top, "target": goal, **now, "plan": best}
-    fixed = [n for n in basis.rests_on(top) if not model.parameters[n].uncertain and basis.source(n) == "assumed"]
+    fixed = [n for n in study.rests_on(top) if not model.parameters[n].uncertain and study.source(n) == "assumed"]
     method = _method(fixed, list(useless), len(curves) < len(actions) * len(sizes)) if best else []
     wide = curves.pivot(index="measure", columns="trials", values="probability_settled").reindex(plans.index)
     details = {"The chance of settling it, by the number of trials": wide.round(2).rename(columns=str)} if best else {}
-    notes, data = (*basis.cautions(top), *what_if.notes, *method), {"curves": curves, "wanted": wanted}
+    notes, data = (*approximation_notes(study, top), *what_if.notes, *method), {"curves": curves, "wanted": wanted}
     title = f"What to measure next for {top}"
-    return Answer("measurement", title, plans, _advice(figures, wanted, curves), figures, details, notes, data)
+    return Answer("measurement", title, plans, _advice(figures, wanted, curves), figures, details, methods(notes), data)
 
 
 def _campaigns(
     what_if: WhatIf, goal: float, sizes: Sequence[int], prices: Mapping[str, float]
 ) -> list[tuple[tuple[str, ...], int, Outlook]]:
     """Try the parameters that tell most for their price, the best of them together, and whole runs."""
-    basis, top, table = what_if.basis, what_if.top, what_if.reshuffled()
+    study, top, table = what_if.study, what_if.top, what_if.reshuffled()
     chances = what_if.on(table)
     met = (chances <= goal * (1 + 1e-12)).astype(float)
-    columns = {name: table[basis.model.index[name]] for name in _measurable(basis, top)}
+    columns = {name: table[study.model.index[name]] for name in _measurable(study, top)}
     worth = {name: main_effect(values[:8000], met[:8000]) / prices.get(name, 1) for name, values in columns.items()}
     ranked = sorted(worth, key=lambda name: -worth[name])[:_CANDIDATES]
     # Counts on two shares of one whole are one multinomial, not two binomials.
     apart = [name for i, name in enumerate(ranked) if set(ranked[:i]).isdisjoint(what_if.siblings.get(name, ()))]
     measures = [*((name,) for name in (*ranked, top)), *(tuple(apart[:n]) for n in (2, 3) if len(apart) >= n)]
-    columns[top], random, found = chances, generator(basis.posterior.seed, "campaigns"), []
+    columns[top], random, found = chances, generator(study.posterior.seed, "campaigns"), []
     for names in measures:
         values = np.array([columns[name] for name in names])
         for size in sizes:

@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
-from chainrisk_bayes.analysis.decisions.basis import Basis
+from chainrisk_bayes.analysis.decisions.judging import approximation_notes, exact_top, judged, target_of, why_undecided
 from chainrisk_bayes.analysis.decisions.options import percent
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named, pooled
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.edits import names_in
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import HIGH, LOW
+from chainrisk_bayes.study.study import Study
 
 _KNOTS = (0.0, LOW, 0.5, HIGH, 0.99, 1.0)
 _BINS = 40
@@ -35,12 +37,12 @@ def _assumed_range(value: float, role: str, factor: float) -> Range:
     return value / (value + (1 - value) * factor), value * factor / (value * factor + 1 - value)
 
 
-def _stated_ranges(basis: Basis, written: Mapping[str, Any] | None) -> dict[str, Range]:
+def _stated_ranges(study: Study, written: Mapping[str, Any] | None) -> dict[str, Range]:
     if written is not None and not isinstance(written, Mapping):
         raise ChainRiskError(f"ranges maps a parameter's name to its low and high ends, and cannot be {written!r}.")
     found = {}
     for name, ends in (written or {}).items():
-        parameter = basis.model.parameters[parameter_named(basis.model, name)]
+        parameter = study.model.parameters[parameter_named(study.model, name)]
         if parameter.uncertain:
             raise ChainRiskError(f"{name} has a prior, which is its range. `ranges` is for fixed numbers.")
         read = options.number if parameter.role == "loading" else options.chance
@@ -61,7 +63,7 @@ def main_effect(values: np.ndarray, chances: np.ndarray) -> float:
     return max(0.0, float(fitted.var() - (chances - fitted).var() * (design.shape[1] - 1) / len(values)))
 
 
-class _Study:
+class _Sweeps:
     """One parameter at a time: the top event's draws at both ends of its range, and its part of the variance."""
 
     def __init__(self, what_if: WhatIf) -> None:
@@ -105,25 +107,25 @@ class _Study:
 
 
 def sensitivity(
-    basis: Basis, top: str, target: float | str | None, factor: float, ranges: Mapping[str, Any] | None
+    study: Study, top: str, target: float | str | None, factor: float, ranges: Mapping[str, Any] | None
 ) -> Answer:
-    model, goal = basis.model, basis.target(basis.exact_top(top, "sensitivity"), target)
-    factor, stated = options.number(factor, "factor", above=1), _stated_ranges(basis, ranges)
-    names = basis.rests_on(top)
-    what_if = WhatIf(basis, top, sum(len(_KNOTS) if model.parameters[name].uncertain else 2 for name in names))
+    model, goal = study.model, target_of(study, exact_top(study, top, "sensitivity"), target)
+    factor, stated = options.number(factor, "factor", above=1), _stated_ranges(study, ranges)
+    names = study.rests_on(top)
+    what_if = WhatIf(study, top, sum(len(_KNOTS) if model.parameters[name].uncertain else 2 for name in names))
     pools = [prior for name in names if isinstance(prior := model.parameters[name].prior, Pooled)]
     behind = {other for name in names for other in what_if.siblings.get(name, ())}
     behind |= {name for pool in pools for name in (pool.centre, pool.spread) if model.parameters[name].uncertain}
     behind.update(names)
     names = [n for n in model.parameters if n in behind and what_if.siblings.get(n) != (n,)]
-    study = _Study(what_if)
-    now = basis.verdict(top, study.chances, goal)
+    sweeps = _Sweeps(what_if)
+    now = study.verdict(top, sweeps.chances, goal)
     rows, exempt = {}, []
     for name in names:
-        parameter, source = model.parameters[name], basis.source(name)
+        parameter, source = model.parameters[name], study.source(name)
         if parameter.uncertain:
-            ends, draws, shares = (study.entangled if name in basis.entangled else study.independent)(name)
-        elif name in stated or source == "assumed" or name in basis.posterior.refuted:
+            ends, draws, shares = (sweeps.entangled if name in study.correlated else sweeps.independent)(name)
+        elif name in stated or source == "assumed" or name in study.posterior.refuted:
             ends = stated.get(name) or _assumed_range(float(what_if.row(name)[0]), parameter.role, factor)
             draws, shares, source = [what_if.at({name: end}) for end in ends], {}, f"{source}, fixed"
         else:
@@ -139,7 +141,7 @@ def sensitivity(
         }
         row |= shares
         if goal is not None:
-            verdicts = [basis.verdict(top, chances, goal) for chances in draws]
+            verdicts = [study.verdict(top, chances, goal) for chances in draws]
             flips = len({found == "met" for found in (now, *verdicts)}) > 1 or min(means) <= goal < max(means)
             row |= {"verdict_at_low": verdicts[0], "verdict_at_high": verdicts[1], "critical": flips}
 
@@ -150,15 +152,15 @@ def sensitivity(
     guesses = _guesses(what_if, {name: rows[name] for name in order})
     outlook, needed = _outlook(what_if, guesses, goal)
     critical = [name for name in order if rows[name].get("critical")]
-    figures = {"top": top, "mean": float(study.chances.mean()), "target": goal, "verdict": now, "critical": critical}
+    figures = {"top": top, "mean": float(sweeps.chances.mean()), "target": goal, "verdict": now, "critical": critical}
     figures |= {"guesses": list(guesses), "optimistic_guesses_needed": needed}
     details = {"With the guesses at the ends of their ranges": outlook} if guesses else {}
     if critical:
         turns = [[rows[name][key] for key in _VERDICTS] for name in critical]
         details["Decision-critical parameters"] = pd.DataFrame(turns, pd.Index(critical, name="parameter"), _VERDICTS)
-    notes = (*basis.cautions(top), *what_if.notes, *_method(basis, rows, exempt, factor, goal))
-    advice = basis.doubt(top) or _advice(figures, table, outlook)
-    return Answer("sensitivity", f"What moves {top}", table, advice, figures, details, notes)
+    notes = (*approximation_notes(study, top), *what_if.notes, *_method(study, rows, exempt, factor, goal))
+    advice = why_undecided(study, top) or _advice(figures, table, outlook)
+    return Answer("sensitivity", f"What moves {top}", table, advice, figures, details, methods(notes))
 
 
 def _swing(row: Mapping[str, Any]) -> float:
@@ -169,7 +171,7 @@ def _guesses(what_if: WhatIf, rows: Mapping[str, Mapping[str, Any]]) -> dict[str
     """Return each assumed number's hopeful and gloomy end, the weightiest first, and one of each set of shares."""
     found: dict[str, Range] = {}
     for name, row in rows.items():
-        tied = name in what_if.basis.posterior.sampled or name not in what_if.circuit.parameters
+        tied = name in what_if.study.posterior.sampled or name not in what_if.circuit.parameters
         tied = tied or not found.keys().isdisjoint(what_if.siblings.get(name, ()))
         if row["source"].startswith("assumed") and not tied and _swing(row) > 1e-12 * row["top_at_low"]:
             ends = row["low"], row["high"]
@@ -179,23 +181,23 @@ def _guesses(what_if: WhatIf, rows: Mapping[str, Mapping[str, Any]]) -> dict[str
 
 def _outlook(what_if: WhatIf, guesses: Mapping[str, Range], goal: float | None) -> tuple[pd.DataFrame, int | None]:
     """Return the top event with all guesses hopeful, as given and gloomy, and how many hopeful ones a pass takes."""
-    basis, top = what_if.basis, what_if.top
+    study, top = what_if.study, what_if.top
     hopeful = [(name, ends[0]) for name, ends in guesses.items()]
     cases = {
         "optimistic": dict(hopeful),
         "as given": {},
         "pessimistic": {name: ends[1] for name, ends in guesses.items()},
     }
-    rows = {case: basis.judged(top, what_if.at(held), goal) for case, held in cases.items()}
+    rows = {case: judged(study, top, what_if.at(held), goal) for case, held in cases.items()}
     needed = None
     if "met" in (rows["optimistic"].get("verdict"), rows["as given"].get("verdict")):
         counts = range(len(hopeful) + 1)
-        needed = next(n for n in counts if basis.verdict(top, what_if.at(dict(hopeful[:n])), goal) == "met")
+        needed = next(n for n in counts if study.verdict(top, what_if.at(dict(hopeful[:n])), goal) == "met")
     return pd.DataFrame.from_dict(rows, "index").rename_axis("guesses"), needed
 
 
 def _method(
-    basis: Basis, rows: Mapping[str, Mapping], exempt: list[str], factor: float, goal: float | None
+    study: Study, rows: Mapping[str, Mapping], exempt: list[str], factor: float, goal: float | None
 ) -> list[str]:
     notes = [
         "top_at_low and top_at_high are the mean chance with one parameter at its 5% and 95% points. variance_share "
@@ -210,7 +212,7 @@ def _method(
         )
     if exempt:
         notes.append(f"{listed(exempt, 6)}: fixed, with a source, so taken as exact. Give `ranges` to test them too.")
-    if tied := [name for name in rows if name in basis.entangled]:
+    if tied := [name for name in rows if name in study.correlated]:
         notes.append(
             f"{listed(tied, 6)} are uncertain together, so each is judged on the tenth of the draws in which it is "
             "lowest and highest, and their shares overlap."

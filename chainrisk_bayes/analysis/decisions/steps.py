@@ -3,11 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions.basis import Basis, interval
+from chainrisk_bayes.analysis.decisions.judging import approximation_notes
 from chainrisk_bayes.analysis.decisions.options import counted, percent
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import methods, texts
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.contributions import Contributions
+from chainrisk_bayes.study.estimates import interval
+from chainrisk_bayes.study.study import Study
 
 
 def downstream(model: Model) -> dict[str, int]:
@@ -43,9 +46,10 @@ def ranked_steps(model: Model, causes: Contributions) -> pd.DataFrame:
     return table.sort_values("score", ascending=False, kind="stable")
 
 
-def riskiest_steps(basis: Basis, top: str, causes: Contributions) -> Answer:
-    table = ranked_steps(basis.model, causes)
-    shocks = {name: float(causes.parts[name].mean()) for name in basis.model.shocks}
+def riskiest_steps(study: Study, top: str) -> Answer:
+    causes = study.contributions(top)
+    table = ranked_steps(study.model, causes)
+    shocks = {name: float(causes.parts[name].mean()) for name in study.model.shocks}
     if table.empty or table["score"].iloc[0] <= 0:
         advice = f"No step's own defects add to {top}."
     else:
@@ -60,5 +64,5 @@ def riskiest_steps(basis: Basis, top: str, causes: Contributions) -> Answer:
         "mean, low and high are the contribution of a step's own errors, false alarms and timeouts; shocks are not "
         "shared out among steps. score is the mean times the steps that it spoils: itself and those downstream."
     )
-    notes = (*basis.cautions(top), *causes.notes, method)
-    return Answer("steps", f"The riskiest steps for {top}", table, advice, {"top": top}, notes=notes)
+    notes = (*approximation_notes(study, top), *texts(causes.notices), method)
+    return Answer("steps", f"The riskiest steps for {top}", table, advice, {"top": top}, notices=methods(notes))

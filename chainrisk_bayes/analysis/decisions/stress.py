@@ -8,21 +8,23 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
-from chainrisk_bayes.analysis.decisions.basis import Basis
+from chainrisk_bayes.analysis.decisions.judging import approximation_notes, exact_top, judged, target_of, why_undecided
 from chainrisk_bayes.analysis.decisions.options import percent
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.edits import names_in
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.study import Study
 
 MOST_POINTS = 10_000
 _HALVINGS = 20
 _RARE = 0.05
 
 
-def _grid(basis: Basis, name: str, written: Any) -> list[float]:
-    parameter = basis.model.parameters[name]
+def _grid(study: Study, name: str, written: Any) -> list[float]:
+    parameter = study.model.parameters[name]
     if parameter.role == "spread" or name.endswith(".pooled"):
         raise ChainRiskError(f"{name} only shapes the prior of a pool's levels. Stress one of the levels.")
     if written is not None:
@@ -30,7 +32,7 @@ def _grid(basis: Basis, name: str, written: Any) -> list[float]:
         if not (values := sorted({read(value, name) for value in names_in(plain(written))})):
             raise ChainRiskError(f"{name}: give at least one value to try.")
         return values
-    now = float(basis.table[basis.model.index[name]].mean())
+    now = float(study.table[study.model.index[name]].mean())
     if parameter.role == "loading":
         return sorted(np.linspace(0, 3 * now or 3, 11).tolist())
     if 0 < now < _RARE:
@@ -54,42 +56,42 @@ def _crossings(values: list[float], verdicts: list[Any], verdict_at: Callable[[f
     return sorted(found, key=lambda crossing: crossing["value"])
 
 
-def stress(basis: Basis, top: str, vary: Any, target: float | str | None) -> Answer:
-    model, goal = basis.model, basis.target(basis.exact_top(top, "a stress test"), target)
+def stress(study: Study, top: str, vary: Any, target: float | str | None) -> Answer:
+    model, goal = study.model, target_of(study, exact_top(study, top, "a stress test"), target)
     asked = vary if isinstance(vary, Mapping) else dict.fromkeys(map(str, names_in(vary)))
-    grids = {(own := parameter_named(model, name)): _grid(basis, own, values) for name, values in asked.items()}
+    grids = {(own := parameter_named(model, name)): _grid(study, own, values) for name, values in asked.items()}
     if not 1 <= len(grids) == len(asked) <= 2:
         raise ChainRiskError(f"Stress one or two different parameters, not {listed(asked) or 'none'}.")
     if (size := int(np.prod([len(grid) for grid in grids.values()]))) > MOST_POINTS:
         raise LimitError(f"A stress test may have {MOST_POINTS:,} points; this one has {size:,}.")
     first, *second = names = list(grids)
     lines = list(itertools.product(*(grids[name] for name in second)))
-    what_if = WhatIf(basis, top, size + 2 * _HALVINGS * len(lines))
+    what_if = WhatIf(study, top, size + 2 * _HALVINGS * len(lines))
     group = what_if.siblings.get(first, ())
     for name in names:
         if set(what_if.siblings.get(name, [None])) <= set(names):
             raise ChainRiskError(f"No share is left to make room for {listed(names)}. Stress fewer of them.")
 
-    def judged(point: tuple[float, ...]) -> dict[str, Any]:
-        return basis.judged(top, what_if.at(dict(zip(names, point, strict=True))), goal, names)
+    def row_at(point: tuple[float, ...]) -> dict[str, Any]:
+        return judged(study, top, what_if.at(dict(zip(names, point, strict=True))), goal, names)
 
     rows: dict[tuple[float, ...], dict[str, Any]] = {}
     crossings = []
     for line in lines:
         room = 1 - line[0] if second and second[0] in group else np.inf
         values = [value for value in grids[first] if value <= room + 1e-12]
-        rows |= {(value, *line): judged((value, *line)) for value in values}
+        rows |= {(value, *line): row_at((value, *line)) for value in values}
         verdicts = [rows[value, *line].get("verdict") for value in values]
-        found = _crossings(values, verdicts, lambda value: judged((value, *line))["verdict"])  # noqa: B023
+        found = _crossings(values, verdicts, lambda value: row_at((value, *line))["verdict"])  # noqa: B023
         crossings += [dict(zip(second, line, strict=True)) | crossing for crossing in found]
     if not rows:
         raise ChainRiskError(f"{listed(names)} are shares of one whole, and add up to over 1 at every point.")
 
     index = pd.MultiIndex.from_tuples(rows, names=names) if second else pd.Index([at for (at,) in rows], name=first)
     table = pd.DataFrame(list(rows.values()), index)
-    now = {name: float(basis.table[model.index[name]].mean()) for name in names}
+    now = {name: float(study.table[model.index[name]].mean()) for name in names}
     notes = [
-        *basis.cautions(top),
+        *approximation_notes(study, top),
         *what_if.notes,
         "Each point holds the value exactly, and keeps all else as uncertain as it is.",
     ]
@@ -105,7 +107,7 @@ def stress(basis: Basis, top: str, vary: Any, target: float | str | None) -> Ans
     ]:
         notes.append(f"{top} does not depend on {listed(idle)}.")
     details = {f"Where the verdict turns along {first}": pd.DataFrame(crossings)} if crossings else {}
-    advice = basis.doubt(top, names) or _advice(top, table, crossings, now, goal)
+    advice = why_undecided(study, top, names) or _advice(top, table, crossings, now, goal)
     figures = {"top": top, "target": goal, "now": now, "crossings": crossings}
     return Answer(
         "stress",
@@ -114,7 +116,7 @@ def stress(basis: Basis, top: str, vary: Any, target: float | str | None) -> Ans
         advice,
         figures,
         details,
-        tuple(notes),
+        methods(notes),
     )
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chainrisk_bayes.analysis.decisions.basis import Basis
 from chainrisk_bayes.analysis.decisions.carrying import carried
 from chainrisk_bayes.engine.circuit import ONE, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Inputs, evaluate
@@ -16,6 +15,7 @@ from chainrisk_bayes.model.chances import ByAttempt, parts
 from chainrisk_bayes.model.description import CHANCE_KEYS, Model, facts_of
 from chainrisk_bayes.model.edit_gates import Gate, with_gates
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.study.study import Study
 
 _VALUES_AT_ONCE = 2_000_000
 
@@ -42,10 +42,10 @@ def _check_loops(model: Model, gates: Sequence[Gate]) -> None:
 class Switchboard:
     """A placement is a row of booleans, one for each gate. `steps` is the work for one placement and one draw."""
 
-    def __init__(self, basis: Basis, gates: Sequence[Gate], tops: Sequence[str]) -> None:
-        _check_loops(basis.model, gates)
-        model = read_model(with_gates(basis.model, gates))
-        self.table = distinct_draws(carried(basis, model)[0].table).copy()
+    def __init__(self, study: Study, gates: Sequence[Gate], tops: Sequence[str]) -> None:
+        _check_loops(study.model, gates)
+        model = read_model(with_gates(study.model, gates))
+        self.table = distinct_draws(carried(study, model)[0].table).copy()
         names = {gate.name for gate in gates}
 
         def switched(builder: CircuitBuilder, event: Event, no: int, yes: int) -> tuple[int, int]:

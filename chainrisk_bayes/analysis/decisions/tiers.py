@@ -1,53 +1,42 @@
 """Trust tiers, what a chance per run means under a workload, and the expected loss."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions.basis import interval
+from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.options import counted, percent
+from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.model.description import TIERS, Model, Workload
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
-from chainrisk_bayes.study.estimates import CONFIDENCE, TopEstimate, chance_met, verdict
+from chainrisk_bayes.study.estimates import interval
+from chainrisk_bayes.study.losses import loss_per_run, loss_table
+from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import CONFIDENCE, chance_met, within
 
 _FEWEST_EFFECTIVE_DRAWS = 50
 
 
-def expected_loss(
-    model: Model, outcomes: Mapping[str, np.ndarray], tops: Mapping[str, np.ndarray]
-) -> np.ndarray | None:
-    """Return draws of the loss per run, or None if the model states none. Losses of events that coincide add up."""
-    terms = [loss * outcomes[name] for name, loss in model.losses.items()]
-    terms += [top.loss * tops[name] for name, top in model.top_events.items() if top.loss is not None and name in tops]
-    return np.sum(terms, axis=0) if terms else None
+def _workload(model: Model, runs_per_day: float | None, horizon_days: float | None) -> Workload | None:
+    workload = model.workload
+    if runs_per_day is not None:
+        daily = options.number(runs_per_day, "runs_per_day", above=0)
+        workload = Workload(daily, workload.horizon_days if workload else None)
+    if horizon_days is not None:
+        if workload is None:
+            raise ChainRiskError("A horizon needs runs_per_day, here or under the model's `workload`.")
+        workload = replace(workload, horizon_days=options.number(horizon_days, "horizon_days", above=0))
+    return workload
 
 
-def loss_table(loss: np.ndarray, workload: Workload | None) -> pd.DataFrame:
-    spans = {"run": 1.0}
-    if workload:
-        spans["day"] = workload.runs_per_day
-        if workload.horizon_days:
-            spans[counted_days(workload.horizon_days)] = workload.runs_per_day * workload.horizon_days
-    return pd.DataFrame([interval(loss * runs) for runs in spans.values()], pd.Index(list(spans), name="per"))
-
-
-def counted_days(days: float) -> str:
-    return f"{days:g}-day horizon"
-
-
-def _tier_verdict(top: TopEstimate, limit: float, doubted: bool) -> str:
-    extras = top.extras or {}
-    # A simulated chance has to clear a limit by three standard errors.
-    noise = 3 * extras.get("monte_carlo_error", 0.0)
-    found = {verdict(top.draws + shift, limit, extras.get("relative_error", 0.0)) for shift in (-noise, noise)}
-    return "undecided" if doubted or len(found) > 1 else found.pop()
-
-
-def tier_met(top: TopEstimate, doubted: bool = False) -> str | None:
+def tier_met(study: Study, top: str) -> str | None:
     """Return the highest tier that is met with 95% probability, if any."""
-    return next((tier for tier in reversed(TIERS) if _tier_verdict(top, TIERS[tier], doubted) == "met"), None)
+    draws = study.tops[top].draws
+    return next((tier for tier in reversed(TIERS) if study.verdict(top, draws, TIERS[tier]) == "met"), None)
 
 
 def clean_runs_alone(target: float) -> float:
@@ -59,7 +48,7 @@ def clean_runs_alone(target: float) -> float:
 
 def clean_runs(draws: np.ndarray, target: float) -> float:
     """Return how many further runs without the event would make a target met, or NaN if too few draws can tell."""
-    met = draws <= target * (1 + 1e-12)
+    met = within(draws, target)
     if met.mean() >= CONFIDENCE:
         return 0
     if met.sum() < _FEWEST_EFFECTIVE_DRAWS:
@@ -87,22 +76,23 @@ def under_workload(draws: np.ndarray, workload: Workload) -> dict[str, float]:
     return row
 
 
-def tiers(
-    tops: Mapping[str, TopEstimate], doubted: Collection[str], workload: Workload | None, loss: np.ndarray | None
-) -> Answer:
+def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float | None = None) -> Answer:
+    workload = _workload(study.model, runs_per_day, horizon_days)
+    tops = study.tops
+    loss = loss_per_run(study)
     rows, levels, sentences = {}, {}, []
     for name, top in tops.items():
-        doubt = name in doubted
+        doubt = bool(study.alarms_on(name))
         limits = {**TIERS, **({} if top.target is None else {"its target": top.target})}
         for label, limit in limits.items():
             levels[name, label] = {
                 "target": limit,
                 "probability_met": chance_met(top.draws, limit),
-                "verdict": top.verdict if label == "its target" else _tier_verdict(top, limit, doubt),
+                "verdict": study.verdict(name, top.draws, limit),
                 "clean_runs": math.nan if doubt else clean_runs(top.draws, limit),
                 "clean_runs_alone": clean_runs_alone(limit),
             }
-        tier = tier_met(top, doubt)
+        tier = tier_met(study, name)
         rows[name] = {**interval(top.draws), "tier": tier, **(under_workload(top.draws, workload) if workload else {})}
         sentences.append(_in_words(name, rows[name], {label: levels[name, label] for label in limits}, doubt))
 
@@ -129,7 +119,9 @@ def tiers(
         figures["expected_loss"] = interval(loss)
         sentences.append(f"The expected loss is {loss.mean():.3g} a run.")
     data = {"draws": {name: top.draws for name, top in tops.items()}}
-    return Answer("tiers", "Trust tiers and workload", table, " ".join(sentences), figures, details, tuple(notes), data)
+    return Answer(
+        "tiers", "Trust tiers and workload", table, " ".join(sentences), figures, details, methods(notes), data
+    )
 
 
 def _in_words(name: str, row: Mapping, levels: Mapping[str, Mapping], doubted: bool) -> str:

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from chainrisk_bayes.analysis.decisions.basis import Basis
 from chainrisk_bayes.engine.circuit import Circuit
 from chainrisk_bayes.engine.evaluation import Inputs, evaluate
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest
@@ -13,6 +12,7 @@ from chainrisk_bayes.exact.circuits import compiled, distinct_draws
 from chainrisk_bayes.inference.priors import generator, share_groups
 from chainrisk_bayes.model.chances import Split, parts
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.study.study import Study
 
 _MOST_STEPS = 1.5e10  # Operations times scenarios, draws and evaluations: a few seconds.
 _FEWEST_DRAWS = 200
@@ -46,11 +46,11 @@ def pooled(values: np.ndarray, columns: Sequence[np.ndarray], bins: int) -> tupl
 class WhatIf:
     """Works on as many of the draws as `evaluations` of them can afford, spread evenly over the top event's ranks."""
 
-    def __init__(self, basis: Basis, top: str, evaluations: int) -> None:
-        self.basis, self.model, self.top = basis, basis.model, top
+    def __init__(self, study: Study, top: str, evaluations: int) -> None:
+        self.study, self.model, self.top = study, study.model, top
         self.circuit, self._scenario_circuit = compiled(self.model).circuits_of(top)
-        self.summation = basis.chances.summation
-        table, circuit = distinct_draws(basis.table), self.circuit
+        self.summation = study.chances.summation
+        table, circuit = distinct_draws(study.table), self.circuit
         self.steps = (
             circuit.first_op + circuit.static + (len(circuit.ops) - circuit.static) * len(self.summation.scenarios)
         )
@@ -58,7 +58,7 @@ class WhatIf:
         if (affordable := max(_FEWEST_DRAWS, int(_MOST_STEPS / (self.steps * max(evaluations, 1))))) < table.shape[1]:
             self.notes = (f"To bound the cost, this uses {affordable:,} of the {table.shape[1]:,} draws.",)
             ranks = ((np.arange(affordable) + 0.5) * table.shape[1] / affordable).astype(int)
-            table = table[:, np.sort(basis.chances.tops[top].argsort()[ranks])]
+            table = table[:, np.sort(study.chances.tops[top].argsort()[ranks])]
         self.table = np.array(table, order="C")
         self._rows = {c: Inputs.of(c, self.table, self.model.index) for c in (self.circuit, self._scenario_circuit)}
 
@@ -102,12 +102,12 @@ class WhatIf:
         """Return several times as many draws, made by pairing the draws of independent parameters anew."""
         times = max(1, min(SHUFFLES, _MOST_DRAWS // self.table.shape[1], _MOST_VALUES // max(self.table.size, 1)))
         block = {name: group for group, weights in share_groups(self.model.parameters).items() for name in weights}
-        block |= dict.fromkeys(self.basis.entangled, "")
+        block |= dict.fromkeys(self.study.correlated, "")
         count, orders = self.table.shape[1], dict[str, np.ndarray]()
         table = np.empty((len(self.table), count * times))
         for name, row in zip(self.model.parameters, table, strict=True):
             if (key := block.get(name, name)) not in orders:
-                random = generator(self.basis.posterior.seed, f"shuffle {key}")
+                random = generator(self.study.posterior.seed, f"shuffle {key}")
                 orders[key] = np.concatenate([np.arange(count), *(random.permutation(count) for _ in range(times - 1))])
             row[:] = self.row(name)[orders[key]]
         return table

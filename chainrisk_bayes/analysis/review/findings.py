@@ -12,10 +12,12 @@ from chainrisk_bayes.analysis.review.step_types import step_type_notes, step_typ
 from chainrisk_bayes.errors import ModelError, suggest, together
 from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.model.description import Combination, Fact, Model, Waiver, When, facts_of
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.simulation.encoding import attempts_of
 from chainrisk_bayes.simulation.tally import count_any
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.denoising import denoised_roughly
+from chainrisk_bayes.study.study import Study
 
 COLUMNS = ["finding", "at", "severity", "mean", "low", "high", "problem", "mend"]
 MOST_EXACT_WORK = 20_000  # Chances times executions of nodes: a few seconds.
@@ -33,12 +35,13 @@ METHOD = (
 )
 
 
-def review(model: Model, table: np.ndarray) -> Answer:
-    """Return the findings, with chances under these draws of the parameters."""
+def review(study: Study) -> Answer:
+    """Return the findings, with chances under the study's draws."""
+    model = study.model
     _check_waivers(model)
     flow = Flow(model)
     findings = find_flaws(flow)
-    chances, notes = _chances(model, table, findings)
+    chances, notes = _chances(model, study.table, findings)
     rows = [_row(model, finding, chances) for finding in findings]
     ranked = sorted(zip(findings, rows, strict=True), key=lambda f: (SEVERITIES.index(f[0].severity), -f[1]["mean"]))
     still_open, waived, used = [], [], set()
@@ -66,7 +69,7 @@ def review(model: Model, table: np.ndarray) -> Answer:
         _advice(still_open, len(waived), most),
         {"findings": len(still_open), "waived": len(waived), "unwatched_irreversible": most},
         {title: frame for title, frame in details.items() if len(frame)},
-        (*([METHOD] if findings else []), *notes, *step_type_notes(flow)),
+        methods((*([METHOD] if findings else []), *notes, *step_type_notes(flow))),
     )
 
 

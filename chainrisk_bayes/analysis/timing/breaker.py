@@ -10,16 +10,18 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.timing.trip_rule import Rule, Traffic, smallest_quiet_rule
+from chainrisk_bayes.arguments import is_amount, whole_number
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest, together
 from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.model.chances import ALWAYS, NEVER
 from chainrisk_bayes.model.description import Combination, Fact, Model, TopEvent, When
 from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.notices import methods
 from chainrisk_bayes.simulation.encoding import attempts_of
-from chainrisk_bayes.simulation.options import is_amount, whole_number
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.denoising import FEW_EVENTS
 from chainrisk_bayes.study.durations import Latencies
+from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.timed import simulated_chances
 
 MOST_RUNS_A_WINDOW = 10**9
@@ -56,8 +58,12 @@ class _Rates:
     harm: np.ndarray
 
 
-def size_breaker(model: Model, table: np.ndarray, latencies: Latencies, asked: Question, seed: int | None) -> Answer:
+def size_breaker(study: Study, asked: Question) -> Answer:
     """Return the figures of the rule that was asked about, and of the recommended one."""
+    model = study.model
+    table = study.table
+    latencies = study.latencies
+    seed = study.seed
     traffics = _traffics(model, asked)
     anomaly, harm = _anomaly(model, asked.anomaly), _harm(model, asked.top)
     notes: list[str] = []
@@ -94,7 +100,9 @@ def size_breaker(model: Model, table: np.ndarray, latencies: Latencies, asked: Q
         _advice(asked, best, traffics, rates),
         figures,
         {"Chances for one run": pd.DataFrame({k: _spread(v) for k, v in chances.items()}).T.rename_axis("event")},
-        (f"An anomaly is a run that shows: {described}. Harm is {harm.name}: {harm.when}.", _method(given), *notes),
+        methods(
+            (f"An anomaly is a run that shows: {described}. Harm is {harm.name}: {harm.when}.", _method(given), *notes)
+        ),
         {"curves": _curves(given, rules, traffics, rates), "rules": rules, "allowed": asked.false_trips},
     )
 

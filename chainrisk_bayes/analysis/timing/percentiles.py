@@ -3,19 +3,22 @@
 import numpy as np
 import pandas as pd
 
+from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.description import Fact, Model, TopEvent
+from chainrisk_bayes.notices import methods, texts
 from chainrisk_bayes.simulation.batches import ROUNDING, Batch, Simulation
 from chainrisk_bayes.simulation.clock import DURATION, MEASURES, NODE_SECONDS, SLOWEST
 from chainrisk_bayes.simulation.latencies import Z99
-from chainrisk_bayes.simulation.options import whole_number
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.denoising import FEW_EVENTS, Estimate
 from chainrisk_bayes.study.durations import Latencies
+from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.timed import simulated_chances
 
 PERCENTILES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99, "p99.9": 0.999}
 LEAST_RUNS, MOST_RUNS, PILOT_CELLS = 1000, 20_000_000, 2_000_000
+RUNS = 500_000
 METHOD = (
     "A node starts when its last input arrives, and every call draws its latency and pays its cost afresh. Steps are "
     "executions of nodes, calls are those of stages with their retries, and effects are applied calls. Percentiles are "
@@ -27,9 +30,13 @@ BLAME = (
 )
 
 
-def timing(model: Model, table: np.ndarray, latencies: Latencies, runs: int, seed: int | None) -> Answer:
+def timing(study: Study, runs: int) -> Answer:
     """Return percentiles of each measure, the chance of passing each limit, and the nodes behind late runs."""
-    draws = table.shape[1]
+    model = study.model
+    table = study.table
+    latencies = study.latencies
+    seed = study.seed
+    draws = study.draws
     each = -(-whole_number("runs", runs, LEAST_RUNS, MOST_RUNS) // draws)
     if model.deadline is not None and not model.durations:
         raise ChainRiskError("The model has a deadline but no `latency`. Give nodes one, such as {median: 1, p99: 5}.")
@@ -42,7 +49,7 @@ def timing(model: Model, table: np.ndarray, latencies: Latencies, runs: int, see
     limits = ({} if model.deadline is None else {"duration": model.deadline}) | dict(model.budgets)
     passed = {name: measured[MEASURES.index(name)] > limit * (1 + ROUNDING) for name, limit in limits.items()}
 
-    notes = [METHOD, *latencies.notes]
+    notes = [METHOD, *texts(latencies.notices)]
     asked = [
         TopEvent(fact, Fact(fact))
         for fact, limit in (("late", model.deadline), ("over_budget", model.budgets))
@@ -77,7 +84,7 @@ def timing(model: Model, table: np.ndarray, latencies: Latencies, runs: int, see
         _advice(percentiles, chances, culprits),
         figures,
         details,
-        tuple(notes),
+        methods(notes),
         {"curves": {name: _exceedance(sample) for name, sample in samples.items()}, "limits": limits, "late": culprits},
     )
 

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from chainrisk_bayes.report import style
-from chainrisk_bayes.study.estimates import HIGH, LOW, TopEstimate
+from chainrisk_bayes.study.base import TopEstimate
+from chainrisk_bayes.study.estimates import HIGH, LOW
 
 MOST_TOPS = 6
 _BINS = 48

@@ -121,6 +121,11 @@ class Observed:
         return design_effect(events.astype(float), self.counts[rows], self.runs.cases[rows])
 
 
+def observed_in(model: Model, evidence: Sequence[Evidence]) -> Observed | None:
+    ledgers = run_ledgers(evidence)
+    return Observed(model, ledgers) if ledgers else None
+
+
 def _with_blanks_read(model: Model, runs: Runs) -> Runs:
     """Write `skipped` where the fit took empty cells to mean that."""
     doubtful = {ran: rows for ran, (rows, said) in empty_rows(model, runs).items() if len(rows) and not said}

@@ -7,6 +7,7 @@ import pandas as pd
 
 from chainrisk_bayes.inference.rows import distinct_rows
 from chainrisk_bayes.ledger.evidence import EMPTY
+from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.observed import Observed
 from chainrisk_bayes.study.checks.questions import Question, of_column
 from chainrisk_bayes.study.checks.tails import (
@@ -24,7 +25,7 @@ def version_columns(names: Iterable[str]) -> list[str]:
     return [name for name in names if name.rpartition(".")[2] == "version"]
 
 
-def version_alarms(seen: Observed) -> list[str]:
+def version_alarms(seen: Observed) -> list[Notice]:
     """Return an alarm for each version column that a failure, an outcome or a route depends on, like for like."""
     asked = [name for name, fact in seen.facts.items() if name in seen.failures or fact.name in ("route", "attempts")]
     asked += ["outcome"] if "outcome" in seen.position else []
@@ -40,10 +41,11 @@ def version_alarms(seen: Observed) -> list[str]:
     for column, comparisons in found.items():
         tail, _, words = min(comparisons, default=(1.0, 0.0, ""))
         if tail < level:
-            alarms.append(
+            text = (
                 f"The fit pools values of {column} that differ: {words}. Its figures are a blend that may hold for no "
                 f"version. Fit the current one alone, or see pipeline.drift(ledger, by={column!r})."
             )
+            alarms.append(notice("sources_differ", text, [column]))
     return alarms
 
 

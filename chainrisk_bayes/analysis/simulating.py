@@ -1,0 +1,69 @@
+"""What simulated runs are made under: a study's draws, or a model's priors."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from chainrisk_bayes.analysis.tallied import tallied
+from chainrisk_bayes.arguments import checked_seed
+from chainrisk_bayes.inference.priors import prior_means
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.simulation.latencies import draw_latencies, written_latencies
+from chainrisk_bayes.simulation.options import At, NamedShares
+from chainrisk_bayes.simulation.runs import simulate
+from chainrisk_bayes.simulation.tally import tally
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.fitting import prior_table
+from chainrisk_bayes.study.study import Study
+
+
+@dataclass(frozen=True, eq=False)
+class _Draws:
+    model: Model
+    table: np.ndarray
+    latencies: np.ndarray
+
+
+def _draws(subject: Study | Model, at: At, seed: int) -> _Draws:
+    if isinstance(subject, Study):
+        return _Draws(subject.model, subject.table, subject.latencies.draws)
+    if isinstance(at, Mapping) or at == "means":
+        return _Draws(subject, prior_means(subject.parameters)[:, None], written_latencies(subject))
+    table = prior_table(subject, seed)
+    return _Draws(subject, table, draw_latencies(subject, table.shape[1], seed))
+
+
+def simulated_ledger(
+    subject: Study | Model,
+    runs: int,
+    seed: int | None,
+    at: At,
+    inject: NamedShares,
+    repeats: int,
+    columns: str | Iterable[str] | None,
+    hide: NamedShares,
+) -> pd.DataFrame:
+    seed = checked_seed(seed)
+    draws = _draws(subject, at, seed)
+    return simulate(
+        draws.model,
+        draws.table,
+        runs,
+        seed,
+        at=at,
+        inject=inject,
+        repeats=repeats,
+        columns=columns,
+        hide=hide,
+        latencies=draws.latencies,
+    )
+
+
+def simulated_tally(subject: Study | Model, runs: int, seed: int | None, at: At, inject: NamedShares) -> Answer:
+    seed = checked_seed(seed)
+    draws = _draws(subject, at, seed)
+    counted = tally(draws.model, draws.table, runs, seed, at=at, inject=inject, latencies=draws.latencies)
+    notes = ("Faults were injected, so these frequencies are not those of real work.",) if inject else ()
+    return tallied(draws.model, counted, notes)

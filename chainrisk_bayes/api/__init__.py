@@ -1,1 +1,0 @@
-"""What users hold: thin fronts on the folders below."""

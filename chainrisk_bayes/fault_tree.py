@@ -1,0 +1,270 @@
+"""A fault tree and its result, as users hold them. Each gives the other, so they share a file."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import pandas as pd
+
+from chainrisk_bayes.analyses import Analysis, as_analysis
+from chainrisk_bayes.arguments import DRAWS, one_top
+from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.ledger.reading import LedgerSource
+from chainrisk_bayes.notices import Notice, texts
+from chainrisk_bayes.plain_json import JsonObject
+from chainrisk_bayes.report.display import as_html, as_text
+from chainrisk_bayes.report.sections import study_sections
+from chainrisk_bayes.storage.results import save_study
+from chainrisk_bayes.study import tables
+from chainrisk_bayes.study.arrays import inference_data
+from chainrisk_bayes.study.fitting import warn_of_alarms
+from chainrisk_bayes.trees import questions, sources
+from chainrisk_bayes.trees.bounds import bounded
+from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.openpsa.writing import write_tree
+from chainrisk_bayes.trees.sources import SourcedTree
+from chainrisk_bayes.trees.study import TreeStudy
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+class FaultTree:
+    """Gates over basic events, from Open-PSA files by `load`, or from `fault_tree` of a pipeline or a result.
+
+    `tree` holds its `gates`, `events` and `tops` as plain data.
+
+    >>> import chainrisk_bayes as cr
+    >>> tree = cr.load(cr.example_path("cooling.xml"))
+    >>> tree.analyze(seed=1).cut_sets(order=1)["events"].tolist()
+    [('[pump-a pump-b]',), ('tank-leaks',)]
+    """
+
+    def __init__(self, sourced: SourcedTree) -> None:
+        if not isinstance(sourced, SourcedTree):
+            raise ChainRiskError("A FaultTree comes from load(path), or from fault_tree() of a pipeline or a result.")
+        self._sourced = sourced
+
+    @property
+    def tree(self) -> Tree:
+        """The gates and events as plain data."""
+        return self._sourced.tree
+
+    @property
+    def name(self) -> str:
+        """The tree's name."""
+        return self.tree.name
+
+    def analyze(self, *, draws: int | None = None, seed: int | None = None) -> "TreeResult":
+        """Return each top gate's probability. A result's tree uses that result's draws, and any other 4,000.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml"))
+        >>> tree.analyze(seed=1).summary()["mean"].round(3).to_dict()
+        {'no-cooling': 0.002}
+        """
+        return TreeResult(sources.analyze(self._sourced, draws, seed))
+
+    def fit(self, *ledgers: LedgerSource, draws: int = DRAWS, seed: int | None = None) -> "TreeResult":
+        """Return the posterior given counts ledgers, whose column `parameter` names basic events or parameters.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml"))
+        >>> import pandas as pd
+        >>> counts = pd.DataFrame({"parameter": ["valve-a"], "events": [29], "trials": [800]})
+        >>> print(tree.fit(counts, seed=1).parameters().loc["valve-a", "mean"].round(2))
+        0.03
+        """
+        study = sources.fit(self._sourced, ledgers, draws, seed)
+        warn_of_alarms(study)
+        return TreeResult(study)
+
+    def with_uncertainty(self, *, error_factor: float) -> Self:
+        """Return a tree in which each point probability is the mean of a lognormal with this error factor.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml")).with_uncertainty(error_factor=3)
+        >>> tree.analyze(seed=1).parameters().loc["tank-leaks", "prior"]
+        'lognormal-deviate(0.0001, 3, 0.95)'
+        """
+        return type(self)(sources.with_uncertainty(self._sourced, error_factor))
+
+    def probabilities(self) -> dict[str, float]:
+        """Return the mean chance of every gate and event, by name.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml"))
+        >>> round(tree.probabilities()["train-a"], 3)
+        0.015
+        """
+        return self._sourced.quantified.probabilities()
+
+    def bounds(self, top: str | None = None, limit: int | None = 20) -> Analysis:
+        """Return bounds on a top gate's probability and its cut sets of low order, for a tree too large to solve.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.Pipeline(cr.serial(cr.stage("retrieve", 0.1), cr.stage("answer", 0.2))).fault_tree()
+        >>> tree.bounds().table.round(2).to_dict("records")
+        [{'lower_bound': 0.28, 'upper_bound': 0.28}]
+        """
+        return as_analysis(bounded(self._sourced.quantified, one_top(top, self.tree.tops), limit))
+
+    def save(self, path: PathLike) -> None:
+        """Write an Open-PSA file. A name that the format forbids becomes a safe one, labelled with the real one.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml"))
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     tree.save(f"{folder}/cooling.xml")
+        ...     cr.load(f"{folder}/cooling.xml").tree.events["pump_a_pump_b"].label
+        '[pump-a pump-b]: common cause of pump-a, pump-b'
+        """
+        if not str(path).casefold().endswith(".xml"):
+            raise ChainRiskError(f"{path}: a fault tree is saved as Open-PSA, in a file that ends in .xml.")
+        write_tree(self._sourced.for_file(), path)
+
+    def plot(self, top: str | None = None, *, page: int = 1, ax: "Axes | None" = None) -> "Figure":
+        """Draw the tree with its mean chances, shaded by criticality, and return the matplotlib figure.
+
+        A large tree is split by transfer gates, each of which names the `page` where it goes on.
+
+        >>> import chainrisk_bayes as cr
+        >>> figure = cr.load(cr.example_path("cooling.xml")).plot()
+        """
+        from chainrisk_bayes.report.plotting import plot_tree
+
+        return plot_tree(self._sourced, one_top(top, self.tree.tops), page, ax)
+
+    def __repr__(self) -> str:
+        tree = self.tree
+        gates = sum(not gate.nested for gate in tree.gates.values())
+        lines = [f"Fault tree {tree.name!r}: {gates:,} gates and {len(tree.events):,} basic events"]
+        lines.append(f"  top events: {listed(tree.tops)}")
+        lines += [f"  note: {note}" for note in tree.notes]
+        return "\n".join(lines)
+
+
+class TreeResult:
+    """Draws of a fault tree's deviates, and all that follows from them. It has a top event for each top gate.
+
+    >>> import chainrisk_bayes as cr
+    >>> result = cr.load(cr.example_path("cooling.xml")).analyze(seed=1)
+    >>> result.summary().index.tolist(), result.count_cut_sets()
+    (['no-cooling'], 9)
+    """
+
+    def __init__(self, study: TreeStudy) -> None:
+        self.study = study
+
+    @property
+    def tree(self) -> Tree:
+        """The gates and events as plain data."""
+        return self.study.tree
+
+    # Figures
+
+    @property
+    def name(self) -> str:
+        """The name of what was analysed."""
+        return self.study.name
+
+    @property
+    def notices(self) -> list[Notice]:
+        """See `Result.notices`."""
+        return list(self.study.notices)
+
+    @property
+    def warnings(self) -> list[str]:
+        """See `Result.warnings`."""
+        return texts(self.study.notices, "alarm", "warning")
+
+    def summary(self) -> pd.DataFrame:
+        """See `Result.summary`."""
+        return tables.summary(self.study)
+
+    def outcomes(self) -> pd.DataFrame:
+        """See `Result.outcomes`."""
+        return tables.outcomes(self.study)
+
+    def parameters(self) -> pd.DataFrame:
+        """Return each deviate and each fixed number, with its source and the ledgers' trials on it.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml"))
+        >>> tree.analyze(seed=1).parameters().loc["valve-a", "prior"]
+        'beta-deviate(1, 199)'
+        """
+        return tables.parameters(self.study)
+
+    def diagnostics(self) -> pd.DataFrame:
+        """See `Result.diagnostics`."""
+        return tables.diagnostics(self.study)
+
+    # Causes
+
+    def contributions(self, top: str | None = None) -> pd.DataFrame:
+        """See `Result.contributions`."""
+        return tables.contributions(self.study, self.study.one_top(top))
+
+    def cut_sets(
+        self, top: str | None = None, limit: int | None = 100, *, order: int | None = None, cutoff: float | None = None
+    ) -> pd.DataFrame:
+        """See `Result.cut_sets`."""
+        return questions.cut_set_table(self.study, self.study.one_top(top), limit, order, cutoff)
+
+    def count_cut_sets(self, top: str | None = None, *, order: int | None = None) -> int:
+        """See `Result.count_cut_sets`."""
+        return questions.cut_sets(self.study, self.study.one_top(top)).count(order)
+
+    def importance(self, top: str | None = None, *, by: str = "event") -> pd.DataFrame:
+        """See `Result.importance`."""
+        return questions.importance_table(self.study, self.study.one_top(top), str(by))
+
+    def fault_tree(self, top: str | None = None) -> FaultTree:
+        """Return the tree with this result's draws: all of it, or with `top` as its only top event.
+
+        >>> import chainrisk_bayes as cr
+        >>> tree = cr.load(cr.example_path("cooling.xml"))
+        >>> tree.analyze(seed=1).fault_tree().tree.tops
+        ('no-cooling',)
+        """
+        return FaultTree(sources.of_study(self.study, top))
+
+    # Showing, saving and exporting
+
+    def plot(
+        self, kind: str = "posterior", *, top: str | None = None, by: str = "event", ax: "Axes | None" = None
+    ) -> "Figure":
+        """See `Result.plot`."""
+        from chainrisk_bayes.report.plotting import plot_study
+
+        return plot_study(self.study, kind, top, by, ax)
+
+    def report(self, path: PathLike, *, sections: Iterable[Analysis] = (), tables: PathLike | None = None) -> None:
+        """See `Result.report`."""
+        from chainrisk_bayes.report.assembling import write_report
+
+        write_report(self.study, path, sections, tables)
+
+    def save(self, path: PathLike) -> None:
+        """See `Result.save`."""
+        save_study(self.study, path)
+
+    def to_dict(self) -> JsonObject:
+        """See `Result.to_dict`."""
+        return tables.to_dict(self.study)
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        """See `Result.idata`."""
+        return inference_data(self.study)
+
+    def __repr__(self) -> str:
+        return as_text(study_sections(self.study))
+
+    def _repr_html_(self) -> str:
+        return as_html(study_sections(self.study))

@@ -1,0 +1,1 @@
+"""The report's chapters, as blocks of text, tables and pictures."""

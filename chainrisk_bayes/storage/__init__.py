@@ -1,0 +1,1 @@
+"""What users keep in files: saved results, and opening any of them."""

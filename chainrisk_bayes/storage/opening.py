@@ -1,0 +1,34 @@
+"""Opens whatever users have stored, by the ending of its name: a model, a fault tree or a saved result."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.exact.circuits import check_some_end_delivers
+from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.files import load_model
+from chainrisk_bayes.storage.results import load_study
+from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.openpsa.reading import HOURS_IN_A_YEAR, read_tree
+from chainrisk_bayes.trees.questions import AnyStudy
+
+
+def open_file(
+    path: PathLike, more: Sequence[PathLike] = (), mission_time: float | None = None
+) -> Model | Tree | AnyStudy:
+    try:
+        suffix = Path(path).suffix.casefold()
+    except TypeError:
+        raise ChainRiskError(f"load takes the path of a file, not a {type(path).__name__}.") from None
+    if suffix == ".xml":
+        return read_tree([path, *more], HOURS_IN_A_YEAR if mission_time is None else mission_time)
+    if more or mission_time is not None:
+        raise ChainRiskError(f"{path}: only an Open-PSA model can stand in several files, or have a mission time.")
+    if suffix == ".nc":
+        return load_study(path)
+    if suffix not in (".yaml", ".yml", ".json"):
+        raise ChainRiskError(f"{path}: expected a model (.yaml, .json), a fault tree (.xml) or a saved result (.nc).")
+    model = load_model(path)
+    check_some_end_delivers(model, str(path))
+    return model

@@ -1,0 +1,81 @@
+"""Makes a study: reads the ledgers for a model, and draws from its priors or its posterior."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from chainrisk_bayes.arguments import DRAWS, checked_draws, checked_seed
+from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, LedgerError
+from chainrisk_bayes.inference.fitting import fit, sorted_evidence
+from chainrisk_bayes.inference.priors import draw_parameters
+from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
+from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import Notice
+from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.study.checks.versions import version_columns
+from chainrisk_bayes.study.study import Study
+
+
+def read_evidence(model: Model, ledgers: Sequence[LedgerSource | Evidence]) -> list[Evidence]:
+    """Match each ledger to the model, and raise one error for the mistakes of all."""
+    evidence = []
+    problems = []
+    for ledger in ledgers:
+        try:
+            evidence.append(ledger if isinstance(ledger, Counts | Runs) else _evidence_of(model, ledger))
+        except LedgerError as error:
+            problems.append(str(error))
+    if problems:
+        raise LedgerError("\n".join(problems))
+    return evidence
+
+
+def _evidence_of(model: Model, source: LedgerSource) -> Evidence:
+    """Read a ledger for a fit, keeping its versions apart so that the fit can tell whether they differ."""
+    ledger = read_ledger(source)
+    headers = [[column.name for column in columns] for _, columns in ledger.parts]
+    by = [name for name in version_columns(headers[0]) if all(name in names for names in headers)]
+    by = [name for name in by if name not in model.contexts and headers[0].count(name) == 1]
+    if by and ledger.kind == "runs" and set(by) <= set(ledger.names):
+        return ledger.evidence(model, by=by)
+    return ledger.evidence(model)
+
+
+def check_evidence(model: Model, evidence: Sequence[Evidence]) -> list[Notice]:
+    """Raise the error that a fit would, or return the notices that need no draws."""
+    _, likelihood = sorted_evidence(model, evidence)
+    notices = list(model.notices)
+    for ledger in evidence:
+        notices += ledger.notices
+    if likelihood:
+        notices += likelihood.notices
+    return notices
+
+
+def fit_study(
+    model: Model,
+    evidence: Sequence[Evidence] = (),
+    draws: int = DRAWS,
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> Study:
+    """Return the study of a model given its evidence. With none, the draws are the priors'."""
+    draws = checked_draws(draws, len(model.parameters))
+    return Study(model, fit(model, evidence, draws, checked_seed(seed), progress), evidence)
+
+
+def prior_table(model: Model, seed: int | None, draws: int = DRAWS) -> np.ndarray:
+    return draw_parameters(model.parameters, checked_draws(draws, len(model.parameters)), checked_seed(seed))
+
+
+def need_ledgers(ledgers: Sequence[object]) -> None:
+    if not ledgers:
+        raise ChainRiskError("fit needs at least one ledger. For the priors alone, use analyze().")
+
+
+def warn_of_alarms(study: BaseStudy) -> None:
+    """Raise each alarm as a Python warning, at the user's call of `fit`."""
+    for alarm in study.alarms:
+        warnings.warn(alarm.text, ChainRiskWarning, stacklevel=3)

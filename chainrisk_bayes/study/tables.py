@@ -1,0 +1,125 @@
+"""A study's figures as the tables that users get, and as plain JSON."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from chainrisk_bayes.notices import Notice, texts
+from chainrisk_bayes.plain_json import JsonObject, json_object
+from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.study.estimates import estimates
+from chainrisk_bayes.study.losses import stated_losses
+from chainrisk_bayes.version import __version__
+
+_APPROXIMATIONS = ("approximation_too_rough", "approximation", "numerical_error")
+
+
+def approximations(notices: Iterable[Notice]) -> list[Notice]:
+    return [found for found in notices if found.code in _APPROXIMATIONS]
+
+
+def marked(table: pd.DataFrame, alarms: Sequence[Notice]) -> pd.DataFrame:
+    """Return a table that shows, wherever it is pasted, that its figures are in doubt."""
+    return table.assign(warning="in doubt: see the result's warnings") if alarms else table
+
+
+def summary(study: BaseStudy) -> pd.DataFrame:
+    tops = study.tops.values()
+    table = estimates({name: top.draws for name, top in study.tops.items()}, "top_event")
+    table["target"] = np.array([top.target for top in tops], float)
+    table["verdict"] = pd.Series([top.verdict for top in tops], table.index, object)
+    table["probability_met"] = np.array([top.probability_met for top in tops], float)
+    table["definition"] = [top.definition for top in tops]
+    errors = pd.DataFrame([top.errors for top in tops], table.index)
+    return marked(table.join(errors), study.alarms)
+
+
+def outcomes(study: BaseStudy) -> pd.DataFrame:
+    return marked(estimates(study.outcomes, "outcome"), study.alarms)
+
+
+def parameters(study: BaseStudy) -> pd.DataFrame:
+    """Return each parameter's estimate beside where it comes from, its evidence, and the work that it holds for."""
+    names = list(study.parameters)
+    posterior = study.posterior
+    confounded = {name for group in posterior.confounded for name in group}
+
+    def trials(name: str) -> float:
+        return posterior.trials.get(name, math.nan if name in posterior.informed else 0.0)
+
+    def remarks(name: str) -> str:
+        words = [study.parameters[name].note, study.scopes.get(name)]
+        if name in confounded:
+            words.append("not told apart from others")
+        if name in posterior.refuted:
+            words.append("refuted by the ledger")
+        if name in posterior.unsettled:
+            words.append("the sampler did not settle")
+        return "; ".join(filter(None, words))
+
+    return estimates(dict(zip(names, study.table, strict=True)), "parameter").assign(
+        source=[study.source(name) for name in names],
+        trials=[trials(name) for name in names],
+        prior=[study.prior_in_words(name) for name in names],
+        prior_source=[study.parameters[name].source for name in names],
+        note=[remarks(name) for name in names],
+    )
+
+
+def contributions(study: BaseStudy, top: str) -> pd.DataFrame:
+    causes = study.contributions(top)
+    table = estimates(causes.parts, "initiator")
+    table["share"] = table["mean"] / (table["mean"].sum() or np.nan)
+    table = marked(table.sort_values("mean", ascending=False, kind="stable"), study.alarms)
+    if not study.alarms and texts(causes.notices, "alarm"):
+        table["warning"] = "in doubt: the sampler did not settle on these parts"
+    table.attrs["notes"] = tuple(texts(causes.notices))
+    return table
+
+
+def diagnostics(study: BaseStudy) -> pd.DataFrame:
+    posterior = study.posterior
+    table = pd.DataFrame({"r_hat": posterior.r_hat, "effective_draws": posterior.effective_draws}, dtype=float)
+    table["settled"] = [name not in posterior.unsettled for name in table.index]
+    return table.rename_axis("name")
+
+
+def to_dict(study: BaseStudy) -> JsonObject:
+    entries = {
+        "name": study.name,
+        "top_events": _top_events(study),
+        "outcomes": estimates(study.outcomes).to_dict("index"),
+        "parameters": parameters(study).to_dict("index"),
+        "notices": [vars(found) for found in study.notices],
+        "warnings": texts(study.notices, "alarm", "warning"),
+        "approximations": texts(approximations(study.notices)),
+        "method": _method(study),
+    }
+    losses = stated_losses(study)
+    if losses is not None:
+        entries["expected_loss"] = losses.to_dict("index")
+    return json_object(entries)
+
+
+def _top_events(study: BaseStudy) -> dict[str, dict[str, object]]:
+    tops = summary(study).drop(columns="warning", errors="ignore").to_dict("index")
+    for top in filter(study.has_causes, study.top_names):
+        parts = contributions(study, top)
+        tops[top]["contributions"] = parts["mean"].to_dict()
+        tops[top]["contribution_intervals"] = parts[["low", "high"]].to_dict("index")
+        tops[top]["contribution_notices"] = [vars(found) for found in study.contributions(top).notices]
+    return tops
+
+
+def _method(study: BaseStudy) -> dict[str, object]:
+    return {
+        "version": __version__,
+        "draws": study.draws,
+        "seed": study.seed,
+        "sampled": study.posterior.sampled,
+        "sampler": study.posterior.sampler,
+        "diagnostics": diagnostics(study).to_dict("index"),
+        "ledgers": [{"source": ledger.source, "digest": ledger.digest} for ledger in study.evidence],
+    }

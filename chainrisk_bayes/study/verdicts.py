@@ -1,0 +1,50 @@
+"""The one rule that decides whether a target is met, for every result, analysis, window and tier."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from chainrisk_bayes.notices import Notice
+
+type Verdict = Literal["met", "missed", "undecided"]
+
+CONFIDENCE = 0.95
+_ROUNDING = 1e-12  # So that a chance which equals its target in arithmetic does not miss it in floats.
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How far draws may be off by their computation. That counts against met and against missed alike.
+
+    `unseen` is the chance of the scenarios that a sample of them can have missed.
+    """
+
+    relative: float = 0.0
+    absolute: float = 0.0
+    unseen: float = 0.0
+
+
+EXACT = Accuracy()
+
+
+def within(draws: np.ndarray, target: float) -> np.ndarray:
+    """Return which draws are at or under a target."""
+    return draws <= target * (1 + _ROUNDING)
+
+
+def chance_met(draws: np.ndarray, target: float) -> float:
+    return float(within(draws, target).mean())
+
+
+def verdict(draws: np.ndarray, target: float, accuracy: Accuracy = EXACT, alarms: Sequence[Notice] = ()) -> Verdict:
+    """Return the verdict on draws of a chance, given the alarms that bear on it."""
+    if alarms or draws.mean() <= target < 2 * accuracy.unseen:
+        return "undecided"
+    error = draws * min(accuracy.relative, 1e300) + accuracy.absolute
+    if chance_met(np.minimum(draws + error, 1), target) >= CONFIDENCE:
+        return "met"
+    if 1 - chance_met(draws - error, target) >= CONFIDENCE:
+        return "missed"
+    return "undecided"

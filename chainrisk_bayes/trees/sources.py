@@ -1,0 +1,116 @@
+"""A fault tree with the source of its draws: its own deviates, a pipeline's priors, or a study."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from chainrisk_bayes.arguments import DRAWS, checked_draws, checked_seed
+from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.inference.posterior import Posterior, chains_for
+from chainrisk_bayes.ledger.evidence import Counts
+from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
+from chainrisk_bayes.model.chances import Beta, Parameter
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import gravest_first
+from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.study.fitting import need_ledgers, prior_table
+from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.fitting import fit_tree
+from chainrisk_bayes.trees.from_pipeline.quantified import PipelineTreeSet
+from chainrisk_bayes.trees.priors import Drawn, draw_deviates, matched_to, pipeline_draws, widened
+from chainrisk_bayes.trees.quantified import QuantifiedTree
+from chainrisk_bayes.trees.questions import AnyStudy, pipeline_trees
+from chainrisk_bayes.trees.study import TreeStudy
+
+
+@dataclass(frozen=True, eq=False)
+class SourcedTree:
+    """The draws are those of the `origin`, a study or a model's priors, or else come from the tree's own deviates.
+
+    `for_file` gives the tree with deviates that stand for those draws.
+    """
+
+    quantified: QuantifiedTree
+    for_file: Callable[[], Tree]
+    origin: BaseStudy | Model | None = None
+
+    @property
+    def tree(self) -> Tree:
+        return self.quantified.tree
+
+    @property
+    def in_doubt(self) -> bool:
+        return isinstance(self.origin, BaseStudy) and bool(self.origin.alarms)
+
+
+def of_deviates(tree: Tree) -> SourcedTree:
+    return SourcedTree(QuantifiedTree(tree, draw_deviates(tree, DRAWS, seed=0)), lambda: tree)
+
+
+def of_priors(model: Model, top: str) -> SourcedTree:
+    trees = PipelineTreeSet(model, top, prior_table(model, seed=0), fitted=False)
+    return SourcedTree(trees.shown, trees.for_file, model)
+
+
+def of_study(study: AnyStudy, top: str | None) -> SourcedTree:
+    """Return the tree of one top event. Without `top`, an imported tree keeps all of its own."""
+    if isinstance(study, Study):
+        trees = pipeline_trees(study, study.one_top(top))
+        return SourcedTree(trees.shown, trees.for_file, study)
+    whole = study.quantified
+    tree = study.tree if top is None else replace(study.tree, tops=(study.one_top(top),))
+    fitted = {name: draws for name, draws in whole.drawn.items() if name in study.posterior.informed}
+    narrowed = QuantifiedTree(tree, whole.drawn, whole.budget, like=whole)
+    return SourcedTree(narrowed, lambda: matched_to(tree, fitted), study)
+
+
+def analyze(sourced: SourcedTree, draws: int | None, seed: int | None) -> TreeStudy:
+    seed = checked_seed(seed)
+    origin = sourced.origin
+    if isinstance(origin, BaseStudy):
+        return _on_draws_of(origin, sourced, draws, seed)
+    draws = _checked_draws(sourced.tree, DRAWS if draws is None else draws)
+    if origin is None:
+        drawn = draw_deviates(sourced.tree, draws, seed)
+    else:
+        drawn = pipeline_draws(origin, prior_table(origin, seed, draws))
+    return TreeStudy(_redrawn(sourced, drawn), Posterior(np.empty((0, draws)), chains_for(draws), seed))
+
+
+def _on_draws_of(origin: BaseStudy, sourced: SourcedTree, draws: int | None, seed: int) -> TreeStudy:
+    """The tree cannot check itself against a pipeline's ledgers, so it takes over the origin's alarms."""
+    record = replace(origin.posterior, notices=list(gravest_first([*origin.alarms, *origin.posterior.notices])))
+    if draws is None or draws == origin.draws:
+        return TreeStudy(sourced.quantified, record, origin.evidence)
+    draws = _checked_draws(sourced.tree, draws)
+    chosen = np.random.default_rng(seed).choice(origin.draws, draws, replace=draws > origin.draws)
+    drawn = {name: values[chosen] for name, values in sourced.quantified.drawn.items()}
+    record = replace(record, table=np.empty((0, draws)), chains=1, diverged=[])
+    return TreeStudy(_redrawn(sourced, drawn), record, origin.evidence)
+
+
+def fit(sourced: SourcedTree, ledgers: Sequence[LedgerSource | Counts], draws: int, seed: int | None) -> TreeStudy:
+    if sourced.origin:
+        raise ChainRiskError("This tree comes from a pipeline or a result. Fit that one, and ask for its tree.")
+    need_ledgers(ledgers)
+    tree = sourced.tree
+    names = {name: Parameter(name, Beta(1, 1)) for name in (*tree.events, *tree.parameters)}
+    evidence = [ledger if isinstance(ledger, Counts) else read_ledger(ledger).counts_on(names) for ledger in ledgers]
+    drawn, record = fit_tree(tree, evidence, _checked_draws(tree, draws), checked_seed(seed))
+    return TreeStudy(_redrawn(sourced, drawn), record, evidence)
+
+
+def with_uncertainty(sourced: SourcedTree, error_factor: float) -> SourcedTree:
+    if sourced.origin:
+        raise ChainRiskError("This tree comes from a pipeline or a result. Give the priors in that one's model.")
+    return of_deviates(widened(sourced.tree, error_factor))
+
+
+def _redrawn(sourced: SourcedTree, drawn: Drawn) -> QuantifiedTree:
+    return QuantifiedTree(sourced.tree, drawn, sourced.quantified.budget, like=sourced.quantified)
+
+
+def _checked_draws(tree: Tree, draws: int) -> int:
+    return checked_draws(draws, len(tree.events) + len(tree.parameters))

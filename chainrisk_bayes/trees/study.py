@@ -1,0 +1,89 @@
+"""A fault tree with its draws and its evidence."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from chainrisk_bayes.errors import listed
+from chainrisk_bayes.inference.posterior import Posterior
+from chainrisk_bayes.ledger.evidence import Evidence
+from chainrisk_bayes.model.chances import Fixed, LogNormal, Parameter
+from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.base import BaseStudy, TopChance
+from chainrisk_bayes.study.contributions import Contributions
+from chainrisk_bayes.study.verdicts import EXACT, Accuracy
+from chainrisk_bayes.trees.contributions import tree_contributions
+from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.expressions import in_words
+from chainrisk_bayes.trees.priors import fixed_values
+from chainrisk_bayes.trees.quantified import QuantifiedTree
+
+_A_DEVIATE = LogNormal(math.nan, math.nan)  # It only marks a parameter as uncertain: its prior is in the tree.
+
+
+class TreeStudy(BaseStudy):
+    """It has a top event for each top gate, and a parameter for each deviate and each fixed number."""
+
+    def __init__(self, quantified: QuantifiedTree, record: Posterior, evidence: Sequence[Evidence] = ()) -> None:
+        """`record` says how the tree's draws were made. Of its table, only the number of draws counts."""
+        tree = quantified.tree
+        self.quantified = quantified
+        self.tree = tree
+        self._deviates = {row_name(tree, name): tree.parameters[name] for name in tree.deviates}
+        values = {row_name(tree, name): value for name, value in (fixed_values(tree) | quantified.drawn).items()}
+        table = np.empty((len(values), record.table.shape[1]))
+        parameters = {}
+        for row, (name, value) in zip(table, values.items(), strict=True):
+            row[:] = value
+            parameters[name] = Parameter(name, Fixed(value) if isinstance(value, float) else _A_DEVIATE)
+        super().__init__(tree.name, parameters, replace(record, table=table), evidence)
+        for top in tree.tops:
+            quantified.solution(top)  # A tree past the budget is refused now, not when it is first shown.
+
+    @property
+    def top_names(self) -> list[str]:
+        return list(self.tree.tops)
+
+    def chance(self, top: str) -> TopChance:
+        draws = np.broadcast_to(self.quantified.chance(top), self.draws)
+        return TopChance(draws, self.tree.gates[top].label or f"gate {top}", self.tree.targets.get(top))
+
+    def accuracy(self, top: str) -> Accuracy:
+        return EXACT
+
+    def rests_on(self, top: str) -> list[str]:
+        """A pipeline's tree has that pipeline's alarms, which name its parameters rather than the tree's."""
+        return [*self.parameters, *self.posterior.refuted, *self.posterior.unsettled]
+
+    def has_causes(self, top: str) -> bool:
+        return True
+
+    def prior_in_words(self, name: str) -> str:
+        return in_words(self._deviates[name]) if name in self._deviates else "fixed"
+
+    def _split(self, top: str) -> Contributions:
+        return tree_contributions(self.quantified, top, self.draws)
+
+    def _findings(self) -> list[Notice]:
+        return []
+
+    def _remarks(self) -> list[Notice]:
+        notices = [notice("tree_remark", text) for text in self.tree.notes]
+        self.quantified.sample()  # Clipping shows only once the events' chances are worked out.
+        clipped = self.quantified.clipped
+        if clipped:
+            text = (
+                f"Up to {max(clipped.values()):.2%} of the draws of {listed(clipped)} lay outside 0 to 1, and were "
+                "clipped to that range."
+            )
+            notices.append(notice("draws_clipped", text, clipped))
+        if not self.tree.deviates:
+            notices.append(notice("point_values", "Every probability is a point value, so no interval has any width."))
+        return notices
+
+
+def row_name(tree: Tree, name: str) -> str:
+    """Open-PSA lets a parameter share its name with a top gate or an axis of `idata`, which does not."""
+    return f"{name} (parameter)" if name in (*tree.tops, "chain", "draw") else name
