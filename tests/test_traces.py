@@ -79,7 +79,7 @@ def test_every_layout_of_the_same_spans_gives_the_same_ledger(example, tmp_path,
         tmp_path / "zipped.jsonl.gz",
         requests,
     ]
-    monkeypatch.setattr(documents, "READ", 701)
+    monkeypatch.setattr(documents, "CHUNK", 701)
     monkeypatch.setattr(documents, "WINDOW", 3001)  # So that documents are cut up, as large ones are.
     for source in sources:
         found = cr.import_traces(source, correct=RULE).ledger  # The console rounds times to microseconds.

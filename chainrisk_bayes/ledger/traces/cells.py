@@ -1,6 +1,7 @@
 """The ledger's cells for each distinct course of a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -10,60 +11,96 @@ from chainrisk_bayes.ledger.traces.draft import Draft
 from chainrisk_bayes.ledger.traces.findings import Findings
 from chainrisk_bayes.ledger.traces.replay import Attempts, Replay
 
-WORDS = {True: "yes", False: "no", None: None}
+UNOBSERVED = ""  # As against no cell at all, which in a finished run says that the node was skipped.
+WORDS = {True: "yes", False: "no", None: UNOBSERVED}
 
 
-def _header(node: str, attempts: Attempts, word: str) -> str:
-    return f"{node}{''.join(f'#{attempt}' for attempt in attempts)}.{word}"
+class Header(NamedTuple):
+    """A column such as ``draft#2.detected``."""
+
+    node: str
+    attempts: Attempts
+    fact: Literal["attempts", "detected", "recovered", "route", "flagged"]
+
+    def __str__(self) -> str:
+        numbers = "".join(f"#{attempt}" for attempt in self.attempts)
+        return f"{self.node}{numbers}.{self.fact}"
 
 
-def course_cells(findings: Findings, draft: Draft, never_seen: Sequence[str]) -> pl.DataFrame:
-    """Return a row for each course. What a finished run did not do is `skipped`; an unfinished one leaves it empty."""
-    rows = [
-        dict(_cells(findings, draft, found, number)) if found else {} for number, found in enumerate(findings.replays)
-    ]
-    nodes = [shape.node for shape, _ in findings.shape.walk() if shape.kind == "step"]
-    places = {
-        node: number for number, node in enumerate([*nodes, *never_seen, *draft.checks.values(), draft.finish][::-1])
-    }
-    keys = {key for row in rows for key in row} | {(node, (), "attempts") for node in (*nodes, *never_seen)}
-    if len(keys) > MOST_COLUMNS:
-        raise LimitError(f"The ledger would have {len(keys):,} columns, over {MOST_COLUMNS:,}. Name fewer `nodes`.")
-    is_whole = pl.Series([found is not None and not found.unfinished for found in findings.replays], dtype=pl.Boolean)
-    columns = {}
-    for key in sorted(keys, key=lambda key: (-places[key[0]], key[1:])):
-        cells = pl.Series([row.get(key) for row in rows], dtype=pl.String)
-        cells = cells.set(is_whole & cells.is_null(), "0" if key[2] == "attempts" else "skipped").replace("", None)
-        columns[_header(*key)] = cells.cast(
-            pl.Int32 if key[2] == "attempts" else pl.Enum(cells.drop_nulls().unique().sort())
-        )
-    return pl.DataFrame(columns)
+type Cells = dict[Header, str]
 
 
-def _cells(
-    findings: Findings, draft: Draft, found: Replay, number: int
-) -> Iterator[tuple[tuple[str, Attempts, str], str]]:
-    """Yield the cells of the nodes that ran. Empty text is a cell that was not observed."""
-    checks, executions = set(draft.checks.values()), found.executions
-    if not found.unfinished:
-        yield from (((node, (), "attempts"), str(times)) for node, times in executions.items())
-    for (node, attempts), step in found.steps.items():
-        if node not in checks:
-            yield (node, attempts, "detected"), WORDS[step.error] or ""
-        if node in findings.fatal:
-            yield (node, attempts, "recovered"), WORDS[step.error and not step.fatal] or ""
-    for shape, router in draft.routers.items():
-        for node, attempts in found.steps:
-            if node == router.name:
-                option = found.routes.get((shape, attempts))
-                yield (node, attempts, "route"), "" if option is None else router.successors[option]
-    if found.unfinished:
-        return
+def course_cells(findings: Findings, draft: Draft, absent_nodes: Sequence[str]) -> dict[Header, pl.Series]:
+    """Return columns with a row for each course. `absent_nodes` were asked for, but no span has their name.
+
+    What a finished run did not do is `skipped`; an unfinished one leaves it empty.
+    """
+    rows = [_row(findings, draft, number) for number in range(len(findings.replays))]
+    steps = [*findings.shape.nodes_in_order(), *absent_nodes]
+    headers = {Header(node, (), "attempts") for node in steps}.union(*rows)
+    if len(headers) > MOST_COLUMNS:
+        raise LimitError(f"The ledger would have {len(headers):,} columns, over {MOST_COLUMNS:,}. Name fewer `nodes`.")
+    nodes = dict.fromkeys([*steps, *draft.checks.values(), draft.error_stage])
+    position = {node: number for number, node in enumerate(nodes)}
+    is_finished = pl.Series([run is not None and not run.unfinished for run in findings.replays], dtype=pl.Boolean)
+    ordered = sorted(headers, key=lambda header: (position[header.node], header.attempts, header.fact))
+    return {header: _column(header, rows, is_finished) for header in ordered}
+
+
+def _column(header: Header, rows: Sequence[Cells], is_finished: pl.Series) -> pl.Series:
+    cells = pl.Series(str(header), [row.get(header) for row in rows], dtype=pl.String)
+    is_skipped = is_finished & cells.is_null()
+    if header.fact == "attempts":
+        return cells.set(is_skipped, "0").cast(pl.Int32)
+    cells = cells.set(is_skipped, "skipped").replace(UNOBSERVED, None)
+    return cells.cast(pl.Enum(cells.drop_nulls().unique().sort()))
+
+
+def _row(findings: Findings, draft: Draft, course: int) -> Cells:
+    """Return the cells of the nodes that ran."""
+    run = findings.replays[course]
+    if run is None:
+        return {}
+    cells = _step_cells(findings, draft, run) | _route_cells(draft, run)
+    if run.unfinished:
+        return cells
+    for node, times in run.executions.items():
+        cells[Header(node, (), "attempts")] = str(times)
     # Outcomes are filled for all runs that failed and for few others, so a cell that is always filled must tell them.
-    for loop in findings.exhausted:
-        node = loop.parts[0].node
-        if executions[node]:
-            last = next(step for (name, _), step in reversed(found.steps.items()) if name == node)
-            yield (draft.checks[loop], (), "flagged"), "" if last.fatal else WORDS[loop in found.exhausted] or ""
-    if draft.finish and not found.exhausted and not any(step.fatal for step in found.steps.values()):
-        yield (draft.finish, (), "detected"), WORDS[number in findings.failed_late] or ""
+    cells |= _exhaustion_cells(findings, draft, run)
+    ended_early = run.exhausted or any(step.fatal for step in run.steps.values())
+    if draft.error_stage and not ended_early:
+        cells[Header(draft.error_stage, (), "detected")] = WORDS[course in findings.unexplained_failures]
+    return cells
+
+
+def _step_cells(findings: Findings, draft: Draft, run: Replay) -> Cells:
+    checks = set(draft.checks.values())
+    cells = {}
+    for (node, attempts), step in run.steps.items():
+        if node not in checks:
+            cells[Header(node, attempts, "detected")] = WORDS[step.error]
+        if node in findings.fatal_nodes:
+            cells[Header(node, attempts, "recovered")] = WORDS[step.error and not step.fatal]
+    return cells
+
+
+def _route_cells(draft: Draft, run: Replay) -> Cells:
+    cells = {}
+    for choice, router in draft.routers.items():
+        for node, attempts in run.steps:
+            if node == router.name:
+                option = run.routes.get((choice, attempts))
+                cells[Header(node, attempts, "route")] = UNOBSERVED if option is None else router.successors[option]
+    return cells
+
+
+def _exhaustion_cells(findings: Findings, draft: Draft, run: Replay) -> Cells:
+    """Return whether the run used up its attempts, for each loop in which some run did."""
+    cells = {}
+    for loop in findings.exhausted_loops:
+        steps = [step for step in run.steps.values() if step.node == loop.body.node]
+        if steps:
+            flagged = UNOBSERVED if steps[-1].fatal else WORDS[loop in run.exhausted]
+            cells[Header(draft.checks[loop], (), "flagged")] = flagged
+    return cells

@@ -1,33 +1,52 @@
 """What the OpenTelemetry Python SDK's console exporter prints, and any-agent's variant of it."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from chainrisk_bayes.ledger.traces.conventions import EMPTY_SLOTS, EVALUATION, SLOTS
-from chainrisk_bayes.ledger.traces.otlp import ERROR_CODES, add_evaluation, field_text, hexadecimal
-from chainrisk_bayes.ledger.traces.spans import Spans, nanoseconds, text
+from chainrisk_bayes.ledger.traces.otlp import (
+    ERROR_CODES,
+    SPAN_DIGITS,
+    TRACE_DIGITS,
+    add_evaluation,
+    field_text,
+    hexadecimal,
+)
+from chainrisk_bayes.ledger.traces.spans import JsonObject, Spans, nanoseconds, text
 
 
-def is_console(document: Mapping[str, Any]) -> bool:
-    is_span = isinstance(document.get("context"), dict) and "trace_id" in document["context"] and "status" in document
-    return is_span or (isinstance(found := document.get("spans"), list) and all("context" in span for span in found))
+def is_console(document: JsonObject) -> bool:
+    context = document.get("context")
+    if isinstance(context, dict) and "trace_id" in context and "status" in document:
+        return True
+    records = document.get("spans")
+    return isinstance(records, list) and all("context" in record for record in records)
 
 
-def read_console(document: Mapping[str, Any], spans: Spans) -> None:
+def read_console(document: JsonObject, spans: Spans) -> None:
     for record in document.get("spans", [document]):
-        trace, span = hexadecimal(record["context"]["trace_id"], 32), hexadecimal(record["context"]["span_id"], 16)
-        parent = hexadecimal(record.get("parent_id") or (record.get("parent") or {}).get("span_id"), 16)
-        shared = (record.get("resource") or {}).get("attributes") or {}
-        found = {**shared, **(record.get("attributes") or {})}
-        failed = (record.get("status") or {}).get("status_code") in ERROR_CODES
-        times = nanoseconds(record.get("start_time")), nanoseconds(record.get("end_time"))
-        release = text(shared.get("service.version"))
-        row = [trace, span, parent, *times, failed, release, record.get("name"), *EMPTY_SLOTS]
-        for key in filter(SLOTS.__contains__, found):
-            row[SLOTS[key]] = field_text(found[key])
-        spans.raw_rows.append(row)
-        for name in found.keys() & spans.wanted:
-            spans.add_value(trace, span, name, found[name])
-        for event in record.get("events") or ():
-            if event.get("name") == EVALUATION:
-                add_evaluation(trace, span, event.get("attributes") or {}, spans)
+        _read_span(record, spans)
+
+
+def _read_span(record: JsonObject, spans: Spans) -> None:
+    trace = hexadecimal(record["context"]["trace_id"], TRACE_DIGITS)
+    span = hexadecimal(record["context"]["span_id"], SPAN_DIGITS)
+    parent = hexadecimal(record.get("parent_id") or _part(record, "parent").get("span_id"), SPAN_DIGITS)
+    shared = _part(_part(record, "resource"), "attributes")
+    attributes = {**shared, **_part(record, "attributes")}
+    failed = _part(record, "status").get("status_code") in ERROR_CODES
+    start = nanoseconds(record.get("start_time"))
+    end = nanoseconds(record.get("end_time"))
+    release = text(shared.get("service.version"))
+
+    row = [trace, span, parent, start, end, failed, release, record.get("name"), *EMPTY_SLOTS]
+    for key, value in attributes.items():
+        if key in SLOTS:
+            row[SLOTS[key]] = field_text(value)
+    spans.raw_rows.append(row)
+    spans.add_wanted(trace, span, attributes)
+    for event in record.get("events") or ():
+        if event.get("name") == EVALUATION:
+            add_evaluation(trace, span, _part(event, "attributes"), spans)
+
+
+def _part(record: JsonObject, key: str) -> JsonObject:
+    """Return an object inside a record, which may be absent or null."""
+    return record.get(key) or {}

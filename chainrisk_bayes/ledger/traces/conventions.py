@@ -2,7 +2,8 @@
 
 import polars as pl
 
-RESPONSE, EVALUATION = "gen_ai.response.id", "gen_ai.evaluation.result"
+RESPONSE = "gen_ai.response.id"
+EVALUATION = "gen_ai.evaluation.result"
 
 # The kinds that a span can have here. One of kind "plumbing" is never a step, and one with no kind may be.
 KINDS = {
@@ -41,7 +42,7 @@ FIELDS = {
 # Metadata comes as JSON, or as Python prints a mapping.
 NODE_IN_METADATA = r"""["']langgraph_node["']:\s*["']([^"']+)["']"""
 STEP_IN_METADATA = r"""["']langgraph_step["']:\s*["']?(\d+)"""
-# A span as it is read: its own fields, then a slot for each of the FIELDS.
+# A span as it is read: its own fields, then a slot for each of the FIELDS. Rows are plain lists, for speed.
 RAW = pl.Schema(
     {
         **dict.fromkeys(("trace", "span", "parent"), pl.String()),
@@ -56,21 +57,42 @@ EMPTY_SLOTS = (None,) * len(set(SLOTS.values()))
 
 def describe(raw: pl.DataFrame) -> pl.DataFrame:
     """Return `RAW` spans with the name, kind, node, step, model and version that their attributes give them."""
-    stated = pl.coalesce("kind", "operation").str.to_lowercase()
-    kind = pl.when(stated.is_not_null()).then(stated.replace_strict(KINDS, default="stage", return_dtype=pl.String))
-    ids, times = pl.col("trace", "span", "parent"), pl.col("start", "end")
-    raw = raw.with_columns(
+    ids = pl.col("trace", "span", "parent")
+    times = pl.col("start", "end")
+    spans = raw.with_columns(
+        # OpenTelemetry writes zeros for an id or a time that is not there.
         pl.when(ids.str.strip_chars_start("0") != "").then(ids.str.to_lowercase()).name.keep(),
         pl.when(times != 0).then(times).name.keep(),
-        kind=kind.when(pl.col("plumbing").is_not_null()).then(pl.lit("plumbing")),
+        kind=_kind(),
         model=pl.coalesce("model", "served"),
         version=pl.coalesce("version", "served", "model"),
         error=pl.col("error") | pl.col("error type").is_not_null(),
         node=pl.coalesce("node", pl.col("metadata").str.extract(NODE_IN_METADATA)),
         step=pl.coalesce("step", pl.col("metadata").str.extract(STEP_IN_METADATA)),
     )
+    return spans.with_columns(name=_name())
+
+
+def _kind() -> pl.Expr:
+    stated = pl.coalesce("kind", "operation").str.to_lowercase()
+    return (
+        pl.when(stated.is_not_null())
+        .then(stated.replace_strict(KINDS, default="stage", return_dtype=pl.String))
+        .when(pl.col("plumbing").is_not_null())
+        .then(pl.lit("plumbing"))
+    )
+
+
+def _name() -> pl.Expr:
+    kind = pl.col("kind")
     # A call is named "chat MODEL", but the step outlives its model.
-    is_call = (pl.col("kind") == "llm") & (pl.col("name") == pl.concat_str("operation", "model", separator=" "))
-    name = pl.when(pl.col("kind") == "tool").then("tool").when(pl.col("kind") == "agent").then("agent")
-    name = name.when(is_call).then(pl.coalesce("agent", "operation"))
-    return raw.with_columns(name=pl.coalesce(name, "name", pl.lit("unnamed")))
+    is_named_for_model = pl.col("name") == pl.concat_str("operation", "model", separator=" ")
+    by_kind = (
+        pl.when(kind == "tool")
+        .then("tool")
+        .when(kind == "agent")
+        .then("agent")
+        .when((kind == "llm") & is_named_for_model)
+        .then(pl.coalesce("agent", "operation"))
+    )
+    return pl.coalesce(by_kind, "name", pl.lit("unnamed"))

@@ -1,83 +1,126 @@
-"""Reading JSON of any size in pieces: one document, an array of them, JSON Lines, or objects end to end."""
+"""Reading JSON of any size in pieces: one document, an array of them, JSON Lines, or objects end to end.
+
+The parser is the standard library's `raw_decode`, over a window of the file. The streaming libraries refuse what real
+exports hold: ijson the NaN of Inspect's unscored samples, and json-stream half a character in a prompt that was cut.
+"""
 
 import json
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, TextIO
+from typing import TextIO
 
 from chainrisk_bayes.errors import LedgerError, LimitError
 
-READ = 500_000  # Characters at a time: few enough to be still in the cache when they are parsed.
+CHUNK = 500_000  # Characters at a time: few enough to be still in the cache when they are parsed.
 WINDOW = 8_000_000
 LONGEST_RECORD = 200_000_000
+MOST_MISSES = 3  # After so many lines in a row that the quick way cannot read, it is not tried again.
 # A document that outgrows the window is cut along these lists, into documents of the same shape.
 LISTS = frozenset(
     {"resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans"}
     | {"resourceLogs", "scopeLogs", "logRecords", "observations", "data", "samples"}
 )
-SPACE = re.compile(r"[\s\ufeff]*")
+NOT_SPACE = re.compile(r"[^\s\ufeff]")
 LOOSE_END = re.compile(r"[\w\\.+-]{0,12}\s*")  # What is left of a word, number or escape that was cut.
-TOO_LARGE = object()
+DECODER = json.JSONDecoder()
 
 
 class CutShort(Exception):
     """The file ends in the middle of a value."""
 
 
-class Documents:
-    """Yields a file's documents, holding at most a few windows of it, or one record if that is larger.
+class _TooLarge(Exception):
+    """An object does not end within the window."""
 
-    `read_line` is a quicker way to read a line that holds one document, and gives None for any other.
-    """
 
-    def __init__(self, file: TextIO, name: str, read_line: Callable[[str], Any] = lambda line: None) -> None:
-        self.file, self.name, self.read_line = file, name, read_line
-        self.buffer, self.at, self.lines_before, self.ended = "", 0, 0, False
-        self.decoder = json.JSONDecoder()
+class JsonFile:
+    """Holds at most a few windows of a file, or one record if that is larger."""
 
-    def __iter__(self) -> Iterator[Any]:
+    def __init__(self, file: TextIO, name: str) -> None:
+        self._file = file
+        self._name = name
+        self._buffer = ""
+        self._position = 0
+        self._lines_dropped = 0
+        self._ended = False
+
+    def documents(self, read_line: Callable[[str], object | None]) -> Iterator[object]:
+        """Yield each document. `read_line` is a quick way to read a line that holds one, and gives None if not."""
         misses = 0
         try:
             while first := self._peek():
-                end = self._line_end() if misses < 3 else -1
-                if end > 0 and (document := self.read_line(self.buffer[self.at : end])) is not None:
-                    self.at, misses = end, 0
+                document = self._line(read_line) if misses < MOST_MISSES else None
+                if document is not None:
+                    misses = 0
                     yield document
-                    continue
-                misses += 1
-                yield from self._elements() if first == "[" else self._pieces()
+                else:
+                    misses += 1
+                    yield from self._elements() if first == "[" else self._pieces()
         except RecursionError:
-            raise LimitError(f"{self.name}, line {self._line(self.at)}: values nest too deep to be read.") from None
+            raise LimitError(f"{self._place(self._position)}: values nest too deep to be read.") from None
 
-    def whole(self) -> Any:
-        """Return the first document in one piece."""
-        return self._value()
+    def value(self, *, may_cut: bool = False) -> object:
+        """Return the next value in one piece."""
+        self._peek()
+        while True:
+            try:
+                value, end = DECODER.raw_decode(self._buffer, self._position)
+                if self._ended or end + len("e+") < len(self._buffer):  # A number at the buffer's end may go on.
+                    self._position = end
+                    return value
+            except json.JSONDecodeError as error:
+                self._check_that_more_may_mend(error)
+            if may_cut and self._unread >= WINDOW:
+                raise _TooLarge
+            if self._unread > LONGEST_RECORD:
+                place = self._place(self._position)
+                raise LimitError(f"{place}: a record is over the limit of {LONGEST_RECORD:,} characters.")
+            self._read_more()
 
-    def _line_end(self) -> int:
-        while (end := self.buffer.find("\n", self.at)) < 0 and not self.ended and len(self.buffer) - self.at < WINDOW:
-            self._read(max(READ, len(self.buffer) - self.at))
-        return end
+    def _check_that_more_may_mend(self, error: json.JSONDecodeError) -> None:
+        is_at_end = error.msg.startswith("Unterminated") or LOOSE_END.fullmatch(self._buffer, error.pos)
+        if not is_at_end:
+            raise LedgerError(f"{self._place(error.pos)}: not valid JSON: {error.msg}. Mend or remove it.") from None
+        if self._ended:
+            raise CutShort from None
 
-    def _pieces(self) -> Iterator[Any]:
-        if (whole := self._value(may_cut=self._peek() == "{")) is not TOO_LARGE:
+    def _line(self, read_line: Callable[[str], object | None]) -> object | None:
+        while (end := self._buffer.find("\n", self._position)) < 0:
+            if self._ended or self._unread >= WINDOW:
+                return None
+            self._read_more()
+        document = read_line(self._buffer[self._position : end])
+        if document is not None:
+            self._position = end
+        return document
+
+    def _pieces(self) -> Iterator[object]:
+        """Yield the next value, or if it is too large, a copy of it for each element of its `LISTS`."""
+        try:
+            whole = self.value(may_cut=self._peek() == "{")
+        except _TooLarge:
+            pass
+        else:
             yield whole
             return
-        shell: dict[str, Any] = {}
+        envelope: dict[str, object] = {}
         for _ in self._members("{", "}"):
-            key = str(self._value())
+            key = str(self.value())
             self._take(":")
             if key in LISTS and self._peek() == "[":
-                yield from ({**shell, key: [piece]} for piece in self._elements())
-                shell[key] = []
+                for piece in self._elements():
+                    yield {**envelope, key: [piece]}
+                envelope[key] = []
             else:
-                shell[key] = self._value()
-        yield shell
+                envelope[key] = self.value()
+        yield envelope
 
-    def _elements(self) -> Iterator[Any]:
+    def _elements(self) -> Iterator[object]:
         for _ in self._members("[", "]"):
             yield from self._pieces()
 
     def _members(self, opening: str, closing: str) -> Iterator[None]:
+        """Step through an array or object, and yield at each member for the caller to read it."""
         self._take(opening)
         while self._peek() != closing:
             yield
@@ -86,50 +129,34 @@ class Documents:
         self._take(closing)
 
     def _take(self, sign: str) -> None:
-        if not (found := self._peek()):
+        upcoming = self._peek()
+        if not upcoming:
             raise CutShort
-        if found != sign:
-            raise LedgerError(f"{self.name}, line {self._line(self.at)}: not valid JSON: expected {sign!r}.")
-        self.at += 1
+        if upcoming != sign:
+            raise LedgerError(f"{self._place(self._position)}: not valid JSON: expected {sign!r}.")
+        self._position += 1
 
     def _peek(self) -> str:
-        while True:
-            self.at = SPACE.match(self.buffer, self.at).end()  # type: ignore[union-attr]
-            if self.at < len(self.buffer) or self.ended:
-                return self.buffer[self.at : self.at + 1]
-            self._read(READ)
+        """Pass over white space, and return the next character, or nothing at the end of the file."""
+        while not (match := NOT_SPACE.search(self._buffer, self._position)):
+            self._position = len(self._buffer)
+            if self._ended:
+                return ""
+            self._read_more()
+        self._position = match.start()
+        return match[0]
 
-    def _value(self, *, may_cut: bool = False) -> Any:
-        self._peek()
-        while True:
-            try:
-                value, end = self.decoder.raw_decode(self.buffer, self.at)
-                # A number at the end of the buffer may go on.
-                if self.ended or end + 2 < len(self.buffer):
-                    self.at = end
-                    return value
-            except json.JSONDecodeError as error:
-                if not error.msg.startswith("Unterminated") and not LOOSE_END.fullmatch(self.buffer, error.pos):
-                    line = self._line(error.pos)
-                    raise LedgerError(
-                        f"{self.name}, line {line}: not valid JSON: {error.msg}. Mend or remove it."
-                    ) from None
-                if self.ended:
-                    raise CutShort from None
-            held = len(self.buffer) - self.at
-            if may_cut and held >= WINDOW:
-                return TOO_LARGE
-            if held > LONGEST_RECORD:
-                line = self._line(self.at)
-                raise LimitError(
-                    f"{self.name}, line {line}: a record is over the limit of {LONGEST_RECORD:,} characters."
-                )
-            self._read(max(READ, held))
+    @property
+    def _unread(self) -> int:
+        return len(self._buffer) - self._position
 
-    def _read(self, size: int) -> None:
-        self.lines_before = self._line(self.at) - 1
-        more = self.file.read(size)
-        self.buffer, self.at, self.ended = self.buffer[self.at :] + more, 0, not more
+    def _read_more(self) -> None:
+        more = self._file.read(max(CHUNK, self._unread))  # Doubling keeps the cost of a long value linear.
+        self._ended = not more
+        self._lines_dropped += self._buffer.count("\n", 0, self._position)
+        self._buffer = self._buffer[self._position :] + more
+        self._position = 0
 
-    def _line(self, position: int) -> int:
-        return self.lines_before + self.buffer.count("\n", 0, position) + 1
+    def _place(self, position: int) -> str:
+        line = 1 + self._lines_dropped + self._buffer.count("\n", 0, position)
+        return f"{self._name}, line {line}"

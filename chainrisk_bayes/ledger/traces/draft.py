@@ -1,27 +1,19 @@
-"""A draft model, as a commented YAML file, in which every run that was seen is possible.
+"""A draft model in which every run that was seen is possible.
 
 Traces show a step's errors, never its silent defects. So each step's `error` is the rate of its visible errors, and
 one last stage stands for all that went wrong unseen: a fit can then tell every parameter from the others.
 """
 
-import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.ledger.traces.executions import node_name
-from chainrisk_bayes.ledger.traces.findings import Findings
+from chainrisk_bayes.ledger.traces.draft_file import DraftFile, by_attempt, quoted, shares
+from chainrisk_bayes.ledger.traces.findings import Findings, OptionsTaken
+from chainrisk_bayes.ledger.traces.naming import node_name
 from chainrisk_bayes.ledger.traces.shapes import Shape
-from chainrisk_bayes.model.names import RESERVED
 
 MOST_SHOCKS = 4
-HEAD = """\
-# A draft, from {origin}. It loads and fits as it is. Check each line marked "assumed".
-#
-# assumed: a step's `error` is its rate of visible errors, hence `detect: 1`, and `recover` is the chance that one
-#   does no harm. Defects that raised no error are all put down to {silent}, which only outcomes inform.
-# assumed: routes and retries are drawn independently of the task and of each other."""
 
 
 @dataclass(frozen=True)
@@ -32,184 +24,212 @@ class Router:
     successors: tuple[str, ...]
 
 
-def quoted(name: str) -> str:
-    is_plain = re.fullmatch(r"[A-Za-z_][\w ./-]*", name) and name.lower() not in ("true", "false", "null")
-    return name if is_plain else json.dumps(name, ensure_ascii=not name.isprintable())
-
-
 class Draft:
-    """Lays a shape out as nodes and edges, from its end back to its start.
+    """Lays a shape out as nodes and edges, from its end back to its start, and has the model file as its `text`.
 
-    `routers` and `checks` say which nodes stand for the shape's choices and loops, and `finish` is the stage at which
-    runs fail with no step to blame.
+    `routers` and `checks` say which nodes stand for the shape's choices and loops, and `error_stage` is the stage at
+    which runs fail with no step to blame.
     """
 
     def __init__(self, findings: Findings, name: str, origin: str) -> None:
-        self.findings = findings
         self.routers: dict[Shape, Router] = {}
         self.checks: dict[Shape, str] = {}
-        self.finish: str | None = None
+        self.error_stage: str | None = None
         self.notes: list[str] = []
-        self._taken = {node.casefold() for node in findings.shape.nodes} | {w for ws in RESERVED.values() for w in ws}
-        self._nodes: list[str] = []
-        self._edges: list[str] = []
-        self._parameters: list[str] = []
-        silent, latent = self._new("silent defects"), self._new("difficulty") if findings.has_cases else None
-        self._lay(findings.shape, self._ending(silent, latent))
-        sections = {"parameters": self._parameters[::-1], "shocks": self._shocks()}
-        sections |= {"nodes": self._nodes[::-1], "edges": self._edges[::-1]}
-        sections["top_events"] = [f"  {quoted(self._new('failure'))}: {{when: {{not: correct}}}}  # Add a `target`."]
-        lines = [HEAD.format(origin=origin, silent=repr(silent)), "format: 1", f"name: {quoted(node_name(name))}"]
-        if latent:
-            lines += ["", "# assumed: the trials of one case share its difficulty.", f"latents: [{quoted(latent)}]"]
-        lines += [line for title, entries in sections.items() if entries for line in ("", f"{title}:", *entries)]
-        self.text = "\n".join(lines) + "\n"
+        self._findings = findings
+        self._file = DraftFile(findings.shape.nodes)
 
-    def _new(self, stem: str) -> str:
-        name, number = stem, 1
-        while name.casefold() in self._taken:
-            number += 1
-            name = f"{stem} {number}"
-        self._taken.add(name.casefold())
+        silent_stage = self._add_silent_stage()
+        ending = self._add_error_stage(self._add_stops(silent_stage))
+        self._add(findings.shape, [ending])
+        self._add_shocks()
+        self.text = self._file.text(name, origin, silent_stage, top_event=self._file.new_name("failure"))
+
+    def _add_node(self, name: str, keys: str, successors: Sequence[str] = (), comment: str = "") -> str:
+        if latency := self._findings.latencies.get(name):
+            keys += f", latency: {{median: {latency.median:.3g}, p99: {latency.p99:.3g}, weight: 1}}"
+        self._file.add_node(name, keys, successors, comment)
         return name
 
-    def _node(self, name: str, keys: str, successors: Sequence[str], comment: str = "") -> list[str]:
-        if name in self.findings.latencies:
-            median, p99 = self.findings.latencies[name]
-            keys += f", latency: {{median: {median:.3g}, p99: {p99:.3g}, weight: 1}}"
-        self._nodes.append(f"  # {comment}\n" * bool(comment) + f"  {quoted(name)}: {{{keys}}}")
-        self._edges += [f"  - [{quoted(name)}, {quoted(successor)}]" for successor in reversed(successors)]
-        return [name]
+    def _add_new_node(self, stem: str, keys: str, successors: Sequence[str] = (), comment: str = "") -> str:
+        """Add a node that stands for no step, and return the name that it got."""
+        return self._add_node(self._file.new_name(stem), keys, successors, comment)
 
-    def _ending(self, silent: str, latent: str | None) -> list[str]:
-        error = f"{{base: unknown, loadings: {{{quoted(latent)}: {{half_normal: 3}}}}}}" if latent else "unknown"
-        entry = self._node(
-            silent, f"error: {error}", [], "assumed: every defect that no span shows, wherever it arose."
-        )
-        if self.findings.stops:
-            ends = [
-                self._node(self._new(f"run {stop}"), f"kind: stop, outcome: {stop}", [])[0]
-                for stop in self.findings.stops
-            ]
-            keys = f"kind: router, routes: {_shares([silent, *ends])}"
-            entry = self._node(self._new("ending"), keys, [silent, *ends], "assumed: runs stop only at the end.")
-        if self.findings.failed_late:
-            self.finish = self._new("run error")
-            comment = "assumed: runs that failed outside any one step are blocked, here."
-            entry = self._node(self.finish, "error: unknown, detect: 1, on_unrecovered: blocked", entry, comment)
-        return entry
+    def _add_silent_stage(self) -> str:
+        error = "unknown"
+        if self._findings.has_cases:
+            self._file.latent = self._file.new_name("difficulty")
+            error = f"{{base: unknown, loadings: {{{quoted(self._file.latent)}: {{half_normal: 3}}}}}}"
+        comment = "assumed: every defect that no span shows, wherever it arose."
+        return self._add_new_node("silent defects", f"error: {error}", comment=comment)
 
-    def _lay(self, shape: Shape, after: list[str]) -> list[str]:
-        """Add a shape that leads to the nodes `after`, and return the nodes at which it starts."""
-        if shape.kind == "step":
-            return self._step(shape.node, after)
-        if shape.kind == "choice":
-            return self._choice(shape, after, None)
-        if shape.kind == "loop":
-            return self._loop(shape, after)
-        if shape.kind == "parallel":
-            return [entry for part in reversed(shape.parts) for entry in self._lay(part, after)][::-1]
+    def _add_stops(self, answer: str) -> str:
+        """Add a choice between the node `answer` and each outcome that withholds one, if there is any."""
+        if not self._findings.stops:
+            return answer
+        options = [answer]
+        for outcome in self._findings.stops:
+            options.append(self._add_new_node(f"run {outcome}", f"kind: stop, outcome: {outcome}"))
+        keys = f"kind: router, routes: {shares(options)}"
+        return self._add_new_node("ending", keys, options, "assumed: runs stop only at the end.")
+
+    def _add_error_stage(self, successor: str) -> str:
+        if not self._findings.unexplained_failures:
+            return successor
+        keys = "error: unknown, detect: 1, on_unrecovered: blocked"
+        comment = "assumed: runs that failed outside any one step are blocked, here."
+        self.error_stage = self._add_new_node("run error", keys, [successor], comment)
+        return self.error_stage
+
+    def _add(self, shape: Shape, successors: list[str]) -> list[str]:
+        """Add a shape that leads to `successors`, and return the nodes at which it starts."""
+        match shape.kind:
+            case "step":
+                return [self._add_step(shape.node, successors)]
+            case "series":
+                return self._add_series(shape, successors)
+            case "choice":
+                return [self._add_choice(shape, successors)]
+            case "parallel":
+                return self._add_parallel(shape, successors)
+            case "loop":
+                return [self._add_loop(shape, successors)]
+            case "free":
+                return self._add_free(shape, successors)
+
+    def _add_with_one_start(self, shape: Shape, successors: list[str]) -> str:
+        starts = self._add(shape, successors)
+        if len(starts) == 1:
+            return starts[0]
+        return self._add_new_node("fan out", "error: 0", starts, "No step: it starts parallel branches.")
+
+    def _add_step(self, node: str, successors: list[str]) -> str:
+        if node not in self._findings.scored:
+            return self._add_node(node, self._defect_keys(node), successors)
+        keys = "kind: check, detect: unknown, recover: 1"
+        comment = f"assumed: later steps can make good what {node} got wrong."
+        repair = self._add_new_node(f"{node} made good", keys, successors, comment)
+        comment = "Its work is scored, so it has silent defects of its own."
+        return self._add_node(node, self._defect_keys(node), [repair], comment)
+
+    def _defect_keys(self, node: str) -> str:
+        detect = "unknown" if node in self._findings.scored else "1"
+        keys = f"error: unknown, detect: {detect}, recover: unknown"
+        if node in self._findings.fatal_nodes:
+            keys += ", on_unrecovered: blocked"
+        return keys
+
+    def _is_unscored_step(self, shape: Shape) -> bool:
+        return shape.kind == "step" and shape.node not in self._findings.scored
+
+    def _add_series(self, shape: Shape, successors: list[str]) -> list[str]:
         parts = list(shape.parts)
         while parts:
             part = parts.pop()
-            if shape.kind == "series" and part.kind == "choice" and parts and self._is_plain(parts[-1]):
-                after = self._choice(part, after, parts.pop().node)
+            if part.kind == "choice" and parts and self._is_unscored_step(parts[-1]):
+                chooser = parts.pop().node
+                successors = [self._add_choice(part, successors, chooser)]
             else:
-                after = self._lay(part, after)
-        if shape.kind == "free":
-            self.notes.append(
-                f"{listed(sorted(shape.nodes), 6)} ran in no order that a model can express, as in free-form tool use. "
-                "The draft keeps how often each is used, called again and fails, but not their order."
-            )
-            self._nodes.append(
-                "  # Coarse: the steps below ran in any order. Each is used or not, and called again or not.\n"
-                "  # assumed: only a step's last call bears on the outcome."
-            )
-        return after
+                successors = self._add(part, successors)
+        return successors
 
-    def _is_plain(self, shape: Shape) -> bool:
-        return shape.kind == "step" and shape.node not in self.findings.scored
+    def _add_parallel(self, shape: Shape, successors: list[str]) -> list[str]:
+        starts: list[str] = []
+        for part in reversed(shape.parts):
+            starts += self._add(part, successors)
+        return starts[::-1]
 
-    def _defects(self, node: str) -> str:
-        detect = "unknown" if node in self.findings.scored else 1
-        stop = ", on_unrecovered: blocked" * (node in self.findings.fatal)
-        return f"error: unknown, detect: {detect}, recover: unknown{stop}"
+    def _add_free(self, shape: Shape, successors: list[str]) -> list[str]:
+        for part in reversed(shape.parts):
+            successors = self._add(part, successors)
+        self.notes.append(
+            f"{listed(sorted(shape.nodes), 6)} ran in no order that a model can express, as in free-form tool use. "
+            "The draft keeps how often each is used, called again and fails, but not their order."
+        )
+        self._file.add_comment(
+            "Coarse: the steps below ran in any order. Each is used or not, and called again or not.",
+            "assumed: only a step's last call bears on the outcome.",
+        )
+        return successors
 
-    def _step(self, node: str, after: list[str]) -> list[str]:
-        if node not in self.findings.scored:
-            return self._node(node, self._defects(node), after)
-        comment = f"assumed: later steps can make good what {node} got wrong."
-        after = self._node(self._new(f"{node} made good"), "kind: check, detect: unknown, recover: 1", after, comment)
-        return self._node(node, self._defects(node), after, "Its work is scored, so it has silent defects of its own.")
+    def _add_choice(self, shape: Shape, successors: list[str], chooser: str | None = None) -> str:
+        """Add the options and their router, which is the step `chooser` or else a new node."""
+        options = [self._add_with_one_start(part, successors) for part in reversed(shape.parts)]
+        options.reverse()
+        keys = f"kind: router, routes: {self._routes(shape, options)}"
+        if chooser is None:
+            verb = "use" if len(shape.nodes) == 1 else "route to"
+            return self._add_new_node(f"{verb} {shape.nodes_in_order()[0]}", keys, options)
+        if set(options) <= self._findings.shape.nodes:
+            self.routers[shape] = Router(chooser, tuple(options))
+        comment = f"assumed: {chooser} makes the choice. Add a `stop` node to a route that withholds the answer."
+        return self._add_node(chooser, f"{keys}, {self._defect_keys(chooser)}", options, comment)
 
-    def _single(self, entries: list[str]) -> str:
-        if len(entries) > 1:
-            entries = self._node(self._new("fan out"), "error: 0", entries, "No step: it starts parallel branches.")
-        return entries[0]
+    def _routes(self, choice: Shape, options: list[str]) -> str:
+        taken = self._findings.options_taken.get(choice, OptionsTaken())
+        depends_on_attempt = taken.first and taken.later and taken.first.isdisjoint(taken.later)
+        if not depends_on_attempt:
+            return shares(options)
+        first = [options[number] for number in sorted(taken.first)]
+        later = [options[number] for number in sorted(taken.later)]
+        return by_attempt([shares(first), shares(later)])
 
-    def _choice(self, shape: Shape, after: list[str], step: str | None) -> list[str]:
-        options = [self._single(self._lay(part, after)) for part in reversed(shape.parts)][::-1]
-        first, later = self.findings.routes.get(shape, (set(), set()))
-        routes = _shares(options)
-        if first and later and not first & later:
-            each = ", ".join(_shares([options[n] for n in sorted(taken)]) for taken in (first, later))
-            routes = f"{{by: attempt, values: [{each}]}}"
-        if step is None:
-            name = self._new(f"use {min(shape.nodes)}" if len(shape.nodes) == 1 else f"route to {_first(shape)}")
-            return self._node(name, f"kind: router, routes: {routes}", options)
-        if set(options) <= self.findings.shape.nodes:
-            self.routers[shape] = Router(step, tuple(options))
-        comment = f"assumed: {step} makes the choice. Add a `stop` node to a route that withholds the answer."
-        return self._node(step, f"kind: router, routes: {routes}, {self._defects(step)}", options, comment)
-
-    def _loop(self, shape: Shape, after: list[str]) -> list[str]:
-        body = shape.parts[0]
-        last = body.parts[-1] if body.kind == "series" else None
-        if last and self._is_plain(last) and last.node not in self.findings.erring:
-            check, body = last.node, Shape("series", body.parts[:-1])
+    def _add_loop(self, loop: Shape, successors: list[str]) -> str:
+        body, check = self._body_and_check(loop)
+        self.checks[loop] = check
+        if loop in self._findings.exhausted_loops:
+            comment = f"assumed: {loop.attempts} attempts at most, after which the run is blocked."
         else:
-            check = self._new(f"{_first(body)} again")
-        self.checks[shape] = check
+            comment = f"assumed: {loop.attempts} attempts at most, the last of which always goes on."
+        self._add_node(check, self._check_keys(loop, body, check), successors, comment)
+        # The edge back stands beside the check's others, but its target is known only once the body is laid out.
+        position = len(self._file.edges)
+        start = self._add_with_one_start(body, [check])
+        edge_back = f"  - {{from: {quoted(check)}, to: {quoted(start)}, attempts: {loop.attempts}}}"
+        self._file.edges.insert(position, edge_back)
+        return start
+
+    def _body_and_check(self, loop: Shape) -> tuple[Shape, str]:
+        """A loop's last step is its check, if that step never had an error. Otherwise the check is a new node."""
+        if loop.body.kind == "series":
+            *earlier, last = loop.body.parts
+            if self._is_unscored_step(last) and last.node not in self._findings.nodes_with_errors:
+                return Shape("series", earlier), last.node
+        return loop.body, self._file.new_name(f"{loop.nodes_in_order()[0]} again")
+
+    def _check_keys(self, loop: Shape, body: Shape, check: str) -> str:
         # Errors tell a check's catches from its false alarms. Without them, one chance must stand for both.
-        is_told_apart = bool(body.nodes & self.findings.erring) and not shape.repeat
-        names = [self._new(f"{check} {word}") for word in (("on error", "otherwise") if is_told_apart else ("rate",))]
-        self._parameters += [f"  {quoted(name)}: unknown" for name in reversed(names)]
-        chances = [f"{{use: {quoted(name)}}}" for name in names]
-        if shape in self.findings.exhausted:
-            comment = f"assumed: {shape.attempts} attempts at most, after which the run is blocked."
+        if body.nodes & self._findings.nodes_with_errors and not loop.is_repeat:
+            parameters = [self._file.new_name(f"{check} on error"), self._file.new_name(f"{check} otherwise")]
         else:
-            comment = f"assumed: {shape.attempts} attempts at most, the last of which always goes on."
-            chances = [f"{{by: attempt, values: [{', '.join([one] * (shape.attempts - 1))}, 0]}}" for one in chances]
-        if len(chances) == 1 and shape not in self.findings.exhausted:
-            anchor = f"again{len(self.checks)}"
-            chances = [f"&{anchor} {chances[0]}", f"*{anchor}"]
-        self._node(check, f"kind: check, detect: {chances[0]}, false_alarm: {chances[-1]}", after, comment)
-        back = len(self._edges)
-        start = self._single(self._lay(body, [check]))
-        self._edges.insert(back, f"  - {{from: {quoted(check)}, to: {quoted(start)}, attempts: {shape.attempts}}}")
-        return [start]
+            parameters = [self._file.new_name(f"{check} rate")]
+        self._file.parameters += [f"  {quoted(name)}: unknown" for name in reversed(parameters)]
+        detect = self._chance_of_retry(loop, parameters[0])
+        false_alarm = self._chance_of_retry(loop, parameters[-1])
+        if len(parameters) == 1 and loop not in self._findings.exhausted_loops:
+            anchor = f"again{len(self.checks)}"  # So that the long list is written once.
+            detect = f"&{anchor} {detect}"
+            false_alarm = f"*{anchor}"
+        return f"kind: check, detect: {detect}, false_alarm: {false_alarm}"
 
-    def _shocks(self) -> list[str]:
-        shared = [
-            (model, [n for n in nodes if n in self.findings.shape.nodes])
-            for model, nodes in self.findings.models.items()
-        ]
-        lines = []
-        for model, nodes in sorted(shared, key=lambda pair: -len(pair[1]))[:MOST_SHOCKS]:
-            if len(nodes) > 1:
-                lines += [
-                    f"  # assumed: steps that share {node_name(model)} can all go wrong at once, with no error.",
-                    f"  {quoted(self._new(node_name(model) + ' fault'))}:",
-                    "    probability: {mean: 0.01, source: assumed}",
-                    f"    affects: [{', '.join(map(quoted, nodes))}]",
-                ]
-        return lines
+    def _chance_of_retry(self, loop: Shape, parameter: str) -> str:
+        chance = f"{{use: {quoted(parameter)}}}"
+        if loop in self._findings.exhausted_loops:
+            return chance
+        before_the_last = [chance] * (loop.attempts - 1)
+        return by_attempt([*before_the_last, "0"])
 
-
-def _first(shape: Shape) -> str:
-    return next(part.node for part, _ in shape.walk() if part.kind == "step")
-
-
-def _shares(options: Sequence[str]) -> str:
-    weights = ", ".join(f"{quoted(option)}: 1" for option in options)
-    return f"{{dirichlet: {{{weights}}}}}" if len(options) > 1 else f"{{{weights}}}"
+    def _add_shocks(self) -> None:
+        users = {}
+        for model, nodes in self._findings.models.items():
+            users[model] = [node for node in nodes if node in self._findings.shape.nodes]
+        shared = [model for model in users if len(users[model]) > 1]
+        shared.sort(key=lambda model: len(users[model]), reverse=True)
+        for model in shared[:MOST_SHOCKS]:
+            shock = self._file.new_name(f"{node_name(model)} fault")
+            self._file.shocks += [
+                f"  # assumed: steps that share {node_name(model)} can all go wrong at once, with no error.",
+                f"  {quoted(shock)}:",
+                "    probability: {mean: 0.01, source: assumed}",
+                f"    affects: [{', '.join(map(quoted, users[model]))}]",
+            ]

@@ -1,12 +1,13 @@
 """Reading files and frames of any known format into one table of spans."""
 
+import codecs
 import gzip
 import io
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 import pandas as pd
@@ -19,73 +20,203 @@ from chainrisk_bayes.ledger.mapping import Meanings
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.tables import SourceTable, local_table, reading
 from chainrisk_bayes.ledger.traces import console, inspect_logs, langfuse, otlp, tables
-from chainrisk_bayes.ledger.traces.documents import CutShort, Documents
-from chainrisk_bayes.ledger.traces.spans import BATCH, Spans
+from chainrisk_bayes.ledger.traces.documents import CutShort, JsonFile
+from chainrisk_bayes.ledger.traces.spans import BATCH, JsonObject, Spans
 
+# Is called with the bytes read so far, and those of all files.
 type Progress = Callable[[int, int], None]
 
-# A further JSON format is a module with these two functions: one knows a document, the other adds its spans.
-FORMATS: dict[str, tuple[Callable[[Any], bool], Callable[[Any, Spans], None]]] = {
-    "OTLP JSON": (otlp.is_otlp, otlp.read_otlp),
-    "Inspect log": (inspect_logs.is_inspect, inspect_logs.read_inspect),
-    "Langfuse export": (langfuse.is_langfuse, langfuse.read_langfuse),
-    "OpenTelemetry console output": (console.is_console, console.read_console),
-}
+
+class Format(NamedTuple):
+    title: str
+    recognises: Callable[[JsonObject], bool]
+    read: Callable[[JsonObject, Spans], None]
+
+
+OTLP = "OTLP JSON"
 TABLE = "table of spans"
+# A further JSON format is a module with these two functions: one knows a document, the other adds its spans.
+FORMATS = (
+    Format(OTLP, otlp.is_otlp, otlp.read_otlp),
+    Format("Inspect log", inspect_logs.is_inspect, inspect_logs.read_inspect),
+    Format("Langfuse export", langfuse.is_langfuse, langfuse.read_langfuse),
+    Format("OpenTelemetry console output", console.is_console, console.read_console),
+)
 KNOWN = (
     "Known: OTLP JSON and JSON Lines, OpenTelemetry console output, Langfuse exports, Inspect logs (.json and .eval), "
     "Phoenix and LangSmith tables, and any other table of spans whose headers are mapped in `columns`."
 )
 SUFFIXES = (*sources.SUFFIXES, ".eval", ".log")
+IN_MEMORY = "The traces"
+DOCUMENTS_PER_REPORT = 20
+# What a reader raises on a record that lacks a field, or has one of another type.
+FIELD_ERRORS = (KeyError, TypeError, ValueError, AttributeError, OverflowError, msgspec.ValidationError)
 
 
 def read_sources(
-    found: Sequence[Any], meanings: Meanings, spans: Spans, progress: Progress | None, encoding: str
+    given: Sequence[sources.TableSource], meanings: Meanings, spans: Spans, progress: Progress | None, encoding: str
 ) -> Counter[str]:
-    """Add every source's spans, and return how many sources were in each format. `progress` is told of bytes read."""
-    checked_encoding(encoding)
-    items: list[Any] = []
-    for source in found:
-        is_path = isinstance(source, str | os.PathLike)
-        items += [path for path, _ in sources.find_files(source, SUFFIXES)] if is_path else [source]
+    """Add every source's spans, and return how many sources were in each format."""
+    reader = _Reader(meanings, spans, checked_encoding(encoding))
+    items = _files_and_objects(given)
     sizes = [item.stat().st_size if isinstance(item, Path) else 0 for item in items]
-    formats: Counter[str] = Counter()
-    done, total = 0, sum(sizes)
-    kept = tables.KNOWN_HEADERS | {
-        fold(f"{p}{name}") for name in (*meanings, *spans.wanted) for p in ("", "attributes.")
-    }
+    total = sum(sizes)
+    done = 0
 
-    def tell(read: int) -> None:
+    def report(bytes_into_file: int) -> None:
         if progress:
-            progress(done + read, total)
+            progress(done + bytes_into_file, total)
 
-    for spans.file, (item, size) in enumerate(zip(items, sizes, strict=True)):
-        if isinstance(item, Path) and not size:
-            spans.tally["empty files"] += 1
-        elif isinstance(item, Path) and (item.suffix == ".eval" or _is_json(item)):
-            with reading(str(item)):
-                documents = (
-                    inspect_logs.eval_documents(item) if item.suffix == ".eval" else _documents(item, tell, encoding)
-                )
-                formats[_read_documents(str(item), documents, meanings, kept, spans)] += 1
-        elif isinstance(item, Path) and sources.suffix(item) not in sources.SUFFIXES:
-            raise LedgerError(f"{item} is in no known format. {KNOWN}")
-        elif isinstance(item, list) or (isinstance(item, dict) and any(knows(item) for knows, _ in FORMATS.values())):
-            documents = iter([item] if isinstance(item, dict) else item)
-            with reading("The traces"):
-                formats[_read_documents("The traces", documents, meanings, kept, spans)] += 1
+    formats: Counter[str] = Counter()
+    for number, (item, size) in enumerate(zip(items, sizes, strict=True)):
+        spans.file = number
+        if not isinstance(item, Path):
+            formats[reader.read_object(item)] += 1
+        elif size:
+            formats[reader.read_file(item, report)] += 1
         else:
-            if isinstance(item, pd.DataFrame) and (names := [name for name in item.columns if fold(name) in kept]):
-                item = item[names]  # So that its prompts are never copied.
-            _read_table(sources.open_tables(item, expected=kept, encoding=encoding)[0], meanings, spans)
-            formats[TABLE] += 1
+            spans.tally["empty files"] += 1
         spans.flush()
         done += size
-        tell(0)
+        report(0)
     return formats
 
 
-def _opened(path: Path, file: Any) -> Any:
+def _files_and_objects(given: Sequence[sources.TableSource]) -> list[sources.TableSource]:
+    items: list[sources.TableSource] = []
+    for source in given:
+        if isinstance(source, str | os.PathLike):
+            items += [path for path, _ in sources.find_files(source, SUFFIXES)]
+        else:
+            items.append(source)
+    return items
+
+
+class _Reader:
+    """Each way of reading adds one source's spans, and returns the title of its format."""
+
+    def __init__(self, meanings: Meanings, spans: Spans, encoding: str) -> None:
+        self._meanings = meanings
+        self._spans = spans
+        self._encoding = encoding
+        self._useful_headers = set(tables.KNOWN_HEADERS)
+        for name in (*meanings, *spans.wanted):
+            self._useful_headers |= {fold(name), fold(f"attributes.{name}")}
+
+    def read_file(self, path: Path, report: Callable[[int], None]) -> str:
+        if path.suffix == ".eval":
+            return self._read_documents(str(path), inspect_logs.eval_documents(path))
+        if _is_json(path):
+            return self._read_documents(str(path), _json_documents(path, self._encoding, report))
+        if sources.suffix(path) not in sources.SUFFIXES:
+            raise _unknown_format(str(path))
+        return self._open_and_read_table(path)
+
+    def read_object(self, source: sources.TableSource) -> str:
+        if isinstance(source, list):
+            return self._read_documents(IN_MEMORY, source)
+        if isinstance(source, dict) and _format_of(source):
+            return self._read_documents(IN_MEMORY, [source])
+        if isinstance(source, pd.DataFrame):
+            useful = [name for name in source.columns if fold(name) in self._useful_headers]
+            if useful:  # So that its prompts are never copied.
+                source = source[useful]
+        return self._open_and_read_table(source)
+
+    def _open_and_read_table(self, source: sources.TableSource) -> str:
+        opened = sources.open_tables(source, expected=self._useful_headers, encoding=self._encoding)
+        return self._read_table(opened[0])
+
+    def _read_table(self, table: SourceTable) -> str:
+        if not tables.is_span_table(table, self._meanings):
+            raise _unknown_format(table.name)
+        with reading(table.name):
+            tables.read_table(table, self._meanings, self._spans)
+        return TABLE
+
+    def _read_documents(self, name: str, documents: Iterable[object]) -> str:
+        stream = _DocumentStream(name, self._spans, self._useful_headers)
+        with reading(name):
+            stream.read(documents)
+            return stream.title or self._read_table(stream.as_table())
+
+
+class _DocumentStream:
+    """One source's JSON documents. If none is in a known format, which gives the `title`, they are a table's rows."""
+
+    def __init__(self, name: str, spans: Spans, useful_headers: set[str]) -> None:
+        self.title: str | None = None
+        self._name = name
+        self._spans = spans
+        self._useful_headers = useful_headers
+        self._rows: list[dict[str, str | None]] = []
+        self._batches: list[pl.DataFrame] = []
+
+    def read(self, documents: Iterable[object]) -> None:
+        count = 0
+        try:
+            for document in documents:
+                count += 1
+                self._add(document)
+                if self._spans.is_batch_full:
+                    self._spans.flush()
+            self._spans.flush()
+        except CutShort:
+            if not count:
+                raise LedgerError(f"{self._name} ends before its first record does. Export it again.") from None
+            self._spans.tally["files whose last record was cut short, and is left out"] += 1
+        except UnicodeError:  # A ValueError, but one of the file's encoding.
+            raise
+        except FIELD_ERRORS as error:
+            raise LedgerError(
+                f"{self._name}: record {count} of this {self.title or 'file'} {_fault(error)}."
+            ) from error
+
+    def as_table(self) -> SourceTable:
+        self._close_batch()
+        frame = pl.concat(self._batches, how="diagonal_relaxed")
+        if not frame.width:
+            raise _unknown_format(self._name)
+        return local_table(self._name, frame.lazy())
+
+    def _add(self, document: object) -> None:
+        if isinstance(document, otlp.Request):
+            self.title = OTLP
+            otlp.read_request(document, self._spans)
+        elif not isinstance(document, dict):
+            raise _unknown_format(self._name)
+        elif known := _format_of(document):
+            self.title = known.title
+            known.read(document, self._spans)
+        elif self.title:
+            self._spans.tally["records that are neither spans nor scores"] += 1
+        else:
+            self._rows.append(dict(tables.flat_fields(document, self._useful_headers)))
+            if len(self._rows) == BATCH:
+                self._close_batch()
+
+    def _close_batch(self) -> None:
+        self._batches.append(pl.DataFrame(self._rows, infer_schema_length=None))
+        self._rows.clear()
+
+
+def _format_of(document: JsonObject) -> Format | None:
+    for known in FORMATS:
+        if known.recognises(document):
+            return known
+    return None
+
+
+def _unknown_format(name: str) -> LedgerError:
+    return LedgerError(f"{name} is in no known format. {KNOWN}")
+
+
+def _fault(error: Exception) -> str:
+    fault = f"lacks the field {error}" if isinstance(error, KeyError) else f"has a field of the wrong form ({error})"
+    return fault[:200]
+
+
+def _decompressed(path: Path, file: BinaryIO) -> BinaryIO | gzip.GzipFile:
     return gzip.open(file) if path.suffix.lower() == ".gz" else file
 
 
@@ -93,57 +224,13 @@ def _is_json(path: Path) -> bool:
     if sources.suffix(path) in sources.JSON:
         return True
     with reading(str(path)), path.open("rb") as file:
-        return _opened(path, file).read(200).lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"{", b"[")
+        head = _decompressed(path, file).read(200)
+    return head.lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith((b"{", b"["))
 
 
-def _documents(path: Path, tell: Callable[[int], None], encoding: str) -> Iterator[Any]:
-    with path.open("rb") as file, io.TextIOWrapper(_opened(path, file), encoding, newline="") as content:
-        for number, document in enumerate(Documents(content, str(path), otlp.read_line)):
+def _json_documents(path: Path, encoding: str, report: Callable[[int], None]) -> Iterator[object]:
+    with path.open("rb") as file, io.TextIOWrapper(_decompressed(path, file), encoding, newline="") as content:
+        for number, document in enumerate(JsonFile(content, str(path)).documents(otlp.read_line)):
             yield document
-            if not number % 20:
-                tell(file.tell())
-
-
-def _read_table(table: SourceTable, meanings: Meanings, spans: Spans) -> None:
-    if not tables.is_span_table(table, meanings):
-        raise LedgerError(f"{table.name} is in no known format. {KNOWN}")
-    with reading(table.name):
-        tables.read_table(table, meanings, spans)
-
-
-def _read_documents(name: str, documents: Iterable[Any], meanings: Meanings, kept: frozenset[str], spans: Spans) -> str:
-    form, number = "", 0
-    records: list[dict[str, str | None]] = []
-    batches: list[pl.DataFrame] = []
-    try:
-        for number, document in enumerate(documents, 1):  # noqa: B007
-            if not isinstance(document, dict | otlp.Request):
-                raise LedgerError(f"{name} is in no known format. {KNOWN}")
-            if known := next((title for title, (knows, _) in FORMATS.items() if knows(document)), None):
-                form = known
-                FORMATS[form][1](document, spans)
-                spans.flush(only_if_full=True)
-            elif form:
-                spans.tally["records that are neither spans nor scores"] += 1
-            elif isinstance(document, dict):
-                records.append(dict(tables.flat(document, kept)))
-                if len(records) == BATCH:
-                    batches.append(pl.DataFrame(records, infer_schema_length=None))
-                    records.clear()
-        spans.flush()
-    except CutShort:
-        if not number:
-            raise LedgerError(f"{name} ends before its first record does. Export it again.") from None
-        spans.tally["files whose last record was cut short, and is left out"] += 1
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, msgspec.ValidationError) as error:
-        if isinstance(error, UnicodeError):
-            raise
-        what = f"lacks the field {error}" if isinstance(error, KeyError) else f"has a field of the wrong form ({error})"
-        raise LedgerError(f"{name}: record {number} of this {form or 'file'} {what[:200]}.") from error
-    if form:
-        return form
-    frame = pl.concat([*batches, pl.DataFrame(records, infer_schema_length=None)], how="diagonal_relaxed")
-    if not frame.width:
-        raise LedgerError(f"{name} is in no known format. {KNOWN}")
-    _read_table(local_table(name, frame.lazy()), meanings, spans)
-    return TABLE
+            if number % DOCUMENTS_PER_REPORT == 0:
+                report(file.tell())

@@ -1,15 +1,16 @@
 """OpenTelemetry's OTLP JSON, with its usual deviations: base64 ids, named enums and Tempo's older keys."""
 
 import base64
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import msgspec
 
 from chainrisk_bayes.ledger.traces.conventions import EMPTY_SLOTS, EVALUATION, RESPONSE, SLOTS
-from chainrisk_bayes.ledger.traces.spans import Spans, text
+from chainrisk_bayes.ledger.traces.spans import JsonObject, Spans, text
 
 ERROR_CODES = frozenset({2, "2", "STATUS_CODE_ERROR", "ERROR", "Error", "error"})
+TRACE_DIGITS = 32
+SPAN_DIGITS = 16
 
 
 class _Message(msgspec.Struct, rename="camel", gc=False):
@@ -17,10 +18,10 @@ class _Message(msgspec.Struct, rename="camel", gc=False):
 
 
 class _Value(_Message):
-    string_value: Any = None
-    int_value: Any = None
-    double_value: Any = None
-    bool_value: Any = None
+    string_value: object = None
+    int_value: object = None
+    double_value: object = None
+    bool_value: object = None
 
 
 class _Attribute(_Message):
@@ -37,7 +38,7 @@ class _Record(_Message):
     span_id: str | None = None
     attributes: list[_Attribute] | None = None
 
-    def values(self) -> dict[str, Any]:
+    def values(self) -> dict[str, object]:
         return {attribute.key: _plain(attribute.value) for attribute in self.attributes or ()}
 
 
@@ -68,6 +69,10 @@ class _Resource(_Message):
     instrumentation_library_spans: list[_Scope] | None = None
     scope_logs: list[_Scope] | None = None
 
+    @property
+    def scopes(self) -> list[_Scope]:
+        return self.scope_spans or self.instrumentation_library_spans or self.scope_logs or []
+
 
 class Request(_Message):
     resource_spans: list[_Resource] | None = None
@@ -91,53 +96,74 @@ def read_line(line: str) -> Request | None:
     return request if request.resources else None
 
 
-def is_otlp(document: Mapping[str, Any] | Request) -> bool:
-    return isinstance(document, Request) or not document.keys().isdisjoint(("resourceSpans", "batches", "resourceLogs"))
+def is_otlp(document: JsonObject) -> bool:
+    return not document.keys().isdisjoint(("resourceSpans", "batches", "resourceLogs"))
 
 
-def read_otlp(document: Mapping[str, Any] | Request, spans: Spans) -> None:
-    request = document if isinstance(document, Request) else msgspec.convert(document, Request, strict=False)
+def read_otlp(document: JsonObject, spans: Spans) -> None:
+    read_request(msgspec.convert(document, Request, strict=False), spans)
+
+
+def read_request(request: Request, spans: Spans) -> None:
     for resource in request.resources:
         shared = resource.resource.values() if resource.resource else {}
-        for scope in resource.scope_spans or resource.instrumentation_library_spans or resource.scope_logs or ():
+        for scope in resource.scopes:
             _read_spans(scope.spans or (), shared, spans)
             for record in scope.log_records or ():
-                found = record.values()
-                if EVALUATION in (record.event_name, found.get("event.name")):
-                    add_evaluation(hexadecimal(record.trace_id, 32), hexadecimal(record.span_id, 16), found, spans)
+                _read_log_record(record, spans)
 
 
-def _read_spans(records: Sequence[_Span], shared: Mapping[str, Any], spans: Spans) -> None:
-    # This loop is most of a large import, so its usual path makes no calls of its own.
-    release, wanted, add = text(shared.get("service.version")), spans.wanted, spans.raw_rows.append
-    inherited = [(name, shared[name]) for name in wanted if name in shared]
+def _read_log_record(record: _Record, spans: Spans) -> None:
+    attributes = record.values()
+    if EVALUATION in (record.event_name, attributes.get("event.name")):
+        trace = hexadecimal(record.trace_id, TRACE_DIGITS)
+        span = hexadecimal(record.span_id, SPAN_DIGITS)
+        add_evaluation(trace, span, attributes, spans)
+
+
+def _read_spans(records: Sequence[_Span], shared: JsonObject, spans: Spans) -> None:
+    """This loop is most of a large import, so its usual path makes no calls of its own."""
+    release = text(shared.get("service.version"))
+    wanted = spans.wanted
+    inherited = {name: shared[name] for name in wanted if name in shared}
+    add_row = spans.raw_rows.append
     for record in records:
-        trace, span, parent = record.trace_id, record.span_id, record.parent_span_id
-        if len(trace) != 32 or len(span) != 16 or (parent and len(parent) != 16):
-            trace, span, parent = hexadecimal(trace, 32) or "", hexadecimal(span, 16) or "", hexadecimal(parent, 16)
+        trace = record.trace_id
+        span = record.span_id
+        parent = record.parent_span_id
+        if len(trace) != TRACE_DIGITS or len(span) != SPAN_DIGITS or (parent and len(parent) != SPAN_DIGITS):
+            trace, span, parent = _hexadecimal_ids(record)
         failed = record.status is not None and record.status.code in ERROR_CODES
-        start, end = record.start_time_unix_nano, record.end_time_unix_nano
-        row = [trace, span, parent, start, end, failed, release, record.name, *EMPTY_SLOTS]
+        start = record.start_time_unix_nano
+        end = record.end_time_unix_nano
+        row: list[object] = [trace, span, parent, start, end, failed, release, record.name, *EMPTY_SLOTS]
         for attribute in record.attributes or ():
-            key, value = attribute.key, attribute.value
-            if key in SLOTS and value is not None:
-                row[SLOTS[key]] = value.string_value or field_text(_plain(value))
+            key = attribute.key
+            if key in SLOTS and attribute.value is not None:
+                row[SLOTS[key]] = attribute.value.string_value or field_text(_plain(attribute.value))
             if key in wanted:
-                spans.add_value(trace.lower(), span.lower(), key, _plain(value))
-        add(tuple(row))  # The garbage collector stops following a tuple of plain values.
-        if inherited or record.events:
-            for name, found in inherited:
-                spans.add_value(trace.lower(), span.lower(), name, found)
-            for event in record.events or ():
-                if event.name == EVALUATION:
-                    add_evaluation(trace.lower(), span.lower(), event.values(), spans)
+                spans.add_value(trace.lower(), span.lower(), key, _plain(attribute.value))
+        add_row(tuple(row))  # The garbage collector stops following a tuple of plain values.
+        if inherited:
+            spans.add_wanted(trace.lower(), span.lower(), inherited)
+        if record.events:
+            _read_events(trace.lower(), span.lower(), record.events, spans)
 
 
-def field_text(value: Any) -> str | None:
-    return None if value is None or value == "" else str(value)
+def _read_events(trace: str, span: str, events: Sequence[_Record], spans: Spans) -> None:
+    for event in events:
+        if event.name == EVALUATION:
+            add_evaluation(trace, span, event.values(), spans)
 
 
-def hexadecimal(identifier: Any, digits: int) -> str | None:
+def _hexadecimal_ids(record: _Span) -> tuple[str, str, str | None]:
+    trace = hexadecimal(record.trace_id, TRACE_DIGITS) or ""
+    span = hexadecimal(record.span_id, SPAN_DIGITS) or ""
+    return trace, span, hexadecimal(record.parent_span_id, SPAN_DIGITS)
+
+
+def hexadecimal(identifier: str | int | None, digits: int) -> str | None:
+    """Return an id in lower-case hexadecimal, or None if it is absent or all zeros."""
     if not identifier:
         return None
     if isinstance(identifier, int):
@@ -149,14 +175,27 @@ def hexadecimal(identifier: Any, digits: int) -> str | None:
     return identifier.lower() if identifier.strip("0") else None
 
 
-def _plain(value: _Value | None) -> Any:
-    forms = (value.string_value, value.double_value, value.int_value, value.bool_value) if value else ()
-    return next((form for form in forms if form is not None), None)
+def field_text(value: object) -> str | None:
+    return None if value is None or value == "" else str(value)
 
 
-def add_evaluation(trace: str | None, span: str | None, found: Mapping[str, Any], spans: Spans) -> None:
-    if "error.type" in found:
+def _plain(value: _Value | None) -> object:
+    if value is not None:
+        for form in (value.string_value, value.double_value, value.int_value, value.bool_value):
+            if form is not None:
+                return form
+    return None
+
+
+def add_evaluation(trace: str | None, span: str | None, attributes: JsonObject, spans: Spans) -> None:
+    if "error.type" in attributes:
         spans.tally["evaluations that failed, so gave no score"] += 1
         return
-    value, label = found.get("gen_ai.evaluation.score.value"), found.get("gen_ai.evaluation.score.label")
-    spans.add_value(trace, span, found.get("gen_ai.evaluation.name", "evaluation"), value, label, found.get(RESPONSE))
+    spans.add_value(
+        trace,
+        span,
+        name=attributes.get("gen_ai.evaluation.name", "evaluation"),
+        value=attributes.get("gen_ai.evaluation.score.value"),
+        label=attributes.get("gen_ai.evaluation.score.label"),
+        response=attributes.get(RESPONSE),
+    )

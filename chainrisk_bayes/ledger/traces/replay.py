@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from chainrisk_bayes.ledger.traces.shapes import Shape
 
+# The number of the attempt in each loop around a node, the outermost first.
 type Attempts = tuple[int, ...]
 
 
@@ -18,15 +19,12 @@ class Step(NamedTuple):
     fatal: bool = False
 
 
-class Misfit(Exception):
-    """The shape cannot have produced these steps."""
-
-
 @dataclass
 class Replay:
     """What one run did. An `unfinished` run may end anywhere; any other ends at the shape's end or a fatal step.
 
-    `exhausted` holds the loops of one step whose last attempt failed, and so ended the run.
+    `routes` has the option that each choice took. `exhausted` holds the loops of one step whose last attempt failed,
+    and so ended the run. `dropped` counts the calls that were more than the shape has room for.
     """
 
     unfinished: bool = False
@@ -39,84 +37,98 @@ class Replay:
     def executions(self) -> Counter[str]:
         return Counter(node for node, _ in self.steps)
 
-    def run(self, shape: Shape, steps: Sequence[Step], attempts: Attempts = ()) -> bool:
-        """Follow `steps` through `shape`, and return whether the run went on after it."""
-        if not steps and self.unfinished:
-            return False
-        if any(step.node not in shape.nodes for step in steps):
-            raise Misfit
-        return getattr(self, f"_{shape.kind}")(shape, steps, attempts)
-
-    def _step(self, shape: Shape, steps: Sequence[Step], attempts: Attempts) -> bool:
-        if len(steps) != 1:
-            raise Misfit
-        self.steps[shape.node, attempts] = steps[0]
-        return not steps[0].fatal
-
-    def _series(self, shape: Shape, steps: Sequence[Step], attempts: Attempts) -> bool:
-        at, unfinished = 0, self.unfinished
-        for part in shape.parts:
-            first = at
-            while at < len(steps) and steps[at].node in part.nodes:
-                at += 1
-            self.unfinished = unfinished and at == len(steps)  # What came before a later step is whole.
-            went_on = self.run(part, steps[first:at], attempts)
-            self.unfinished = unfinished
-            if not went_on:
-                if at < len(steps):
-                    raise Misfit
-                return False
-        if at < len(steps):
-            raise Misfit
-        return True
-
-    def _choice(self, shape: Shape, steps: Sequence[Step], attempts: Attempts) -> bool:
-        for option, part in enumerate(shape.parts):
-            if steps[0].node in part.nodes if steps else not part.nodes:
-                self.routes[shape, attempts] = option
-                return self.run(part, steps, attempts)
-        raise Misfit
-
-    def _parallel(self, shape: Shape, steps: Sequence[Step], attempts: Attempts) -> bool:
-        went_on = [
-            self.run(part, [step for step in steps if step.node in part.nodes], attempts) for part in shape.parts
-        ]
-        return all(went_on)
-
-    def _free(self, shape: Shape, steps: Sequence[Step], attempts: Attempts) -> bool:
-        # Its parts stand in no true order, so it has no place at which a run could stop.
-        if any(step.fatal for step in steps):
-            raise Misfit
-        return self._parallel(shape, steps, attempts)
-
-    def _loop(self, shape: Shape, steps: Sequence[Step], attempts: Attempts) -> bool:
-        turns, unfinished = shape.turns([step.node for step in steps]), self.unfinished
-        if len(turns) > shape.attempts:
-            if not shape.repeat:
-                raise Misfit
-            self.dropped += len(turns) - shape.attempts
-            turns = turns[-shape.attempts :]
-        for number, turn in enumerate(turns, 1):
-            is_last = number == len(turns)
-            if is_last and number == shape.attempts and shape.parts[0].kind == "step" and steps[-1].fatal:
-                self.run(shape.parts[0], [steps[-1]._replace(fatal=False)], (*attempts, number))
-                self.exhausted.add(shape)
-                return False
-            self.unfinished = unfinished and is_last
-            went_on = self.run(shape.parts[0], steps[turn], (*attempts, number))
-            self.unfinished = unfinished
-            if not went_on:
-                if not is_last:
-                    raise Misfit
-                return False
-        return True
-
 
 def replay(shape: Shape, steps: Sequence[Step], *, unfinished: bool = False) -> Replay | None:
     """Return what a run did, or None if it does not fit the shape."""
-    found = Replay(unfinished)
+    run = Replay(unfinished)
     try:
-        found.run(shape, steps)
-    except Misfit:
+        _follow(run, shape, steps, (), may_stop=unfinished)
+    except _Misfit:
         return None
-    return found
+    return run
+
+
+class _Misfit(Exception):
+    """The shape cannot have produced these steps."""
+
+
+def _follow(run: Replay, shape: Shape, steps: Sequence[Step], attempts: Attempts, may_stop: bool) -> bool:
+    """Record in `run` how `steps` go through `shape`, and return whether the run went on after it.
+
+    With `may_stop`, the steps may end before the shape does.
+    """
+    if may_stop and not steps:
+        return False
+    if any(step.node not in shape.nodes for step in steps):
+        raise _Misfit
+    match shape.kind:
+        case "step":
+            if len(steps) != 1:
+                raise _Misfit
+            run.steps[shape.node, attempts] = steps[0]
+            return not steps[0].fatal
+        case "series":
+            return _series(run, shape, steps, attempts, may_stop)
+        case "choice":
+            return _choice(run, shape, steps, attempts, may_stop)
+        case "loop":
+            return _loop(run, shape, steps, attempts, may_stop)
+        case "parallel":
+            return _parallel(run, shape, steps, attempts, may_stop)
+        case "free":
+            # Its parts stand in no true order, so it has no place at which an error could end a run.
+            if any(step.fatal for step in steps):
+                raise _Misfit
+            return _parallel(run, shape, steps, attempts, may_stop)
+
+
+def _series(run: Replay, shape: Shape, steps: Sequence[Step], attempts: Attempts, may_stop: bool) -> bool:
+    position = 0
+    went_on = True
+    for part in shape.parts:
+        first = position
+        while position < len(steps) and steps[position].node in part.nodes:
+            position += 1
+        is_last = position == len(steps)  # What came before a later step is whole.
+        went_on = _follow(run, part, steps[first:position], attempts, may_stop and is_last)
+        if not went_on:
+            break
+    if position < len(steps):
+        raise _Misfit
+    return went_on
+
+
+def _choice(run: Replay, shape: Shape, steps: Sequence[Step], attempts: Attempts, may_stop: bool) -> bool:
+    for option, part in enumerate(shape.parts):
+        is_taken = steps[0].node in part.nodes if steps else not part.nodes
+        if is_taken:
+            run.routes[shape, attempts] = option
+            return _follow(run, part, steps, attempts, may_stop)
+    raise _Misfit
+
+
+def _parallel(run: Replay, shape: Shape, steps: Sequence[Step], attempts: Attempts, may_stop: bool) -> bool:
+    went_on = True
+    for part in shape.parts:
+        own_steps = [step for step in steps if step.node in part.nodes]
+        went_on &= _follow(run, part, own_steps, attempts, may_stop)
+    return went_on
+
+
+def _loop(run: Replay, shape: Shape, steps: Sequence[Step], attempts: Attempts, may_stop: bool) -> bool:
+    turns = shape.turns([step.node for step in steps])
+    if len(turns) > shape.attempts:
+        if not shape.is_repeat:
+            raise _Misfit
+        run.dropped += len(turns) - shape.attempts
+        turns = turns[-shape.attempts :]
+    for number, turn in enumerate(turns[:-1], 1):
+        if not _follow(run, shape.body, steps[turn], (*attempts, number), may_stop=False):
+            raise _Misfit
+    last_attempt = (*attempts, len(turns))
+    if len(turns) == shape.attempts and shape.body.kind == "step" and steps[-1].fatal:
+        # It is the loop that ends the run, by having no attempt left.
+        _follow(run, shape.body, [steps[-1]._replace(fatal=False)], last_attempt, may_stop)
+        run.exhausted.add(shape)
+        return False
+    return _follow(run, shape.body, steps[turns[-1]], last_attempt, may_stop)

@@ -1,0 +1,60 @@
+"""What scores and labels add to the runs: those that have no spans, and each one's outcome."""
+
+from collections import Counter
+
+import polars as pl
+
+from chainrisk_bayes.errors import LedgerError, suggest
+from chainrisk_bayes.ledger.spelling import Vocabulary
+from chainrisk_bayes.ledger.traces.scores import Rule, Scores
+from chainrisk_bayes.ledger.traces.spans import OUTCOME
+from chainrisk_bayes.model.description import OUTCOMES, STOPS
+
+
+def with_spanless_runs(
+    runs: pl.DataFrame, labels: pl.DataFrame, blank: str | None, tally: Counter[str]
+) -> pl.DataFrame:
+    """Add the runs that have labels and no spans. To drop runs that made no step would bias the outcome."""
+    labelled = labels.select("trace").drop_nulls().unique(maintain_order=True)
+    spanless = labelled.join(runs, "trace", "anti", maintain_order="left")
+    if blank == "skipped":
+        tally["labelled runs with no spans, taken to have made no step"] += spanless.height
+        spanless = spanless.with_columns(failed=False, finished=True)
+    else:
+        tally["labelled runs with no spans, whose steps are not observed (see `blank`)"] += spanless.height
+    return pl.concat([runs, spanless], how="diagonal")
+
+
+def with_outcomes(runs: pl.DataFrame, scores: Scores, rule: Rule | None, tally: Counter[str]) -> pl.DataFrame:
+    """Add `outcome`: blocked if the run ended in an error, else by the rule, or else by a label of that name."""
+    if rule:
+        outcome = pl.when("correct").then(pl.lit("correct")).otherwise(pl.lit("wrong"))
+        outcomes = scores.verdicts(rule).select("trace", outcome=outcome)
+    elif OUTCOME in scores.names:
+        outcomes = _labelled_outcomes(scores)
+    else:
+        outcomes = pl.DataFrame(schema={"trace": pl.String, "outcome": pl.String})
+    runs = runs.join(outcomes, "trace", "left", maintain_order="left")
+    # An error that a run outlived, to be scored correct, did not end it.
+    runs = runs.with_columns(failed=pl.col("failed") & pl.col("outcome").ne_missing("correct"))
+    tally["runs that ended in an error, and count as blocked"] += int(runs["failed"].sum())
+    return runs.with_columns(outcome=pl.when("failed").then(pl.lit("blocked")).otherwise("outcome"))
+
+
+def _labelled_outcomes(scores: Scores) -> pl.DataFrame:
+    labels = scores.column(OUTCOME)
+    vocabulary = Vocabulary(OUTCOMES)
+    outcomes = {word: vocabulary.find_value(word) for word in labels["value"].unique().sort()}
+    for word, outcome in outcomes.items():
+        if outcome is None:
+            raise LedgerError(
+                f"The label outcome holds {word!r}, which is no outcome. {suggest(word, OUTCOMES)} "
+                "Or give a rule, as in correct='outcome = VALUE'."
+            )
+    return labels.select("trace", outcome=pl.col("value").replace_strict(outcomes, return_dtype=pl.String))
+
+
+def stops_without_error(runs: pl.DataFrame) -> list[str]:
+    """Return the outcomes with which runs withheld their answer, although no error ended them."""
+    outcomes = runs.filter(~pl.col("failed").fill_null(False))["outcome"]
+    return [stop for stop in STOPS if (outcomes == stop).any()]

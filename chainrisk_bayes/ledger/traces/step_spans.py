@@ -1,0 +1,81 @@
+"""Choosing the spans that are a pipeline's steps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from chainrisk_bayes.errors import LedgerError, LimitError, listed
+from chainrisk_bayes.ledger.traces.forest import NO_SPAN, Forest
+from chainrisk_bayes.ledger.traces.naming import LONGEST_NAME, MOST_NODES, node_name
+
+LIBRARY_WRAPPERS = r"^(Runnable[A-Z]|ChannelWrite|Channel<|__start__$|__end__$|_write$)"
+
+
+def mark_steps(spans: pl.DataFrame, forest: Forest, nodes: Sequence[str] | None) -> pl.DataFrame:
+    """Mark as steps the spans named in `nodes`, else an agent graph's nodes, else the outermost that differ.
+
+    Each span gains `title` (what it would be called as a step) and `is_step`. Of the step that holds it or is it,
+    it gains the row as `owner` and the name as `owner_node`, which are null outside any step.
+    """
+    title = pl.coalesce("node", "name")
+    if nodes is None:
+        spans = spans.with_columns(title=title)
+        marked = _without_wrappers(spans, forest)
+    else:
+        spans = spans.with_columns(title=pl.when(pl.col("name").is_in(list(nodes))).then("name").otherwise(title))
+        marked = spans["title"].is_in(list(nodes)).to_numpy()
+    if not marked.any():
+        commonest = spans["name"].value_counts(sort=True)["name"]
+        called = listed(commonest.str.slice(0, LONGEST_NAME), 20)
+        raise LedgerError(f"No span is a step of a pipeline. Name the steps in `nodes`. The spans are called {called}.")
+
+    owners = forest.owners(marked)
+    is_step = owners == np.arange(spans.height)
+    titles = spans["title"].filter(is_step).unique()
+    if len(titles) > MOST_NODES:
+        raise LimitError(
+            f"The steps have {len(titles):,} different names, over the limit of {MOST_NODES}. Name those that matter "
+            f"in `nodes`. Some are {listed(titles.sort().str.slice(0, 40), 5)}."
+        )
+    names = spans["title"].replace_strict(titles, [node_name(title) for title in titles], default=None)
+    owner = pl.Series(owners).replace(NO_SPAN, None)
+    return spans.with_columns(is_step=is_step, owner=owner, owner_node=names.gather(owner))
+
+
+def _candidates(spans: pl.DataFrame, forest: Forest, titles: np.ndarray) -> np.ndarray:
+    """Return whether each span could be a step. `titles` has a number for each span's title."""
+    is_own = ~spans["title"].str.contains(LIBRARY_WRAPPERS)
+    is_graph_node = is_own & spans["node"].is_not_null()
+    if is_graph_node.any():
+        return is_graph_node.to_numpy()
+    is_usable = is_own & spans["kind"].ne_missing("plumbing")
+    is_typed = (is_usable & spans["kind"].is_not_null()).to_numpy()
+    is_untyped = (is_usable & spans["kind"].is_null()).to_numpy()
+    # Spans of no kind are steps too where the team wraps its model calls in them, or where they can fail.
+    holds_typed = forest.holds(is_typed)
+    team_wraps_calls = (is_untyped & holds_typed & forest.has_parent).any()
+    if team_wraps_calls or not is_typed.any():
+        return is_typed | is_untyped
+    has_error = spans["error"].fill_null(False).to_numpy()
+    can_fail = np.isin(titles, titles[is_untyped & has_error])
+    return is_typed | (is_untyped & (can_fail | holds_typed))
+
+
+def _without_wrappers(spans: pl.DataFrame, forest: Forest) -> np.ndarray:
+    """Return the candidates that are steps. A wrapper holds candidates of other names, and is alone in every run."""
+    titles = spans["title"].cast(pl.Enum(spans["title"].unique())).to_physical().to_numpy()
+    runs = spans["run"].to_numpy()
+    marked = _candidates(spans, forest, titles)
+    # A span whose parent is lost says nothing of which level the steps are at.
+    is_attached = forest.owners(spans["is_orphan"].to_numpy()) == NO_SPAN
+    while True:
+        owners = forest.owners(marked & is_attached)
+        is_outermost = owners == np.arange(spans.height)
+        outermost_in_run = np.bincount(runs[is_outermost], minlength=runs.max() + 1)
+        is_beside_others = is_outermost & (outermost_in_run[runs] > 1)
+        is_inside_another = marked & (owners != NO_SPAN) & (titles != titles[owners])
+        wrappers = np.setdiff1d(titles[owners[is_inside_another]], titles[is_beside_others])
+        if not wrappers.size:
+            return marked & np.isin(titles, titles[is_outermost])
+        marked = marked & ~(is_outermost & np.isin(titles, wrappers))
