@@ -49,6 +49,12 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "simulated",
         "simulation_too_short",
         "contributions_approximate",
+        # Analyses
+        "left_out",
+        "extrapolated",
+        "fewer_draws",
+        "not_like_for_like",
+        "not_proven_optimal",
         # Fault trees
         "tree_remark",
         "draws_clipped",

@@ -11,10 +11,11 @@ import typer
 from chainrisk_bayes import standalone
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.stress import MOST_POINTS
-from chainrisk_bayes.arguments import DRAWS
+from chainrisk_bayes.arguments import DRAWS, whole_number
 from chainrisk_bayes.cli import common
 from chainrisk_bayes.cli.common import app
 from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import as_number
 from chainrisk_bayes.pipeline import Pipeline
 
@@ -38,12 +39,17 @@ def _pairs(entries: list[str] | None, flag: str, *, bare: bool = False) -> dict[
     return found
 
 
+def _whole(text: str, flag: str, most: int) -> int:
+    number = as_number(text)
+    return whole_number(flag, text if number is None else number, most=most)
+
+
 def _values(text: str, flag: str) -> list[Any]:
     """Read 0.1,0.2,0.5 or FROM:TO:COUNT. Two whole numbers around a comma would be a decimal comma."""
     if text.count(":") == 2:
         start, stop, count = text.split(":")
         ends = options.number(start, flag), options.number(stop, flag)
-        return np.linspace(*ends, options.whole(count, flag, 1, MOST_POINTS)).round(15).tolist()
+        return np.linspace(*ends, _whole(count, flag, MOST_POINTS)).round(15).tolist()
     values = [value.strip() for value in text.split(",")]
     if any(left == "0" and right.isdecimal() and right != "1" for left, right in pairwise(values)):
         raise ChainRiskError(f"{flag}: commas part the values in {text!r}. Write decimals with a point.")
@@ -161,7 +167,7 @@ def compare(
         )
     for entry in attempts or ():
         ((check, count),) = _pairs([entry], "--attempts").items()
-        edited[f"{count} attempts at {check}"] = base.set_attempts(check, options.whole(count, "--attempts", 1, 10**9))
+        edited[f"{count} attempts at {check}"] = base.set_attempts(check, _whole(count, "--attempts", limits.ATTEMPTS))
     common.show(result.compare(*(others or ()), edited, top=top), as_json)
 
 

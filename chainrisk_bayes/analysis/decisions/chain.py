@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
-from chainrisk_bayes.analysis.decisions.options import counted, percent
+from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.wording import counted, percent
 
 MOST_STEPS = 100_000
 _NINES = (0.9, 0.95, 0.99, 0.999, 0.9999, 0.99999)
@@ -21,7 +22,7 @@ _ROUNDING = 1 - 1e-12  # So that 0.9 twice meets 0.81.
 
 def _rates(success: Any, steps: int | None) -> np.ndarray:
     written = plain(success)
-    count = None if steps is None else options.whole(steps, "steps", 1, 10**15)
+    count = None if steps is None else whole_number("steps", steps)
     if max(count or 0, len(written) if isinstance(written, list) else 0) > MOST_STEPS:
         raise LimitError(f"A chain may have {MOST_STEPS:,} steps.")
     if not isinstance(written, list):

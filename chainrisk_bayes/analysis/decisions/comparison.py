@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions.judging import approximation_notes, judged, why_undecided
-from chainrisk_bayes.analysis.decisions.options import belief, percent
 from chainrisk_bayes.analysis.decisions.tiers import under_workload
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.chances import contexts_of, parts
@@ -19,6 +18,7 @@ from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.losses import expected_loss
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import CONFIDENCE
+from chainrisk_bayes.wording import belief, percent
 
 _SAME = 1e-9  # Relative. Two circuits for one chance differ by rounding.
 _CAUSES_SHOWN = 8

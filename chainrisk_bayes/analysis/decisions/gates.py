@@ -12,7 +12,6 @@ import pandas as pd
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.carrying import carried
 from chainrisk_bayes.analysis.decisions.judging import approximation_notes, exact_top, judged, target_of, why_undecided
-from chainrisk_bayes.analysis.decisions.options import counted, percent
 from chainrisk_bayes.analysis.decisions.search import Goal, Search, efficient, spread
 from chainrisk_bayes.analysis.decisions.steps import downstream, ranked_steps
 from chainrisk_bayes.analysis.decisions.switchboard import Switchboard
@@ -30,6 +29,7 @@ from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.losses import expected_loss
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import chance_met
+from chainrisk_bayes.wording import belief, counted, percent
 
 METHODS = ("auto", "exhaustive", "beam")
 MOST_EXHAUSTED = 16
@@ -264,7 +264,7 @@ def _bound(
 def _advice(chosen: Sequence[Gate], cost: float, effects: pd.DataFrame, top: str, goal: Goal, optimal: bool) -> str:
     row = effects.loc[top]
     if not chosen and goal.budget is None:
-        sure = options.belief(row["probability_met"])
+        sure = belief(row["probability_met"])
         return f"Add no gate: {top} is within {percent(row['target'])} with probability {sure} already."
     if not chosen:
         return f"Add no gate: none within the budget of {goal.budget:g} and the limits lowers {top}."
@@ -274,7 +274,7 @@ def _advice(chosen: Sequence[Gate], cost: float, effects: pd.DataFrame, top: str
         f"{best}{'' if optimal else ' found'}. It takes {top} from {percent(row['before'])} to {percent(row['mean'])}"
     )
     if pd.notna(row.get("target")):
-        words += f", within {percent(row['target'])} with probability {options.belief(row['probability_met'])}"
+        words += f", within {percent(row['target'])} with probability {belief(row['probability_met'])}"
     if "verdict" in effects and len(
         lost := effects.index[effects["verdict_before"].eq("met") & effects["verdict"].ne("met")]
     ):

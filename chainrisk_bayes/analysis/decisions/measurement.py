@@ -13,9 +13,9 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.judging import approximation_notes, exact_top, judged, target_of, why_undecided
-from chainrisk_bayes.analysis.decisions.options import percent
 from chainrisk_bayes.analysis.decisions.sensitivity import main_effect
 from chainrisk_bayes.analysis.decisions.what_if import SHUFFLES, WhatIf, ends_first, parameter_named, pooled
+from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.inference.priors import generator
@@ -27,6 +27,7 @@ from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import CONFIDENCE
+from chainrisk_bayes.wording import percent
 
 TRIALS = (20, 50, 100, 200, 500, 1000, 2000, 5000)
 MOST_SIZES = 50
@@ -143,7 +144,7 @@ def plan_measurement(
         raise ChainRiskError(f"{top} has no target, so there is no verdict to settle. Give `target`.")
     if doubt := why_undecided(study, top):
         raise ChainRiskError(f"No measurement can settle the verdict yet. {doubt}")
-    sizes = sorted({options.whole(n, "trials", 1, 10**9) for n in names_in(plain(trials))}) or list(TRIALS)
+    sizes = sorted({whole_number("trials", n, most=10**9) for n in names_in(plain(trials))}) or list(TRIALS)
     if len(sizes) > MOST_SIZES:
         raise LimitError(f"A plan may try {MOST_SIZES} sizes of campaign, not {len(sizes):,}.")
     wanted, prices = options.chance(probability, "probability"), _prices(model, top, costs)

@@ -9,7 +9,6 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.judging import approximation_notes, exact_top, judged, target_of, why_undecided
-from chainrisk_bayes.analysis.decisions.options import percent
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named, pooled
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.chances import Pooled
@@ -19,6 +18,7 @@ from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.wording import percent
 
 _KNOTS = (0.0, LOW, 0.5, HIGH, 0.99, 1.0)
 _BINS = 40

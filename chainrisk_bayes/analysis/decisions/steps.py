@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions.judging import approximation_notes
-from chainrisk_bayes.analysis.decisions.options import counted, percent
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import methods, texts
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.contributions import Contributions
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.wording import counted, percent
 
 
 def downstream(model: Model) -> dict[str, int]:

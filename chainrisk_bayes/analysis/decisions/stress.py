@@ -9,7 +9,6 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.judging import approximation_notes, exact_top, judged, target_of, why_undecided
-from chainrisk_bayes.analysis.decisions.options import percent
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.model.checker import plain
@@ -17,6 +16,7 @@ from chainrisk_bayes.model.edits import names_in
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.wording import percent
 
 MOST_POINTS = 10_000
 _HALVINGS = 20

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
-from chainrisk_bayes.analysis.decisions.options import counted, percent
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.model.description import TIERS, Model, Workload
 from chainrisk_bayes.notices import methods
@@ -17,6 +16,7 @@ from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.losses import loss_per_run, loss_table
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import CONFIDENCE, chance_met, within
+from chainrisk_bayes.wording import counted, percent
 
 _FEWEST_EFFECTIVE_DRAWS = 50
 

@@ -7,7 +7,6 @@ from pathlib import PurePath
 
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions.options import belief
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.description import Workload
 from chainrisk_bayes.notices import texts
@@ -31,6 +30,7 @@ from chainrisk_bayes.study import tables
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees.questions import AnyStudy
+from chainrisk_bayes.wording import belief
 
 _CARDS = 6
 

@@ -1,0 +1,39 @@
+"""Puts numbers into the words of advice and notices."""
+
+_MOST_DIGITS = 15
+
+
+def percent(chance: float) -> str:
+    """Return a chance to three digits, and with more where those would round it to 100%.
+
+    >>> percent(0.12345), percent(0.99996), percent(1)
+    ('12.3%', '99.996%', '100%')
+    """
+    for digits in range(3, _MOST_DIGITS + 1):
+        text = f"{100 * chance:.{digits}g}%"
+        if text != "100%":
+            break
+    return text
+
+
+def belief(share: float) -> str:
+    """Return a share of the draws as a probability, which no number of draws makes 0 or 100%.
+
+    >>> belief(0.949), belief(1.0)
+    ('94%', 'over 99%')
+    """
+    if share > 0.99:
+        return "over 99%"
+    if share < 0.01:
+        return "under 1%"
+    return f"{int(100 * share + 1e-9)}%"  # Rounded down, so that a probability short of 95% never reads as 95%.
+
+
+def counted(count: float, noun: str) -> str:
+    """Return a count with its noun, whose plural ends in s.
+
+    >>> counted(1, "gate"), counted(2000, "run")
+    ('1 gate', '2,000 runs')
+    """
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
