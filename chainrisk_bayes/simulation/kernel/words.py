@@ -35,6 +35,14 @@ def _draw_contexts(word: Word, contexts: np.ndarray, case_state: np.uint64, run_
     masks[layout.RANDOM_STATE] = run_state
 
 
+@inlined
+def _run_steps(word: Word, code: Code, at_least: np.ndarray) -> None:
+    """Apart from `run_words`, which would count references to each array at each step."""
+    for step in code.steps:
+        if word.masks[step.gate] != 0:
+            run_step(word, step, code.inputs, code.causes, code.compensations, at_least)
+
+
 @kernel
 def run_words(
     code: Code,
@@ -63,9 +71,7 @@ def run_words(
         _draw_contexts(word, code.contexts, case_state, run_state)
         for fault in range(code.faults):  # A forced draw is used up, but the ledger still names it.
             masks[code.pending + fault] = masks[code.injected + fault]
-        for step in code.steps:
-            if masks[step.gate] != 0:
-                run_step(word, step, code.inputs, code.causes, code.compensations, at_least)
+        _run_steps(word, code, at_least)
 
         # As wide as the fields of records, so that `draw` is compiled once.
         masks[code.judged_wrong] = draw(word, np.uint32(code.false_positive), masks[outcome + layout.CORRECT])
