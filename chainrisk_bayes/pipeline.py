@@ -25,6 +25,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.edit_parameters import set_parameter
 from chainrisk_bayes.model.files import save_model
 from chainrisk_bayes.model.graphs import document_of, graph_of
+from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.notices import texts
 from chainrisk_bayes.report.sections import model_in_words
@@ -297,7 +298,7 @@ class Pipeline:
         >>> cut.to_networkx().graph["shocks"]["family blind spot"]["affects"]
         ['draft']
         """
-        return self._edited(edits.cut_coupling(self.model, shock, edits.names_in(nodes)))
+        return self._edited(edits.cut_coupling(self.model, shock, names_in(nodes)))
 
     def set_attempts(self, check: str, attempts: int, *, back_to: str | None = None) -> Self:
         """Return the pipeline with this many attempts in a check's loop. `back_to` starts a new loop, or moves it.

@@ -17,14 +17,13 @@ import polars as pl
 import chainrisk_bayes as cr
 from chainrisk_bayes.ledger.writing import write_table
 from chainrisk_bayes.model.files import yaml_text
-from chainrisk_bayes.model.forms import CHANCE_FORMS
+from chainrisk_bayes.model.grammar import CHANCE_FORMS, MODEL, SHOCK
 from chainrisk_bayes.model.kinds import KEYS
-from chainrisk_bayes.model.reading import SHOCK_KEYS, TOP_LEVEL_KEYS
 from chainrisk_bayes.model.values import Choice
 from tests.mutations import OBJECTS, PLAIN, damaged, mutated, mutated_xml
 
 CHOICES = [word for key in KEYS.values() if isinstance(key.type, Choice) for word in key.type.options]
-MODEL_WORDS = [*TOP_LEVEL_KEYS, *SHOCK_KEYS, *KEYS, *CHANCE_FORMS, *CHOICES]
+MODEL_WORDS = [*MODEL.keys, *SHOCK.keys, *KEYS, *CHANCE_FORMS, *CHOICES]
 SMALL = {
     "conditions": {"task": {"dirichlet": {"easy": 3, "hard": 1}}},
     "shocks": {"outage": {"probability": {"mean": 0.1}, "affects": ["draft"], "fail": 0.5}},

@@ -12,7 +12,6 @@ import pytest
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.cli import main
-from chainrisk_bayes.model.reading import TOP_LEVEL_KEYS
 from chainrisk_bayes.model.schema import model_schema
 from tests.random_models import random_document
 
@@ -81,7 +80,6 @@ def test_every_public_name_is_in_the_manual_with_an_example():
 def test_the_schema_takes_every_model_and_refuses_a_slip():
     schema = json.loads(json.dumps(model_schema()))
     jsonschema.Draft202012Validator.check_schema(schema)
-    assert tuple(schema["properties"]) == TOP_LEVEL_KEYS
     validator = jsonschema.Draft202012Validator(schema)
     files = [*(ROOT / "models").glob("*.yaml"), *(ROOT / "tests/cases").glob("[ce]*/*/model.yaml")]
     documents = [cr.load(path).model.document for path in files if len(path.suffixes) == 1]

@@ -3,35 +3,35 @@
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, product
 
 from chainrisk_bayes.errors import ModelError, listed
-from chainrisk_bayes.model.checker import Checker, plain
+from chainrisk_bayes.model.checker import Checker, Document, plain
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
     """Some nodes with their edges. Work comes in at `entries`, and leaves from `exits`."""
 
-    nodes: Mapping[str, Mapping[str, Any]]
-    edges: tuple[Any, ...]
+    nodes: Mapping[str, Mapping[str, object]]
+    edges: tuple[object, ...]
     entries: tuple[str, ...]
     exits: tuple[str, ...]
 
     def __repr__(self) -> str:
         return f"<Steps for a Pipeline: {listed(self.nodes)}>"
 
-    def document(self, keys: Mapping[str, Any]) -> dict[str, Any]:
+    def document(self, keys: Mapping[str, object]) -> Document:
         """Return a model's document. Further edges in `keys` bring context to a step from one not just before it."""
-        check, further = Checker(), plain(keys)
+        check = Checker()
+        further = plain(keys)
         edges = check.sequence(further.get("edges"), ("edges",))
         nodes = check.mapping(further.get("nodes"), ("nodes",))
         check.raise_problems()
         return further | {"edges": [*self.edges, *edges], "nodes": {**self.nodes, **nodes}}
 
 
-def stage(name: str, error: Any = None, **keys: Any) -> Block:
+def stage(name: str, error: object = None, **keys: object) -> Block:
     """One step, with the keys of a model file: `error`, `detect`, `component`, `action` and so on.
 
     >>> import chainrisk_bayes as cr
@@ -40,10 +40,12 @@ def stage(name: str, error: Any = None, **keys: Any) -> Block:
     """
     if not isinstance(name, str | numbers.Real):
         raise ModelError(f"A builder takes the node's name first, such as 'draft', not a {type(name).__name__}.")
-    return Block({name: keys if error is None else {"error": error} | keys}, (), (name,), (name,))
+    if error is not None:
+        keys = {"error": error} | keys
+    return Block({name: keys}, edges=(), entries=(name,), exits=(name,))
 
 
-def check(name: str, detect: Any = None, **keys: Any) -> Block:
+def check(name: str, detect: object = None, **keys: object) -> Block:
     """A check, which flags wrong work with chance `detect`.
 
     >>> import chainrisk_bayes as cr
@@ -51,10 +53,13 @@ def check(name: str, detect: Any = None, **keys: Any) -> Block:
     >>> cr.Pipeline(steps).analyze().outcomes().loc["escalated", "mean"].round(3).item()
     0.18
     """
-    return stage(name, **{"kind": "check"} | ({} if detect is None else {"detect": detect}) | keys)
+    if detect is not None:
+        keys = {"detect": detect} | keys
+    keys = {"kind": "check"} | keys
+    return stage(name, **keys)
 
 
-def stop(name: str, outcome: str = "escalated", **keys: Any) -> Block:
+def stop(name: str, outcome: str = "escalated", **keys: object) -> Block:
     """A node that ends the work with `outcome`, such as a hand-over to a person.
 
     >>> import chainrisk_bayes as cr
@@ -74,11 +79,11 @@ def parallel(*blocks: Block) -> Block:
     """
     if not blocks:
         raise ModelError("A builder needs at least one step, such as stage('draft', 0.02).")
-    nodes: dict[str, Mapping[str, Any]] = {}
+    nodes: dict[str, Mapping[str, object]] = {}
     for block in blocks:
-        if not isinstance(block, Block):
-            raise ModelError(f"{block!r} is no step. Make one with stage(), check(), stop() or another builder.")
-        if twice := [name for name in block.nodes if name in nodes]:
+        _checked(block)
+        twice = [name for name in block.nodes if name in nodes]
+        if twice:
             raise ModelError(f"{listed(twice)} is used twice. Name each node apart; they may share a `component`.")
         nodes |= block.nodes
     return Block(
@@ -98,11 +103,13 @@ def serial(*blocks: Block) -> Block:
     0.0956
     """
     whole = parallel(*blocks)
-    links = [[end, start] for first, then in pairwise(blocks) for end in first.exits for start in then.entries]
+    links = []
+    for first, second in pairwise(blocks):
+        links += [[end, start] for end, start in product(first.exits, second.entries)]
     return Block(whole.nodes, (*whole.edges, *links), blocks[0].entries, blocks[-1].exits)
 
 
-def redundant(name: str, *candidates: Block, **keys: Any) -> Block:
+def redundant(name: str, *candidates: Block, **keys: object) -> Block:
     """Candidates, and the selector `name`, which picks a correct one from a mixed field with chance `select`.
 
     >>> import chainrisk_bayes as cr
@@ -113,7 +120,7 @@ def redundant(name: str, *candidates: Block, **keys: Any) -> Block:
     return _chosen_among(candidates, stage(name, kind="redundant", **keys))
 
 
-def voter(name: str, *candidates: Block, **keys: Any) -> Block:
+def voter(name: str, *candidates: Block, **keys: object) -> Block:
     """Candidates, and the vote `name` among them. `k` is a majority unless given; all of them is an agreement gate.
 
     >>> import chainrisk_bayes as cr
@@ -124,7 +131,7 @@ def voter(name: str, *candidates: Block, **keys: Any) -> Block:
     return _chosen_among(candidates, stage(name, kind="voter", **keys))
 
 
-def router(name: str, *branches: Block, **keys: Any) -> Block:
+def router(name: str, *branches: Block, **keys: object) -> Block:
     """The router `name` and its branches. In `routes`, a branch goes by the name of its first node.
 
     >>> import chainrisk_bayes as cr
@@ -156,21 +163,32 @@ def fallback(*blocks: Block, to: Block) -> Block:
     >>> cr.Pipeline(cascade).analyze().summary()["mean"].round(3).item()
     0.048
     """
-    first, second = serial(*blocks), _with_one_entry(to)
+    first = serial(*blocks)
+    second = _with_one_entry(to)
     whole = parallel(first, second)
     handed = {"from": _last_check(first, "fallback"), "to": second.entries[0], "when": "flagged"}
     return replace(whole, edges=(*whole.edges, handed), entries=first.entries)
 
 
+def _checked(block: object) -> Block:
+    if not isinstance(block, Block):
+        raise ModelError(f"{block!r} is no step. Make one with stage(), check(), stop() or another builder.")
+    return block
+
+
 def _chosen_among(candidates: Sequence[Block], chooser: Block) -> Block:
-    # A candidate with several exits would otherwise count several times.
-    whole = [c if len(serial(c).exits) == 1 else serial(c, stage(f"after {c.exits[0]}", 0)) for c in candidates]
-    return serial(parallel(*whole), chooser)
+    return serial(parallel(*map(_with_one_exit, candidates)), chooser)
+
+
+def _with_one_exit(block: Block) -> Block:
+    """Put a step that cannot fail after a block with several exits, which would count as several candidates."""
+    exits = _checked(block).exits
+    return block if len(exits) == 1 else serial(block, stage(f"after {exits[0]}", 0))
 
 
 def _with_one_entry(block: Block) -> Block:
     """Put a step that cannot fail before a block with several entries, since an edge can lead to only one."""
-    entries = serial(block).entries
+    entries = _checked(block).entries
     return block if len(entries) == 1 else serial(stage(f"before {entries[0]}", 0), block)
 
 

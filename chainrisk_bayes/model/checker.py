@@ -2,27 +2,31 @@
 
 import math
 import numbers
+import re
 from collections.abc import Collection, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, overload
 
-from chainrisk_bayes.errors import LimitError, ModelError, suggest, together
+from chainrisk_bayes.errors import MOST_PROBLEMS_SHOWN, LimitError, ModelError, suggest, together
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.notices import Notice, notice
 
 type Place = tuple[str | int, ...]
+type Document = dict[str, Any]  # A model file's content, or a part of it, in the shape that `grammar` gives.
+
+_NOT_IN_NAMES = re.compile(r"[#\[\]\x00-\x1f\ud800-\udfff]")  # The last are halves of characters.
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     text = "nothing" if value is None else repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
 
 
-def as_name(value: Any) -> str:
+def as_name(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def as_number(value: Any) -> float | None:
+def as_number(value: object) -> float | None:
     """Return a finite number, also from text such as ``2%``, or None."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
@@ -35,11 +39,15 @@ def as_number(value: Any) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def plain(document: Any) -> Any:
+@overload
+def plain[K](document: Mapping[K, object]) -> Document: ...
+@overload
+def plain(document: object) -> object: ...
+def plain(document: object) -> object:
     """Return a copy made of dicts with text keys, lists and Python's own scalars, within the limits of size."""
     budget = limits.VALUES
 
-    def copy(value: Any, depth: int) -> Any:
+    def copy(value: object, depth: int) -> object:
         nonlocal budget
         budget -= 1
         if budget < 0 or depth > limits.NESTING:
@@ -53,21 +61,25 @@ def plain(document: Any) -> Any:
             if len(copied) < len(value):
                 raise ModelError(f"Two of the keys {shown(list(value))} are the same as text. Rename one.")
             return copied
+        if isinstance(value, set | frozenset):
+            value = sorted(value, key=str)
         if isinstance(value, list | tuple):
             return [copy(inner, depth + 1) for inner in value]
-        if isinstance(value, set | frozenset):
-            return [copy(inner, depth + 1) for inner in sorted(value, key=str)]
-        if isinstance(value, numbers.Integral):
-            return int(value)
         if isinstance(value, numbers.Real):
-            try:
-                return float(value)
-            except OverflowError:
-                return math.inf
-        is_array = hasattr(type(value), "tolist")
-        return copy(value.tolist(), depth + 1) if is_array else str(value)
+            return _plain_number(value)
+        to_list = getattr(type(value), "tolist", None)  # Of arrays and series.
+        return copy(to_list(value), depth + 1) if to_list else str(value)
 
     return copy(document, 0)
+
+
+def _plain_number(value: numbers.Real) -> int | float:
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf
 
 
 class Checker:
@@ -83,65 +95,82 @@ class Checker:
         self.notices.append(notice(code, text, about))
 
     def fail(self, place: Place, message: str) -> None:
-        line = next((self.lines[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self.lines), None)
+        where = []
+        line = self._line_of(place)
+        if line:
+            where.append(f"line {line}")
         path = " > ".join(f"entry {part + 1}" if isinstance(part, int) else part[:80] for part in place)
-        where = ", ".join(filter(None, [f"line {line}" if line else "", path]))
-        self.problems.append(f"{where}: {message}" if where else message)
+        if path:
+            where.append(path)
+        self.problems.append(f"{', '.join(where)}: {message}" if where else message)
 
-    def hint(self, word: Any, known: Collection[str]) -> str:
+    def _line_of(self, place: Place) -> int | None:
+        """Return the line of a place, or of the nearest one around it that is written."""
+        while place and place not in self.lines:
+            place = place[:-1]
+        return self.lines[place] if place else None
+
+    def hint(self, word: object, known: Collection[str]) -> str:
         """Suggest a name, unless so many mistakes are known that this one will not be shown."""
-        return suggest(word, known) if len(self.problems) < 50 else ""
+        return suggest(word, known) if len(self.problems) < MOST_PROBLEMS_SHOWN else ""
 
     def raise_problems(self) -> None:
         if self.problems:
             raise ModelError(together(list(dict.fromkeys(self.problems)), self.source))
 
     def mapping(
-        self, value: Any, place: Place, keys: Collection[str] | None = None, required: Collection[str] = ()
-    ) -> dict[str, Any]:
+        self, value: object, place: Place, keys: Collection[str] | None = None, required: Collection[str] = ()
+    ) -> dict[str, object]:
         """Return a mapping's known keys. Nothing written counts as an empty mapping."""
-        if value is not None and not isinstance(value, dict):
+        if value is None:
+            value = {}
+        if not isinstance(value, dict):
             self.fail(place, f"expected a mapping of keys to values, found {shown(value)}.")
             return {}
-        value = value or {}
-        for key in value:
-            if keys is not None and key not in keys:
-                comma = key.rstrip("% ").isdecimal() and value[key] is None
-                mend = "Write decimals with a point, not a comma." if comma else self.hint(key, keys)
-                self.fail((*place, key), f"unknown key {shown(key)}. {mend}")
+        known = {}
+        for key, inner in value.items():
+            if keys is None or key in keys:
+                known[key] = inner
+            elif inner is None and key.rstrip("% ").isdecimal():  # YAML reads {error: 0,02} as two keys.
+                self.fail((*place, key), f"unknown key {shown(key)}. Write decimals with a point, not a comma.")
+            else:
+                self.fail((*place, key), f"unknown key {shown(key)}. {self.hint(key, keys)}")
         for key in required:
             if key not in value:
                 self.fail(place, f"the key {key!r} is required.")
-        return {key: inner for key, inner in value.items() if keys is None or key in keys}
+        return known
 
-    def sequence(self, value: Any, place: Place, length: int | None = None) -> list[Any]:
+    def sequence(self, value: object, place: Place, length: int | None = None) -> list[object]:
+        """Return a list. Nothing written counts as an empty one, unless a `length` is asked for."""
         if isinstance(value, list) and length in (None, len(value)):
             return value
-        if value is not None or length:
-            self.fail(place, f"expected a list{f' of {length} numbers' if length else ''}, found {shown(value)}.")
+        if length:
+            self.fail(place, f"expected a list of {length} numbers, found {shown(value)}.")
+        elif value is not None:
+            self.fail(place, f"expected a list, found {shown(value)}.")
         return []
 
-    def name(self, value: Any, place: Place) -> str:
+    def name(self, value: object, place: Place) -> str:
         text = as_name(value)
         if value is None or isinstance(value, dict | list) or not text.strip():
             self.fail(place, f"expected a name, found {shown(value)}.")
-        elif any(mark in text for mark in "#[]") or any(c < " " or "\ud800" <= c <= "\udfff" for c in text):
+        elif _NOT_IN_NAMES.search(text):
             self.fail(place, f"the name {shown(text)} may not hold '#', '[', ']' or control characters.")
         return text
 
-    def reference(self, value: Any, place: Place, known: Collection[str], what: str) -> str | None:
+    def reference(self, value: object, place: Place, known: Collection[str], what: str) -> str | None:
         text = as_name(value)
         if text in known:
             return text
         self.fail(place, f"there is no {what} {shown(text)}. {self.hint(text, known)}")
         return None
 
-    def text(self, value: Any, place: Place) -> str:
+    def text(self, value: object, place: Place) -> str:
         if isinstance(value, dict | list):
             self.fail(place, f"expected text, found {shown(value)}. Put it in quotes.")
         return "" if value is None else str(value).encode(errors="replace").decode()
 
-    def choice(self, value: Any, place: Place, options: Collection[str]) -> str:
+    def choice(self, value: object, place: Place, options: Collection[str]) -> str:
         word = as_name(value).strip().casefold()
         for spelling in (word, word.replace(" ", "_")):
             if spelling in options:
@@ -149,12 +178,12 @@ class Checker:
         self.fail(place, f"{shown(value)} is not one of {', '.join(options)}.")
         return next(iter(options))
 
-    def flag(self, value: Any, place: Place) -> bool:
+    def flag(self, value: object, place: Place) -> bool:
         return self.choice(value, place, ("false", "true", "no", "yes")) in ("true", "yes")
 
     def number(
         self,
-        value: Any,
+        value: object,
         place: Place,
         *,
         above: float | None = None,
@@ -163,9 +192,9 @@ class Checker:
     ) -> float:
         number = as_number(value)
         if number is None:
-            comma = isinstance(value, str) and as_number(value.replace(",", ".")) is not None
-            mend = " Write decimals with a point, and no separator of thousands." if comma else ""
-            self.fail(place, f"expected a number, found {shown(value)}.{mend}")
+            has_comma = isinstance(value, str) and as_number(value.replace(",", ".")) is not None
+            advice = " Write decimals with a point, and no separator of thousands." if has_comma else ""
+            self.fail(place, f"expected a number, found {shown(value)}.{advice}")
         elif above is not None and number <= above:
             self.fail(place, f"{shown(value)} has to be above {above:g}.")
         elif least is not None and number < least:
@@ -176,18 +205,18 @@ class Checker:
             return number
         return (above or least or 0) + 0.5
 
-    def whole(self, value: Any, place: Place, least: int, most: int = 10**15) -> int:
+    def whole(self, value: object, place: Place, least: int, most: int = limits.WHOLE) -> int:
         number = as_number(value)
         if number is None or not number.is_integer() or not least <= number <= most:
             self.fail(place, f"expected a whole number from {least} to {most:,}, found {shown(value)}.")
             return least
         return int(number)
 
-    def probability(self, value: Any, place: Place, *, strictly: bool = False) -> float:
+    def probability(self, value: object, place: Place, *, strictly: bool = False) -> float:
         number = self.number(value, place)
         if not 0 <= number <= 1:
-            mend = f" Did you mean {number:g}%?" if 1 < number <= 100 and "%" not in str(value) else ""
-            self.fail(place, f"{shown(value)} is not a chance between 0 and 1.{mend}")
+            advice = f" Did you mean {number:g}%?" if 1 < number <= 100 and "%" not in str(value) else ""
+            self.fail(place, f"{shown(value)} is not a chance between 0 and 1.{advice}")
         elif strictly and number in (0, 1):
             self.fail(place, f"a prior needs a chance strictly between 0 and 1, not {shown(value)}.")
         else:

@@ -12,6 +12,7 @@ from chainrisk_bayes.notices import Notice
 OUTCOMES = ("correct", "wrong", *STOPS)
 EFFECT_FACTS = ("wrong_effect", "duplicate_effect", "unknown_effect", "compensated")
 TIMED_FACTS = ("late", "over_budget")  # Only simulation gives these.
+RUN_FACTS = (*OUTCOMES, *EFFECT_FACTS, *TIMED_FACTS)
 BUDGETS = ("steps", "calls", "effects")
 TIERS = {"tier 1": 0.3, "tier 2": 0.1, "tier 3": 0.02, "tier 4": 0.001}
 
@@ -62,16 +63,32 @@ class Node:
 
     @property
     def facts(self) -> tuple[str, ...]:
-        """What may follow this node's name in a top event or a ledger's header."""
+        """What may follow this node's name in a top event."""
         if self.is_effect:
             return (*self.traits.facts, "applied", *EFFECT_FACTS)
         return self.traits.facts
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What may follow this node's name in a ledger's header."""
+        if self.traits.routes:
+            return (*self.facts, "attempts", "route")
+        return (*self.facts, "attempts")
 
     @property
     def forms(self) -> dict[str, Chance | Shares]:
         """Its routes, if it has any, and all its chances, by key."""
         chances = {key: getattr(self, key) for key in CHANCE_KEYS}
         return chances if self.routes is None else {"routes": self.routes} | chances
+
+
+def members_of(nodes: Mapping[str, Node]) -> dict[str, list[Node]]:
+    """Return the nodes that each name stands for: a node's for itself, and a component's for all that take it."""
+    members = {name: [node] for name, node in nodes.items()}
+    for node in nodes.values():
+        if node.component:
+            members.setdefault(node.component, []).append(node)
+    return members
 
 
 @dataclass(frozen=True)
@@ -102,7 +119,10 @@ class Loop:
     start: str
     attempts: int
     body: frozenset[str]
-    schedule: tuple["str | Loop", ...]
+    schedule: "Schedule"
+
+
+type Schedule = tuple[str | Loop, ...]
 
 
 @dataclass(frozen=True)
@@ -119,7 +139,8 @@ class Fact:
     def __str__(self) -> str:
         if self.node is None:
             return self.name
-        return f"{self.node}{''.join(f'#{attempt}' for attempt in self.attempts)}.{self.name}"
+        numbers = "".join(f"#{attempt}" for attempt in self.attempts)
+        return f"{self.node}{numbers}.{self.name}"
 
 
 @dataclass(frozen=True)
@@ -130,13 +151,17 @@ class Combination:
     terms: tuple["Fact | Combination", ...]
 
     def __str__(self) -> str:
-        words = [f"({t})" if isinstance(t, Combination) and len(t.terms) > 1 else str(t) for t in self.terms]
-        return (
-            f"not {words[0]}" if self.operator == "not" else {"any": " or ", "all": " and "}[self.operator].join(words)
-        )
+        words = [_bracketed(term) for term in self.terms]
+        if self.operator == "not":
+            return f"not {words[0]}"
+        return {"any": " or ", "all": " and "}[self.operator].join(words)
 
 
 type When = Fact | Combination
+
+
+def _bracketed(term: When) -> str:
+    return f"({term})" if isinstance(term, Combination) and len(term.terms) > 1 else str(term)
 
 
 def facts_of(when: When) -> Iterator[Fact]:
@@ -199,7 +224,7 @@ class Model:
     nodes: Mapping[str, Node]
     successors: Mapping[str, tuple[str, ...]]
     fallbacks: Mapping[str, str]
-    schedule: tuple[str | Loop, ...]
+    schedule: Schedule
     contexts: Mapping[str, Condition | Shock]
     latents: tuple[str, ...]
     parameters: Mapping[str, Parameter]
@@ -241,11 +266,11 @@ class Model:
     @cached_property
     def predecessors(self) -> Mapping[str, tuple[str, ...]]:
         """Each node's sources by plain forward edges, in running order."""
-        found: dict[str, list[str]] = {name: [] for name in self.nodes}
+        sources: dict[str, list[str]] = {name: [] for name in self.nodes}
         for source in self.nodes:
             for target in self.successors[source]:
-                found[target].append(source)
-        return {name: tuple(sources) for name, sources in found.items()}
+                sources[target].append(source)
+        return {name: tuple(names) for name, names in sources.items()}
 
     @cached_property
     def ends(self) -> tuple[str, ...]:
@@ -264,11 +289,11 @@ class Model:
 
     @cached_property
     def shocks_on(self) -> Mapping[str, tuple[Shock, ...]]:
-        found: dict[str, list[Shock]] = {name: [] for name in self.nodes}
+        on_node: dict[str, list[Shock]] = {name: [] for name in self.nodes}
         for shock in self.shocks.values():
             for name in shock.affects:
-                found[name].append(shock)
-        return {name: tuple(shocks) for name, shocks in found.items()}
+                on_node[name].append(shock)
+        return {name: tuple(shocks) for name, shocks in on_node.items()}
 
     def forms(self) -> Iterator[Chance | Shares]:
         """Yield every chance and all shares that a run or its judge draws with."""
@@ -286,9 +311,7 @@ class Model:
         return self.conditions[context].levels if context in self.conditions else SHOCK_LEVELS
 
 
-def enclosing_loops(
-    schedule: tuple[str | Loop, ...], around: tuple[Loop, ...] = ()
-) -> Iterator[tuple[str, tuple[Loop, ...]]]:
+def enclosing_loops(schedule: Schedule, around: tuple[Loop, ...] = ()) -> Iterator[tuple[str, tuple[Loop, ...]]]:
     """Yield each node in running order, with the loops that hold it."""
     for step in schedule:
         if isinstance(step, Loop):

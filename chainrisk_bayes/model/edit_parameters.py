@@ -1,100 +1,117 @@
-"""Finds where a parameter is written in a document, in order to change or share it."""
+"""Finds where a parameter is written in a document, in order to change it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from chainrisk_bayes.errors import ModelError, suggest
 from chainrisk_bayes.model.chances import Dirichlet, Pooled
-from chainrisk_bayes.model.checker import as_number, plain
+from chainrisk_bayes.model.checker import Document, as_number, plain
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.model.forms import levels_written
-from chainrisk_bayes.model.kinds import KINDS
+from chainrisk_bayes.model.forms import levels_written, shares_mark
+from chainrisk_bayes.model.grammar import SHOCK_CHANCES
+from chainrisk_bayes.model.kinds import KEYS
+from chainrisk_bayes.model.values import SHARES
 
-_SHOCK_CHANCES = ("probability", "fail", "detect", "recover")
 
-
-class _Spot(NamedTuple):
-    """`holder[key]` is the written value, unless it is left at its default."""
+class _Slot(NamedTuple):
+    """`holder[key]` is the value that is written under a name, unless it is left at its default."""
 
     name: str
-    holder: Any
+    holder: Any  # A mapping or a list of the document.
     key: str | int
     is_share: bool = False
 
 
-def _within(name: str, holder: Any, key: str | int, shares: bool = False) -> Iterator[_Spot]:
-    yield _Spot(name, holder, key)
-    value = holder.get(key) if isinstance(holder, dict) else holder[key]
-    if not isinstance(value, dict):
-        return
-    if "by" in value and isinstance(values := value.get("values"), dict | list):
-        for at in values if isinstance(values, dict) else range(len(values)):
-            yield from _within(f"{name}[{at + 1 if isinstance(at, int) else at}]", values, at, shares)
-    elif shares:
-        yield from (_Spot(f"{name}[{option}]", value, option, True) for option in levels_written(value))
-    elif "pooled" in value:
-        yield from (_Spot(f"{name}.{part}", value, part) for part in ("pooled", "spread"))
-    elif "base" in value:
-        yield from _within(f"{name}.base", value, "base")
-        yield from (_Spot(f"{name}.{latent}", value["loadings"], latent) for latent in value["loadings"] or ())
-
-
-def _spots(model: Model, document: dict[str, Any]) -> Iterator[_Spot]:
-    for section in ("parameters", "conditions"):
-        for name in document.get(section) or ():
-            yield from _within(name, document[section], name, section == "conditions")
-    owners = [(name, document["nodes"][name], node.traits.keys) for name, node in model.nodes.items()]
-    owners += [(name, document["shocks"][name], _SHOCK_CHANCES) for name in model.shocks]
-    for name, keys in (document.get("components") or {}).items():
-        kinds = {node.kind for node in model.nodes.values() if node.component == name}
-        owners.append(
-            (name, keys or {}, tuple(dict.fromkeys([*(keys or ()), *(k for of in kinds for k in KINDS[of].keys)])))
-        )
-        document["components"][name] = owners[-1][1]
-    if model.judge:
-        owners.append(("judge", document["judge"], tuple(document["judge"])))
-    for name, keys, allowed in owners:
-        for key in allowed:
-            yield from _within(f"{name}.{key}", keys, key, key == "routes")
-
-
-def set_parameter(model: Model, name: str, value: Any) -> dict[str, Any]:
+def set_parameter(model: Model, name: str, value: object) -> Document:
     """Return the document with one value written anew. A node's inherited chance changes for that node alone."""
     document = plain(model.document)
-    spots = {spot.name: spot for spot in reversed(list(_spots(model, document)))}  # A named parameter comes first.
-    name = f"{name}.probability" if name in model.shocks else name
-    prior = model.parameters[name].prior if name in model.parameters else None
-    if isinstance(prior, Dirichlet | Pooled):
-        whole = name.rpartition("[")[0]
+    # Reversed, so that a named parameter wins over a node's key of the same name.
+    slots = {slot.name: slot for slot in reversed(list(_slots(model, document)))}
+    if name in model.shocks:
+        name = f"{name}.probability"
+    if name in model.parameters and isinstance(model.parameters[name].prior, Dirichlet | Pooled):
+        whole = _without_level(name)
         raise ModelError(f"{name} is uncertain together with the rest of {whole}. Set {whole!r} as a whole.")
-    if name not in spots:
+    if name not in slots:
         if name in model.aliases:
             raise ModelError(f"{name} is the shared {model.aliases[name]}. Set that, or the node's whole chance.")
-        raise ModelError(f"There is no parameter {name!r}. {suggest(name, [*model.parameters, *spots])}")
-    spot = spots[name]
-    if spot.is_share:
-        _make_room(spot, value)
-    spot.holder[spot.key] = plain(value)
+        raise ModelError(f"There is no parameter {name!r}. {suggest(name, [*model.parameters, *slots])}")
+    slot = slots[name]
+    if slot.is_share:
+        _make_room(slot, value)
+    slot.holder[slot.key] = plain(value)
     return document
 
 
-def _make_room(spot: _Spot, value: Any) -> None:
+def _without_level(name: str) -> str:
+    return name.rpartition("[")[0]
+
+
+def _make_room(slot: _Slot, value: object) -> None:
     """Scale the other fixed shares so that all still add up to 1."""
     share = as_number(plain(value))
-    others = {option: as_number(spot.holder[option]) or 0.0 for option in levels_written(spot.holder)}
-    others.pop(str(spot.key))
     if share is None or not 0 <= share <= 1:
-        raise ModelError(f"{spot.name} is one of several shares, so it takes a number from 0 to 1, not {value!r}.")
-    if not (rest := sum(others.values())):
-        raise ModelError(
-            f"No other share can make room for {spot.name}. Set {spot.name.rpartition('[')[0]!r} as a whole."
-        )
-    spot.holder.update({option: other * (1 - share) / rest for option, other in others.items()})
+        raise ModelError(f"{slot.name} is one of several shares, so it takes a number from 0 to 1, not {value!r}.")
+    options = [option for option in levels_written(slot.holder) if option != slot.key]
+    others = {option: as_number(slot.holder[option]) or 0.0 for option in options}
+    total = sum(others.values())
+    if not total:
+        raise ModelError(f"No other share can make room for {slot.name}. Set {_without_level(slot.name)!r} as a whole.")
+    slot.holder.update({option: other * (1 - share) / total for option, other in others.items()})
 
 
-def shared_form(document: dict[str, Any], name: str, written: Any) -> Any:
-    """Move a node's chance under `parameters`, where it keeps its name, and return the form that uses it."""
-    if isinstance(written, dict) and "use" in written:
-        return written
-    document["parameters"] = (document.get("parameters") or {}) | {name: written}
-    return {"use": name}
+def _slots(model: Model, document: Document) -> Iterator[_Slot]:
+    for name in document.get("parameters") or ():
+        yield from _slots_within(_Slot(name, document["parameters"], name), are_shares=False)
+    for name in document.get("conditions") or ():
+        yield from _slots_within(_Slot(name, document["conditions"], name), are_shares=True)
+    for owner, written, keys in _owners(model, document):
+        for key in keys:
+            are_shares = key in KEYS and KEYS[key].type == SHARES
+            yield from _slots_within(_Slot(f"{owner}.{key}", written, key), are_shares)
+
+
+def _owners(model: Model, document: Document) -> Iterator[tuple[str, Document, Iterable[str]]]:
+    """Yield each node, shock, component and judge, with what is written for it and the keys that it may have."""
+    for name, node in model.nodes.items():
+        yield name, document["nodes"][name], node.traits.keys
+    for name in model.shocks:
+        yield name, document["shocks"][name], SHOCK_CHANCES
+    components = document.get("components") or {}
+    for name in components:
+        components[name] = components[name] or {}
+        keys = dict.fromkeys(components[name])
+        for node in model.nodes.values():
+            if node.component == name:
+                keys |= dict.fromkeys(node.traits.keys)
+        yield name, components[name], keys
+    if model.judge:
+        yield "judge", document["judge"], document["judge"]
+
+
+def _slots_within(slot: _Slot, are_shares: bool) -> Iterator[_Slot]:
+    """Yield a slot and those nested in it, under the names that `FormReader` gives their parameters."""
+    yield slot
+    name = slot.name
+    value = slot.holder.get(slot.key) if isinstance(slot.holder, dict) else slot.holder[slot.key]
+    if not isinstance(value, dict):
+        return
+    if shares_mark(value) == "by":
+        for inner in _level_slots(name, value["values"]):
+            yield from _slots_within(inner, are_shares)
+    elif are_shares:
+        for option in levels_written(value):
+            yield _Slot(f"{name}[{option}]", value, option, is_share=True)
+    elif "pooled" in value:
+        yield _Slot(f"{name}.pooled", value, "pooled")
+        yield _Slot(f"{name}.spread", value, "spread")
+    elif "base" in value:
+        yield from _slots_within(_Slot(f"{name}.base", value, "base"), are_shares=False)
+        for latent in value["loadings"] or ():
+            yield _Slot(f"{name}.{latent}", value["loadings"], latent)
+
+
+def _level_slots(name: str, values: Document | list[object]) -> list[_Slot]:
+    if isinstance(values, dict):
+        return [_Slot(f"{name}[{level}]", values, level) for level in values]
+    return [_Slot(f"{name}[{position + 1}]", values, position) for position in range(len(values))]

@@ -1,7 +1,11 @@
 """Reading the name of a fact, as top events and the headers of ledgers write it."""
 
+from collections.abc import Sequence
+
 from chainrisk_bayes.errors import ModelError, suggest
-from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS, Fact, Model
+from chainrisk_bayes.model.description import EFFECT_FACTS, RUN_FACTS, Fact, Model
+
+_MOST_DIGITS = 8
 
 
 def parse_fact(model: Model, text: str, *, columns: bool = False) -> Fact:
@@ -9,27 +13,29 @@ def parse_fact(model: Model, text: str, *, columns: bool = False) -> Fact:
 
     With `columns`, ``ROUTER.route`` and ``NODE.attempts`` count as facts too.
     """
-    run_facts = (*OUTCOMES, *EFFECT_FACTS, *TIMED_FACTS)
-    if text in run_facts or text in model.shocks:
+    if text in RUN_FACTS or text in model.shocks:
         return Fact(text)
     place, _, name = text.rpartition(".")
     node_name, *numbers = place.split("#")
     if node_name not in model.nodes:
         of_nodes = (f"{node.name}.{fact}" for node in model.nodes.values() for fact in node.facts)
-        known = [*run_facts, *model.shocks, *of_nodes]
+        known = [*RUN_FACTS, *model.shocks, *of_nodes]
         raise ModelError(f"{text!r} is no outcome, shock or fact of a node. {suggest(text, known)}")
     node = model.nodes[node_name]
-    names = node.facts
-    if columns:
-        names += ("attempts", "route") if node.kind == "router" else ("attempts",)
+    names = node.columns if columns else node.facts
     if name not in names:
         raise ModelError(f"{text!r}: the {node.kind} {node_name!r} has no fact {name!r}. {suggest(name, names)}")
     if numbers and (name in EFFECT_FACTS or name == "attempts"):
         raise ModelError(f"{text!r}: {name} is over all of a node's executions. Write {node_name}.{name}.")
-    loops = model.loops_around[node_name]
+    return Fact(name, node_name, _attempts(model, text, node_name, numbers))
+
+
+def _attempts(model: Model, text: str, node: str, numbers: Sequence[str]) -> tuple[int, ...]:
+    loops = model.loops_around[node]
     if len(numbers) > len(loops):
-        raise ModelError(f"{text!r} numbers {len(numbers)} attempt(s), but {node_name!r} is in {len(loops)} loop(s).")
+        raise ModelError(f"{text!r} numbers {len(numbers)} attempt(s), but {node!r} is in {len(loops)} loop(s).")
     for number, loop in zip(numbers, loops, strict=False):
-        if not (number.isdecimal() and len(number) < 9 and 1 <= int(number) <= loop.attempts):
+        is_whole = number.isdecimal() and len(number) <= _MOST_DIGITS
+        if not (is_whole and 1 <= int(number) <= loop.attempts):
             raise ModelError(f"{text!r}: the loop of {loop.check!r} has attempts 1 to {loop.attempts}, not {number!r}.")
-    return Fact(name, node_name, tuple(map(int, numbers)))
+    return tuple(map(int, numbers))

@@ -6,16 +6,17 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from ruamel.yaml import YAML, CommentedMap, CommentedSeq, MappingNode, ScalarNode, YAMLError
+from ruamel.yaml import YAML, CommentedMap, CommentedSeq, MappingNode, Node, ScalarNode, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 
 from chainrisk_bayes.errors import ChainRiskError, LimitError, ModelError
 from chainrisk_bayes.files import PathLike, expanded, replacing
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import Checker, Place, shown
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.model.reading import TOP_LEVEL_KEYS, read_model
+from chainrisk_bayes.model.grammar import MODEL
+from chainrisk_bayes.model.reading import read_model
 
 # Under these keys a scalar stays as it is typed, so that a node called 1.10 or 007 keeps its name.
 _TEXT_KEYS = {
@@ -37,7 +38,7 @@ def load_model(path: PathLike) -> Model:
     return replace(model, sources={str(path): hashlib.sha256(expanded(path).read_bytes()).hexdigest()})
 
 
-def read_document(path: PathLike) -> Any:
+def read_document(path: PathLike) -> object:
     """Return the content of a small YAML or JSON file."""
     check = Checker(str(path))
     document = _parse(path, check)
@@ -45,8 +46,9 @@ def read_document(path: PathLike) -> Any:
     return document
 
 
-def _parse(path: PathLike, check: Checker) -> Any:
-    file, content = expanded(path), b""
+def _parse(path: PathLike, check: Checker) -> object:
+    file = expanded(path)
+    content = b""
     try:
         if file.stat().st_size > limits.FILE_BYTES:
             raise LimitError(f"{path}: the file is larger than the limit of {limits.FILE_BYTES:,} bytes.")
@@ -65,28 +67,33 @@ def _parse(path: PathLike, check: Checker) -> Any:
 def _syntax_message(error: Exception, content: bytes) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"line {error.lineno}: not valid JSON: {error.msg}."
-    if (mark := getattr(error, "problem_mark", None)) is not None:
-        problem = getattr(error, "problem", "")
-        mend = "Indent with spaces, not tabs." if "\\t" in problem else "Check the indentation, brackets and quotes."
-        if (at := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
-            line = content.count(b"\n", 0, at) + 1
-            mend += f" Line {line} has a no-break space, as text from a web page does: type a plain one."
-        return f"line {mark.line + 1}: not valid YAML: {problem}. {mend}"
+    if isinstance(error, MarkedYAMLError) and error.problem_mark is not None:
+        advice = _yaml_advice(error.problem, content)
+        return f"line {error.problem_mark.line + 1}: not valid YAML: {error.problem}. {advice}"
     if type(error) is ValueError:  # Python's own limit on the digits of a number, or an escape that is no character.
         return f"a value cannot be read ({str(error).split(';')[0]})."
     return f"cannot be read as text ({str(error).splitlines()[0]}). Save it as UTF-8."
 
 
-def _json_object(pairs: list[tuple[str, Any]], check: Checker) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _yaml_advice(problem: str, content: bytes) -> str:
+    advice = "Indent with spaces, not tabs." if "\\t" in problem else "Check the indentation, brackets and quotes."
+    before, no_break_space, _ = content.partition("\N{NO-BREAK SPACE}".encode())
+    if no_break_space:
+        line = before.count(b"\n") + 1
+        advice += f" Line {line} has a no-break space, as text from a web page does: type a plain one."
+    return advice
+
+
+def _json_object(pairs: list[tuple[str, object]], check: Checker) -> dict[str, object]:
+    values: dict[str, object] = {}
     for key, value in pairs:
-        if key in found:
+        if key in values:
             check.fail((), f"the key {shown(key)} is written twice in one object. Keep one.")
-        found[key] = value
-    return found
+        values[key] = value
+    return values
 
 
-def _spelt_out(node: Any, sizes: dict[int, int]) -> int:
+def _spelt_out(node: Node, sizes: dict[int, int]) -> int:
     """Count the values under a YAML node, looking at each alias only once."""
     if isinstance(node, ScalarNode):
         return 1
@@ -105,7 +112,7 @@ class _YamlReader:
         self.lines: dict[Place, int] = {}
         check.lines = self.lines
 
-    def read(self, content: bytes) -> Any:
+    def read(self, content: bytes) -> object:
         self.yaml.max_depth = limits.NESTING + 2
         root = self.yaml.compose(io.BytesIO(content))
         if root is not None and _spelt_out(root, {}) > limits.VALUES:
@@ -114,7 +121,7 @@ class _YamlReader:
             )
         return None if root is None else self._value(root, (), as_text=False)
 
-    def _value(self, node: Any, place: Place, as_text: bool) -> Any:
+    def _value(self, node: Node, place: Place, as_text: bool) -> object:
         if len(place) > limits.NESTING:
             raise LimitError(f"{self.check.source}: values nest more than {limits.NESTING} deep.")
         self.lines.setdefault(place, node.start_mark.line + 1)
@@ -129,33 +136,41 @@ class _YamlReader:
         except (ValueError, LookupError):  # Tagged as a number, but none.
             return node.value
 
-    def _mapping(self, node: Any, place: Place) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
+    def _mapping(self, node: Node, place: Place) -> dict[str, object]:
+        values: dict[str, object] = {}
+        merged: dict[str, object] = {}
         for key_node, value_node in node.value:
-            key, line = key_node.value, key_node.start_mark.line + 1
+            key = key_node.value
+            line = key_node.start_mark.line + 1
             if not isinstance(key_node, ScalarNode):
                 self.check.fail(place, f"the key on line {line} is no plain name. Put it in quotes.")
             elif key_node.tag == "tag:yaml.org,2002:merge":
-                sources = self._value(value_node, (*place, key), as_text=False)
-                for source in sources if isinstance(sources, list) else [sources]:
-                    merged = self.check.mapping(source, (*place, key)) | merged
-            elif key in found:
+                merged = self._merged(value_node, (*place, key)) | merged
+            elif key in values:
                 self.check.fail((*place, key), f"{shown(key)} is written again on line {line}. Keep one, or rename it.")
             else:
                 self.lines[(*place, key)] = line
-                found[key] = self._value(value_node, (*place, key), key in _TEXT_KEYS)
-        return merged | found
+                values[key] = self._value(value_node, (*place, key), key in _TEXT_KEYS)
+        return merged | values
+
+    def _merged(self, node: Node, place: Place) -> dict[str, object]:
+        """Return the keys that `<<` takes from one mapping, or from several, of which the first wins."""
+        value = self._value(node, place, as_text=False)
+        sources = value if isinstance(value, list) else [value]
+        merged: dict[str, object] = {}
+        for source in sources:
+            merged = self.check.mapping(source, place) | merged
+        return merged
 
 
-def yaml_text(document: Mapping[str, Any]) -> str:
+def yaml_text(document: Mapping[str, object]) -> str:
     """Return a model's document as YAML, with a line for each node and edge."""
     yaml = YAML()
     yaml.width = 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
 
-    def styled(value: Any, depth: int) -> Any:
-        node: Any
+    def styled(value: object, depth: int) -> object:
+        node: CommentedMap | CommentedSeq
         if isinstance(value, dict):
             node = CommentedMap((key, styled(inner, depth + 1)) for key, inner in value.items())
         elif isinstance(value, list):
@@ -166,8 +181,9 @@ def yaml_text(document: Mapping[str, Any]) -> str:
             node.fa.set_flow_style()
         return node
 
+    ordered = {key: document[key] for key in MODEL.keys if key in document}
     text = io.StringIO()
-    yaml.dump(styled({key: document[key] for key in TOP_LEVEL_KEYS if key in document}, 0), text)
+    yaml.dump(styled(ordered, 0), text)
     return text.getvalue()
 
 

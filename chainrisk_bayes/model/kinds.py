@@ -19,10 +19,12 @@ from chainrisk_bayes.model.values import (
     TEXT,
     Choice,
     Flag,
+    NodeCount,
     ValueType,
     Whole,
 )
 
+DEFAULT_KIND = "stage"
 STOPS = ("unknown_outcome", "escalated", "blocked", "clarified", "abstained")  # Highest rank first.
 ACTIONS = ("read", "write", "external", "irreversible")
 STEP_TYPES = ("classification", "internal_write", "queued_job", "outgoing_message", "money", "external_write")
@@ -150,7 +152,7 @@ class Key:
 
 
 KEYS: Mapping[str, Key] = {
-    "kind": Key(Choice(tuple(KINDS)), "stage"),
+    "kind": Key(Choice(tuple(KINDS)), DEFAULT_KIND),
     "component": Key(NAME, None),
     "latency": Key(LATENCY, None),
     "cost": Key(NON_NEGATIVE, 0.0),
@@ -172,7 +174,7 @@ KEYS: Mapping[str, Key] = {
     "action": Key(Choice(ACTIONS), "read"),
     "retries": Key(Whole(0, limits.RETRIES), 0),
     "idempotent": Key(Flag(), False),
-    "k": Key(Whole(1, limits.NODES), 1),  # A majority, at a node that votes.
+    "k": Key(NodeCount(), 1),  # A majority, at a node that votes.
     "on_split": Key(Choice(STOPS), "abstained"),
     "on_flag": Key(Choice(STOPS), "blocked"),
     "outcome": Key(Choice(STOPS), "blocked"),

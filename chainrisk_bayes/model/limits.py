@@ -4,6 +4,7 @@ FILE_BYTES = 5_000_000
 VALUES = 1_000_000  # With YAML's aliases spelt out.
 NESTING = 40
 AMOUNT = 1e30  # Of seconds, cost, loss or runs, so that no product of them overflows.
+WHOLE = 10**15  # Any whole number, so that a float holds it exactly.
 NODES = 20_000
 CHANCES = 250_000  # Each level counts, at each node that inherits or uses it.
 HITS = 1_000_000  # Pairs of a shock and a node that it affects.

@@ -1,26 +1,44 @@
 """The one namespace of a model, and the words that it has to stay clear of."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
+from chainrisk_bayes.errors import ModelError, suggest
 from chainrisk_bayes.model.checker import Checker
-from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS, Model
+from chainrisk_bayes.model.description import RUN_FACTS, Model
 
 _COLUMNS = dict.fromkeys(("outcome", "injected", "case", "count"), "a column of a ledger")
 _BY = {"attempt": "the attempt of a loop, after `by`"}
 _DIMENSIONS = dict.fromkeys(("chain", "draw"), "a dimension of the posterior")
 _OUTCOME = {"outcome": "the outcome of a run"}
+_FACTS = dict.fromkeys(RUN_FACTS, "a fact in top events")
 RESERVED: Mapping[str, Mapping[str, str]] = {
     "nodes": _OUTCOME,
     "components": {},
     "conditions": _COLUMNS | _BY,
-    "shocks": _COLUMNS
-    | _BY
-    | dict.fromkeys((*OUTCOMES, *EFFECT_FACTS, *TIMED_FACTS), "a fact in top events")
-    | {"by_design": "a row of contributions"},
+    "shocks": _COLUMNS | _BY | _FACTS | {"by_design": "a row of contributions"},
     "latents": _OUTCOME | {"base": "the base of a chance with loadings"},
     "parameters": _DIMENSIONS,
     "top_events": _OUTCOME | _DIMENSIONS,
 }
+# What follows a node's name in ledgers and cut sets, beside its facts.
+_NODE_WORDS = ("route", "attempts", "error", "false_alarm", "timeout", "missed", "unrecovered", "misselected")
+
+
+def known(name: object, names: Collection[str], what: str) -> str:
+    """Return a name if it is among the known ones, or raise a `ModelError` that suggests one."""
+    if not isinstance(name, str) or name not in names:
+        raise ModelError(f"There is no {what} {name!r}. {suggest(name, names)}")
+    return name
+
+
+def names_in(value: object) -> list[Any]:
+    """Return one name, or several, as a list. They are not judged."""
+    if value is None:
+        return []
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(value)
+    return [value]
 
 
 def array_name(name: str) -> str:
@@ -37,9 +55,10 @@ def check_namespace(check: Checker, names: Mapping[str, Iterable[str]]) -> None:
             check.name(name, place)
             if name in reserved:
                 check.fail(place, f"{name!r} already means {reserved[name]}. Choose another name.")
-            if array_name(name) in taken:
-                check.fail(place, f"{name!r} is also a name under `{taken[array_name(name)]}`. All names must differ.")
-            taken[array_name(name)] = section
+            stored_as = array_name(name)
+            if stored_as in taken:
+                check.fail(place, f"{name!r} is also a name under `{taken[stored_as]}`. All names must differ.")
+            taken[stored_as] = section
 
 
 def check_derived_names(check: Checker, model: Model) -> None:
@@ -47,8 +66,7 @@ def check_derived_names(check: Checker, model: Model) -> None:
     for section, names in (("conditions", model.conditions), ("shocks", model.shocks)):
         for name in names:
             owner, _, word = name.rpartition(".")
-            words = ("route", "attempts", "error", "false_alarm", "timeout", "missed", "unrecovered", "misselected")
-            if owner in model.nodes and word in (*model.nodes[owner].facts, *words):
+            if owner in model.nodes and word in (*model.nodes[owner].facts, *_NODE_WORDS):
                 check.fail((section, name), f"{name!r} reads as a fact of the node {owner!r}. Choose another name.")
     for name in model.top_events.keys() & (model.parameters.keys() | model.aliases.keys()):
         check.fail(("top_events", name), f"{name!r} is also the name of a parameter. Choose another name.")

@@ -7,7 +7,7 @@ from chainrisk_bayes.model.chances import NEVER
 from chainrisk_bayes.model.checker import Checker, Place
 from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.model.forms import FormReader, Site
-from chainrisk_bayes.model.kinds import EFFECT_KEYS, KEYS, KINDS
+from chainrisk_bayes.model.kinds import DEFAULT_KIND, EFFECT_KEYS, KEYS, KINDS
 from chainrisk_bayes.model.values import Nested
 
 type Values = dict[str, Any]  # By key. Each has the type of its field of `Node`.
@@ -26,6 +26,15 @@ def read_keys(forms: FormReader, written: object, place: Place, owner: str) -> V
     return values
 
 
+def read_components(forms: FormReader, section: Mapping[str, object]) -> dict[str, Values]:
+    components = {name: read_keys(forms, written, ("components", name), name) for name, written in section.items()}
+    for name, values in components.items():
+        if "component" in values:
+            message = "a component cannot take another. Share chances with `use`."
+            forms.check.fail(("components", name, "component"), message)
+    return components
+
+
 def read_node(forms: FormReader, name: str, written: object, components: Mapping[str, Values], incoming: int) -> Node:
     """Return a node, with its component's keys taken in. `incoming` counts its edges, those of loops aside."""
     check = forms.check
@@ -35,14 +44,14 @@ def read_node(forms: FormReader, name: str, written: object, components: Mapping
     if "component" in own:
         component = check.reference(own["component"], (*place, "component"), components, "component")
     shared = components[component] if component else {}
-    kind = (_DEFAULTS | shared | own)["kind"]
+    kind: str = own.get("kind", shared.get("kind", DEFAULT_KIND))
     traits = KINDS[kind]
 
     _check_own_keys(check, name, kind, own)
     values = {key: value for key, value in (shared | own).items() if key in traits.keys}
     for key in sorted(shared.keys() - own.keys()):
         if key in values:
-            form = shared[key] if isinstance(KEYS[key].type, Nested) else NEVER
+            form = shared[key] if isinstance(KEYS[key].type, Nested) else NEVER  # Any key counts towards the limit.
             forms.alias(f"{name}.{key}", f"{component}.{key}", form)
         else:
             text = f"{name!r} is a {kind}, so {key!r} of its component {component!r} does not apply."

@@ -2,80 +2,116 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from chainrisk_bayes.model.chances import Z95, Beta, Fixed, HalfNormal, LogNormal, Prior
 from chainrisk_bayes.model.checker import Checker, Place, as_number, shown
+from chainrisk_bayes.model.grammar import ERROR_FACTOR, OPEN_PROBABILITY, WEIGHT
+from chainrisk_bayes.model.values import COUNT, NUMBER, POSITIVE
 
-# The key that marks each form, with the further keys that it requires and allows.
-PRIOR_FORMS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "value": ((), ()),
-    "beta": ((), ()),
-    "mean": ((), ("weight",)),
-    "events": (("trials",), ()),
-    "between": ((), ()),
-    "median": (("error_factor",), ()),
-}
-_LEAST_WEIGHT, _MOST_WEIGHT = 1e-3, 1e305  # Outside these, floats cannot hold a Beta's draws.
+type Keys = Mapping[str, object]
+
+# Outside these, floats cannot hold a Beta's draws.
+_LEAST_WEIGHT = 1e-3
+_MOST_WEIGHT = 1e305
+_STAND_IN = Beta(1, 1)
 
 
-def read_bare_prior(check: Checker, value: Any, place: Place) -> Prior:
+def read_bare_prior(check: Checker, value: object, place: Place) -> Prior:
     if isinstance(value, str) and value.strip().casefold() == "unknown":
         return Beta(0.5, 0.5)
-    if as_number(value) is None and "," not in (value if isinstance(value, str) else ""):
+    has_comma = isinstance(value, str) and "," in value  # Reading it as a number gives better advice.
+    if as_number(value) is None and not has_comma:
         check.fail(place, f"{shown(value)} is not a chance. Write 0.02, 2%, unknown, or a prior like {{mean: 0.02}}.")
         return Fixed(0.5)
     return Fixed(check.probability(value, place))
 
 
-def read_prior(check: Checker, form: str, keys: dict[str, Any], place: Place) -> Prior:
-    here = (*place, form)
-    if form == "value":
-        return read_bare_prior(check, keys[form], here)
-    if form == "median":
-        median = check.probability(keys[form], here, strictly=True)
-        factor = check.number(keys.get("error_factor", 2), (*place, "error_factor"), above=1)
-        return LogNormal(math.log(median), math.log(factor) / Z95)
-    a, b = _beta_weights(check, form, keys, place)
-    if min(a, b) < _LEAST_WEIGHT or a + b > _MOST_WEIGHT:
-        check.fail(here, f"this gives Beta({a:g}, {b:g}), too extreme to draw from. Keep both weights above 0.001.")
+def read_prior(check: Checker, mark: str, keys: Keys, place: Place) -> Prior:
+    """Return the prior of a chance that is written in one of `PRIOR_FORMS`."""
+    prior = _READERS[mark](check, keys, place)
+    if isinstance(prior, Beta) and (min(prior.a, prior.b) < _LEAST_WEIGHT or prior.a + prior.b > _MOST_WEIGHT):
+        check.fail(
+            (*place, mark),
+            f"this gives Beta({prior.a:g}, {prior.b:g}), too extreme to draw from. Keep both weights above 0.001.",
+        )
+    return prior
+
+
+def read_loading_prior(check: Checker, mark: str, value: object, place: Place) -> Prior:
+    match mark:
+        case "value":
+            return Fixed(NUMBER.read(check, value, place))
+        case "half_normal":
+            return HalfNormal(POSITIVE.read(check, value, place))
+    raise NotImplementedError(f"Nothing reads a loading that is written with {mark!r}.")
+
+
+def _value(check: Checker, keys: Keys, place: Place) -> Prior:
+    return read_bare_prior(check, keys["value"], (*place, "value"))
+
+
+def _beta(check: Checker, keys: Keys, place: Place) -> Beta:
+    here = (*place, "beta")
+    pair = check.sequence(keys["beta"], here, length=2)
+    if not pair:
+        return _STAND_IN
+    a, b = (WEIGHT.read(check, weight, here) for weight in pair)
     return Beta(a, b)
 
 
-def _beta_weights(check: Checker, form: str, keys: dict[str, Any], place: Place) -> tuple[float, float]:
-    here = (*place, form)
-    if form == "mean":
-        mean = check.probability(keys[form], here, strictly=True)
-        written = keys.get("weight", 0.5 / min(mean, 1 - mean))
-        weight = check.number(written, (*place, "weight"), above=0, most=math.inf)
-        return mean * weight, (1 - mean) * weight
-    if form == "events":
-        events = check.whole(keys[form], here, 0)
-        trials = check.whole(keys.get("trials", events), (*place, "trials"), 0)
-        if events > trials:
-            check.fail(place, f"{events} events cannot come from {trials} trials.")
-        return events + 0.5, abs(trials - events) + 0.5
-    pair = check.sequence(keys[form], here, 2)
-    if not pair:
-        return 1, 1
-    if form == "beta":
-        a, b = (check.number(weight, here, above=0, most=math.inf) for weight in pair)
-        return a, b
-    known = len(check.problems)
-    low, high = (check.probability(end, here, strictly=True) for end in pair)
-    if len(check.problems) > known:
-        return 1, 1
+def _mean(check: Checker, keys: Keys, place: Place) -> Beta:
+    mean = OPEN_PROBABILITY.read(check, keys["mean"], (*place, "mean"))
+    default_weight = 0.5 / min(mean, 1 - mean)
+    weight = WEIGHT.read(check, keys.get("weight", default_weight), (*place, "weight"))
+    return Beta(mean * weight, (1 - mean) * weight)
+
+
+def _events(check: Checker, keys: Keys, place: Place) -> Beta:
+    events = COUNT.read(check, keys["events"], (*place, "events"))
+    trials = COUNT.read(check, keys.get("trials", events), (*place, "trials"))
+    if events > trials:
+        check.fail(place, f"{events} events cannot come from {trials} trials.")
+        return _STAND_IN
+    return Beta(events + 0.5, trials - events + 0.5)
+
+
+def _between(check: Checker, keys: Keys, place: Place) -> Beta:
+    here = (*place, "between")
+    problems_before = len(check.problems)
+    ends = [OPEN_PROBABILITY.read(check, end, here) for end in check.sequence(keys["between"], here, length=2)]
+    if len(check.problems) > problems_before:
+        return _STAND_IN
+    low, high = ends
     if low >= high:
         check.fail(here, f"the 5% point {low:g} has to lie below the 95% point {high:g}.")
-    elif weights := _beta_between(low, high):
-        return weights
-    else:
+        return _STAND_IN
+    beta = _beta_between(low, high)
+    if beta is None:
         check.fail(here, f"no Beta was found with 5% and 95% points at {low:g} and {high:g}. Give mean and weight.")
-    return 1, 1
+        return _STAND_IN
+    return beta
+
+
+def _median(check: Checker, keys: Keys, place: Place) -> LogNormal:
+    median = OPEN_PROBABILITY.read(check, keys["median"], (*place, "median"))
+    error_factor = ERROR_FACTOR.read(check, keys.get("error_factor", 2), (*place, "error_factor"))
+    return LogNormal(math.log(median), math.log(error_factor) / Z95)
+
+
+_READERS: Mapping[str, Callable[[Checker, Keys, Place], Prior]] = {
+    "value": _value,
+    "beta": _beta,
+    "mean": _mean,
+    "events": _events,
+    "between": _between,
+    "median": _median,
+}
 
 
 @functools.cache
-def _beta_between(low: float, high: float) -> tuple[float, float] | None:
+def _beta_between(low: float, high: float) -> Beta | None:
+    """Return the Beta with these 5% and 95% points. For any b, one a gives the first; b is solved for the second."""
     from scipy.optimize import brentq
     from scipy.special import betainc, btdtria
 
@@ -90,10 +126,4 @@ def _beta_between(low: float, high: float) -> tuple[float, float] | None:
         b = math.exp(brentq(overshoot, min(guess, 0) - 4, max(guess, 0) + 4, xtol=1e-13))
     except (ValueError, ArithmeticError, RuntimeError):
         return None
-    return float(btdtria(0.05, b, low)), b
-
-
-def read_loading_prior(check: Checker, form: str, value: Any, place: Place) -> Prior:
-    if form == "half_normal":
-        return HalfNormal(check.number(value, place, above=0))
-    return Fixed(check.number(value, place))
+    return Beta(float(btdtria(0.05, b, low)), b)

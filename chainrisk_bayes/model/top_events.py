@@ -1,13 +1,12 @@
 """Reads top events."""
 
-from typing import Any
-
-from chainrisk_bayes.errors import ModelError
+from chainrisk_bayes.errors import MOST_PROBLEMS_SHOWN, ModelError
 from chainrisk_bayes.model.checker import Checker, Place, as_name, shown
 from chainrisk_bayes.model.description import EFFECT_FACTS, TIERS, Combination, Fact, Model, TopEvent, When, facts_of
 from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.model.grammar import OPERATORS, TOP_EVENT
 
-TOP_EVENT_KEYS = ("when", "target", "loss", "note")
+_STAND_IN = Fact("wrong")
 _NOT_CORRECT = Combination("not", (Fact("correct"),))
 
 
@@ -19,48 +18,53 @@ def default_top_event(model: Model) -> TopEvent:
     return TopEvent("failure", Combination("any", (_NOT_CORRECT, *harms)))
 
 
-def read_top_event(check: Checker, model: Model, name: str, written: Any) -> TopEvent:
+def read_top_event(check: Checker, model: Model, name: str, written: object) -> TopEvent:
     place = ("top_events", name)
-    keys = check.mapping(written if isinstance(written, dict) else {"when": written}, place, TOP_EVENT_KEYS, ["when"])
+    if not isinstance(written, dict):
+        written = {"when": written}
+    keys = TOP_EVENT.read(check, written, place)
     when = read_when(check, model, keys.get("when", "wrong"), (*place, "when"))
-    if not model.has_effects and (idle := [fact for fact in facts_of(when) if fact.name in EFFECT_FACTS]):
-        check.warn(
-            "fact_never_true", f"{name!r} asks for {idle[0]}, which is never true: no node has an `action`.", name
-        )
+    about_effects = [fact for fact in facts_of(when) if fact.name in EFFECT_FACTS]
+    if about_effects and not model.has_effects:
+        text = f"{name!r} asks for {about_effects[0]}, which is never true: no node has an `action`."
+        check.warn("fact_never_true", text, name)
     target = None if keys.get("target") is None else read_target(check, keys["target"], (*place, "target"))
     loss = check.number(keys["loss"], (*place, "loss")) if "loss" in keys else None
     return TopEvent(name, when, target, loss, check.text(keys.get("note"), (*place, "note")))
 
 
-def read_target(check: Checker, value: Any, place: Place) -> float:
+def read_target(check: Checker, value: object, place: Place) -> float:
     if isinstance(value, str) and "tier" in value.casefold():
-        return TIERS[check.choice("tier " + value.casefold().replace("tier", "").strip(" _-"), place, TIERS)]
+        number = value.casefold().replace("tier", "").strip(" _-")
+        return TIERS[check.choice(f"tier {number}", place, TIERS)]
     return check.probability(value, place)
 
 
-def read_when(check: Checker, model: Model, value: Any, place: Place) -> When:
+def read_when(check: Checker, model: Model, value: object, place: Place) -> When:
     if isinstance(value, list):
         value = {"any": value}
     if not isinstance(value, dict):
         return _read_fact(check, model, value, place)
-    keys = check.mapping(value, place, ("all", "any", "not"))
+    keys = check.mapping(value, place, OPERATORS)
     if len(keys) != 1 or [] in keys.values():
         check.fail(place, f"expected a fact, a list of facts, {{all: [...]}} or {{not: ...}}; found {shown(value)}.")
-        return Fact("wrong")
+        return _STAND_IN
     ((operator, inner),) = keys.items()
-    written = inner if operator != "not" and isinstance(inner, list) else [inner]
+    if operator == "not":
+        return Combination("not", (read_when(check, model, inner, place),))
+    written = inner if isinstance(inner, list) else [inner]
     terms = tuple(read_when(check, model, term, place) for term in written)
-    return terms[0] if operator != "not" and len(terms) == 1 else Combination(operator, terms)
+    return terms[0] if len(terms) == 1 else Combination(operator, terms)
 
 
-def _read_fact(check: Checker, model: Model, value: Any, place: Place) -> Fact:
-    if len(check.problems) > 50:
-        return Fact("wrong")
+def _read_fact(check: Checker, model: Model, value: object, place: Place) -> Fact:
+    if len(check.problems) > MOST_PROBLEMS_SHOWN:
+        return _STAND_IN
     try:
         fact = parse_fact(model, as_name(value))
     except ModelError as error:
         check.fail(place, str(error))
-        return Fact("wrong")
+        return _STAND_IN
     if fact == Fact("late") and model.deadline is None:
         check.fail(place, "'late' needs a `deadline` in the model.")
     if fact == Fact("over_budget") and not model.budgets:

@@ -1,12 +1,17 @@
-"""The types of value that a model file holds. Each reads a written value, and states itself as JSON Schema."""
+"""The types of value that a model file holds. Each states itself as JSON Schema, and the simple ones read a value."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import Checker, Place, as_name
 
 type Schema = dict[str, object]
+
+
+class HasSchema(Protocol):
+    def schema(self) -> Schema: ...
 
 
 @dataclass(frozen=True)
@@ -53,13 +58,24 @@ class Choice:
 @dataclass(frozen=True)
 class Whole:
     least: int
-    most: int = 10**15
+    most: int = limits.WHOLE
 
     def read(self, check: Checker, value: object, place: Place) -> int:
         return check.whole(value, place, self.least, self.most)
 
     def schema(self) -> Schema:
         return {"type": "integer", "minimum": self.least, "maximum": self.most}
+
+
+@dataclass(frozen=True)
+class NodeCount:
+    """A number of nodes. The size of a model is for reading to bound, not for the schema."""
+
+    def read(self, check: Checker, value: object, place: Place) -> int:
+        return check.whole(value, place, 1, limits.NODES)
+
+    def schema(self) -> Schema:
+        return Whole(1).schema()
 
 
 @dataclass(frozen=True)
@@ -81,22 +97,111 @@ class Number:
 
 
 @dataclass(frozen=True)
-class Nested:
-    """A value that may be written in several forms. It defines parameters, so a `FormReader` reads it."""
+class Probability:
+    """A number from 0 to 1, or a percentage."""
 
-    name: Literal["chance", "shares", "latency", "loading"]
+    strictly: bool = False
+
+    def read(self, check: Checker, value: object, place: Place) -> float:
+        return check.probability(value, place, strictly=self.strictly)
+
+    def schema(self) -> Schema:
+        number = {"type": "number", "minimum": 0, "maximum": 1}
+        text = {"type": "string", "pattern": r"^[0-9.eE+-]+ ?%?$"}
+        return {"anyOf": [number, text]}
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A type that holds itself, or is used in many places. The grammar defines it once, under this name."""
+
+    name: str
 
     def schema(self) -> Schema:
         return {"$ref": f"#/$defs/{self.name}"}
 
 
-type ValueType = Text | Flag | Choice | Whole | Number | Nested
+@dataclass(frozen=True)
+class Nested(Reference):
+    """A value that may be written in several forms. It defines parameters, so a `FormReader` reads it."""
+
+    name: Literal["chance", "shares", "latency", "loading"]
+
+
+@dataclass(frozen=True)
+class Record:
+    """A mapping with known keys."""
+
+    keys: Mapping[str, HasSchema]
+    required: tuple[str, ...] = ()
+
+    def read(self, check: Checker, value: object, place: Place) -> dict[str, object]:
+        """Return the known keys, with their values as they are written."""
+        return check.mapping(value, place, self.keys, self.required)
+
+    def schema(self) -> Schema:
+        return {
+            "type": "object",
+            "properties": {key: value.schema() for key, value in self.keys.items()},
+            "required": list(self.required),
+            "additionalProperties": False,
+        }
+
+
+@dataclass(frozen=True)
+class MappingOf:
+    """A mapping from the user's own names. The keys in `exempt` may hold anything."""
+
+    item: HasSchema
+    exempt: tuple[str, ...] = ()
+
+    def schema(self) -> Schema:
+        schema: Schema = {"type": "object", "additionalProperties": self.item.schema()}
+        if self.exempt:
+            schema["properties"] = {key: {} for key in self.exempt}
+        return schema
+
+
+@dataclass(frozen=True)
+class ListOf:
+    item: HasSchema
+    least: int = 0
+    most: int | None = None
+
+    def schema(self) -> Schema:
+        schema: Schema = {"type": "array", "items": self.item.schema()}
+        if self.least:
+            schema["minItems"] = self.least
+        if self.most is not None:
+            schema["maxItems"] = self.most
+        return schema
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: str | int
+
+    def schema(self) -> Schema:
+        return {"const": self.value}
+
+
+class AnyOf:
+    def __init__(self, *options: HasSchema) -> None:
+        self.options = options
+
+    def schema(self) -> Schema:
+        return {"anyOf": [option.schema() for option in self.options]}
+
+
+type ValueType = Text | Flag | Choice | Whole | NodeCount | Number | Probability | Nested  # What a `FormReader` reads.
 
 TEXT = Text()
 NAME = Name()
+COUNT = Whole(0)
 NUMBER = Number()
 POSITIVE = Number(above=0)
 NON_NEGATIVE = Number(least=0)
+PROBABILITY = Probability()
 CHANCE = Nested("chance")
 SHARES = Nested("shares")
 LATENCY = Nested("latency")

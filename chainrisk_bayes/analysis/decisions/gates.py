@@ -19,8 +19,8 @@ from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.model.description import STOPS
 from chainrisk_bayes.model.edit_gates import Gate, read_gates, with_gates
-from chainrisk_bayes.model.edits import known, names_in
 from chainrisk_bayes.model.files import read_document
+from chainrisk_bayes.model.names import known, names_in
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer

@@ -22,7 +22,7 @@ from chainrisk_bayes.inference.priors import generator
 from chainrisk_bayes.model.chances import Logit, parameters_of, parts
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.description import CHANCE_KEYS, Model
-from chainrisk_bayes.model.edits import names_in
+from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.study import Study

@@ -13,7 +13,7 @@ from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named, 
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.checker import plain
-from chainrisk_bayes.model.edits import names_in
+from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import HIGH, LOW

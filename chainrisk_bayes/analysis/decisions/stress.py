@@ -12,7 +12,7 @@ from chainrisk_bayes.analysis.decisions.judging import approximation_notes, exac
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.model.checker import plain
-from chainrisk_bayes.model.edits import names_in
+from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.study import Study
