@@ -87,15 +87,15 @@ def test_the_search_for_a_peak_gets_as_high_as_scipys(case):
     density = Density(
         model.parameters, [n for n, p in model.parameters.items() if p.uncertain], {}, means, likelihood.log_likelihood
     )
-    function, starts = density.function(), np.random.default_rng(1).normal(0, 2, (6, len(density.spec)))
+    function, starts = density.function(), np.random.default_rng(1).normal(0, 2, (6, len(density.coordinates)))
     theirs = max(
         -minimize(lambda x: tuple(-part for part in function(x)), x, jac=True, method="L-BFGS-B").fun for x in starts
     )
-    assert find_modes(density, starts)[0][0].height > theirs - 1e-4
+    assert find_modes(density, starts)[0][0].log_density > theirs - 1e-4
 
 
 def test_a_diagonal_scale_samples_the_same_posterior(monkeypatch):
-    monkeypatch.setattr(nuts, "_MOST_DENSE", 0)
+    monkeypatch.setattr(nuts, "MOST_DENSE", 0)
     folder = CASES / "runs/hidden-shock"
     found = cr.load(folder / "model.yaml").fit(folder / "ledger.csv", seed=1).parameters()
     for name, right in json.loads((folder / "expected.json").read_text())["parameters"].items():

@@ -120,7 +120,7 @@ def test_gradients_match_finite_differences(centred, repeats):
     density = Density(
         model.parameters, model.parameters, totals, means, likelihood_of(model, frame).log_likelihood, centred
     )
-    function, point = density.function(), np.random.default_rng(1).normal(0, 0.7, len(density.spec))
+    function, point = density.function(), np.random.default_rng(1).normal(0, 0.7, len(density.coordinates))
     steps = np.eye(len(point)) * 1e-6
     differences = [(function(point + step)[0] - function(point - step)[0]) / 2e-6 for step in steps]
     np.testing.assert_allclose(function(point)[1], differences, rtol=1e-5, atol=1e-6)

@@ -9,78 +9,93 @@ from collections.abc import Mapping
 import numpy as np
 
 from chainrisk_bayes.inference.likelihood import Likelihood
-from chainrisk_bayes.inference.priors import draw_parameters, share_groups
+from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, draw_parameters, share_groups
 from chainrisk_bayes.model.chances import Parameter
 
-type Found = dict[str, tuple[int, int]]
+_PROBES_EACH = 3
+_FAULTS = (".error", ".false_alarm", ".timeout", ".probability")  # Chances that are small in a good pipeline.
 
 
 def probe_points(parameters: Mapping[str, Parameter]) -> np.ndarray:
     """Return points far apart: from the priors, from the middle, and with rare defects and good barriers."""
     random = np.random.default_rng(0)
-    table = draw_parameters(parameters, 9, seed=0)
+    table = draw_parameters(parameters, 3 * _PROBES_EACH, seed=0)
     for row, (name, parameter) in zip(table, parameters.items(), strict=True):
         if parameter.uncertain and parameter.role == "chance":
-            rare = random.uniform(0.001, 0.05, 3)
-            fault = any(word in name for word in (".error", ".false_alarm", ".timeout", ".probability"))
-            row[:] = [*np.clip(row[:3], 1e-6, 1 - 1e-6), *random.uniform(0.1, 0.9, 3), *(rare if fault else 1 - rare)]
+            from_prior = np.clip(row[:_PROBES_EACH], 1e-6, 1 - 1e-6)
+            rare = random.uniform(0.001, 0.05, _PROBES_EACH)
+            middling = random.uniform(0.1, 0.9, _PROBES_EACH)
+            is_fault = any(word in name for word in _FAULTS)
+            good = rare if is_fault else 1 - rare
+            row[:] = np.concatenate([from_prior, middling, good])
     index = {name: i for i, name in enumerate(parameters)}
     for group in share_groups(parameters).values():
-        table[[index[name] for name in group]] = random.dirichlet(np.full(len(group), 3.0), table.shape[1]).T
+        rows = [index[name] for name in group]
+        table[rows] = random.dirichlet(np.full(len(group), 3.0), table.shape[1]).T
     return table
 
 
-def _slopes(likelihood: Likelihood, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _slopes(likelihood: Likelihood, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the points at which the likelihood does not underflow, and its slopes by logits there."""
     model = likelihood.model
-    found = [likelihood.log_likelihood.at(point) for point in table.T]
-    usable = [i for i, (total, gradient, _) in enumerate(found) if np.isfinite(total) and np.isfinite(gradient).all()]
-    table = table[:, usable]
-    slopes = np.array([found[i][1] for i in usable]).reshape(len(usable), len(table)).T
+    slopes = np.empty_like(points)
+    usable = np.zeros(points.shape[1], np.bool_)
+    for column, point in enumerate(points.T):
+        total, gradient, _ = likelihood.log_likelihood.at(point)
+        slopes[:, column] = gradient
+        usable[column] = np.isfinite(total) and np.isfinite(gradient).all()
+    points = points[:, usable]
+    slopes = slopes[:, usable]
+
     chances = [parameter.role == "chance" for parameter in model.parameters.values()]
-    slopes[chances] *= table[chances] * (1 - table[chances])
+    slopes[chances] *= points[chances] * (1 - points[chances])
     for group in share_groups(model.parameters).values():
         rows = [model.index[name] for name in group]
-        slopes[rows] = table[rows] * (slopes[rows] - (table[rows] * slopes[rows]).sum(axis=0))
-    return table, slopes
+        mean_slope = (points[rows] * slopes[rows]).sum(axis=0)
+        slopes[rows] = points[rows] * (slopes[rows] - mean_slope)
+    return points, slopes
 
 
-def _tolerance(likelihood: Likelihood) -> float:
-    return 1e-7 + 1e-12 * float(likelihood.counts.sum())
-
-
-def plain_counts(likelihood: Likelihood) -> Found:
+def plain_counts(likelihood: Likelihood) -> Totals:
     """Return events and trials for each uncertain parameter that the rest of the likelihood is free of."""
     model = likelihood.model
     probes = probe_points(model.parameters)
-    table, slopes = _slopes(likelihood, probes)
-    if not table.shape[1]:
+    points, slopes = _slopes(likelihood, probes)
+    if not points.shape[1]:
         raise likelihood.explain_zero(probes[:, -1])
-    found: Found = {}
-    for (name, parameter), values, slope in zip(model.parameters.items(), table, slopes, strict=True):
+    candidates = {}
+    for (name, parameter), values, slope in zip(model.parameters.items(), points, slopes, strict=True):
         if not parameter.uncertain:
             continue
         if name not in likelihood.circuit.parameters and parameter.role != "share":
-            found[name] = 0, 0
-        elif parameter.role in ("chance", "share") and table.shape[1] >= 3:
-            (events, trials), *_ = np.linalg.lstsq(np.column_stack([np.ones_like(values), -values]), slope)
-            if 0 <= round(events) <= round(trials):
-                found[name] = round(events), round(trials)
-    return still_plain(likelihood, found, probes)
+            candidates[name] = NO_COUNTS
+        elif parameter.role in ("chance", "share") and len(values) >= 3:
+            events, trials = _counts_behind(values, slope)
+            if 0 <= events <= trials:
+                candidates[name] = (events, trials)
+    return still_plain(likelihood, candidates, probes)
 
 
-def still_plain(likelihood: Likelihood, found: Found, points: np.ndarray) -> Found:
+def _counts_behind(values: np.ndarray, slopes: np.ndarray) -> tuple[int, int]:
+    """Return the events and trials that fit slope = events - trials * value best."""
+    design = np.column_stack([np.ones_like(values), -values])
+    (events, trials), *_ = np.linalg.lstsq(design, slopes)
+    return round(events), round(trials)
+
+
+def still_plain(likelihood: Likelihood, candidates: Totals, points: np.ndarray) -> Totals:
     """Return those of the counts that give the likelihood's slopes at these points too."""
     model = likelihood.model
-    table, slopes = _slopes(likelihood, points)
-    kept = {
-        name: (events, trials)
-        for name, (events, trials) in found.items()
-        if (
-            np.abs(events - trials * table[model.index[name]] - slopes[model.index[name]]) <= _tolerance(likelihood)
-        ).all()
-    }
+    points, slopes = _slopes(likelihood, points)
+    tolerance = 1e-7 + 1e-12 * float(likelihood.counts.sum())
+    plain = {}
+    for name, (events, trials) in candidates.items():
+        row = model.index[name]
+        misfit = np.abs(events - trials * points[row] - slopes[row])
+        if (misfit <= tolerance).all():
+            plain[name] = (events, trials)
+    # The shares of a group are drawn together.
     for group in share_groups(model.parameters).values():
-        if not group.keys() <= kept.keys():
-            kept = {name: counts for name, counts in kept.items() if name not in group}
-    return kept
+        if not group.keys() <= plain.keys():
+            plain = {name: counts for name, counts in plain.items() if name not in group}
+    return plain

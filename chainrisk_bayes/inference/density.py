@@ -1,25 +1,30 @@
 """The posterior density of some parameters on an unbounded scale, which the sampler and the search for modes use."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple, assert_never
 
 import numpy as np
 
 from chainrisk_bayes.engine.jit import kernel
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Scratch, evaluate
-from chainrisk_bayes.inference.priors import Totals, share_groups
+from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, fixed_share_groups, share_groups
 from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Parameter, Pooled
 
-CHANCE, LOG_NORMAL, POSITIVE, REAL, STICK, POOLED, CENTRED = range(7)
+# The kinds of coordinate. With p = logistic(x), the parameter is:
+CHANCE = 0  # p
+LOG_NORMAL = 1  # p, whose logarithm is normal
+POSITIVE = 2  # softplus(x), which is half-normal
+REAL = 3  # x, with no prior
+STICK = 4  # the share p of what the earlier shares of its group leave
+CENTRED = 5  # p, whose logit is normal around that of its pool's centre
+NON_CENTRED = 6  # the chance whose logit lies x spreads from that of its pool's centre
+
+NO_ROW = -1
 
 
 class Coordinate(NamedTuple):
-    """One dimension, which sets the table's `row`. Where it is the logit of p, its density holds p^a (1 - p)^b.
-
-    Shares break a stick: `first` is 1 at a group's first break, and `second` the row of what its last break leaves.
-    For a pooled level they are the rows of its centre and its spread.
-    """
+    """One dimension, which sets the parameter in `row`. Its density holds p^a (1 - p)^b, the Jacobian included."""
 
     kind: int
     row: int
@@ -27,8 +32,27 @@ class Coordinate(NamedTuple):
     b: float = 0.0
     mu: float = 0.0
     sigma: float = 1.0
-    first: int = -1
-    second: int = -1
+    centre: int = NO_ROW  # The rows of a pool's parameters.
+    spread: int = NO_ROW
+    starts_stick: bool = False
+    remainder: int = NO_ROW  # At a stick's last break: the row of the share that is left.
+
+
+_COORDINATE = np.dtype(list(Coordinate.__annotations__.items()), align=True)
+# What the gradient needs of each coordinate: p, 1 - p, a normal prior's standard score, and the stick before its break.
+_INTERMEDIATE = np.dtype([("p", float), ("q", float), ("score", float), ("stick", float)])
+
+
+class Target(NamedTuple):
+    """A density as its kernel takes it, with memory for one thread."""
+
+    coordinates: np.ndarray
+    intermediates: np.ndarray
+    value: np.ndarray  # Of every parameter, held or free.
+    complement: np.ndarray
+    by_value: np.ndarray  # The derivative by each value.
+    log_likelihood: LogLikelihood
+    scratch: Scratch
 
 
 class Density:
@@ -44,30 +68,40 @@ class Density:
         names: Collection[str],
         totals: Totals,
         held: np.ndarray,
-        program: LogLikelihood,
+        log_likelihood: LogLikelihood,
         centred: Collection[str] = (),
     ) -> None:
-        self.held, self.program = np.array(held, np.float64), program
+        self.held = np.array(held, np.float64)
+        self.log_likelihood = log_likelihood
         self.coordinates = _coordinates(parameters, names, totals, centred)
-        self.spec = np.array(self.coordinates, np.float64).reshape(-1, len(Coordinate._fields))
+        self._records = np.array(self.coordinates, _COORDINATE)
 
-    def arguments(self) -> tuple[np.ndarray, np.ndarray, LogLikelihood, Scratch]:
-        """Return what `log_density` takes after the point, with memory of its own for one thread."""
-        state = np.stack([self.held, 1 - self.held, np.zeros_like(self.held)])
-        return self.spec, state, self.program, self.program.scratch()
+    def target(self) -> Target:
+        return Target(
+            coordinates=self._records,
+            intermediates=np.zeros(len(self._records), _INTERMEDIATE),
+            value=self.held.copy(),
+            complement=1 - self.held,
+            by_value=np.zeros_like(self.held),
+            log_likelihood=self.log_likelihood,
+            scratch=self.log_likelihood.scratch(),
+        )
 
     def function(self) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
-        arguments = self.arguments()
-        return lambda x: log_density(x, *arguments)
+        """Return the log density and its gradient as a function of a point, for use in one thread."""
+        target = self.target()
+        return lambda point: log_density(point, target)
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """Return the table of draws for some points, which are rows."""
-        table = np.empty((len(points), len(self.held)))
-        chance, complement, local = self.held.copy(), 1 - self.held, np.empty((len(self.spec), 3))
-        for point, values in zip(np.ascontiguousarray(points), table, strict=True):
-            _constrain(point, self.spec, chance, complement, local)
-            values[:] = chance
-        return np.ascontiguousarray(table.T)
+        draws = np.empty((len(points), len(self.held)))
+        value = self.held.copy()
+        complement = 1 - self.held
+        intermediates = np.zeros(len(self._records), _INTERMEDIATE)
+        for point, draw in zip(np.ascontiguousarray(points), draws, strict=True):
+            _constrain(point, self._records, intermediates, value, complement)
+            draw[:] = value
+        return np.ascontiguousarray(draws.T)
 
     def points(self, table: np.ndarray, edge: float = 1e-12) -> np.ndarray:
         """Return the points for a table of draws, with chances kept `edge` away from 0 and 1."""
@@ -76,7 +110,8 @@ class Density:
             inside = np.clip(chance, edge, 1 - edge)
             return np.log(inside) - np.log1p(-inside)
 
-        points, rest = np.empty((table.shape[1], len(self.spec))), np.ones(table.shape[1])
+        points = np.empty((table.shape[1], len(self.coordinates)))
+        stick = whole_stick = np.ones(table.shape[1])
         for i, at in enumerate(self.coordinates):
             value = table[at.row]
             if at.kind == REAL:
@@ -84,127 +119,153 @@ class Density:
             elif at.kind == POSITIVE:
                 points[:, i] = value + np.log(-np.expm1(-np.maximum(value, edge)))
             elif at.kind == STICK:
-                rest = np.ones_like(rest) if at.first == 1 else rest
-                points[:, i] = logit(value / np.maximum(rest, edge))
-                rest = rest - value
-            elif at.kind == POOLED:
-                points[:, i] = (logit(value) - logit(table[at.first])) / np.maximum(table[at.second], edge)
+                if at.starts_stick:
+                    stick = whole_stick
+                points[:, i] = logit(value / np.maximum(stick, edge))
+                stick = stick - value
+            elif at.kind == NON_CENTRED:
+                points[:, i] = (logit(value) - logit(table[at.centre])) / np.maximum(table[at.spread], edge)
             else:
                 points[:, i] = logit(value)
         return points
 
 
-def fixed_share_groups(parameters: Mapping[str, Parameter]) -> dict[str, list[str]]:
-    groups: dict[str, list[str]] = {}
-    for name, parameter in parameters.items():
-        if parameter.role == "share" and not parameter.uncertain:
-            groups.setdefault(name.rpartition("[")[0], []).append(name)
-    return groups
-
-
 def _coordinates(
     parameters: Mapping[str, Parameter], names: Collection[str], totals: Totals, centred: Collection[str]
 ) -> list[Coordinate]:
-    row = {name: i for i, name in enumerate(parameters)}
-    found = []
-    for name, parameter in parameters.items():
-        if name not in names or parameter.role == "share":
-            continue
-        events, trials = totals.get(name, (0, 0))
-        match parameter.prior:
-            case Beta(a, b):
-                found.append(Coordinate(CHANCE, row[name], a + events, b + (trials - events)))
-            case LogNormal(mu, sigma):
-                found.append(Coordinate(LOG_NORMAL, row[name], events, 1 + trials - events, mu, sigma))
-            case HalfNormal(scale):
-                found.append(Coordinate(POSITIVE, row[name], a=1, sigma=scale))
-            case Pooled(centre, spread):
-                kind = CENTRED if name in centred else POOLED
-                found.append(
-                    Coordinate(kind, row[name], events, trials - events, first=row[centre], second=row[spread])
-                )
-            case Fixed() | Dirichlet():
-                found.append(Coordinate(CHANCE if parameter.role == "chance" else REAL, row[name]))
-    no_prior = (dict.fromkeys(group, 0.0) for group in fixed_share_groups(parameters).values())
-    for group in (*share_groups(parameters).values(), *no_prior):
-        if not group.keys().isdisjoint(names):
-            weights = [weight + totals.get(name, (0, 0))[0] for name, weight in group.items()]
-            rows = [row[name] for name in group]
-            for i in range(len(rows) - 1):
-                last = rows[-1] if i == len(rows) - 2 else -1
-                found.append(Coordinate(STICK, rows[i], weights[i], sum(weights[i + 1 :]), first=i == 0, second=last))
-    return found
+    rows = {name: row for row, name in enumerate(parameters)}
+    coordinates = [
+        _coordinate(parameter, rows, totals, centred)
+        for name, parameter in parameters.items()
+        if name in names and parameter.role != "share"
+    ]
+    without_prior = [dict.fromkeys(group, 0.0) for group in fixed_share_groups(parameters).values()]
+    for weights in [*share_groups(parameters).values(), *without_prior]:
+        if not weights.keys().isdisjoint(names):
+            coordinates += _stick_breaks(weights, rows, totals)
+    return coordinates
+
+
+def _coordinate(parameter: Parameter, rows: Mapping[str, int], totals: Totals, centred: Collection[str]) -> Coordinate:
+    row = rows[parameter.name]
+    events, trials = totals.get(parameter.name, NO_COUNTS)
+    others = trials - events
+    match parameter.prior:
+        case Beta(a, b):
+            return Coordinate(CHANCE, row, a + events, b + others)
+        case LogNormal(mu, sigma):
+            return Coordinate(LOG_NORMAL, row, events, 1 + others, mu, sigma)
+        case HalfNormal(scale):
+            return Coordinate(POSITIVE, row, a=1, sigma=scale)
+        case Pooled(centre, spread):
+            kind = CENTRED if parameter.name in centred else NON_CENTRED
+            return Coordinate(kind, row, events, others, centre=rows[centre], spread=rows[spread])
+        case Fixed() | Dirichlet():
+            return Coordinate(CHANCE if parameter.role == "chance" else REAL, row)
+        case _:
+            assert_never(parameter.prior)
+
+
+def _stick_breaks(weights: Mapping[str, float], rows: Mapping[str, int], totals: Totals) -> Iterator[Coordinate]:
+    """Yield a coordinate for each share of a group but the last."""
+    updated = [weight + totals.get(name, NO_COUNTS)[0] for name, weight in weights.items()]
+    *broken_off, last_row = (rows[name] for name in weights)
+    for i, row in enumerate(broken_off):
+        remainder = last_row if row == broken_off[-1] else NO_ROW
+        yield Coordinate(STICK, row, updated[i], sum(updated[i + 1 :]), starts_stick=i == 0, remainder=remainder)
 
 
 @kernel
-def _constrain(x: np.ndarray, spec: np.ndarray, chance: np.ndarray, complement: np.ndarray, local: np.ndarray) -> float:
-    """Set the parameters, and return the log-density of their priors and counts. `local` is for the gradient."""
-    total, rest = 0.0, 1.0
-    for i in range(len(spec)):
-        kind, row, first, second = int(spec[i, 0]), int(spec[i, 1]), int(spec[i, 6]), int(spec[i, 7])
-        a, b, mu, sigma = spec[i, 2], spec[i, 3], spec[i, 4], spec[i, 5]
-        logit, extra = x[i], 0.0
-        if kind >= POOLED:
-            centre, spread = math.log(chance[first] / complement[first]), chance[second]
-            extra = x[i] if kind == POOLED else (x[i] - centre) / spread
-            logit = centre + spread * extra
-            total -= extra * extra / 2 + (0.0 if kind == POOLED else math.log(spread))
-        small = math.exp(-abs(logit))
-        log_p, log_q = min(logit, 0.0) - math.log1p(small), min(-logit, 0.0) - math.log1p(small)
-        p, q = (1.0 if logit > 0 else small) / (1 + small), (small if logit > 0 else 1.0) / (1 + small)
-        total += a * log_p + b * log_q
-        chance[row], complement[row] = p, q
-        if kind == LOG_NORMAL:
-            extra = (log_p - mu) / sigma
-            total -= extra * extra / 2
-        elif kind == POSITIVE:
-            chance[row] = -log_q
-            total -= (log_q / sigma) ** 2 / 2
-        elif kind == REAL:
-            chance[row] = x[i]
-        elif kind == STICK:
-            extra = 1.0 if first == 1 else rest
-            chance[row], rest = extra * p, extra * q
-            if second >= 0:
-                chance[second] = rest
-        local[i, 0], local[i, 1], local[i, 2] = p, q, extra
+def _logistic(logit: float) -> tuple[float, float, float, float]:
+    """Return p, 1 - p and the logarithms of both, each with all its digits."""
+    odds = math.exp(-abs(logit))  # Of the less likely side.
+    log_p = min(logit, 0.0) - math.log1p(odds)
+    log_q = min(-logit, 0.0) - math.log1p(odds)
+    if logit > 0:
+        return 1 / (1 + odds), odds / (1 + odds), log_p, log_q
+    return odds / (1 + odds), 1 / (1 + odds), log_p, log_q
+
+
+@kernel
+def _constrain(
+    point: np.ndarray, coordinates: np.ndarray, intermediates: np.ndarray, value: np.ndarray, complement: np.ndarray
+) -> float:
+    """Set the parameters and the intermediates, and return the log density of the priors and the counts."""
+    total = 0.0
+    stick = 1.0
+    for i in range(len(coordinates)):
+        at = coordinates[i]
+        kept = intermediates[i]
+        logit = point[i]
+        if at.centre != NO_ROW:
+            centre = math.log(value[at.centre] / complement[at.centre])
+            spread = value[at.spread]
+            if at.kind == CENTRED:
+                kept.score = (point[i] - centre) / spread
+                total -= kept.score * kept.score / 2 + math.log(spread)
+            else:
+                kept.score = point[i]
+                total -= kept.score * kept.score / 2
+            logit = centre + spread * kept.score
+        kept.p, kept.q, log_p, log_q = _logistic(logit)
+        total += at.a * log_p + at.b * log_q
+        value[at.row] = kept.p
+        complement[at.row] = kept.q
+        if at.kind == LOG_NORMAL:
+            kept.score = (log_p - at.mu) / at.sigma
+            total -= kept.score * kept.score / 2
+        elif at.kind == POSITIVE:
+            value[at.row] = -log_q
+            total -= (log_q / at.sigma) ** 2 / 2
+        elif at.kind == REAL:
+            value[at.row] = point[i]
+        elif at.kind == STICK:
+            kept.stick = 1.0 if at.starts_stick else stick
+            value[at.row] = kept.stick * kept.p
+            stick = kept.stick * kept.q
+            if at.remainder != NO_ROW:
+                value[at.remainder] = stick
     return total
 
 
 @kernel
-def log_density(
-    x: np.ndarray, spec: np.ndarray, state: np.ndarray, arrays: LogLikelihood, scratch: Scratch
-) -> tuple[float, np.ndarray]:
-    chance, complement, by_value = state[0], state[1], state[2]
-    local, gradient = np.empty((len(spec), 3)), np.empty(len(spec))
-    total = _constrain(x, spec, chance, complement, local)
-    total += evaluate(arrays, chance, complement, by_value, scratch)
-    by_rest = 0.0
-    for i in range(len(spec) - 1, -1, -1):
-        kind, row, first, second = int(spec[i, 0]), int(spec[i, 1]), int(spec[i, 6]), int(spec[i, 7])
-        p, q, extra, sigma = local[i, 0], local[i, 1], local[i, 2], spec[i, 5]
-        slope = spec[i, 2] * q - spec[i, 3] * p
-        if kind == REAL:
-            slope = by_value[row]
-        elif kind == POSITIVE:
-            slope += (by_value[row] - chance[row] / sigma**2) * p
-        elif kind == STICK:
-            by_rest = by_value[second] if second >= 0 else by_rest
-            slope += (by_value[row] - by_rest) * extra * p * q
-            by_rest = by_value[row] * p + by_rest * q
+def log_density(point: np.ndarray, target: Target) -> tuple[float, np.ndarray]:
+    """Return the log density and its gradient. Where either is not finite, the density is 0."""
+    coordinates, intermediates, value, complement, by_value, log_likelihood, scratch = target
+    total = _constrain(point, coordinates, intermediates, value, complement)
+    total += evaluate(log_likelihood, value, complement, by_value, scratch)
+    gradient = np.empty(len(coordinates))
+    by_stick = 0.0
+    # Backwards, since a share rests on the earlier ones of its group, and a pooled level on its centre and spread.
+    for i in range(len(coordinates) - 1, -1, -1):
+        at = coordinates[i]
+        kept = intermediates[i]
+        slope = at.a * kept.q - at.b * kept.p
+        if at.kind == REAL:
+            slope = by_value[at.row]
+        elif at.kind == POSITIVE:
+            slope += (by_value[at.row] - value[at.row] / at.sigma**2) * kept.p
+        elif at.kind == STICK:
+            if at.remainder != NO_ROW:
+                by_stick = by_value[at.remainder]
+            slope += (by_value[at.row] - by_stick) * kept.stick * kept.p * kept.q
+            by_stick = by_value[at.row] * kept.p + by_stick * kept.q
         else:
-            slope += by_value[row] * p * q
-        if kind == LOG_NORMAL:
-            slope -= extra / sigma * q
-        elif kind == POOLED:
-            by_value[first] += slope / (chance[first] * complement[first])
-            by_value[second] += slope * extra
-            slope = slope * chance[second] - extra
-        elif kind == CENTRED:
-            by_value[first] += extra / chance[second] / (chance[first] * complement[first])
-            by_value[second] += (extra * extra - 1) / chance[second]
-            slope -= extra / chance[second]
+            slope += by_value[at.row] * kept.p * kept.q
+
+        if at.kind == LOG_NORMAL:
+            slope -= kept.score / at.sigma * kept.q
+        elif at.kind == NON_CENTRED:
+            by_value[at.centre] += slope / (value[at.centre] * complement[at.centre])
+            by_value[at.spread] += slope * kept.score
+            slope = slope * value[at.spread] - kept.score
+        elif at.kind == CENTRED:
+            by_value[at.centre] += kept.score / value[at.spread] / (value[at.centre] * complement[at.centre])
+            by_value[at.spread] += (kept.score * kept.score - 1) / value[at.spread]
+            slope -= kept.score / value[at.spread]
         gradient[i] = slope
         if not math.isfinite(slope):
             total = -math.inf
-    return (total if math.isfinite(total) else -math.inf), gradient
+    if not math.isfinite(total):
+        total = -math.inf
+    return total, gradient

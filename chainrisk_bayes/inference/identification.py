@@ -1,63 +1,92 @@
-"""What the ledgers could not tell: parameters left at their priors, confounded, or at odds with their priors."""
+"""What the ledgers could not tell: parameters that are confounded or left at their priors, and what would help."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import networkx as nx
 import numpy as np
 
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.inference.density import CENTRED, CHANCE, STICK, Density
+from chainrisk_bayes.inference.density import CENTRED, CHANCE, NO_ROW, STICK, Coordinate, Density
 from chainrisk_bayes.inference.likelihood import Likelihood
-from chainrisk_bayes.inference.priors import Totals, share_groups
-from chainrisk_bayes.model.chances import Beta, Dirichlet, LogNormal, Parameter, parameters_of
-from chainrisk_bayes.model.description import CHANCE_KEYS, Model
+from chainrisk_bayes.inference.posterior import Posterior
+from chainrisk_bayes.model.chances import Form, parameters_of
+from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 
 _INFLATION = 10  # A parameter is confounded if knowing the others would shrink its variance this many times.
-_FAINT = 0.03
-_PRIOR_TAIL = 0.001
-_SCORES = np.linspace(-5, 5, 41)
-_SCORE_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
+_LEAST_PRECISION = 0.03
+_LEAST_CORRELATION = 0.3
+_DIFFERENCE = 1e-4  # The step of finite differences, in the priors' spreads.
+_MOST_REMEDIES = 4
 
-# What settles each chance of a node.
+# What settles each chance of a node, by its key.
+_AUDIT_CANDIDATES = "record {node}.wrong and whether each of its candidates was wrong"
 _REMEDIES = {
+    "routes": "record {node}.route",
     "error": "record {node}.defect on an audited sample",
     "detect": "inject a defect at {node} and record {node}.detected",
     "recover": "record {node}.detected and {node}.recovered, in runs with an injected defect if need be",
-    "check": "record {node}.flagged beside whether the work that reached it was wrong, or inject a defect before it",
-    "check recover": "record {node}.flagged and {node}.recovered",
-    "select": "record {node}.wrong and whether each of its candidates was wrong",
-    "agree": "record {node}.wrong and whether each of its candidates was wrong",
+    "select": _AUDIT_CANDIDATES,
+    "agree": _AUDIT_CANDIDATES,
     "timeout": "record {node}.timed_out",
     "applied": "inject {node}.timeout and record {node}.applied",
     "readback": "inject {node}.timeout and record {node}.applied and {node}.unknown_effect",
     "compensate": "record {node}.compensated",
-    "routes": "record {node}.route",
 }
+_AUDIT_FLAGS = "record {node}.flagged beside whether the work that reached it was wrong, or inject a defect before it"
+_CHECK_REMEDIES = {
+    "detect": _AUDIT_FLAGS,
+    "false_alarm": _AUDIT_FLAGS,
+    "recover": "record {node}.flagged and {node}.recovered",
+}
+
+
+def unlearnt_notices(model: Model, posterior: Posterior) -> list[Notice]:
+    """Return warnings of the parameters that the ledgers confound, and of those that they did not move."""
+    notices = []
+    for group in posterior.confounded:
+        text = (
+            f"The ledger cannot tell {listed(group, 20)} apart: it fixes only a combination of them, so each one's "
+            f"figure and its contribution rest on the priors. To separate them: {remedies(model, group)}."
+        )
+        notices.append(notice("not_identified", text, group))
+    spoken_of = set(posterior.informed).union(*posterior.confounded)
+    idle = [name for name, parameter in model.parameters.items() if parameter.uncertain and name not in spoken_of]
+    if idle:
+        guesses = [name for name in idle if model.parameters[name].source != "measured"]
+        priors = "their priors" if len(idle) > 1 else "its prior"
+        text = f"The ledger left {listed(idle, 20)} at {priors}. To learn more: {remedies(model, guesses or idle)}."
+        notices.append(notice("not_informed", text, idle))
+    return notices
 
 
 def remedies(model: Model, names: Iterable[str]) -> str:
     """Say what to record or inject so that a ledger speaks of these parameters."""
-    advice: dict[str, str] = {}
-
-    def note(form: object, words: str) -> None:
+    remedy_of: dict[str, str] = {}
+    for form, remedy in _remedies_by_form(model):
         for parameter in parameters_of(form):
-            loading = parameter.role == "loading"
-            advice.setdefault(parameter.name, "repeat tasks, tied by the column `case`" if loading else words)
+            if parameter.role == "loading":
+                remedy_of.setdefault(parameter.name, "repeat tasks, tied by the column `case`")
+            else:
+                remedy_of.setdefault(parameter.name, remedy)
+    distinct = list(dict.fromkeys(remedy_of.get(name, "add counts on it") for name in names))
+    if len(distinct) > _MOST_REMEDIES:
+        distinct[_MOST_REMEDIES:] = ["and likewise for the rest"]
+    return "; ".join(distinct)
 
+
+def _remedies_by_form(model: Model) -> Iterator[tuple[Form, str]]:
     for name, condition in model.conditions.items():
-        note(condition.shares, f"record {name}")
+        yield condition.shares, f"record {name}"
     for name, shock in model.shocks.items():
-        note(shock.probability, f"record {name}")
-        for form in (shock.fail, shock.detect, shock.recover):
-            note(form, f"inject {name} and record what it does at {listed(shock.affects[:1])}")
+        yield shock.probability, f"record {name}"
+        for chance in (shock.fail, shock.detect, shock.recover):
+            yield chance, f"inject {name} and record what it does at {listed(shock.affects[:1])}"
     for node in model.nodes.values():
-        for key in ("routes", *CHANCE_KEYS):
-            kind = ("check recover" if key == "recover" else "check") if node.kind == "check" else key
-            note(getattr(node, key), _REMEDIES.get(kind, "").format(node=node.name))
-    found = list(dict.fromkeys(advice.get(name, "add counts on it") for name in names))
-    return "; ".join(found[:4]) + ("; and likewise for the rest" if len(found) > 4 else "")
+        templates = _CHECK_REMEDIES if node.traits.flags else _REMEDIES
+        for key, form in node.forms.items():
+            if parameters_of(form):
+                yield form, templates[key].format(node=node.name)
 
 
 def confounded(likelihood: Likelihood, density: Density, point: np.ndarray, prior: np.ndarray) -> list[list[str]]:
@@ -66,31 +95,44 @@ def confounded(likelihood: Likelihood, density: Density, point: np.ndarray, prio
     The information matrix at `point`, on the scale of the priors' spread, shows them: each would be well known given
     the others, and stays wide without them.
     """
-    spread = np.clip(density.points(prior).std(axis=0), 1e-9, 4)
-    shifts = np.diag(spread * 1e-4)
-    logs = likelihood.pointwise(density.values(np.concatenate([point + shifts, point - shifts])))
-    scores = np.nan_to_num((logs[:, : len(point)] - logs[:, len(point) :]) / 2e-4)
-    information = scores.T @ (scores * likelihood.units.counts[:, None])
-    # Direct counts sit in the priors' part of the density, and its curvature at a mode is (a + b) p (1 - p).
-    curvature = [
-        (at.a + at.b) * width**2 / (2 + 2 * np.cosh(np.clip(x, -50, 50)))
-        if at.kind in (CHANCE, STICK, CENTRED)
-        else 0.0
-        for at, x, width in zip(density.coordinates, point, spread, strict=True)
-    ]
+    spreads = np.clip(density.points(prior).std(axis=0), 1e-9, 4)
+    information = _information(likelihood, density, point, spreads)
+    curvature = np.array(list(map(_curvature_of_counts, density.coordinates, point, spreads)))
     # A prior alone gives about 1 of that. It is taken off, since the question is what the ledgers can tell.
-    precision = information + np.diag(np.maximum(np.array(curvature) - 2, 0) + _FAINT)
+    precision = information + np.diag(np.maximum(curvature - 2, 0) + _LEAST_PRECISION)
     covariance = np.linalg.pinv(precision, hermitian=True, rtol=1e-14)
     variance = np.maximum(np.diag(covariance), 1e-300)
-    loose = (variance * np.diag(precision) > _INFLATION) & (variance > 0.1) & (np.diag(information) > 0.5)
-    tied = np.abs(covariance) > 0.3 * np.outer(variance**0.5, variance**0.5)
+
+    inflated = variance * np.diag(precision) > _INFLATION
+    still_wide = variance > 0.1
+    spoken_of = np.diag(information) > 0.5
+    loose = inflated & still_wide & spoken_of
+    correlated = np.abs(covariance) > _LEAST_CORRELATION * np.outer(variance**0.5, variance**0.5)
+    ties = nx.Graph(np.argwhere(correlated & loose[:, None]).tolist())
+
     names = list(likelihood.model.parameters)
     groups = []
-    for group in nx.connected_components(nx.Graph(np.argwhere(tied & loose[:, None]).tolist())):
-        members = [density.coordinates[i] for i in group]
-        rows = {at.row for at in members} | {at.second for at in members if at.kind == STICK and at.second >= 0}
-        groups.append([names[row] for row in sorted(rows)])
+    for component in nx.connected_components(ties):
+        members = [density.coordinates[i] for i in component]
+        rows = {at.row for at in members} | {at.remainder for at in members}
+        groups.append([names[row] for row in sorted(rows - {NO_ROW})])
     return groups
+
+
+def _information(likelihood: Likelihood, density: Density, point: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+    """Return the empirical Fisher information: the sum of the outer products of the units' scores."""
+    shifts = np.diag(spreads * _DIFFERENCE)
+    shifted = density.values(np.concatenate([point + shifts, point - shifts]))
+    above, below = np.hsplit(likelihood.pointwise(shifted), 2)
+    scores = np.nan_to_num((above - below) / (2 * _DIFFERENCE))
+    return scores.T @ (scores * likelihood.units.counts[:, None])
+
+
+def _curvature_of_counts(at: Coordinate, logit: float, spread: float) -> float:
+    """Direct counts sit in the priors' part of the density, and its curvature is (a + b) p (1 - p)."""
+    if at.kind not in (CHANCE, STICK, CENTRED):
+        return 0.0
+    return (at.a + at.b) * spread**2 / (2 + 2 * np.cosh(np.clip(logit, -50, 50)))
 
 
 def worth_in_trials(prior: np.ndarray, posterior: np.ndarray) -> float:
@@ -107,50 +149,3 @@ def unmoved(prior: np.ndarray, posterior: np.ndarray) -> bool:
     levels = np.linspace(0.1, 0.9, 9)
     ranks = np.searchsorted(np.sort(prior), np.quantile(posterior, levels)) / len(prior)
     return bool(np.abs(ranks - levels).max() < 0.06)
-
-
-def contradicted(
-    parameters: Mapping[str, Parameter], table: np.ndarray, informed: Collection[str], totals: Totals
-) -> list[Notice]:
-    """Return a warning for each prior that makes its counts unlikely, or whose far tail holds the posterior."""
-    weight_of = {group: sum(weights.values()) for group, weights in share_groups(parameters).items()}
-    warnings = []
-    for (name, parameter), draws in zip(parameters.items(), table, strict=True):
-        prior = parameter.prior
-        if isinstance(prior, Dirichlet):
-            prior = Beta(prior.weight, weight_of[prior.group] - prior.weight)
-        if name not in informed or not isinstance(prior, Beta | LogNormal):
-            continue
-        found, (events, trials) = float(np.median(draws)), totals.get(name, (0, 0))
-        below, above = _tails(prior, found)
-        # A firm prior holds the posterior back, so only the counts themselves show the conflict.
-        if events < trials:
-            below = min(below, _SCORE_WEIGHTS @ _tails(prior, _quantiles(events + 1, trials - events))[0])
-        if events > 0:
-            above = min(above, _SCORE_WEIGHTS @ _tails(prior, _quantiles(events, trials - events + 1))[1])
-        if min(below, above) < _PRIOR_TAIL:
-            typical = prior.a / (prior.a + prior.b) if isinstance(prior, Beta) else np.exp(prior.mu)
-            counted = f", against {events:,} in {trials:,}" if trials else ""
-            text = (
-                f"The ledger contradicts the prior of {name}, which put it near {typical:.3g}{counted}. The fit, at "
-                f"{found:.3g}, is a compromise that may suit neither: check the prior's source, or loosen it."
-            )
-            warnings.append(notice("prior_contradicted", text, [name]))
-    return warnings
-
-
-def _quantiles(a: float, b: float) -> np.ndarray:
-    from scipy.special import betaincinv, ndtr
-
-    return betaincinv(a, b, ndtr(_SCORES))
-
-
-def _tails(prior: Beta | LogNormal, at: Any) -> tuple[Any, Any]:
-    """Return a prior's mass below and above some values. One that does not fall towards an end allows all there."""
-    from scipy.special import betainc, ndtr
-
-    if isinstance(prior, LogNormal):
-        score = (np.log(np.maximum(at, 1e-320)) - prior.mu) / prior.sigma
-        return ndtr(score), ndtr(-score)
-    below = betainc(prior.a, prior.b, at) if prior.a > 1 else np.ones_like(at)
-    return below, betainc(prior.b, prior.a, 1 - at) if prior.b > 1 else np.ones_like(at)

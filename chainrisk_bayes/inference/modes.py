@@ -14,11 +14,11 @@ _RIVAL = 6.0  # A peak this far below the highest, in log-density, may still hol
 
 
 class Mode(NamedTuple):
-    height: float
+    log_density: float
     point: np.ndarray
 
 
-def climb(density: Density, start: np.ndarray) -> Mode:
+def maximise(density: Density, start: np.ndarray) -> Mode:
     """Go uphill by L-BFGS. Importing SciPy's would take longer than all the searches of a small fit."""
     function, point = density.function(), start
     height, gradient = function(point)
@@ -61,9 +61,11 @@ def _newton_step(gradient: np.ndarray, memory: Sequence[tuple[np.ndarray, np.nda
 
 def find_modes(density: Density, starts: np.ndarray) -> tuple[list[Mode], bool]:
     """Return the highest peak that a start leads to with the distinct ones that rival it, and whether others exist."""
-    peaks = sorted((climb(density, start) for start in starts), key=lambda mode: -mode.height)
+    peaks = sorted((maximise(density, start) for start in starts), key=lambda mode: -mode.log_density)
     modes = peaks[:1]
     for peak in peaks[1:]:
-        if peak.height > modes[0].height - _RIVAL and all(np.abs(peak.point - m.point).max() > 0.5 for m in modes):
+        if peak.log_density > modes[0].log_density - _RIVAL and all(
+            np.abs(peak.point - m.point).max() > 0.5 for m in modes
+        ):
             modes.append(peak)
-    return modes, peaks[-1].height <= modes[0].height - _RIVAL
+    return modes, peaks[-1].log_density <= modes[0].log_density - _RIVAL

@@ -1,4 +1,7 @@
-"""Runs chains of NUTS on a density, on all cores.
+"""Runs chains of the No-U-Turn sampler (Hoffman and Gelman, 2014) on a density, on all cores.
+
+The warm-up has windows. In each the step size is adapted by dual averaging, and after each the mass matrix is
+estimated from the draws and their gradients, as in nutpie. `trajectories` has the transitions.
 
 The sampler is the package's own because a small fit takes less time than importing a general one does. `to_pymc` gives
 the same posterior to PyMC's samplers, and the tests hold the two equal.
@@ -6,20 +9,24 @@ the same posterior to PyMC's samplers, and the tests hold the two equal.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import methodcaller
+from functools import partial
 
 import numpy as np
 
 from chainrisk_bayes.engine.jit import on_all_cores
 from chainrisk_bayes.inference.density import Density
-from chainrisk_bayes.inference.trajectories import advance
+from chainrisk_bayes.inference.trajectories import GRADIENT, POSITION, StepSize, advance
 from chainrisk_bayes.progress import progress_bar
 
 CHAINS = 4
+MOST_DENSE = 400  # With more dimensions, the mass matrix is diagonal.
 _WINDOWS = (0, 0.05, 0.12, 0.24, 0.44, 0.75, 1)  # Of the warm-up. The scale is learnt anew after each but the last.
-_MOST_DENSE = 400
+_FIRST_STEP = 0.5
+_OLD_SCALE_DRAWS = 3  # An estimate of the scale is shrunk towards the last one, as if by so many draws.
+_LEAST_CURVATURE = 0.1
+_DIFFERENCE = 1e-5  # The step of finite differences.
 _BATCH = 100  # Draws between looks at the progress bar and at Ctrl-C.
 
 
@@ -33,54 +40,97 @@ class Effort:
 
 
 class _Chain:
+    """`states` and `diverged` hold the draws of the current window, in batches."""
+
     def __init__(self, density: Density, mode: np.ndarray, scale: np.ndarray, random: np.random.Generator) -> None:
-        self.target, self.scale, self.random = density.arguments(), scale, random
-        self.current, self.tuning = np.zeros((3, len(mode))), np.full(6, math.log(0.5))
-        # Chains start further apart than the posterior is wide, so that their agreement means something.
-        noise = 1.5 * random.standard_normal(len(mode))
-        start = mode + np.clip(scale @ noise if len(scale) > 1 else scale[0] * noise, -2, 2)
-        self.current[0] = start if np.isfinite(density.function()(start)[0]) else mode
-        self.phases: list[np.ndarray] = []
+        self.target = density.target()
+        self.scale = scale
+        self.random = random
+        self.current = np.zeros((3, len(mode)))
+        self.current[POSITION] = self._start(density, mode)
+        log_step = math.log(_FIRST_STEP)
+        self.step_size = StepSize(log_step, log_step, log_step, target_accept=0.0, adapting=False)
+        self.states: list[np.ndarray] = []
         self.diverged: list[np.ndarray] = []
 
-    def begin(self, target_accept: float) -> None:
-        """Start a window afresh from the step size that the last one settled on. With 0, that size is kept."""
-        step = self.tuning[1]
-        self.tuning[:] = step, step, step, 0, 0, target_accept
-        self.phases, self.diverged = [], []
+    @property
+    def _diagonal(self) -> bool:
+        return len(self.scale) == 1
+
+    def _start(self, density: Density, mode: np.ndarray) -> np.ndarray:
+        """Chains start further apart than the posterior is wide, so that their agreement means something."""
+        noise = 1.5 * self.random.standard_normal(len(mode))
+        offset = self.scale[0] * noise if self._diagonal else self.scale @ noise
+        start = mode + np.clip(offset, -2, 2)
+        log_density, _ = density.function()(start)
+        return start if np.isfinite(log_density) else mode
+
+    def start_window(self, target_accept: float, *, adapting: bool) -> None:
+        """Start afresh from the step size that the last window settled on."""
+        settled = self.step_size.mean_log_step
+        self.step_size = StepSize(settled, settled, settled, target_accept, adapting)
+        self.states = []
+        self.diverged = []
 
     def run(self, draws: int) -> None:
-        self.phases.append(np.empty((draws, *self.current.shape)))
-        self.diverged.append(np.empty(draws, np.bool_))
+        states = np.empty((draws, *self.current.shape))
+        diverged = np.empty(draws, np.bool_)
         seed = int(self.random.integers(2**32))
-        advance(self.current, self.phases[-1], self.diverged[-1], self.tuning, self.scale, self.target, seed)
+        self.step_size = advance(self.current, states, diverged, self.step_size, self.scale, self.target, seed)
+        self.states.append(states)
+        self.diverged.append(diverged)
 
     def learn_scale(self) -> None:
-        """Balance the spread of the draws against that of their gradients, which needs far fewer draws than either."""
-        phases = np.concatenate(self.phases)
-        positions, gradients = (phases[:, row] - phases[:, row].mean(axis=0) for row in (0, 2))
-        if len(self.scale) == 1:
-            spread, steepness = (((part**2).sum(axis=0) + 3) for part in (positions / self.scale, gradients))
-            self.scale = self.scale * (spread / steepness) ** 0.25
+        """Balance the scatter of the draws against that of their gradients, which needs far fewer draws than either."""
+        states = np.concatenate(self.states)
+        positions = states[:, POSITION] - states[:, POSITION].mean(axis=0)
+        gradients = states[:, GRADIENT] - states[:, GRADIENT].mean(axis=0)
+        if self._diagonal:
+            position_scatter = ((positions / self.scale) ** 2).sum(axis=0) + _OLD_SCALE_DRAWS
+            gradient_scatter = (gradients**2).sum(axis=0) + _OLD_SCALE_DRAWS
+            self.scale = self.scale * (position_scatter / gradient_scatter) ** 0.25
             return
-        whitened, firmness = np.linalg.solve(self.scale, positions.T).T, 3 * np.eye(len(self.scale))
-        spread, steepness = (part.T @ part + firmness for part in (whitened, gradients))
-        root = _power(steepness, 0.5)
-        self.scale = np.ascontiguousarray(self.scale @ _power(steepness, -0.5) @ _power(root @ spread @ root, 0.25))
+        whitened = np.linalg.solve(self.scale, positions.T).T
+        shrinkage = _OLD_SCALE_DRAWS * np.eye(len(self.scale))
+        position_scatter = whitened.T @ whitened + shrinkage
+        gradient_scatter = gradients.T @ gradients + shrinkage
+        # A square root of the geometric mean of the one matrix and the other's inverse.
+        root = _power(gradient_scatter, 0.5)
+        inverse_root = _power(gradient_scatter, -0.5)
+        self.scale = np.ascontiguousarray(self.scale @ inverse_root @ _power(root @ position_scatter @ root, 0.25))
+
+    def positions(self) -> np.ndarray:
+        return np.concatenate(self.states)[:, POSITION]
 
 
-def _power(matrix: np.ndarray, exponent: float, floor: float = 1e-9) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(values, floor) ** exponent) @ vectors.T
+def _power(matrix: np.ndarray, exponent: float, least_eigenvalue: float = 1e-9) -> np.ndarray:
+    eigenvalues, vectors = np.linalg.eigh(matrix)
+    return (vectors * np.maximum(eigenvalues, least_eigenvalue) ** exponent) @ vectors.T
 
 
 def _scale_at(density: Density, mode: np.ndarray) -> np.ndarray:
-    """Return the spread that the curvature at a mode suggests."""
-    function, shifts = density.function(), np.eye(len(mode)) * 1e-5
-    curvature = np.nan_to_num([(function(mode - shift)[1] - function(mode + shift)[1]) / 2e-5 for shift in shifts])
-    if len(mode) > _MOST_DENSE:
-        return np.maximum(np.diag(curvature), 0.1)[None] ** -0.5
-    return _power((curvature + curvature.T) / 2, -0.5, floor=0.1)
+    """Return the scale that the curvature at a mode suggests."""
+    function = density.function()
+    curvature = np.empty((len(mode), len(mode)))
+    for row, shift in enumerate(np.eye(len(mode)) * _DIFFERENCE):
+        _, gradient_before = function(mode - shift)
+        _, gradient_after = function(mode + shift)
+        curvature[row] = (gradient_before - gradient_after) / (2 * _DIFFERENCE)
+    curvature = np.nan_to_num(curvature)
+    if len(mode) > MOST_DENSE:
+        return np.maximum(np.diag(curvature), _LEAST_CURVATURE)[None] ** -0.5
+    return _power((curvature + curvature.T) / 2, -0.5, _LEAST_CURVATURE)
+
+
+def _run_window(
+    chains: Sequence[_Chain], draws: int, effort: Effort, report: Callable[[int], object], *, adapting: bool
+) -> None:
+    for chain in chains:
+        chain.start_window(effort.target_accept, adapting=adapting)
+    for done in range(0, draws, _BATCH):
+        batch = min(_BATCH, draws - done)
+        on_all_cores(partial(_Chain.run, draws=batch), chains)
+        report(batch)
 
 
 def run_nuts(
@@ -89,21 +139,18 @@ def run_nuts(
     """Return `each` points from every chain, one chain after another, and whether a divergence came before each."""
     starts = itertools.cycle([(mode, _scale_at(density, mode)) for mode in modes[:CHAINS]])
     streams = np.random.default_rng([seed, effort.tune]).spawn(CHAINS)
-    chains = [_Chain(density, *start, random) for random, start in zip(streams, starts, strict=False)]
-    windows = [round(effort.tune * (end - start)) for start, end in itertools.pairwise(_WINDOWS)]
-    windows.append(each * effort.thinning)
+    chains = [_Chain(density, mode, scale, random) for random, (mode, scale) in zip(streams, starts, strict=False)]
+    warm_up = [round(effort.tune * (end - start)) for start, end in itertools.pairwise(_WINDOWS)]
+    draws = each * effort.thinning
 
     label = "Sampling" if effort.thinning == 1 else "Sampling with more care"
-    with progress_bar(label, sum(windows), progress) as step:
-        for number, draws in enumerate(windows):
+    with progress_bar(label, sum(warm_up) + draws, progress) as report:
+        for window in warm_up[:-1]:
+            _run_window(chains, window, effort, report, adapting=True)
             for chain in chains:
-                if 0 < number < len(windows) - 1:
-                    chain.learn_scale()
-                chain.begin(effort.target_accept if number < len(windows) - 1 else 0)
-            for done in range(0, draws, _BATCH):
-                batch = min(_BATCH, draws - done)
-                on_all_cores(methodcaller("run", batch), chains)
-                step(batch)
-    points = np.concatenate([np.concatenate(chain.phases)[:: effort.thinning, 0] for chain in chains])
-    diverged = np.concatenate([part for chain in chains for part in chain.diverged])
+                chain.learn_scale()
+        _run_window(chains, warm_up[-1], effort, report, adapting=True)
+        _run_window(chains, draws, effort, report, adapting=False)
+    points = np.concatenate([chain.positions()[:: effort.thinning] for chain in chains])
+    diverged = np.concatenate([np.concatenate(chain.diverged) for chain in chains])
     return points, diverged.reshape(-1, effort.thinning).any(axis=1)

@@ -1,6 +1,6 @@
 """What each column of a run ledger says about the variables of the unrolled pipeline."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,14 +9,15 @@ from chainrisk_bayes.exact.network import Draw, Event, Variable
 from chainrisk_bayes.exact.rules import CORRECT, WRONG, Work
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.model.chances import narrowed
-from chainrisk_bayes.model.description import EFFECT_FACTS
+from chainrisk_bayes.model.description import EFFECT_FACTS, Fact
 from chainrisk_bayes.model.facts import parse_fact
 
-IGNORED = object()
+IGNORED = object()  # What a cell asks for when it says nothing.
+_NO_YES = (False, True)
 
 
 @dataclass(frozen=True)
-class Watch:
+class Observation:
     """A column speaks of the last of its `sites` at which the node ran, or else `counts` those at which it did.
 
     `meanings` gives the value that each code asks for, None being that the node never ran.
@@ -33,44 +34,65 @@ class Watch:
         return frozenset(self.sites)
 
     def wanted(self, code: int) -> Hashable:
-        return IGNORED if code == EMPTY else self.if_skipped if code == SKIPPED else self.meanings[code]
+        if code == EMPTY:
+            return IGNORED
+        if code == SKIPPED:
+            return self.if_skipped
+        return self.meanings[code]
 
-    def seen_after(self, seen: int, shown: Hashable, wanted: Hashable, is_first: bool) -> int | None:
-        """Go back over one site. Return the executions that still matter, or None if the cell rules the run out."""
+    def step_back(self, executions: int, shown: Hashable, wanted: Hashable, is_first: bool) -> int | None:
+        """Go back over a site that shows a value, given the `executions` after it.
+
+        Return the executions that still matter, or None if the cell rules the run out.
+        """
+        ran = shown is not None
         if self.counts:
             assert isinstance(wanted, int)
-            seen += shown is not None
-            agrees = seen == wanted if is_first else seen <= wanted
-        elif shown is not None and not seen:
-            seen, agrees = 1, shown == wanted
+            executions += ran
+            agrees = executions == wanted if is_first else executions <= wanted
+        elif executions:  # A later site was the one that the cell speaks of.
+            agrees = True
+        elif ran:
+            executions = 1
+            agrees = shown == wanted
         else:
-            agrees = bool(seen) or not is_first or wanted is None
-        return (0 if is_first else seen) if agrees else None
+            agrees = not is_first or wanted is None
+        if not agrees:
+            return None
+        return 0 if is_first else executions
 
 
-def watches_of(network: Facts, columns: Mapping[str, Sequence[str]]) -> list[Watch]:
-    watches = []
+def observations_of(network: Facts, columns: Mapping[str, Sequence[str]]) -> list[Observation]:
+    observations = []
     for column, (name, values) in enumerate(columns.items()):
         if name == "outcome":
-            watches.append(Watch(column, [_as_judged(network)], values))
-        if name in ("outcome", "injected") or name in network.model.contexts:
-            continue
-        fact = parse_fact(network.model, name, columns=True)
-        if fact.name in EFFECT_FACTS:
-            watches.append(Watch(column, [network.truth(fact)], (False, True), IGNORED))
-        if fact.node is None:
-            continue
+            observations.append(Observation(column, [_as_judged(network)], values))
+        elif name != "injected" and name not in network.model.contexts:
+            fact = parse_fact(network.model, name, columns=True)
+            observations += _of_fact(network, fact, column, values)
+    return observations
+
+
+def _of_fact(network: Facts, fact: Fact, column: int, values: Sequence[str]) -> Iterator[Observation]:
+    if fact.name in EFFECT_FACTS:
+        yield Observation(column, [network.truth(fact)], _NO_YES, if_skipped=IGNORED)
+    if fact.node is None:
+        return
+
+    def sites(shown: str) -> list[Variable]:
+        return [network.shown_by(execution, shown) for execution in network.executions_in(fact)]
+
+    if fact.name == "attempts":
+        yield Observation(column, sites("ran"), [int(value) for value in values], if_skipped=0, counts=True)
+    elif fact.name == "ran":
+        yield Observation(column, sites("ran"), (None, True))
+    elif fact.name in EFFECT_FACTS:
         # Any value in a node's column says that the node ran, so an effect's facts say that too.
-        of_running: dict[str, Sequence[Hashable]] = {"ran": (None, True), **dict.fromkeys(EFFECT_FACTS, (True, True))}
-        read = "ran" if fact.name in (*of_running, "attempts") else fact.name
-        sites = [network.shown_by(run, read) for run in network.executions_in(fact)]
-        if fact.name == "attempts":
-            watches.append(Watch(column, sites, [int(value) for value in values], 0, counts=True))
-        else:
-            watches.append(
-                Watch(column, sites, of_running.get(fact.name, values if read == "route" else (False, True)))
-            )
-    return watches
+        yield Observation(column, sites("ran"), (True, True))
+    elif fact.name == "route":
+        yield Observation(column, sites("route"), values)
+    else:
+        yield Observation(column, sites(fact.name), _NO_YES)
 
 
 def _as_judged(network: Facts) -> Variable:
@@ -78,12 +100,14 @@ def _as_judged(network: Facts) -> Variable:
     judge = network.model.judge
     if judge is None:
         return network.derived("outcome", (network.outcome,), lambda outcome: outcome)
-    slips: dict[Work, tuple[Event, str]] = {
-        CORRECT: (Event("judge", "false_positive", narrowed(judge.false_positive, {}, 1)), WRONG),
-        WRONG: (Event("judge", "false_negative", narrowed(judge.false_negative, {}, 1)), CORRECT),
-    }
+    false_positive = Event("judge", "false_positive", narrowed(judge.false_positive, {}, 1))
+    false_negative = Event("judge", "false_negative", narrowed(judge.false_negative, {}, 1))
 
     def rule(draw: Draw, outcome: Work) -> Work:
-        return slips[outcome][1] if outcome in slips and draw(slips[outcome][0]) else outcome
+        if outcome == CORRECT and draw(false_positive):
+            return WRONG
+        if outcome == WRONG and draw(false_negative):
+            return CORRECT
+        return outcome
 
     return network.drawn("judged outcome", (network.outcome,), rule, network.outcome.layer)

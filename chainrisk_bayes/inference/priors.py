@@ -3,13 +3,18 @@
 import hashlib
 import math
 from collections.abc import Mapping
+from typing import assert_never
 
 import numpy as np
 
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
-from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Parameter, Pooled
+from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Parameter, Pooled, Prior
 
 type Totals = Mapping[str, tuple[int, int]]  # Events and trials, by parameter.
+
+NO_COUNTS = (0, 0)
+_POOL_DRAWS = 200_000
+_MOST_SHIFT = 700  # exp overflows just past it.
 
 
 def generator(seed: int | None, name: str) -> np.random.Generator:
@@ -22,9 +27,44 @@ def share_groups(parameters: Mapping[str, Parameter]) -> dict[str, dict[str, flo
     """Return the Dirichlet weight of each uncertain share, by its group."""
     groups: dict[str, dict[str, float]] = {}
     for name, parameter in parameters.items():
-        if isinstance(prior := parameter.prior, Dirichlet):
+        prior = parameter.prior
+        if isinstance(prior, Dirichlet):
             groups.setdefault(prior.group, {})[name] = prior.weight
     return groups
+
+
+def group_weights(parameters: Mapping[str, Parameter]) -> dict[str, float]:
+    """Return the total Dirichlet weight of each group of uncertain shares."""
+    return {group: sum(weights.values()) for group, weights in share_groups(parameters).items()}
+
+
+def fixed_share_groups(parameters: Mapping[str, Parameter]) -> dict[str, list[str]]:
+    """Return the names of the fixed shares, by their group."""
+    groups: dict[str, list[str]] = {}
+    for name, parameter in parameters.items():
+        if parameter.role == "share" and not parameter.uncertain:
+            group, _, _ = name.rpartition("[")
+            groups.setdefault(group, []).append(name)
+    return groups
+
+
+def counts_need_sampler(prior: Prior) -> bool:
+    """Whether counts on a parameter with this prior leave a posterior that `draw_parameters` cannot draw from."""
+    match prior:
+        case LogNormal() | Pooled():
+            return True
+        case Beta() | Dirichlet():
+            return False
+        case Fixed() | HalfNormal():  # No counts move these.
+            return False
+        case _:
+            assert_never(prior)
+
+
+def typical_values(table: np.ndarray) -> np.ndarray:
+    """Return the mean of each row of a table of draws. A fixed number keeps its last digit, which a mean may not."""
+    varies = np.ptp(table, axis=1) > 0
+    return np.where(varies, table.mean(axis=1), table[:, 0])
 
 
 def draw_parameters(
@@ -35,7 +75,8 @@ def draw_parameters(
     given: Mapping[str, np.ndarray] | None = None,
 ) -> np.ndarray:
     """Return a table of draws. `totals` update Beta and Dirichlet priors; `given` holds draws that are made already."""
-    totals, given = totals or {}, given or {}
+    totals = totals or {}
+    given = given or {}
     table = np.empty((len(parameters), draws))
     rows = dict(zip(parameters, table, strict=True))
     for name in given:
@@ -48,16 +89,14 @@ def draw_parameters(
 
     on_all_cores(draw_some, range(CORES))
     for group, weights in share_groups(parameters).items():
-        names = sorted(weights)
-        if names[0] not in given:
-            updated = [weights[name] + totals.get(name, (0, 0))[0] for name in names]
-            for name, shares in zip(names, generator(seed, group).dirichlet(updated, draws).T, strict=True):
+        if min(weights) not in given:
+            for name, shares in _draw_shares(weights, draws, generator(seed, group), totals).items():
                 rows[name][:] = shares
     for parameter in todo:
-        if isinstance(prior := parameter.prior, Pooled):
-            shift = rows[prior.spread] * generator(seed, parameter.name).standard_normal(draws)
-            odds = rows[prior.centre] * np.exp(np.clip(shift, -700, 700))
-            rows[parameter.name][:] = odds / (odds + (1 - rows[prior.centre]))
+        prior = parameter.prior
+        if isinstance(prior, Pooled):
+            random = generator(seed, parameter.name)
+            rows[parameter.name][:] = _draw_level(rows[prior.centre], rows[prior.spread], random)
     return table
 
 
@@ -66,42 +105,60 @@ def _draw(parameter: Parameter, draws: int, seed: int | None, totals: Totals) ->
         case Fixed(value):
             return value
         case Beta(a, b):
-            events, trials = totals.get(parameter.name, (0, 0))
+            events, trials = totals.get(parameter.name, NO_COUNTS)
             return generator(seed, parameter.name).beta(a + events, b + (trials - events), draws)
         case HalfNormal(scale):
             return scale * np.abs(generator(seed, parameter.name).standard_normal(draws))
-        case LogNormal(mu, sigma):
-            random = generator(seed, parameter.name)
-            logs = random.normal(mu, sigma, draws)
-            while (over := logs > 0).any():  # The median is below 1, so each round keeps over half.
-                logs[over] = random.normal(mu, sigma, over.sum())
-            return np.exp(logs)
-    return math.nan  # Shares and pooled levels rest on others, and are drawn after them.
+        case LogNormal() as prior:
+            return _draw_log_normal(prior, draws, generator(seed, parameter.name))
+        case Dirichlet() | Pooled():
+            return math.nan  # These rest on others, and are drawn after them.
+        case _:
+            assert_never(parameter.prior)
+
+
+def _draw_log_normal(prior: LogNormal, draws: int, random: np.random.Generator) -> np.ndarray:
+    logs = random.normal(prior.mu, prior.sigma, draws)
+    over_one = logs > 0
+    while over_one.any():  # The median is below 1, so each round keeps over half.
+        logs[over_one] = random.normal(prior.mu, prior.sigma, over_one.sum())
+        over_one = logs > 0
+    return np.exp(logs)
+
+
+def _draw_shares(
+    weights: Mapping[str, float], draws: int, random: np.random.Generator, totals: Totals
+) -> dict[str, np.ndarray]:
+    names = sorted(weights)
+    updated = [weights[name] + totals.get(name, NO_COUNTS)[0] for name in names]
+    return dict(zip(names, random.dirichlet(updated, draws).T, strict=True))
+
+
+def _draw_level(centre: np.ndarray, spread: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    shift = spread * random.standard_normal(len(centre))
+    # As odds, a centre of exactly 0 or 1 needs no special case.
+    yes = centre * np.exp(np.clip(shift, -_MOST_SHIFT, _MOST_SHIFT))
+    return yes / (yes + (1 - centre))
 
 
 def prior_means(parameters: Mapping[str, Parameter]) -> np.ndarray:
     """Return each parameter's prior mean: exact, but for a pooled level, where 200,000 draws give it."""
-    weight_of = {group: sum(weights.values()) for group, weights in share_groups(parameters).items()}
-    pools: dict[Pooled, float] = {}
+    weight_of = group_weights(parameters)
+    pool_means: dict[Pooled, float] = {}
 
     def mean(parameter: Parameter) -> float:
-        match parameter.prior:
-            case Fixed(value):
-                return value
-            case Beta(a, b):
-                return a / (a + b)
-            case Dirichlet(group, weight):
-                return weight / weight_of[group]
-            case HalfNormal(scale):
-                return scale * math.sqrt(2 / math.pi)
-            case LogNormal(mu, sigma):
-                from scipy.special import log_ndtr
-
-                return math.exp(mu + sigma**2 / 2 + log_ndtr(-mu / sigma - sigma) - log_ndtr(-mu / sigma))
-            case Pooled(centre, spread) as pool:
-                if pool not in pools:
-                    family = {name: parameters[name] for name in (centre, spread, parameter.name)}
-                    pools[pool] = float(draw_parameters(family, 200_000, seed=0)[-1].mean())
-                return pools[pool]
+        prior = parameter.prior
+        match prior:
+            case Fixed() | Beta() | HalfNormal() | LogNormal():
+                return prior.mean
+            case Dirichlet():
+                return prior.weight / weight_of[prior.group]
+            case Pooled():
+                if prior not in pool_means:
+                    family = {name: parameters[name] for name in (prior.centre, prior.spread, parameter.name)}
+                    pool_means[prior] = float(draw_parameters(family, _POOL_DRAWS, seed=0)[-1].mean())
+                return pool_means[prior]
+            case _:
+                assert_never(prior)
 
     return np.array([mean(parameter) for parameter in parameters.values()], np.float64)

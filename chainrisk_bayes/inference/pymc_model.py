@@ -1,7 +1,7 @@
 """A pipeline and its ledgers as a PyMC model that users can extend. Importing this module imports PyMC."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import assert_never
 
 import numba
 import numpy as np
@@ -11,74 +11,89 @@ from pytensor.gradient import DisconnectedType
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch import numba_funcify
+from pytensor.tensor import TensorVariable
 
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference.fitting import needing_nuts, sorted_evidence
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Scratch, Units, evaluate
-from chainrisk_bayes.inference.priors import Totals, draw_parameters, share_groups
+from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, draw_parameters, share_groups
 from chainrisk_bayes.inference.sampling import Sampler
 from chainrisk_bayes.ledger.evidence import Evidence
-from chainrisk_bayes.model.chances import Beta, Fixed, HalfNormal, LogNormal, Parameter, Pooled
+from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Parameter, Pooled
 from chainrisk_bayes.model.description import OUTCOMES, Model
 from chainrisk_bayes.model.names import array_name
+
+_ALL_SCENARIOS = 0  # The exact circuit's output for the chance of the scenarios. Outcomes follow it, and then events.
 
 
 class LogChance(Op):
     """A `LogLikelihood` of the vector of all parameters: its value, and its gradient as a second output."""
 
-    def __init__(self, program: LogLikelihood) -> None:
-        self.program = program
+    def __init__(self, function: LogLikelihood) -> None:
+        self.function = function
 
     def __str__(self) -> str:
         return "LogChance"
 
-    def make_node(self, values: Any) -> Any:
+    def make_node(self, values: TensorVariable) -> Apply:
         return Apply(self, [pt.as_tensor_variable(values)], [pt.dscalar(), pt.dvector()])
 
-    def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
-        total, gradient, _ = self.program.at(inputs[0])
-        outputs[0][0], outputs[1][0] = np.asarray(total), gradient
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], outputs: Sequence[list[np.ndarray]]) -> None:
+        total, gradient, _ = self.function.at(inputs[0])
+        total_cell, gradient_cell = outputs
+        total_cell[0] = np.asarray(total)
+        gradient_cell[0] = gradient
 
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Any]:
-        if not isinstance(cotangents[1].type, DisconnectedType):
+    def pullback(
+        self, inputs: Sequence[TensorVariable], outputs: Sequence[TensorVariable], cotangents: Sequence[TensorVariable]
+    ) -> list[TensorVariable]:
+        _, gradient = outputs
+        by_total, by_gradient = cotangents
+        if not isinstance(by_gradient.type, DisconnectedType):
             raise NotImplementedError("The circuit has no second derivatives.")
-        return [cotangents[0] * outputs[1]]
+        return [by_total * gradient]
 
 
 @numba_funcify.register(LogChance)
-def _compiled(op: LogChance, **_: Any) -> Any:
-    arrays, size, units = op.program, op.program.size, len(op.program.units.counts)
+def _compiled(op: LogChance, **_: object) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    function = op.function
+    size = function.size
+    units = len(function.units.counts)
 
     @numba.njit
     def log_chance(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        chance, gradient = values.copy(), np.zeros(len(values))
-        total = evaluate(arrays, chance, 1 - chance, gradient, Scratch(np.zeros(size), np.zeros(size), np.zeros(units)))
+        chance = values.copy()
+        gradient = np.zeros(len(values))
+        scratch = Scratch(np.zeros(size), np.zeros(size), np.zeros(units))
+        total = evaluate(function, chance, 1 - chance, gradient, scratch)
         return np.asarray(total), gradient
 
     return log_chance
 
 
-def to_pymc(model: Model, evidence: Sequence[Evidence]) -> Any:
+def to_pymc(model: Model, evidence: Sequence[Evidence]) -> pm.Model:
     totals, likelihood = sorted_evidence(model, evidence)
-    starts = _modes(model, totals, likelihood) if likelihood else {}
+    starts = _starts(model, totals, likelihood) if likelihood else {}
     exact = compiled(model)
     scenarios = exact.summation(draw_parameters(model.parameters, 1000, 0, totals)).scenarios
     with pm.Model() as built:
         variables = _priors(model.parameters, totals, starts)
-        values = pt.stack([pt.cast(variables[name], "float64") for name in model.parameters] or [np.float64(0)])
+        scalars = [pt.cast(variables[name], "float64") for name in model.parameters]
+        values = pt.stack(scalars or [np.float64(0)])
         if likelihood:
-            pm.Potential("[runs]", LogChance(likelihood.log_likelihood)(values)[0])
+            log_likelihood, _ = LogChance(likelihood.log_likelihood)(values)
+            pm.Potential("[runs]", log_likelihood)
         for position, name in enumerate(exact.events, start=1 + len(OUTCOMES)):
             # The event's chance over that of all scenarios, as for any other draws.
-            ratio = Units.single(np.array([position, 0]), np.array([1, -1]))
-            chance = pt.exp(LogChance(LogLikelihood.of(exact.circuit, model.index, scenarios, ratio))(values)[0])
-            pm.Deterministic(array_name(name), chance)
+            ratio = Units.single(np.array([position, _ALL_SCENARIOS]), counts=np.array([1, -1]))
+            log_chance, _ = LogChance(LogLikelihood.of(exact.circuit, model.index, scenarios, ratio))(values)
+            pm.Deterministic(array_name(name), pt.exp(log_chance))
     return built
 
 
-def _modes(model: Model, totals: Totals, likelihood: Likelihood) -> dict[str, float]:
+def _starts(model: Model, totals: Totals, likelihood: Likelihood) -> dict[str, float]:
     """Fit the latents' grid to the posterior, as `fit` does. Return its highest peak if a chain could miss that.
 
     Otherwise PyMC's own starts stay, since `pm.do` and `pm.observe` refuse a model with other ones.
@@ -88,34 +103,52 @@ def _modes(model: Model, totals: Totals, likelihood: Likelihood) -> dict[str, fl
     sampler = Sampler(model.parameters, names, totals, likelihood)
     with small_matrices():
         peak = sampler.peaks()[:, 0]
-    return {name: float(peak[model.index[name]]) for name in names} if sampler.has_false_peaks else {}
+    if not sampler.has_false_peaks:
+        return {}
+    return {name: float(peak[model.index[name]]) for name in names}
 
 
-def _priors(parameters: Mapping[str, Parameter], totals: Totals, starts: Mapping[str, float]) -> dict[str, Any]:
+def _priors(
+    parameters: Mapping[str, Parameter], totals: Totals, starts: Mapping[str, float]
+) -> dict[str, TensorVariable]:
     """Declare each parameter under its own name, with its counts. A helper's name has brackets, as no user's can."""
-    variables: dict[str, Any] = {}
+    variables: dict[str, TensorVariable] = {}
     for group, weights in share_groups(parameters).items():
-        shares = pm.Dirichlet(f"[{array_name(group)}]", np.array(list(weights.values())))
-        variables |= {name: pm.Deterministic(array_name(name), shares[i]) for i, name in enumerate(weights)}
-        if sum(counts := [totals.get(name, (0, 0))[0] for name in weights]):
-            pm.Multinomial(f"[counts of {array_name(group)}]", sum(counts), shares, observed=counts)
+        variables |= _shares(group, weights, totals)
     for name, parameter in parameters.items():
-        label = array_name(name)
-        match parameter.prior:
-            case Fixed(value):
-                variables[name] = pt.constant(np.float64(value))
-            case Beta(a, b):
-                variables[name] = pm.Beta(label, a, b, initval=starts.get(name))
-            case HalfNormal(scale):
-                variables[name] = pm.HalfNormal(label, scale, initval=starts.get(name))
-            case LogNormal(mu, sigma):
-                variables[name] = pm.Deterministic(
-                    label, pt.exp(pm.TruncatedNormal(f"[log {label}]", mu, sigma, upper=0))
-                )
-            case Pooled(centre, spread):
-                logit = pm.math.logit(variables[centre]) + variables[spread] * pm.Normal(f"[offset of {label}]")
-                variables[name] = pm.Deterministic(label, pm.math.sigmoid(logit))
-        events, trials = totals.get(name, (0, 0))
+        variables[name] = _variable(parameter, variables, starts.get(name))
+        events, trials = totals.get(name, NO_COUNTS)
         if trials and parameter.role == "chance":
-            pm.Binomial(f"[counts of {label}]", trials, variables[name], observed=events)
+            pm.Binomial(f"[counts of {array_name(name)}]", trials, variables[name], observed=events)
     return variables
+
+
+def _shares(group: str, weights: Mapping[str, float], totals: Totals) -> dict[str, TensorVariable]:
+    shares = pm.Dirichlet(f"[{array_name(group)}]", np.array(list(weights.values())))
+    variables = {name: pm.Deterministic(array_name(name), shares[i]) for i, name in enumerate(weights)}
+    counts = [totals.get(name, NO_COUNTS)[0] for name in weights]
+    if sum(counts):
+        pm.Multinomial(f"[counts of {array_name(group)}]", sum(counts), shares, observed=counts)
+    return variables
+
+
+def _variable(parameter: Parameter, declared: Mapping[str, TensorVariable], start: float | None) -> TensorVariable:
+    label = array_name(parameter.name)
+    match parameter.prior:
+        case Fixed(value):
+            return pt.constant(np.float64(value))
+        case Beta(a, b):
+            return pm.Beta(label, a, b, initval=start)
+        case HalfNormal(scale):
+            return pm.HalfNormal(label, scale, initval=start)
+        case LogNormal(mu, sigma):
+            logarithm = pm.TruncatedNormal(f"[log {label}]", mu, sigma, upper=0)
+            return pm.Deterministic(label, pt.exp(logarithm))
+        case Pooled(centre, spread):
+            offset = pm.Normal(f"[offset of {label}]")
+            logit = pm.math.logit(declared[centre]) + declared[spread] * offset
+            return pm.Deterministic(label, pm.math.sigmoid(logit))
+        case Dirichlet():
+            return declared[parameter.name]  # With the rest of its group.
+        case _:
+            assert_never(parameter.prior)

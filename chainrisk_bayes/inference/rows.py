@@ -5,8 +5,9 @@ The product is taken in halves, and each distinct half is built once, so rows sh
 """
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,41 +18,65 @@ from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import Literals, context_event, contexts_behind, with_their_parents
 from chainrisk_bayes.exact.network import Branch, Event
 from chainrisk_bayes.exact.scenarios import shocks_to_carry
-from chainrisk_bayes.inference.observations import IGNORED, Watch, watches_of
-from chainrisk_bayes.ledger.evidence import EMPTY
+from chainrisk_bayes.inference.observations import IGNORED, observations_of
+from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.model.description import Model
 
 _FEW_ROWS = 8
 _NARROW = 12  # States at a cut. A half costs this many times what it would as part of one sweep.
 
-type _Open = tuple[tuple[int, int], ...]  # Executions seen so far, going backwards, by each watch that spans layers.
-type _Matrix = dict[tuple[int, _Open, int], int]  # From a state, with open watches, to a state at the end of a stretch.
+type _Pending = tuple[tuple[int, int], ...]  # Each observation that spans layers, and its executions in later ones.
+type _Entry = tuple[int, _Pending, int]  # The state before a stretch, what is pending there, and the state after it.
+type _Matrix = dict[_Entry, int]
+type _Moves = dict[int, list[tuple[int, _Pending, int]]]  # By the state after a layer: source, pending, and chance.
+
+
+class _Given(NamedTuple):
+    """What a row says that bears on one layer."""
+
+    codes: tuple[int, ...]  # One for each of the layer's observations.
+    levels: tuple[tuple[str, str], ...]  # By context.
+    injected: str | None
+
+
+class _Demand(NamedTuple):
+    """The value that an observation wants at one of the variables that a layer shows."""
+
+    observation: int
+    wanted: Hashable
+    place: int
+    is_first: bool
 
 
 @dataclass(frozen=True)
-class _Shared[T]:
+class _ByRow[T]:
     """One of a few values for each row."""
 
     which: np.ndarray
     values: list[T]
 
-    def paired[U, V](self, other: "_Shared[U]", combine: Callable[[T, U], V]) -> "_Shared[V]":
+    def paired[U, V](self, other: "_ByRow[U]", combine: Callable[[T, U], V]) -> "_ByRow[V]":
+        """Combine the two values of each row, once for each distinct pair."""
         size = len(other.values)
         pairs, which = np.unique(self.which * size + other.which, return_inverse=True)
-        return _Shared(
-            which, [combine(self.values[pair // size], other.values[pair % size]) for pair in pairs.tolist()]
-        )
+        ours, theirs = np.divmod(pairs, size)
+        values = [combine(self.values[i], other.values[j]) for i, j in zip(ours.tolist(), theirs.tolist(), strict=True)]
+        return _ByRow(which, values)
 
 
 def distinct_rows(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the first position of each distinct row of codes, and which of them each row is."""
-    key, span = np.zeros(len(cells), np.int64), 1
+    # Each row becomes one number, with a digit for each column, as NumPy sorts those far sooner than rows.
+    keys = np.zeros(len(cells), np.int64)
+    span = 1
     for column in cells.T:
-        size = int(column.max(initial=0)) + 3
-        if span * size >= 2**62:
-            key, span = np.unique(key, return_inverse=True)[1], len(cells)
-        key, span = key * size + column + 2, span * size
-    _, first, which = np.unique(key, return_index=True, return_inverse=True)
+        radix = int(column.max(initial=0)) - SKIPPED + 1
+        if span * radix >= 2**62:
+            _, keys = np.unique(keys, return_inverse=True)
+            span = len(cells)
+        keys = keys * radix + column - SKIPPED
+        span *= radix
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
     return first, which
 
 
@@ -59,142 +84,174 @@ class RowLogic:
     """Builds the chances of rows with the given columns. Each column maps to the values that its codes stand for."""
 
     def __init__(self, model: Model, columns: Mapping[str, Sequence[str]]) -> None:
-        self.model, self.columns, self.builder = model, columns, CircuitBuilder()
+        self.model = model
+        self.columns = columns
         self.position = {name: i for i, name in enumerate(columns)}
-        injected = tuple(columns.get("injected", ()))
-        network = Facts(model, shocks_to_carry(model, list(model.forms()), [*columns, *injected]), injected)
-        self._watches = watches_of(network, columns)
-        diagram = build_diagram((), [site for watch in self._watches for site in watch.sites])
+        self.builder = CircuitBuilder()
+        self._faults = tuple(columns.get("injected", ()))
+        carried = shocks_to_carry(model, list(model.forms()), [*columns, *self._faults])
+        self._observations = observations_of(Facts(model, carried, self._faults), columns)
+        diagram = build_diagram((), [site for observation in self._observations for site in observation.sites])
         self._layers = diagram.layers
+        self._events = [{node.event for node in layer.nodes if isinstance(node, Branch)} for layer in self._layers]
+        self._observed_in, self._spanned = self._place_observations()
+
         observed = [context_event(model, name) for name in model.contexts if name in columns]
         behind, self.latents = with_their_parents(model, [*draws_in([diagram]), *observed])
         self.contexts = [name for name in model.contexts if name in behind or name in columns]
 
-        layer_of = {site: i for i, layer in enumerate(self._layers) for site in layer.watched}
-        self._watched: list[list[int]] = [[] for _ in self._layers]
-        self._spanned = np.zeros(len(self._layers) + 1, bool)
-        for number, watch in enumerate(self._watches):
-            for site in watch.sites:
-                self._watched[layer_of[site]].append(number)
-            self._spanned[layer_of[watch.sites[0]] + 1 : layer_of[watch.sites[-1]] + 1] = True
-        self._events = [{node.event for node in layer.nodes if isinstance(node, Branch)} for layer in self._layers]
-        self._literals = functools.cache(lambda known, forced: Literals(self.builder, dict(known), forced))
+        self._literals = functools.cache(lambda levels, injected: Literals(self.builder, dict(levels), injected))
         self._moves = functools.cache(self._layer_moves)
+
+    def _place_observations(self) -> tuple[list[list[int]], np.ndarray]:
+        """Return the observations of each layer, and whether one spans the boundary before each."""
+        layer_of = {site: i for i, layer in enumerate(self._layers) for site in layer.watched}
+        observed_in: list[list[int]] = [[] for _ in self._layers]
+        spanned = np.zeros(len(self._layers) + 1, bool)
+        for number, observation in enumerate(self._observations):
+            layers = [layer_of[site] for site in observation.sites]
+            for layer in layers:
+                observed_in[layer].append(number)
+            spanned[layers[0] + 1 : layers[-1] + 1] = True
+        return observed_in, spanned
 
     def hidden(self, cells: np.ndarray) -> list[str]:
         """Return the contexts that some row leaves open, and scenarios have to cover: conditions, then shocks."""
-        names = [c for c in self.contexts if c not in self.position or (cells[:, self.position[c]] == EMPTY).any()]
-        return sorted(names, key=self.model.shocks.__contains__)
+
+        def is_hidden(name: str) -> bool:
+            return name not in self.position or bool((cells[:, self.position[name]] == EMPTY).any())
+
+        return sorted(filter(is_hidden, self.contexts), key=lambda name: name in self.model.shocks)
 
     def of_runs(self, cells: np.ndarray) -> np.ndarray:
         """Return the chance of each row's cells, given the scenario and the contexts that the row names."""
-        keys = [
-            self._keys(cells, [self._watches[number].column for number in numbers], events)
-            for numbers, events in zip(self._watched, self._events, strict=True)
-        ]
-        found = self._stretch(keys, 0, len(keys), len(cells))
-        return np.array([matrix.get((0, (), 0), ZERO) for matrix in found.values], np.int64)[found.which]
+        by_layer = []
+        for numbers, events in zip(self._observed_in, self._events, strict=True):
+            columns = [self._observations[number].column for number in numbers]
+            by_layer.append(self._given(cells, columns, events))
+        matrices = self._stretch(by_layer, 0, len(by_layer), len(cells))
+        whole_run: _Entry = (0, (), 0)
+        chances = np.array([matrix.get(whole_run, ZERO) for matrix in matrices.values], np.int64)
+        return chances[matrices.which]
 
     def of_contexts(self, cells: np.ndarray, names: Iterable[str], hidden: Sequence[str]) -> np.ndarray:
         """Return the chance that these contexts are as the scenario has them, and as each row says."""
 
-        def factor(name: str, product: int, key: tuple) -> int:
-            literals = self._literals(*key[1:])
+        def times_chance(name: str, product: int, given: _Given) -> int:
+            literals = self._literals(given.levels, given.injected)
             chance = literals.scenario_chance(self.model, name)
             if name in hidden and name in literals.known:
                 chance = self.builder.pair(chance, self.builder.setting((name, literals.known[name])))
             return self.builder.pair(product, chance)
 
-        found = _Shared(np.zeros(len(cells), np.int64), [ONE])
+        products = _ByRow(np.zeros(len(cells), np.int64), [ONE])
         for name in names:
-            keys = self._keys(cells, [], [context_event(self.model, name)], [name])
-            found = found.paired(keys, functools.partial(factor, name))
-        return np.array(found.values, np.int64)[found.which]
+            given = self._given(cells, [], [context_event(self.model, name)], [name])
+            products = products.paired(given, functools.partial(times_chance, name))
+        return np.array(products.values, np.int64)[products.which]
 
     def multiplied(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.array(
-            [self.builder.pair(a, b) for a, b in zip(first.tolist(), second.tolist(), strict=True)], np.int64
-        )
+        products = [self.builder.pair(a, b) for a, b in zip(first.tolist(), second.tolist(), strict=True)]
+        return np.array(products, np.int64)
 
-    def _keys(
-        self, cells: np.ndarray, columns: list[int], events: Iterable[Event], contexts: Sequence[str] = ()
-    ) -> _Shared[tuple]:
+    def _given(
+        self, cells: np.ndarray, columns: list[int], events: Collection[Event], contexts: Sequence[str] = ()
+    ) -> _ByRow[_Given]:
         """Return what each row says in some columns, and of the contexts and the injection that some events rest on."""
-        behind = {*contexts, *(name for event in events for name in contexts_behind(event))}
-        known = sorted(behind & self.position.keys())
-        part = cells[:, [*columns, *(self.position[name] for name in known)]]
-        forced = np.full(len(cells), EMPTY)
-        if names := self.columns.get("injected"):
-            codes = cells[:, self.position["injected"]]
-            forced = np.where(
-                np.isin(codes, [names.index(e.forced_by) for e in events if e.forced_by in names]), codes, EMPTY
-            )
-        part = np.column_stack([part, forced])
+        behind = set(contexts).union(*map(contexts_behind, events))
+        recorded = sorted(behind & self.position.keys())
+        context_columns = [self.position[name] for name in recorded]
+        part = np.column_stack([cells[:, columns + context_columns], self._injections(cells, events)])
         first, which = distinct_rows(part)
-        keys = []
+        distinct = []
         for *codes, injection in part[first].tolist():
-            levels = zip(known, codes[len(columns) :], strict=True)
-            said = tuple((name, self.model.levels(name)[code]) for name, code in levels if code >= 0)
-            keys.append((tuple(codes[: len(columns)]), said, names[injection] if names and injection >= 0 else None))
-        return _Shared(which, keys)
+            context_codes = zip(recorded, codes[len(columns) :], strict=True)
+            levels = tuple((name, self.model.levels(name)[code]) for name, code in context_codes if code >= 0)
+            injected = None if injection == EMPTY else self._faults[injection]
+            distinct.append(_Given(tuple(codes[: len(columns)]), levels, injected))
+        return _ByRow(which, distinct)
+
+    def _injections(self, cells: np.ndarray, events: Collection[Event]) -> np.ndarray:
+        """Return each row's injected fault, or `EMPTY` unless it forces one of these events."""
+        if not self._faults:
+            return np.full(len(cells), EMPTY)
+        codes = cells[:, self.position["injected"]]
+        forcing = [self._faults.index(event.forced_by) for event in events if event.forced_by in self._faults]
+        return np.where(np.isin(codes, forcing), codes, EMPTY)
 
     def _states(self, boundary: int) -> int:
         return len(self._layers[boundary].roots) if boundary < len(self._layers) else 1
 
-    def _stretch(self, keys: list[_Shared[tuple]], start: int, stop: int, rows: int) -> _Shared[_Matrix]:
-        variety = np.cumsum([np.log(len(key.values)) for key in keys[start:stop]])
-        if stop - start > 1 and min(np.log(rows), variety[-1]) > np.log(_FEW_ROWS):
-            cuts = [
-                (abs(before - variety[-1] / 2), self._states(cut), cut)
-                for cut, before in enumerate(variety[:-1].tolist(), start=start + 1)
-                if not self._spanned[cut] and self._states(cut) <= _NARROW and 0 < before < variety[-1]
-            ]
-            if cuts:
-                cut = min(cuts)[2]
-                return self._stretch(keys, start, cut, rows).paired(self._stretch(keys, cut, stop, rows), self._product)
+    def _stretch(self, by_layer: list[_ByRow[_Given]], start: int, stop: int, rows: int) -> _ByRow[_Matrix]:
+        """Return each row's product of the matrices of some layers."""
+        cut = self._best_cut(by_layer, start, stop) if rows > _FEW_ROWS else None
+        if cut is not None:
+            before = self._stretch(by_layer, start, cut, rows)
+            after = self._stretch(by_layer, cut, stop, rows)
+            return before.paired(after, self._product)
         identity: _Matrix = {(state, (), state): ONE for state in range(self._states(stop))}
-        found = _Shared(np.zeros(rows, np.int64), [identity])
+        matrices = _ByRow(np.zeros(rows, np.int64), [identity])
         for layer in reversed(range(start, stop)):
-            found = found.paired(keys[layer], functools.partial(self._step_back, layer))
-        return found
+            matrices = matrices.paired(by_layer[layer], functools.partial(self._step_back, layer))
+        return matrices
+
+    def _best_cut(self, by_layer: list[_ByRow[_Given]], start: int, stop: int) -> int | None:
+        """Return the narrow boundary that best halves the logarithm of the rows' variety, if it pays to cut."""
+        if stop - start < 2:
+            return None
+        *variety_before, variety = np.cumsum([np.log(len(given.values)) for given in by_layer[start:stop]]).tolist()
+        if variety <= np.log(_FEW_ROWS):
+            return None
+        costs = {}
+        for cut, before in enumerate(variety_before, start=start + 1):
+            if not self._spanned[cut] and self._states(cut) <= _NARROW and 0 < before < variety:
+                costs[cut] = (abs(before - variety / 2), self._states(cut))
+        return min(costs, key=costs.__getitem__, default=None)
 
     def _product(self, first: _Matrix, second: _Matrix) -> _Matrix:
-        terms: dict[tuple[int, _Open, int], list[tuple[int, int]]] = {}
+        terms: dict[_Entry, list[tuple[int, int]]] = {}
         for (source, _, middle), a in first.items():
             for (state, _, end), b in second.items():
                 if state == middle:
                     terms.setdefault((source, (), end), []).append((a, b))
-        return {key: self.builder.dot(pairs) for key, pairs in terms.items()}
-
-    def _step_back(self, layer: int, after: _Matrix, key: tuple) -> _Matrix:
-        terms: dict[tuple[int, _Open, int], list[tuple[int, int]]] = {}
-        for (state, open_, end), row in after.items():
-            for source, still_open, weight in self._moves(layer, key, open_).get(state, ()):
-                terms.setdefault((source, still_open, end), []).append((weight, row))
         return {entry: self.builder.dot(pairs) for entry, pairs in terms.items()}
 
-    def _layer_moves(self, number: int, key: tuple, open_: _Open) -> dict[int, list[tuple[int, _Open, int]]]:
-        """Return the ways into each state after a layer that agree with a row's cells, with their chances."""
-        layer = self._layers[number]
-        asked: list[tuple[int, Watch, Hashable, int, bool]] = []
-        for at, code in zip(self._watched[number], key[0], strict=True):
-            watch = self._watches[at]
-            if (wanted := watch.wanted(code)) is not IGNORED:
-                place = next(i for i, site in enumerate(layer.watched) if site in watch.site_set)
-                asked.append((at, watch, wanted, place, layer.watched[place] is watch.sites[0]))
+    def _step_back(self, layer: int, after: _Matrix, given: _Given) -> _Matrix:
+        terms: dict[_Entry, list[tuple[int, int]]] = {}
+        for (state, pending, end), onward in after.items():
+            for source, still_pending, chance in self._moves(layer, given, pending).get(state, ()):
+                terms.setdefault((source, still_pending, end), []).append((chance, onward))
+        return {entry: self.builder.dot(pairs) for entry, pairs in terms.items()}
 
-        def reached(exit_: Exit) -> tuple[int, _Open] | None:
-            seen = dict(open_)
-            for at, watch, wanted, place, is_first in asked:
-                count = watch.seen_after(seen.pop(at, 0), exit_.shown[place], wanted, is_first)
+    def _layer_moves(self, layer: int, given: _Given, pending: _Pending) -> _Moves:
+        """Return the ways into each state after a layer that agree with a row's cells, with their chances."""
+        demands = self._demands(layer, given)
+
+        def reached(exit_: Exit) -> tuple[int, _Pending] | None:
+            executions = dict(pending)
+            for number, wanted, place, is_first in demands:
+                later = executions.pop(number, 0)
+                count = self._observations[number].step_back(later, exit_.shown[place], wanted, is_first)
                 if count is None:
                     return None
                 if count:
-                    seen[at] = count
-            return exit_.state, tuple(sorted(seen.items()))
+                    executions[number] = count
+            return exit_.state, tuple(sorted(executions.items()))
 
-        moves: dict[int, list[tuple[int, _Open, int]]] = {}
-        for source, weights in enumerate(layer.weights(self.builder, self._literals(*key[1:]), reached)):
-            for (state, still_open), weight in weights.items():
-                moves.setdefault(state, []).append((source, still_open, weight))
+        literals = self._literals(given.levels, given.injected)
+        moves: _Moves = {}
+        for source, chances in enumerate(self._layers[layer].weights(self.builder, literals, reached)):
+            for (state, still_pending), chance in chances.items():
+                moves.setdefault(state, []).append((source, still_pending, chance))
         return moves
+
+    def _demands(self, layer: int, given: _Given) -> list[_Demand]:
+        shown = self._layers[layer].watched
+        demands = []
+        for number, code in zip(self._observed_in[layer], given.codes, strict=True):
+            observation = self._observations[number]
+            wanted = observation.wanted(code)
+            if wanted is not IGNORED:
+                place = next(i for i, site in enumerate(shown) if site in observation.site_set)
+                demands.append(_Demand(number, wanted, place, is_first=shown[place] is observation.sites[0]))
+        return demands

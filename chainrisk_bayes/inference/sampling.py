@@ -1,5 +1,6 @@
 """Samples the parameters that are not conjugate, trying harder until the draws can be trusted."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
@@ -13,13 +14,15 @@ from chainrisk_bayes.inference.likelihood import GRID_TOLERANCE, Likelihood
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood
 from chainrisk_bayes.inference.modes import find_modes
 from chainrisk_bayes.inference.nuts import CHAINS, Effort, run_nuts
-from chainrisk_bayes.inference.priors import Totals, draw_parameters
+from chainrisk_bayes.inference.priors import Totals, draw_parameters, typical_values
 from chainrisk_bayes.model.chances import Parameter, Pooled
 
-# A confounded posterior is a curved ridge, on which the first effort fails without always showing it.
-EFFORTS = (Effort(0.85, 300, 1), Effort(0.97, 1000, 2), Effort(0.995, 2000, 6))
+_QUICK = Effort(target_accept=0.85, tune=300, thinning=1)
+_CAREFUL = Effort(target_accept=0.97, tune=1000, thinning=2)
+_UTMOST = Effort(target_accept=0.995, tune=2000, thinning=6)
 _FEWEST_EACH = 500
 _APART = 1.3  # Chains with such an R-hat sit on different peaks, and smaller steps will not join them.
+_GRID_DRAWS = 24  # The latents' grid is checked at about so many.
 
 type Derived = Callable[[np.ndarray], Mapping[str, np.ndarray]]
 
@@ -35,6 +38,16 @@ class Sample:
     confounded: list[list[str]]
     grid_error: float
 
+    def is_final(self) -> bool:
+        """Whether the draws can be trusted, or more effort would not help."""
+        least_effective = max(LEAST_EFFECTIVE, len(self.diverged) / 10)
+        mixed = not self.mixing.poor(least_effective)
+        if self.effort == _QUICK:
+            return mixed and not self.diverged.any()
+        if max(self.mixing.r_hat.values(), default=1) > _APART:
+            return True
+        return mixed and bool(self.diverged.mean() <= MOST_DIVERGING)
+
 
 class Sampler:
     """NUTS for the parameters in `names`. `likelihood` is None if `totals` are all the evidence on them."""
@@ -42,68 +55,83 @@ class Sampler:
     def __init__(
         self, parameters: Mapping[str, Parameter], names: Collection[str], totals: Totals, likelihood: Likelihood | None
     ) -> None:
-        self.parameters, self.names, self.totals, self.likelihood = parameters, names, totals, likelihood
-        # The likelihood is a product in which the other parameters stand apart, so any sound value of them will do.
-        self._prior = draw_parameters(parameters, 1000, 0)
-        self._near = draw_parameters(parameters, 64, 0, totals)
+        self.parameters = parameters
+        self.names = names
+        self.totals = totals
+        self.likelihood = likelihood
         self.has_false_peaks = False
+        self._given_counts = draw_parameters(parameters, 64, 0, totals)
 
     def _density(self, centred: Collection[str] = ()) -> Density:
-        program = self.likelihood.log_likelihood if self.likelihood else LogLikelihood.flat()
-        held = np.where(np.ptp(self._near, axis=1) > 0, self._near.mean(axis=1), self._near[:, 0])
-        return Density(self.parameters, self.names, self.totals, held, program, centred)
+        log_likelihood = self.likelihood.log_likelihood if self.likelihood else LogLikelihood.flat()
+        # The likelihood is a product in which the other parameters stand apart, so any sound value of them will do.
+        held = typical_values(self._given_counts)
+        return Density(self.parameters, self.names, self.totals, held, log_likelihood, centred)
 
     def peaks(self) -> np.ndarray:
         """Return a table with the posterior's modes, the highest first, after fitting the latents' grid to them."""
         density = self._density()
-        starts = np.column_stack([density.held, probe_points(self.parameters), self._near[:, :4]])
-        points = density.points(starts if self.likelihood else starts[:, :1], edge=1e-4)
-        modes, self.has_false_peaks = find_modes(density, points)
+        starts = density.held[:, None]
+        if self.likelihood:
+            starts = np.column_stack([starts, probe_points(self.parameters), self._given_counts[:, :4]])
+        modes, self.has_false_peaks = find_modes(density, density.points(starts, edge=1e-4))
         table = density.values(np.array([mode.point for mode in modes]))
         if self.likelihood:
-            if not np.isfinite(modes[0].height):
+            if not np.isfinite(modes[0].log_density):
                 raise self.likelihood.explain_zero(table[:, 0])
             # Draws will have steeper loadings than a mode has, and so need a finer grid.
-            steeper = np.where([[p.role == "loading" and p.uncertain] for p in self.parameters.values()], 1.25, 1)
-            self.likelihood.refine(np.column_stack([table, table * steeper]), GRID_TOLERANCE / 2)
+            steeper = table.copy()
+            steeper[[p.role == "loading" and p.uncertain for p in self.parameters.values()]] *= 1.25
+            self.likelihood.refine(np.column_stack([table, steeper]), GRID_TOLERANCE / 2)
         return table
 
     def sample(self, draws: int, seed: int, derived: Derived, progress: bool | None) -> Sample:
-        peaks, groups = self.peaks(), []
-        if self.likelihood:
-            # Pooled levels are judged as themselves: their offsets could never be told from their centre.
-            density = self._density(centred=self.names)
-            groups = confounded(self.likelihood, density, density.points(peaks)[0], self._prior)
-        each, rung = max(_FEWEST_EACH, -(-draws // CHAINS)), 1 if groups else 0
+        peaks = self.peaks()
+        groups = self._confounded(peaks)
+        each = max(_FEWEST_EACH, math.ceil(draws / CHAINS))
+        # A confounded posterior is a curved ridge, on which the quick effort fails without always showing it.
+        efforts = [_CAREFUL, _UTMOST] if groups else [_QUICK, _CAREFUL, _UTMOST]
         centred: set[str] = set()
+        for effort in efforts:
+            table, diverged, grid_error = self._run(peaks, centred, each, effort, seed, progress)
+            rows = dict(zip(self.parameters, table, strict=True))
+            sampled = {name: rows[name] for name in self.names}
+            mixing = Mixing.of(sampled | dict(derived(table)), CHAINS)
+            sample = Sample(table, diverged, mixing, effort, groups, grid_error)
+            if sample.is_final():
+                break
+            centred = {name for name in self.names if _is_well_measured_level(self.parameters[name], rows)}
+        return sample
+
+    def _confounded(self, peaks: np.ndarray) -> list[list[str]]:
+        if not self.likelihood:
+            return []
+        # Pooled levels are judged as themselves: their offsets could never be told from their centre.
+        density = self._density(centred=self.names)
+        prior = draw_parameters(self.parameters, 1000, 0)
+        return confounded(self.likelihood, density, density.points(peaks)[0], prior)
+
+    def _run(
+        self, peaks: np.ndarray, centred: Collection[str], each: int, effort: Effort, seed: int, progress: bool | None
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """Return draws of all parameters, the divergences and the grid's error. Draw again if the grid was refined."""
         while True:
             density = self._density(centred)
-            points, diverged = run_nuts(density, list(density.points(peaks)), each, EFFORTS[rung], seed, progress)
+            points, diverged = run_nuts(density, list(density.points(peaks)), each, effort, seed, progress)
             rows = dict(zip(self.parameters, density.values(points), strict=True))
             given = {name: rows[name] for name in self.names}
             table = draw_parameters(self.parameters, len(points), seed, self.totals, given)
-            grid_error = 0.0
-            if self.likelihood:
-                grid_error = self.likelihood.refine(table[:, :: len(points) // 24], 3 * GRID_TOLERANCE)
-                if self.likelihood.log_likelihood is not density.program:
-                    continue
-            mixing = Mixing.of(given | dict(derived(table)), CHAINS)
-            good = not mixing.poor(max(LEAST_EFFECTIVE, len(points) / 10))
-            good &= diverged.mean() <= (MOST_DIVERGING if rung else 0)
-            if good or rung == len(EFFORTS) - 1 or (rung and max(mixing.r_hat.values(), default=1) > _APART):
-                return Sample(table, diverged, mixing, EFFORTS[rung], groups, grid_error)
-            rung += 1
-            centred = _well_measured_levels(self.parameters, rows, self.names)
+            if not self.likelihood:
+                return table, diverged, 0.0
+            grid_error = self.likelihood.refine(table[:, :: len(points) // _GRID_DRAWS], 3 * GRID_TOLERANCE)
+            if self.likelihood.log_likelihood is density.log_likelihood:
+                return table, diverged, grid_error
 
 
-def _well_measured_levels(
-    parameters: Mapping[str, Parameter], rows: Mapping[str, np.ndarray], names: Collection[str]
-) -> set[str]:
-    """Return the pooled levels that their own evidence holds much tighter than their pool does."""
-    centred = set()
-    for name in names:
-        if isinstance(prior := parameters[name].prior, Pooled):
-            chances = np.clip(rows[name], 1e-300, 1 - 1e-16)
-            if np.log(chances / (1 - chances)).std() < np.quantile(rows[prior.spread], 0.25):
-                centred.add(name)
-    return centred
+def _is_well_measured_level(parameter: Parameter, rows: Mapping[str, np.ndarray]) -> bool:
+    """Whether this is a pooled level that its own evidence holds much tighter than its pool does."""
+    if not isinstance(parameter.prior, Pooled):
+        return False
+    chances = np.clip(rows[parameter.name], 1e-300, 1 - 1e-16)
+    logits = np.log(chances / (1 - chances))
+    return bool(logits.std() < np.quantile(rows[parameter.prior.spread], 0.25))

@@ -1,45 +1,158 @@
-"""The No-U-Turn sampler's transitions, in the multinomial form of Betancourt (2017), as one kernel.
+"""The transitions of the No-U-Turn sampler, as kernels.
 
-Momenta live in coordinates that the matrix `scale` whitens; one with a single row stands for a diagonal. A *phase* is
-three rows: position, momentum, and the whitened gradient. A *span* of a trajectory is three too: the sum of its
-momenta, its first and its last.
+The sampler and the dual averaging of its step size are those of Hoffman and Gelman (2014), "The No-U-Turn Sampler". A
+draw is chosen from its trajectory in the multinomial way of Betancourt (2017), "A Conceptual Introduction to
+Hamiltonian Monte Carlo".
+
+Momenta and gradients live in coordinates that the matrix `scale` whitens: `scale @ scale.T` is the inverse mass
+matrix. A `scale` with a single row stands for a diagonal one.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from chainrisk_bayes.engine.jit import kernel
-from chainrisk_bayes.inference.density import log_density
+from chainrisk_bayes.inference.density import Target, log_density
+
+POSITION, MOMENTUM, GRADIENT = range(3)  # The rows of a *state*, which is one point of a trajectory.
+_SUM, _FIRST, _LAST = range(3)  # The rows of a *subtree*: the sum of its momenta, its first and its last.
 
 MOST_DEPTH = 10
-_DIVERGENCE = 1000.0
+_DIVERGENCE = 1000.0  # An error in the energy.
+_MOST_LOG_WEIGHT = 600.0  # So that a sum of weights does not overflow.
+_GAMMA = 0.1  # Hoffman and Gelman's names for the constants of dual averaging.
+_T0 = 10
+_KAPPA = 0.75
+
+
+class StepSize(NamedTuple):
+    """The state of dual averaging. The step size stays as it is unless it is `adapting`."""
+
+    log_step: float
+    mean_log_step: float  # The running average, on which a window of the warm-up settles.
+    anchor: float  # What `log_step` is shrunk towards.
+    target_accept: float
+    adapting: bool
+    shortfall: float = 0.0  # The running average of `target_accept` less the acceptance rate.
+    draws: float = 0.0
 
 
 @kernel
-def _copy(target: np.ndarray, source: np.ndarray) -> None:
-    for row in range(len(source)):
-        for i in range(source.shape[1]):
-            target[row, i] = source[row, i]
+def advance(
+    current: np.ndarray,
+    states: np.ndarray,
+    diverged: np.ndarray,
+    step_size: StepSize,
+    scale: np.ndarray,
+    target: Target,
+    seed: int,
+) -> StepSize:
+    """Fill `states` and `diverged` with the draws that follow the state `current`, and return the adapted step size."""
+    np.random.seed(seed)
+    for draw in range(len(states)):
+        jitter = 0.9 + 0.2 * np.random.random()
+        acceptance, diverged[draw] = _transition(current, math.exp(step_size.log_step) * jitter, scale, target)
+        _copy(states[draw], current)
+        if step_size.adapting:
+            step_size = _adapted(step_size, acceptance)
+    return step_size
 
 
 @kernel
-def _look(phase: np.ndarray, scale: np.ndarray, target: tuple) -> float:
-    """Set the gradient at the phase's position, and return the log-density there."""
-    height, gradient = log_density(phase[0], target[0], target[1], target[2], target[3])
-    whitened = phase[2]
-    for i in range(len(gradient)):
-        whitened[i] = scale[0, i] * gradient[i if len(scale) == 1 else 0]
-    for row in range(1, len(scale)):
-        for i in range(len(gradient)):
-            whitened[i] += scale[row, i] * gradient[row]
-    return height
+def _adapted(old: StepSize, acceptance: float) -> StepSize:
+    draws = old.draws + 1
+    shortfall = old.shortfall + (old.target_accept - acceptance - old.shortfall) / (draws + _T0)
+    log_step = old.anchor - math.sqrt(draws) / _GAMMA * shortfall
+    mean_log_step = old.mean_log_step + (log_step - old.mean_log_step) * draws**-_KAPPA
+    return StepSize(log_step, mean_log_step, old.anchor, old.target_accept, old.adapting, shortfall, draws)
 
 
 @kernel
-def _leapfrog(phase: np.ndarray, step: float, scale: np.ndarray, target: tuple) -> float:
-    """Move one step, and return the negative energy."""
-    position, momentum, gradient = phase[0], phase[1], phase[2]
+def _transition(current: np.ndarray, step: float, scale: np.ndarray, target: Target) -> tuple[float, bool]:
+    """Move `current` to the next draw. Return the mean chance of acceptance, and whether the trajectory diverged."""
+    size = current.shape[1]
+    ends = np.empty((2, 3, size))  # The trajectory's earliest state and its latest.
+    proposal = np.empty((3, size))
+    # The trajectory so far, and then the subtrees of its extension that still wait for their other half.
+    subtrees = np.empty((MOST_DEPTH + 2, 3, size))
+    trajectory = subtrees[0]
+
+    start_energy = -_update_gradient(current, scale, target)
+    for i in range(size):
+        current[MOMENTUM, i] = trajectory[_SUM, i] = np.random.standard_normal()
+        start_energy += current[MOMENTUM, i] ** 2 / 2
+    _copy(ends[0], current)
+    _copy(ends[1], current)
+
+    trajectory_weight = 1.0
+    acceptance = 0.0
+    steps = 0
+    for depth in range(MOST_DEPTH):
+        forwards = int(np.random.random() < 0.5)
+        end = ends[forwards]
+        for i in range(size):
+            trajectory[_FIRST, i] = ends[1 - forwards, MOMENTUM, i]
+            trajectory[_LAST, i] = end[MOMENTUM, i]
+        extension_weight = 0.0
+        newest = 0
+        for leaf in range(1, 2**depth + 1):
+            energy_error = _leapfrog(end, step if forwards else -step, scale, target) - start_energy
+            steps += 1
+            if not energy_error < _DIVERGENCE:
+                return acceptance / steps, True
+            weight = math.exp(min(-energy_error, _MOST_LOG_WEIGHT))
+            acceptance += min(weight, 1.0)
+            extension_weight += weight
+            if np.random.random() * extension_weight <= weight:
+                _copy(proposal, end)
+            newest += 1
+            for row in (_SUM, _FIRST, _LAST):
+                for i in range(size):
+                    subtrees[newest, row, i] = end[MOMENTUM, i]
+            # As in counting in binary, each trailing zero of the leaf's number completes a subtree.
+            leaves = 2
+            while leaf % leaves == 0:
+                newest -= 1
+                leaves *= 2
+                if _merge(subtrees[newest], subtrees[newest + 1]):
+                    return acceptance / steps, False
+        if np.random.random() * trajectory_weight < extension_weight:
+            _copy(current, proposal)
+        trajectory_weight += extension_weight
+        if _merge(trajectory, subtrees[1]):
+            break
+    return acceptance / steps, False
+
+
+@kernel
+def _merge(earlier: np.ndarray, later: np.ndarray) -> bool:
+    """Extend a subtree by the next one, and return whether that makes a U-turn.
+
+    Three stretches are checked, each at both its ends: the whole, the head (the earlier subtree with the later one's
+    first state), and the tail (the later subtree with the earlier one's last state).
+    """
+    whole_first = whole_last = head_first = head_last = tail_first = tail_last = 0.0
+    for i in range(earlier.shape[1]):
+        whole = earlier[_SUM, i] + later[_SUM, i]
+        whole_first += whole * earlier[_FIRST, i]
+        whole_last += whole * later[_LAST, i]
+        head = earlier[_SUM, i] + later[_FIRST, i]
+        head_first += head * earlier[_FIRST, i]
+        head_last += head * later[_FIRST, i]
+        tail = later[_SUM, i] + earlier[_LAST, i]
+        tail_first += tail * earlier[_LAST, i]
+        tail_last += tail * later[_LAST, i]
+        earlier[_SUM, i] = whole
+        earlier[_LAST, i] = later[_LAST, i]
+    return min(whole_first, whole_last, head_first, head_last, tail_first, tail_last) <= 0
+
+
+@kernel
+def _leapfrog(state: np.ndarray, step: float, scale: np.ndarray, target: Target) -> float:
+    """Move one step, and return the energy."""
+    position, momentum, gradient = state[POSITION], state[MOMENTUM], state[GRADIENT]
     for i in range(len(position)):
         momentum[i] += step / 2 * gradient[i]
     for i in range(len(position)):
@@ -50,91 +163,33 @@ def _leapfrog(phase: np.ndarray, step: float, scale: np.ndarray, target: tuple) 
             for j in range(len(position)):
                 velocity += scale[i, j] * momentum[j]
             position[i] += step * velocity
-    height = _look(phase, scale, target)
+    energy = -_update_gradient(state, scale, target)
     for i in range(len(position)):
         momentum[i] += step / 2 * gradient[i]
-        height -= momentum[i] ** 2 / 2
-    return height
+        energy += momentum[i] ** 2 / 2
+    return energy
 
 
 @kernel
-def _join(earlier: np.ndarray, later: np.ndarray) -> bool:
-    """Extend a span by the next one. Return whether the whole, or either with the other's nearest point, turns back."""
-    whole_first = whole_last = near_first = near_last = far_first = far_last = 0.0
-    for i in range(earlier.shape[1]):
-        whole, near, far = earlier[0, i] + later[0, i], earlier[0, i] + later[1, i], later[0, i] + earlier[2, i]
-        whole_first, whole_last = whole_first + whole * earlier[1, i], whole_last + whole * later[2, i]
-        near_first, near_last = near_first + near * earlier[1, i], near_last + near * later[1, i]
-        far_first, far_last = far_first + far * earlier[2, i], far_last + far * later[2, i]
-        earlier[0, i], earlier[2, i] = whole, later[2, i]
-    return min(whole_first, whole_last, near_first, near_last, far_first, far_last) <= 0
+def _update_gradient(state: np.ndarray, scale: np.ndarray, target: Target) -> float:
+    """Set the whitened gradient at the state's position, and return the log density there."""
+    density, gradient = log_density(state[POSITION], target)
+    whitened = state[GRADIENT]
+    if len(scale) == 1:
+        for i in range(len(gradient)):
+            whitened[i] = scale[0, i] * gradient[i]
+        return density
+    for i in range(len(gradient)):
+        whitened[i] = 0.0
+    for row in range(len(scale)):
+        for i in range(len(gradient)):
+            whitened[i] += scale[row, i] * gradient[row]
+    return density
 
 
 @kernel
-def _transition(current: np.ndarray, step: float, scale: np.ndarray, target: tuple) -> tuple[float, bool]:
-    """Move `current` to the next draw. Return the mean chance of acceptance, and whether the trajectory diverged."""
-    size = current.shape[1]
-    ends, spans, offer = np.empty((2, 3, size)), np.empty((MOST_DEPTH + 2, 3, size)), np.empty((3, size))
-    start = _look(current, scale, target)
-    for i in range(size):
-        current[1, i] = spans[0, 0, i] = np.random.standard_normal()
-        start -= current[1, i] ** 2 / 2
-    _copy(ends[0], current)
-    _copy(ends[1], current)
-    weight, accepted, steps = 1.0, 0.0, 0
-    for depth in range(MOST_DEPTH):
-        side = int(np.random.random() < 0.5)
-        for i in range(size):
-            spans[0, 1, i], spans[0, 2, i] = ends[1 - side, 1, i], ends[side, 1, i]
-        added, open_spans = 0.0, 0
-        for leaf in range(1, 2**depth + 1):
-            gain = _leapfrog(ends[side], step if side else -step, scale, target) - start
-            steps += 1
-            if not gain > -_DIVERGENCE:
-                return accepted / steps, True
-            share = math.exp(min(gain, 600.0))
-            accepted, added = accepted + min(share, 1.0), added + share
-            if np.random.random() * added <= share:
-                _copy(offer, ends[side])
-            open_spans += 1
-            for row in range(3):
-                _copy(spans[open_spans, row : row + 1], ends[side, 1:2])
-            # As in counting in binary, each trailing zero of the leaf's number closes a subtree.
-            closed = 2
-            while leaf % closed == 0:
-                open_spans, closed = open_spans - 1, closed * 2
-                if _join(spans[open_spans], spans[open_spans + 1]):
-                    return accepted / steps, False
-        if np.random.random() * weight < added:
-            _copy(current, offer)
-        weight += added
-        if _join(spans[0], spans[1]):
-            break
-    return accepted / steps, False
-
-
-@kernel
-def advance(
-    current: np.ndarray,
-    phases: np.ndarray,
-    diverged: np.ndarray,
-    tuning: np.ndarray,
-    scale: np.ndarray,
-    target: tuple,
-    seed: int,
-) -> None:
-    """Fill `phases` with the next draws.
-
-    `tuning` holds the log step size, its running average, its anchor, the mean shortfall in acceptance, the draws so
-    far, and the acceptance aimed at. If that is above 0, the step size follows Hoffman and Gelman's dual averaging.
-    """
-    np.random.seed(seed)
-    for draw in range(len(phases)):
-        step = math.exp(tuning[0]) * (0.9 + 0.2 * np.random.random())
-        accepted, diverged[draw] = _transition(current, step, scale, target)
-        _copy(phases[draw], current)
-        if tuning[5] > 0:
-            tuning[4] += 1
-            tuning[3] += (tuning[5] - accepted - tuning[3]) / (tuning[4] + 10)
-            tuning[0] = tuning[2] - math.sqrt(tuning[4]) / 0.1 * tuning[3]
-            tuning[1] += (tuning[0] - tuning[1]) * tuning[4] ** -0.75
+def _copy(target: np.ndarray, source: np.ndarray) -> None:
+    """A loop compiles far sooner than numba's assignment to a slice."""
+    for row in range(len(source)):
+        for i in range(source.shape[1]):
+            target[row, i] = source[row, i]

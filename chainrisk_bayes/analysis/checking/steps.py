@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from chainrisk_bayes.inference.density import fixed_share_groups
 from chainrisk_bayes.inference.likelihood import Likelihood
-from chainrisk_bayes.inference.priors import share_groups
+from chainrisk_bayes.inference.priors import fixed_share_groups, share_groups
 from chainrisk_bayes.study.estimates import HIGH, LOW
 
 MOST_STEPS = 6
