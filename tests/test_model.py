@@ -192,14 +192,43 @@ def test_all_of_a_files_mistakes_come_together_with_their_lines(load):
     ]
 
 
+def notices_of(pipeline):
+    return {(notice.code, *notice.about) for notice in pipeline.model.notices}
+
+
 def test_legal_slips_are_warned_of():
     steps = cr.serial(
         cr.stage("context", 0), cr.router("r", cr.stage("x", 0), cr.stage("y", 0), routes={"x": 0.5, "y": 0.5})
     )
-    warnings = cr.Pipeline(steps, edges=[["context", "y"]], parameters={"spare": 0.1}).analyze().warnings
-    assert any("makes 'y' run on every route of 'r'" in warning for warning in warnings)
-    assert any("Nothing uses spare" in warning for warning in warnings)
-    assert cr.Pipeline(cr.serial(steps, cr.stage("join", 0)), edges=[["context", "join"]]).analyze().warnings == []
+    slipped = cr.Pipeline(steps, edges=[["context", "y"]], parameters={"spare": 0.1})
+    assert notices_of(slipped) == {("router_bypassed", "y", "r"), ("parameter_unused", "spare")}
+    joined = cr.Pipeline(cr.serial(steps, cr.stage("join", 0)), edges=[["context", "join"]])
+    assert notices_of(joined) == set()
+
+
+@pytest.mark.parametrize(
+    ("document", "expected"),
+    [
+        ({"nodes": {"a": {"error": 0}, "b": {"error": 0}}}, ("node_isolated", "a", "b")),
+        ({"nodes": {"a": {"error": 0, "readback": 1}}}, ("key_unused", "a")),
+        ({"nodes": {"a": {"component": "c"}}, "components": {"c": {"error": 0, "k": 1}}}, ("key_unused", "a")),
+        ({"nodes": {"a": {"error": 0}}, "top_events": {"t": "wrong_effect"}}, ("fact_never_true", "t")),
+        (
+            {
+                "nodes": {"a": {"kind": "stop", "outcome": "blocked"}},
+                "shocks": {"s": {"probability": 1, "affects": "a"}},
+            },
+            ("shock_hits_nothing", "s"),
+        ),
+    ],
+)
+def test_what_plays_no_part_is_warned_of(document, expected):
+    assert notices_of(cr.Pipeline(document)) == {expected}
+
+
+@pytest.mark.parametrize("word", [None, "none", "None", " none "])
+def test_none_is_no_stop_however_it_is_spelt(word):
+    assert cr.Pipeline(cr.stage("a", 0.2, on_unrecovered=word)).model.nodes["a"].on_unrecovered is None
 
 
 def nested_loops(depth, attempts):

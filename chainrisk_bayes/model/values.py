@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from chainrisk_bayes.model import limits
-from chainrisk_bayes.model.checker import Checker, Place, as_name
+from chainrisk_bayes.model.checker import Checker, Place
 
 type Schema = dict[str, object]
 
@@ -47,9 +47,8 @@ class Choice:
     options: tuple[str, ...]
 
     def read(self, check: Checker, value: object, place: Place) -> str | None:
-        if "none" in self.options and as_name(value).casefold() == "none":
-            return None
-        return check.choice(value, place, self.options)
+        word = check.choice(value, place, self.options)
+        return None if word == "none" else word
 
     def schema(self) -> Schema:
         return {"enum": list(self.options)}
