@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -12,46 +12,48 @@ from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import context_event, contexts_behind
-from chainrisk_bayes.exact.network import Branch, Event, Variable, with_ancestors
-from chainrisk_bayes.exact.numbers import event_chances
+from chainrisk_bayes.exact.network import Branch, DecisionTree, Event, Variable, with_ancestors
+from chainrisk_bayes.exact.numbers import Numbers, event_chances
 from chainrisk_bayes.exact.scenarios import Grid
-from chainrisk_bayes.exact.tables import ConditionalTable, without_go_betweens
+from chainrisk_bayes.exact.tables import ConditionalTable, sum_out_internal
 from chainrisk_bayes.model.chances import latents_of
 from chainrisk_bayes.model.description import OUTCOMES, Model
+
+if TYPE_CHECKING:
+    from pgmpy.models import DiscreteBayesianNetwork
 
 MOST_CELLS = 20_000_000  # In one table.
 
 
-def to_pgmpy(model: Model, means: np.ndarray) -> Any:
+def to_pgmpy(model: Model, means: np.ndarray) -> "DiscreteBayesianNetwork":
     """Return the network at these parameters. Its ``graph["notes"]`` say what it approximates or omits."""
     from pgmpy.factors.discrete import TabularCPD
     from pgmpy.models import DiscreteBayesianNetwork
 
     grid, notes = _latent_grid(model, means)
-    tables = without_go_betweens(tables_of(model, means, grid))
+    tables = sum_out_internal(_Tabulator(model, means, grid).tables())
     network = DiscreteBayesianNetwork()
     network.add_nodes_from(tables)
     for table in tables.values():
         # The base class's method, since pgmpy's own searches the whole graph for a cycle at each edge.
         for parent in table.parents:
             super(DiscreteBayesianNetwork, network).add_edge(parent, table.name)
-    network.cpds.extend(
-        TabularCPD(
+        cpd = TabularCPD(
             table.name,
             len(table.states),
             table.chances.reshape(len(table.states), -1),
             table.parents or None,
             table.chances.shape[1:] or None,
-            state_names={name: tables[name].states for name in (table.name, *table.parents)},
+            state_names={name: tables[name].states for name in table.variables},
         )
-        for table in tables.values()
-    )
+        network.cpds.append(cpd)
     notes += [f"{name} is left out: only simulation gives it." for name, top in model.top_events.items() if top.timed]
     network.graph.update(name=model.name, notes=notes)
     return network
 
 
 def _latent_grid(model: Model, means: np.ndarray) -> tuple[Grid, list[str]]:
+    """Return the grid on which latents are made discrete, and a note on its error."""
     if not model.latents:
         return Grid(1, 0), []
     summation = compiled(model).summation(means[:, None])
@@ -60,98 +62,140 @@ def _latent_grid(model: Model, means: np.ndarray) -> tuple[Grid, list[str]]:
     return summation.grid, [f"{summation.method}: relative error at most {summation.errors.max():.1g}."]
 
 
-def tables_of(model: Model, means: np.ndarray, grid: Grid) -> Iterator[ConditionalTable]:
-    """Yield a table for each latent, context and variable, parents first."""
-    values = dict(zip(model.parameters, means.tolist(), strict=True))
-    points, weights = grid.line()
-    axes = {name: np.arange(len(model.levels(name))) for name in model.contexts} | dict.fromkeys(model.latents, points)
-    for name in model.latents:
-        yield ConditionalTable(name, [f"{point:.6g}" for point in points], [], weights)
-    for name in model.contexts:
-        event = context_event(model, name)
-        ways = tuple(range(len(model.levels(name))))
-        parents, chances = _chances(name, [Branch(event, ways)], [], {way: way for way in ways}, values, axes)
-        yield ConditionalTable(name, list(model.levels(name)), parents, chances)
+class _Labelled(NamedTuple):
+    """A variable's name and states in the network."""
 
-    named = _named_variables(model)
-    names: dict[Variable, str] = {}
-    domains: dict[Variable, list[Hashable]] = {}
-    taken: Counter[str] = Counter()
-    for variable in with_ancestors(named):
-        shape = [len(domains[parent]) for parent in variable.parents]
-        decided = [variable.decide(given) for given in itertools.product(*(domains[p] for p in variable.parents))]
-        reached = list(dict.fromkeys(value for _, found in decided for value in found))
-        if variable in named:
-            names[variable], always = named[variable]
-            domains[variable] = [*always, *(v for v in (*OUTCOMES, None) if v in reached and v not in always)]
-        else:
-            # No name of the user's can hold a bracket.
-            taken[variable.name] += 1
-            names[variable], domains[variable] = f"{variable.name} [{taken[variable.name]}]", reached
-        position = {value: i for i, value in enumerate(domains[variable])}
-        contexts, chances = _chances(names[variable], [tree for tree, _ in decided], shape, position, values, axes)
-        parents = [*(names[parent] for parent in variable.parents), *contexts]
-        states = [_state_name(value) for value in domains[variable]]
-        yield ConditionalTable(names[variable], states, parents, chances, internal=variable not in named)
+    name: str
+    states: Sequence[Hashable]
 
 
-def _named_variables(model: Model) -> dict[Variable, tuple[str, Sequence[Hashable]]]:
+class _Tabulator:
+    """Works out a model's conditional tables at one value of each parameter."""
+
+    def __init__(self, model: Model, means: np.ndarray, grid: Grid) -> None:
+        self._model = model
+        self._values = dict(zip(model.parameters, means.tolist(), strict=True))
+        self._points, self._weights = grid.line()
+        self._axes = {name: np.arange(len(model.levels(name))) for name in model.contexts}
+        self._axes |= dict.fromkeys(model.latents, self._points)
+        self._public = _public_variables(model)
+        self._labelled: dict[Variable, _Labelled] = {}
+        self._name_counts: Counter[str] = Counter()
+
+    def tables(self) -> Iterator[ConditionalTable]:
+        """Yield a table for each latent, context and variable, parents first."""
+        for name in self._model.latents:
+            yield ConditionalTable(name, [f"{point:.6g}" for point in self._points], [], self._weights)
+        for name in self._model.contexts:
+            yield self._of_context(name)
+        for variable in with_ancestors(self._public):
+            yield self._of_variable(variable)
+
+    def _of_context(self, name: str) -> ConditionalTable:
+        levels = self._model.levels(name)
+        ways = tuple(range(len(levels)))
+        tree = Branch(context_event(self._model, name), ways)
+        parents, chances = self._chances(_Labelled(name, ways), [tree], [])
+        return ConditionalTable(name, list(levels), parents, chances)
+
+    def _of_variable(self, variable: Variable) -> ConditionalTable:
+        parents = [self._labelled[parent] for parent in variable.parents]
+        combinations = itertools.product(*(parent.states for parent in parents))
+        decisions = [variable.decide(given) for given in combinations]
+        reached = dict.fromkeys(itertools.chain.from_iterable(decision.values for decision in decisions))
+        labelled = self._label(variable, list(reached))
+        self._labelled[variable] = labelled
+
+        trees = [decision.tree for decision in decisions]
+        contexts, chances = self._chances(labelled, trees, [len(parent.states) for parent in parents])
+        return ConditionalTable(
+            name=labelled.name,
+            states=[_state_name(state) for state in labelled.states],
+            parents=[parent.name for parent in parents] + contexts,
+            chances=chances,
+            internal=variable not in self._public,
+        )
+
+    def _label(self, variable: Variable, reached: Sequence[Hashable]) -> _Labelled:
+        if variable in self._public:
+            name, always = self._public[variable]
+            further = [state for state in (*OUTCOMES, None) if state in reached and state not in always]
+            return _Labelled(name, [*always, *further])
+        self._name_counts[variable.name] += 1
+        number = self._name_counts[variable.name]
+        return _Labelled(f"{variable.name} [{number}]", reached)  # No name of the user's can hold a bracket.
+
+    def _chances(
+        self, variable: _Labelled, trees: Sequence[DecisionTree], parent_sizes: Sequence[int]
+    ) -> tuple[list[str], np.ndarray]:
+        """Return the contexts and latents that the trees' draws rest on, and the table with axes for those last.
+
+        There is a tree for each combination of the parents' states.
+        """
+        events = list(dict.fromkeys(itertools.chain.from_iterable(map(_events, trees))))
+        behind = _contexts_and_latents(events)
+        axes = [self._axes[name] for name in behind]
+        context_sizes = [len(axis) for axis in axes]
+        shape = (len(variable.states), len(trees), *context_sizes)
+        cells = math.prod(shape)
+        if cells > MOST_CELLS:
+            raise LimitError(f"The table of {variable.name!r} would have {cells:,} cells; the limit is {MOST_CELLS:,}.")
+        mesh = dict(zip(behind, np.ix_(*axes), strict=True))
+        ways = {event: event_chances(event, self._values, mesh) for event in events}
+        rows = {state: row for row, state in enumerate(variable.states)}
+        table = np.zeros(shape)
+
+        def add_leaves(tree: DecisionTree, column: int, chance: Numbers) -> None:
+            if isinstance(tree, Branch):
+                for child, way in zip(tree.children, ways[tree.event], strict=True):
+                    add_leaves(child, column, chance * way)
+            else:
+                table[rows[tree], column] += chance
+
+        for column, tree in enumerate(trees):
+            add_leaves(tree, column, 1.0)
+        return behind, table.reshape(len(rows), *parent_sizes, *context_sizes)
+
+
+def _public_variables(model: Model) -> dict[Variable, _Labelled]:
     """Return the variables that users ask for by name, each with the states that it has whether or not they occur."""
     network = Facts(model)
-    named: dict[Variable, tuple[str, Sequence[Hashable]]] = {}
+    public = {}
     for name, node in model.nodes.items():
         around = model.loops_around[name]
         if not around or around[0].check == name:
-            named[network.put_out(node, network.outputs[name])] = name, ("correct", "wrong")
+            output = network.put_out(node, network.outputs[name])
+            public[output] = _Labelled(name, ("correct", "wrong"))
     # A run with no outcome is refused when the model is read, so here it only fills columns that never occur.
-    named[network.derived("outcome", (network.outcome,), lambda outcome: outcome or "correct")] = "outcome", OUTCOMES
+    outcome = network.derived("outcome", (network.outcome,), lambda outcome: outcome or "correct")
+    public[outcome] = _Labelled("outcome", OUTCOMES)
     for name, top in model.top_events.items():
         if not top.timed:
-            named[network.derived(name, (network.truth(top.when),), bool)] = name, (False, True)
-    return named
+            happened = network.derived(name, (network.truth(top.when),), bool)
+            public[happened] = _Labelled(name, (False, True))
+    return public
 
 
-def _events(tree: Any) -> Iterator[Event]:
+def _events(tree: DecisionTree) -> Iterator[Event]:
     if isinstance(tree, Branch):
         yield tree.event
         for child in tree.children:
             yield from _events(child)
 
 
-def _chances(
-    name: str,
-    trees: Sequence[Any],
-    shape: Sequence[int],
-    position: Mapping[Hashable, int],
-    values: Mapping[str, float],
-    axes: Mapping[str, np.ndarray],
-) -> tuple[list[str], np.ndarray]:
-    """Return the contexts and latents that the trees' draws rest on, and the table with axes for those last."""
-    events = list(dict.fromkeys(event for tree in trees for event in _events(tree)))
-    behind = list(dict.fromkeys(at for event in events for at in (*contexts_behind(event), *latents_of(event.form))))
-    extent = [len(axes[at]) for at in behind]
-    if (cells := len(position) * len(trees) * math.prod(extent)) > MOST_CELLS:
-        raise LimitError(f"The table of {name!r} would have {cells:,} cells; the limit is {MOST_CELLS:,}.")
-    mesh = dict(zip(behind, np.ix_(*(axes[at] for at in behind)), strict=True))
-    ways = {event: event_chances(event, values, mesh) for event in events}
-    table = np.zeros((len(position), len(trees), *extent))
-
-    def spread(tree: Any, column: int, chance: Any) -> None:
-        if isinstance(tree, Branch):
-            for child, way in zip(tree.children, ways[tree.event], strict=True):
-                spread(child, column, chance * way)
-        else:
-            table[position[tree], column] += chance
-
-    for column, tree in enumerate(trees):
-        spread(tree, column, 1.0)
-    return behind, table.reshape(len(position), *shape, *extent)
+def _contexts_and_latents(events: Sequence[Event]) -> list[str]:
+    names = []
+    for event in events:
+        names += contexts_behind(event)
+        names += latents_of(event.form)
+    return list(dict.fromkeys(names))
 
 
-def _state_name(value: Any) -> str:
+def _state_name(value: Hashable) -> str:
+    if value is None:
+        return "absent"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, tuple):
-        fields = getattr(value, "_fields", range(len(value)))
-        return " ".join(f"{field}={_state_name(part)}" for field, part in zip(fields, value, strict=True))
-    return "absent" if value is None else str(value)
+    if hasattr(value, "_asdict"):  # A named tuple.
+        return " ".join(f"{field}={_state_name(part)}" for field, part in value._asdict().items())
+    return str(value)

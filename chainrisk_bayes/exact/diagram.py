@@ -3,25 +3,26 @@
 States that no later result can tell apart are merged, so a pipeline's diagram grows in step with its length.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from operator import itemgetter
-from typing import Any, NamedTuple
+from operator import attrgetter, itemgetter
+from typing import NamedTuple
 
 from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder
 from chainrisk_bayes.errors import LimitError
-from chainrisk_bayes.exact.network import Branch, Event, Variable, with_ancestors
+from chainrisk_bayes.exact.network import Branch, DecisionTree, Event, Variable, with_ancestors
 
 MOST_STATES = 100_000  # At one point of a run.
 MOST_STATES_IN_ALL = 1_000_000  # Beyond those that a plain pipeline of the same length has.
-_PLAIN = 30  # States for each variable.
+_PLAIN_STATES = 30  # For each variable.
 
 type State = tuple[Hashable, ...]
+type EventChances = Callable[[Event], Sequence[int]]  # The circuit's value for each way that an event falls.
 
 
 class Exit(NamedTuple):
-    """Where a layer ends: the next state, and the values of the layer's watched variables."""
+    """Where a layer ends: the next state, and the values of the layer's observed variables."""
 
     state: int
     shown: State
@@ -31,28 +32,43 @@ class Exit(NamedTuple):
 class Layer:
     """A decision diagram with a root for each state that enters. A branch's children are earlier nodes."""
 
-    nodes: list[Exit | Branch]
+    nodes: list[Exit | Branch[int]]
     roots: list[int]
     watched: tuple[Variable, ...]
 
+    @property
+    def events(self) -> set[Event]:
+        return {node.event for node in self.nodes if isinstance(node, Branch)}
+
     def weights[K](
-        self, builder: CircuitBuilder, chances: Callable[[Event], Sequence[int]], key: Callable[[Exit], K | None]
+        self, builder: CircuitBuilder, chances: EventChances, key: Callable[[Exit], K | None]
     ) -> list[dict[K, int]]:
         """Return, for each state that enters, the chance of reaching the exits with each key other than None."""
-        found: list[dict[K, int]] = []
+        by_node: list[dict[K, int]] = []
         for node in self.nodes:
             if isinstance(node, Exit):
-                found.append({} if (reached := key(node)) is None else {reached: ONE})
-                continue
-            children, ways, here = [found[child] for child in node.children], chances(node.event), {}
-            for reached in {reached: None for child in children for reached in child}:
-                rows = [child.get(reached, ZERO) for child in children]
-                # Where the draw makes no difference, its chances add up to exactly 1.
-                same = rows.count(rows[0]) == len(rows)
-                if row := rows[0] if same else builder.dot(zip(ways, rows, strict=True)):
-                    here[reached] = row
-            found.append(here)
-        return [found[root] for root in self.roots]
+                reached = key(node)
+                by_node.append({} if reached is None else {reached: ONE})
+            else:
+                children = [by_node[child] for child in node.children]
+                by_node.append(_mixture(builder, chances(node.event), children))
+        return [by_node[root] for root in self.roots]
+
+
+def _mixture[K](builder: CircuitBuilder, ways: Sequence[int], children: Sequence[dict[K, int]]) -> dict[K, int]:
+    """Return the chance of each key, given its chance after each way that an event falls."""
+    keys: dict[K, int] = {}
+    for child in children:
+        keys |= child
+    mixture = {}
+    for key in keys:
+        rows = [child.get(key, ZERO) for child in children]
+        # Where the draw makes no difference, its chances add up to exactly 1.
+        all_same = rows.count(rows[0]) == len(rows)
+        row = rows[0] if all_same else builder.dot(zip(ways, rows, strict=True))
+        if row != ZERO:
+            mixture[key] = row
+    return mixture
 
 
 @dataclass(frozen=True)
@@ -62,11 +78,11 @@ class StateDiagram:
     layers: list[Layer]
     endings: list[State]
 
-    def chances(self, builder: CircuitBuilder, chances: Callable[[Event], Sequence[int]]) -> dict[State, int]:
+    def chances(self, builder: CircuitBuilder, chances: EventChances) -> dict[State, int]:
         """Return the chance of each ending."""
         mass = {0: ONE}
         for layer in self.layers:
-            weights = layer.weights(builder, chances, itemgetter(0))
+            weights = layer.weights(builder, chances, attrgetter("state"))
             flows: dict[int, list[tuple[int, int]]] = {}
             for state, row in mass.items():
                 for target, weight in weights[state].items():
@@ -75,67 +91,107 @@ class StateDiagram:
         return {self.endings[state]: row for state, row in mass.items()}
 
 
-type _Moves = list[tuple[Any, dict[Hashable, int]]]  # For each state: a decision tree, and the state after each value.
+def build_diagram(results: Sequence[Variable], observed: Sequence[Variable] = ()) -> StateDiagram:
+    """Return the diagram that ends in the values of `results`, and gives those of `observed` as it passes them.
 
+    A pass forwards finds the states that can occur, and a pass backwards merges those with the same future.
+    """
+    order = with_ancestors([*results, *observed])
+    frontier = _Frontier(order, results, observed)
+    unreduced = [frontier.pass_layer(variables) for _, variables in groupby(order, key=attrgetter("layer"))]
+    endings = frontier.values_of(results)
 
-def _picker(positions: Sequence[int]) -> Callable[[State], State]:
-    if len(positions) > 1:
-        return itemgetter(*positions)
-    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
-
-
-def build_diagram(results: Sequence[Variable], watched: Sequence[Variable] = ()) -> StateDiagram:
-    """Return the diagram that ends in the values of `results`, and shows `watched` as it passes them."""
-    order = with_ancestors([*results, *watched])
-    last_read = {parent: i for i, variable in enumerate(order) for parent in variable.parents}
-    last_read |= dict.fromkeys(results, len(order))
-    is_watched = set(watched)
-
-    live: list[Variable] = []
-    states: list[State] = [()]
-    passed, total = [], 0
-    for _, group in groupby(enumerate(order), key=lambda entry: entry[1].layer):
-        steps: list[_Moves] = []
-        shown: list[Variable] = []
-        for i, variable in group:
-            if variable in is_watched:
-                shown.append(variable)
-            given = _picker([live.index(parent) for parent in variable.parents])
-            live.append(variable)
-            kept = [at for at, held in enumerate(live) if last_read.get(held, -1) > i or held in shown]
-            moves, states = _advance(variable, states, given, _picker(kept))
-            steps.append(moves)
-            live = [live[at] for at in kept]
-            if (total := total + len(states)) > MOST_STATES_IN_ALL + _PLAIN * i:
-                raise _too_wide(variable)
-        kept = [at for at, held in enumerate(live) if last_read.get(held, -1) > i]
-        keep, show = _picker(kept), _picker([live.index(variable) for variable in shown])
-        onward: dict[State, int] = {}
-        exits = [(onward.setdefault(keep(state), len(onward)), show(state)) for state in states]
-        passed.append((steps, exits, tuple(shown)))
-        live, states = [live[at] for at in kept], list(onward)
-
-    endings = [tuple(state[live.index(result)] for result in results) for state in states]
-    merged = list(range(len(states)))
+    merged = list(range(len(endings)))
     layers = []
-    while passed:
-        steps, exits, seen = passed.pop()
-        layer, merged = _reduce(steps, [Exit(merged[state], values) for state, values in exits], seen)
+    while unreduced:  # Each is dropped once it is reduced, which saves memory.
+        layer, merged = _reduce(unreduced.pop(), merged)
         layers.append(layer)
     return StateDiagram(layers[::-1], endings)
 
 
-def _advance(
-    variable: Variable, states: list[State], given: Callable[[State], State], keep: Callable[[State], State]
-) -> tuple[_Moves, list[State]]:
-    reached: dict[State, int] = {}
-    moves: _Moves = []
-    for state in states:
-        tree, values = variable.decide(given(state))
-        moves.append((tree, {value: reached.setdefault(keep((*state, value)), len(reached)) for value in values}))
-        if len(reached) > MOST_STATES:
+# For each state: how a variable is settled there, and the number of the state after each of its values.
+type _Transitions = list[tuple[DecisionTree, dict[Hashable, int]]]
+
+
+class _UnreducedLayer(NamedTuple):
+    transitions: list[_Transitions]  # For each of its variables.
+    exits: list[Exit]  # For each state after the last of them.
+    observed: tuple[Variable, ...]
+
+
+class _Frontier:
+    """The variables that are settled and will still be read, and the combinations of their values that can occur."""
+
+    def __init__(self, order: Sequence[Variable], results: Sequence[Variable], observed: Sequence[Variable]) -> None:
+        self._observed = set(observed)
+        self._last_read = dict.fromkeys(order, -1)  # By position in `order`.
+        for position, variable in enumerate(order):
+            for parent in variable.parents:
+                self._last_read[parent] = position
+        self._last_read |= dict.fromkeys(results, len(order))
+        self._position = -1  # Of the variable that was settled last.
+        self._variables: list[Variable] = []
+        self._states: list[State] = [()]
+        self._states_in_all = 0
+
+    def values_of(self, variables: Sequence[Variable]) -> list[State]:
+        """Return the values of these variables in each state."""
+        return list(map(_picker(self._variables, variables), self._states))
+
+    def pass_layer(self, variables: Iterable[Variable]) -> _UnreducedLayer:
+        transitions = []
+        observed = []
+        for variable in variables:
+            if variable in self._observed:
+                observed.append(variable)
+            transitions.append(self._settle(variable, observed))
+
+        needed = [variable for variable in self._variables if self._last_read[variable] > self._position]
+        numbers: dict[State, int] = {}
+        exits = []
+        for state, observations in zip(self.values_of(needed), self.values_of(observed), strict=True):
+            number = numbers.setdefault(state, len(numbers))
+            exits.append(Exit(number, observations))
+        self._variables = needed
+        self._states = list(numbers)
+        return _UnreducedLayer(transitions, exits, tuple(observed))
+
+    def _settle(self, variable: Variable, observed: Sequence[Variable]) -> _Transitions:
+        """Move on past one variable. Those that are `observed` are held until the layer ends."""
+        self._position += 1
+        extended = [*self._variables, variable]
+        needed = [held for held in extended if self._last_read[held] > self._position or held in observed]
+        parent_values = _picker(self._variables, variable.parents)
+        needed_values = _picker(extended, needed)
+
+        numbers: dict[State, int] = {}
+        transitions: _Transitions = []
+        for state in self._states:
+            tree, values = variable.decide(parent_values(state))
+            following = {}
+            for value in values:
+                next_state = needed_values((*state, value))
+                following[value] = numbers.setdefault(next_state, len(numbers))
+            transitions.append((tree, following))
+            if len(numbers) > MOST_STATES:
+                raise _too_wide(variable)
+
+        self._variables = needed
+        self._states = list(numbers)
+        self._states_in_all += len(numbers)
+        if self._states_in_all > MOST_STATES_IN_ALL + _PLAIN_STATES * self._position:
             raise _too_wide(variable)
-    return moves, list(reached)
+        return transitions
+
+
+def _picker(variables: list[Variable], wanted: Sequence[Variable]) -> Callable[[State], State]:
+    """Return a fast function from the values of `variables` to those of the `wanted` among them."""
+    positions = [variables.index(variable) for variable in wanted]
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    # For fewer, only a slice gives a tuple.
+    start = positions[0] if positions else 0
+    return itemgetter(slice(start, start + len(positions)))
 
 
 def _too_wide(variable: Variable) -> LimitError:
@@ -146,21 +202,25 @@ def _too_wide(variable: Variable) -> LimitError:
     )
 
 
-def _reduce(steps: list[_Moves], exits: list[Exit], watched: tuple[Variable, ...]) -> tuple[Layer, list[int]]:
-    """Build one layer from its end back to its start. Also return the merged number of each state that enters."""
-    nodes: dict[Exit | Branch, int] = {}
+def _reduce(layer: _UnreducedLayer, merged_after: Sequence[int]) -> tuple[Layer, list[int]]:
+    """Build one layer from its end back to its start.
 
-    def node_of(tree: Any, after: dict[Hashable, int]) -> int:
+    `merged_after` has the merged number of each state that leaves. Also return that of each state that enters.
+    """
+    nodes: dict[Exit | Branch[int], int] = {}
+
+    def node_of(tree: DecisionTree, following: dict[Hashable, int], state_nodes: list[int]) -> int:
         if not isinstance(tree, Branch):
-            return below[after[tree]]
-        children = tuple([node_of(child, after) for child in tree.children])
+            return state_nodes[following[tree]]
+        children = tuple([node_of(child, following, state_nodes) for child in tree.children])
         if children.count(children[0]) == len(children):
             return children[0]
         return nodes.setdefault(Branch(tree.event, children), len(nodes))
 
-    below = [nodes.setdefault(exit_, len(nodes)) for exit_ in exits]
-    for moves in reversed(steps):
-        below = [node_of(tree, after) for tree, after in moves]
+    exits = [Exit(merged_after[state], observations) for state, observations in layer.exits]
+    state_nodes = [nodes.setdefault(exit_, len(nodes)) for exit_ in exits]
+    for transitions in reversed(layer.transitions):
+        state_nodes = [node_of(tree, following, state_nodes) for tree, following in transitions]
     roots: dict[int, int] = {}
-    merged = [roots.setdefault(node, len(roots)) for node in below]
-    return Layer(list(nodes), list(roots), watched), merged
+    merged = [roots.setdefault(node, len(roots)) for node in state_nodes]
+    return Layer(list(nodes), list(roots), layer.observed), merged

@@ -1,6 +1,6 @@
 """The facts about what a run did to the world: wrong, duplicate, unknown and compensated effects."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -17,108 +17,192 @@ class Receipt(NamedTuple):
     undoable: bool = False
 
 
+class AppliedCalls(NamedTuple):
+    """A node's applied calls so far: those that stand, and those that a flag would undo. Each count stops at 2."""
+
+    lasting: int = 0
+    undoable: int = 0
+
+
+_NO_CALLS = AppliedCalls()
+
+
+class Undoers(NamedTuple):
+    """The executions of checks whose flags undo an effect. Each field is a set, with a bit for each execution."""
+
+    going_back: int  # Those whose flag does so if it sends the work back round a loop.
+    otherwise: int  # Those whose flag does so if it does anything else.
+
+    def includes(self, check: int) -> bool:
+        return bool((self.going_back | self.otherwise) & check)
+
+    def among(self, checks: int) -> "Undoers":
+        return Undoers(self.going_back & checks, self.otherwise & checks)
+
+    def undo(self, check: int, verdict: Sent) -> bool:
+        """Return whether this verdict of a check undoes the effect."""
+        if verdict.way is None:
+            return False
+        checks = self.going_back if verdict.way == BACK else self.otherwise
+        return bool(checks & check)
+
+
+class _Claims(NamedTuple):
+    """Variables that each make a fact true: for good, or from an execution on until a flag undoes it."""
+
+    lasting: list[Variable]
+    undoable: dict[Execution, Variable]
+
+
 class Effects:
     """`compensate` is drawn when an effect is applied, since it is drawn only once whichever flag comes.
 
-    Effects that the same future flags would undo are then carried as one bit, however many they are. Those flags are
-    a mask, with two bits for each execution of a check: for a flag that goes back round a loop, and for any other.
+    Effects that the same future flags would undo are then carried as one variable, however many they are.
     """
 
     def __init__(self, network: Unrolled) -> None:
-        self.network, self.model = network, network.model
+        self.network = network
+        self.model = network.model
         self._receipts: dict[Execution, Variable] = {}
-        self._bit = {run: 1 << 2 * i for i, run in enumerate(r for r in network.executions if r.node.kind == "check")}
+        checks = [run for run in network.executions if run.node.traits.flags]
+        self._check_bits = {run: 1 << number for number, run in enumerate(checks)}
 
     def fact(self, name: str, nodes: Collection[str]) -> Variable:
         """Return one of the four facts, over the effects among `nodes`."""
-        net = self.network
-        runs = [run for run in net.executions if run.node.is_effect and run.node.name in nodes]
-        if name == "unknown_effect":
-            calls = (run.calls for run in runs if run.calls)
-            return net.folded(name, calls, False, lambda seen, made: seen or made.stop == "unknown_outcome")
-        if name == "duplicate_effect":
-            repeatable = dict.fromkeys(run.node.name for run in runs if not run.node.idempotent)
-            tallies = {net.executions_of[node][-1]: self._applied_calls(node) for node in repeatable}
-            lasting = [net.derived(name, (tally,), lambda n: n[0] >= 2) for tally in tallies.values()]
-            open_ = {run: net.derived(name, (tally,), lambda n: sum(n) >= 2) for run, tally in tallies.items()}
-        else:
-            counts = (lambda r: r.wrong) if name == "wrong_effect" else (lambda r: r.applied > 0)
-            receipts = {run: self._receipt(run) for run in runs}
-            lasting = [net.derived(name, (v,), lambda r: counts(r) and not r.undoable) for v in receipts.values()]
-            open_ = {run: net.derived(name, (v,), lambda r: counts(r) and r.undoable) for run, v in receipts.items()}
-        standing, undone = self._follow(name, open_)
-        return net.any_of(name, undone if name == "compensated" else [*lasting, *standing])
+        runs = [run for run in self.network.executions if run.node.is_effect and run.node.name in nodes]
+        match name:
+            case "unknown_effect":
+                calls = [run.calls for run in runs if run.calls]
+                return self.network.folded(name, calls, False, _any_unknown)
+            case "wrong_effect":
+                return self._any_standing(name, self._receipt_claims(name, runs, lambda receipt: receipt.wrong))
+            case "duplicate_effect":
+                return self._any_standing(name, self._duplicate_claims(name, runs))
+            case "compensated":
+                claims = self._receipt_claims(name, runs, lambda receipt: receipt.applied > 0)
+                _, undone = self._follow(name, claims.undoable)
+                return self.network.any_of(name, undone)
+        raise NotImplementedError(f"The fact {name!r} is not handled in the exact logic.")
+
+    def _any_standing(self, name: str, claims: _Claims) -> Variable:
+        standing, _ = self._follow(name, claims.undoable)
+        return self.network.any_of(name, [*claims.lasting, *standing])
+
+    def _receipt_claims(self, name: str, runs: Sequence[Execution], counts: Callable[[Receipt], bool]) -> _Claims:
+        def lasting(receipt: Receipt) -> bool:
+            return counts(receipt) and not receipt.undoable
+
+        def undoable(receipt: Receipt) -> bool:
+            return counts(receipt) and receipt.undoable
+
+        return self._claims(name, {run: self._receipt(run) for run in runs}, lasting, undoable)
+
+    def _duplicate_claims(self, name: str, runs: Sequence[Execution]) -> _Claims:
+        def lasting(calls: AppliedCalls) -> bool:
+            return calls.lasting >= 2
+
+        def undoable(calls: AppliedCalls) -> bool:
+            return calls.lasting + calls.undoable >= 2
+
+        repeatable = dict.fromkeys(run.node.name for run in runs if not run.node.idempotent)
+        counts = {self.network.executions_of[node][-1]: self._applied_calls(node) for node in repeatable}
+        return self._claims(name, counts, lasting, undoable)
+
+    def _claims[T](
+        self, name: str, sources: dict[Execution, Variable], lasting: Callable[[T], bool], undoable: Callable[[T], bool]
+    ) -> _Claims:
+        derived = self.network.derived
+        return _Claims(
+            [derived(name, (source,), lasting) for source in sources.values()],
+            {run: derived(name, (source,), undoable) for run, source in sources.items()},
+        )
 
     @cached_property
-    def _undoing(self) -> dict[str, int]:
-        """The flags that count for each node's effects."""
+    def _undoers(self) -> dict[str, Undoers]:
+        """For each node's effects: the checks of the loops around it, and all checks downstream."""
         model = self.model
-        executions = {
-            name: sum(self._bit.get(run, 0) for run in runs) for name, runs in self.network.executions_of.items()
-        }
-        reached: dict[str, int] = {}
+        own_bits = dict.fromkeys(model.nodes, 0)
+        for run, bit in self._check_bits.items():
+            own_bits[run.node.name] |= bit
+        undoers: dict[str, Undoers] = {}
         for name in reversed(list(model.nodes)):
-            reached[name] = 0
-            for successor in (*model.successors[name], *filter(None, [model.fallbacks.get(name)])):
-                reached[name] |= reached[successor] | executions[successor]
-        return {
-            name: reached[name] | sum(executions[loop.check] for loop in model.loops_around[name]) << 1
-            for name in reached
-        }
+            successors = list(model.successors[name])
+            if name in model.fallbacks:
+                successors.append(model.fallbacks[name])
+            downstream = 0
+            for successor in successors:
+                downstream |= own_bits[successor] | undoers[successor].otherwise
+            around = sum(own_bits[loop.check] for loop in model.loops_around[name])
+            undoers[name] = Undoers(going_back=around, otherwise=downstream)
+        return undoers
 
     def _receipt(self, run: Execution) -> Variable:
         def rule(compensate: Event, draw: Draw, work: Work, calls: Calls) -> Receipt:
-            return Receipt(calls.applied, work == WRONG, bool(draw(compensate))) if calls.applied else Receipt()
+            if not calls.applied:
+                return Receipt()
+            return Receipt(calls.applied, wrong=work == WRONG, undoable=bool(draw(compensate)))
 
         if run not in self._receipts:
             assert run.calls is not None
-            parents, drawn = (run.work, run.calls), partial(rule, run.event("compensate"))
-            self._receipts[run] = self.network.drawn(f"{run.label} receipt", parents, drawn, run.calls.layer)
+            parents = (run.work, run.calls)
+            own_rule = partial(rule, run.event("compensate"))
+            self._receipts[run] = self.network.drawn(f"{run.label} receipt", parents, own_rule, run.calls.layer)
         return self._receipts[run]
 
-    def _flags(self, run: Execution, mask: int, sent: Sent) -> bool:
-        return sent.way is not None and bool(mask & self._bit[run] << (sent.way == BACK))
-
     def _applied_calls(self, node: str) -> Variable:
-        """Return a node's applied calls after its last execution: those that stand, and those a flag would undo."""
+        """Return a node's `AppliedCalls` after its last execution."""
+        undoers = self._undoers[node]
 
-        def add(receipt: Receipt, tally: tuple[int, int] = (0, 0)) -> tuple[int, int]:
-            kept, undoable = tally
+        def add(receipt: Receipt, calls: AppliedCalls = _NO_CALLS) -> AppliedCalls:
             if receipt.undoable:
-                return kept, min(undoable + receipt.applied, 2)
-            return min(kept + receipt.applied, 2), undoable
+                return calls._replace(undoable=min(calls.undoable + receipt.applied, 2))
+            return calls._replace(lasting=min(calls.lasting + receipt.applied, 2))
 
-        def undo(check: Execution, sent: Sent, tally: tuple[int, int]) -> tuple[int, int]:
-            return (tally[0], 0) if self._flags(check, mask, sent) else tally
+        def undo(check: int, verdict: Sent, calls: AppliedCalls) -> AppliedCalls:
+            return calls._replace(undoable=0) if undoers.undo(check, verdict) else calls
 
-        net, mask, own = self.network, self._undoing[node], self.network.executions_of[node]
-        so_far: list[Variable] = []
-        for run in net.executions[own[0].arrived.layer : own[-1].arrived.layer + 1]:
+        network = self.network
+        name = f"{node} applied calls"
+        first = network.executions_of[node][0]
+        last = network.executions_of[node][-1]
+        so_far = network.derived(name, (self._receipt(first),), add)
+        for run in network.executions[first.arrived.layer + 1 : last.arrived.layer + 1]:
+            check = self._check_bits.get(run, 0)
             if run.node.name == node:
-                so_far = [net.derived(f"{node} applied calls", (self._receipt(run), *so_far), add)]
-            elif mask & 3 * self._bit.get(run, 0):
-                so_far = [net.derived(f"{node} applied calls", (run.output, *so_far), partial(undo, run))]
-        return so_far[0]
+                so_far = network.derived(name, (self._receipt(run), so_far), add)
+            elif undoers.includes(check):
+                so_far = network.derived(name, (run.output, so_far), partial(undo, check))
+        return so_far
 
-    def _follow(self, name: str, open_: dict[Execution, Variable]) -> tuple[list[Variable], list[Variable]]:
+    def _follow(self, name: str, claims: dict[Execution, Variable]) -> tuple[list[Variable], list[Variable]]:
         """Follow claims that a later flag cancels. Return those that stand at the end, and the cancelled ones."""
-        net = self.network
-        waiting: dict[int, Variable] = {}
+        network = self.network
+        waiting: dict[Undoers, Variable] = {}
         undone: list[Variable] = []
-        future = 3 * sum(self._bit.values())
+        checks_to_come = sum(self._check_bits.values())
 
-        def wait(mask: int, claim: Variable) -> None:
-            mask &= future
-            waiting[mask] = net.any_of(name, (waiting[mask], claim)) if mask in waiting else claim
+        def wait(undoers: Undoers, claim: Variable) -> None:
+            undoers = undoers.among(checks_to_come)
+            if undoers in waiting:
+                claim = network.any_of(name, (waiting[undoers], claim))
+            waiting[undoers] = claim
 
-        for run in net.executions:
-            if run in open_:
-                wait(self._undoing[run.node.name], open_[run])
-            bits = 3 * self._bit.get(run, 0)
-            future &= ~bits
-            for mask in [mask for mask in waiting if mask & bits]:
-                flags = net.derived(f"{run.label} undoes", (run.output,), partial(self._flags, run, mask))
-                both = (waiting.pop(mask), flags)
-                undone.append(net.derived(name, both, lambda claim, flagged: claim and flagged))
-                wait(mask, net.derived(name, both, lambda claim, flagged: claim and not flagged))
+        for run in network.executions:
+            if run in claims:
+                wait(self._undoers[run.node.name], claims[run])
+            if run not in self._check_bits:
+                continue
+            check = self._check_bits[run]
+            checks_to_come &= ~check
+            affected = [undoers for undoers in waiting if undoers.includes(check)]
+            for undoers in affected:
+                undoes = network.derived(f"{run.label} undoes", (run.output,), partial(undoers.undo, check))
+                parents = (waiting.pop(undoers), undoes)
+                undone.append(network.derived(name, parents, lambda claim, flagged: claim and flagged))
+                standing = network.derived(name, parents, lambda claim, flagged: claim and not flagged)
+                wait(undoers, standing)
         return list(waiting.values()), undone
+
+
+def _any_unknown(so_far: bool, calls: Calls) -> bool:
+    return so_far or calls.stop == "unknown_outcome"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 from chainrisk_bayes.exact import rules
 from chainrisk_bayes.exact.effects import Effects
@@ -10,20 +10,38 @@ from chainrisk_bayes.exact.network import Variable
 from chainrisk_bayes.exact.unrolling import Execution, Unrolled
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, Fact, When
 
-# Each fact of an execution that ran: the part of the execution that it reads, and how.
-_READERS: dict[str, tuple[str, Callable[[Any], Hashable]]] = {
-    "ran": ("arrived", lambda _: True),
-    "received_wrong": ("arrived", lambda work: work == rules.WRONG),
-    "defect": ("causes", lambda causes: causes.missed or causes.detected),
-    "detected": ("causes", lambda causes: causes.detected),
-    "recovered": ("causes", lambda causes: causes.detected and not causes.unrecovered),
-    "mended": ("output", lambda sent: sent.way == rules.MENDED),
-    "wrong": ("output", lambda out: (out.work if isinstance(out, rules.Sent) else out) == rules.WRONG),
-    "flagged": ("output", lambda sent: sent.way is not None),
-    "route": ("output", lambda sent: sent.way or ""),
-    "timed_out": ("calls", lambda calls: calls.timed_out),
-    "applied": ("calls", lambda calls: calls.applied > 0),
+
+class _Reader(NamedTuple):
+    """How to tell a fact of an execution that ran: the field of `Execution` that holds it, and a function of that."""
+
+    part: str
+    read: Callable[..., Hashable]
+
+
+def _is_wrong(output: rules.Work | rules.Sent) -> bool:
+    work = output.work if isinstance(output, rules.Sent) else output
+    return work == rules.WRONG
+
+
+_READERS = {
+    "ran": _Reader("arrived", lambda _: True),
+    "received_wrong": _Reader("arrived", _is_wrong),
+    "defect": _Reader("causes", lambda causes: causes.missed or causes.detected),
+    "detected": _Reader("causes", lambda causes: causes.detected),
+    "recovered": _Reader("causes", lambda causes: causes.detected and not causes.unrecovered),
+    "wrong": _Reader("output", _is_wrong),
+    "flagged": _Reader("output", lambda sent: sent.way is not None),
+    "route": _Reader("output", lambda sent: sent.way or ""),
+    "timed_out": _Reader("calls", lambda calls: calls.timed_out),
+    "applied": _Reader("calls", lambda calls: calls.applied > 0),
 }
+# A check has no defects, so what it recovers is the work that it flagged.
+_CHECK_READERS = _READERS | {"recovered": _Reader("output", lambda sent: sent.way == rules.MENDED)}
+
+
+def _latest(so_far: bool, value: Hashable) -> bool:
+    """A node's fact is that of the last execution in which it ran."""
+    return so_far if value is None else bool(value)
 
 
 class Facts(Unrolled):
@@ -43,16 +61,19 @@ class Facts(Unrolled):
 
     def shown_by(self, run: Execution, name: str) -> Variable:
         """Return a fact of one execution, which is None if the node did not run there."""
-        part, read = _READERS["mended" if (name, run.node.kind) == ("recovered", "check") else name]
-        source = getattr(run, part)
+        readers = _CHECK_READERS if run.node.traits.flags else _READERS
+        part, read = readers[name]
+        source: Variable | None = getattr(run, part)
+        label = f"{run.label}.{name}"
 
-        def shown(arrived: rules.Work, value: Any = None) -> Hashable:
-            if arrived not in rules.RUNS_ON:
-                return None
-            return source is not None and read(arrived if source is run.arrived else value)
+        def if_ran(arrived: rules.Work, value: Hashable) -> Hashable:
+            return read(value) if arrived in rules.RUNS_ON else None
 
-        parents = (run.arrived,) if source in (None, run.arrived) else (run.arrived, source)
-        return self.derived(f"{run.label}.{name}", parents, shown)
+        if source is None:  # Such as the calls of a stage that cannot time out.
+            return self.derived(label, (run.arrived,), lambda arrived: False if arrived in rules.RUNS_ON else None)
+        if source is run.arrived:
+            return self.derived(label, (source,), lambda arrived: if_ran(arrived, arrived))
+        return self.derived(label, (run.arrived, source), if_ran)
 
     def truth(self, when: When) -> Variable:
         """Return a variable that is true in the runs that `when` describes."""
@@ -67,10 +88,11 @@ class Facts(Unrolled):
 
     def _fact(self, fact: Fact) -> Variable:
         if fact.name in EFFECT_FACTS:
-            return self._effects.fact(fact.name, self.model.nodes if fact.node is None else [fact.node])
+            nodes = self.model.nodes if fact.node is None else [fact.node]
+            return self._effects.fact(fact.name, nodes)
         if fact.node is not None:
-            shown = (self.shown_by(run, fact.name) for run in self.executions_in(fact))
-            return self.folded(str(fact), shown, False, lambda last, value: last if value is None else bool(value))
+            in_executions = [self.shown_by(run, fact.name) for run in self.executions_in(fact)]
+            return self.folded(str(fact), in_executions, False, _latest)
         if fact.name in OUTCOMES:
             return self.derived(fact.name, (self.outcome,), lambda outcome: outcome == fact.name)
         return self.active(fact.name)

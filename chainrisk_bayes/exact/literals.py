@@ -4,11 +4,10 @@ A parameter's key is its name. A scenario's settings are ``(context, level)``, w
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
 
 from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder
 from chainrisk_bayes.exact.network import Event
-from chainrisk_bayes.model.chances import By, Default, Logit, Parameter, Split, contexts_of, latents_of
+from chainrisk_bayes.model.chances import Default, Fold, Loadings, Parameter, Split, contexts_of, latents_of
 from chainrisk_bayes.model.description import Condition, Model
 
 # Given a yes-or-no event and its chances (no, yes), returns the chances to use instead.
@@ -24,13 +23,20 @@ def context_event(model: Model, name: str) -> Event:
 
 
 def contexts_behind(event: Event) -> list[str]:
-    return list(dict.fromkeys([*contexts_of(event.form), *filter(None, [event.given])]))
+    """Return the conditions and shocks that an event's chance rests on directly."""
+    contexts = contexts_of(event.form)
+    if event.given and event.given not in contexts:
+        contexts.append(event.given)
+    return contexts
 
 
 def with_their_parents(model: Model, events: Collection[Event]) -> tuple[list[str], list[str]]:
     """Return the contexts and the latents that the events' chances rest on, at any remove, in the model's order."""
-    contexts = {name for event in events for name in contexts_behind(event)}
-    latents = {name for event in events for name in latents_of(event.form)}
+    contexts: set[str] = set()
+    latents: set[str] = set()
+    for event in events:
+        contexts.update(contexts_behind(event))
+        latents.update(latents_of(event.form))
     for name in reversed(list(model.contexts)):
         if name in contexts:
             form = context_event(model, name).form
@@ -49,15 +55,19 @@ class Literals:
         injected: str | None = None,
         adjust: Adjust | None = None,
     ) -> None:
-        self.builder, self.known, self.injected, self.adjust = builder, known or {}, injected, adjust
-        self._found: dict[Event, Sequence[int]] = {}
+        self.builder = builder
+        self.known = known or {}
+        self.injected = injected
+        self.adjust = adjust
+        self._cache: dict[Event, Sequence[int]] = {}
 
     def __call__(self, event: Event) -> Sequence[int]:
-        if event not in self._found:
-            self._found[event] = self._chances(event)
-        return self._found[event]
+        if event not in self._cache:
+            self._cache[event] = self._chances(event)
+        return self._cache[event]
 
     def at(self, context: str, level: str) -> int:
+        """Return 1 where a context is at this level, and else 0."""
         if context in self.known:
             return ONE if self.known[context] == level else ZERO
         return self.builder.setting((context, level))
@@ -70,31 +80,48 @@ class Literals:
     def _chances(self, event: Event) -> Sequence[int]:
         if event.forced_by is not None and event.forced_by == self.injected:
             return ZERO, ONE
-        chances = self._form(event.form, event.options, ())
+        chances = _InCircuit(self, event.options).fold(event.form)
         if event.options:
             return chances
         no, yes = chances
         if event.given:
             active = self.at(event.given, "active")
-            no, yes = (
-                self.builder.pair(active, no, self.at(event.given, "inactive"), ONE),
-                self.builder.pair(active, yes),
-            )
-        return self.adjust(self.builder, event, no, yes) if self.adjust else (no, yes)
+            inactive = self.at(event.given, "inactive")
+            no = self.builder.pair(active, no, inactive, ONE)
+            yes = self.builder.pair(active, yes)
+        if self.adjust:
+            return self.adjust(self.builder, event, no, yes)
+        return no, yes
 
-    def _form(self, form: Any, options: tuple[str, ...], shifts: tuple[tuple[str, str], ...]) -> Sequence[int]:
-        match form:
-            case Default(value):
-                return (ZERO, ONE) if value else (ONE, ZERO)
-            case Parameter(name):
-                yes, no = self.builder.link(name, shifts) if shifts else self.builder.parameter(name)
-                return no, yes
-            case Logit(base, loadings):
-                return self._form(base, options, (*shifts, *((loading.name, latent) for latent, loading in loadings)))
-            case Split(shares):
-                rows = {option: self.builder.parameter(share.name)[0] for option, share in shares}
-                return [rows.get(option, ZERO) for option in options]
-        assert isinstance(form, By)
-        levels = [self.at(form.context, level) for level, _ in form.values]
-        branches = [self._form(inner, options, shifts) for _, inner in form.values]
-        return [self.builder.dot(zip(levels, way, strict=True)) for way in zip(*branches, strict=True)]
+
+class _InCircuit(Fold[Sequence[int]]):
+    """Turns a chance into the circuit's values for no and yes, and shares into one for each option."""
+
+    part = "the exact circuit"
+
+    def __init__(self, literals: Literals, options: tuple[str, ...]) -> None:
+        self._literals = literals
+        self._builder = literals.builder
+        self._options = options
+
+    def default(self, form: Default) -> Sequence[int]:
+        return (ZERO, ONE) if form.value else (ONE, ZERO)
+
+    def parameter(self, form: Parameter) -> Sequence[int]:
+        yes, no = self._builder.parameter(form.name)
+        return no, yes
+
+    def logit(self, base: Default | Parameter, loadings: Loadings) -> Sequence[int]:
+        if isinstance(base, Default):  # No shift moves a chance of 0 or 1.
+            return self.default(base)
+        yes, no = self._builder.link(base.name, [(loading.name, latent) for latent, loading in loadings])
+        return no, yes
+
+    def split(self, form: Split) -> Sequence[int]:
+        shares = {option: self._builder.parameter(share.name)[0] for option, share in form.shares}
+        return [shares.get(option, ZERO) for option in self._options]
+
+    def by(self, context: str, values: Mapping[str, Sequence[int]]) -> Sequence[int]:
+        indicators = [self._literals.at(context, level) for level in values]
+        by_way = zip(*values.values(), strict=True)
+        return [self._builder.dot(zip(indicators, chances, strict=True)) for chances in by_way]

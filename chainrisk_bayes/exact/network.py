@@ -6,9 +6,9 @@ gives its table, from which the circuit, a ledger's likelihood and the Bayesian 
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from chainrisk_bayes.model.chances import Default
+from chainrisk_bayes.model.chances import Chance, Default, Shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class Event:
 
     owner: str
     key: str
-    form: Any
+    form: Chance | Shares
     options: tuple[str, ...] = ()
     given: str | None = None
     forced_by: str | None = None
@@ -31,28 +31,48 @@ class Event:
         """The row of contributions that this draw belongs to."""
         if self.key == "probability":
             return self.owner
-        return f"{self.owner}.{self.key}" if self.key in ("error", "false_alarm", "timeout") else None
+        if self.key in ("error", "false_alarm", "timeout"):
+            return f"{self.owner}.{self.key}"
+        return None
 
     @property
-    def certain(self) -> bool:
-        return isinstance(self.form, Default) and self.given is None and self.forced_by is None
+    def ways(self) -> int:
+        """The number of ways that it can fall. No is 0, and yes is 1."""
+        return len(self.options) or 2
+
+    @property
+    def certain_way(self) -> int | None:
+        """The way that it falls in every run, if there is one."""
+        if isinstance(self.form, Default) and self.given is None and self.forced_by is None:
+            return int(self.form.value)
+        return None
 
 
 type Draw = Callable[[Event], int]
 type Rule = Callable[..., Hashable]  # Takes a `Draw`, then the values of the parents.
 
 
-class Branch(NamedTuple):
-    """What follows from each way an event falls: a further `Branch`, or the variable's value."""
+class Branch[T](NamedTuple):
+    """What follows from each way an event falls."""
 
     event: Event
-    children: tuple[Any, ...]
+    children: tuple[T, ...]
 
 
-def values_of(tree: Any) -> Iterator[Hashable]:
+type DecisionTree = Branch[DecisionTree] | Hashable  # Its leaves are a variable's values.
+
+
+class Decision(NamedTuple):
+    """How a variable is settled once its parents are, and the values that it can then take."""
+
+    tree: DecisionTree
+    values: tuple[Hashable, ...]
+
+
+def _leaves(tree: DecisionTree) -> Iterator[Hashable]:
     if isinstance(tree, Branch):
         for child in tree.children:
-            yield from values_of(child)
+            yield from _leaves(child)
     else:
         yield tree
 
@@ -66,31 +86,39 @@ class Variable:
     rule: Rule
     layer: int
     serial: int
-    _tables: dict[tuple[Hashable, ...], tuple[Any, tuple[Hashable, ...]]] = field(default_factory=dict, repr=False)
+    _decisions: dict[tuple[Hashable, ...], Decision] = field(default_factory=dict, repr=False)
 
-    def decide(self, given: tuple[Hashable, ...]) -> tuple[Any, tuple[Hashable, ...]]:
-        """Return the decision tree for these values of the parents, and the values that it can end in."""
-        found = self._tables.get(given)
-        if found is None:
+    def decide(self, given: tuple[Hashable, ...]) -> Decision:
+        """Return the decision for these values of the parents."""
+        decision = self._decisions.get(given)
+        if decision is None:
             tree = self._explore(given, ())
-            found = self._tables[given] = tree, tuple(dict.fromkeys(values_of(tree)))
-        return found
+            decision = Decision(tree, tuple(dict.fromkeys(_leaves(tree))))
+            self._decisions[given] = decision
+        return decision
 
-    def _explore(self, given: tuple[Hashable, ...], fallen: tuple[int, ...]) -> Any:
+    def _explore(self, given: tuple[Hashable, ...], path: tuple[int, ...]) -> DecisionTree:
+        """Return the tree that follows once the first draws have fallen as in `path`.
+
+        The rule runs with each later draw at 0. The other ways of those draws are then tried, from the last backwards.
+        """
         drawn: list[Event] = []
 
         def draw(event: Event) -> int:
-            if event.certain:
-                return int(event.form.value)
+            way = event.certain_way
+            if way is not None:
+                return way
+            depth = len(drawn)
             drawn.append(event)
-            return fallen[len(drawn) - 1] if len(drawn) <= len(fallen) else 0
+            return path[depth] if depth < len(path) else 0
 
         tree = self.rule(draw, *given)
-        for depth in reversed(range(len(fallen), len(drawn))):
-            stem = fallen + (0,) * (depth - len(fallen))
-            others = [self._explore(given, (*stem, way)) for way in range(1, len(drawn[depth].options) or 2)]
+        for depth in reversed(range(len(path), len(drawn))):
+            event = drawn[depth]
+            prefix = path + (0,) * (depth - len(path))
+            others = [self._explore(given, (*prefix, way)) for way in range(1, event.ways)]
             if any(other != tree for other in others):
-                tree = Branch(drawn[depth], (tree, *others))
+                tree = Branch(event, (tree, *others))
         return tree
 
 
@@ -109,7 +137,7 @@ class Network:
         return self.drawn(name, parents, lambda _, *values: function(*values), layer)
 
     def folded(
-        self, name: str, variables: Iterable[Variable], start: Hashable, add: Callable[[Any, Any], Hashable]
+        self, name: str, variables: Iterable[Variable], start: Hashable, add: Callable[..., Hashable]
     ) -> Variable:
         """Take in variables one at a time, in running order, so that no table has more than two parents."""
         ordered = sorted(variables, key=lambda variable: variable.layer)
@@ -126,11 +154,11 @@ class Network:
 
 def with_ancestors(wanted: Iterable[Variable]) -> list[Variable]:
     """Return the variables and all that they rest on, in the order in which they are settled."""
-    found = set(wanted)
-    stack = list(found)
+    reached = set(wanted)
+    stack = list(reached)
     while stack:
         for parent in stack.pop().parents:
-            if parent not in found:
-                found.add(parent)
+            if parent not in reached:
+                reached.add(parent)
                 stack.append(parent)
-    return sorted(found, key=lambda variable: (variable.layer, variable.serial))
+    return sorted(reached, key=lambda variable: (variable.layer, variable.serial))

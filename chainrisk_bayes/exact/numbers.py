@@ -1,34 +1,53 @@
 """The chances of events as plain numbers, at one value of each parameter."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from chainrisk_bayes.exact.network import Event
-from chainrisk_bayes.model.chances import By, Default, Logit, Parameter, Split
+from chainrisk_bayes.model.chances import Default, Fold, Loadings, Parameter, Split
+
+type Numbers = float | np.ndarray
 
 
-def event_chances(event: Event, values: Mapping[str, float], at: Mapping[str, np.ndarray]) -> list[Any]:
+def event_chances(event: Event, values: Mapping[str, float], at: Mapping[str, np.ndarray]) -> list[Numbers]:
     """Return the chance of each way an event falls. `at` holds contexts' level numbers and latents' values."""
     if event.options:
-        return [_number(event.form, values, at, option) for option in event.options]
-    yes = _number(event.form, values, at, "") * (at[event.given] if event.given else 1)
+        return [_AsNumbers(values, at, option).fold(event.form) for option in event.options]
+    yes = _AsNumbers(values, at).fold(event.form)
+    if event.given:
+        yes = yes * at[event.given]  # The level number of an active shock is 1.
     return [1 - yes, yes]
 
 
-def _number(form: Any, values: Mapping[str, float], at: Mapping[str, np.ndarray], option: str) -> Any:
-    match form:
-        case Default(value):
-            return value
-        case Parameter(name):
-            return values[name]
-        case Split(shares):
-            return next((values[share.name] for name, share in shares if name == option), 0.0)
-        case Logit(base, loadings):
-            chance = _number(base, values, at, option)
-            shift = sum(values[loading.name] * at[latent] for latent, loading in loadings)
-            odds = chance * np.exp(np.clip(shift, -700, 700))
-            return odds / (odds + (1 - chance))
-    assert isinstance(form, By)
-    return sum((at[form.context] == i) * _number(inner, values, at, option) for i, (_, inner) in enumerate(form.values))
+class _AsNumbers(Fold[Numbers]):
+    """Gives a chance, or one option's share."""
+
+    part = "the exact logic's plain numbers"
+
+    def __init__(self, values: Mapping[str, float], at: Mapping[str, np.ndarray], option: str | None = None) -> None:
+        self._values = values
+        self._at = at
+        self._option = option
+
+    def default(self, form: Default) -> Numbers:
+        return form.value
+
+    def parameter(self, form: Parameter) -> Numbers:
+        return self._values[form.name]
+
+    def split(self, form: Split) -> Numbers:
+        for option, share in form.shares:
+            if option == self._option:
+                return self._values[share.name]
+        return 0.0
+
+    def logit(self, base: Default | Parameter, loadings: Loadings) -> Numbers:
+        chance = self.fold(base)
+        shift = sum(self._values[loading.name] * self._at[latent] for latent, loading in loadings)
+        tilted = chance * np.exp(np.clip(shift, -700, 700))
+        return tilted / (tilted + (1 - chance))
+
+    def by(self, context: str, values: Mapping[str, Numbers]) -> Numbers:
+        levels = self._at[context]
+        return sum(np.where(levels == number, value, 0.0) for number, value in enumerate(values.values()))

@@ -6,9 +6,13 @@ Work is ``correct``, ``wrong``, a stop, or None where it is absent.
 from typing import NamedTuple
 
 from chainrisk_bayes.exact.network import Draw, Event
-from chainrisk_bayes.model.description import STOPS, Node
+from chainrisk_bayes.model.description import Node
+from chainrisk_bayes.model.kinds import STOPS, UnhandledKind
 
-CORRECT, WRONG, MIXED, SPLIT = "correct", "wrong", "mixed", "split"
+CORRECT = "correct"
+WRONG = "wrong"
+MIXED = "mixed"  # Candidates of both sorts, to select from.
+SPLIT = "split"  # Too few candidates agree.
 WORK = (CORRECT, WRONG)
 RUNS_ON = (CORRECT, WRONG, MIXED, SPLIT)
 
@@ -32,15 +36,23 @@ class Inputs(NamedTuple):
 
 
 def gather(node: Node, so_far: Inputs, work: Work, by_fallback: bool) -> Inputs:
+    """Take in one more input."""
     fallback = so_far.fallback or (by_fallback and work is not None)
-    correct, wrong = so_far.correct, so_far.wrong
-    if node.kind in ("voter", "redundant") and work in WORK:
-        correct, wrong = min(correct + (work == CORRECT), node.k), min(wrong + (work == WRONG), node.k)
-        if node.kind == "voter" and node.k in (correct, wrong):  # Over half agree, so the rest cannot matter.
-            correct, wrong = correct * (correct == node.k), wrong * (wrong == node.k)
+    correct = so_far.correct
+    wrong = so_far.wrong
+    if node.traits.joins and work == CORRECT:
+        correct = min(correct + 1, node.k)
+    elif node.traits.joins and work == WRONG:
+        wrong = min(wrong + 1, node.k)
+    # Once over half agree, the other votes cannot matter.
+    if node.traits.votes and correct == node.k:
+        wrong = 0
+    elif node.traits.votes and wrong == node.k:
+        correct = 0
     if correct or wrong:
         return Inputs(None, correct, wrong, fallback)
-    return Inputs(max(so_far.merged, work, key=_JOIN_RANK.__getitem__), fallback=fallback)
+    merged = max(so_far.merged, work, key=_JOIN_RANK.__getitem__)
+    return Inputs(merged, fallback=fallback)
 
 
 def arrival(node: Node, inputs: Inputs, awaits_fallback: bool) -> Work:
@@ -54,11 +66,16 @@ def arrival(node: Node, inputs: Inputs, awaits_fallback: bool) -> Work:
     return WRONG if inputs.wrong >= node.k else SPLIT
 
 
-def choose(draw: Draw, node: Node, arrived: Work, chance: Event) -> Work:
-    """Select among candidates or count their votes. `chance` is `select` or `agree`."""
+def select(chance: Event, draw: Draw, arrived: Work) -> Work:
+    """Select among candidates. With `chance`, a correct one is preferred to a wrong one."""
     if arrived == MIXED:
         return CORRECT if draw(chance) else WRONG
-    if arrived == SPLIT or (arrived == WRONG and node.kind == "voter" and not draw(chance)):
+    return arrived
+
+
+def vote(node: Node, agree: Event, draw: Draw, arrived: Work) -> Work:
+    """Count the candidates' votes. A majority of wrong ones wins only if they `agree`."""
+    if arrived == SPLIT or (arrived == WRONG and not draw(agree)):
         return node.on_split
     return arrived
 
@@ -95,14 +112,20 @@ class Calls(NamedTuple):
 
 
 def call(draw: Draw, node: Node, so_far: Calls, timeout: Event, applied: Event, readback: Event) -> Calls:
+    """Make one more call, if the stage is still calling."""
     if not so_far.calling:
         return so_far
-    if not draw(timeout):
-        return Calls(False, min(so_far.applied + node.is_effect, 2), so_far.timed_out)
-    count = min(so_far.applied + (node.is_effect and draw(applied)), 2)
+    timed_out = draw(timeout)
+    count = so_far.applied
+    if node.is_effect and (not timed_out or draw(applied)):
+        count = min(count + 1, 2)
+    if not timed_out:
+        return Calls(calling=False, applied=count, timed_out=so_far.timed_out)
     if node.is_effect and not draw(readback):
-        return Calls(True, count, True, "unknown_outcome")
-    return Calls(False, count, True) if count else Calls(True, 0, True, "blocked")
+        return Calls(calling=True, applied=count, timed_out=True, stop="unknown_outcome")
+    if count:
+        return Calls(calling=False, applied=count, timed_out=True)
+    return Calls(calling=True, applied=0, timed_out=True, stop="blocked")
 
 
 class Sent(NamedTuple):
@@ -112,7 +135,10 @@ class Sent(NamedTuple):
     way: str | None = None
 
 
-MENDED, BACK, FALLBACK, STOPPED = "mended", "back", "fallback", "stopped"
+MENDED = "mended"
+BACK = "back"
+FALLBACK = "fallback"
+STOPPED = "stopped"
 
 
 def judge(draw: Draw, node: Node, work: Work, flag: Event, recover: Event, remedy: str) -> Sent:
@@ -121,17 +147,26 @@ def judge(draw: Draw, node: Node, work: Work, flag: Event, recover: Event, remed
         return Sent(work)
     if draw(recover):
         return Sent(CORRECT, MENDED)
-    return Sent(node.on_flag if remedy == STOPPED else None, remedy)
+    if remedy == STOPPED:
+        return Sent(node.on_flag, STOPPED)
+    return Sent(None, remedy)
 
 
-def on_edge(source: Node, output: Work | Sent, target: str | None, is_fallback: bool = False) -> Work:
-    """Return what one edge carries; with no `target`, what the node itself puts out."""
+def on_edge(source: Node, output: Work | Sent, target: str, is_fallback: bool) -> Work:
+    """Return what the edge from `source` to `target` carries."""
     if not isinstance(output, Sent):
         return output
-    if source.kind == "router":
-        return output.work if output.way is None or target in (None, output.way) else None
-    if not is_fallback:
-        return output.work
+    if source.traits.routes:
+        return output.work if output.way in (None, target) else None
+    if source.traits.flags:
+        return _on_fallback(output) if is_fallback else output.work
+    raise UnhandledKind("the exact logic's edges", source.kind)
+
+
+def _on_fallback(output: Sent) -> Work:
+    """Flagged work starts afresh, and a stop that reached the check is handed on."""
     if output.way == FALLBACK:
         return CORRECT
-    return output.work if output.way is None and output.work not in WORK else None
+    if output.way is None and output.work not in WORK:
+        return output.work
+    return None

@@ -7,7 +7,8 @@ import numpy as np
 
 from chainrisk_bayes.engine.evaluation import Scenarios
 from chainrisk_bayes.errors import LimitError, listed
-from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels, sampled_scenarios
+from chainrisk_bayes.exact.sampling import sampled_scenarios
+from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
 from chainrisk_bayes.model.description import Model
 
 MOST_ENUMERATED = 4096  # Twelve coupled shocks.
@@ -21,6 +22,11 @@ _STUDENT = 4.78  # Two-sided 99.9% for that many copies.
 _MISSED = 7  # What a sample should meet this often on average, it misses less than once in 1,000.
 _LAST_RESORT = 2**17
 _PILOT_DRAWS = 48
+_STEEPEST_DRAWS = 8
+_FIRST_GRID = Grid(0.7, 6)
+_FINEST_STEP = 0.005
+
+type Outputs = Callable[[Scenarios], np.ndarray]  # Returns chances[output, pilot draw].
 
 
 @dataclass(frozen=True)
@@ -42,8 +48,10 @@ def pilot_draws(model: Model, table: np.ndarray) -> np.ndarray:
     """Return some draws on which to try a method: an even spread, and those with the steepest loadings."""
     picked = np.linspace(0, table.shape[1] - 1, _PILOT_DRAWS).astype(int)
     loadings = table[[parameter.role == "loading" for parameter in model.parameters.values()]]
-    steepest = np.argsort(np.abs(loadings).sum(axis=0))[-8:] if len(loadings) else picked
-    return np.ascontiguousarray(table[:, np.union1d(picked, steepest)])
+    if len(loadings):
+        steepest = np.argsort(np.abs(loadings).sum(axis=0))[-_STEEPEST_DRAWS:]
+        picked = np.concatenate([picked, steepest])
+    return np.ascontiguousarray(table[:, np.unique(picked)])
 
 
 def choose_summation(
@@ -51,66 +59,86 @@ def choose_summation(
     contexts: Sequence[str],
     latents: Sequence[str],
     pilot: np.ndarray,
-    outputs: Callable[[Scenarios], np.ndarray],
-    watched: slice,
+    outputs: Outputs,
+    precise: slice,
     most_enumerated: int = MOST_ENUMERATED,
 ) -> Summation:
-    """`outputs` gives the chances on the `pilot` draws. Sampling goes on until the `watched` ones are precise."""
-    levels, grid = count_levels(model, contexts), Grid(0.7, 6)
-    if levels > most_enumerated or (latents and levels * grid.size(len(latents)) > _MOST_POINTS):
-        return _sampled(model, contexts, latents, pilot, outputs, watched)
-    scenarios = all_scenarios(model, contexts, latents, grid)
-    if not latents:
-        return Summation(scenarios)
+    """`outputs` gives the chances on the `pilot` draws. Sampling goes on until those in `precise` are so."""
+    levels = count_levels(model, contexts)
+    if levels > most_enumerated or (latents and levels * _FIRST_GRID.size(len(latents)) > _MOST_POINTS):
+        return _sampled(model, contexts, latents, pilot, outputs, precise)
+    if latents:
+        return _integrated(model, contexts, latents, outputs)
+    return _enumerated(model, contexts)
 
-    def change(other: Grid) -> np.ndarray:
-        better = outputs(all_scenarios(model, contexts, latents, other))
-        return (np.abs(found - better) / np.maximum(better, 1e-300)).max(axis=1)
 
+def _enumerated(model: Model, contexts: Sequence[str]) -> Summation:
+    return Summation(all_scenarios(model, contexts, (), Grid(1, 0)))
+
+
+def _integrated(model: Model, contexts: Sequence[str], latents: Sequence[str], outputs: Outputs) -> Summation:
+    """Widen or refine a grid over the latents, whichever gains more, until its error is small or it is too large."""
+    levels = count_levels(model, contexts)
+    # The error falls faster than any power of the step, so a smaller cut shows it where halving costs too much.
+    refinement = 2 if len(latents) < 3 else 1.3
+
+    def relative_change(chances: np.ndarray, better_grid: Grid) -> np.ndarray:
+        better = outputs(all_scenarios(model, contexts, latents, better_grid))
+        return (np.abs(chances - better) / np.maximum(better, 1e-300)).max(axis=1)
+
+    grid = _FIRST_GRID
     while True:
-        found = outputs(scenarios)
+        scenarios = all_scenarios(model, contexts, latents, grid)
+        chances = outputs(scenarios)
         wider = Grid(grid.step, grid.reach + 1.5)
-        # The error falls faster than any power of the step, so a smaller cut shows it where halving costs too much.
-        cut, coarse = change(wider), change(Grid(grid.step / (2 if len(latents) < 3 else 1.3), grid.reach))
-        better = wider if cut.max() > coarse.max() else Grid(grid.step / 1.4, grid.reach)
-        errors = 2 * (cut + coarse)
-        if errors.max() <= _GRID_TOLERANCE or levels * better.size(len(latents)) > _MOST_POINTS or better.step < 0.005:
-            method = f"{listed(latents)}: integrated on an even grid of step {grid.step:.3g} out to ±{grid.reach:g}"
-            return Summation(scenarios, f"{method}, checked against a finer and a wider one", errors, grid)
-        grid, scenarios = better, all_scenarios(model, contexts, latents, better)
+        truncation_error = relative_change(chances, wider)
+        step_error = relative_change(chances, Grid(grid.step / refinement, grid.reach))
+        errors = 2 * (truncation_error + step_error)
+        next_grid = wider if truncation_error.max() > step_error.max() else Grid(grid.step / 1.4, grid.reach)
+        too_large = levels * next_grid.size(len(latents)) > _MOST_POINTS or next_grid.step < _FINEST_STEP
+        if errors.max() <= _GRID_TOLERANCE or too_large:
+            break
+        grid = next_grid
+    method = (
+        f"{listed(latents)}: integrated on an even grid of step {grid.step:.3g} out to ±{grid.reach:g}, "
+        "checked against a finer and a wider one"
+    )
+    return Summation(scenarios, method, errors, grid)
 
 
 def _sampled(
-    model: Model,
-    contexts: Sequence[str],
-    latents: Sequence[str],
-    pilot: np.ndarray,
-    outputs: Callable[[Scenarios], np.ndarray],
-    watched: slice,
+    model: Model, contexts: Sequence[str], latents: Sequence[str], pilot: np.ndarray, outputs: Outputs, precise: slice
 ) -> Summation:
-    if len(contexts) + len(latents) > MOST_SAMPLED:
+    coupled = [*contexts, *latents]
+    if len(coupled) > MOST_SAMPLED:
         raise LimitError(
-            f"{len(contexts) + len(latents):,} shocks, conditions and latents are coupled here; the limit is "
+            f"{len(coupled):,} shocks, conditions and latents are coupled here; the limit is "
             f"{MOST_SAMPLED}. Merge shocks that hit the same nodes."
         )
     values = dict(zip(model.parameters, pilot.mean(axis=1), strict=True))
     for size in _SAMPLE_SIZES:
-        (*copies, pooled), grain = sampled_scenarios(model, contexts, latents, values, size, _COPIES)
-        found = np.array([outputs(copy.without_zeros()) for copy in copies])
-        # The error of a typical draw, which also bounds that of their mean.
-        spread = np.sqrt(found.var(axis=0, ddof=1).mean(axis=1) / _COPIES)
-        # A rare event can hide among the scenarios that were not met, and then the copies agree on missing it.
-        with np.errstate(divide="ignore", invalid="ignore"):
-            errors = np.nan_to_num(
-                np.hypot(_STUDENT * spread, _MISSED * grain) / found.mean(axis=(0, 2)), posinf=np.inf
-            )
-        if errors[watched].max() <= _SAMPLE_TOLERANCE or len(pooled) > _MOST_POINTS / 2:
+        samples = sampled_scenarios(model, contexts, latents, values, size, _COPIES)
+        unseen = _MISSED * samples.resolution
+        errors = _sampling_errors(samples.copies, outputs, unseen)
+        if errors[precise].max() <= _SAMPLE_TOLERANCE or len(samples.pooled) > _MOST_POINTS / 2:
             break
-    if errors[watched].max() > 10 * _SAMPLE_TOLERANCE and not latents and count_levels(model, contexts) <= _LAST_RESORT:
-        return Summation(all_scenarios(model, contexts, (), Grid(1, 0)))
+    can_enumerate = not latents and count_levels(model, contexts) <= _LAST_RESORT
+    if errors[precise].max() > 10 * _SAMPLE_TOLERANCE and can_enumerate:
+        return _enumerated(model, contexts)
     method = (
-        f"{listed([*contexts, *latents], 4)}: too many combinations to sum, so {len(pooled):,} stand for them, "
+        f"{listed(coupled, 4)}: too many combinations to sum, so {len(samples.pooled):,} stand for them, "
         f"the likeliest in full and the rest by sampling; the error is a 99.9% bound from {_COPIES} separate samples, "
-        f"and a chance below {_MISSED * grain:.1g} can go unseen"
+        f"and a chance below {unseen:.1g} can go unseen"
     )
-    return Summation(pooled, method, errors, sampled=True, unseen=_MISSED * grain)
+    return Summation(samples.pooled, method, errors, sampled=True, unseen=unseen)
+
+
+def _sampling_errors(copies: Sequence[Scenarios], outputs: Outputs, unseen: float) -> np.ndarray:
+    """Return a bound on each output's relative error in the average of independent samples."""
+    chances = np.array([outputs(copy.without_zeros()) for copy in copies])  # [copy, output, draw]
+    # The error of a typical draw, which also bounds that of their mean.
+    standard_error = np.sqrt(chances.var(axis=0, ddof=1).mean(axis=1) / len(copies))
+    # A rare event can hide among the scenarios that were not met, and then the copies agree on missing it.
+    bound = np.hypot(_STUDENT * standard_error, unseen)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.nan_to_num(bound / chances.mean(axis=(0, 2)), posinf=np.inf)

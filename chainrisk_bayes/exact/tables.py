@@ -8,11 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 _SMALL = 1024  # Cells that a table may grow to by taking in a parent.
+_MOST_AXES = 11
 
 
 @dataclass(frozen=True)
 class ConditionalTable:
-    """`chances` has an axis for the variable's states, and then one for each parent's. An `internal` one is ours."""
+    """`chances` has an axis for the variable's states, and then one for each parent's.
+
+    Users do not ask about an `internal` variable, so it may be summed out.
+    """
 
     name: str
     states: list[str]
@@ -20,33 +24,53 @@ class ConditionalTable:
     chances: np.ndarray
     internal: bool = False
 
+    @property
+    def variables(self) -> list[str]:
+        """The variable of each axis."""
+        return [self.name, *self.parents]
 
-def without_go_betweens(tables: Iterable[ConditionalTable]) -> dict[str, ConditionalTable]:
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.variables, self.chances.shape, strict=True))
+
+
+def sum_out_internal(tables: Iterable[ConditionalTable]) -> dict[str, ConditionalTable]:
     """Sum each internal variable with one child into that child, while its table stays small. Parents come first."""
     kept = {table.name: table for table in tables}
-    children = Counter(parent for table in kept.values() for parent in table.parents)
+    children: Counter[str] = Counter()
+    for table in kept.values():
+        children.update(table.parents)
+
+    def parent_to_sum_out(child: ConditionalTable) -> ConditionalTable | None:
+        for name in child.parents:
+            if children[name] == 1 and kept[name].internal and _stays_small(kept[name], child):
+                return kept[name]
+        return None
+
     for name in list(kept):
-        while parent := next((p for p in kept[name].parents if children[p] == 1 and _fits(kept[p], kept[name])), None):
-            children.subtract(set(kept[parent].parents) & set(kept[name].parents))
-            kept[name] = _summed_into(kept.pop(parent), kept[name])
+        while parent := parent_to_sum_out(kept[name]):
+            children.subtract(set(parent.parents) & set(kept[name].parents))
+            kept[name] = _summed_into(parent, kept[name])
+            del kept[parent.name]
     return kept
 
 
 def _axes(parent: ConditionalTable, child: ConditionalTable) -> dict[str, int]:
-    sizes = [*zip((child.name, *child.parents), child.chances.shape, strict=True)]
-    sizes += zip(parent.parents, parent.chances.shape[1:], strict=True)
-    return {name: size for name, size in sizes if name != parent.name}
+    """Return the size of each axis that a child's table has once this parent is summed out."""
+    sizes = child.sizes | parent.sizes
+    del sizes[parent.name]
+    return sizes
 
 
-def _fits(parent: ConditionalTable, child: ConditionalTable) -> bool:
+def _stays_small(parent: ConditionalTable, child: ConditionalTable) -> bool:
     axes = _axes(parent, child)
-    return parent.internal and len(axes) < 12 and math.prod(axes.values()) <= max(_SMALL, child.chances.size)
+    return len(axes) <= _MOST_AXES and math.prod(axes.values()) <= max(_SMALL, child.chances.size)
 
 
 def _summed_into(parent: ConditionalTable, child: ConditionalTable) -> ConditionalTable:
     names = list(_axes(parent, child))
-    number = {name: i for i, name in enumerate((*names, parent.name))}
-    own, inherited = ([number[name] for name in (table.name, *table.parents)] for table in (child, parent))
-    return replace(
-        child, parents=names[1:], chances=np.einsum(child.chances, own, parent.chances, inherited, range(len(names)))
-    )
+    numbers = {name: number for number, name in enumerate((*names, parent.name))}
+    child_axes = [numbers[name] for name in child.variables]
+    parent_axes = [numbers[name] for name in parent.variables]
+    chances = np.einsum(child.chances, child_axes, parent.chances, parent_axes, range(len(names)))
+    return replace(child, parents=names[1:], chances=chances)

@@ -1,18 +1,20 @@
 """A pipeline as a network of variables, with every attempt of every loop spelt out."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import ClassVar
 
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.exact import rules
-from chainrisk_bayes.exact.network import Draw, Event, Network, Variable
-from chainrisk_bayes.exact.rules import CORRECT, WORK, Calls, Causes, Inputs, Sent, Work
+from chainrisk_bayes.exact.network import Draw, Event, Network, Rule, Variable
+from chainrisk_bayes.exact.rules import CORRECT, WORK, WRONG, Calls, Causes, Inputs, Sent, Work
 from chainrisk_bayes.model.chances import ALWAYS, narrowed
 from chainrisk_bayes.model.description import Loop, Model, Node, Shock
+from chainrisk_bayes.model.kinds import ByKind
 
 MOST_ROUTES = 250  # Each is carried past all the others, so the work grows with the square.
+_NO_INPUTS = Inputs()
 
 
 @dataclass(eq=False)
@@ -31,14 +33,41 @@ class Execution:
     def label(self) -> str:
         return _label(self.node, self.attempts)
 
-    def event(self, key: str, owner: Shock | None = None, **marks: Any) -> Event:
+    def event(
+        self,
+        key: str,
+        shock: Shock | None = None,
+        *,
+        options: tuple[str, ...] = (),
+        given: str | None = None,
+        forced_by: str | None = None,
+    ) -> Event:
         """Return a draw of one of the node's chances, or of a shock's at this node."""
-        form = narrowed(getattr(owner or self.node, key), {}, self.attempts[-1] if self.attempts else 1)
-        return Event((owner or self.node).name, key, form, **marks)
+        owner = shock or self.node
+        attempt = self.attempts[-1] if self.attempts else 1
+        form = narrowed(getattr(owner, key), {}, attempt)
+        return Event(owner.name, key, form, options, given, forced_by)
+
+
+@dataclass(frozen=True)
+class _Injectable:
+    """A draw that a ledger may force, the first time that it is reached. `spent` says whether that time has passed."""
+
+    first: Event
+    later: Event
+    spent: Variable | None = None
+
+    def event(self, is_spent: bool) -> Event:
+        return self.later if is_spent else self.first
 
 
 def _label(node: Node, attempts: tuple[int, ...]) -> str:
     return node.name + "".join(f"#{attempt}" for attempt in attempts)
+
+
+def _present(*variables: Variable | None) -> list[Variable]:
+    """Return the parents that exist. The rule has defaults for the last ones, which may not."""
+    return [variable for variable in variables if variable is not None]
 
 
 class Unrolled(Network):
@@ -50,15 +79,18 @@ class Unrolled(Network):
 
     def __init__(self, model: Model, inside: Collection[str] = (), injected: Collection[str] = ()) -> None:
         super().__init__()
-        self.model, self.inside, self.injected = model, inside, injected
+        self.model = model
+        self.inside = inside
+        self.injected = injected
         self.executions: list[Execution] = []
         self.executions_of: dict[str, list[Execution]] = {name: [] for name in model.nodes}
         self.outputs: dict[str, Variable] = {}
         self._shocks: dict[str, Variable] = {}
         self._spent: dict[str, Variable] = {}
         self._fallbacks_to: dict[str, list[str]] = {name: [] for name in model.nodes}
-        for check in (name for name in model.nodes if name in model.fallbacks):
-            self._fallbacks_to[model.fallbacks[check]].append(check)
+        for name in model.nodes:
+            if name in model.fallbacks:
+                self._fallbacks_to[model.fallbacks[name]].append(name)
         self._run(model.schedule, (), None)
         ends = (self.put_out(model.nodes[name], self.outputs[name]) for name in model.ends)
         self.outcome = self.folded("outcome so far", ends, None, rules.at_the_ends)
@@ -69,48 +101,59 @@ class Unrolled(Network):
 
     def put_out(self, node: Node, output: Variable) -> Variable:
         """Return an output as plain work, without the route or the flag."""
-        if node.kind not in ("router", "check"):
-            return output
-        return self.derived(f"{node.name} output", (output,), lambda sent: sent.work)
+        if node.traits.routes or node.traits.flags:
+            return self.derived(f"{node.name} output", (output,), lambda sent: sent.work)
+        return output
 
     def active(self, name: str) -> Variable:
         """Return whether a shock is active, drawn where it is first needed."""
         if name not in self._shocks:
-            event = Event(name, "active", ALWAYS, given=name)
             if name in self.inside:
                 event = Event(name, "probability", self.model.shocks[name].probability)
+            else:
+                event = Event(name, "active", ALWAYS, given=name)
             self._shocks[name] = self.drawn(f"{name} active", (), lambda draw: bool(draw(event)), self.layer)
         return self._shocks[name]
 
+    def _drawn_by_keyword(self, name: str, rule: Rule, **parents: Variable | None) -> Variable:
+        """Return a variable whose rule takes its parents by keyword, and has a default for each that is None."""
+        present = {key: parent for key, parent in parents.items() if parent is not None}
+
+        def by_position(draw: Draw, *values: Hashable) -> Hashable:
+            return rule(draw, **dict(zip(present, values, strict=True)))
+
+        return self.drawn(name, list(present.values()), by_position, self.layer)
+
     def _run(self, schedule: tuple[str | Loop, ...], attempts: tuple[int, ...], live: Variable | None) -> None:
+        """Unroll a schedule. `live` says whether the run comes to these attempts, unless all runs do."""
         for step in schedule:
-            if isinstance(step, str):
+            if isinstance(step, Loop):
+                self._run_loop(step, attempts, live)
+            else:
                 self._execute(self.model.nodes[step], attempts, live)
-                continue
-            self._run(step.schedule, (*attempts, 1), live)
-            # What leaves a loop is from its last attempt: the check's output, and that of any end inside it.
-            leaving = sorted({step.check} | step.body.intersection(self.model.ends))
-            for attempt in range(2, step.attempts + 1):
-                before = {name: self.outputs[name] for name in leaving}
-                again = self.derived(f"{step.check} goes back", (before[step.check],), lambda s: s.way == rules.BACK)
-                self._run(step.schedule, (*attempts, attempt), again)
-                for name in leaving:
-                    both = (again, before[name], self.outputs[name])
-                    self.outputs[name] = self.derived(f"{name} so far", both, lambda went, a, b: b if went else a)
+
+    def _run_loop(self, loop: Loop, attempts: tuple[int, ...], live: Variable | None) -> None:
+        def went_back(verdict: Sent) -> bool:
+            return verdict.way == rules.BACK
+
+        def latest(repeated: bool, before: Hashable, after: Hashable) -> Hashable:
+            return after if repeated else before
+
+        self._run(loop.schedule, (*attempts, 1), live)
+        # What leaves a loop is from its last attempt: the check's output, and that of any end inside it.
+        leaving = sorted({loop.check} | loop.body.intersection(self.model.ends))
+        for attempt in range(2, loop.attempts + 1):
+            before = {name: self.outputs[name] for name in leaving}
+            repeated = self.derived(f"{loop.check} goes back", (before[loop.check],), went_back)
+            self._run(loop.schedule, (*attempts, attempt), repeated)
+            for name in leaving:
+                parents = (repeated, before[name], self.outputs[name])
+                self.outputs[name] = self.derived(f"{name} so far", parents, latest)
 
     def _execute(self, node: Node, attempts: tuple[int, ...], live: Variable | None) -> None:
         arrived = self._arrival(node, _label(node, attempts), live)
-        run = Execution(node, attempts, arrived, arrived, arrived)
-        if node.kind == "check":
-            self._check(run)
-        elif node.kind == "stop":
-            run.output = self.derived(run.label, (arrived,), lambda work: node.outcome if work in WORK else work)
-        else:
-            self._defects(run)
-            if node.kind == "router":
-                self._route(run)
-            elif node.is_effect or not run.event("timeout").certain or f"{node.name}.timeout" in self.injected:
-                self._calls(run)
+        run = Execution(node, attempts, arrived, work=arrived, output=arrived)
+        self._BY_KIND[node.kind](self, run)
         self.executions.append(run)
         self.executions_of[node.name].append(run)
         self.outputs[node.name] = run.output
@@ -118,69 +161,117 @@ class Unrolled(Network):
     def _arrival(self, node: Node, label: str, live: Variable | None) -> Variable:
         fallbacks = self._fallbacks_to[node.name]
         sources = sorted([*self.model.predecessors[node.name], *fallbacks], key=lambda name: self.outputs[name].layer)
+        if not sources:
+            return self._drawn_by_keyword(f"{label} input", _fresh_work, is_live=live)
 
-        def take(source: str, output: Work | Sent, so_far: Inputs = Inputs()) -> Inputs:  # noqa: B008
+        def take(source: str, output: Work | Sent, so_far: Inputs = _NO_INPUTS) -> Inputs:
             by_fallback = self.model.fallbacks.get(source) == node.name
             work = rules.on_edge(self.model.nodes[source], output, node.name, by_fallback)
             return rules.gather(node, so_far, work, by_fallback)
 
         # Each input is taken in as soon as it exists, so that a wide join holds a tally and not every branch.
-        parents: tuple[Variable, ...] = ()
-        for source in sources[:-1]:
-            parents = (self.derived(f"{label} inputs", (self.outputs[source], *parents), partial(take, source)),)
-        parents = (*(self.outputs[source] for source in sources[-1:]), *parents)
+        *earlier, last = sources
+        gathered = None
+        for source in earlier:
+            gathered = self.derived(f"{label} inputs", _present(self.outputs[source], gathered), partial(take, source))
 
-        def rule(_: Draw, *values: Any) -> Work:
-            if live is not None and not values[-1]:
+        def rule(_: Draw, output: Work | Sent, so_far: Inputs = _NO_INPUTS, is_live: bool = True) -> Work:
+            if not is_live:
                 return None
-            if not sources:
-                return CORRECT
-            return rules.arrival(node, take(sources[-1], *values[: len(parents)]), bool(fallbacks))
+            return rules.arrival(node, take(last, output, so_far), awaits_fallback=bool(fallbacks))
 
-        return self.drawn(f"{label} input", (*parents, live) if live else parents, rule, self.layer)
+        return self._drawn_by_keyword(f"{label} input", rule, output=self.outputs[last], so_far=gathered, is_live=live)
 
-    def _first(self, run: Execution, key: str, name: str, reached: Variable) -> tuple[list[Variable], Event, Event]:
-        """Return a draw as a ledger may force it and as it is once spent, after the variable that says it is spent."""
+    def _injectable(self, run: Execution, key: str, fault: str) -> _Injectable:
+        """Return the draw of the chance `key`, which a ledger forces where it names `fault`."""
         plain = run.event(key)
-        if name not in self.injected:
-            return [], plain, plain
-        spent = [self._spent[name]] if name in self._spent else []
-        self._spent[name] = self.derived(f"{name} spent", (reached, *spent), lambda w, was=False: was or w in WORK)
-        return spent, run.event(key, forced_by=name), plain
+        if fault not in self.injected:
+            return _Injectable(plain, plain)
 
-    def _hit(self, run: Execution, shock: Shock) -> tuple[list[Variable], Event]:
+        def spent_after(work: Work, was_spent: bool = False) -> bool:
+            return was_spent or work in WORK
+
+        spent = self._spent.get(fault)
+        self._spent[fault] = self.derived(f"{fault} spent", _present(run.work, spent), spent_after)
+        return _Injectable(run.event(key, forced_by=fault), plain, spent)
+
+    def _hit(self, run: Execution, shock: Shock) -> tuple[Variable | None, Event]:
+        """Return whether a shock is active, unless the scenario says so, and the draw of its hit."""
         if shock.name in self.inside:
-            return [self.active(shock.name)], run.event("fail", shock)
-        return [], run.event("fail", shock, given=shock.name)
+            return self.active(shock.name), run.event("fail", shock)
+        return None, run.event("fail", shock, given=shock.name)
 
     def _defects(self, run: Execution) -> None:
-        node, work = run.node, run.arrived
-        if node.kind in ("voter", "redundant"):
-            chance = run.event("agree" if node.kind == "voter" else "select")
-            choose = lambda draw, arrived: rules.choose(draw, node, arrived, chance)  # noqa: E731
-            work = self.drawn(f"{run.label} choice", (work,), choose, self.layer)
-        spent, first, later = self._first(run, "error", node.name, work)
-        barriers = run.event("detect"), run.event("recover")
+        """Add the node's local defect and the shocks' hits to `run.work`."""
+        node = run.node
+        error = self._injectable(run, "error", node.name)
+        barriers = (run.event("detect"), run.event("recover"))
 
-        def local(draw: Draw, work: Work, was_spent: bool = False) -> Causes:
+        def local(draw: Draw, work: Work, is_spent: bool = False) -> Causes:
             if work not in WORK:
                 return Causes()
-            return rules.add_cause(draw, Causes(), later if was_spent else first, *barriers)
+            return rules.add_cause(draw, Causes(), error.event(is_spent), *barriers)
 
         def shocked(events: tuple[Event, ...], draw: Draw, work: Work, so_far: Causes, active: bool = True) -> Causes:
-            return rules.add_cause(draw, so_far, *events) if active and work in WORK else so_far
+            if not active or work not in WORK:
+                return so_far
+            return rules.add_cause(draw, so_far, *events)
 
-        causes = self.drawn(f"{run.label} causes", (work, *spent), local, self.layer)
+        causes = self.drawn(f"{run.label} causes", _present(run.work, error.spent), local, self.layer)
         for shock in self.model.shocks_on[node.name]:
             active, hit = self._hit(run, shock)
             rule = partial(shocked, (hit, run.event("detect", shock), run.event("recover", shock)))
-            causes = self.drawn(f"{run.label} causes with {shock.name}", (work, causes, *active), rule, self.layer)
+            parents = _present(run.work, causes, active)
+            causes = self.drawn(f"{run.label} causes with {shock.name}", parents, rule, self.layer)
         run.causes = causes
-        run.work = run.output = self.derived(f"{run.label} work", (work, causes), partial(rules.after_defects, node))
+        run.work = self.derived(f"{run.label} work", (run.work, causes), partial(rules.after_defects, node))
+        run.output = run.work
 
-    def _route(self, run: Execution) -> None:
+    def _calls(self, run: Execution) -> None:
+        node = run.node
+        timeout = self._injectable(run, "timeout", f"{node.name}.timeout")
+        applied = run.event("applied")
+        readback = run.event("readback")
+
+        def first_call(draw: Draw, work: Work, is_spent: bool = False) -> Calls:
+            return rules.call(draw, node, Calls(calling=work in WORK), timeout.event(is_spent), applied, readback)
+
+        def retry(draw: Draw, so_far: Calls) -> Calls:
+            return rules.call(draw, node, so_far, timeout.later, applied, readback)
+
+        run.calls = self.drawn(f"{run.label} call", _present(run.work, timeout.spent), first_call, self.layer)
+        for _ in range(node.retries):
+            run.calls = self.drawn(f"{run.label} retry", (run.calls,), retry, self.layer)
+        run.output = self.derived(run.label, (run.work, run.calls), lambda work, calls: calls.stop or work)
+
+    def _blindness(self, run: Execution) -> Variable | None:
+        """Return whether a shock has blinded a check, or None if none can."""
+
+        def blinded(hit: Event, draw: Draw, already: bool = False, active: bool = True) -> bool:
+            return already or (active and bool(draw(hit)))
+
+        blind = None
+        for shock in self.model.shocks_on[run.node.name]:
+            active, hit = self._hit(run, shock)
+            blind = self._drawn_by_keyword(f"{run.label} blind", partial(blinded, hit), already=blind, active=active)
+        return blind
+
+    def _remedy(self, run: Execution) -> str:
+        """Return what a check does with flagged work that it does not mend."""
+        loop = self.model.loops.get(run.node.name)
+        if loop and run.attempts[-1] < loop.attempts:
+            return rules.BACK
+        return rules.FALLBACK if run.node.name in self.model.fallbacks else rules.STOPPED
+
+    def _stage(self, run: Execution) -> None:
+        self._defects(run)
+        can_time_out = run.event("timeout").certain_way != 0 or f"{run.node.name}.timeout" in self.injected
+        if run.node.is_effect or can_time_out:
+            self._calls(run)
+
+    def _router(self, run: Execution) -> None:
+        self._defects(run)
         route = run.event("routes", options=self.model.successors[run.node.name])
-
         if len(route.options) > MOST_ROUTES:
             raise LimitError(
                 f"{run.node.name!r} has {len(route.options):,} routes; the limit is {MOST_ROUTES}. Nest routers, or "
@@ -188,45 +279,46 @@ class Unrolled(Network):
             )
 
         def rule(draw: Draw, work: Work) -> Sent:
-            return Sent(work, route.options[draw(route)] if work in WORK else None)
+            if work not in WORK:
+                return Sent(work)
+            return Sent(work, route.options[draw(route)])
 
         run.output = self.drawn(f"{run.label} route", (run.work,), rule, self.layer)
 
-    def _calls(self, run: Execution) -> None:
-        node = run.node
-        spent, first, later = self._first(run, "timeout", f"{node.name}.timeout", run.work)
-        after = run.event("applied"), run.event("readback")
+    def _redundant(self, run: Execution) -> None:
+        rule = partial(rules.select, run.event("select"))
+        run.work = self.drawn(f"{run.label} choice", (run.arrived,), rule, self.layer)
+        self._defects(run)
 
-        def opening(draw: Draw, work: Work, was_spent: bool = False) -> Calls:
-            return rules.call(draw, node, Calls(work in WORK), later if was_spent else first, *after)
-
-        def retry(draw: Draw, so_far: Calls) -> Calls:
-            return rules.call(draw, node, so_far, later, *after)
-
-        run.calls = self.drawn(f"{run.label} call", (run.work, *spent), opening, self.layer)
-        for _ in range(node.retries):
-            run.calls = self.drawn(f"{run.label} retry", (run.calls,), retry, self.layer)
-        run.output = self.derived(run.label, (run.work, run.calls), lambda work, calls: calls.stop or work)
+    def _voter(self, run: Execution) -> None:
+        rule = partial(rules.vote, run.node, run.event("agree"))
+        run.work = self.drawn(f"{run.label} choice", (run.arrived,), rule, self.layer)
+        self._defects(run)
 
     def _check(self, run: Execution) -> None:
-        node, loop = run.node, self.model.loops.get(run.node.name)
-
-        def blinded(hit: Event, before: int, draw: Draw, *values: bool) -> bool:
-            return any(values[:before]) or (all(values[before:]) and bool(draw(hit)))
-
-        blind: list[Variable] = []
-        for shock in self.model.shocks_on[node.name]:
-            active, hit = self._hit(run, shock)
-            blind = [self.drawn(f"{run.label} blind", (*blind, *active), partial(blinded, hit, len(blind)), self.layer)]
-        flags = {CORRECT: run.event("false_alarm"), rules.WRONG: run.event("detect")}
+        blind = self._blindness(run)
+        flags = {CORRECT: run.event("false_alarm"), WRONG: run.event("detect")}
         recover = run.event("recover")
-        remedy = rules.FALLBACK if node.name in self.model.fallbacks else rules.STOPPED
-        if loop and run.attempts[-1] < loop.attempts:
-            remedy = rules.BACK
+        remedy = self._remedy(run)
+        node = run.node
 
         def rule(draw: Draw, work: Work, is_blind: bool = False) -> Sent:
             if is_blind or work not in flags:
                 return Sent(work)
             return rules.judge(draw, node, work, flags[work], recover, remedy)
 
-        run.output = self.drawn(f"{run.label} verdict", (run.arrived, *blind), rule, self.layer)
+        run.output = self.drawn(f"{run.label} verdict", _present(run.arrived, blind), rule, self.layer)
+
+    def _stop(self, run: Execution) -> None:
+        outcome = run.node.outcome
+        run.output = self.derived(run.label, (run.arrived,), lambda work: outcome if work in WORK else work)
+
+    # Each fills in an execution whose `arrived` is set.
+    _BY_KIND: ClassVar[ByKind[Callable[["Unrolled", Execution], None]]] = ByKind(
+        "the exact logic", stage=_stage, router=_router, redundant=_redundant, voter=_voter, check=_check, stop=_stop
+    )
+
+
+def _fresh_work(_: Draw, is_live: bool = True) -> Work:
+    """The rule for the input of a node with no edge into it."""
+    return CORRECT if is_live else None
