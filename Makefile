@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test test-slow lint docs benchmarks
+.PHONY: setup demo test test-slow lint docs benchmarks floors
 
 setup: $(READY)
 
@@ -18,10 +18,10 @@ demo: $(READY)
 	$(BIN)/chainrisk analyze models/refund-assistant.yaml --ledger models/refund-assistant.counts.csv --seed 1 --report build/report.html
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 -m "not slow"
+	$(BIN)/pytest -q -n 2 -m "not slow" -rfEs
 
 test-slow: $(READY)
-	$(BIN)/pytest -q -n 2 -m slow
+	$(BIN)/pytest -q -n 2 -m slow -rfEs
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -34,3 +34,11 @@ docs: $(READY)
 
 benchmarks: $(READY)
 	$(BIN)/python -m benchmarks
+
+# The oldest release of each dependency that pyproject.toml allows, beside the newest of all else.
+floors: $(READY)
+	.tools/bin/uv venv --quiet --clear build/floors
+	.tools/bin/uv pip install --quiet --python build/floors --resolution lowest-direct --editable .
+	.tools/bin/uv pip install --quiet --python build/floors duckdb
+	build/floors/bin/chainrisk --help > /dev/null
+	build/floors/bin/python -m tests.main_job build/floors

@@ -229,7 +229,8 @@ def saved_result(random, folder):
     path = written(folder / "result.nc", content[: random.choice([None] * 9 + [random.randrange(len(content))])])
     if path.stat().st_size == len(content):
         with h5netcdf.File(path, "a") as file:
-            file.attrs["chainrisk"] = json.dumps(mutated(random, json.loads(file.attrs["chainrisk"])))
+            header = json.loads(file.attrs["chainrisk"])
+            file.attrs["chainrisk"] = json.dumps(mutated(random, header) if random.random() < 0.7 else header)
     usable(cr.load(path))
 
 

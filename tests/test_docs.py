@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import jsonschema
 import pytest
@@ -13,6 +14,7 @@ import pytest
 import chainrisk_bayes as cr
 from chainrisk_bayes.cli import main
 from chainrisk_bayes.model.schema import model_schema
+from chainrisk_bayes.notices import SEVERITIES
 from tests.random_models import random_document
 
 ROOT = Path(__file__).parent.parent
@@ -37,13 +39,68 @@ def command(line):
     return stopped.value.code
 
 
+def mean(result, top):
+    return result.summary().loc[top, "mean"]
+
+
+# What each page says that its examples give, from the names that they leave and the text that they print.
+CLAIMS = {
+    "checking.md": lambda page, printed: (
+        page.plain.notices[0].code == "model_refuted"
+        and page.found.figures["add"] == "latent"
+        and page.changed.figures["changes"] == 1
+    ),
+    "concepts.md": lambda page, printed: "0.024248" in printed and "0.005832" in printed,
+    "decisions.md": lambda page, printed: (
+        page.placed.figures["verdict"] == "met"
+        and cr.load("gated.yaml") == page.placed.pipeline
+        and "family blind spot" in printed
+    ),
+    "fault-trees.md": lambda page, printed: (
+        cr.load("wrong-result.xml").analyze(seed=1).summary()["mean"].item()
+        == pytest.approx(mean(page.result, "wrong_result"), rel=0.05)
+        and page.fitted.parameters().loc["valve-a", "mean"] == pytest.approx((1 + 3) / (200 + 400), rel=0.05)
+    ),
+    "fitting.md": lambda page, printed: (
+        page.result.diagnostics()["settled"].all()
+        and page.asked.values[1] > page.result.parameters().loc["stale policy.probability", "mean"]
+        and "complaints" in page.model.named_vars
+    ),
+    "index.md": lambda page, printed: page.result.summary()["mean"].item() == pytest.approx(0.58, rel=0.02),
+    "ledgers.md": lambda page, printed: cr.read_ledger("days").reduce(page.pipeline)["count"].sum() == 2 * 200,
+    "model-file.md": lambda page, printed: cr.load("reply.yaml") == page.built,
+    "report.md": lambda page, printed: (
+        page.breaker.title in Path("report.html").read_text(encoding="utf-8")
+        and all(Path(name).exists() for name in ("tables.xlsx", "tables", "layers.svg", "tree-2.pdf"))
+    ),
+    "review.md": lambda page, printed: (
+        page.review.figures["unwatched_irreversible"] == 2 and page.sized.advice in printed
+    ),
+    "simulation.md": lambda page, printed: (
+        len(page.ledger) == 10_000
+        and page.campaign.attrs["parameters"] == page.truth
+        and mean(page.result, "too_slow") == pytest.approx(page.timing.figures["late"], rel=0.05)
+    ),
+    "traces.md": lambda page, printed: len(page.traces.ledger) == 80 and page.traces.draft in printed,
+}
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::chainrisk_bayes.ChainRiskWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_a_pages_examples_run(page, scratch):
+def test_a_pages_examples_give_what_it_says(page, scratch, capsys):
     names = {}
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), names)
-    assert "cr" in names
+    assert CLAIMS[page.name](SimpleNamespace(**names), capsys.readouterr().out)
+
+
+def test_every_notice_is_in_the_manual_under_its_severity():
+    text = (ROOT / "docs/notices.md").read_text(encoding="utf-8")
+    listed = {}
+    for severity in ("alarm", "warning", "note"):
+        section = text.partition(f"## {severity.capitalize()}s\n")[2].partition("\n## ")[0]
+        listed |= dict.fromkeys(re.findall(r"^\| `(\w+)` \|", section, re.M), severity)
+    assert listed == SEVERITIES
 
 
 def test_the_readme_prints_what_it_shows(scratch, capsys):

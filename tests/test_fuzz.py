@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from fractions import Fraction
 
+import h5netcdf
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -27,7 +28,7 @@ EXAMPLES = {
     fuzzers.ledger: 50,
     fuzzers.column_mapping: 60,
     fuzzers.candidate_checks: 30,
-    fuzzers.saved_result: 6,
+    fuzzers.saved_result: 12,
     fuzzers.traces: 25,
     fuzzers.open_psa: 80,
 }
@@ -55,8 +56,23 @@ def test_damaged_input_is_refused_or_usable(fuzzer, times, tmp_path):
             accepted.append(False)
 
     run()
-    # A sample that is always refused would test nothing past the first check. A saved result allows no change.
-    assert set(accepted) == {True, False} or fuzzer is fuzzers.saved_result
+    # A sample that is always refused would test nothing past the first check.
+    assert set(accepted) == {True, False}
+
+
+def test_no_change_to_a_saved_results_header_or_draws_goes_unseen(tmp_path):
+    path = tmp_path / "result.nc"
+    result = small().analyze(draws=40, seed=1)
+    result.save(path)
+    with h5netcdf.File(path, "a") as file:
+        file.attrs["chainrisk"] = file.attrs["chainrisk"].replace('"seed": 1', '"seed": 2')
+    with pytest.raises(cr.ChainRiskError, match="changed or damaged"):
+        cr.load(path)
+    result.save(path)
+    with h5netcdf.File(path, "a") as file:
+        file["posterior"]["draft.error"][0, 0] = 0.5
+    with pytest.raises(cr.ChainRiskError, match="changed or damaged"):
+        cr.load(path)
 
 
 @pytest.mark.parametrize("value", [np.ndarray, Fraction(10**400)])
