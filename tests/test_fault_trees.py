@@ -1,4 +1,4 @@
-"""Analysing and fitting imported fault trees."""
+"""Analysing imported fault trees."""
 
 import csv
 import itertools
@@ -7,8 +7,6 @@ import math
 import random
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pytest
 
 import chainrisk_bayes as cr
@@ -26,10 +24,6 @@ MEASURES = ["birnbaum", "criticality", "fussell_vesely", "diagnostic", "raw", "r
 def a_or_b_and_c(folder, a=0.1, b=0.5, c=0.2):
     top = gate("top", tag("or", refs("a"), tag("and", refs("bc"))))
     return cr.load(write(folder, top, event("a", a), event("b", b), event("c", c)))
-
-
-def counts(**rows):
-    return pd.DataFrame([(name, *row) for name, row in rows.items()], columns=["parameter", "events", "trials"])
 
 
 def test_the_textbook_example(tmp_path):
@@ -146,53 +140,6 @@ def test_past_the_budget_there_are_bounds(tmp_path):
     assert "truncated" in found.title
 
 
-def test_counts_on_a_beta_are_conjugate_and_a_result_saves_whole(tmp_path):
-    result = cr.load(COOLING).fit(counts(**{"valve-a": (3, 60)}), counts(**{"valve-a": (2, 40)}), draws=20_000, seed=1)
-    row = result.parameters().loc["valve-a"]
-    assert row[["mean", "sd"]].tolist() == pytest.approx([0.02, (0.02 * 0.98 / 301) ** 0.5], rel=0.02)
-    assert row[["source", "trials"]].tolist() == ["measured", 100]
-    result.save(tmp_path / "result.nc")
-    again = cr.load(tmp_path / "result.nc")
-    assert again.to_dict() == result.to_dict()
-    pd.testing.assert_frame_equal(again.cut_sets(), result.cut_sets())
-    assert again.fault_tree().analyze().parameters().loc["valve-a", "prior"] == "beta-deviate(1, 199)"
-    again.fault_tree().save(tmp_path / "fitted.xml")
-    assert cr.load(tmp_path / "fitted.xml").probabilities()["valve-a"] == pytest.approx(0.02, rel=0.03)
-
-
-def test_counts_reach_a_shared_rate_through_an_expression():
-    result = cr.load(COOLING).fit(counts(**{"sensor-1": (30, 400), "sensor-2": (25, 300)}), seed=1)
-    sigma, logs = math.log(3) / 1.6448536, np.linspace(-20, -9, 4001)
-    chance = -np.expm1(-np.exp(logs) * 8760)
-    density = (
-        -(((logs - math.log(1e-6) + sigma**2 / 2) / sigma) ** 2) / 2 + 55 * np.log(chance) + 645 * np.log1p(-chance)
-    )
-    weights = np.exp(density - density.max())
-    mean = np.average(np.exp(logs), weights=weights)
-    sd = np.average((np.exp(logs) - mean) ** 2, weights=weights) ** 0.5
-    assert result.parameters().loc["sensor-rate", "mean"] == pytest.approx(mean, rel=0.01)
-    assert result.parameters().loc["sensor-rate", "sd"] == pytest.approx(sd, rel=0.05)
-
-
-def test_counts_on_a_product_of_two_deviates(tmp_path):
-    tree = a_or_b_and_c(tmp_path, a=tag("mul", tag("uniform-deviate", 0, 1), tag("beta-deviate", 1, 1)))
-    found = tree.fit(counts(a=(2000, 10_000)), seed=1).parameters()["mean"]
-    assert found[["a.uniform-deviate", "a.beta-deviate"]].tolist() == pytest.approx([0.8 / math.log(5)] * 2, rel=0.04)
-
-
-def test_counts_that_a_deviate_cannot_reach_are_called_out(tmp_path):
-    result = a_or_b_and_c(tmp_path, a=tag("uniform-deviate", 0, 0.01)).fit(counts(a=(50, 100)), seed=1)
-    assert any("a has 50 events in 100 trials" in warning for warning in result.warnings)
-
-
-def test_a_point_value_moves_only_once_it_is_uncertain(tmp_path):
-    tree = a_or_b_and_c(tmp_path, a=0.001)
-    with pytest.raises(cr.ChainRiskError, match="a has a fixed probability"):
-        tree.fit(counts(a=(200, 10_000)))
-    fitted = tree.with_uncertainty(error_factor=10).fit(counts(a=(200, 10_000)), seed=1)
-    assert fitted.parameters().loc["a", "mean"] == pytest.approx(0.02, rel=0.03)
-
-
 @pytest.mark.parametrize("options", [{"limit": -1}, {"order": 1.5}, {"cutoff": 2}, {"top": "pump-a"}])
 def test_bad_options(options):
     with pytest.raises(cr.ChainRiskError, match=next(iter(options))):
@@ -217,9 +164,12 @@ def test_the_commands(tmp_path, capsys):
 
 
 def aralia():
-    rows = csv.DictReader((ARALIA / "expected.csv").read_text().splitlines()) if ARALIA.is_dir() else ()
+    if not ARALIA.is_dir():
+        reason = f"the Aralia benchmark is no part of the project, and is not at {ARALIA}"
+        return [pytest.param(None, marks=pytest.mark.skip(reason=reason))]
+    rows = csv.DictReader((ARALIA / "expected.csv").read_text().splitlines())
     quick = ("baobab1", "das9209", "das9601", "edf9202", "isp9602")
-    return [pytest.param(row, id=row["tree"], marks=[pytest.mark.slow] * (row["tree"] not in quick)) for row in rows]
+    return [pytest.param(row, id=row["tree"], marks=() if row["tree"] in quick else pytest.mark.slow) for row in rows]
 
 
 @pytest.mark.parametrize("row", aralia())

@@ -13,7 +13,7 @@ from chainrisk_bayes.inference.priors import draw_parameters, generator, prior_m
 from chainrisk_bayes.model.chances import Beta, Fixed, LogNormal, Parameter, Pooled
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.trees.description import Tree
-from chainrisk_bayes.trees.deviates import at_score, mean_of, point_values, standard, values_of
+from chainrisk_bayes.trees.deviates import at_score, mean_of, point_values, values_of
 from chainrisk_bayes.trees.expressions import Value, call, compute, names_in
 from chainrisk_bayes.trees.from_pipeline.draws import conditional_name
 
@@ -49,7 +49,7 @@ def _sample(random: np.random.Generator, operator: str, arguments: list[Any], dr
         return random.gamma(arguments[0], arguments[1], draws)
     if operator == "uniform-deviate":
         return random.uniform(arguments[0], arguments[1], draws)
-    return at_score(operator, standard(operator, arguments), random.standard_normal(draws))
+    return at_score(operator, arguments, random.standard_normal(draws))
 
 
 def fixed_values(tree: Tree) -> dict[str, float]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from chainrisk_bayes.errors import listed, suggest
 from chainrisk_bayes.trees.deviates import REQUIREMENTS, point_values
-from chainrisk_bayes.trees.expressions import DEVIATES, FUNCTIONS, Expression, Value, is_deviate, names_in
+from chainrisk_bayes.trees.expressions import DEVIATES, Expression, Value, is_deviate, names_in
+from chainrisk_bayes.trees.functions import FUNCTIONS
 from chainrisk_bayes.trees.openpsa.definitions import Definition, Definitions
 from chainrisk_bayes.trees.openpsa.documents import MOST_DEPTH, Element, tag_of
 
@@ -67,7 +68,7 @@ class Values:
             self.parameters.setdefault(MISSION_TIME, self._mission_time)
             self.places.setdefault(MISSION_TIME, element)
             return MISSION_TIME
-        counts = DEVIATES.get(tag) or FUNCTIONS.get(tag, (None, ()))[1]
+        counts = DEVIATES.get(tag) or (FUNCTIONS[tag].arities if tag in FUNCTIONS else ())
         inside = [
             part
             for child in self.children(element)

@@ -1,0 +1,150 @@
+"""Counts on a fault tree's chances, in groups that share no deviate and so have independent posteriors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+
+from chainrisk_bayes.errors import LedgerError, listed, together
+from chainrisk_bayes.inference.priors import Totals
+from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.deviates import at_score, values_given, values_of
+from chainrisk_bayes.trees.expressions import Value, compute, subexpressions
+from chainrisk_bayes.trees.functions import FUNCTIONS
+from chainrisk_bayes.trees.priors import Drawn
+
+_PRIOR_BATCH = 4000
+_FEWEST_POSSIBLE = 10  # Of a batch of prior draws, for each deviate.
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Count:
+    """All the ledgers' events and trials on one basic event or parameter."""
+
+    name: str
+    chance: Value
+    events: int
+    trials: int
+
+
+@dataclass(frozen=True)
+class PriorDraws:
+    """Draws of deviates, with the standard normal scores of which they are the quantiles."""
+
+    values: Drawn
+    scores: Drawn
+    log_likelihood: np.ndarray
+
+    def at(self, positions: np.ndarray) -> "PriorDraws":
+        return PriorDraws(
+            {name: row[positions] for name, row in self.values.items()},
+            {name: row[positions] for name, row in self.scores.items()},
+            self.log_likelihood[positions],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Some counts and all the deviates that they rest on. `parameters` are those that rest on no other deviate."""
+
+    tree: Tree
+    counts: tuple[Count, ...]
+    deviates: tuple[str, ...]
+    parameters: Mapping[str, Value]
+
+    def is_direct(self) -> bool:
+        """Whether there is one deviate, and it is itself the chance of every count."""
+        if len(self.deviates) > 1:
+            return False
+        deviate = self.parameters[self.deviates[0]]
+        return all(self._resolved(count.chance) is deviate for count in self.counts)
+
+    def _resolved(self, value: Value) -> Value:
+        while isinstance(value, str):
+            value = self.parameters[value]
+        return value
+
+    def chances(self, drawn: Drawn) -> np.ndarray:
+        """Return the chance of each count (rows), draw by draw."""
+        known = values_given(self.parameters, drawn)
+        return np.clip([compute(count.chance, known) for count in self.counts], 0, 1)
+
+    def log_likelihood(self, drawn: Drawn) -> np.ndarray:
+        from scipy.special import xlog1py, xlogy
+
+        events = np.array([[count.events] for count in self.counts], float)
+        trials = np.array([[count.trials] for count in self.counts], float)
+        chances = self.chances(drawn)
+        total = (xlogy(events, chances) + xlog1py(trials - events, -chances)).sum(axis=0)
+        return np.where(np.isnan(total), -np.inf, total)
+
+    def possible_draws(self, draws: int, random: np.random.Generator) -> PriorDraws:
+        """Return draws of the prior, leaving out those under which the counts cannot happen."""
+        scores = np.empty((len(self.deviates), 0))
+        while scores.shape[1] < draws:
+            batch = random.standard_normal((len(self.deviates), _PRIOR_BATCH))
+            possible = np.isfinite(self._at_scores(batch).log_likelihood)
+            is_first = not scores.size
+            if is_first and possible.sum() < min(_FEWEST_POSSIBLE * len(self.deviates), _PRIOR_BATCH / 4):
+                names = listed(count.name for count in self.counts)
+                raise LedgerError(f"The counts on {names} are impossible, or nearly so, under the tree's deviates.")
+            scores = np.hstack([scores, batch[:, possible]])
+        return self._at_scores(scores[:, :draws])
+
+    def _at_scores(self, table: np.ndarray) -> PriorDraws:
+        scores = dict(zip(self.deviates, table, strict=True))
+        known = values_of(self.parameters, lambda name, kind, arguments: at_score(kind, arguments, scores[name]))
+        values = {name: np.asarray(known[name]) for name in self.deviates}
+        return PriorDraws(values, scores, self.log_likelihood(values))
+
+    def suits_gradients(self, prior: Drawn) -> bool:
+        """Whether nothing suggests a jump in the posterior, or several modes."""
+        return not self._jumps() and self._is_monotone(prior)
+
+    def _jumps(self) -> bool:
+        values = [*self.parameters.values(), *(count.chance for count in self.counts)]
+        for value in values:
+            for part in subexpressions(value):
+                if part.operator == "histogram":
+                    return True
+                if part.operator in FUNCTIONS and FUNCTIONS[part.operator].jumps and self.tree.rests_on(part):
+                    return True
+        return False
+
+    def _is_monotone(self, prior: Drawn) -> bool:
+        """Whether each chance moves only one way with each deviate, between these draws of the prior."""
+        before = self.chances(prior)
+        for name in self.deviates:
+            moved = np.roll(prior[name], 1)
+            change = (self.chances({**prior, name: moved}) - before) * np.sign(moved - prior[name])
+            rises = (change > _ROUNDING * before).any(axis=1)
+            falls = (change < -_ROUNDING * before).any(axis=1)
+            if (rises & falls).any():
+                return False
+        return True
+
+
+def groups_of(tree: Tree, totals: Totals) -> list[Group]:
+    """Return the counts in independent groups. A name in `totals` is a basic event's, or else a parameter's."""
+    counts = {}
+    for name, (events, trials) in totals.items():
+        chance = tree.events[name].chance if name in tree.events else name
+        counts[name] = Count(name, chance, events, trials)
+    fixed = [name for name, count in counts.items() if not tree.rests_on(count.chance)]
+    if fixed:
+        remedy = "Give it a deviate, such as <beta-deviate>, or call `with_uncertainty(error_factor=3)` on the tree."
+        problems = [f"{name} has a fixed probability, so no ledger moves it. {remedy}" for name in fixed]
+        raise LedgerError(together(problems))
+
+    graph = nx.Graph()
+    for name, count in counts.items():
+        graph.add_edges_from((("count", name), ("deviate", used)) for used in tree.rests_on(count.chance))
+    groups = []
+    for component in nx.connected_components(graph):
+        counted = sorted(name for kind, name in component if kind == "count")
+        deviates = {name for kind, name in component if kind == "deviate"}
+        parameters = {name: value for name, value in tree.parameters.items() if tree.rests_on(name) <= deviates}
+        groups.append(Group(tree, tuple(counts[name] for name in counted), tuple(sorted(deviates)), parameters))
+    return groups
