@@ -97,8 +97,9 @@ def test_mission_time_and_clipping_are_stated(tmp_path):
     parts = event("a", tag("exponential", 1e-3, "<system-mission-time/>")), event("b", tag("normal-deviate", 0, 1e-30))
     result = cr.load(write(tmp_path, gate("top", tag("or", refs("ab"))), *parts), mission_time=24).analyze(seed=1)
     assert result.summary()["mean"].item() == pytest.approx(-math.expm1(-0.024))
-    assert "24 hours" in result.warnings[0]
-    assert "draws of b lay outside" in result.warnings[1]
+    notices = {notice.code: notice for notice in result.notices}
+    assert "24 hours" in notices["tree_remark"].text
+    assert notices["draws_clipped"].about == ("b",)
 
 
 def group(model, factors, members="abc"):
@@ -135,6 +136,7 @@ def test_common_cause_agrees_with_scram(model, factors, subsets, tmp_path):
 
 
 @needs_scram
+@pytest.mark.skipif(not SCRAM_INPUTS.is_dir(), reason=f"SCRAM's examples are not at {SCRAM_INPUTS}")
 @pytest.mark.parametrize(
     "names",
     [

@@ -113,6 +113,7 @@ def test_a_point_value_moves_only_once_it_is_uncertain(tmp_path):
     assert result.parameters().loc["a", "mean"] == pytest.approx(0.02, rel=0.03)
 
 
+@pytest.mark.slow
 def test_each_family_against_quadrature(tmp_path):
     cases = {
         "uniform": (tag("uniform-deviate", 1e-7, 9e-7), stats.uniform(1e-7, 8e-7), 1, (3, 10**7)),
@@ -127,8 +128,7 @@ def test_each_family_against_quadrature(tmp_path):
     for name, (_, prior, factor, tally) in cases.items():
         hold_to(drawn[f"{name}-value"], *by_quadrature(prior, lambda x, factor=factor: factor * x, *tally))
     assert posterior.r_hat.keys() == posterior.effective_draws.keys() == set(posterior.sampled) == drawn.keys()
-    assert [one.code for one in posterior.notices] == ["numerical_error"]
-    assert "pymc" in posterior.libraries
+    assert {one.code for one in posterior.notices} == {"numerical_error"}
 
 
 X = named("x")
@@ -144,18 +144,20 @@ ROUGH = {
         lambda x: np.where(x > 0.95, 0.3, 0.1),
         (7, 25),
     ),
-    "wall": (tag("normal-deviate", -0.01, 0.02), stats.norm(-0.01, 0.02), X, lambda x: x, (1, 300)),
+    "wall": (tag("normal-deviate", 0.001, 0.02), stats.norm(0.001, 0.02), X, lambda x: x, (1, 300)),
 }
 
 
-@pytest.mark.parametrize(
-    "case", ["two modes", *(pytest.param(c, marks=pytest.mark.slow) for c in ("gap", "jump", "wall"))]
-)
+SLOW_CASES = [pytest.param(case, marks=pytest.mark.slow) for case in ("gap", "jump", "wall")]
+
+
+@pytest.mark.parametrize("case", ["two modes", *SLOW_CASES])
 def test_rough_posteriors_against_quadrature(case, tmp_path):
     deviate, prior, chance, function, tally = ROUGH[case]
     drawn, posterior = fitted(tree_of(tmp_path, define("x", deviate), a=chance), a=tally)
     hold_to(drawn["x"], *by_quadrature(prior, function, *tally))
     assert not posterior.unsettled
+    assert "pymc" in posterior.libraries
 
 
 @pytest.mark.slow

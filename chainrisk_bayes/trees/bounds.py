@@ -17,22 +17,28 @@ def bounded(quantified: QuantifiedTree, top: str, limit: int | None) -> Answer:
         "These are bounds, not a credible interval. They hold with every event at its mean chance. The lower one is "
         "the chance of the likeliest cut sets, and the upper one is one minus that of the likeliest path sets."
     ]
-    found, reached = None, 0
-    for order in range(1, _HIGHEST_ORDER + 1):
-        try:
-            found, reached = CutSets.of(quantified, top, most=order), order
-        except TooManyNodes:
-            break
-    details, figures = {}, {"lower_bound": lower, "upper_bound": upper, "order": reached}
-    if found:
-        sets, _ = found.likeliest(quantified.sample(), limit, reached, None)
-        figures["count"] = found.count(reached)
-        details[f"The likeliest of the {figures['count']:,} minimal cut sets up to order {reached}"] = sets.assign(
-            events=sets["events"].map(", ".join)
-        )
-        notes += [f"The cut sets are truncated: those above order {reached} are left out.", *found.notes]
+    figures = {"lower_bound": lower, "upper_bound": upper, "order": 0}
+    details = {}
+    cut_sets, order = _truncated_cut_sets(quantified, top)
+    if cut_sets:
+        likeliest, _ = cut_sets.likeliest(quantified.sample(), limit, order, None)
+        count = cut_sets.count(order)
+        figures |= {"order": order, "count": count}
+        heading = f"The likeliest of the {count:,} minimal cut sets up to order {order}"
+        details[heading] = likeliest.assign(events=likeliest["events"].map(", ".join))
+        notes += [f"The cut sets are truncated: those above order {order} are left out.", *cut_sets.notes]
     table = pd.DataFrame({"lower_bound": lower, "upper_bound": upper}, pd.Index([top], name="top_event"))
     advice = "If the bounds are too far apart to decide on, set house events or analyse the subtrees one by one."
-    return Answer(
-        "bounds", f"Bounds on {top}, from truncated cut sets", table, advice, figures, details, methods(notes)
-    )
+    title = f"Bounds on {top}, from truncated cut sets"
+    return Answer("bounds", title, table, advice, figures, details, methods(notes))
+
+
+def _truncated_cut_sets(quantified: QuantifiedTree, top: str) -> tuple[CutSets | None, int]:
+    """Return the cut sets up to the highest order that the budget allows, and that order."""
+    cut_sets = None
+    for order in range(1, _HIGHEST_ORDER + 1):
+        try:
+            cut_sets = CutSets.of(quantified, top, most=order)
+        except TooManyNodes:
+            return cut_sets, order - 1
+    return cut_sets, _HIGHEST_ORDER

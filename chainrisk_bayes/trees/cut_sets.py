@@ -4,6 +4,7 @@ import itertools
 import numbers
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,8 @@ from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
 MOST_LISTED = 100_000
 _SPARE = 200  # Further sets to look at, where their order by mean chance can differ from that at the mean chances.
 _DIGITS = 12
+_MOST_CELLS = 2e8  # Sets times draws.
+_SINGLE_POINTS_NAMED = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,22 +39,27 @@ class CutSets:
     @classmethod
     def of(cls, quantified: QuantifiedTree, top: str, *, most: int | None = None) -> "CutSets":
         """With `most`, find only the sets up to that order, which needs no exact solution."""
-        logic, events = quantified.logic, list(quantified.tree.events.values())
+        logic = quantified.logic
+        events = list(quantified.tree.events.values())
         formula, root = simplified(*logic.for_cut_sets(top))
-        order = quantified.order(top) if most is None else logic.gathered(likely_order(formula, root))
-        within = None if most is None else ([n for n, event in enumerate(events) if not event.choice], most)
-        budget = quantified.budget if most is None else quantified.budget // 4
-        nodes, (found,) = diagrams_of(formula, [root], order, budget, within)
-        if found < 0:
+        if most is None:
+            order = quantified.order(top)
+            budget = quantified.budget
+            truncation = None
+        else:
+            order = logic.gathered(likely_order(formula, root))
+            budget = quantified.budget // 4
+            truncation = ([number for number, event in enumerate(events) if not event.choice], most)
+        nodes, (diagram,) = diagrams_of(formula, [root], order, budget, truncation)
+        if diagram < 0:
             raise TooManyNodes(f"The cut sets of {top} need over {budget:,} diagram nodes.")
-        level = {events[number].name: position for position, number in enumerate(order)}
-        choices = [range(level[levels[0]], level[levels[-1]] + 1) for levels in quantified.tree.choices.values()]
-        weights, monotone = (
-            np.array([events[n].role != "state" for n in order], np.int64),
-            logic.formula.monotone(logic.literals[top]),
-        )
-        plain = monotone and most is None and not choices
-        family = minimal_cut_sets(nodes, int(found), weights, choices, budget, monotone=plain)
+
+        level_of = {events[number].name: level for level, number in enumerate(order)}
+        choices = [range(level_of[names[0]], level_of[names[-1]] + 1) for names in quantified.tree.choices.values()]
+        is_failure = np.array([events[number].role != "state" for number in order], np.int64)
+        monotone = logic.formula.monotone(logic.literals[top])
+        diagram_is_monotone = monotone and most is None and not choices
+        family = minimal_cut_sets(nodes, int(diagram), is_failure, choices, budget, monotone=diagram_is_monotone)
         return cls(quantified, top, family, order, monotone)
 
     def top_diagram(self) -> tuple[np.ndarray, int]:
@@ -67,10 +75,11 @@ class CutSets:
 
     def table(self, limit: int | None = 100, order: int | None = None, cutoff: float | None = None) -> pd.DataFrame:
         """Return the likeliest sets, with their share of the top gate's probability."""
-        quantified, sample = self.quantified, self.quantified.sample()
+        sample = self.quantified.sample()
         table, draws = self.likeliest(sample, limit, order, cutoff)
-        total = sample.chances(quantified.solution(self.top).circuit)[0]
-        possible, shares = total > 0, np.full((3, len(table)), np.nan)
+        total = sample.chances(self.quantified.solution(self.top).circuit)[0]
+        possible = total > 0
+        shares = np.full((3, len(table)), np.nan)
         if possible.any() and len(table):
             each = np.minimum(draws[:, possible] / total[possible], 1.0)
             shares = np.vstack([each.mean(axis=1), np.quantile(each, (LOW, HIGH), axis=1)])
@@ -93,36 +102,66 @@ class CutSets:
         self, sample: Sample, limit: int | None, order: int | None, cutoff: float | None
     ) -> tuple[pd.DataFrame, np.ndarray]:
         """Return the sets with their estimates, and their chances draw by draw."""
-        limit, order = whole_number("limit", limit), whole_number("order", order)
+        limit = whole_number("limit", limit)
+        order = whole_number("order", order)
         if cutoff is not None and not (isinstance(cutoff, numbers.Real) and 0 <= cutoff <= 1):
             raise ChainRiskError(f"cutoff has to be a chance between 0 and 1, not {cutoff!r}.")
-        chances, events = self.quantified.happenings(sample)[self.order], list(self.quantified.tree.events.values())
-        exact, least = not self._correlated(), (cutoff or 0.0) * (1 - 10.0**-_DIGITS)
-        most = min(MOST_LISTED, int(2e8 / len(sample.positions)))
-        wanted = most + 1 if limit is None or limit > most else limit if exact else min(2 * limit + _SPARE, most)
-        found = self.family.likeliest(sample.summed(chances).mean(axis=1), order)
-        above = itertools.takewhile(lambda entry: entry[0] >= (least if exact else least / 100), found)
-        sets = [list(levels) for _, levels in itertools.islice(above, wanted)]
-        if len(sets) > most:
-            raise LimitError(f"At most {most:,} cut sets are listed at once. Set `limit`, `order` or `cutoff`.")
-        draws = np.array([sample.summed(chances[levels].prod(axis=0)) for levels in sets]).reshape(
-            -1, len(sample.positions)
-        )
-        table = estimates(dict(zip(map(str, range(len(sets))), draws, strict=True))).reset_index(drop=True)
-        members = [[events[number] for number in sorted(self.order[level] for level in levels)] for levels in sets]
-        table.insert(0, "events", pd.Series([tuple(e.short or e.name for e in held) for held in members], dtype=object))
-        table.insert(1, "order", np.array([self.family.weights[levels].sum() for levels in sets], int))
-        keys = [(-float(f"{row.mean:.{_DIGITS}e}"), row.order, row.events) for row in table.itertuples()]
-        kept = [row for row in sorted(range(len(sets)), key=keys.__getitem__) if -keys[row][0] >= least][:limit]
-        table, notes = table.iloc[kept].reset_index(drop=True), []
-        if not exact and len(sets) < self.family.count(order):
-            notes.append(
+        least = (cutoff or 0.0) * (1 - 10.0**-_DIGITS)
+        chances = self.quantified.happenings(sample)[self.order]
+        sets = self._candidates(sample.summed(chances).mean(axis=1), len(sample.positions), limit, order, least)
+        draws = np.array([sample.summed(chances[levels].prod(axis=0)) for levels in sets])
+        draws = draws.reshape(-1, len(sample.positions))
+        table = self._described(sets, draws)
+
+        # Means are rounded, so that sets which tie are ranked by order and name.
+        means = [float(f"{mean:.{_DIGITS}e}") for mean in table["mean"]]
+        keys = list(zip((-mean for mean in means), table["order"], table["events"], strict=True))
+        ranked = sorted(range(len(sets)), key=keys.__getitem__)
+        kept = [row for row in ranked if means[row] >= least][:limit]
+        table = table.iloc[kept].reset_index(drop=True)
+        table.attrs["notes"] = ()
+        if self._correlated and len(sets) < self.family.count(order):
+            table.attrs["notes"] = (
                 f"Events share uncertain values, so these are the likeliest of the {len(sets):,} sets that lead with "
-                "every event at its mean chance."
+                "every event at its mean chance.",
             )
-        table.attrs["notes"] = tuple(notes)
         return table, draws[kept]
 
+    def _candidates(
+        self, means: np.ndarray, draws: int, limit: int | None, order: int | None, least: float
+    ) -> list[list[int]]:
+        """Return the levels in each of the sets that lead with every event at its mean chance."""
+        most = min(MOST_LISTED, int(_MOST_CELLS / draws))
+        if limit is None or limit > most:
+            wanted = most + 1
+        elif self._correlated:
+            wanted = min(2 * limit + _SPARE, most)
+        else:
+            wanted = limit
+        if self._correlated:
+            least /= 100
+        sets = []
+        for chance, levels in itertools.islice(self.family.likeliest(means, order), wanted):
+            if not chance >= least:
+                break
+            sets.append(list(levels))
+        if len(sets) > most:
+            raise LimitError(f"At most {most:,} cut sets are listed at once. Set `limit`, `order` or `cutoff`.")
+        return sets
+
+    def _described(self, sets: list[list[int]], draws: np.ndarray) -> pd.DataFrame:
+        """Return each set's events, order and estimates."""
+        names = [event.short or event.name for event in self.quantified.tree.events.values()]
+        members = []
+        for levels in sets:
+            in_running_order = sorted(self.order[level] for level in levels)
+            members.append(tuple(names[number] for number in in_running_order))
+        table = estimates({str(row): chance for row, chance in enumerate(draws)}).reset_index(drop=True)
+        table.insert(0, "events", pd.Series(members, dtype=object))
+        table.insert(1, "order", np.array([self.family.weights[levels].sum() for levels in sets], int))
+        return table
+
+    @cached_property
     def _correlated(self) -> bool:
         """Whether two events rest on one deviate, so that the mean of a product is not the product of the means."""
         tree = self.quantified.tree
@@ -130,16 +169,22 @@ class CutSets:
         return max(uses.values(), default=0) > 1
 
     def answer(self, limit: int | None, order: int | None, cutoff: float | None) -> Answer:
-        table, singles = self.table(limit, order, cutoff), self.family.count(1) - self.family.count(0)
-        first = self.table(13 + self.family.count(0), 1).query("single_point")["events"].map(" with ".join)
-        advice = f"No single failure leads to {self.top}."
-        if singles:
-            more = f" and {singles - 12:,} more" if singles > 12 else ""
-            advice = f"Single points of failure: {listed(first[:12])}{more}. Put a barrier behind the likeliest."
-        figures = {"count": self.count(), "single_points": singles}
+        table = self.table(limit, order, cutoff)
+        single_points = self.family.count(1) - self.family.count(0)
+        figures = {"count": self.count(), "single_points": single_points}
         shown = table.assign(events=table["events"].map(", ".join))[["events", "order", "mean", "low", "high", "share"]]
         title = f"The likeliest {len(table):,} of the {figures['count']:,} minimal cut sets of {self.top}"
+        advice = self._advice(single_points)
         return Answer("cut_sets", title, shown, advice, figures, notices=methods(table.attrs["notes"]))
+
+    def _advice(self, single_points: int) -> str:
+        if not single_points:
+            return f"No single failure leads to {self.top}."
+        lowest_orders = self.table(_SINGLE_POINTS_NAMED + 1 + self.family.count(0), order=1)
+        names = lowest_orders.query("single_point")["events"].map(" with ".join)[:_SINGLE_POINTS_NAMED]
+        unnamed = single_points - _SINGLE_POINTS_NAMED
+        more = f" and {unnamed:,} more" if unnamed > 0 else ""
+        return f"Single points of failure: {listed(names)}{more}. Put a barrier behind the likeliest."
 
 
 def whole_number(name: str, value: int | None) -> int | None:

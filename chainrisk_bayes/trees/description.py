@@ -88,11 +88,11 @@ class Tree:
     @cached_property
     def choices(self) -> Mapping[str, tuple[str, ...]]:
         """The levels of each choice, in order."""
-        found: dict[str, list[str]] = {}
+        by_choice: dict[str, list[str]] = {}
         for event in self.events.values():
             if event.choice:
-                found.setdefault(event.choice, []).append(event.name)
-        return {choice: tuple(levels) for choice, levels in found.items()}
+                by_choice.setdefault(event.choice, []).append(event.name)
+        return {choice: tuple(levels) for choice, levels in by_choice.items()}
 
     def rests_on(self, value: Value) -> frozenset[str]:
         """Return the deviates and latents that a value depends on."""
@@ -107,8 +107,8 @@ class Tree:
 
     def below(self, names: Iterable[str]) -> set[str]:
         """Return these names, and all the gates and events under them."""
-        found = set(names)
+        reached = set(names)
         for gate in reversed(list(self.gates.values())):
-            if gate.name in found:
-                found.update(gate.inputs)
-        return found
+            if gate.name in reached:
+                reached.update(gate.inputs)
+        return reached

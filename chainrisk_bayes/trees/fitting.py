@@ -81,12 +81,7 @@ def _with_runs(posterior: Posterior, runs: Sequence["Run"], chains: int) -> Post
         {name: r_hat for run in runs for name, r_hat in run.mixing.r_hat.items()},
         {name: effective for run in runs for name, effective in run.mixing.effective.items()},
     )
-    notices = []
-    for method in dict.fromkeys(run.method for run in runs):
-        names = sorted(name for run in runs if run.method == method for name in run.drawn)
-        notices.append(
-            notice("numerical_error", f"The posterior of {listed(names)} comes from PyMC's {method}.", names)
-        )
+    notices = list(_methods(runs))
     notices += mixing.notices()
     unsettled = mixing.poor()
     for run in runs:
@@ -109,6 +104,12 @@ def _with_runs(posterior: Posterior, runs: Sequence["Run"], chains: int) -> Post
         libraries=("pymc", "pytensor"),
         notices=notices,
     )
+
+
+def _methods(runs: Sequence["Run"]) -> Iterator[Notice]:
+    for method in dict.fromkeys(run.method for run in runs):
+        names = sorted(name for run in runs if run.method == method for name in run.drawn)
+        yield notice("numerical_error", f"The posterior of {listed(names)} comes from PyMC's {method}.", names)
 
 
 def _misfits(group: Group, drawn: Drawn) -> Iterator[Notice]:

@@ -1,7 +1,8 @@
 """Importance measures of a top gate's events, or of groups of them, draw by draw."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ MEASURES = ("birnbaum", "criticality", "fussell_vesely", "diagnostic", "raw", "r
 _GROUPINGS = {"event": "item", "node": "node", "layer": "layer"}
 _CANCELLED = 1e-5  # A difference this small a part of its terms has lost digits, and is computed directly instead.
 _WORK_OF_A_ROW = 1000  # Summing up its six measures, as operations a draw. This also bounds the memory.
-_DUST = 1e-14
+_ROUNDING = 1e-14
 
 
 @dataclass
@@ -33,46 +34,41 @@ class _Row:
     occurrences: dict[str, None] = field(default_factory=dict)
 
 
+class _Forced(NamedTuple):
+    """For each row (first axis) and draw: the top gate's chance P with the row's events forced to 1 and to 0."""
+
+    birnbaum: np.ndarray  # P1 - P0
+    reduction: np.ndarray  # P - P0
+    always: np.ndarray  # P1
+    never: np.ndarray  # P0
+    joint: np.ndarray  # The chance of the top gate together with one of the row's events.
+
+
 def importance(quantified: QuantifiedTree, top: str, by: str, cut_sets: Callable[[], CutSets]) -> pd.DataFrame:
     """Return each measure's mean and interval, and the chance that the row ranks first by it."""
-    if by not in _GROUPINGS:
-        raise ChainRiskError(f"Importance is not given by {by!r}. {suggest(by, _GROUPINGS)}")
-    rows, circuit = _rows(quantified.tree, top, by), quantified.solution(top).circuit
-    if not rows and by != "event" and not any(event.layer for event in quantified.tree.events.values()):
-        raise ChainRiskError(f"Importance by {by} needs the tree of a pipeline. This one has only basic events.")
-    # The budget for Fussell–Vesely may not reach every row, so the most critical come first.
-    names, critical = list(quantified.tree.events), quantified.criticality(top, draws=8)
-    rows = dict(sorted(rows.items(), key=lambda entry: -sum(abs(critical[names[n]]) for n in entry[1].events)))
+    rows = _most_critical_first(quantified, top, by)
+    circuit = quantified.solution(top).circuit
+    names = list(quantified.tree.events)
     levelled = [name for name, row in rows.items() if row.occurrences.keys() != {names[n] for n in row.events}]
-    formula, literals = quantified.logic.formula, quantified.logic.literals
-    joint = [formula.any_of(literals[part] for part in rows[name].occurrences) for name in levelled]
-    together, built = quantified.circuit([formula.all_of([literals[top], part]) for part in joint], top)
-    held = _Unions(list(rows), by, cut_sets)
+    joint_circuit, fits_budget = _joint_circuit(quantified, top, [rows[name] for name in levelled])
+    unions = _Unions(list(rows), by, cut_sets)
     grouped = sum(len(row.events) > 1 for row in rows.values())
-    work = len(circuit.ops) * (10 + 2 * grouped) + len(together.ops) + held.work + _WORK_OF_A_ROW * len(rows)
+    work = len(circuit.ops) * (10 + 2 * grouped) + len(joint_circuit.ops) + unions.work + _WORK_OF_A_ROW * len(rows)
     sample = quantified.sample(2 * work, "The measures")
 
-    total, happened, forced = _forced(sample, circuit, rows)
-    where = {name: number for number, name in enumerate(rows)}
-    happened[[where[name] for name in levelled]] = np.where(built[:, None], sample.chances(together), np.nan)
-    birnbaum, gain, with_it, without_it = forced
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        diagnostic = np.minimum(happened / total, 1.0)
-        fussell_vesely = np.minimum(held.chances(sample.positions) / total, 1.0)
-        bounded = [where[name] for name in held.bounded]
-        fussell_vesely[bounded] = np.fmin(fussell_vesely[bounded], diagnostic[bounded])
-        draws = (birnbaum, gain / total, fussell_vesely, diagnostic, with_it / total, total / without_it)
-    columns: dict[str, np.ndarray] = {}
-    for measure, values in zip(MEASURES, draws, strict=True):
-        columns |= _summed_up(measure, values if measure == "birnbaum" else values[:, total > 0])
-    table = pd.DataFrame(columns, pd.Index(list(rows), name=by))
-    table = table[[*MEASURES, *(column for column in columns if column not in MEASURES)]]
-    notes = [*sample.notes, *held.notes]
-    if held.bounded:
-        table["fussell_vesely_is_bound"] = table.index.isin(held.bounded)
+    total, forced = _forced(sample, circuit, rows)
+    position = {name: number for number, name in enumerate(rows)}
+    levelled_joint = np.where(fits_budget[:, None], sample.chances(joint_circuit), np.nan)
+    forced.joint[[position[name] for name in levelled]] = levelled_joint
+    bounded = [position[name] for name in unions.bounded]
+    measures = _measures(total, forced, unions.chances(sample.positions), bounded)
+
+    table = _table(measures, total > 0, pd.Index(list(rows), name=by))
+    if unions.bounded:
+        table["fussell_vesely_is_bound"] = table.index.isin(unions.bounded)
+    notes = [*sample.notes, *unions.notes]
     if not (total > 0).all():
         notes.append(f"{top} has chance 0 in {(total == 0).mean():.0%} of the draws, which the ratios leave out.")
-    table = table.sort_values(["criticality", "birnbaum"], ascending=False, kind="stable")
     table.attrs["notes"] = tuple(notes)
     return table
 
@@ -80,50 +76,114 @@ def importance(quantified: QuantifiedTree, top: str, by: str, cut_sets: Callable
 def importance_answer(table: pd.DataFrame, top: str, *, brief: bool) -> Answer:
     """Return an importance table with its advice. A `brief` one has intervals for criticality alone."""
     advice = f"Nothing that goes wrong makes {top} likelier."
-    if len(table) and (first := table.iloc[0])["criticality"] > 0:
+    if len(table) and table["criticality"].iloc[0] > 0:
+        first = table.iloc[0]
         advice = (
             f"Without {first.name}, {top} would be {first['criticality']:.0%} rarer ({first['criticality_low']:.0%} to "
             f"{first['criticality_high']:.0%}). It ranks first with chance {first['criticality_first']:.0%}."
         )
-    shown = table.filter(regex=f"^(criticality.*|{'|'.join(MEASURES)})$") if brief else table
-    shown = shown.rename(columns=lambda name: name.removeprefix("criticality_")) if brief else shown
-    notes = ("`low`, `high` and `first`, the chance of ranking first, are of criticality.",) * brief
-    return Answer("importance", f"Importance to {top}", shown, advice, notices=methods((*notes, *table.attrs["notes"])))
+    notes = tuple(table.attrs["notes"])
+    if brief:
+        short_names = {f"criticality_{part}": part for part in ("low", "high", "first")}
+        table = table[[*MEASURES, *short_names]].rename(columns=short_names)
+        notes = ("`low`, `high` and `first`, the chance of ranking first, are of criticality.", *notes)
+    return Answer("importance", f"Importance to {top}", table, advice, notices=methods(notes))
+
+
+def _most_critical_first(quantified: QuantifiedTree, top: str, by: str) -> dict[str, _Row]:
+    """Return the rows in that order, since the budget for Fussell–Vesely may not reach them all."""
+    if by not in _GROUPINGS:
+        raise ChainRiskError(f"Importance is not given by {by!r}. {suggest(by, _GROUPINGS)}")
+    tree = quantified.tree
+    rows = _rows(tree, top, by)
+    if not rows and by != "event" and not any(event.layer for event in tree.events.values()):
+        raise ChainRiskError(f"Importance by {by} needs the tree of a pipeline. This one has only basic events.")
+    names = list(tree.events)
+    criticality = quantified.criticality(top, draws=8)
+
+    def rank(name: str) -> float:
+        return -sum(abs(criticality[names[number]]) for number in rows[name].events)
+
+    return {name: rows[name] for name in sorted(rows, key=rank)}
 
 
 def _rows(tree: Tree, top: str, by: str) -> dict[str, _Row]:
     rows: dict[str, _Row] = {}
     below = tree.events if tree.whole else tree.below([top])
     for number, (name, event) in enumerate(tree.events.items()):
-        if (key := getattr(event, _GROUPINGS[by])) and name in below:
+        key = getattr(event, _GROUPINGS[by])
+        if key and name in below:
             row = rows.setdefault(key, _Row())
             row.events.append(number)
             row.occurrences |= dict.fromkeys(tree.occurrences.get(event.item, (name,)))
     return rows
 
 
-def _forced(sample: Sample, circuit: Circuit, rows: Mapping[str, _Row]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return P; for each row the chance of the top gate and one of its events; and P1 - P0, P - P0, P1 and P0.
+def _joint_circuit(quantified: QuantifiedTree, top: str, rows: Sequence[_Row]) -> tuple[Circuit, np.ndarray]:
+    """Return the circuit of the top gate together with each row's occurrences, and which of those fit the budget."""
+    formula = quantified.logic.formula
+    literals = quantified.logic.literals
+    occurred = [formula.any_of(literals[part] for part in row.occurrences) for row in rows]
+    return quantified.circuit([formula.all_of([literals[top], literal]) for literal in occurred], top)
 
-    One reverse pass gives them for all single events, since P is linear in each.
+
+def _forced(sample: Sample, circuit: Circuit, rows: Mapping[str, _Row]) -> tuple[np.ndarray, _Forced]:
+    """Return P, and what forcing each row makes of it.
+
+    One reverse pass gives that for all single events, since P is linear in each.
     """
     value, slopes = sample.slopes(circuit)
     total = sample.summed(value)
-    happened, found = np.empty((len(rows), len(total))), np.empty((4, len(rows), len(total)))
+    figures = np.empty((len(_Forced._fields), len(rows), len(total)))
     for number, row in enumerate(rows.values()):
-        chance, slope = sample.table[row.events[0]], slopes[row.events[0]]
-        gain, forced = chance * slope, [value - chance * slope, value + (1 - chance) * slope]
-        for state in (0, 1):
-            if row.events[1:] or (forced[state] < _CANCELLED * value).any():
-                forced[state] = sample.at_points(circuit, row.events, state)[0]
-        both = chance * forced[1]
-        if row.events[1:]:
-            slope, gain = (np.where(abs(a - forced[0]) > _DUST * a, a - forced[0], 0.0) for a in (forced[1], value))
-            with np.errstate(divide="ignore"):
-                both = gain - forced[0] * np.expm1(np.log1p(-sample.table[row.events]).sum(axis=0))
-        happened[number] = sample.summed(np.maximum(both, 0.0))
-        found[:, number] = sample.summed(np.array([slope, gain, forced[1], forced[0]]))
-    return total, happened, found
+        if len(row.events) == 1:
+            at_points = _one_forced(sample, circuit, value, row.events[0], slopes[row.events[0]])
+        else:
+            at_points = _several_forced(sample, circuit, value, row.events)
+        figures[:, number] = sample.summed(np.array(at_points))
+    return total, _Forced(*figures)
+
+
+def _one_forced(sample: Sample, circuit: Circuit, value: np.ndarray, event: int, slope: np.ndarray) -> _Forced:
+    chance = sample.table[event]
+    never = value - chance * slope
+    if (never < _CANCELLED * value).any():
+        never = sample.at_points(circuit, [event], 0)[0]
+    always = value + (1 - chance) * slope
+    if (always < _CANCELLED * value).any():
+        always = sample.at_points(circuit, [event], 1)[0]
+    return _Forced(slope, chance * slope, always, never, np.maximum(chance * always, 0.0))
+
+
+def _several_forced(sample: Sample, circuit: Circuit, value: np.ndarray, events: list[int]) -> _Forced:
+    never = sample.at_points(circuit, events, 0)[0]
+    always = sample.at_points(circuit, events, 1)[0]
+    reduction = _difference(value, never)
+    with np.errstate(divide="ignore"):
+        some_happens = -np.expm1(np.log1p(-sample.table[events]).sum(axis=0))
+        joint = reduction + never * some_happens
+    return _Forced(_difference(always, never), reduction, always, never, np.maximum(joint, 0.0))
+
+
+def _difference(chance: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Return `chance - other`, or 0 where that is only rounding."""
+    return np.where(abs(chance - other) > _ROUNDING * chance, chance - other, 0.0)
+
+
+def _measures(total: np.ndarray, forced: _Forced, in_cut_set: np.ndarray, bounded: list[int]) -> dict[str, np.ndarray]:
+    """Return each measure by row and draw. For the rows in `bounded`, `in_cut_set` is only an upper bound."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        diagnostic = np.minimum(forced.joint / total, 1.0)
+        fussell_vesely = np.minimum(in_cut_set / total, 1.0)
+        fussell_vesely[bounded] = np.fmin(fussell_vesely[bounded], diagnostic[bounded])
+        return {
+            "birnbaum": forced.birnbaum,
+            "criticality": forced.reduction / total,
+            "fussell_vesely": fussell_vesely,
+            "diagnostic": diagnostic,
+            "raw": forced.always / total,
+            "rrw": total / forced.never,
+        }
 
 
 class _Unions:
@@ -133,47 +193,70 @@ class _Unions:
     """
 
     def __init__(self, names: list[str], by: str, cut_sets: Callable[[], CutSets]) -> None:
-        self.count, self.work, self.bounded, self.notes = len(names), 0, names, list[str]()
+        self.names = names
+        self.bounded = names
+        self.work = 0
+        self.sets: CutSets | None = None
         try:
-            found = cut_sets()
-            given = None if found.monotone else found.top_diagram()
-            self.sets: CutSets | None = found
+            sets = cut_sets()
+            top_diagram = None if sets.monotone else sets.top_diagram()
         except TooManyNodes:
-            self.sets = None
-        if sets := self.sets:
-            events = list(sets.quantified.tree.events.values())
-            levels: dict[str, list[int]] = {name: [] for name in names}
-            for level, number in enumerate(sets.order):
-                levels.get(getattr(events[number], _GROUPINGS[by]), []).append(level)
-            self.groups = list(levels.values())
-            nodes, self.roots = unions(sets.family, self.groups, given, sets.quantified.budget // 4)
-            self.circuit = circuit_of(nodes, np.maximum(self.roots, 0), sets.order)
-            self.bounded = [name for name, root in zip(names, self.roots, strict=True) if root < 0]
-            self.work = len(nodes) + 10 * len(sets.family.nodes) * bool(self.bounded)
-            if not sets.monotone:
-                self.notes.append(
-                    "Cut sets leave out complemented events, so Fussell–Vesely counts a set only where the top event "
-                    "happens too."
-                )
+            return
+        self.sets = sets
+        events = list(sets.quantified.tree.events.values())
+        levels: dict[str, list[int]] = {name: [] for name in names}
+        for level, number in enumerate(sets.order):
+            row = getattr(events[number], _GROUPINGS[by])
+            if row in levels:
+                levels[row].append(level)
+        self.groups = list(levels.values())
+        nodes, self.roots = unions(sets.family, self.groups, top_diagram, sets.quantified.budget // 4)
+        self.circuit = circuit_of(nodes, np.maximum(self.roots, 0), sets.order)
+        self.bounded = [name for name, root in zip(names, self.roots, strict=True) if root < 0]
+        self.work = len(nodes)
         if self.bounded:
-            self.notes.append(
+            self.work += 10 * len(sets.family.nodes)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self.sets and not self.sets.monotone:
+            notes.append(
+                "Cut sets leave out complemented events, so Fussell–Vesely counts a set only where the top event "
+                "happens too."
+            )
+        if self.bounded:
+            notes.append(
                 f"Fussell–Vesely is only an upper bound for {listed(self.bounded, 5)}, since the exact figure is past "
                 "the node budget. Criticality is a lower bound on it."
             )
+        return notes
 
     def chances(self, positions: np.ndarray) -> np.ndarray:
-        if not (sets := self.sets):
-            return np.full((self.count, len(positions)), np.inf)
+        sets = self.sets
+        if not sets:
+            return np.full((len(self.names), len(positions)), np.inf)
         quantified = sets.quantified
         sample = quantified.sample_at(positions if quantified.drawn else positions[:1], quantified.tree.levels)
-        found = sample.chances(self.circuit)
+        chances = sample.chances(self.circuit)
         if self.bounded:
             own = Sample(quantified.happenings(sample), sample.weights, sample.positions)
-            sums = circuit_of(sets.family.nodes, np.array([sets.family.root]), sets.order, products=True)
-            holding = own.summed(own.slopes(sums)[1] * own.table)[sets.order]
+            sum_of_sets = circuit_of(sets.family.nodes, np.array([sets.family.root]), sets.order, products=True)
+            _, slopes = own.slopes(sum_of_sets)
+            sum_by_level = own.summed(slopes * own.table)[sets.order]
             for row in np.flatnonzero(self.roots < 0):
-                found[row] = holding[self.groups[row]].sum(axis=0)
-        return found
+                chances[row] = sum_by_level[self.groups[row]].sum(axis=0)
+        return chances
+
+
+def _table(measures: Mapping[str, np.ndarray], possible: np.ndarray, index: pd.Index) -> pd.DataFrame:
+    """Return the means and then their details, most critical first. Ratios use only the `possible` draws."""
+    columns: dict[str, np.ndarray] = {}
+    for measure, values in measures.items():
+        columns |= _summed_up(measure, values if measure == "birnbaum" else values[:, possible])
+    details = [column for column in columns if column not in MEASURES]
+    table = pd.DataFrame(columns, index)[[*MEASURES, *details]]
+    return table.sort_values(["criticality", "birnbaum"], ascending=False, kind="stable")
 
 
 def _summed_up(measure: str, values: np.ndarray) -> dict[str, np.ndarray]:
@@ -184,6 +267,7 @@ def _summed_up(measure: str, values: np.ndarray) -> dict[str, np.ndarray]:
     best = np.fmax.reduce(values, axis=0)
     first = (values >= best) | np.isclose(values, best, rtol=1e-12, atol=0)
     with np.errstate(invalid="ignore", over="ignore"):
-        ends, nearest = (np.quantile(values, (LOW, HIGH), axis=1, method=method) for method in ("linear", "nearest"))
-        low, high = np.where(np.isnan(ends), nearest, ends)
+        interpolated = np.quantile(values, (LOW, HIGH), axis=1)
+        nearest = np.quantile(values, (LOW, HIGH), axis=1, method="nearest")  # Infinities do not interpolate.
+        low, high = np.where(np.isnan(interpolated), nearest, interpolated)
         return dict(zip(names, (values.mean(axis=1), low, high, first.mean(axis=1)), strict=True))

@@ -1,6 +1,7 @@
 """A fault tree with draws of its deviates, and the diagrams that the questions about it share."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +16,9 @@ from chainrisk_bayes.engine.solving import Solution, circuit_of, diagrams_of, li
 from chainrisk_bayes.engine.truncation import bounds
 from chainrisk_bayes.errors import LimitError, ModelError, listed
 from chainrisk_bayes.trees.description import Tree
-from chainrisk_bayes.trees.deviates import values_of
+from chainrisk_bayes.trees.deviates import latent_grid, values_given
 from chainrisk_bayes.trees.expressions import compute
 from chainrisk_bayes.trees.formulas import TreeFormula
-from chainrisk_bayes.trees.from_pipeline.draws import latent_grid
 from chainrisk_bayes.trees.priors import Drawn
 
 _MOST_WORK = 1.5e10  # Operations times draws for one question: about ten seconds.
@@ -62,27 +62,30 @@ class QuantifiedTree:
         self, tree: Tree, drawn: Drawn, budget: int = MOST_NODES, like: "QuantifiedTree | None" = None
     ) -> None:
         """A tree with the same gates, `like`, shares its diagrams with this one."""
-        self.tree, self.budget = tree, budget
+        self.tree = tree
+        self.budget = budget
         self.drawn = {name: drawn[name] for name in tree.deviates}
         self.draws = max(map(len, self.drawn.values()), default=1)
         self.logic: TreeFormula = like.logic if like else TreeFormula(tree)
-        self._solutions: dict[str, Solution | str] = like._solutions if like else {}
+        # By top gate: its solution, or why it has none.
+        self.solutions: dict[str, Solution | str] = like.solutions if like else {}
         self._bounds: dict[str, tuple[float, float]] = {}
         self.clipped: dict[str, float] = {}  # The share of each event's draws that lay outside [0, 1].
 
     def solution(self, top: str) -> Solution:
         """Return a top gate's circuit, or raise a `LimitError` that holds its bounds."""
-        if top not in self._solutions:
+        if top not in self.solutions:
             try:
                 logic = self.logic
-                self._solutions[top] = solve(logic.formula, logic.literals[top], self.budget, logic.hints())
+                self.solutions[top] = solve(logic.formula, logic.literals[top], self.budget, logic.hints())
             except TooManyNodes as error:
-                self._solutions[top] = str(error)
-        if isinstance(found := self._solutions[top], Solution):
-            return found
+                self.solutions[top] = str(error)
+        outcome = self.solutions[top]
+        if isinstance(outcome, Solution):
+            return outcome
         lower, upper = self.bounds(top)
         raise LimitError(
-            f"The fault tree of {top} is too large to solve exactly. {found} Truncated cut sets and path sets give "
+            f"The fault tree of {top} is too large to solve exactly. {outcome} Truncated cut sets and path sets give "
             f"only bounds: at the events' mean chances, its probability lies between {lower:.3g} and {upper:.3g}, "
             "to three digits. `FaultTree.bounds()` gives them with the cut sets of low order."
         )
@@ -103,19 +106,29 @@ class QuantifiedTree:
         """Return all the draws, or as many as can be afforded where each costs so many operations."""
         points = self.tree.levels ** len(self.tree.latents)
         most = _MOST_WORK / max(work * points, 1.0)
-        most = min(most, _MOST_CELLS / (points * (len(self.tree.events) + 1))) if self.tree.latents else most
-        if (count := max(int(most), _FEWEST_DRAWS)) >= self.draws:
+        if self.tree.latents:
+            most = min(most, _MOST_CELLS / (points * (len(self.tree.events) + 1)))
+        count = max(int(most), _FEWEST_DRAWS)
+        if count >= self.draws:
             return self._all_draws
         note = f"{what} come from {count:,} of the {self.draws:,} draws, to bound their cost."
-        return self.sample_at(np.linspace(0, self.draws - 1, count).astype(int), self.tree.levels, (note,))
+        return self.sample_at(self.spread_positions(count), self.tree.levels, (note,))
+
+    def spread_positions(self, count: int) -> np.ndarray:
+        """Return the positions of at most so many draws, evenly spread."""
+        return np.unique(np.linspace(0, self.draws - 1, count).astype(int))
 
     @cached_property
     def _all_draws(self) -> Sample:
         return self.sample_at(np.arange(self.draws), self.tree.levels)
 
     def sample_at(self, positions: np.ndarray, levels: int, notes: tuple[str, ...] = ()) -> Sample:
-        tree, whole = self.tree, len(positions) == self.draws
-        known = values_of(tree.parameters, lambda name, *_: self.drawn[name] if whole else self.drawn[name][positions])
+        """Return the draws at `positions`, with each latent on a grid of so many `levels`."""
+        tree = self.tree
+        drawn = self.drawn
+        if len(positions) != self.draws:
+            drawn = {name: values[positions] for name, values in drawn.items()}
+        known = values_given(tree.parameters, drawn)
         weights = np.ones(1)
         if tree.latents:
             values, shares = latent_grid(levels)
@@ -130,7 +143,8 @@ class QuantifiedTree:
         return Sample(table, weights, positions, notes)
 
     def _clip(self, table: np.ndarray) -> None:
-        if broken := [name for name, row in zip(self.tree.events, table, strict=True) if np.isnan(row).any()]:
+        broken = [name for name, row in zip(self.tree.events, table, strict=True) if np.isnan(row).any()]
+        if broken:
             raise ModelError(
                 f"The probability of {listed(broken)} has no value in some draws, as where a normal deviate makes a "
                 "rate negative. Use a deviate that keeps to the range, such as a lognormal one."
@@ -147,12 +161,12 @@ class QuantifiedTree:
         """Return the mean criticality of each basic event that is something going wrong, from a few draws."""
         circuit = self.solution(top).circuit
         affordable = self.sample(20 * len(circuit.ops)).positions
-        sample = self.sample_at(affordable[:: -(-len(affordable) // draws)], self.tree.levels)
+        stride = math.ceil(len(affordable) / draws)
+        sample = self.sample_at(affordable[::stride], self.tree.levels)
         total, slopes = sample.slopes(circuit)
         means = (sample.summed(slopes * sample.table) / np.maximum(sample.summed(total), 1e-300)).mean(axis=1)
-        return {
-            e.name: mean for e, mean in zip(self.tree.events.values(), means.tolist(), strict=True) if e.role != "state"
-        }
+        by_event = zip(self.tree.events.values(), means.tolist(), strict=True)
+        return {event.name: mean for event, mean in by_event if event.role != "state"}
 
     def happenings(self, sample: Sample) -> np.ndarray:
         """Return the table with each level's own chance, in place of its chance given that no earlier one holds."""
@@ -170,17 +184,23 @@ class QuantifiedTree:
 
     @cached_property
     def _probabilities(self) -> Mapping[str, float]:
-        tree, sample = self.tree, self.sample()
-        found = dict(zip(tree.events, sample.summed(self.happenings(sample)).mean(axis=1).tolist(), strict=True))
-        found |= {name: float(house.state) for name, house in tree.houses.items()}
+        tree = self.tree
+        sample = self.sample()
+        event_means = sample.summed(self.happenings(sample)).mean(axis=1)
+        means = dict(zip(tree.events, event_means.tolist(), strict=True))
+        means |= {name: float(house.state) for name, house in tree.houses.items()}
         for top in tree.tops:
             below = tree.below([top])
-            if gates := [name for name in tree.gates if name in below and name not in found and name != top]:
-                circuit, built = self.circuit([self.logic.literals[name] for name in gates], top, self.budget // 4)
-                means = self.sample(len(circuit.ops) + 500 * len(gates)).chances(circuit).mean(axis=1)
-                found |= dict(zip(gates, np.where(built, means, np.nan).tolist(), strict=True))
-            found[top] = float(self.chance(top).mean())
-        return found
+            gates = [name for name in tree.gates if name in below and name not in means and name != top]
+            if gates:
+                means |= self._gate_means(gates, top)
+            means[top] = float(self.chance(top).mean())
+        return means
+
+    def _gate_means(self, gates: Sequence[str], top: str) -> dict[str, float]:
+        circuit, fits_budget = self.circuit([self.logic.literals[name] for name in gates], top, self.budget // 4)
+        means = self.sample(len(circuit.ops) + 500 * len(gates)).chances(circuit).mean(axis=1)
+        return dict(zip(gates, np.where(fits_budget, means, np.nan).tolist(), strict=True))
 
     def probabilities(self) -> dict[str, float]:
         """Return the mean chance of every event and of every gate under a top, or NaN for a gate past the budget."""

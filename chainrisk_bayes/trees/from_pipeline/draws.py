@@ -2,50 +2,84 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, assert_never
 
 from chainrisk_bayes.model.chances import (
     Chance,
     Default,
     Fixed,
-    Logit,
+    Fold,
+    Loadings,
     Parameter,
     Shares,
+    Split,
     contexts_of,
     latents_of,
     narrowed,
 )
-from chainrisk_bayes.model.description import Condition, Model
+from chainrisk_bayes.model.description import Condition, Model, Shock
 from chainrisk_bayes.trees.description import BasicEvent
+from chainrisk_bayes.trees.deviates import latent_grid
 from chainrisk_bayes.trees.expressions import Value, call, complement
-from chainrisk_bayes.trees.from_pipeline.sketch import NO, Sketch
-
-
-def latent_grid(levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return evenly spaced values of a standard normal and their shares. A finer grid also reaches further out."""
-    reach = min(1.15 * (levels - 1) ** 0.5, 9.0)
-    values = np.linspace(-reach, reach, levels)
-    density = np.exp(-(values**2) / 2)
-    return values, density / density.sum()
-
-
-def conditional_name(share: str) -> str:
-    """Name the parameter that is a share's part of what the shares before it, by name, leave over."""
-    return f"{share} given no earlier level"
+from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES, Sketch
+from chainrisk_bayes.trees.priors import conditional_name
 
 
 @dataclass(frozen=True)
 class _Case:
-    """One combination of the levels that a chance depends on."""
+    """One combination of the levels that a chance depends on, which holds where all of `given` do.
 
-    given: list[int]
-    levels: Mapping[str, str]
-    latents: Mapping[str, Value]
-    suffix: str
-    shock_suffix: str
-    words: str
+    `suffix` names all the levels, `shock_suffix` only those of shocks, and `words` says them in a label.
+    """
+
+    given: tuple[int, ...] = ()
+    latents: Mapping[str, Value] = field(default_factory=dict)
+    suffix: str = ""
+    shock_suffix: str = ""
+    words: tuple[str, ...] = ()
+
+    def event(self, event: BasicEvent, chance: Value) -> BasicEvent:
+        """Return the event that stands for `event` in this case."""
+        label = f"{event.label} ({', '.join(self.words)})" if self.words else event.label
+        short = event.name + self.shock_suffix
+        return replace(event, name=event.name + self.suffix, chance=chance, label=label, short=short)
+
+
+class _Leaf(NamedTuple):
+    """A chance in one case: its `base`, and its value once the latents have shifted that."""
+
+    base: Default | Parameter
+    value: Value
+
+
+class _ChanceIn(Fold[_Leaf]):
+    part = "a fault tree's chances"
+
+    def __init__(self, case: _Case) -> None:
+        self.latents = case.latents
+
+    def default(self, form: Default) -> _Leaf:
+        return _Leaf(form, float(form.value))
+
+    def parameter(self, form: Parameter) -> _Leaf:
+        return _Leaf(form, form.name)
+
+    def logit(self, base: Default | Parameter, loadings: Loadings) -> _Leaf:
+        terms = [call("mul", loading.name, self.latents[latent]) for latent, loading in loadings]
+        shift = terms[0] if len(terms) == 1 else call("add", *terms)
+        return _Leaf(base, call("logistic", self.fold(base).value, shift))
+
+
+class _PossibleShares(Fold[dict[str, Parameter]]):
+    """The options that can be drawn, in the order of their shares' names."""
+
+    part = "a fault tree's shares"
+
+    def split(self, form: Split) -> dict[str, Parameter]:
+        shares = dict(form.shares)
+        options = sorted(shares, key=lambda option: shares[option].name)
+        return {option: shares[option] for option in options if shares[option].prior != Fixed(0.0)}
 
 
 class Draws:
@@ -55,20 +89,29 @@ class Draws:
     """
 
     def __init__(self, model: Model, sketch: Sketch, levels: int | None, *, certain: bool) -> None:
-        self.model, self.sketch, self.certain = model, sketch, certain
+        self.model = model
+        self.sketch = sketch
+        self.certain = certain
         self.occurrences: dict[str, list[int]] = {}
         self.levelled: set[str] = set()  # The items with an event that counts only at some level.
         self._grids = {name: self._latent(name, levels) for name in model.latents} if levels else {}
         self.contexts: dict[str, dict[str, int]] = {}
         for name, context in model.contexts.items():
-            if isinstance(context, Condition):
+            self.contexts[name] = self._context(name, context)
+
+    def _context(self, name: str, context: Condition | Shock) -> dict[str, int]:
+        """Return where each level of a condition or a shock holds."""
+        match context:
+            case Condition():
                 events = {level: state(f"{name}[{level}]", f"{name} is {level}") for level in context.levels}
-                self.contexts[name] = self.shares(context.shares, 1, events)
-            else:
+                return self.shares(context.shares, 1, events)
+            case Shock():
                 label = f"common cause {name} is active"
                 event = BasicEvent(name, 0.0, label, item=name, node=name, layer="common cause")
                 active = self.happens(context.probability, 1, event)
-                self.contexts[name] = {"active": active, "inactive": sketch.no(active)}
+                return {"active": active, "inactive": self.sketch.no(active)}
+            case _:
+                assert_never(context)
 
     def _latent(self, name: str, levels: int) -> list[tuple[int, float]]:
         values, shares = latent_grid(levels)
@@ -76,23 +119,24 @@ class Draws:
         parts = self.sketch.choice(_conditional(events, shares.tolist()))
         return list(zip(parts, values.tolist(), strict=True))
 
-    def _cases(self, form: Chance | Shares, attempt: int) -> Iterator[tuple[_Case, Chance]]:
-        todo = [(_Case([], {}, {}, "", "", ""), narrowed(form, {}, attempt))]
+    def _cases(self, form: Chance | Shares, attempt: int) -> Iterator[tuple[_Case, Chance | Shares]]:
+        """Yield each case, with what is left of the form in it."""
+        todo: list[tuple[_Case, Chance | Shares]] = [(_Case(), narrowed(form, {}, attempt))]
         while todo:
             case, rest = todo.pop()
-            if not (contexts := contexts_of(rest)):
+            contexts = contexts_of(rest)
+            if not contexts:
                 yield from ((finer, rest) for finer in self._on_grid(case, latents_of(rest)))
                 continue
             context = contexts[0]
-            for level, part in reversed(self.contexts[context].items()):
-                if part != NO:
+            for level, holds in reversed(self.contexts[context].items()):
+                if holds != NO:
                     finer = replace(
                         case,
-                        given=[*case.given, part],
-                        levels={**case.levels, context: level},
+                        given=(*case.given, holds),
                         suffix=f"{case.suffix}[{level}]",
                         shock_suffix=case.shock_suffix + (f"[{level}]" if context in self.model.shocks else ""),
-                        words=f"{case.words}, {context} {level}",
+                        words=(*case.words, f"{context} {level}"),
                     )
                     todo.append((finer, narrowed(rest, {context: level})))
 
@@ -104,31 +148,20 @@ class Draws:
             values = {name: value for name, (_, value) in zip(latents, point, strict=True)}
             yield replace(
                 case,
-                given=[*case.given, *(part for part, _ in point)],
+                given=(*case.given, *(holds for holds, _ in point)),
                 latents=values,
                 suffix=case.suffix + "".join(f"[{value:+.2f}]" for value in values.values()),
-                words=case.words + "".join(f", {name} {value:+.2f} sd" for name, value in values.items()),
+                words=(*case.words, *(f"{name} {value:+.2f} sd" for name, value in values.items())),
             )
 
-    def _value(self, chance: Chance, case: _Case) -> Value:
-        if isinstance(chance, Logit):
-            terms = [call("mul", loading.name, case.latents[name]) for name, loading in chance.loadings]
-            base = self._value(chance.base, case)
-            return call("logistic", base, call("add", *terms) if terms[1:] else terms[0]) if terms else base
-        assert isinstance(chance, Default | Parameter)
-        return float(chance.value) if isinstance(chance, Default) else chance.name
-
-    def _settled(self, chance: Chance, event: BasicEvent, inverted: bool) -> int | None:
+    def _known_outcome(self, base: Default | Parameter, event: BasicEvent, inverted: bool) -> bool | None:
         """Return whether the event happens, if that is sure and the tree need not show it."""
-        while isinstance(chance, Logit):
-            chance = chance.base
-        if isinstance(chance, Default):
-            return int(bool(chance.value) != inverted)
-        prior = chance.prior if isinstance(chance, Parameter) else None
-        if not isinstance(prior, Fixed) or prior.value not in (0, 1) or (self.certain and event.item):
+        if isinstance(base, Default):
+            return bool(base.value) != inverted
+        if not isinstance(base.prior, Fixed) or base.prior.value not in (0, 1) or (self.certain and event.item):
             return None
-        happens = bool(prior.value) != inverted
-        return None if happens and event.role == "initiator" else int(happens)
+        happens = bool(base.prior.value) != inverted
+        return None if happens and event.role == "initiator" else happens
 
     def either(
         self, form: Chance, attempt: int, event: BasicEvent, opposite: BasicEvent | None, *, inverted: bool = False
@@ -137,52 +170,51 @@ class Draws:
 
         An `inverted` event happens with one minus the chance.
         """
-        sides: tuple[list[int], list[int]] = ([], [])
+        with_event = []
+        with_opposite = []
         for case, chance in self._cases(form, attempt):
-            value = complement(self._value(chance, case)) if inverted else self._value(chance, case)
-            if (settled := self._settled(chance, event, inverted)) is not None:
-                parts = [settled, 1 - settled]
+            base, value = _ChanceIn(case).fold(chance)
+            drawn = case.event(event, complement(value) if inverted else value)
+            outcome = self._known_outcome(base, event, inverted)
+            if outcome is not None:
+                happens, does_not = (YES, NO) if outcome else (NO, YES)
             elif opposite:
-                parts = self.sketch.choice([_in(case, event, value), _in(case, opposite, 1.0)])
+                happens, does_not = self.sketch.choice([drawn, case.event(opposite, 1.0)])
             else:
-                parts = [self.sketch.event(_in(case, event, value)), NO]
-            self.levelled.update([event.item] if case.given else [])
-            for side, part in zip(sides, parts, strict=True):
-                side.append(self.sketch.all([*case.given, part]))
-        happens = self.sketch.any(sides[0], event.label)
+                happens = self.sketch.event(drawn)
+                does_not = NO
+            if case.given:
+                self.levelled.add(event.item)
+            with_event.append(self.sketch.all([*case.given, happens]))
+            with_opposite.append(self.sketch.all([*case.given, does_not]))
+        in_any_case = self.sketch.any(with_event, event.label)
         if event.item and not isinstance(form, Default):
-            self.occurrences.setdefault(event.item, []).append(happens)
-        return happens, self.sketch.any(sides[1], opposite.label if opposite else "")
+            self.occurrences.setdefault(event.item, []).append(in_any_case)
+        return in_any_case, self.sketch.any(with_opposite, opposite.label if opposite else "")
 
     def happens(self, form: Chance, attempt: int, event: BasicEvent, *, inverted: bool = False) -> int:
         return self.either(form, attempt, event, None, inverted=inverted)[0]
 
     def shares(self, form: Shares, attempt: int, events: Mapping[str, BasicEvent]) -> dict[str, int]:
         """Return where each option is the one drawn."""
-        found: dict[str, list[int]] = {option: [] for option in events}
+        cases: dict[str, list[int]] = {option: [] for option in events}
         for case, split in self._cases(form, attempt):
-            shares = sorted(split.shares, key=lambda share: share[1].name)  # type: ignore[union-attr]
-            shares = [(option, share) for option, share in shares if share.prior != Fixed(0.0)]
-            levels = [_in(case, events[option], conditional_name(share.name)) for option, share in shares]
-            if not shares[0][1].uncertain:
-                levels = _conditional(levels, [share.prior.value for _, share in shares])
+            shares = _PossibleShares().fold(split)
+            levels = [case.event(events[option], conditional_name(share.name)) for option, share in shares.items()]
+            fixed = [share.prior.value for share in shares.values() if isinstance(share.prior, Fixed)]
+            if fixed:  # Shares are all fixed, or all uncertain.
+                levels = _conditional(levels, fixed)
             levels[-1] = replace(levels[-1], chance=1.0)
-            for (option, _), part in zip(shares, self.sketch.choice(levels), strict=True):
-                found[option].append(self.sketch.all([*case.given, part]))
-        return {option: self.sketch.any(parts, events[option].label) for option, parts in found.items()}
+            for option, chosen in zip(shares, self.sketch.choice(levels), strict=True):
+                cases[option].append(self.sketch.all([*case.given, chosen]))
+        return {option: self.sketch.any(parts, events[option].label) for option, parts in cases.items()}
 
 
 def state(name: str, label: str) -> BasicEvent:
     return BasicEvent(name, 1.0, label, role="state")
 
 
-def _in(case: _Case, event: BasicEvent, chance: Value) -> BasicEvent:
-    label = f"{event.label} ({case.words.removeprefix(', ')})" if case.words else event.label
-    return replace(
-        event, name=event.name + case.suffix, chance=chance, label=label, short=event.name + case.shock_suffix
-    )
-
-
 def _conditional(levels: Sequence[BasicEvent], shares: Sequence[float]) -> list[BasicEvent]:
+    """Give each level its chance given that no earlier one holds."""
     left = list(itertools.accumulate(reversed(shares)))[::-1]
     return [replace(level, chance=share / rest) for level, share, rest in zip(levels, shares, left, strict=True)]

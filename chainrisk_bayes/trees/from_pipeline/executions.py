@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from chainrisk_bayes.model.chances import Chance
 from chainrisk_bayes.model.description import Node, Shock
+from chainrisk_bayes.model.kinds import UnhandledKind
 from chainrisk_bayes.trees.description import BasicEvent
 from chainrisk_bayes.trees.from_pipeline.draws import Draws, state
 from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES
@@ -21,6 +23,16 @@ _LAYERS = {
     "misselected": "selection",
 }
 _INITIATORS = ("error", "timeout", "false_alarm")
+
+
+class _Cause(NamedTuple):
+    """A node's own defect, or a shock's hit on it."""
+
+    occurs: int
+    words: str
+    detect: Chance
+    recover: Chance
+    shock: Shock | None = None
 
 
 @dataclass
@@ -59,26 +71,35 @@ class Execution:
         return self.draws.happens(chance, self.attempt, event, inverted=event.role == "barrier")
 
     def _hit(self, shock: Shock) -> int:
-        name = f"{shock.name} {'blinds' if self.node.kind == 'check' else 'hits'} {self.at}"
+        name = f"{shock.name} {'blinds' if self.node.traits.flags else 'hits'} {self.at}"
         hit = self.draw(shock.fail, "hit", f"{name}, if active", shock=shock)
         return self.sketch.all([self.draws.contexts[shock.name]["active"], hit], name)
 
     def run(self, inputs: Sequence[Work]) -> Work:
         """Return the node's output. A check's `unmended` work is absent from it."""
         work = merged(self.sketch, inputs, f"at {self.at}")
-        if self.node.kind in ("redundant", "voter"):
-            work = self._combine(aligned(self.sketch, inputs), work)
+        match self.node.kind:
+            case "stage":
+                work = self._calls(self._defects(self._begun(work)))
+            case "router":
+                work = self._defects(self._begun(work))
+            case "redundant":
+                work = self._defects(self._begun(self._select(aligned(self.sketch, inputs), work)))
+            case "voter":
+                work = self._defects(self._begun(self._vote(aligned(self.sketch, inputs), work)))
+            case "check":
+                work = self._check(self._begun(work))
+            case "stop":
+                work = stopped(self.sketch, self._begun(work), {self.node.outcome: YES}, self.at)
+            case kind:
+                raise UnhandledKind("a pipeline's fault tree", kind)
+        self.facts["wrong"] = work.wrong
+        return work
+
+    def _begun(self, work: Work) -> Work:
+        """Record that the node runs on this work."""
         self.given += work.taken
         self.facts.setdefault("ran", work.live)
-        if self.node.kind == "check":
-            work = self._check(work)
-        elif self.node.kind == "stop":
-            work = stopped(self.sketch, work, {self.node.outcome: YES}, self.at)
-        else:
-            work = self._defects(work)
-        if self.node.kind == "stage":
-            work = self._calls(work)
-        self.facts["wrong"] = work.wrong
         return work
 
     def route(self, work: Work, targets: Sequence[str]) -> dict[str, Work]:
@@ -90,98 +111,145 @@ class Execution:
         routes = {target: Route(self.node.name, self.attempts, target, self.routes[target]) for target in targets}
         return {target: replace(work, routes=(*work.routes, route)) for target, route in routes.items()}
 
-    def _defects(self, work: Work) -> Work:
-        s, node, at = self.sketch, self.node, self.at
-        causes = [(self.draw(node.error, "error", f"defect in {at}"), f"{at} defect", node.detect, node.recover, None)]
-        shocks = self.draws.model.shocks_on[node.name]
-        hits = [(self._hit(shock), f"{shock.name} at {at}", shock.detect, shock.recover, shock) for shock in shocks]
-        occurs, escapes, detected, stuck = [], [], [], []
-        for cause, what, detect, recover, shock in (*causes, *hits):
-            missed = self.draw(detect, "missed", f"{what} is not detected", shock=shock)
-            unrecovered = self.draw(recover, "unrecovered", f"{what} is not recovered", shock=shock)
-            fails = missed if node.on_unrecovered else s.any([missed, unrecovered], f"{what} is not contained")
-            occurs.append(cause)
-            escapes.append(s.all([cause, fails], f"{what} escapes"))
-            detected.append(s.all([cause, s.no(missed)], f"{what} is detected"))
-            stuck.append(s.all([detected[-1], unrecovered], f"{what} is detected but not recovered"))
-        any_stuck = s.any(stuck, f"a cause at {at} is detected but not recovered")
-        self.facts["defect"] = s.all([work.live, s.any(occurs, f"a cause occurs at {at}")])
-        self.facts["detected"] = s.all([work.live, s.any(detected, f"a cause at {at} is detected")])
-        self.facts["recovered"] = s.all([self.facts["detected"], s.no(any_stuck)], f"{at} recovers")
-        work = spoilt(s, work, s.any(escapes, f"a cause at {at} escapes", loose=True), at)
-        return stopped(s, work, {node.on_unrecovered: any_stuck}, at) if node.on_unrecovered else work
+    def _causes(self) -> list[_Cause]:
+        node = self.node
+        defect = self.draw(node.error, "error", f"defect in {self.at}")
+        causes = [_Cause(defect, f"{self.at} defect", node.detect, node.recover)]
+        for shock in self.draws.model.shocks_on[node.name]:
+            causes.append(_Cause(self._hit(shock), f"{shock.name} at {self.at}", shock.detect, shock.recover, shock))
+        return causes
 
-    def _combine(self, candidates: Sequence[Work], plain: Work) -> Work:
-        """Return what a redundant node or voter makes of its candidates, or with none, the `plain` merge."""
-        s, node, at = self.sketch, self.node, self.at
-        ran = self.facts["ran"] = s.any([c.live for c in candidates], f"{at} has a candidate")
-        wrong = [c.wrong for c in candidates]
-        not_correct = [s.any([c.wrong, s.no(c.live)]) for c in candidates]
-        together = len({c.live for c in candidates}) == 1
-        idle = s.no(s.all([*candidates[0].taken, ran]))
-        stops = {stop: part if together else s.all([part, idle]) for stop, part in plain.stops.items()}
-        work = Work(ran, NO, stops, candidates[0].routes)
-        if node.kind == "redundant":
-            some = s.any(wrong, f"some candidate for {at} is wrong")
-            every = s.all(wrong if together else [some, *not_correct], f"all candidates for {at} are wrong")
-            misselected = self.draw(node.select, "misselected", f"{at} picks a wrong candidate")
-            picked = s.all([some, misselected], f"{at} passes over a correct candidate")
-            return replace(work, wrong=s.any([every, picked], f"{at} hands on a wrong candidate"))
+    def _defects(self, work: Work) -> Work:
+        sketch = self.sketch
+        at = self.at
+        stop = self.node.on_unrecovered
+        causes = self._causes()
+        escapes = []
+        detected = []
+        stuck = []
+        for cause in causes:
+            missed = self.draw(cause.detect, "missed", f"{cause.words} is not detected", shock=cause.shock)
+            unrecovered = self.draw(cause.recover, "unrecovered", f"{cause.words} is not recovered", shock=cause.shock)
+            uncontained = missed if stop else sketch.any([missed, unrecovered], f"{cause.words} is not contained")
+            escapes.append(sketch.all([cause.occurs, uncontained], f"{cause.words} escapes"))
+            detected.append(sketch.all([cause.occurs, sketch.no(missed)], f"{cause.words} is detected"))
+            stuck.append(sketch.all([detected[-1], unrecovered], f"{cause.words} is detected but not recovered"))
+        any_stuck = sketch.any(stuck, f"a cause at {at} is detected but not recovered")
+        any_occurs = sketch.any([cause.occurs for cause in causes], f"a cause occurs at {at}")
+        self.facts["defect"] = sketch.all([work.live, any_occurs])
+        self.facts["detected"] = sketch.all([work.live, sketch.any(detected, f"a cause at {at} is detected")])
+        self.facts["recovered"] = sketch.all([self.facts["detected"], sketch.no(any_stuck)], f"{at} recovers")
+        work = spoilt(sketch, work, sketch.any(escapes, f"a cause at {at} escapes", loose=True), at)
+        return stopped(sketch, work, {stop: any_stuck}, at) if stop else work
+
+    def _joined(self, candidates: Sequence[Work], plain: Work) -> tuple[Work, list[int]]:
+        """Return the work before a choice among the candidates, and where each of them is wrong or absent.
+
+        With no candidate, the stops are those of the `plain` merge.
+        """
+        sketch = self.sketch
+        ran = sketch.any([candidate.live for candidate in candidates], f"{self.at} has a candidate")
+        self.facts["ran"] = ran
+        not_correct = [sketch.any([candidate.wrong, sketch.no(candidate.live)]) for candidate in candidates]
+        idle = sketch.no(sketch.all([*candidates[0].taken, ran]))
+        stops = plain.stops
+        if not _arrive_together(candidates):
+            stops = {stop: sketch.all([happens, idle]) for stop, happens in stops.items()}
+        return Work(ran, NO, stops, candidates[0].routes), not_correct
+
+    def _select(self, candidates: Sequence[Work], plain: Work) -> Work:
+        sketch = self.sketch
+        at = self.at
+        work, not_correct = self._joined(candidates, plain)
+        wrong = [candidate.wrong for candidate in candidates]
+        some_wrong = sketch.any(wrong, f"some candidate for {at} is wrong")
+        none_correct = wrong if _arrive_together(candidates) else [some_wrong, *not_correct]
+        all_wrong = sketch.all(none_correct, f"all candidates for {at} are wrong")
+        misselected = self.draw(self.node.select, "misselected", f"{at} picks a wrong candidate")
+        passed_over = sketch.all([some_wrong, misselected], f"{at} passes over a correct candidate")
+        return replace(work, wrong=sketch.any([all_wrong, passed_over], f"{at} hands on a wrong candidate"))
+
+    def _vote(self, candidates: Sequence[Work], plain: Work) -> Work:
+        sketch = self.sketch
+        node = self.node
+        at = self.at
+        work, not_correct = self._joined(candidates, plain)
+        wrong = [candidate.wrong for candidate in candidates]
         agree = state(f"{at}.agree", f"the wrong votes at {at} coincide")
         differ = state(f"{at}.differ", f"the wrong votes at {at} differ")
         agrees, differs = self.draws.either(node.agree, self.attempt, agree, differ)
-        enough = s.at_least(node.k, wrong, f"{node.k} or more votes at {at} are wrong")
-        short = len(candidates) - node.k + 1
-        no_majority = s.at_least(short, wrong if together else not_correct, f"too few votes at {at} are correct")
-        undecided = s.any(
-            [s.all([enough, differs]), s.all([ran, no_majority, s.no(enough)])], f"the vote at {at} splits"
-        )
-        live = s.all([ran, s.no(undecided)], f"{at} reaches a decision")
-        work = replace(work, live=live, wrong=s.all([enough, agrees], f"wrong work wins the vote at {at}"))
-        return with_stop(s, work, node.on_split, undecided, at)
+        enough_wrong = sketch.at_least(node.k, wrong, f"{node.k} or more votes at {at} are wrong")
+        lost_votes = wrong if _arrive_together(candidates) else not_correct
+        too_few = sketch.at_least(len(candidates) - node.k + 1, lost_votes, f"too few votes at {at} are correct")
+        scattered = sketch.all([enough_wrong, differs])
+        no_majority = sketch.all([work.live, too_few, sketch.no(enough_wrong)])
+        splits = sketch.any([scattered, no_majority], f"the vote at {at} splits")
+        decides = sketch.all([work.live, sketch.no(splits)], f"{at} reaches a decision")
+        wrong_wins = sketch.all([enough_wrong, agrees], f"wrong work wins the vote at {at}")
+        return with_stop(sketch, replace(work, live=decides, wrong=wrong_wins), node.on_split, splits, at)
 
     def _check(self, work: Work) -> Work:
-        s, node, at = self.sketch, self.node, self.at
-        blind = s.any([self._hit(shock) for shock in self.draws.model.shocks_on[node.name]], f"{at} is blinded")
-        miss, flag = (
-            self._event("missed", f"{at} misses wrong work"),
-            state(f"{at}.flagged", f"{at} detects wrong work"),
-        )
+        sketch = self.sketch
+        node = self.node
+        at = self.at
+        blind = sketch.any([self._hit(shock) for shock in self.draws.model.shocks_on[node.name]], f"{at} is blinded")
+        miss = self._event("missed", f"{at} misses wrong work")
+        flag = state(f"{at}.flagged", f"{at} detects wrong work")
         missed, detects = self.draws.either(node.detect, self.attempt, miss, flag, inverted=True)
-        alarm = self.draw(node.false_alarm, "false_alarm", f"false alarm at {at}")
+        false_alarm = self.draw(node.false_alarm, "false_alarm", f"false alarm at {at}")
         unrecovered = self.draw(node.recover, "unrecovered", f"{at} does not mend flagged work")
-        rightly = s.all([work.wrong, detects], f"{at} flags wrong work")
-        falsely = s.all([work.live, s.no(work.wrong), alarm], f"{at} flags correct work")
-        flagged = s.all([s.any([rightly, falsely], f"{at} flags the work"), s.no(blind)], f"{at} flags, unblinded")
-        self.unmended = s.all([flagged, unrecovered], f"flagged work at {at} stays unmended")
-        self.facts |= {"flagged": flagged, "recovered": s.all([flagged, s.no(unrecovered)], f"{at} mends the work")}
-        live = s.all([work.live, s.no(self.unmended)], f"work passes {at}", loose=True)
-        fails = s.any([missed, blind], f"{at} fails to flag")
-        return Work(live, s.all([work.wrong, fails], f"wrong work slips past {at}"), work.stops, work.routes)
+
+        rightly = sketch.all([work.wrong, detects], f"{at} flags wrong work")
+        falsely = sketch.all([work.live, sketch.no(work.wrong), false_alarm], f"{at} flags correct work")
+        would_flag = sketch.any([rightly, falsely], f"{at} flags the work")
+        flagged = sketch.all([would_flag, sketch.no(blind)], f"{at} flags, unblinded")
+        self.unmended = sketch.all([flagged, unrecovered], f"flagged work at {at} stays unmended")
+        self.facts["flagged"] = flagged
+        self.facts["recovered"] = sketch.all([flagged, sketch.no(unrecovered)], f"{at} mends the work")
+
+        live = sketch.all([work.live, sketch.no(self.unmended)], f"work passes {at}", loose=True)
+        fails_to_flag = sketch.any([missed, blind], f"{at} fails to flag")
+        wrong = sketch.all([work.wrong, fails_to_flag], f"wrong work slips past {at}")
+        return Work(live, wrong, work.stops, work.routes)
 
     def _calls(self, work: Work) -> Work:
-        s, node, at = self.sketch, self.node, self.at
-        made, applied, unconfirmed = YES, NO, NO
+        sketch = self.sketch
+        node = self.node
+        at = self.at
+        no_receipt = YES  # From any call so far, so that the next one is made.
+        applied = NO
+        unconfirmed = NO
         for number in range(1, node.retries + 2):
-            call, what = (f"[call {number}]", f"call {number} of {at}") if node.retries else ("", f"the call of {at}")
-            timeout = self.draw(node.timeout, "timeout", f"{what} times out", call)
-            self.facts.setdefault("timed_out", s.all([work.live, timeout]))
+            call = f"[call {number}]" if node.retries else ""
+            words = f"call {number} of {at}" if node.retries else f"the call of {at}"
+            timeout = self.draw(node.timeout, "timeout", f"{words} times out", call)
+            self.facts.setdefault("timed_out", sketch.all([work.live, timeout]))
             if node.is_effect:
-                lands = state(f"{at}.applied{call}", f"{what} is applied though it times out")
-                lost = state(f"{at}.not_applied{call}", f"{what} is lost when it times out")
-                anyway, _ = self.draws.either(node.applied, self.attempt, lands, lost)
-                unconfirmed = self.draw(node.readback, "unconfirmed", f"no readback after {what}", call)
-                counts = s.all([made, s.any([s.no(timeout), anyway])], f"{what} is applied")
-                self.calls.append(s.all([work.live, counts]))
-                applied = s.any(
-                    [applied, s.all([made, anyway])], f"a timed-out call of {at} was applied by call {number}"
-                )
-            unsure = s.any([unconfirmed, s.no(applied)], f"{at} sees no receipt after call {number}")
-            made = s.all([made, timeout, unsure], f"{what} ends with no receipt")
-        unknown = s.all([made, unconfirmed], f"{at} gives up, not knowing what was applied")
+                lands = state(f"{at}.applied{call}", f"{words} is applied though it times out")
+                lost = state(f"{at}.not_applied{call}", f"{words} is lost when it times out")
+                applied_anyway, _ = self.draws.either(node.applied, self.attempt, lands, lost)
+                unconfirmed = self.draw(node.readback, "unconfirmed", f"no readback after {words}", call)
+                takes_effect = sketch.any([sketch.no(timeout), applied_anyway])
+                is_applied = sketch.all([no_receipt, takes_effect], f"{words} is applied")
+                self.calls.append(sketch.all([work.live, is_applied]))
+                applied_now = sketch.all([no_receipt, applied_anyway])
+                applied = sketch.any([applied, applied_now], f"a timed-out call of {at} was applied by call {number}")
+            unsure = sketch.any([unconfirmed, sketch.no(applied)], f"{at} sees no receipt after call {number}")
+            no_receipt = sketch.all([no_receipt, timeout, unsure], f"{words} ends with no receipt")
+        unknown = sketch.all([no_receipt, unconfirmed], f"{at} gives up, not knowing what was applied")
         if node.is_effect:
-            self.facts["applied"] = s.any(self.calls, f"{at} is applied")
-            self.facts["wrong_effect"] = s.all([self.facts["applied"], work.wrong], f"{at} is applied with wrong work")
-            self.facts["unknown_effect"] = s.all([work.live, unknown])
-            self.facts["uncompensated"] = self.draw(node.compensate, "uncompensated", f"compensation of {at} fails")
-        return stopped(s, work, {"unknown_outcome": unknown, "blocked": s.all([made, s.no(unconfirmed)])}, at)
+            self._record_effect(work, unknown)
+        blocked = sketch.all([no_receipt, sketch.no(unconfirmed)])
+        return stopped(sketch, work, {"unknown_outcome": unknown, "blocked": blocked}, at)
+
+    def _record_effect(self, work: Work, unknown: int) -> None:
+        at = self.at
+        applied = self.sketch.any(self.calls, f"{at} is applied")
+        self.facts["applied"] = applied
+        self.facts["wrong_effect"] = self.sketch.all([applied, work.wrong], f"{at} is applied with wrong work")
+        self.facts["unknown_effect"] = self.sketch.all([work.live, unknown])
+        self.facts["uncompensated"] = self.draw(self.node.compensate, "uncompensated", f"compensation of {at} fails")
+
+
+def _arrive_together(candidates: Sequence[Work]) -> bool:
+    return len({candidate.live for candidate in candidates}) == 1

@@ -20,21 +20,23 @@ _TRIAL_DRAWS = 32
 
 
 class PipelineTreeSet:
-    """The studies of one top event. In `plain` and `whole`, latents are summed out rather than shown as levels."""
+    """The trees of one top event. In `plain` and `whole`, latents are summed out rather than shown as levels."""
 
     def __init__(self, model: Model, top: str, table: np.ndarray, *, fitted: bool) -> None:
-        self.model, self.top, self.fitted = model, top, fitted
+        self.model = model
+        self.top = top
+        self.fitted = fitted
         self._parameters, self._matched = pipeline_deviates(model)
         self._drawn = pipeline_draws(model, table)
         self._tree = pipeline_tree(model, top, self._parameters)
 
     @cached_property
     def plain(self) -> QuantifiedTree:
-        return self._settled(self._tree)
+        return self._on_fine_grid(self._tree)
 
     @cached_property
     def whole(self) -> QuantifiedTree:
-        return self._settled(pipeline_tree(self.model, self.top, self._parameters, whole=True))
+        return self._on_fine_grid(pipeline_tree(self.model, self.top, self._parameters, whole=True))
 
     @cached_property
     def cut_sets(self) -> CutSets:
@@ -43,11 +45,11 @@ class PipelineTreeSet:
     @cached_property
     def shown(self) -> QuantifiedTree:
         """The tree that users get, in which a latent is a choice among levels."""
-        study = self.plain
-        if study.tree.latents:
-            tree = pipeline_tree(self.model, self.top, self._parameters, levels=study.tree.levels)
-            study = QuantifiedTree(replace(tree, notes=study.tree.notes), self._drawn)
-        return study
+        plain = self.plain.tree
+        if not plain.latents:
+            return self.plain
+        tree = pipeline_tree(self.model, self.top, self._parameters, levels=plain.levels)
+        return QuantifiedTree(replace(tree, notes=plain.notes), self._drawn)
 
     def for_file(self) -> Tree:
         """Return the shown tree as a file can hold it: with deviates that match the posterior, if there is one."""
@@ -55,28 +57,29 @@ class PipelineTreeSet:
         if self.fitted:
             return matched_to(tree, self.shown.drawn)
         matched = [name for name in self._matched if name in tree.parameters]
+        if not matched:
+            return tree
         note = f"The deviates of {listed(matched)} only match the prior's mean and deviation."
-        return replace(tree, notes=(*tree.notes, *[note] * bool(matched)))
+        return replace(tree, notes=(*tree.notes, note))
 
-    def _settled(self, tree: Tree) -> QuantifiedTree:
-        study = QuantifiedTree(tree, self._drawn)
+    def _on_fine_grid(self, tree: Tree) -> QuantifiedTree:
+        quantified = QuantifiedTree(tree, self._drawn)
         if not tree.latents:
-            return study
+            return quantified
         grids = [levels for levels in _LEVELS if levels ** len(tree.latents) <= _MOST_POINTS]
         if len(grids) < 2:
             raise LimitError(
                 f"A fault tree can have at most 6 latents, and that of {self.top} has {len(tree.latents)}."
             )
-        positions = np.unique(np.linspace(0, study.draws - 1, _TRIAL_DRAWS).astype(int))
-        circuit = study.solution(self.top).circuit
-        found = [study.sample_at(positions, levels).chances(circuit)[0] for levels in grids]
+        positions = quantified.spread_positions(_TRIAL_DRAWS)
+        circuit = quantified.solution(self.top).circuit
+        chances = np.array([quantified.sample_at(positions, levels).chances(circuit)[0] for levels in grids])
+        scale = np.maximum(chances[-1], 1e-300)
         # Each grid is held against all finer ones, as two neighbours can agree by luck.
-        errors = [
-            np.max(np.abs(found[n] - found[n + 1 :]) / np.maximum(found[-1], 1e-300)) for n in range(len(grids) - 1)
-        ]
+        errors = [np.max(np.abs(chances[n] - chances[n + 1 :]) / scale) for n in range(len(grids) - 1)]
         chosen = next((n for n, error in enumerate(errors) if error <= _TOLERANCE), len(errors) - 1)
         note = (
             f"Each latent ({listed(tree.latents)}) enters as {grids[chosen]} discrete levels. Against finer grids, "
             f"the relative error of {self.top} is {errors[chosen]:.1e} in the worst of {len(positions)} draw(s) tried."
         )
-        return QuantifiedTree(replace(tree, levels=grids[chosen], notes=(note,)), self._drawn, like=study)
+        return QuantifiedTree(replace(tree, levels=grids[chosen], notes=(note,)), self._drawn, like=quantified)

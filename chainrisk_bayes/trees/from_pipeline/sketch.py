@@ -1,13 +1,15 @@
 """A fault tree under construction: constants fold away, equal gates are shared, and unused ones are dropped."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.trees.description import BasicEvent, Gate, HouseEvent
 
-NO, YES = 0, 1
+NO = 0
+YES = 1
 MOST_PARTS = 500_000
 
 
@@ -22,12 +24,21 @@ class _Draft:
     k: int = 0
 
 
+class Finished(NamedTuple):
+    """The parts of a tree. `names` has the name that each number of the sketch got."""
+
+    names: dict[int, str]
+    gates: dict[str, Gate]
+    events: dict[str, BasicEvent]
+    houses: dict[str, HouseEvent]
+
+
 class Sketch:
     """Gates and events go by number until `finish` names them."""
 
     def __init__(self) -> None:
         self._parts: list[HouseEvent | BasicEvent | _Draft] = [HouseEvent("never"), HouseEvent("always", True)]
-        self._known: dict[tuple, int] = {}
+        self._known: dict[tuple[str | int, ...], int] = {}
         self._opposites = {NO: YES, YES: NO}
 
     def _add(self, part: BasicEvent | _Draft) -> int:
@@ -47,10 +58,11 @@ class Sketch:
         if len(levels) == 1:
             return [YES]
         name = f"{levels[0].name} or another ({len(self._parts)})"
-        found = [self._add(replace(level, choice=name)) for level in levels]
-        if len(found) == 2:
-            self._opposites |= {found[0]: found[1], found[1]: found[0]}
-        return found
+        numbers = [self._add(replace(level, choice=name)) for level in levels]
+        if len(numbers) == 2:
+            first, second = numbers
+            self._opposites |= {first: second, second: first}
+        return numbers
 
     def _gate(self, draft: _Draft) -> int:
         key = (draft.operator, draft.k, *sorted(draft.inputs))
@@ -58,15 +70,17 @@ class Sketch:
             self._known[key] = self._add(draft)
         known = self._parts[self._known[key]]
         if isinstance(known, _Draft) and draft.name and not known.name:
-            known.name, known.loose = draft.name, draft.loose
+            known.name = draft.name
+            known.loose = draft.loose
         return self._known[key]
 
     def _joined(self, operator: str, inputs: Iterable[int], name: str, loose: bool) -> int:
         neutral = YES if operator == "and" else NO
+        deciding = self._opposites[neutral]
         kept = dict.fromkeys(inputs)
         kept.pop(neutral, None)
-        if 1 - neutral in kept or any(self._opposites.get(part) in kept for part in kept):
-            return 1 - neutral
+        if deciding in kept or any(self._opposites.get(part) in kept for part in kept):
+            return deciding
         if len(kept) < 2:
             return next(iter(kept), neutral)
         return self._gate(_Draft(operator, tuple(kept), name, loose or not name))
@@ -84,63 +98,87 @@ class Sketch:
         return self._opposites[part]
 
     def at_least(self, k: int, inputs: Sequence[int], name: str) -> int:
-        k, open_ = k - inputs.count(YES), [part for part in inputs if part > YES]
-        if not 1 < k < len(open_):
-            return (
-                YES if k < 1 else NO if k > len(open_) else self._joined("or" if k == 1 else "and", open_, name, False)
-            )
+        k -= inputs.count(YES)
+        undecided = [part for part in inputs if part not in (NO, YES)]
+        if k < 1:
+            return YES
+        if k > len(undecided):
+            return NO
+        if k == 1:
+            return self.any(undecided, name)
+        if k == len(undecided):
+            return self.all(undecided, name)
         # An input that counts twice needs a gate of its own: formats allow no repeats.
-        distinct = [part if part not in open_[:i] else self.named(part, "") for i, part in enumerate(open_)]
+        distinct: list[int] = []
+        for part in undecided:
+            distinct.append(self.named(part, "") if part in distinct else part)
         return self._gate(_Draft("atleast", tuple(distinct), name, False, k))
 
     def named(self, part: int, name: str) -> int:
         """Return a gate of its own that is true when `part` is."""
         return self._add(_Draft("or", (part,), name, False))
 
-    def finish(
-        self, top: int, name: str, label: str, others: Iterable[int] = (), *, all_events: bool = False
-    ) -> tuple[dict[int, str], dict[str, Gate], dict[str, BasicEvent], dict[str, HouseEvent]]:
-        """Return the name of each number, and the gates, basic events and house events under `top` and `others`."""
-        others, part = set(others), self._parts[top]
-        if top in others or not isinstance(part, _Draft):
+    def finish(self, top: int, name: str, label: str, others: Iterable[int], *, all_events: bool) -> Finished:
+        """Return the gates, basic events and house events under `top` and `others`."""
+        others = set(others)
+        if top in others or not isinstance(self._parts[top], _Draft):
             top = self.named(top, name)
-        uses = Counter([top, *others, *others])
-        for number in range(len(self._parts) - 1, -1, -1):
-            if number in uses and isinstance(draft := self._parts[number], _Draft):
-                uses.update(draft.inputs)
-        events = {n: part for n, part in enumerate(self._parts) if isinstance(part, BasicEvent)}
-        choices = {event.choice for number, event in events.items() if number in uses} - {""}
-        kept = {*uses, *(n for n, event in events.items() if all_events or event.choice in choices)}
-
-        inputs: dict[int, tuple[int, ...]] = {}
+        uses = self._uses([top, *others, *others])  # What is used twice is never merged into a parent.
+        kept = {*uses, *self._kept_events(uses, all_events)}
+        drafts: dict[int, _Draft] = {}
         for number in sorted(uses, reverse=True):
-            if number in kept and isinstance(draft := self._parts[number], _Draft):
-                inputs[number] = self._flattened(draft, uses, kept)
-        names, taken = {top: name}, Counter([name])
-        for number in sorted(kept - {top}, key=lambda n: (n in inputs, n)):
             part = self._parts[number]
-            negates = isinstance(part, _Draft) and part.operator == "not"
-            wanted = part.name or (f"not {names[inputs[number][0]]}" if negates else "combination")
+            if number in kept and isinstance(part, _Draft):
+                drafts[number] = replace(part, inputs=self._flattened(part, uses, kept))
+
+        finished = Finished(self._names(top, name, kept, drafts), {}, {}, {})
+        for number in sorted(kept):
+            part = drafts.get(number, self._parts[number])
+            own = finished.names[number]
+            if isinstance(part, BasicEvent):
+                finished.events[own] = replace(part, name=own)
+            elif isinstance(part, HouseEvent):
+                finished.houses[own] = replace(part, name=own)
+            else:
+                inputs = tuple(finished.names[below] for below in part.inputs)
+                finished.gates[own] = Gate(own, part.operator, inputs, part.k, nested=not part.name and number != top)
+        finished.gates[name] = replace(finished.gates[name], label=label)
+        return finished
+
+    def _uses(self, roots: Iterable[int]) -> Counter[int]:
+        """Count how often each part under the roots is a root or an input."""
+        uses = Counter(roots)
+        for number in reversed(range(len(self._parts))):
+            part = self._parts[number]
+            if number in uses and isinstance(part, _Draft):
+                uses.update(part.inputs)
+        return uses
+
+    def _kept_events(self, uses: Counter[int], all_events: bool) -> list[int]:
+        """Return the events that stay even if no gate uses them: all, or the levels of any choice that is used."""
+        events = {number: part for number, part in enumerate(self._parts) if isinstance(part, BasicEvent)}
+        choices = {event.choice for number, event in events.items() if number in uses} - {""}
+        return [number for number, event in events.items() if all_events or event.choice in choices]
+
+    def _names(self, top: int, name: str, kept: set[int], drafts: Mapping[int, _Draft]) -> dict[int, str]:
+        """Return a distinct name for each part. Events get theirs before gates do."""
+        names = {top: name}
+        taken = Counter([name])
+        for number in sorted(kept - {top}, key=lambda number: (number in drafts, number)):
+            wanted = self._parts[number].name
+            if not wanted:
+                draft = drafts[number]
+                wanted = f"not {names[draft.inputs[0]]}" if draft.operator == "not" else "combination"
             taken[wanted] += 1
             names[number] = wanted if taken[wanted] == 1 else f"{wanted} [{taken[wanted]}]"
-        gates = {}
-        for number in sorted(inputs):
-            draft = self._parts[number]
-            assert isinstance(draft, _Draft)
-            below, nested = tuple(names[n] for n in inputs[number]), not draft.name and number != top
-            gates[names[number]] = Gate(names[number], draft.operator, below, draft.k, nested=nested)
-        gates[name] = replace(gates[name], label=label)
-        return (
-            names,
-            gates,
-            {names[n]: replace(event, name=names[n]) for n, event in events.items() if n in kept},
-            {names[n]: HouseEvent(names[n], n == YES) for n in (NO, YES) if n in kept},
-        )
+        return names
 
     def _flattened(self, draft: _Draft, uses: Counter[int], kept: set[int]) -> tuple[int, ...]:
+        """Return a gate's inputs with its loose ones merged in, and drop those from `kept`."""
         if draft.operator not in ("and", "or"):
             return draft.inputs
-        found, todo = [], list(reversed(draft.inputs))
+        inputs = []
+        todo = list(reversed(draft.inputs))
         while todo:
             number = todo.pop()
             part = self._parts[number]
@@ -148,5 +186,5 @@ class Sketch:
                 kept.discard(number)
                 todo += reversed(part.inputs)
             else:
-                found.append(number)
-        return tuple(dict.fromkeys(found))
+                inputs.append(number)
+        return tuple(dict.fromkeys(inputs))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from chainrisk_bayes.model.description import STOPS
+from chainrisk_bayes.model.kinds import STOPS
 from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES, Sketch
 
 
@@ -39,9 +39,10 @@ class Work:
 
 def lifted(sketch: Sketch, work: Work, depth: int) -> Work:
     """Return the same work, supposing only its first `depth` routes."""
-    live, wrong = work.live, work.wrong
     if len(work.routes) <= depth:
         return work
+    live = work.live
+    wrong = work.wrong
     for route in reversed(work.routes[depth:]):
         where = f"on the {route.target} route{attempt_words(route.attempts)}"
         live = sketch.all([route.taken, live], f"work goes through {where}")
@@ -65,25 +66,25 @@ def _shared_depth(works: Sequence[Work]) -> int:
 def one_of(sketch: Sketch, works: Sequence[Work], where: str) -> Work:
     """Join works that never disagree: where one is there, the others are absent or the same stop."""
     works = aligned(sketch, works)
-    return Work(
-        sketch.any([work.live for work in works], f"work arrives {where}"),
-        sketch.any([work.wrong for work in works], f"wrong work {where}", loose=True),
-        {stop: sketch.any([w.stops.get(stop, NO) for w in works], f"{stop} {where}", loose=True) for stop in STOPS},
-        works[0].routes,
-    )
+    live = sketch.any([work.live for work in works], f"work arrives {where}")
+    wrong = sketch.any([work.wrong for work in works], f"wrong work {where}", loose=True)
+    stops = {}
+    for stop in STOPS:
+        stops[stop] = sketch.any([work.stops.get(stop, NO) for work in works], f"{stop} {where}", loose=True)
+    return Work(live, wrong, stops, works[0].routes)
 
 
 def merged(sketch: Sketch, works: Sequence[Work], where: str, *, ends: bool = False) -> Work:
     """Merge as a node does, where a stop beats wrong work, or as the `ends` do, where wrong work beats a stop."""
     if len(works) == 1:
         return works[0]
-    depth, branches = _shared_depth(works), dict[Route | None, list[Work]]()
-    for work in works:
-        branches.setdefault(work.routes[depth] if work.routes[depth:] else None, []).append(work)
-    if None not in branches and len({(route.router, route.attempts) for route in branches if route}) == 1:
-        return one_of(sketch, [merged(sketch, branch, where, ends=ends) for branch in branches.values()], where)
+    branches = _exclusive_branches(works)
+    if branches:
+        return one_of(sketch, [merged(sketch, branch, where, ends=ends) for branch in branches], where)
 
-    joined, stops, higher = one_of(sketch, works, where), {}, NO
+    joined = one_of(sketch, works, where)
+    stops = {}
+    higher = NO  # A stop of higher rank happens.
     beaten = sketch.all([*joined.taken, joined.wrong]) if ends else NO
     for stop in STOPS:
         stops[stop] = joined.stops[stop]
@@ -94,6 +95,18 @@ def merged(sketch: Sketch, works: Sequence[Work], where: str, *, ends: bool = Fa
     live = sketch.all([joined.live, through], f"work passes the join {where}")
     wrong = sketch.all([joined.wrong, through], f"wrong work passes the join {where}")
     return Work(live, wrong, stops, joined.routes)
+
+
+def _exclusive_branches(works: Sequence[Work]) -> list[list[Work]]:
+    """Return the works by route if they all part at one execution of a router, and else nothing."""
+    depth = _shared_depth(works)
+    if any(len(work.routes) <= depth for work in works):
+        return []
+    branches: dict[Route, list[Work]] = {}
+    for work in works:
+        branches.setdefault(work.routes[depth], []).append(work)
+    routers = {(route.router, route.attempts) for route in branches}
+    return list(branches.values()) if len(routers) == 1 else []
 
 
 def only_if(sketch: Sketch, work: Work, given: int, words: str) -> Work:

@@ -5,10 +5,15 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from chainrisk_bayes.errors import MOST_PROBLEMS_SHOWN, LimitError, ModelError, listed, suggest, together
-from chainrisk_bayes.trees.openpsa.documents import MOST_DEPTH, Documents, Element, tag_of
+from chainrisk_bayes.trees.openpsa.documents import MOST_DEPTH, Documents, Element, name_of, tag_of
 
-_KINDS = {"define-gate": "gate", "define-basic-event": "basic-event", "define-house-event": "house-event"}
-_KINDS |= {"define-parameter": "parameter", "define-CCF-group": "group"}
+_KINDS = {
+    "define-gate": "gate",
+    "define-basic-event": "basic-event",
+    "define-house-event": "house-event",
+    "define-parameter": "parameter",
+    "define-CCF-group": "group",
+}
 _CONTAINERS = ("define-fault-tree", "define-component")
 _REFUSED = {
     "define-event-tree": "event trees",
@@ -57,62 +62,64 @@ class Definitions:
         if depth > MOST_DEPTH:
             raise LimitError(f"{self.documents.where(container)}: components may nest {MOST_DEPTH} deep.")
         for element in self.documents.children(container):
-            tag, name, role = tag_of(element), element.get("name", "").strip(), element.get("role")
-            hidden = private if role is None else role == "private"
+            tag = tag_of(element)
             if tag == "model-data":
                 self._collect(element, scope, private, depth + 1)
-            elif tag in _REFUSED:
-                problem = (
-                    f"<{tag}> {name!r}: {_REFUSED[tag]} are not supported, and leaving one out would change results."
-                )
-                self.complain(element, f"{problem} Load only the fault trees.")
-            elif tag not in _KINDS and tag not in _CONTAINERS:
-                self.complain(element, f"<{tag}> is not supported here. {suggest(tag, [*_KINDS, *_CONTAINERS])}")
-            elif not name:
-                self.complain(element, f"<{tag}> needs a name.")
-            elif role not in (None, "public", "private"):
-                self.complain(element, f"{name} has the role {role!r}. A role is public or private.")
-            elif tag in _CONTAINERS:
-                self.trees += [] if scope else [name]
-                self._collect(element, f"{scope}{name}.", hidden, depth + 1)
+                continue
+            problem = _problem_with(element)
+            if problem:
+                self.complain(element, problem)
+                continue
+            name = name_of(element)
+            role = element.get("role")
+            is_private = private if role is None else role == "private"
+            if tag in _CONTAINERS:
+                if not scope:
+                    self.trees.append(name)
+                self._collect(element, f"{scope}{name}.", is_private, depth + 1)
             else:
-                self._define(_KINDS[tag], name, scope, hidden, element)
+                self._define(_KINDS[tag], name, scope, is_private, element)
 
     def _define(self, kind: str, name: str, scope: str, private: bool, element: Element, group: str = "") -> None:
-        definition = Definition(kind, scope + name if private else name, scope, private, element, bool(group))
+        path = scope + name
+        definition = Definition(kind, path if private else name, scope, private, element, bool(group))
         known = self._known.get(kind, self._known["event"])
-        if first := known.get(definition.name) or known.get(scope + name):
+        first = known.get(definition.name) or known.get(path)
+        if first:
             self.complain(element, f"{name} is defined twice, first at {self.documents.where(first.element)}.")
             return
-        known[definition.name] = known[scope + name] = definition
+        known[definition.name] = known[path] = definition
         self.all.append(definition)
         if group:
             self.members[group].append(definition)
         if kind == "group":
-            self.members[definition.name] = []
-            for members in (child for child in self.documents.children(element) if tag_of(child) == "members"):
-                for member in self.documents.children(members):
-                    if tag_of(member) in ("basic-event", "event") and member.get("name", "").strip():
-                        self._define("basic-event", member.get("name").strip(), scope, private, member, definition.name)
-                    else:
-                        self.complain(member, f'a member of {name} is written <basic-event name="..."/>.')
+            self._define_members(definition)
+
+    def _define_members(self, group: Definition) -> None:
+        self.members[group.name] = []
+        lists = [child for child in self.documents.children(group.element) if tag_of(child) == "members"]
+        for member in self.documents.children(lists, unwrap="members"):
+            if tag_of(member) in ("basic-event", "event") and name_of(member):
+                self._define("basic-event", name_of(member), group.scope, group.private, member, group.name)
+            else:
+                self.complain(member, f'a member of {name_of(group.element)} is written <basic-event name="..."/>.')
 
     def find(self, reference: Element, scope: str) -> Definition | None:
         """Look in the local container first, and then among the public names and full paths."""
-        tag, name = tag_of(reference), reference.get("name", "").strip()
+        tag = tag_of(reference)
+        name = name_of(reference)
         known = self._known["parameter" if tag == "parameter" else "event"]
         kind = reference.get("type", "event") if tag == "event" else tag
-        found = known.get(scope + name) or known.get(name)
-        if found and kind in ("event", found.kind):
-            return found
-        if found:
-            self.complain(reference, f"{name} is used as a {kind}, but is defined as a {found.kind}.")
-        else:
-            names = (
-                [definition.name for definition in known.values()] if len(self.problems) < MOST_PROBLEMS_SHOWN else []
-            )
-            hint = f" {suggest(name, names)}" if names else ""
-            self.complain(reference, f"the {kind} {name!r} is not defined.{hint} If another file has it, load both.")
+        definition = known.get(scope + name) or known.get(name)
+        if definition and kind in ("event", definition.kind):
+            return definition
+        if definition:
+            self.complain(reference, f"{name} is used as a {kind}, but is defined as a {definition.kind}.")
+            return None
+        hint = ""
+        if known and len(self.problems) < MOST_PROBLEMS_SHOWN:  # Suggestions are slow to find.
+            hint = " " + suggest(name, [other.name for other in known.values()])
+        self.complain(reference, f"the {kind} {name!r} is not defined.{hint} If another file has it, load both.")
         return None
 
     def in_order(self, needs: Mapping[str, Iterable[str]], places: Mapping[str, Element]) -> list[str]:
@@ -123,3 +130,22 @@ class Definitions:
             cycle = error.args[1][::-1]
             self.complain(places[cycle[0]], f"there is a cycle: {listed(cycle, 30).replace(', ', ' > ')}.")
             return []
+
+
+def _problem_with(element: Element) -> str | None:
+    """Say why an element cannot stand as a definition or a container."""
+    tag = tag_of(element)
+    name = name_of(element)
+    role = element.get("role")
+    if tag in _REFUSED:
+        return (
+            f"<{tag}> {name!r}: {_REFUSED[tag]} are not supported, and leaving one out would change results. "
+            "Load only the fault trees."
+        )
+    if tag not in _KINDS and tag not in _CONTAINERS:
+        return f"<{tag}> is not supported here. {suggest(tag, [*_KINDS, *_CONTAINERS])}"
+    if not name:
+        return f"<{tag}> needs a name."
+    if role not in (None, "public", "private"):
+        return f"{name} has the role {role!r}. A role is public or private."
+    return None

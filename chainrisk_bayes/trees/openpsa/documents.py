@@ -3,9 +3,8 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 from lxml import etree
@@ -21,11 +20,15 @@ _INCLUDES = ("{http://www.w3.org/2001/XInclude}include", "{http://www.w3.org/200
 _POINTER = re.compile(r"xpointer\(((?:/(?:[A-Za-z_][\w-]*|\*)){1,60})\)", re.ASCII)
 _REMARKS = ("label", "attributes")
 
-type Element = Any
+type Element = etree._Element  # The name is public in lxml.
 
 
 def tag_of(element: Element) -> str:
     return element.tag.rpartition("}")[2]
+
+
+def name_of(element: Element) -> str:
+    return element.get("name", "").strip()
 
 
 class Documents:
@@ -45,11 +48,16 @@ class Documents:
     def where(self, element: Element) -> str:
         return f"{self._files[element.getroottree().getroot()]}, line {element.sourceline}"
 
-    def children(self, element: Element, *, remarks: bool = False) -> Iterator[Element]:
-        """Yield an element's children with includes followed, and its label and attributes only if asked."""
-        for child in element:
+    def children(self, parent: Iterable[Element], *, remarks: bool = False, unwrap: str = "") -> Iterator[Element]:
+        """Yield an element's children with includes followed, and its label and attributes only if asked.
+
+        A child with the tag `unwrap` stands for its own children.
+        """
+        for child in parent:
             if child in self._included:
-                yield from self.children(self._included[child], remarks=remarks)
+                yield from self.children(self._included[child], remarks=remarks, unwrap=unwrap)
+            elif tag_of(child) == unwrap:
+                yield from self.children(child)
             elif remarks or tag_of(child) not in _REMARKS:
                 yield child
 
@@ -64,27 +72,20 @@ class Documents:
             raise LimitError(
                 f"{shown}: a model may have {MOST_BYTES:,} bytes in {MOST_FILES:,} files, includes counted."
             )
-        parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
-        try:
-            root = etree.fromstring(data, parser)
-        except etree.XMLSyntaxError as error:
-            raise ModelError(f"{shown}, line {error.lineno or 1}: is not well-formed XML: {error.msg}") from error
-        declared = root.getroottree().docinfo.internalDTD
-        if (declared is not None and declared.entities()) or next(root.iter(etree.Entity), None) is not None:
-            raise ModelError(
-                f"{shown}, line {root.sourceline}: it uses XML entities, which are not read. Write their text in "
-                "place, or use xi:include."
-            )
-        self._files[root], self.digests[str(shown)] = str(shown), hashlib.sha256(data).hexdigest()
+        root = _parsed(data, shown)
+        self._files[root] = str(shown)
+        self.digests[str(shown)] = hashlib.sha256(data).hexdigest()
         for include in root.iter(*_INCLUDES):
             self._included[include] = self._include(include, shown, folder, (*chain, file))
         return root
 
     def _include(self, include: Element, shown: Path, folder: Path, chain: tuple[Path, ...]) -> list[Element]:
-        where, written = self.where(include), include.get("href", "")
+        where = self.where(include)
+        written = include.get("href", "")
         link = unquote(written).replace("\\", "/")
         is_file = link and "\0" not in link and ":" not in link
-        if not is_file or not (file := (chain[-1].parent / link).resolve()).is_relative_to(folder):
+        file = (chain[-1].parent / link).resolve() if is_file else None
+        if file is None or not file.is_relative_to(folder):
             raise ModelError(f"{where}: the include {written!r} is no file inside the model's folder. Move it there.")
         if file in chain:
             raise ModelError(f"{where}: {written!r} includes itself, through {' > '.join(f.name for f in chain)}.")
@@ -96,6 +97,25 @@ class Documents:
         pointer = include.get("xpointer")
         if pointer is None:
             return list(root) if tag_of(root) == "opsa-mef" else [root]
-        if not (path := _POINTER.fullmatch(pointer.strip())) or not (found := root.xpath(path[1])):
+        path = _POINTER.fullmatch(pointer.strip())
+        elements = root.xpath(path[1]) if path else []
+        if not elements:
             raise ModelError(f"{where}: {pointer!r} is no plain path to some elements, like xpointer(/opsa-mef/*).")
-        return found
+        return elements
+
+
+def _parsed(data: bytes, shown: Path) -> Element:
+    parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True)
+    try:
+        root = etree.fromstring(data, parser)
+    except etree.XMLSyntaxError as error:
+        raise ModelError(f"{shown}, line {error.lineno or 1}: is not well-formed XML: {error.msg}") from error
+    declared = root.getroottree().docinfo.internalDTD
+    declares_entities = declared is not None and declared.entities()
+    uses_entities = next(root.iter(etree.Entity), None) is not None
+    if declares_entities or uses_entities:
+        raise ModelError(
+            f"{shown}, line {root.sourceline}: it uses XML entities, which are not read. Write their text in "
+            "place, or use xi:include."
+        )
+    return root

@@ -1,5 +1,6 @@
 """Writing a fault tree as Open-PSA, in the part of the format that SCRAM also reads."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -8,8 +9,9 @@ from lxml import etree
 
 from chainrisk_bayes.files import PathLike, replacing
 from chainrisk_bayes.trees.description import Gate, Tree
-from chainrisk_bayes.trees.expressions import Expression, Value, call, complement
+from chainrisk_bayes.trees.expressions import Expression, Value, call, complement, operator_of
 from chainrisk_bayes.trees.openpsa.documents import Element
+from chainrisk_bayes.trees.priors import conditional_name
 
 _SAFE = re.compile(r"[A-Za-z_]\w*(-\w+)*", re.ASCII)
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -19,21 +21,29 @@ _LONGEST_NAME = 60
 def safe_names(names: Iterable[str]) -> dict[str, str]:
     """Return names that the format allows, distinct in any letter case. One that is allowed stays as it is."""
     names = list(names)
-    found = {name: name for name in names if _SAFE.fullmatch(name)}
-    taken = dict.fromkeys((name.lower() for name in found), 1)
-    for name in (name for name in names if name not in found):
-        plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-        stem = "_".join(re.findall(r"[A-Za-z0-9]+", plain))[:_LONGEST_NAME]
-        safe = stem = stem if stem[:1].isalpha() else f"e_{stem}"
-        while safe.lower() in taken:
-            taken[stem.lower()] += 1
-            safe = f"{stem}_{taken[stem.lower()]}"
-        found[name], taken[safe.lower()] = safe, 1
-    return found
+    safe = {name: name for name in names if _SAFE.fullmatch(name)}
+    uses = dict.fromkeys((name.lower() for name in safe), 1)
+    for name in names:
+        if name in safe:
+            continue
+        stem = _stem(name)
+        candidate = stem
+        while candidate.lower() in uses:
+            uses[stem.lower()] += 1
+            candidate = f"{stem}_{uses[stem.lower()]}"
+        safe[name] = candidate
+        uses[candidate.lower()] = 1
+    return safe
+
+
+def _stem(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    stem = "_".join(re.findall(r"[A-Za-z0-9]+", plain))[:_LONGEST_NAME]
+    return stem if stem[:1].isalpha() else f"e_{stem}"
 
 
 def write_tree(tree: Tree, path: PathLike) -> None:
-    document = etree.tostring(_Writer(tree).root, pretty_print=True, xml_declaration=True, encoding="utf-8")
+    document = etree.tostring(_Writer(tree).document(), pretty_print=True, xml_declaration=True, encoding="utf-8")
     with replacing(path) as scratch:
         scratch.write_bytes(document)
 
@@ -42,43 +52,61 @@ class _Writer:
     """The format has no exclusive events. A later level is a gate: no earlier level, and its own conditional event."""
 
     def __init__(self, tree: Tree) -> None:
-        self.tree, self.root = tree, etree.Element("opsa-mef")
-        draws = {
-            level: level if level == levels[0] else f"{level} given no earlier level"
-            for levels in tree.choices.values()
-            for level in levels[:-1]
-        }
-        self.names = safe_names(dict.fromkeys([*tree.tops, *tree.events, *tree.houses, *tree.gates, *draws.values()]))
+        self.tree = tree
+        # The basic event that is written for each of the tree's. The last level of a choice needs none.
+        self.written = {name: name for name, event in tree.events.items() if not event.choice}
+        for levels in tree.choices.values():
+            for position, level in enumerate(levels[:-1]):
+                self.written[level] = conditional_name(level) if position else level
+        self.basic = set(self.written.values())
+        every_name = [*tree.tops, *tree.events, *tree.houses, *tree.gates, *self.written.values()]
+        self.names = safe_names(dict.fromkeys(every_name))
         self.parameters = safe_names(tree.parameters)
-        if tree.notes:
-            self._remark(self.root, " ".join(tree.notes), {})
-        logic = self._define(self.root, "fault-tree", tree.name, safe_names([tree.name])[tree.name])
-        data = etree.SubElement(self.root, "model-data")
+
+    def document(self) -> Element:
+        tree = self.tree
+        root = etree.Element("opsa-mef")
+        self._remark(root, " ".join(tree.notes), {})
+        logic = self._define(root, "fault-tree", tree.name, safe_names([tree.name])[tree.name])
         used = tree.below(tree.tops)
-        drawn = set(used)
-        self.basic = {draws.get(name, name) for name, event in tree.events.items() if name in draws or not event.choice}
         for name, gate in reversed(list(tree.gates.items())):
             if name in used:
                 self._formula(self._define(logic, "gate", name, self.names[name], gate.label), gate)
-        for levels in tree.choices.values():
+        earlier_levels = self._later_levels(logic, used)
+        data = etree.SubElement(root, "model-data")
+        self._events(data, used | earlier_levels)
+        self._parameters(data)
+        return root
+
+    def _later_levels(self, logic: Element, used: set[str]) -> set[str]:
+        """Write the gate of each later level that is used, and return the levels that those refer to."""
+        referred: set[str] = set()
+        for levels in self.tree.choices.values():
             for position, level in enumerate(levels):
                 if position and level in used:
-                    definition = self._define(logic, "gate", level, self.names[level], tree.events[level].label)
-                    self._level(definition, [draws[earlier] for earlier in levels[:position]], draws.get(level))
-                    drawn.update(levels[:position])
-        for name, event in tree.events.items():
-            if (name in draws or not event.choice) and name in drawn:
-                own, flavor = draws.get(name, name), {"flavor": "undeveloped"} if event.undeveloped else {}
-                self._value(self._define(data, "basic-event", own, self.names[own], event.label, flavor), event.chance)
-        for name, house in tree.houses.items():
+                    earlier = levels[:position]
+                    definition = self._define(logic, "gate", level, self.names[level], self.tree.events[level].label)
+                    self._level(definition, [self.written[name] for name in earlier], self.written.get(level))
+                    referred.update(earlier)
+        return referred
+
+    def _events(self, data: Element, used: set[str]) -> None:
+        for name, event in self.tree.events.items():
+            if name in self.written and name in used:
+                written = self.written[name]
+                flavor = {"flavor": "undeveloped"} if event.undeveloped else {}
+                definition = self._define(data, "basic-event", written, self.names[written], event.label, flavor)
+                self._value(definition, event.chance)
+        for name, house in self.tree.houses.items():
             definition = self._define(data, "house-event", name, self.names[name], house.label)
             etree.SubElement(definition, "constant", value=str(house.state).lower())
-        for name, value in tree.parameters.items():
-            # SCRAM 0.16 takes a Beta with any mass over 0.99 to reach past 1, and refuses it without this cap.
-            capped = (
-                call("min", 1.0, value) if isinstance(value, Expression) and value.operator == "beta-deviate" else value
-            )
-            self._value(self._define(data, "parameter", name, self.parameters[name]), capped)
+
+    def _parameters(self, data: Element) -> None:
+        for name, value in self.tree.parameters.items():
+            if operator_of(value) == "beta-deviate":
+                # SCRAM 0.16 takes a Beta with any mass over 0.99 to reach past 1, and refuses it without this cap.
+                value = call("min", 1.0, value)
+            self._value(self._define(data, "parameter", name, self.parameters[name]), value)
 
     def _define(
         self,
@@ -89,7 +117,8 @@ class _Writer:
         label: str = "",
         attributes: dict[str, str] | None = None,
     ) -> Element:
-        element, attributes = etree.SubElement(parent, f"define-{kind}", name=safe), dict(attributes or {})
+        element = etree.SubElement(parent, f"define-{kind}", name=safe)
+        attributes = dict(attributes or {})
         if safe != name and label:
             attributes["description"] = label
         self._remark(element, label if safe == name else name, attributes)
@@ -106,47 +135,72 @@ class _Writer:
 
     def _refer(self, parent: Element, names: Iterable[str]) -> None:
         for name in names:
-            kind = "basic-event" if name in self.basic else "house-event" if name in self.tree.houses else "gate"
+            if name in self.basic:
+                kind = "basic-event"
+            elif name in self.tree.houses:
+                kind = "house-event"
+            else:
+                kind = "gate"
             etree.SubElement(parent, kind, name=self.names[name])
 
     def _level(self, parent: Element, earlier: Sequence[str], own: str | None) -> None:
-        holder = etree.SubElement(parent, "and") if own or earlier[1:] else parent
+        holder = etree.SubElement(parent, "and") if own or len(earlier) > 1 else parent
         for name in earlier:
-            self._refer(etree.SubElement(holder, "not"), [name])
-        self._refer(holder, [own] if own else [])
+            self._connect(holder, "not", [name])
+        if own:
+            self._refer(holder, [own])
+
+    def _connect(self, parent: Element, operator: str, inputs: Iterable[str], **attributes: str) -> None:
+        self._refer(etree.SubElement(parent, operator, **attributes), inputs)
 
     def _at_least(self, parent: Element, k: int, inputs: Sequence[str]) -> None:
         if not 0 < k <= len(inputs):
             etree.SubElement(parent, "constant", value=str(k < 1).lower())
-        elif 1 < k < len(inputs):
-            self._refer(etree.SubElement(parent, "atleast", min=str(k)), inputs)
+        elif len(inputs) == 1:
+            self._refer(parent, inputs)
+        elif k == 1:
+            self._connect(parent, "or", inputs)
+        elif k == len(inputs):
+            self._connect(parent, "and", inputs)
         else:
-            self._refer(etree.SubElement(parent, "or" if k == 1 else "and") if inputs[1:] else parent, inputs)
+            self._connect(parent, "atleast", inputs, min=str(k))
 
     def _formula(self, parent: Element, gate: Gate) -> None:
-        add, operator, inputs = etree.SubElement, gate.operator, gate.inputs
-        if operator in ("nand", "nor") and inputs[1:]:
-            self._refer(add(parent, operator), inputs)
-        elif operator in ("not", "nand", "nor"):
-            self._refer(add(parent, "not"), inputs)
-        elif operator in ("xor", "iff"):
-            self._parity(add(parent, "not") if operator == "iff" else parent, inputs)
-        elif operator == "imply":
-            either = add(parent, "or")
-            self._refer(add(either, "not"), inputs[:1])
-            self._refer(either, inputs[1:])
-        elif operator == "cardinality" and gate.most < len(inputs):
-            if gate.k:
-                self._at_least(parent := add(parent, "and"), gate.k, inputs)
-            self._at_least(add(parent, "not"), gate.most + 1, inputs)
-        else:
-            self._at_least(parent, {"and": len(inputs), "or": 1}.get(operator, gate.k), inputs)
+        inputs = gate.inputs
+        match gate.operator:
+            case "and":
+                self._at_least(parent, len(inputs), inputs)
+            case "or":
+                self._at_least(parent, 1, inputs)
+            case "cardinality" if gate.most < len(inputs):
+                if gate.k:
+                    parent = etree.SubElement(parent, "and")
+                    self._at_least(parent, gate.k, inputs)
+                self._at_least(etree.SubElement(parent, "not"), gate.most + 1, inputs)
+            case "atleast" | "cardinality":
+                self._at_least(parent, gate.k, inputs)
+            case "nand" | "nor" if len(inputs) > 1:
+                self._connect(parent, gate.operator, inputs)
+            case "not" | "nand" | "nor":
+                self._connect(parent, "not", inputs)
+            case "xor":
+                self._parity(parent, inputs)
+            case "iff":
+                self._parity(etree.SubElement(parent, "not"), inputs)
+            case "imply":
+                premise, conclusion = inputs
+                either = etree.SubElement(parent, "or")
+                self._connect(either, "not", [premise])
+                self._refer(either, [conclusion])
+            case _:
+                raise NotImplementedError(f"The gate {gate.operator!r} cannot be written.")
 
     def _parity(self, parent: Element, inputs: Sequence[str]) -> None:
         if len(inputs) == 1:
             self._refer(parent, inputs)
         else:
-            pair, half = etree.SubElement(parent, "xor"), len(inputs) // 2
+            pair = etree.SubElement(parent, "xor")
+            half = len(inputs) // 2
             self._parity(pair, inputs[:half])
             self._parity(pair, inputs[half:])
 
@@ -160,13 +214,25 @@ class _Writer:
         elif value.operator in ("add", "mul", "min", "max", "mean") and len(value.arguments) == 1:
             self._value(parent, value.arguments[0])
         else:
-            element = holder = etree.SubElement(parent, value.operator)
-            for position, argument in enumerate(value.arguments):
-                if value.operator == "histogram" and position % 2:
-                    holder = etree.SubElement(element, "bin")
-                elif value.operator == "switch" and not position % 2:
-                    holder = etree.SubElement(element, "case") if position + 1 < len(value.arguments) else element
-                self._value(holder, argument)
+            self._arguments(etree.SubElement(parent, value.operator), value)
+
+    def _arguments(self, element: Element, expression: Expression) -> None:
+        arguments = expression.arguments
+        if expression.operator == "histogram":
+            self._value(element, arguments[0])
+            self._pairs(element, "bin", arguments[1:])
+        elif expression.operator == "switch":
+            self._pairs(element, "case", arguments[:-1])
+            self._value(element, arguments[-1])
+        else:
+            for argument in arguments:
+                self._value(element, argument)
+
+    def _pairs(self, parent: Element, tag: str, values: Sequence[Value]) -> None:
+        for pair in itertools.batched(values, 2):
+            holder = etree.SubElement(parent, tag)
+            for value in pair:
+                self._value(holder, value)
 
 
 def _logistic(base: Value, shift: Value) -> Value:

@@ -1,0 +1,109 @@
+"""Every execution that a run can hold, in running order, with each loop unrolled."""
+
+from collections.abc import Mapping, Sequence
+
+from chainrisk_bayes.model.description import Loop, Model
+from chainrisk_bayes.trees.from_pipeline.draws import Draws
+from chainrisk_bayes.trees.from_pipeline.executions import Execution
+from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES
+from chainrisk_bayes.trees.from_pipeline.work import Work, attempt_words, lifted, one_of, only_if, with_stop
+
+
+class Unrolled:
+    """`outputs` has each node's output as of its last attempt, and `routed` what each router hands to whom."""
+
+    def __init__(self, model: Model, draws: Draws) -> None:
+        self.model = model
+        self.draws = draws
+        self.sketch = draws.sketch
+        self.executions: list[Execution] = []
+        self.by_node: dict[str, list[Execution]] = {name: [] for name in model.nodes}
+        self.outputs: dict[str, Work] = {}
+        self.routed: dict[str, Mapping[str, Work]] = {}
+        self._fallback_work: dict[str, Work] = {}  # By check.
+        self._checks_falling_to: dict[str, list[str]] = {}
+        for check in model.nodes:
+            if check in model.fallbacks:
+                self._checks_falling_to.setdefault(model.fallbacks[check], []).append(check)
+        self._steps(model.schedule, (), YES)
+
+    def _steps(self, schedule: Sequence[str | Loop], attempts: tuple[int, ...], happens: int) -> None:
+        for step in schedule:
+            if isinstance(step, Loop):
+                self._loop(step, attempts, happens)
+            else:
+                self._execute(step, attempts, happens)
+
+    def _execute(self, name: str, attempts: tuple[int, ...], happens: int) -> None:
+        node = self.model.nodes[name]
+        execution = Execution(self.draws, node, attempts, [happens])
+        output = execution.run(self._inputs(execution))
+        self.executions.append(execution)
+        self.by_node[name].append(execution)
+        if node.traits.routes:
+            self.routed[name] = execution.route(output, self.model.successors[name])
+        if node.traits.flags:
+            output = self._after_flags(execution, output)
+        self.outputs[name] = output
+
+    def _inputs(self, execution: Execution) -> list[Work]:
+        sketch = self.sketch
+        name = execution.node.name
+        inputs = [
+            self.routed[source][name] if source in self.routed else self.outputs[source]
+            for source in self.model.predecessors[name]
+        ]
+        fallbacks = [self._fallback_work[check] for check in self._checks_falling_to.get(name, ())]
+        if not fallbacks:
+            return inputs or [Work()]
+        arrivals = []
+        for work in fallbacks:
+            arrivals += [sketch.all([*work.taken, work.live]), *work.stops.values()]
+        used = sketch.any(arrivals, f"a fallback leads to {execution.at}")
+        context = [only_if(sketch, lifted(sketch, work, 0), used, f"as context for {execution.at}") for work in inputs]
+        return context + fallbacks
+
+    def _after_flags(self, check: Execution, output: Work) -> Work:
+        """Send a check's unmended work back, or to its fallback, or stop it. Return the check's output."""
+        name = check.node.name
+        check.goes_back = name in self.model.loops and check.attempts[-1] < self.model.loops[name].attempts
+        leaves = NO if check.goes_back else check.unmended
+        if name in self.model.fallbacks:
+            self._fallback_work[name] = Work(leaves, NO, output.stops, output.routes)
+            return output
+        return with_stop(self.sketch, output, check.node.on_flag, leaves, check.at)
+
+    def _loop(self, loop: Loop, outer: tuple[int, ...], happens: int) -> None:
+        """Each attempt is written as if it took place, and then joined to the flags that make it take place."""
+        sketch = self.sketch
+        outputs = []
+        fallbacks = []
+        again = YES  # Every earlier attempt sent the work back.
+        outer_routes: list[int] = []
+        # A check whose only way on is its fallback is an end inside the body: the last attempt made gives its output.
+        ends: dict[str, list[Work]] = {end: [] for end in self.model.ends if end in loop.body and end != loop.check}
+        for attempt in range(1, loop.attempts + 1):
+            self._steps(loop.schedule, (*outer, attempt), sketch.all([happens, *outer_routes, again]))
+            check = self.executions[-1]
+            output = self.outputs[loop.check]
+            depth = sum(route.router not in loop.body for route in output.routes)
+            words = f"from {loop.check}{attempt_words((*outer, attempt))}"
+            outputs.append(only_if(sketch, lifted(sketch, output, depth), again, words))
+            if loop.check in self.model.fallbacks:
+                fallback = lifted(sketch, self._fallback_work[loop.check], depth)
+                fallbacks.append(only_if(sketch, fallback, again, f"in fallback {words}"))
+
+            is_made = sketch.all([*outer_routes, again])
+            outer_routes = output.taken[:depth]
+            again = sketch.all([again, *output.taken[depth:], check.unmended], f"{check.at} sends the work back")
+            no_next = sketch.no(sketch.all([*outer_routes, again])) if check.goes_back else YES
+            is_last = sketch.all([is_made, no_next], f"{check.at} ends the loop")
+            for end, works in ends.items():
+                work = lifted(sketch, self.outputs[end], 0)
+                works.append(only_if(sketch, work, is_last, f"from {end} as of {check.at}"))
+        where = f"from the loop of {loop.check}{attempt_words(outer)}"
+        self.outputs[loop.check] = one_of(sketch, outputs, where)
+        for end, works in ends.items():
+            self.outputs[end] = one_of(sketch, works, f"from {end} after its loop")
+        if fallbacks:
+            self._fallback_work[loop.check] = one_of(sketch, fallbacks, f"in fallback {where}")
