@@ -13,6 +13,7 @@ import chainrisk_bayes as cr
 from chainrisk_bayes.cli import main
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.trees.quantified import QuantifiedTree
+from chainrisk_bayes.trees.sources import SourcedTree
 from tests.open_psa import event, gate, refs, tag, write
 from tests.scram import needs_scram, scram
 
@@ -127,7 +128,7 @@ def tangled(folder, budget):
     names = [f"e{n}" for n in range(36)]
     sets = "".join(tag("and", refs(source.sample(names, 3))) for _ in range(50))
     tree = cr.load(write(folder, gate("top", tag("or", sets)), *(event(name, 0.05) for name in names)))
-    return cr.FaultTree(QuantifiedTree(tree.tree, {}, budget))
+    return cr.FaultTree(SourcedTree(QuantifiedTree(tree.tree, {}, budget), lambda: tree.tree))
 
 
 def test_past_the_budget_there_are_bounds(tmp_path):

@@ -52,6 +52,10 @@ def _is_true(value: Numbers) -> np.ndarray | np.bool_:
     return ~_equal(value, 0.0)
 
 
+def _mean(xp: ModuleType, *values: Numbers) -> Numbers:
+    return functools.reduce(operator.add, values) / len(values)
+
+
 def _mod(xp: ModuleType, dividend: Numbers, divisor: Numbers) -> Numbers:
     """The remainder of the whole parts, with the dividend's sign."""
     return xp.sign(dividend) * (xp.floor(xp.abs(dividend)) % xp.floor(xp.abs(divisor)))
@@ -146,7 +150,7 @@ FUNCTIONS: Mapping[str, Function] = {
     "geq": _comparison(operator.ge),
     "and": _connective(operator.and_),
     "or": _connective(operator.or_),
-    "mean": Function(lambda xp, *values: sum(values) / len(values), MANY),
+    "mean": Function(_mean, MANY),
     "pow": Function(_from_library("power"), (2,)),
     "mod": Function(_mod, (2,), jumps=True),
     # These two jump only with their conditions.

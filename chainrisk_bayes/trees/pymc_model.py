@@ -133,7 +133,7 @@ class TreeModel:
 
     def draws(self, posterior: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Return each deviate's draws, one chain after another, from a sampler's arrays."""
-        drawn = {}
+        drawn: dict[str, np.ndarray] = {}
         for batch in self._variables:
             table = np.reshape(np.asarray(posterior[batch.label]), (-1, len(batch.names)))
             drawn.update(zip(batch.names, table.T, strict=True))

@@ -1,7 +1,7 @@
 """A fault tree as plain JSON, for a saved result."""
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TypedDict, cast
 
 from chainrisk_bayes.trees.description import BasicEvent, Gate, HouseEvent, Tree
@@ -35,8 +35,8 @@ def tree_to_json(tree: Tree) -> dict[str, object]:
 def tree_from_json(document: Mapping[str, object]) -> Tree:
     """Raise `KeyError` or `TypeError` if a part is missing."""
     stored = cast(_StoredTree, document)
-    gates = [Gate(**gate | {"inputs": tuple(gate["inputs"])}) for gate in stored["gates"]]
-    events = [BasicEvent(**event | {"chance": _value(event["chance"])}) for event in stored["events"]]
+    gates = [replace(Gate(**gate), inputs=tuple(gate["inputs"])) for gate in stored["gates"]]
+    events = [replace(BasicEvent(**event), chance=_value(event["chance"])) for event in stored["events"]]
     restored: dict = dict(
         document,
         tops=tuple(stored["tops"]),

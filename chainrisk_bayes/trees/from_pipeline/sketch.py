@@ -38,7 +38,7 @@ class Sketch:
 
     def __init__(self) -> None:
         self._parts: list[HouseEvent | BasicEvent | _Draft] = [HouseEvent("never"), HouseEvent("always", True)]
-        self._known: dict[tuple[str | int, ...], int] = {}
+        self._known: dict[tuple[str, int, tuple[int, ...]], int] = {}  # By operator, k and inputs.
         self._opposites = {NO: YES, YES: NO}
 
     def _add(self, part: BasicEvent | _Draft) -> int:
@@ -65,7 +65,7 @@ class Sketch:
         return numbers
 
     def _gate(self, draft: _Draft) -> int:
-        key = (draft.operator, draft.k, *sorted(draft.inputs))
+        key = (draft.operator, draft.k, tuple(sorted(draft.inputs)))
         if key not in self._known:
             self._known[key] = self._add(draft)
         known = self._parts[self._known[key]]

@@ -20,7 +20,7 @@ _INCLUDES = ("{http://www.w3.org/2001/XInclude}include", "{http://www.w3.org/200
 _POINTER = re.compile(r"xpointer\(((?:/(?:[A-Za-z_][\w-]*|\*)){1,60})\)", re.ASCII)
 _REMARKS = ("label", "attributes")
 
-type Element = etree._Element  # The name is public in lxml.
+type Element = etree._Element  # noqa: SLF001 (lxml documents it under this name)
 
 
 def tag_of(element: Element) -> str:
