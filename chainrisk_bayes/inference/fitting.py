@@ -49,7 +49,7 @@ def fit(model: Model, evidence: Sequence[Evidence], draws: int, seed: int, progr
 
 def sorted_evidence(model: Model, evidence: Sequence[Evidence]) -> tuple[Totals, Likelihood | None]:
     """Return the counts ledgers added up, and the likelihood of the run ledgers, after checking those."""
-    totals = _added(*(ledger.totals for ledger in evidence if isinstance(ledger, Counts)))
+    totals = added(*(ledger.totals for ledger in evidence if isinstance(ledger, Counts)))
     runs = [ledger for ledger in evidence if isinstance(ledger, Runs) and ledger.columns and len(ledger.counts)]
     likelihood = Likelihood(model, runs) if runs else None
     return totals, likelihood
@@ -86,9 +86,9 @@ def fit_likelihood(
     while True:
         entangled = [name for name, parameter in parameters.items() if parameter.uncertain and name not in plain]
         if entangled:  # NUTS then has the whole likelihood, which would count the plain part of its parameters twice.
-            entangled = needing_nuts(parameters, _added(totals, plain), entangled)
+            entangled = needing_nuts(parameters, added(totals, plain), entangled)
             plain = {name: counts for name, counts in plain.items() if name not in entangled}
-        all_counts = _added(totals, plain)
+        all_counts = added(totals, plain)
         posterior = fit_counts(parameters, all_counts, draws, seed, top_events, progress, likelihood, entangled)
         few_draws = posterior.table[:, :: max(1, draws // 4)]
         confirmed = still_plain(likelihood, plain, _off_the_ends(model, few_draws))
@@ -145,7 +145,7 @@ def fit_counts(
     )
 
 
-def _added(*parts: Totals) -> Totals:
+def added(*parts: Totals) -> Totals:
     totals: dict[str, tuple[int, int]] = {}
     for part in parts:
         for name, (events, trials) in part.items():
