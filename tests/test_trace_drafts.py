@@ -101,14 +101,16 @@ def random_shape(draw, names):
 @pytest.mark.parametrize("seed", range(18))
 def test_every_run_is_possible_in_its_draft(seed):
     draw = random.Random(seed)
-    shape = ("series", ["start", random_shape(draw, ["a", "yes", "1.5", "d: e", "=f"][: draw.randint(2, 5)])])
+    shape = ("series", ["start", random_shape(draw, ["a", "yes", "1.5", "d:e", "=f"][: draw.randint(2, 5)])])
     runs = []
     for _ in range(25):
-        layers = [layer.replace(": ", ":") + "!" * (draw.random() < 0.15) for layer in random_run(draw, shape)]
+        layers = [f"{layer}!" if draw.random() < 0.15 else layer for layer in random_run(draw, shape)]
         ending = draw.choices(["", "!!", "..."], [10, 2, 1])[0]
         runs.append(" ".join(layers[: draw.randint(1, len(layers))] if ending else layers) + ending)
     labels = {"run": range(25), **{name: draw.choices([0, 1, None], k=25) for name in ("ok", "good")}}
-    rules = {"outcome": "ok = 1", **({"start": "good = 1"} if seed % 3 == 0 else {})}
+    rules = {"outcome": "ok = 1"}
+    if seed % 3 == 0:
+        rules["start"] = "good = 1"
     traces = cr.import_traces(spans_of(*runs), labels=labels, correct=rules)
     finished = [not run.endswith("...") for run in runs]
     traces.pipeline.validate(traces.ledger[finished])
@@ -137,6 +139,11 @@ def test_a_draft_from_a_graph_alone():
     assert edges(model) == {"plan": {"web", "docs"}, "web": {"rank"}, "rank": {"merge"}, "docs": {"merge"}}
 
 
+def test_a_graph_that_never_ends_is_refused():
+    with pytest.raises(cr.ChainRiskError, match="reaches its end"):
+        cr.import_traces(graph={"edges": [{"source": START, "target": START}]})
+
+
 def test_a_graph_adds_the_branch_that_no_trace_took():
     traces = cr.import_traces(spans_of("triage retrieve draft review send"), graph=Agent(seed=1).app)
     assert edges(traces.pipeline.model) == SUPPORT
@@ -163,10 +170,11 @@ def test_a_real_langgraph_app_gives_back_its_topology_and_rates(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public run tables")
+@pytest.mark.skipif(not SHARED.is_dir(), reason=f"the public runs are no part of the project, and not in {SHARED}")
 @pytest.mark.filterwarnings("ignore::chainrisk_bayes.ChainRiskWarning")
 def test_tau_bench_calls_fit_through_a_mapping():
-    calls, runs = SHARED / "tau_airline_calls.csv", SHARED / "tau_airline_runs.csv"
+    calls = SHARED / "tau_airline_calls.csv"
+    runs = SHARED / "tau_airline_runs.csv"
     traces = cr.import_traces(calls, columns={"tool": "name"}, labels=runs, correct="reward = 1", blank="skipped")
     found = traces.pipeline.fit(traces.ledger, seed=1, draws=1000).to_dict()
     assert found["top_events"]["failure"]["low"] < 0.58 < found["top_events"]["failure"]["high"]

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import struct
 import zipfile
 from pathlib import Path
@@ -20,7 +21,7 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 EXAMPLE = cr.example_path("support-traces.jsonl")
 LINES = EXAMPLE.read_text(encoding="utf-8").splitlines(keepends=True)
 RULE = "helpful >= 0.5"
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public traces")
+NUMBERED_SPAN = {"context": {"trace_id": "0x1", "span_id": "0x2"}, "name": 5, "status": {}}
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +60,7 @@ def test_a_ledger_says_only_what_traces_show(example, tmp_path):
     assert set(ledger["draft.version"]) == {"large-model"}
     assert set(cr.import_traces(EXAMPLE).ledger["outcome"].dropna()) == {"blocked"}
     example.save(tmp_path / "ledger.csv")
+    assert PROMPT in LINES[0]
     assert PROMPT not in (tmp_path / "ledger.csv").read_text() + example.draft + repr(example)
     with pytest.raises(cr.ChainRiskError, match="prompts"):
         cr.import_traces(EXAMPLE, keep=["input.value"])
@@ -76,6 +78,8 @@ def test_every_layout_of_the_same_spans_gives_the_same_ledger(example, tmp_path,
         written(tmp_path / "whole.json", json.dumps(whole)),
         written(tmp_path / "tempo.txt", reversed(tempo)),
         written(tmp_path / "console.log", [span.to_json() + "\n" for span in Agent(seed=1).spans(80)]),
+        written(tmp_path / "marked.jsonl", ["\ufeff", *LINES]),
+        written(tmp_path / "half a character.jsonl", [line.replace(PROMPT, "cut \\ud83d") for line in LINES]),
         tmp_path / "zipped.jsonl.gz",
         requests,
     ]
@@ -119,8 +123,9 @@ def test_a_truncated_last_line_leaves_an_unfinished_run(example, tmp_path):
         ("a.json", '{"a":' * 100_000, "too deep"),
         ("a.eval", "text", "Inspect log"),
         ("a.json", json.dumps(request(span(1, "a", "b", 1, 2), span(1, "b", "a", 1, 2))), "own ancestors"),
+        ("a.log", json.dumps(NUMBERED_SPAN) + '\n{"cut', "record 1.*wrong form"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_bad_files_are_named(tmp_path, name, text, message):
     with pytest.raises(cr.ChainRiskError, match=message):
@@ -137,7 +142,8 @@ def test_bad_rules_are_named(rule, message):
 
 
 def test_genai_agents_tools_and_scores_in_logs():
-    agent, chat = {"gen_ai__operation__name": "invoke_agent"}, {"gen_ai__operation__name": "chat"}
+    agent = {"gen_ai__operation__name": "invoke_agent"}
+    chat = {"gen_ai__operation__name": "chat"}
     spans = [
         span(1, "POST /", None, 1, 9, http__request__method="POST"),
         span(1, "flow", "POST /", 1, 9, gen_ai__operation__name="invoke_workflow"),
@@ -160,7 +166,9 @@ def test_genai_agents_tools_and_scores_in_logs():
 
 def test_phoenix_and_langsmith_frames_with_their_feedback(tmp_path):
     times = pd.to_datetime([0, 1, 3, 10, 11, 13], unit="s", utc=True)
-    ids, parents, names = list("abcdef"), [None, "a", "a", None, "d", "d"], ["app", "find", "answer"] * 2
+    ids = list("abcdef")
+    parents = [None, "a", "a", None, "d", "d"]
+    names = ["app", "find", "answer"] * 2
     shared = {"name": names, "start_time": times, "end_time": times + pd.to_timedelta([5, 1, 1] * 2, "s")}
     phoenix = pd.DataFrame(
         {"context.trace_id": list("xxxyyy"), "parent_id": parents, "status_code": ["OK", "ERROR", *["UNSET"] * 4]}
@@ -208,6 +216,12 @@ def test_a_mapped_table_with_labels_on_runs_and_steps():
         cr.import_traces(calls, **options | {"labels": {"run": ["other"], "outcome": ["wrong"]}})
 
 
+def test_a_kept_column_cannot_take_the_place_of_the_case():
+    spans = {"trace": [1, 2], "name": ["a", "a"], "case": ["x", "y"], "task": ["p", "p"]}
+    with pytest.raises(cr.ChainRiskError, match="`keep` names case"):
+        cr.import_traces(spans, keep=["case"], case="task")
+
+
 def test_langfuse_lines(tmp_path):
     times = {"startTime": "2025-01-01T00:00:00Z", "endTime": "2025-01-01T00:00:02Z", "traceId": "t"}
     records = [
@@ -225,9 +239,9 @@ def zstandard_zip(path, members):
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in members.items():
             archive.writestr(name, zstandard.compress(content.encode()))
-    data, at = bytearray(path.read_bytes()), 0
-    while (at := data.find(b"PK\x01\x02", at + 1)) > 0:
-        struct.pack_into("<H", data, at + 10, 93)
+    data = bytearray(path.read_bytes())
+    for entry in list(re.finditer(b"PK\x01\x02", data)):  # The central directory has the method 10 bytes in.
+        struct.pack_into("<H", data, entry.start() + 10, 93)
     path.write_bytes(data)
     return path
 
@@ -251,7 +265,8 @@ def test_inspect_epochs_are_trials_of_one_case(tmp_path):
 
 
 def test_the_command_writes_both_files_and_keeps_an_edited_draft(tmp_path):
-    ledger, draft = tmp_path / "ledger.csv", tmp_path / "model.yaml"
+    ledger = tmp_path / "ledger.csv"
+    draft = tmp_path / "model.yaml"
     command = ["import", str(EXAMPLE), "--out", str(ledger), "--draft", str(draft), "--correct", RULE, "--json"]
     assert json.loads(CliRunner().invoke(commands.app, command).stdout)["read"]["runs"] == 80
     cr.load(draft).validate(ledger)
@@ -269,7 +284,7 @@ def test_the_example_is_what_the_scripted_agent_exports():
     assert json.loads(otlp_lines(Agent(seed=1).spans(3))[0]) == json.loads(LINES[0])
 
 
-@needs_shared
+@pytest.mark.skipif(not SHARED.is_dir(), reason=f"the public traces are no part of the project, and not in {SHARED}")
 def test_public_exports():
     rag = cr.import_traces(SHARED / "traces" / "otlp-openinference-rag.json").to_dict()["read"]
     assert (rag["traces"], rag["spans"]) == (1, 18)

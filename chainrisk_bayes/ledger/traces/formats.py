@@ -149,28 +149,19 @@ class _DocumentStream:
         self._name = name
         self._spans = spans
         self._useful_headers = useful_headers
+        self._count = 0
         self._rows: list[dict[str, str | None]] = []
         self._batches: list[pl.DataFrame] = []
 
     def read(self, documents: Iterable[object]) -> None:
-        count = 0
         try:
-            for document in documents:
-                count += 1
-                self._add(document)
-                if self._spans.is_batch_full:
-                    self._spans.flush()
+            self._add_all(documents)
             self._spans.flush()
-        except CutShort:
-            if not count:
-                raise LedgerError(f"{self._name} ends before its first record does. Export it again.") from None
-            self._spans.tally["files whose last record was cut short, and is left out"] += 1
         except UnicodeError:  # A ValueError, but one of the file's encoding.
             raise
         except FIELD_ERRORS as error:
-            raise LedgerError(
-                f"{self._name}: record {count} of this {self.title or 'file'} {_fault(error)}."
-            ) from error
+            record = f"record {self._count} of this {self.title or 'file'}"
+            raise LedgerError(f"{self._name}: {record} {_fault(error)}.") from error
 
     def as_table(self) -> SourceTable:
         self._close_batch()
@@ -178,6 +169,18 @@ class _DocumentStream:
         if not frame.width:
             raise _unknown_format(self._name)
         return local_table(self._name, frame.lazy())
+
+    def _add_all(self, documents: Iterable[object]) -> None:
+        try:
+            for document in documents:
+                self._count += 1
+                self._add(document)
+                if self._spans.is_batch_full:
+                    self._spans.flush()
+        except CutShort:
+            if not self._count:
+                raise LedgerError(f"{self._name} ends before its first record does. Export it again.") from None
+            self._spans.tally["files whose last record was cut short, and is left out"] += 1
 
     def _add(self, document: object) -> None:
         if isinstance(document, otlp.Request):

@@ -123,6 +123,7 @@ def _downstream(graph: nx.DiGraph) -> dict[str, set[str]]:
     """Return the nodes that each leads to without going back along a loop."""
     postorder = {node: rank for rank, node in enumerate(nx.dfs_postorder_nodes(graph, START))}
     forward = nx.DiGraph([(source, target) for source, target in graph.edges if postorder[source] > postorder[target]])
+    forward.add_node(START)
     return {node: nx.descendants(forward, node) for node in forward}
 
 

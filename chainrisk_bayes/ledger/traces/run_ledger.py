@@ -22,6 +22,7 @@ def copied_columns(runs: pl.DataFrame, scores: Scores, keep: Sequence[str], case
     for name, header in headers.items():
         values = runs.select("trace").join(scores.column(name), "trace", "left", maintain_order="left")
         columns.append(values["value"].alias(header))
+    _check_distinct(columns)
     return columns
 
 
@@ -58,11 +59,15 @@ def run_ledger(
     # A copied column takes the place of one of the same name in the head.
     columns = [*head.with_columns(copied), runs[OUTCOME], *facts, *_latencies_and_versions(runs, steps)]
     columns = [column for column in columns if column.count() or column.name == OUTCOME]
+    _check_distinct(columns)
+    return pl.DataFrame(columns)
+
+
+def _check_distinct(columns: Sequence[pl.Series]) -> None:
     name_counts = Counter(column.name for column in columns)
     repeated = [name for name, count in name_counts.items() if count > 1]
     if repeated:
         raise LedgerError(f"`keep` names {listed(repeated)}, which the import writes itself. Leave it out of `keep`.")
-    return pl.DataFrame(columns)
 
 
 def _latencies_and_versions(runs: pl.DataFrame, steps: pl.DataFrame) -> list[pl.Series]:
