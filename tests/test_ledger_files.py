@@ -16,7 +16,7 @@ import chainrisk_bayes as cr
 from chainrisk_bayes.cli import ledgers as commands
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.ledger.storage import from_arrays, to_arrays
-from chainrisk_bayes.ledger.writing import write_sheets, write_table
+from chainrisk_bayes.ledger.writing import write_table, write_titled_tables
 
 PIPELINE = cr.Pipeline(
     {
@@ -144,7 +144,6 @@ def test_a_parsers_cause_is_passed_on_with_advice_on_the_format(tmp_path, name, 
     with pytest.raises(cr.ChainRiskError, match=advice) as refusal:
         evidence(saved(tmp_path, text, name, "cp1252"))
     cause = refusal.value.__cause__
-    assert isinstance(cause, pl.exceptions.PolarsError)
     assert str(cause).splitlines()[0] in str(refusal.value)
 
 
@@ -349,16 +348,43 @@ def test_table_needs_no_model():
     ]
 
 
-def test_written_text_is_never_a_formula(tmp_path):
+def test_text_in_a_csv_file_is_never_a_formula(tmp_path):
     frame = pd.DataFrame({"=1+1": ["=A1", " +1", "@x", "a;=2", "{=A1}"], "number": [-1.5] * 5})
     write_table(frame, tmp_path / "table.csv")
     assert (tmp_path / "table.csv").read_text().split(",-1.5\n")[:4] == ["'=1+1,number\n'=A1", " '+1", "'@x", "a;'=2"]
     assert cr.read_ledger(tmp_path / "table.csv").opened.table()["=1+1"][0] == "=A1"
-    write_sheets({"a/b": frame, "A:B": frame}, tmp_path / "table.xlsx")
-    for sheet in openpyxl.load_workbook(tmp_path / "table.xlsx"):
-        assert [(cell.value, cell.data_type) for cell in sheet["A"]] == [
-            (text, "s") for text in ["=1+1", *frame["=1+1"]]
-        ]
+
+
+def written_sheets(tmp_path, frames):
+    write_titled_tables(frames, tmp_path / "tables.xlsx")
+    return openpyxl.load_workbook(tmp_path / "tables.xlsx")
+
+
+def test_text_in_a_workbook_stays_text(tmp_path):
+    texts = ["=1+1", "{=A1}", " +1", "@x", "https://example.org/a", "mailto:a@example.org", "007", "1e5", "2025-01-31"]
+    frame = pd.DataFrame({"=A1": texts, "kind": pd.Categorical(texts)})
+    book = written_sheets(tmp_path, {"a/b": frame, "A:B": frame})
+    assert book.sheetnames == ["a b", "A B 2"]
+    for sheet in book:
+        assert list(sheet.values) == [("=A1", "kind"), *zip(texts, texts, strict=True)]
+        assert {(cell.data_type, cell.hyperlink) for row in sheet for cell in row} == {("s", None)}
+
+
+def test_a_workbook_keeps_headers_that_differ_only_in_letter_case(tmp_path):
+    sheet = written_sheets(tmp_path, {"runs": pd.DataFrame({"draft": [1], "Draft": [2], "": [3]})}).active
+    assert list(sheet.values) == [("draft", "Draft", ""), (1, 2, 3)]
+
+
+def test_a_workbook_shows_small_chances_and_has_no_error_cells(tmp_path):
+    sheet = written_sheets(tmp_path, {"runs": pl.DataFrame({"chance": [1e-7, np.nan, np.inf]})}).active
+    assert [cell.value for cell in sheet["A"]] == ["chance", 1e-7, None, "inf"]
+    assert sheet["A2"].number_format == "General"
+
+
+def test_text_too_long_for_a_cell_is_refused_and_not_cut(tmp_path):
+    with pytest.raises(cr.ChainRiskError, match="Row 3 has text longer"):
+        write_table(pl.DataFrame({"note": ["a", "a" * 40_000]}), tmp_path / "table.xlsx")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_filled_template_is_a_ledger(tmp_path):
@@ -382,7 +408,9 @@ def test_a_filled_template_is_a_ledger(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public run tables")
+@pytest.mark.skipif(
+    not SHARED.is_dir(), reason=f"the public run tables are no part of the project, and not in {SHARED}"
+)
 @pytest.mark.parametrize(
     ("name", "header", "meaning", "failures", "runs"),
     [

@@ -8,7 +8,7 @@ import polars as pl
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.ledger.runs import forced_draws
-from chainrisk_bayes.ledger.writing import table_format, write_sheets, write_table, write_text
+from chainrisk_bayes.ledger.writing import table_format, write_table, write_text, write_titled_tables
 from chainrisk_bayes.model.chances import NEVER
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, Model, Node
 
@@ -110,6 +110,6 @@ def write_template(model: Model, path: PathLike, *, counts: bool = False) -> Non
     if kind == ".xlsx":
         rows = [*((None, None, line) for line in advice), *entries]
         guide = pl.DataFrame(rows, dict.fromkeys(("column", "cells", "meaning"), pl.String), orient="row")
-        write_sheets({"ledger": table, "columns": guide}, path)
+        write_titled_tables({"ledger": table, "columns": guide}, path)
     else:
         write_table(table, path, comments=_comments(advice, entries))

@@ -4,20 +4,26 @@ import csv
 import io
 import re
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime
-from math import isfinite
+from math import isfinite, isnan
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 import pandas as pd
 import polars as pl
 
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
-from chainrisk_bayes.files import PathLike, replacing
+from chainrisk_bayes.files import PathLike, expanded, replacing
 from chainrisk_bayes.ledger.frames import from_pandas
+from chainrisk_bayes.ledger.tables import key
+
+if TYPE_CHECKING:
+    from xlsxwriter import Workbook
+    from xlsxwriter.worksheet import Worksheet
 
 FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
-SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+SHEET_ROWS = 1_048_576
+SHEET_COLUMNS = 16_384
+CELL_CHARACTERS = 32_767
 # A spreadsheet may split on another separator than the file's, so a formula can also start after one of those.
 FORMULA = r"(^\s*|[;\t\r\n]\s*)([=+\-@])"
 
@@ -29,99 +35,149 @@ def write_table(frame: Frame, path: PathLike, *, comments: Sequence[str] = ()) -
 
     `comments` go above the header of a CSV or TSV file.
     """
-    kind = table_format(path)
-    if kind == ".xlsx":
-        write_sheets({"table": frame}, path)
+    ending = table_format(path)
+    if ending == ".xlsx":
+        _write_workbook({"table": frame}, path)
         return
     table = _polars(frame)
     with replacing(path) as scratch:
-        if kind == ".parquet":
+        if ending == ".parquet":
             table.write_parquet(scratch)
-        elif kind == ".jsonl":
+        elif ending == ".jsonl":
             table.write_ndjson(scratch)
         else:
             with scratch.open("wb") as file:
-                write_text(table, file, "," if kind == ".csv" else "\t", comments)
+                write_text(table, file, "," if ending == ".csv" else "\t", comments)
+
+
+def write_titled_tables(frames: Mapping[str, Frame], place: PathLike) -> None:
+    """Write frames under their titles: as sheets if `place` ends in .xlsx, and else as CSV files in that folder."""
+    if Path(place).suffix.lower() == ".xlsx":
+        _write_workbook(frames, place)
+        return
+    folder = expanded(place)
+    try:
+        folder.mkdir(exist_ok=True)
+    except OSError as error:
+        raise ChainRiskError(f"{place}: cannot be made a folder ({error.strerror}).") from error
+    for title, frame in frames.items():
+        name = "-".join(re.findall(r"\w+", title.casefold()))[:60]
+        write_table(frame, folder / f"{name}.csv")
 
 
 def table_format(path: PathLike) -> str:
-    if (kind := Path(path).suffix.lower()) not in FORMATS:
+    """Return the path's ending, which must be one of `FORMATS`."""
+    ending = Path(path).suffix.lower()
+    if ending not in FORMATS:
         raise ChainRiskError(
-            f"{path}: a table cannot be written as {kind or 'a file with no ending'}. Use {listed(FORMATS)}."
+            f"{path}: a table cannot be written as {ending or 'a file with no ending'}. Use {listed(FORMATS)}."
         )
-    return kind
+    return ending
 
 
 def _polars(frame: Frame) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame):
         return frame
-    frame = frame.infer_objects()
-    return pl.DataFrame({str(header): from_pandas(frame.iloc[:, n]) for n, header in enumerate(frame.columns)})
+    return pl.DataFrame({str(header): from_pandas(cells) for header, cells in frame.infer_objects().items()})
 
 
 def write_text(table: pl.DataFrame, file: IO[bytes], separator: str, comments: Sequence[str]) -> None:
-    def safe(text: str) -> str:
-        return re.sub(FORMULA, r"\1'\2", text)
-
+    """Write delimited text, with an apostrophe before all that a spreadsheet would take for a formula."""
     head = io.StringIO()
     lines = csv.writer(head, delimiter=separator, lineterminator="\n")
-    lines.writerows([safe(f"# {' '.join(comment.split())}")] for comment in comments)
-    lines.writerow(map(safe, table.columns))
-    columns = [
-        cells.cast(pl.String).str.replace_all(FORMULA, "${1}'${2}")
-        if cells.dtype in (pl.String, pl.Categorical, pl.Enum)
-        else cells
-        for cells in table
-    ]
+    for comment in comments:
+        one_line = " ".join(comment.split())
+        lines.writerow([_escaped(f"# {one_line}")])
+    lines.writerow(map(_escaped, table.columns))
     file.write(head.getvalue().encode())
     file.flush()
-    pl.DataFrame(columns).write_csv(file, separator=separator, include_header=False)
+    body = pl.DataFrame([_escaped_cells(cells) for cells in table])
+    body.write_csv(file, separator=separator, include_header=False)
 
 
-def write_sheets(sheets: Mapping[str, Frame], path: PathLike) -> None:
-    """Write a workbook with a sheet for each frame."""
+def _escaped(text: str) -> str:
+    return re.sub(FORMULA, r"\1'\2", text)
+
+
+def _escaped_cells(cells: pl.Series) -> pl.Series:
+    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return cells
+    return cells.cast(pl.String).str.replace_all(FORMULA, "${1}'${2}")
+
+
+def _write_workbook(frames: Mapping[str, Frame], path: PathLike) -> None:
     import xlsxwriter
 
-    if Path(path).suffix.lower() != ".xlsx":
-        raise ChainRiskError(f"{path}: several sheets need a workbook. End the name in .xlsx.")
-    tables = {title: _polars(frame) for title, frame in sheets.items()}
+    tables = {title: _polars(frame) for title, frame in frames.items()}
     for title, table in tables.items():
         if table.height >= SHEET_ROWS or table.width > SHEET_COLUMNS:
             raise LimitError(
                 f"{path}: {title} has {table.height:,} rows and {table.width:,} columns, and a sheet holds "
                 f"{SHEET_ROWS - 1:,} and {SHEET_COLUMNS:,}. Write CSV or Parquet."
             )
-    options = {"constant_memory": True, "remove_timezone": True, "default_date_format": "yyyy-mm-dd hh:mm:ss"}
-    with replacing(path) as scratch, xlsxwriter.Workbook(scratch, options) as book:
-        bold, taken = book.add_format({"bold": True}), set[str]()
+    with replacing(path) as scratch, xlsxwriter.Workbook(scratch, {"remove_timezone": True}) as book:
         for title, table in tables.items():
-            sheet = book.add_worksheet(_sheet_name(title, taken))
-            sheet.freeze_panes(1, 0)
-            for column, cells in enumerate(table):
-                longest = max((len(str(cell)) for cell in cells.head(200) if cell is not None), default=0)
-                sheet.set_column(column, column, min(max(longest, len(cells.name)) + 2, 90))
-                sheet.write_string(0, column, cells.name, bold)
-            for row, values in enumerate(table.iter_rows(), 1):
-                for column, value in enumerate(values):
-                    _write_cell(sheet, row, column, value)
+            _add_sheet(book, title, table)
 
 
-def _write_cell(sheet: Any, row: int, column: int, value: Any) -> None:
-    if value is None or value != value:
-        return
-    if isinstance(value, bool | date | datetime) or (isinstance(value, int | float) and isfinite(value)):
-        sheet.write(row, column, value)
-    elif len(str(value)) > CELL_CHARACTERS:
+def _add_sheet(book: "Workbook", title: str, table: pl.DataFrame) -> None:
+    sheet = book.add_worksheet(_sheet_name(book, title))
+    sheet.add_write_handler(str, _write_string)
+    sheet.add_write_handler(float, _write_float)
+    # The header stands outside polars' table, which is left unwritten if two headers differ only in letter case.
+    sheet.write_row(0, 0, table.columns, book.add_format({"bold": True}))
+    body = pl.DataFrame({key(position): _sheet_cells(cells) for position, cells in enumerate(table)})
+    body.write_excel(
+        book,
+        sheet,
+        position="A2",
+        include_header=False,
+        freeze_panes="A2",
+        column_formats={pl.selectors.numeric(): "General"},  # The default shows a rare event's chance as 0.000.
+    )
+    for position, cells in enumerate(table):
+        sheet.set_column(position, position, _column_width(cells))
+
+
+def _sheet_cells(cells: pl.Series) -> pl.Series:
+    """Return a column as it is if a sheet has cells of its type, and else as text."""
+    if (
+        cells.dtype.is_integer()
+        or cells.dtype.is_float()
+        or cells.dtype in (pl.String, pl.Boolean, pl.Date, pl.Datetime)
+    ):
+        return cells
+    return pl.Series([None if cell is None else str(cell) for cell in cells.to_list()], dtype=pl.String)
+
+
+def _write_string(sheet: "Worksheet", row: int, column: int, text: str, *style: object) -> int:
+    """Write text as text, never as a formula or a link, and never cut short."""
+    if len(text) > CELL_CHARACTERS:
         raise LimitError(f"Row {row + 1} has text longer than the {CELL_CHARACTERS:,} characters that a cell holds.")
-    else:
-        sheet.write_string(row, column, str(value))
+    return sheet.write_string(row, column, text, *style)
 
 
-def _sheet_name(title: str, taken: set[str]) -> str:
+def _write_float(sheet: "Worksheet", row: int, column: int, number: float, *style: object) -> int:
+    """Write a number. A sheet has no infinity, which becomes text, and no NaN, which is left out."""
+    if isfinite(number):
+        return sheet.write_number(row, column, number, *style)
+    if isnan(number):
+        return sheet.write_blank(row, column, None)
+    return sheet.write_string(row, column, str(number))
+
+
+def _column_width(cells: pl.Series) -> int:
+    texts = [cells.name, *map(str, cells.head(200).drop_nulls())]
+    return min(max(map(len, texts)) + 2, 90)
+
+
+def _sheet_name(book: "Workbook", title: str) -> str:
+    """Return a name that Excel allows, and that no sheet of the book has yet."""
+    taken = {sheet.name.casefold() for sheet in book.worksheets()}
     stem = re.sub(r"[\[\]:*?/\\]", " ", title)[:31].strip("' ") or "sheet"
-    name, number = stem, 1
+    name = stem
+    number = 1
     while name.casefold() in taken:
         number += 1
         name = f"{stem[:26]} {number}"
-    taken.add(name.casefold())
     return name

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.files import PathLike, expanded, replacing
-from chainrisk_bayes.ledger.writing import write_sheets, write_table
+from chainrisk_bayes.ledger.writing import write_titled_tables
 from chainrisk_bayes.report.display import in_words
 from chainrisk_bayes.report.document import Document, Table, flat
 
@@ -80,18 +80,7 @@ def write_tables(document: Document, place: PathLike) -> None:
     """Write every table in full, under the number that it has in the report."""
     tables = dict(_exported(document))
     index = pd.DataFrame([title.split(" ", 1) for title in tables], columns=["table", "title"])
-    tables = {"0 Contents": index, **tables}
-    if Path(place).suffix.casefold() == ".xlsx":
-        write_sheets(tables, place)
-        return
-    folder = expanded(place)
-    try:
-        folder.mkdir(exist_ok=True)
-    except OSError as error:
-        raise ChainRiskError(f"{place}: cannot be made a folder ({error.strerror}).") from error
-    for title, table in tables.items():
-        name = "-".join(re.findall(r"\w+", title.casefold()))[:60]
-        write_table(table, folder / f"{name}.csv")
+    write_titled_tables({"0 Contents": index, **tables}, place)
 
 
 def _exported(document: Document) -> Iterator[tuple[str, pd.DataFrame]]:
