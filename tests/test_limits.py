@@ -7,7 +7,7 @@ import pytest
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.errors import LimitError
-from chainrisk_bayes.ledger import steps
+from chainrisk_bayes.ledger import widening
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.trees.openpsa import reading
 from tests.fuzzers import small, written
@@ -97,9 +97,9 @@ def test_a_model_at_a_limit_is_read_and_one_past_it_is_refused(document, most, l
 
 def test_steps_that_all_differ_are_refused_before_they_become_columns(monkeypatch):
     table = {"run": list(range(30)), "node": [f"span {i}" for i in range(30)], "defect": ["no"] * 30}
-    monkeypatch.setattr(steps, "MOST_CELLS", 900)
+    monkeypatch.setattr(widening, "MOST_CELLS", 900)
     assert cr.read_ledger(table).opened.table().shape == (30, 63)
-    monkeypatch.setattr(steps, "MOST_CELLS", 899)
+    monkeypatch.setattr(widening, "MOST_CELLS", 899)
     with pytest.raises(LimitError, match="30 different steps"):
         cr.read_ledger(table).opened.table()
     with pytest.raises(cr.ChainRiskError, match=r"row 3: .*attempts 1 to 2, not '3'"):

@@ -4,11 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import polars as pl
 
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.notices import Notice, notice
 
-EMPTY, SKIPPED = -1, -2
+EMPTY = -1  # The code of a cell that was not observed.
+SKIPPED = -2  # The code of a cell of a node that did not run.
+NO_CASE = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,35 +29,34 @@ class Counts:
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """A run ledger as its distinct rows.
+    """A run ledger as its distinct rows, the patterns. Every array has one entry, or one row, for each pattern.
 
     `columns` maps each column, by the model's name for it, to the values that its codes stand for: ``("no", "yes")``
     for a fact or shock, `OUTCOMES`, a condition's levels, a router's successors, ``("0", "1", ...)`` for attempts, and
-    the forced draws for `injected`. `cells` has a row of codes, `EMPTY` or `SKIPPED` for each pattern. `counts` says
-    how many runs show it, and `rows` where it first stands in the source (0 if that is not known). Patterns with the
-    same `cases` entry, other than -1, are trials of one task. `strata` holds further columns that the patterns were
-    split by. `durations` has, by node, the number, sum and sum of squares of log seconds for each pattern.
-    `case_names` has each case as it was written. A ledger of several `files` has each pattern's file in `origins`.
+    the forced draws for `injected`.
     """
 
     source: str
     digest: str
     columns: Mapping[str, tuple[str, ...]]
-    cells: np.ndarray
-    counts: np.ndarray
-    rows: np.ndarray
-    cases: np.ndarray
+    cells: np.ndarray  # For each column a code, `EMPTY` or `SKIPPED`.
+    counts: np.ndarray  # How many runs show the pattern.
+    rows: np.ndarray  # Where it first stands in its source, or 0 if that is not known.
+    cases: np.ndarray  # Its task, as a position in `case_names`, or `NO_CASE`.
     blank: str | None = None
-    strata: Mapping[str, np.ndarray] = field(default_factory=dict)
+    strata: Mapping[str, np.ndarray] = field(default_factory=dict)  # Further columns that split the patterns.
+    # By node: the number, the sum and the sum of squares of log seconds.
     durations: Mapping[str, np.ndarray] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
     case_names: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
-    origins: np.ndarray | None = None
+    origins: np.ndarray | None = None  # Its position in `files`, in a ledger of several.
 
     def where(self, pattern: int) -> str:
         """Return the place where a pattern first stands, for a message."""
-        return place(self.source if self.origins is None else self.files[self.origins[pattern]], self.rows[pattern])
+        source = self.source if self.origins is None else self.files[self.origins[pattern]]
+        row = self.rows[pattern]
+        return f"{source}, row {row}" if row else source
 
     def column(self, name: str) -> np.ndarray:
         """Return a column's codes, all `EMPTY` if the ledger does not have it."""
@@ -73,5 +75,8 @@ def unused_columns(source: str, headers: Iterable[str]) -> list[Notice]:
     return [notice("columns_unused", f"{source}: columns that were not used: {listed(unused, 40)}.", unused)]
 
 
-def place(source: str, row: int) -> str:
-    return f"{source}, row {row}" if row else source
+def stratum_series(values: np.ndarray) -> pl.Series:
+    """Return one of the `strata` as a series of text or of times."""
+    if values.dtype == object:
+        return pl.Series(values.tolist(), dtype=pl.String)
+    return pl.Series(values)

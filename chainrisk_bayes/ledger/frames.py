@@ -1,14 +1,21 @@
 """Opening what is already in Python: records, and pandas, polars, Arrow, DuckDB and Spark frames."""
 
+from typing import Protocol, cast
+
 import narwhals as nw
 import pandas as pd
 import polars as pl
+from narwhals.typing import IntoLazyFrame
 
 from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger.spelling import tidy
 from chainrisk_bayes.ledger.tables import ROW, EngineFrame, SourceTable, check_width, key, local_table, reading
 
 FRAME = "a data frame"
+
+
+class _SparkFrame(Protocol):
+    def toDF(self, *names: str) -> IntoLazyFrame: ...
 
 
 @reading(FRAME)
@@ -52,7 +59,7 @@ def _engine_table(frame: EngineFrame) -> SourceTable:
     headers = list(frame.to_native().columns)
     keys = [key(position) for position in range(len(headers))]
     if frame.implementation.is_spark_like():  # Spark reads a dot in a name as a field of a record.
-        keyed = nw.from_native(frame.to_native().toDF(*keys))
+        keyed = nw.from_native(cast(_SparkFrame, frame.to_native()).toDF(*keys))
     else:
         keyed = frame.rename(dict(zip(headers, keys, strict=True)))
     return SourceTable(f"a {frame.implementation} frame", tuple(map(tidy, headers)), keyed)

@@ -1,17 +1,15 @@
 """A ledger's rows in standard spelling, for questions that need no model."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-import narwhals as nw
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, suggest
-from chainrisk_bayes.ledger.cells import Decoder, number_cells
+from chainrisk_bayes.ledger.cells import Decoder, number_cells, unread_key
 from chainrisk_bayes.ledger.headers import NODE_FACTS, split
-from chainrisk_bayes.ledger.mapping import Column, outcome_meaning
-from chainrisk_bayes.ledger.runs import find_column
-from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fact_word, fold, is_empty, whole_number
+from chainrisk_bayes.ledger.mapping import Column, Part, find_column, outcome_meaning
+from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, attempt_count, fact_word, fold, is_empty
 from chainrisk_bayes.ledger.tables import ROW, TOTAL, VOID, SourceTable, filled_rows, reading
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS
 
@@ -19,64 +17,86 @@ OUTCOME_WORDS = Vocabulary(OUTCOMES)
 
 
 def normal_table(table: SourceTable, columns: Sequence[Column], names: Sequence[str] | None) -> pl.DataFrame:
-    if not any(column.name == "outcome" for column in columns):
-        columns = [replace(c, meaning=outcome_meaning(fold(c.name)) or c.meaning) for c in columns]
-    if names is None:
-        wanted = {column.name: column for column in columns}
-    else:
-        wanted = {name: find_column(table, columns, name) for name in names}
-        wanted |= {column.name: column for column in columns if column.name == "count"}
-    for column in wanted.values():
-        if sum(other.name == column.name for other in columns) > 1:
-            raise LedgerError(f"{table.name}: two columns stand for {column.name}. Keep one.")
+    """Return `ROW`, `count`, and all columns of single values or those in `names`."""
+    wanted = _wanted_columns(Part(table, _with_outcome(columns)), names)
     with reading(table.name, table.advice):
-        frame = nw.from_native(table.frame)
-        schema = frame.collect_schema()
-        wanted = {name: column for name, column in wanted.items() if name != ROW and not schema[column.key].is_nested()}
-        numbers = {}
-        for column in filter(_is_measure, wanted.values()):
-            numbers[f"{column.key} number"], numbers[f"{column.key} unread"] = number_cells(
-                column.key, schema[column.key], decimal_point=table.decimal_point
-            )
-        keys = dict.fromkeys([*(column.key for column in wanted.values()), *({ROW, VOID, TOTAL} & set(schema))])
-        rows = frame.select(*keys, **numbers).collect(backend="polars").to_native()
-    rows = filled_rows(table, rows)
-    decoder = Decoder(table, rows if table.is_local else rows.with_columns(pl.lit(0).alias(ROW)))
-    cells = {ROW: decoder.rows[ROW].cast(pl.Int64), "count": pl.ones(rows.height, pl.Int64, eager=True)}
+        schema = table.as_narwhals().collect_schema()
+        wanted = {name: column for name, column in wanted.items() if not schema[column.key].is_nested()}
+        wanted.pop(ROW, None)
+        rows = _collect(table, wanted.values())
+    decoder = Decoder(table, filled_rows(table, rows))
+    cells = {ROW: decoder.rows[ROW].cast(pl.Int64), "count": decoder.repeats(None)}
     cells |= {name: _cells(decoder, column) for name, column in wanted.items()}
     decoder.finish()
     return pl.DataFrame(cells)
+
+
+def _with_outcome(columns: Sequence[Column]) -> Sequence[Column]:
+    """Where there is no column of outcomes, take one that is called `correct` or `wrong` for it."""
+    if any(column.name == "outcome" for column in columns):
+        return columns
+    return [replace(column, meaning=outcome_meaning(fold(column.name)) or column.meaning) for column in columns]
+
+
+def _wanted_columns(part: Part, names: Sequence[str] | None) -> dict[str, Column]:
+    if names is None:
+        wanted = {column.name: column for column in part.columns}
+    else:
+        wanted = {name: find_column(part, name) for name in names}
+        wanted |= {column.name: column for column in part.columns if column.name == "count"}
+    all_names = [column.name for column in part.columns]
+    for column in wanted.values():
+        if all_names.count(column.name) > 1:
+            raise LedgerError(f"{part.table.name}: two columns stand for {column.name}. Keep one.")
+    return wanted
+
+
+def _collect(table: SourceTable, columns: Collection[Column]) -> pl.DataFrame:
+    """Return the columns' cells in every row, and beside a measure its numbers."""
+    frame = table.as_narwhals()
+    schema = frame.collect_schema()
+    measures = {}
+    for column in filter(_is_measure, columns):
+        cells = number_cells(column.key, schema[column.key], decimal_point=table.decimal_point)
+        measures[_number_key(column)] = cells.numbers
+        measures[unread_key(column.key)] = cells.unread
+    keys = dict.fromkeys(column.key for column in columns)
+    marks = [mark for mark in (ROW, VOID, TOTAL) if mark in schema]
+    rows = frame.select(*keys, *marks, **measures).collect(backend="polars").to_polars()
+    return rows if table.is_local else rows.with_columns(pl.lit(0).alias(ROW))
 
 
 def _is_measure(column: Column) -> bool:
     return column.name in ("duration", "cost") or column.name.endswith(".latency")
 
 
+def _number_key(column: Column) -> str:
+    return f"{column.key} number"
+
+
 def _cells(decoder: Decoder, column: Column) -> pl.Series:
     node, word = split(column.name)
+    facts = NODE_FACTS if node else (*EFFECT_FACTS, *TIMED_FACTS)
     if _is_measure(column):
         decoder.check_numbers(column, "a number")
-        return decoder.rows[f"{column.key} number"]
+        return decoder.rows[_number_key(column)]
     if column.name == "count":
-        return decoder.whole_numbers(column).fill_null(1)
+        return decoder.repeats(column)
     if column.name == "time":
         return decoder.times(column)
     if column.name == "outcome":
         return decoder.decode(column, _outcome, pl.String)
-    if word in (NODE_FACTS if node else (*EFFECT_FACTS, *TIMED_FACTS)):
+    if word in facts:
         return decoder.decode(column, fact_word, pl.String)
     if node and word == "attempts":
-        return decoder.decode(column, _attempts, pl.String)
+        return decoder.decode(column, attempt_count, pl.Int64).cast(pl.String)
     return decoder.labels(column)
 
 
 def _outcome(text: str | None) -> str | None:
     if is_empty(text):
         return None
-    if (found := OUTCOME_WORDS.find_value(str(text))) is None:
+    outcome = OUTCOME_WORDS.find_value(str(text))
+    if outcome is None:
         raise Unreadable(f"is no outcome. {suggest(text, OUTCOMES)} `columns` can say what your own values mean.")
-    return found
-
-
-def _attempts(text: str | None) -> str | None:
-    return None if is_empty(text) else "0" if fold(text) == "skipped" else str(whole_number(str(text)))
+    return outcome

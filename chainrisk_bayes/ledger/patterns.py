@@ -2,105 +2,152 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
+from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Runs, stratum_series
+from chainrisk_bayes.ledger.headers import DURATION_SUMS
+
+KEY_CAPACITY = 2**62
+LOWEST_CODE = SKIPPED
 
 
 def code_type(columns: Iterable[Sequence[str]]) -> type[np.signedinteger]:
+    """Return an integer type that holds the codes of columns with these values."""
     return np.int16 if max(map(len, columns), default=0) < 2**15 else np.int32
-
-
-def ranks(values: np.ndarray) -> np.ndarray:
-    """Return each value's place among the distinct values, from 1, with 0 for an empty one."""
-    series = pl.Series(values.tolist(), dtype=pl.String) if values.dtype == object else pl.Series(values)
-    return series.rank("dense").fill_null(0).to_numpy().astype(np.int64)
-
-
-def _words(runs: Runs) -> list[np.ndarray]:
-    """Pack the patterns into as few 64-bit words as hold them: sorting on every column would take far longer."""
-    digits = [runs.cases, *map(ranks, runs.strata.values()), *runs.cells.T]
-    words, room = [np.zeros(len(runs.counts), np.int64)], 2**62
-    for digit in digits:
-        base = int(digit.max(initial=0)) - SKIPPED + 1
-        if base > room:
-            words.append(np.zeros(len(runs.counts), np.int64))
-            room = 2**62
-        words[-1] *= base
-        words[-1] += digit
-        words[-1] -= SKIPPED
-        room //= base
-    return words
 
 
 def canonical(runs: Runs) -> Runs:
     """Return the runs with equal patterns added up, in sorted order, and with their digest."""
-    words = _words(runs)
-    origins = np.zeros(len(runs.counts), np.int32) if runs.origins is None else runs.origins
-    keys = pl.DataFrame([*words, origins, runs.rows], orient="col")
-    order = keys.select(pl.arg_sort_by(keys.columns)).to_series().to_numpy()
-    order = order[runs.counts[order] > 0]
+    keys = _sort_keys(runs)
+    order = _sorted_order(runs, keys)
     is_new = np.arange(len(order)) == 0
-    for word in words:
-        is_new[1:] |= np.diff(word[order]) != 0
+    for key in keys:
+        is_new[1:] |= np.diff(key[order]) != 0
     starts = np.flatnonzero(is_new)
     first = order[starts]
-    cells, counts, cases = runs.cells[first], np.add.reduceat(runs.counts[order], starts), runs.cases[first]
-    digest = hashlib.sha256(json.dumps(list(runs.columns.items())).encode())
-    for array in (cells, counts, cases):
-        digest.update(np.ascontiguousarray(array).data)
-    return replace(
+    distinct = replace(
         runs,
-        digest=digest.hexdigest(),
-        cells=cells,
-        counts=counts,
-        cases=cases,
+        cells=runs.cells[first],
+        counts=np.add.reduceat(runs.counts[order], starts),
+        cases=runs.cases[first],
         rows=runs.rows[first],
-        origins=None if runs.origins is None else origins[first],
+        origins=None if runs.origins is None else runs.origins[first],
         strata={name: values[first] for name, values in runs.strata.items()},
         durations={node: np.add.reduceat(sums[order], starts) for node, sums in runs.durations.items()},
     )
+    return replace(distinct, digest=_digest(distinct))
+
+
+def _sort_keys(runs: Runs) -> list[np.ndarray]:
+    """Return each pattern as a few mixed-radix numbers, a digit to a column. Sorting on every column is far slower."""
+    columns = [runs.cases, *map(_ranks, runs.strata.values()), *runs.cells.T]
+    keys = [np.zeros(len(runs.counts), np.int64)]
+    room = KEY_CAPACITY
+    for codes in columns:
+        radix = int(codes.max(initial=0)) - LOWEST_CODE + 1
+        if radix > room:
+            keys.append(np.zeros(len(runs.counts), np.int64))
+            room = KEY_CAPACITY
+        keys[-1] *= radix
+        keys[-1] += codes
+        keys[-1] -= LOWEST_CODE
+        room //= radix
+    return keys
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Return each value's place among the distinct values, from 1, with 0 for an empty one."""
+    return stratum_series(values).rank("dense").fill_null(0).to_numpy().astype(np.int64)
+
+
+def _sorted_order(runs: Runs, keys: Sequence[np.ndarray]) -> np.ndarray:
+    """Return the patterns that have runs, in the order of their keys, and equal ones by file and row."""
+    places = [runs.rows] if runs.origins is None else [runs.origins, runs.rows]
+    table = pl.DataFrame([*keys, *places], orient="col")
+    order = table.select(pl.arg_sort_by(table.columns)).to_series().to_numpy()
+    return order[runs.counts[order] > 0]
+
+
+def _digest(runs: Runs) -> str:
+    digest = hashlib.sha256(json.dumps(list(runs.columns.items())).encode())
+    for array in (runs.cells, runs.counts, runs.cases):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
 
 
 def merge(parts: Sequence[Runs], source: str) -> Runs:
     """Return several ledgers of one model as one. A case with the same name in two of them is one case."""
+    columns = _all_columns(parts)
+    case_names, cases = _all_cases(parts)
+    files, origins = _all_origins(parts)
+    notices = (notice for part in parts for notice in part.notices)
+    whole = Runs(
+        source=source,
+        digest="",
+        columns=columns,
+        cells=_all_cells(parts, columns),
+        counts=np.concatenate([part.counts for part in parts]),
+        rows=np.concatenate([part.rows for part in parts]),
+        cases=cases,
+        blank=parts[0].blank,
+        strata={name: np.concatenate([part.strata[name] for part in parts]) for name in parts[0].strata},
+        durations=_all_durations(parts),
+        notices=tuple(dict.fromkeys(notices)),
+        case_names=case_names,
+        files=files,
+        origins=origins,
+    )
+    return canonical(whole)
+
+
+def _all_columns(parts: Sequence[Runs]) -> dict[str, tuple[str, ...]]:
     columns: dict[str, tuple[str, ...]] = {}
     for part in parts:
         for name, values in part.columns.items():
             columns[name] = max(columns.get(name, ()), values, key=len)  # Only attempts differ, in how far they go.
-    columns = dict(sorted(columns.items()))
-    case_names = sorted({name for part in parts for name in part.case_names})
-    codes = {name: code for code, name in enumerate(case_names)}
-    cases = [np.array([*(codes[name] for name in part.case_names), -1])[part.cases] for part in parts]
-    files = {file: n for n, file in enumerate(dict.fromkeys(f for part in parts for f in part.files or [part.source]))}
-    origins = [
-        np.full(len(part.counts), files[part.source])
-        if part.origins is None
-        else np.array([files[file] for file in part.files])[part.origins]
-        for part in parts
-    ]
-    cells = np.full((sum(len(part.counts) for part in parts), len(columns)), EMPTY, code_type(columns.values()), "F")
+    return dict(sorted(columns.items()))
+
+
+def _all_cells(parts: Sequence[Runs], columns: Mapping[str, tuple[str, ...]]) -> np.ndarray:
+    pattern_count = sum(len(part.counts) for part in parts)
+    cells = np.full((pattern_count, len(columns)), EMPTY, code_type(columns.values()), order="F")
     for position, name in enumerate(columns):
         cells[:, position] = np.concatenate([part.column(name) for part in parts])
-    timed = sorted({node for part in parts for node in part.durations})
-    whole = Runs(
-        source,
-        "",
-        columns,
-        cells,
-        counts=np.concatenate([part.counts for part in parts]),
-        rows=np.concatenate([part.rows for part in parts]),
-        cases=np.concatenate(cases),
-        blank=parts[0].blank,
-        strata={name: np.concatenate([part.strata[name] for part in parts]) for name in parts[0].strata},
-        durations={n: np.concatenate([p.durations.get(n, np.zeros((len(p.counts), 3))) for p in parts]) for n in timed},
-        notices=tuple(dict.fromkeys(found for part in parts for found in part.notices)),
-        case_names=tuple(case_names),
-        files=tuple(files),
-        origins=np.concatenate(origins),
-    )
-    return canonical(whole)
+    return cells
+
+
+def _all_cases(parts: Sequence[Runs]) -> tuple[tuple[str, ...], np.ndarray]:
+    """Return the names of all cases, and each pattern's code among them."""
+    names = sorted({name for part in parts for name in part.case_names})
+    codes = {name: code for code, name in enumerate(names)}
+    cases = []
+    for part in parts:
+        new_codes = [codes[name] for name in part.case_names]
+        new_codes.append(NO_CASE)  # As an index, `NO_CASE` picks the last.
+        cases.append(np.array(new_codes)[part.cases])
+    return tuple(names), np.concatenate(cases)
+
+
+def _all_origins(parts: Sequence[Runs]) -> tuple[tuple[str, ...], np.ndarray]:
+    """Return the names of all files, and each pattern's code among them."""
+    codes: dict[str, int] = {}
+    origins = []
+    for part in parts:
+        new_codes = [codes.setdefault(file, len(codes)) for file in part.files or [part.source]]
+        own_origins = np.zeros(len(part.counts), np.int64) if part.origins is None else part.origins
+        origins.append(np.array(new_codes)[own_origins])
+    return tuple(codes), np.concatenate(origins)
+
+
+def _all_durations(parts: Sequence[Runs]) -> dict[str, np.ndarray]:
+    def sums(part: Runs, node: str) -> np.ndarray:
+        if node in part.durations:
+            return part.durations[node]
+        return np.zeros((len(part.counts), len(DURATION_SUMS)))
+
+    nodes = sorted({node for part in parts for node in part.durations})
+    return {node: np.concatenate([sums(part, node) for part in parts]) for node in nodes}

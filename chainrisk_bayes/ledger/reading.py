@@ -6,30 +6,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.ledger.counts import is_counts, read_counts
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
-from chainrisk_bayes.ledger.mapping import Column, bind, read_mapping
-from chainrisk_bayes.ledger.names import unfilled_nodes
+from chainrisk_bayes.ledger.mapping import Column, Part, bind, read_mapping
+from chainrisk_bayes.ledger.names import nodes_with_facts
 from chainrisk_bayes.ledger.normal import normal_table
 from chainrisk_bayes.ledger.patterns import merge
 from chainrisk_bayes.ledger.runs import read_runs
 from chainrisk_bayes.ledger.sources import TableSource, open_tables
 from chainrisk_bayes.ledger.spelling import fold
-from chainrisk_bayes.ledger.steps import is_long, widen
+from chainrisk_bayes.ledger.steps import is_long
 from chainrisk_bayes.ledger.tables import SourceTable
+from chainrisk_bayes.ledger.widening import widen
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.notices import notice
+from chainrisk_bayes.notices import Notice, notice
 
 BLANKS = ("skipped", "unobserved")
 MERGE_AT = 1_000_000  # Patterns that may wait to be merged, while the files of a folder are read one by one.
-
-type Part = tuple[SourceTable, Sequence[Column]]
 
 
 @contextmanager
@@ -38,11 +37,12 @@ def _options_placed() -> Iterator[None]:
     try:
         yield
     except LedgerError as error:
-        if advised := [option for option in ("columns", "sheet", "encoding") if f"`{option}`" in str(error)]:
-            call, flags = ", ".join(f"{option}=..." for option in advised), " and ".join(f"--{o}" for o in advised)
-            error.args = (
-                f"{error}\nIn Python, pass read_ledger(source, {call}) as the ledger; in a command, {flags}.",
-            )
+        advised = [option for option in ("columns", "sheet", "encoding") if f"`{option}`" in str(error)]
+        if advised:
+            keywords = ", ".join(f"{option}=..." for option in advised)
+            flags = " and ".join(f"--{option}" for option in advised)
+            advice = f"In Python, pass read_ledger(source, {keywords}) as the ledger; in a command, {flags}."
+            error.args = (f"{error}\n{advice}",)
         raise
 
 
@@ -56,12 +56,12 @@ class OpenedLedger:
 
     @property
     def kind(self) -> str:
-        return "counts" if is_counts(self.parts[0][1]) else "runs"
+        return "counts" if is_counts(self.parts[0].columns) else "runs"
 
     @property
     def names(self) -> tuple[str, ...]:
         """The columns, after mapping."""
-        return tuple(dict.fromkeys(column.name for _, columns in self._wide(None) for column in columns))
+        return _column_names(self._wide(None))
 
     @_options_placed()
     def evidence(self, model: Model, *, by: Sequence[str] = ()) -> Evidence:
@@ -71,26 +71,13 @@ class OpenedLedger:
             if by:
                 raise LedgerError(f"{self.name} is a counts ledger. Only a run ledger can be split by {listed(by)}.")
             return read_counts(self.name, self.parts, model.parameters, model.aliases, model)
-        found: list[Runs] = []
         parts = self._wide(model)
-        for table, columns in parts:
-            found.append(read_runs(model, table, columns, by=by, blank=self.blank, name=self.name))
-            if sum(len(runs.counts) for runs in found[1:]) > max(MERGE_AT, len(found[0].counts)):
-                found = [merge(found, self.name)]
-        runs = merge(found, self.name) if len(found) > 1 else found[0]
+        runs = self._merged_runs(model, parts, by)
         if not len(runs.counts):
             raise LedgerError(f"{self.name} has no runs.")
         if not runs.columns and not runs.durations:
             raise LedgerError(f"{self.name}: every cell that the model could use is empty.")
-        if self.blank == "skipped" and (
-            empty := unfilled_nodes(model, (c for _, cs in parts for c in cs), runs.columns)
-        ):
-            note = (
-                f"{self.name}: no cell of {listed(empty)} is filled, so that was read as not observed, despite "
-                "blank='skipped'. If it never ran, write `skipped` in its cells."
-            )
-            return replace(runs, notices=(*runs.notices, notice("column_empty", note, empty)))
-        return runs
+        return replace(runs, notices=(*runs.notices, *self._unfilled_notices(model, parts, runs)))
 
     @_options_placed()
     def counts_on(self, parameters: Mapping[str, Parameter], aliases: Mapping[str, str] | None = None) -> Counts:
@@ -106,13 +93,38 @@ class OpenedLedger:
         return pl.concat(tables, how="diagonal_relaxed")
 
     def _wide(self, model: Model | None) -> Sequence[Part]:
-        if self.kind == "runs" and is_long(self.parts[0][1]):
+        if self.kind == "runs" and is_long(self.parts[0].columns):
             return [widen(self.name, self.parts, self.blank, model)]
         return self.parts
 
+    def _merged_runs(self, model: Model, parts: Sequence[Part], by: Sequence[str]) -> Runs:
+        """Read the tables one by one, and merge them on the way so that memory follows the distinct patterns."""
+        pieces: list[Runs] = []
+        for part in parts:
+            pieces.append(read_runs(model, part, by=by, blank=self.blank, ledger_name=self.name))
+            merged, *waiting = (len(piece.counts) for piece in pieces)
+            if sum(waiting) > max(MERGE_AT, merged):
+                pieces = [merge(pieces, self.name)]
+        return merge(pieces, self.name) if len(pieces) > 1 else pieces[0]
+
+    def _unfilled_notices(self, model: Model, parts: Sequence[Part], runs: Runs) -> list[Notice]:
+        if self.blank != "skipped":
+            return []
+        unfilled = sorted(nodes_with_facts(model, _column_names(parts)) - nodes_with_facts(model, runs.columns))
+        if not unfilled:
+            return []
+        text = (
+            f"{self.name}: no cell of {listed(unfilled)} is filled, so that was read as not observed, despite "
+            "blank='skipped'. If it never ran, write `skipped` in its cells."
+        )
+        return [notice("column_empty", text, unfilled)]
+
     def __repr__(self) -> str:
-        headers = listed(dict.fromkeys(column.name for _, columns in self.parts for column in columns))
-        return f"<Ledger of {self.kind} from {self.name}: {headers}>"
+        return f"<Ledger of {self.kind} from {self.name}: {listed(_column_names(self.parts))}>"
+
+
+def _column_names(parts: Sequence[Part]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(column.name for part in parts for column in part.columns))
 
 
 @runtime_checkable
@@ -130,7 +142,7 @@ type LedgerSource = TableSource | OpenedLedger | HoldsLedger
 def read_ledger(
     source: LedgerSource,
     *,
-    columns: Any = None,
+    columns: object = None,
     blank: str | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8",
@@ -142,23 +154,42 @@ def read_ledger(
     if isinstance(source, HoldsLedger):  # Not getattr, which finds a frame's column of that name.
         source = source.opened
     if isinstance(source, OpenedLedger):
+        blank = blank or source.blank
         if columns is None:
-            return replace(source, blank=blank or source.blank)
-        tables, blank, name = [table for table, _ in source.parts], blank or source.blank, source.name
+            return replace(source, blank=blank)
+        tables = [part.table for part in source.parts]
+        name = source.name
     else:
         tables = open_tables(source, expected=set(map(fold, meanings)), sheet=sheet, encoding=encoding)
-        files = Counter(Path(table.name).resolve() for table in tables if Path(table.name).is_file())
-        if twice := [file for file, times in files.items() if times > 1]:
-            raise LedgerError(f"{twice[0]} is given twice, so its runs would count twice.")
-        is_folder = len(tables) > 1 and isinstance(source, str | os.PathLike)
-        name = str(source) if is_folder else listed(dict.fromkeys(table.name for table in tables), 3)
-    parts = tuple(zip(tables, bind(tables, meanings), strict=True))
-    forms = {_form(found): table.name for table, found in parts}
-    if len(forms) > 1:
-        each = ", and ".join(f"{file} has {form}" for form, file in forms.items())
-        raise LedgerError(f"{name} holds ledgers of different kinds: {each}. Give them to the fit one by one.")
+        _check_each_file_once(tables)
+        name = _ledger_name(source, tables)
+    parts = tuple(map(Part, tables, bind(tables, meanings)))
+    _check_one_form(name, parts)
     return OpenedLedger(name, parts, blank)
 
 
+def _ledger_name(source: TableSource, tables: Sequence[SourceTable]) -> str:
+    is_folder_or_glob = len(tables) > 1 and isinstance(source, str | os.PathLike)
+    if is_folder_or_glob:
+        return str(source)
+    return listed(dict.fromkeys(table.name for table in tables), 3)
+
+
+def _check_each_file_once(tables: Sequence[SourceTable]) -> None:
+    paths = (Path(table.name) for table in tables)
+    for file, times in Counter(path.resolve() for path in paths if path.is_file()).items():
+        if times > 1:
+            raise LedgerError(f"{file} is given twice, so its runs would count twice.")
+
+
+def _check_one_form(name: str, parts: Sequence[Part]) -> None:
+    examples = {_form(part.columns): part.table.name for part in parts}
+    if len(examples) > 1:
+        each = ", and ".join(f"{file} has {form}" for form, file in examples.items())
+        raise LedgerError(f"{name} holds ledgers of different kinds: {each}. Give them to the fit one by one.")
+
+
 def _form(columns: Sequence[Column]) -> str:
-    return "counts" if is_counts(columns) else "a row for each step" if is_long(columns) else "a row for each run"
+    if is_counts(columns):
+        return "counts"
+    return "a row for each step" if is_long(columns) else "a row for each run"

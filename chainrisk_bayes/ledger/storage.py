@@ -2,15 +2,34 @@
 
 import json
 from collections.abc import Mapping
+from typing import TypedDict
 
 import numpy as np
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError
-from chainrisk_bayes.ledger.evidence import SKIPPED, Counts, Evidence, Runs
+from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Counts, Evidence, Runs, stratum_series
 from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DURATION_SUMS
 
 FORMAT = 1
+
+
+class _StratumForm(TypedDict, total=False):
+    """How a stratum's array is read: as codes for these `values`, or as this NumPy `type`."""
+
+    values: list[str | None]
+    type: str
+
+
+class _RunsDescription(TypedDict):
+    source: str
+    digest: str
+    columns: dict[str, list[str]]
+    blank: str | None
+    strata: dict[str, _StratumForm]
+    durations: list[str]
+    case_names: list[str]
+    files: list[str]
 
 
 def to_arrays(evidence: Evidence) -> tuple[str, dict[str, np.ndarray]]:
@@ -18,76 +37,103 @@ def to_arrays(evidence: Evidence) -> tuple[str, dict[str, np.ndarray]]:
 
     Its notices are left out, since the posterior that is saved beside it holds them.
     """
-    about = {"format": FORMAT, "source": evidence.source, "digest": evidence.digest}
+    common = {"format": FORMAT, "source": evidence.source, "digest": evidence.digest}
     if isinstance(evidence, Counts):
-        return json.dumps({**about, "kind": "counts", "totals": evidence.totals}), {}
+        return json.dumps({**common, "kind": "counts", "totals": evidence.totals}), {}
     arrays = {"cells": evidence.cells, "counts": evidence.counts, "rows": evidence.rows, "cases": evidence.cases}
-    arrays |= {} if evidence.origins is None else {"origins": evidence.origins}
-    arrays |= {f"durations_{n}": sums for n, sums in enumerate(evidence.durations.values())}
+    if evidence.origins is not None:
+        arrays["origins"] = evidence.origins
+    for number, sums in enumerate(evidence.durations.values()):
+        arrays[f"durations_{number}"] = sums
     strata = {}
-    for n, (name, values) in enumerate(evidence.strata.items()):
-        if values.dtype == object:
-            codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
-            strata[name], values = {"values": list(codes)}, np.array([codes[value] for value in values], np.int64)
-        else:
-            strata[name] = {"type": values.dtype.str}  # type: ignore[dict-item]
-        arrays[f"strata_{n}"] = values.astype(np.int64) if values.dtype.kind == "M" else values
-    about |= {"kind": "runs", "columns": evidence.columns, "blank": evidence.blank, "strata": strata}
-    about |= {"durations": list(evidence.durations), "case_names": evidence.case_names, "files": evidence.files}
-    return json.dumps(about), arrays
+    for number, (name, values) in enumerate(evidence.strata.items()):
+        strata[name], arrays[f"strata_{number}"] = _encode_stratum(values)
+    description = {
+        **common,
+        "kind": "runs",
+        "columns": evidence.columns,
+        "blank": evidence.blank,
+        "strata": strata,
+        "durations": list(evidence.durations),
+        "case_names": evidence.case_names,
+        "files": evidence.files,
+    }
+    return json.dumps(description), arrays
+
+
+def _encode_stratum(values: np.ndarray) -> tuple[_StratumForm, np.ndarray]:
+    if values.dtype == object:
+        codes = {value: code for code, value in enumerate(dict.fromkeys(values))}
+        return {"values": list(codes)}, np.array([codes[value] for value in values], np.int64)
+    is_time = values.dtype.kind == "M"
+    return {"type": values.dtype.str}, values.astype(np.int64) if is_time else values
+
+
+def _decode_stratum(form: _StratumForm, numbers: np.ndarray) -> np.ndarray:
+    if "values" in form:
+        return np.array(form["values"], object)[numbers]
+    return numbers.astype(form["type"])
 
 
 def from_arrays(text: str, arrays: Mapping[str, np.ndarray]) -> Evidence:
     """Return the evidence that `to_arrays` was given."""
     try:
-        about = json.loads(text)
-        if about["format"] != FORMAT:
+        description = json.loads(text)
+        if description["format"] != FORMAT:
             raise LedgerError(
-                f"The saved counts have format {about['format']}; this version reads {FORMAT}. Upgrade it."
+                f"The saved counts have format {description['format']}; this version reads {FORMAT}. Upgrade it."
             )
-        source = about["source"]
-        digest = about["digest"]
-        if about["kind"] == "counts":
-            return Counts(source, digest, {name: (k, n) for name, (k, n) in about["totals"].items()})
-        strata = {
-            name: np.array(form["values"], object)[arrays[f"strata_{n}"]]
-            if "values" in form
-            else np.asarray(arrays[f"strata_{n}"]).astype(form["type"])
-            for n, (name, form) in enumerate(about["strata"].items())
-        }
-        cells, counts, rows, cases = (np.asarray(arrays[name]) for name in ("cells", "counts", "rows", "cases"))
-        return Runs(
-            source,
-            digest,
-            {name: tuple(values) for name, values in about["columns"].items()},
-            cells.reshape(len(counts), len(about["columns"])),
-            counts,
-            rows,
-            cases,
-            blank=about["blank"],
-            strata=strata,
-            durations={node: np.asarray(arrays[f"durations_{n}"]) for n, node in enumerate(about["durations"])},
-            case_names=tuple(about["case_names"]),
-            files=tuple(about["files"]),
-            origins=np.asarray(arrays["origins"]) if "origins" in arrays else None,
-        )
+        if description["kind"] == "counts":
+            totals = {name: (events, trials) for name, (events, trials) in description["totals"].items()}
+            return Counts(description["source"], description["digest"], totals)
+        return _runs(description, arrays)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise LedgerError(f"The saved counts are damaged ({error!r}).") from error
+
+
+def _runs(description: _RunsDescription, arrays: Mapping[str, np.ndarray]) -> Runs:
+    def array(name: str) -> np.ndarray:
+        return np.asarray(arrays[name])
+
+    strata = {
+        name: _decode_stratum(form, array(f"strata_{number}"))
+        for number, (name, form) in enumerate(description["strata"].items())
+    }
+    columns = {name: tuple(values) for name, values in description["columns"].items()}
+    counts = array("counts")
+    return Runs(
+        source=description["source"],
+        digest=description["digest"],
+        columns=columns,
+        cells=array("cells").reshape(len(counts), len(columns)),
+        counts=counts,
+        rows=array("rows"),
+        cases=array("cases"),
+        blank=description["blank"],
+        strata=strata,
+        durations={node: array(f"durations_{number}") for number, node in enumerate(description["durations"])},
+        case_names=tuple(description["case_names"]),
+        files=tuple(description["files"]),
+        origins=array("origins") if "origins" in arrays else None,
+    )
 
 
 def to_table(evidence: Evidence) -> pl.DataFrame:
     """Return evidence as the smallest ledger that gives it again."""
     if isinstance(evidence, Counts):
-        return pl.DataFrame([(name, *total) for name, total in evidence.totals.items()], COUNTS_COLUMNS, orient="row")
-    table = {
-        name: pl.Series(values.tolist(), dtype=pl.String) if values.dtype == object else pl.Series(values)
-        for name, values in evidence.strata.items()
-    }
+        rows = [(name, events, trials) for name, (events, trials) in evidence.totals.items()]
+        return pl.DataFrame(rows, COUNTS_COLUMNS, orient="row")
+    table = {name: stratum_series(values) for name, values in evidence.strata.items()}
     if evidence.case_names:
-        table["case"] = pl.Series([None, *evidence.case_names]).gather(evidence.cases + 1)
+        table["case"] = _words(evidence.cases, {NO_CASE: None} | dict(enumerate(evidence.case_names)))
     for name, values in evidence.columns.items():
-        table[name] = pl.Series(["skipped", None, *values]).gather(evidence.column(name).astype(np.int64) - SKIPPED)
+        table[name] = _words(evidence.column(name), {SKIPPED: "skipped", EMPTY: None} | dict(enumerate(values)))
     table["count"] = pl.Series(evidence.counts)
     for node, sums in evidence.durations.items():
-        table |= {f"{node}.{word}": pl.Series(sums[:, n]) for n, word in enumerate(DURATION_SUMS)}
+        for word, totals in zip(DURATION_SUMS, sums.T, strict=True):
+            table[f"{node}.{word}"] = pl.Series(totals)
     return pl.DataFrame(table)
+
+
+def _words(codes: np.ndarray, words: Mapping[int, str | None]) -> pl.Series:
+    return pl.Series(codes).replace_strict(words, return_dtype=pl.String)

@@ -1,0 +1,182 @@
+"""Turning the long form's row for each step into a row for each run."""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from chainrisk_bayes.errors import LedgerError, LimitError, ModelError, listed, together
+from chainrisk_bayes.ledger.headers import RUN_COLUMNS
+from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
+from chainrisk_bayes.ledger.spelling import fold
+from chainrisk_bayes.ledger.steps import RUN_PREFIX, STEP_COLUMNS, read_steps
+from chainrisk_bayes.ledger.tables import MOST_COLUMNS, ROW, SourceTable, key, row_prefix
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.facts import parse_fact
+
+MOST_CELLS = 50_000_000
+MOST_CELLS_PER_STEP = 20  # Past `MOST_CELLS`, the wide table may not be sparser than this.
+LATER_ATTEMPT = r"#([^1]|1\d)"
+
+
+def widen(name: str, parts: Sequence[Part], blank: str | None, model: Model | None) -> Part:
+    """Return the steps as a table of runs. With ``blank="skipped"``, the steps listed are all that ran."""
+    rows = pl.concat([read_steps(part, model) for part in parts], how="diagonal_relaxed")
+    if len(parts) > 1:  # A row's number would not say of which file.
+        rows = rows.with_columns(pl.lit(0).alias(ROW))
+    steps = rows.drop_nulls("node")
+    _check_repeats(name, steps)
+    runs = _run_columns(name, rows, model)
+    _check_size(name, steps, runs.height)
+    if model is not None:
+        _check_attempts(name, steps, model)
+    run_ids = runs.select("run")
+    node_columns: list[pl.Series] = []
+    for (node,), own_steps in sorted(steps.partition_by("node", as_dict=True).items()):
+        node_columns += _node_columns(run_ids, str(node), own_steps, blank, model)
+    return _as_part(name, runs.hstack(node_columns), parts)
+
+
+def _as_part(name: str, runs: pl.DataFrame, long_parts: Sequence[Part]) -> Part:
+    is_implied = any(column.meaning.implied for part in long_parts for column in part.columns)
+    columns = []
+    keyed = []
+    for position, cells in enumerate(runs.drop(ROW)):
+        header = cells.name.removeprefix(RUN_PREFIX)
+        meaning = Meaning(header, implied=is_implied and header == "outcome")
+        columns.append(Column(key(position), header, meaning))
+        keyed.append(cells.alias(key(position)))
+    table = SourceTable(
+        name,
+        headers=tuple(column.header for column in columns),
+        frame=runs.select(ROW, *keyed).lazy(),
+        decimal_point=all(part.table.decimal_point for part in long_parts),
+    )
+    return Part(table, columns)
+
+
+def _check_repeats(name: str, steps: pl.DataFrame) -> None:
+    repeated = steps.filter(pl.struct("run", "node", "attempt").is_duplicated())
+    if repeated.is_empty():
+        return
+    run, node = repeated.select("run", "node").row(0)
+    numbers = repeated.filter(run=run, node=node)[ROW]
+    where = f" (rows {listed(numbers)})" if numbers[0] else ""
+    raise LedgerError(
+        f"{name}: run {run!r} has {node!r} more than once{where}. "
+        "Number the attempts of a loop in a column `attempt`, or remove the repeat."
+    )
+
+
+def _check_size(name: str, steps: pl.DataFrame, run_count: int) -> None:
+    """Refuse steps that are nearly all different, such as span ids, since they would make a square table."""
+    different = steps.n_unique(["node", "attempt"])
+    most_cells = max(MOST_CELLS, MOST_CELLS_PER_STEP * steps.height)
+    if different > MOST_COLUMNS or different * run_count > most_cells:
+        raise LimitError(
+            f"{name} has {different:,} different steps and attempts in {run_count:,} run(s). The limit is "
+            f"{MOST_COLUMNS:,}, and {MOST_CELLS:,} steps times runs if most runs lack most steps. "
+            "Check the columns `node` and `attempt`."
+        )
+
+
+def _check_attempts(name: str, steps: pl.DataFrame, model: Model) -> None:
+    """Refuse attempts that the model lacks, before each of them gets columns of its own."""
+    later = steps.filter(~pl.col("attempt").is_in(["", "#1"]))
+    first_of_each = later.unique(["node", "attempt"], keep="first").sort(ROW)
+    problems = []
+    for node, attempt, row in first_of_each.select("node", "attempt", ROW).iter_rows():
+        try:
+            parse_fact(model, f"{node}{attempt}.ran")
+        except ModelError as error:
+            problems.append(f"{row_prefix(row, ':')}{error}")
+    if problems:
+        raise LedgerError(together(problems, name))
+
+
+def _run_columns(name: str, rows: pl.DataFrame, model: Model | None) -> pl.DataFrame:
+    """Return a row for each run, with the columns about the whole run.
+
+    A run's time is its earliest. Any other column that varies within a run is emptied, or refused if a fit needs it.
+    """
+    contexts = model.contexts if model else ()
+    needed = {fold(word) for word in (*RUN_COLUMNS, *contexts)}
+    titles = [title for title in rows.columns if title.startswith(RUN_PREFIX)]
+    keyed = rows.select("run", ROW, *(rows[title].alias(key(position)) for position, title in enumerate(titles)))
+    values = []
+    for position, title in enumerate(titles):
+        header = title.removeprefix(RUN_PREFIX)
+        run = _first_varying_run(keyed, key(position))
+        if run is not None and fold(header) in needed:
+            cells = keyed.filter(run=run)[key(position)].drop_nulls().unique(maintain_order=True)
+            raise LedgerError(f"{name}: run {run!r} has more than one {header}: {listed(cells)}. A run has only one.")
+        if run is None or header == "time":
+            values.append(pl.col(key(position)).min().alias(title))
+        else:
+            values.append(pl.lit(None, pl.String).alias(title))
+    return keyed.group_by("run", maintain_order=True).agg(pl.col(ROW).min(), *values)
+
+
+def _first_varying_run(rows: pl.DataFrame, column: str) -> str | None:
+    """Return the first run whose filled cells in the column differ by more than letter case."""
+    value_count = pl.col(column).cast(pl.String).str.to_lowercase().n_unique()
+    by_run = rows.drop_nulls(column).group_by("run", maintain_order=True).agg(value_count)
+    varying = by_run.filter(pl.col(column) > 1)
+    return varying["run"][0] if varying.height else None
+
+
+def _node_columns(
+    run_ids: pl.DataFrame, node: str, steps: pl.DataFrame, blank: str | None, model: Model | None
+) -> Iterator[pl.Series]:
+    """Yield one node's columns, in the order of `run_ids`."""
+    words = [word for word in STEP_COLUMNS if word in steps.columns and word != "ran"]
+    steps = steps.with_columns(ran=_ran(steps, words))
+    if model is not None:
+        # A log with one shape for all steps says no to what a node cannot do.
+        possible = (*model.nodes[node].facts, "route", "latency")
+        words = [word for word in words if word in possible or (steps[word] == "yes").any()]
+    if not _is_looped(node, steps, model):
+        steps = steps.with_columns(pl.col("attempt").replace("#1", ""))
+    executed = steps.filter(ran="yes")
+
+    tables = _attempt_tables(node, steps, [word for word in words if word != "latency"])
+    if "latency" in words and executed["latency"].count():
+        tables.append(_last_latencies(node, executed))
+    if_unlisted: dict[str, str | int] = {}
+    if blank == "skipped" and (steps["attempt"] == "").all():
+        if_unlisted[f"{node}.ran"] = "no"
+    elif blank == "skipped":
+        if_unlisted[f"{node}.attempts"] = 0
+        tables.append(executed.group_by("run").len(f"{node}.attempts"))
+
+    for table in tables:
+        for cells in run_ids.join(table, on="run", how="left", maintain_order="left").drop("run"):
+            yield cells.fill_null(if_unlisted[cells.name]) if cells.name in if_unlisted else cells
+
+
+def _ran(steps: pl.DataFrame, words: Sequence[str]) -> pl.Expr:
+    """Return whether each step ran: as its `ran` says, or else unless one of its cells says that it was skipped."""
+    says_skipped = [pl.col(word).str.to_lowercase().eq_missing("skipped") for word in words]
+    inferred = pl.when(pl.any_horizontal(False, *says_skipped)).then(pl.lit("no")).otherwise(pl.lit("yes"))
+    if "ran" not in steps.columns:
+        return inferred
+    return pl.coalesce("ran", inferred).replace("skipped", "no")
+
+
+def _is_looped(node: str, steps: pl.DataFrame, model: Model | None) -> bool:
+    if model is not None:
+        return bool(model.loops_around[node])
+    return bool(steps["attempt"].str.contains(LATER_ATTEMPT).any())
+
+
+def _attempt_tables(node: str, steps: pl.DataFrame, facts: Sequence[str]) -> list[pl.DataFrame]:
+    """Return for each attempt the runs that list it, with those of its columns that have a filled cell."""
+    tables = []
+    for (attempt,), rows in sorted(steps.partition_by("attempt", as_dict=True).items()):
+        filled = [rows[fact].alias(f"{node}{attempt}.{fact}") for fact in ("ran", *facts) if rows[fact].count()]
+        tables.append(rows.select("run", *filled))
+    return tables
+
+
+def _last_latencies(node: str, executed: pl.DataFrame) -> pl.DataFrame:
+    attempt_numbers = pl.col("attempt").str.extract_all(r"\d+").cast(pl.List(pl.Int64))
+    return executed.sort(attempt_numbers).group_by("run").agg(pl.col("latency").last().alias(f"{node}.latency"))
