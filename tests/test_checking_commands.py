@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 import chainrisk_bayes as cr
 from chainrisk_bayes import standalone
-from chainrisk_bayes.cli import checking as commands
+from chainrisk_bayes.cli.app import app
 from tests.checking_data import fitted, paired, panel, real_runs, side_by_side, simplified, timeline
 
 
@@ -44,7 +44,7 @@ def folder(tmp_path_factory):
 )
 def test_each_command_prints_json(folder, monkeypatch, line, status, words):
     monkeypatch.chdir(folder)
-    ran = CliRunner().invoke(commands.app, [*line.split(), "--seed", "1", "--json"], catch_exceptions=False)
+    ran = CliRunner().invoke(app, [*line.split(), "--seed", "1", "--json"], catch_exceptions=False)
     assert ran.exit_code == status
     assert words in json.loads(ran.stdout)["advice"]
     if "--save" in line:

@@ -119,9 +119,22 @@ def test_every_command_is_in_the_manual_and_runs(scratch, capsys):
     assert {line: status for line in lines if (status := command(line))} == {}
     capsys.readouterr()
     command("chainrisk --help")
-    assert set(re.findall(r"^  (\w\S*)", capsys.readouterr().out.partition("Commands:")[2], re.M)) == {
+    assert set(re.findall(r"^  (\w\S*)", capsys.readouterr().out.partition("The main job:")[2], re.M)) == {
         line.split()[1] for line in lines
     }
+
+
+def test_every_command_that_takes_a_ledger_takes_all_of_its_options(capsys):
+    command("chainrisk --help")
+    names = re.findall(r"^  (\w\S*)", capsys.readouterr().out.partition("The main job:")[2], re.M)
+    assert names[0] == "analyze"
+    lacking = set()
+    for name in names:
+        command(f"chainrisk {name} --help")
+        options = set(re.findall(r"^  (--[\w-]+)", capsys.readouterr().out, re.M))
+        if not {"--columns", "--blank", "--sheet", "--encoding"} <= options:
+            lacking.add(name)
+    assert lacking == {"schema", "template", "import", "chain"}
 
 
 def test_every_public_name_is_in_the_manual_with_an_example():

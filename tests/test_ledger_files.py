@@ -13,7 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.cli import ledgers as commands
+from chainrisk_bayes.cli.app import app
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.ledger.storage import from_arrays, to_arrays
 from chainrisk_bayes.ledger.writing import write_table, write_titled_tables
@@ -390,7 +390,7 @@ def test_text_too_long_for_a_cell_is_refused_and_not_cut(tmp_path):
 def test_a_filled_template_is_a_ledger(tmp_path):
     PIPELINE.save(model := tmp_path / "model.yaml")
     for name in ("empty.csv", "empty.xlsx"):
-        assert CliRunner().invoke(commands.app, ["template", str(model), "--out", str(tmp_path / name)]).exit_code == 0
+        assert CliRunner().invoke(app, ["template", str(model), "--out", str(tmp_path / name)]).exit_code == 0
     with (tmp_path / "empty.csv").open("a") as file:
         file.write("r1,,wrong\n")
     book = openpyxl.load_workbook(tmp_path / "empty.xlsx")
@@ -401,9 +401,9 @@ def test_a_filled_template_is_a_ledger(tmp_path):
         assert patterns(runs := evidence(tmp_path / name)) == {("wrong",): 1}
         assert not runs.notices
         assert "exists" in str(
-            CliRunner().invoke(commands.app, ["template", str(model), "--out", str(tmp_path / name)]).exception
+            CliRunner().invoke(app, ["template", str(model), "--out", str(tmp_path / name)]).exception
         )
-    text = CliRunner().invoke(commands.app, ["template", str(model), "--counts"]).stdout
+    text = CliRunner().invoke(app, ["template", str(model), "--counts"]).stdout
     assert evidence(saved(tmp_path, text.replace("draft.error,,", "draft.error,1,9"))).totals == {"draft.error": (1, 9)}
 
 

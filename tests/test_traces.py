@@ -13,7 +13,7 @@ import zstandard
 from typer.testing import CliRunner
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.cli import ledgers as commands
+from chainrisk_bayes.cli.app import app
 from chainrisk_bayes.ledger.traces import documents
 from tests.scripted_agent import PROMPT, Agent, otlp_lines
 
@@ -268,10 +268,10 @@ def test_the_command_writes_both_files_and_keeps_an_edited_draft(tmp_path):
     ledger = tmp_path / "ledger.csv"
     draft = tmp_path / "model.yaml"
     command = ["import", str(EXAMPLE), "--out", str(ledger), "--draft", str(draft), "--correct", RULE, "--json"]
-    assert json.loads(CliRunner().invoke(commands.app, command).stdout)["read"]["runs"] == 80
+    assert json.loads(CliRunner().invoke(app, command).stdout)["read"]["runs"] == 80
     cr.load(draft).validate(ledger)
     draft.write_text("edited")
-    assert "exists" in str(CliRunner().invoke(commands.app, command).exception)
+    assert "exists" in str(CliRunner().invoke(app, command).exception)
     assert draft.read_text() == "edited"
 
 

@@ -1,18 +1,15 @@
-"""The command line. Each module here adds its commands to `common.app`."""
+"""The command line. Each job has a module here, which registers its commands when it is imported."""
 
-import importlib
-import pkgutil
 import sys
 import warnings
 
-from chainrisk_bayes.cli.common import app
+from chainrisk_bayes.cli import analyze, checking, decisions, ledgers, simulation, trees  # noqa: F401
+from chainrisk_bayes.cli.app import app
 from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. Bad input gets a message on standard error and exit status 2."""
-    for name in sorted((module.name for module in pkgutil.iter_modules(__path__)), key=lambda name: name != "analyze"):
-        importlib.import_module(f"{__name__}.{name}")
     try:
         # A result shows its own alarms, and once is enough.
         with warnings.catch_warnings(action="ignore", category=ChainRiskWarning):

@@ -1,6 +1,5 @@
 """The commands that turn a result into a decision."""
 
-import sys
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,9 +10,15 @@ import typer
 from chainrisk_bayes import standalone
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.stress import MOST_POINTS
-from chainrisk_bayes.arguments import DRAWS, whole_number
-from chainrisk_bayes.cli import common
-from chainrisk_bayes.cli.common import app
+from chainrisk_bayes.arguments import whole_number
+from chainrisk_bayes.cli.app import Job, command
+from chainrisk_bayes.cli.options import (
+    AsJson,
+    Fitting,
+    ModelPath,
+    Top,
+)
+from chainrisk_bayes.cli.output import show, tell
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import as_number
@@ -22,21 +27,26 @@ from chainrisk_bayes.pipeline import Pipeline
 Target = Annotated[str | None, typer.Option(help="The highest acceptable chance, or a tier, in place of the model's.")]
 
 
-def _repeated(flag: str, metavar: str, words: str) -> Any:
+def _repeated(flag: str, metavar: str, words: str) -> object:
     return typer.Option(flag, metavar=metavar, help=f"{words} Give it again for more.")
 
 
+def _pair(entry: str, flag: str) -> tuple[str, str]:
+    name, mark, value = entry.rpartition("=")
+    if not mark:
+        raise ChainRiskError(f"{flag} takes NAME=VALUE, not {entry!r}.")
+    return name.strip(), value.strip()
+
+
 def _pairs(entries: list[str] | None, flag: str, *, bare: bool = False) -> dict[str, Any]:
-    """Read NAME=VALUE entries. With `bare`, a name may stand alone."""
-    found: dict[str, Any] = {}
+    """Read NAME=VALUE entries. With `bare`, a name may stand alone, and then has the value None."""
+    values: dict[str, str | None] = {}
     for entry in entries or ():
-        name, mark, value = entry.rpartition("=")
-        if not mark and not bare:
-            raise ChainRiskError(f"{flag} takes NAME=VALUE, not {entry!r}.")
-        if (name := (name if mark else entry).strip()) in found:
+        name, value = (entry.strip(), None) if bare and "=" not in entry else _pair(entry, flag)
+        if name in values:
             raise ChainRiskError(f"{flag} names {name!r} twice. Keep one.")
-        found[name] = value.strip() if mark else None
-    return found
+        values[name] = value
+    return values
 
 
 def _whole(text: str, flag: str, most: int) -> int:
@@ -56,86 +66,76 @@ def _values(text: str, flag: str) -> list[Any]:
     return values
 
 
-@app.command()
+@command(Job.DECISIONS)
 def chain(
     success: Annotated[list[str], typer.Option(help="A step's success rate, or one for each step: 0.99,0.9,0.97.")],
     steps: Annotated[int | None, typer.Option(help="The number of steps, with one rate for all.")] = None,
     target: Annotated[str, typer.Option(help="The end-to-end success that is wanted, or a tier.")] = "0.9",
-    as_json: common.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Give the success of independent steps in a row, with no model file."""
     rates = [rate for text in success for rate in _values(text, "--success")]
     written: Any = rates[0] if len(rates) == 1 and steps is not None else rates
-    common.show(standalone.chain(written, steps=steps, target=target), as_json)
+    show(standalone.chain(written, steps=steps, target=target), as_json)
 
 
-@app.command()
+@command(Job.DECISIONS)
 def tiers(
-    model: common.ModelPath,
+    model: ModelPath,
+    fitting: Fitting,
     runs_per_day: Annotated[float | None, typer.Option(help="In place of the model's workload.")] = None,
     horizon_days: Annotated[float | None, typer.Option(help="In place of the model's horizon.")] = None,
-    ledger: common.Ledgers = None,
-    columns: common.Columns = None,
-    blank: common.Blank = None,
-    draws: common.Draws = DRAWS,
-    seed: common.Seed = None,
-    as_json: common.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Give each top event's trust tier, its failures a day, and the clean runs that would show its target met."""
-    result = common.load_result(model, ledger, columns, blank, draws, seed)
-    common.show(result.tiers(runs_per_day=runs_per_day, horizon_days=horizon_days), as_json)
+    result = fitting.result(model)
+    show(result.tiers(runs_per_day=runs_per_day, horizon_days=horizon_days), as_json)
 
 
-@app.command()
+@command(Job.DECISIONS)
 def steps(
-    model: common.ModelPath,
-    top: common.Top = None,
-    ledger: common.Ledgers = None,
-    columns: common.Columns = None,
-    blank: common.Blank = None,
-    draws: common.Draws = DRAWS,
-    seed: common.Seed = None,
-    as_json: common.AsJson = False,
+    model: ModelPath,
+    fitting: Fitting,
+    top: Top = None,
+    as_json: AsJson = False,
 ) -> None:
     """Rank the steps by their contribution and by how much lies downstream."""
-    common.show(common.load_result(model, ledger, columns, blank, draws, seed).riskiest_steps(top), as_json)
+    show(fitting.result(model).riskiest_steps(top), as_json)
 
 
-@app.command()
+@command(Job.DECISIONS)
 def gates(
-    model: common.ModelPath,
+    model: ModelPath,
     checks: Annotated[Path, typer.Argument(metavar="CHECKS", help="A YAML or JSON file of candidate checks.")],
-    top: common.Top = None,
+    fitting: Fitting,
+    top: Top = None,
     target: Target = None,
     probability: Annotated[float, typer.Option(help="How sure it has to be that each limit holds.")] = 0.95,
     budget: Annotated[float | None, typer.Option(help="Find the safest placement within this cost instead.")] = None,
     hold: Annotated[list[str] | None, _repeated("--hold", "TOP[=LIMIT]", "Keep this under its limit too.")] = None,
     method: Annotated[str, typer.Option(help="auto, exhaustive or beam.")] = "auto",
     save: Annotated[Path | None, typer.Option(help="Write the model with its gates here.")] = None,
-    ledger: common.Ledgers = None,
-    columns: common.Columns = None,
-    blank: common.Blank = None,
-    draws: common.Draws = DRAWS,
-    seed: common.Seed = None,
-    as_json: common.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Place candidate checks at the least cost that meets a target. Exits with 1 if none does."""
-    result, held = common.load_result(model, ledger, columns, blank, draws, seed), _pairs(hold, "--hold", bare=True)
+    held = _pairs(hold, "--hold", bare=True)
+    result = fitting.result(model)
     placed = result.place_gates(
         checks, top, target=target, probability=probability, budget=budget, hold=held, method=method
     )
-    common.show(placed, as_json)
+    show(placed, as_json)
     if placed.pipeline is None:
-        print("No placement does what is asked" + (", so nothing is written." if save else "."), file=sys.stderr)
+        tell("No placement does what is asked" + (", so nothing is written." if save else "."))
         raise typer.Exit(1)
     if save:
         placed.pipeline.save(save)
-        print(f"Wrote {save}", file=sys.stderr)
+        tell(f"Wrote {save}")
 
 
-@app.command()
+@command(Job.DECISIONS)
 def compare(
-    model: common.ModelPath,
+    model: ModelPath,
+    fitting: Fitting,
     others: Annotated[list[Path] | None, typer.Argument(metavar="[OTHER]...", help="Further designs.")] = None,
     set_: Annotated[list[str] | None, _repeated("--set", "PARAMETER=VALUE", "Set a parameter.")] = None,
     deterministic: Annotated[list[str] | None, _repeated("--deterministic", "STEP", "Replace a step by code.")] = None,
@@ -143,90 +143,80 @@ def compare(
     cut: Annotated[list[str] | None, _repeated("--cut", "SHOCK[=NODE]", "Cut a shock's coupling.")] = None,
     attempts: Annotated[list[str] | None, _repeated("--attempts", "CHECK=N", "Change a loop's attempts.")] = None,
     top: Annotated[str | None, typer.Option(help="The top event to explain; else the first.")] = None,
-    ledger: common.Ledgers = None,
-    columns: common.Columns = None,
-    blank: common.Blank = None,
-    draws: common.Draws = DRAWS,
-    seed: common.Seed = None,
-    as_json: common.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Compare designs with the first on the same draws. Ledgers are fitted to it; each edit is a design of its own."""
-    result = common.load_result(model, ledger, columns, blank, draws, seed)
-    base, edited = result.pipeline, dict[str, Pipeline]()
-    for entry in set_ or ():
-        ((name, value),) = _pairs([entry], "--set").items()
-        edited[f"{name} = {value}"] = base.set_parameter(
-            name, value if "%" in value or as_number(value) is None else float(value)
-        )
+    result = fitting.result(model)
+    base = result.pipeline
+    edited = dict(_with_parameter(base, entry) for entry in set_ or ())
     edited |= {f"deterministic {step}": base.make_deterministic(step) for step in deterministic or ()}
     edited |= {f"second {check}": base.add_reviewer(check) for check in reviewer or ()}
-    for entry in cut or ():
-        ((shock, node),) = _pairs([entry], "--cut", bare=True).items()
-        edited[f"{shock} cut" + (f" at {node}" if node else "")] = base.cut_coupling(
-            shock, () if node is None else node
-        )
-    for entry in attempts or ():
-        ((check, count),) = _pairs([entry], "--attempts").items()
-        edited[f"{count} attempts at {check}"] = base.set_attempts(check, _whole(count, "--attempts", limits.ATTEMPTS))
-    common.show(result.compare(*(others or ()), edited, top=top), as_json)
+    edited |= dict(_with_coupling_cut(base, entry) for entry in cut or ())
+    edited |= dict(_with_attempts(base, entry) for entry in attempts or ())
+    show(result.compare(*(others or ()), edited, top=top), as_json)
 
 
-@app.command()
+def _with_parameter(base: Pipeline, entry: str) -> tuple[str, Pipeline]:
+    name, text = _pair(entry, "--set")
+    is_plain_number = "%" not in text and as_number(text) is not None
+    return f"{name} = {text}", base.set_parameter(name, float(text) if is_plain_number else text)
+
+
+def _with_coupling_cut(base: Pipeline, entry: str) -> tuple[str, Pipeline]:
+    if "=" not in entry:
+        return f"{entry.strip()} cut", base.cut_coupling(entry.strip())
+    shock, node = _pair(entry, "--cut")
+    return f"{shock} cut at {node}", base.cut_coupling(shock, node)
+
+
+def _with_attempts(base: Pipeline, entry: str) -> tuple[str, Pipeline]:
+    check, count = _pair(entry, "--attempts")
+    return f"{count} attempts at {check}", base.set_attempts(check, _whole(count, "--attempts", limits.ATTEMPTS))
+
+
+@command(Job.DECISIONS)
 def stress(
-    model: common.ModelPath,
+    model: ModelPath,
     vary: Annotated[list[str], _repeated("--vary", "PARAMETER[=VALUES]", "Values are 0.1,0.2 or FROM:TO:COUNT.")],
-    top: common.Top = None,
+    fitting: Fitting,
+    top: Top = None,
     target: Target = None,
-    ledger: common.Ledgers = None,
-    columns: common.Columns = None,
-    blank: common.Blank = None,
-    draws: common.Draws = DRAWS,
-    seed: common.Seed = None,
-    as_json: common.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Sweep one or two shares or chances with the design fixed, and find where the target is lost."""
     grids = {name: text and _values(text, "--vary") for name, text in _pairs(vary, "--vary", bare=True).items()}
-    common.show(
-        common.load_result(model, ledger, columns, blank, draws, seed).stress(grids, top, target=target), as_json
-    )
+    show(fitting.result(model).stress(grids, top, target=target), as_json)
 
 
-@app.command()
+@command(Job.DECISIONS)
 def sensitivity(
-    model: common.ModelPath,
-    top: common.Top = None,
+    model: ModelPath,
+    fitting: Fitting,
+    top: Top = None,
     target: Target = None,
     factor: Annotated[float, typer.Option(help="How far the odds of an assumed fixed number may be off.")] = 2,
     range_: Annotated[list[str] | None, _repeated("--range", "PARAMETER=LOW,HIGH", "A fixed number's range.")] = None,
-    ledger: common.Ledgers = None,
-    columns: common.Columns = None,
-    blank: common.Blank = None,
-    draws: common.Draws = DRAWS,
-    seed: common.Seed = None,
-    as_json: common.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show which parameters move a top event, and which of them decide the release."""
     ranges = {name: _values(text, "--range") for name, text in _pairs(range_, "--range").items()}
-    result = common.load_result(model, ledger, columns, blank, draws, seed)
-    common.show(result.sensitivity(top, target=target, factor=factor, ranges=ranges), as_json)
+    result = fitting.result(model)
+    show(result.sensitivity(top, target=target, factor=factor, ranges=ranges), as_json)
 
 
-@app.command()
+@command(Job.DECISIONS)
 def measure(
-    model: common.ModelPath,
-    top: common.Top = None,
+    model: ModelPath,
+    fitting: Fitting,
+    top: Top = None,
     target: Target = None,
     trials: Annotated[list[int] | None, _repeated("--trials", "N", "A size of campaign to try.")] = None,
     probability: Annotated[float, typer.Option(help="The wanted chance of settling the verdict.")] = 0.8,
     cost: Annotated[list[str] | None, _repeated("--cost", "PARAMETER=COST", "The cost of one trial.")] = None,
-    ledger: common.Ledgers = None,
-    columns: common.Columns = None,
-    blank: common.Blank = None,
-    draws: common.Draws = DRAWS,
-    seed: common.Seed = None,
-    as_json: common.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Plan what to label or inject next, how many times, and the chance that this settles the verdict."""
-    result, costs = common.load_result(model, ledger, columns, blank, draws, seed), _pairs(cost, "--cost")
+    costs = _pairs(cost, "--cost")
+    result = fitting.result(model)
     plan = result.plan_measurement(top, target=target, trials=trials or (), probability=probability, costs=costs)
-    common.show(plan, as_json)
+    show(plan, as_json)

@@ -1,42 +1,41 @@
 """Commands that make ledgers: an empty one, one from traces, and the counts of a large one."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from chainrisk_bayes.cli import common
-from chainrisk_bayes.cli.common import app
+from chainrisk_bayes.cli.app import Job, command
+from chainrisk_bayes.cli.options import AsJson, Encoding, ModelPath, Reading, load_pipeline
+from chainrisk_bayes.cli.output import check_folders, show, tell
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.files import expanded
 from chainrisk_bayes.ledger.template import template_text, write_template
 from chainrisk_bayes.ledger.writing import table_format
-from chainrisk_bayes.ledgers import import_traces, is_same_file, read_ledger
+from chainrisk_bayes.ledgers import import_traces, is_same_file
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that may hold your own work.")]
-Encoding = Annotated[str, typer.Option(help="The encoding of text files.")]
 
 
-@app.command()
+@command(Job.LEDGERS)
 def template(
-    model: common.ModelPath,
+    model: ModelPath,
     out: Annotated[Path | None, typer.Option(help="A .csv, .tsv or .xlsx file. Without it, CSV is printed.")] = None,
     counts: Annotated[bool, typer.Option("--counts", help="A counts ledger, with a row for each parameter.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write an empty ledger for a model, with each column explained."""
-    found = common.load_pipeline(model).model
+    described = load_pipeline(model).model
     if out is None:
-        print(template_text(found, counts=counts), end="")
+        print(template_text(described, counts=counts), end="")
         return
     if expanded(out).exists() and not overwrite:
         raise ChainRiskError(f"{out} exists, and may hold your records. Choose another name, or add --overwrite.")
-    write_template(found, out, counts=counts)
-    print(f"Wrote {out}", file=sys.stderr)
+    write_template(described, out, counts=counts)
+    tell(f"Wrote {out}")
 
 
-@app.command("import")
+@command(Job.LEDGERS)
 def import_(
     files: Annotated[list[Path] | None, typer.Argument(metavar="FILE...", help="Exports, or folders of them.")] = None,
     out: Annotated[Path | None, typer.Option(help="Write the run ledger here (.csv, .xlsx, .parquet, ...).")] = None,
@@ -52,23 +51,16 @@ def import_(
     blank: Annotated[str | None, typer.Option(help="skipped: a labelled run with no spans made no step.")] = None,
     encoding: Encoding = "utf-8",
     overwrite: Overwrite = False,
-    as_json: common.AsJson = False,
+    as_json: AsJson = False,
 ) -> None:
     """Turn traces into a run ledger and a draft model, and say what was read, used and left out."""
     if out:
         table_format(out)
-    for path in filter(None, (out, draft)):
-        if any(is_same_file(path, source) for source in (*(files or ()), *(labels or ()), *filter(None, [columns]))):
-            raise ChainRiskError(f"{path} is one of the inputs. Write to another name.")
-        if not expanded(path).parent.is_dir():  # Better said now than after a long import.
-            raise ChainRiskError(f"{path}: cannot be written, since its folder does not exist.")
-    rules = {"outcome": correct} if correct is not None else {}
-    for entry in step_correct or ():
-        step, _, rule = entry.partition(": ") if ": " in entry else entry.partition(":")
-        rules[step.strip()] = rule or entry
+    check_folders(out, draft)
+    _check_apart([out, draft], [*(files or ()), *(labels or ()), columns])
     traces = import_traces(
         *(files or ()),
-        correct=rules,
+        correct=_rules(correct, step_correct or []),
         labels=labels or None,
         columns=columns,
         nodes=node or None,
@@ -80,24 +72,34 @@ def import_(
     )
     if out or draft:
         traces.save(out, draft=draft, overwrite=overwrite)
-    common.show(traces, as_json)
+    show(traces, as_json)
     written = " and ".join(str(path) for path in (out, draft) if path)
-    print(f"Wrote {written}" if written else "Nothing was written: give --out or --draft.", file=sys.stderr)
+    tell(f"Wrote {written}" if written else "Nothing was written: give --out or --draft.")
 
 
-@app.command()
+def _check_apart(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    for path in filter(None, outputs):
+        if any(is_same_file(path, source) for source in filter(None, inputs)):
+            raise ChainRiskError(f"{path} is one of the inputs. Write to another name.")
+
+
+def _rules(correct: str | None, of_steps: list[str]) -> dict[str, str]:
+    rules = {} if correct is None else {"outcome": correct}
+    for entry in of_steps:
+        step, _, rule = entry.partition(": " if ": " in entry else ":")
+        rules[step.strip()] = rule or entry
+    return rules
+
+
+@command(Job.LEDGERS)
 def reduce(
-    model: common.ModelPath,
+    model: ModelPath,
     ledger: Annotated[list[Path], typer.Option(help="A ledger, folder or glob. Give it again for more.")],
     out: Annotated[Path, typer.Option(help="Write the counts here (.parquet, .csv, ...).")],
+    reading: Reading,
     by: Annotated[list[str] | None, typer.Option(help="A further column to keep. Repeat it.")] = None,
-    columns: common.Columns = None,
-    blank: common.Blank = None,
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
-    encoding: Encoding = "utf-8",
 ) -> None:
     """Save a ledger's distinct rows with their counts: a small ledger that gives the same fit."""
     table_format(out)
-    opened = read_ledger(ledger, columns=columns, blank=blank, sheet=sheet, encoding=encoding)
-    table = opened.reduce(common.load_pipeline(model), by=by or (), path=out)
-    print(f"Wrote {len(table):,} rows to {out}", file=sys.stderr)
+    table = reading.open(ledger).reduce(load_pipeline(model), by=by or (), path=out)
+    tell(f"Wrote {len(table):,} rows to {out}")

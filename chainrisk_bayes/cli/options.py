@@ -1,0 +1,93 @@
+"""The options that commands share, each defined once, and the ledgers and results that they lead to."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from chainrisk_bayes.arguments import DRAWS
+from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.fault_tree import FaultTree, TreeResult
+from chainrisk_bayes.ledgers import Ledger, read_ledger
+from chainrisk_bayes.loading import load
+from chainrisk_bayes.pipeline import Pipeline
+from chainrisk_bayes.result import Result
+
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A model (.yaml, .json, .xml) or a saved result (.nc).")
+]
+Ledgers = Annotated[
+    list[Path] | None,
+    typer.Option("--ledger", metavar="FILE", help="A ledger of counts or runs. Give it again for more."),
+]
+Encoding = Annotated[str, typer.Option(help="The encoding of text files, such as cp1252.")]
+Draws = Annotated[int, typer.Option(help="Draws of the parameters, over all chains.")]
+Seed = Annotated[int | None, typer.Option(help="The same seed gives the same result.")]
+Top = Annotated[str | None, typer.Option(help="The top event, if the model has several.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a ledger. Every command that takes one takes all of these."""
+
+    columns: Annotated[Path | None, typer.Option(help="A YAML or JSON file that maps the ledgers' own headers.")] = None
+    blank: Annotated[str | None, typer.Option(help="What a node's empty cells mean: skipped or unobserved.")] = None
+    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook that holds the ledger.")] = None
+    encoding: Encoding = "utf-8"
+
+    def open(self, source: Path | list[Path]) -> Ledger:
+        return read_ledger(source, columns=self.columns, blank=self.blank, sheet=self.sheet, encoding=self.encoding)
+
+    def open_each(self, paths: Sequence[Path] | None) -> list[Ledger]:
+        given = [f"--{field.name}" for field in fields(Reading) if getattr(self, field.name) != field.default]
+        if given and not paths:
+            raise ChainRiskError(f"{listed(given)}: that says how to read a ledger, but no --ledger is given.")
+        return [self.open(path) for path in paths or ()]
+
+
+@dataclass(frozen=True)
+class Fitting(Reading):
+    """How a command gets its result: from a saved one, from a fit, or from the priors."""
+
+    ledger: Ledgers = None
+    draws: Draws = DRAWS
+    seed: Seed = None
+
+    def any_result(self, path: Path) -> Result[Pipeline] | TreeResult:
+        loaded = load(path)
+        ledgers = self.open_each(self.ledger)
+        if isinstance(loaded, Pipeline | FaultTree):
+            if ledgers:
+                return loaded.fit(*ledgers, draws=self.draws, seed=self.seed)
+            return loaded.analyze(draws=self.draws, seed=self.seed)
+        if ledgers:
+            raise ChainRiskError(
+                f"{path} is a saved result, which is not fitted again. Give its model file with --ledger."
+            )
+        if self.draws != DRAWS:
+            print(f"chainrisk: {path} is a saved result, so it keeps its own draws.", file=sys.stderr)
+        return loaded
+
+    def result(self, path: Path) -> Result[Pipeline]:
+        """Return the result, for a command that needs a pipeline's."""
+        result = self.any_result(path)
+        if not isinstance(result, Result):
+            raise _no_pipeline(path)
+        return result
+
+
+def load_pipeline(path: Path) -> Pipeline:
+    """Return the pipeline in a model file or a saved result."""
+    loaded = load(path)
+    pipeline = loaded.pipeline if isinstance(loaded, Result) else loaded
+    if not isinstance(pipeline, Pipeline):
+        raise _no_pipeline(path)
+    return pipeline
+
+
+def _no_pipeline(path: Path) -> ChainRiskError:
+    return ChainRiskError(f"{path}: this command needs a pipeline, not a fault tree.")
