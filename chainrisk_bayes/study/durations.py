@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import assert_never
 
 import numpy as np
 
@@ -81,6 +82,8 @@ def _by_level(
             for number, value in enumerate(values, 1):
                 yield from _by_level(model, node, runs, value, rows & (attempt == number))
             yield "are not used: its latency is by attempt, which their rows do not give.", rows & (attempt < 1)
+        case _:
+            assert_never(latency)
 
 
 def _shows(runs: Runs, column: str, value: str) -> np.ndarray:
@@ -95,7 +98,7 @@ def _last_attempt(model: Model, node: Node, runs: Runs) -> np.ndarray:
         return np.ones(len(runs.counts), int)
     found = np.full(len(runs.counts), EMPTY)
     body = loops[0].body - {loops[0].check}
-    branching = any(model.nodes[name].kind == "router" or name in model.fallbacks for name in body)
+    branching = any(model.nodes[name].traits.routes or name in model.fallbacks for name in body)
     if len(loops) == 1 and (not branching or node.name in (loops[0].start, loops[0].check)):
         found = runs.column(f"{node.name}.attempts").astype(int)  # It ran at every attempt up to its last.
     # Numbered cells settle it where they show an execution, and that the node was skipped in all later ones.

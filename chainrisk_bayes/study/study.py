@@ -18,7 +18,7 @@ from chainrisk_bayes.study.checks.misfits import quick_alarms
 from chainrisk_bayes.study.checks.observed import Observed, observed_in
 from chainrisk_bayes.study.contributions import Contributions, contributions
 from chainrisk_bayes.study.durations import Latencies, learn_latencies
-from chainrisk_bayes.study.provenance import prior_in_words, selected_work
+from chainrisk_bayes.study.provenance import selected_work
 from chainrisk_bayes.study.timed import TimedChance, timed_top_events
 from chainrisk_bayes.study.verdicts import Accuracy
 
@@ -113,7 +113,7 @@ class Study(BaseStudy):
         return selected_work(self.model)
 
     def prior_in_words(self, name: str) -> str:
-        return prior_in_words(self.parameters[name].prior)
+        return self.parameters[name].prior.in_words()
 
     # Evidence
 

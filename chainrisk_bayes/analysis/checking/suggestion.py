@@ -59,7 +59,7 @@ def _entry(document: dict[str, Any], section: str, name: str) -> dict[str, Any]:
 
 def with_latent(model: Model, nodes: Sequence[str], *, shared: bool) -> Proposal | None:
     """Load a new latent on the nodes' errors, or on their `detect` if they are all checks."""
-    key = "detect" if all(model.nodes[name].kind == "check" for name in nodes) else "error"
+    key = "detect" if all(model.nodes[name].traits.flags for name in nodes) else "error"
     chances = {name: getattr(model.nodes[name], key) for name in nodes}
     loaded = [n for n, c in chances.items() if c != NEVER and getattr(c, "prior", None) not in (Fixed(0), Fixed(1))]
     if all(latents_of(chances[name]) for name in loaded):
@@ -149,14 +149,14 @@ def proposals(
     """Return the most promising latent and the most promising shock, and notes on those that cannot be fitted."""
     model = seen.model
     for name in nodes:
-        if name not in model.nodes or model.nodes[name].kind == "stop":
+        if name not in model.nodes or model.nodes[name].traits.ends_work:
             raise ChainRiskError(f"nodes: {name!r} is no node that can fail. {suggest(name, model.nodes)}")
     looped = [name for name, around in model.loops_around.items() if around and model.nodes[name].has_defects]
     retried = looped if any(fact.name == "attempts" or fact.attempts for fact in seen.facts.values()) else []
     watched = seen.nodes_of(*seen.failures) if len(seen.failures) > 1 else ()
     loaded = nodes or (list(model.nodes) if seen.tasks else list(dict.fromkeys([*watched, *retried])))
     groups = [nodes] if nodes else [*_suspects(seen, table), retried]
-    groups = [[name for name in group if model.nodes[name].kind != "stop"] for group in groups]
+    groups = [[name for name in group if not model.nodes[name].traits.ends_work] for group in groups]
     known = [set(shock.affects) for shock in model.shocks.values() if shock.name not in seen.position]
     latents = [with_latent(model, loaded, shared=shared) for shared in (True, False)] if loaded else []
     shocks = [with_shock(model, group) for group in groups if group and (nodes or set(group) not in known)]

@@ -70,7 +70,7 @@ def _guards_harm(flow: Flow, name: str) -> str:
 
 
 def _recheck(flow: Flow, node: Node) -> Iterator[Finding]:
-    if node.kind == "check" and (shared := _shared_with_earlier(flow, node.name, flow.feeding[node.name])):
+    if node.traits.flags and (shared := _shared_with_earlier(flow, node.name, flow.feeding[node.name])):
         problem = f"{node.name} is no check by a different route: it shares {shared}."
         mend = "Check with another model, another source or a fixed rule, so that one cause cannot fool both."
         yield Finding("same_route_check", node.name, _guards_harm(flow, node.name), problem, mend)
@@ -78,7 +78,7 @@ def _recheck(flow: Flow, node: Node) -> Iterator[Finding]:
 
 def _redundancy(flow: Flow, node: Node) -> Iterator[Finding]:
     mend = "Build the alternatives on different models and sources, or count on less than independence would give."
-    if node.kind in ("redundant", "voter"):
+    if node.traits.joins:
         branches = [flow.before[source] | flow.bit[source] for source in flow.previous[node.name]]
         # What comes before all the candidates is their common input, and was never redundant.
         apart = reduce(or_, branches, 0) & ~reduce(and_, branches, -1)
@@ -131,22 +131,22 @@ def _reaches_person(flow: Flow, starts: list[str], *, by_gates: bool) -> bool:
     seen, todo = set(starts), list(starts)
     while todo:
         node = flow.model.nodes[todo.pop()]
-        if node.kind == "stop" and node.outcome in PERSON:
+        if node.traits.ends_work and node.outcome in PERSON:
             return True
-        if by_gates and node.kind == "check" and node.on_flag in PERSON and node.name not in flow.model.fallbacks:
+        if by_gates and node.traits.flags and node.on_flag in PERSON and node.name not in flow.model.fallbacks:
             return True
-        if by_gates and node.kind == "voter" and node.on_split in PERSON:
+        if by_gates and node.traits.votes and node.on_split in PERSON:
             return True
         if not node.is_effect:
-            fresh = set(flow.routes(node) if node.kind == "router" else flow.next[node.name]) - seen
+            fresh = set(flow.routes(node) if node.traits.routes else flow.next[node.name]) - seen
             seen |= fresh
             todo += fresh
     return False
 
 
 def _doubt(flow: Flow, node: Node) -> Iterator[Finding]:
-    is_router = node.kind == "router"
-    if not (is_router or node.step_type == "classification") or node.kind in ("check", "stop"):
+    is_router = node.traits.routes
+    if not (is_router or node.step_type == "classification") or not node.has_defects:
         return
     hands_over = node.on_unrecovered in PERSON and possible(node.detect)
     if not hands_over and not _reaches_person(flow, [node.name], by_gates=not is_router):

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from chainrisk_bayes.model.chances import ALWAYS, Fixed, Parameter, Split, contexts_of, latents_of, parts
+from chainrisk_bayes.model.chances import ALWAYS, Chance, Fixed, Parameter, Split, contexts_of, latents_of, parts
 from chainrisk_bayes.model.description import Model, Node
+from chainrisk_bayes.model.kinds import UnhandledKind
 
 PERSON = ("escalated", "clarified")  # The stops that put a question to somebody.
 
 
-def possible(chance: object) -> bool:
+def possible(chance: Chance) -> bool:
     """Return whether a chance can be above 0."""
     return any(
         part.role != "loading" and part.prior != Fixed(0.0) if isinstance(part, Parameter) else part == ALWAYS
@@ -19,7 +20,14 @@ def possible(chance: object) -> bool:
 
 def is_gate(node: Node) -> bool:
     """Return whether a node can hold wrong work back: a check that can detect it, or a vote."""
-    return possible(node.detect) if node.kind == "check" else node.kind == "voter" and node.k > 1
+    match node.kind:
+        case "check":
+            return possible(node.detect)
+        case "voter":
+            return node.k > 1
+        case "stage" | "router" | "redundant" | "stop":
+            return False
+    raise UnhandledKind("the review", node.kind)
 
 
 class Flow:
@@ -35,7 +43,7 @@ class Flow:
             self.previous[target].append(check)
         self.before, self.after = self._closure(self.names, self.previous), self._closure(self.names[::-1], self.next)
         self.feeding = self._closure(self.names, model.predecessors)  # No work comes along a fallback edge.
-        self.checks = self.mask(name for name, node in model.nodes.items() if node.kind == "check")
+        self.checks = self.mask(name for name, node in model.nodes.items() if node.traits.flags)
         self.effects = self.mask(name for name, node in model.nodes.items() if node.is_effect)
 
     def _closure(self, order: Iterable[str], neighbours: Mapping[str, Sequence[str]]) -> dict[str, int]:
@@ -81,9 +89,9 @@ class Flow:
             sources = self.previous[name]
             arriving[name] = set().union(*(leaving[source] for source in sources)) if sources else {("read", True)}
             leaving[name] = {
-                (node.action if node.kind == "stage" else action, not is_gate(node) and (unseen or self.can_err(node)))
+                (node.action if node.traits.calls else action, not is_gate(node) and (unseen or self.can_err(node)))
                 for action, unseen in arriving[name]
-                if node.kind != "stop"
+                if not node.traits.ends_work
             }
         return {name: {action for action, unseen in paths if unseen} for name, paths in arriving.items()}
 

@@ -30,7 +30,7 @@ def downstream_table(flow: Flow) -> pd.DataFrame:
         own = flow.bit[name]
         # Wrong work does not take a fallback: that is a fresh start.
         onward = (
-            [] if node.kind == "stop" else flow.routes(node) if node.kind == "router" else flow.model.successors[name]
+            [] if node.traits.ends_work else flow.routes(node) if node.traits.routes else flow.model.successors[name]
         )
         soon, later, gates, exits = (
             reduce(or_, (masks[other] for other in onward), 0) for masks in (at_once, ever, last_gates, unguarded)
@@ -38,7 +38,7 @@ def downstream_table(flow: Flow) -> pd.DataFrame:
         soon, later = soon | own & flow.effects, later | own & flow.effects
         if node.is_effect and not flow.can_be_undone(node):
             gates, exits = 0, own
-        elif not onward and node.kind != "stop":
+        elif not onward and not node.traits.ends_work:
             exits = own
         if node.has_defects:
             rows[name] = {
@@ -74,14 +74,14 @@ def unwatched_actions(flow: Flow) -> tuple[int, tuple[str, ...]]:
         ways = [[route] for route in flow.routes(model.nodes[name])]
         ways += [list(model.successors[name]), [model.fallbacks[name]]] if name in model.fallbacks else []
         # In a loop, a router can choose differently at each attempt.
-        repeats = model.nodes[name].kind == "router" and model.loops_around[name]
+        repeats = model.nodes[name].traits.routes and model.loops_around[name]
         if ways and not repeats and len(ways) * math.prod(map(len, choices.values())) * len(names) <= MOST_WORK:
             choices[name] = ways
     best: tuple[int, tuple[str, ...]] = (0, ())
     for chosen in itertools.product(*choices.values()):
         taken, reached = dict(zip(choices, chosen, strict=True)), {name for name in names if not flow.previous[name]}
         for name in names:
-            if name in reached and model.nodes[name].kind != "stop":
+            if name in reached and not model.nodes[name].traits.ends_work:
                 reached.update(taken.get(name, flow.next[name]))
         acting = tuple(name for name in times if name in reached)
         best = max(best, (sum(times[name] for name in acting), acting), key=lambda found: found[0])

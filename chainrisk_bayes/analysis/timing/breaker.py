@@ -156,9 +156,7 @@ def _anomaly(model: Model, written: str | list[str] | None) -> When:
     alarms = []
     for name, node in model.nodes.items():
         detects = node.detect != NEVER or any(shock.detect != NEVER for shock in model.shocks_on[name])
-        facts = (
-            ["flagged"] if node.kind == "check" else ["detected"] * detects + ["timed_out"] * (node.timeout != NEVER)
-        )
+        facts = ["flagged"] if node.traits.flags else ["detected"] * detects + ["timed_out"] * (node.timeout != NEVER)
         alarms += [Fact(fact, name, attempts) for attempts in attempts_of(model, name) for fact in facts]
     if not alarms:
         raise ChainRiskError(

@@ -69,7 +69,7 @@ def timing(study: Study, runs: int) -> Answer:
         notes.append(BLAME)
     if model.durations:
         details["Latencies in seconds"] = _latency_table(model, latencies)
-        if untimed := [node.name for node in nodes if node.latency is None and node.kind != "stop"]:
+        if untimed := [node.name for node in nodes if node.latency is None and not node.traits.ends_work]:
             notes.append(f"With no `latency`, these take no time: {listed(untimed)}.")
     details["Monte Carlo error of the percentiles"] = _frame({n: _errors(s) for n, s in samples.items()}, "measure")
     percentiles = _frame({name: _percentiles(sample) for name, sample in samples.items()}, "measure")

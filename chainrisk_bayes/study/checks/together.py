@@ -50,9 +50,7 @@ def node_groups(seen: Observed) -> dict[tuple[str, ...], str]:
     """Return the columns of each voter's candidates, of each component's nodes, and of all nodes, with their names."""
     model = seen.model
     members = {
-        f"candidates of {name}": model.predecessors[name]
-        for name, node in model.nodes.items()
-        if node.kind in ("voter", "redundant")
+        f"candidates of {name}": model.predecessors[name] for name, node in model.nodes.items() if node.traits.joins
     }
     for component in dict.fromkeys(node.component for node in model.nodes.values() if node.component):
         members[f"nodes of {component}"] = tuple(n for n, node in model.nodes.items() if node.component == component)
