@@ -21,7 +21,7 @@ ModelPath = Annotated[
 ]
 Ledgers = Annotated[
     list[Path] | None,
-    typer.Option("--ledger", metavar="FILE", help="A ledger of counts or runs. Give it again for more."),
+    typer.Option("--ledger", metavar="FILE", help="A ledger of counts or runs. Repeat it for more."),
 ]
 Encoding = Annotated[str, typer.Option(help="The encoding of text files, such as cp1252.")]
 Draws = Annotated[int, typer.Option(help="Draws of the parameters, over all chains.")]
