@@ -14,7 +14,7 @@ from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.plain_json import JsonObject
 from chainrisk_bayes.report.display import as_html, as_text
-from chainrisk_bayes.report.sections import study_sections
+from chainrisk_bayes.showing import plot_study, plot_tree, study_sections, write_report
 from chainrisk_bayes.storage.results import save_study
 from chainrisk_bayes.study import tables
 from chainrisk_bayes.study.arrays import inference_data
@@ -135,8 +135,6 @@ class FaultTree:
         >>> import chainrisk_bayes as cr
         >>> figure = cr.load(cr.example_path("cooling.xml")).plot()
         """
-        from chainrisk_bayes.report.plotting import plot_tree
-
         return plot_tree(self._sourced, one_top(top, self.tree.tops), page, ax)
 
     def __repr__(self) -> str:
@@ -240,14 +238,10 @@ class TreeResult:
         self, kind: str = "posterior", *, top: str | None = None, by: str = "event", ax: "Axes | None" = None
     ) -> "Figure":
         """See `Result.plot`."""
-        from chainrisk_bayes.report.plotting import plot_study
-
         return plot_study(self.study, kind, top, by, ax)
 
     def report(self, path: PathLike, *, sections: Iterable[Analysis] = (), tables: PathLike | None = None) -> None:
         """See `Result.report`."""
-        from chainrisk_bayes.report.assembling import write_report
-
         write_report(self.study, path, sections, tables)
 
     def save(self, path: PathLike) -> None:

@@ -30,6 +30,7 @@ from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.notices import texts
 from chainrisk_bayes.report.sections import model_in_words
 from chainrisk_bayes.result import Names, Result
+from chainrisk_bayes.showing import plot_model
 from chainrisk_bayes.simulation.options import At, NamedShares
 from chainrisk_bayes.study.fitting import check_evidence, fit_study, need_ledgers, read_evidence, warn_of_alarms
 from chainrisk_bayes.trees import sources
@@ -319,8 +320,6 @@ class Pipeline:
         >>> import chainrisk_bayes as cr
         >>> figure = cr.example("refund-assistant").plot()
         """
-        from chainrisk_bayes.report.plotting import plot_model
-
         return plot_model(self.model, page, ax)
 
     def save(self, path: PathLike) -> None:

@@ -30,7 +30,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.plain_json import JsonObject
 from chainrisk_bayes.report.display import as_html, as_text
-from chainrisk_bayes.report.sections import study_sections
+from chainrisk_bayes.showing import plot_study, study_sections, write_report
 from chainrisk_bayes.simulation.options import At, NamedShares
 from chainrisk_bayes.storage.results import save_study
 from chainrisk_bayes.study import tables
@@ -488,8 +488,6 @@ class Result[P: MadeFromModel]:
         >>> result.plot("contributions", top="wrong_refund").axes[0].get_title("left")
         'Causes of wrong_refund'
         """
-        from chainrisk_bayes.report.plotting import plot_study
-
         return plot_study(self.study, kind, top, by, ax)
 
     def report(self, path: PathLike, *, sections: Iterable[Analysis] = (), tables: PathLike | None = None) -> None:
@@ -505,8 +503,6 @@ class Result[P: MadeFromModel]:
         ...     "Minimal cut sets" in path.read_text(encoding="utf-8")
         True
         """
-        from chainrisk_bayes.report.assembling import write_report
-
         write_report(self.study, path, sections, tables)
 
     def save(self, path: PathLike) -> None:

@@ -12,7 +12,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.report import layers, style
+from chainrisk_bayes.report import layers, notation, style
 from chainrisk_bayes.report.plots import fault_tree
 from chainrisk_bayes.report.tree_pages import COLUMNS, ROWS, TreePages
 from chainrisk_bayes.trees.description import BasicEvent, Gate, Tree
@@ -42,13 +42,13 @@ def assert_legible(figure):
 @pytest.mark.parametrize(
     ("write", "value", "words"),
     [
-        (style.chance, 0.0125, "1.25%"),
-        (style.chance, 3.14159e-7, "3.14e-7"),
-        (style.chance, 0.9999987, "99.99987%"),
-        (style.plain, 0.000445, "4.45e-4"),
-        (style.plain, math.inf, "∞"),
-        (style.share, 0.9999, ">99.9%"),
-        (style.share, 1e-9, "<0.1%"),
+        (notation.chance, 0.0125, "1.25%"),
+        (notation.chance, 3.14159e-7, "3.14e-7"),
+        (notation.chance, 0.9999987, "99.99987%"),
+        (notation.plain, 0.000445, "4.45e-4"),
+        (notation.plain, math.inf, "∞"),
+        (notation.share, 0.9999, ">99.9%"),
+        (notation.share, 1e-9, "<0.1%"),
     ],
 )
 def test_numbers_never_round_to_certain_or_impossible(write, value, words):
@@ -56,8 +56,8 @@ def test_numbers_never_round_to_certain_or_impossible(write, value, words):
 
 
 def test_an_interval_has_one_notation():
-    assert style.alike(0.02, 3e-6) == ["0.02", "3e-6"]
-    assert style.alike(0.02, 0.0) == ["2%", "0%"]
+    assert notation.alike(0.02, 3e-6) == ["0.02", "3e-6"]
+    assert notation.alike(0.02, 0.0) == ["2%", "0%"]
 
 
 def test_a_long_name_keeps_both_its_ends():

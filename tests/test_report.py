@@ -8,7 +8,8 @@ import pytest
 from lxml import html
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.report.chapters import causes
+from chainrisk_bayes.analysis.dossier import causes
+from chainrisk_bayes.trees import questions
 from tests.random_models import long_document
 
 CHAPTERS = [
@@ -164,7 +165,7 @@ def test_a_given_analysis_gets_one_section(tmp_path):
 @pytest.mark.slow
 def test_what_is_left_out_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(causes, "MOST_TOPS", 1)
-    monkeypatch.setattr(causes, "TREE_PAGES", 1)
+    monkeypatch.setattr("chainrisk_bayes.report.chapters.causes.TREE_PAGES", 1)
     page = report(cr.example("refund-assistant").analyze(draws=50, seed=1), tmp_path)
     assert re.search(r"sections 5 to 8 leave out \w+, \w+\.", section(page, 3))
     assert re.search(r"Tree pages 1 to 1 of \d+ are drawn here", section(page, 6))
@@ -174,7 +175,7 @@ def test_a_part_past_its_limit_leaves_the_rest(tmp_path, monkeypatch):
     def refuse(*_, **__):
         raise cr.errors.LimitError("Too many nodes.")
 
-    monkeypatch.setattr(cr.Result, "count_cut_sets", refuse)
+    monkeypatch.setattr(questions, "cut_set_table", refuse)
     page = report(cr.example("serial").analyze(draws=50, seed=1), tmp_path)
     assert "Too many nodes." in section(page, 7)
     assert "could not all be worked out" in section(page, "verdict")

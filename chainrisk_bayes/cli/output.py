@@ -11,8 +11,9 @@ from chainrisk_bayes.files import expanded
 from chainrisk_bayes.ledgers import Traces
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.report.display import as_text
-from chainrisk_bayes.report.sections import answer_sections, import_sections, study_sections
+from chainrisk_bayes.report.sections import answer_sections, import_sections
 from chainrisk_bayes.result import Result
+from chainrisk_bayes.showing import study_sections
 
 
 def show(shown: Result[Pipeline] | TreeResult | Analysis | Traces, as_json: bool) -> None:

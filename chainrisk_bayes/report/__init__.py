@@ -1,1 +1,1 @@
-"""Plots, fault-tree drawing and the HTML report. Draws; computes nothing."""
+"""Displays, plots and the HTML report. It lays out and draws what it is handed, and computes nothing."""

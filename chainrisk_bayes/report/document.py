@@ -1,15 +1,17 @@
 """What a report is made of. Every string here is plain text, which the page escapes."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.report.display import in_words
-from chainrisk_bayes.report.style import plain, share
+from chainrisk_bayes.notices import Notice
+from chainrisk_bayes.report.notation import in_words, number, plain, share
+
+type Line = str | Notice
+type ColumnKind = Literal["text", "number", "verdict", "code", "sentence"]
 
 _SENTENCE = 55  # Letters in an average cell, past which a column of a crowded table stands under its row.
 _CROWDED = 6
@@ -17,19 +19,19 @@ _CROWDED = 6
 
 @dataclass(frozen=True)
 class Column:
-    """`kind` is text, number, verdict, code, or sentence, which stands under its row. `under` is small print."""
+    """A column of sentences stands under its row. `under` is small print for each cell."""
 
     header: str
     cells: Sequence[str]
-    kind: str = "text"
+    kind: ColumnKind = "text"
     under: Sequence[str] = ()
 
 
-def words(header: str, values: Iterable[Any], kind: str = "text") -> Column:
+def words(header: str, values: Iterable[object], kind: ColumnKind = "text") -> Column:
     return Column(header, [in_words(value) for value in values], kind)
 
 
-def numbers(header: str, values: Iterable[Any]) -> Column:
+def numbers(header: str, values: Iterable[object]) -> Column:
     return Column(header, [number(value) for value in values], "number")
 
 
@@ -37,15 +39,17 @@ def shares(header: str, values: Iterable[float]) -> Column:
     return Column(header, [share(value) for value in values], "number")
 
 
-def number(value: Any) -> str:
-    fraction = isinstance(value, float) and not math.isnan(value)
-    return plain(value) if fraction else in_words(value)
-
-
 def spans(lows: Iterable[float], highs: Iterable[float], write: Callable[[float], str] = plain) -> list[str]:
     """Return intervals in words. One with no width is left empty."""
-    ends = ((write(low), write(high), low < high) for low, high in zip(lows, highs, strict=True))
-    return ["" if not wide else low if low == high else f"{low} to {high}" for low, high, wide in ends]
+
+    def span(low: float, high: float) -> str:
+        if not low < high:
+            return ""
+        if write(low) == write(high):
+            return write(low)
+        return f"{write(low)} to {write(high)}"
+
+    return [span(low, high) for low, high in zip(lows, highs, strict=True)]
 
 
 def estimate(header: str, table: pd.DataFrame) -> list[Column]:
@@ -55,18 +59,20 @@ def estimate(header: str, table: pd.DataFrame) -> list[Column]:
 
 def flat(table: pd.DataFrame) -> pd.DataFrame:
     """Return a table with its index as columns, unless that only counts the rows."""
-    counts = table.index.names == [None] and table.index.dtype.kind in "iu"
-    return table.reset_index(drop=counts, allow_duplicates=True)
+    only_counts = table.index.names == [None] and table.index.dtype.kind in "iu"
+    return table.reset_index(drop=only_counts, allow_duplicates=True)
 
 
 def as_they_are(table: pd.DataFrame) -> list[Column]:
+    is_crowded = table.shape[1] >= _CROWDED
     columns: list[Column] = []
     for name, cells in flat(table).items():
         header = "" if name == "index" else in_words(name).replace("_", " ")
         column = numbers(header, cells) if cells.dtype.kind in "fiu" else words(header, cells)
+        is_wordy = sum(map(len, column.cells)) > _SENTENCE * len(cells)
         if name == "verdict":
             column = words(header, cells, "verdict")
-        elif columns and table.shape[1] >= _CROWDED and sum(map(len, column.cells)) > _SENTENCE * len(cells):
+        elif columns and is_crowded and is_wordy:
             column = words(header, cells, "sentence")
         columns.append(column)
     return columns
@@ -96,15 +102,13 @@ class Picture:
 
 @dataclass(frozen=True)
 class Text:
-    """`kind` is plain, heading, note, advice or alarm."""
-
-    words: str
-    kind: str = "plain"
+    words: Line
+    kind: Literal["plain", "heading", "note", "advice", "alarm"] = "plain"
 
 
 @dataclass(frozen=True)
 class Points:
-    lines: Sequence[str]
+    lines: Sequence[Line]
 
 
 @dataclass(frozen=True)
@@ -127,8 +131,9 @@ class Card:
 type Block = Table | Picture | Text | Points | Facts | Card
 
 
-def notes(lines: Iterable[str]) -> list[Block]:
-    return [Text(line, "note") for line in lines]
+def notes(notices: Iterable[Notice]) -> list[Block]:
+    """Return notices as small print. Alarms are left to the chapter, which has them at its head."""
+    return [Text(notice, "note") for notice in notices if notice.severity != "alarm"]
 
 
 @dataclass(frozen=True)
@@ -137,23 +142,29 @@ class Chapter:
 
     title: str
     blocks: Sequence[Block]
-    alarms: Sequence[str] = ()
+    alarms: Sequence[Notice] = ()
+
+
+@dataclass(frozen=True)
+class Headline:
+    """`tone` is the verdict whose colour it has, if any."""
+
+    words: str
+    tone: str | None
 
 
 @dataclass(frozen=True)
 class Document:
-    """`tone` is the verdict that the `headline` stands for, if any."""
-
     name: str
     byline: str
     note: str
-    headline: str
-    tone: str | None
+    headline: Headline
     verdict: Chapter
     chapters: Sequence[Chapter]
     annexes: Sequence[Chapter] = ()
 
     @property
     def numbered(self) -> list[tuple[str, Chapter]]:
-        main = [(str(position), chapter) for position, chapter in enumerate(self.chapters, 1)]
-        return main + [(f"A{position}", chapter) for position, chapter in enumerate(self.annexes, 1)]
+        chapters = [(str(position), chapter) for position, chapter in enumerate(self.chapters, 1)]
+        annexes = [(f"A{position}", annex) for position, annex in enumerate(self.annexes, 1)]
+        return chapters + annexes

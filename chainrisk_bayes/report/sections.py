@@ -1,22 +1,18 @@
 """What a result, an analysis and an import show in a terminal and in a notebook."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import pandas as pd
 
+from chainrisk_bayes.analysis.dossier.contents import ContributionTable, Overview
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.ledger.traces.importing import Imported
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.notices import texts
 from chainrisk_bayes.report.display import Section
-from chainrisk_bayes.study import tables
 from chainrisk_bayes.study.answer import Answer
-from chainrisk_bayes.study.base import BaseStudy
-from chainrisk_bayes.study.losses import stated_losses
 
 _CAUSES_SHOWN = 5
-_TOPS_EXPLAINED = 6
 _ESTIMATE = ["mean", "low", "high"]
 
 
@@ -34,39 +30,33 @@ def model_in_words(model: Model) -> str:
     return "\n".join(lines)
 
 
-def study_sections(study: BaseStudy) -> list[Section]:
-    explained = [top for top in study.top_names if study.has_causes(top)][:_TOPS_EXPLAINED]
-    tops = tables.summary(study)[["definition", *_ESTIMATE, "target", "verdict"]].dropna(axis=1, how="all")
-    approximations = tables.approximations(study.notices)
-    warnings = texts((found for found in study.notices if found not in approximations), "warning")
-    losses = stated_losses(study)
-    sections = [
-        Section("In doubt", texts(study.alarms), alarm=True),
-        Section(f"{study.name}, {_basis(study)}: chance per run, with its 90% credible interval", tops),
-        *(section for top in explained for section in _main_causes(study, top)),
-        Section("Outcomes", tables.outcomes(study).query("mean > 0")[_ESTIMATE]),
-        Section("Expected loss", [] if losses is None else losses),
-        Section("Approximations", texts(approximations)),
-        Section("Warnings", warnings),
-    ]
+def overview_sections(overview: Overview) -> list[Section]:
+    title = f"{overview.name}, {_basis(overview.ledgers)}: chance per run, with its 90% credible interval"
+    tops = overview.summary[["definition", *_ESTIMATE, "target", "verdict"]].dropna(axis=1, how="all")
+    sections = [Section("In doubt", overview.notices.alarms, alarm=True), Section(title, tops)]
+    for causes in overview.contributions:
+        sections.append(_main_causes(causes, tops["definition"][causes.top]))
+        sections.append(Section("", causes.notices, alarm=bool(causes.alarms)))
+    sections.append(Section("Outcomes", overview.outcomes.query("mean > 0")[_ESTIMATE]))
+    if overview.losses is not None:
+        sections.append(Section("Expected loss", overview.losses))
+    sections.append(Section("Approximations", overview.notices.approximations))
+    sections.append(Section("Warnings", overview.notices.warnings))
     return [section for section in sections if len(section.body)]
 
 
-def _basis(study: BaseStudy) -> str:
-    sources = Counter(ledger.source for ledger in study.evidence)
-    if not sources:
+def _basis(ledgers: Sequence[str]) -> str:
+    if not ledgers:
         return "from the priors"
-    named = (source if times == 1 else f"{source} ({times} of them)" for source, times in sources.items())
+    named = [name if times == 1 else f"{name} ({times} of them)" for name, times in Counter(ledgers).items()]
     return f"fitted to {listed(named)}"
 
 
-def _main_causes(study: BaseStudy, top: str) -> Iterator[Section]:
-    table = tables.contributions(study, top).query("mean != 0")
+def _main_causes(causes: ContributionTable, definition: str) -> Section:
+    table = causes.table.query("mean != 0")
     main = table.loc[table["mean"].abs().nlargest(_CAUSES_SHOWN).index]
     shown = main[_ESTIMATE].assign(**{"share, %": 100 * main["share"]})
-    yield Section(f"Main causes of {top} ({study.tops[top].definition})", shown)
-    notices = study.contributions(top).notices
-    yield Section("", texts(notices), alarm=bool(texts(notices, "alarm")))
+    return Section(f"Main causes of {causes.top} ({definition})", shown)
 
 
 def answer_sections(answer: Answer, *, advice_first: bool = False) -> list[Section]:

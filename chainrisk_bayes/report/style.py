@@ -2,7 +2,6 @@
 
 import functools
 import io
-import math
 import re
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,7 +16,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.rcsetup import cycler
 from matplotlib.textpath import TextToPath
 
-from chainrisk_bayes.report.display import in_words
+from chainrisk_bayes.report.notation import SMALLEST_PERCENT, chance, scientific
 
 INK, MUTED, GREY, GRID = "#1c2430", "#5b6675", "#9aa4b1", "#e3e7ec"
 BLUE, PALE_BLUE = "#23629f", "#c5daee"
@@ -26,7 +25,6 @@ SERIES = (BLUE, AMBER, GREEN, PURPLE, RED, TEAL, MUTED)
 VERDICTS = {"met": GREEN, "missed": RED, "undecided": AMBER}
 WIDTH = 7.2  # Inches between the margins of a printed page, so that text prints at its own size.
 
-_SMALLEST_PERCENT = 1e-4
 _MEASURING_FONT = FontProperties(family="DejaVu Sans", size=10)
 _AVERAGE_LETTER = 0.57  # Of the font's size.
 _LOOK: dict[Any, Any] = {
@@ -147,42 +145,6 @@ def _wrapped(words: str, width: int) -> list[str]:
     return [row.strip() for row in rows]
 
 
-def chance(value: float, digits: int = 3) -> str:
-    """Return a chance as 1.25%, or as 3.1e-7 when it is tiny. One short of certain never reads as 100%."""
-    if not math.isfinite(value):
-        return "–"
-    if 0 < abs(value) < _SMALLEST_PERCENT:
-        return _scientific(value, digits)
-    if 0.99 < value < 1 - 1e-12:
-        digits = max(digits, 3 - math.floor(math.log10(100 - 100 * value)))
-    return f"{float(f'{100 * value:.{digits}g}'):.12g}%"
-
-
-def alike(*values: float) -> list[str]:
-    """Return chances that are read together in one notation, so that none is mistaken by a factor of 100."""
-    tiny = any(0 < abs(value) < _SMALLEST_PERCENT for value in values)
-    return [(plain if tiny else chance)(value) for value in values]
-
-
-def plain(value: float) -> str:
-    """Return a chance or any other number without percent: 0.0125, 3.1e-7, 1,250 or ∞."""
-    if not math.isfinite(value):
-        return "–" if math.isnan(value) else "∞" if value > 0 else "-∞"
-    return _scientific(value, 3) if 0 < abs(value) < 1e-3 or abs(value) >= 1e7 else in_words(float(value) + 0.0)
-
-
-def share(value: float) -> str:
-    """Return a share of a whole, always in percent."""
-    if 0 < abs(value) < 0.001:
-        return "<0.1%" if value > 0 else ">-0.1%"
-    return ">99.9%" if 0.999 < value < 1 - 1e-9 else chance(value + 0.0, 2 + (abs(value) > 0.99))
-
-
-def _scientific(value: float, digits: int) -> str:
-    mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
-    return f"{float(mantissa):g}e{int(exponent)}".removesuffix("e0")
-
-
 class _Chances(ticker.Formatter):
     """Writes all of an axis' ticks in the same way."""
 
@@ -191,8 +153,8 @@ class _Chances(ticker.Formatter):
 
     def format_ticks(self, values: list[float]) -> list[str]:
         low, high = sorted(self.axis.get_view_interval()) if self.axis else (0, 1)
-        tiny = any(0 < value < _SMALLEST_PERCENT / 10 and low <= value <= high for value in values)
-        return [_scientific(value, 6) if tiny else f"{100 * value:.6g}%" for value in values]
+        tiny = any(0 < value < SMALLEST_PERCENT / 10 and low <= value <= high for value in values)
+        return [scientific(value, 6) if tiny else f"{100 * value:.6g}%" for value in values]
 
 
 def chance_axis(ax: Axes, which: Literal["x", "y"] = "x", *, log: bool = False) -> None:
@@ -211,7 +173,7 @@ def log_axis(ax: Axes, which: Literal["x", "y"] = "x") -> None:
     (ax.set_xscale if which == "x" else ax.set_yscale)("log")
     low, high = sorted(axis.get_view_interval())
     axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=8))
-    axis.set_major_formatter(lambda value, _: f"{value:,.10g}" if 1e-3 <= value < 1e7 else _scientific(value, 3))
+    axis.set_major_formatter(lambda value, _: f"{value:,.10g}" if 1e-3 <= value < 1e7 else scientific(value, 3))
     axis.set_minor_formatter(ticker.NullFormatter())
 
 
@@ -221,8 +183,17 @@ def say(ax: Axes, words: str) -> None:
     ax.text(0.5, 0.5, label(words, 70, 4), ha="center", va="center", color=MUTED, transform=ax.transAxes)
 
 
-def in_doubt(ax: Axes) -> None:
-    """Mark a plot whose figures are in doubt, since it may be passed on without the warnings."""
-    look: dict[str, Any] = {"color": RED, "size": 9, "weight": "bold", "ha": "right", "va": "bottom"}
-    words = "In doubt: see the result's warnings"
-    ax.annotate(words, (1, 1), (0, 19), xycoords="axes fraction", textcoords="offset points", **look)
+def flag(ax: Axes, words: str) -> None:
+    """Write a warning in red over the top right corner."""
+    ax.annotate(
+        words,
+        xy=(1, 1),
+        xycoords="axes fraction",
+        xytext=(0, 19),
+        textcoords="offset points",
+        color=RED,
+        size=9,
+        weight="bold",
+        ha="right",
+        va="bottom",
+    )

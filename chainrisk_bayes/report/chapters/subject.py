@@ -1,25 +1,49 @@
-"""The report's chapters on what was analysed: the top events, the workload and the system."""
+"""The chapters on what was analysed, and all else in which the reports of a pipeline and of a tree differ."""
 
 from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import pandas as pd
 
-from chainrisk_bayes.model.description import Model, Node
+from chainrisk_bayes.analysis.dossier.contents import Dossier
+from chainrisk_bayes.errors import listed
+from chainrisk_bayes.model.description import Model, Node, Workload
+from chainrisk_bayes.model.kinds import ByKind
 from chainrisk_bayes.report import layers
-from chainrisk_bayes.report.document import Block, Column, Facts, Picture, Table, Text, notes, number, numbers, words
+from chainrisk_bayes.report.document import Block, Column, Facts, Picture, Table, Text, numbers, words
+from chainrisk_bayes.report.notation import number
 from chainrisk_bayes.report.plots import topology
-from chainrisk_bayes.study import tables
-from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.openpsa.values import MISSION_TIME
-from chainrisk_bayes.trees.questions import AnyStudy
 
 TOPOLOGY_PAGES = 16
 _ROWS = 80
 
 
-def top_events(study: AnyStudy) -> list[Block]:
+@dataclass(frozen=True)
+class Subject:
+    """A pipeline or a tree, in the report's words. `unit` is what a top event's figure is."""
+
+    unit: str
+    workload_facts: Sequence[tuple[str, str]]
+    system: Sequence[Block]
+    assumptions: Sequence[str]
+    meanings: Mapping[str, str]
+    top_notes: Mapping[str, str] = field(default_factory=dict)
+    note: str = ""
+    workload: Workload | None = None
+
+
+def describe(dossier: Dossier) -> Subject:
+    definitions = {name: top.definition for name, top in dossier.tops.items()}
+    if isinstance(dossier.subject, Tree):
+        return _of_tree(dossier.subject, definitions)
+    return _of_pipeline(dossier.subject, definitions, dossier.parameter_means)
+
+
+def top_events(dossier: Dossier, subject: Subject) -> list[Block]:
     def show(table: pd.DataFrame) -> list[Column]:
         return [
             words("Top event", table.index),
@@ -28,18 +52,37 @@ def top_events(study: AnyStudy) -> list[Block]:
             numbers("Target, at most", table["target"]),
         ]
 
-    table = tables.summary(study)[["definition", "target"]].assign(note="")
-    if not isinstance(study, Study):
-        hours = study.tree.parameters.get(MISSION_TIME)
-        horizon = (
-            f"a mission of {number(hours)} hours" if hours else "the demand or mission that the basic events hold for"
-        )
-        return [Table("Top events", table, show, _ROWS), Facts([("Workload", "not stated"), ("Horizon", horizon)])]
-    table["note"] = [top.note for top in study.model.top_events.values()]
-    return [Table("Top events", table, show, _ROWS), Facts(_workload(study.model))]
+    top_notes = [subject.top_notes.get(top, "") for top in dossier.summary.index]
+    table = dossier.summary[["definition", "target"]].assign(note=top_notes)
+    return [Table("Top events", table, show, _ROWS), Facts(subject.workload_facts)]
 
 
-def _workload(model: Model) -> list[tuple[str, str]]:
+def _listing(title: str, header: list[str], rows: Sequence[tuple[object, ...]]) -> Table:
+    return Table(title, pd.DataFrame(rows, columns=header), rows=_ROWS)
+
+
+# A pipeline
+
+
+def _of_pipeline(model: Model, definitions: Mapping[str, str], means: Mapping[str, float]) -> Subject:
+    top_notes = {name: top.note for name, top in model.top_events.items()}
+    meanings = {
+        name: f"{top_notes[name]} ({definition})" if top_notes[name] else f"when {definition}"
+        for name, definition in definitions.items()
+    }
+    return Subject(
+        unit="chance per run",
+        workload_facts=_workload_facts(model),
+        system=[Text(model.note), *_drawings(model, means), *_listings(model)],
+        assumptions=_assumptions(model),
+        meanings=meanings,
+        top_notes=top_notes,
+        note=model.note,
+        workload=model.workload,
+    )
+
+
+def _workload_facts(model: Model) -> list[tuple[str, str]]:
     facts = {"Unit": "one run of the pipeline, retries included", "Workload": "not stated", "Horizon": "not stated"}
     if workload := model.workload:
         facts["Workload"] = f"{number(workload.runs_per_day)} runs a day"
@@ -52,66 +95,129 @@ def _workload(model: Model) -> list[tuple[str, str]]:
     return list(facts.items())
 
 
-def system(study: AnyStudy) -> list[Block]:
-    if not isinstance(study, Study):
-        return _tree(study.tree)
-    model = study.model
-    means = dict(zip(model.parameters, study.posterior.table.mean(axis=1), strict=True))
+def _drawings(model: Model, means: Mapping[str, float]) -> list[Block]:
     pages = layers.pages(model)
-    blocks: list[Block] = [Text(model.note)]
+    blocks: list[Block] = []
     for position, page in enumerate(pages[:TOPOLOGY_PAGES], 1):
-        part = f", part {position} of {len(pages):,}" * (len(pages) > 1)
+        part = f", part {position} of {len(pages):,}" if len(pages) > 1 else ""
         caption = f"The pipeline{part}. Work flows from top to bottom."
         blocks.append(Picture(caption, partial(topology.draw, model, means, page)))
     if len(pages) > TOPOLOGY_PAGES:
-        blocks += notes([f"The first {TOPOLOGY_PAGES} parts are drawn here. pipeline.plot(page=…) draws any."])
+        blocks.append(
+            Text(f"The first {TOPOLOGY_PAGES} parts are drawn here. pipeline.plot(page=…) draws any.", "note")
+        )
+    return blocks
+
+
+def _listings(model: Model) -> list[Block]:
     nodes = [
         (name, node.kind, model.successors[name], _behaviour(model, node), node.note)
         for name, node in model.nodes.items()
     ]
     shocks = [
-        (f"S{position}", name, shock.affects, shock.coupling)
-        for position, (name, shock) in enumerate(model.shocks.items(), 1)
+        (f"S{position}", shock.name, shock.affects, shock.coupling)
+        for position, shock in enumerate(model.shocks.values(), 1)
     ]
     conditions = [(name, "condition", condition.levels) for name, condition in model.conditions.items()]
-    conditions += [(name, "latent", ("standard normal",)) for name in model.latents]
+    latents = [(name, "latent", ("standard normal",)) for name in model.latents]
     return [
-        *blocks,
-        Table("Nodes", pd.DataFrame(nodes, columns=["Node", "Kind", "Hands on to", "Behaviour", "Note"]), rows=_ROWS),
-        Table(
-            "Shocks: common causes", pd.DataFrame(shocks, columns=["Mark", "Shock", "Affects", "Coupling"]), rows=_ROWS
-        ),
-        Table("What differs from run to run", pd.DataFrame(conditions, columns=["Name", "Kind", "Levels"]), rows=_ROWS),
+        _listing("Nodes", ["Node", "Kind", "Hands on to", "Behaviour", "Note"], nodes),
+        _listing("Shocks: common causes", ["Mark", "Shock", "Affects", "Coupling"], shocks),
+        _listing("What differs from run to run", ["Name", "Kind", "Levels"], conditions + latents),
     ]
+
+
+def _flagged_work(model: Model, node: Node) -> str:
+    steps = []
+    if loop := model.loops.get(node.name):
+        steps.append(f"back to {loop.start} (attempts in all: {loop.attempts})")
+    fallback = model.fallbacks.get(node.name)
+    steps.append(f"to {fallback}" if fallback else node.on_flag)
+    return f"flagged work: {', then '.join(steps)}"
+
+
+_BEHAVIOURS = ByKind[Callable[[Model, Node], str] | None](
+    "the report's table of nodes",
+    stage=None,
+    router=None,
+    redundant=None,
+    voter=lambda _, node: f"{node.k} must agree, else {node.on_split}",
+    check=_flagged_work,
+    stop=lambda _, node: f"ends as {node.outcome}",
+)
 
 
 def _behaviour(model: Model, node: Node) -> str:
-    loop, fallback = model.loops.get(node.name), model.fallbacks.get(node.name)
-    flagged = [f"back to {loop.start} (attempts in all: {loop.attempts})"] if loop else []
-    flagged.append(f"to {fallback}" if fallback else node.on_flag)
-    phrases = (
-        (node.component, f"component {node.component}"),
-        (node.kind == "check", f"flagged work: {', then '.join(flagged)}"),
-        (node.kind == "voter", f"{node.k} must agree, else {node.on_split}"),
-        (node.kind == "stop", f"ends as {node.outcome}"),
-        (node.on_unrecovered, f"unrecovered defects: {node.on_unrecovered}"),
-        (node.is_effect, f"{node.action} effect" + ", idempotent" * node.idempotent),
-        (node.retries, f"up to {node.retries + 1} calls"),
-    )
-    return "; ".join(phrase for applies, phrase in phrases if applies)
+    phrases = []
+    if node.component:
+        phrases.append(f"component {node.component}")
+    if of_kind := _BEHAVIOURS[node.kind]:
+        phrases.append(of_kind(model, node))
+    if node.on_unrecovered:
+        phrases.append(f"unrecovered defects: {node.on_unrecovered}")
+    if node.is_effect:
+        phrases.append(f"{node.action} effect, idempotent" if node.idempotent else f"{node.action} effect")
+    if node.retries:
+        phrases.append(f"up to {node.retries + 1} calls")
+    return "; ".join(phrases)
 
 
-def _tree(tree: Tree) -> list[Block]:
-    kinds = Counter(gate.operator for gate in tree.gates.values() if not gate.nested)
-    by_kind = ", ".join(
-        f"{count:,} {'k-of-n' if kind == 'atleast' else kind.upper()}" for kind, count in kinds.most_common()
+_PRESENT_CANDIDATES = "The chances select and agree hold only for the present number of candidates."
+_ASSUMPTIONS = ByKind(
+    "the report's assumptions",
+    stage="",
+    router="",
+    redundant=_PRESENT_CANDIDATES,
+    voter=_PRESENT_CANDIDATES,
+    check="A check draws afresh each time, even on a defect that it has missed before. A miss that repeats counts "
+    "only where a shock, condition or latent stands for it.",
+    stop="",
+)
+
+
+def _assumptions(model: Model) -> list[str]:
+    shared = [*model.contexts, *model.latents]
+    if shared:
+        independence = f"Nodes fail independently of one another, apart from what they share through {listed(shared)}."
+    else:
+        independence = (
+            "Nodes fail independently of one another: the model has no shock, condition or latent. Real agents tend "
+            "to fail together, and then redundancy and retries buy less than is shown here."
+        )
+    of_kinds = {_ASSUMPTIONS[node.kind] for node in model.nodes.values()}
+    lines = [independence, *sorted(filter(None, of_kinds))]
+    for waiver in model.waivers:
+        where = f"at {waiver.at}" if waiver.at else "everywhere"
+        lines.append(f"The review's finding {waiver.finding} is waived {where}: {waiver.reason}")
+    return lines
+
+
+# A fault tree
+
+
+def _of_tree(tree: Tree, definitions: Mapping[str, str]) -> Subject:
+    if hours := tree.parameters.get(MISSION_TIME):
+        horizon = f"a mission of {number(hours)} hours"
+    else:
+        horizon = "the demand or mission that the basic events hold for"
+    return Subject(
+        unit="probability",
+        workload_facts=[("Workload", "not stated"), ("Horizon", horizon)],
+        system=_gates_and_events(tree),
+        assumptions=["Basic events are independent of one another, apart from the common causes that the tree holds."],
+        meanings=definitions,
     )
-    facts = [("Gates", f"{kinds.total():,} ({by_kind})"), ("Basic events", f"{len(tree.events):,}")]
+
+
+def _gates_and_events(tree: Tree) -> list[Block]:
+    named = [gate for gate in tree.gates.values() if not gate.nested]
+    operators = Counter("k-of-n" if gate.operator == "atleast" else gate.operator.upper() for gate in named)
+    by_operator = ", ".join(f"{count:,} {operator}" for operator, count in operators.most_common())
     labelled = [(name, event.label) for name, event in tree.events.items() if event.label not in ("", name)]
     houses = [(name, house.state, house.label) for name, house in tree.houses.items()]
     return [
         Text("The system is given as a fault tree, which section 6 draws."),
-        Facts(facts),
-        Table("Basic events with a description", pd.DataFrame(labelled, columns=["Event", "Description"]), rows=_ROWS),
-        Table("House events", pd.DataFrame(houses, columns=["Event", "True", "Description"]), rows=_ROWS),
+        Facts([("Gates", f"{len(named):,} ({by_operator})"), ("Basic events", f"{len(tree.events):,}")]),
+        _listing("Basic events with a description", ["Event", "Description"], labelled),
+        _listing("House events", ["Event", "True", "Description"], houses),
     ]

@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.report import style
+from chainrisk_bayes.report import notation, style
 from chainrisk_bayes.study.answer import Answer
 
 
@@ -15,6 +15,6 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     ax.set_yticks([])
     ax.set_xlim(0, 1.1 * ends[1] or 1)
     style.chance_axis(ax)
-    ax.set_title(f"{style.label(answer.table.index[0], 32, 1)} lies between {' and '.join(style.alike(*ends))}")
+    ax.set_title(f"{style.label(answer.table.index[0], 32, 1)} lies between {' and '.join(notation.alike(*ends))}")
     ax.set_xlabel("Bounds from truncated cut sets, not a credible interval")
     return figure

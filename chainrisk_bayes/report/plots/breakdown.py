@@ -3,7 +3,7 @@
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.report import style
+from chainrisk_bayes.report import notation, style
 from chainrisk_bayes.report.ranking import axis_words, largest, ranked_bars
 from chainrisk_bayes.study.answer import Answer
 
@@ -17,7 +17,7 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
         return figure
     shown = largest(table).sort_values("mean", ascending=False)
     shown.index = [f"{by}: {level}" for by, level in shown.index]
-    figure, ax = ranked_bars(shown, [style.share(runs) for runs in shown["runs"]], "share\nof runs", ax)
+    figure, ax = ranked_bars(shown, [notation.share(runs) for runs in shown["runs"]], "share\nof runs", ax)
     ax.axvline(answer.figures["mean"], color=style.MUTED, linewidth=1.1, linestyle=":", label="all runs")
     if target is not None:
         ax.axvline(target, color=style.RED, linewidth=1.1, linestyle="--", label="target")

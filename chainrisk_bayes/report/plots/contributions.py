@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.report import style
+from chainrisk_bayes.report import notation, style
 from chainrisk_bayes.report.ranking import axis_words, largest, ranked_bars
 
 
@@ -16,7 +16,7 @@ def plot(table: pd.DataFrame, top: str, *, ax: Axes | None = None) -> Figure:
         style.say(ax, f"Nothing contributes to {top}.")
         return figure
     shown = largest(causes)
-    figure, ax = ranked_bars(shown, [style.share(share) for share in shown["share"]], "share", ax)
+    figure, ax = ranked_bars(shown, [notation.share(share) for share in shown["share"]], "share", ax)
     ax.set_title(f"Causes of {style.label(top, 32, 1)}")
     ax.set_xlabel(axis_words("Contribution", shown, len(causes)))
     return figure

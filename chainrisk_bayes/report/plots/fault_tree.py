@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_hex
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.report import style, symbols
+from chainrisk_bayes.report import notation, style, symbols
 from chainrisk_bayes.report.sheet import LEADING, Sheet, page_of
 from chainrisk_bayes.report.symbols import SIZE
 from chainrisk_bayes.report.tree_pages import COLUMNS, Cell, TreePages
@@ -111,7 +111,7 @@ def _shape(pages: TreePages, cell: Cell) -> str:
 
 def _symbol(sheet: Sheet, pages: TreePages, cell: Cell, x: float, y: float, fill: str) -> None:
     shape, middle, left = _shape(pages, cell), y + SIZE / 2, ""
-    right = "" if cell.first else style.plain(pages.chances.get(cell.name, math.nan))
+    right = "" if cell.first else notation.plain(pages.chances.get(cell.name, math.nan))
     if shape == "gate":
         gate = pages.tree.gates[cell.name]
         symbols.gate_symbol(sheet, gate, x, y)
@@ -165,4 +165,4 @@ def _key(sheet: Sheet, pages: TreePages, cells: list[Cell], y: float, shaded: bo
     sheet.text(0.05, y + 0.42, "Mean chances in blue." + " Criticality:" * shaded, 7.5, ha="left", color=style.MUTED)
     for position, criticality in enumerate((0.0, 0.01, 0.1, 0.5, 1.0) * shaded):
         sheet.box(2.1 + 0.42 * position, y + 0.42, 0.42, 0.16, fc=_shade(criticality), ec=style.GREY, lw=0.5)
-        sheet.text(2.1 + 0.42 * position, y + 0.42, style.chance(criticality), 7)
+        sheet.text(2.1 + 0.42 * position, y + 0.42, notation.chance(criticality), 7)

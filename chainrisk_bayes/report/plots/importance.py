@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.report import style
+from chainrisk_bayes.report import notation, style
 from chainrisk_bayes.report.ranking import axis_words, largest, ranked_bars
 
 
@@ -22,7 +22,7 @@ def plot(table: pd.DataFrame, top: str, *, ax: Axes | None = None) -> Figure:
         style.say(ax, f"No failure bears on {top}, so there is nothing to rank.")
         return figure
     shown = largest(items)
-    firsts = [style.share(first) for first in shown["first"]]
+    firsts = [notation.share(first) for first in shown["first"]]
     figure, ax = ranked_bars(shown, firsts, "ranks\nfirst", ax)
     ax.set_title(f"Importance for {style.label(top, 28, 1)}")
     ax.set_xlabel(axis_words("Criticality", shown, len(items)))

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.report import style
+from chainrisk_bayes.report import notation, style
 from chainrisk_bayes.study.base import TopEstimate
 from chainrisk_bayes.study.estimates import HIGH, LOW
 
@@ -38,7 +38,7 @@ def _panel(ax: Axes, name: str, top: TopEstimate) -> None:
     first, low, high, last = np.quantile(draws, (0.002, LOW, HIGH, 0.998)).tolist()
     reach = [low, high, *([top.target] if top.target is not None else [])]
     log = bool(min(reach) > 0 and max(reach) > _WIDE * min(reach))
-    at, lower, upper, target = style.alike(mean, low, high, top.target or 0.0)
+    at, lower, upper, target = notation.alike(mean, low, high, top.target or 0.0)
     if last - first > 1e-9 * last:
         first = max(first, low / 100) if log else first
         edges = (np.geomspace if log else np.linspace)(first, last, _BINS + 1)

@@ -7,7 +7,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from chainrisk_bayes.report import style
+from chainrisk_bayes.report import notation, style
 from chainrisk_bayes.study.answer import Answer
 
 _MOST_TICKS = 12
@@ -56,7 +56,7 @@ def _map(answer: Answer, ax: Axes) -> None:
     if max(means.shape) <= _MOST_TICKS:
         for (row, column), mean in np.ndenumerate(means.to_numpy()):
             if pd.notna(mean):
-                ax.text(column + 0.5, row + 0.5, style.chance(mean, 2), ha="center", va="center", fontsize=7)
+                ax.text(column + 0.5, row + 0.5, notation.chance(mean, 2), ha="center", va="center", fontsize=7)
     for axis, values in ((ax.xaxis, means.columns), (ax.yaxis, means.index)):
         ticks = np.arange(0, len(values), -(-len(values) // _MOST_TICKS))
         axis.set_ticks(ticks + 0.5, [f"{value:.3g}" for value in values[ticks]])

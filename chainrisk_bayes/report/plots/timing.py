@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.report import style
+from chainrisk_bayes.report import notation, style
 from chainrisk_bayes.study.answer import Answer
 
 MOST_NODES = 8
@@ -25,7 +25,7 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     unit = "seconds" if measure == "duration" else "steps"
     if limit := answer.data["limits"].get(measure):
         name = "deadline" if measure == "duration" else "budget"
-        over = style.chance(answer.table["over_limit"][measure], 2)
+        over = notation.chance(answer.table["over_limit"][measure], 2)
         ax.axvline(
             limit, color=style.RED, linestyle="--", linewidth=1.2, label=f"{name} of {limit:g} {unit}: {over} over"
         )

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from chainrisk_bayes.model.chances import Split
 from chainrisk_bayes.model.description import Model, Node
-from chainrisk_bayes.report import layers, style
+from chainrisk_bayes.report import layers, notation, style
 from chainrisk_bayes.report.layers import NODE_WIDTH, Link, Place, Strip
 from chainrisk_bayes.report.sheet import Sheet, page_of
 
@@ -134,7 +134,7 @@ def _share(model: Model, means: Mapping[str, float], name: str) -> str:
     if len(routes) != 1 or not isinstance(routes[0], Split):
         return ""
     share = dict(routes[0].shares).get(name)
-    return "≈" * bool(share and share.uncertain) + style.chance(means[share.name] if share else 0.0, 2)
+    return "≈" * bool(share and share.uncertain) + notation.chance(means[share.name] if share else 0.0, 2)
 
 
 def _badges(sheet: Sheet, numbers: list[int], x: float, y: float) -> None:

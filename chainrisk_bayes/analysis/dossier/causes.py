@@ -1,0 +1,102 @@
+"""The causes of as many top events as a report can afford: contributions, trees, cut sets and importance."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from chainrisk_bayes.analysis.dossier.contents import Causes, CutSetTables, ImportanceTables, Part, ShadedTree
+from chainrisk_bayes.analysis.dossier.parts import contribution_table, shaded_tree
+from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.notices import Notice, methods, notice
+from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.trees import questions, sources
+from chainrisk_bayes.trees.questions import AnyStudy
+
+MOST_TOPS = 6
+MOST_TOPS_IF_LARGE = 2
+LARGE_NODES = 100
+LARGE_GATES = 1000
+MOST_NODES_FOR_A_TREE = 300
+CUT_SETS = 100
+
+
+@dataclass(frozen=True)
+class _Budget:
+    """What the size of the subject allows. `savings` say what it does not."""
+
+    most_tops: int
+    has_trees: bool = True
+    groupings: tuple[str, ...] = ("event",)
+    savings: tuple[Notice, ...] = ()
+
+
+def causes(study: AnyStudy, gravest_first: Sequence[str], simulated: Sequence[str]) -> Causes:
+    budget = _budget(study)
+    exact = [top for top in gravest_first if top not in simulated]
+    explained = exact[: budget.most_tops]
+    unexplained = exact[budget.most_tops :]
+    with_trees = explained if budget.has_trees else []
+
+    left_out = []
+    if simulated:
+        text = f"Only simulation gives {listed(simulated)}, so sections 5 to 8 have nothing on that."
+        left_out.append(notice("left_out", text, simulated))
+    if unexplained:
+        text = f"For length, sections 5 to 8 leave out {listed(unexplained)}. The result's own methods give them."
+        left_out.append(notice("left_out", text, unexplained))
+
+    return Causes(
+        contributions=_for_each(explained, partial(contribution_table, study)),
+        trees=_for_each(with_trees, partial(_tree, study)),
+        cut_sets=_for_each(with_trees, partial(_cut_sets, study)),
+        importance=_for_each(with_trees, partial(_importance, study, budget.groupings)),
+        left_out=(*left_out, *budget.savings),
+    )
+
+
+def _budget(study: AnyStudy) -> _Budget:
+    if not isinstance(study, Study):
+        return _Budget(MOST_TOPS_IF_LARGE if len(study.tree.gates) > LARGE_GATES else MOST_TOPS)
+    nodes = len(study.model.nodes)
+    if nodes > MOST_NODES_FOR_A_TREE:
+        text = (
+            f"With over {MOST_NODES_FOR_A_TREE} nodes, the fault tree, its cut sets, importance, the breakdown "
+            "and sensitivity are left out, to save time. The result's own methods give them."
+        )
+        return _Budget(MOST_TOPS_IF_LARGE, has_trees=False, savings=(notice("left_out", text),))
+    if nodes > LARGE_NODES:
+        text = f"With over {LARGE_NODES} nodes, importance by node and by layer is left out, to save time."
+        return _Budget(MOST_TOPS_IF_LARGE, savings=(notice("left_out", text),))
+    return _Budget(MOST_TOPS, groupings=("event", "node", "layer"))
+
+
+def _for_each[T](tops: Sequence[str], work_out: Callable[[str], T]) -> dict[str, Part[T]]:
+    """A part that is past a limit must not cost the user the rest of the report."""
+    parts: dict[str, Part[T]] = {}
+    for top in tops:
+        try:
+            parts[top] = work_out(top)
+        except ChainRiskError as error:
+            parts[top] = notice("left_out", f"This could not be worked out. {error}", [top])
+    return parts
+
+
+def _tree(study: AnyStudy, top: str) -> ShadedTree:
+    return shaded_tree(sources.of_study(study, top).quantified, top)
+
+
+def _cut_sets(study: AnyStudy, top: str) -> CutSetTables:
+    likeliest = questions.cut_set_table(study, top, CUT_SETS)
+    cut_sets = questions.cut_sets(study, top)
+    count = cut_sets.count(None)
+    single_points = cut_sets.count(1) - cut_sets.count(0)
+    single_point_table = None
+    if 0 < single_points < count:
+        single_point_table = questions.cut_set_table(study, top, CUT_SETS, order=1).query("single_point")
+    return CutSetTables(count, single_points, likeliest, single_point_table, methods(likeliest.attrs["notes"]))
+
+
+def _importance(study: AnyStudy, groupings: Sequence[str], top: str) -> ImportanceTables:
+    tables = {by: questions.importance_table(study, top, by) for by in groupings}
+    notes = dict.fromkeys(note for table in tables.values() for note in table.attrs["notes"])
+    return ImportanceTables(tables, methods(notes))

@@ -1,0 +1,152 @@
+"""What the report, the plots and the displays are handed. It is plain data: nothing here computes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from chainrisk_bayes.inference.posterior import Posterior
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import Notice
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.base import TopEstimate
+from chainrisk_bayes.trees.description import Tree
+
+# A part that could not be worked out is the notice that says why.
+type Part[T] = T | Notice
+
+
+@dataclass(frozen=True)
+class GroupedNotices:
+    """A study's notices as they are shown. An approximation that is too rough is among the `alarms` as well."""
+
+    alarms: tuple[Notice, ...]
+    warnings: tuple[Notice, ...]
+    approximations: tuple[Notice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ContributionTable:
+    """The contributions to one top event. `notices` concern these parts alone, and are not among the study's."""
+
+    top: str
+    table: pd.DataFrame
+    notices: tuple[Notice, ...]
+
+    @property
+    def alarms(self) -> tuple[Notice, ...]:
+        return tuple(notice for notice in self.notices if notice.severity == "alarm")
+
+
+@dataclass(frozen=True, eq=False)
+class ShadedTree:
+    """A tree with the mean chance of each gate and event, and the criticality of each basic event."""
+
+    tree: Tree
+    chances: Mapping[str, float]
+    criticality: Mapping[str, float]
+    notices: tuple[Notice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class CutSetTables:
+    """`single_point_table` is None unless some cut sets are single points of failure and others are not."""
+
+    count: int
+    single_points: int
+    likeliest: pd.DataFrame
+    single_point_table: pd.DataFrame | None
+    notices: tuple[Notice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ImportanceTables:
+    """A table by event, and by each further grouping that the report can afford."""
+
+    by: Mapping[str, pd.DataFrame]
+    notices: tuple[Notice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class PriorAndPosterior:
+    """Estimates of the uncertain parameters. `all_chances` is false if any is a rate, a loading or the like."""
+
+    prior: pd.DataFrame
+    posterior: pd.DataFrame | None
+    all_chances: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Causes:
+    """Each mapping has the top events that the report can afford, the gravest first. `left_out` names the rest."""
+
+    contributions: Mapping[str, Part[ContributionTable]]
+    trees: Mapping[str, Part[ShadedTree]]
+    cut_sets: Mapping[str, Part[CutSetTables]]
+    importance: Mapping[str, Part[ImportanceTables]]
+    left_out: tuple[Notice, ...]
+
+    @property
+    def alarms(self) -> tuple[Notice, ...]:
+        """The alarms on the contributions."""
+        tables = [part for part in self.contributions.values() if isinstance(part, ContributionTable)]
+        return tuple(alarm for table in tables for alarm in table.alarms)
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """`ledgers` has their file names, and `libraries` the version of each that took part."""
+
+    ledgers: tuple[str, ...]
+    has_run_ledger: bool
+    inputs: pd.DataFrame
+    libraries: Mapping[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Dossier:
+    """All that the report of one study holds.
+
+    `simulated` names the top events that only simulation gives. The `asked` analyses are the user's own choice, the
+    `usual` ones come without being asked, and `failures` say which of those could not be made.
+    """
+
+    subject: Model | Tree
+    tops: Mapping[str, TopEstimate]
+    gravest_first: Sequence[str]
+    simulated: Sequence[str]
+    notices: GroupedNotices
+    summary: pd.DataFrame
+    outcomes: pd.DataFrame
+    causes: Causes
+    parameters: pd.DataFrame
+    parameter_means: Mapping[str, float]
+    uncertain: PriorAndPosterior
+    posterior: Posterior
+    diagnostics: pd.DataFrame
+    provenance: Provenance
+    asked: Sequence[Answer]
+    usual: Sequence[Answer]
+    failures: Sequence[Notice]
+
+    @property
+    def analyses(self) -> list[Answer]:
+        return [*self.asked, *self.usual]
+
+    @property
+    def all_alarms(self) -> tuple[Notice, ...]:
+        """Those of the study, and those on its contributions."""
+        return (*self.notices.alarms, *self.causes.alarms)
+
+
+@dataclass(frozen=True, eq=False)
+class Overview:
+    """What a result shows of itself in a terminal or a notebook."""
+
+    name: str
+    ledgers: Sequence[str]
+    notices: GroupedNotices
+    summary: pd.DataFrame
+    contributions: Sequence[ContributionTable]
+    outcomes: pd.DataFrame
+    losses: pd.DataFrame | None

@@ -1,0 +1,99 @@
+"""Gathers all that the report of a study holds, with the analyses that come without being asked."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+import pandas as pd
+
+from chainrisk_bayes.analysis.breakdown import breakdown
+from chainrisk_bayes.analysis.checking.fit_check import check_fit
+from chainrisk_bayes.analysis.decisions.sensitivity import sensitivity
+from chainrisk_bayes.analysis.decisions.tiers import tiers
+from chainrisk_bayes.analysis.dossier.causes import causes
+from chainrisk_bayes.analysis.dossier.contents import Dossier
+from chainrisk_bayes.analysis.dossier.parts import grouped_notices, prior_and_posterior
+from chainrisk_bayes.analysis.dossier.provenance import provenance
+from chainrisk_bayes.analysis.review.findings import review
+from chainrisk_bayes.analysis.timing.percentiles import RUNS, timing
+from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.ledger.evidence import Runs
+from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study import tables
+from chainrisk_bayes.study.answer import Answer, under_alarms
+from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.trees.questions import AnyStudy
+
+_GRAVITY = ("missed", "undecided", "met", None)
+
+
+def gather(study: AnyStudy, sections: Iterable[Answer] = ()) -> Dossier:
+    """`sections` are analyses of the user's choice. Each takes the place of a usual one with its kind and title."""
+    asked = _checked_sections(sections)
+    subject = study.model if isinstance(study, Study) else study.tree
+    gravest_first = sorted(study.tops, key=lambda top: _GRAVITY.index(study.tops[top].verdict))
+    simulated = [top for top in study.tops if not study.has_causes(top)]
+    explained = causes(study, gravest_first, simulated)
+    usual, failures = _usual_analyses(study, list(explained.trees))
+    replaced = {(analysis.kind, analysis.title) for analysis in asked}
+    return Dossier(
+        subject=subject,
+        tops=study.tops,
+        gravest_first=gravest_first,
+        simulated=simulated,
+        notices=grouped_notices(study),
+        summary=tables.summary(study),
+        outcomes=tables.outcomes(study),
+        causes=explained,
+        parameters=tables.parameters(study),
+        parameter_means=dict(zip(study.parameters, study.table.mean(axis=1), strict=True)),
+        uncertain=prior_and_posterior(study),
+        posterior=study.posterior,
+        diagnostics=tables.diagnostics(study),
+        provenance=provenance(study, subject.sources),
+        asked=asked,
+        usual=[analysis for analysis in usual if (analysis.kind, analysis.title) not in replaced],
+        failures=failures,
+    )
+
+
+def _checked_sections(sections: object) -> list[Answer]:
+    given: Iterable[object] = [sections]
+    if isinstance(sections, Iterable) and not isinstance(sections, str | pd.DataFrame):
+        given = sections
+    analyses = []
+    for analysis in given:
+        if not isinstance(analysis, Answer):
+            raise ChainRiskError(f"sections takes analyses, such as result.review(), not a {type(analysis).__name__}.")
+        analyses.append(analysis)
+    return analyses
+
+
+def _usual_analyses(study: AnyStudy, tops: list[str]) -> tuple[list[Answer], list[Notice]]:
+    """Return the quick analyses that apply, and why any of them could not be made."""
+    if not isinstance(study, Study):
+        return [], []
+    analyses = []
+    failures = []
+    for name, make in _applicable(study, tops):
+        try:
+            analyses.append(under_alarms(make(), study.alarms))
+        except ChainRiskError as error:
+            failures.append(notice("left_out", f"The {name} could not be made: {error}"))
+    return analyses, failures
+
+
+def _applicable(study: Study, tops: list[str]) -> Iterator[tuple[str, Callable[[], Answer]]]:
+    model = study.model
+    if any(isinstance(ledger, Runs) for ledger in study.evidence):
+        yield "check of the model against its ledgers", partial(check_fit, study)
+    yield "design review", partial(review, study)
+    yield "table of tiers and workload", partial(tiers, study)
+    if model.durations:
+        yield "timing analysis", partial(timing, study, RUNS)
+    if model.conditions or any(node.traits.routes for node in model.nodes.values()):
+        for top in tops:
+            yield f"breakdown of {top}", partial(breakdown, study, top)
+    for top in tops:
+        draws = study.tops[top].draws
+        if draws.min() < draws.max():
+            yield f"sensitivity analysis of {top}", partial(sensitivity, study, top, target=None, factor=2, ranges=None)

@@ -1,0 +1,83 @@
+"""The parts that a report shares with a single plot or a display."""
+
+import numpy as np
+
+from chainrisk_bayes.analysis.dossier.contents import (
+    ContributionTable,
+    GroupedNotices,
+    Overview,
+    PriorAndPosterior,
+    ShadedTree,
+)
+from chainrisk_bayes.arguments import DRAWS
+from chainrisk_bayes.inference.priors import draw_parameters, prior_means
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import notice
+from chainrisk_bayes.study import tables
+from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.study.estimates import estimates
+from chainrisk_bayes.study.losses import stated_losses
+from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.trees.priors import draw_deviates
+from chainrisk_bayes.trees.quantified import QuantifiedTree
+from chainrisk_bayes.trees.questions import AnyStudy
+from chainrisk_bayes.trees.study import TreeStudy, row_name
+
+_TOPS_IN_AN_OVERVIEW = 6
+
+
+def overview(study: BaseStudy) -> Overview:
+    explained = [top for top in study.top_names if study.has_causes(top)]
+    return Overview(
+        name=study.name,
+        ledgers=[ledger.source for ledger in study.evidence],
+        notices=grouped_notices(study),
+        summary=tables.summary(study),
+        contributions=[contribution_table(study, top) for top in explained[:_TOPS_IN_AN_OVERVIEW]],
+        outcomes=tables.outcomes(study),
+        losses=stated_losses(study),
+    )
+
+
+def grouped_notices(study: BaseStudy) -> GroupedNotices:
+    approximations = tuple(tables.approximations(study.notices))
+    warnings = tuple(each for each in study.notices if each.severity == "warning" and each not in approximations)
+    return GroupedNotices(study.alarms, warnings, approximations)
+
+
+def contribution_table(study: BaseStudy, top: str) -> ContributionTable:
+    return ContributionTable(top, tables.contributions(study, top), study.contributions(top).notices)
+
+
+def shaded_tree(quantified: QuantifiedTree, top: str) -> ShadedTree:
+    remarks = tuple(notice("tree_remark", text) for text in quantified.tree.notes)
+    return ShadedTree(quantified.tree, quantified.probabilities(), quantified.criticality(top), remarks)
+
+
+def means_of_priors(model: Model) -> dict[str, float]:
+    return dict(zip(model.parameters, prior_means(model.parameters), strict=True))
+
+
+def prior_and_posterior(study: AnyStudy) -> PriorAndPosterior:
+    names = [name for name, parameter in study.parameters.items() if parameter.uncertain]
+    current = tables.parameters(study).loc[names]
+    all_chances = _all_chances(study)
+    # The tree of a pipeline has that pipeline's draws, and not its priors.
+    lacks_priors = isinstance(study, TreeStudy) and not study.tree.sources
+    if not study.evidence or lacks_priors:
+        return PriorAndPosterior(current, None, all_chances)
+    draws = _prior_draws(study)
+    return PriorAndPosterior(estimates({name: draws[name] for name in names}), current, all_chances)
+
+
+def _all_chances(study: AnyStudy) -> bool:
+    if isinstance(study, Study):
+        return all(parameter.role in ("chance", "share") for parameter in study.parameters.values())
+    return all(name in study.tree.events for name in study.parameters)
+
+
+def _prior_draws(study: AnyStudy) -> dict[str, np.ndarray]:
+    if isinstance(study, Study):
+        return dict(zip(study.parameters, draw_parameters(study.parameters, DRAWS, study.seed), strict=True))
+    deviates = draw_deviates(study.tree, DRAWS, study.seed)
+    return {row_name(study.tree, name): draws for name, draws in deviates.items()}

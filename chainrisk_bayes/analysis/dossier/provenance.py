@@ -1,0 +1,48 @@
+"""What went into a study: its files with their hashes, and the libraries that took part."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import PurePath
+
+import pandas as pd
+
+from chainrisk_bayes.analysis.dossier.contents import Provenance
+from chainrisk_bayes.ledger.evidence import Runs
+from chainrisk_bayes.plain_json import json_object
+from chainrisk_bayes.storage.results import subject_of
+from chainrisk_bayes.trees.questions import AnyStudy
+
+# Numba's kernels call SciPy's BLAS, so SciPy takes part even where nothing else imports it.
+_LIBRARIES_OF_EVERY_REPORT = ("numpy", "scipy", "numba", "pandas", "matplotlib")
+_LEDGER_LIBRARY = "polars"
+
+
+def provenance(study: AnyStudy, model_files: Mapping[str, str]) -> Provenance:
+    """`model_files` has the SHA-256 of each file that the model or tree was read from."""
+    return Provenance(
+        ledgers=tuple(PurePath(ledger.source).name for ledger in study.evidence),
+        has_run_ledger=any(isinstance(ledger, Runs) for ledger in study.evidence),
+        inputs=_inputs(study, model_files),
+        libraries={name: version(name) for name in _libraries(study)},
+    )
+
+
+def _libraries(study: AnyStudy) -> list[str]:
+    names = list(_LIBRARIES_OF_EVERY_REPORT)
+    if study.evidence:
+        names.append(_LEDGER_LIBRARY)
+    return [*names, *study.posterior.libraries]
+
+
+def _inputs(study: AnyStudy, model_files: Mapping[str, str]) -> pd.DataFrame:
+    rows = [(path, "the file", digest) for path, digest in model_files.items()]
+    if not rows:
+        content = json.dumps(json_object(subject_of(study)), sort_keys=True).encode()
+        rows.append((study.name, "the model as read", hashlib.sha256(content).hexdigest()))
+    for ledger in study.evidence:
+        held = f"{ledger.counts.sum():,} runs" if isinstance(ledger, Runs) else "the counts"
+        rows.append((ledger.source, f"{held} as read", ledger.digest))
+    table = pd.DataFrame(rows, columns=["input", "hash_of", "sha256"])
+    return table.assign(input=[PurePath(path).name for path in table["input"]])

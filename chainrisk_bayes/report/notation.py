@@ -1,0 +1,98 @@
+"""How numbers and other cells are written. A chance short of certain never reads as certain, nor a tiny one as 0."""
+
+import math
+import numbers
+
+import numpy as np
+import pandas as pd
+
+SMALLEST_PERCENT = 1e-4  # A smaller chance is written in powers of ten.
+
+
+def in_words(value: object) -> str:
+    """Return a cell as people read it: three significant digits, more where a chance is close to 1."""
+    if isinstance(value, tuple | list):
+        return ", ".join(map(in_words, value))
+    if _is_missing(value):
+        return ""
+    if isinstance(value, bool | np.bool):
+        return "yes" if value else "no"
+    if isinstance(value, numbers.Integral):
+        return f"{value:,}"
+    if isinstance(value, numbers.Real):
+        return _decimal(float(value))
+    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in str(value))
+
+
+def number(value: object) -> str:
+    """Return a cell of a column of numbers."""
+    if isinstance(value, float) and not math.isnan(value):
+        return plain(value)
+    return in_words(value)
+
+
+def chance(value: float, digits: int = 3) -> str:
+    """Return a chance as 1.25%, or as 3.1e-7 when it is tiny."""
+    if not math.isfinite(value):
+        return "–"
+    if _is_tiny(value):
+        return scientific(value, digits)
+    if _is_nearly_certain(value):
+        digits = max(digits, 3 - math.floor(math.log10(100 - 100 * value)))
+    rounded = float(f"{100 * value:.{digits}g}")
+    return f"{rounded:.12g}%"
+
+
+def alike(*values: float) -> list[str]:
+    """Return chances that are read together in one notation, so that none is mistaken by a factor of 100."""
+    write = plain if any(map(_is_tiny, values)) else chance
+    return [write(value) for value in values]
+
+
+def plain(value: float) -> str:
+    """Return a chance or any other number without percent: 0.0125, 3.1e-7, 1,250 or ∞."""
+    if math.isnan(value):
+        return "–"
+    if math.isinf(value):
+        return "∞" if value > 0 else "-∞"
+    if 0 < abs(value) < 1e-3 or abs(value) >= 1e7:
+        return scientific(value, 3)
+    return _decimal(float(value) + 0.0)  # Adding 0 turns -0 into 0.
+
+
+def share(value: float) -> str:
+    """Return a share of a whole, always in percent."""
+    if 0 < abs(value) < 0.001:
+        return "<0.1%" if value > 0 else ">-0.1%"
+    if 0.999 < value < 1 - 1e-9:
+        return ">99.9%"
+    digits = 3 if abs(value) > 0.99 else 2
+    return chance(value + 0.0, digits)
+
+
+def scientific(value: float, digits: int) -> str:
+    mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
+    return f"{float(mantissa):g}e{int(exponent)}".removesuffix("e0")
+
+
+def _decimal(value: float) -> str:
+    if _is_nearly_certain(value):
+        places = 1 - math.floor(math.log10(1 - value))
+        return f"{value:.{places}f}"
+    if 1000 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
+
+
+def _is_missing(value: object) -> bool:
+    if isinstance(value, float):
+        return math.isnan(value)
+    return value is None or value is pd.NA or value is pd.NaT
+
+
+def _is_tiny(value: float) -> bool:
+    return 0 < abs(value) < SMALLEST_PERCENT
+
+
+def _is_nearly_certain(value: float) -> bool:
+    return 0.99 < value < 1 - 1e-12

@@ -1,0 +1,73 @@
+"""Shows a pipeline, a tree or a study: gathers its figures, and hands them to `report`.
+
+matplotlib and Jinja are slow to import, so what needs them is imported only when it is asked for.
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from chainrisk_bayes.analysis.dossier import parts
+from chainrisk_bayes.analysis.dossier.gathering import gather
+from chainrisk_bayes.errors import ChainRiskError, suggest
+from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.report.display import Section
+from chainrisk_bayes.report.sections import overview_sections
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.trees.questions import AnyStudy, importance_table
+from chainrisk_bayes.trees.sources import SourcedTree
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_PLOTS = ("posterior", "contributions", "importance", "parameters")
+
+
+def study_sections(study: BaseStudy) -> list[Section]:
+    return overview_sections(parts.overview(study))
+
+
+def write_report(study: AnyStudy, path: PathLike, sections: Iterable[Answer], tables: PathLike | None) -> None:
+    from chainrisk_bayes.report import writing
+    from chainrisk_bayes.report.assembling import document_of
+
+    writing.check_places(path, tables)
+    document = document_of(gather(study, sections))
+    writing.write_page(document, path)
+    if tables is not None:
+        writing.write_tables(document, tables)
+
+
+def plot_model(model: Model, page: int, ax: "Axes | None") -> "Figure":
+    from chainrisk_bayes.report.plots import topology
+
+    return topology.plot(model, parts.means_of_priors(model), page=page, ax=ax)
+
+
+def plot_tree(sourced: SourcedTree, top: str, page: int, ax: "Axes | None") -> "Figure":
+    from chainrisk_bayes.report.plots import fault_tree
+
+    shaded = parts.shaded_tree(sourced.quantified, top)
+    return fault_tree.plot(
+        shaded.tree, shaded.chances, shaded.criticality, top=top, page=page, doubted=sourced.in_doubt, ax=ax
+    )
+
+
+def plot_study(study: AnyStudy, kind: str, top: str | None, by: str, ax: "Axes | None") -> "Figure":
+    from chainrisk_bayes.report import plotting
+
+    if kind not in _PLOTS:
+        hint = f"For that top event, write top={kind!r}." if str(kind) in study.tops else suggest(kind, _PLOTS)
+        raise ChainRiskError(f"There is no plot {kind!r}. {hint}")
+    if kind == "parameters":
+        return plotting.plot_parameters(parts.prior_and_posterior(study), study.alarms, ax)
+    if kind == "posterior" and top is None and ax is None:
+        return plotting.plot_posterior(study.tops, study.alarms)
+    top = study.one_top(top)
+    if kind == "posterior":
+        return plotting.plot_posterior({top: study.tops[top]}, study.alarms, ax)
+    if kind == "contributions":
+        return plotting.plot_contributions(parts.contribution_table(study, top), study.alarms, ax)
+    return plotting.plot_importance(importance_table(study, top, str(by)), top, study.alarms, ax)
