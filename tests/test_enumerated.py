@@ -15,6 +15,7 @@ from chainrisk_bayes.inference.priors import prior_means
 from tests.enumerator import EFFECT_FACTS, STOPS, WORK, Layout, every_run
 
 MOST_RUNS = 500
+OWN_FACTS = {"check": ["flagged", "recovered", "wrong"], "stop": []}
 
 
 class Tangle:
@@ -46,8 +47,16 @@ class Tangle:
         return {"by": by, "values": {level: split() for level in levels}} if self.maybe() else split()
 
     def node(self, inputs, successors):
-        kinds = ["stage"] * 3 + ["check"] * 4 * bool(inputs) + ["router"] * (len(successors) > 1)
-        kind = self.random.choice(kinds + ["voter", "redundant"] * 2 * (inputs > 1) + ["stop"] * self.maybe(0.3))
+        kinds = ["stage"] * 3
+        if inputs:
+            kinds += ["check"] * 4
+        if len(successors) > 1:
+            kinds.append("router")
+        if inputs > 1:
+            kinds += ["voter", "redundant"] * 2
+        if self.maybe(0.3):
+            kinds.append("stop")
+        kind = self.random.choice(kinds)
         stop = self.random.choice(STOPS)
         if kind == "stop":
             return {"kind": kind, "outcome": stop}
@@ -117,13 +126,16 @@ def tangled(seed, most_runs=MOST_RUNS):
 def facts_of(document):
     layout, facts = Layout(document), [*EFFECT_FACTS, *document["shocks"]]
     for name, keys in layout.nodes.items():
-        own = {"check": ["flagged", "recovered", "wrong"], "stop": []}.get(
-            keys["kind"], ["defect", "detected", "recovered", "wrong"]
-        )
-        own += ["ran"] + ["timed_out"] * ("timeout" in keys) + ["applied"] * ("action" in keys)
+        own = [*OWN_FACTS.get(keys["kind"], ["defect", "detected", "recovered", "wrong"]), "ran"]
+        if "timeout" in keys:
+            own.append("timed_out")
+        if "action" in keys:
+            own.append("applied")
         numbers = [range(1, layout.attempts[check] + 1) for check in layout.around[name]]
-        for attempt in (at for depth in range(len(numbers) + 1) for at in itertools.product(*numbers[:depth])):
-            facts += [f"{name}{''.join(f'#{number}' for number in attempt)}.{fact}" for fact in own]
+        for depth in range(len(numbers) + 1):
+            for attempts in itertools.product(*numbers[:depth]):
+                label = name + "".join(f"#{number}" for number in attempts)
+                facts += [f"{label}.{fact}" for fact in own]
         facts += [f"{name}.{fact}" for fact in EFFECT_FACTS if "action" in keys]
     return facts
 

@@ -2,13 +2,16 @@
 
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.exact.circuits import compiled
+from chainrisk_bayes.exact.circuits import Exact, compiled
+from chainrisk_bayes.model.chances import UnhandledForm
+from chainrisk_bayes.model.kinds import KINDS, UnhandledKind
 from chainrisk_bayes.simulation.tally import tally
 from tests.random_models import long_document, random_document
 
@@ -17,6 +20,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 def random_pipeline(seed, **options):
     return cr.Pipeline(random_document(seed, **{"size": 4 + seed % 7, "effects": seed % 2 == 1} | options))
+
+
+def codes(result):
+    return {notice.code for notice in result.notices}
 
 
 def query(network, name, evidence=None):
@@ -83,9 +90,9 @@ def test_shocks_on_separate_stretches_are_summed_exactly():
     shocks = {
         f"k{i}": {"probability": 0.01, "affects": [f"s{2 * i:02}", f"s{2 * i + 1:02}"], "fail": 0.5} for i in range(30)
     }
-    found = cr.Pipeline(cr.serial(*stages), shocks=shocks).analyze().to_dict()
-    assert found["top_events"]["failure"]["mean"] == pytest.approx(1 - 0.999**60 * (1 - 0.01 * 0.75) ** 30, rel=1e-12)
-    assert found["approximations"] == []
+    result = cr.Pipeline(cr.serial(*stages), shocks=shocks).analyze()
+    assert result.summary()["mean"].item() == pytest.approx(1 - 0.999**60 * (1 - 0.01 * 0.75) ** 30, rel=1e-12)
+    assert not codes(result) & {"approximation_too_rough", "approximation", "numerical_error"}
 
 
 @pytest.mark.parametrize("probability", [0.001, 0.03, 0.3])
@@ -96,7 +103,7 @@ def test_many_coupled_shocks_stay_within_the_stated_error(probability):
     right = 1 - (1 - 1e-4) ** 2 * math.prod(1 - p * 0.19 for p in chances.values())
     row = result.summary().loc["failure"]
     assert abs(row["mean"] / right - 1) <= row["relative_error"] < 0.02
-    assert any("sampling" in warning for warning in result.warnings)
+    assert codes(result) & {"approximation_too_rough", "approximation"}
     assert result.contributions()["mean"].sum() == pytest.approx(row["mean"], rel=1e-5)
 
 
@@ -110,7 +117,9 @@ def test_a_top_event_of_several_rare_shocks_is_not_lost_in_silence():
     row = result.summary().loc["three"]
     assert row["relative_error"] > 1
     assert row["verdict"] != "met"
-    assert "can go unseen" in repr(result).partition("chance per run")[0]
+    (alarm,) = [notice for notice in result.notices if notice.code == "approximation_too_rough"]
+    above_the_figures = repr(result).partition("chance per run")[0]
+    assert " ".join(alarm.text.split()) in " ".join(above_the_figures.split())
 
 
 def test_sampled_scenarios_against_full_enumeration():
@@ -120,10 +129,8 @@ def test_sampled_scenarios_against_full_enumeration():
     right = exact.evaluate(table, exact.summation(table, most_enumerated=2**16))
     assert found.summation.sampled
     assert not right.errors
-    assert (
-        abs(found.tops["wrong_answer"].mean() / right.tops["wrong_answer"].mean() - 1)
-        <= found.errors["wrong_answer"] + 1e-12
-    )
+    ratio = found.tops["wrong_answer"].mean() / right.tops["wrong_answer"].mean()
+    assert abs(ratio - 1) <= found.errors["wrong_answer"] + 1e-12
 
 
 @pytest.mark.parametrize(("base", "loading"), [(0.1, 4), (1e-12, 2), (0.3, 25)])
@@ -144,9 +151,11 @@ def test_several_latents(count):
     latents = [f"z{i}" for i in range(count)]
     steps = cr.serial(*(cr.stage(f"s{z}", {"base": 0.05, "loadings": {z: 1}}) for z in latents))
     row = cr.Pipeline(steps, latents=latents).analyze().summary().loc["failure"]
-    each = integrate.quad(lambda z: stats.norm.pdf(z) * special.expit(special.logit(0.05) + z), -12, 12, epsrel=1e-12)[
-        0
-    ]
+
+    def integrand(z):
+        return stats.norm.pdf(z) * special.expit(special.logit(0.05) + z)
+
+    each, _ = integrate.quad(integrand, -12, 12, epsrel=1e-12)
     assert abs(row["mean"] / (1 - (1 - each) ** count) - 1) <= row["relative_error"] + 1e-10
 
 
@@ -191,3 +200,28 @@ def test_many_effects_before_one_check_are_one_bit():
     assert result.summary()["mean"].item() == pytest.approx(
         first_wrong @ (1 - 0.8 * 0.9 ** np.arange(40, 0, -1)), rel=1e-12
     )
+
+
+def simulate_a_few(model):
+    return tally(model, np.array([[0.1]]), 10, 1)
+
+
+def one_node_with(**fields):
+    model = cr.Pipeline(cr.stage("a", 0.1)).model
+    return replace(model, nodes={"a": replace(model.nodes["a"], **fields)})
+
+
+@pytest.mark.parametrize("back_end", [Exact, simulate_a_few])
+def test_a_new_kind_of_node_is_not_taken_for_an_old_one(back_end, monkeypatch):
+    monkeypatch.setitem(KINDS, "novel", KINDS["stage"])
+    with pytest.raises(UnhandledKind, match="novel"):
+        back_end(one_node_with(kind="novel"))
+
+
+@pytest.mark.parametrize("back_end", [Exact, simulate_a_few])
+def test_a_new_form_of_chance_is_not_taken_for_an_old_one(back_end):
+    class Novel:
+        name = "a.error"
+
+    with pytest.raises((UnhandledForm, AssertionError), match="Novel"):
+        back_end(one_node_with(error=Novel()))

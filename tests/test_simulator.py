@@ -37,9 +37,11 @@ def drawn(document, draws=1):
 
 
 def assert_frequency(count, runs, chance, label=""):
-    assert abs(count - runs * chance) <= 5 * math.sqrt(runs * chance * max(1 - chance, 0)) + 1e-6 + 3 * (
-        0 < runs * chance < 10
-    ), f"{label}: {count / runs} against {chance}"
+    expected = runs * chance
+    allowed = 5 * math.sqrt(expected * max(1 - chance, 0)) + 1e-6
+    if 0 < expected < 10:  # Too few for the normal approximation.
+        allowed += 3
+    assert abs(count - expected) <= allowed, f"{label}: {count / runs} against {chance}"
 
 
 @pytest.mark.parametrize("chance", [0, 1e-5, 0.003, 0.25, 0.5, 0.731, 1 - 1e-5, 1])
@@ -124,9 +126,8 @@ def test_the_first_cause_is_the_earliest_that_was_not_mended():
 
 def test_an_outvoted_defect_is_no_cause():
     nodes = {"a": {"error": 0.5}, "b": {"error": 0}, "c": {"error": 0}, "vote": {"kind": "voter", "error": 0.1}}
-    assert list(tally(*drawn({"nodes": nodes, "edges": [[n, "vote"] for n in "abc"]}), 9999, 1).causes) == [
-        "vote.error"
-    ]
+    edges = [[name, "vote"] for name in "abc"]
+    assert list(tally(*drawn({"nodes": nodes, "edges": edges}), 9999, 1).causes) == ["vote.error"]
 
 
 def test_a_fault_is_forced_once_and_only_where_it_is_named():
