@@ -124,7 +124,7 @@ def test_a_top_event_of_several_rare_shocks_is_not_lost_in_silence():
 
 def test_sampled_scenarios_against_full_enumeration():
     result = cr.Pipeline(long_document(30, shocks=16)).analyze(draws=16, seed=1)
-    exact, table = compiled(result.model), result.study.posterior.table
+    exact, table = compiled(result.study.model), result.study.posterior.table
     found = exact.evaluate(table, exact.summation(table, most_enumerated=64))
     right = exact.evaluate(table, exact.summation(table, most_enumerated=2**16))
     assert found.summation.sampled

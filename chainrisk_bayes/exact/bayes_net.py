@@ -102,11 +102,11 @@ class _Tabulator:
         parents = [self._labelled[parent] for parent in variable.parents]
         combinations = itertools.product(*(parent.states for parent in parents))
         decisions = [variable.decide(given) for given in combinations]
-        reached = dict.fromkeys(itertools.chain.from_iterable(decision.values for decision in decisions))
+        reached = dict.fromkeys(itertools.chain.from_iterable(values for _, values in decisions))
         labelled = self._label(variable, list(reached))
         self._labelled[variable] = labelled
 
-        trees = [decision.tree for decision in decisions]
+        trees = [tree for tree, _ in decisions]
         contexts, chances = self._chances(labelled, trees, [len(parent.states) for parent in parents])
         return ConditionalTable(
             name=labelled.name,

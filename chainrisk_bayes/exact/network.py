@@ -60,13 +60,9 @@ class Branch[T](NamedTuple):
 
 
 type DecisionTree = Branch[DecisionTree] | Hashable  # Its leaves are a variable's values.
-
-
-class Decision(NamedTuple):
-    """How a variable is settled once its parents are, and the values that it can then take."""
-
-    tree: DecisionTree
-    values: tuple[Hashable, ...]
+# How a variable is settled once its parents are, and the values that it can then take. There are very many, and plain
+# tuples cost the garbage collector least.
+type Decision = tuple[DecisionTree, tuple[Hashable, ...]]
 
 
 def _leaves(tree: DecisionTree) -> Iterator[Hashable]:
@@ -93,7 +89,7 @@ class Variable:
         decision = self._decisions.get(given)
         if decision is None:
             tree = self._explore(given, ())
-            decision = Decision(tree, tuple(dict.fromkeys(_leaves(tree))))
+            decision = (tree, tuple(dict.fromkeys(_leaves(tree))))
             self._decisions[given] = decision
         return decision
 

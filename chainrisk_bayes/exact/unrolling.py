@@ -66,7 +66,7 @@ def _label(node: Node, attempts: tuple[int, ...]) -> str:
 
 
 def _present(*variables: Variable | None) -> list[Variable]:
-    """Return the parents that exist. The rule has defaults for the last ones, which may not."""
+    """Return the parents that exist. The rule has to do without the others."""
     return [variable for variable in variables if variable is not None]
 
 
@@ -115,15 +115,6 @@ class Unrolled(Network):
             self._shocks[name] = self.drawn(f"{name} active", (), lambda draw: bool(draw(event)), self.layer)
         return self._shocks[name]
 
-    def _drawn_by_keyword(self, name: str, rule: Rule, **parents: Variable | None) -> Variable:
-        """Return a variable whose rule takes its parents by keyword, and has a default for each that is None."""
-        present = {key: parent for key, parent in parents.items() if parent is not None}
-
-        def by_position(draw: Draw, *values: Hashable) -> Hashable:
-            return rule(draw, **dict(zip(present, values, strict=True)))
-
-        return self.drawn(name, list(present.values()), by_position, self.layer)
-
     def _run(self, schedule: tuple[str | Loop, ...], attempts: tuple[int, ...], live: Variable | None) -> None:
         """Unroll a schedule. `live` says whether the run comes to these attempts, unless all runs do."""
         for step in schedule:
@@ -162,7 +153,7 @@ class Unrolled(Network):
         fallbacks = self._fallbacks_to[node.name]
         sources = sorted([*self.model.predecessors[node.name], *fallbacks], key=lambda name: self.outputs[name].layer)
         if not sources:
-            return self._drawn_by_keyword(f"{label} input", _fresh_work, is_live=live)
+            return self.drawn(f"{label} input", _present(live), _fresh_work, self.layer)
 
         def take(source: str, output: Work | Sent, so_far: Inputs = _NO_INPUTS) -> Inputs:
             by_fallback = self.model.fallbacks.get(source) == node.name
@@ -180,7 +171,10 @@ class Unrolled(Network):
                 return None
             return rules.arrival(node, take(last, output, so_far), awaits_fallback=bool(fallbacks))
 
-        return self._drawn_by_keyword(f"{label} input", rule, output=self.outputs[last], so_far=gathered, is_live=live)
+        parents = _present(self.outputs[last], gathered, live)
+        if gathered is None and live is not None:
+            return self.drawn(f"{label} input", parents, partial(_with_one_input, rule), self.layer)
+        return self.drawn(f"{label} input", parents, rule, self.layer)
 
     def _injectable(self, run: Execution, key: str, fault: str) -> _Injectable:
         """Return the draw of the chance `key`, which a ledger forces where it names `fault`."""
@@ -247,13 +241,17 @@ class Unrolled(Network):
     def _blindness(self, run: Execution) -> Variable | None:
         """Return whether a shock has blinded a check, or None if none can."""
 
-        def blinded(hit: Event, draw: Draw, already: bool = False, active: bool = True) -> bool:
-            return already or (active and bool(draw(hit)))
+        def by_first(hit: Event, draw: Draw, active: bool = True) -> bool:
+            return active and bool(draw(hit))
+
+        def by_further(hit: Event, draw: Draw, already: bool, active: bool = True) -> bool:
+            return already or by_first(hit, draw, active)
 
         blind = None
         for shock in self.model.shocks_on[run.node.name]:
             active, hit = self._hit(run, shock)
-            blind = self._drawn_by_keyword(f"{run.label} blind", partial(blinded, hit), already=blind, active=active)
+            rule = partial(by_first, hit) if blind is None else partial(by_further, hit)
+            blind = self.drawn(f"{run.label} blind", _present(blind, active), rule, self.layer)
         return blind
 
     def _remedy(self, run: Execution) -> str:
@@ -322,3 +320,8 @@ class Unrolled(Network):
 def _fresh_work(_: Draw, is_live: bool = True) -> Work:
     """The rule for the input of a node with no edge into it."""
     return CORRECT if is_live else None
+
+
+def _with_one_input(rule: Rule, draw: Draw, output: Work | Sent, is_live: bool) -> Hashable:
+    """Call the rule for a node's input where nothing was gathered before."""
+    return rule(draw, output, _NO_INPUTS, is_live)
