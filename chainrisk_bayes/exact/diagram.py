@@ -25,7 +25,7 @@ class Exit(NamedTuple):
     """Where a layer ends: the next state, and the values of the layer's observed variables."""
 
     state: int
-    shown: State
+    observations: State
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Layer:
 
     nodes: list[Exit | Branch[int]]
     roots: list[int]
-    watched: tuple[Variable, ...]
+    observed: tuple[Variable, ...]
 
     @property
     def events(self) -> set[Event]:

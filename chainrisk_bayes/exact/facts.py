@@ -59,7 +59,7 @@ class Facts(Unrolled):
         assert fact.node is not None
         return [run for run in self.executions_of[fact.node] if run.attempts[: len(fact.attempts)] == fact.attempts]
 
-    def shown_by(self, run: Execution, name: str) -> Variable:
+    def fact_of(self, run: Execution, name: str) -> Variable:
         """Return a fact of one execution, which is None if the node did not run there."""
         readers = _CHECK_READERS if run.node.traits.flags else _READERS
         part, read = readers[name]
@@ -91,7 +91,7 @@ class Facts(Unrolled):
             nodes = self.model.nodes if fact.node is None else [fact.node]
             return self._effects.fact(fact.name, nodes)
         if fact.node is not None:
-            in_executions = [self.shown_by(run, fact.name) for run in self.executions_in(fact)]
+            in_executions = [self.fact_of(run, fact.name) for run in self.executions_in(fact)]
             return self.folded(str(fact), in_executions, False, _latest)
         if fact.name in OUTCOMES:
             return self.derived(fact.name, (self.outcome,), lambda outcome: outcome == fact.name)

@@ -80,7 +80,7 @@ def _of_fact(network: Facts, fact: Fact, column: int, values: Sequence[str]) -> 
         return
 
     def sites(shown: str) -> list[Variable]:
-        return [network.shown_by(execution, shown) for execution in network.executions_in(fact)]
+        return [network.fact_of(execution, shown) for execution in network.executions_in(fact)]
 
     if fact.name == "attempts":
         yield Observation(column, sites("ran"), [int(value) for value in values], if_skipped=0, counts=True)

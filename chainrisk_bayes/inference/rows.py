@@ -105,7 +105,7 @@ class RowLogic:
 
     def _place_observations(self) -> tuple[list[list[int]], np.ndarray]:
         """Return the observations of each layer, and whether one spans the boundary before each."""
-        layer_of = {site: i for i, layer in enumerate(self._layers) for site in layer.watched}
+        layer_of = {site: i for i, layer in enumerate(self._layers) for site in layer.observed}
         observed_in: list[list[int]] = [[] for _ in self._layers]
         spanned = np.zeros(len(self._layers) + 1, bool)
         for number, observation in enumerate(self._observations):
@@ -231,7 +231,7 @@ class RowLogic:
             executions = dict(pending)
             for number, wanted, place, is_first in demands:
                 later = executions.pop(number, 0)
-                count = self._observations[number].step_back(later, exit_.shown[place], wanted, is_first)
+                count = self._observations[number].step_back(later, exit_.observations[place], wanted, is_first)
                 if count is None:
                     return None
                 if count:
@@ -246,7 +246,7 @@ class RowLogic:
         return moves
 
     def _demands(self, layer: int, given: _Given) -> list[_Demand]:
-        shown = self._layers[layer].watched
+        shown = self._layers[layer].observed
         demands = []
         for number, code in zip(self._observed_in[layer], given.codes, strict=True):
             observation = self._observations[number]
