@@ -44,7 +44,7 @@ def read_node(forms: FormReader, name: str, written: object, components: Mapping
     if "component" in own:
         component = check.reference(own["component"], (*place, "component"), components, "component")
     shared = components[component] if component else {}
-    kind: str = own.get("kind", shared.get("kind", DEFAULT_KIND))
+    kind: str = (shared | own).get("kind", DEFAULT_KIND)
     traits = KINDS[kind]
 
     _check_own_keys(check, name, kind, own)

@@ -15,9 +15,7 @@ from chainrisk_bayes.model.edges import Edge
 def find_schedule(check: Checker, graph: nx.DiGraph, edges: Iterable[Edge]) -> Schedule:
     """Return the nodes in running order, each loop standing as one step with its own order inside."""
     position = {name: i for i, name in enumerate(nx.topological_sort(graph))}
-    path_length: dict[str, int] = {}  # The nodes on the longest path from each node to an end.
-    for name in reversed(position):
-        path_length[name] = 1 + max((path_length[successor] for successor in graph[name]), default=0)
+    path_length = _longest_paths(graph, list(position))
 
     # Inner loops come first, and each loop's check then stands for its whole body.
     loop_edges = sorted((edge for edge in edges if edge.is_loop), key=lambda edge: position[edge.source])
@@ -45,6 +43,14 @@ def find_schedule(check: Checker, graph: nx.DiGraph, edges: Iterable[Edge]) -> S
         loops[edge.source] = Loop(edge.source, edge.target, edge.attempts or 1, body, schedule_of(body))
         step_of |= dict.fromkeys(body, edge.source)
     return () if check.problems else schedule_of(graph.nodes)
+
+
+def _longest_paths(graph: nx.DiGraph, topological_order: list[str]) -> dict[str, int]:
+    """Return the number of nodes on the longest path from each node to an end."""
+    length: dict[str, int] = {}
+    for name in reversed(topological_order):
+        length[name] = 1 + max((length[successor] for successor in graph[name]), default=0)
+    return length
 
 
 def _body(check: Checker, graph: nx.DiGraph, position: Mapping[str, int], edge: Edge) -> frozenset[str]:
