@@ -55,6 +55,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "fewer_draws",
         "not_like_for_like",
         "not_proven_optimal",
+        "faults_injected",
         # Fault trees
         "tree_remark",
         "draws_clipped",

@@ -12,7 +12,8 @@ from chainrisk_bayes.analysis.checking import retries
 from chainrisk_bayes.analysis.checking.fit_check import check_fit
 from chainrisk_bayes.analysis.checking.suggestion import suggestion
 from chainrisk_bayes.analysis.decisions.designs import Designs, compare_designs
-from chainrisk_bayes.analysis.decisions.gates import Wanted, place_gates
+from chainrisk_bayes.analysis.decisions.gates.placing import place_gates
+from chainrisk_bayes.analysis.decisions.gates.request import Wanted
 from chainrisk_bayes.analysis.decisions.measurement import plan_measurement
 from chainrisk_bayes.analysis.decisions.sensitivity import sensitivity
 from chainrisk_bayes.analysis.decisions.steps import riskiest_steps

@@ -90,3 +90,12 @@ def with_refuted(result, name):
     alarm = notice("fixed_number_refuted", "The ledger refutes it.", [name])
     posterior = replace(result.study.posterior, refuted=[name], notices=[alarm])
     return cr.Result(result.pipeline, Study(result.pipeline.model, posterior))
+
+
+def codes(analysis):
+    return {notice.code for notice in analysis.notices}
+
+
+def about(analysis, code):
+    """Return the names that an analysis' notices with this code concern."""
+    return {name for notice in analysis.notices if notice.code == code for name in notice.about}

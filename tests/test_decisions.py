@@ -10,7 +10,8 @@ from scipy import stats
 import chainrisk_bayes as cr
 from chainrisk_bayes.cli import main
 from chainrisk_bayes.standalone import chain
-from tests.decision_cases import settled_rate, undecided_pipeline, with_refuted
+from chainrisk_bayes.study.study import Study
+from tests.decision_cases import about, codes, settled_rate, undecided_pipeline, with_refuted
 
 approx = pytest.approx
 
@@ -118,7 +119,9 @@ def test_variance_shares_match_the_closed_form_of_a_product():
 
 
 def test_variance_shares_match_salib_where_retries_bend_the_curve():
-    sobol, sampling = pytest.importorskip("SALib.analyze.sobol"), pytest.importorskip("SALib.sample.sobol")
+    reason = "SALib, the peer for Sobol indices, is not installed"
+    sobol = pytest.importorskip("SALib.analyze.sobol", reason=reason)
+    sampling = pytest.importorskip("SALib.sample.sobol", reason=reason)
     nodes = {"s": {"error": {"beta": [1, 1]}}, "c": {"kind": "check", "detect": {"beta": [1, 1]}}}
     edges = [["s", "c"], {"from": "c", "to": "s", "attempts": 3}]
     pipeline = cr.Pipeline({"nodes": nodes, "edges": edges, "top_events": {"none": "blocked"}})
@@ -133,7 +136,8 @@ def test_parameters_that_are_uncertain_together_are_never_moved_apart():
     result = serial("unknown", "unknown").analyze(draws=2000, seed=1)
     first = np.random.default_rng(0).uniform(0, 0.3, 2000)
     ridge = np.array([first, 1 - 0.7 / (1 - first)])  # The ledger has fixed the whole at 30%, and no more.
-    result = cr.Result(result.pipeline, replace(result.study.posterior, table=ridge, sampled=["s0.error", "s1.error"]))
+    posterior = replace(result.study.posterior, table=ridge, sampled=["s0.error", "s1.error"])
+    result = cr.Result(result.pipeline, Study(result.pipeline.model, posterior))
     found = result.sensitivity(target=0.35)
     assert found.table[["top_at_low", "top_at_high"]].to_numpy() == approx(0.3)
     assert found.figures["critical"] == []
@@ -144,6 +148,7 @@ def test_assumed_fixed_numbers_are_not_exempt():
     found = result.sensitivity(target=0.1)
     assert found.figures["critical"] == ["s0.error"]
     assert found.table["high"].to_dict() == approx({"s0.error": 0.16 / 1.08, "s2.error": 0.01})
+    assert about(found, "left_out") == {"s1.error"}
     assert "but not if every guess is pessimistic" in found.advice
     assert result.sensitivity(target=0.1, ranges={"s0.error": [0.07, 0.09], "s1.error": [0, 0.1]}).figures[
         "critical"
@@ -156,6 +161,19 @@ def test_assumed_fixed_numbers_are_not_exempt():
 )
 def test_how_much_optimism_a_pass_takes(target, words):
     assert words in serial(0.02, 0.02, 0.02).analyze().sensitivity(target=target).advice
+
+
+def test_a_mean_that_equals_the_target_but_for_rounding_is_not_over_it():
+    result = serial(0.2).analyze()
+    found = result.sensitivity(target=0.3, ranges={"s0.error": [0.1, 0.1 + 0.2]})
+    assert found.table.loc["s0.error", "top_at_high"] > 0.3
+    assert found.figures["critical"] == []
+
+
+def test_a_tally_warns_of_injected_faults():
+    result = serial(0.1).analyze(seed=1)
+    assert "faults_injected" in codes(result.tally(100, inject="s0"))
+    assert "faults_injected" not in codes(result.tally(100))
 
 
 def test_a_plan_for_one_rate_matches_the_beta_binomial():

@@ -8,7 +8,7 @@ import chainrisk_bayes as cr
 from chainrisk_bayes.analysis.decisions.carrying import aligned, carried
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.standalone import compare
-from tests.decision_cases import with_refuted
+from tests.decision_cases import about, codes, with_refuted
 from tests.random_models import random_document
 
 approx = pytest.approx
@@ -124,12 +124,12 @@ def test_a_further_candidate_needs_a_new_select_and_never_inherits_the_fitted_on
     with pytest.raises(cr.ChainRiskError, match="holds for 2 candidates only"):
         result.pipeline.add_candidate("a")
     three = result.pipeline.add_candidate("a", select="unknown")
-    moved, notes = carried(result.study, three.model)
+    moved, _ = carried(result.study, three.model)
     rows = dict(zip(three.model.parameters, moved.table, strict=True))
     assert rows["pick.select"].mean() == approx(0.5, abs=0.03)
     assert rows["a.error"].mean() == approx(0.1, abs=0.01)
-    assert any("pick.select is written as before" in note for note in notes)
-    assert any("does not carry over to pick.select" in note for note in result.compare(three).notes)
+    compared = result.compare(three)
+    assert about(compared, "extrapolated") == about(compared, "evidence_unused") == {"pick.select"}
 
 
 def test_shares_carry_over_whole_or_not_at_all():
@@ -149,8 +149,8 @@ def test_a_rate_fitted_behind_a_fallback_is_flagged_when_it_gets_other_work():
     )
     result = cascade.fit(counts(strong_error=(70, 100)), draws=200, seed=1)
     alone = cr.Pipeline({"nodes": {"strong": {"error": "unknown"}}})
-    assert any("now used on other work" in note for note in result.compare(alone).notes)
-    assert not any("other work" in note for note in result.compare(cascade.set_parameter("cheap.error", 0.2)).notes)
+    assert about(result.compare(alone), "selected_work") == {"strong.error"}
+    assert "selected_work" not in codes(result.compare(cascade.set_parameter("cheap.error", 0.2)))
 
 
 def test_two_fits_with_one_seed_do_not_err_together():
@@ -192,12 +192,19 @@ def test_the_same_design_twice_is_a_tie():
 def test_timed_and_redefined_top_events_are_left_out_or_refused():
     pipeline = cr.Pipeline(REVIEWED, deadline=5, top_events={"bad": "wrong", "slow": "late", "none": "blocked"})
     other = cr.Pipeline(pipeline.model.document, top_events={"bad": "wrong", "slow": "late", "none": "escalated"})
-    notes = " ".join(compare(pipeline, other, draws=8).notes)
-    assert "slow is left out" in notes
-    assert "none is left out" in notes
+    assert about(compare(pipeline, other, draws=8), "left_out") == {"slow", "none"}
     for top, words in (("slow", "deadline or budget"), ("none", "define it differently")):
         with pytest.raises(cr.ChainRiskError, match=words):
             compare(pipeline, other, top=top, draws=8)
+
+
+def test_a_design_with_another_mix_of_tasks_is_not_like_for_like():
+    def with_mix(hard):
+        draft = cr.stage("draft", {"by": "task", "values": {"easy": 0.01, "hard": 0.2}})
+        return cr.Pipeline(draft, conditions={"task": {"easy": 1 - hard, "hard": hard}})
+
+    assert about(compare(with_mix(0.5), with_mix(0.25)), "not_like_for_like") == {"task"}
+    assert "not_like_for_like" not in codes(compare(with_mix(0.5), with_mix(0.5)))
 
 
 def test_a_refuted_number_spoils_only_the_verdicts_that_still_rest_on_it():

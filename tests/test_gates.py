@@ -6,7 +6,7 @@ import random
 import pytest
 
 import chainrisk_bayes as cr
-from tests.decision_cases import placement_problem
+from tests.decision_cases import codes, placement_problem
 
 approx = pytest.approx
 
@@ -44,7 +44,8 @@ def test_the_beam_comes_within_five_percent_of_exhaustive_search(seed):
     best, beam = (result.place_gates(checks, **options, method=way) for way in ("exhaustive", "beam"))
     assert beam.figures["found"] == best.figures["found"]
     assert not beam.figures["optimal"]
-    assert "Not proven optimal" in beam.notes[0]
+    assert "not_proven_optimal" in codes(beam)
+    assert "not_proven_optimal" not in codes(best)
     if best.figures["found"]:
         assert best.figures["cost"] <= beam.figures["cost"] <= 1.05 * best.figures["cost"]
         assert beam.figures["probability_met"] >= 0.95
@@ -109,6 +110,14 @@ def test_a_target_that_is_met_needs_no_gate_and_a_lost_one_is_named():
         "none then no longer meets its target"
         in result.place_gates({"test": {"detect": 0.9}}, "bad", target=0.02).advice
     )
+
+
+def test_an_alarm_that_the_gates_bring_reaches_the_answer():
+    result = chain_of([0.2]).analyze(draws=8, seed=1)
+    assert not result.notices
+    placed = result.place_gates({"test": {"detect": {"mean": 0.9, "weight": 1000}}}, "bad", target=0.1)
+    assert placed.figures["verdict"] == "undecided"
+    assert placed.notices[0].code == "too_few_draws"
 
 
 @pytest.mark.parametrize(

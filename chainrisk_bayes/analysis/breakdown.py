@@ -1,60 +1,117 @@
 """A top event by task class and by route, so that a low average cannot hide a class that often fails."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
+from chainrisk_bayes.analysis.decisions.judging import exceeds
 from chainrisk_bayes.errors import LimitError
-from chainrisk_bayes.notices import methods
+from chainrisk_bayes.notices import gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import estimates
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.trees.quantified import QuantifiedTree
 from chainrisk_bayes.trees.questions import whole_tree
 
 NOT_ROUTED = "[none]"
 _STANDS_OUT = 2.0
 
 
+@dataclass(frozen=True, eq=False)
+class _Stratum:
+    """The runs at one level of a condition or router. `joint` is the chance of that level with the top event."""
+
+    by: str
+    level: str
+    share_of_runs: np.ndarray
+    joint: np.ndarray
+
+    @property
+    def conditional(self) -> np.ndarray:
+        """The top event's chance at this level, in the draws in which the level occurs."""
+        occurs = self.share_of_runs > 0
+        return self.joint[occurs] / self.share_of_runs[occurs]
+
+
+@dataclass(frozen=True, eq=False)
+class _Strata:
+    """The strata that occur, with the top event's mean over all runs and any remarks on the draws behind them."""
+
+    strata: list[_Stratum]
+    mean: float
+    sample_notes: tuple[str, ...]
+
+
 def breakdown(study: Study, top: str) -> Answer:
     """Return the top event's chance given each level of each condition, and given each router's last route."""
     quantified = whole_tree(study, top)
-    formula, literals, target = quantified.logic.formula, quantified.logic.literals, quantified.tree.targets.get(top)
-    parts = {
-        (by, level): literals[name] for by, split in quantified.tree.splits.items() for level, name in split.items()
-    }
-    wanted = [literals[top], *parts.values(), *(formula.all_of([literals[top], part]) for part in parts.values())]
-    circuit, built = quantified.circuit(wanted, top)
+    target = quantified.tree.targets.get(top)
+    split = _stratify(quantified, top)
+    table = _table(split.strata, split.mean)
+    method = (
+        f"`mean` is the chance of {top} among the runs at that level, `runs` their share of all runs, and `share` "
+        f"their part of {top}."
+    )
+    notices = [notice("method", method)]
+    if any(stratum.level == NOT_ROUTED for stratum in split.strata):
+        notices.append(notice("method", f"{NOT_ROUTED} is for runs that the router does not route."))
+    notices += [notice("tree_remark", text) for text in quantified.tree.notes]
+    notices += [notice("fewer_draws", text, [top]) for text in split.sample_notes]
+    return Answer(
+        kind="breakdown",
+        title=f"{top} by task class and by route",
+        table=table,
+        advice=_advice(table, top, split.mean, target),
+        figures={"top": top, "mean": split.mean, "target": target},
+        notices=gravest_first(notices),
+    )
+
+
+def _stratify(quantified: QuantifiedTree, top: str) -> _Strata:
+    literals = quantified.logic.literals
+    levels = {}
+    for by, events in quantified.tree.splits.items():
+        for level, event in events.items():
+            levels[by, level] = literals[event]
+    with_top = [quantified.logic.formula.all_of([literals[top], level]) for level in levels.values()]
+    circuit, built = quantified.circuit([literals[top], *levels.values(), *with_top], top)
     if not built.all():
         raise LimitError(f"The breakdown of {top} needs over {quantified.budget:,} diagram nodes.")
     sample = quantified.sample(len(circuit.ops))
-    found = sample.chances(circuit)
-    total, runs, both = found[0], found[1 : 1 + len(parts)], found[1 + len(parts) :]
-    kept = np.flatnonzero((runs > 0).any(axis=1))
-    keys = [list(parts)[row] for row in kept]
-    table = estimates({str(row): both[row, runs[row] > 0] / runs[row, runs[row] > 0] for row in kept})
-    table.index = pd.MultiIndex.from_arrays([[key[n] for key in keys] for n in (0, 1)], names=["by", "level"])
-    table.insert(0, "runs", runs[kept].mean(axis=1))
-    table["share"] = both[kept].mean(axis=1) / (total.mean() or np.nan)
-    notes = [
-        f"`mean` is the chance of {top} among the runs at that level, `runs` their share of all runs, and `share` "
-        f"their part of {top}.",
-        *([f"{NOT_ROUTED} is for runs that the router does not route."] * any(key[1] == NOT_ROUTED for key in keys)),
-        *quantified.tree.notes,
-        *sample.notes,
-    ]
-    figures = {"top": top, "mean": float(total.mean()), "target": target}
-    advice = _advice(table, top, float(total.mean()), target)
-    return Answer("breakdown", f"{top} by task class and by route", table, advice, figures, notices=methods(notes))
+    overall, shares, joints = np.split(sample.chances(circuit), [1, 1 + len(levels)])
+    strata = []
+    for (by, level), share_of_runs, joint in zip(levels, shares, joints, strict=True):
+        if (share_of_runs > 0).any():
+            strata.append(_Stratum(by, level, share_of_runs, joint))
+    return _Strata(strata, float(overall.mean()), sample.notes)
+
+
+def _table(strata: list[_Stratum], overall_mean: float) -> pd.DataFrame:
+    table = estimates({str(row): stratum.conditional for row, stratum in enumerate(strata)})
+    table.index = pd.MultiIndex.from_tuples([(stratum.by, stratum.level) for stratum in strata], names=["by", "level"])
+    table.insert(0, "runs", np.array([stratum.share_of_runs.mean() for stratum in strata]))
+    table["share"] = np.array([stratum.joint.mean() for stratum in strata]) / (overall_mean or np.nan)
+    return table
 
 
 def _advice(table: pd.DataFrame, top: str, mean: float, target: float | None) -> str:
     if table.empty:
         return "The pipeline has no condition and no router, so all its runs are of one class."
-    (by, level), worst = table["mean"].idxmax(), table.loc[table["mean"].idxmax()]
-    found = (
+    by, level = table["mean"].idxmax()
+    worst = table.loc[(by, level)]
+    opening = (
         f"{top} is likeliest where {by} is {level}: {worst['mean']:.3g} ({worst['low']:.3g} to {worst['high']:.3g}), "
         f"against {mean:.3g} over all runs."
     )
-    if worst["mean"] <= _STANDS_OUT * mean and (target is None or worst["mean"] <= target or mean > target):
-        return f"{found} No class has over twice the average."
-    over = f", and over the target of {target:g}" if target is not None and worst["mean"] > target else ""
-    return f"{found} That is {worst['runs']:.1%} of runs but {worst['share']:.0%} of the cases{over}: look there first."
+    over_target = ""
+    hidden_by_average = False
+    if target is not None and exceeds(worst["mean"], target):
+        over_target = f", and over the target of {target:g}"
+        hidden_by_average = not exceeds(mean, target)
+    if worst["mean"] <= _STANDS_OUT * mean and not hidden_by_average:
+        return f"{opening} No class has over twice the average."
+    return (
+        f"{opening} That is {worst['runs']:.1%} of runs but {worst['share']:.0%} of the cases{over_target}: look "
+        "there first."
+    )

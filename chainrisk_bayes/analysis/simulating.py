@@ -65,5 +65,4 @@ def simulated_tally(subject: Study | Model, runs: int, seed: int | None, at: At,
     seed = checked_seed(seed)
     draws = _draws(subject, at, seed)
     counted = tally(draws.model, draws.table, runs, seed, at=at, inject=inject, latencies=draws.latencies)
-    notes = ("Faults were injected, so these frequencies are not those of real work.",) if inject else ()
-    return tallied(draws.model, counted, notes)
+    return tallied(draws.model, counted, has_injections=bool(inject))

@@ -6,43 +6,63 @@ from collections.abc import Mapping
 import pandas as pd
 
 from chainrisk_bayes.model.description import OUTCOMES, Model
-from chainrisk_bayes.notices import methods
+from chainrisk_bayes.notices import gravest_first, notice
 from chainrisk_bayes.simulation.encoding import BY_DESIGN
 from chainrisk_bayes.simulation.tally import Tally
 from chainrisk_bayes.study.answer import Answer
 
-METHOD = (
+_METHOD = (
     "A run's first cause is the earliest defect, shock hit, false alarm or timeout behind its outcome: one that was "
     "recovered, mended or outvoted does not count. These are frequencies with their Monte Carlo standard errors; the "
     "analysis gives credible intervals, and its contributions share a run among all its causes."
 )
 
 
-def tallied(model: Model, found: Tally, notes: tuple[str, ...] = ()) -> Answer:
+def tallied(model: Model, tally: Tally, *, has_injections: bool) -> Answer:
     """Return the runs by first cause, by outcome and by top event."""
-    by_outcome = pd.DataFrame.from_dict(dict(found.causes), orient="index", columns=list(OUTCOMES), dtype=int)
-    causes = _frequencies(by_outcome.sum(axis=1).to_dict(), found.runs, "first_cause")
-    causes = causes.join(by_outcome.loc[:, by_outcome.any()]).sort_values("runs", ascending=False, kind="stable")
-    tops = _frequencies(found.top_events, found.runs, "top event")
+    causes = _by_first_cause(tally)
+    tops = _frequencies(tally.top_events, tally.runs, "top event")
     tops["when"] = [str(top.when) for top in model.top_events.values()]
-    advice = f"{found.outcomes['correct']:,} of {found.runs:,} runs ended correct."
-    if wrong := found.outcomes["wrong"]:
-        first = causes["wrong"].idxmax()
-        advice += f" Of the {wrong:,} wrong ones, {causes['wrong'].max() / wrong:.0%} began with {first}."
-    elif len(others := causes.drop(BY_DESIGN, errors="ignore")):
-        advice += f" None was wrong; the commonest cause of a stop was {others.index[0]}."
+    notices = [notice("method", _METHOD)]
+    if has_injections:
+        text = "Faults were injected, so these frequencies are not those of real work."
+        notices.append(notice("faults_injected", text))
     return Answer(
-        "tally",
-        "Simulated runs by first escaped cause",
-        causes,
-        advice,
-        {"runs": found.runs},
-        {"Outcomes": _frequencies(found.outcomes, found.runs, "outcome"), "Top events": tops},
-        methods((METHOD, *notes)),
+        kind="tally",
+        title="Simulated runs by first escaped cause",
+        table=causes,
+        advice=_advice(tally, causes),
+        figures={"runs": tally.runs},
+        details={"Outcomes": _frequencies(tally.outcomes, tally.runs, "outcome"), "Top events": tops},
+        notices=gravest_first(notices),
     )
 
 
-def _frequencies(counts: Mapping, runs: int, index: str) -> pd.DataFrame:
-    # Counting one event at least keeps a frequency of 0 or 1 from looking certain.
-    rows = [(n, n / runs, math.sqrt(max(n * (runs - n) / runs, 1)) / runs) for n in counts.values()]
-    return pd.DataFrame(rows, pd.Index(counts, name=index), ["runs", "share", "monte_carlo_error"])
+def _by_first_cause(tally: Tally) -> pd.DataFrame:
+    by_outcome = pd.DataFrame.from_dict(dict(tally.causes), orient="index", columns=list(OUTCOMES), dtype=int)
+    totals = _frequencies(by_outcome.sum(axis=1).to_dict(), tally.runs, "first_cause")
+    outcomes_reached = by_outcome.loc[:, by_outcome.any()]
+    return totals.join(outcomes_reached).sort_values("runs", ascending=False, kind="stable")
+
+
+def _frequencies(counts: Mapping[str, int], runs: int, label: str) -> pd.DataFrame:
+    rows = [(count, count / runs, _standard_error(count, runs)) for count in counts.values()]
+    return pd.DataFrame(rows, pd.Index(counts, name=label), ["runs", "share", "monte_carlo_error"])
+
+
+def _standard_error(count: int, runs: int) -> float:
+    """A variance of one event at least keeps a frequency of 0 or 1 from looking certain."""
+    variance_of_count = count * (runs - count) / runs
+    return math.sqrt(max(variance_of_count, 1)) / runs
+
+
+def _advice(tally: Tally, causes: pd.DataFrame) -> str:
+    opening = f"{tally.outcomes['correct']:,} of {tally.runs:,} runs ended correct."
+    wrong = tally.outcomes["wrong"]
+    if wrong:
+        share = causes["wrong"].max() / wrong
+        return f"{opening} Of the {wrong:,} wrong ones, {share:.0%} began with {causes['wrong'].idxmax()}."
+    faults = causes.drop(BY_DESIGN, errors="ignore")
+    if len(faults):
+        return f"{opening} None was wrong; the commonest cause of a stop was {faults.index[0]}."
+    return opening

@@ -22,7 +22,7 @@ from chainrisk_bayes.study.provenance import selected_work
 from chainrisk_bayes.study.timed import TimedChance, timed_top_events
 from chainrisk_bayes.study.verdicts import Accuracy
 
-_NOTEWORTHY_ERROR = 1e-6
+NOTEWORTHY_ERROR = 1e-6
 _ALARMING_ERROR = 0.05
 
 
@@ -144,7 +144,7 @@ class Study(BaseStudy):
         worst = max(errors.values())
         if worst > _ALARMING_ERROR:
             code = "approximation_too_rough"
-        elif summation.sampled or worst > _NOTEWORTHY_ERROR:
+        elif summation.sampled or worst > NOTEWORTHY_ERROR:
             code = "approximation"
         else:
             code = "numerical_error"

@@ -1,7 +1,9 @@
 """The arithmetic of independent steps in a row, with no model."""
 
 import math
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,116 +18,191 @@ from chainrisk_bayes.wording import counted, percent
 
 MOST_STEPS = 100_000
 _NINES = (0.9, 0.95, 0.99, 0.999, 0.9999, 0.99999)
+_LENGTHS = (10, 50, 100)
 _ROWS = 12
+_MOST_SEGMENTS_SHOWN = 50
 _ROUNDING = 1 - 1e-12  # So that 0.9 twice meets 0.81.
 
 
-def _rates(success: Any, steps: int | None) -> np.ndarray:
+class _Segment(NamedTuple):
+    first_step: int
+    last_step: int
+    success: float
+
+
+@dataclass(frozen=True)
+class _Figures:
+    """`segments` and `gates` are None where one step alone falls short of the target."""
+
+    steps: int
+    target: float
+    success: float
+    longest_chain: float
+    break_even_length: float
+    even_odds_length: float
+    needed_per_step: float
+    segments: int | None
+    gates: int | None
+
+
+def chain(success: float | Iterable[float], steps: int | None, target: float | str) -> Answer:
+    rates = _read_rates(success, steps)
+    goal = _read_goal(target)
+    curve = np.cumprod(rates)
+    meets_goal = curve >= goal * _ROUNDING
+    is_uniform = bool((rates == rates[0]).all())
+    typical_rate = float(rates[0]) if is_uniform else _geometric_mean(rates)
+    segments = _segments(rates, goal)
+    figures = _Figures(
+        steps=len(rates),
+        target=goal,
+        success=float(curve[-1]),
+        longest_chain=_longest_chain(typical_rate, goal) if is_uniform else int(meets_goal.sum()),
+        break_even_length=_length_at(typical_rate, goal),
+        even_odds_length=_length_at(typical_rate, 0.5),
+        needed_per_step=goal ** (1 / len(rates)),
+        segments=len(segments) if segments else None,
+        gates=len(segments) - 1 if segments else None,
+    )
+    details = {"The table of nines": _table_of_nines(typical_rate, len(rates), goal)}
+    if 1 < len(segments) <= _MOST_SEGMENTS_SHOWN:
+        details["Segments"] = pd.DataFrame(segments)
+    return Answer(
+        kind="chain",
+        title=f"Success along {counted(len(rates), 'step')}",
+        table=_success_table(curve, meets_goal, figures.longest_chain),
+        advice=_advice(figures, rates),
+        figures=asdict(figures),
+        details=details,
+        notices=methods(_method(figures, None if is_uniform else typical_rate)),
+        data={"curve": curve, "gates_after": [segment.last_step for segment in segments[:-1]]},
+    )
+
+
+def _read_rates(success: float | Iterable[float], steps: int | None) -> np.ndarray:
     written = plain(success)
-    count = None if steps is None else whole_number("steps", steps)
-    if max(count or 0, len(written) if isinstance(written, list) else 0) > MOST_STEPS:
-        raise LimitError(f"A chain may have {MOST_STEPS:,} steps.")
+    if steps is not None:
+        steps = whole_number("steps", steps)
+        _check_length(steps)
     if not isinstance(written, list):
-        if count is None:
+        if steps is None:
             raise ChainRiskError("Give the number of steps, or a list with each step's success rate.")
-        return np.full(count, options.chance(written, "success"))
-    if not written or count not in (None, len(written)):
-        wanted = "at least one is needed" if count is None else f"steps is {count}"
-        raise ChainRiskError(f"success lists {counted(len(written), 'rate')}, but {wanted}.")
-    return np.array([options.chance(rate, f"success of step {i}") for i, rate in enumerate(written, start=1)])
+        return np.full(steps, options.chance(written, "success"))
+    _check_length(len(written))
+    if steps is not None and steps != len(written):
+        raise ChainRiskError(f"success lists {counted(len(written), 'rate')}, but steps is {steps}.")
+    if not written:
+        raise ChainRiskError("success lists 0 rates, but at least one is needed.")
+    return np.array([options.chance(rate, f"success of step {step}") for step, rate in enumerate(written, start=1)])
+
+
+def _check_length(steps: int) -> None:
+    if steps > MOST_STEPS:
+        raise LimitError(f"A chain may have {MOST_STEPS:,} steps.")
+
+
+def _read_goal(target: float | str) -> float:
+    """Return the success that is wanted. A number is that success, but a tier is a chance of failure."""
+    is_tier = "tier" in str(target).casefold()
+    goal = 1 - options.chance_or_tier(target) if is_tier else options.chance(target, "target")
+    if goal == 0:
+        raise ChainRiskError("target is the end-to-end success that is wanted, such as 0.9, and has to be above 0.")
+    return goal
+
+
+def _geometric_mean(rates: np.ndarray) -> float:
+    return float(np.exp(np.log(rates).mean())) if rates.all() else 0.0
 
 
 def _length_at(rate: float, level: float) -> float:
     """Return the number of steps, not a whole one, after which success has fallen to `level`."""
-    if rate in (0, 1):
-        return math.inf if rate else 0.0
+    if rate == 0:
+        return 0.0
+    if rate == 1:
+        return math.inf
     return math.log(level) / math.log(rate)
 
 
-def _longest(rate: float, target: float) -> float:
-    length = _length_at(rate, target * _ROUNDING)
+def _longest_chain(rate: float, goal: float) -> float:
+    length = _length_at(rate, goal * _ROUNDING)
     return length if math.isinf(length) else math.floor(length)
 
 
-def _segments(rates: np.ndarray, target: float) -> list[tuple[int, int, float]]:
-    """Return the first step, last step and success of each. Making each as long as it can be gives the fewest."""
-    found, first, success = [], 1, 1.0
+def _first_weak_step(rates: np.ndarray, goal: float) -> int | None:
+    """Return the number, from 1, of the first step that falls short of the goal on its own."""
+    weak = np.flatnonzero(rates < goal * _ROUNDING)
+    return int(weak[0]) + 1 if len(weak) else None
+
+
+def _segments(rates: np.ndarray, goal: float) -> list[_Segment]:
+    """Return the fewest segments that each meet the goal, if any do. Making each as long as it can be gives those."""
+    if _first_weak_step(rates, goal) is not None:
+        return []
+    segments = []
+    first_step = 1
+    success = 1.0
     for step, rate in enumerate(rates.tolist(), start=1):
-        if success * rate < target * _ROUNDING:
-            found.append((first, step - 1, success))
-            first, success = step, 1.0
+        if success * rate < goal * _ROUNDING:
+            segments.append(_Segment(first_step, step - 1, success))
+            first_step = step
+            success = 1.0
         success *= rate
-    return [*found, (first, len(rates), success)]
+    return [*segments, _Segment(first_step, len(rates), success)]
 
 
-def chain(success: Any, steps: int | None, target: float | str) -> Answer:
-    rates, named = _rates(success, steps), "tier" in str(target).casefold()
-    goal = 1 - options.chance_or_tier(target) if named else options.chance(target, "target")
-    if goal == 0:
-        raise ChainRiskError("target is the end-to-end success that is wanted, such as 0.9, and has to be above 0.")
-    count, curve, uniform = len(rates), np.cumprod(rates), bool((rates == rates[0]).all())
-    typical = float(rates[0] if uniform else np.exp(np.log(rates).mean()) if rates.all() else 0.0)
-    weak = np.flatnonzero(rates < goal * _ROUNDING) + 1
-    segments = [] if len(weak) else _segments(rates, goal)
-    figures: dict[str, Any] = {
-        "steps": count,
-        "target": goal,
-        "success": float(curve[-1]),
-        "longest_chain": _longest(typical, goal) if uniform else int((curve >= goal * _ROUNDING).sum()),
-        "break_even_length": _length_at(typical, goal),
-        "even_odds_length": _length_at(typical, 0.5),
-        "needed_per_step": goal ** (1 / count),
-        "segments": len(segments) or None,
-        "gates": len(segments) - 1 if segments else None,
-    }
-    shown = np.unique([*np.linspace(1, count, _ROWS).round().astype(int), min(max(figures["longest_chain"], 1), count)])
-    at = shown.astype(int) - 1
-    table = pd.DataFrame(
-        {"success": curve[at], "meets_target": curve[at] >= goal * _ROUNDING}, pd.Index(at + 1, name="steps")
-    )
-    nines = sorted({*_NINES, typical})
-    lengths = sorted({10, 50, 100, count})
-    details = {
-        "The table of nines": pd.DataFrame(
-            {f"{n:,} steps": [rate**n for rate in nines] for n in lengths}
-            | {"longest_chain": [_longest(rate, goal) for rate in nines]},
-            pd.Index(nines, name="per_step"),
-        )
-    }
-    if 1 < len(segments) <= 50:
-        details["Segments"] = pd.DataFrame(segments, columns=["first_step", "last_step", "success"])
-    notes = [
+def _success_table(curve: np.ndarray, meets_goal: np.ndarray, longest_chain: float) -> pd.DataFrame:
+    """Return the success at a dozen lengths, and at the longest that meets the goal."""
+    evenly_spaced = np.linspace(1, len(curve), _ROWS).round()
+    longest = min(max(longest_chain, 1), len(curve))
+    lengths = np.unique([*evenly_spaced, longest]).astype(int)
+    columns = {"success": curve[lengths - 1], "meets_target": meets_goal[lengths - 1]}
+    return pd.DataFrame(columns, pd.Index(lengths, name="steps"))
+
+
+def _table_of_nines(own_rate: float, own_length: int, goal: float) -> pd.DataFrame:
+    rates = sorted({*_NINES, own_rate})
+    columns = {}
+    for length in sorted({*_LENGTHS, own_length}):
+        columns[f"{length:,} steps"] = [rate**length for rate in rates]
+    columns["longest_chain"] = [_longest_chain(rate, goal) for rate in rates]
+    return pd.DataFrame(columns, pd.Index(rates, name="per_step"))
+
+
+def _method(figures: _Figures, mean_rate: float | None) -> Sequence[str]:
+    """`mean_rate` is given where the steps' rates differ."""
+    at_rate = "" if mean_rate is None else f", at the steps' geometric mean rate of {percent(mean_rate)}"
+    return [
         "This assumes independent steps, each of whose failures spoils the run. Shared causes, retries and checks need "
         "a model.",
         "Good segments alone do not make a good whole: their rates still multiply, unless the gates catch and mend "
         "what went wrong.",
-        f"Success falls to the target after {figures['break_even_length']:.3g} steps (the break-even length), and to "
-        f"one half after {figures['even_odds_length']:.3g}"
-        + ("." if uniform else f", at the steps' geometric mean rate of {percent(typical)}."),
+        f"Success falls to the target after {figures.break_even_length:.3g} steps (the break-even length), and to "
+        f"one half after {figures.even_odds_length:.3g}{at_rate}.",
     ]
-    data = {"curve": curve, "gates_after": [last for _, last, _ in segments[:-1]]}
-    advice = _advice(figures, weak, rates)
-    return Answer(
-        "chain", f"Success along {counted(count, 'step')}", table, advice, figures, details, methods(notes), data
-    )
 
 
-def _advice(figures: dict[str, Any], weak: np.ndarray, rates: np.ndarray) -> str:
-    goal = percent(figures["target"])
-    opening = f"End-to-end success over {counted(figures['steps'], 'step')} is {percent(figures['success'])}"
-    if figures["gates"] == 0:
-        return f"{opening}, which meets {goal} with no gate."
-    # Rounded up, to three digits of what it leaves for failure, since a little less would miss the target.
-    spare = 1 - figures["needed_per_step"]
-    unit = 10.0 ** (math.floor(math.log10(spare)) - 2) if spare > 0 else 1.0
-    needed = f"each step needs {100 * (1 - math.floor(spare / unit + 1e-9) * unit):.12g}%"
-    if len(weak):
+def _percent_rounded_up(rate: float) -> str:
+    """Keep three digits of what a rate leaves for failure. Rounding down would give a rate that misses the target."""
+    failure = 1 - rate
+    unit = 10.0 ** (math.floor(math.log10(failure)) - 2) if failure > 0 else 1.0
+    rounded_failure = math.floor(failure / unit + 1e-9) * unit
+    return f"{100 * (1 - rounded_failure):.12g}%"
+
+
+def _advice(figures: _Figures, rates: np.ndarray) -> str:
+    goal = percent(figures.target)
+    opening = f"End-to-end success over {counted(figures.steps, 'step')} is {percent(figures.success)}"
+    needed = f"each step needs {_percent_rounded_up(figures.needed_per_step)}"
+    weak_step = _first_weak_step(rates, figures.target)
+    if weak_step is not None:
         return (
-            f"{opening}. No gates can keep every segment at {goal}, since step {weak[0]} alone gives "
-            f"{percent(rates[weak[0] - 1])}. For the whole to reach {goal}, {needed}."
+            f"{opening}. No gates can keep every segment at {goal}, since step {weak_step} alone gives "
+            f"{percent(rates[weak_step - 1])}. For the whole to reach {goal}, {needed}."
         )
+    if not figures.gates:
+        return f"{opening}, which meets {goal} with no gate."
     return (
-        f"{opening}. The longest chain that meets {goal} has {counted(figures['longest_chain'], 'step')}. Either "
-        f"{needed}, or cut it into {figures['segments']:,} segments with {counted(figures['gates'], 'gate')} between "
+        f"{opening}. The longest chain that meets {goal} has {counted(figures.longest_chain, 'step')}. Either "
+        f"{needed}, or cut it into {figures.segments:,} segments with {counted(figures.gates, 'gate')} between "
         "them, which have to catch and mend what went wrong."
     )

@@ -1,254 +1,220 @@
 """Designs side by side on the same draws: what is gained, why, and what gets worse."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions.judging import approximation_notes, judged, why_undecided
+from chainrisk_bayes.analysis.decisions.comparable import differences_of_setting, shared_tops
+from chainrisk_bayes.analysis.decisions.contrasts import Change, Comparison, Worsening
+from chainrisk_bayes.analysis.decisions.judging import approximation_notices
 from chainrisk_bayes.analysis.decisions.tiers import under_workload
-from chainrisk_bayes.errors import ChainRiskError, listed
-from chainrisk_bayes.model.chances import contexts_of, parts
-from chainrisk_bayes.model.description import CHANCE_KEYS, OUTCOMES, Combination, Model, When
-from chainrisk_bayes.notices import methods, texts
+from chainrisk_bayes.errors import listed
+from chainrisk_bayes.model.chances import contexts_of
+from chainrisk_bayes.model.description import Node, Shock
+from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
-from chainrisk_bayes.study.contributions import BY_DESIGN
 from chainrisk_bayes.study.estimates import interval
-from chainrisk_bayes.study.losses import expected_loss
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import CONFIDENCE
 from chainrisk_bayes.wording import belief, percent
 
-_SAME = 1e-9  # Relative. Two circuits for one chance differ by rounding.
 _CAUSES_SHOWN = 8
-_LITTLE = 0.5  # A design that leaves more of the risk than this is told what holds it back.
+_NEGLIGIBLE_CHANGE = 1e-6  # Of one cause, relative to the top event's chance.
+
+type Row = Mapping[str, object]
 
 
-def _meaning(when: When) -> object:
-    if isinstance(when, Combination):
-        return when.operator, frozenset(map(_meaning, when.terms))
-    return when
-
-
-def _shared_tops(designs: Mapping[str, Study], top: str | None) -> tuple[list[str], list[str]]:
-    """Return the top events that mean the same in all designs, the one asked about first, and notes on the others."""
-    first, *others = (study.model for study in designs.values())
-    shared, notes = [], []
-    for name in dict.fromkeys(name for model in (first, *others) for name in model.top_events):
-        found = [model.top_events.get(name) for model in (first, *others)]
-        # The default top event names only the effects that its model has, and means the same with or without them.
-        written = any(model.document.get("top_events") for model in (first, *others))
-        if None in found:
-            reason = "not every design has it"
-        elif any(event and event.timed for event in found):
-            reason = "it rests on a deadline or budget, so only simulation gives it; analyse each design for it"
-        elif written and len({_meaning(event.when) for event in found if event}) > 1:
-            reason = "the designs define it differently"
-        else:
-            shared.append(name)
-            continue
-        if name == top:
-            raise ChainRiskError(f"{name} cannot be compared: {reason}.")
-        notes.append(f"{name} is left out, and so is any loss on it: {reason}.")
-    if not shared:
-        raise ChainRiskError(f"The designs have no top event to compare. {' '.join(notes)}")
-    return sorted(shared, key=lambda name: name != top), notes
-
-
-def _change(before: np.ndarray, after: np.ndarray, error: float = 0.0) -> np.ndarray:
-    change = after - before
-    return np.where(np.abs(change) <= (_SAME + error) * np.maximum(np.abs(before), np.abs(after)), 0.0, change)
-
-
-def _against(change: np.ndarray) -> dict[str, float]:
-    return {**interval(change, "change"), "probability_better": float((change < 0).mean())}
-
-
-def _best_shares(draws: Sequence[np.ndarray]) -> np.ndarray:
-    """Return the chance that each is the lowest. A tie is shared."""
-    lowest = np.min(draws, axis=0)
-    winners = np.array([_change(lowest, row) == 0 for row in draws])
-    return (winners / winners.sum(axis=0)).mean(axis=1)
-
-
-def _workload_notes(first: Model, name: str, model: Model) -> list[str]:
-    def mix(of: Model) -> dict[str, list[object]]:
-        return {c: [getattr(part, "prior", None) for part in parts(found.shares)] for c, found in of.conditions.items()}
-
-    def losses(of: Model) -> object:
-        return of.losses, {top.name: top.loss for top in of.top_events.values() if top.loss is not None}
-
-    notes = []
-    if differing := [c for c, shares in mix(model).items() if mix(first).get(c, shares) != shares]:
-        notes.append(
-            f"{name}: the shares of {listed(differing)} differ, so part of the change is workload, not design."
-        )
-    targets = any(top.target != first.top_events.get(top.name, top).target for top in model.top_events.values())
-    if targets or model.workload != first.workload or losses(model) != losses(first):
-        notes.append(f"{name} states other targets, losses or workload. The first design's are used for all.")
-    return notes
-
-
-def compare(designs: Mapping[str, Study], top: str | None, remarks: Sequence[str] = ()) -> Answer:
+def compare(designs: Mapping[str, Study], top: str | None, caveats: Sequence[Notice] = ()) -> Answer:
     """Compare each design with the first. All have draws that belong together, column by column."""
-    (base_name, base), *others = designs.items()
-    tops, notes = _shared_tops(designs, top)
-    top, model = tops[0], base.model
-    rows: dict[tuple[str, str], dict[str, Any]] = {}
-    worse: dict[tuple[str, str], dict[str, Any]] = {}
-    for event in tops:
-        before, target = base.chances.tops[event], model.top_events[event].target
-        for name, design in designs.items():
-            row = rows[event, name] = judged(design, event, design.chances.tops[event], target)
-            if name != base_name:
-                error = sum(study.chances.errors.get(event, 0.0) for study in (base, design))
-                row |= _against(change := _change(before, design.chances.tops[event], error))
-                if event != top and change.mean() > 0:
-                    worse[name, event] = _worsening(before, change)
-    for name, design in others:
-        notes += _workload_notes(model, name, design.model)
-        for outcome in OUTCOMES[1:]:
-            before = base.chances.outcomes[outcome]
-            if (change := _change(before, design.chances.outcomes[outcome])).mean() > 0:
-                worse[name, f"outcome {outcome}"] = _worsening(before, change)
-
-    table = pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(rows, names=["top_event", "design"]))
-    draws = {name: design.chances.tops[top] for name, design in designs.items()}
-    best = dict(zip(designs, _best_shares(list(draws.values())).tolist(), strict=True))
-    causes = {name: design.contributions(top) for name, design in designs.items()}
-    means = {name: {cause: float(part.mean()) for cause, part in found.parts.items()} for name, found in causes.items()}
-    overview = {name: {"probability_best": best[name]} for name in designs}
-    if model.workload:
-        overview = {name: row | under_workload(draws[name], model.workload) for name, row in overview.items()}
+    tops, left_out = shared_tops([design.model for design in designs.values()], top)
+    comparison = Comparison(designs, tops)
+    top = comparison.top
     details = {
-        f"Which is best on {top}": pd.DataFrame.from_dict(overview, "index").rename_axis("design"),
-        f"Causes of {top} that changed": _changed_causes(means),
-        "What got worse elsewhere": _frame(worse, ["design", "event"]),
+        f"Which is best on {top}": _ranking(comparison),
+        f"Causes of {top} that changed": _changed_causes(comparison),
+        "What got worse elsewhere": _worsening_table(comparison),
+        "Expected loss a run": _loss_table(comparison),
     }
-    losses = _losses(designs, tops)
-    if losses:
-        details["Expected loss a run"] = pd.DataFrame.from_dict(losses, "index").rename_axis("design")
-
-    reasons = {name: _holding_back(means[name], draws[name], draws[base_name]) for name, design in others}
-    sentences = [
-        _in_words(name, top, rows[top, base_name], rows[top, name])
-        + _why(base.model, design.model, reasons[name], means[name])
-        + _costs(name, worse, rows, base_name)
-        for name, design in others
-    ]
-    leader = min(designs, key=lambda name: _change(draws[base_name], draws[name]).mean())
-    doubts = list(dict.fromkeys(note for design in designs.values() for note in approximation_notes(design, top)))
-    sentences.append(_choice(leader, best, losses, top, any(why_undecided(design, top) for design in designs.values())))
-    method = f"Changes are from {base_name}, draw by draw, so what is uncertain in both designs cancels."
-    figures = {"top": top, "baseline": base_name, "best": leader, "probability_best": best, "held_back_by": reasons}
-    said = (*doubts, *remarks, *notes, *(note for found in causes.values() for note in texts(found.notices)), method)
-    data = {"draws": draws, "target": model.top_events[top].target, "causes": means}
-    kept = {title: frame for title, frame in details.items() if len(frame)}
-    shown = table.drop(columns="probability_met", errors="ignore")
+    figures = {
+        "top": top,
+        "baseline": comparison.baseline_name,
+        "best": comparison.leader,
+        "probability_best": comparison.probability_best,
+        "held_back_by": {name: comparison.held_back_by(name) for name in comparison.alternatives},
+    }
+    target = comparison.baseline.model.top_events[top].target
     return Answer(
-        "compare", "Designs compared", shown, " ".join(sentences), figures, kept, methods(dict.fromkeys(said)), data
+        kind="compare",
+        title="Designs compared",
+        table=_main_table(comparison),
+        advice=_advice(comparison),
+        figures=figures,
+        details={title: table for title, table in details.items() if len(table)},
+        notices=_notices(comparison, [*caveats, *left_out]),
+        data={"draws": comparison.draws, "target": target, "causes": comparison.causes},
     )
 
 
-def _frame(rows: Mapping[tuple[str, str], Mapping[str, Any]], levels: list[str]) -> pd.DataFrame:
+def _notices(comparison: Comparison, caveats: Sequence[Notice]) -> tuple[Notice, ...]:
+    notices = []
+    for design in comparison.designs.values():
+        notices += approximation_notices(design, comparison.top)
+    notices += caveats
+    for name in comparison.alternatives:
+        notices += differences_of_setting(comparison.baseline.model, name, comparison.designs[name].model)
+    on_baseline_causes = comparison.baseline.contributions(comparison.top).notices
+    notices += on_baseline_causes
+    for name in comparison.alternatives:
+        on_causes = comparison.designs[name].contributions(comparison.top).notices
+        notices += [own.under(name) for own in on_causes if own not in on_baseline_causes]
+    method = f"Changes are from {comparison.baseline_name}, draw by draw, so what is uncertain in both designs cancels."
+    return gravest_first([*notices, notice("method", method)])
+
+
+# Tables
+
+
+def _by_design(rows: Mapping[str, Row]) -> pd.DataFrame:
+    return pd.DataFrame.from_dict(rows, "index").rename_axis("design")
+
+
+def _by_pair(rows: Mapping[tuple[str, str], Row], levels: list[str]) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows), names=levels))
 
 
-def _worsening(before: np.ndarray, change: np.ndarray) -> dict[str, float]:
-    return {
-        "before": float(before.mean()),
-        "after": float((before + change).mean()),
-        **interval(change, "change"),
-        "probability_worse": float((change > 0).mean()),
-    }
+def _change_columns(change: Change) -> dict[str, float]:
+    return {**change.estimate, "probability_better": change.probability_better}
 
 
-def _changed_causes(means: Mapping[str, Mapping[str, float]]) -> pd.DataFrame:
-    (_, before), *others = means.items()
+def _main_table(comparison: Comparison) -> pd.DataFrame:
     rows = {}
-    for name, after in others:
-        changes = {cause: after.get(cause, 0.0) - before.get(cause, 0.0) for cause in {**before, **after}}
-        floor = 1e-6 * max(sum(before.values()), sum(after.values()))
-        for cause in sorted(changes, key=lambda cause: -abs(changes[cause]))[:_CAUSES_SHOWN]:
-            if abs(changes[cause]) > floor:
-                old, new = before.get(cause, 0.0), after.get(cause, 0.0)
-                rows[name, cause] = {"before": old, "after": new, "change": changes[cause]}
-    return _frame(rows, ["design", "initiator"])
+    for top in comparison.tops:
+        for name in comparison.designs:
+            row = comparison.judgement(name, top).row()
+            if name != comparison.baseline_name:
+                row.update(_change_columns(comparison.change(name, top)))
+            rows[top, name] = row
+    return _by_pair(rows, ["top_event", "design"]).drop(columns="probability_met", errors="ignore")
 
 
-def _losses(designs: Mapping[str, Study], tops: Sequence[str]) -> dict[str, dict[str, float]]:
-    first = next(iter(designs.values()))
-    rows: dict[str, dict[str, float]] = {}
-    before = None
-    for name, design in designs.items():
-        loss = expected_loss(first.model, design.chances.outcomes, {top: design.chances.tops[top] for top in tops})
-        if loss is None:
-            return {}
-        rows[name] = dict(interval(loss)) | ({} if before is None else _against(_change(before, loss)))
-        before = loss if before is None else before
-    return rows
+def _ranking(comparison: Comparison) -> pd.DataFrame:
+    workload = comparison.baseline.model.workload
+    rows = {}
+    for name, probability in comparison.probability_best.items():
+        rows[name] = {"probability_best": probability}
+        if workload:
+            rows[name].update(under_workload(comparison.draws[name], workload))
+    return _by_design(rows)
 
 
-def _holding_back(causes: Mapping[str, float], after: np.ndarray, before: np.ndarray) -> str | None:
-    """Return the largest cause that is left, where a design has gained little."""
-    largest = max(causes, key=lambda cause: causes[cause])
-    return largest if after.mean() > _LITTLE * before.mean() and causes[largest] > 0 and largest != BY_DESIGN else None
+def _changed_causes(comparison: Comparison) -> pd.DataFrame:
+    before = comparison.causes[comparison.baseline_name]
+    rows = {}
+    for name in comparison.alternatives:
+        after = comparison.causes[name]
+        changes = {cause: after.get(cause, 0.0) - before.get(cause, 0.0) for cause in before | after}
+        negligible = _NEGLIGIBLE_CHANGE * max(sum(before.values()), sum(after.values()))
+        largest_first = sorted(changes.items(), key=lambda entry: -abs(entry[1]))
+        for cause, change in largest_first[:_CAUSES_SHOWN]:
+            if abs(change) > negligible:
+                rows[name, cause] = {"before": before.get(cause, 0.0), "after": after.get(cause, 0.0), "change": change}
+    return _by_pair(rows, ["design", "initiator"])
 
 
-def _in_words(name: str, top: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
-    if after["change"] == 0:
-        return f"{name} leaves {top} at {percent(before['mean'])}"
-    verb = "lowers" if after["change"] < 0 else "raises"
-    verdict = f"; target {after['verdict']}" if "verdict" in after else ""
+def _worsening_table(comparison: Comparison) -> pd.DataFrame:
+    rows = {}
+    for worsening in comparison.worsenings:
+        change = worsening.change
+        rows[worsening.design, worsening.event] = {
+            "before": change.mean_before,
+            "after": change.mean_after,
+            **change.estimate,
+            "probability_worse": change.probability_worse,
+        }
+    return _by_pair(rows, ["design", "event"])
+
+
+def _loss_table(comparison: Comparison) -> pd.DataFrame:
+    rows = {}
+    for name, loss in comparison.losses.items():
+        rows[name] = interval(loss)
+        if name != comparison.baseline_name:
+            rows[name].update(_change_columns(comparison.change_of_loss(name)))
+    return _by_design(rows)
+
+
+# Advice
+
+
+def _advice(comparison: Comparison) -> str:
+    sentences = []
+    for name in comparison.alternatives:
+        sentences.append(f"{_effect_in_words(comparison, name)}{_remaining_cause_in_words(comparison, name)}.")
+        worsenings = [worsening for worsening in comparison.worsenings if worsening.design == name]
+        if worsenings:
+            sentences.append(_worsening_in_words(worsenings))
+    sentences.append(_choice_in_words(comparison))
+    return " ".join(sentences)
+
+
+def _effect_in_words(comparison: Comparison, name: str) -> str:
+    top = comparison.top
+    before = comparison.judgement(comparison.baseline_name, top)
+    after = comparison.judgement(name, top)
+    change = comparison.change(name, top)
+    if change.mean == 0:
+        return f"{name} leaves {top} at {percent(before.mean)}"
+    verb = "lowers" if change.mean < 0 else "raises"
+    verdict = f"; target {after.verdict}" if after.verdict else ""
     return (
-        f"{name} {verb} {top} from {percent(before['mean'])} to {percent(after['mean'])} (better with probability "
-        f"{belief(after['probability_better'])}{verdict})"
+        f"{name} {verb} {top} from {percent(before.mean)} to {percent(after.mean)} (better with probability "
+        f"{belief(change.probability_better)}{verdict})"
     )
 
 
-def _why(old: Model, new: Model, cause: str | None, causes: Mapping[str, float]) -> str:
+def _remaining_cause_in_words(comparison: Comparison, name: str) -> str:
+    cause = comparison.held_back_by(name)
     if cause is None:
-        return "."
-    share = f"{min(causes[cause] / sum(part for part in causes.values() if part > 0), 1):.0%}"
-    if cause not in new.shocks:
-        return f"; {share} of what is left comes from {cause}."
-    added = [
-        name
-        for name, node in new.nodes.items()
-        if name not in old.nodes
-        and (name in new.shocks[cause].affects or any(cause in contexts_of(getattr(node, key)) for key in CHANCE_KEYS))
-    ]
-    return f"; {share} of what is left comes from the shock {cause}" + (
-        f", which hits {listed(added)} too." if added else "."
-    )
-
-
-def _costs(
-    name: str, worse: Mapping[tuple[str, str], Mapping], rows: Mapping[tuple[str, str], Mapping], base: str
-) -> str:
-    """Word the largest worsening, in a top event if there is one."""
-    own = {event: row for (design, event), row in worse.items() if design == name}
-    if not own:
         return ""
+    causes = comparison.causes[name]
+    total = sum(part for part in causes.values() if part > 0)
+    opening = f"; {min(causes[cause] / total, 1):.0%} of what is left comes from"
+    model = comparison.designs[name].model
+    if cause not in model.shocks:
+        return f"{opening} {cause}"
+    added = [node for node in model.nodes.values() if node.name not in comparison.baseline.model.nodes]
+    also_hit = [node.name for node in added if _is_hit(node, model.shocks[cause])]
+    if also_hit:
+        return f"{opening} the shock {cause}, which hits {listed(also_hit)} too"
+    return f"{opening} the shock {cause}"
 
-    def loses_target(event: str) -> bool:
-        return (event, name) in rows and rows[event, base].get("verdict") == "met" != rows[event, name].get("verdict")
 
-    event = max(own, key=lambda event: (loses_target(event), (event, name) in rows, own[event]["change"]))
-    lost = ", and its target is no longer met" if loses_target(event) else ""
-    return f" It raises {event} from {percent(own[event]['before'])} to {percent(own[event]['after'])}{lost}."
+def _is_hit(node: Node, shock: Shock) -> bool:
+    chances = [getattr(node, key) for key in node.traits.chance_keys]
+    return node.name in shock.affects or any(shock.name in contexts_of(chance) for chance in chances)
 
 
-def _choice(leader: str, best: Mapping[str, float], losses: Mapping[str, Mapping], top: str, doubted: bool) -> str:
-    if doubted:
+def _worsening_in_words(worsenings: Sequence[Worsening]) -> str:
+    """Word the gravest: one that loses a target, or else the largest in a top event, or else in an outcome."""
+    gravest = max(worsenings, key=lambda worse: (worse.loses_target, worse.is_top_event, worse.change.mean))
+    change = gravest.change
+    lost = ", and its target is no longer met" if gravest.loses_target else ""
+    return f"It raises {gravest.event} from {percent(change.mean_before)} to {percent(change.mean_after)}{lost}."
+
+
+def _choice_in_words(comparison: Comparison) -> str:
+    top = comparison.top
+    if any(design.alarms_on(top) for design in comparison.designs.values()):
         return "Choose none on these figures until the doubt about the fit is cleared."
-    if best[leader] >= CONFIDENCE:
-        words = f"On {top}, choose {leader}"
+    leader = comparison.leader
+    probability = comparison.probability_best[leader]
+    if probability >= CONFIDENCE:
+        choice = f"On {top}, choose {leader}"
     else:
-        words = f"On {top} no design is clearly best: {leader} leads, with probability {best[leader]:.0%}"
-    if losses:
-        cheapest = min(losses, key=lambda name: losses[name].get("change", 0.0))
-        words += "; it also has" if cheapest == leader else f"; but {cheapest} has"
-        words += f" the lowest expected loss, {losses[cheapest]['mean']:.3g} a run"
-    return f"{words}."
+        choice = f"On {top} no design is clearly best: {leader} leads, with probability {probability:.0%}"
+    if not comparison.losses:
+        return f"{choice}."
+    cheapest = min(comparison.losses, key=lambda name: comparison.change_of_loss(name).mean)
+    subject = "it also" if cheapest == leader else f"but {cheapest}"
+    loss = interval(comparison.losses[cheapest])["mean"]
+    return f"{choice}; {subject} has the lowest expected loss, {loss:.3g} a run."

@@ -1,7 +1,8 @@
 """Brings the designs that a user names onto draws that belong together, and compares them."""
 
+import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -35,37 +36,43 @@ type Designs = Design | Mapping[str, Design]
 
 def compare_designs(designs: Iterable[Designs], top: str | None, draws: int, seed: int | None) -> Answer:
     """Compare each design with the first, which is analysed with `draws` and `seed` unless it is a result."""
-    (first_name, first), *others = _named(designs).items()
+    (baseline_name, first), *others = _named(designs).items()
     baseline = first if isinstance(first, Study) else fit_study(first, (), draws, seed)
-    top = None if top is None else baseline.one_top(top)
-    studies = {first_name: baseline}
-    alarms: list[Notice] = list(baseline.alarms)
-    remarks: list[str] = []
+    if top is not None:
+        top = baseline.one_top(top)
+    studies = {baseline_name: baseline}
+    alarms = list(baseline.alarms)
+    caveats: list[Notice] = []
     for name, design in others:
         if isinstance(design, Study):
-            studies[name], notes = aligned(baseline, design)
+            study, notices = aligned(baseline, design)
             alarms += [alarm.under(name) for alarm in design.alarms if alarm not in baseline.alarms]
         else:
-            studies[name], notes = carried(baseline, design)
-        notes += [found.text for found in studies[name].model.notices if found not in baseline.model.notices]
-        remarks += [f"{name}: {note}" for note in notes]
-    return under_alarms(compare(studies, top, remarks), alarms)
+            study, notices = carried(baseline, design)
+        notices += [notice for notice in study.model.notices if notice not in baseline.model.notices]
+        caveats += [notice.under(name) for notice in notices]
+        studies[name] = study
+    return under_alarms(compare(studies, top, caveats), alarms)
 
 
 def _named(designs: Iterable[Designs]) -> dict[str, Model | Study]:
     named: dict[str, Model | Study] = {}
-    for given, design in _entries(designs):
-        if given in named:
-            raise ChainRiskError(f"Two designs are called {given!r}. Give each a name of its own.")
+    for given_name, design in _entries(designs):
+        if given_name in named:
+            raise ChainRiskError(f"Two designs are called {given_name!r}. Give each a name of its own.")
         subject = _subject(design)
-        names = [subject.name if given is None else given]
+        candidates = [subject.name if given_name is None else given_name]
         if isinstance(design, str | os.PathLike):
-            names.append(Path(design).stem)
-        names += [f"design {number}" for number in range(len(named) + 1, 2 * len(named) + 2)]
-        named[next(name for name in names if name not in named)] = subject
+            candidates.append(Path(design).stem)
+        named[_free_name(candidates, named)] = subject
     if len(named) < 2:
         raise ChainRiskError(f"A comparison needs at least two designs, not {len(named)}.")
     return named
+
+
+def _free_name(candidates: Iterable[str], taken: Collection[str]) -> str:
+    numbered = (f"design {number}" for number in itertools.count(len(taken) + 1))
+    return next(name for name in itertools.chain(candidates, numbered) if name not in taken)
 
 
 def _entries(designs: Iterable[Designs]) -> Iterator[tuple[str | None, Design]]:

@@ -1,27 +1,60 @@
 """What the decision analyses share in judging a design: its target, its row of figures, and its doubts."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy as np
 
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.estimates import interval
-from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.verdicts import chance_met
+from chainrisk_bayes.study.study import NOTEWORTHY_ERROR, Study
+from chainrisk_bayes.study.verdicts import Verdict, chance_met, within
 
 
-def exact_top(study: Study, top: str, job: str) -> str:
+@dataclass(frozen=True)
+class Judgement:
+    """A top event's chance with its credible interval, and how it stands to its target if it has one."""
+
+    mean: float
+    low: float
+    high: float
+    probability_met: float | None
+    verdict: Verdict | None
+
+    def row(self) -> dict[str, object]:
+        return {column: value for column, value in vars(self).items() if value is not None}
+
+
+def judged(
+    study: Study, top: str, draws: np.ndarray, target: float | None, replaced: Collection[str] = ()
+) -> Judgement:
+    """Judge draws of a top event: its own, or those with other values of the `replaced` parameters."""
+    return Judgement(
+        **interval(draws),
+        probability_met=None if target is None else chance_met(draws, target),
+        verdict=study.verdict(top, draws, target, replaced),
+    )
+
+
+def exceeds(mean: float, target: float) -> bool:
+    """Return whether a mean is over a target by more than rounding. This is for advice, and is no verdict."""
+    return not within(np.asarray(mean), target)
+
+
+def require_exact(study: Study, top: str, job: str) -> None:
     if study.model.top_events[top].timed:
         raise ChainRiskError(
             f"{top} rests on a deadline or budget, so only simulation gives it, and {job} needs exact chances. "
             "Ask about another top event, or analyse each variant of the model in turn."
         )
-    return top
 
 
 def target_of(study: Study, top: str, given: float | str | None) -> float | None:
-    return study.model.top_events[top].target if given is None else options.chance_or_tier(given)
+    if given is None:
+        return study.model.top_events[top].target
+    return options.chance_or_tier(given)
 
 
 def why_undecided(study: Study, top: str, replaced: Collection[str] = ()) -> str:
@@ -30,19 +63,11 @@ def why_undecided(study: Study, top: str, replaced: Collection[str] = ()) -> str
     return f"No verdict on {top} can stand. {alarms[0].text}" if alarms else ""
 
 
-def judged(
-    study: Study, top: str, draws: np.ndarray, target: float | None, replaced: Collection[str] = ()
-) -> dict[str, object]:
-    """Return a table's row for these draws of a top event."""
-    row: dict[str, object] = dict(interval(draws))
-    if target is not None:
-        row["probability_met"] = chance_met(draws, target)
-        row["verdict"] = study.verdict(top, draws, target, replaced)
-    return row
-
-
-def approximation_notes(study: Study, top: str) -> list[str]:
+def approximation_notices(study: Study, top: str) -> list[Notice]:
+    """State the error of summing over circumstances. It was measured at the study's own values, and not at others."""
     error = study.chances.errors.get(top)
     if not error:
         return []
-    return [f"{study.chances.summation.method}. Relative error at most {error:.1g} as the model stands."]
+    summation = study.chances.summation
+    code = "approximation" if summation.sampled or error > NOTEWORTHY_ERROR else "numerical_error"
+    return [notice(code, f"{summation.method}. Relative error at most {error:.1g} as the model stands.", [top])]

@@ -1,254 +1,283 @@
 """Which parameters move a top event, which of them decide the release, and how much rests on guesses."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
-from chainrisk_bayes.analysis.decisions.judging import approximation_notes, exact_top, judged, target_of, why_undecided
-from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named, pooled
+from chainrisk_bayes.analysis.decisions.guesses import Guess, Guesswork
+from chainrisk_bayes.analysis.decisions.judging import (
+    approximation_notices,
+    exceeds,
+    require_exact,
+    target_of,
+    why_undecided,
+)
+from chainrisk_bayes.analysis.decisions.variance import KNOTS, OneAtATime, Variation
+from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.names import names_in
-from chainrisk_bayes.notices import methods
+from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer
-from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import Verdict
 from chainrisk_bayes.wording import percent
 
-_KNOTS = (0.0, LOW, 0.5, HIGH, 0.99, 1.0)
-_BINS = 40
 _EDGE = 0.01  # How far a chance that is assumed to be 0 or 1 may be off.
-_TAIL = 0.1  # The draws in each tail this wide have their middle at the 5% and 95% points.
-_VERDICTS = ["low", "top_at_low", "verdict_at_low", "high", "top_at_high", "verdict_at_high"]
-
-type Range = tuple[float, float]
+_COLUMNS = ("source", "low", "high", "top_at_low", "top_at_high", "variance_share", "total_share")
+_CRITICAL_COLUMNS = ("low", "top_at_low", "verdict_at_low", "high", "top_at_high", "verdict_at_high")
 
 
-def _assumed_range(value: float, role: str, factor: float) -> Range:
-    if role == "loading":
-        return min(value / factor, value * factor), max(value / factor, value * factor)
-    if value in (0, 1):
-        return (0.0, _EDGE) if value == 0 else (1 - _EDGE, 1.0)
-    return value / (value + (1 - value) * factor), value * factor / (value * factor + 1 - value)
+class _Range(NamedTuple):
+    low: float
+    high: float
 
 
-def _stated_ranges(study: Study, written: Mapping[str, Any] | None) -> dict[str, Range]:
-    if written is not None and not isinstance(written, Mapping):
-        raise ChainRiskError(f"ranges maps a parameter's name to its low and high ends, and cannot be {written!r}.")
-    found = {}
-    for name, ends in (written or {}).items():
-        parameter = study.model.parameters[parameter_named(study.model, name)]
-        if parameter.uncertain:
-            raise ChainRiskError(f"{name} has a prior, which is its range. `ranges` is for fixed numbers.")
-        read = options.number if parameter.role == "loading" else options.chance
-        pair = [read(end, name) for end in names_in(plain(ends))]
-        if len(pair) != 2 or pair[0] > pair[1]:
-            raise ChainRiskError(f"{name}: a range is a low and then a high end, not {ends!r}.")
-        found[parameter.name] = pair[0], pair[1]
-    return found
+@dataclass(frozen=True)
+class _Influence:
+    """One parameter's row. The verdicts are None without a target."""
 
+    name: str
+    source: str
+    low: float
+    high: float
+    top_at_low: float
+    top_at_high: float
+    variance_share: float
+    total_share: float
+    verdict_at_low: Verdict | None
+    verdict_at_high: Verdict | None
+    critical: bool = False
 
-def main_effect(values: np.ndarray, chances: np.ndarray) -> float:
-    """Return the variance of E[chance | value], by regression on the value and its rank, less what noise explains."""
-    rank = 2 * (values.argsort().argsort() + 0.5) / len(values) - 1
-    design = np.column_stack(
-        [np.polynomial.legendre.legvander(rank, 5), (values - values.mean()) / (values.std() or 1)]
-    )
-    fitted = design @ np.linalg.lstsq(design, chances)[0]
-    return max(0.0, float(fitted.var() - (chances - fitted).var() * (design.shape[1] - 1) / len(values)))
-
-
-class _Sweeps:
-    """One parameter at a time: the top event's draws at both ends of its range, and its part of the variance."""
-
-    def __init__(self, what_if: WhatIf) -> None:
-        self.what_if, self.chances = what_if, what_if.at({})
-        self.scale = float(self.chances.max()) or 1.0  # Squares of tiny chances would underflow.
-        # Pairing the draws anew takes out the chance correlations between parameters.
-        more = what_if.on(what_if.reshuffled())
-        self.variance = float((more / self.scale).var()) if np.ptp(more) > 1e-12 * self.scale else 0.0
-
-    def _share(self, variance: float) -> float:
-        return min(variance / self.variance, 1.0) if self.variance else 0.0
-
-    def independent(self, name: str) -> tuple[Range, list[np.ndarray], dict[str, float]]:
-        from scipy.interpolate import PchipInterpolator
-
-        values = self.what_if.row(name).copy()
-        low, high = np.quantile(values, (LOW, HIGH)).tolist()
-        held = {
-            knot: self.what_if.at({name: knot}) for knot in sorted({*np.quantile(values, _KNOTS).tolist(), low, high})
-        }
-        shares = {"variance_share": 0.0, "total_share": 0.0}
-        if len(held) > 1:
-            # Each draw's chance as a curve in this parameter alone, which is a straight line outside loops.
-            sizes, (centres,) = pooled(values, [values], _BINS)
-            unit = np.abs(values).max()  # Knots near 1e-300 would overflow the slopes.
-            heights = np.array(list(held.values())) / self.scale
-            curves = PchipInterpolator(np.array(list(held)) / unit, heights)(centres / unit)
-            weights = sizes / len(values)
-            curves -= weights @ curves
-            shares["variance_share"] = self._share(weights @ curves.mean(axis=1) ** 2)
-            shares["total_share"] = self._share(weights @ (curves**2).mean(axis=1))
-        return (low, high), [held[low], held[high]], shares
-
-    def entangled(self, name: str) -> tuple[Range, list[np.ndarray], dict[str, float]]:
-        """Holding it alone would leave the posterior, so look at the draws in which it is low, and high."""
-        values = self.what_if.row(name)
-        order, count = values.argsort(), max(1, round(_TAIL * len(values)))
-        low, high = np.quantile(values, (LOW, HIGH)).tolist()
-        share = self._share(main_effect(values, self.chances / self.scale))
-        return (low, high), [self.chances[order[:count]], self.chances[order[-count:]]], {"variance_share": share}
+    @property
+    def swing(self) -> float:
+        return abs(self.top_at_high - self.top_at_low)
 
 
 def sensitivity(
-    study: Study, top: str, target: float | str | None, factor: float, ranges: Mapping[str, Any] | None
+    study: Study, top: str, target: float | str | None, factor: float, ranges: Mapping[str, object] | None
 ) -> Answer:
-    model, goal = study.model, target_of(study, exact_top(study, top, "sensitivity"), target)
-    factor, stated = options.number(factor, "factor", above=1), _stated_ranges(study, ranges)
-    names = study.rests_on(top)
-    what_if = WhatIf(study, top, sum(len(_KNOTS) if model.parameters[name].uncertain else 2 for name in names))
-    pools = [prior for name in names if isinstance(prior := model.parameters[name].prior, Pooled)]
-    behind = {other for name in names for other in what_if.siblings.get(name, ())}
-    behind |= {name for pool in pools for name in (pool.centre, pool.spread) if model.parameters[name].uncertain}
-    behind.update(names)
-    names = [n for n in model.parameters if n in behind and what_if.siblings.get(n) != (n,)]
-    sweeps = _Sweeps(what_if)
-    now = study.verdict(top, sweeps.chances, goal)
-    rows, exempt = {}, []
-    for name in names:
-        parameter, source = model.parameters[name], study.source(name)
-        if parameter.uncertain:
-            ends, draws, shares = (sweeps.entangled if name in study.correlated else sweeps.independent)(name)
-        elif name in stated or source == "assumed" or name in study.posterior.refuted:
-            ends = stated.get(name) or _assumed_range(float(what_if.row(name)[0]), parameter.role, factor)
-            draws, shares, source = [what_if.at({name: end}) for end in ends], {}, f"{source}, fixed"
-        else:
+    require_exact(study, top, "sensitivity")
+    goal = target_of(study, top, target)
+    factor = options.number(factor, "factor", above=1)
+    stated = _read_ranges(study, ranges)
+    what_if = WhatIf(study, top, _evaluations(study, top))
+    varier = OneAtATime(what_if)
+    verdict = study.verdict(top, varier.chances, goal)
+
+    influences = []
+    exempt = []
+    for name in _parameters_behind(what_if):
+        variation = _vary(varier, study, name, stated.get(name) or _assumed_range(study, name, factor))
+        if variation is None:
             exempt.append(name)
-            continue
-        means = [float(chances.mean()) for chances in draws]
-        row = rows[name] = {
-            "source": source,
-            "low": ends[0],
-            "high": ends[1],
-            "top_at_low": means[0],
-            "top_at_high": means[1],
-        }
-        row |= shares
-        if goal is not None:
-            verdicts = [study.verdict(top, chances, goal) for chances in draws]
-            flips = len({found == "met" for found in (now, *verdicts)}) > 1 or min(means) <= goal < max(means)
-            row |= {"verdict_at_low": verdicts[0], "verdict_at_high": verdicts[1], "critical": flips}
+        else:
+            influences.append(_influence(what_if, name, variation, goal, verdict))
+    ranked = sorted(influences, key=lambda influence: -influence.swing)
+    critical = [influence for influence in ranked if influence.critical]
+    guesswork = Guesswork(what_if, _guesses(what_if, ranked), goal)
 
-    columns = ["source", "low", "high", "top_at_low", "top_at_high", "variance_share", "total_share"]
-    columns += ["critical"] * (goal is not None)
-    order = sorted(rows, key=lambda name: -_swing(rows[name]))
-    table = pd.DataFrame([rows[name] for name in order], pd.Index(order, name="parameter"), columns)
-    guesses = _guesses(what_if, {name: rows[name] for name in order})
-    outlook, needed = _outlook(what_if, guesses, goal)
-    critical = [name for name in order if rows[name].get("critical")]
-    figures = {"top": top, "mean": float(sweeps.chances.mean()), "target": goal, "verdict": now, "critical": critical}
-    figures |= {"guesses": list(guesses), "optimistic_guesses_needed": needed}
-    details = {"With the guesses at the ends of their ranges": outlook} if guesses else {}
-    if critical:
-        turns = [[rows[name][key] for key in _VERDICTS] for name in critical]
-        details["Decision-critical parameters"] = pd.DataFrame(turns, pd.Index(critical, name="parameter"), _VERDICTS)
-    notes = (*approximation_notes(study, top), *what_if.notes, *_method(study, rows, exempt, factor, goal))
-    advice = why_undecided(study, top) or _advice(figures, table, outlook)
-    return Answer("sensitivity", f"What moves {top}", table, advice, figures, details, methods(notes))
-
-
-def _swing(row: Mapping[str, Any]) -> float:
-    return abs(row["top_at_high"] - row["top_at_low"])
-
-
-def _guesses(what_if: WhatIf, rows: Mapping[str, Mapping[str, Any]]) -> dict[str, Range]:
-    """Return each assumed number's hopeful and gloomy end, the weightiest first, and one of each set of shares."""
-    found: dict[str, Range] = {}
-    for name, row in rows.items():
-        tied = name in what_if.study.posterior.sampled or name not in what_if.circuit.parameters
-        tied = tied or not found.keys().isdisjoint(what_if.siblings.get(name, ()))
-        if row["source"].startswith("assumed") and not tied and _swing(row) > 1e-12 * row["top_at_low"]:
-            ends = row["low"], row["high"]
-            found[name] = ends if row["top_at_low"] <= row["top_at_high"] else ends[::-1]
-    return found
-
-
-def _outlook(what_if: WhatIf, guesses: Mapping[str, Range], goal: float | None) -> tuple[pd.DataFrame, int | None]:
-    """Return the top event with all guesses hopeful, as given and gloomy, and how many hopeful ones a pass takes."""
-    study, top = what_if.study, what_if.top
-    hopeful = [(name, ends[0]) for name, ends in guesses.items()]
-    cases = {
-        "optimistic": dict(hopeful),
-        "as given": {},
-        "pessimistic": {name: ends[1] for name, ends in guesses.items()},
+    figures = {
+        "top": top,
+        "mean": float(varier.chances.mean()),
+        "target": goal,
+        "verdict": verdict,
+        "critical": [influence.name for influence in critical],
+        "guesses": guesswork.names,
+        "optimistic_guesses_needed": guesswork.needed,
     }
-    rows = {case: judged(study, top, what_if.at(held), goal) for case, held in cases.items()}
-    needed = None
-    if "met" in (rows["optimistic"].get("verdict"), rows["as given"].get("verdict")):
-        counts = range(len(hopeful) + 1)
-        needed = next(n for n in counts if study.verdict(top, what_if.at(dict(hopeful[:n])), goal) == "met")
-    return pd.DataFrame.from_dict(rows, "index").rename_axis("guesses"), needed
+    details = {}
+    if guesswork.names:
+        details["With the guesses at the ends of their ranges"] = guesswork.table()
+    if critical:
+        details["Decision-critical parameters"] = _table(critical, _CRITICAL_COLUMNS)
+    method = _method(study, [influence.name for influence in influences], exempt, factor, goal)
+    return Answer(
+        kind="sensitivity",
+        title=f"What moves {top}",
+        table=_table(ranked, _COLUMNS if goal is None else (*_COLUMNS, "critical")),
+        advice=why_undecided(study, top) or _advice(top, ranked, guesswork, goal),
+        figures=figures,
+        details=details,
+        notices=(*approximation_notices(study, top), *what_if.notices, *method),
+    )
+
+
+# The parameters and their ranges
+
+
+def _read_ranges(study: Study, written: Mapping[str, object] | None) -> dict[str, _Range]:
+    if written is None:
+        return {}
+    if not isinstance(written, Mapping):
+        raise ChainRiskError(f"ranges maps a parameter's name to its low and high ends, and cannot be {written!r}.")
+    ranges = {}
+    for name, written_ends in written.items():
+        parameter = study.parameters[parameter_named(study.model, name)]
+        if parameter.uncertain:
+            raise ChainRiskError(f"{name} has a prior, which is its range. `ranges` is for fixed numbers.")
+        read = options.number if parameter.role == "loading" else options.chance
+        ends = [read(end, name) for end in names_in(plain(written_ends))]
+        if len(ends) != 2 or ends[0] > ends[1]:
+            raise ChainRiskError(f"{name}: a range is a low and then a high end, not {written_ends!r}.")
+        ranges[parameter.name] = _Range(*ends)
+    return ranges
+
+
+def _assumed_range(study: Study, name: str, factor: float) -> _Range | None:
+    """Return the range of a fixed number that is only assumed, or that the ledger refutes."""
+    parameter = study.parameters[name]
+    is_doubtful = study.source(name) == "assumed" or name in study.posterior.refuted
+    if parameter.uncertain or not is_doubtful:
+        return None
+    value = float(study.table[study.model.index[name], 0])
+    if parameter.role == "loading":
+        return _Range(*sorted((value / factor, value * factor)))
+    if value == 0:
+        return _Range(0.0, _EDGE)
+    if value == 1:
+        return _Range(1 - _EDGE, 1.0)
+    with_odds_divided = value / (value + (1 - value) * factor)
+    with_odds_multiplied = value * factor / (value * factor + 1 - value)
+    return _Range(with_odds_divided, with_odds_multiplied)
+
+
+def _evaluations(study: Study, top: str) -> int:
+    return sum(len(KNOTS) if study.parameters[name].uncertain else 2 for name in study.rests_on(top))
+
+
+def _parameters_behind(what_if: WhatIf) -> list[str]:
+    """Return the top event's parameters, with the other shares of their wholes and what their pools leave uncertain."""
+    parameters = what_if.study.parameters
+    behind = set()
+    for name in what_if.study.rests_on(what_if.top):
+        behind |= {name, *what_if.share_set(name)}
+        prior = parameters[name].prior
+        if isinstance(prior, Pooled):
+            behind |= {other for other in (prior.centre, prior.spread) if parameters[other].uncertain}
+    # The only share of a whole is always 1.
+    return [name for name in parameters if name in behind and len(what_if.share_set(name)) != 1]
+
+
+# Each parameter's influence
+
+
+def _vary(varier: OneAtATime, study: Study, name: str, fixed_range: _Range | None) -> Variation | None:
+    """Return None for a fixed number that has no range."""
+    if name in study.correlated:
+        return varier.correlated(name)
+    if study.parameters[name].uncertain:
+        return varier.independent(name)
+    if fixed_range is not None:
+        return varier.fixed(name, fixed_range.low, fixed_range.high)
+    return None
+
+
+def _influence(
+    what_if: WhatIf, name: str, variation: Variation, goal: float | None, verdict_as_given: Verdict | None
+) -> _Influence:
+    study = what_if.study
+    source = study.source(name)
+    influence = _Influence(
+        name=name,
+        source=source if study.parameters[name].uncertain else f"{source}, fixed",
+        low=variation.low,
+        high=variation.high,
+        top_at_low=float(variation.draws_at_low.mean()),
+        top_at_high=float(variation.draws_at_high.mean()),
+        variance_share=variation.variance_share,
+        total_share=variation.total_share,
+        verdict_at_low=study.verdict(what_if.top, variation.draws_at_low, goal),
+        verdict_at_high=study.verdict(what_if.top, variation.draws_at_high, goal),
+    )
+    if goal is None:
+        return influence
+    verdicts = {verdict_as_given, influence.verdict_at_low, influence.verdict_at_high}
+    verdict_turns = "met" in verdicts and len(verdicts) > 1
+    mean_crosses = exceeds(influence.top_at_low, goal) != exceeds(influence.top_at_high, goal)
+    return replace(influence, critical=verdict_turns or mean_crosses)
+
+
+def _guesses(what_if: WhatIf, ranked: Sequence[_Influence]) -> list[Guess]:
+    """Return the assumed numbers that matter and can be moved alone, with only the weightiest share of each whole."""
+    guesses: dict[str, Guess] = {}
+    for influence in ranked:
+        name = influence.name
+        matters = influence.swing > 1e-12 * influence.top_at_low
+        moves_alone = name not in what_if.study.posterior.sampled and what_if.uses(name)
+        is_first_share = guesses.keys().isdisjoint(what_if.share_set(name))
+        if not (what_if.study.source(name) == "assumed" and matters and moves_alone and is_first_share):
+            continue
+        if influence.top_at_low <= influence.top_at_high:
+            guesses[name] = Guess(name, optimistic=influence.low, pessimistic=influence.high)
+        else:
+            guesses[name] = Guess(name, optimistic=influence.high, pessimistic=influence.low)
+    return list(guesses.values())
+
+
+# The answer
+
+
+def _table(influences: Sequence[_Influence], columns: Sequence[str]) -> pd.DataFrame:
+    index = pd.Index([influence.name for influence in influences], name="parameter")
+    return pd.DataFrame([vars(influence) for influence in influences], index, list(columns))
 
 
 def _method(
-    study: Study, rows: Mapping[str, Mapping], exempt: list[str], factor: float, goal: float | None
-) -> list[str]:
-    notes = [
+    study: Study, varied: Sequence[str], exempt: Sequence[str], factor: float, goal: float | None
+) -> list[Notice]:
+    text = (
         "top_at_low and top_at_high are the mean chance with one parameter at its 5% and 95% points. variance_share "
         "is the part of the variance that knowing it would remove (Sobol's first order); total_share adds its "
         "interactions. Both are estimated from the draws. Shares of one whole move together, so theirs overlap."
-    ]
-    if any(row["source"].endswith("fixed") for row in rows.values()):
-        notes.append(
+    )
+    notices = [notice("method", text)]
+    if not all(study.parameters[name].uncertain for name in varied):
+        text = (
             f"Unless `ranges` says otherwise, an assumed fixed number ranges over its odds divided and multiplied by "
             f"{factor:g} (a loading over its value), and 0 or 1 may be off by {_EDGE:g}. It has no part in the "
             "variance."
         )
+        notices.append(notice("method", text))
     if exempt:
-        notes.append(f"{listed(exempt, 6)}: fixed, with a source, so taken as exact. Give `ranges` to test them too.")
-    if tied := [name for name in rows if name in study.correlated]:
-        notes.append(
-            f"{listed(tied, 6)} are uncertain together, so each is judged on the tenth of the draws in which it is "
-            "lowest and highest, and their shares overlap."
+        text = f"{listed(exempt, 6)}: fixed, with a source, so taken as exact. Give `ranges` to test them too."
+        notices.append(notice("left_out", text, exempt))
+    correlated = [name for name in varied if name in study.correlated]
+    if correlated:
+        text = (
+            f"{listed(correlated, 6)} are uncertain together, so each is judged on the tenth of the draws in which it "
+            "is lowest and highest, and their shares overlap."
         )
+        notices.append(notice("method", text, correlated))
     if goal is not None:
-        notes.append(
+        text = (
             "A parameter is critical if the target is met at one point of its range and not at another, or if the mean "
             "crosses the target there."
         )
-    return notes
+        notices.append(notice("method", text))
+    return notices
 
 
-def _advice(figures: Mapping[str, Any], table: pd.DataFrame, outlook: pd.DataFrame) -> str:
-    top, guesses, needed = figures["top"], figures["guesses"], figures["optimistic_guesses_needed"]
-    if table.empty:
+def _advice(top: str, ranked: Sequence[_Influence], guesswork: Guesswork, goal: float | None) -> str:
+    if not ranked:
         return f"{top} rests on no parameter with a range."
-    lead = table.iloc[0]
-    ends = sorted([lead["top_at_low"], lead["top_at_high"]])
-    share = "" if math.isnan(lead["variance_share"]) else f", and holds {lead['variance_share']:.0%} of its variance"
-    words = [f"{table.index[0]} moves {top} most, from {percent(ends[0])} to {percent(ends[1])}{share}."]
-    if figures["target"] is None:
-        return f"{words[0]} Give a target to see which parameters decide the release."
-    if needed and needed == len(guesses):
-        words.append(f"The design passes only if every guess is optimistic ({listed(guesses, 4)}).")
-    elif needed:
-        words.append(
-            f"The design passes only on optimistic guesses: it takes {needed} of the {len(guesses)} at their best "
-            f"({listed(guesses[:needed], 4)})."
-        )
-    elif guesses and needed is None:
-        words.append("The target is not met even if every guess is optimistic.")
-    elif guesses:
-        survives = outlook.loc["pessimistic", "verdict"] == "met"
-        words.append(f"The target is met, {'even' if survives else 'but not'} if every guess is pessimistic.")
-    if figures["critical"]:
-        words.append(f"The decision turns on {listed(figures['critical'], 5)}: measure before relying on it.")
+    leader = ranked[0]
+    lowest, highest = sorted([leader.top_at_low, leader.top_at_high])
+    share = "" if math.isnan(leader.variance_share) else f", and holds {leader.variance_share:.0%} of its variance"
+    opening = f"{leader.name} moves {top} most, from {percent(lowest)} to {percent(highest)}{share}."
+    if goal is None:
+        return f"{opening} Give a target to see which parameters decide the release."
+    sentences = [opening]
+    if guesswork.names:
+        sentences.append(guesswork.in_words())
+    critical = [influence.name for influence in ranked if influence.critical]
+    if critical:
+        sentences.append(f"The decision turns on {listed(critical, 5)}: measure before relying on it.")
     else:
-        words.append("No single parameter turns the decision within its range.")
-    return " ".join(words)
+        sentences.append("No single parameter turns the decision within its range.")
+    return " ".join(sentences)

@@ -1,149 +1,272 @@
 """The design held fixed while one or two things about its workload change: where is the target lost?"""
 
 import itertools
-from collections.abc import Callable, Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
-from chainrisk_bayes.analysis.decisions.judging import approximation_notes, exact_top, judged, target_of, why_undecided
+from chainrisk_bayes.analysis.decisions.judging import (
+    Judgement,
+    approximation_notices,
+    judged,
+    require_exact,
+    target_of,
+    why_undecided,
+)
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.names import names_in
-from chainrisk_bayes.notices import methods
+from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import Verdict
 from chainrisk_bayes.wording import percent
 
 MOST_POINTS = 10_000
-_HALVINGS = 20
+_BISECTIONS = 20
 _RARE = 0.05
+_DECIDED: tuple[Verdict, ...] = ("met", "missed")
+_ONE_TWO_FIVE = tuple(float(f"{digit}e{power}") for power in range(-20, 0) for digit in (1, 2, 5))
+
+type Point = tuple[float, ...]  # A value for each stressed parameter.
 
 
-def _grid(study: Study, name: str, written: Any) -> list[float]:
-    parameter = study.model.parameters[name]
-    if parameter.role == "spread" or name.endswith(".pooled"):
-        raise ChainRiskError(f"{name} only shapes the prior of a pool's levels. Stress one of the levels.")
-    if written is not None:
-        read = options.number if parameter.role == "loading" else options.chance
-        if not (values := sorted({read(value, name) for value in names_in(plain(written))})):
-            raise ChainRiskError(f"{name}: give at least one value to try.")
-        return values
-    now = float(study.table[study.model.index[name]].mean())
-    if parameter.role == "loading":
-        return sorted(np.linspace(0, 3 * now or 3, 11).tolist())
-    if 0 < now < _RARE:
-        ladder = [float(f"{digit}e{power}") for power in range(-20, 0) for digit in (1, 2, 5)]
-        return [0.0, *(value for value in ladder if value >= now / 4), 1.0]
-    return [step / 10 for step in range(11)]
+@dataclass(frozen=True)
+class _Crossing:
+    """The first parameter's `value`, on whose `side` a verdict holds while the second, if any, is as in `held`."""
+
+    held: Mapping[str, float]
+    verdict: Verdict
+    side: Literal["below", "above"]
+    value: float
+
+    def row(self) -> dict[str, object]:
+        return {**self.held, "verdict": self.verdict, "side": self.side, "value": self.value}
+
+    def __str__(self) -> str:
+        return f"{self.side} {self.value:.3g}"
 
 
-def _crossings(values: list[float], verdicts: list[Any], verdict_at: Callable[[float], Any]) -> list[dict[str, Any]]:
-    """Return each point between two values at which the target stops or starts being met, or being missed."""
-    found = []
-    for (left, before), (right, after) in itertools.pairwise(zip(values, verdicts, strict=True)):
-        for word in ("met", "missed"):
-            if (before == word) != (after == word):
-                low, high = left, right
-                for _ in range(_HALVINGS):
-                    middle = (low + high) / 2
-                    low, high = (middle, high) if (verdict_at(middle) == word) == (before == word) else (low, middle)
-                side = "below" if before == word else "above"
-                found.append({"verdict": word, "side": side, "value": low if side == "below" else high})
-    return sorted(found, key=lambda crossing: crossing["value"])
-
-
-def stress(study: Study, top: str, vary: Any, target: float | str | None) -> Answer:
-    model, goal = study.model, target_of(study, exact_top(study, top, "a stress test"), target)
+def stress(
+    study: Study, top: str, vary: str | Iterable[str] | Mapping[str, object], target: float | str | None
+) -> Answer:
+    require_exact(study, top, "a stress test")
+    goal = target_of(study, top, target)
     asked = vary if isinstance(vary, Mapping) else dict.fromkeys(map(str, names_in(vary)))
-    grids = {(own := parameter_named(model, name)): _grid(study, own, values) for name, values in asked.items()}
-    if not 1 <= len(grids) == len(asked) <= 2:
-        raise ChainRiskError(f"Stress one or two different parameters, not {listed(asked) or 'none'}.")
-    if (size := int(np.prod([len(grid) for grid in grids.values()]))) > MOST_POINTS:
-        raise LimitError(f"A stress test may have {MOST_POINTS:,} points; this one has {size:,}.")
-    first, *second = names = list(grids)
-    lines = list(itertools.product(*(grids[name] for name in second)))
-    what_if = WhatIf(study, top, size + 2 * _HALVINGS * len(lines))
-    group = what_if.siblings.get(first, ())
-    for name in names:
-        if set(what_if.siblings.get(name, [None])) <= set(names):
-            raise ChainRiskError(f"No share is left to make room for {listed(names)}. Stress fewer of them.")
+    grids = _read_grids(study, asked)
+    names = list(grids)
+    what_if = WhatIf(study, top, _evaluations(grids))
+    _check_room(what_if, names)
 
-    def row_at(point: tuple[float, ...]) -> dict[str, Any]:
-        return judged(study, top, what_if.at(dict(zip(names, point, strict=True))), goal, names)
-
-    rows: dict[tuple[float, ...], dict[str, Any]] = {}
+    points: dict[Point, Judgement] = {}
     crossings = []
-    for line in lines:
-        room = 1 - line[0] if second and second[0] in group else np.inf
-        values = [value for value in grids[first] if value <= room + 1e-12]
-        rows |= {(value, *line): row_at((value, *line)) for value in values}
-        verdicts = [rows[value, *line].get("verdict") for value in values]
-        found = _crossings(values, verdicts, lambda value: row_at((value, *line))["verdict"])  # noqa: B023
-        crossings += [dict(zip(second, line, strict=True)) | crossing for crossing in found]
-    if not rows:
+    for held in _settings_of_second(grids):
+        line = _Line(what_if, goal, names[0], held)
+        judgements = line.sweep(grids[names[0]])
+        points |= {(value, *held.values()): judgement for value, judgement in judgements.items()}
+        crossings += line.crossings(judgements)
+    if not points:
         raise ChainRiskError(f"{listed(names)} are shares of one whole, and add up to over 1 at every point.")
 
-    index = pd.MultiIndex.from_tuples(rows, names=names) if second else pd.Index([at for (at,) in rows], name=first)
-    table = pd.DataFrame(list(rows.values()), index)
-    now = {name: float(study.table[model.index[name]].mean()) for name in names}
-    notes = [
-        *approximation_notes(study, top),
-        *what_if.notes,
-        "Each point holds the value exactly, and keeps all else as uncertain as it is.",
-    ]
-    if any(name in what_if.siblings for name in names):
-        notes.append("The other shares make room in proportion. Each route or level keeps its own rates.")
-    notes += [
-        f"{name} is the shared {model.aliases[name]}, which moves everywhere."
-        for name in asked
-        if name in model.aliases
-    ]
-    if idle := [
-        name for name in names if {name, *what_if.siblings.get(name, ())}.isdisjoint(what_if.circuit.parameters)
-    ]:
-        notes.append(f"{top} does not depend on {listed(idle)}.")
-    details = {f"Where the verdict turns along {first}": pd.DataFrame(crossings)} if crossings else {}
-    advice = why_undecided(study, top, names) or _advice(top, table, crossings, now, goal)
-    figures = {"top": top, "target": goal, "now": now, "crossings": crossings}
+    table = _table(points, names)
+    now = {name: _posterior_mean(study, name) for name in names}
+    crossing_rows = [crossing.row() for crossing in crossings]
+    verb = "changes" if len(names) == 1 else "change"
     return Answer(
-        "stress",
-        f"{top} as {' and '.join(names)} change" + "s" * (not second),
-        table,
-        advice,
-        figures,
-        details,
-        methods(notes),
+        kind="stress",
+        title=f"{top} as {' and '.join(names)} {verb}",
+        table=table,
+        advice=why_undecided(study, top, names) or _advice(top, table, crossings, now, goal),
+        figures={"top": top, "target": goal, "now": now, "crossings": crossing_rows},
+        details={f"Where the verdict turns along {names[0]}": pd.DataFrame(crossing_rows)} if crossings else {},
+        notices=_notices(what_if, names, asked),
     )
 
 
-def _advice(top: str, table: pd.DataFrame, crossings: list[dict], now: Mapping[str, float], goal: float | None) -> str:
-    first, *second = now
+# The values to try
+
+
+def _read_grids(study: Study, asked: Mapping[str, object]) -> dict[str, list[float]]:
+    grids = {}
+    for written_name, values in asked.items():
+        name = parameter_named(study.model, written_name)
+        grids[name] = _read_grid(study, name, values)
+    if len(asked) not in (1, 2) or len(grids) != len(asked):
+        raise ChainRiskError(f"Stress one or two different parameters, not {listed(asked) or 'none'}.")
+    size = math.prod(map(len, grids.values()))
+    if size > MOST_POINTS:
+        raise LimitError(f"A stress test may have {MOST_POINTS:,} points; this one has {size:,}.")
+    return grids
+
+
+def _read_grid(study: Study, name: str, written: object) -> list[float]:
+    role = study.parameters[name].role
+    if role == "spread" or name.endswith(".pooled"):
+        raise ChainRiskError(f"{name} only shapes the prior of a pool's levels. Stress one of the levels.")
+    if written is None:
+        return _default_grid(role, _posterior_mean(study, name))
+    read = options.number if role == "loading" else options.chance
+    values = sorted({read(value, name) for value in names_in(plain(written))})
+    if not values:
+        raise ChainRiskError(f"{name}: give at least one value to try.")
+    return values
+
+
+def _default_grid(role: str, now: float) -> list[float]:
+    if role == "loading":
+        return sorted(np.linspace(0, 3 * now or 3, 11).tolist())
+    if 0 < now < _RARE:
+        logarithmic = [value for value in _ONE_TWO_FIVE if value >= now / 4]
+        return [0.0, *logarithmic, 1.0]
+    return [step / 10 for step in range(11)]
+
+
+def _posterior_mean(study: Study, name: str) -> float:
+    return float(study.table[study.model.index[name]].mean())
+
+
+def _settings_of_second(grids: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
+    if len(grids) == 1:
+        return [{}]
+    _, second = grids
+    return [{second: value} for value in grids[second]]
+
+
+def _evaluations(grids: Mapping[str, Sequence[float]]) -> int:
+    """Return the points, and for each line the bisections that find one crossing of each verdict."""
+    points = math.prod(map(len, grids.values()))
+    return points + len(_DECIDED) * _BISECTIONS * len(_settings_of_second(grids))
+
+
+def _check_room(what_if: WhatIf, names: Sequence[str]) -> None:
+    for name in names:
+        shares = what_if.share_set(name)
+        if shares and set(shares) <= set(names):
+            raise ChainRiskError(f"No share is left to make room for {listed(names)}. Stress fewer of them.")
+
+
+# The sweep
+
+
+@dataclass(frozen=True)
+class _Line:
+    """The top event along the parameter `name`, while the second parameter, if any, is as in `held`."""
+
+    what_if: WhatIf
+    goal: float | None
+    name: str
+    held: Mapping[str, float]
+
+    def at(self, value: float) -> Judgement:
+        point = {self.name: value, **self.held}
+        return judged(self.what_if.study, self.what_if.top, self.what_if.at(point), self.goal, replaced=point)
+
+    def sweep(self, grid: Sequence[float]) -> dict[float, Judgement]:
+        """Judge each value that a held share of the same whole leaves room for."""
+        room = math.inf
+        for other, value in self.held.items():
+            if other in self.what_if.share_set(self.name):
+                room = 1 - value
+        return {value: self.at(value) for value in grid if value <= room + 1e-12}
+
+    def crossings(self, judgements: Mapping[float, Judgement]) -> list[_Crossing]:
+        """Return each point between two values at which the target stops or starts being met, or being missed."""
+        crossings = []
+        for left, right in itertools.pairwise(judgements):
+            for verdict in _DECIDED:
+                holds_left = judgements[left].verdict == verdict
+                holds_right = judgements[right].verdict == verdict
+                if holds_left != holds_right:
+                    crossings.append(self._crossing(verdict, left, right, holds_left))
+        return sorted(crossings, key=lambda crossing: crossing.value)
+
+    def _crossing(self, verdict: Verdict, left: float, right: float, holds_left: bool) -> _Crossing:
+        def holds(value: float) -> bool:
+            return self.at(value).verdict == verdict
+
+        if holds_left:
+            return _Crossing(self.held, verdict, "below", _bisect(holds, inside=left, outside=right))
+        return _Crossing(self.held, verdict, "above", _bisect(holds, inside=right, outside=left))
+
+
+def _bisect(holds: Callable[[float], bool], inside: float, outside: float) -> float:
+    """Return the value nearest to `outside` at which something that holds at `inside` still does."""
+    for _ in range(_BISECTIONS):
+        middle = (inside + outside) / 2
+        if holds(middle):
+            inside = middle
+        else:
+            outside = middle
+    return inside
+
+
+# The answer
+
+
+def _table(points: Mapping[Point, Judgement], names: Sequence[str]) -> pd.DataFrame:
+    if len(names) == 1:
+        index = pd.Index([value for (value,) in points], name=names[0])
+    else:
+        index = pd.MultiIndex.from_tuples(points, names=names)
+    return pd.DataFrame([judgement.row() for judgement in points.values()], index)
+
+
+def _notices(what_if: WhatIf, names: Sequence[str], written_names: Iterable[str]) -> tuple[Notice, ...]:
+    notices = [*approximation_notices(what_if.study, what_if.top), *what_if.notices]
+    notices.append(notice("method", "Each point holds the value exactly, and keeps all else as uncertain as it is."))
+    if any(map(what_if.share_set, names)):
+        text = "The other shares make room in proportion. Each route or level keeps its own rates."
+        notices.append(notice("method", text))
+    aliases = what_if.study.model.aliases
+    for name in written_names:
+        if name in aliases:
+            notices.append(notice("method", f"{name} is the shared {aliases[name]}, which moves everywhere.", [name]))
+    idle = [name for name in names if not any(map(what_if.uses, (name, *what_if.share_set(name))))]
+    if idle:
+        notices.append(notice("parameter_unused", f"{what_if.top} does not depend on {listed(idle)}.", idle))
+    return tuple(notices)
+
+
+def _advice(
+    top: str, table: pd.DataFrame, crossings: Sequence[_Crossing], now: Mapping[str, float], goal: float | None
+) -> str:
     span = f"from {percent(table['mean'].min())} to {percent(table['mean'].max())}"
     if goal is None:
         return f"Over these values {top} runs {span}. Give a target to see where it is lost."
-    met, aim = table["verdict"] == "met", f"target of {percent(goal)}"
-    if met.all():
-        return f"{top} meets its {aim} at every value tried, running {span}."
-    if not met.any():
-        return f"{top} meets its {aim} at none of the values tried, running {span}. Change the design or measure more."
-    edges = [crossing for crossing in crossings if crossing["verdict"] == "met"]
-    if not second:
-        holds = " or ".join(f"{edge['side']} {edge['value']:.3g}" for edge in edges)
-        if len(edges) == 2 and edges[0]["side"] == "above":
-            holds = f"between {edges[0]['value']:.3g} and {edges[1]['value']:.3g}"
-        missed = " or ".join(f"{c['side']} {c['value']:.3g}" for c in crossings if c["verdict"] == "missed")
-        clearly = f", and clearly misses it {missed}" if missed else ""
-        return (
-            f"{top} meets its {aim} only while {first} is {holds}{clearly}. It now stands at {now[first]:.3g}: watch "
-            "it."
-        )
-    words = f"{top} meets its {aim} at {met.sum()} of {len(met)} points."
-    if not edges:
-        safe = table.index[met].get_level_values(1)
-        return f"{words} Keep {second[0]} from {safe.min():.3g} to {safe.max():.3g}."
-    edge = min(edges, key=lambda edge: abs(edge[second[0]] - now[second[0]]))
-    return f"{words} With {second[0]} at {edge[second[0]]:.3g}, keep {first} {edge['side']} {edge['value']:.3g}."
+    is_met = table["verdict"] == "met"
+    opening = f"{top} meets its target of {percent(goal)}"
+    if is_met.all():
+        return f"{opening} at every value tried, running {span}."
+    if not is_met.any():
+        return f"{opening} at none of the values tried, running {span}. Change the design or measure more."
+    if len(now) == 1:
+        return f"{opening} {_safe_range(crossings, now)}"
+    return f"{opening} at {is_met.sum()} of {len(is_met)} points. {_safe_region(table.index[is_met], crossings, now)}"
+
+
+def _safe_range(crossings: Sequence[_Crossing], now: Mapping[str, float]) -> str:
+    (name,) = now
+    met = [crossing for crossing in crossings if crossing.verdict == "met"]
+    missed = [crossing for crossing in crossings if crossing.verdict == "missed"]
+    if len(met) == 2 and met[0].side == "above":
+        safe = f"between {met[0].value:.3g} and {met[1].value:.3g}"
+    else:
+        safe = " or ".join(map(str, met))
+    unsafe = f", and clearly misses it {' or '.join(map(str, missed))}" if missed else ""
+    return f"only while {name} is {safe}{unsafe}. It now stands at {now[name]:.3g}: watch it."
+
+
+def _safe_region(safe_points: pd.Index, crossings: Sequence[_Crossing], now: Mapping[str, float]) -> str:
+    first, second = now
+    met = [crossing for crossing in crossings if crossing.verdict == "met"]
+    if not met:
+        safe = safe_points.get_level_values(1)
+        return f"Keep {second} from {safe.min():.3g} to {safe.max():.3g}."
+    nearest = min(met, key=lambda crossing: abs(crossing.held[second] - now[second]))
+    return f"With {second} at {nearest.held[second]:.3g}, keep {first} {nearest}."

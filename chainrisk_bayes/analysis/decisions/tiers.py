@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,74 @@ from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.losses import loss_per_run, loss_table
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.verdicts import CONFIDENCE, chance_met, within
+from chainrisk_bayes.study.verdicts import CONFIDENCE, Verdict, chance_met, verdict, within
 from chainrisk_bayes.wording import counted, percent
 
 _FEWEST_EFFECTIVE_DRAWS = 50
+_MOST_CLEAN_RUNS = 2**62
+_OWN_TARGET = "its target"
 
 
-def _workload(model: Model, runs_per_day: float | None, horizon_days: float | None) -> Workload | None:
+@dataclass(frozen=True)
+class _Level:
+    """How a top event stands to one tier, or to its own target."""
+
+    target: float
+    probability_met: float
+    verdict: Verdict | None
+    clean_runs: float
+    clean_runs_alone: float
+
+
+def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float | None = None) -> Answer:
+    workload = _read_workload(study.model, runs_per_day, horizon_days)
+    rows = {}
+    level_rows: dict[tuple[str, str], dict[str, object]] = {}
+    sentences = []
+    for name, top in study.tops.items():
+        levels = _levels(study, name)
+        frequency = under_workload(top.draws, workload) if workload else {}
+        rows[name] = {**interval(top.draws), "tier": _highest_tier(levels), **frequency}
+        level_rows |= {(name, label): asdict(level) for label, level in levels.items()}
+        if study.alarms_on(name):
+            sentences.append(f"No tier can be claimed for {name} while the fit is in doubt.")
+        else:
+            sentences.append(_in_words(name, levels, frequency.get("per_day")))
+
+    by_level = pd.DataFrame.from_dict(level_rows, "index").rename_axis(["top_event", "level"])
+    details = {"Each tier, and the clean runs that would show it met": by_level}
+    figures: dict[str, object] = {"tier": {name: row["tier"] for name, row in rows.items()}}
+    if workload:
+        figures |= asdict(workload)
+    loss = loss_per_run(study)
+    if loss is not None:
+        details["Expected loss"] = loss_table(loss, workload)
+        figures["expected_loss"] = interval(loss)
+        sentences.append(f"The expected loss is {loss.mean():.3g} a run.")
+    return Answer(
+        kind="tiers",
+        title="Trust tiers and workload",
+        table=pd.DataFrame.from_dict(rows, "index").rename_axis("top_event"),
+        advice=" ".join(sentences),
+        figures=figures,
+        details=details,
+        notices=methods(_method(workload)),
+        data={"draws": {name: top.draws for name, top in study.tops.items()}},
+    )
+
+
+def under_workload(draws: np.ndarray, workload: Workload) -> dict[str, float]:
+    """Return a table's columns for the events a day, the days between them, and the chance of none in the horizon."""
+    columns = interval(draws * workload.runs_per_day, "per_day")
+    columns["days_between"] = 1 / columns["per_day"] if columns["per_day"] else math.inf
+    if workload.horizon_days:
+        with np.errstate(divide="ignore"):
+            log_chance_of_none = np.log1p(-draws) * workload.runs_per_day * workload.horizon_days
+        columns["none_in_horizon"] = float(np.exp(log_chance_of_none).mean())
+    return columns
+
+
+def _read_workload(model: Model, runs_per_day: float | None, horizon_days: float | None) -> Workload | None:
     workload = model.workload
     if runs_per_day is not None:
         daily = options.number(runs_per_day, "runs_per_day", above=0)
@@ -33,117 +94,110 @@ def _workload(model: Model, runs_per_day: float | None, horizon_days: float | No
     return workload
 
 
-def tier_met(study: Study, top: str) -> str | None:
-    """Return the highest tier that is met with 95% probability, if any."""
-    draws = study.tops[top].draws
-    return next((tier for tier in reversed(TIERS) if study.verdict(top, draws, TIERS[tier]) == "met"), None)
+def _levels(study: Study, name: str) -> dict[str, _Level]:
+    top = study.tops[name]
+    targets = dict(TIERS)
+    if top.target is not None:
+        targets[_OWN_TARGET] = top.target
+    in_doubt = bool(study.alarms_on(name))
+    levels = {}
+    for label, target in targets.items():
+        levels[label] = _Level(
+            target=target,
+            probability_met=chance_met(top.draws, target),
+            verdict=study.verdict(name, top.draws, target),
+            clean_runs=math.nan if in_doubt else _clean_runs(top.draws, target),
+            clean_runs_alone=_clean_runs_alone(target),
+        )
+    return levels
 
 
-def clean_runs_alone(target: float) -> float:
+def _highest_tier(levels: Mapping[str, _Level]) -> str | None:
+    return next((tier for tier in reversed(TIERS) if levels[tier].verdict == "met"), None)
+
+
+def _clean_runs_alone(target: float) -> float:
     """Return the length of the success run that shows a target met with 95% confidence, with no model."""
-    if target in (0, 1):
-        return math.inf if target == 0 else 0
+    if target == 0:
+        return math.inf
+    if target == 1:
+        return 0
     return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-target))
 
 
-def clean_runs(draws: np.ndarray, target: float) -> float:
-    """Return how many further runs without the event would make a target met, or NaN if too few draws can tell."""
-    met = within(draws, target)
-    if met.mean() >= CONFIDENCE:
+def _clean_runs(draws: np.ndarray, target: float) -> float:
+    """Return how many further runs without the event would make a target met, or NaN if too few draws can tell.
+
+    The posterior after those runs is the present draws, reweighted by their likelihood.
+    """
+    if verdict(draws, target) == "met":
         return 0
-    if met.sum() < _FEWEST_EFFECTIVE_DRAWS:
+    is_within = within(draws, target)
+    if is_within.sum() < _FEWEST_EFFECTIVE_DRAWS:
         return math.nan
-    logs = np.log1p(-np.minimum(draws, 1 - 1e-16))
+    log_likelihood = np.log1p(-np.minimum(draws, 1 - 1e-16))  # Of one clean run.
+    log_likelihood -= log_likelihood.max()
 
-    def weights(runs: int) -> np.ndarray:
-        found = np.exp(runs * (logs - logs.max()))
-        return found / found.sum()
+    def weights_after(runs: int) -> np.ndarray:
+        weights = np.exp(runs * log_likelihood)
+        return weights / weights.sum()
 
-    low, high = 0, 2**62
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if weights(middle)[met].sum() >= CONFIDENCE else (middle, high)
-    return high if 1 / (weights(high) ** 2).sum() >= _FEWEST_EFFECTIVE_DRAWS else math.nan
-
-
-def under_workload(draws: np.ndarray, workload: Workload) -> dict[str, float]:
-    daily = interval(draws * workload.runs_per_day, "per_day")
-    row = {**daily, "days_between": 1 / daily["per_day"] if daily["per_day"] else math.inf}
-    if workload.horizon_days:
-        with np.errstate(divide="ignore"):
-            logs = np.log1p(-draws) * workload.runs_per_day * workload.horizon_days
-        row["none_in_horizon"] = float(np.exp(logs).mean())
-    return row
+    too_few = 0
+    enough = _MOST_CLEAN_RUNS
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        if weights_after(middle)[is_within].sum() >= CONFIDENCE:
+            enough = middle
+        else:
+            too_few = middle
+    effective_draws = 1 / (weights_after(enough) ** 2).sum()
+    return enough if effective_draws >= _FEWEST_EFFECTIVE_DRAWS else math.nan
 
 
-def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float | None = None) -> Answer:
-    workload = _workload(study.model, runs_per_day, horizon_days)
-    tops = study.tops
-    loss = loss_per_run(study)
-    rows, levels, sentences = {}, {}, []
-    for name, top in tops.items():
-        doubt = bool(study.alarms_on(name))
-        limits = {**TIERS, **({} if top.target is None else {"its target": top.target})}
-        for label, limit in limits.items():
-            levels[name, label] = {
-                "target": limit,
-                "probability_met": chance_met(top.draws, limit),
-                "verdict": study.verdict(name, top.draws, limit),
-                "clean_runs": math.nan if doubt else clean_runs(top.draws, limit),
-                "clean_runs_alone": clean_runs_alone(limit),
-            }
-        tier = tier_met(study, name)
-        rows[name] = {**interval(top.draws), "tier": tier, **(under_workload(top.draws, workload) if workload else {})}
-        sentences.append(_in_words(name, rows[name], {label: levels[name, label] for label in limits}, doubt))
-
-    table = pd.DataFrame.from_dict(rows, "index").rename_axis("top_event")
-    by_level = pd.DataFrame.from_dict(levels, "index").rename_axis(["top_event", "level"])
-    details = {"Each tier, and the clean runs that would show it met": by_level}
-    figures: dict[str, object] = {"tier": {name: row["tier"] for name, row in rows.items()}}
-    notes = [
+def _method(workload: Workload | None) -> list[str]:
+    statements = [
         "Tiers 1 to 4 are a chance of at most 30%, 10%, 2% and 0.1% a run, met with 95% probability.",
         "clean_runs is how many further runs in a row without the event would make the verdict met, given all that is "
         "known; it is an estimate from the draws, and empty where too few of them can tell. clean_runs_alone ignores "
         "the model.",
     ]
     if workload:
-        figures |= vars(workload)
-        notes.append(
+        statements.append(
             f"At {workload.runs_per_day:,g} runs a day. days_between is 1 / per_day. Runs are taken as independent "
             "given the parameters; a shock that lasts for many runs bunches the failures."
         )
     else:
-        notes.append("For failures a day, give runs_per_day here or under the model's `workload`.")
-    if loss is not None:
-        details["Expected loss"] = loss_table(loss, workload)
-        figures["expected_loss"] = interval(loss)
-        sentences.append(f"The expected loss is {loss.mean():.3g} a run.")
-    data = {"draws": {name: top.draws for name, top in tops.items()}}
-    return Answer(
-        "tiers", "Trust tiers and workload", table, " ".join(sentences), figures, details, methods(notes), data
-    )
+        statements.append("For failures a day, give runs_per_day here or under the model's `workload`.")
+    return statements
 
 
-def _in_words(name: str, row: Mapping, levels: Mapping[str, Mapping], doubted: bool) -> str:
-    if doubted:
-        return f"No tier can be claimed for {name} while the fit is in doubt."
-    words = f"{name} meets {row['tier'] or 'no tier'}"
-    if "per_day" in row:
-        often = f"{row['per_day']:,.3g}" if row["per_day"] < 1000 else f"{row['per_day']:,.0f}"
-        rare = 0 < row["per_day"] < 1
-        words += f": expect one every {row['days_between']:.3g} days" if rare else f": expect {often} a day"
-    label = "its target" if "its target" in levels else next((t for t in TIERS if levels[t]["verdict"] != "met"), None)
-    if label is None or levels[label]["verdict"] == "met":
-        return f"{words}."
+def _in_words(name: str, levels: Mapping[str, _Level], per_day: float | None) -> str:
+    sentence = f"{name} meets {_highest_tier(levels) or 'no tier'}"
+    if per_day is not None:
+        sentence += f": expect {_frequency_in_words(per_day)}"
+    return f"{sentence}{_next_aim_in_words(levels)}."
+
+
+def _frequency_in_words(per_day: float) -> str:
+    if 0 < per_day < 1:
+        return f"one every {1 / per_day:.3g} days"
+    if per_day < 1000:
+        return f"{per_day:,.3g} a day"
+    return f"{per_day:,.0f} a day"
+
+
+def _next_aim_in_words(levels: Mapping[str, _Level]) -> str:
+    """Say what it would take to meet the top event's own target, or if it has none, the next tier."""
+    aims = [_OWN_TARGET] if _OWN_TARGET in levels else list(TIERS)
+    label = next((aim for aim in aims if levels[aim].verdict != "met"), None)
+    if label is None:
+        return ""
     level = levels[label]
-    goal = f"{label} ({percent(level['target'])})"
-    if level["verdict"] == "missed":
-        return f"{words}; it misses {goal}, which calls for another design rather than more runs."
-    runs, alone = (
-        (level["clean_runs"], "") if level["clean_runs"] > 0 else (level["clean_runs_alone"], ", on their own")
-    )
-    return (
-        f"{words}; {counted(runs, 'clean run')} in a row would show {goal} met{alone}."
-        if runs < math.inf
-        else f"{words}."
-    )
+    aim = f"{label} ({percent(level.target)})"
+    if level.verdict == "missed":
+        return f"; it misses {aim}, which calls for another design rather than more runs"
+    if level.clean_runs > 0:
+        return f"; {counted(level.clean_runs, 'clean run')} in a row would show {aim} met"
+    if level.clean_runs_alone < math.inf:
+        return f"; {counted(level.clean_runs_alone, 'clean run')} in a row would show {aim} met, on their own"
+    return ""

@@ -1,0 +1,130 @@
+"""The campaigns of labels or injected faults that are worth trying, and how each is carried out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chainrisk_bayes.analysis.decisions.preposterior import Outlook, joint_outlook, single_outlook
+from chainrisk_bayes.analysis.decisions.variance import main_effect
+from chainrisk_bayes.analysis.decisions.what_if import WhatIf
+from chainrisk_bayes.inference.priors import generator
+from chainrisk_bayes.model.chances import Form, Logit, parameters_of, parts
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import within
+
+_CANDIDATES = 8
+_DRAWS_FOR_RANKING = 8000
+_MEASURED_TOGETHER = (2, 3)
+
+_ACTIONS = {
+    "error": "label executions of {owner} for a defect of its own",
+    "detect": "inject defects at {owner} and count those detected",
+    "recover": "inject defects at {owner} and count the detected ones that are recovered",
+    "false_alarm": "send correct work through {owner} and count the flags",
+    "select": "give {owner} mixed candidates and count its right choices",
+    "agree": "label votes of {owner} with a wrong majority for whether the answers coincide",
+    "timeout": "count the timeouts among calls of {owner}",
+    "applied": "inject timeouts at {owner} and count the calls that took effect",
+    "readback": "inject timeouts at {owner} and count those after which it learns the truth",
+    "compensate": "flag applied effects of {owner} and count those undone",
+    "routes": "count the routes that {owner} takes",
+    "probability": "label runs for whether {owner} was active",
+    "fail": "force {owner} and count the executions that it hits",
+}
+
+
+@dataclass(frozen=True)
+class Campaign:
+    """So many `trials` of each of `names`: parameters, or the top event for labels on whole runs."""
+
+    names: tuple[str, ...]
+    trials: int
+    cost: float
+    outlook: Outlook
+
+    @property
+    def measure(self) -> str:
+        return " + ".join(self.names)
+
+
+def try_campaigns(what_if: WhatIf, goal: float, sizes: Sequence[int], prices: Mapping[str, float]) -> list[Campaign]:
+    """Try the parameters that tell most for their price, whole runs, and the best parameters together."""
+    study = what_if.study
+    table = what_if.reshuffled()
+    chances = what_if.on(table)
+    is_within = within(chances, goal).astype(float)
+    draws = {name: table[study.model.index[name]] for name in _measurable(study, what_if.top)}
+    ranked = _most_informative(draws, is_within, prices)
+    draws[what_if.top] = chances
+
+    random = generator(study.seed, "campaigns")
+    campaigns = []
+    for names in _measures(what_if, ranked):
+        values = np.array([draws[name] for name in names])
+        price = sum(prices.get(name, 1.0) for name in names)
+        for trials in sizes:
+            if len(names) == 1:
+                outlook = single_outlook(values[0], is_within, trials)
+            else:
+                outlook = joint_outlook(values, is_within, trials, random)
+            if outlook is None:
+                break  # A larger campaign would leave still fewer draws in play.
+            campaigns.append(Campaign(names, trials, trials * price, outlook))
+    return campaigns
+
+
+def _measurable(study: Study, top: str) -> list[str]:
+    """Return the parameters that a count bears on directly. One that a latent shifts is never seen on its own."""
+    logits = [part for form in study.model.forms() for part in parts(form) if isinstance(part, Logit)]
+    shifted = {parameter.name for logit in logits for parameter in parameters_of(logit)}
+    return [name for name in study.rests_on(top) if study.parameters[name].uncertain and name not in shifted]
+
+
+def _most_informative(draws: Mapping[str, np.ndarray], is_within: np.ndarray, prices: Mapping[str, float]) -> list[str]:
+    def information_for_price(name: str) -> float:
+        information = main_effect(draws[name][:_DRAWS_FOR_RANKING], is_within[:_DRAWS_FOR_RANKING])
+        return information / prices.get(name, 1.0)
+
+    return sorted(draws, key=information_for_price, reverse=True)[:_CANDIDATES]
+
+
+def _measures(what_if: WhatIf, ranked: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    for name in (*ranked, what_if.top):
+        yield (name,)
+    # Counts on two shares of one whole are one multinomial, not two binomials.
+    separate = [name for rank, name in enumerate(ranked) if set(ranked[:rank]).isdisjoint(what_if.share_set(name))]
+    for count in _MEASURED_TOGETHER:
+        if len(separate) >= count:
+            yield tuple(separate[:count])
+
+
+def how_to_measure(model: Model, top: str, names: Sequence[str]) -> str:
+    actions = [f"label whole runs for {top}" if name == top else _action(model, name) for name in names]
+    return "; ".join(actions)
+
+
+def _action(model: Model, name: str) -> str:
+    for owner, key, form in _places(model, name):
+        if not any(parameter.name == name for parameter in parameters_of(form)):
+            continue
+        action = _ACTIONS[key].format(owner=owner)
+        _, bracket, level = name.partition("[")
+        if bracket and key != "routes":
+            return f"{action}, at [{level}"
+        return action
+    return f"label runs for {name}"
+
+
+def _places(model: Model, name: str) -> Iterator[tuple[str, str, Form]]:
+    """Yield the owner, key and form of each place that may use a parameter. A component stands for its nodes."""
+    for node in model.nodes.values():
+        owner = node.name
+        if node.component and name.startswith(f"{node.component}."):
+            owner = node.component
+        for key, form in node.forms.items():
+            yield owner, key, form
+    for shock in model.shocks.values():
+        for key in ("detect", "recover", "probability", "fail"):
+            yield shock.name, key, getattr(shock, key)

@@ -1,0 +1,139 @@
+"""What to bear in mind when one design's fit and numbers are used in another."""
+
+import functools
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from chainrisk_bayes.errors import listed
+from chainrisk_bayes.model.chances import parameters_of
+from chainrisk_bayes.model.description import Model, Node
+from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.provenance import selected_work
+from chainrisk_bayes.study.study import Study
+
+
+class _Meaning(NamedTuple):
+    """What a parameter is the chance of. A chance of choosing among candidates holds for their number and `k` only."""
+
+    key: str
+    at_check: bool
+    candidates: int | None = None
+    k: int | None = None
+
+
+def _meaning(model: Model, node: Node, key: str) -> _Meaning:
+    if key == node.traits.candidate_chance:
+        return _Meaning(key, node.traits.flags, len(model.predecessors[node.name]), node.k)
+    return _Meaning(key, node.traits.flags)
+
+
+@functools.lru_cache(maxsize=4)
+def _meanings(model: Model) -> dict[str, set[_Meaning]]:
+    meanings: dict[str, set[_Meaning]] = {}
+    for node in model.nodes.values():
+        for key in node.traits.chance_keys:
+            for parameter in parameters_of(getattr(node, key)):
+                meanings.setdefault(parameter.name, set()).add(_meaning(model, node, key))
+    return meanings
+
+
+def redefined(old: Model, new: Model) -> list[str]:
+    """Return the parameters of both designs that the new one uses for something that the old one does not."""
+    before = _meanings(old)
+    return [name for name, meanings in _meanings(new).items() if name in before and not meanings <= before[name]]
+
+
+def design_caveats(old: Model, new: Model) -> Iterator[Notice]:
+    """Yield the notices that follow from the two designs alone."""
+    stale = [name for name in redefined(old, new) if old.parameters[name].prior == new.parameters[name].prior]
+    if stale:
+        text = (
+            f"{listed(stale, 6)} is written as before but means something else: `select` and `agree` hold for one "
+            "number of candidates, and a check's chances are not a stage's. Its draws are not shared. Give it a new "
+            "value."
+        )
+        yield notice("extrapolated", text, stale)
+
+    in_both = [check for check in new.loops if check in old.loops]
+    longer = [check for check in in_both if new.loops[check].attempts > old.loops[check].attempts]
+    if longer:
+        text = (
+            f"More attempts at {listed(longer)} are an extrapolation: each draws afresh, unless a shock, condition or "
+            "latent holds what makes a failure repeat."
+        )
+        yield notice("extrapolated", text, longer)
+
+    added_checks = [name for name, node in new.nodes.items() if node.traits.flags and name not in old.nodes]
+    if added_checks:
+        text = "An added check draws afresh, even on a defect that another has missed; only shocks tie their misses."
+        yield notice("method", text, added_checks)
+
+
+def fit_caveats(study: Study, new: Model, kept: Collection[str]) -> Iterator[Notice]:
+    """Yield the notices on a fit that is used in a new design, where only the `kept` parameters keep their draws."""
+    dropped = [name for name in study.posterior.informed if name not in kept]
+    replaced = [name for name in dropped if name in new.parameters or name in new.aliases]
+    if replaced:
+        text = (
+            f"The fit does not carry over to {listed(replaced, 6)}: the new design's own prior or value is used "
+            "instead."
+        )
+        yield notice("evidence_unused", text, replaced)
+
+    added = [name for name, parameter in new.parameters.items() if parameter.uncertain and name not in study.parameters]
+    if added and study.evidence:
+        yield notice("not_informed", f"No ledger stands behind the new {listed(added, 6)}.", added)
+
+    yield from _confounding_caveats(study, kept)
+    yield from _selection_caveats(study, new, kept)
+
+
+def _confounding_caveats(study: Study, kept: Collection[str]) -> Iterator[Notice]:
+    for group in study.posterior.confounded:
+        kept_count = sum(name in kept for name in group)
+        if 0 < kept_count < len(group):
+            text = (
+                f"The ledger could not tell {listed(group)} apart, so changing only some of them leans on the priors."
+            )
+            yield notice("not_identified", text, group)
+
+
+def _selection_caveats(study: Study, new: Model, kept: Collection[str]) -> Iterator[Notice]:
+    selected_now = selected_work(new)
+    moved = []
+    for name in study.posterior.informed:
+        if name not in kept:
+            continue
+        before = _selecting_edges(study.model, name) if name in study.scopes else None
+        after = _selecting_edges(new, name) if name in selected_now else None
+        if before != after:
+            moved.append(name)
+    if moved:
+        text = (
+            f"{listed(moved, 6)}: fitted on the work of one route or fallback, and now used on other work. Measure "
+            "again."
+        )
+        yield notice("selected_work", text, moved)
+
+
+def _selecting_edges(model: Model, name: str) -> set[tuple[str, str]]:
+    """Return the routes and fallback edges upstream of the nodes that use a parameter."""
+    check_before = {fallback: check for check, fallback in model.fallbacks.items()}
+    pending = [node.name for node in model.nodes.values() if _uses(node, name)]
+    visited = set(pending)
+    edges = set()
+    while pending:
+        node = pending.pop()
+        is_fallback = node in check_before
+        sources = (check_before[node],) if is_fallback else model.predecessors[node]
+        for source in sources:
+            if is_fallback or model.nodes[source].traits.routes:
+                edges.add((source, node))
+            if source not in visited:
+                visited.add(source)
+                pending.append(source)
+    return edges
+
+
+def _uses(node: Node, name: str) -> bool:
+    return any(parameter.name == name for form in node.forms.values() for parameter in parameters_of(form))

@@ -1,0 +1,72 @@
+"""What can be compared between designs, and where they differ in more than design."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.model.chances import Parameter, parts
+from chainrisk_bayes.model.description import Combination, Condition, Model, When
+from chainrisk_bayes.notices import Notice, notice
+
+
+def shared_tops(models: Sequence[Model], top: str | None) -> tuple[list[str], list[Notice]]:
+    """Return the top events that mean the same in all designs, the one asked about first, and notices of the others."""
+    shared = []
+    notices = []
+    for name in dict.fromkeys(name for model in models for name in model.top_events):
+        reason = _why_incomparable(name, models)
+        if reason is None:
+            shared.append(name)
+        elif name == top:
+            raise ChainRiskError(f"{name} cannot be compared: {reason}.")
+        else:
+            notices.append(notice("left_out", f"{name} is left out, and so is any loss on it: {reason}.", [name]))
+    if not shared:
+        raise ChainRiskError(f"The designs have no top event to compare. {' '.join(map(str, notices))}")
+    return sorted(shared, key=lambda name: name != top), notices
+
+
+def _why_incomparable(name: str, models: Sequence[Model]) -> str | None:
+    if any(name not in model.top_events for model in models):
+        return "not every design has it"
+    events = [model.top_events[name] for model in models]
+    if any(event.timed for event in events):
+        return "it rests on a deadline or budget, so only simulation gives it; analyse each design for it"
+    # The default top event names only the effects that its model has, and means the same with or without them.
+    is_written = any(model.document.get("top_events") for model in models)
+    if is_written and len({_unordered(event.when) for event in events}) > 1:
+        return "the designs define it differently"
+    return None
+
+
+def _unordered(when: When) -> Hashable:
+    """Return a definition in a form that does not depend on the order of its terms."""
+    if isinstance(when, Combination):
+        return when.operator, frozenset(map(_unordered, when.terms))
+    return when
+
+
+def differences_of_setting(baseline: Model, name: str, model: Model) -> Iterator[Notice]:
+    """Yield notices where the design `name` has another mix of tasks, or other aims, than the baseline."""
+    in_both = [condition for condition in model.conditions.values() if condition.name in baseline.conditions]
+    differing = [own.name for own in in_both if _share_priors(own) != _share_priors(baseline.conditions[own.name])]
+    if differing:
+        text = f"{name}: the shares of {listed(differing)} differ, so part of the change is workload, not design."
+        yield notice("not_like_for_like", text, differing)
+    if not _has_same_aims(baseline, model):
+        text = f"{name} states other targets, losses or workload. The first design's are used for all."
+        yield notice("not_like_for_like", text)
+
+
+def _share_priors(condition: Condition) -> list[object]:
+    return [part.prior if isinstance(part, Parameter) else None for part in parts(condition.shares)]
+
+
+def _has_same_aims(baseline: Model, model: Model) -> bool:
+    in_both = model.top_events.keys() & baseline.top_events.keys()
+    same_targets = all(model.top_events[top].target == baseline.top_events[top].target for top in in_both)
+    same_losses = model.losses == baseline.losses and _top_losses(model) == _top_losses(baseline)
+    return same_targets and same_losses and model.workload == baseline.workload
+
+
+def _top_losses(model: Model) -> dict[str, float]:
+    return {top.name: top.loss for top in model.top_events.values() if top.loss is not None}

@@ -1,0 +1,158 @@
+"""The figures of a comparison: how each design differs from the baseline, draw by draw."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from chainrisk_bayes.analysis.decisions.judging import Judgement, judged
+from chainrisk_bayes.model.description import OUTCOMES
+from chainrisk_bayes.study.contributions import BY_DESIGN
+from chainrisk_bayes.study.estimates import interval
+from chainrisk_bayes.study.losses import expected_loss
+from chainrisk_bayes.study.study import Study
+
+_ROUNDING = 1e-9  # Relative. Two circuits for one chance differ by so much.
+_LITTLE_GAIN = 0.5  # A design that leaves more of the risk than this is told what holds it back.
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """Draws of a chance or loss in the baseline, and of another design's difference from them."""
+
+    before: np.ndarray
+    difference: np.ndarray
+
+    @classmethod
+    def between(cls, before: np.ndarray, after: np.ndarray, relative_error: float = 0.0) -> Self:
+        """A difference that rounding or the error of computation could explain counts as none."""
+        difference = after - before
+        tolerance = (_ROUNDING + relative_error) * np.maximum(np.abs(before), np.abs(after))
+        return cls(before, np.where(np.abs(difference) <= tolerance, 0.0, difference))
+
+    @cached_property
+    def estimate(self) -> dict[str, float]:
+        return interval(self.difference, "change")
+
+    @property
+    def mean(self) -> float:
+        return self.estimate["change"]
+
+    @property
+    def mean_before(self) -> float:
+        return float(self.before.mean())
+
+    @property
+    def mean_after(self) -> float:
+        return float((self.before + self.difference).mean())
+
+    @property
+    def probability_better(self) -> float:
+        return float((self.difference < 0).mean())
+
+    @property
+    def probability_worse(self) -> float:
+        return float((self.difference > 0).mean())
+
+
+class Worsening(NamedTuple):
+    """An outcome, or a top event beside the one compared on, that a design makes likelier."""
+
+    design: str
+    event: str
+    change: Change
+    is_top_event: bool = False
+    loses_target: bool = False
+
+
+class Comparison:
+    """Designs whose draws belong together, column by column. The first is the baseline, and its targets hold for all.
+
+    The designs are compared on `top`, the first of `tops`.
+    """
+
+    def __init__(self, designs: Mapping[str, Study], tops: Sequence[str]) -> None:
+        self.designs = designs
+        self.tops = tops
+        self.top = tops[0]
+        self.baseline_name, *self.alternatives = designs
+        self.baseline = designs[self.baseline_name]
+        self.draws = {name: design.chances.tops[self.top] for name, design in designs.items()}
+
+    def judgement(self, name: str, top: str) -> Judgement:
+        design = self.designs[name]
+        return judged(design, top, design.chances.tops[top], self.baseline.model.top_events[top].target)
+
+    def change(self, name: str, top: str) -> Change:
+        before = self.baseline.chances
+        after = self.designs[name].chances
+        error = before.errors.get(top, 0.0) + after.errors.get(top, 0.0)
+        return Change.between(before.tops[top], after.tops[top], error)
+
+    @cached_property
+    def leader(self) -> str:
+        """The design with the lowest mean. Of several that tie, it is the first."""
+        before = self.draws[self.baseline_name]
+        return min(self.designs, key=lambda name: Change.between(before, self.draws[name]).difference.mean())
+
+    @cached_property
+    def probability_best(self) -> dict[str, float]:
+        """The chance that each design is the lowest. A tie is shared."""
+        lowest = np.min(list(self.draws.values()), axis=0)
+        is_lowest = np.array([Change.between(lowest, draws).difference == 0 for draws in self.draws.values()])
+        shares = (is_lowest / is_lowest.sum(axis=0)).mean(axis=1)
+        return dict(zip(self.designs, shares.tolist(), strict=True))
+
+    @cached_property
+    def worsenings(self) -> list[Worsening]:
+        return [*self._worse_tops(), *self._worse_outcomes()]
+
+    def _worse_tops(self) -> Iterator[Worsening]:
+        for top, name in itertools.product(self.tops[1:], self.alternatives):
+            change = self.change(name, top)
+            if change.mean > 0:
+                was_met = self.judgement(self.baseline_name, top).verdict == "met"
+                is_met = self.judgement(name, top).verdict == "met"
+                yield Worsening(name, top, change, is_top_event=True, loses_target=was_met and not is_met)
+
+    def _worse_outcomes(self) -> Iterator[Worsening]:
+        unwanted = [outcome for outcome in OUTCOMES if outcome != "correct"]
+        for name, outcome in itertools.product(self.alternatives, unwanted):
+            change = Change.between(self.baseline.outcomes[outcome], self.designs[name].outcomes[outcome])
+            if change.mean > 0:
+                yield Worsening(name, f"outcome {outcome}", change)
+
+    @cached_property
+    def causes(self) -> dict[str, dict[str, float]]:
+        """Each design's mean contributions to the top event, by initiator."""
+        causes = {}
+        for name, design in self.designs.items():
+            parts = design.contributions(self.top).parts
+            causes[name] = {initiator: float(part.mean()) for initiator, part in parts.items()}
+        return causes
+
+    def held_back_by(self, name: str) -> str | None:
+        """Return the largest cause that is left, where a design has gained little."""
+        causes = self.causes[name]
+        largest = max(causes, key=lambda initiator: causes[initiator])
+        gained_little = self.draws[name].mean() > _LITTLE_GAIN * self.draws[self.baseline_name].mean()
+        if gained_little and causes[largest] > 0 and largest != BY_DESIGN:
+            return largest
+        return None
+
+    @cached_property
+    def losses(self) -> dict[str, np.ndarray]:
+        """Draws of each design's loss a run. It is empty if the baseline states no loss."""
+        losses = {}
+        for name, design in self.designs.items():
+            tops = {top: design.chances.tops[top] for top in self.tops}
+            loss = expected_loss(self.baseline.model, design.outcomes, tops)
+            if loss is not None:
+                losses[name] = loss
+        return losses
+
+    def change_of_loss(self, name: str) -> Change:
+        return Change.between(self.losses[self.baseline_name], self.losses[name])
