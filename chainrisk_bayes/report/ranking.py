@@ -20,13 +20,11 @@ def ranked_bars(table: pd.DataFrame, remarks: Sequence[str], heading: str, ax: A
     """Draw the columns mean, low and high. `remarks` stand to the right of the bars, under `heading`."""
     figure, ax = style.canvas(ax, 1.05 + 0.29 * max(len(table), 2), grid="x")
     rows = range(len(table))
-    ax.barh(
-        rows, table["mean"], 0.62, color=[style.BLUE if mean >= 0 else style.GREEN for mean in table["mean"]], alpha=0.6
-    )
+    colours = [style.BLUE if mean >= 0 else style.GREEN for mean in table["mean"]]
+    ax.barh(rows, table["mean"], height=0.62, color=colours, alpha=0.6)
     ax.hlines(rows, table["low"], table["high"], color=style.INK, linewidth=1.1)
     ax.axvline(0, color=style.GREY, linewidth=0.8)
-    ax.set_yticks(rows, [style.label(name, 34, 2) for name in table.index])
-    ax.set_ylim(len(table) - 0.4, -0.6)
+    style.named_rows(ax, [style.label(name, 34, 2) for name in table.index], margin=0.6)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
     for row, remark in zip(rows, remarks, strict=True):
@@ -37,5 +35,9 @@ def ranked_bars(table: pd.DataFrame, remarks: Sequence[str], heading: str, ax: A
 
 
 def axis_words(measure: str, shown: pd.DataFrame, of: int) -> str:
-    interval = ", with 90% interval" * bool((shown["low"] < shown["high"]).any())
-    return measure + interval + f" (the {len(shown)} largest of {of:,})" * (of > len(shown))
+    words = measure
+    if (shown["low"] < shown["high"]).any():
+        words += ", with 90% interval"
+    if of > len(shown):
+        words += f" (the {len(shown)} largest of {of:,})"
+    return words

@@ -4,13 +4,15 @@ import functools
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import matplotlib as mpl
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backend_bases import RendererBase
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.rcsetup import cycler
@@ -18,16 +20,29 @@ from matplotlib.textpath import TextToPath
 
 from chainrisk_bayes.report.notation import SMALLEST_PERCENT, chance, scientific
 
-INK, MUTED, GREY, GRID = "#1c2430", "#5b6675", "#9aa4b1", "#e3e7ec"
-BLUE, PALE_BLUE = "#23629f", "#c5daee"
-RED, AMBER, GREEN, PURPLE, TEAL = "#b8322a", "#b7730a", "#22794a", "#74509e", "#1b8a92"
+if TYPE_CHECKING:
+    from matplotlib.typing import RcKeyType
+
+type GridLines = Literal["x", "y", "both", ""]
+
+INK = "#1c2430"
+MUTED = "#5b6675"
+GREY = "#9aa4b1"
+GRID = "#e3e7ec"
+BLUE = "#23629f"
+PALE_BLUE = "#c5daee"
+RED = "#b8322a"
+AMBER = "#b7730a"
+GREEN = "#22794a"
+PURPLE = "#74509e"
+TEAL = "#1b8a92"
 SERIES = (BLUE, AMBER, GREEN, PURPLE, RED, TEAL, MUTED)
 VERDICTS = {"met": GREEN, "missed": RED, "undecided": AMBER}
 WIDTH = 7.2  # Inches between the margins of a printed page, so that text prints at its own size.
 
 _MEASURING_FONT = FontProperties(family="DejaVu Sans", size=10)
 _AVERAGE_LETTER = 0.57  # Of the font's size.
-_LOOK: dict[Any, Any] = {
+_LOOK: dict["RcKeyType", object] = {
     "font.size": 9,
     "text.color": INK,
     "text.usetex": False,
@@ -59,7 +74,7 @@ def _any_script() -> Iterator[None]:
 class Drawing(Figure):
     """A figure that pyplot does not hold: it needs no screen and no closing, and a notebook shows it once."""
 
-    def draw(self, renderer: Any) -> None:
+    def draw(self, renderer: RendererBase) -> None:
         with _any_script():
             super().draw(renderer)
 
@@ -68,7 +83,8 @@ class Drawing(Figure):
             super().savefig(*args, **options)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        self.savefig(image := io.BytesIO(), format="png", dpi=200)
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=200)
         return image.getvalue(), {"width": round(100 * self.get_figwidth())}
 
 
@@ -89,14 +105,19 @@ def new_figure(height: float = 3.2, width: float = WIDTH) -> Figure:
 
 
 def canvas(
-    ax: Axes | None, height: float = 3.2, width: float = WIDTH, *, grid: Literal["x", "y", "both", ""] = "both"
+    ax: Axes | None, height: float = 3.2, width: float = WIDTH, *, grid: GridLines = "both"
 ) -> tuple[Figure, Axes]:
     """Return the figure and axes to draw on: the user's, or new ones of this size in inches."""
     ax = new_figure(height, width).add_subplot() if ax is None else ax
-    return cast(Figure, ax.figure.figure), dressed(ax, grid=grid)
+    return figure_of(ax), dressed(ax, grid=grid)
 
 
-def dressed(ax: Axes, *, grid: Literal["x", "y", "both", ""] = "both") -> Axes:
+def figure_of(ax: Axes) -> Figure:
+    """Return the whole figure, also for axes in a subfigure."""
+    return cast(Figure, ax.figure.figure)
+
+
+def dressed(ax: Axes, *, grid: GridLines = "both") -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color(GREY)
     ax.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=8.5)
@@ -109,15 +130,18 @@ def dressed(ax: Axes, *, grid: Literal["x", "y", "both", ""] = "both") -> Axes:
 
 def label(text: object, width: int = 32, lines: int = 2) -> str:
     """Return a user's text for a plot: wrapped, cut in the middle if too long, and never read as a formula."""
-    words = " ".join("".join(c if c.isprintable() else " " for c in str(text)).split())
+    printable = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    words = " ".join(printable.split())
     room = 2 * width * lines
-    while len(rows := _wrapped(_shortened(words, room), width)) > lines and room > 1:
+    rows = _wrapped(_shortened(words, room), width)
+    while len(rows) > lines and room > 1:
         room = min(room, len(words)) - 1
+        rows = _wrapped(_shortened(words, room), width)
     return "\n".join(rows).replace("$", r"\$")
 
 
 @functools.cache
-def _breadth(letter: str) -> float:
+def _letter_width(letter: str) -> float:
     """Return a letter's width in average letters. One that the font lacks may be as wide as it is high."""
     with _any_script():
         width = TextToPath().get_text_width_height_descent(f"|{letter}|", _MEASURING_FONT, ismath=False)[0]
@@ -126,19 +150,24 @@ def _breadth(letter: str) -> float:
 
 
 def _shortened(words: str, room: int) -> str:
-    # Names often differ only at their ends, so the middle goes.
-    return words if len(words) <= room else f"{words[: room - 1 - room // 3]}…{words[len(words) - room // 3 :]}"
+    """Names often differ only at their ends, so the middle goes."""
+    if len(words) <= room:
+        return words
+    tail = room // 3
+    head = room - 1 - tail
+    return f"{words[:head]}…{words[len(words) - tail :]}"
 
 
 def _wrapped(words: str, width: int) -> list[str]:
     """Wrap at spaces, within a name at its dots, underscores and brackets, and anywhere if need be."""
 
     def fits(row: str) -> bool:
-        return sum(map(_breadth, row.rstrip())) <= width
+        return sum(map(_letter_width, row.rstrip())) <= width
 
     rows = [""]
     for piece in re.split(r"(?<=[ _/-])|(?<=\.)(?!\d)|(?=\[)", words):
-        for part in [piece] if fits(piece) else piece:
+        parts = [piece] if fits(piece) else list(piece)
+        for part in parts:
             if rows[-1] and not fits(rows[-1] + part):
                 rows.append("")
             rows[-1] += part
@@ -153,8 +182,10 @@ class _Chances(ticker.Formatter):
 
     def format_ticks(self, values: list[float]) -> list[str]:
         low, high = sorted(self.axis.get_view_interval()) if self.axis else (0, 1)
-        tiny = any(0 < value < SMALLEST_PERCENT / 10 and low <= value <= high for value in values)
-        return [scientific(value, 6) if tiny else f"{100 * value:.6g}%" for value in values]
+        in_view = [value for value in values if low <= value <= high]
+        if any(0 < value < SMALLEST_PERCENT / 10 for value in in_view):
+            return [scientific(value, 6) for value in values]
+        return [f"{100 * value:.6g}%" for value in values]
 
 
 def chance_axis(ax: Axes, which: Literal["x", "y"] = "x", *, log: bool = False) -> None:
@@ -169,12 +200,37 @@ def chance_axis(ax: Axes, which: Literal["x", "y"] = "x", *, log: bool = False) 
 
 def log_axis(ax: Axes, which: Literal["x", "y"] = "x") -> None:
     """Make an axis logarithmic, with ticks as plain numbers. Call it after drawing."""
-    axis = ax.xaxis if which == "x" else ax.yaxis
-    (ax.set_xscale if which == "x" else ax.set_yscale)("log")
+    if which == "x":
+        ax.set_xscale("log")
+        axis: Axis = ax.xaxis
+    else:
+        ax.set_yscale("log")
+        axis = ax.yaxis
     low, high = sorted(axis.get_view_interval())
-    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,), numticks=8))
+    ticks_in_a_decade = (1, 2, 5) if high < 300 * low else (1,)
+    axis.set_major_locator(ticker.LogLocator(subs=ticks_in_a_decade, numticks=8))
     axis.set_major_formatter(lambda value, _: f"{value:,.10g}" if 1e-3 <= value < 1e7 else scientific(value, 3))
     axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def named_rows(ax: Axes, labels: Sequence[str], margin: float = 0.5) -> None:
+    """Label the rows 0, 1, 2, … from the top down. `margin` is the room over the first row and under the last."""
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set_ylim(len(labels) - 1 + margin, -margin)
+
+
+def right_labels(ax: Axes, labels: Sequence[str]) -> Axis:
+    """Put a second label to the right of each row."""
+    right = ax.secondary_yaxis("right")
+    right.set_yticks(range(len(labels)), labels, color=MUTED)
+    right.tick_params(length=0)
+    right.spines["right"].set_visible(False)
+    return right.yaxis
+
+
+def first_of(shown: int, total: int) -> str:
+    """Return the end of a title that owns up to rows that are left out."""
+    return f" (the first {shown})" if total > shown else ""
 
 
 def say(ax: Axes, words: str) -> None:

@@ -1,19 +1,19 @@
 """The standard symbols of a fault tree. Each hangs from a point, and is `SIZE` inches high."""
 
 from matplotlib.path import Path
+from matplotlib.transforms import Affine2D
 
 from chainrisk_bayes.report.sheet import Sheet
 from chainrisk_bayes.trees.description import Gate
 
 SIZE = 0.28
-_M, _L, _Q, _Z = Path.MOVETO, Path.LINETO, Path.CURVE3, Path.CLOSEPOLY
 _AND = Path(
     [(-0.5, 1), (-0.5, 0.5), (-0.5, 0), (0, 0), (0.5, 0), (0.5, 0.5), (0.5, 1), (0, 0)],
-    [_M, _L, _Q, _Q, _Q, _Q, _L, _Z],
+    [Path.MOVETO, Path.LINETO, *[Path.CURVE3] * 4, Path.LINETO, Path.CLOSEPOLY],
 )
 _OR = Path(
     [(-0.5, 1), (-0.55, 0.25), (0, 0), (0.55, 0.25), (0.5, 1), (0, 0.6), (-0.5, 1), (0, 0)],
-    [_M, _Q, _Q, _Q, _Q, _Q, _Q, _Z],
+    [Path.MOVETO, *[Path.CURVE3] * 6, Path.CLOSEPOLY],
 )
 _SHAPES = {
     "and": _AND,
@@ -25,12 +25,23 @@ _SHAPES = {
     "basic": Path.circle((0, 0.5), 0.5),
 }
 _GATE_FILL = "#dfe9f4"
-_AND_LIKE = ("and", "nand", "iff")
+_GATE_SHAPES = {
+    "and": "and",
+    "nand": "and",
+    "iff": "and",
+    "or": "or",
+    "nor": "or",
+    "xor": "or",
+    "imply": "or",
+    "atleast": "or",
+    "cardinality": "or",
+    "not": "not",
+}
 
 
 def symbol(sheet: Sheet, shape: str, x: float, y: float, *, size: float = SIZE, fill: str = "white") -> None:
-    path = _SHAPES[shape]
-    sheet.path(Path(path.vertices * size + (x, y), path.codes), fc=fill, zorder=3)  # type: ignore[operator]
+    placed = _SHAPES[shape].transformed(Affine2D().scale(size).translate(x, y))
+    sheet.path(placed, fc=fill, zorder=3)
 
 
 def transfer(sheet: Sheet, number: int, x: float, y: float) -> None:
@@ -40,10 +51,10 @@ def transfer(sheet: Sheet, number: int, x: float, y: float) -> None:
 
 def gate_symbol(sheet: Sheet, gate: Gate, x: float, y: float) -> None:
     """Draw a gate. One that only passes its input on is a line."""
-    operator = gate.operator
-    if operator in ("and", "or") and len(gate.inputs) == 1:
+    if _passes_on(gate):
         return
-    symbol(sheet, "not" if operator == "not" else "and" if operator in _AND_LIKE else "or", x, y, fill=_GATE_FILL)
+    operator = gate.operator
+    symbol(sheet, _GATE_SHAPES[operator], x, y, fill=_GATE_FILL)
     if operator in ("not", "nand", "nor"):
         sheet.circle(x, y + 0.02, 0.033, zorder=4)
     if operator == "xor":
@@ -57,4 +68,8 @@ def operator_words(gate: Gate) -> str:
         return f"{gate.k} of {len(gate.inputs)}"
     if gate.operator == "cardinality":
         return f"{gate.k}–{gate.most} of {len(gate.inputs)}"
-    return "" if gate.operator in ("and", "or") and len(gate.inputs) == 1 else gate.operator.upper()
+    return "" if _passes_on(gate) else gate.operator.upper()
+
+
+def _passes_on(gate: Gate) -> bool:
+    return gate.operator in ("and", "or") and len(gate.inputs) == 1

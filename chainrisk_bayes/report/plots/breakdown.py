@@ -10,7 +10,9 @@ from chainrisk_bayes.study.answer import Answer
 
 @style.styled
 def plot(answer: Answer, ax: Axes | None = None) -> Figure:
-    table, top, target = answer.table, answer.figures["top"], answer.figures["target"]
+    table = answer.table
+    top = answer.figures["top"]
+    target = answer.figures["target"]
     if table.empty:
         figure, ax = style.canvas(ax, 1.0)
         style.say(ax, answer.advice)

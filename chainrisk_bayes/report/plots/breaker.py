@@ -12,29 +12,35 @@ from chainrisk_bayes.study.answer import Answer
 @style.styled
 def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     """Draw both sides of the trade, or on given axes the false trips alone."""
-    alone = ax is not None
-    if ax is None:
-        figure = style.new_figure(3.3)
-        ax, beside = map(style.dressed, figure.subplots(1, 2))
-        _panel(beside, answer, HARMED)
-        medians = np.concatenate([curve[HARMED]["median"] for curve in answer.data["curves"].values()])
-        if len(harm := medians[np.isfinite(medians) & (medians > 0)]):
-            beside.set_ylim(harm.min() / 3, min(3 * harm.max(), 1e4 * harm.min()))
-            style.log_axis(beside, "y")
-    else:
+    if ax is not None:
         figure, ax = style.canvas(ax)
+        _false_trips(ax, answer)
+        ax.legend(loc="best")
+        return figure
+    figure = style.new_figure(3.3)
+    left, right = map(style.dressed, figure.subplots(1, 2))
+    _harm(right, answer)
+    _false_trips(left, answer)
+    figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    return figure
+
+
+def _false_trips(ax: Axes, answer: Answer) -> None:
     _panel(ax, answer, FALSE_TRIPS)
     allowed = answer.data["allowed"]
     ax.axhline(allowed, color=style.RED, linewidth=1, linestyle=":", label="allowed")
-    ax.set_ylim(
-        allowed / 1e3, max(10 * allowed, 2 * max(c[FALSE_TRIPS]["high"].max() for c in answer.data["curves"].values()))
-    )
+    highest = max(curve[FALSE_TRIPS]["high"].max() for curve in answer.data["curves"].values())
+    ax.set_ylim(allowed / 1e3, max(10 * allowed, 2 * highest))
     style.log_axis(ax, "y")
-    if alone:
-        ax.legend(loc="best")
-    else:
-        figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=5)
-    return figure
+
+
+def _harm(ax: Axes, answer: Answer) -> None:
+    _panel(ax, answer, HARMED)
+    medians = np.concatenate([curve[HARMED]["median"] for curve in answer.data["curves"].values()])
+    harm = medians[np.isfinite(medians) & (medians > 0)]
+    if len(harm):
+        ax.set_ylim(harm.min() / 3, min(3 * harm.max(), 1e4 * harm.min()))
+        style.log_axis(ax, "y")
 
 
 def _panel(ax: Axes, answer: Answer, name: str) -> None:

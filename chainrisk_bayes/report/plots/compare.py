@@ -2,13 +2,16 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.container import BarContainer
 from matplotlib.figure import Figure
 
 from chainrisk_bayes.report import style
 from chainrisk_bayes.study.answer import Answer
 
-_MOST_ROWS, _MOST_CAUSES = 15, 4
+_MOST_ROWS = 15
+_MOST_CAUSES = 4
 
 
 @style.styled
@@ -17,26 +20,40 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     table = answer.table.loc[top].head(_MOST_ROWS)
     figure, ax = style.canvas(ax, height=1.8 + 0.42 * len(table), grid="x")
     causes = pd.DataFrame(answer.data["causes"]).T.fillna(0.0).loc[table.index]
+    legend = _stacked_causes(ax, causes)
+    rows = np.arange(len(table))
+    ax.hlines(rows, table["low"], table["high"], color=style.INK)
+    (means,) = ax.plot(table["mean"], rows, "o", color=style.INK, markersize=4)
+    legend.append((means, "mean, 90% interval"))
+    target = answer.data["target"]
+    if target is not None:
+        legend.append((ax.axvline(target, color=style.RED, linestyle="--", linewidth=1), "target"))
+    ax.set_yticks(rows, [style.label(name, 26) for name in table.index])
+    ax.invert_yaxis()
+    cut = style.first_of(_MOST_ROWS, len(answer.data["draws"]))
+    ax.set(xlabel="chance a run", title=style.label(f"{top} by design and cause{cut}", 55))
+    style.chance_axis(ax, "x")
+    handles, labels = zip(*legend, strict=True)
+    ax.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+def _stacked_causes(ax: Axes, causes: pd.DataFrame) -> list[tuple[Artist | BarContainer, str]]:
+    """Stack each design's causes, the negative ones to the left of 0, and return their entries in the legend."""
     sizes = causes.abs().max()
     main = list(sizes[sizes > 0].nlargest(_MOST_CAUSES).index)
     parts = [(style.label(name, 24), causes[name], colour) for name, colour in zip(main, style.SERIES, strict=False)]
-    if (rest := causes.drop(columns=main).sum(axis=1)).any():
+    rest = causes.drop(columns=main).sum(axis=1)
+    if rest.any():
         parts.append(("other causes", rest, style.GREY))
-    rows, right, left = np.arange(len(table)), np.zeros(len(table)), np.zeros(len(table))
-    handles: list = []
-    for _, part, colour in parts:
-        handles.append(ax.barh(rows, part, 0.6, np.where(part < 0, left, right), color=colour, alpha=0.55))
-        right, left = right + part.clip(lower=0).to_numpy(), left + part.clip(upper=0).to_numpy()
-    ax.hlines(rows, table["low"], table["high"], color=style.INK)
-    handles += ax.plot(table["mean"], rows, "o", color=style.INK, markersize=4)
-    labels = [*(name for name, _, _ in parts), "mean, 90% interval"]
-    if (target := answer.data["target"]) is not None:
-        handles.append(ax.axvline(target, color=style.RED, linestyle="--", linewidth=1))
-        labels.append("target")
-    ax.set_yticks(rows, [style.label(name, 26) for name in table.index])
-    ax.invert_yaxis()
-    cut = f" (the first {_MOST_ROWS})" if len(answer.data["draws"]) > _MOST_ROWS else ""
-    ax.set(xlabel="chance a run", title=style.label(f"{top} by design and cause{cut}", 55))
-    style.chance_axis(ax, "x")
-    ax.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1))
-    return figure
+
+    rows = np.arange(len(causes))
+    left_end = np.zeros(len(causes))
+    right_end = np.zeros(len(causes))
+    legend: list[tuple[Artist | BarContainer, str]] = []
+    for words, part, colour in parts:
+        bars = ax.barh(rows, part, height=0.6, left=np.where(part < 0, left_end, right_end), color=colour, alpha=0.55)
+        legend.append((bars, words))
+        left_end += part.clip(upper=0).to_numpy()
+        right_end += part.clip(lower=0).to_numpy()
+    return legend

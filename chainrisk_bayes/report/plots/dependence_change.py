@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.report import style
+from chainrisk_bayes.report import pairs, style
 from chainrisk_bayes.study.answer import Answer
 
 _PAIRS = 20
@@ -18,14 +18,11 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     if table.empty:
         style.say(ax, "No pair has enough runs and failures on both sides to judge.")
         return figure
-    shown = table.loc[np.maximum(table["low"], 1 / table["high"]).nlargest(_PAIRS).index]
-    places, colours = np.arange(len(shown)), [_COLOURS[word] for word in shown["verdict"]]
-    ax.hlines(places, shown["low"], shown["high"], colours)
-    ax.scatter(shown["factor"], places, 22, colours, zorder=3)
-    ax.axvline(1, color=style.INK, linewidth=0.8)
-    ax.set_yticks(places, [f"{style.label(a, 24, 1)} + {style.label(b, 24, 1)}" for a, b in shown.index])
-    ax.set_ylim(len(shown) - 0.5, -0.5)
-    style.log_axis(ax, "x")
+    shown = pairs.clearest(table, _PAIRS)
+    rows = np.arange(len(shown))
+    colours = [_COLOURS[verdict] for verdict in shown["verdict"]]
+    ax.hlines(rows, shown["low"], shown["high"], colours)
+    ax.scatter(shown["factor"], rows, s=22, c=colours, zorder=3)
+    pairs.finish(ax, shown, len(table), "Change in coupling")
     ax.set_xlabel("Odds ratio after over before (90% interval); under 1 it fell")
-    ax.set_title("Change in coupling" + f": the clearest {_PAIRS} of {len(table):,} pairs" * (len(table) > _PAIRS))
     return figure

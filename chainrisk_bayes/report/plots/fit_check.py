@@ -17,19 +17,18 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     if shown.empty:
         style.say(ax, "The ledger holds nothing that the model leaves open.")
         return figure
-    shares, places = shown[["observed", "mean", "low", "high"]].div(shown["out_of"], axis=0), np.arange(len(shown))
-    ax.hlines(places, shares["low"], shares["high"], style.PALE_BLUE, linewidth=7, label="predicted (90%)")
-    ax.plot(shares["mean"], places, "|", color=style.BLUE, markersize=8)
+    shares = shown[["observed", "mean", "low", "high"]].div(shown["out_of"], axis=0)
+    rows = np.arange(len(shown))
+    ax.hlines(rows, shares["low"], shares["high"], style.PALE_BLUE, linewidth=7, label="predicted (90%)")
+    ax.plot(shares["mean"], rows, "|", color=style.BLUE, markersize=8)
     misfit = (shown["verdict"] == "misfit").to_numpy()
-    for rows, colour, words in ((~misfit, style.INK, "observed"), (misfit, style.RED, "observed: a misfit")):
-        if rows.any():
-            ax.plot(shares["observed"][rows], places[rows], "o", color=colour, markersize=4.5, label=words)
-    ax.set_yticks(places, [style.label(words, 44, 2) for words in shown.index])
-    ax.set_ylim(len(shown) - 0.5, -0.5)
+    for chosen, colour, words in ((~misfit, style.INK, "observed"), (misfit, style.RED, "observed: a misfit")):
+        if chosen.any():
+            ax.plot(shares["observed"][chosen], rows[chosen], "o", color=colour, markersize=4.5, label=words)
+    style.named_rows(ax, [style.label(words, 44, 2) for words in shown.index])
     style.chance_axis(ax, "x")
     ax.set_xlabel("Share of the runs or tasks that each count is out of")
-    ax.set_title(
-        f"The {len(shown)} worst of {len(answer.table):,} checks" if len(answer.table) > _ROWS else "All checks"
-    )
+    total = len(answer.table)
+    ax.set_title(f"The {len(shown)} worst of {total:,} checks" if total > len(shown) else "All checks")
     ax.legend(loc="upper center", bbox_to_anchor=(0.45, 0), borderaxespad=3.9, ncols=3, columnspacing=0.8)
     return figure

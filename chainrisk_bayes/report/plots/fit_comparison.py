@@ -15,13 +15,15 @@ _COLOURS = {"best": style.GREEN, "as good": style.BLUE, "worse": style.RED}
 def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     shown = answer.table.head(_MODELS)
     figure, ax = style.canvas(ax, 1.2 + 0.35 * len(shown), grid="x")
-    places, colours = np.arange(len(shown)), [_COLOURS[word] for word in shown["verdict"]]
-    behind, reach = shown["behind"], 2 * shown["behind_se"]
-    ax.hlines(places, behind - reach, behind + reach, colours)
-    ax.scatter(behind, places, 26, colours, zorder=3)
+    rows = np.arange(len(shown))
+    colours = [_COLOURS[verdict] for verdict in shown["verdict"]]
+    behind = shown["behind"]
+    margin = 2 * shown["behind_se"]
+    ax.hlines(rows, behind - margin, behind + margin, colours)
+    ax.scatter(behind, rows, s=26, c=colours, zorder=3)
     ax.axvline(0, color=style.INK, linewidth=0.8)
-    ax.set_yticks(places, [f"{style.label(name, 30)} ({word})" for name, word in shown["verdict"].items()])
-    ax.set_ylim(len(shown) - 0.5, -0.5)
+    style.named_rows(ax, [f"{style.label(name, 30)} ({verdict})" for name, verdict in shown["verdict"].items()])
     ax.set_xlabel("Log-chance of left-out runs behind the best, ± 2 standard errors")
-    ax.set_title("Leave-one-out" + f": the best {_MODELS} of {len(answer.table)}" * (len(answer.table) > _MODELS))
+    cut = f": the best {_MODELS} of {len(answer.table)}" if len(answer.table) > _MODELS else ""
+    ax.set_title(f"Leave-one-out{cut}")
     return figure

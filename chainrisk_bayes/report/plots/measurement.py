@@ -12,11 +12,13 @@ _MOST_CURVES = 6
 @style.styled
 def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     figure, ax = style.canvas(ax, height=3.4)
-    curves, plan = answer.data["curves"], answer.figures["plan"]
+    curves = answer.data["curves"]
+    plan = answer.figures["plan"]
     if plan is None:
         style.say(ax, answer.advice)
         return figure
-    names, handles = answer.table.index[:_MOST_CURVES], []
+    names = answer.table.index[:_MOST_CURVES]
+    handles = []
     for name, colour in zip(names, style.SERIES, strict=False):
         curve = curves[curves["measure"] == name]
         handles += ax.plot(curve["trials"], curve["probability_settled"], "o-", color=colour, markersize=3)

@@ -19,20 +19,16 @@ def plot(prior: pd.DataFrame, posterior: pd.DataFrame | None, *, chances: bool, 
         style.say(ax, "No parameter is uncertain.")
         return figure
     names, which = _chosen(prior, posterior)
-    series = [(prior.loc[names], "prior", style.BLUE, 0.0)]
-    if posterior is not None:
-        series = [(prior.loc[names], "prior", style.GREY, -0.16), (posterior.loc[names], "posterior", style.BLUE, 0.16)]
-    smallest = min(table["mean"].min() for table, *_ in series)
-    log = smallest > 0 and all(table["low"].min() >= 0 for table, *_ in series)
+    tables = [table.loc[names] for table in (prior, posterior) if table is not None]
+    smallest = min(table["mean"].min() for table in tables)
+    log = smallest > 0 and all(table["low"].min() >= 0 for table in tables)
     floor = smallest / 10**_DECADES_BELOW if log else -np.inf
-    for table, words, colour, offset in series:
-        rows = np.arange(len(names)) + offset
-        ax.hlines(rows, table["low"].clip(lower=floor), table["high"].clip(lower=floor), color=colour, linewidth=2)
-        ax.plot(table["mean"], rows, "o", color=colour, markersize=4, label=words)
-        if (beyond := (table["low"] < floor).to_numpy()).any():
-            ax.plot([floor] * beyond.sum(), rows[beyond], "<", color=colour, markersize=4)
-    ax.set_yticks(range(len(names)), [style.label(name, 36, 2) for name in names])
-    ax.set_ylim(len(names) - 0.4, -0.6)
+    if posterior is None:
+        _intervals(ax, prior.loc[names], "prior", style.BLUE, floor)
+    else:
+        _intervals(ax, prior.loc[names], "prior", style.GREY, floor, offset=-0.16)
+        _intervals(ax, posterior.loc[names], "posterior", style.BLUE, floor, offset=0.16)
+    style.named_rows(ax, [style.label(name, 36, 2) for name in names], margin=0.6)
     ax.tick_params(axis="y", length=0)
     if chances:
         style.chance_axis(ax, log=log)
@@ -45,12 +41,26 @@ def plot(prior: pd.DataFrame, posterior: pd.DataFrame | None, *, chances: bool, 
     return figure
 
 
+def _intervals(ax: Axes, table: pd.DataFrame, words: str, colour: str, floor: float, offset: float = 0.0) -> None:
+    """An interval that goes on under the `floor` ends in an arrowhead."""
+    rows = np.arange(len(table)) + offset
+    ax.hlines(rows, table["low"].clip(lower=floor), table["high"].clip(lower=floor), color=colour, linewidth=2)
+    ax.plot(table["mean"], rows, "o", color=colour, markersize=4, label=words)
+    cut_off = rows[table["low"] < floor]
+    if len(cut_off):
+        ax.plot(np.full(len(cut_off), floor), cut_off, "<", color=colour, markersize=4)
+
+
 def _chosen(prior: pd.DataFrame, posterior: pd.DataFrame | None) -> tuple[pd.Index, str]:
+    """Return the parameters to draw, and words that say which they are."""
     if len(prior) <= MOST_PARAMETERS:
         return prior.index, ""
     if posterior is None:
-        score, words = prior["sd"], "least certain"
+        score = prior["sd"]
+        words = "least certain"
     else:
-        score = ((posterior["mean"] - prior["mean"]).abs() + (posterior["sd"] - prior["sd"]).abs()) / prior["sd"]
+        shift = (posterior["mean"] - prior["mean"]).abs()
+        narrowing = (posterior["sd"] - prior["sd"]).abs()
+        score = (shift + narrowing) / prior["sd"]
         words = "most moved"
     return score.fillna(0).nlargest(MOST_PARAMETERS).index, f" (the {MOST_PARAMETERS} {words} of {len(prior):,})"

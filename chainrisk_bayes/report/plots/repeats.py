@@ -7,13 +7,15 @@ from matplotlib.figure import Figure
 from chainrisk_bayes.report import style
 from chainrisk_bayes.study.answer import Answer
 
+_LOOKS = {"pass@k": (style.BLUE, "solved within k (pass@k)"), "pass^k": (style.AMBER, "passes all k (pass^k)")}
+
 
 @style.styled
 def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     figure, ax = style.canvas(ax, 3.6)
-    looks = {"pass@k": (style.BLUE, "solved within k (pass@k)"), "pass^k": (style.AMBER, "passes all k (pass^k)")}
     for measure in answer.table.index.unique("measure"):
-        curve, (colour, words) = answer.table.loc[measure], looks[measure]
+        curve = answer.table.loc[measure]
+        colour, words = _LOOKS[measure]
         ax.fill_between(curve.index, curve["low"], curve["high"], color=colour, alpha=0.2, linewidth=0)
         ax.plot(curve.index, curve["mean"], color=colour, marker="_" if len(curve) == 1 else "", label=words)
         ax.plot(curve.index, curve["independent"], ":", color=colour, linewidth=1.2)
@@ -21,8 +23,10 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     ax.plot([], [], ":", color=style.MUTED, label="if tries were independent")
     if answer.table["observed"].notna().any():
         ax.plot([], [], "o", color=style.INK, markersize=4, label="observed")
-    if 0 < (seen := answer.figures["tries_observed"]) < answer.figures["tries"]:
-        ax.axvspan(seen, answer.figures["tries"], color=style.GRID, alpha=0.45, zorder=0, label="beyond the ledger")
+    observed = answer.figures["tries_observed"]
+    tries = answer.figures["tries"]
+    if 0 < observed < tries:
+        ax.axvspan(observed, tries, color=style.GRID, alpha=0.45, zorder=0, label="beyond the ledger")
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
     style.chance_axis(ax, "y")
     ax.set(xlabel="Tries, k", ylabel="Share of tasks (90% interval)", title="What more tries buy")

@@ -13,14 +13,15 @@ MARKS = {"high": (style.RED, "D"), "medium": (style.AMBER, "s"), "low": (style.M
 @style.styled
 def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     rows = answer.table.head(MOST_ROWS)
-    figure, ax = style.canvas(ax, height=1.3 + 0.27 * len(rows) if len(rows) else 0.6, grid="x")
+    height = 0.6 if rows.empty else 1.3 + 0.27 * len(rows)
+    figure, ax = style.canvas(ax, height, grid="x")
     if rows.empty:
         style.say(ax, "No open findings.")
         return figure
-    for severity, found in rows.groupby("severity", sort=False):
+    for severity, findings in rows.groupby("severity", sort=False):
         colour, marker = MARKS[str(severity)]
-        ax.hlines(found.index, found["low"], found["high"], color=colour)
-        ax.plot(found["mean"], found.index, marker, color=colour, markersize=5, label=severity, clip_on=False)
+        ax.hlines(findings.index, findings["low"], findings["high"], color=colour)
+        ax.plot(findings["mean"], findings.index, marker, color=colour, markersize=5, label=severity, clip_on=False)
     names = zip(rows.index, rows["finding"], rows["at"], strict=True)
     ax.set_yticks(rows.index, [f"{rank}. {finding}: {style.label(at, 24, 1)}" for rank, finding, at in names])
     cut = f", {len(rows)} of {len(answer.table)}" if len(rows) < len(answer.table) else ""

@@ -1,5 +1,8 @@
 """The tornado: how far each parameter's range moves the top event."""
 
+from collections.abc import Collection
+
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -11,33 +14,36 @@ _MOST_ROWS = 15
 
 @style.styled
 def plot(answer: Answer, ax: Axes | None = None) -> Figure:
-    table, figures = answer.table.head(_MOST_ROWS), answer.figures
-    figure, ax = style.canvas(ax, height=1.7 + 0.3 * max(len(table), 2), grid="x")
+    table = answer.table.head(_MOST_ROWS)
+    figures = answer.figures
+    bars_height = 0.3 * max(len(table), 2)
+    figure, ax = style.canvas(ax, height=1.7 + bars_height, grid="x")
     if table.empty:
         style.say(ax, answer.advice)
         return figure
-    rows, mean = range(len(table)), figures["mean"]
+    rows = range(len(table))
+    mean = figures["mean"]
     ax.use_sticky_edges = False
     for end, colour in (("low", style.PALE_BLUE), ("high", style.BLUE)):
-        ax.barh(rows, table[f"top_at_{end}"] - mean, 0.65, mean, color=colour, label=f"at its {end} end")
+        ax.barh(rows, table[f"top_at_{end}"] - mean, height=0.65, left=mean, color=colour, label=f"at its {end} end")
     ax.axvline(mean, color=style.INK, linewidth=0.8)
     if figures["target"] is not None:
         ax.axvline(figures["target"], color=style.RED, linestyle="--", linewidth=1, label="target")
-    ax.set_yticks(rows, [style.label(name) for name in table.index])
-    beside = ax.secondary_yaxis("right")
-    words = [
-        ("fixed" if source.endswith("fixed") else f"{share:.0%}")
-        + (", critical" if name in figures["critical"] else "")
-        for name, source, share in zip(table.index, table["source"], table["variance_share"], strict=True)
-    ]
-    beside.set_yticks(rows, words)
-    for text, name in zip(beside.get_yticklabels(), table.index, strict=True):
-        text.set_color(style.RED if name in figures["critical"] else style.MUTED)
-    beside.tick_params(length=0)
-    beside.spines["right"].set_visible(False)
-    beside.set_ylabel("share of the variance")
-    cut = f" (the first {_MOST_ROWS})" if len(answer.table) > _MOST_ROWS else ""
-    ax.set(ylim=(len(table) - 0.4, -0.6), title=style.label(answer.title + cut, 60))
+    style.named_rows(ax, [style.label(name) for name in table.index], margin=0.6)
+    _variance_shares(ax, table, figures["critical"])
+    ax.set_title(style.label(answer.title + style.first_of(_MOST_ROWS, len(answer.table)), 60))
     style.chance_axis(ax, "x")
-    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.3 / (0.7 + 0.3 * max(len(table), 2))), ncols=3)
+    ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.3 / (0.7 + bars_height)), ncols=3)
     return figure
+
+
+def _variance_shares(ax: Axes, table: pd.DataFrame, critical: Collection[str]) -> None:
+    labels = []
+    for name, source, share in zip(table.index, table["source"], table["variance_share"], strict=True):
+        words = "fixed" if source.endswith("fixed") else f"{share:.0%}"
+        labels.append(f"{words}, critical" if name in critical else words)
+    axis = style.right_labels(ax, labels)
+    for name, text in zip(table.index, axis.get_ticklabels(), strict=True):
+        if name in critical:
+            text.set_color(style.RED)
+    axis.set_label_text("share of the variance")

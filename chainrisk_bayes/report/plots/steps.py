@@ -20,12 +20,10 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     ax.barh(rows, table["mean"], color=style.PALE_BLUE, height=0.65)
     ax.hlines(rows, table["low"], table["high"], color=style.BLUE)
     ax.set_yticks(rows, [style.label(name) for name in table.index])
-    beside = ax.secondary_yaxis("right")
-    beside.set_yticks(rows, [f"{count:,} downstream" for count in table["downstream"]], color=style.MUTED)
-    beside.tick_params(length=0)
-    beside.spines["right"].set_visible(False)
+    style.right_labels(ax, [f"{count:,} downstream" for count in table["downstream"]])
     ax.invert_yaxis()
-    ax.set_title(style.label(answer.title + (f" (the first {_MOST_ROWS})" if len(table) == _MOST_ROWS else ""), 70))
+    cut = f" (the first {_MOST_ROWS})" if len(table) == _MOST_ROWS else ""
+    ax.set_title(style.label(answer.title + cut, 70))
     ax.set_xlabel("contribution, with its 90% interval")
     style.chance_axis(ax, "x")
     return figure

@@ -9,9 +9,14 @@ from chainrisk_bayes.report import style
 from chainrisk_bayes.study.answer import Answer
 
 MOST_ROWS = 20
-COLOURS = dict(
-    zip(OUTCOMES[1:], (style.RED, style.PURPLE, style.BLUE, style.AMBER, style.TEAL, style.GREY), strict=True)
-)
+COLOURS = {
+    "wrong": style.RED,
+    "unknown_outcome": style.PURPLE,
+    "escalated": style.BLUE,
+    "blocked": style.AMBER,
+    "clarified": style.TEAL,
+    "abstained": style.GREY,
+}
 
 
 @style.styled
@@ -21,8 +26,10 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     if rows.empty:
         style.say(ax, "Every simulated run ended correct.")
         return figure
-    places, left = np.arange(len(rows)), np.zeros(len(rows))
-    for outcome in (name for name in COLOURS if name in rows):
+    places = np.arange(len(rows))
+    left = np.zeros(len(rows))
+    outcomes = [outcome for outcome in OUTCOMES if outcome != "correct" and outcome in rows]
+    for outcome in outcomes:
         shares = rows[outcome].to_numpy() / answer.figures["runs"]
         ax.barh(places, shares, left=left, color=COLOURS[outcome], label=outcome)
         left += shares

@@ -12,10 +12,11 @@ MOST_NODES = 8
 
 @style.styled
 def plot(answer: Answer, ax: Axes | None = None) -> Figure:
-    if ax is None and len(late := answer.data["late"]):
+    late = answer.data["late"]
+    if ax is None and len(late):
         figure = style.new_figure(3.2)
         ax, beside = map(style.dressed, figure.subplots(1, 2, width_ratios=(2, 1)))
-        _culprits(style.dressed(beside, grid="x"), late.head(MOST_NODES))
+        _late_nodes(style.dressed(beside, grid="x"), late.head(MOST_NODES))
     else:
         figure, ax = style.canvas(ax)
     measure = "duration" if "duration" in answer.data["curves"] else "steps"
@@ -26,9 +27,8 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     if limit := answer.data["limits"].get(measure):
         name = "deadline" if measure == "duration" else "budget"
         over = notation.chance(answer.table["over_limit"][measure], 2)
-        ax.axvline(
-            limit, color=style.RED, linestyle="--", linewidth=1.2, label=f"{name} of {limit:g} {unit}: {over} over"
-        )
+        words = f"{name} of {limit:g} {unit}: {over} over"
+        ax.axvline(limit, color=style.RED, linestyle="--", linewidth=1.2, label=words)
         ax.legend(loc="lower left")
     ax.set(title="How long runs take", xlabel=unit, ylabel="share of runs that take more", ylim=(floor, 1.5))
     if values[0] > 0 and values[-1] > 30 * values[0]:
@@ -37,7 +37,7 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     return figure
 
 
-def _culprits(ax: Axes, late: pd.DataFrame) -> None:
+def _late_nodes(ax: Axes, late: pd.DataFrame) -> None:
     ax.barh(range(len(late)), late["share"], color=style.RED)
     ax.set_yticks(range(len(late)), [style.label(name, 16) for name in late.index])
     ax.set(title="What makes runs late", xlabel="share of late runs", ylim=(max(len(late), 4) - 0.4, -0.6))
