@@ -1,21 +1,32 @@
 """A circuit's outputs and derivatives for thousands of draws, summed over scenarios, on all cores."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from chainrisk_bayes.engine.circuit import Circuit
+from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE, Circuit
 from chainrisk_bayes.engine.jit import CORES, kernel, on_all_cores
-from chainrisk_bayes.engine.passes import VECTOR, fill, forward, forward_links, reverse, reverse_links, workspace
+from chainrisk_bayes.engine.passes import (
+    FLOAT_BYTES,
+    VECTOR,
+    fill,
+    forward,
+    forward_links,
+    reverse,
+    reverse_links,
+    workspace,
+)
 
 _WIDEST = 32
 _CACHE_BYTES = 2**20
+_STEPS_WORTH_THREADS = 2**19
 _STEPS_PER_JOB = 2**28  # About a tenth of a second, after which Ctrl-C is heard.
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(NamedTuple):
     """Where a circuit's parameters come from: parameter i is `table[rows[i]]`, or `constants[i]` if that row is -1."""
 
     table: np.ndarray
@@ -29,10 +40,11 @@ class Inputs:
         table: np.ndarray,
         index: Mapping[Hashable, int] | Mapping[str, int],
         constants: Mapping[Hashable, float] | None = None,
-    ) -> "Inputs":
+    ) -> Self:
         """Look each parameter's key up in `constants`, and else in `index`, which gives its row of `table`."""
         held = constants or {}
-        rows = [-1 if key in held else index[key] for key in circuit.parameters]  # type: ignore[index]
+        row_of = cast(Mapping[Hashable, int], index)
+        rows = [-1 if key in held else row_of[key] for key in circuit.parameters]
         fixed = [held.get(key, 0.0) for key in circuit.parameters]
         return cls(np.ascontiguousarray(table, np.float64), np.array(rows, np.int64), np.array(fixed, np.float64))
 
@@ -59,17 +71,47 @@ class Scenarios:
         return table
 
 
+class _Plan(NamedTuple):
+    """A circuit and its scenarios as the kernels take them."""
+
+    ops: np.ndarray
+    targets: np.ndarray
+    static: int
+    links: np.ndarray
+    first_setting: int
+    first_link: int
+    first_op: int
+    settings: np.ndarray
+    weights: np.ndarray
+
+
+def _plan(circuit: Circuit, scenarios: Scenarios, ops: np.ndarray, targets: np.ndarray) -> _Plan:
+    return _Plan(
+        ops=ops,
+        targets=targets,
+        static=circuit.static,
+        links=circuit.links,
+        first_setting=circuit.first_setting,
+        first_link=circuit.first_link,
+        first_op=circuit.first_op,
+        settings=scenarios.table(circuit),
+        weights=np.asarray(scenarios.weights, np.float64),
+    )
+
+
 def evaluate(circuit: Circuit, inputs: Inputs, scenarios: Scenarios | None = None) -> np.ndarray:
     """Return each output (rows) for each draw (columns)."""
+    scenarios = scenarios or Scenarios()
     ops, targets, outputs = circuit.compacted
+    plan = _plan(circuit, scenarios, ops, targets)
     rows = max(circuit.first_op, int(targets.max(initial=0)) + 1)
-    result = np.zeros((len(outputs), inputs.table.shape[1]))
-    shared = _arguments(circuit, inputs, scenarios, ops, targets)
+    draws = inputs.table.shape[1]
+    result = np.zeros((len(outputs), draws))
 
     def run(width: int, start: int, stop: int) -> None:
-        _evaluate(workspace(rows, width), width, start, stop, *shared, outputs, result)
+        _evaluate(plan, inputs, workspace(rows, width), width, start, stop, outputs, result)
 
-    _spread(run, circuit, rows, inputs, scenarios)
+    _spread(run, draws, rows, circuit.cost(len(scenarios)))
     return result
 
 
@@ -77,52 +119,43 @@ def differentiate(
     circuit: Circuit, inputs: Inputs, by: Sequence[int] | np.ndarray, scenarios: Scenarios | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the first output for each draw, and its derivative by the parameters at the positions `by`."""
-    rows = circuit.first_op + len(circuit.ops)
+    scenarios = scenarios or Scenarios()
+    plan = _plan(circuit, scenarios, circuit.ops, circuit.targets)
+    output = int(circuit.outputs[0])
+    positions = np.asarray(by, np.int64)
     draws = inputs.table.shape[1]
-    value, gradient = np.zeros(draws), np.zeros((len(by), draws))
-    shared = _arguments(circuit, inputs, scenarios, circuit.ops, np.arange(circuit.first_op, rows, dtype=np.int32))
-    positions, output = np.asarray(by, np.int64), int(circuit.outputs[0])
+    value = np.zeros(draws)
+    gradient = np.zeros((len(by), draws))
 
     def run(width: int, start: int, stop: int) -> None:
-        values, adjoints = workspace(rows, width), workspace(rows, width)
-        _differentiate(values, adjoints, width, start, stop, *shared, output, positions, value, gradient)
+        values = workspace(circuit.rows, width)
+        adjoints = workspace(circuit.rows, width)
+        _differentiate(plan, inputs, values, adjoints, width, start, stop, output, positions, value, gradient)
 
-    _spread(run, circuit, 2 * rows, inputs, scenarios)
+    _spread(run, draws, 2 * circuit.rows, circuit.cost(len(scenarios)))
     return value, gradient
 
 
-type _Arguments = tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...], np.ndarray, np.ndarray, int]
-
-
-def _arguments(
-    circuit: Circuit, inputs: Inputs, scenarios: Scenarios | None, ops: np.ndarray, targets: np.ndarray
-) -> _Arguments:
-    scenarios = scenarios or Scenarios()
-    by_draw = (inputs.table, inputs.rows, inputs.constants)
-    by_scenario = (scenarios.table(circuit), np.asarray(scenarios.weights, np.float64), circuit.links)
-    return by_draw, by_scenario, ops, targets, circuit.static
-
-
-def _spread(
-    run: Callable[[int, int, int], None], circuit: Circuit, rows: int, inputs: Inputs, scenarios: Scenarios | None
-) -> None:
-    draws = inputs.table.shape[1]
+def _spread(run: Callable[[int, int, int], None], draws: int, rows: int, steps_per_draw: int) -> None:
+    """Choose a width at which so many rows stay in the cache, and run stretches of the draws on all cores."""
     width = _WIDEST
-    while width > VECTOR and (rows * width * 8 > _CACHE_BYTES or width >= 2 * draws):
+    while width > VECTOR and (rows * width * FLOAT_BYTES > _CACHE_BYTES or width >= 2 * draws):
         width //= 2
-    steps = circuit.first_op + circuit.static + (len(circuit.ops) - circuit.static) * len(scenarios or Scenarios())
-    share = -(-draws // CORES) if steps * draws > 2**19 else draws
-    size = width * max(1, -(-min(share, _STEPS_PER_JOB // steps) // width))
-    on_all_cores(lambda start: run(width, start, min(start + size, draws)), range(0, draws, size))
+    threads = CORES if steps_per_draw * draws > _STEPS_WORTH_THREADS else 1
+    most_draws = min(math.ceil(draws / threads), _STEPS_PER_JOB // steps_per_draw)
+    stretch = width * max(1, math.ceil(most_draws / width))
+    on_all_cores(lambda start: run(width, start, min(start + stretch, draws)), range(0, draws, stretch))
 
 
 @kernel
-def _load_draws(values: np.ndarray, width: int, start: int, lanes: int, by_draw: tuple) -> None:
-    table, rows, constants = by_draw
-    fill(values, width, 2 * width, 1.0)
+def _forward_static(plan: _Plan, inputs: Inputs, values: np.ndarray, width: int, start: int, lanes: int) -> None:
+    """Load some draws, and compute what is the same in all their scenarios."""
+    table, rows, constants = inputs
+    fill(values, ONE * width, (ONE + 1) * width, 1.0)
     for i in range(len(rows)):
-        at = (2 + 2 * i) * width
-        chance, complement = values[at : at + width], values[at + width : at + 2 * width]
+        at = (FIRST_PARAMETER + 2 * i) * width
+        chance = values[at : at + width]
+        complement = values[at + width : at + 2 * width]
         if rows[i] < 0:
             fill(values, at, at + width, constants[i])
         else:
@@ -131,38 +164,35 @@ def _load_draws(values: np.ndarray, width: int, start: int, lanes: int, by_draw:
                 chance[lane] = drawn[lane]
         for lane in range(width):
             complement[lane] = 1.0 - chance[lane]
+    forward(values, width, plan.ops[: plan.static], plan.targets[: plan.static])
 
 
 @kernel
-def _load_scenario(values: np.ndarray, width: int, first: int, settings: np.ndarray, links: np.ndarray) -> None:
-    for i in range(len(settings)):
-        fill(values, (first + i) * width, (first + i + 1) * width, settings[i])
-    forward_links(values, width, links, first + len(settings))
+def _forward_scenario(plan: _Plan, scenario: int, values: np.ndarray, width: int) -> None:
+    for i in range(plan.settings.shape[1]):
+        at = (plan.first_setting + i) * width
+        fill(values, at, at + width, plan.settings[scenario, i])
+    forward_links(values, width, plan.links, plan.first_link)
+    forward(values, width, plan.ops[plan.static :], plan.targets[plan.static :])
 
 
 @kernel
 def _evaluate(
+    plan: _Plan,
+    inputs: Inputs,
     values: np.ndarray,
     width: int,
     start: int,
     stop: int,
-    by_draw: tuple,
-    by_scenario: tuple,
-    ops: np.ndarray,
-    targets: np.ndarray,
-    static: int,
     outputs: np.ndarray,
     result: np.ndarray,
 ) -> None:
-    settings, weights, links = by_scenario
-    first_setting = 2 + 2 * len(by_draw[1])
+    weights = plan.weights
     for block in range(start, stop, width):
         lanes = min(width, stop - block)
-        _load_draws(values, width, block, lanes, by_draw)
-        forward(values, width, ops[:static], targets[:static])
+        _forward_static(plan, inputs, values, width, block, lanes)
         for scenario in range(len(weights)):
-            _load_scenario(values, width, first_setting, settings[scenario], links)
-            forward(values, width, ops[static:], targets[static:])
+            _forward_scenario(plan, scenario, values, width)
             for i in range(len(outputs)):
                 for lane in range(lanes):
                     result[i, block + lane] += weights[scenario] * values[outputs[i] * width + lane]
@@ -170,42 +200,37 @@ def _evaluate(
 
 @kernel
 def _differentiate(
+    plan: _Plan,
+    inputs: Inputs,
     values: np.ndarray,
     adjoints: np.ndarray,
     width: int,
     start: int,
     stop: int,
-    by_draw: tuple,
-    by_scenario: tuple,
-    ops: np.ndarray,
-    targets: np.ndarray,
-    static: int,
     output: int,
     positions: np.ndarray,
     value: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    settings, weights, links = by_scenario
-    first_setting = 2 + 2 * len(by_draw[1])
-    first_link = first_setting + settings.shape[1]
-    first_op = first_link + 2 * len(links)
+    weights = plan.weights
+    static = plan.static
+    first_varying = plan.first_op + static
     for block in range(start, stop, width):
         lanes = min(width, stop - block)
-        _load_draws(values, width, block, lanes, by_draw)
-        forward(values, width, ops[:static], targets[:static])
-        fill(adjoints, 0, (first_op + static) * width, 0.0)
+        _forward_static(plan, inputs, values, width, block, lanes)
+        fill(adjoints, 0, first_varying * width, 0.0)
         for scenario in range(len(weights)):
-            _load_scenario(values, width, first_setting, settings[scenario], links)
-            forward(values, width, ops[static:], targets[static:])
-            fill(adjoints, first_link * width, first_op * width, 0.0)
-            fill(adjoints, (first_op + static) * width, len(adjoints), 0.0)
+            _forward_scenario(plan, scenario, values, width)
+            # The adjoints of parameters and static values add up over the scenarios. All others start afresh.
+            fill(adjoints, plan.first_link * width, plan.first_op * width, 0.0)
+            fill(adjoints, first_varying * width, len(adjoints), 0.0)
             for lane in range(lanes):
                 value[block + lane] += weights[scenario] * values[output * width + lane]
                 adjoints[output * width + lane] += weights[scenario]
-            reverse(values, adjoints, width, ops[static:], targets[static:])
-            reverse_links(values, adjoints, width, links, first_link)
-        reverse(values, adjoints, width, ops[:static], targets[:static])
+            reverse(values, adjoints, width, plan.ops[static:], plan.targets[static:])
+            reverse_links(values, adjoints, width, plan.links, plan.first_link)
+        reverse(values, adjoints, width, plan.ops[:static], plan.targets[:static])
         for i in range(len(positions)):
-            at = (2 + 2 * positions[i]) * width
+            at = (FIRST_PARAMETER + 2 * positions[i]) * width
             for lane in range(lanes):
                 gradient[i, block + lane] = adjoints[at + lane] - adjoints[at + width + lane]

@@ -5,68 +5,113 @@ A *literal* is twice a node's number, plus one if it is negated. Nodes come afte
 
 from collections.abc import Container, Iterable, Sequence
 
-FALSE, TRUE = 0, 1
+FALSE = 0
+TRUE = 1
+
+
+def literal_of(node: int) -> int:
+    return 2 * node
+
+
+def node_of(literal: int) -> int:
+    return literal >> 1
+
+
+def is_negated(literal: int) -> bool:
+    return literal & 1 == 1
+
+
+def negation(literal: int) -> int:
+    return literal ^ 1
+
+
+def signed_as(literal: int, other: int) -> int:
+    """Return a literal, negated if the other one is."""
+    return literal ^ (other & 1)
 
 
 class Formula:
-    """Node 0 is false, nodes 1 to `variables` are the variables, and every later node is a conjunction."""
+    """Node 0 is false, nodes 1 to `variables` are the variables, and every later node is a conjunction, or *gate*.
+
+    `arguments` has the literals of each node, and `children` their nodes.
+    """
 
     def __init__(self, variables: int) -> None:
         self.variables = variables
         self.arguments: list[tuple[int, ...]] = [()] * (variables + 1)
+        self.children: list[tuple[int, ...]] = [()] * (variables + 1)
         self._known: dict[frozenset[int], int] = {}
 
     @staticmethod
     def variable(number: int) -> int:
-        return 2 * number + 2
+        """Return the literal of a variable, counted from 0."""
+        return literal_of(number + 1)
+
+    def is_gate(self, node: int) -> bool:
+        return node > self.variables
 
     def all_of(self, literals: Iterable[int]) -> int:
         kept = dict.fromkeys(literals)
         kept.pop(TRUE, None)
-        if FALSE in kept or any(literal ^ 1 in kept for literal in kept):
-            return FALSE
         if len(kept) < 2:
             return next(iter(kept), TRUE)
-        literal = self._known.setdefault(frozenset(kept), 2 * len(self.arguments))
-        if literal == 2 * len(self.arguments):
+        children = tuple(map(node_of, kept))
+        contradictory = len(set(children)) < len(children)
+        if contradictory or FALSE in kept:
+            return FALSE
+        key = frozenset(kept)
+        if key not in self._known:
+            self._known[key] = literal_of(len(self.arguments))
             self.arguments.append(tuple(kept))
-        return literal
+            self.children.append(children)
+        return self._known[key]
 
     def any_of(self, literals: Iterable[int]) -> int:
-        return self.all_of([literal ^ 1 for literal in literals]) ^ 1
+        return negation(self.all_of(map(negation, literals)))
 
     def at_least(self, k: int, literals: Sequence[int]) -> int:
-        if k <= 1:
-            return self.any_of(literals) if k == 1 else TRUE
-        if k >= len(literals):
-            return self.all_of(literals) if k == len(literals) else FALSE
-        enough = [TRUE] + [FALSE] * k  # At least j of the literals seen so far.
-        for seen, literal in enumerate(reversed(literals), 1):
-            for j in range(min(k, seen), max(0, k - 1 - len(literals) + seen), -1):
+        if k <= 0:
+            return TRUE
+        if k == 1:
+            return self.any_of(literals)
+        if k == len(literals):
+            return self.all_of(literals)
+        if k > len(literals):
+            return FALSE
+        enough = [TRUE] + [FALSE] * k  # At least j of the literals taken so far.
+        for taken, literal in enumerate(reversed(literals), 1):
+            to_come = len(literals) - taken
+            least_useful = max(1, k - to_come)
+            for j in reversed(range(least_useful, min(k, taken) + 1)):
                 enough[j] = self.any_of([self.all_of([literal, enough[j - 1]]), enough[j]])
         return enough[k]
 
     def differ(self, a: int, b: int) -> int:
-        return self.any_of([self.all_of([a, b ^ 1]), self.all_of([a ^ 1, b])])
+        only_a = self.all_of([a, negation(b)])
+        only_b = self.all_of([negation(a), b])
+        return self.any_of([only_a, only_b])
 
     def under(self, root: int, known: Container[int] = ()) -> list[int]:
-        """Return the conjunctions that a literal rests on, arguments first, without looking below those `known`."""
-        found, todo = {root >> 1}, [root >> 1]
+        """Return the gates that a literal rests on, arguments first, without looking below those `known`."""
+        todo = [node_of(root)]
+        reached = set(todo)
         while todo:
-            for literal in self.arguments[todo.pop()]:
-                if literal >> 1 not in found and literal >> 1 not in known:
-                    found.add(literal >> 1)
-                    todo.append(literal >> 1)
-        return sorted(node for node in found if node > self.variables)
+            for child in self.children[todo.pop()]:
+                if child not in reached and child not in known:
+                    reached.add(child)
+                    todo.append(child)
+        return sorted(filter(self.is_gate, reached))
 
     def monotone(self, root: int) -> bool:
         """Whether every variable stands under an even number of negations."""
-        found, todo = {root}, [root]
+        todo = [root]
+        reached = {root}
         while todo:
             literal = todo.pop()
-            if literal & 1 and 0 < literal >> 1 <= self.variables:
+            node = node_of(literal)
+            if is_negated(literal) and 0 < node <= self.variables:
                 return False
-            fresh = {argument ^ (literal & 1) for argument in self.arguments[literal >> 1]} - found
-            found |= fresh
-            todo += fresh
+            unvisited = {signed_as(argument, literal) for argument in self.arguments[node]} - reached
+            reached |= unvisited
+            todo += unvisited
         return True

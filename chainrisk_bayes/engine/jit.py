@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any
 
 import numba
 from numba.core import event
@@ -13,14 +12,23 @@ from numba.core import event
 CORES: int = numba.config.NUMBA_NUM_THREADS
 
 
-def kernel[F: Callable[..., Any]](function: F) -> F:
+def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function with numba: cached on disk, free of the GIL, dividing as NumPy does."""
-    compile_with = functools.partial(numba.njit, nogil=True, error_model="numpy")
+    compile_with = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     try:
         return compile_with(cache=True)(function)
     except RuntimeError:  # Neither the package's folder nor the user's cache folder can be written.
-        _CompileNotice.then = "no folder can be written to keep them, so set NUMBA_CACHE_DIR"
+        _CompileMessage.outlook = "no folder can be written to keep them, so set NUMBA_CACHE_DIR"
         return compile_with()(function)
+
+
+def inlined[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a part of a kernel. It may not allocate, and so spends no time on counting references to its arrays.
+
+    Only kernels can call it. These options are private to numba, which is why `pyproject.toml` caps its version.
+    """
+    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(error_model="numpy", **options)(function)
 
 
 def on_all_cores[T, R](work: Callable[[T], R], jobs: Iterable[T]) -> list[R]:
@@ -35,7 +43,7 @@ def on_all_cores[T, R](work: Callable[[T], R], jobs: Iterable[T]) -> list[R]:
         pool.shutdown(cancel_futures=True)  # So that Ctrl-C does not wait for the whole queue.
 
 
-def small_matrices() -> AbstractContextManager[Any]:
+def small_matrices() -> AbstractContextManager[object]:
     """Keep BLAS to one thread meanwhile. On small matrices its threads only spin, and take the kernels' cores."""
     import scipy.linalg  # noqa: F401  (It has a BLAS of its own, which has to be loaded to be limited.)
     from threadpoolctl import threadpool_limits
@@ -43,19 +51,20 @@ def small_matrices() -> AbstractContextManager[Any]:
     return threadpool_limits(1, "blas")
 
 
-class _CompileNotice(event.Listener):
+class _CompileMessage(event.Listener):
     """Explains the pause of a first run. Numba sends this event only when its cache has no entry."""
 
-    said = False
-    then = "later runs reuse them"
+    printed = False
+    outlook = "later runs reuse them"
 
-    def on_start(self, started: Any) -> None:
-        if not self.said and str(started.data["dispatcher"].py_func.__module__).startswith("chainrisk_bayes."):
-            self.said = True
-            print(f"chainrisk: compiling kernels for this machine; {self.then}.", file=sys.stderr)
+    def on_start(self, started: event.Event) -> None:
+        module = str(started.data["dispatcher"].py_func.__module__)
+        if not self.printed and module.startswith("chainrisk_bayes."):
+            self.printed = True
+            print(f"chainrisk: compiling kernels for this machine; {self.outlook}.", file=sys.stderr)
 
-    def on_end(self, ended: Any) -> None:
+    def on_end(self, ended: event.Event) -> None:
         pass
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _CompileMessage())

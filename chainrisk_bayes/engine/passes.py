@@ -5,53 +5,84 @@ scenarios when a likelihood is.
 """
 
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.jit import inlined, kernel
 
+FLOAT_BYTES = 8
 VECTOR = 8  # A row's width is a multiple of this: one cache line.
 _MOST_SHIFT = 700.0  # exp overflows just past it.
+_MAY_FUSE = ("contract",)  # Lets LLVM fuse a product with a sum.
+
+type _Intrinsic = tuple[Signature, Callable[[BaseContext, ir.IRBuilder, Signature, Sequence[ir.Value]], None]]
 
 
-def _vectors(context: Any, builder: Any, array_type: Any, array: Any, offsets: Any) -> list[Any]:
-    data = context.make_array(array_type)(context, builder, array).data
+def _vector_at(
+    context: BaseContext, builder: ir.IRBuilder, kind: types.Array, array: ir.Value, at: ir.Value
+) -> ir.Value:
+    data = context.make_array(kind)(context, builder, array).data
     pointer = ir.VectorType(ir.DoubleType(), VECTOR).as_pointer()
-    return [builder.bitcast(builder.gep(data, [offset]), pointer) for offset in offsets]
+    return builder.bitcast(builder.gep(data, [at]), pointer)
 
 
 # LLVM cannot prove that rows of one array do not overlap, so the vector instructions are spelt out.
 @intrinsic
-def _set_pair(typing: Any, values: Any, out: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target, *sources = _vectors(context, builder, signature.args[0], args[0], args[1:])
-        w, x, y, z = (builder.load(source, align=8) for source in sources)
-        total = builder.fadd(builder.fmul(w, x, flags=["contract"]), builder.fmul(y, z), flags=["contract"])
-        builder.store(total, target, align=8)
+def _set_pair(
+    typing: object,
+    values: types.Array,
+    out: types.Integer,
+    a: types.Integer,
+    b: types.Integer,
+    c: types.Integer,
+    d: types.Integer,
+) -> _Intrinsic:
+    """values[out] = values[a] * values[b] + values[c] * values[d], for one vector of lanes."""
 
-    return types.void(values, *[types.int64] * 5), generate
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> None:
+        array, *offsets = args
+        target, *sources = (_vector_at(context, builder, values, array, offset) for offset in offsets)
+        w, x, y, z = (builder.load(source, align=FLOAT_BYTES) for source in sources)
+        total = builder.fadd(builder.fmul(w, x, flags=_MAY_FUSE), builder.fmul(y, z), flags=_MAY_FUSE)
+        builder.store(total, target, align=FLOAT_BYTES)
+
+    return types.void(values, types.int64, types.int64, types.int64, types.int64, types.int64), generate
 
 
 @intrinsic
-def _add_product(typing: Any, adjoints: Any, out: Any, source: Any, values: Any, factor: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target, adjoint = _vectors(context, builder, signature.args[0], args[0], args[1:3])
-        (value,) = _vectors(context, builder, signature.args[3], args[3], args[4:])
-        product = builder.fmul(builder.load(adjoint, align=8), builder.load(value, align=8), flags=["contract"])
-        builder.store(builder.fadd(builder.load(target, align=8), product, flags=["contract"]), target, align=8)
+def _add_product(
+    typing: object,
+    adjoints: types.Array,
+    out: types.Integer,
+    source: types.Integer,
+    values: types.Array,
+    factor: types.Integer,
+) -> _Intrinsic:
+    """adjoints[out] += adjoints[source] * values[factor], for one vector of lanes."""
+
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> None:
+        adjoint_array, out_at, source_at, value_array, factor_at = args
+        target = _vector_at(context, builder, adjoints, adjoint_array, out_at)
+        adjoint = builder.load(_vector_at(context, builder, adjoints, adjoint_array, source_at), align=FLOAT_BYTES)
+        value = builder.load(_vector_at(context, builder, values, value_array, factor_at), align=FLOAT_BYTES)
+        product = builder.fmul(adjoint, value, flags=_MAY_FUSE)
+        total = builder.fadd(builder.load(target, align=FLOAT_BYTES), product, flags=_MAY_FUSE)
+        builder.store(total, target, align=FLOAT_BYTES)
 
     return types.void(adjoints, types.int64, types.int64, values, types.int64), generate
 
 
 def workspace(rows: int, width: int) -> np.ndarray:
     """Return zeroed rows that start on a cache line."""
-    spare = np.zeros(rows * width + VECTOR)
-    start = -(spare.ctypes.data // 8) % VECTOR
-    return spare[start : start + rows * width]
+    padded = np.zeros(rows * width + VECTOR)
+    start = -(padded.ctypes.data // FLOAT_BYTES) % VECTOR
+    return padded[start : start + rows * width]
 
 
 @kernel
@@ -61,10 +92,17 @@ def fill(values: np.ndarray, start: int, stop: int, value: float) -> None:
         part[i] = value
 
 
+@inlined
+def _operands(ops: np.ndarray, i: int, width: int) -> tuple[int, int, int, int]:
+    """Return where the rows that an operation reads begin."""
+    return ops[i, 0] * width, ops[i, 1] * width, ops[i, 2] * width, ops[i, 3] * width
+
+
 @kernel
 def forward(values: np.ndarray, width: int, ops: np.ndarray, targets: np.ndarray) -> None:
     for i in range(len(ops)):
-        out, a, b, c, d = targets[i] * width, ops[i, 0] * width, ops[i, 1] * width, ops[i, 2] * width, ops[i, 3] * width
+        out = targets[i] * width
+        a, b, c, d = _operands(ops, i, width)
         for lane in range(0, width, VECTOR):
             _set_pair(values, out + lane, a + lane, b + lane, c + lane, d + lane)
 
@@ -72,7 +110,8 @@ def forward(values: np.ndarray, width: int, ops: np.ndarray, targets: np.ndarray
 @kernel
 def reverse(values: np.ndarray, adjoints: np.ndarray, width: int, ops: np.ndarray, targets: np.ndarray) -> None:
     for i in range(len(ops) - 1, -1, -1):
-        out, a, b, c, d = targets[i] * width, ops[i, 0] * width, ops[i, 1] * width, ops[i, 2] * width, ops[i, 3] * width
+        out = targets[i] * width
+        a, b, c, d = _operands(ops, i, width)
         for lane in range(0, width, VECTOR):
             _add_product(adjoints, a + lane, out + lane, values, b + lane)
             _add_product(adjoints, b + lane, out + lane, values, a + lane)
@@ -83,9 +122,10 @@ def reverse(values: np.ndarray, adjoints: np.ndarray, width: int, ops: np.ndarra
 
 
 @kernel
-def forward_links(values: np.ndarray, width: int, links: np.ndarray, first: int) -> None:
+def forward_links(values: np.ndarray, width: int, links: np.ndarray, first_link: int) -> None:
     for i in range(len(links)):
-        base, out = links[i, 0] * width, (first + 2 * i) * width
+        base = links[i, 0] * width
+        out = (first_link + 2 * i) * width
         for lane in range(width):
             shift = 0.0
             for j in range(1, links.shape[1], 2):
@@ -98,9 +138,10 @@ def forward_links(values: np.ndarray, width: int, links: np.ndarray, first: int)
 
 
 @kernel
-def reverse_links(values: np.ndarray, adjoints: np.ndarray, width: int, links: np.ndarray, first: int) -> None:
+def reverse_links(values: np.ndarray, adjoints: np.ndarray, width: int, links: np.ndarray, first_link: int) -> None:
     for i in range(len(links)):
-        base, out = links[i, 0] * width, (first + 2 * i) * width
+        base = links[i, 0] * width
+        out = (first_link + 2 * i) * width
         for lane in range(width):
             slope = values[out + lane] * values[out + width + lane]
             if slope == 0.0:

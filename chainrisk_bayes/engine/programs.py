@@ -1,82 +1,120 @@
-"""Turning the conjunctions of a formula into a program of operations on a decision diagram."""
+"""Programs of operations on a decision diagram, and how the conjunctions of a formula become one.
+
+A program reads and writes numbered *places*, each of which holds a node. Places 0 and 1 hold false and true.
+"""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from chainrisk_bayes.engine.diagram import AND, NODE, OR, WITHOUT
-from chainrisk_bayes.engine.formula import Formula
+from chainrisk_bayes.engine.apply import AND, LINE_WIDTH, NODE, OR, READ_A, READ_B, WITHOUT
+from chainrisk_bayes.engine.formula import FALSE, TRUE, Formula, is_negated, node_of
+from chainrisk_bayes.engine.nodes import TERMINALS
+
+
+class Line(NamedTuple):
+    """An operation, the place that it writes and the two that it reads. Arrays stand for one line at each node."""
+
+    operation: int
+    target: int | np.ndarray
+    a: int | np.ndarray
+    b: int | np.ndarray = FALSE
+    level: int | np.ndarray = 0  # Of a `NODE`.
+
+
+class _Held(NamedTuple):
+    """Where a node of the formula is held."""
+
+    level: int  # The first that it can depend on.
+    place: int
+    negated: bool  # The place holds its negation.
 
 
 class Program:
-    """Places 0 and 1 hold false and true, and line i writes place i + 2.
+    """Line i writes place i + 2.
 
     A place may hold the negation of its node, so that a negation costs nothing until `place` is asked for it.
     """
 
     def __init__(self, formula: Formula, levels: Mapping[int, int]) -> None:
-        self._formula, self._care = formula, 1
-        self.lines: list[tuple[int, int, int, int, int]] = []
-        # For each node: the first level that it can depend on, its place, and whether that place is negated.
-        self._held = {node: (level, self.write(NODE, 0, 1, level), 0) for node, level in levels.items()}
-        self._held[0] = (len(levels), 0, 0)
+        self._formula = formula
+        self._lines: list[tuple[int, int, int, int, int]] = []  # Plain tuples are made far sooner than a `Line`.
+        self._care_set = TRUE
+        self._held = {node_of(FALSE): _Held(len(levels), FALSE, False)}
+        for node, level in levels.items():
+            self._held[node] = _Held(level, self._write(NODE, FALSE, TRUE, level), False)
 
     @property
     def added(self) -> Container[int]:
         return self._held
 
-    def write(self, operation: int, a: int, b: int, level: int = 0) -> int:
-        self.lines.append((operation, len(self.lines) + 2, a, b, level))
-        return len(self.lines) + 1
+    def _write(self, operation: int, a: int, b: int, level: int = 0) -> int:
+        target = TERMINALS + len(self._lines)
+        self._lines.append((operation, target, a, b, level))
+        return target
 
     def add(self, gates: Iterable[int]) -> None:
-        held = self._held
         for gate in gates:
-            if gate in held:
-                continue
-            # From the deepest argument up, each operation mostly adds to the top of the diagram.
-            arguments = sorted(((*held[x >> 1], x & 1) for x in self._formula.arguments[gate]), reverse=True)
-            _, place, stored, negated = arguments[0]
-            flipped = stored ^ negated
-            for _, other, stored, negated in arguments[1:]:
-                if stored ^ negated:
-                    place = self.write(OR if flipped else WITHOUT, place, other)
-                else:
-                    place, flipped = self.write(WITHOUT if flipped else AND, other, place), 0
-            held[gate] = (arguments[-1][0], place, flipped)
+            if gate not in self._held:
+                self._held[gate] = self._conjunction(self._formula.arguments[gate])
+
+    def _conjunction(self, literals: Sequence[int]) -> _Held:
+        operands = []
+        for literal in literals:
+            level, place, negated = self._held[node_of(literal)]
+            operands.append((level, place, negated != is_negated(literal)))
+        # From the deepest argument up, each operation mostly adds to the top of the diagram.
+        operands.sort(reverse=True)
+        level, place, negated = operands[0]
+        for other_level, other, other_negated in operands[1:]:
+            level = other_level
+            if other_negated:
+                place = self._write(OR if negated else WITHOUT, place, other)
+            else:
+                place = self._write(WITHOUT if negated else AND, other, place)
+                negated = False
+        return _Held(level, place, negated)
 
     def restrict(self, counted: Sequence[int], most: int) -> None:
         """Make everything false where over `most` of the nodes `counted`, which are in order of level, are true."""
-        room = [1] * (most + 1)
+        at_most = [TRUE] * (most + 1)  # At most j of the nodes taken so far are true.
         for node in reversed(counted):
-            level = self._held[node][0]
-            room = [self.write(NODE, room[j], room[j - 1] if j else 0, level) for j in range(most + 1)]
-        self._care = room[most]
-        for node, (level, place, _) in self._held.items():
-            self._held[node] = (level, self.write(AND, place, self._care), 0)
+            level = self._held[node].level
+            one_fewer = [FALSE, *at_most[:-1]]
+            at_most = [self._write(NODE, low, high, level) for low, high in zip(at_most, one_fewer, strict=True)]
+        self._care_set = at_most[most]
+        for node, held in self._held.items():
+            self._held[node] = _Held(held.level, self._write(AND, held.place, self._care_set), False)
 
     def place(self, literal: int) -> int:
         """Return the place of a literal whose gates have been added."""
-        _, place, flipped = self._held[literal >> 1]
-        return self.write(WITHOUT, self._care, place) if flipped ^ (literal & 1) else place
+        held = self._held[node_of(literal)]
+        if held.negated == is_negated(literal):
+            return held.place
+        return self._write(WITHOUT, self._care_set, held.place)
 
     def arrays(self, wanted: Sequence[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the lines, the values that they start from, and the last line that needs each place."""
-        lines = np.array(self.lines, np.int32).reshape(-1, 5)
-        kept = np.zeros(len(lines) + 2, np.int32)
-        for operand in (2, 3):
-            np.maximum.at(kept, lines[:, operand], np.arange(len(lines), dtype=np.int32))
-        kept[[0, 1, *wanted]] = len(lines)
-        return lines, blank_values(len(kept)), kept
+        lines = as_array(self._lines)
+        last_use = np.zeros(TERMINALS + len(lines), np.int32)
+        for operand in (READ_A, READ_B):
+            np.maximum.at(last_use, lines[:, operand], np.arange(len(lines), dtype=np.int32))
+        last_use[[FALSE, TRUE, *wanted]] = len(lines)
+        return lines, blank_values(len(last_use)), last_use
 
 
-def blank_values(size: int) -> np.ndarray:
-    values = np.zeros(size, np.int32)
-    values[1] = 1
+def blank_values(places: int) -> np.ndarray:
+    values = np.zeros(places, np.int32)
+    values[TRUE] = TRUE
     return values
 
 
-def node_by_node(*steps: tuple[int | np.ndarray, ...]) -> np.ndarray:
-    """Return a program that takes the same steps for each node of a diagram. A step is a line of arrays."""
-    columns = np.broadcast_arrays(*(column for step in steps for column in step))
-    return np.stack(columns, axis=1, dtype=np.int32, casting="same_kind").reshape(-1, 5)
+def as_array(lines: Sequence[tuple[object, ...]]) -> np.ndarray:
+    return np.array(lines, np.int32).reshape(-1, LINE_WIDTH)
+
+
+def node_by_node(*lines: Line) -> np.ndarray:
+    """Return a program that takes the same few lines for each node of a diagram in turn."""
+    columns = np.broadcast_arrays(*(column for line in lines for column in line))
+    return np.stack(columns, axis=1, dtype=np.int32, casting="same_kind").reshape(-1, LINE_WIDTH)

@@ -8,100 +8,141 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chainrisk_bayes.engine.diagram import AND, HIGH, LEVEL, LOW, NODE, OR, Diagram
-from chainrisk_bayes.engine.formula import Formula
+from chainrisk_bayes.engine.apply import AND, OR
+from chainrisk_bayes.engine.diagram import Diagram
+from chainrisk_bayes.engine.formula import FALSE, TRUE, Formula, is_negated, literal_of, negation, node_of, signed_as
 from chainrisk_bayes.engine.jit import kernel, on_all_cores
-from chainrisk_bayes.engine.programs import blank_values, node_by_node
+from chainrisk_bayes.engine.nodes import HIGH, LEVEL, LOW, TERMINALS, Rooted, terminals
 
 _NODES_IN_ALL = 6_000_000  # Shared out among the operations, which bounds the time.
-_FEWEST, _MOST = 30, 3000
-
-type _Part = tuple[np.ndarray, int]
+_FEWEST_NODES = 30
+_MOST_NODES = 3000
+_SIZES_TRIED = 4
 
 
 def bounds(formula: Formula, root: int, order: Sequence[int], chances: np.ndarray) -> tuple[float, float]:
     """Return a lower and an upper bound on a literal's probability, given each variable's."""
-    gates, by_level = formula.under(root), chances[list(order)]
-    size = _NODES_IN_ALL // max(1, sum(len(formula.arguments[gate]) for gate in gates))
-    largest, levels = min(max(size, _FEWEST), _MOST), len(order)
-    ends = [(levels, 0, 0), (levels, 1, 1)]
-    leaves: dict[int, _Part] = {literal: (np.array(ends, np.int32), literal) for literal in (0, 1)}
-    for level, variable in enumerate(order):
-        for side in (0, 1):
-            leaves[formula.variable(variable) + side] = np.array([*ends, (level, side, 1 - side)], np.int32), 2
+    gates = formula.under(root)
+    by_level = chances[list(order)]
+    truncation = _Truncation(formula, gates, order, by_level)
+    operations = sum(len(formula.arguments[gate]) for gate in gates)
+    largest = min(max(_NODES_IN_ALL // max(1, operations), _FEWEST_NODES), _MOST_NODES)
 
-    # Where no event helps by happening, a dropped node gives way to its low child, and else to false.
-    rising = {literal: not literal & 1 for literal in leaves}
-    for literal in (2 * gate + side for gate in gates for side in (0, 1)):
-        rising[literal] = all(rising[x ^ (literal & 1)] for x in formula.arguments[literal >> 1])
+    def bounds_from(literal: int) -> list[float]:
+        """What a size drops is a guess, and a smaller one is sometimes luckier. Each gives true bounds."""
+        terminal = TRUE if literal == root else FALSE
+        bdds = [truncation.implying(literal, largest // 2**halvings) for halvings in range(_SIZES_TRIED)]
+        return [float(_chances(bdd.nodes, by_level, terminal)[bdd.root]) for bdd in bdds]
 
-    def bound(wanted: int, size: int) -> float:
-        needed, parts = {wanted}, dict(leaves)
-        for gate in reversed(gates):
-            needed |= {x ^ side for side in (0, 1) if 2 * gate + side in needed for x in formula.arguments[gate]}
-        for literal in sorted(needed - parts.keys()):
-            arguments = [parts[x ^ (literal & 1)] for x in formula.arguments[literal >> 1]]
-            found, *others = sorted(arguments, key=lambda part: -part[0][part[1], LEVEL])
-            for other in others:
-                found = _joined(OR if literal & 1 else AND, found, other, by_level, size, rising[literal])
-            parts[literal] = found
-        nodes, top = parts[wanted]
-        return float(_chances(nodes, by_level, int(wanted == root))[top])
-
-    # What a size drops is a guess, and a smaller one is sometimes luckier. Each gives true bounds.
-    sizes = [largest // 2**halvings for halvings in range(4)]
-    lower, upper = on_all_cores(lambda wanted: [bound(wanted, size) for size in sizes], [root, root ^ 1])
+    lower, upper = on_all_cores(bounds_from, [root, negation(root)])
     return max(lower), min(upper)
 
 
-def _joined(operation: int, a: _Part, b: _Part, chances: np.ndarray, size: int, rising: bool) -> _Part:
-    diagram = Diagram(len(chances))
-    nodes, (root,) = diagram.extract([diagram.apply(operation, _copied(diagram, *a), _copied(diagram, *b))])
-    if len(nodes) > size:
-        losses = _losses(nodes, chances, _chances(nodes, chances, 1), rising)
-        kept = np.union1d(np.argpartition(-losses, size)[:size], [0, 1, root])
-        number = _renumbered(nodes, kept, rising)
-        nodes, root = nodes[kept], number[root]
-        nodes[:, LOW:] = number[nodes[:, LOW:]]
-    return nodes, int(root)
+class _Truncation:
+    """Builds small BDDs that imply literals. `chances` are those of the variables in `order`."""
+
+    def __init__(self, formula: Formula, gates: list[int], order: Sequence[int], chances: np.ndarray) -> None:
+        self._formula = formula
+        self._gates = gates
+        self._chances = chances
+        self._leaves = _leaf_diagrams(order)
+        # Where no event helps by happening, a dropped node gives way to its low child, and else to false.
+        self._monotone = {literal: not is_negated(literal) for literal in self._leaves}
+        for gate in gates:
+            for literal in _both_ways(gate):
+                self._monotone[literal] = all(self._monotone[operand] for operand in self._operands(literal))
+
+    def _operands(self, literal: int) -> list[int]:
+        """Return what a gate is the conjunction of, or what its negation is the disjunction of."""
+        return [signed_as(argument, literal) for argument in self._formula.arguments[node_of(literal)]]
+
+    def implying(self, wanted: int, size: int) -> Rooted:
+        """Return a BDD of about `size` nodes at most that implies a literal."""
+        needed = {wanted}
+        for gate in reversed(self._gates):
+            for literal in needed.intersection(_both_ways(gate)):
+                needed.update(self._operands(literal))
+        bdds = dict(self._leaves)
+        for literal in sorted(needed - bdds.keys()):
+            operation = OR if is_negated(literal) else AND
+            operands = [bdds[operand] for operand in self._operands(literal)]
+            result, *shallower = sorted(operands, key=lambda bdd: -bdd.nodes[bdd.root, LEVEL])
+            for other in shallower:
+                result = _applied(operation, result, other, len(self._chances))
+                result = _truncated(result, self._chances, size, self._monotone[literal])
+            bdds[literal] = result
+        return bdds[wanted]
 
 
-def _copied(diagram: Diagram, nodes: np.ndarray, root: int) -> int:
-    values, (level, low, high) = blank_values(len(nodes)), nodes[2:].T
-    diagram.run(node_by_node((NODE, np.arange(2, len(nodes)), low, high, level)), values)
-    return int(values[root])
+def _both_ways(gate: int) -> tuple[int, int]:
+    return literal_of(gate), negation(literal_of(gate))
+
+
+def _leaf_diagrams(order: Sequence[int]) -> dict[int, Rooted]:
+    """Return the BDDs of the constants, the variables and their negations."""
+    ends = terminals(len(order))
+    bdds = {constant: Rooted(np.array(ends, np.int32), constant) for constant in (FALSE, TRUE)}
+    for level, variable in enumerate(order):
+        literal = Formula.variable(variable)
+        bdds[literal] = Rooted(np.array([*ends, (level, FALSE, TRUE)], np.int32), TERMINALS)
+        bdds[negation(literal)] = Rooted(np.array([*ends, (level, TRUE, FALSE)], np.int32), TERMINALS)
+    return bdds
+
+
+def _applied(operation: int, a: Rooted, b: Rooted, levels: int) -> Rooted:
+    diagram = Diagram(levels)
+    root_a = diagram.copy_in(a.nodes)[a.root]
+    root_b = diagram.copy_in(b.nodes)[b.root]
+    return diagram.rooted_at(diagram.apply(operation, root_a, root_b))
+
+
+def _truncated(bdd: Rooted, chances: np.ndarray, size: int, monotone: bool) -> Rooted:
+    """Keep the nodes whose loss would cost the most probability."""
+    nodes, root = bdd
+    if len(nodes) <= size:
+        return bdd
+    losses = _losses(nodes, chances, _chances(nodes, chances, TRUE), monotone)
+    costliest = np.argpartition(-losses, size)[:size]
+    kept = np.union1d(costliest, [FALSE, TRUE, root])
+    number = _renumbered(nodes, kept, monotone)
+    kept_nodes = nodes[kept]
+    kept_nodes[:, LOW:] = number[kept_nodes[:, LOW:]]
+    return Rooted(kept_nodes, int(number[root]))
 
 
 @kernel
-def _chances(nodes: np.ndarray, chances: np.ndarray, end: int) -> np.ndarray:
-    """Return each node's chance of leading to the node `end`."""
-    found = np.zeros(len(nodes))
-    found[end] = 1.0
-    for node in range(2, len(nodes)):
+def _chances(nodes: np.ndarray, chances: np.ndarray, terminal: int) -> np.ndarray:
+    """Return each node's chance of leading to a terminal."""
+    onward = np.zeros(len(nodes))
+    onward[terminal] = 1.0
+    for node in range(TERMINALS, len(nodes)):
         chance = chances[nodes[node, LEVEL]]
-        found[node] = chance * found[nodes[node, HIGH]] + (1.0 - chance) * found[nodes[node, LOW]]
-    return found
+        onward[node] = chance * onward[nodes[node, HIGH]] + (1.0 - chance) * onward[nodes[node, LOW]]
+    return onward
 
 
 @kernel
-def _losses(nodes: np.ndarray, chances: np.ndarray, onward: np.ndarray, rising: bool) -> np.ndarray:
+def _losses(nodes: np.ndarray, chances: np.ndarray, onward: np.ndarray, monotone: bool) -> np.ndarray:
     """Return the probability that is lost by dropping each node. The last node is the root."""
-    reach = np.zeros(len(nodes))
+    reach = np.zeros(len(nodes))  # The chance of coming to each node, which is then turned into its loss.
     reach[-1] = 1.0
-    for node in range(len(nodes) - 1, 1, -1):
+    for node in range(len(nodes) - 1, TERMINALS - 1, -1):
         chance = chances[nodes[node, LEVEL]]
         reach[nodes[node, HIGH]] += chance * reach[node]
         reach[nodes[node, LOW]] += (1.0 - chance) * reach[node]
-        reach[node] *= onward[node] - (onward[nodes[node, LOW]] if rising else 0.0)
+        if_dropped = onward[nodes[node, LOW]] if monotone else 0.0
+        reach[node] *= onward[node] - if_dropped
     return reach
 
 
 @kernel
-def _renumbered(nodes: np.ndarray, kept: np.ndarray, rising: bool) -> np.ndarray:
+def _renumbered(nodes: np.ndarray, kept: np.ndarray, monotone: bool) -> np.ndarray:
+    """Return the new number of each node that is kept, or of what takes its place."""
     number = np.zeros(len(nodes), np.int32)
     for new in range(len(kept)):
         number[kept[new]] = new
-    for node in range(2, len(nodes)):
-        if number[node] == 0 and rising:
-            number[node] = number[nodes[node, LOW]]
+    if monotone:
+        for node in range(TERMINALS, len(nodes)):
+            if number[node] == 0:
+                number[node] = number[nodes[node, LOW]]
     return number
