@@ -1,4 +1,7 @@
-"""How kernels are compiled, cached and spread over the cores."""
+"""How kernels are compiled, cached and spread over the cores.
+
+The options of `inlined` and the function `trailing_zeros` are private to numba, so `pyproject.toml` caps its version.
+"""
 
 import functools
 import sys
@@ -8,6 +11,9 @@ from contextlib import AbstractContextManager
 
 import numba
 from numba.core import event
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+__all__ = ["CORES", "inlined", "kernel", "on_all_cores", "small_matrices", "trailing_zeros"]
 
 CORES: int = numba.config.NUMBA_NUM_THREADS
 
@@ -25,7 +31,7 @@ def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
 def inlined[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile a part of a kernel. It may not allocate, and so spends no time on counting references to its arrays.
 
-    Only kernels can call it. These options are private to numba, which is why `pyproject.toml` caps its version.
+    Only kernels can call it.
     """
     options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(error_model="numpy", **options)(function)

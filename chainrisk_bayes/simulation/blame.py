@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.jit import inlined, kernel
 from chainrisk_bayes.simulation import layout
-from chainrisk_bayes.simulation.compiling import inlined
 from chainrisk_bayes.simulation.layout import Lanes
 from chainrisk_bayes.simulation.records import Code, Step
 

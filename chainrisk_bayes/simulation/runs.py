@@ -7,13 +7,13 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.jit import trailing_zeros as lowest_lane
 from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.model.description import BUDGETS, TIMED_FACTS, Model
 from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.batches import Batch, Simulation
 from chainrisk_bayes.simulation.clock import MEASURES, NODE_SECONDS
 from chainrisk_bayes.simulation.columns import Column, Update, ledger_columns, matching
-from chainrisk_bayes.simulation.compiling import lowest_lane
 from chainrisk_bayes.simulation.options import At, NamedShares, as_names, is_chance
 from chainrisk_bayes.simulation.streams import Stream
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chainrisk_bayes.engine.jit import inlined
+from chainrisk_bayes.engine.jit import trailing_zeros as lowest_lane
 from chainrisk_bayes.simulation import layout
-from chainrisk_bayes.simulation.compiling import inlined, lowest_lane
 from chainrisk_bayes.simulation.layout import Lanes
 from chainrisk_bayes.simulation.records import Leaf
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from chainrisk_bayes.engine.jit import inlined
 from chainrisk_bayes.simulation import layout
-from chainrisk_bayes.simulation.compiling import inlined
 from chainrisk_bayes.simulation.kernel.draws import Word, draw
 from chainrisk_bayes.simulation.kernel.joins import stop_with
 from chainrisk_bayes.simulation.layout import Lanes

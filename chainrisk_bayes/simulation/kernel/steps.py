@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from chainrisk_bayes.engine.jit import inlined
 from chainrisk_bayes.simulation import layout
-from chainrisk_bayes.simulation.compiling import inlined
 from chainrisk_bayes.simulation.kernel.draws import Word, choose, draw
 from chainrisk_bayes.simulation.kernel.effects import compensate, make_calls
 from chainrisk_bayes.simulation.kernel.joins import join_inputs, stop_with

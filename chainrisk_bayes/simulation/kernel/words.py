@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.jit import inlined, kernel
 from chainrisk_bayes.simulation import layout
-from chainrisk_bayes.simulation.compiling import inlined
 from chainrisk_bayes.simulation.kernel.draws import GOLDEN_GAMMA, Word, choose, draw, mix, standard_normal
 from chainrisk_bayes.simulation.kernel.effects import settle_effect
 from chainrisk_bayes.simulation.kernel.steps import run_step
