@@ -14,10 +14,13 @@ import chainrisk_bayes as cr
 from chainrisk_bayes.inference import nuts
 from chainrisk_bayes.inference.convergence import Mixing
 from chainrisk_bayes.inference.density import Density
-from chainrisk_bayes.inference.fitting import sorted_evidence
-from chainrisk_bayes.inference.modes import find_modes
-from chainrisk_bayes.inference.priors import prior_means
-from chainrisk_bayes.study.fitting import read_evidence
+from chainrisk_bayes.inference.fitting import needing_nuts
+from chainrisk_bayes.inference.log_likelihood import LogLikelihood
+from chainrisk_bayes.inference.prior_conflict import contradicted
+from chainrisk_bayes.inference.priors import draw_parameters, prior_means
+from chainrisk_bayes.inference.sampling import Sampler
+from chainrisk_bayes.model.chances import Parameter
+from chainrisk_bayes.study.fitting import check_evidence, read_evidence
 
 CASES = Path(__file__).parent / "cases"
 FLAT = {"beta": [1, 1]}
@@ -29,6 +32,21 @@ def counts(**rows):
 
 def outcomes(correct, wrong):
     return pd.DataFrame({"outcome": ["correct", "wrong"], "count": [correct, wrong]})
+
+
+def codes(result):
+    return {notice.code for notice in result.notices}
+
+
+def only(result, code):
+    (notice,) = (notice for notice in result.notices if notice.code == code)
+    return notice
+
+
+def validated(pipeline, *ledgers):
+    """The code and the subject of each notice, of which `validate` gives only the text."""
+    notices = check_evidence(pipeline.model, read_evidence(pipeline.model, ledgers))
+    return [(notice.code, notice.about) for notice in notices]
 
 
 def routed():
@@ -44,7 +62,8 @@ def test_ledgers_of_both_kinds_add_up_and_stay_conjugate():
     assert (row["low"], row["high"]) == pytest.approx(stats.beta(9, 143).ppf([0.05, 0.95]), rel=0.02)
     assert (row["source"], row["trials"]) == ("measured", 150)
     assert result.diagnostics().empty
-    assert any("left b.error at its prior" in warning and "b.defect" in warning for warning in result.warnings)
+    assert only(result, "not_informed").about == ("b.error",)
+    assert "b.defect" in only(result, "not_informed").text
 
 
 def test_a_weak_tie_to_another_parameter_is_not_taken_for_conjugacy():
@@ -74,24 +93,48 @@ def test_nuts_matches_quadrature(prior):
     assert tuple(result.summary().iloc[0][["low", "high"]]) == pytest.approx(right, rel=0.04)
 
 
-@pytest.mark.parametrize("case", ["runs/hidden-shock", "runs/not-identified", "real/llmbar-judges"])
-def test_the_search_for_a_peak_gets_as_high_as_scipys(case):
-    from scipy.optimize import minimize
+def test_the_peak_of_a_rare_event_is_where_its_counts_put_it():
+    """On the logit scale, a beta density peaks at its mean."""
+    parameters = cr.Pipeline(cr.stage("a", FLAT)).model.parameters
+    peaks = Sampler(parameters, ["a.error"], {"a.error": (3, 10**9)}, None).peaks()
+    assert peaks.tolist() == [[pytest.approx(4 / (10**9 + 2), rel=1e-3)]]
 
-    pipeline = cr.load(CASES / case / "model.yaml")
-    model, (_, likelihood) = (
-        pipeline.model,
-        sorted_evidence(pipeline.model, read_evidence(pipeline.model, [CASES / case / "ledger.csv"])),
+
+@pytest.mark.filterwarnings("ignore::chainrisk_bayes.ChainRiskWarning")
+@pytest.mark.parametrize(
+    ("steps", "written", "correct", "wrong"),
+    [(1, 1e-9, 400, 600), (1, 1e-30, 5, 10**6), (2000, 1e-5, 1, 10**4), (2000, 0.003, 50, 50), (2000, 1e-8, 1, 10**7)],
+)
+def test_a_refutation_finds_the_likeliest_value_however_far_off(steps, written, correct, wrong):
+    """Past that value the likelihood is flat, or in a long chain it underflows."""
+    chain = cr.serial(*(cr.stage(f"s{i}", component="step") for i in range(steps)))
+    result = cr.Pipeline(chain, components={"step": {"error": written}}).fit(outcomes(correct, wrong), seed=1)
+    likeliest = 1 - (correct / (correct + wrong)) ** (1 / steps)
+    assert f"points to {likeliest:.3g})" in only(result, "fixed_number_refuted").text
+
+
+def test_a_fit_to_counts_does_not_import_the_optimiser():
+    code = (
+        "import sys, chainrisk_bayes as cr\n"
+        "cr.example('tau-airline').fit(cr.example_path('tau-airline.counts.csv')).summary()\n"
+        "print('scipy.optimize' in sys.modules)"
     )
-    means = prior_means(model.parameters)
-    density = Density(
-        model.parameters, [n for n, p in model.parameters.items() if p.uncertain], {}, means, likelihood.log_likelihood
-    )
-    function, starts = density.function(), np.random.default_rng(1).normal(0, 2, (6, len(density.coordinates)))
-    theirs = max(
-        -minimize(lambda x: tuple(-part for part in function(x)), x, jac=True, method="L-BFGS-B").fun for x in starts
-    )
-    assert find_modes(density, starts)[0][0].log_density > theirs - 1e-4
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "False\n"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        prior_means,
+        lambda parameters: draw_parameters(parameters, 10, 1),
+        lambda parameters: needing_nuts(parameters, {"a": (1, 2)}),
+        lambda parameters: Density(parameters, ["a"], {}, np.array([0.5]), LogLikelihood.flat()),
+        lambda parameters: contradicted(parameters, np.array([[0.5]]), ["a"], {}),
+    ],
+)
+def test_an_unknown_family_of_priors_is_never_passed_over(step):
+    with pytest.raises(AssertionError, match="Cauchy"):
+        step({"a": Parameter("a", "Cauchy")})
 
 
 def test_a_diagonal_scale_samples_the_same_posterior(monkeypatch):
@@ -131,9 +174,7 @@ def test_pooled_levels_with_much_data_and_an_uncertain_spread_settle():
     hidden = cr.Pipeline(
         cr.serial(cr.stage("s", {"by": "t", "pooled": "unknown"}), cr.stage("u", 1e-4)), conditions=tasks
     )
-    assert "cannot tell" not in " ".join(
-        hidden.fit(pd.DataFrame(rows, columns=["t", "outcome", "count"]), seed=1).warnings
-    )
+    assert "not_identified" not in codes(hidden.fit(pd.DataFrame(rows, columns=["t", "outcome", "count"]), seed=1))
     assert result.parameters().loc["s.error[c]", "sd"] == pytest.approx(np.sqrt(0.05 * 0.95 / 50_000), rel=0.08)
 
 
@@ -143,18 +184,21 @@ def test_a_refuted_fixed_number_leaves_only_its_own_verdicts_undecided():
     rows = pd.DataFrame({"a.defect": ["no", "no", "yes"], "b.defect": ["no", "yes", "no"], "count": [300, 200, 5]})
     with pytest.warns(cr.ChainRiskWarning) as raised:
         result = pipeline.fit(rows)
-    assert any("refutes the fixed number b.error = 0.01" in str(warning.message) for warning in raised)
+    refuted = only(result, "fixed_number_refuted")
+    assert refuted.about == ("b.error",)
+    assert any(refuted.text in str(warning.message) for warning in raised)
     assert result.summary()["verdict"].to_dict() == {"wrong_answer": "undecided", "early": "met"}
     assert "warning" in result.summary()
-    assert any("evidence on a.error" in warning for warning in result.warnings)
+    assert only(result, "evidence_unused").about == ("a.error",)
 
 
 @pytest.mark.filterwarnings("ignore::chainrisk_bayes.ChainRiskWarning")
 def test_fixed_shares_can_be_refuted_and_a_number_that_others_make_up_for_is_not():
     pipeline = cr.Pipeline(cr.router("r", cr.stage("x", 0), cr.stage("y", 0), routes={"x": 0.9, "y": 0.1}))
-    assert "refutes" in pipeline.fit(pd.DataFrame({"r.route": ["x", "y"], "count": [50, 50]})).warnings[0]
+    result = pipeline.fit(pd.DataFrame({"r.route": ["x", "y"], "count": [50, 50]}))
+    assert only(result, "fixed_number_refuted").about == ("r.routes[x]", "r.routes[y]")
     forgiving = cr.Pipeline(cr.serial(cr.stage("a", 0.01), cr.stage("b", FLAT)))
-    assert not any("refutes" in warning for warning in forgiving.fit(outcomes(600, 400), seed=1).warnings)
+    assert "fixed_number_refuted" not in codes(forgiving.fit(outcomes(600, 400), seed=1))
 
 
 @pytest.mark.parametrize(
@@ -163,16 +207,18 @@ def test_fixed_shares_can_be_refuted_and_a_number_that_others_make_up_for_is_not
 )
 def test_a_contradicted_prior_is_named(prior, events, said):
     result = cr.Pipeline(cr.stage("a", prior)).fit(counts(**{"a.error": (events, 500 if said else 10**8)}))
-    assert any("contradicts the prior of a.error" in warning for warning in result.warnings) == said
+    named = [notice.about for notice in result.notices if notice.code == "prior_contradicted"]
+    assert named == ([("a.error",)] if said else [])
 
 
 @pytest.mark.parametrize(("prior", "wrong"), [({"mean": 0.05}, 20), ("unknown", 2)])
 def test_steps_in_series_are_not_told_apart_by_outcomes_however_few(prior, wrong):
     pipeline = cr.Pipeline(cr.serial(cr.stage("a", prior), cr.stage("b", prior)))
-    warnings = pipeline.fit(outcomes(9 * wrong, wrong), seed=1).warnings
-    assert any("cannot tell a.error, b.error apart" in warning and "a.defect" in warning for warning in warnings)
-    audited = pipeline.fit(outcomes(9 * wrong, wrong), counts(**{"a.error": (10, 200)}), seed=1).warnings
-    assert not any("cannot tell" in warning for warning in audited)
+    confounded = only(pipeline.fit(outcomes(9 * wrong, wrong), seed=1), "not_identified")
+    assert confounded.about == ("a.error", "b.error")
+    assert "a.defect" in confounded.text
+    audited = pipeline.fit(outcomes(9 * wrong, wrong), counts(**{"a.error": (10, 200)}), seed=1)
+    assert "not_identified" not in codes(audited)
 
 
 def test_chains_that_stay_apart_are_flagged_wherever_the_result_is_shown():
@@ -186,9 +232,10 @@ def test_chains_that_stay_apart_are_flagged_wherever_the_result_is_shown():
         )
 
     ledger = pipeline(shocks).simulate(runs=20_000, seed=1)[[f"{name}.wrong" for name in names]]
-    with pytest.warns(cr.ChainRiskWarning, match="did not settle"):
+    with pytest.warns(cr.ChainRiskWarning):
         result = pipeline(dict.fromkeys(shocks, prior)).fit(ledger, seed=1)
     assert result.diagnostics().loc["failure", "settled"]
+    assert "one.fail" in only(result, "not_settled").about
     assert "did not settle" in repr(result)
     assert "did not settle" in result._repr_html_()
     assert "did not settle" in result.parameters().loc["one.fail", "note"]
@@ -204,13 +251,13 @@ def test_what_empty_cells_mean_has_to_be_said():
     skipped = routed().fit(cr.read_ledger(rows, blank="skipped"), seed=1)
     assert skipped.parameters().loc["triage.routes[long]", "mean"] == pytest.approx(41 / 202, rel=0.02)
     assert "holds for the work that reaches long" in skipped.parameters().loc["long.error", "note"]
-    assert "not observed" in routed().validate(cr.read_ledger(rows, blank="unobserved"))[0]
+    assert validated(routed(), cr.read_ledger(rows, blank="unobserved")) == [("blank_unobserved", ("long",))]
     assert routed().validate(rows.assign(**{"triage.route": ["long", "long", "short"]})) == []
 
 
 def test_the_same_trap_spread_over_two_ledgers_is_warned_of():
     audited = pd.DataFrame({"long.defect": ["no", "yes"], "count": [17, 3]})
-    assert "long ran, while another ledger does not say" in routed().validate(audited, outcomes(75, 5))[0]
+    assert validated(routed(), audited, outcomes(75, 5)) == [("ledger_selective", ("long",))]
     serial = cr.Pipeline(cr.serial(cr.stage("short", FLAT), cr.stage("long", FLAT)))
     assert serial.validate(audited, outcomes(75, 5)) == []
 
@@ -221,7 +268,7 @@ def test_blank_skipped_is_applied_or_said_not_to_be():
         11 / 102, rel=0.03
     )
     written = cr.read_ledger({"long.defect": ["no", "skipped", None], "count": [10, 1, 89]}, blank="skipped")
-    assert "were read as not observed" in routed().validate(written)[0]
+    assert validated(routed(), written) == [("blank_unobserved", ("long",))]
 
 
 @pytest.mark.filterwarnings("ignore::chainrisk_bayes.ChainRiskWarning")

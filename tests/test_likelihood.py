@@ -94,7 +94,7 @@ def test_trials_of_a_case_share_conditions_and_latents_but_not_shocks():
         return integrate.quad(integrand, -10, 10)[0]
 
     right = (0.7 * task(0.1, 0.1, 3, 2) + 0.3 * task(0.4, 0.2, 3, 2)) * 0.3 * task(0.4, 0.2, 1, 1)
-    assert np.exp(likelihood.log_likelihood.at(prior_means(model.parameters))[0]) == pytest.approx(right, rel=1e-7)
+    assert np.exp(likelihood.log_likelihood.at(prior_means(model.parameters)).total) == pytest.approx(right, rel=1e-7)
 
 
 @pytest.mark.parametrize("centred", [(), ("b.error[x]",)])
