@@ -26,7 +26,8 @@ _STEPS_WORTH_THREADS = 2**19
 _STEPS_PER_JOB = 2**28  # About a tenth of a second, after which Ctrl-C is heard.
 
 
-class Inputs(NamedTuple):
+@dataclass(frozen=True)
+class Inputs:
     """Where a circuit's parameters come from: parameter i is `table[rows[i]]`, or `constants[i]` if that row is -1."""
 
     table: np.ndarray
@@ -72,8 +73,11 @@ class Scenarios:
 
 
 class _Plan(NamedTuple):
-    """A circuit and its scenarios as the kernels take them."""
+    """A circuit, its inputs and its scenarios as the kernels take them."""
 
+    table: np.ndarray
+    rows: np.ndarray
+    constants: np.ndarray
     ops: np.ndarray
     targets: np.ndarray
     static: int
@@ -85,8 +89,11 @@ class _Plan(NamedTuple):
     weights: np.ndarray
 
 
-def _plan(circuit: Circuit, scenarios: Scenarios, ops: np.ndarray, targets: np.ndarray) -> _Plan:
+def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarray, targets: np.ndarray) -> _Plan:
     return _Plan(
+        table=inputs.table,
+        rows=inputs.rows,
+        constants=inputs.constants,
         ops=ops,
         targets=targets,
         static=circuit.static,
@@ -103,13 +110,13 @@ def evaluate(circuit: Circuit, inputs: Inputs, scenarios: Scenarios | None = Non
     """Return each output (rows) for each draw (columns)."""
     scenarios = scenarios or Scenarios()
     ops, targets, outputs = circuit.compacted
-    plan = _plan(circuit, scenarios, ops, targets)
+    plan = _plan(circuit, inputs, scenarios, ops, targets)
     rows = max(circuit.first_op, int(targets.max(initial=0)) + 1)
     draws = inputs.table.shape[1]
     result = np.zeros((len(outputs), draws))
 
     def run(width: int, start: int, stop: int) -> None:
-        _evaluate(plan, inputs, workspace(rows, width), width, start, stop, outputs, result)
+        _evaluate(plan, workspace(rows, width), width, start, stop, outputs, result)
 
     _spread(run, draws, rows, circuit.cost(len(scenarios)))
     return result
@@ -120,7 +127,7 @@ def differentiate(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the first output for each draw, and its derivative by the parameters at the positions `by`."""
     scenarios = scenarios or Scenarios()
-    plan = _plan(circuit, scenarios, circuit.ops, circuit.targets)
+    plan = _plan(circuit, inputs, scenarios, circuit.ops, circuit.targets)
     output = int(circuit.outputs[0])
     positions = np.asarray(by, np.int64)
     draws = inputs.table.shape[1]
@@ -130,7 +137,7 @@ def differentiate(
     def run(width: int, start: int, stop: int) -> None:
         values = workspace(circuit.rows, width)
         adjoints = workspace(circuit.rows, width)
-        _differentiate(plan, inputs, values, adjoints, width, start, stop, output, positions, value, gradient)
+        _differentiate(plan, values, adjoints, width, start, stop, output, positions, value, gradient)
 
     _spread(run, draws, 2 * circuit.rows, circuit.cost(len(scenarios)))
     return value, gradient
@@ -148,18 +155,18 @@ def _spread(run: Callable[[int, int, int], None], draws: int, rows: int, steps_p
 
 
 @kernel
-def _forward_static(plan: _Plan, inputs: Inputs, values: np.ndarray, width: int, start: int, lanes: int) -> None:
+def _forward_static(plan: _Plan, values: np.ndarray, width: int, start: int, lanes: int) -> None:
     """Load some draws, and compute what is the same in all their scenarios."""
-    table, rows, constants = inputs
+    rows = plan.rows
     fill(values, ONE * width, (ONE + 1) * width, 1.0)
     for i in range(len(rows)):
         at = (FIRST_PARAMETER + 2 * i) * width
         chance = values[at : at + width]
         complement = values[at + width : at + 2 * width]
         if rows[i] < 0:
-            fill(values, at, at + width, constants[i])
+            fill(values, at, at + width, plan.constants[i])
         else:
-            drawn = table[rows[i], start : start + lanes]
+            drawn = plan.table[rows[i], start : start + lanes]
             for lane in range(lanes):
                 chance[lane] = drawn[lane]
         for lane in range(width):
@@ -179,7 +186,6 @@ def _forward_scenario(plan: _Plan, scenario: int, values: np.ndarray, width: int
 @kernel
 def _evaluate(
     plan: _Plan,
-    inputs: Inputs,
     values: np.ndarray,
     width: int,
     start: int,
@@ -190,7 +196,7 @@ def _evaluate(
     weights = plan.weights
     for block in range(start, stop, width):
         lanes = min(width, stop - block)
-        _forward_static(plan, inputs, values, width, block, lanes)
+        _forward_static(plan, values, width, block, lanes)
         for scenario in range(len(weights)):
             _forward_scenario(plan, scenario, values, width)
             for i in range(len(outputs)):
@@ -201,7 +207,6 @@ def _evaluate(
 @kernel
 def _differentiate(
     plan: _Plan,
-    inputs: Inputs,
     values: np.ndarray,
     adjoints: np.ndarray,
     width: int,
@@ -217,7 +222,7 @@ def _differentiate(
     first_varying = plan.first_op + static
     for block in range(start, stop, width):
         lanes = min(width, stop - block)
-        _forward_static(plan, inputs, values, width, block, lanes)
+        _forward_static(plan, values, width, block, lanes)
         fill(adjoints, 0, first_varying * width, 0.0)
         for scenario in range(len(weights)):
             _forward_scenario(plan, scenario, values, width)

@@ -168,7 +168,7 @@ type Record = Leaf | Loading | Context | Input | Cause | Effect | Compensation |
 
 def _checksum_of_kernels() -> int:
     folder = Path(__file__).parent
-    paths = [*folder.glob("layout.py"), *sorted(folder.glob("kernel/*.py"))]
+    paths = [*folder.parent.glob("engine/jit.py"), *folder.glob("layout.py"), *sorted(folder.glob("kernel/*.py"))]
     return zlib.crc32(b"".join(path.read_bytes() for path in paths))
 
 
