@@ -9,9 +9,11 @@ from chainrisk_bayes.inference.priors import draw_parameters, prior_means
 from chainrisk_bayes.model import grammar
 from chainrisk_bayes.model.chances import NEVER, Fold, Parameter, UnhandledForm, narrowed, parameters_of
 from chainrisk_bayes.model.description import Node
-from chainrisk_bayes.model.kinds import KEYS, KINDS, Key, UnhandledKind
+from chainrisk_bayes.model.kinds import KEYS, KINDS, ByKind, Key, UnhandledKind
 from chainrisk_bayes.model.schema import model_schema
 from chainrisk_bayes.model.values import CHANCE, Choice, Record
+from chainrisk_bayes.report.chapters import subject
+from chainrisk_bayes.report.plots import topology
 
 # Each part's name in the error, and a call that reaches it.
 PARTS = {
@@ -54,6 +56,18 @@ def test_a_made_up_kind_fails_in_each_part(part, oracle):
     pipeline = cr.Pipeline(oracle)
     with pytest.raises(UnhandledKind, match=f"'oracle' are not handled in {part}"):
         PARTS[part](pipeline)
+
+
+def test_the_reports_tables_have_every_kind():
+    tables = [value for module in (subject, topology) for value in vars(module).values() if isinstance(value, ByKind)]
+    assert tables
+    for table in tables:
+        assert table.keys() == KINDS.keys(), table.part
+
+
+def test_a_made_up_kind_is_not_drawn(oracle):
+    with pytest.raises(UnhandledKind, match="'oracle' are not handled in the drawing"):
+        cr.Pipeline(oracle).plot()
 
 
 @pytest.mark.parametrize("part", PARTS)
