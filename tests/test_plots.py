@@ -3,6 +3,7 @@ import itertools
 import math
 import subprocess
 import sys
+from dataclasses import replace
 
 import matplotlib as mpl
 import numpy as np
@@ -12,8 +13,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 import chainrisk_bayes as cr
+from chainrisk_bayes.model.kinds import UnhandledKind
 from chainrisk_bayes.report import layers, notation, style
-from chainrisk_bayes.report.plots import fault_tree
+from chainrisk_bayes.report.plots import fault_tree, topology
 from chainrisk_bayes.report.tree_pages import COLUMNS, ROWS, TreePages
 from chainrisk_bayes.trees.description import BasicEvent, Gate, Tree
 from tests.random_models import long_document, random_document
@@ -73,7 +75,8 @@ def test_awkward_names_are_drawn_as_text():
     )
     result = pipeline.analyze(draws=100, seed=1)
     for figure in (pipeline.plot(), result.fault_tree().plot(), *map(result.plot, KINDS)):
-        figure.savefig(drawn := io.StringIO(), format="svg")
+        drawn = io.StringIO()
+        figure.savefig(drawn, format="svg")
         assert "$a$" in drawn.getvalue() or "cost $" in drawn.getvalue()
         assert figure._repr_png_()[0].startswith(b"\x89PNG")
 
@@ -85,7 +88,8 @@ def test_plots_need_no_pyplot():
 
 
 def test_every_plot_takes_the_users_axes_and_leaves_their_settings(demo):
-    before, figure = dict(mpl.rcParams.copy().find_all("font|axes|svg")), Figure()
+    before = dict(mpl.rcParams.copy().find_all("font|axes|svg"))
+    figure = Figure()
     plots = [demo.pipeline.plot, demo.fault_tree("wrong_result").plot]
     plots += [lambda ax, kind=kind: demo.plot(kind, top="wrong_result", ax=ax) for kind in KINDS]
     for plot, ax in zip(plots, figure.subplots(6), strict=True):
@@ -96,7 +100,8 @@ def test_every_plot_takes_the_users_axes_and_leaves_their_settings(demo):
 
 
 def test_the_posterior_stands_against_its_target(demo):
-    ax, row = demo.plot(top="wrong_refund").axes[0], demo.summary().loc["wrong_refund"]
+    ax = demo.plot(top="wrong_refund").axes[0]
+    row = demo.summary().loc["wrong_refund"]
     assert [line.get_xdata()[0] for line in ax.lines] == pytest.approx([row["mean"], 0.004])
     assert ax.patches[1].get_data().edges[[0, -1]] == pytest.approx([row["low"], row["high"]])
 
@@ -166,19 +171,28 @@ def test_the_topology_shows_the_models_edges_and_no_others(document):
         assert (np.diff([place.x for place in row if place.kind == "node"]) > layers.NODE_WIDTH).all()
 
 
+def test_a_kind_of_node_that_has_no_look_is_refused():
+    model = cr.Pipeline(cr.stage("ask", 0.1)).model
+    model = replace(model, nodes={"ask": replace(model.nodes["ask"], kind="oracle")})
+    with pytest.raises(UnhandledKind, match="the drawing of a pipeline"):
+        topology.plot(model, {})
+
+
 def test_the_demos_diagrams_are_legible(demo):
-    topology, tree = demo.pipeline.plot(), demo.fault_tree("wrong_refund").plot()
-    assert {"shock: stale policy", "check, 2 attempts", "≈55%"} <= set(texts(topology))
+    pipeline = demo.pipeline.plot()
+    tree = demo.fault_tree("wrong_refund").plot()
+    assert {"shock: stale policy", "check, 2 attempts", "≈55%"} <= set(texts(pipeline))
     assert float(texts(tree)[texts(tree).index("AND") + 1]) == pytest.approx(
         demo.summary().loc["wrong_refund", "mean"], rel=0.005
     )
-    assert_legible(topology)
+    assert_legible(pipeline)
     assert_legible(tree)
 
 
 def random_tree(seed):
     random = np.random.default_rng(seed)
-    events, gates = {f"e{n}": BasicEvent(f"e{n}", 0.1) for n in range(150)}, {}
+    events = {f"e{n}": BasicEvent(f"e{n}", 0.1) for n in range(150)}
+    gates = {}
     for n in range(80):
         leaves = random.choice(list(events), 120 if n % 37 == 5 else random.integers(1, 5), replace=False)
         inputs = (*leaves, *random.choice(list(gates)[-8:], min(n, random.integers(4)), replace=False))
@@ -191,7 +205,8 @@ def random_tree(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_pages_hold_the_whole_tree_once(seed):
     tree = random_tree(seed)
-    pages, inputs = TreePages(tree, "top", {}), {}
+    pages = TreePages(tree, "top", {})
+    inputs = {}
     for number, roots in enumerate(pages.pages, 1):
         cells = [cell for root in roots for cell in root.walk()]
         assert all(0 <= cell.column <= COLUMNS - 1 + 1e-9 and cell.row < ROWS for cell in cells)

@@ -1,7 +1,11 @@
 import hashlib
 import re
 import shutil
+import subprocess
+import sys
+from dataclasses import replace
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -9,6 +13,10 @@ from lxml import html
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.analysis.dossier import causes
+from chainrisk_bayes.analysis.dossier.gathering import gather
+from chainrisk_bayes.model.kinds import KINDS, UnhandledKind
+from chainrisk_bayes.report.assembling import document_of
+from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees import questions
 from tests.random_models import long_document
 
@@ -30,7 +38,8 @@ FORMULA = "=SUM(A1:A9)"
 
 
 def report(result, folder, **options):
-    result.report(path := folder / "report.html", **options)
+    path = folder / "report.html"
+    result.report(path, **options)
     return html.parse(path).getroot()
 
 
@@ -62,7 +71,8 @@ def checked(tmp_path_factory):
             "held": {"when": "blocked", "target": 0.1},
         },
     )
-    folder, result = tmp_path_factory.mktemp("checked"), pipeline.analyze(draws=20, seed=77)
+    folder = tmp_path_factory.mktemp("checked")
+    result = pipeline.analyze(draws=20, seed=77)
     return report(result, folder, tables=folder / "tables"), folder
 
 
@@ -132,12 +142,48 @@ def test_alarms_stand_wherever_figures_do(tmp_path):
         assert any("in doubt" in text.get_text().lower() for text in figure.axes[0].texts)
 
 
+def with_posterior(result, **changes):
+    study = result.study
+    return cr.Result(result.pipeline, Study(study.model, replace(study.posterior, **changes), study.evidence))
+
+
+def test_an_alarm_on_the_contributions_alone_stands_in_the_verdict(tmp_path):
+    """Half of the chains blame one stage and half the other, so they agree on the top event only."""
+    steps = cr.serial(cr.stage("a", "unknown"), cr.stage("b", "unknown"))
+    prior = cr.Pipeline(steps, top_events={"slip": {"when": "wrong", "target": 0.5}}).analyze(draws=2000, seed=1)
+    table = np.random.default_rng(1).normal([[0.2], [0.02]], 0.002, (2, 2000))
+    table[:, 1000:] = table[::-1, 1000:].copy()
+    result = with_posterior(prior, table=table, sampled=["a.error", "b.error"])
+    (alarm,) = result.study.contributions("slip").notices
+    assert alarm.code == "not_settled"
+    assert result.notices == []
+
+    page = report(result, tmp_path, tables=tmp_path / "tables")
+    assert section(page, "verdict").startswith("The target for slip is met. The contributions are in doubt.")
+    for name in ("verdict", "section-5", "section-10"):
+        assert alarm.text in " ".join(page.xpath(f"//section[@id='{name}']/*[@class='alarm']//text()"))
+    assert alarm.text in section(page, 3)
+    assert "in doubt" not in section(page, 4).lower()
+    assert "warning" in pd.read_csv(tmp_path / "tables" / "5-1-contributions-to-slip.csv")
+    assert alarm.text in result._repr_html_()
+    assert any("In doubt" in text.get_text() for text in result.plot("contributions").axes[0].texts)
+
+
+def test_a_warning_on_the_contributions_stands_under_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("chainrisk_bayes.study.contributions._MOST_STEPS", 0)  # No small model is that costly.
+    result = cr.example("serial").analyze(draws=200, seed=1)
+    (warning,) = result.study.contributions(result.summary().index[0]).notices
+    assert warning.severity == "warning"
+    assert warning.text in section(report(result, tmp_path), 5)
+
+
 def test_simulation_and_approximation_state_their_errors(tmp_path):
     node = {"error": {"base": 0.1, "loadings": {"difficulty": 1}}, "latency": {"median": 1, "p99": 5}}
     top_events = {"slow": {"when": "late"}, "slip": {"when": "wrong"}}
     pipeline = cr.Pipeline({"nodes": {"a": node}}, latents=["difficulty"], deadline=5, top_events=top_events)
     result = pipeline.analyze(draws=100, seed=1)
-    page, summary = report(result, tmp_path), result.summary()
+    page = report(result, tmp_path)
+    summary = result.summary()
     slow, slip = rows(page, "Top events against their targets")
     assert float(slow["Monte Carlo error"]) == pytest.approx(summary.loc["slow", "monte_carlo_error"], rel=0.01)
     assert float(slip["Relative error"]) == pytest.approx(summary.loc["slip", "relative_error"], rel=0.01, abs=0)
@@ -150,7 +196,8 @@ def test_simulation_and_approximation_state_their_errors(tmp_path):
 
 def test_a_given_analysis_gets_one_section(tmp_path):
     result = cr.example("serial").analyze(draws=50, seed=1)
-    tally, review = result.tally(runs=1000, seed=1), result.review()
+    tally = result.tally(runs=1000, seed=1)
+    review = result.review()
     page = report(result, tmp_path, sections=[review, tally])
     assert titles(page)[titles(page).index("Method and inputs") + 1 :][:2] == [review.title, tally.title]
     assert "From further analyses" in page.text_content()
@@ -166,8 +213,13 @@ def test_a_given_analysis_gets_one_section(tmp_path):
 def test_what_is_left_out_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(causes, "MOST_TOPS", 1)
     monkeypatch.setattr("chainrisk_bayes.report.chapters.causes.TREE_PAGES", 1)
-    page = report(cr.example("refund-assistant").analyze(draws=50, seed=1), tmp_path)
-    assert re.search(r"sections 5 to 8 leave out \w+, \w+\.", section(page, 3))
+    result = cr.example("refund-assistant").analyze(draws=50, seed=1)
+    explained = gather(result.study).causes
+    (left_out,) = explained.left_out
+    assert left_out.code == "left_out"
+    assert set(left_out.about) == set(result.summary().index) - set(explained.contributions)
+    page = report(result, tmp_path)
+    assert left_out.text in section(page, 3)
     assert re.search(r"Tree pages 1 to 1 of \d+ are drawn here", section(page, 6))
 
 
@@ -180,6 +232,88 @@ def test_a_part_past_its_limit_leaves_the_rest(tmp_path, monkeypatch):
     assert "Too many nodes." in section(page, 7)
     assert "could not all be worked out" in section(page, "verdict")
     assert "Criticality" in section(page, 8)
+
+
+@pytest.mark.parametrize(
+    ("limit", "has_tree"), [("LARGE_NODES", True), ("MOST_NODES_FOR_A_TREE", False)], ids=["large", "huge"]
+)
+def test_a_large_pipeline_gets_less_and_is_told_so(monkeypatch, limit, has_tree):
+    monkeypatch.setattr(causes, limit, 1)
+    explained = gather(cr.example("serial").analyze(draws=50, seed=1).study).causes
+    assert [notice.code for notice in explained.left_out] == ["left_out"]
+    assert len(explained.contributions) == 1
+    assert bool(explained.trees) == bool(explained.cut_sets) == has_tree
+    assert [list(tables.by) for tables in explained.importance.values()] == ([["event"]] if has_tree else [])
+
+
+def test_an_analysis_that_cannot_be_made_is_named_in_the_verdict(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise cr.errors.LimitError("Too many nodes.")
+
+    monkeypatch.setattr("chainrisk_bayes.analysis.dossier.gathering.review", refuse)
+    page = report(cr.example("serial").analyze(draws=50, seed=1), tmp_path)
+    assert all("The design review could not be made: Too many nodes." in section(page, at) for at in ("verdict", 3))
+
+
+def test_a_kind_of_node_that_the_report_does_not_know_is_refused(monkeypatch):
+    monkeypatch.setitem(KINDS, "oracle", KINDS["stage"])
+    dossier = gather(cr.Pipeline(cr.stage("ask", 0.1)).analyze(draws=10).study)
+    model = replace(dossier.subject, nodes={"ask": replace(dossier.subject.nodes["ask"], kind="oracle")})
+    with pytest.raises(UnhandledKind, match="the report"):
+        document_of(replace(dossier, subject=model))
+
+
+LIBRARIES = ["numpy", "scipy", "numba", "pandas", "matplotlib"]
+
+
+def libraries(page):
+    (listed,) = page.xpath("//dt[.='Libraries']/following-sibling::dd[1]/text()")
+    return [entry.split()[0] for entry in listed.split(", ")]
+
+
+def test_a_library_is_credited_only_if_it_sampled(checked):
+    assert libraries(checked[0]) == LIBRARIES
+    result = with_posterior(cr.example("serial").analyze(draws=50, seed=1), libraries=("pymc",))
+    assert list(gather(result.study).provenance.libraries) == [*LIBRARIES, "pymc"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("example('serial').analyze(draws=100)", LIBRARIES),
+        ("example('tau-repeats').fit(cr.example_path('tau-repeats.runs.csv'), draws=400)", [*LIBRARIES, "polars"]),
+        ("load(cr.example_path('cooling.xml')).analyze(draws=100)", LIBRARIES),
+    ],
+    ids=["priors", "nuts", "tree"],
+)
+def test_the_libraries_credited_are_those_that_a_fresh_process_loads(tmp_path, call, expected):
+    code = f"import sys, chainrisk_bayes as cr; cr.{call}.report(sys.argv[1]); print(*sys.modules)"
+    path = tmp_path / "report.html"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code, path], check=True, capture_output=True, text=True
+    ).stdout.split()
+    assert libraries(html.parse(path)) == expected
+    assert set(expected) <= set(loaded)
+    assert not {"nutpie", "pymc", "pytensor", "arviz"} & set(loaded)
+
+
+def test_jinja_is_imported_only_for_html():
+    code = (
+        "import sys, chainrisk_bayes as cr, chainrisk_bayes.cli; chain = cr.chain(0.97, steps=4); repr(chain); "
+        "assert 'jinja2' not in sys.modules; chain._repr_html_(); assert 'jinja2' in sys.modules; "
+        "assert 'matplotlib' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_names_stay_text_in_a_notebook():
+    result = cr.Pipeline(cr.stage(MARKUP, 0.1), name=MARKUP, parameters={"<b>spare": 0.2}).analyze(draws=10)
+    shown = html.fromstring(result._repr_html_())
+    assert shown.xpath("//script | //img | //b") == []
+    assert shown.xpath("//strong/text()")[0].startswith(MARKUP)
+    assert f"{MARKUP}.error" in shown.xpath("//td/text()")
+    assert result.warnings[0] in shown.xpath("//p/text()")
 
 
 @pytest.mark.parametrize(
@@ -200,7 +334,8 @@ def test_a_mistaken_request_writes_nothing(tmp_path, name, options, words):
 
 @pytest.fixture
 def tab():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
         pytest.skip("Chromium is not installed")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
         # Without the page's own policy, so that escaping alone has to hold.
@@ -209,11 +344,12 @@ def tab():
 
 @pytest.mark.slow
 def test_a_browser_loads_nothing_and_runs_nothing(tab, checked):
-    seen, address = [], (checked[1] / "report.html").as_uri()
-    tab.on("request", lambda request: seen.append(request.url))
-    tab.on("dialog", lambda dialog: (seen.append("dialog"), dialog.dismiss()))
+    events = []
+    address = (checked[1] / "report.html").as_uri()
+    tab.on("request", lambda request: events.append(request.url))
+    tab.on("dialog", lambda dialog: (events.append("dialog"), dialog.dismiss()))
     tab.goto(address)
-    assert seen == [address]
+    assert events == [address]
     assert tab.title() == f"{MARKUP}: reliability report"
     assert tab.evaluate("document.scripts.length + document.images.length") == 0
 
@@ -238,9 +374,10 @@ def test_nothing_overlaps_or_is_cut_off_on_screen_or_paper(tab, tmp_path, subjec
     if subject == "demo":
         result = cr.example("refund-assistant").fit(cr.example_path("refund-assistant.counts.csv"), draws=400, seed=1)
     else:
-        found = cr.Pipeline(long_document(60)) if subject == "long" else cr.load(cr.example_path("cooling.xml"))
-        result = found.analyze(draws=200, seed=1)
-    result.report(path := tmp_path / "report.html")
+        model = cr.Pipeline(long_document(60)) if subject == "long" else cr.load(cr.example_path("cooling.xml"))
+        result = model.analyze(draws=200, seed=1)
+    path = tmp_path / "report.html"
+    result.report(path)
     tab.goto(path.as_uri())
     for media, width in (("screen", 1280), ("print", 695)):  # The width between the margins of A4.
         tab.emulate_media(media=media)
