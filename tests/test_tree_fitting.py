@@ -89,7 +89,9 @@ def test_counts_reach_a_shared_rate_through_an_expression(tmp_path):
     assert result.parameters().loc["sensor-rate", "sd"] == pytest.approx(sd, rel=0.05)
     assert result.diagnostics()["settled"].to_dict() == {"sensor-rate": True}
     result.save(tmp_path / "result.nc")
-    pd.testing.assert_frame_equal(cr.load(tmp_path / "result.nc").diagnostics(), result.diagnostics())
+    again = cr.load(tmp_path / "result.nc")
+    pd.testing.assert_frame_equal(again.diagnostics(), result.diagnostics())
+    assert again.study.posterior.libraries == ("pymc", "pytensor")
 
 
 @pytest.mark.slow

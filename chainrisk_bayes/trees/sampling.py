@@ -24,6 +24,7 @@ from chainrisk_bayes.trees.pymc_model import TreeModel
 
 CHAINS = 8  # Nothing searches for modes beforehand, so more chains than usual have to agree.
 _PILOT_DRAWS = 1000
+_MOST_DENSE = 40
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,11 @@ class _Effort:
     target_accept: float
     tune: int
     fewest_each: int
+    dense: bool  # A dense mass matrix is quick on a straight ridge, and slow on a curved one.
 
 
-_USUAL = _Effort(target_accept=0.9, tune=400, fewest_each=500)
-_CAREFUL = _Effort(target_accept=0.99, tune=800, fewest_each=1000)
+_USUAL = _Effort(target_accept=0.9, tune=400, fewest_each=500, dense=True)
+_CAREFUL = _Effort(target_accept=0.99, tune=800, fewest_each=1000, dense=False)
 _PARTICLES = (1000, 4000)  # In each chain of sequential Monte Carlo: at first, and if that does not settle.
 
 
@@ -110,7 +112,7 @@ class _Sampler:
                 tune=effort.tune,
                 target_accept=effort.target_accept,
                 nuts_sampler="pymc",
-                init="adapt_diag",
+                init="adapt_full" if effort.dense and _suits_dense_mass_matrix(groups) else "adapt_diag",
                 initvals=[{name: rows[chain] for name, rows in points.items()} for chain in range(CHAINS)],
                 chains=CHAINS,
                 cores=1,
@@ -145,6 +147,12 @@ class _Sampler:
             yield Run("sequential Monte Carlo", drawn, np.zeros(CHAINS * particles, bool), Mixing.of(drawn, CHAINS))
 
 
+def _suits_dense_mass_matrix(groups: Sequence[Group]) -> bool:
+    """Whether deviates may be correlated, and are few enough for the warm-up to learn their covariance."""
+    deviates = sum(len(group.deviates) for group in groups)
+    return len(groups) < deviates <= _MOST_DENSE
+
+
 def _first_settled(runs: Iterator[Run]) -> Run:
     """Return the first run that settles, or else the one whose chains agree best."""
     tried = []
@@ -164,6 +172,7 @@ def _quietly() -> Iterator[None]:
     try:
         # Numba needs no C++ compiler, and one without Python's headers would fail.
         with pytensor.config.change_flags(cxx=""), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            warnings.filterwarnings("ignore", "QuadPotentialFullAdapt is an experimental")
             yield
     finally:
         logger.setLevel(level)
