@@ -56,6 +56,8 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "not_like_for_like",
         "not_proven_optimal",
         "faults_injected",
+        "in_sample",
+        "proposal_in_doubt",
         # Fault trees
         "tree_remark",
         "draws_clipped",

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from chainrisk_bayes.analyses import Analysis, as_analysis
 from chainrisk_bayes.analysis.checking import dependence as of_panel
-from chainrisk_bayes.analysis.checking import leave_one_out, retries, substitution
-from chainrisk_bayes.analysis.checking.panel import failure_columns, names_in, read_panel
+from chainrisk_bayes.analysis.checking import fit_comparison, retries, substitution
+from chainrisk_bayes.analysis.checking.options import names_in
+from chainrisk_bayes.analysis.checking.panel import failure_columns, read_panel
 from chainrisk_bayes.analysis.decisions import chain as arithmetic
 from chainrisk_bayes.analysis.decisions.designs import Designs, compare_designs
 from chainrisk_bayes.arguments import DRAWS, checked_seed
@@ -122,4 +123,4 @@ def compare_fits(
     if len(set(names)) < len(names):
         names = [f"{name} ({number})" for number, name in enumerate(names, start=1)]
     studies = {name: result.study for name, result in zip(names, given, strict=True)}
-    return as_analysis(leave_one_out.compare_fits(studies, tries))
+    return as_analysis(fit_comparison.compare_fits(studies, tries))

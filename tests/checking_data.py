@@ -60,5 +60,11 @@ def fitted(pipeline, *ledgers, draws=1000, seed=1):
         return pipeline.fit(*ledgers, draws=draws, seed=seed, progress=False)
 
 
+def about(holder, code):
+    """Return what each of a result's or an analysis' notices with this code is about."""
+    return [notice.about for notice in holder.notices if notice.code == code]
+
+
 def refutations(result):
-    return [warning for warning in result.warnings if "refutes this model" in warning or "could not be" in warning]
+    """Return the notices that a fit's own check refutes the model, or could not be made."""
+    return [notice for notice in result.notices if notice.code in ("model_refuted", "not_checked")]

@@ -9,7 +9,7 @@ from scipy.special import expit
 import chainrisk_bayes as cr
 from chainrisk_bayes import compare_dependence, dependence
 from chainrisk_bayes.study.checks.tails import coincidence_tail
-from tests.checking_data import paired, panel, real_runs
+from tests.checking_data import about, paired, panel, real_runs
 
 
 def measures(found):
@@ -112,9 +112,10 @@ def test_injected_and_skipped_runs_do_not_count_and_selective_audits_are_named()
     extra = pd.DataFrame({"a.wrong": ["yes", "skipped"], "b.wrong": "yes", "count": 500, "injected": ["a", None]})
     found = dependence(pd.concat([paired(810, 90, 90, 10).astype(str), extra.astype({"count": str})]))
     assert found.table.iloc[0][["runs", "ratio"]].tolist() == [1000, pytest.approx(1)]
+    assert about(found, "left_out") == [("injected",)]
     audited = paired(20, 90, 90, 10).assign(outcome=["correct", "wrong", "wrong", "wrong"])
     runs = pd.concat([audited, pd.DataFrame({"outcome": ["correct"], "count": [790]})])
-    assert "depends on outcome" in dependence(runs).notes[0]
+    assert about(dependence(runs), "selected_work") == [("outcome",)]
 
 
 def test_a_substitution_is_judged_by_coupling_and_not_by_error_rates():

@@ -5,7 +5,7 @@ from scipy import integrate, stats
 from scipy.special import expit
 
 import chainrisk_bayes as cr
-from tests.checking_data import START, minute, timeline
+from tests.checking_data import START, about, minute, paired, timeline
 
 AGENT = cr.Pipeline(cr.stage("agent", "unknown"))
 
@@ -37,7 +37,7 @@ def test_the_probability_of_a_change_is_the_integral_that_defines_it():
     assert found.figures["probability"] == pytest.approx(odds / (1 + odds), rel=0.02)
 
 
-def test_a_bad_spell_is_two_steps_with_their_levels():
+def test_a_bad_spell_is_two_change_points_with_their_levels():
     found = AGENT.drift(timeline(np.repeat([0.1, 0.3, 0.1], 1500), 1), seed=1)
     assert sorted(map(minute, changes(found)["since"])) == pytest.approx([1500, 3000], abs=100)
     levels = found.details["Their parameters before and after"].sort_values("since")
@@ -62,7 +62,7 @@ def test_the_parameter_behind_a_change_is_named_even_if_it_is_fixed():
     assert changes(found)[["parameter", "since", "verdict"]].to_numpy().tolist() == [
         ["review.detect", "new", "changed"]
     ]
-    assert "refutes the fixed number review.detect" in " ".join(found.alarms)
+    assert about(found, "fixed_number_refuted") == [("review.detect",)]
 
 
 def test_a_shift_in_the_mix_of_tasks_is_not_blamed_on_the_agent():
@@ -94,7 +94,29 @@ def test_a_small_window_gets_no_number_and_runs_without_a_time_are_named():
     found = AGENT.drift(runs, windows="day", seed=1)
     last = found.table.iloc[-1]
     assert (last["runs"], last["verdict"], np.isnan(last["mean"])) == (5, "too few to judge", True)
-    assert found.notes[0].startswith("3 runs have no time")
+    assert about(found, "left_out") == [("time",)]
+    assert found.table["runs"].sum() == 1442
+
+
+def test_the_model_is_checked_on_the_last_window_and_not_on_pooled_ones():
+    pipeline = cr.Pipeline(cr.serial(cr.stage("a", "unknown"), cr.stage("b", "unknown")))
+
+    def refuted(old, new):
+        runs = pd.concat([paired(*old).assign(version="v1"), paired(*new).assign(version="v2")])
+        runs.columns = runs.columns.str.replace("wrong", "defect")
+        return about(pipeline.drift(runs, by="version", seed=1), "model_refuted")
+
+    assert refuted((810, 90, 90, 10), (880, 20, 20, 80)) == [("a", "b")]
+    assert not refuted((9025, 475, 475, 25), (250, 250, 250, 250))
+
+
+def test_too_few_draws_give_no_verdict_and_say_why():
+    pipeline = cr.Pipeline(cr.stage("agent", "unknown"), top_events={"bad": {"when": "wrong", "target": 0.1}})
+    runs = versions(20, 600)
+    assert pipeline.drift(runs, by="version", seed=1).table["verdict"].tolist() == ["met", "missed"]
+    few = pipeline.drift(runs, by="version", seed=1, draws=10)
+    assert set(few.table["verdict"]) == {"undecided"}
+    assert about(few, "too_few_draws")
 
 
 def test_versions_stand_in_the_order_of_their_times():
@@ -112,7 +134,7 @@ def test_versions_stand_in_the_order_of_their_times():
         (versions(1, 1), {"by": "version", "windows": 3}, "applies to time"),
         (versions(*[1] * 101), {"by": "version"}, "limit is 100"),
         (timeline([0.1] * 9, 0), {"windows": "fortnight"}, "one of hour"),
-        (timeline([0.1] * 9, 0), {"windows": 1}, "2 or more"),
+        (timeline([0.1] * 9, 0), {"windows": 1}, "from 2 up"),
     ],
 )
 def test_mistakes_are_named(ledger, options, words):
@@ -121,7 +143,7 @@ def test_mistakes_are_named(ledger, options, words):
 
 
 @pytest.mark.slow
-def test_a_step_of_five_points_is_found_and_placed():
+def test_a_change_of_five_points_is_found_and_placed():
     placed = 0
     for seed in range(100):
         found = changes(AGENT.drift(timeline(np.repeat([0.1, 0.15], 2000), seed), windows=2, draws=200, seed=1))

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.study.checks.tails import predictive_tail
-from tests.checking_data import fitted, panel, real_runs, refutations, side_by_side, simplified
+from tests.checking_data import about, fitted, panel, real_runs, refutations, side_by_side, simplified
 from tests.random_models import random_document
 
 AGENT = cr.Pipeline(cr.stage("agent", "unknown"))
@@ -98,7 +98,7 @@ def test_one_coupled_pair_among_thirty_nodes_is_found_by_the_cheap_check():
     failed = random.random((3000, 30)) < 0.03
     assert not refutations(fitted(side_by_side(30), panel(failed)))
     failed[:, [4, 21]] |= random.random((3000, 1)) < 0.01
-    assert "n21.wrong and n4.wrong" in refutations(fitted(side_by_side(30), panel(failed)))[0]
+    assert about(fitted(side_by_side(30), panel(failed)), "model_refuted") == [("n21", "n4")]
 
 
 def test_trials_that_stop_at_a_pass_are_checked_as_tasks():
@@ -109,13 +109,13 @@ def test_trials_that_stop_at_a_pass_are_checked_as_tasks():
     right = cr.Pipeline(cr.stage("agent", {"base": 0.5, "loadings": {"d": 2}}), latents=["d"])
     table = right.analyze(seed=1).check_fit(runs).table
     assert (set(table["kind"]), set(table["verdict"])) == ({"repeats"}, {"fits"})
-    assert "unsolved after" in refutations(fitted(AGENT, runs))[0]
+    assert "unsolved after" in refutations(fitted(AGENT, runs))[0].text
 
 
 def test_a_condition_that_the_model_ignores_is_named():
     pipeline = cr.Pipeline(cr.stage("agent", "unknown"), conditions={"task": {"dirichlet": {"easy": 1, "hard": 1}}})
     runs = pd.DataFrame({"task": ["easy"] * 2 + ["hard"] * 2, "outcome": ["correct", "wrong"] * 2})
-    assert "`by` that condition" in refutations(fitted(pipeline, runs.assign(count=[950, 50, 150, 50])))[0]
+    assert "`by` that condition" in refutations(fitted(pipeline, runs.assign(count=[950, 50, 150, 50])))[0].text
 
 
 def test_a_slight_flaw_in_a_huge_ledger_is_listed_but_raises_no_alarm():
@@ -131,7 +131,7 @@ def test_a_fit_warns_when_it_pools_versions_that_differ():
         AGENT.fit(runs.assign(count=[1800, 200, 1700, 300]), seed=1)
     assert not fitted(AGENT, runs.assign(count=[1800, 200, 1790, 210])).warnings
     apart = [runs.assign(count=[1800, 200, 1700, 300]).iloc[part] for part in (slice(2), slice(2, 4))]
-    assert "pools" in fitted(AGENT, *apart).warnings[0]
+    assert about(fitted(AGENT, *apart), "sources_differ") == [("agent.version",)]
 
 
 def test_versions_that_only_got_other_tasks_do_not_differ():
@@ -145,7 +145,14 @@ def test_versions_that_only_got_other_tasks_do_not_differ():
 def test_a_check_that_breaks_is_owned_up_to_and_spares_the_fit(monkeypatch):
     monkeypatch.setattr("chainrisk_bayes.study.study.quick_alarms", lambda *_: 1 / 0)
     result = AGENT.fit(pd.DataFrame({"outcome": ["correct", "wrong"]}), seed=1)
-    assert "not_checked" in [notice.code for notice in result.notices]
+    assert about(result, "not_checked") == [()]
+
+
+def test_only_runs_that_were_fitted_are_said_to_flatter_the_model():
+    runs = pd.DataFrame({"outcome": ["correct", "wrong"], "count": [70, 30]})
+    result = fitted(AGENT, runs)
+    assert about(result.check_fit(), "in_sample")
+    assert not about(result.check_fit(runs), "in_sample")
 
 
 def test_counts_alone_cannot_be_checked():

@@ -4,7 +4,7 @@ import pytest
 
 import chainrisk_bayes as cr
 from chainrisk_bayes import compare_fits
-from chainrisk_bayes.analysis.checking.suggestion import with_latent, with_shock
+from chainrisk_bayes.analysis.checking.proposals import with_latent, with_shock
 from tests.checking_data import FLAT, SHARED_LOADING, fitted, panel, real_runs, refutations, side_by_side, simplified
 
 OPEN, FIXED = (cr.Pipeline(cr.stage("agent", error)) for error in (FLAT, 0.5))

@@ -87,7 +87,7 @@ def test_mistakes_are_named():
     for call, words in [
         (lambda: repeats(once), "no task was tried more than once"),
         (lambda: repeats(once.drop(columns="case")), "either `case` or"),
-        (lambda: result.repeats(tries=0), "tries: 0"),
+        (lambda: result.repeats(tries=0), "tries has to be a whole number from 1 up"),
         (lambda: result.repeats(tries=10**6), "limit"),
         (result.retries, "no retry loop"),
     ]:

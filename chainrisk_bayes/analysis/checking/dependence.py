@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,14 +9,17 @@ import pandas as pd
 from chainrisk_bayes.analysis.checking import difficulty
 from chainrisk_bayes.analysis.checking.pairs import (
     APART,
+    BOTH,
     DRAWS,
     FEWEST_FAILURES,
     FEWEST_RUNS,
-    NEVER_SEEN,
+    NEVER_OBSERVED,
+    NONE_SHOWN,
     TOGETHER,
     TOO_FEW,
-    UNSHOWN,
+    Judgement,
     Pair,
+    pair_frame,
     pairs_of,
     ratio_to,
     verdict,
@@ -27,7 +29,7 @@ from chainrisk_bayes.analysis.checking.panel import Panel
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.rows import distinct_rows
-from chainrisk_bayes.notices import methods
+from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.observed import YES
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS, design_effect
@@ -36,13 +38,12 @@ from chainrisk_bayes.study.estimates import HIGH, LOW
 MOST_STRATUM_ROWS = 5000
 RATIOS = ["runs", "both", "expected", "ratio", "low", "high", "verdict"]
 CELLS = ["both_right", "only_second", "only_first", "both_wrong"]
-_MEASURES = [f"{name}{end}" for name in ("beta_factor", "odds_ratio", "worth") for end in ("", "_low", "_high")]
+_MEASURES = [
+    *("beta_factor", "beta_factor_low", "beta_factor_high"),
+    *("odds_ratio", "odds_ratio_low", "odds_ratio_high"),
+    *("worth", "worth_low", "worth_high"),
+]
 _GROUP_PATTERNS = 1000
-
-
-def pair_frame(panel: Panel, pairs: Sequence[Pair], rows: Sequence[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
-    names = [(panel.nodes[pair.first], panel.nodes[pair.second]) for pair in pairs]
-    return pd.DataFrame(rows, pd.MultiIndex.from_tuples(names, names=["first", "second"]), columns)
 
 
 def dependence(panel: Panel, by: Sequence[str], seed: int) -> Answer:
@@ -54,7 +55,8 @@ def _dependence(panel: Panel, by: Sequence[str], random: np.random.Generator) ->
     pairs = list(pairs_of(panel))
     level = FALSE_ALARMS / max(1, sum(not pair.lack for pair in pairs))
     rows = [_row(pair, level, random) for pair in pairs]
-    table, notes = pair_frame(panel, pairs, rows, RATIOS), list(panel.notes)
+    table = pair_frame(panel, pairs, rows, RATIOS)
+    notices = list(panel.notices)
     details = {
         "Paired outcomes": pair_frame(panel, pairs, rows, [*CELLS, "tail"]),
         "Beta factor, odds ratio, and how many independent nodes each pair is worth": pair_frame(
@@ -74,11 +76,12 @@ def _dependence(panel: Panel, by: Sequence[str], random: np.random.Generator) ->
         within = list(pairs_of(panel, within=True))
         rows = [_ratio_row(pair, pair.judged(level), random) for pair in within]
         rivals[f"within {listed(by)}"] = pair_frame(panel, within, rows, RATIOS)
-        details[f"Each stratum of {listed(by)}"] = _strata(panel, within, random, notes)
-    if (left := _after_difficulty(panel, pairs, level, random, notes)) is not None:
-        rivals["after difficulty"] = left
+        details[f"Each stratum of {listed(by)}"] = _strata(panel, within, random, notices)
+    remaining = _after_difficulty(panel, pairs, level, random, notices)
+    if remaining is not None:
+        rivals["after difficulty"] = remaining
     details = {f"What remains {words}": frame for words, frame in rivals.items()} | details
-    notes.append(
+    method = (
         "both counts the runs in which both nodes failed, and ratio is that over the count expected, with its 90% "
         f"interval. Verdicts are set so that independent nodes raise any in {FALSE_ALARMS:.0%} of ledgers. A pair "
         f"needs {FEWEST_RUNS} runs, with {FEWEST_FAILURES} failures and as many successes of each node."
@@ -92,13 +95,13 @@ def _dependence(panel: Panel, by: Sequence[str], random: np.random.Generator) ->
         _advice(panel, table, figures, rivals),
         {"pairs": len(pairs), **figures},
         details,
-        methods(notes),
+        gravest_first([*notices, notice("method", method)]),
         {"matrix": matrix, "spread": spread, "rivals": rivals},
     )
 
 
-def _row(pair: Pair, level: float, random: np.random.Generator) -> dict[str, Any]:
-    row = {"runs": int(pair.table.sum()), "both": int(pair.table[3]), **pair.judged(level)}
+def _row(pair: Pair, level: float, random: np.random.Generator) -> dict[str, object]:
+    row = {"runs": int(pair.runs), "both": int(pair.both), **pair.judged(level)}
     row |= dict(zip(CELLS, map(int, pair.table), strict=True))
     for name, figures in with_intervals(pair, random).items():
         keys = ("ratio", "low", "high") if name == "ratio" else (name, f"{name}_low", f"{name}_high")
@@ -106,68 +109,74 @@ def _row(pair: Pair, level: float, random: np.random.Generator) -> dict[str, Any
     return row
 
 
-def _ratio_row(pair: Pair, judged: dict[str, Any], random: np.random.Generator) -> dict[str, Any]:
-    row = {"runs": int(pair.table.sum()), "both": int(pair.table[3]), **judged}
+def _ratio_row(pair: Pair, judged: Judgement, random: np.random.Generator) -> dict[str, object]:
+    row = {"runs": int(pair.runs), "both": int(pair.both), **judged}
     if "expected" in judged:
         row |= dict(zip(("ratio", "low", "high"), ratio_to(pair, judged["expected"], random), strict=True))
     return row
 
 
-def _strata(panel: Panel, within: Sequence[Pair], random: np.random.Generator, notes: list[str]) -> pd.DataFrame:
+def _strata(panel: Panel, within: Sequence[Pair], random: np.random.Generator, notices: list[Notice]) -> pd.DataFrame:
     sizes = np.bincount(panel.strata[panel.strata >= 0], panel.counts[panel.strata >= 0], len(panel.labels))
     shown = np.sort(np.argsort(-sizes, kind="stable")[: max(1, MOST_STRATUM_ROWS // len(within))])
     if len(shown) < len(sizes):
-        notes.append(f"Only the {len(shown):,} largest of {len(sizes):,} strata are listed. All count in what remains.")
-    parts = {
-        (panel.labels[at], panel.nodes[pair.first], panel.nodes[pair.second]): replace(
-            pair, tables=pair.tables[at : at + 1]
-        )
-        for at in shown
-        for pair in within
-    }
+        text = f"Only the {len(shown):,} largest of {len(sizes):,} strata are listed. All count in what remains."
+        notices.append(notice("left_out", text))
+    parts = {}
+    for stratum in shown:
+        for pair in within:
+            key = (panel.labels[stratum], panel.nodes[pair.first], panel.nodes[pair.second])
+            parts[key] = replace(pair, tables=pair.tables[stratum : stratum + 1])
     level = FALSE_ALARMS / max(1, sum(not pair.lack for pair in parts.values()))
     index = pd.MultiIndex.from_tuples(list(parts), names=["stratum", "first", "second"])
     return pd.DataFrame([_row(pair, level, random) for pair in parts.values()], index, RATIOS)
 
 
 def _after_difficulty(
-    panel: Panel, pairs: Sequence[Pair], level: float, random: np.random.Generator, notes: list[str]
+    panel: Panel, pairs: Sequence[Pair], level: float, random: np.random.Generator, notices: list[Notice]
 ) -> pd.DataFrame | None:
-    judged = {node for pair in pairs if not pair.lack for node in (pair.first, pair.second)}
-    if len(judged) < difficulty.FEWEST_NODES or sum(not pair.lack for pair in pairs) < difficulty.FEWEST_NODES:
-        notes.append("Telling task difficulty from a shared cause takes three nodes that are observed together.")
+    judged = [pair for pair in pairs if not pair.lack]
+    if len(judged) < difficulty.FEWEST_NODES:  # Three pairs have at least three nodes.
+        text = "Telling task difficulty from a shared cause takes three nodes that are observed together."
+        notices.append(notice("not_checked", text))
         return None
-    if (tables := difficulty.expected_tables(panel)) is None:
-        notes.append(f"Difficulty is fitted only up to {difficulty.MOST_PATTERNS:,} patterns. Name fewer `nodes`.")
+    tables = difficulty.expected_tables(panel)
+    if tables is None:
+        text = f"Difficulty is fitted only up to {difficulty.MOST_PATTERNS:,} patterns. Name fewer `nodes`."
+        notices.append(notice("not_checked", text))
         return None
     rows = []
     for pair in pairs:
-        found: dict[str, Any] = {"verdict": pair.lack}
-        if not pair.lack:
+        if pair.lack:
+            judgement = Judgement(verdict=pair.lack)
+        else:
             chances = tables[pair.first, pair.second]
             more, tail = difficulty.residual_tail(pair.table, chances, pair.effect)
-            found = {"expected": chances[3] * pair.table.sum(), "verdict": verdict(more, tail, level)}
-        rows.append(_ratio_row(pair, found, random))
-    notes.append(
+            judgement = Judgement(expected=chances[BOTH] * pair.runs, verdict=verdict(more, tail, level))
+        rows.append(_ratio_row(pair, judgement, random))
+    method = (
         "Difficulty is one normal latent that moves all nodes' log-odds of failing alike. It is fitted to the same "
         "runs, so it also takes up any cause that all the nodes share. result.suggest() weighs one against the other."
     )
+    notices.append(notice("method", method))
     return pair_frame(panel, pairs, rows, RATIOS)
 
 
-def _group(panel: Panel, random: np.random.Generator) -> tuple[dict[str, Any], pd.DataFrame | None]:
+def _group(panel: Panel, random: np.random.Generator) -> tuple[dict[str, float], pd.DataFrame | None]:
     """Return what the whole group is worth and how many fail at once, from the runs that show every node."""
-    whole = (panel.cells >= 0).all(axis=1)
-    failed, counts, size = panel.cells[whole] == YES, panel.counts[whole], len(panel.nodes)
-    runs, failures = counts.sum(), counts @ failed
+    complete = (panel.cells >= 0).all(axis=1)
+    failed = panel.cells[complete] == YES
+    counts = panel.counts[complete]
+    runs = counts.sum()
+    failures = counts @ failed
     if runs < FEWEST_RUNS or np.minimum(failures, runs - failures).min() < FEWEST_FAILURES:
         return {"complete_runs": int(runs)}, None
     independent = np.ones(1)
     for chance in failures / runs:
         independent = np.convolve(independent, [1 - chance, chance])
-    observed = np.bincount(failed.sum(axis=1), counts, size + 1)
+    observed = np.bincount(failed.sum(axis=1), counts, len(panel.nodes) + 1)
     spread = pd.DataFrame({"observed": observed.astype(np.int64), "independent": independent * runs})
-    effect = design_effect(failed.all(axis=1).astype(float), counts, panel.cases[whole])
+    effect = design_effect(failed.all(axis=1).astype(float), counts, panel.cases[complete])
     everyone = random.beta(observed[-1] / effect + 0.5, (runs - observed[-1]) / effect + 0.5, DRAWS)
     others = failed[~failed.all(axis=1)]
     first, which = distinct_rows(others.astype(np.int8))
@@ -194,47 +203,53 @@ def _pair_words(table: pd.DataFrame, most: int = 3) -> str:
     return listed((f"{first} with {second}" for first, second in table.index), most)
 
 
-def _advice(panel: Panel, table: pd.DataFrame, figures: dict[str, Any], rivals: dict[str, pd.DataFrame]) -> str:
-    coupled, apart, unshown, few, never = (
-        table[table["verdict"] == word] for word in (TOGETHER, APART, UNSHOWN, TOO_FEW, NEVER_SEEN)
+def _advice(panel: Panel, table: pd.DataFrame, figures: dict[str, float], rivals: dict[str, pd.DataFrame]) -> str:
+    coupled, apart, none_shown, too_few, never_observed = (
+        table[table["verdict"] == word] for word in (TOGETHER, APART, NONE_SHOWN, TOO_FEW, NEVER_OBSERVED)
     )
-    said = []
+    sentences = []
     if len(coupled):
-        (first, second), worst = next(coupled.sort_values("low", ascending=False).iterrows())
-        said.append(
-            f"Do not multiply these nodes' error rates: {first} and {second} fail together {worst['ratio']:.3g} times "
-            f"as often as independence predicts ({worst['low']:.3g} to {worst['high']:.3g})"
-            + (f", and {len(coupled):,} of the {len(table):,} pairs are coupled." if len(table) > 1 else ".")
-        )
+        sentences.append(_coupling_in_words(coupled, len(table)))
         if figures.get("all_fail"):
-            said.append(
+            sentences.append(
                 f"The {len(panel.nodes)} nodes are worth {figures['worth']:.2f} independent ones "
                 f"({figures['worth_low']:.2f} to {figures['worth_high']:.2f})."
             )
-        for words, rest in rivals.items():
-            left, lead = (
-                rest[rest["verdict"] == TOGETHER].sort_values("low", ascending=False),
-                words[0].upper() + words[1:],
-            )
-            if len(left):
-                said.append(f"{lead}, coupling remains for {_pair_words(left)}.")
-            elif rest["ratio"].notna().any():
-                said.append(f"{lead}, no coupling is shown to remain, so that may be all the explanation.")
-            else:
-                said.append(f"{lead}, too little is left to judge.")
-        said.append(
+        sentences += [_remainder_in_words(explanation, remaining) for explanation, remaining in rivals.items()]
+        sentences.append(
             "This is a correlation, and names no cause. To test one, change only that model, prompt or source, and "
             "compare the runs with compare_dependence."
         )
-    elif len(unshown):
-        said.append(
-            f"No pair is shown to fail together, but the ledger still allows up to {unshown['high'].max():.3g} times "
-            "as many joint failures as independence predicts."
+    elif len(none_shown):
+        sentences.append(
+            f"No pair is shown to fail together, but the ledger still allows up to {none_shown['high'].max():.3g} "
+            "times as many joint failures as independence predicts."
         )
     if len(apart):
-        said.append(f"Failing together less often than by chance, so covering for each other: {_pair_words(apart)}.")
-    if len(few):
-        said.append(f"Too few runs, failures or successes to judge {_pair_words(few)}.")
-    if len(never):
-        said.append(f"Never observed together: {_pair_words(never)}. Run them on the same tasks.")
-    return " ".join(said)
+        sentences.append(
+            f"Failing together less often than by chance, so covering for each other: {_pair_words(apart)}."
+        )
+    if len(too_few):
+        sentences.append(f"Too few runs, failures or successes to judge {_pair_words(too_few)}.")
+    if len(never_observed):
+        sentences.append(f"Never observed together: {_pair_words(never_observed)}. Run them on the same tasks.")
+    return " ".join(sentences)
+
+
+def _coupling_in_words(coupled: pd.DataFrame, pairs: int) -> str:
+    (first, second), worst = next(coupled.sort_values("low", ascending=False).iterrows())
+    how_many = f", and {len(coupled):,} of the {pairs:,} pairs are coupled" if pairs > 1 else ""
+    return (
+        f"Do not multiply these nodes' error rates: {first} and {second} fail together {worst['ratio']:.3g} times "
+        f"as often as independence predicts ({worst['low']:.3g} to {worst['high']:.3g}){how_many}."
+    )
+
+
+def _remainder_in_words(explanation: str, remaining: pd.DataFrame) -> str:
+    opening = explanation[0].upper() + explanation[1:]
+    coupled = remaining[remaining["verdict"] == TOGETHER].sort_values("low", ascending=False)
+    if len(coupled):
+        return f"{opening}, coupling remains for {_pair_words(coupled)}."
+    if remaining["ratio"].notna().any():
+        return f"{opening}, no coupling is shown to remain, so that may be all the explanation."
+    return f"{opening}, too little is left to judge."

@@ -9,7 +9,9 @@ from chainrisk_bayes.study.checks.observed import NO, YES
 
 FEWEST_NODES = 3  # Between two nodes, difficulty explains any coupling.
 MOST_PATTERNS = 50_000
-_INTERCEPT_SCALE, _LOADING_SCALE = 10.0, 3.0  # Of weak normal priors, which keep the search finite.
+# Of weak normal priors, which keep the search finite.
+_INTERCEPT_SCALE = 10.0
+_LOADING_SCALE = 3.0
 
 
 def expected_tables(panel: Panel) -> np.ndarray | None:
@@ -24,10 +26,11 @@ def expected_tables(panel: Panel) -> np.ndarray | None:
     first, which = distinct_rows(panel.cells)
     if len(first) > MOST_PATTERNS:
         return None
-    cells, counts, size = panel.cells[first], np.bincount(which, panel.counts), len(panel.nodes)
-    failed, passed = (cells == YES).astype(float), (cells == NO).astype(float)
+    counts = np.bincount(which, panel.counts)
+    failed = (panel.cells[first] == YES).astype(float)
+    passed = (panel.cells[first] == NO).astype(float)
     points, weights = Grid(0.1, 5.5).line()
-    precision = np.array([*[_INTERCEPT_SCALE] * size, _LOADING_SCALE]) ** -2
+    precision = np.append(np.full(len(panel.nodes), _INTERCEPT_SCALE), _LOADING_SCALE) ** -2
 
     def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
         logits = x[:-1, None] + x[-1] * points
@@ -50,6 +53,8 @@ def residual_tail(table: np.ndarray, chances: np.ndarray, effect: float) -> tupl
     """Return whether a pair's odds ratio is above the expected one, and the two-sided tail of that gap."""
     from scipy.special import ndtr
 
-    seen, expected = table / effect + 0.5, chances * table.sum() / effect + 0.5
-    gap = float(np.log(seen / expected) @ [1, -1, -1, 1])
-    return gap > 0, float(2 * ndtr(-abs(gap) / np.sqrt(max((1 / seen).sum(), (2 / (seen + expected)).sum()))))
+    observed = table / effect + 0.5
+    expected = chances * table.sum() / effect + 0.5
+    gap = float(np.log(observed / expected) @ [1, -1, -1, 1])
+    variance = max((1 / observed).sum(), (2 / (observed + expected)).sum())
+    return gap > 0, float(2 * ndtr(-abs(gap) / np.sqrt(variance)))

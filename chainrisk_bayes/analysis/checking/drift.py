@@ -1,48 +1,49 @@
-"""Each top event and parameter by window or version, from one compiled likelihood, and the steps between them."""
+"""Each top event and parameter by window or version, from one compiled likelihood, and the change points."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from chainrisk_bayes.analysis.checking.change_points import MOST_CHANGE_POINTS, ChangePoint, ChangePointSearch
 from chainrisk_bayes.analysis.checking.panel import need_runs
-from chainrisk_bayes.analysis.checking.steps import MOST_STEPS, Step, StepSearch
-from chainrisk_bayes.analysis.checking.windows import MOST_WINDOWS, Windows, cut_up, some_of
+from chainrisk_bayes.analysis.checking.windows import MOST_WINDOWS, Windows, cut_into_windows
 from chainrisk_bayes.arguments import checked_draws, checked_seed, whole_number
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import ChainRiskError, LedgerError, listed
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference.fitting import fit_likelihood
 from chainrisk_bayes.inference.likelihood import Likelihood
-from chainrisk_bayes.inference.posterior import Posterior
+from chainrisk_bayes.inference.priors import typical_values
 from chainrisk_bayes.ledger.evidence import Runs
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.notices import methods, texts
-from chainrisk_bayes.study.answer import Answer, under_alarms
-from chainrisk_bayes.study.checks.misfits import quick_alarms
-from chainrisk_bayes.study.checks.observed import Observed
-from chainrisk_bayes.study.estimates import estimates
+from chainrisk_bayes.notices import Notice, gravest_first, notice
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import CONFIDENCE
 
-FEWEST_RUNS = 20
-_ALARMS, _UNLIKELY = 3, 0.3
-TOO_FEW = "too few to judge"
-_FIGURES = ["runs", "mean", "sd", "low", "high"]
-_CHANGES = ["parameter", "since", "earliest", "latest", "probability", "share", "verdict"]
-_SIDES = [f"{side}{end}" for side in ("before", "after") for end in ("", "_low", "_high")]
-
-
-def _unit_counts(likelihood: Likelihood, groups: np.ndarray) -> Any:
+if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    weights = np.where(likelihood.cases < 0, likelihood.counts, 0).astype(float)
-    tied = np.flatnonzero(likelihood.cases >= 0)
-    weights[tied[np.unique(likelihood.cases[tied], return_index=True)[1]]] = 1
-    return csr_array((weights, (groups, likelihood.unit_of)), (groups.max() + 1, len(likelihood.units.counts)))
+type _Studies = Mapping[int, Study]  # By window, for those with enough runs.
+type _Estimates = Mapping[str, Mapping[str, object]]  # A window's rows, by top event or parameter.
+
+FEWEST_RUNS = 20
+_LATEST_ALARMS = 3  # Of each code.
+_UNLIKELY = 0.3
+_ESTIMATE_COLUMNS = ["mean", "sd", "low", "high"]
+_CHANGE_COLUMNS = ["parameter", "since", "earliest", "latest", "probability", "share", "verdict"]
+_LEVEL_COLUMNS = ["before", "before_low", "before_high", "after", "after_low", "after_high"]
+_METHOD = (
+    "Each window is fitted on its own from the model's priors; informative ones damp its swings. At a change point, "
+    "one chance or share changes, with the others held at their pooled means. The prior gives a change point a "
+    "probability of 0.5. The change in log odds has median size ln 2. earliest and latest bound its place with 90% "
+    "probability, and share is the probability that this parameter is behind it. A slow trend shows as one or more "
+    "change points."
+)
 
 
 def drift(
@@ -56,130 +57,184 @@ def drift(
     seed = checked_seed(seed)
     ledger = read_ledger(source)
     need_runs(ledger)
-    kept = [by, "time"] if by != "time" and "time" in ledger.names else [by]
-    runs = ledger.evidence(model, by=kept)
+    strata = [by, "time"] if by != "time" and "time" in ledger.names else [by]
+    runs = ledger.evidence(model, by=strata)
     assert isinstance(runs, Runs)
-    return _drift(model, cut_up(runs, by, windows), by, draws, seed)
+    return _drift(model, cut_into_windows(runs, by, windows), by, draws, seed)
 
 
-def _drift(model: Model, cut: Windows, by: str, draws: int, seed: int) -> Answer:
-    if not cut.runs.columns:
-        raise LedgerError(f"{cut.runs.source} holds only durations, and drift looks at chances.")
-    likelihood = Likelihood(model, [cut.runs])
-    pooled = fit_likelihood(model, {}, likelihood, draws, seed, False)
-    centre = np.where(np.ptp(pooled.table, axis=1) > 0, pooled.table.mean(axis=1), pooled.table[:, 0])
+def _drift(model: Model, windows: Windows, by: str, draws: int, seed: int) -> Answer:
+    if not windows.runs.columns:
+        raise LedgerError(f"{windows.runs.source} holds only durations, and drift looks at chances.")
+    likelihood = Likelihood(model, [windows.runs])
+    pooled = fit_likelihood(model, {}, likelihood, draws, seed, progress=False)
     with small_matrices():
-        found, probability = StepSearch(likelihood, _unit_counts(likelihood, cut.block), centre).steps()
-    sizes, by_window = np.bincount(cut.window, cut.runs.counts).astype(int), _unit_counts(likelihood, cut.window)
-    fits = {
-        at: fit_likelihood(
-            model, {}, likelihood.within(by_window[[at]].toarray()[0], cut.window == at), draws, seed + at + 1, False
-        )
-        for at in np.flatnonzero(sizes >= FEWEST_RUNS).tolist()
-    }
-    tops, parameters = _by_window(model, cut, sizes, fits, pooled)
-    changes = pd.DataFrame([_change(step, cut) for step in found], columns=[*_CHANGES, *_SIDES])
-    details = {
-        "Changes, the clearest first": changes[_CHANGES],
-        "Their parameters before and after": changes[["parameter", "since", *_SIDES]],
-        f"Parameters by {by}": parameters,
-    }
-    notes, alarms = [*cut.notes, *texts(cut.runs.notices)], list(likelihood.notices)
-    doubts = [
-        (cut.labels[at], alarm)
-        for at, fit in fits.items()
-        for alarm in fit.notices
-        if alarm.severity == "alarm" and alarm not in alarms
+        search = ChangePointSearch(likelihood, _unit_counts(likelihood, windows.block), typical_values(pooled.table))
+        change_points, probability = search.run()
+    studies = _window_studies(likelihood, windows, draws, seed)
+
+    top_rows = {window: _top_estimates(study) for window, study in studies.items()}
+    tops = _table_by_window(windows, "top_event", list(compiled(model).events), top_rows)
+    informed = [name for name in model.parameters if name in pooled.informed]
+    parameter_rows = {window: _parameter_estimates(study) for window, study in studies.items()}
+    parameters = _table_by_window(windows, "parameter", informed, parameter_rows)
+    change_rows = [_change_row(change, windows) for change in change_points]
+    changes = pd.DataFrame(change_rows, columns=[*_CHANGE_COLUMNS, *_LEVEL_COLUMNS])
+
+    notices = [
+        *likelihood.notices,
+        *_window_notices(windows, studies, likelihood.notices),
+        *windows.notices,
+        *windows.runs.notices,
+        *_omissions(model, change_points),
+        notice("method", _METHOD),
     ]
-    alarms += [alarm.under(label) for label, alarm in doubts[-_ALARMS:]]
-    if fits:  # Pooled windows would seem dependent merely because they differ, so the last one alone is checked.
-        last = max(fits)
-        seen = Observed(model, [replace(some_of(cut.runs, cut.window == last), strata={})])
-        alarms += [alarm.under(cut.labels[last]) for alarm in quick_alarms(seen, fits[last].table)]
-    if timed := [name for name, top in model.top_events.items() if top.timed]:
-        notes.append(f"{listed(timed)} comes from simulation, and is left out.")
-    if len(found) == MOST_STEPS:
-        notes.append(f"The search stops at {MOST_STEPS} changes, and there may be more.")
-    notes.append(
-        "Each window is fitted on its own from the model's priors; firm ones damp its swings. A change is a step in "
-        "one chance or share, with the others held at their pooled means. Beforehand it is as likely as none. "
-        "earliest and latest bound its place with 90% probability, and share is the probability that this parameter "
-        "is behind it. A slow trend shows as one or more steps."
-    )
-    figures = {"probability": probability, "changes": len(found)}
-    positions = np.cumsum([0, *np.bincount(cut.block, cut.runs.counts)])
-    answer = Answer(
+    return Answer(
         "drift",
         f"Top events by {by}, with their 90% credible intervals",
         tops,
-        _advice(found, probability, cut, tops),
-        figures,
-        details,
-        methods(notes),
-        {
+        _advice(change_points, probability, windows) + _missed_at_last(tops, windows),
+        figures={"probability": probability, "changes": len(change_points)},
+        details={
+            "Changes, the clearest first": changes[_CHANGE_COLUMNS],
+            "Their parameters before and after": changes[["parameter", "since", *_LEVEL_COLUMNS]],
+            f"Parameters by {by}": parameters,
+        },
+        notices=gravest_first(notices),
+        data={
             "parameters": parameters,
             "changes": changes,
-            "timed": cut.timed,
-            "places": [float(np.interp(positions[s.at], np.cumsum([0, *sizes]), range(len(sizes) + 1))) for s in found],
+            "timed": windows.by_time,
+            "places": [windows.position_of(change.block) for change in change_points],
             "targets": {name: top.target for name, top in model.top_events.items()},
         },
     )
-    return under_alarms(answer, alarms)
 
 
-def _by_window(
-    model: Model, cut: Windows, sizes: np.ndarray, fits: Mapping[int, Posterior], pooled: Posterior
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    exact, tops, parameters = compiled(model), {}, {}
-    names = [name for name in model.parameters if name in pooled.informed]
-    for at, label in enumerate(cut.labels):
-        fit, row = fits.get(at), {"runs": sizes[at], "verdict": TOO_FEW}
-        study = Study(model, fit) if fit else None
-        for name in exact.events:
-            tops[name, label] = row
-            if study:
-                chances = study.chances.tops[name]
-                verdict = study.verdict(name, chances, model.top_events[name].target)
-                tops[name, label] = row | estimates({name: chances}).iloc[0].to_dict() | {"verdict": verdict}
-        shown = estimates({n: fit.table[model.index[n]] for n in names if n in fit.informed} if fit else {})
-        learnt = shown.to_dict("index")
-        for name in names:
-            parameters[name, label] = row | (learnt[name] | {"verdict": None} if name in learnt else {})
+def _unit_counts(likelihood: Likelihood, group_of: np.ndarray) -> "csr_array":
+    """Return how many of each unit (columns) each group of patterns holds. A case counts once, at its first pattern."""
+    from scipy.sparse import csr_array
 
-    def frame(rows: Mapping[tuple[str, str], dict], level: str, order: Sequence[str]) -> pd.DataFrame:
-        index = pd.MultiIndex.from_product([order, cut.labels], names=[level, "window"])
-        table = pd.DataFrame([rows[key] for key in index], index, [*_FIGURES, "verdict"])
-        return table.astype(dict.fromkeys(_FIGURES[1:], float))
-
-    return frame(tops, "top_event", list(exact.events)), frame(parameters, "parameter", names)
+    counts = np.where(likelihood.cases < 0, likelihood.counts, 0).astype(float)
+    in_cases = np.flatnonzero(likelihood.cases >= 0)
+    _, firsts = np.unique(likelihood.cases[in_cases], return_index=True)
+    counts[in_cases[firsts]] = 1
+    shape = (group_of.max() + 1, len(likelihood.units.counts))
+    return csr_array((counts, (group_of, likelihood.unit_of)), shape)
 
 
-def _change(step: Step, cut: Windows) -> tuple:
-    earliest, latest = np.searchsorted(step.places.cumsum(), (0.05, 0.95))
-    places = (cut.starts[at] for at in (step.at, min(earliest, step.at), max(latest, step.at)))
-    word = "changed" if step.probability >= CONFIDENCE else "undecided"
-    return step.parameter, *places, step.probability, step.shares[step.parameter], word, *step.before, *step.after
+def _window_studies(likelihood: Likelihood, windows: Windows, draws: int, seed: int) -> _Studies:
+    """Only the last study holds its runs, and so checks the model against them.
+
+    A check in every window takes up to 70% longer. Pooled, windows would seem dependent merely because they differ.
+    """
+    model = likelihood.model
+    unit_counts = _unit_counts(likelihood, windows.window)
+    large_enough = np.flatnonzero(windows.sizes >= FEWEST_RUNS).tolist()
+    studies = {}
+    for window in large_enough:
+        part = likelihood.within(unit_counts[[window]].toarray()[0], windows.window == window)
+        posterior = fit_likelihood(model, {}, part, draws, seed + window + 1, progress=False)
+        evidence = [windows.runs_of(window)] if window == large_enough[-1] else []
+        studies[window] = Study(model, posterior, evidence)
+    return studies
 
 
-def _advice(found: Sequence[Step], probability: float | None, cut: Windows, tops: pd.DataFrame) -> str:
-    last = tops.index[tops["verdict"] == "missed"]
-    missed = [name for name, label in last if label == cut.labels[-1]]
-    warning = f" In the last window, the target of {listed(missed)} is missed." if missed else ""
+# Tables
+
+
+def _top_estimates(study: Study) -> _Estimates:
+    """Only the exact top events: `study.tops` would simulate the others in every window."""
+    chances = study.chances.tops
+    rows = estimates(chances).to_dict("index")
+    for top, draws in chances.items():
+        rows[top]["verdict"] = study.verdict(top, draws, study.model.top_events[top].target)
+    return rows
+
+
+def _parameter_estimates(study: Study) -> _Estimates:
+    draws = {name: study.table[study.model.index[name]] for name in study.posterior.informed}
+    return {name: row | {"verdict": None} for name, row in estimates(draws).to_dict("index").items()}
+
+
+def _table_by_window(
+    windows: Windows, heading: str, names: Sequence[str], estimated: Mapping[int, _Estimates]
+) -> pd.DataFrame:
+    sizes = windows.sizes
+    rows = []
+    for name in names:
+        for window, runs in enumerate(sizes):
+            row = estimated.get(window, {}).get(name, {"verdict": "too few to judge"})
+            rows.append({"runs": runs, **row})
+    index = pd.MultiIndex.from_product([names, windows.labels], names=[heading, "window"])
+    table = pd.DataFrame(rows, index, ["runs", *_ESTIMATE_COLUMNS, "verdict"])
+    return table.astype(dict.fromkeys(_ESTIMATE_COLUMNS, float))
+
+
+def _change_row(change: ChangePoint, windows: Windows) -> dict[str, object]:
+    earliest, latest = np.searchsorted(change.locations.cumsum(), (LOW, HIGH))
+    return {
+        "parameter": change.parameter,
+        "since": windows.starts[change.block],
+        "earliest": windows.starts[min(earliest, change.block)],
+        "latest": windows.starts[max(latest, change.block)],
+        "probability": change.probability,
+        "share": change.shares[change.parameter],
+        "verdict": "changed" if change.probability >= CONFIDENCE else "undecided",
+        **dict(zip(_LEVEL_COLUMNS, (*change.before, *change.after), strict=True)),
+    }
+
+
+# Notices and advice
+
+
+def _window_notices(windows: Windows, studies: _Studies, of_ledger: Sequence[Notice]) -> list[Notice]:
+    """Return the latest windows' own alarms of each code, and any word that a check could not be made."""
+    by_code: dict[str, list[Notice]] = {}
+    for window, study in studies.items():
+        for own in dict.fromkeys([*study.alarms, *study.misfits]):
+            if own not in of_ledger:
+                by_code.setdefault(own.code, []).append(own.under(windows.labels[window]))
+    return [own for of_code in by_code.values() for own in of_code[-_LATEST_ALARMS:]]
+
+
+def _omissions(model: Model, change_points: Sequence[ChangePoint]) -> list[Notice]:
+    notices = []
+    if timed := [name for name, top in model.top_events.items() if top.timed]:
+        notices.append(notice("left_out", f"{listed(timed)} comes from simulation, and is left out.", timed))
+    if len(change_points) == MOST_CHANGE_POINTS:
+        notices.append(notice("left_out", f"The search stops at {MOST_CHANGE_POINTS} changes, and there may be more."))
+    return notices
+
+
+def _advice(change_points: Sequence[ChangePoint], probability: float | None, windows: Windows) -> str:
     if probability is None:
-        return "No chance of the model is observed on both sides of any point, so a change cannot be judged." + warning
-    if not found:
-        then = "These runs can be pooled." if probability < _UNLIKELY else "The runs cannot rule out a small one."
-        return f"No change shows: the probability of one is {probability:.2f}. {then}{warning}"
-    said = []
-    for step in sorted(found[:3], key=lambda step: step.at):
-        said.append(
-            f"{step.parameter} {'rose' if step.after > step.before else 'fell'} from {step.before[0]:.3g} to "
-            f"{step.after[0]:.3g} at {cut.starts[step.at]} (probability {min(step.probability, 0.99):.2f})."
-        )
-        if others := [name for name in step.shares if name != step.parameter]:
-            said.append(f"That could also be, or be joined by, a change in {listed(others, 4)}.")
-    if clear := [step.at for step in found if step.probability >= CONFIDENCE]:
-        said.append(f"Decide on a fit to the runs from {cut.starts[max(clear)]} on, and find out what changed there.")
+        return "No chance of the model is observed on both sides of any point, so a change cannot be judged."
+    if not change_points:
+        pooling = "These runs can be pooled." if probability < _UNLIKELY else "The runs cannot rule out a small one."
+        return f"No change shows: the probability of one is {probability:.2f}. {pooling}"
+    clearest = sorted(change_points[:3], key=lambda change: change.block)
+    sentences = [_change_in_words(change, windows) for change in clearest]
+    clear_blocks = [change.block for change in change_points if change.probability >= CONFIDENCE]
+    if clear_blocks:
+        since = windows.starts[max(clear_blocks)]
+        sentences.append(f"Decide on a fit to the runs from {since} on, and find out what changed there.")
     else:
-        said.append("That may still be chance. Collect more runs, and do not pool across that point meanwhile.")
-    return " ".join(said) + warning
+        sentences.append("That may still be chance. Collect more runs, and do not pool across that point meanwhile.")
+    return " ".join(sentences)
+
+
+def _change_in_words(change: ChangePoint, windows: Windows) -> str:
+    direction = "rose" if change.after.mean > change.before.mean else "fell"
+    words = (
+        f"{change.parameter} {direction} from {change.before.mean:.3g} to {change.after.mean:.3g} at "
+        f"{windows.starts[change.block]} (probability {min(change.probability, 0.99):.2f})."
+    )
+    if others := [name for name in change.shares if name != change.parameter]:
+        words += f" That could also be, or be joined by, a change in {listed(others, 4)}."
+    return words
+
+
+def _missed_at_last(tops: pd.DataFrame, windows: Windows) -> str:
+    missed = [top for top, label in tops.index[tops["verdict"] == "missed"] if label == windows.labels[-1]]
+    return f" In the last window, the target of {listed(missed)} is missed." if missed else ""

@@ -1,9 +1,29 @@
 """The options that several checks share."""
 
+from collections.abc import Iterable
+
 from chainrisk_bayes.arguments import whole_number
+from chainrisk_bayes.errors import ChainRiskError
 
 MOST_TRIES = 200
 
 
 def checked_tries(tries: int | None, default: int) -> int:
-    return min(default, MOST_TRIES) if tries is None else whole_number("tries", tries, 1, MOST_TRIES)
+    if tries is None:
+        return min(default, MOST_TRIES)
+    return whole_number("tries", tries, 1, MOST_TRIES)
+
+
+def optional_tries(tries: int | None) -> int | None:
+    return None if tries is None else whole_number("tries", tries, 1, MOST_TRIES)
+
+
+def names_in(names: str | Iterable[str] | None, option: str) -> list[str]:
+    """Return the distinct names of an option that takes one, several or none."""
+    if names is None:
+        return []
+    if isinstance(names, str):
+        return [names]
+    if not isinstance(names, Iterable) or not all(isinstance(name, str) for name in names):
+        raise ChainRiskError(f"{option} has to be a name or a list of names, not {names!r}.")
+    return list(dict.fromkeys(names))

@@ -1,21 +1,44 @@
 """The measures of how two nodes fail together, with their intervals."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
+import pandas as pd
 
 from chainrisk_bayes.analysis.checking.panel import Panel
 from chainrisk_bayes.study.checks.observed import YES
 from chainrisk_bayes.study.checks.tails import coincidence, coincidence_tail, design_effect, margins, two_by_twos
 from chainrisk_bayes.study.estimates import HIGH, LOW
 
-FEWEST_RUNS, FEWEST_FAILURES = 20, 3
+FEWEST_RUNS = 20
+FEWEST_FAILURES = 3
 DRAWS = 4000
-TOGETHER, APART, UNSHOWN = "fail together", "fail apart", "none shown"
-TOO_FEW, NEVER_SEEN = "too few to judge", "never observed together"
+BOTH = 3  # The cell of a two-by-two table in which both nodes fail.
+
+TOGETHER = "fail together"
+APART = "fail apart"
+NONE_SHOWN = "none shown"
+TOO_FEW = "too few to judge"
+NEVER_OBSERVED = "never observed together"
+
+
+class Interval(NamedTuple):
+    """A measure as observed, with its 90% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Judgement(TypedDict):
+    """A pair's verdict, and where there is one, the joint failures expected and the tail of those observed."""
+
+    verdict: str
+    expected: NotRequired[float]
+    tail: NotRequired[float]
 
 
 @dataclass(frozen=True)
@@ -32,11 +55,19 @@ class Pair:
         return self.tables.sum(axis=0)
 
     @property
+    def runs(self) -> float:
+        return self.table.sum()
+
+    @property
+    def both(self) -> float:
+        return self.table[BOTH]
+
+    @property
     def lack(self) -> str | None:
         """Why no number can be given, if that is so."""
         first, second, runs = margins(self.table)
         if not runs:
-            return NEVER_SEEN
+            return NEVER_OBSERVED
         if runs / self.effect < FEWEST_RUNS or min(first, second, runs - first, runs - second) < FEWEST_FAILURES:
             return TOO_FEW
         if len(self.tables) > 1:  # Only strata in which both nodes vary say anything.
@@ -49,28 +80,43 @@ class Pair:
         """Return draws (rows) of the four chances, from Jeffreys' prior."""
         return random.dirichlet(self.table / self.effect + 0.5, DRAWS)
 
-    def judged(self, level: float) -> dict[str, Any]:
+    def judged(self, level: float) -> Judgement:
         if self.lack:
             return {"verdict": self.lack}
-        tail, expected = coincidence_tail(self.tables, self.effect), coincidence(self.tables)[0]
-        return {"expected": expected, "tail": tail, "verdict": verdict(self.table[3] > expected, tail, level)}
+        tail = coincidence_tail(self.tables, self.effect)
+        expected, _ = coincidence(self.tables)
+        return {"expected": expected, "tail": tail, "verdict": verdict(self.both > expected, tail, level)}
 
 
 def verdict(more: bool, tail: float, level: float) -> str:
-    return UNSHOWN if tail >= level else TOGETHER if more else APART
+    if tail >= level:
+        return NONE_SHOWN
+    return TOGETHER if more else APART
 
 
 def pairs_of(panel: Panel, *, within: bool = False) -> Iterator[Pair]:
     for first, second in combinations(range(len(panel.nodes)), 2):
         kept = (panel.cells[:, first] >= 0) & (panel.cells[:, second] >= 0)
-        kept &= panel.strata >= 0 if within else True
-        a, b, counts = panel.cells[kept, first] == YES, panel.cells[kept, second] == YES, panel.counts[kept]
+        if within:
+            kept &= panel.strata >= 0
+        first_failed = panel.cells[kept, first] == YES
+        second_failed = panel.cells[kept, second] == YES
+        counts = panel.counts[kept]
         strata = panel.strata[kept] if within else np.zeros(len(counts), int)
-        tables, effect = two_by_twos(a, b, counts, strata), 1.0
+        tables = two_by_twos(first_failed, second_failed, counts, strata)
+        effect = 1.0
         if (panel.cases[kept] >= 0).any():
-            with_a, with_b, runs = (part[strata] for part in margins(tables))
-            effect = design_effect((a - with_a / runs) * (b - with_b / runs), counts, panel.cases[kept])
+            first_failures, second_failures, runs = (margin[strata] for margin in margins(tables))
+            products = (first_failed - first_failures / runs) * (second_failed - second_failures / runs)
+            effect = design_effect(products, counts, panel.cases[kept])
         yield Pair(first, second, tables, effect)
+
+
+def pair_frame(
+    panel: Panel, pairs: Sequence[Pair], rows: Sequence[Mapping[str, object]], columns: list[str]
+) -> pd.DataFrame:
+    names = [(panel.nodes[pair.first], panel.nodes[pair.second]) for pair in pairs]
+    return pd.DataFrame(rows, pd.MultiIndex.from_tuples(names, names=["first", "second"]), columns)
 
 
 def measures(tables: np.ndarray) -> dict[str, np.ndarray]:
@@ -82,7 +128,8 @@ def measures(tables: np.ndarray) -> dict[str, np.ndarray]:
     """
     chances = tables / tables.sum(axis=-1, keepdims=True)
     neither, only_second, only_first, both = np.moveaxis(chances, -1, 0)
-    first, second = only_first + both, only_second + both
+    first = only_first + both
+    second = only_second + both
     with np.errstate(divide="ignore", invalid="ignore"):
         return {
             "ratio": both / (first * second),
@@ -92,20 +139,23 @@ def measures(tables: np.ndarray) -> dict[str, np.ndarray]:
         }
 
 
-def with_intervals(pair: Pair, random: np.random.Generator) -> dict[str, tuple[float, float, float]]:
+def with_intervals(pair: Pair, random: np.random.Generator) -> dict[str, Interval]:
     """Return each measure as observed, with its 90% interval. An empty cell leaves one end of that open."""
     if pair.lack:
         return {}
-    found, drawn = {}, measures(pair.draws(random))
-    for name, value in measures(pair.table).items():
-        seen, (low, high) = float(value), np.quantile(drawn[name], (LOW, HIGH)).tolist()
-        found[name] = seen if np.isfinite(seen) else np.nan, min(low, seen), max(high, seen)
-    return found
+    drawn = measures(pair.draws(random))
+    intervals = {}
+    for name, measure in measures(pair.table).items():
+        observed = float(measure)
+        low, high = np.quantile(drawn[name], (LOW, HIGH)).tolist()
+        value = observed if np.isfinite(observed) else np.nan
+        intervals[name] = Interval(value, min(low, observed), max(high, observed))
+    return intervals
 
 
-def ratio_to(pair: Pair, expected: float, random: np.random.Generator) -> tuple[float, float, float]:
+def ratio_to(pair: Pair, expected: float, random: np.random.Generator) -> Interval:
     """Return the joint failures over those expected, with the interval that their own count leaves."""
-    both, runs = pair.table[3], pair.table.sum()
-    shares = random.beta(both / pair.effect + 0.5, (runs - both) / pair.effect + 0.5, DRAWS)
-    low, high = np.quantile(shares, (LOW, HIGH)) * runs
-    return both / expected, min(low, both) / expected, max(high, both) / expected
+    both = pair.both
+    shares = random.beta(both / pair.effect + 0.5, (pair.runs - both) / pair.effect + 0.5, DRAWS)
+    low, high = np.quantile(shares, (LOW, HIGH)) * pair.runs
+    return Interval(both / expected, min(low, both) / expected, max(high, both) / expected)

@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.checking import rivals
-from chainrisk_bayes.analysis.checking.leave_one_out import disagree, is_clear, total
-from chainrisk_bayes.notices import methods
+from chainrisk_bayes.analysis.checking.fit_comparison import disagree
+from chainrisk_bayes.analysis.checking.leave_one_out import is_clear, total
+from chainrisk_bayes.notices import Notice, gravest_first, methods, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.tails import predicted_shares
 from chainrisk_bayes.study.checks.tasks import TaskMix, Tasks
-from chainrisk_bayes.study.estimates import estimates
+from chainrisk_bayes.study.estimates import estimates, interval
 
-ALL, ANY = "pass^k", "pass@k"
-BY_DEGREES, BY_CLASS = "a latent difficulty", "easy and hard tasks"
+ALL = "pass^k"
+ANY = "pass@k"
+BY_DEGREES = "a latent difficulty"
+BY_CLASS = "easy and hard tasks"
 _WORTHWHILE = 0.01
 
 
@@ -43,7 +45,7 @@ class Repeats:
     tasks: Tasks | None
     unsolved: np.ndarray
     others: Mapping[str, Curves] = field(default_factory=dict)
-    notes: Sequence[str] = ()
+    notices: Sequence[Notice] = ()
 
 
 def rival_curves(
@@ -54,91 +56,112 @@ def rival_curves(
     A model's `own` mix takes the place of the account that the others have to match.
     """
     mixes = {BY_DEGREES: rivals.by_difficulty(tasks, tries, random), BY_CLASS: rivals.by_class(tasks, random)}
-    scores = {name: rivals.left_out(mix, tasks) for name, mix in mixes.items()}
-    main = BY_CLASS if is_clear(*total(scores[BY_CLASS] - scores[BY_DEGREES], tasks.counts)) else BY_DEGREES
-    bar = scores[main] if own is None else rivals.left_out(own, tasks)
+    scores = {name: rivals.pointwise_loo(mix, tasks) for name, mix in mixes.items()}
+    main = BY_CLASS if is_clear(total(scores[BY_CLASS] - scores[BY_DEGREES], tasks.counts)) else BY_DEGREES
+    bar = scores[main] if own is None else rivals.pointwise_loo(own, tasks)
     curves = {name: Curves.of(mix, tries, with_all=with_all) for name, mix in mixes.items()}
-    tied = {name: curves[name] for name in mixes if not is_clear(*total(bar - scores[name], tasks.counts))}
+    tied = {name: curves[name] for name in mixes if not is_clear(total(bar - scores[name], tasks.counts))}
     return curves[main], tied, main
 
 
-def from_tasks(tasks: Tasks, tries: int, seed: int, notes: Sequence[str]) -> Repeats:
+def from_tasks(tasks: Tasks, tries: int, seed: int, notices: Sequence[Notice]) -> Repeats:
     curves, tied, main = rival_curves(tasks, tries, np.random.default_rng(seed), with_all=not tasks.stopped)
     method = (
         f"mean, low and high come from a fit of {main} to the tasks' passes and fails, with flat priors on its "
         "chances. It takes every try of a task to be like the first."
     )
-    others = {name: found for name, found in tied.items() if name != main}
-    return Repeats(curves, tasks, tasks.none_pass(tries), others, [*notes, method])
+    others = {name: rival for name, rival in tied.items() if name != main}
+    return Repeats(curves, tasks, tasks.none_pass(tries), others, [*notices, notice("method", method)])
 
 
-def repeats_answer(found: Repeats, title: str, new_tasks: int | None, seed: int) -> Answer:
-    curves, tasks, random = found.curves, found.tasks, np.random.default_rng(seed)
-    tries, seen = len(curves.unsolved), tasks.longest if tasks else 0
-    counted, new_tasks = np.arange(1, tries + 1), new_tasks or (tasks.total if tasks else None)
-    first = 1 - curves.unsolved[0].mean()
-    parts = {ANY: (1 - curves.unsolved, 1 - found.unsolved, 1 - (1 - first) ** counted)}
-    if curves.all_pass is not None:
-        observed = tasks.all_pass(tries) if tasks else np.full(tries, np.nan)
-        parts = {ALL: (curves.all_pass, observed, first**counted)} | parts
-    frames = {}
-    for measure, (draws, observed, independent) in parts.items():
-        frame = _by_tries(draws).drop(columns="sd")
-        frame.insert(0, "observed", observed)
+def repeats_answer(repeats: Repeats, title: str, new_tasks: int | None, seed: int) -> Answer:
+    curves = repeats.curves
+    tasks = repeats.tasks
+    tries = len(curves.unsolved)
+    tries_observed = tasks.longest if tasks else 0
+    if tasks and not new_tasks:
+        new_tasks = tasks.total
+    table = _pass_rates(repeats, new_tasks, np.random.default_rng(seed))
+    gains = _gains(repeats)
+    details = {"The share of all tasks that each try solves": gains}
+    disagreements = []
+    if repeats.others and tries > tries_observed:
+        disagreements = _disagreements(repeats)
+        draws = {name: each.unsolved[-1] for name, each in {"this model": curves, **repeats.others}.items()}
+        details[f"Unsolved after {tries} tries, by models that fit as well or better"] = estimates(draws, "model")
+    unsolved = interval(curves.unsolved[-1], "unsolved")
+    unsolved["unsolved_independent"] = curves.unsolved[0].mean() ** tries
+    figures = {
+        "tries": tries,
+        "tries_observed": tries_observed,
+        "tasks": tasks.total if tasks else 0,
+        "disagreements": disagreements,
+        **unsolved,
+    }
+    advice = [*_findings(table, gains, unsolved), *_limits(tries, tries_observed, disagreements)]
+    notices = gravest_first([*repeats.notices, *methods(_method(repeats, new_tasks))])
+    return Answer("repeats", title, table, " ".join(advice), figures, details, notices)
+
+
+def _pass_rates(repeats: Repeats, new_tasks: int | None, random: np.random.Generator) -> pd.DataFrame:
+    curves = repeats.curves
+    tries = len(curves.unsolved)
+    k = np.arange(1, tries + 1)
+    first_passes = 1 - curves.unsolved[0].mean()
+
+    def rates(draws: np.ndarray, observed: np.ndarray, independent: np.ndarray) -> pd.DataFrame:
+        frame = _by_tries(draws, observed)
         if new_tasks:
             frame[["new_low", "new_high"]] = [predicted_shares(new_tasks, row, random) for row in draws]
-        frames[measure] = frame.assign(independent=independent)
-    before = np.vstack([np.ones(curves.unsolved.shape[1]), curves.unsolved[:-1]])
-    gains = _by_tries(before - curves.unsolved).drop(columns="sd")
-    gains.insert(0, "observed", -np.diff(found.unsolved, prepend=1))
+        return frame.assign(independent=independent)
+
+    frames = {}
+    if curves.all_pass is not None:
+        observed = repeats.tasks.all_pass(tries) if repeats.tasks else np.full(tries, np.nan)
+        frames[ALL] = rates(curves.all_pass, observed, first_passes**k)
+    frames[ANY] = rates(1 - curves.unsolved, 1 - repeats.unsolved, 1 - (1 - first_passes) ** k)
+    return pd.concat(frames, names=["measure"])
+
+
+def _gains(repeats: Repeats) -> pd.DataFrame:
+    after = repeats.curves.unsolved
+    before = np.vstack([np.ones(after.shape[1]), after[:-1]])
+    gains = _by_tries(before - after, observed=-np.diff(repeats.unsolved, prepend=1))
     gains["of_unsolved"] = gains["mean"] / np.maximum(before.mean(axis=1), 1e-300)
-    details = {"The share of all tasks that each try solves": gains}
-    splits = _splits(found) if tries > seen else []
-    if found.others and tries > seen:
-        draws = {name: each.unsolved[-1] for name, each in {"this model": curves, **found.others}.items()}
-        details[f"Unsolved after {tries} tries, by models that fit as well or better"] = estimates(draws, "model")
-    unsolved = estimates({"": curves.unsolved[-1]}).iloc[0]
-    figures: dict[str, Any] = {
-        "tries": tries,
-        "tries_observed": seen,
-        "tasks": tasks.total if tasks else 0,
-        "disagreements": splits,
-    }
-    figures |= {"unsolved": unsolved["mean"], "unsolved_low": unsolved["low"], "unsolved_high": unsolved["high"]}
-    figures["unsolved_independent"] = curves.unsolved[0].mean() ** tries
-    table = pd.concat(frames, names=["measure"])
-    notes = (*found.notes, *_notes(found, new_tasks))
-    return Answer("repeats", title, table, _advice(table, gains, figures), figures, details, methods(notes))
+    return gains
 
 
-def _by_tries(draws: np.ndarray) -> pd.DataFrame:
-    return estimates({str(k): row for k, row in enumerate(draws)}).set_axis(pd.RangeIndex(1, len(draws) + 1, name="k"))
+def _by_tries(draws: np.ndarray, observed: np.ndarray) -> pd.DataFrame:
+    frame = pd.DataFrame(map(interval, draws), pd.RangeIndex(1, len(draws) + 1, name="k"))
+    frame.insert(0, "observed", observed)
+    return frame
 
 
-def _splits(found: Repeats) -> list[str]:
-    tries, splits = len(found.curves.unsolved), []
-    for name, other in found.others.items():
-        for field_name, words in (("unsolved", "fail"), ("all_pass", "pass")):
-            own, theirs = getattr(found.curves, field_name), getattr(other, field_name)
+def _disagreements(repeats: Repeats) -> list[str]:
+    curves = repeats.curves
+    tries = len(curves.unsolved)
+    disagreements = []
+    for name, other in repeats.others.items():
+        sides = {"fail": (curves.unsolved, other.unsolved), "pass": (curves.all_pass, other.all_pass)}
+        for words, (own, theirs) in sides.items():
             if own is not None and theirs is not None and disagree(own[-1], theirs[-1]):
-                splits.append(
+                disagreements.append(
                     f"a model of {name} fits no worse, yet puts the chance that all {tries} tries {words} at "
                     f"{theirs[-1].mean():.3g}, not {own[-1].mean():.3g}"
                 )
-    return splits
+    return disagreements
 
 
-def _notes(found: Repeats, new_tasks: int | None) -> list[str]:
+def _method(repeats: Repeats, new_tasks: int | None) -> list[str]:
+    and_all = ", and pass^k that it passes all k" if repeats.curves.all_pass is not None else ""
+    and_new = f"; new_low and new_high bound the share among {new_tasks:,} new tasks" if new_tasks else ""
     notes = [
-        "pass@k is the chance that a task is solved within k tries"
-        + (", and pass^k that it passes all k" if found.curves.all_pass is not None else "")
-        + ". low and high are its 90% credible interval"
-        + (f"; new_low and new_high bound the share among {new_tasks:,} new tasks" if new_tasks else "")
-        + ". independent is what k tries would give if each had the first one's mean chance."
+        f"pass@k is the chance that a task is solved within k tries{and_all}. low and high are its 90% credible "
+        f"interval{and_new}. independent is what k tries would give if each had the first one's mean chance."
     ]
-    if found.tasks and found.tasks.stopped:
+    if repeats.tasks and repeats.tasks.stopped:
         notes.append("A task's tries end at its first pass. One that never passed is censored at its last try.")
-    elif found.tasks and found.tasks.uneven:
+    elif repeats.tasks and repeats.tasks.uneven:
         notes.append("How often a task was tried goes with how it fared. That biases `observed`, but not the fit.")
     return notes
 
@@ -148,25 +171,32 @@ def _percent(chance: float) -> str:
     return f"{100 * chance:.{9 if 0.999 < chance < 1 else 3}g}%"
 
 
-def _advice(table: pd.DataFrame, gains: pd.DataFrame, figures: Mapping[str, Any]) -> str:
-    tries, seen, splits = len(gains), figures["tries_observed"], figures["disagreements"]
-    mean, low, high, alike = (_percent(figures[f"unsolved{end}"]) for end in ("", "_low", "_high", "_independent"))
-    said = [
+def _findings(table: pd.DataFrame, gains: pd.DataFrame, unsolved: Mapping[str, float]) -> list[str]:
+    tries = len(gains)
+    mean, low, high, independent = (
+        _percent(unsolved[f"unsolved{end}"]) for end in ("", "_low", "_high", "_independent")
+    )
+    sentences = [
         f"After {tries} {'try' if tries == 1 else 'tries'}, {mean} of tasks are still unsolved ({low} to {high}), "
-        f"where independent tries would leave {alike}."
+        f"where independent tries would leave {independent}."
     ]
     if ALL in table.index:
         mean, low, high = map(_percent, table.loc[ALL].iloc[-1][["mean", "low", "high"]])
-        said.append(f"{mean} pass every time ({low} to {high}).")
+        sentences.append(f"{mean} pass every time ({low} to {high}).")
     last = int(np.flatnonzero(gains["mean"] >= _WORTHWHILE).max(initial=0)) + 1
     if last < tries:
-        said.append(f"Each try after number {last} solves under {_WORTHWHILE:.0%} of all tasks.")
+        sentences.append(f"Each try after number {last} solves under {_WORTHWHILE:.0%} of all tasks.")
     elif tries > 1:
-        said.append(f"Try number {tries} still solves {gains['mean'].iloc[-1]:.1%} of all tasks.")
-    if seen < 2 <= tries:
-        said.append("No task was seen to be tried twice, so all this rests on the model's assumptions.")
-    elif splits:
-        said.append(f"Do not rely on figures beyond the {seen} tries observed: {splits[0]}. Run more tries.")
-    elif tries > seen:
-        said.append(f"Beyond the {seen} tries observed, these figures rest on the shape of the model.")
-    return " ".join(said)
+        sentences.append(f"Try number {tries} still solves {gains['mean'].iloc[-1]:.1%} of all tasks.")
+    return sentences
+
+
+def _limits(tries: int, tries_observed: int, disagreements: Sequence[str]) -> list[str]:
+    if tries_observed < 2 <= tries:
+        return ["No task was seen to be tried twice, so all this rests on the model's assumptions."]
+    beyond = f"the {tries_observed} tries observed"
+    if disagreements:
+        return [f"Do not rely on figures beyond {beyond}: {disagreements[0]}. Run more tries."]
+    if tries > tries_observed:
+        return [f"Beyond {beyond}, these figures rest on the shape of the model."]
+    return []

@@ -1,7 +1,6 @@
 """Where the curves of repeats come from: a ledger alone, a model's trials of one task, or one of its loops."""
 
 import copy
-from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -24,26 +23,27 @@ from chainrisk_bayes.ledger.reading import OpenedLedger
 from chainrisk_bayes.model.checker import as_name
 from chainrisk_bayes.model.description import Loop, Model
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.observed import Observed, thinned
 from chainrisk_bayes.study.checks.tasks import Tasks, task_grid, task_mix
 from chainrisk_bayes.study.study import Study
 
 _DRAWS = 2000
-_UNSEEN_TRIES = 8
+_TRIES_WITHOUT_LEDGER = 8
 
 
 def repeats_of_ledger(ledger: OpenedLedger, tries: int | None, new_tasks: int | None, seed: int) -> Answer:
     new_tasks = _checked_tasks(new_tasks)
-    tasks, notes = ledger_tasks(ledger)
-    repeats = from_tasks(tasks, checked_tries(tries, tasks.longest), seed, notes)
+    tasks, notices = ledger_tasks(ledger)
+    repeats = from_tasks(tasks, checked_tries(tries, tasks.longest), seed, notices)
     return repeats_answer(repeats, f"Repeated tries of the tasks in {ledger.name}", new_tasks, seed)
 
 
 def repeats_of_study(study: Study, tries: int | None, new_tasks: int | None) -> Answer:
     new_tasks = _checked_tasks(new_tasks)
     observed = study.observed
-    tries = checked_tries(tries, observed.tasks.longest if observed and observed.tasks else _UNSEEN_TRIES)
+    tries = checked_tries(tries, observed.tasks.longest if observed and observed.tasks else _TRIES_WITHOUT_LEDGER)
     repeats = of_trials(study.model, study.table, observed, tries, study.seed)
     return repeats_answer(repeats, f"Repeated tries of one task by {study.name}", new_tasks, study.seed)
 
@@ -60,7 +60,7 @@ def _checked_tasks(tasks: int | None) -> int | None:
     return None if tasks is None else whole_number("tasks", tasks)
 
 
-def ledger_tasks(ledger: OpenedLedger) -> tuple[Tasks, list[str]]:
+def ledger_tasks(ledger: OpenedLedger) -> tuple[Tasks, list[Notice]]:
     """Read the trials of each `case`, or else one row for each task with its attempts."""
     need_runs(ledger)
     counters = [name for name in ledger.names if split(name)[1] == "attempts"]
@@ -71,48 +71,66 @@ def ledger_tasks(ledger: OpenedLedger) -> tuple[Tasks, list[str]]:
             f"agent.attempts. It has {listed(ledger.names)}. Map your own in `columns`."
         )
     key = "case" if "case" in ledger.names else counters[0]
-    table, notes = natural_rows(ledger, [passed, key])
+    table, notices = natural_rows(ledger, [passed, key])
     known = table.drop_nulls([passed, key])
     if key == "case" and len(counters) == 1 and known["case"].is_unique().all():
         key = counters[0]
-        table, notes = natural_rows(ledger, [passed, key])
+        table, notices = natural_rows(ledger, [passed, key])
         known = table.drop_nulls([passed, key])
     if missing := int(table["count"].sum()) - int(known["count"].sum()):
-        notes.append(f"{missing:,} runs with no outcome or no {key} are left out.")
-    solved, counts = (known[passed] == "correct").to_numpy(), known["count"].to_numpy().astype(float)
+        notices.append(notice("left_out", f"{missing:,} runs with no outcome or no {key} are left out.", [passed, key]))
+    solved = (known[passed] == "correct").to_numpy()
+    counts = known["count"].to_numpy().astype(float)
     if key == "case":
         tasks = Tasks.of_trials(numbered(known[key]), solved, counts)
     else:
-        attempts = known[key].cast(pl.Int64, strict=False).fill_null(-1).to_numpy()
-        if (attempts < 0).any():
-            row, value = known.filter(attempts < 0).select("row", key).row(0)
-            raise LedgerError(f"{ledger.name}: row {row}, column {key!r}: {value!r} is not a number of attempts.")
-        tasks = Tasks.of(solved * 1, attempts - solved, counts * (attempts > 0), stopped=True)
-        if early := int(tasks.counts @ ((tasks.passes == 0) & (tasks.sizes < tasks.longest))):
-            notes.append(
-                f"{early:,} tasks end unsolved before attempt {tasks.longest}, and are taken as cut short. If they "
-                "were wrong answers that a check let pass, more tries would not help them: use result.retries()."
-            )
+        attempts = _attempts(ledger, known, key)
+        tasks = Tasks.of(solved.astype(int), attempts - solved, np.where(attempts > 0, counts, 0), stopped=True)
+        notices += _censoring_notes(tasks)
     if tasks.longest < 2:
         raise LedgerError(f"{ledger.name}: no task was tried more than once, so it says nothing of repeats.")
-    return tasks, notes
+    return tasks, notices
 
 
-def _judge_notes(model: Model) -> list[str]:
-    return ["`observed` is as the judge saw it; the model's figures have its errors taken out."] if model.judge else []
+def _attempts(ledger: OpenedLedger, table: pl.DataFrame, column: str) -> np.ndarray:
+    attempts = table[column].cast(pl.Int64, strict=False).fill_null(-1).to_numpy()
+    if (attempts < 0).any():
+        row, value = table.filter(attempts < 0).select("row", column).row(0)
+        raise LedgerError(f"{ledger.name}: row {row}, column {column!r}: {value!r} is not a number of attempts.")
+    return attempts
 
 
-def of_trials(model: Model, table: np.ndarray, seen: Observed | None, tries: int, seed: int) -> Repeats:
+def _censoring_notes(tasks: Tasks) -> list[Notice]:
+    ended_early = int(tasks.counts @ ((tasks.passes == 0) & (tasks.sizes < tasks.longest)))
+    if not ended_early:
+        return []
+    text = (
+        f"{ended_early:,} tasks end unsolved before attempt {tasks.longest}, and are taken as cut short. If they "
+        "were wrong answers that a check let pass, more tries would not help them: use result.retries()."
+    )
+    return [notice("method", text)]
+
+
+def _judge_notes(model: Model) -> list[Notice]:
+    if not model.judge:
+        return []
+    return [notice("method", "`observed` is as the judge saw it; the model's figures have its errors taken out.")]
+
+
+def of_trials(model: Model, table: np.ndarray, observed: Observed | None, tries: int, seed: int) -> Repeats:
     """Whole runs of one task, which share its conditions and latents."""
-    table, tasks = thinned(table, _DRAWS), seen.tasks if seen else None
+    table = thinned(table, _DRAWS)
+    tasks = observed.tasks if observed else None
     mix = task_mix(model, table, task_grid(model, table, max(tries, tasks.longest if tasks else 1)))
-    notes, others = _judge_notes(model), {}
+    notices = _judge_notes(model)
+    others = {}
     if len(mix.shares) == 1:
-        notes.append("This model has no condition or latent, so it takes the tries of a task to be independent.")
+        text = "This model has no condition or latent, so it takes the tries of a task to be independent."
+        notices.append(notice("method", text))
     if tasks and tries > tasks.longest and not model.judge:
         others = rival_curves(tasks, tries, np.random.default_rng(seed), with_all=True, own=mix)[1]
     unsolved = tasks.none_pass(tries) if tasks else np.full(tries, np.nan)
-    return Repeats(Curves.of(mix, tries), tasks, unsolved, others, notes)
+    return Repeats(Curves.of(mix, tries), tasks, unsolved, others, notices)
 
 
 def one_loop(model: Model, check: str | None) -> Loop:
@@ -125,23 +143,27 @@ def one_loop(model: Model, check: str | None) -> Loop:
     return model.loops[check or next(iter(model.loops))]
 
 
-def of_loop(model: Model, table: np.ndarray, seen: Observed | None, loop: Loop, tries: int, seed: int) -> Repeats:
+def of_loop(model: Model, table: np.ndarray, observed: Observed | None, loop: Loop, tries: int, seed: int) -> Repeats:
     """One run whose loop is allowed 1, 2, ... attempts, which share its shocks too."""
-    table, unsolved = thinned(table, _DRAWS), []
+    table = thinned(table, _DRAWS)
+    unsolved = []
     for attempts in range(1, tries + 1):
         allowed = _allowing(model, loop, attempts)
         rows = [model.index[name] for name in allowed.parameters]
         outcomes = Exact(allowed, {}).evaluate(np.ascontiguousarray(table[rows])).outcomes
         unsolved.append(sum(draws for name, draws in outcomes.items() if name != "correct"))
-    tasks, observed, others = _loop_tasks(seen, loop) if seen else None, np.full(tries, np.nan), {}
+    tasks = _loop_tasks(observed, loop) if observed else None
+    unsolved_in_ledger = np.full(tries, np.nan)
+    others = {}
     if tasks:
         solved = np.bincount(tasks.sizes, tasks.counts * tasks.passes, loop.attempts + 1)[1:].cumsum()
-        observed[: loop.attempts] = (1 - solved / tasks.total)[:tries]
+        unsolved_in_ledger[: loop.attempts] = (1 - solved / tasks.total)[:tries]
         # The rivals know only tasks that go on until they pass or run out of attempts.
         if tries > tasks.longest > 1 and not model.judge and (tasks.sizes[tasks.passes == 0] == loop.attempts).all():
             others = rival_curves(tasks, tries, np.random.default_rng(seed), with_all=False)[1]
-    notes: Sequence[str] = [*_judge_notes(model), f"A try is an attempt of the loop from {loop.check} to {loop.start}."]
-    return Repeats(Curves(np.array(unsolved)), tasks, observed, others, notes)
+    notices = _judge_notes(model)
+    notices.append(notice("method", f"A try is an attempt of the loop from {loop.check} to {loop.start}."))
+    return Repeats(Curves(np.array(unsolved)), tasks, unsolved_in_ledger, others, notices)
 
 
 def _allowing(model: Model, loop: Loop, attempts: int) -> Model:
@@ -153,17 +175,21 @@ def _allowing(model: Model, loop: Loop, attempts: int) -> Model:
     return read_model(document)
 
 
-def _loop_tasks(seen: Observed, loop: Loop) -> Tasks | None:
+def _loop_tasks(observed: Observed, loop: Loop) -> Tasks | None:
     """Return the runs by their attempts, where those show what a lower limit would have given."""
-    model, column = seen.model, f"{loop.start}.attempts"
-    column = column if column in seen.position else f"{loop.check}.attempts"
-    if not {column, "outcome"} <= seen.position.keys() or loop.check in model.fallbacks:
+    model = observed.model
+    column = f"{loop.start}.attempts"
+    if column not in observed.position:
+        column = f"{loop.check}.attempts"
+    if not {column, "outcome"} <= observed.position.keys() or loop.check in model.fallbacks:
         return None
-    attempts, outcomes = seen.codes(column).astype(np.int64), seen.codes("outcome")
-    kept = seen.natural & (attempts != EMPTY) & (outcomes != EMPTY)
-    fair = seen.selection.behind({seen.position[column], seen.position["outcome"]}) == set()
+    attempts = observed.codes(column).astype(np.int64)
+    outcomes = observed.codes("outcome")
+    kept = observed.natural & (attempts != EMPTY) & (outcomes != EMPTY)
+    fair = observed.selection.behind({observed.position[column], observed.position["outcome"]}) == set()
     if not fair or not kept.any() or len(model.loops_around[column.rpartition(".")[0]]) > 1:
         return None
-    solved = outcomes[kept] == seen.runs.columns["outcome"].index("correct")
+    solved = outcomes[kept] == observed.runs.columns["outcome"].index("correct")
     # A run that never reached the loop ends alike under any limit, as one does that left it at once.
-    return Tasks.of(solved * 1, np.maximum(attempts[kept], 1) - solved, seen.runs.counts[kept], stopped=True)
+    fails = np.maximum(attempts[kept], 1) - solved
+    return Tasks.of(solved.astype(int), fails, observed.runs.counts[kept], stopped=True)

@@ -8,7 +8,8 @@ from chainrisk_bayes.exact.scenarios import Grid
 from chainrisk_bayes.study.checks.tasks import TaskMix, Tasks
 
 DRAWS = 2000
-_ZOOMS, _NEGLIGIBLE = 6, 12.0
+_ZOOMS = 6
+_NEGLIGIBLE = 12.0  # In log density, below the mode.
 _SCALE = 3.0  # Of the loading's half-normal prior.
 
 type _Mixer = Callable[[np.ndarray], TaskMix]
@@ -40,24 +41,27 @@ def by_class(tasks: Tasks, random: np.random.Generator) -> TaskMix:
 
 def _fitted(mix: _Mixer, size: int, steps: int, tasks: Tasks, random: np.random.Generator) -> TaskMix:
     """Draw from a posterior whose prior is uniform on the unit cube, on a grid that closes in on its mass."""
-    low, high = np.zeros((size, 1)), np.ones((size, 1))
+    low = np.zeros((size, 1))
+    high = np.ones((size, 1))
     places = np.indices([steps] * size).reshape(size, -1) + 0.5
     for _ in range(_ZOOMS):
         step = (high - low) / steps
         cube = low + step * places
-        mixes, parts = mix(cube), np.array_split(np.arange(len(tasks.counts)), len(tasks.counts) // 100 + 1)
+        mixes = mix(cube)
+        parts = np.array_split(np.arange(len(tasks.counts)), len(tasks.counts) // 100 + 1)
         logs = sum(tasks.counts[part] @ mixes.log_chances(tasks.passes[part], tasks.fails[part]) for part in parts)
-        heights = logs - np.max(logs)
-        held = cube[:, heights > -_NEGLIGIBLE]
+        log_density = logs - np.max(logs)
+        held = cube[:, log_density > -_NEGLIGIBLE]
         low = np.maximum(held.min(axis=1, keepdims=True) - 1.5 * step, 0)
         high = np.minimum(held.max(axis=1, keepdims=True) + 1.5 * step, 1)
         if (high - low > 0.7 * steps * step).all():
             break
-    chosen = cube[:, random.choice(len(heights), DRAWS, p=np.exp(heights) / np.exp(heights).sum())]
+    density = np.exp(log_density)
+    chosen = cube[:, random.choice(len(density), DRAWS, p=density / density.sum())]
     return mix(np.clip(chosen + step * random.uniform(-0.5, 0.5, chosen.shape), 1e-12, 1 - 1e-12))
 
 
-def left_out(mix: TaskMix, tasks: Tasks) -> np.ndarray:
+def pointwise_loo(mix: TaskMix, tasks: Tasks) -> np.ndarray:
     """Return the log-chance of each kind of record under a fit to the other tasks, by importance sampling."""
     from scipy.special import logsumexp
 

@@ -1,80 +1,132 @@
 """Whether nodes are less coupled after a change than before it."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
-from chainrisk_bayes.analysis.checking.dependence import pair_frame
-from chainrisk_bayes.analysis.checking.pairs import Pair, measures, pairs_of, with_intervals
+from chainrisk_bayes.analysis.checking.pairs import BOTH, Interval, Pair, measures, pair_frame, pairs_of, with_intervals
 from chainrisk_bayes.analysis.checking.panel import Panel
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.notices import methods
+from chainrisk_bayes.notices import gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.verdicts import CONFIDENCE
 
 _COLUMNS = ["before", "after", "factor", "low", "high", "probability_fell", "verdict"]
-_OTHERS = {"beta_factor": "Beta factor", "ratio": "Joint failures over those expected"}
-_ENDS = [f"{side}{end}" for side in ("before", "after") for end in ("", "_low", "_high")]
+_DETAIL_COLUMNS = ["before", "before_low", "before_high", "after", "after_low", "after_high"]
+_DETAIL_TITLES = {
+    "both": "Share of runs in which both fail",
+    "odds_ratio": "Odds ratio",
+    "beta_factor": "Beta factor",
+    "ratio": "Joint failures over those expected",
+}
+
+
+@dataclass(frozen=True)
+class _Change:
+    """One pair's row of the table, and its measures on either side. A pair that cannot be judged has none."""
+
+    row: Mapping[str, object]
+    before: Mapping[str, Interval] = field(default_factory=dict)
+    after: Mapping[str, Interval] = field(default_factory=dict)
+
+    def detail_row(self, measure: str) -> dict[str, float]:
+        if not self.before:
+            return {}
+        return dict(zip(_DETAIL_COLUMNS, (*self.before[measure], *self.after[measure]), strict=True))
 
 
 def compare_dependence(before: Panel, after: Panel, substituted: str | None, seed: int) -> Answer:
     """The two panels have the same nodes in the same order."""
     random = np.random.default_rng(seed)
-    old, new = list(pairs_of(before)), list(pairs_of(after))
-    judged = sum(not (a.lack or b.lack) for a, b in zip(old, new, strict=True))
-    sure = 1 - (1 - CONFIDENCE) / max(1, judged)
-    rows = [_compared(a, b, sure, random) for a, b in zip(old, new, strict=True)]
-    table = pair_frame(before, old, [row["main"] for row in rows], _COLUMNS)
-    details = {
-        title: pair_frame(before, old, [row.get(name, {}) for row in rows], _ENDS)
-        for name, title in {"both": "Share of runs in which both fail", "odds_ratio": "Odds ratio", **_OTHERS}.items()
-    }
-    said = []
-    for word in ("fell", "rose"):
-        if len(found := table[table["verdict"] == word]):
-            chances = found["probability_fell"] if word == "fell" else 1 - found["probability_fell"]
-            pairs = (f"{a} with {b} (probability {min(p, 0.999):.3f})" for (a, b), p in chances.items())
-            said.append(f"The coupling {word} for {listed(pairs, 3)}.")
-    if said and substituted:
-        said.append(
-            f"If {substituted} was all that changed, on the same mix of tasks, then that caused it. See also that the "
-            "share of runs in which both fail went the right way."
-        )
-    elif said:
-        said.append("That names no cause, unless just one thing was changed: if so, give it as `substituted`.")
-    elif judged:
-        said.append(
-            f"The runs do not show that the coupling changed{f' with {substituted}' if substituted else ''}: the "
-            f"probability that it fell is at most {table['probability_fell'].max():.2f}. Take no credit for the change."
-        )
-    if judged < len(table):
-        said.append(f"{len(table) - judged:,} pair(s) cannot be judged on one side or both. Record more runs.")
+    pairs = list(pairs_of(before))
+    matched = list(zip(pairs, pairs_of(after), strict=True))
+    judged = sum(not (old.lack or new.lack) for old, new in matched)
+    confidence = 1 - (1 - CONFIDENCE) / max(1, judged)
+    changes = [_change(old, new, confidence, random) for old, new in matched]
+    table = pair_frame(before, pairs, [change.row for change in changes], _COLUMNS)
+    details = {}
+    for measure, title in _DETAIL_TITLES.items():
+        details[title] = pair_frame(before, pairs, [change.detail_row(measure) for change in changes], _DETAIL_COLUMNS)
     method = (
         "Coupling is the odds ratio, which does not move merely because a node errs less. factor is after over before, "
-        f"with its 90% interval. A verdict takes a probability of {sure:.4g}, which allows for the number of pairs."
+        f"with its 90% interval. A verdict takes a probability of {confidence:.4g}, which allows for the number of "
+        "pairs."
     )
     return Answer(
         "dependence_change",
         f"Coupling before ({before.source}) and after ({after.source})",
         table,
-        " ".join(said),
-        {word: int((table["verdict"] == word).sum()) for word in ("fell", "rose")},
-        details,
-        methods((*dict.fromkeys([*before.notes, *after.notes]), method)),
+        _advice(table, judged, substituted),
+        figures={verdict: int((table["verdict"] == verdict).sum()) for verdict in ("fell", "rose")},
+        details=details,
+        notices=gravest_first([*before.notices, *after.notices, notice("method", method)]),
     )
 
 
-def _compared(old: Pair, new: Pair, sure: float, random: np.random.Generator) -> dict[str, dict[str, Any]]:
+def _change(old: Pair, new: Pair, confidence: float, random: np.random.Generator) -> _Change:
     if lack := old.lack or new.lack:
-        return {"main": {"verdict": lack}}
-    draws = old.draws(random), new.draws(random)
-    factors = measures(draws[1])["odds_ratio"] / measures(draws[0])["odds_ratio"]
-    fell, found = float((factors < 1).mean()), (with_intervals(old, random), with_intervals(new, random))
-    for figures, pair, drawn in zip(found, (old, new), draws, strict=True):
-        share, (low, high) = pair.table[3] / pair.table.sum(), np.quantile(drawn[:, 3], (LOW, HIGH))
-        figures["both"] = share, min(low, share), high
-    word = "fell" if fell >= sure else "rose" if 1 - fell >= sure else "undecided"
-    main = (found[0]["odds_ratio"][0], found[1]["odds_ratio"][0], *np.quantile(factors, (0.5, LOW, HIGH)), fell, word)
-    rows = {name: dict(zip(_ENDS, (*found[0][name], *found[1][name]), strict=True)) for name in found[0]}
-    return {"main": dict(zip(_COLUMNS, main, strict=True)), **rows}
+        return _Change({"verdict": lack})
+    old_draws = old.draws(random)
+    new_draws = new.draws(random)
+    before = with_intervals(old, random) | {"both": _share_of_both(old, old_draws)}
+    after = with_intervals(new, random) | {"both": _share_of_both(new, new_draws)}
+    factors = measures(new_draws)["odds_ratio"] / measures(old_draws)["odds_ratio"]
+    median, low, high = np.quantile(factors, (0.5, LOW, HIGH))
+    probability_fell = float((factors < 1).mean())
+    if probability_fell >= confidence:
+        verdict = "fell"
+    elif 1 - probability_fell >= confidence:
+        verdict = "rose"
+    else:
+        verdict = "undecided"
+    row = {
+        "before": before["odds_ratio"].value,
+        "after": after["odds_ratio"].value,
+        "factor": median,
+        "low": low,
+        "high": high,
+        "probability_fell": probability_fell,
+        "verdict": verdict,
+    }
+    return _Change(row, before, after)
+
+
+def _share_of_both(pair: Pair, draws: np.ndarray) -> Interval:
+    share = pair.both / pair.runs
+    low, high = np.quantile(draws[:, BOTH], (LOW, HIGH))
+    return Interval(share, min(low, share), high)
+
+
+def _advice(table: pd.DataFrame, judged: int, substituted: str | None) -> str:
+    sentences = _changes_in_words(table)
+    if sentences and substituted:
+        sentences.append(
+            f"If {substituted} was all that changed, on the same mix of tasks, then that caused it. See also that the "
+            "share of runs in which both fail went the right way."
+        )
+    elif sentences:
+        sentences.append("That names no cause, unless just one thing was changed: if so, give it as `substituted`.")
+    elif judged:
+        with_what = f" with {substituted}" if substituted else ""
+        sentences.append(
+            f"The runs do not show that the coupling changed{with_what}: the probability that it fell is at most "
+            f"{table['probability_fell'].max():.2f}. Take no credit for the change."
+        )
+    if judged < len(table):
+        sentences.append(f"{len(table) - judged:,} pair(s) cannot be judged on one side or both. Record more runs.")
+    return " ".join(sentences)
+
+
+def _changes_in_words(table: pd.DataFrame) -> list[str]:
+    sentences = []
+    for verdict, probabilities in (("fell", table["probability_fell"]), ("rose", 1 - table["probability_fell"])):
+        pairs = [
+            f"{first} with {second} (probability {min(probability, 0.999):.3f})"
+            for (first, second), probability in probabilities[table["verdict"] == verdict].items()
+        ]
+        if pairs:
+            sentences.append(f"The coupling {verdict} for {listed(pairs, 3)}.")
+    return sentences

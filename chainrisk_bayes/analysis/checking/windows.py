@@ -1,4 +1,4 @@
-"""A run ledger cut into windows, by time or by version, and into the finer blocks among which a step is sought."""
+"""A run ledger cut into windows, by time or by version, and into the finer blocks that change points lie between."""
 
 import re
 from dataclasses import dataclass, replace
@@ -8,11 +8,15 @@ import pandas as pd
 
 from chainrisk_bayes.errors import ChainRiskError, LedgerError, LimitError
 from chainrisk_bayes.ledger.evidence import Runs
+from chainrisk_bayes.notices import Notice, notice
 
-MOST_WINDOWS, WINDOWS = 100, 8
+MOST_WINDOWS = 100
+_DEFAULT_WINDOWS = 8
 _BLOCKS = 200
+_NUMBER = re.compile(r"\d{1,18}")
 _YEAR_LAST = re.compile(r"\d\d?([./-]\d\d?[./-]\d{4}|/\d\d?/\d\d)")  # Such dates do not sort by their numbers.
 _PERIODS = {"hour": "h", "day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
+_TIME_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M:%S.%f")
 
 
 @dataclass(frozen=True)
@@ -25,98 +29,156 @@ class Windows:
     runs: Runs
     labels: list[str]
     window: np.ndarray
-    block: np.ndarray
     starts: list[str]
-    notes: list[str]
-    timed: bool
+    block: np.ndarray
+    by_time: bool
+    notices: tuple[Notice, ...] = ()
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of runs in each window."""
+        return np.bincount(self.window, self.runs.counts).astype(int)
+
+    def runs_of(self, window: int) -> Runs:
+        return replace(_subset(self.runs, self.window == window), strata={})
+
+    def position_of(self, block: int) -> float:
+        """Return where a block begins, on an axis on which window k reaches from k to k + 1."""
+        runs_before = self.runs.counts[self.block < block].sum()
+        window_edges = np.cumsum([0, *self.sizes])
+        return float(np.interp(runs_before, window_edges, range(len(window_edges))))
 
 
-def cut_up(runs: Runs, by: str, windows: int | str | None) -> Windows:
-    values, notes = runs.strata[by], []
-    known = ~pd.isna(values)
+def cut_into_windows(runs: Runs, by: str, length: int | str | None) -> Windows:
+    """`length` is the user's `windows`: their number, or a period."""
+    known = ~pd.isna(runs.strata[by])
     if not known.any():
         raise LedgerError(f"{runs.source}: every cell of {by} is empty.")
+    notices = []
     if not known.all():
-        notes.append(f"{runs.counts[~known].sum():,} runs have no {by}, and are left out.")
-        runs, values = some_of(runs, known), values[known]
-    if values.dtype.kind == "M":
-        window, labels, block, starts = _by_time(values, runs.counts, WINDOWS if windows is None else windows)
-    elif windows is not None:
-        raise ChainRiskError(f"windows applies to time, and {by} is not that. To read it so, map it to `time`.")
+        notices.append(notice("left_out", f"{runs.counts[~known].sum():,} runs have no {by}, and are left out.", [by]))
+        runs = _subset(runs, known)
+
+    if _are_times(runs.strata[by]):
+        windows = _by_time(runs, by, _DEFAULT_WINDOWS if length is None else length)
+    elif length is None:
+        windows = _by_label(runs, by)
     else:
-        window, labels, order = _by_label(runs, values)
-        block, starts = window, labels
-        notes.append(f"The values of {by} stand in the order {order}.")
-    if len(labels) > MOST_WINDOWS:
-        mend = "Ask for longer ones." if values.dtype.kind == "M" else "If it holds times, map it to `time`."
-        raise LimitError(f"{by} makes {len(labels):,} windows; the limit is {MOST_WINDOWS}. {mend}")
-    if len(starts) < 2:
+        raise ChainRiskError(f"windows applies to time, and {by} is not that. To read it so, map it to `time`.")
+
+    if len(windows.labels) > MOST_WINDOWS:
+        remedy = "Ask for longer ones." if windows.by_time else "If it holds times, map it to `time`."
+        raise LimitError(f"{by} makes {len(windows.labels):,} windows; the limit is {MOST_WINDOWS}. {remedy}")
+    if len(windows.starts) < 2:
         raise LedgerError(f"{runs.source}: all runs have the same {by}, so there is nothing to compare.")
-    tied = runs.cases >= 0
-    if tied.any():
-        cases, block = runs.cases.copy(), block.copy()
-        cases[tied] = np.unique(runs.cases[tied] * len(labels) + window[tied], return_inverse=True)[1]
-        first = np.full(cases.max() + 1, len(starts))
-        np.minimum.at(first, cases[tied], block[tied])
-        if (first[cases[tied]] != block[tied]).any():
-            notes.append(
-                "A task's trials in one window all count at the time of the first, which blurs a step's place."
-            )
-        if cases.max() + 1 > len(np.unique(runs.cases[tied])):
-            notes.append("Tasks that come up in several windows count as new in each, so a step is harder to see.")
-        block[tied] = first[cases[tied]]
-        used, block = np.unique(block, return_inverse=True)
-        runs, starts = replace(runs, cases=cases, case_names=()), [starts[at] for at in used]
-    return Windows(runs, labels, window, block, starts, notes, values.dtype.kind == "M")
+    windows = _with_cases_by_window(windows)
+    return replace(windows, notices=(*notices, *windows.notices))
 
 
-def some_of(runs: Runs, kept: np.ndarray) -> Runs:
-    parts = {name: getattr(runs, name)[kept] for name in ("cells", "counts", "rows", "cases")}
+def _are_times(values: np.ndarray) -> bool:
+    return values.dtype.kind == "M"
+
+
+def _subset(runs: Runs, kept: np.ndarray) -> Runs:
     return replace(
         runs,
-        **parts,
+        cells=runs.cells[kept],
+        counts=runs.counts[kept],
+        rows=runs.rows[kept],
+        cases=runs.cases[kept],
         origins=None if runs.origins is None else runs.origins[kept],
         strata={name: values[kept] for name, values in runs.strata.items()},
         durations={},
     )
 
 
-def _by_label(runs: Runs, values: np.ndarray) -> tuple[np.ndarray, list[str], str]:
+def _with_cases_by_window(windows: Windows) -> Windows:
+    """Make a task's trials in each window one case, and put them all in the block of the first."""
+    runs = windows.runs
+    in_case = runs.cases >= 0
+    if not in_case.any():
+        return windows
+    _, new_cases = np.unique(runs.cases[in_case] * len(windows.labels) + windows.window[in_case], return_inverse=True)
+    first_block = np.full(new_cases.max() + 1, len(windows.starts))
+    np.minimum.at(first_block, new_cases, windows.block[in_case])
+
+    cases = runs.cases.copy()
+    cases[in_case] = new_cases
+    block = windows.block.copy()
+    block[in_case] = first_block[new_cases]
+
+    notices = list(windows.notices)
+    if (block != windows.block).any():
+        text = "A task's trials in one window all count at the time of the first, which blurs a change point's place."
+        notices.append(notice("approximation", text, ["case"]))
+    if len(first_block) > len(np.unique(runs.cases[in_case])):
+        text = "Tasks that come up in several windows count as new in each, so a change point is harder to see."
+        notices.append(notice("approximation", text, ["case"]))
+
+    used_blocks, block = np.unique(block, return_inverse=True)
+    return replace(
+        windows,
+        runs=replace(runs, cases=cases, case_names=()),
+        starts=[windows.starts[used] for used in used_blocks],
+        block=block,
+        notices=tuple(notices),
+    )
+
+
+def _by_label(runs: Runs, by: str) -> Windows:
+    labels, order = _ordered_labels(runs, by)
+    window = pd.Index(labels).get_indexer(runs.strata[by])
+    note = notice("method", f"The values of {by} stand in the order of {order}.", [by])
+    return Windows(runs, labels, window, starts=labels, block=window, by_time=False, notices=(note,))
+
+
+def _ordered_labels(runs: Runs, by: str) -> tuple[list[str], str]:
     """Order the labels by their first time, or else by their numbers if only those differ, or else by their rows."""
     times = runs.strata.get("time")
-    timed = times is not None and times.dtype.kind == "M" and not pd.isna(times).all()
-    files = 0 if runs.origins is None else runs.origins
-    frame = pd.DataFrame({"time": times if timed else 0, "file": files, "row": runs.rows, "label": values})
-    labels = frame.sort_values(list(frame.columns))["label"].drop_duplicates().tolist()
-    order = "of their first runs" if timed else "of their first rows" if runs.rows.any() else "of the alphabet"
-    if (
-        not timed
-        and len({re.sub(r"\d{1,18}", "0", label) for label in labels}) == 1
-        and not _YEAR_LAST.match(labels[0])
-    ):
-        labels.sort(key=lambda label: [int(number) for number in re.findall(r"\d{1,18}", label)])
-        order = "of their numbers"
-    return pd.Index(labels).get_indexer(values), labels, order
+    has_times = times is not None and _are_times(times) and not pd.isna(times).all()
+    sort_keys = {
+        "time": times if has_times else 0,
+        "file": 0 if runs.origins is None else runs.origins,
+        "row": runs.rows,
+        "label": runs.strata[by],
+    }
+    labels = pd.DataFrame(sort_keys).sort_values(list(sort_keys))["label"].drop_duplicates().tolist()
+    if has_times:
+        return labels, "their first runs"
+    only_numbers_differ = len({_NUMBER.sub("0", label) for label in labels}) == 1
+    if only_numbers_differ and not _YEAR_LAST.match(labels[0]):
+        return sorted(labels, key=lambda label: list(map(int, _NUMBER.findall(label)))), "their numbers"
+    return labels, "their first rows" if runs.rows.any() else "the alphabet"
 
 
-def _by_time(
-    times: np.ndarray, counts: np.ndarray, windows: int | str
-) -> tuple[np.ndarray, list[str], np.ndarray, list[str]]:
-    moments, which = np.unique(times, return_inverse=True)
-    sizes, stamps = np.bincount(which, counts), pd.DatetimeIndex(moments)
-    reached = (sizes.cumsum() - sizes / 2) / sizes.sum()
-    if isinstance(windows, str):
-        if windows not in _PERIODS:
-            raise ChainRiskError(f"windows={windows!r} is not a whole number, or one of {', '.join(_PERIODS)}.")
-        window = np.unique(stamps.to_period(_PERIODS[windows]).asi8, return_inverse=True)[1]
+def _by_time(runs: Runs, by: str, length: int | str) -> Windows:
+    moments, moment_of = np.unique(runs.strata[by], return_inverse=True)
+    stamps = pd.DatetimeIndex(moments)
+    sizes = np.bincount(moment_of, runs.counts)
+    quantiles = (sizes.cumsum() - sizes / 2) / sizes.sum()
+    if not isinstance(length, str):
+        window_keys = (quantiles * length).astype(int)
+    elif length in _PERIODS:
+        window_keys = stamps.to_period(_PERIODS[length]).asi8
     else:
-        window = np.unique((reached * windows).astype(int), return_inverse=True)[1]
-    _, firsts, block = np.unique(window * _BLOCKS + (reached * _BLOCKS).astype(int), True, True)
-    labels = _written(stamps[np.unique(window, return_index=True)[1]])
-    return window[which], labels, block[which], _written(stamps[firsts])
+        raise ChainRiskError(f"windows={length!r} is not a whole number, or one of {', '.join(_PERIODS)}.")
+    _, window_firsts, window = np.unique(window_keys, return_index=True, return_inverse=True)
+    block_keys = window * _BLOCKS + (quantiles * _BLOCKS).astype(int)  # No block straddles two windows.
+    _, block_firsts, block = np.unique(block_keys, return_index=True, return_inverse=True)
+    return Windows(
+        runs,
+        labels=_time_labels(stamps[window_firsts]),
+        window=window[moment_of],
+        starts=_time_labels(stamps[block_firsts]),
+        block=block[moment_of],
+        by_time=True,
+    )
 
 
-def _written(stamps: pd.DatetimeIndex) -> list[str]:
+def _time_labels(stamps: pd.DatetimeIndex) -> list[str]:
     """Return times in the shortest form that tells them apart."""
-    forms = ("%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M:%S.%f")
-    return next(texts for form in forms if len(set(texts := list(stamps.strftime(form)))) == len(stamps))
+    for time_format in _TIME_FORMATS:
+        labels = stamps.strftime(time_format)
+        if labels.is_unique:
+            break
+    return list(labels)

@@ -1,0 +1,184 @@
+"""Which of several fits predicts the same runs best, and whether those that tie agree on the answer."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from chainrisk_bayes.analysis.checking.leave_one_out import (
+    CLEAR_ERRORS,
+    CLEAR_GAIN,
+    gain_over,
+    is_clear,
+    pointwise_loo,
+    total,
+)
+from chainrisk_bayes.analysis.checking.options import optional_tries
+from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.checks.observed import run_ledgers, thinned
+from chainrisk_bayes.study.checks.tasks import task_grid, task_mix
+from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
+from chainrisk_bayes.study.study import Study
+
+type _Predictions = Mapping[str, Mapping[str, np.ndarray]]  # Draws by question, and then by model.
+
+_MATERIAL_FACTOR = 1.5
+_HIGHEST_PARETO_K = 0.7
+_DRAWS_FOR_TRIES = 1000
+
+
+def compare_fits(fits: Mapping[str, Study], tries: int | None) -> Answer:
+    _check_same_runs(fits)
+    tries = optional_tries(tries)
+    table = _ranking(fits)
+    best = table.index[0]
+    tied = list(table.index[table["verdict"] != "worse"])
+    predictions = _predictions({name: fits[name] for name in table.index}, tries)
+    disagreements = _disagreements(predictions, tied)
+    estimated = {question: estimates(by_model, "model") for question, by_model in predictions.items()}
+
+    notices = []
+    for name, study in fits.items():
+        notices += [alarm.under(name) for alarm in study.alarms]
+    for name, unreliable in table["unreliable"].items():
+        if unreliable:
+            text = f"{name}: {unreliable:,} unit(s) sway the fit so much that their figures are unreliable."
+            notices.append(notice("approximation", text))
+    notices.append(_method_note(fits[best]))
+    return Answer(
+        "fit_comparison",
+        "How well each model predicts runs that were left out",
+        table,
+        _advice(table, tied, disagreements),
+        figures={"best": best, "as_good": tied[1:], "disagreements": disagreements},
+        details={"What each model answers": pd.concat(estimated, names=["question"])},
+        notices=tuple(notices),
+    )
+
+
+def disagree(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two fits' draws of a chance differ by a factor that matters, and by more than one of them allows."""
+    if _in_interval(first.mean(), second) and _in_interval(second.mean(), first):
+        return False
+    smaller, larger = sorted([first.mean(), second.mean()])
+    return bool(larger > _MATERIAL_FACTOR * smaller or 1 - smaller > _MATERIAL_FACTOR * (1 - larger))
+
+
+def _in_interval(value: float, draws: np.ndarray) -> bool:
+    low, high = np.quantile(draws, (LOW, HIGH))
+    return bool(low <= value <= high)
+
+
+def disagreements_in_words(disagreements: Sequence[str]) -> str:
+    return (
+        f"Yet they disagree: {'; '.join(disagreements[:3])}. That figure rests on the choice of model and not "
+        "on the data, so plan for the worse one, or measure it directly."
+    )
+
+
+def _check_same_runs(fits: Mapping[str, Study]) -> None:
+    for name, study in fits.items():
+        if not run_ledgers(study.evidence):
+            raise ChainRiskError(f"{name} was fitted to no run ledger, so it has no runs to leave out.")
+    first, *others = fits
+    for other in others:
+        if unshared := sorted(_columns(fits[first]) ^ _columns(fits[other])):
+            raise ChainRiskError(
+                f"{first} and {other} cannot be compared, since only one of them predicts {listed(unshared)}. Give "
+                "both models the same conditions, shocks and nodes to read: a condition that nothing is `by` will do."
+            )
+        if _fingerprints(fits[first]) != _fingerprints(fits[other]):
+            raise ChainRiskError(
+                f"{first} and {other} were not fitted to the same runs. Give both the same ledgers in the same order, "
+                "read in the same way, and write their conditions' levels in the same order."
+            )
+
+
+def _columns(study: Study) -> set[str]:
+    return {column for runs in run_ledgers(study.evidence) for column in runs.columns}
+
+
+def _fingerprints(study: Study) -> list[tuple[str, str | None]]:
+    return [(runs.digest, runs.blank) for runs in run_ledgers(study.evidence)]
+
+
+def _ranking(fits: Mapping[str, Study]) -> pd.DataFrame:
+    """Return a row for each model, the best first."""
+    pointwise = {name: pointwise_loo(study) for name, study in fits.items()}
+    elpd = {name: total(units["elpd"], units["count"]) for name, units in pointwise.items()}
+    order = sorted(fits, key=lambda name: -elpd[name].value)
+    rows = []
+    for name in order:
+        units = pointwise[name]
+        behind = gain_over(fits[order[0]], fits[name])
+        rows.append(
+            {
+                "elpd": elpd[name].value,
+                "se": elpd[name].error,
+                "parameters": units["count"] @ units["p"],
+                "behind": behind.value,
+                "behind_se": behind.error,
+                "unreliable": int(units["count"][units["pareto_k"] > _HIGHEST_PARETO_K].sum()),
+                "verdict": "worse" if is_clear(behind) else "as good",
+            }
+        )
+    rows[0]["verdict"] = "best"
+    return pd.DataFrame(rows, pd.Index(order, name="model"))
+
+
+def _predictions(fits: Mapping[str, Study], tries: int | None) -> _Predictions:
+    predictions: dict[str, dict[str, np.ndarray]] = {}
+    for name, study in fits.items():
+        for question, draws in _predicted_by(study, tries).items():
+            predictions.setdefault(question, {})[name] = draws
+    return predictions
+
+
+def _predicted_by(study: Study, tries: int | None) -> dict[str, np.ndarray]:
+    predicted = {name: top.draws for name, top in study.tops.items()}
+    if tries:
+        table = thinned(study.table, _DRAWS_FOR_TRIES)
+        mix = task_mix(study.model, table, task_grid(study.model, table, tries))
+        predicted[f"all of {tries} tries fail"] = mix.none_pass(tries)[-1]
+        predicted[f"all of {tries} tries pass"] = mix.all_pass(tries)[-1]
+    return predicted
+
+
+def _disagreements(predictions: _Predictions, tied: Sequence[str]) -> list[str]:
+    """Return each question on which tied models disagree, in the figures of the best pair that does."""
+    words = {}
+    for first, second in reversed(list(combinations(tied, 2))):  # A better pair overwrites a worse.
+        for question, draws in predictions.items():
+            if first in draws and second in draws and disagree(draws[first], draws[second]):
+                words[question] = (
+                    f"{question} is {draws[first].mean():.3g} by {first}, but {draws[second].mean():.3g} by {second}"
+                )
+    return list(words.values())
+
+
+def _advice(table: pd.DataFrame, tied: Sequence[str], disagreements: Sequence[str]) -> str:
+    if len(tied) == 1:
+        second = table.iloc[1]
+        return (
+            f"Use {tied[0]}: it predicts runs that were left out better than {second.name}, by {second['behind']:.1f} "
+            f"with a standard error of {second['behind_se']:.1f}. The best of these may still be wrong, so see its "
+            "check_fit()."
+        )
+    cannot_choose = f"The ledger cannot choose between {listed(map(repr, tied))}"
+    if disagreements:
+        return f"{cannot_choose}. {disagreements_in_words(disagreements)}"
+    return f"{cannot_choose}, and their intervals overlap on what was asked. Use the simplest."
+
+
+def _method_note(study: Study) -> Notice:
+    has_cases = any((runs.cases >= 0).any() for runs in run_ledgers(study.evidence))
+    unit = "task, with all its trials," if has_cases else "run"
+    return notice(
+        "method",
+        f"elpd is the log-chance of each {unit} under a fit to all the others, summed, by ArviZ's Pareto-smoothed "
+        f"importance sampling. A model is worse if it is behind the best by over {CLEAR_ERRORS:g} standard errors and "
+        f"over {CLEAR_GAIN:g}.",
+    )
