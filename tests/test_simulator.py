@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from chainrisk_bayes.analysis.simulating import simulated_tally
 from chainrisk_bayes.engine import jit
 from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.exact.circuits import Exact
@@ -184,8 +185,8 @@ def test_columns_are_hidden_wholly_or_in_a_share_of_the_runs():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"runs": 0}, "runs: 0 is not a whole number of 1 or more"),
-        ({"seed": -1}, "seed: -1"),
+        ({"runs": 0}, "runs has to be a whole number from 1 up, not 0"),
+        ({"seed": -1}, "seed has to be a whole number from 0 up, not -1"),
         ({"inject": "darft"}, "Did you mean 'draft'"),
         ({"inject": "verify"}, "the check 'verify' has no defects"),
         ({"inject": {"draft": 0.7, "outage": 0.7}}, "add up to 1.4"),
@@ -201,6 +202,18 @@ def test_columns_are_hidden_wholly_or_in_a_share_of_the_runs():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(ChainRiskError, match=message):
         simulate(*drawn(LOOP), **{"runs": 10} | options)
+
+
+@pytest.mark.parametrize("option", ["inject", "hide"])
+def test_names_may_come_as_an_array(option):
+    names = ["draft", "outage"]
+    from_array = simulate(*drawn(LOOP), 50, 1, **{option: np.array(names)})
+    assert from_array.equals(simulate(*drawn(LOOP), 50, 1, **{option: names}))
+
+
+def test_a_tally_takes_its_faults_as_an_array():
+    counted = simulated_tally(read_model(LOOP), 50, 1, None, np.array(["draft", "outage"]))
+    assert "faults_injected" in [notice.code for notice in counted.notices]
 
 
 def test_a_ledger_too_large_for_memory_is_refused():

@@ -11,7 +11,7 @@ from chainrisk_bayes.arguments import checked_seed
 from chainrisk_bayes.inference.priors import prior_means
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.simulation.latencies import draw_latencies, written_latencies
-from chainrisk_bayes.simulation.options import At, NamedShares
+from chainrisk_bayes.simulation.options import At, NamedShares, fault_shares
 from chainrisk_bayes.simulation.runs import simulate
 from chainrisk_bayes.simulation.tally import tally
 from chainrisk_bayes.study.answer import Answer
@@ -64,5 +64,6 @@ def simulated_ledger(
 def simulated_tally(subject: Study | Model, runs: int, seed: int | None, at: At, inject: NamedShares) -> Answer:
     seed = checked_seed(seed)
     draws = _draws(subject, at, seed)
-    counted = tally(draws.model, draws.table, runs, seed, at=at, inject=inject, latencies=draws.latencies)
-    return tallied(draws.model, counted, has_injections=bool(inject))
+    faults = fault_shares(draws.model, inject)
+    counted = tally(draws.model, draws.table, runs, seed, at=at, inject=faults, latencies=draws.latencies)
+    return tallied(draws.model, counted, has_injections=bool(faults))

@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 
 import numpy as np
 
+from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.model.description import OUTCOMES, Fact, Model, When
 from chainrisk_bayes.simulation import clock, layout
@@ -16,7 +17,7 @@ from chainrisk_bayes.simulation.forms import draw_values
 from chainrisk_bayes.simulation.kernel.words import run_words
 from chainrisk_bayes.simulation.latencies import draw_latencies
 from chainrisk_bayes.simulation.layout import LANES
-from chainrisk_bayes.simulation.options import At, NamedShares, fault_shares, held, trials_per_case, whole_number
+from chainrisk_bayes.simulation.options import At, NamedShares, fault_shares, held, trials_per_case
 from chainrisk_bayes.simulation.streams import Stream
 
 BATCH_SLOTS = 2**19

@@ -5,40 +5,24 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from chainrisk_bayes.errors import ChainRiskError, LimitError, listed, suggest, together
+from chainrisk_bayes.arguments import whole_number
+from chainrisk_bayes.errors import ChainRiskError, listed, suggest, together
 from chainrisk_bayes.model.chances import NEVER, Split, contexts_of, parts
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.simulation.streams import Stream
-
-MOST_RUNS = 10**12
 
 type At = str | int | Mapping[str, float] | None
 type NamedShares = str | Iterable[str] | Mapping[str, float] | None
-
-
-def whole_number(name: str, value: object, least: int = 1, most: int = MOST_RUNS) -> int:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ChainRiskError(f"{name}: {value!r} is not a whole number of {least} or more.")
-    if int(value) > most:
-        raise LimitError(f"{name}: {value} is over the limit of {most:,}.")
-    return int(value)
 
 
 def is_chance(value: object) -> bool:
     return isinstance(value, Real) and 0 <= float(value) <= 1
 
 
-def is_amount(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < np.inf
-
-
 def as_names(names: str | Iterable[str] | None) -> list[str]:
     """Return one name, several or none as a list without repeats."""
-    if isinstance(names, str):
-        return [names]
-    return list(dict.fromkeys(names or ()))
+    return list(dict.fromkeys(str(name) for name in names_in(names)))
 
 
 def fault_shares(model: Model, inject: NamedShares) -> dict[str, float]:

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.engine.cutsets import Family, minimal_cut_sets
 from chainrisk_bayes.engine.diagram import TooManyNodes
 from chainrisk_bayes.engine.modules import simplified
@@ -71,7 +72,7 @@ class CutSets:
         return nodes, int(root)
 
     def count(self, order: int | None = None) -> int:
-        return self.family.count(whole_number("order", order))
+        return self.family.count(_optional_bound("order", order))
 
     def table(self, limit: int | None = 100, order: int | None = None, cutoff: float | None = None) -> pd.DataFrame:
         """Return the likeliest sets, with their share of the top gate's probability."""
@@ -102,8 +103,8 @@ class CutSets:
         self, sample: Sample, limit: int | None, order: int | None, cutoff: float | None
     ) -> tuple[pd.DataFrame, np.ndarray]:
         """Return the sets with their estimates, and their chances draw by draw."""
-        limit = whole_number("limit", limit)
-        order = whole_number("order", order)
+        limit = _optional_bound("limit", limit)
+        order = _optional_bound("order", order)
         if cutoff is not None and not (isinstance(cutoff, numbers.Real) and 0 <= cutoff <= 1):
             raise ChainRiskError(f"cutoff has to be a chance between 0 and 1, not {cutoff!r}.")
         least = (cutoff or 0.0) * (1 - 10.0**-_DIGITS)
@@ -187,7 +188,5 @@ class CutSets:
         return f"Single points of failure: {listed(names)}{more}. Put a barrier behind the likeliest."
 
 
-def whole_number(name: str, value: int | None) -> int | None:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 0):
-        raise ChainRiskError(f"{name} has to be a whole number from 0 up, or None, not {value!r}.")
-    return None if value is None else int(value)
+def _optional_bound(name: str, value: int | None) -> int | None:
+    return None if value is None else whole_number(name, value, least=0)
