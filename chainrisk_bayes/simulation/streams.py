@@ -11,3 +11,4 @@ class Stream(IntEnum):
     RUNS = 3
     CLOCK = 4
     HIDDEN_CELLS = 5
+    BOOTSTRAP = 6

@@ -1,5 +1,6 @@
 """Splits a top event's chance among its initiators: their Aumann–Shapley values."""
 
+import itertools
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
@@ -15,8 +16,12 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 
 BY_DESIGN = "by_design"
+_INITIATING_KEYS = ("error", "false_alarm", "timeout")
 _ORDERS = (3, 4, 6, 8, 11, 15, 20, 28, 40, 56, 80, 112, 160, 224)
 _TOLERANCE = 1e-10
+_SAMPLED_TOLERANCE = 1e-6
+_NOTEWORTHY_RESIDUAL = 1e-6
+_ROUNDING = 1e-15
 _MOST_STEPS = 4e10  # Operations times scenarios, points and draws: about half a minute.
 _FEWEST_DRAWS = 100
 
@@ -34,8 +39,48 @@ def approximate(top: str, reasons: Iterable[str]) -> tuple[Notice, ...]:
     return tuple(notice("contributions_approximate", text, [top]) for text in reasons)
 
 
+def initiators(model: Model) -> list[str]:
+    names = []
+    for node in model.nodes.values():
+        names += [f"{node.name}.{key}" for key in _INITIATING_KEYS if not isinstance(getattr(node, key), Default)]
+    return [*names, *model.shocks]
+
+
+def contributions(model: Model, top: str, table: np.ndarray, summation: Summation) -> Contributions:
+    """Integrate each initiator's part of dP/dt by Gauss–Legendre, with as many points as the draws need."""
+    path = _Path(model, top, summation)
+    draws = table.shape[1]
+    distinct = distinct_draws(table)
+    order = _sufficient_order(path, distinct)
+
+    reasons = []
+    positions = np.arange(draws)
+    affordable = max(_FEWEST_DRAWS, int(_MOST_STEPS / (order * path.steps_a_point)))
+    if affordable < distinct.shape[1]:
+        positions = np.linspace(0, draws - 1, affordable).astype(int)
+        distinct = table[:, positions]
+        reasons.append(
+            f"The contributions to {top} come from {affordable:,} of the {draws:,} draws, to bound their "
+            "cost, so they add up to its chance in those draws."
+        )
+
+    total = path.chance(distinct, 1)
+    parts = _refined_parts(path, distinct, total, order)
+    residual = _residuals(parts, total).max()
+    if residual > _NOTEWORTHY_RESIDUAL:
+        reasons.append(f"The contributions to {top} add up to its chance only to a relative error of {residual:.1g}.")
+    if summation.sampled:
+        reasons.append(
+            f"The contributions to {top} rest on sampled scenarios; a small one is less precise than the total."
+        )
+    # What cancels exactly in arithmetic leaves a rounding error, which would read as a tiny cause.
+    parts[np.abs(parts) < _ROUNDING * np.abs(total)] = 0.0
+    parts = np.repeat(parts, len(positions) // parts.shape[1], axis=1)  # Equal draws were integrated only once.
+    return Contributions(dict(zip(path.names, parts, strict=True)), positions, approximate(top, reasons))
+
+
 @dataclass(frozen=True)
-class _Dial:
+class _Scale:
     """The factor t on one initiator's chances, as a parameter of the circuit."""
 
     initiator: str
@@ -44,96 +89,88 @@ class _Dial:
 def _scale_initiators(builder: CircuitBuilder, event: Event, no: int, yes: int) -> tuple[int, int]:
     if event.initiator is None:
         return no, yes
-    scale, rest = builder.parameter(_Dial(event.initiator))
+    scale, rest = builder.parameter(_Scale(event.initiator))
     return builder.pair(rest, yes, no, ONE), builder.pair(scale, yes)
-
-
-def initiators(model: Model) -> list[str]:
-    keys = ("error", "false_alarm", "timeout")
-    own = [f"{n.name}.{key}" for n in model.nodes.values() for key in keys if not isinstance(getattr(n, key), Default)]
-    return [*own, *model.shocks]
-
-
-def contributions(model: Model, top: str, table: np.ndarray, summation: Summation) -> Contributions:
-    """Integrate each initiator's part of dP/dt by Gauss–Legendre, with as many points as the draws need."""
-    path = _Path(model, top, summation)
-    distinct = distinct_draws(table)
-    pilot = pilot_draws(model, distinct)[:, :: 4 if summation.sampled else 1]
-    tolerance = 1e-6 if summation.sampled else _TOLERANCE
-    found = path.integrate(pilot, _ORDERS[0])
-    for order, finer in zip(_ORDERS, _ORDERS[1:], strict=False):  # noqa: B007, RUF007
-        coarse, found = found, path.integrate(pilot, finer)
-        if (
-            np.abs(found - coarse).sum(axis=0) <= tolerance * np.abs(found).sum(axis=0) + 1e-15 * path.at(pilot, 1)
-        ).all():
-            break
-
-    notes, positions = [], np.arange(table.shape[1])
-    affordable = max(_FEWEST_DRAWS, int(_MOST_STEPS / (order * len(summation.scenarios) * (len(path.circuit.ops) + 1))))
-    if affordable < distinct.shape[1]:
-        positions = np.linspace(0, table.shape[1] - 1, affordable).astype(int)
-        distinct = table[:, positions]
-        notes.append(
-            f"The contributions to {top} come from {affordable:,} of the {table.shape[1]:,} draws, to bound their "
-            "cost, so they add up to its chance in those draws."
-        )
-    parts, total = path.integrate(distinct, order), path.at(distinct, 1)
-    # The parts have to add up, which shows the few draws that need more points than the pilot did.
-    for finer in (more for more in _ORDERS if more > order):
-        if (off := _misses(parts, total) > 10 * tolerance).any():
-            parts[:, off] = path.integrate(distinct[:, off], finer)
-    if (worst := _misses(parts, total).max()) > 1e-6:
-        notes.append(f"The contributions to {top} add up to its chance only to a relative error of {worst:.1g}.")
-    if summation.sampled:
-        notes.append(
-            f"The contributions to {top} rest on sampled scenarios; a small one is less precise than the total."
-        )
-    # What cancels exactly in arithmetic leaves rounding dust, which would read as a tiny cause.
-    parts[np.abs(parts) < 1e-15 * np.abs(total)] = 0.0
-    parts = np.repeat(parts, len(positions) // parts.shape[1], axis=1)
-    return Contributions(dict(zip(path.names, parts, strict=True)), positions, approximate(top, notes))
-
-
-def _misses(parts: np.ndarray, total: np.ndarray) -> np.ndarray:
-    return np.abs(parts.sum(axis=0) - total) / np.maximum(np.abs(parts).sum(axis=0) + total, 1e-300)
 
 
 class _Path:
     """A top event's chance as all initiators are scaled together by t."""
 
     def __init__(self, model: Model, top: str, summation: Summation) -> None:
-        self.model, self.summation = model, summation
-        self.circuit, self.scenario_circuit = compiled(model).circuits_of(top, _scale_initiators)
+        self.model = model
+        self.summation = summation
         self.names = [*initiators(model), BY_DESIGN]
-        self.rows = {_Dial(name): row for row, name in enumerate(self.names)}
+        self.tolerance = _SAMPLED_TOLERANCE if summation.sampled else _TOLERANCE
+        self._circuit, self._scenario_circuit = compiled(model).circuits_of(top, _scale_initiators)
+        self._rows = {_Scale(name): row for row, name in enumerate(self.names)}
 
-    def _inputs(self, circuit: Circuit, table: np.ndarray, t: float) -> Inputs:
-        dials: dict[Hashable, float] = dict.fromkeys(self.rows, t)
-        return Inputs.of(circuit, table, self.model.index, dials)
+    @property
+    def steps_a_point(self) -> int:
+        """The cost of one draw at one value of t."""
+        return len(self.summation.scenarios) * (len(self._circuit.ops) + 1)
 
-    def at(self, table: np.ndarray, t: float) -> np.ndarray:
-        chance, mass = (
-            evaluate(circuit, self._inputs(circuit, table, t), self.summation.scenarios)[0]
-            for circuit in (self.circuit, self.scenario_circuit)
-        )
-        return chance / mass
-
-    def _slopes(self, circuit: Circuit, table: np.ndarray, t: float) -> tuple[np.ndarray, np.ndarray]:
-        dials = {i: self.rows[key] for i, key in enumerate(circuit.parameters) if isinstance(key, _Dial)}
-        value, gradient = differentiate(circuit, self._inputs(circuit, table, t), list(dials), self.summation.scenarios)
-        slopes = np.zeros((len(self.names), table.shape[1]))
-        slopes[list(dials.values())] = gradient
-        return value, slopes
+    def chance(self, table: np.ndarray, t: float) -> np.ndarray:
+        return self._value(self._circuit, table, t) / self._value(self._scenario_circuit, table, t)
 
     def integrate(self, table: np.ndarray, order: int) -> np.ndarray:
         """Return each initiator's part, and last what remains at t = 0."""
         points, weights = np.polynomial.legendre.leggauss(order)
         parts = np.zeros((len(self.names), table.shape[1]))
         for t, weight in zip((points + 1) / 2, weights / 2, strict=True):
-            value, slopes = self._slopes(self.circuit, table, t)
+            value, gradient = self._value_and_gradient(self._circuit, table, t)
             if self.summation.sampled:  # The sample's own chance then changes with t, and is divided out.
-                mass, growth = self._slopes(self.scenario_circuit, table, t)
-                slopes = (slopes - growth * value / mass) / mass
-            parts += weight * slopes
-        parts[-1] = self.at(table, 0)
+                mass, mass_gradient = self._value_and_gradient(self._scenario_circuit, table, t)
+                gradient = (gradient - mass_gradient * value / mass) / mass
+            parts += weight * gradient
+        parts[-1] = self.chance(table, 0)
         return parts
+
+    def _inputs(self, circuit: Circuit, table: np.ndarray, t: float) -> Inputs:
+        scales: dict[Hashable, float] = dict.fromkeys(self._rows, t)
+        return Inputs.of(circuit, table, self.model.index, scales)
+
+    def _value(self, circuit: Circuit, table: np.ndarray, t: float) -> np.ndarray:
+        return evaluate(circuit, self._inputs(circuit, table, t), self.summation.scenarios)[0]
+
+    def _value_and_gradient(self, circuit: Circuit, table: np.ndarray, t: float) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient has a row for each of `names`, whether or not the circuit uses it."""
+        rows = {number: self._rows[key] for number, key in enumerate(circuit.parameters) if isinstance(key, _Scale)}
+        inputs = self._inputs(circuit, table, t)
+        value, derivatives = differentiate(circuit, inputs, list(rows), self.summation.scenarios)
+        gradient = np.zeros((len(self.names), table.shape[1]))
+        gradient[list(rows.values())] = derivatives
+        return value, gradient
+
+
+def _sufficient_order(path: _Path, table: np.ndarray) -> int:
+    """Return the first number of points that the next does not improve on, for a few pilot draws."""
+    pilot = pilot_draws(path.model, table)
+    if path.summation.sampled:
+        pilot = pilot[:, ::4]
+    rounding = _ROUNDING * path.chance(pilot, 1)
+    coarse = path.integrate(pilot, _ORDERS[0])
+    for order, next_order in itertools.pairwise(_ORDERS):
+        fine = path.integrate(pilot, next_order)
+        change = np.abs(fine - coarse).sum(axis=0)
+        allowed = path.tolerance * np.abs(fine).sum(axis=0) + rounding
+        if (change <= allowed).all():
+            return order
+        coarse = fine
+    return _ORDERS[-2]  # The last is left for the draws that turn out to need it.
+
+
+def _refined_parts(path: _Path, table: np.ndarray, total: np.ndarray, order: int) -> np.ndarray:
+    """The parts have to add up to the total, which shows the few draws that need more points than the pilot did."""
+    parts = path.integrate(table, order)
+    for higher_order in _ORDERS[_ORDERS.index(order) + 1 :]:
+        is_off = _residuals(parts, total) > 10 * path.tolerance
+        if not is_off.any():
+            break
+        parts[:, is_off] = path.integrate(table[:, is_off], higher_order)
+    return parts
+
+
+def _residuals(parts: np.ndarray, total: np.ndarray) -> np.ndarray:
+    """Return how far each draw's parts are from adding up to its total, relative to their size."""
+    size = np.maximum(np.abs(parts).sum(axis=0) + total, 1e-300)
+    return np.abs(parts.sum(axis=0) - total) / size

@@ -11,10 +11,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainrisk_bayes.engine.jit import small_matrices
+from chainrisk_bayes.simulation.streams import Stream
+from chainrisk_bayes.study.estimates import HIGH, LOW
 
-LOW_AND_HIGH = (0.05, 0.95)
-MOST_REGRESSORS, DRAWS_PER_REGRESSOR, REPLICATES = 20, 50, 16
+LOW_AND_HIGH = (LOW, HIGH)
+MOST_REGRESSORS = 20
+DRAWS_PER_REGRESSOR = 50
+REPLICATES = 16
 FEW_EVENTS = 200  # Below this, a spread across the draws cannot be seen at all.
+_LEAST_Z_SCORE = 3  # Of an input that clearly matters.
+_NEWTON_STEPS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,63 +35,94 @@ class Estimate:
 
     def summary(self) -> dict[str, float]:
         """Return the figures, with no interval where too few events hide it."""
-        low, high = np.quantile(self.draws, LOW_AND_HIGH).tolist() if self.events >= FEW_EVENTS else (math.nan,) * 2
-        errors = {"monte_carlo_error": self.monte_carlo_error, "interval_error": self.interval_error}
-        return {"mean": self.events / self.runs, "low": low, "high": high, **errors}
+        low = high = math.nan
+        if self.events >= FEW_EVENTS:
+            low, high = np.quantile(self.draws, LOW_AND_HIGH).tolist()
+        return {
+            "mean": self.events / self.runs,
+            "low": low,
+            "high": high,
+            "monte_carlo_error": self.monte_carlo_error,
+            "interval_error": self.interval_error,
+        }
 
 
 def denoised(counts: np.ndarray, each: int, inputs: np.ndarray, seed: int | None) -> Estimate:
     """Return the estimate from counts[draw] of `each` runs a draw, made under inputs[any uncertain value, draw]."""
-    runs, events = each * len(counts), int(counts.sum())
-    frequencies, inputs = counts / each, inputs[np.ptp(inputs, axis=1) > 0]
+    runs = each * len(counts)
+    events = int(counts.sum())
+    frequencies = counts / each
+    varying = inputs[np.ptp(inputs, axis=1) > 0]
+    standard_error = math.sqrt(_noise_variance(frequencies, each) / len(counts))
     # Twice the floor is the rule of three, for an event that never or always happened.
-    error = max(math.sqrt(_noise(frequencies, each) / len(counts)), 1.5 / runs)
+    error = max(standard_error, 1.5 / runs)
+
     rarer = min(events, runs - events)
-    if not len(inputs) or rarer < FEW_EVENTS:
-        unseen = 2 * rarer / runs if len(inputs) else 0.0
-        return Estimate(np.full(len(counts), events / runs), runs, events, error, error + unseen)
-    random = np.random.default_rng(None if seed is None else [seed, 6])
+    if not len(varying) or rarer < FEW_EVENTS:
+        hidden_spread = 2 * rarer / runs if len(varying) else 0.0
+        return Estimate(np.full(len(counts), events / runs), runs, events, error, error + hidden_spread)
     with small_matrices():
-        draws = _smoothed(frequencies, each, inputs)
-        again = [_smoothed(random.binomial(each, draws) / each, each, inputs) for _ in range(REPLICATES)]
-    misses = np.quantile(again, LOW_AND_HIGH, axis=1).T - np.quantile(draws, LOW_AND_HIGH)
-    return Estimate(draws, runs, events, error, max(error, float(np.sqrt((misses**2).mean(axis=0)).max())))
+        draws = _smoothed(frequencies, each, varying)
+        interval_error = _bootstrap_error(draws, each, varying, seed)
+    return Estimate(draws, runs, events, error, max(error, interval_error))
 
 
 def denoised_roughly(counts: np.ndarray, each: int) -> np.ndarray:
     """Return the draws by shrinkage alone, which is quick however many parameters there are."""
-    return _smoothed(counts / each, each, np.empty((0, len(counts))))
+    no_inputs = np.empty((0, len(counts)))
+    return _smoothed(counts / each, each, no_inputs)
 
 
-def _noise(frequencies: np.ndarray, each: int) -> float:
+def _bootstrap_error(draws: np.ndarray, each: int, inputs: np.ndarray, seed: int | None) -> float:
+    """Return the root mean square error of the interval's worse end, by a parametric bootstrap."""
+    random = np.random.default_rng(None if seed is None else [seed, Stream.BOOTSTRAP])
+    replicates = [_smoothed(random.binomial(each, draws) / each, each, inputs) for _ in range(REPLICATES)]
+    errors = np.quantile(replicates, LOW_AND_HIGH, axis=1).T - np.quantile(draws, LOW_AND_HIGH)
+    return float(np.sqrt((errors**2).mean(axis=0)).max())
+
+
+def _noise_variance(frequencies: np.ndarray, each: int) -> float:
+    """Return the mean binomial variance of a frequency."""
     return float((frequencies * (1 - frequencies)).mean()) / (each - 1)
 
 
 def _smoothed(frequencies: np.ndarray, each: int, inputs: np.ndarray) -> np.ndarray:
-    mean, count = frequencies.mean(), len(frequencies)
     if not np.ptp(frequencies):
         return frequencies
-    design = _design(frequencies, inputs)
+    count = len(frequencies)
+    noise = _noise_variance(frequencies, each)
+    design = _design_matrix(frequencies, inputs)
     fitted = _logistic_fit(design, frequencies)
-    scale, left = fitted * (1 - fitted), frequencies - fitted
-    unexplained = (left**2).sum() / (count - design.shape[1]) - _noise(frequencies, each)
+
+    residuals = frequencies - fitted
+    unexplained = (residuals**2).sum() / (count - design.shape[1]) - noise
+    bernoulli_variance = fitted * (1 - fitted)
+    signal = max(unexplained, 0.0) * bernoulli_variance**2 / (bernoulli_variance**2).mean()
+    shrinkage = np.sqrt(signal / (signal + bernoulli_variance / each))
+    draws = fitted + residuals * shrinkage
+
     # What the inputs explain is known far better than the rest, and stands even where that comes out below 0.
-    variance = frequencies.var() - _noise(frequencies, each) * (count - 1) / count + max(-unexplained, 0.0)
-    signal = max(unexplained, 0.0) * scale**2 / (scale**2).mean()
-    draws = fitted + left * np.sqrt(signal / (signal + scale / each))
+    variance = frequencies.var() - noise * (count - 1) / count + max(-unexplained, 0.0)
+    mean = frequencies.mean()
     if np.ptp(draws) > 1e-9 * mean:
         draws = mean + (draws - draws.mean()) * math.sqrt(max(variance, 0.0) / draws.var())
     return np.clip(draws, 0, 1)
 
 
-def _design(frequencies: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+def _design_matrix(frequencies: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """Return a constant, and each input that clearly matters as it is, as a logarithm and as that squared."""
     count = len(frequencies)
-    strength = np.abs(inputs @ (frequencies - frequencies.mean())) / (inputs.std(axis=1) * frequencies.std() * count)
-    best = np.argsort(-strength, kind="stable")[: min(MOST_REGRESSORS, count // DRAWS_PER_REGRESSOR)]
-    chosen = inputs[best[strength[best] * math.sqrt(count) > 3]]
-    logs = _standardised(np.log(np.abs(chosen) + 1e-3 * np.abs(chosen).mean(axis=1, keepdims=True)))
-    return np.vstack([np.ones(count), _standardised(chosen), logs, logs**2]).T
+    centred = frequencies - frequencies.mean()
+    correlations = np.abs(inputs @ centred) / (inputs.std(axis=1) * frequencies.std() * count)
+    most = min(MOST_REGRESSORS, count // DRAWS_PER_REGRESSOR)
+    strongest = np.argsort(-correlations, kind="stable")[:most]
+    is_clear = correlations[strongest] * math.sqrt(count) > _LEAST_Z_SCORE
+    regressors = inputs[strongest[is_clear]]
+
+    sizes = np.abs(regressors)
+    offsets = 1e-3 * sizes.mean(axis=1, keepdims=True)  # A draw may be 0.
+    logs = _standardised(np.log(sizes + offsets))
+    return np.vstack([np.ones(count), _standardised(regressors), logs, logs**2]).T
 
 
 def _standardised(rows: np.ndarray) -> np.ndarray:
@@ -93,10 +130,12 @@ def _standardised(rows: np.ndarray) -> np.ndarray:
 
 
 def _logistic_fit(design: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """Return the fitted chances, by iteratively reweighted least squares."""
     fitted = (frequencies + frequencies.mean()) / 2
-    for _ in range(8):
+    for _ in range(_NEWTON_STEPS):
         weights = fitted * (1 - fitted)
-        working = weights * np.log(fitted / (1 - fitted)) + frequencies - fitted
-        slopes = np.linalg.lstsq(design.T * weights @ design, design.T @ working)[0]
-        fitted = 1 / (1 + np.exp(-np.clip(design @ slopes, -30, 30)))
+        weighted_response = weights * np.log(fitted / (1 - fitted)) + frequencies - fitted
+        coefficients = np.linalg.lstsq(design.T * weights @ design, design.T @ weighted_response)[0]
+        log_odds = np.clip(design @ coefficients, -30, 30)
+        fitted = 1 / (1 + np.exp(-log_odds))
     return fitted

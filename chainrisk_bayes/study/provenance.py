@@ -4,21 +4,40 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.chances import parameters_of
 from chainrisk_bayes.model.description import Model
 
+type _Edges = frozenset[tuple[str, str]]
+
 
 def selected_work(model: Model) -> dict[str, str]:
     """Say of each parameter that is used only behind a fallback or on some routes that it holds for that work alone."""
-    ways: dict[str, frozenset[tuple[str, str]]] = {}  # The routes and fallbacks that all work at a node has taken.
-    handed = {target: check for check, target in model.fallbacks.items()}
-    used_at: dict[str, list[str]] = {}
-    for name, node in model.nodes.items():
-        arrivals = [
-            ways[source] | {(source, name)} if model.nodes[source].traits.routes else ways[source]
-            for source in model.predecessors[name]
-        ]
-        if name in handed:
-            arrivals = [ways[handed[name]] | {(handed[name], name)}]
-        ways[name] = frozenset.intersection(*arrivals) if arrivals else frozenset()
-        for parameter in (p for form in node.forms.values() for p in parameters_of(form)):
-            used_at.setdefault(parameter.name, []).append(name)
-    selected = {parameter: nodes for parameter, nodes in used_at.items() if all(ways[name] for name in nodes)}
-    return {parameter: f"holds for the work that reaches {listed(nodes, 3)}" for parameter, nodes in selected.items()}
+    selecting = _selecting_edges(model)
+    scopes = {}
+    for parameter, nodes in _nodes_by_parameter(model).items():
+        if all(selecting[name] for name in nodes):
+            scopes[parameter] = f"holds for the work that reaches {listed(nodes, 3)}"
+    return scopes
+
+
+def _selecting_edges(model: Model) -> dict[str, _Edges]:
+    """Return, for each node, the routes and fallbacks that all its work has taken."""
+    check_before = {fallback: check for check, fallback in model.fallbacks.items()}
+    taken: dict[str, _Edges] = {}
+    for name in model.nodes:
+        is_fallback = name in check_before
+        sources = (check_before[name],) if is_fallback else model.predecessors[name]
+        arrivals = []
+        for source in sources:
+            edges = taken[source]
+            if is_fallback or model.nodes[source].traits.routes:
+                edges |= {(source, name)}
+            arrivals.append(edges)
+        taken[name] = frozenset.intersection(*arrivals) if arrivals else frozenset()
+    return taken
+
+
+def _nodes_by_parameter(model: Model) -> dict[str, list[str]]:
+    nodes: dict[str, list[str]] = {}
+    for node in model.nodes.values():
+        for form in node.forms.values():
+            for parameter in parameters_of(form):
+                nodes.setdefault(parameter.name, []).append(node.name)
+    return nodes

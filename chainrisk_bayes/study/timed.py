@@ -1,6 +1,7 @@
 """Top events that rest on a deadline or budget: their chances, by simulation over the posterior."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,10 +37,11 @@ def timed_top_events(model: Model, table: np.ndarray, latencies: np.ndarray, see
     """Return the chance of each timed top event."""
     tops = [top for top in model.top_events.values() if top.timed]
     estimates = simulated_chances(model, tops, table, latencies, seed)
-    return {
-        top.name: TimedChance(**vars(estimates[top.name]), notices=_shortfalls(top, estimates[top.name]))
-        for top in tops
-    }
+    chances = {}
+    for top in tops:
+        estimate = estimates[top.name]
+        chances[top.name] = TimedChance(**vars(estimate), notices=_shortfalls(top, estimate))
+    return chances
 
 
 def simulated_chances(
@@ -47,22 +49,30 @@ def simulated_chances(
 ) -> dict[str, Estimate]:
     """Simulate in growing rounds, until the chances are precise and the verdicts clear, or the work is spent."""
     model = dataclasses.replace(model, top_events={top.name: top for top in tops})
-    draws, random = table.shape[1], np.random.default_rng(seed)
+    draws = table.shape[1]
     inputs = np.vstack([table, latencies.reshape(-1, draws)])
+    random = np.random.default_rng(seed)
     counts = {top.name: np.zeros(draws, np.int64) for top in tops}
-    most = MOST_WORK // ((len(model.nodes) + OVERHEAD) * draws)
-    each, more = 0, LANES * -(-FIRST_RUNS // (LANES * draws))
+
+    # These are runs for each draw, and a round takes whole words of them.
+    affordable = MOST_WORK // ((len(model.nodes) + OVERHEAD) * draws)
+    next_round = LANES * math.ceil(FIRST_RUNS / (LANES * draws))
+    done = 0
     while True:
-        found = tally(model, table, more * draws, int(random.integers(2**63)), latencies=latencies)
-        each += more
-        counts = {name: so_far + found.by_draw[name] for name, so_far in counts.items()}
-        estimates = {name: denoised(total, each, inputs, seed) for name, total in counts.items()}
-        more = min(3 * each, most - each) // LANES * LANES
-        if more < each // 2 or all(_settled(top, estimates[top.name], most / each) for top in tops):
+        round_seed = int(random.integers(2**63))
+        tallied = tally(model, table, next_round * draws, round_seed, latencies=latencies)
+        done += next_round
+        for name in counts:
+            counts[name] += tallied.by_draw[name]
+        estimates = {name: denoised(total, done, inputs, seed) for name, total in counts.items()}
+
+        next_round = min(3 * done, affordable - done) // LANES * LANES
+        is_spent = next_round < done // 2
+        if is_spent or all(_settled(top, estimates[top.name], affordable / done) for top in tops):
             return estimates
 
 
-def _blurred(top: TopEvent, estimate: Estimate) -> bool:
+def _verdict_is_unclear(top: TopEvent, estimate: Estimate) -> bool:
     """Return whether the verdict might be another without the simulation's error."""
     if top.target is None:
         return False
@@ -72,28 +82,31 @@ def _blurred(top: TopEvent, estimate: Estimate) -> bool:
     return strict != lenient
 
 
-def _settled(top: TopEvent, estimate: Estimate, room: float) -> bool:
-    """Return whether more runs, up to `room` times as many, would add little."""
-    low, high = np.quantile(estimate.draws, LOW_AND_HIGH)
-    precise = estimate.interval_error <= PRECISION * max(high - low, high / 3)
-    return bool(precise or (estimate.events + 3) * room < FEW_EVENTS) and not _blurred(top, estimate)
+def _settled(top: TopEvent, estimate: Estimate, growth: float) -> bool:
+    """Return whether more runs, up to `growth` times as many, would add little."""
+    if _verdict_is_unclear(top, estimate):
+        return False
+    low, high = np.quantile(estimate.draws, LOW_AND_HIGH).tolist()
+    is_precise = estimate.interval_error <= PRECISION * max(high - low, high / 3)
+    stays_too_rare = (estimate.events + 3) * growth < FEW_EVENTS
+    return is_precise or stays_too_rare
 
 
 def _shortfalls(top: TopEvent, estimate: Estimate) -> tuple[Notice, ...]:
     texts = []
     width = np.ptp(np.quantile(estimate.draws, LOW_AND_HIGH))
     if estimate.events < FEW_EVENTS:
-        most = estimate.events / estimate.runs + 2 * estimate.monte_carlo_error
+        upper_bound = estimate.events / estimate.runs + 2 * estimate.monte_carlo_error
         texts.append(
             f"{top.name} happened in only {estimate.events} of {estimate.runs:,} simulated runs, too few to show a "
-            f"credible interval. Its mean chance is below about {most:.2g}."
+            f"credible interval. Its mean chance is below about {upper_bound:.2g}."
         )
     elif 0 < width < 8 * estimate.interval_error:
         texts.append(
             f"The interval of {top.name} is about as narrow as simulation can tell: its ends have a Monte Carlo "
             f"error of {estimate.interval_error:.1g}."
         )
-    if _blurred(top, estimate):
+    if _verdict_is_unclear(top, estimate):
         texts.append(
             f"{top.name} is undecided because its target lies within the Monte Carlo error "
             f"({estimate.interval_error:.2g}) of its interval's end, after {estimate.runs:,} simulated runs."

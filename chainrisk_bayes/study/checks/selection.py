@@ -3,88 +3,133 @@
 A fit is right under such selection, but a plain count of the filled cells is not.
 """
 
+from functools import cached_property
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
 from chainrisk_bayes.inference.rows import distinct_rows
-from chainrisk_bayes.ledger.evidence import EMPTY
+from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 
 MOST_SELECTORS = 3
-_LEVEL = 0.01
+_SIGNIFICANCE = 0.01
+_MOST_VALUES = 50  # Of one column.
+
+
+class _Indicators(NamedTuple):
+    """The values that may select. Value i is of the column `columns[i]`, in the patterns where `shown[i]`."""
+
+    columns: list[int]
+    shown: np.ndarray
+
+    @property
+    def critical_value(self) -> float:
+        """The chi-squared that is significant, with Bonferroni's correction."""
+        return NormalDist().inv_cdf(_SIGNIFICANCE / 2 / max(1, len(self.columns))) ** 2
 
 
 class Selection:
     """`cells` has a row of codes for each pattern, and `counts` says how many runs show it."""
 
     def __init__(self, cells: np.ndarray, counts: np.ndarray) -> None:
-        self._cells, self._counts = cells, counts.astype(float)
-        self._direct: dict[int, frozenset[int] | None] = {}
+        self._cells = cells
+        self._counts = counts.astype(float)
         self._filled = cells != EMPTY
-        self._partial = np.flatnonzero(~self._filled.all(axis=0) & self._filled.any(axis=0)).tolist()
-        self._column_of: list[int] = []
-        if self._partial:
-            self._screen()
+        is_partly_filled = self._filled.any(axis=0) & ~self._filled.all(axis=0)
+        self._partly_filled = np.flatnonzero(is_partly_filled).tolist()
+        self._known_selectors: dict[int, frozenset[int] | None] = {}
 
     def behind(self, columns: set[int]) -> set[int] | None:
         """Return the columns that select these, and those that select them in turn; None if they are too many."""
-        found: set[int] = set()
-        todo = list(columns)
-        while todo:
-            if (direct := self._selectors(todo.pop())) is None:
+        selectors: set[int] = set()
+        pending = list(columns)
+        while pending:
+            direct = self._selectors(pending.pop())
+            if direct is None:
                 return None
-            todo += direct - found
-            found |= direct
-        return found if len(found) <= 2 * MOST_SELECTORS else None
-
-    def _screen(self) -> None:
-        """Try every value of every column against every partly filled one, in three products of matrices."""
-        marks = []
-        for column, codes in enumerate(self._cells.T):
-            seen = np.flatnonzero(np.bincount(codes[codes != EMPTY] + 2)) - 2
-            for code in seen[1:] if len(seen) <= 2 else seen[:50]:
-                self._column_of.append(column)
-                marks.append(codes == code)
-        self._marks = np.array(marks, bool).reshape(len(marks), len(self._counts))
-        self._bar = NormalDist().inv_cdf(_LEVEL / 2 / max(1, len(marks))) ** 2
-        weighted = self._filled[:, self._partial] * self._counts[:, None]
-        runs = (self._counts @ self._filled)[self._column_of, None]
-        marked, filled = (self._marks @ self._counts)[:, None], (self._filled.T @ weighted)[self._column_of]
-        expected = marked * filled / runs
-        variance = expected * (1 - marked / runs) * (1 - filled / runs)
-        scores = _scores(self._marks @ weighted - expected, variance)
-        self._screened = dict(zip(self._partial, scores.T, strict=True))
+            pending += direct - selectors
+            selectors |= direct
+        return selectors if len(selectors) <= 2 * MOST_SELECTORS else None
 
     def _selectors(self, column: int) -> frozenset[int] | None:
-        if column not in self._partial:
+        if column not in self._partly_filled:
             return frozenset()
-        if column not in self._direct:
-            same = (c for c in self._direct if (self._filled[:, c] == self._filled[:, column]).all())
-            twin = next(same, None)
-            self._direct[column] = self._chosen(column) if twin is None else self._direct[twin]
-        return self._direct[column]
+        known = self._known_selectors
+        if column not in known:
+            filled = self._filled[:, column]
+            filled_alike = (other for other in known if np.array_equal(self._filled[:, other], filled))
+            twin = next(filled_alike, None)
+            known[column] = self._stepwise(column) if twin is None else known[twin]
+        return known[column]
 
-    def _chosen(self, column: int) -> frozenset[int] | None:
+    def _stepwise(self, column: int) -> frozenset[int] | None:
         """Take the strongest selector, and then look for what is left within its values."""
-        chosen: list[int] = []
-        scores = self._screened[column]
-        while len(suspects := np.flatnonzero(scores > self._bar)):
-            if len(chosen) == MOST_SELECTORS:
+        selectors: list[int] = []
+        statistics = self._marginal_statistics[column]
+        while True:
+            significant = np.flatnonzero(statistics > self._indicators.critical_value).tolist()
+            if not significant:
+                return frozenset(selectors)
+            if len(selectors) == MOST_SELECTORS:
                 return None
-            chosen.append(self._column_of[int(scores.argmax())])
-            strata = distinct_rows(self._cells[:, chosen])[1]
-            scores = np.zeros(len(scores))
-            for mark in suspects.tolist():
-                scores[mark] = self._score_within(strata, mark, self._filled[:, column])
-        return frozenset(chosen)
+            selectors.append(self._indicators.columns[int(statistics.argmax())])
+            _, strata = distinct_rows(self._cells[:, selectors])
+            statistics = np.zeros(len(statistics))
+            for indicator in significant:
+                statistics[indicator] = self._stratified_statistic(strata, indicator, column)
 
-    def _score_within(self, strata: np.ndarray, mark: int, filled: np.ndarray) -> float:
-        weights, marked = self._counts * self._filled[:, self._column_of[mark]], self._marks[mark]
-        runs, a, b, both = (np.bincount(strata, weights * part) for part in (1, marked, filled, marked & filled))
-        runs = np.maximum(runs, 1)
-        expected = a * b / runs
-        return float(_scores((both - expected).sum(), (expected * (1 - a / runs) * (1 - b / runs)).sum()))
+    @cached_property
+    def _indicators(self) -> _Indicators:
+        columns = []
+        shown = []
+        for column, codes in enumerate(self._cells.T):
+            for code in _codes_to_try(codes):
+                columns.append(column)
+                shown.append(codes == code)
+        return _Indicators(columns, np.array(shown, bool).reshape(len(columns), len(self._counts)))
+
+    @cached_property
+    def _marginal_statistics(self) -> dict[int, np.ndarray]:
+        """Test every indicator against every partly filled column at once, by products of matrices."""
+        columns, shown = self._indicators
+        weighted = self._filled[:, self._partly_filled] * self._counts[:, None]
+        excess, variance = _association(
+            runs=(self._counts @ self._filled)[columns, None],
+            shown=(shown @ self._counts)[:, None],
+            filled=(self._filled.T @ weighted)[columns],
+            both=shown @ weighted,
+        )
+        return dict(zip(self._partly_filled, _chi_squared(excess, variance).T, strict=True))
+
+    def _stratified_statistic(self, strata: np.ndarray, indicator: int, column: int) -> float:
+        """Return the Cochran–Mantel–Haenszel statistic."""
+        weights = self._counts * self._filled[:, self._indicators.columns[indicator]]
+        shown = self._indicators.shown[indicator]
+        filled = self._filled[:, column]
+        excess, variance = _association(
+            runs=np.maximum(np.bincount(strata, weights), 1),
+            shown=np.bincount(strata, weights * shown),
+            filled=np.bincount(strata, weights * filled),
+            both=np.bincount(strata, weights * (shown & filled)),
+        )
+        return float(_chi_squared(excess.sum(), variance.sum()))
 
 
-def _scores(gaps: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    return np.maximum(np.abs(gaps) - 0.5, 0) ** 2 / np.maximum(variance, 1e-9)
+def _codes_to_try(codes: np.ndarray) -> np.ndarray:
+    """Return the codes in a column. Of two, either tells all."""
+    present = np.flatnonzero(np.bincount(codes[codes != EMPTY] - SKIPPED)) + SKIPPED  # SKIPPED is the lowest code.
+    return present[1:] if len(present) <= 2 else present[:_MOST_VALUES]
+
+
+def _association(
+    runs: np.ndarray, shown: np.ndarray, filled: np.ndarray, both: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return, for two-by-two tables, the count of `both` beyond what independence gives, and its variance."""
+    expected = shown * filled / runs
+    return both - expected, expected * (1 - shown / runs) * (1 - filled / runs)
+
+
+def _chi_squared(excess: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """With Yates's correction for continuity."""
+    return np.maximum(np.abs(excess) - 0.5, 0) ** 2 / np.maximum(variance, 1e-9)
