@@ -21,8 +21,9 @@ from chainrisk_bayes.analysis.decisions.stress import stress
 from chainrisk_bayes.analysis.decisions.tiers import tiers
 from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.simulating import simulated_ledger, simulated_tally
-from chainrisk_bayes.analysis.timing.breaker import Question, size_breaker
+from chainrisk_bayes.analysis.timing.breaker import size_breaker
 from chainrisk_bayes.analysis.timing.percentiles import RUNS, timing
+from chainrisk_bayes.analysis.timing.question import Question
 from chainrisk_bayes.exact.bayes_net import to_pgmpy
 from chainrisk_bayes.fault_tree import FaultTree
 from chainrisk_bayes.files import PathLike

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from chainrisk_bayes.analysis.timing.breaker import Question, size_breaker
+from chainrisk_bayes.analysis.timing.breaker import size_breaker
+from chainrisk_bayes.analysis.timing.question import Question
 from chainrisk_bayes.analysis.timing.trip_rule import MONTH, Rule, Traffic
 from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters
 from chainrisk_bayes.model.reading import read_model
-from chainrisk_bayes.study.durations import learn_latencies
+from chainrisk_bayes.study.study import Study
 
 DOCUMENT = {
     "shocks": {"outage": {"probability": 0.001, "affects": ["draft"], "fail": 0.4}},
@@ -33,7 +35,7 @@ def sized(document=DOCUMENT, draws=4, **options):
     model = read_model(document)
     question = Question(**{"shock": "outage", "window": 300} | options)
     table = draw_parameters(model.parameters, draws, 1)
-    return size_breaker(model, table, learn_latencies(model, (), draws, 1), question, 1)
+    return size_breaker(Study(model, Posterior(table, chains=1, seed=1)), question)
 
 
 def figure(answer, traffic, name):
@@ -82,7 +84,9 @@ def test_uncertain_chances_raise_the_recommended_count():
 
 
 def test_lateness_can_be_the_anomaly():
-    chances = sized(anomaly="late").details["Chances for one run"]["mean"]
+    answer = sized(anomaly="late")
+    assert {"simulated", "simulation_too_short"} <= {notice.code for notice in answer.notices}
+    chances = answer.details["Chances for one run"]["mean"]
     assert chances["anomaly, during outage"] == pytest.approx(0.5, rel=0.01)
     assert 0 < chances["anomaly, without outage"] < 1e-5
 

@@ -7,10 +7,12 @@ import pytest
 from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.review.flaws import KINDS
 from chainrisk_bayes.errors import ModelError
+from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters, prior_means
 from chainrisk_bayes.model.files import load_model
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.simulation.runs import simulate
+from chainrisk_bayes.study.study import Study
 from tests.random_models import random_document
 
 MODELS = Path(__file__).parents[1] / "models"
@@ -30,8 +32,14 @@ STAGE, CHECK = {"error": 0.1}, {"kind": "check", "detect": 0.9, "on_flag": "esca
 PAY = {"error": 0, "action": "irreversible"}
 
 
-def reviewed(model):
-    return review(model, prior_means(model.parameters)[:, None])
+def reviewed(model, table=None):
+    if table is None:
+        table = prior_means(model.parameters)[:, None]
+    return review(Study(model, Posterior(table, chains=1, seed=1)))
+
+
+def about(answer, code):
+    return [notice.about for notice in answer.notices if notice.code == code]
 
 
 def of(nodes, edges=None, **more):
@@ -141,7 +149,7 @@ def test_waivers_move_findings_aside_and_stale_ones_are_reported():
     answer = of({"draft": STAGE, "mail": {"error": 0, "action": "external"}, "pay": PAY}, waivers=waivers)
     assert list(answer.table["at"]) == ["mail"]
     assert answer.details["Waived"]["reason"].iloc[0] == "Capped at one euro."
-    assert sum("no_readback at pay matches no finding" in note for note in answer.notes) == 1
+    assert about(answer, "key_unused") == [("pay",)]
     with pytest.raises(ModelError, match="Did you mean 'no_readback'"):
         of({"a": STAGE}, [], waivers=[{"finding": "no readback", "reason": "x"}])
 
@@ -150,10 +158,11 @@ def test_waivers_move_findings_aside_and_stale_ones_are_reported():
 def test_the_simulated_chances_of_a_large_model_agree_with_the_exact_ones(seed, monkeypatch):
     model = read_model(random_document(seed, size=9, effects=True, uncertain=True))
     table = draw_parameters(model.parameters, 200, seed)
-    exact = review(model, table)
-    monkeypatch.setattr("chainrisk_bayes.analysis.review.findings.MOST_EXACT_WORK", 0)
-    simulated = review(model, table)
-    assert any("simulated runs" in note for note in simulated.notes)
+    exact = reviewed(model, table)
+    monkeypatch.setattr("chainrisk_bayes.analysis.review.chances.MOST_EXACT_WORK", 0)
+    simulated = reviewed(model, table)
+    assert about(simulated, "simulated")
+    assert not about(exact, "simulated")
     one, other = (answer.table.sort_values(["finding", "at", "mend"]) for answer in (exact, simulated))
     assert (abs(other["mean"].to_numpy() - one["mean"]) <= 5e-3 * one["mean"] ** 0.5).all()
     common = (one["mean"] > 0.01).to_numpy()

@@ -46,7 +46,7 @@ def shocked(probability):
 
 def answer(document, runs=200_000):
     model, table = drawn(document, 10)
-    return timing(model, table, learn_latencies(model, (), 10, 1), runs, 1)
+    return timing(Study(model, Posterior(table, chains=1, seed=1)), runs)
 
 
 def learnt(document, ledger):
@@ -144,6 +144,14 @@ def test_lateness_is_put_down_to_the_node_that_overran_not_the_one_that_is_alway
     assert found.figures["late"] == pytest.approx(stats.norm.sf(Z99 * math.log10(1 / 0.3)), rel=0.03)
 
 
+def test_a_node_without_a_latency_and_a_limit_that_is_never_passed_are_warned_of(monkeypatch):
+    monkeypatch.setattr("chainrisk_bayes.study.timed.MOST_WORK", 1)
+    nodes = {"a": {"error": 0, "latency": 1}, "b": {"error": 0}}
+    notices = answer({"nodes": nodes, "edges": [["a", "b"]], "deadline": 2}, 1000).notices
+    warnings = {notice.code: notice.about for notice in notices if notice.severity == "warning"}
+    assert warnings == {"simulation_too_short": ("late",), "left_out": ("b",)}
+
+
 @pytest.mark.parametrize("weight", [{}, {"weight": 5}])
 def test_durations_move_a_latency_with_or_without_a_weight(weight):
     seconds = np.random.default_rng(1).lognormal(math.log(4), 0.5, 5000)
@@ -174,7 +182,7 @@ def test_durations_are_sorted_by_level_and_attempt_and_retried_ones_left_out():
         assert sorted(found.draws[:, 0].mean(axis=1)) == pytest.approx([2, 5, 30], rel=0.02)
     found = learnt(document(1, 1, 1), ledger[["a.latency"]])
     assert found.observed == {}
-    assert any("by load, which their rows do not give" in notice.text for notice in found.notices)
+    assert {(notice.code, notice.about) for notice in found.notices} == {("durations_unused", ("a",))}
 
 
 @pytest.mark.parametrize(("keys", "message"), [({"latency": 2}, "which is fixed"), ({}, "has no `latency`")])

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chainrisk_bayes.analysis.approximations import approximation_code
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.estimates import interval
-from chainrisk_bayes.study.study import NOTEWORTHY_ERROR, Study
+from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import Verdict, chance_met, within
 
 
@@ -69,5 +70,5 @@ def approximation_notices(study: Study, top: str) -> list[Notice]:
     if not error:
         return []
     summation = study.chances.summation
-    code = "approximation" if summation.sampled or error > NOTEWORTHY_ERROR else "numerical_error"
+    code = approximation_code(summation, error)
     return [notice(code, f"{summation.method}. Relative error at most {error:.1g} as the model stands.", [top])]

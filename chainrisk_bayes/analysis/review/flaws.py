@@ -1,24 +1,33 @@
 """The flaws that the review looks for, read off the description."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
-from operator import and_, or_
+from operator import and_
 
-from chainrisk_bayes.analysis.review.flow import PERSON, Flow, possible
-from chainrisk_bayes.analysis.review.reach import unwatched_actions
-from chainrisk_bayes.model.description import Fact, Node, facts_of
+from chainrisk_bayes.analysis.review.flow import PERSON, Flow, NodeSet, possible, union
+from chainrisk_bayes.analysis.review.unwatched import Unwatched
+from chainrisk_bayes.model.description import Fact, Model, Node, facts_of
 
 SEVERITIES = ("high", "medium", "low")
 KINDS = (
-    *("unchecked_crossing", "same_route_check", "nominal_redundancy", "unsafe_retry", "no_readback"),
-    *("no_compensation", "no_route_to_person", "missing_budget", "quiet_limit", "unwatched_irreversible"),
+    "unchecked_crossing",
+    "same_route_check",
+    "nominal_redundancy",
+    "unsafe_retry",
+    "no_readback",
+    "no_compensation",
+    "no_route_to_person",
+    "missing_budget",
+    "quiet_limit",
+    "unwatched_irreversible",
 )
 CROSSINGS = {
     "write": "from reading to writing",
     "external": "from internal to external",
     "irreversible": "from reversible to irreversible",
 }
+_DIVERSIFY = "Build the alternatives on different models and sources, or count on less than independence would give."
 
 
 @dataclass(frozen=True)
@@ -38,83 +47,114 @@ class Finding:
     harm: str | None = None
 
 
-def find_flaws(flow: Flow) -> list[Finding]:
-    at_nodes: tuple[Callable[[Flow, Node], Iterator[Finding]], ...]
-    at_nodes = (_crossing, _recheck, _redundancy, _retry, _readback, _compensation, _doubt, _loop_limit)
-    found = [finding for node in flow.model.nodes.values() for look in at_nodes for finding in look(flow, node)]
-    return [*found, *_budgets(flow), *_unwatched(flow)]
+def find_flaws(flow: Flow, unwatched: Unwatched) -> list[Finding]:
+    findings: list[Finding] = []
+    for node in flow.model.nodes.values():
+        findings += _unchecked_crossing(flow, node)
+        findings += _same_route_check(flow, node)
+        findings += _dependent_candidates(flow, node)
+        findings += _dependent_fallback(flow, node)
+        findings += _unsafe_retry(flow, node)
+        findings += _no_readback(node)
+        findings += _no_compensation(flow, node)
+        findings += _no_route_to_person(flow, node)
+        findings += _quiet_loop_limit(flow, node)
+    findings += _missing_budgets(flow.model)
+    findings += _uncounted_limits(flow.model)
+    findings += _unwatched_irreversible(flow, unwatched)
+    return findings
 
 
-def _stakes(node: Node) -> str:
+def _severity_of_effect(node: Node) -> str:
     return "high" if node.action != "write" or node.step_type == "money" else "medium"
 
 
-def _crossing(flow: Flow, node: Node) -> Iterator[Finding]:
-    earlier = flow.unchecked_from[node.name]
-    if node.is_effect and ("read" in earlier if node.action == "write" else earlier - {node.action}):
-        checked = flow.before[node.name] & flow.checks
-        how = "on work that can go wrong after the last check, or bypass it" if checked else "with no check before it"
+def _severity_downstream(flow: Flow, name: str) -> str:
+    """A flaw in a safeguard is as severe as the worst effect behind it."""
+    effects = (flow.model.nodes[other] for other in flow.members(flow.after[name] & flow.effects))
+    return "high" if any(_severity_of_effect(effect) == "high" for effect in effects) else "medium"
+
+
+def _unchecked_crossing(flow: Flow, node: Node) -> Iterator[Finding]:
+    if not node.is_effect:
+        return
+    earlier_actions = flow.unchecked_from[node.name]
+    crossed_from = earlier_actions & {"read"} if node.action == "write" else earlier_actions - {node.action}
+    if crossed_from:
+        checks = flow.before[node.name] & flow.checks
+        how = "on work that can go wrong after the last check, or bypass it" if checks else "with no check before it"
         problem = f"{node.name} crosses {CROSSINGS[node.action]} {how}."
         mend = f"Put a check right before {node.name}, one that looks at the request by a different route."
-        yield Finding("unchecked_crossing", node.name, _stakes(node), problem, mend)
+        yield Finding("unchecked_crossing", node.name, _severity_of_effect(node), problem, mend)
 
 
-def _shared_with_earlier(flow: Flow, name: str, earlier: int) -> str:
-    shared = ((cause, flow.exposed[cause] & earlier) for cause in flow.causes[name])
-    return "; ".join(f"{cause} with {flow.listed(nodes)}" for cause, nodes in shared if nodes)
+def _shared_causes(flow: Flow, name: str, others: NodeSet) -> str:
+    """Say which common causes a node shares with which of the others, if any."""
+    shared = []
+    for cause in flow.causes[name]:
+        if exposed := flow.exposed[cause] & others:
+            shared.append(f"{cause} with {flow.listed(exposed)}")
+    return "; ".join(shared)
 
 
-def _guards_harm(flow: Flow, name: str) -> str:
-    effects = (flow.model.nodes[other] for other in flow.members(flow.after[name] & flow.effects))
-    return "high" if any(_stakes(effect) == "high" for effect in effects) else "medium"
-
-
-def _recheck(flow: Flow, node: Node) -> Iterator[Finding]:
-    if node.traits.flags and (shared := _shared_with_earlier(flow, node.name, flow.feeding[node.name])):
+def _same_route_check(flow: Flow, node: Node) -> Iterator[Finding]:
+    if not node.traits.flags:
+        return
+    if shared := _shared_causes(flow, node.name, flow.feeding[node.name]):
         problem = f"{node.name} is no check by a different route: it shares {shared}."
         mend = "Check with another model, another source or a fixed rule, so that one cause cannot fool both."
-        yield Finding("same_route_check", node.name, _guards_harm(flow, node.name), problem, mend)
+        yield Finding("same_route_check", node.name, _severity_downstream(flow, node.name), problem, mend)
 
 
-def _redundancy(flow: Flow, node: Node) -> Iterator[Finding]:
-    mend = "Build the alternatives on different models and sources, or count on less than independence would give."
-    if node.traits.joins:
-        branches = [flow.before[source] | flow.bit[source] for source in flow.previous[node.name]]
-        # What comes before all the candidates is their common input, and was never redundant.
-        apart = reduce(or_, branches, 0) & ~reduce(and_, branches, -1)
-        shared = []
-        for cause, exposed in flow.exposed.items():
-            if (nodes := exposed & apart) and sum(bool(nodes & branch) for branch in branches) > 1:
-                shared.append(f"{cause} ({flow.listed(nodes)})")
-        if shared:
-            problem = f"The candidates of {node.name} can fail together: they share {'; '.join(shared)}."
-            yield Finding("nominal_redundancy", node.name, _guards_harm(flow, node.name), problem, mend)
-    if (spare := flow.model.fallbacks.get(node.name)) and flow.model.nodes[spare].has_defects:
-        context = reduce(or_, (flow.before[source] | flow.bit[source] for source in flow.model.predecessors[spare]), 0)
-        if again := _shared_with_earlier(flow, spare, flow.feeding[node.name] & ~context):
-            problem = f"The fallback {spare} can fail for the same reason as the work it replaces: it shares {again}."
-            yield Finding("nominal_redundancy", spare, _guards_harm(flow, spare), problem, mend, fact="wrong")
+def _dependent_candidates(flow: Flow, node: Node) -> Iterator[Finding]:
+    if not node.traits.joins:
+        return
+    branches = [flow.up_to(source) for source in flow.previous[node.name]]
+    upstream = union(branches)
+    common_input = reduce(and_, branches, upstream)  # It was never redundant.
+    shared = []
+    for cause, exposed in flow.exposed.items():
+        nodes = exposed & upstream & ~common_input
+        if nodes and sum(bool(nodes & branch) for branch in branches) > 1:
+            shared.append(f"{cause} ({flow.listed(nodes)})")
+    if shared:
+        problem = f"The candidates of {node.name} can fail together: they share {'; '.join(shared)}."
+        yield Finding("nominal_redundancy", node.name, _severity_downstream(flow, node.name), problem, _DIVERSIFY)
 
 
-def _retry(flow: Flow, node: Node) -> Iterator[Finding]:
-    ways = [f"retried up to {node.retries} time(s)"] if node.retries else []
-    ways += [f"run again when {loop.check} loops" for loop in flow.model.loops_around[node.name] if loop.attempts > 1]
-    if node.is_effect and ways and not node.idempotent:
-        problem = f"{node.name} is {' and '.join(ways)}, but is not idempotent."
+def _dependent_fallback(flow: Flow, node: Node) -> Iterator[Finding]:
+    fallback = flow.model.fallbacks.get(node.name)
+    if fallback is None or not flow.model.nodes[fallback].has_defects:
+        return
+    its_input = union(flow.up_to(source) for source in flow.model.predecessors[fallback])
+    replaced = flow.feeding[node.name] & ~its_input
+    if shared := _shared_causes(flow, fallback, replaced):
+        problem = f"The fallback {fallback} can fail for the same reason as the work it replaces: it shares {shared}."
+        severity = _severity_downstream(flow, fallback)
+        yield Finding("nominal_redundancy", fallback, severity, problem, _DIVERSIFY, fact="wrong")
+
+
+def _unsafe_retry(flow: Flow, node: Node) -> Iterator[Finding]:
+    loops = [loop for loop in flow.model.loops_around[node.name] if loop.attempts > 1]
+    repeats = [f"retried up to {node.retries} time(s)"] if node.retries else []
+    repeats += [f"run again when {loop.check} loops" for loop in loops]
+    if node.is_effect and repeats and not node.idempotent:
+        problem = f"{node.name} is {' and '.join(repeats)}, but is not idempotent."
         mend = "Give the call an idempotency key that stays the same in every attempt (`idempotent: true`)."
-        mend += " Or move it after the loop." * (len(ways) > bool(node.retries))
-        yield Finding("unsafe_retry", node.name, _stakes(node), problem, mend, harm="duplicate_effect")
+        if loops:
+            mend += " Or move it after the loop."
+        yield Finding("unsafe_retry", node.name, _severity_of_effect(node), problem, mend, harm="duplicate_effect")
 
 
-def _readback(flow: Flow, node: Node) -> Iterator[Finding]:
+def _no_readback(node: Node) -> Iterator[Finding]:
     if node.is_effect and possible(node.timeout) and not possible(node.readback):
         problem = f"When {node.name} times out, nothing finds out whether the call was applied."
         mend = "Read the result back from the other system before retrying or giving up (`readback`)."
-        severity = "medium" if node.idempotent else _stakes(node)
+        severity = "medium" if node.idempotent else _severity_of_effect(node)
         yield Finding("no_readback", node.name, severity, problem, mend, harm="unknown_effect")
 
 
-def _compensation(flow: Flow, node: Node) -> Iterator[Finding]:
+def _no_compensation(flow: Flow, node: Node) -> Iterator[Finding]:
     writes = node.action == "write" or (node.action == "external" and node.step_type == "external_write")
     if writes and not flow.can_be_undone(node):
         if possible(node.compensate):
@@ -126,37 +166,45 @@ def _compensation(flow: Flow, node: Node) -> Iterator[Finding]:
         yield Finding("no_compensation", node.name, "medium", problem, mend, harm="wrong_effect")
 
 
-def _reaches_person(flow: Flow, starts: list[str], *, by_gates: bool) -> bool:
-    """Return whether work can get from these nodes to a person before it has any effect."""
-    seen, todo = set(starts), list(starts)
-    while todo:
-        node = flow.model.nodes[todo.pop()]
+def _is_gate_to_person(model: Model, node: Node) -> bool:
+    if node.traits.flags and node.on_flag in PERSON and node.name not in model.fallbacks:
+        return True
+    return node.traits.votes and node.on_split in PERSON
+
+
+def _reaches_person(flow: Flow, start: str, *, by_gates: bool) -> bool:
+    """Return whether work can get from a node to a person before it has any effect."""
+    visited = {start}
+    pending = [start]
+    while pending:
+        node = flow.model.nodes[pending.pop()]
         if node.traits.ends_work and node.outcome in PERSON:
             return True
-        if by_gates and node.traits.flags and node.on_flag in PERSON and node.name not in flow.model.fallbacks:
-            return True
-        if by_gates and node.traits.votes and node.on_split in PERSON:
+        if by_gates and _is_gate_to_person(flow.model, node):
             return True
         if not node.is_effect:
-            fresh = set(flow.routes(node) if node.traits.routes else flow.next[node.name]) - seen
-            seen |= fresh
-            todo += fresh
+            onward = flow.routes(node) if node.traits.routes else flow.next[node.name]
+            unvisited = set(onward) - visited
+            visited |= unvisited
+            pending += unvisited
     return False
 
 
-def _doubt(flow: Flow, node: Node) -> Iterator[Finding]:
+def _no_route_to_person(flow: Flow, node: Node) -> Iterator[Finding]:
     is_router = node.traits.routes
-    if not (is_router or node.step_type == "classification") or not node.has_defects:
+    classifies = is_router or node.step_type == "classification"
+    if not (classifies and node.has_defects):
         return
     hands_over = node.on_unrecovered in PERSON and possible(node.detect)
-    if not hands_over and not _reaches_person(flow, [node.name], by_gates=not is_router):
-        problem = f"{node.name} must always pick an answer: its doubt has no route to a person."
-        way = "a route to a `stop` with `outcome: escalated`" if is_router else "a check with `on_flag: escalated`"
-        mend = f"Add {way} before any effect, or let it hand over itself (`detect` with `on_unrecovered: escalated`)."
-        yield Finding("no_route_to_person", node.name, _guards_harm(flow, node.name), problem, mend, fact="wrong")
+    if hands_over or _reaches_person(flow, node.name, by_gates=not is_router):
+        return
+    problem = f"{node.name} must always pick an answer: its doubt has no route to a person."
+    way = "a route to a `stop` with `outcome: escalated`" if is_router else "a check with `on_flag: escalated`"
+    mend = f"Add {way} before any effect, or let it hand over itself (`detect` with `on_unrecovered: escalated`)."
+    yield Finding("no_route_to_person", node.name, _severity_downstream(flow, node.name), problem, mend, fact="wrong")
 
 
-def _loop_limit(flow: Flow, node: Node) -> Iterator[Finding]:
+def _quiet_loop_limit(flow: Flow, node: Node) -> Iterator[Finding]:
     loop = flow.model.loops.get(node.name)
     if loop and node.name not in flow.model.fallbacks and node.on_flag not in PERSON:
         problem = f"After {loop.attempts} attempt(s), {node.name} ends the run as {node.on_flag}, and nobody is told."
@@ -164,27 +212,33 @@ def _loop_limit(flow: Flow, node: Node) -> Iterator[Finding]:
         yield Finding("quiet_limit", node.name, "low", problem, mend)
 
 
-def _budgets(flow: Flow) -> Iterator[Finding]:
-    model = flow.model
-    repeated = (node.retries or model.loops_around[name] for name, node in model.nodes.items() if node.is_effect)
+def _missing_budgets(model: Model) -> Iterator[Finding]:
     wanted = {"steps": "how deep a run may go", "calls": "a run's calls and retries in all"}
-    wanted |= {"effects": "how often retries and loops may apply an effect"} if any(repeated) else {}
+    effects = [node for node in model.nodes.values() if node.is_effect]
+    if any(effect.retries or model.loops_around[effect.name] for effect in effects):
+        wanted["effects"] = "how often retries and loops may apply an effect"
     for budget, what in wanted.items():
         if budget not in model.budgets:
             mend = f"Enforce a limit that ends with a person, and state it as `budgets: {{{budget}: N}}`."
             yield Finding("missing_budget", None, "low", f"No budget limits {what}.", mend)
-    watched = {fact for top in model.top_events.values() for fact in facts_of(top.when)}
-    for fact, limit, is_set in (("late", "the deadline", model.deadline), ("over_budget", "a budget", model.budgets)):
-        if is_set and Fact(fact) not in watched:
+
+
+def _uncounted_limits(model: Model) -> Iterator[Finding]:
+    limits = {}
+    if model.deadline:
+        limits["late"] = "the deadline"
+    if model.budgets:
+        limits["over_budget"] = "a budget"
+    for fact, limit in limits.items():
+        if not any(Fact(fact) in facts_of(top.when) for top in model.top_events.values()):
             problem = f"A run can pass {limit} and no top event counts it."
-            yield Finding(
-                "quiet_limit", None, "low", problem, f"Add a top event `when: {fact}` that somebody answers for."
-            )
+            mend = f"Add a top event `when: {fact}` that somebody answers for."
+            yield Finding("quiet_limit", None, "low", problem, mend)
 
 
-def _unwatched(flow: Flow) -> Iterator[Finding]:
-    most, names = unwatched_actions(flow)
-    if most > 1:
-        problem = f"One run can complete up to {most} irreversible actions unwatched: {flow.listed(flow.mask(names))}."
+def _unwatched_irreversible(flow: Flow, unwatched: Unwatched) -> Iterator[Finding]:
+    if unwatched.actions > 1:
+        names = flow.listed(flow.mask(unwatched.nodes))
+        problem = f"One run can complete up to {unwatched.actions} irreversible actions unwatched: {names}."
         mend = "Put a check before each irreversible action, so that one mistake cannot set off several."
-        yield Finding("unwatched_irreversible", names[0], "high", problem, mend, nodes=names)
+        yield Finding("unwatched_irreversible", unwatched.nodes[0], "high", problem, mend, nodes=unwatched.nodes)

@@ -1,21 +1,29 @@
 """What lies before and after each node, as the review asks it."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
+from typing import NamedTuple
 
 from chainrisk_bayes.model.chances import ALWAYS, Chance, Fixed, Parameter, Split, contexts_of, latents_of, parts
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.kinds import UnhandledKind
 
+type NodeSet = int  # A bit mask, with the nodes in running order.
+
 PERSON = ("escalated", "clarified")  # The stops that put a question to somebody.
+_MOST_LISTED = 6
 
 
 def possible(chance: Chance) -> bool:
     """Return whether a chance can be above 0."""
-    return any(
-        part.role != "loading" and part.prior != Fixed(0.0) if isinstance(part, Parameter) else part == ALWAYS
-        for part in parts(chance)
-    )
+    for part in parts(chance):
+        if part == ALWAYS:
+            return True
+        if isinstance(part, Parameter) and part.role != "loading" and part.prior != Fixed(0.0):
+            return True
+    return False
 
 
 def is_gate(node: Node) -> bool:
@@ -30,41 +38,59 @@ def is_gate(node: Node) -> bool:
     raise UnhandledKind("the review", node.kind)
 
 
+def union(sets: Iterable[NodeSet]) -> NodeSet:
+    return reduce(or_, sets, 0)
+
+
+class _Work(NamedTuple):
+    """Work on one path: the action of its last stage, and whether it can have gone wrong since the last gate."""
+
+    action: str
+    unchecked: bool
+
+
 class Flow:
-    """The forward edges of a model, fallbacks included. A set of nodes is a bit mask, in running order."""
+    """The forward edges of a model, fallbacks included."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.names = model, tuple(model.nodes)
+        self.model = model
+        self.names = tuple(model.nodes)
         self.bit = {name: 1 << number for number, name in enumerate(self.names)}
         self.next = {name: list(model.successors[name]) for name in self.names}
         self.previous = {name: list(model.predecessors[name]) for name in self.names}
         for check, target in model.fallbacks.items():
             self.next[check].append(target)
             self.previous[target].append(check)
-        self.before, self.after = self._closure(self.names, self.previous), self._closure(self.names[::-1], self.next)
+        self.before = self._closure(self.names, self.previous)
+        self.after = self._closure(reversed(self.names), self.next)
         self.feeding = self._closure(self.names, model.predecessors)  # No work comes along a fallback edge.
         self.checks = self.mask(name for name, node in model.nodes.items() if node.traits.flags)
         self.effects = self.mask(name for name, node in model.nodes.items() if node.is_effect)
 
-    def _closure(self, order: Iterable[str], neighbours: Mapping[str, Sequence[str]]) -> dict[str, int]:
-        found: dict[str, int] = {}
+    def _closure(self, order: Iterable[str], neighbours: Mapping[str, Sequence[str]]) -> dict[str, NodeSet]:
+        reached: dict[str, NodeSet] = {}
         for name in order:
-            found[name] = 0
-            for other in neighbours[name]:
-                found[name] |= found[other] | self.bit[other]
-        return found
+            reached[name] = union(reached[other] | self.bit[other] for other in neighbours[name])
+        return reached
 
-    def mask(self, names: Iterable[str]) -> int:
-        return sum(self.bit[name] for name in set(names))
+    def mask(self, names: Iterable[str]) -> NodeSet:
+        return union(self.bit[name] for name in names)
 
-    def members(self, mask: int) -> Iterator[str]:
-        while mask:
-            yield self.names[(mask & -mask).bit_length() - 1]
-            mask &= mask - 1
+    def up_to(self, name: str) -> NodeSet:
+        """Return a node with all that come before it."""
+        return self.before[name] | self.bit[name]
 
-    def listed(self, mask: int, most: int = 6) -> str:
-        shown = [name for name, _ in zip(self.members(mask), range(most), strict=False)]
-        return ", ".join(shown) + (f" and {mask.bit_count() - most} more" if mask.bit_count() > most else "")
+    def members(self, nodes: NodeSet) -> Iterator[str]:
+        while nodes:
+            lowest_bit = nodes & -nodes
+            yield self.names[lowest_bit.bit_length() - 1]
+            nodes ^= lowest_bit
+
+    def listed(self, nodes: NodeSet) -> str:
+        """Name the first few nodes, without walking the rest as `errors.listed` would."""
+        shown = ", ".join(itertools.islice(self.members(nodes), _MOST_LISTED))
+        rest = nodes.bit_count() - _MOST_LISTED
+        return f"{shown} and {rest} more" if rest > 0 else shown
 
     def can_err(self, node: Node) -> bool:
         return node.has_defects and (possible(node.error) or bool(self.model.shocks_on[node.name]))
@@ -74,46 +100,54 @@ class Flow:
 
     def routes(self, router: Node) -> list[str]:
         """Return the successors that a router can choose."""
-        splits = (part for part in parts(router.routes) if isinstance(part, Split))
-        return list(dict.fromkeys(name for split in splits for name, share in split.shares if possible(share)))
+        routes = []
+        for part in parts(router.routes):
+            if isinstance(part, Split):
+                routes += [name for name, share in part.shares if possible(share)]
+        return list(dict.fromkeys(routes))
 
     @cached_property
     def unchecked_from(self) -> dict[str, set[str]]:
-        """For each node, the actions of the last stages on the paths by which work arrives that no gate has seen.
+        """For each node, the actions of the last stages on the paths by which unchecked work arrives.
 
-        Work is unseen from the start, and again after any node that can err. A path with no stage counts as a read.
+        Work is unchecked from the start, and again after any node that can err. A path with no stage counts as a read.
         """
-        arriving: dict[str, set[tuple[str, bool]]] = {}
-        leaving: dict[str, set[tuple[str, bool]]] = {}
+        actions = {}
+        leaving: dict[str, set[_Work]] = {}
         for name, node in self.model.nodes.items():
-            sources = self.previous[name]
-            arriving[name] = set().union(*(leaving[source] for source in sources)) if sources else {("read", True)}
-            leaving[name] = {
-                (node.action if node.traits.calls else action, not is_gate(node) and (unseen or self.can_err(node)))
-                for action, unseen in arriving[name]
-                if not node.traits.ends_work
-            }
-        return {name: {action for action, unseen in paths if unseen} for name, paths in arriving.items()}
+            arriving = set() if self.previous[name] else {_Work("read", unchecked=True)}
+            for source in self.previous[name]:
+                arriving |= leaving[source]
+            actions[name] = {work.action for work in arriving if work.unchecked}
+            leaving[name] = set() if node.traits.ends_work else {self._after(node, work) for work in arriving}
+        return actions
+
+    def _after(self, node: Node, work: _Work) -> _Work:
+        action = node.action if node.traits.calls else work.action
+        unchecked = not is_gate(node) and (work.unchecked or self.can_err(node))
+        return _Work(action, unchecked)
 
     @cached_property
     def causes(self) -> dict[str, list[str]]:
         """The common causes that each node is exposed to: its component, shocks and latents."""
-        found = {}
-        for name, node in self.model.nodes.items():
-            chances = (node.error, node.detect, node.recover, node.select, node.agree)
-            shocks = [shock.name for shock in self.model.shocks_on[name]]
-            shocks += [by for chance in chances for by in contexts_of(chance) if by in self.model.shocks]
-            causes = [f"the component {node.component}"] if node.component else []
-            causes += [f"the shock {shock}" for shock in shocks]
-            causes += [f"the latent {latent}" for chance in chances for latent in latents_of(chance)]
-            found[name] = list(dict.fromkeys(causes))
-        return found
+        return {name: self._causes_of(node) for name, node in self.model.nodes.items()}
+
+    def _causes_of(self, node: Node) -> list[str]:
+        shocks = [shock.name for shock in self.model.shocks_on[node.name]]
+        latents: list[str] = []
+        for chance in (node.error, node.detect, node.recover, node.select, node.agree):
+            shocks += [context for context in contexts_of(chance) if context in self.model.shocks]
+            latents += latents_of(chance)
+        causes = [f"the component {node.component}"] if node.component else []
+        causes += [f"the shock {shock}" for shock in shocks]
+        causes += [f"the latent {latent}" for latent in latents]
+        return list(dict.fromkeys(causes))
 
     @cached_property
-    def exposed(self) -> dict[str, int]:
+    def exposed(self) -> dict[str, NodeSet]:
         """The nodes that each common cause reaches."""
-        found: dict[str, int] = {}
+        exposed: dict[str, NodeSet] = {}
         for name, causes in self.causes.items():
             for cause in causes:
-                found[cause] = found.get(cause, 0) | self.bit[name]
-        return found
+                exposed[cause] = exposed.get(cause, 0) | self.bit[name]
+        return exposed

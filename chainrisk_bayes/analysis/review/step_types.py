@@ -1,9 +1,12 @@
 """What stops and what undoes each type of step, beside what the model gives it."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 
 from chainrisk_bayes.analysis.review.flow import Flow, possible
 from chainrisk_bayes.model.description import Node
+from chainrisk_bayes.notices import Notice, notice
 
 STOPPED_AND_UNDONE = {
     "classification": (
@@ -34,27 +37,32 @@ STOPPED_AND_UNDONE = {
 
 
 def step_type_table(flow: Flow) -> pd.DataFrame:
-    rows = {
-        name: (node.step_type, *STOPPED_AND_UNDONE[node.step_type], _provided(flow, node))
-        for name, node in flow.model.nodes.items()
-        if node.step_type
-    }
+    rows = {}
+    for name, node in flow.model.nodes.items():
+        if node.step_type:
+            stopped_by, undone_by = STOPPED_AND_UNDONE[node.step_type]
+            rows[name] = (node.step_type, stopped_by, undone_by, _safeguards(flow, node))
     columns = ["step_type", "what stops it", "what undoes it", "in this model"]
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("step")
 
 
-def step_type_notes(flow: Flow) -> list[str]:
-    return [
-        f"{name} has the step_type {node.step_type} but no `action`, so it is reviewed as a read. Give it one."
-        for name, node in flow.model.nodes.items()
-        if node.step_type not in (None, "classification") and not node.is_effect
-    ]
+def step_type_notices(flow: Flow) -> Iterator[Notice]:
+    for name, node in flow.model.nodes.items():
+        if node.step_type not in (None, "classification") and not node.is_effect:
+            text = (
+                f"{name} has the step_type {node.step_type} but no `action`, so it is reviewed as a read. Give it one."
+            )
+            yield notice("key_unused", text, [name])
 
 
-def _provided(flow: Flow, node: Node) -> str:
+def _safeguards(flow: Flow, node: Node) -> str:
     if not node.is_effect:
-        later = flow.after[node.name] & flow.checks
-        return f"checked by {flow.listed(later)}" if later else "no check after it"
-    has = ["no check right before it" if flow.unchecked_from[node.name] else "checked right before"]
-    has += ["idempotent"] * node.idempotent + ["read back"] * possible(node.readback)
-    return ", ".join([*has, "can be undone" if flow.can_be_undone(node) else "never undone"])
+        later_checks = flow.after[node.name] & flow.checks
+        return f"checked by {flow.listed(later_checks)}" if later_checks else "no check after it"
+    safeguards = ["no check right before it" if flow.unchecked_from[node.name] else "checked right before"]
+    if node.idempotent:
+        safeguards.append("idempotent")
+    if possible(node.readback):
+        safeguards.append("read back")
+    safeguards.append("can be undone" if flow.can_be_undone(node) else "never undone")
+    return ", ".join(safeguards)

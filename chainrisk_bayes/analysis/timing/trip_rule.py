@@ -1,10 +1,9 @@
 """A circuit breaker's rule, and its figures as binomial tails."""
 
 import bisect
-import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,11 +19,13 @@ class Traffic:
     window: float
 
 
-def at_least(count: int, runs: int, chance: np.ndarray) -> np.ndarray:
+def _at_least(count: int, runs: int, chance: np.ndarray) -> np.ndarray:
     """Return the chance of `count` or more anomalies among the runs."""
     from scipy.special import betainc
 
-    return betainc(count, runs - count + 1, chance) if count <= runs else np.zeros_like(chance)
+    if count > runs:
+        return np.zeros_like(chance)
+    return betainc(count, runs - count + 1, chance)
 
 
 @dataclass(frozen=True)
@@ -36,50 +37,57 @@ class Rule:
     sliding: bool = False
 
     def __str__(self) -> str:
-        return (
-            f"{self.size:g}% of runs"
-            if self.as_percent
-            else f"{int(self.size):,} anomal{'ies' if self.size > 1 else 'y'}"
-        )
+        if self.as_percent:
+            return f"{self.size:g}% of runs"
+        noun = "anomalies" if self.size > 1 else "anomaly"
+        return f"{int(self.size):,} {noun}"
 
     def count(self, traffic: Traffic) -> int:
-        return max(1, math.ceil(round(self.size * traffic.runs / 100, 6))) if self.as_percent else int(self.size)
+        """Return the anomalies in one window that trip the breaker."""
+        if not self.as_percent:
+            return int(self.size)
+        anomalies = round(self.size * traffic.runs / 100, 6)  # So that a float's error does not add a whole one.
+        return max(1, math.ceil(anomalies))
 
     def trips_in_window(self, traffic: Traffic, chance: np.ndarray) -> np.ndarray:
-        return at_least(self.count(traffic), traffic.runs, chance)
+        return _at_least(self.count(traffic), traffic.runs, chance)
 
     def trips_a_month(self, traffic: Traffic, chance: np.ndarray) -> np.ndarray:
-        fixed = self.trips_in_window(traffic, chance)
+        trips = self.trips_in_window(traffic, chance)
         if self.sliding:
             from scipy.stats import binom
 
             # The count rises to the threshold when an anomaly comes in and the run that drops out was none. One that
             # is over the threshold all the time never rises to it, yet trips as a fixed window does.
-            rises = chance * (1 - chance) * binom.pmf(self.count(traffic) - 1, traffic.runs - 1, chance)
-            fixed = np.maximum(fixed, traffic.runs * rises)
-        return fixed * MONTH / traffic.window
+            one_short = binom.pmf(self.count(traffic) - 1, traffic.runs - 1, chance)
+            rises = chance * (1 - chance) * one_short
+            trips = np.maximum(trips, traffic.runs * rises)
+        return trips * MONTH / traffic.window
 
     def runs_to_trip(self, traffic: Traffic, chance: np.ndarray) -> np.ndarray:
         """Return the mean number of runs from a window's start until the breaker trips."""
-        count, runs, trips = self.count(traffic), traffic.runs, self.trips_in_window(traffic, chance)
+        trips = self.trips_in_window(traffic, chance)
         with np.errstate(all="ignore"):
-            # A rule in per cent waits for the window's end. A count ends it early, at a negative binomial time.
-            spent = (
-                runs if self.as_percent else count / chance * at_least(count + 1, runs + 1, chance) + runs * (1 - trips)
-            )
-            return np.where(trips > 0, spent / trips, np.inf)
+            if self.as_percent:  # It waits for the window's end.
+                return np.where(trips > 0, traffic.runs / trips, np.inf)
+            # A count ends the window early, at a negative binomial time.
+            count = self.count(traffic)
+            if_tripped = count / chance * _at_least(count + 1, traffic.runs + 1, chance)
+            runs_a_window = if_tripped + traffic.runs * (1 - trips)
+            return np.where(trips > 0, runs_a_window / trips, np.inf)
 
 
 def smallest_quiet_rule(like: Rule, traffics: Sequence[Traffic], chance: np.ndarray, allowed: float) -> Rule | None:
     """Return the lowest such rule whose false trips are within `allowed` with 95% probability, at every traffic."""
     steps = PERCENT_STEPS if like.as_percent else max(traffic.runs for traffic in traffics)
 
-    def rule(step: int) -> Rule:
-        return dataclasses.replace(like, size=100 * step / steps if like.as_percent else step)
+    def rule_at(step: int) -> Rule:
+        size = 100 * step / steps if like.as_percent else step
+        return replace(like, size=size)
 
-    def quiet(step: int) -> bool:
-        trips = (rule(step).trips_a_month(traffic, chance) for traffic in traffics)
+    def is_quiet(step: int) -> bool:
+        trips = (rule_at(step).trips_a_month(traffic, chance) for traffic in traffics)
         return all(np.quantile(draws, 0.95, method="inverted_cdf") <= allowed for draws in trips)
 
-    step = 1 + bisect.bisect_left(range(1, steps + 1), True, key=quiet)
-    return rule(step) if step <= steps else None
+    step = 1 + bisect.bisect_left(range(1, steps + 1), True, key=is_quiet)
+    return rule_at(step) if step <= steps else None

@@ -1,0 +1,131 @@
+"""What users ask about a circuit breaker, checked against the model."""
+
+from dataclasses import dataclass
+
+from chainrisk_bayes.analysis.timing.trip_rule import Rule, Traffic
+from chainrisk_bayes.arguments import is_amount, whole_number
+from chainrisk_bayes.errors import ChainRiskError, suggest, together
+from chainrisk_bayes.model.chances import NEVER
+from chainrisk_bayes.model.description import Combination, Fact, Model, Node, When
+from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.simulation.encoding import attempts_of
+
+MOST_RUNS_A_WINDOW = 10**9
+
+
+@dataclass(frozen=True)
+class Question:
+    """What users ask of `size_breaker`; `Result.breaker` explains each."""
+
+    shock: str
+    window: float
+    top: str | None = None
+    anomaly: str | list[str] | None = None
+    normal: float | None = None
+    peak: float | None = None
+    count: int | None = None
+    percent: float | None = None
+    sliding: bool = False
+    false_trips: float = 1.0
+
+    @property
+    def has_threshold(self) -> bool:
+        return self.count is not None or self.percent is not None
+
+    @property
+    def rule(self) -> Rule:
+        """The rule that is asked about. Without a threshold, it only says what kind of rule to recommend."""
+        if self.percent is not None:
+            return Rule(self.percent, as_percent=True, sliding=self.sliding)
+        return Rule(self.count or 1, sliding=self.sliding)
+
+
+def checked_traffics(model: Model, asked: Question) -> dict[str, Traffic]:
+    """Check the question's shock and numbers, and return the normal traffic and any peak."""
+    runs_an_hour = _runs_an_hour(model, asked)
+    if problems := _problems(model, asked, runs_an_hour):
+        raise ChainRiskError(together(problems, "breaker"))
+    if asked.count is not None:
+        whole_number("count", asked.count, most=MOST_RUNS_A_WINDOW)
+
+    traffics = {}
+    for name, rate in runs_an_hour.items():
+        runs = rate * asked.window / 3600
+        if not 1 <= runs <= MOST_RUNS_A_WINDOW:
+            raise ChainRiskError(
+                f"window: {asked.window:g} seconds hold {runs:.3g} runs at {name} traffic of {rate:g} runs an "
+                f"hour. A window must hold from 1 to {MOST_RUNS_A_WINDOW:,}."
+            )
+        traffics[name] = Traffic(round(runs), asked.window)
+    return traffics
+
+
+def _runs_an_hour(model: Model, asked: Question) -> dict[str, float]:
+    rates = {}
+    if asked.normal is not None:
+        rates["normal"] = asked.normal
+    elif model.workload:
+        rates["normal"] = model.workload.runs_per_day / 24
+    if asked.peak is not None:
+        rates["peak"] = asked.peak
+    return rates
+
+
+def _problems(model: Model, asked: Question, runs_an_hour: dict[str, float]) -> list[str]:
+    problems = []
+    if asked.shock not in model.shocks:
+        problems.append(f"shock: {asked.shock!r} is no shock of the model. {suggest(asked.shock, model.shocks)}")
+    if "normal" not in runs_an_hour:
+        problems.append("normal: give the runs an hour, or give the model a `workload`.")
+    amounts = {"window": asked.window, "false_trips": asked.false_trips, **runs_an_hour}
+    for name, value in amounts.items():
+        if not is_amount(value):
+            problems.append(f"{name}: {value!r} is not a number above 0.")
+    if asked.count is not None and asked.percent is not None:
+        problems.append("give `count` or `percent`, not both.")
+    if asked.percent is not None and not (is_amount(asked.percent) and asked.percent <= 100):
+        problems.append(f"percent: {asked.percent!r} is not above 0 and at most 100. Write 5 for 5%.")
+    return problems
+
+
+def anomaly_of(model: Model, asked: Question) -> When:
+    """Return what a run has to show for the breaker to count it."""
+    if not asked.anomaly:
+        return _any_signal(model)
+    names = [asked.anomaly] if isinstance(asked.anomaly, str) else asked.anomaly
+    terms = tuple(_named_event(model, name) for name in names)
+    for fact, limit in (("late", model.deadline), ("over_budget", model.budgets)):
+        if Fact(fact) in terms and not limit:
+            raise ChainRiskError(f"anomaly: {fact!r} needs a `deadline` or `budgets` in the model.")
+    return Combination("any", terms)
+
+
+def _named_event(model: Model, name: str) -> When:
+    if name in model.top_events:
+        return model.top_events[name].when
+    return parse_fact(model, name)
+
+
+def _any_signal(model: Model) -> When:
+    facts = []
+    for name, node in model.nodes.items():
+        signals = _signals(model, node)
+        for attempts in attempts_of(model, name):
+            facts += [Fact(signal, name, attempts) for signal in signals]
+    if not facts:
+        raise ChainRiskError(
+            "anomaly: nothing in this model flags, detects or times out. Name the facts that the breaker counts."
+        )
+    return Combination("any", tuple(facts))
+
+
+def _signals(model: Model, node: Node) -> list[str]:
+    """Return the facts by which a node can show, while it runs, that something is amiss."""
+    if node.traits.flags:
+        return ["flagged"]
+    signals = []
+    if node.detect != NEVER or any(shock.detect != NEVER for shock in model.shocks_on[node.name]):
+        signals.append("detected")
+    if node.timeout != NEVER:
+        signals.append("timed_out")
+    return signals

@@ -1,0 +1,85 @@
+"""The chances for one run that a circuit breaker is sized on, with the shock held off and on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from chainrisk_bayes.analysis.approximations import approximation_code
+from chainrisk_bayes.exact.circuits import Exact
+from chainrisk_bayes.model.chances import ALWAYS, NEVER
+from chainrisk_bayes.model.description import TopEvent, When
+from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.denoising import FEW_EVENTS, Estimate
+from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.timed import simulated_chances
+
+
+@dataclass(frozen=True, eq=False)
+class RunChances:
+    """Each draw's chance of an anomaly without the shock and with it, and of harm with it."""
+
+    quiet: np.ndarray
+    shocked: np.ndarray
+    harm: np.ndarray
+    notices: tuple[Notice, ...]
+
+    def thinned(self, draws: int) -> Self:
+        """Return evenly spaced draws: at least so many, if there are."""
+        step = max(1, len(self.quiet) // draws)
+        return replace(self, quiet=self.quiet[::step], shocked=self.shocked[::step], harm=self.harm[::step])
+
+
+def run_chances(study: Study, shock: str, anomaly: When, harm: When) -> RunChances:
+    anomaly_event = TopEvent("anomaly", anomaly)
+    harm_event = TopEvent("harm", harm)
+    without, notices_without = _with_shock_held(study, shock, [anomaly_event], active=False)
+    during, notices_during = _with_shock_held(study, shock, [anomaly_event, harm_event], active=True)
+    return RunChances(
+        quiet=without["anomaly"],
+        shocked=during["anomaly"],
+        harm=during["harm"],
+        notices=(*notices_without, *notices_during),
+    )
+
+
+def _with_shock_held(
+    study: Study, shock: str, events: Sequence[TopEvent], *, active: bool
+) -> tuple[dict[str, np.ndarray], list[Notice]]:
+    """Return draws of the events' chances while a shock is held on or off in every run."""
+    held = replace(study.model.shocks[shock], probability=ALWAYS if active else NEVER)
+    model = replace(study.model, contexts={**study.model.contexts, shock: held})
+    state = f"during {shock}" if active else f"without {shock}"
+
+    untimed = {event.name: event.when for event in events if not event.timed}
+    exact = Exact(model, untimed).evaluate(study.table)
+    chances = dict(exact.tops)
+    notices = []
+    for name, error in exact.errors.items():
+        text = f"The chance of {name} {state} is an approximate sum, with a relative error of {error:.1g}."
+        notices.append(notice(approximation_code(exact.summation, error), text, [shock]))
+
+    timed = [event for event in events if event.timed]
+    if timed:
+        estimates = simulated_chances(model, timed, study.table, study.latencies.draws, study.seed)
+        for name, estimate in estimates.items():
+            chances[name] = _never_zero(estimate)
+            notices += _simulation_notices(f"{name} {state}", estimate, shock)
+    return chances, notices
+
+
+def _never_zero(estimate: Estimate) -> np.ndarray:
+    """An event that was never simulated may still happen, and would trip a rule of 1: use the rule of three."""
+    if estimate.events:
+        return estimate.draws
+    return np.full(len(estimate.draws), 3 / estimate.runs)
+
+
+def _simulation_notices(event: str, estimate: Estimate, shock: str) -> list[Notice]:
+    text = f"The chance of {event} is simulated, with a Monte Carlo error of {estimate.monte_carlo_error:.1g}."
+    notices = [notice("simulated", text, [shock])]
+    if estimate.events < FEW_EVENTS:
+        text = f"The {event} happened in {estimate.events} of {estimate.runs:,} runs, too few to show its uncertainty."
+        notices.append(notice("simulation_too_short", text, [shock]))
+    return notices
