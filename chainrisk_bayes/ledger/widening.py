@@ -10,7 +10,7 @@ from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.steps import RUN_PREFIX, STEP_COLUMNS, read_steps
 from chainrisk_bayes.ledger.tables import MOST_COLUMNS, ROW, SourceTable, key, row_prefix
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.facts import parse_fact
 
 MOST_CELLS = 50_000_000
@@ -131,9 +131,7 @@ def _node_columns(
     words = [word for word in STEP_COLUMNS if word in steps.columns and word != "ran"]
     steps = steps.with_columns(ran=_ran(steps, words))
     if model is not None:
-        # A log with one shape for all steps says no to what a node cannot do.
-        possible = (*model.nodes[node].facts, "route", "latency")
-        words = [word for word in words if word in possible or (steps[word] == "yes").any()]
+        words = _telling_words(model.nodes[node], steps, words)
     if not _is_looped(node, steps, model):
         steps = steps.with_columns(pl.col("attempt").replace("#1", ""))
     executed = steps.filter(ran="yes")
@@ -160,6 +158,12 @@ def _ran(steps: pl.DataFrame, words: Sequence[str]) -> pl.Expr:
     if "ran" not in steps.columns:
         return inferred
     return pl.coalesce("ran", inferred).replace("skipped", "no")
+
+
+def _telling_words(node: Node, steps: pl.DataFrame, words: Sequence[str]) -> list[str]:
+    """Leave out what the node cannot do and never did: a log with one shape for all steps says no to that."""
+    possible = (*node.facts, "route", "latency")
+    return [word for word in words if word in possible or (steps[word] == "yes").any()]
 
 
 def _is_looped(node: str, steps: pl.DataFrame, model: Model | None) -> bool:
