@@ -1,14 +1,14 @@
 """Evidence in forms that can be saved: arrays for a result's file, and a table that is itself a ledger."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
 import numpy as np
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError
-from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Counts, Evidence, Runs, stratum_series
+from chainrisk_bayes.ledger.evidence import NO_CASE, SKIPPED, Counts, Evidence, Runs, stratum_series
 from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DURATION_SUMS
 
 FORMAT = 1
@@ -125,9 +125,9 @@ def to_table(evidence: Evidence) -> pl.DataFrame:
         return pl.DataFrame(rows, COUNTS_COLUMNS, orient="row")
     table = {name: stratum_series(values) for name, values in evidence.strata.items()}
     if evidence.case_names:
-        table["case"] = _words(evidence.cases, {NO_CASE: None} | dict(enumerate(evidence.case_names)))
+        table["case"] = _words(evidence.cases, [None, *evidence.case_names], first_code=NO_CASE)
     for name, values in evidence.columns.items():
-        table[name] = _words(evidence.column(name), {SKIPPED: "skipped", EMPTY: None} | dict(enumerate(values)))
+        table[name] = _words(evidence.column(name), ["skipped", None, *values], first_code=SKIPPED)
     table["count"] = pl.Series(evidence.counts)
     for node, sums in evidence.durations.items():
         for word, totals in zip(DURATION_SUMS, sums.T, strict=True):
@@ -135,5 +135,6 @@ def to_table(evidence: Evidence) -> pl.DataFrame:
     return pl.DataFrame(table)
 
 
-def _words(codes: np.ndarray, words: Mapping[int, str | None]) -> pl.Series:
-    return pl.Series(codes).replace_strict(words, return_dtype=pl.String)
+def _words(codes: np.ndarray, words: Sequence[str | None], *, first_code: int) -> pl.Series:
+    """Return the word of each code, where `words` are those of `first_code` and the codes after it."""
+    return pl.Series(words, dtype=pl.String).gather(codes.astype(np.int64) - first_code)
