@@ -32,11 +32,12 @@ class _Effort:
     target_accept: float
     tune: int
     fewest_each: int
+    max_treedepth: int
     dense: bool  # A dense mass matrix is quick on a straight ridge, and slow on a curved one.
 
 
-_USUAL = _Effort(target_accept=0.9, tune=400, fewest_each=500, dense=True)
-_CAREFUL = _Effort(target_accept=0.99, tune=800, fewest_each=1000, dense=False)
+_USUAL = _Effort(target_accept=0.9, tune=400, fewest_each=500, max_treedepth=6, dense=True)
+_CAREFUL = _Effort(target_accept=0.99, tune=800, fewest_each=1000, max_treedepth=10, dense=False)
 _PARTICLES = (1000, 4000)  # In each chain of sequential Monte Carlo: at first, and if that does not settle.
 
 
@@ -89,11 +90,13 @@ class _Sampler:
         return self.together(groups[:half]) + self.together(groups[half:])
 
     def _smooth_runs(self, group: Group) -> Iterator[Run]:
+        """Yield the cheaper attempts first."""
+        smc_runs = self.smc_runs(group)
         for effort in (_USUAL, _CAREFUL):
             run = self._nuts([group], effort)
             if run:
                 yield run
-        yield from self.smc_runs(group)
+            yield next(smc_runs)
 
     def _starts(self, group: Group) -> PriorDraws:
         """Return a start for each chain: draws of the prior, chosen by their likelihood and without replacement."""
@@ -111,6 +114,8 @@ class _Sampler:
                 max(self.each, effort.fewest_each),
                 tune=effort.tune,
                 target_accept=effort.target_accept,
+                max_treedepth=effort.max_treedepth,
+                early_max_treedepth=min(effort.max_treedepth, 8),
                 nuts_sampler="pymc",
                 init="adapt_full" if effort.dense and _suits_dense_mass_matrix(groups) else "adapt_diag",
                 initvals=[{name: rows[chain] for name, rows in points.items()} for chain in range(CHAINS)],
