@@ -8,7 +8,7 @@ import pandas as pd
 
 import chainrisk_bayes as cr
 from chainrisk_bayes import dependence
-from chainrisk_bayes.study.checks.misfits import quick_alarms
+from chainrisk_bayes.study.checks.misfits import quick_misfits
 from chainrisk_bayes.study.checks.observed import observed_in
 from tests.checking_data import (
     SHARED_LOADING,
@@ -110,7 +110,7 @@ def cost():
         start = time.process_time()
         result = fitted(model, ledger, draws=4000)
         middle = time.process_time()
-        quick_alarms(observed_in(model.model, result.study.evidence), result.study.table)
+        quick_misfits(observed_in(model.model, result.study.evidence), result.study.table)
         check = time.process_time() - middle
         print(f"the check in a fit of {name}: {check:.2f} s of CPU, {check / (middle - start):.0%} of the whole fit")
 

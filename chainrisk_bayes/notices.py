@@ -10,15 +10,14 @@ type Severity = Literal["alarm", "warning", "note"]
 _CODES: Mapping[Severity, tuple[str, ...]] = {
     # The evidence speaks against the model's figures, or cannot carry them.
     "alarm": (
+        "top_event_contradicted",
         "model_refuted",
         "fixed_number_refuted",
+        "prior_contradicted",
         "sources_differ",
         "not_settled",
         "too_few_draws",
         "approximation_too_rough",
-        "cases_shared",
-        "ledger_selective",
-        "blank_unobserved",
         "counts_dropped",
     ),
     # The result rests on something that the user should check.
@@ -34,22 +33,27 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "columns_unused",
         "rows_empty",
         "column_empty",
+        "blank_unobserved",
+        "outcomes_missing",
+        "cases_shared",
+        "ledger_selective",
         "counts_exclude_shocks",
         "counts_on_median_task",
         "durations_unused",
         # The fit
-        "prior_contradicted",
         "evidence_unused",
         "not_identified",
         "not_informed",
         "not_checked",
         "selected_work",
+        "check_inverted",
         # The computation
         "approximation",
         "simulated",
         "simulation_too_short",
         "contributions_approximate",
         # Analyses
+        "rests_on_model",
         "left_out",
         "extrapolated",
         "fewer_draws",
@@ -71,6 +75,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "numerical_error",
     ),
 }
+ALARMS = _CODES["alarm"]
 SEVERITIES: Mapping[str, Severity] = {code: severity for severity, codes in _CODES.items() for code in codes}
 
 

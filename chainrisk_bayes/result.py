@@ -36,7 +36,7 @@ from chainrisk_bayes.showing import plot_study, study_sections, write_report
 from chainrisk_bayes.simulation.options import At, NamedShares
 from chainrisk_bayes.storage.results import save_study
 from chainrisk_bayes.study import tables
-from chainrisk_bayes.study.answer import Answer, under_alarms
+from chainrisk_bayes.study.answer import Answer, of_study
 from chainrisk_bayes.study.arrays import inference_data
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees import questions, sources
@@ -315,7 +315,7 @@ class Result[P: MadeFromModel]:
         (['test after act'], [0.0101])
         """
         wanted = Wanted(self.study.one_top(top), target, probability, budget, hold, method)
-        answer = under_alarms(place_gates(self.study, checks, wanted), self.study.alarms)
+        answer = of_study(place_gates(self.study, checks, wanted), self.study)
         model = answer.data["model"]
         return Placement(**vars(answer), pipeline=model and self._pipeline_of(model))
 
@@ -554,7 +554,7 @@ class Result[P: MadeFromModel]:
         return as_html(study_sections(self.study))
 
     def _analysis(self, answer: Answer) -> Analysis:
-        return as_analysis(under_alarms(answer, self.study.alarms))
+        return as_analysis(of_study(answer, self.study))
 
     def _pipeline_of(self, model: Model) -> P:
         return type(self.pipeline)(model)

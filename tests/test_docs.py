@@ -81,6 +81,10 @@ CLAIMS = {
         and page.campaign.attrs["parameters"] == page.truth
         and mean(page.result, "too_slow") == pytest.approx(page.timing.figures["late"], rel=0.05)
     ),
+    "verdicts.md": lambda page, printed: (
+        page.result.summary().loc["wrong_answer", ["mean", "verdict", "basis"]].tolist() == [0.03, "missed", "ledger"]
+        and page.result.to_dict()["top_events"]["wrong_answer"]["model"]["mean"] == pytest.approx(0.003, rel=0.15)
+    ),
     "traces.md": lambda page, printed: len(page.traces.ledger) == 80 and page.traces.draft in printed,
 }
 

@@ -218,3 +218,9 @@ def test_a_refuted_number_spoils_only_the_verdicts_that_still_rest_on_it():
     assert found.table["verdict"].tolist() == ["undecided", "undecided", "met"]
     assert [notice.code for notice in found.notices if notice.severity == "alarm"] == ["fixed_number_refuted"]
     assert "Choose none" in found.advice
+
+
+def test_a_check_goes_onto_an_edge_that_has_a_note():
+    nodes = {"a": {"error": 0.2}, "b": {"error": 0}}
+    pipeline = cr.Pipeline({"nodes": nodes, "edges": [{"from": "a", "to": "b", "note": "by queue"}]})
+    assert pipeline.insert_check("a", detect=1).analyze().outcomes().loc["wrong", "mean"] == 0

@@ -1,7 +1,6 @@
 """The main job: analyse or fit a model, and check it and its ledgers beforehand."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -20,8 +19,8 @@ from chainrisk_bayes.cli.output import check_folders, show, tell
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.loading import load
 from chainrisk_bayes.model.schema import model_schema
-from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.pipeline import Pipeline
+from chainrisk_bayes.study.base import BaseStudy
 
 
 @command(Job.MAIN)
@@ -50,13 +49,16 @@ def analyze(
     for path in filter(None, (save, report, tables)):
         tell(f"Wrote {path}")
     if require_targets:
-        _require(verdicts.to_dict(), result.study.alarms)
+        _require(result.study)
 
 
-def _require(verdicts: dict[str, str], alarms: Sequence[Notice]) -> None:
-    for alarm in alarms:  # In a CI log, this may be all that is read.
+def _require(study: BaseStudy) -> None:
+    for alarm in study.alarms:  # In a CI log, this may be all that is read.
         tell(f"In doubt: {alarm}")
-    short = [f"{top} ({verdict})" for top, verdict in verdicts.items() if verdict != "met"]
+    for name, top in study.tops.items():
+        if top.verdict and top.reason:
+            tell(f"{name} is {top.verdict}. {top.reason}")
+    short = [f"{name} ({top.verdict})" for name, top in study.tops.items() if top.verdict not in ("met", None)]
     if short:
         tell(f"Targets not met: {listed(short)}")
         raise typer.Exit(1)

@@ -14,7 +14,7 @@ from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.fault_tree import FaultTree
 from chainrisk_bayes.files import replacing
 from chainrisk_bayes.loading import load
-from chainrisk_bayes.study.answer import under_alarms
+from chainrisk_bayes.study.answer import of_study
 from chainrisk_bayes.trees import questions
 from chainrisk_bayes.trees.importance import importance_answer
 
@@ -62,7 +62,7 @@ def cut_sets(
     """Count the minimal cut sets, list the likeliest, and name the single points of failure."""
     result = fitting.any_result(model)
     answer = questions.cut_sets(result.study, result.study.one_top(top)).answer(limit, order, cutoff)
-    show(as_analysis(under_alarms(answer, result.study.alarms)), as_json)
+    show(as_analysis(of_study(answer, result.study)), as_json)
 
 
 @command(Job.TREES)
@@ -78,7 +78,7 @@ def importance(
     result = fitting.any_result(model)
     table = result.importance(top, by=by).head(whole_number("--limit", limit, least=0))
     answer = importance_answer(table, result.study.one_top(top), brief=not as_json)
-    show(as_analysis(under_alarms(answer, result.study.alarms)), as_json)
+    show(as_analysis(of_study(answer, result.study)), as_json)
 
 
 @command(Job.TREES)

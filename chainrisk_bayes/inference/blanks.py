@@ -1,6 +1,6 @@
-"""Empty cells that may hide a skipped node, within one ledger and between several."""
+"""Empty cells that may hide a skipped node."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -67,40 +67,6 @@ def _left_open(logic: RowLogic, cells: np.ndarray, ran: str, rows: np.ndarray) -
         first, which = distinct_rows(asked)
         rows = rows[possible(logic, asked[first])[which]]
     return rows
-
-
-def selective_ledgers(logic: RowLogic, ledgers: Sequence[Runs]) -> list[Notice]:
-    """Warn of a ledger, among several, in all of whose runs a node ran that need not: it may hold only those runs."""
-    if len(ledgers) < 2:
-        return []
-    blanks = [empty_rows(logic.model, runs) for runs in ledgers]
-    notices = []
-    for runs, own in zip(ledgers, blanks, strict=True):
-        shared_levels = _shared_levels(logic, runs)
-        nodes = []
-        for ran, (rows, marks_skips) in own.items():
-            always_ran = not len(rows) and not marks_skips
-            missing_elsewhere = any(ran not in other for other in blanks)
-            if always_ran and missing_elsewhere and len(_left_open(logic, shared_levels, ran, np.arange(1))):
-                nodes.append(_node_of(ran))
-        if nodes:
-            text = (
-                f"In every run of {runs.source}, {listed(nodes)} ran, while another ledger does not say. If it holds "
-                "only such runs, the fit overstates how often that is: give all runs as one ledger, with the route."
-            )
-            notices.append(notice("ledger_selective", text, nodes))
-    return notices
-
-
-def _shared_levels(logic: RowLogic, runs: Runs) -> np.ndarray:
-    """Return one row with only the levels that all of a ledger's runs have, which may settle whether a node ran."""
-    row = np.full((1, len(logic.columns)), EMPTY)
-    for name in logic.model.contexts.keys() & runs.columns.keys():
-        codes = np.unique(runs.column(name))
-        if len(codes) == 1 and codes[0] >= 0:
-            level = runs.columns[name][codes[0]]
-            row[0, logic.position[name]] = logic.columns[name].index(level)
-    return row
 
 
 def settle_blanks(logic: RowLogic, runs: Runs, cells: np.ndarray) -> list[Notice]:

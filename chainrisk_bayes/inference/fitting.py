@@ -26,7 +26,8 @@ from chainrisk_bayes.inference.priors import (
 )
 from chainrisk_bayes.inference.refutation import check_fixed_numbers
 from chainrisk_bayes.inference.sampling import Derived, Sample, Sampler
-from chainrisk_bayes.ledger.evidence import EMPTY, Counts, Evidence, Runs
+from chainrisk_bayes.inference.selected import run_ledgers
+from chainrisk_bayes.ledger.evidence import EMPTY, Counts, Evidence
 from chainrisk_bayes.model.chances import Parameter, Pooled
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
@@ -50,7 +51,7 @@ def fit(model: Model, evidence: Sequence[Evidence], draws: int, seed: int, progr
 def sorted_evidence(model: Model, evidence: Sequence[Evidence]) -> tuple[Totals, Likelihood | None]:
     """Return the counts ledgers added up, and the likelihood of the run ledgers, after checking those."""
     totals = added(*(ledger.totals for ledger in evidence if isinstance(ledger, Counts)))
-    runs = [ledger for ledger in evidence if isinstance(ledger, Runs) and ledger.columns and len(ledger.counts)]
+    runs = run_ledgers(model, evidence)
     likelihood = Likelihood(model, runs) if runs else None
     return totals, likelihood
 
@@ -227,8 +228,7 @@ def _known_by_injection(likelihood: Likelihood, posterior: Posterior, totals: To
         return []
     model = likelihood.model
     injected = likelihood.cells[:, list(likelihood.columns).index("injected")] != EMPTY
-    natural_counts = likelihood.units.counts.copy()
-    natural_counts[likelihood.unit_of[injected]] = 0
+    natural_counts = likelihood.unit_counts(injected.astype(int))[[0]].toarray()[0]
     point = _off_the_ends(model, posterior.table[:, :1])[:, 0]
     slopes = likelihood.log_likelihood.recounted(natural_counts).at(point).gradient
     from_runs = [name for name in posterior.informed if name in likelihood.circuit.parameters and name not in totals]

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.errors import LedgerError, LimitError, listed
 from chainrisk_bayes.exact.literals import context_event
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
-from chainrisk_bayes.inference.blanks import empty_rows, selective_ledgers, settle_blanks
+from chainrisk_bayes.inference.blanks import empty_rows, settle_blanks
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, evaluate
 from chainrisk_bayes.inference.possibility import refuse_impossible
 from chainrisk_bayes.inference.rows import RowLogic
@@ -21,10 +21,21 @@ from chainrisk_bayes.model.chances import contexts_of
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 MOST_SCENARIOS = 50_000
 GRID_TOLERANCE = 0.01  # In log-likelihood, between draws: it moves a posterior by about 1% of its spread.
 _FINEST_STEP = 0.004
 _NO_CASE = -1
+
+
+class _Selecting(NamedTuple):
+    """Rows that divide the chance of a selected ledger's `patterns` by that of their being selected."""
+
+    cells: np.ndarray
+    counts: np.ndarray
+    patterns: np.ndarray
 
 
 class Likelihood:
@@ -48,9 +59,14 @@ class Likelihood:
         if checked:
             self._check()
         self._share_conditions()
-        self.circuit, self.units, self.unit_of, self._hidden = compile_units(
-            self._logic, self.cells, self.counts, self.cases
+        self._selecting = self._selections()
+        self.circuit, self.units, unit_of, self._hidden = compile_units(
+            self._logic,
+            np.concatenate([self.cells, self._selecting.cells]),
+            np.concatenate([self.counts, self._selecting.counts]),
+            np.concatenate([self.cases, np.full(len(self._selecting.counts), _NO_CASE)]),
         )
+        self.unit_of, self._selecting_unit_of = np.split(unit_of, [len(self.counts)])
         self.grid = Grid(step=0.3 if len(self.latents) < 2 else 0.6, reach=6)
         if not self._affordable(self.grid):
             raise LimitError(
@@ -66,6 +82,15 @@ class Likelihood:
     def where(self, pattern: int) -> str:
         ledger = int(np.searchsorted(self._starts, pattern, side="right")) - 1
         return self.ledgers[ledger].where(pattern - int(self._starts[ledger]))
+
+    def unit_counts(self, group_of: np.ndarray) -> "csr_array":
+        """Return how many of each unit (columns) each group of patterns holds."""
+        from scipy.sparse import csr_array
+
+        counts = np.concatenate([_independent_units(self.cases, self.counts), self._selecting.counts]).astype(float)
+        groups = np.concatenate([group_of, group_of[self._selecting.patterns]])
+        units = np.concatenate([self.unit_of, self._selecting_unit_of])
+        return csr_array((counts, (groups, units)), (group_of.max() + 1, len(self.units.counts)))
 
     def within(self, unit_counts: np.ndarray, kept: np.ndarray) -> Self:
         """Return the same compiled likelihood for a part of the evidence: the patterns `kept`, and their units."""
@@ -150,12 +175,28 @@ class Likelihood:
             self.notices.append(notice("cases_shared", text, ["case"]))
         return np.concatenate(cases)
 
+    def _selections(self) -> _Selecting:
+        """Counts are negative. A task's trials share its conditions, so all but one get back the chance of those."""
+        parts = [_Selecting(self.cells[:0], self.counts[:0], np.zeros(0, np.int64))]
+        is_condition = np.isin(list(self.columns), list(self.model.conditions))
+        for runs, start in zip(self.ledgers, self._starts, strict=False):
+            if not runs.given:
+                continue
+            self.notices.append(_selection_notice(runs))
+            patterns = start + np.arange(len(runs.counts))
+            cells = np.where(np.isin(list(self.columns), [*runs.given, "injected"]), self.cells[patterns], EMPTY)
+            parts.append(_Selecting(cells, -runs.counts, patterns))
+            further_trials = runs.counts - _independent_units(runs.cases, runs.counts)
+            further = further_trials > 0
+            conditions = np.where(is_condition, cells[further], EMPTY)
+            parts.append(_Selecting(conditions, further_trials[further], patterns[further]))
+        return _Selecting(*map(np.concatenate, zip(*parts, strict=True)))
+
     def _check(self) -> None:
         refuse_impossible(self._logic, self.cells, self.where)
         before = self.cells.copy()
         for runs, start in zip(self.ledgers, self._starts, strict=False):
             self.notices += settle_blanks(self._logic, runs, self.cells[start : start + len(runs.counts)])
-        self.notices += selective_ledgers(self._logic, self.ledgers)
         if (before != self.cells).any():
             refuse_impossible(self._logic, self.cells, self.where, "Empty cells were read as `skipped`. ")
 
@@ -191,6 +232,23 @@ class Likelihood:
                 "conditions; what varies is a shock."
             )
         self.cells[trials, column] = shared
+
+
+def _independent_units(cases: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return the units of evidence in each pattern. A case counts once, at its first."""
+    units = np.where(cases == _NO_CASE, counts, 0)
+    distinct, first = np.unique(cases, return_index=True)
+    units[first[distinct != _NO_CASE]] = 1
+    return units
+
+
+def _selection_notice(runs: Runs) -> Notice:
+    values = (f"{name} is {runs.columns[name][runs.column(name).max()]}" for name in runs.given)
+    text = (
+        f"{runs.source} holds only runs in which {' and '.join(values)}. It was taken as selected by that, and says "
+        "nothing of how common such runs are. If all real work is like that, state those shares or give counts on them."
+    )
+    return notice("ledger_selective", text, runs.given)
 
 
 def _pointwise(function: LogLikelihood, table: np.ndarray) -> np.ndarray:

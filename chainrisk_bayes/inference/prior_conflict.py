@@ -5,11 +5,13 @@ from typing import assert_never
 
 import numpy as np
 
+from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, group_weights
 from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Parameter, Pooled, Prior
 from chainrisk_bayes.notices import Notice, notice
 
 _LEAST_TAIL = 0.001
+_FALSE_ALARMS = 0.005  # Over all the priors of a large model together.
 # A quadrature rule over standard normal scores.
 _SCORES = np.linspace(-5, 5, 41)
 _SCORE_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
@@ -18,8 +20,9 @@ _SCORE_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
 def contradicted(
     parameters: Mapping[str, Parameter], table: np.ndarray, informed: Collection[str], totals: Totals
 ) -> list[Notice]:
-    """Return a warning for each prior that makes its counts unlikely, or whose far tail holds the posterior."""
+    """Return an alarm for each prior that makes its counts unlikely, or whose far tail holds the posterior."""
     weight_of = group_weights(parameters)
+    level = min(_LEAST_TAIL, _FALSE_ALARMS / 2 / max(1, len(informed)))
     notices = []
     for (name, parameter), draws in zip(parameters.items(), table, strict=True):
         prior = _testable(parameter.prior, weight_of)
@@ -27,8 +30,10 @@ def contradicted(
             continue
         median = float(np.median(draws))
         events, trials = totals.get(name, NO_COUNTS)
-        if _least_tail(prior, median, events, trials) < _LEAST_TAIL:
-            typical = prior.mean if isinstance(prior, Beta) else prior.median
+        typical = prior.mean if isinstance(prior, Beta) else prior.median
+        if _least_tail(prior, median, events, trials) < level and differ_materially(
+            typical, events / trials if trials else median
+        ):
             counted = f", against {events:,} in {trials:,}" if trials else ""
             text = (
                 f"The ledger contradicts the prior of {name}, which put it near {typical:.3g}{counted}. The fit, at "

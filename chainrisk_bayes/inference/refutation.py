@@ -10,6 +10,7 @@ from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.density import Density
 from chainrisk_bayes.inference.likelihood import Likelihood
+from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.inference.modes import maximise
 from chainrisk_bayes.inference.priors import Totals, fixed_share_groups
 from chainrisk_bayes.notices import Notice, notice
@@ -45,7 +46,7 @@ def check_fixed_numbers(likelihood: Likelihood, totals: Totals, centre: np.ndarr
     for label, names in candidates.items():
         rows = [index[name] for name in names]
         written = as_written.values[rows]
-        if label in likelier:
+        if label in likelier and any(map(differ_materially, written, likelier[label][rows])):
             refuted += names
             claims.append(f"{label} = {_figures(written)} (the ledger points to {_figures(likelier[label][rows])})")
         elif written[0] not in (0, 1):
@@ -55,8 +56,8 @@ def check_fixed_numbers(likelihood: Likelihood, totals: Totals, centre: np.ndarr
     if refuted:
         which = "the fixed number" if len(claims) == 1 else "at least one of the fixed numbers"
         text = (
-            f"The ledger refutes {which} {listed(claims, 6)}. No ledger moves a fixed number, so the "
-            "verdicts that rest on it are undecided. Make it a prior, such as {mean: ...} or `unknown`."
+            f"The ledger refutes {which} {listed(claims, 6)}. No ledger moves a fixed number. "
+            "Make it a prior, such as {mean: ...} or `unknown`."
         )
         notices.append(notice("fixed_number_refuted", text, refuted))
     if unused:

@@ -12,6 +12,9 @@ from chainrisk_bayes.notices import Notice, notice
 EMPTY = -1  # The code of a cell that was not observed.
 SKIPPED = -2  # The code of a cell of a node that did not run.
 NO_CASE = -1
+# Beside versions and the timed facts, a fit keeps these strata, by which it tells whether its sources differ.
+TIME = "time"
+FILE = "file"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,7 @@ class Runs:
     case_names: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     origins: np.ndarray | None = None  # Its position in `files`, in a ledger of several.
+    given: tuple[str, ...] = ()  # The columns that it was selected by. A fit works them out, and they are not stored.
 
     def where(self, pattern: int) -> str:
         """Return the place where a pattern first stands, for a message."""
@@ -66,6 +70,10 @@ class Runs:
 
 
 type Evidence = Counts | Runs
+
+
+def version_columns(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.rpartition(".")[2] == "version"]
 
 
 def unused_columns(source: str, headers: Iterable[str]) -> list[Notice]:

@@ -202,7 +202,7 @@ class Judge:
 
 @dataclass(frozen=True)
 class Waiver:
-    """Accepts the review's findings of one kind, at one node or everywhere."""
+    """Accepts the review's findings of one kind, or the alarms with one code, at one node or everywhere."""
 
     finding: str
     at: str | None

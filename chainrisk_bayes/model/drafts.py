@@ -67,7 +67,7 @@ class Draft:
 
     def splice(self, after: str, name: str, keys: Mapping[str, object]) -> None:
         """Put a new node on all the plain edges that leave another. Loops and fallbacks stay where they are."""
-        moved = [i for i, edge in enumerate(self.edges) if edge["from"] == after and _is_bare(edge)]
+        moved = [i for i, edge in enumerate(self.edges) if edge["from"] == after and _is_plain(edge)]
         for i in moved:
             self.edges[i]["from"] = name
         position = moved[0] if moved else len(self.edges)
@@ -104,6 +104,10 @@ class Draft:
 
     def _component_of(self, node: str) -> str:
         return as_name(self.nodes[node].get("component", ""))
+
+
+def _is_plain(edge: Document) -> bool:
+    return edge.keys().isdisjoint(("attempts", "when"))
 
 
 def _is_bare(edge: Document) -> bool:

@@ -14,6 +14,7 @@ from chainrisk_bayes.study.answer import Answer
 
 _CAUSES_SHOWN = 5
 _ESTIMATE = ["mean", "low", "high"]
+_OBSERVED = ["observed", "observed_low", "observed_high"]
 
 
 def model_in_words(model: Model) -> str:
@@ -32,12 +33,24 @@ def model_in_words(model: Model) -> str:
 
 def overview_sections(overview: Overview) -> list[Section]:
     title = f"{overview.name}, {_basis(overview.ledgers)}: chance per run, with its 90% credible interval"
-    tops = overview.summary[["definition", *_ESTIMATE, "target", "verdict"]].dropna(axis=1, how="all")
-    sections = [Section("In doubt", overview.notices.alarms, alarm=True), Section(title, tops)]
+    summary = overview.summary
+    tops = summary[["definition", *_ESTIMATE, "target", "verdict"]].dropna(axis=1, how="all")
+    by_ledger = summary["basis"].eq("ledger").any()
+    if by_ledger:
+        tops["basis"] = summary["basis"]
+    sections = [
+        Section("In doubt", overview.notices.alarms, alarm=True),
+        Section(title, tops),
+        Section("", [f"{top}: {reason}" for top, reason in summary["reason"].items() if reason]),
+        Section("Counted in the ledger, with no model", summary.query("basis == 'model'")[_OBSERVED].dropna()),
+        Section("Counted in each source", overview.sources),
+    ]
     for causes in overview.contributions:
         sections.append(_main_causes(causes, tops["definition"][causes.top]))
         sections.append(Section("", causes.notices, alarm=bool(causes.alarms)))
-    sections.append(Section("Outcomes", overview.outcomes.query("mean > 0")[_ESTIMATE]))
+    sections.append(
+        Section("Outcomes, by the model" if by_ledger else "Outcomes", overview.outcomes.query("mean > 0")[_ESTIMATE])
+    )
     if overview.losses is not None:
         sections.append(Section("Expected loss", overview.losses))
     sections.append(Section("Approximations", overview.notices.approximations))

@@ -7,6 +7,10 @@ from typing import Any
 import pandas as pd
 
 from chainrisk_bayes.notices import Notice, gravest_first, texts
+from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.study.tables import resting_on_model
+
+_NOT_OF_THE_MODEL = ("tiers", "fit_check", "fit_comparison")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,3 +44,9 @@ class Answer:
 def under_alarms[A: Answer](answer: A, alarms: Iterable[Notice]) -> A:
     """Return the answer with the alarms of the studies that it rests on."""
     return replace(answer, notices=gravest_first([*alarms, *answer.notices]))
+
+
+def of_study[A: Answer](answer: A, study: BaseStudy) -> A:
+    """Return the answer with its study's alarms, and a warning if its figures are not the headline's."""
+    resting = [] if answer.kind in _NOT_OF_THE_MODEL else resting_on_model(study, study.top_names)
+    return under_alarms(answer, [*study.alarms, *resting])

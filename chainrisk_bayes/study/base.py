@@ -10,17 +10,25 @@ from typing import Concatenate, cast
 import numpy as np
 
 from chainrisk_bayes.arguments import one_top
+from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.convergence import Mixing
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.notices import Notice, gravest_first, notice
+from chainrisk_bayes.study.checks.frequencies import Frequency
+from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions
+from chainrisk_bayes.study.estimates import estimate
 from chainrisk_bayes.study.verdicts import Accuracy, Verdict, chance_met, verdict
+from chainrisk_bayes.wording import counted
 
 _FEWEST_DRAWS = 40
 _FEWEST_DRAWS_FOR_MIXING = 2000
-_ALARMS_ON_VERDICTS = ("fixed_number_refuted", "not_settled", "too_few_draws")
+# These alarms name the parameter that is wrong, and so explain the counts that it throws off.
+OF_PARAMETERS = ("fixed_number_refuted", "prior_contradicted")
+# These bear only on the top events that they name, or that rest on a parameter that they name. Others bear on all.
+ALARMS_ON_NAMES = (*OF_PARAMETERS, "not_settled", "approximation_too_rough", "counts_ambiguous")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +41,56 @@ class TopChance:
     errors: Mapping[str, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class TopEstimate(TopChance):
-    """A top event's chance, judged against its target if it has one."""
+    """A top event's chance, judged against its target if it has one. `draws` are always the model's.
 
-    probability_met: float | None = None
+    Under `alarms` that bear on it, the headline is the ledger's own count, if there is one.
+    """
+
+    alarms: tuple[Notice, ...] = ()
+    own_count: OwnCount | None = None
     verdict: Verdict | None = None
+    probability_met: float | None = None
+
+    @property
+    def counted(self) -> Frequency | None:
+        """The ledger's figure, if the headline rests on that."""
+        return self.own_count.standing if self.alarms and self.own_count else None
+
+    @property
+    def basis(self) -> str:
+        return "ledger" if self.counted else "model"
+
+    @property
+    def headline(self) -> np.ndarray:
+        """Draws of the figure that the verdict rests on."""
+        return self.counted.draws if self.counted else self.draws
+
+    @property
+    def figures(self) -> Mapping[str, float]:
+        """The headline's mean, sd, low and high."""
+        return self.counted.figures if self.counted else self.model_figures
+
+    @property
+    def model_figures(self) -> Mapping[str, float]:
+        return estimate(self.draws)
+
+    @property
+    def reason(self) -> str:
+        """Why the headline is not the model's, or why the model's gives no verdict."""
+        if not self.alarms:
+            return ""
+        codes = listed(dict.fromkeys(alarm.code for alarm in self.alarms))
+        doubt = f"The model's figure is in doubt ({codes})"
+        if self.own_count is None:
+            return f"{doubt}, and no ledger counts this event."
+        standing = self.own_count.standing
+        reason = f"{doubt}, so this is the ledger's own count, of {counted(standing.runs, 'run')}"
+        reason += f" ({standing.source})." if standing.source else "."
+        if not self.own_count.complete:
+            reason += " A source that differs has no count of its own, and may be worse."
+        return reason
 
 
 class BaseStudy(ABC):
@@ -85,7 +137,7 @@ class BaseStudy(ABC):
 
     @abstractmethod
     def _findings(self) -> list[Notice]:
-        """Return the notices of the checks on the evidence and on the computation. Any of them may be an alarm."""
+        """Return the notices of the fit, and of the checks on its evidence and computation. Any may be an alarm."""
 
     @abstractmethod
     def _remarks(self) -> list[Notice]:
@@ -93,6 +145,13 @@ class BaseStudy(ABC):
 
     @abstractmethod
     def prior_in_words(self, name: str) -> str: ...
+
+    def own_count(self, top: str) -> OwnCount | None:
+        """Return how often the ledgers themselves show a top event, if they settle it."""
+        return None
+
+    def _waived(self, found: Notice) -> Notice:
+        return found
 
     @property
     def outcomes(self) -> Mapping[str, np.ndarray]:
@@ -128,60 +187,80 @@ class BaseStudy(ABC):
     # Notices
 
     @cached_property
-    def _notices_of_fit(self) -> tuple[Notice, ...]:
-        notices = [*self.posterior.notices, *self._findings()]
+    def notices_of_fit(self) -> tuple[Notice, ...]:
+        notices = self._findings()
         if self.draws < _FEWEST_DRAWS and any(parameter.uncertain for parameter in self.parameters.values()):
             text = f"Under {_FEWEST_DRAWS} draws are too few for an interval or a verdict."
             notices.append(notice("too_few_draws", text))
-        return tuple(notices)
+        return tuple(map(self._waived, notices))
 
     @cached_property
     def alarms(self) -> tuple[Notice, ...]:
         """The notices that put figures in doubt, and so go wherever any figure is shown."""
-        return gravest_first(found for found in self._notices_of_fit if found.severity == "alarm")
+        return gravest_first(found for found in self.notices_of_fit if found.severity == "alarm")
 
     @cached_property
     def notices(self) -> tuple[Notice, ...]:
         """All that there is to tell, the gravest first, whatever has been asked of the study."""
-        return gravest_first([*self._notices_of_fit, *self._remarks()])
+        return gravest_first([*self.notices_of_fit, *self._remarks()])
 
     def alarms_on(self, top: str, replaced: Collection[str] = ()) -> list[Notice]:
         """Return the alarms that bear on a top event, when the `replaced` parameters are given other values."""
         return [alarm for alarm in self.alarms if self._bears_on(alarm, top, replaced)]
 
     def _bears_on(self, alarm: Notice, top: str, replaced: Collection[str]) -> bool:
-        if alarm.code not in _ALARMS_ON_VERDICTS:
-            return False
-        if not alarm.about:
+        if alarm.code == "top_event_contradicted":
+            (other,) = alarm.about
+            if other == top or other not in self.top_names:
+                return True
+            # What is wrong with one top event's model may be wrong with any that shares a parameter with it.
+            return not set(self.rests_on(top)).isdisjoint(self.rests_on(other))
+        if alarm.code not in ALARMS_ON_NAMES or not alarm.about:
             return True
         doubted = set(alarm.about).difference(replaced)
-        if doubted and alarm.code == "fixed_number_refuted":
+        if doubted and alarm.code in OF_PARAMETERS:
             doubted.update(self.posterior.sampled)  # A wrong number may have pushed all that was sampled beside it.
         used = {top, *self.rests_on(top)}.difference(replaced)
         return not used.isdisjoint(doubted)
 
     # Verdicts
 
-    def verdict(
+    def verdict(self, top: str, target: float | None) -> Verdict | None:
+        """Return the verdict on the system as it is, against any target."""
+        if target is None:
+            return None
+        alarms = self.alarms_on(top)
+        own = self.own_count(top) if alarms else None
+        word = verdict(self.chance(top).draws, target, self.accuracy(top), alarms, own.standing.draws if own else None)
+        return "undecided" if word == "met" and own and not own.complete else word
+
+    def chance_of_meeting(self, top: str, target: float) -> float | None:
+        """Return the probability behind a verdict, unless neither the model nor the ledger can give one."""
+        if not self.alarms_on(top):
+            return chance_met(self.chance(top).draws, target)
+        own = self.own_count(top)
+        return chance_met(own.standing.draws, target) if own and own.complete else None
+
+    def verdict_if(
         self, top: str, draws: np.ndarray, target: float | None, replaced: Collection[str] = ()
     ) -> Verdict | None:
-        """Return the verdict on draws of a top event: its own, or those with other values of the `replaced`."""
+        """Return the verdict on draws with other values of some parameters. No ledger has counted that system."""
         if target is None:
             return None
         return verdict(draws, target, self.accuracy(top), self.alarms_on(top, replaced))
 
     @cached_property
     def tops(self) -> Mapping[str, TopEstimate]:
-        return {name: self._judged(name) for name in self.top_names}
+        return {name: self.judged(name) for name in self.top_names}
 
-    def _judged(self, top: str) -> TopEstimate:
+    def judged(self, top: str) -> TopEstimate:
         chance = self.chance(top)
-        if chance.target is None:
-            return TopEstimate(**vars(chance))
         return TopEstimate(
             **vars(chance),
-            probability_met=chance_met(chance.draws, chance.target),
-            verdict=self.verdict(top, chance.draws, chance.target),
+            alarms=tuple(self.alarms_on(top)),
+            own_count=self.own_count(top),
+            verdict=self.verdict(top, chance.target),
+            probability_met=None if chance.target is None else self.chance_of_meeting(top, chance.target),
         )
 
     # Contributions

@@ -6,12 +6,17 @@ import numpy as np
 import pandas as pd
 
 LOW, HIGH = 0.05, 0.95
+FIGURES = ("mean", "sd", "low", "high")
 
 
 def estimates(draws: Mapping[str, np.ndarray], label: str | None = None) -> pd.DataFrame:
     """Return a row for each name, with the columns mean, sd, low and high."""
     rows = [_estimate(values) for values in draws.values()]
-    return pd.DataFrame(rows, pd.Index(list(draws), name=label), ["mean", "sd", "low", "high"], dtype=float)
+    return pd.DataFrame(rows, pd.Index(list(draws), name=label), list(FIGURES), dtype=float)
+
+
+def estimate(draws: np.ndarray) -> dict[str, float]:
+    return dict(zip(FIGURES, map(float, _estimate(draws)), strict=True))
 
 
 def _estimate(values: np.ndarray) -> tuple[float, float, float, float]:

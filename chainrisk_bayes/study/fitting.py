@@ -9,12 +9,11 @@ from chainrisk_bayes.arguments import DRAWS, checked_draws, checked_seed
 from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, LedgerError
 from chainrisk_bayes.inference.fitting import fit, sorted_evidence
 from chainrisk_bayes.inference.priors import draw_parameters
-from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
+from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs, version_columns
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.base import BaseStudy
-from chainrisk_bayes.study.checks.versions import version_columns
 from chainrisk_bayes.study.study import Study
 
 

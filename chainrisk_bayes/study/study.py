@@ -1,6 +1,6 @@
 """A pipeline's model with its draws and its evidence. Every analysis is a function of one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,17 +10,20 @@ from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.exact.circuits import Chances, compiled
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence, Runs
-from chainrisk_bayes.model.chances import Pooled
+from chainrisk_bayes.model.chances import Parameter, Pooled
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
-from chainrisk_bayes.study.base import BaseStudy, TopChance
-from chainrisk_bayes.study.checks.misfits import quick_alarms
+from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy, TopChance
+from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.observed import Observed, observed_in
+from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions, contributions
 from chainrisk_bayes.study.durations import Latencies, learn_latencies
 from chainrisk_bayes.study.provenance import selected_work
 from chainrisk_bayes.study.timed import TimedChance, timed_top_events
 from chainrisk_bayes.study.verdicts import Accuracy
+from chainrisk_bayes.study.waivers import is_waived, waived
+from chainrisk_bayes.wording import percent
 
 NOTEWORTHY_ERROR = 1e-6
 _ALARMING_ERROR = 0.05
@@ -34,7 +37,8 @@ class Study(BaseStudy):
     def with_table(self, table: np.ndarray) -> "Study":
         """Return the study with other draws from the same posterior, which need not be checked again."""
         study = Study(self.model, replace(self.posterior, table=table), self.evidence)
-        study.misfits = self.misfits
+        study.run_evidence = self.run_evidence
+        study.ledger_alarms = self.ledger_alarms
         return study
 
     # Chances
@@ -118,23 +122,47 @@ class Study(BaseStudy):
     # Evidence
 
     @cached_property
+    def run_evidence(self) -> RunEvidence | None:
+        observed = observed_in(self.model, self.evidence)
+        return RunEvidence(observed) if observed else None
+
+    @property
     def observed(self) -> Observed | None:
         """The run ledgers as one table, if there are any."""
-        return observed_in(self.model, self.evidence)
+        return self.run_evidence.observed if self.run_evidence else None
+
+    @property
+    def run_ledgers(self) -> Sequence[Runs]:
+        return self.observed.ledgers if self.observed else ()
+
+    def own_count(self, top: str) -> OwnCount | None:
+        return self.run_evidence.own_counts.get(top) if self.run_evidence else None
 
     @cached_property
-    def misfits(self) -> list[Notice]:
-        """The notices of the cheap check of the model against its run ledgers."""
-        try:
-            return quick_alarms(self.observed, self.table) if self.observed else []
-        except Exception as error:  # A finished fit is worth more than its check, as long as the gap is owned up to.
-            reason = str(error) if isinstance(error, ChainRiskError) else repr(error)
-            return [notice("not_checked", f"The model could not be checked against the ledger. {reason}")]
+    def ledger_alarms(self) -> list[Notice]:
+        """What the checks of the posterior against its run ledgers find."""
+        if self.run_evidence is None:
+            return []
+        named = [found for found in self.posterior.notices if found.code in OF_PARAMETERS]
+        named = [alarm for alarm in named if not is_waived(self.model, alarm)]
+        return self.run_evidence.alarms(
+            self.table,
+            draws_of=lambda top: self.chance(top).draws,
+            explained=lambda top: any(self._bears_on(alarm, top, ()) for alarm in named),
+            wrong={name for alarm in named for name in alarm.about},
+        )
 
     # Notices
 
+    def _waived(self, found: Notice) -> Notice:
+        return waived(self.model, found)
+
     def _findings(self) -> list[Notice]:
-        return [*self.misfits, *self._approximation()]
+        notices = list(self.posterior.notices)
+        if any(found.code == "sources_differ" and not is_waived(self.model, found) for found in self.ledger_alarms):
+            # A blend of unlike runs can refute a number that holds for the present ones.
+            notices = [found for found in notices if found.code not in OF_PARAMETERS]
+        return [*notices, *self.ledger_alarms, *self._approximation()]
 
     def _approximation(self) -> list[Notice]:
         errors = self.chances.errors
@@ -148,11 +176,14 @@ class Study(BaseStudy):
             code = "approximation"
         else:
             code = "numerical_error"
+        about = [top for top, error in errors.items() if error > _ALARMING_ERROR or worst <= _ALARMING_ERROR]
         stated = listed(f"{error:.1g} for {top}" for top, error in errors.items())
-        return [notice(code, f"{summation.method}. Relative error at most {stated}.", errors)]
+        return [notice(code, f"{summation.method}. Relative error at most {stated}.", about)]
 
     def _remarks(self) -> list[Notice]:
-        notices = list(self.model.notices)
+        notices = [*self.model.notices, *self._inverted_checks()]
+        if self.run_evidence:
+            notices += self.run_evidence.warnings()
         if any(isinstance(ledger, Runs) and ledger.durations for ledger in self.evidence):
             notices += self.latencies.notices
         for name, timed in self.timed.items():
@@ -166,3 +197,16 @@ class Study(BaseStudy):
             )
             notices.append(notice("selected_work", text, selected))
         return notices
+
+    def _inverted_checks(self) -> Iterator[Notice]:
+        for node in self.model.nodes.values():
+            rates = [rate.name for rate in (node.detect, node.false_alarm) if isinstance(rate, Parameter)]
+            if not node.traits.flags or len(rates) < 2 or self.posterior.informed.keys().isdisjoint(rates):
+                continue
+            detection, false_alarm = self.table[[self.model.index[name] for name in rates]]
+            if (false_alarm > detection).mean() > 0.5:
+                text = (
+                    f"By this fit, {node.name} flags correct work ({percent(false_alarm.mean())}) more often than "
+                    f"wrong work ({percent(detection.mean())}). A ledger of only flagged runs does that: give all."
+                )
+                yield notice("check_inverted", text, [node.name])

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.notices import Notice, texts
+from chainrisk_bayes.errors import listed
+from chainrisk_bayes.notices import Notice, notice, texts
 from chainrisk_bayes.plain_json import JsonObject, json_object
 from chainrisk_bayes.study.base import BaseStudy
-from chainrisk_bayes.study.estimates import estimates
+from chainrisk_bayes.study.estimates import FIGURES, estimates
 from chainrisk_bayes.study.losses import stated_losses
 from chainrisk_bayes.version import __version__
 
+_OBSERVED = {"observed": "mean", "observed_low": "low", "observed_high": "high"}
 _APPROXIMATIONS = ("approximation_too_rough", "approximation", "numerical_error")
 
 
@@ -25,19 +27,51 @@ def marked(table: pd.DataFrame, alarms: Sequence[Notice]) -> pd.DataFrame:
     return table.assign(warning="in doubt: see the result's warnings") if alarms else table
 
 
+def resting_on_model(study: BaseStudy, tops: Iterable[str]) -> list[Notice]:
+    """Return a warning for an analysis of the model, if the headline of any of these top events is the ledger's."""
+    counted = [top for top in tops if study.alarms_on(top) and study.own_count(top)]
+    if not counted:
+        return []
+    text = f"These figures rest on the model. The result's headline for {listed(counted)} is the ledger's own count."
+    return [notice("rests_on_model", text, counted)]
+
+
 def summary(study: BaseStudy) -> pd.DataFrame:
     tops = study.tops.values()
-    table = estimates({name: top.draws for name, top in study.tops.items()}, "top_event")
+    table = pd.DataFrame([top.figures for top in tops], pd.Index(study.top_names, name="top_event"), list(FIGURES))
     table["target"] = np.array([top.target for top in tops], float)
     table["verdict"] = pd.Series([top.verdict for top in tops], table.index, object)
     table["probability_met"] = np.array([top.probability_met for top in tops], float)
     table["definition"] = [top.definition for top in tops]
+    table["basis"] = [top.basis for top in tops]
+    table["reason"] = [top.reason for top in tops]
+    for column, figure in _OBSERVED.items():
+        table[column] = [top.own_count.standing.figures[figure] if top.own_count else math.nan for top in tops]
     errors = pd.DataFrame([top.errors for top in tops], table.index)
     return marked(table.join(errors), study.alarms)
 
 
+def by_source(study: BaseStudy, top: str) -> pd.DataFrame:
+    """Return the ledger's own count for each of the sources that differ."""
+    own = study.own_count(top)
+    figures = own.by_source if own else ()
+    table = pd.DataFrame({"runs": [figure.runs for figure in figures]}, [figure.source for figure in figures])
+    for column, name in _OBSERVED.items():
+        table[column] = [figure.figures[name] for figure in figures]
+    table["stands"] = [own is not None and figure is own.standing for figure in figures]
+    return table.rename_axis("source")
+
+
+def sources(study: BaseStudy) -> pd.DataFrame:
+    """Return the counts by source of all top events. It is empty unless sources differ."""
+    parts = {top: table for top in study.top_names if len(table := by_source(study, top))}
+    return pd.concat(parts, names=["top_event"]) if parts else pd.DataFrame()
+
+
 def outcomes(study: BaseStudy) -> pd.DataFrame:
-    return marked(estimates(study.outcomes, "outcome"), study.alarms)
+    table = marked(estimates(study.outcomes, "outcome"), study.alarms)
+    table.attrs["notes"] = tuple(texts(resting_on_model(study, study.top_names)))
+    return table
 
 
 def parameters(study: BaseStudy) -> pd.DataFrame:
@@ -75,7 +109,7 @@ def contributions(study: BaseStudy, top: str) -> pd.DataFrame:
     table = marked(table.sort_values("mean", ascending=False, kind="stable"), study.alarms)
     if not study.alarms and texts(causes.notices, "alarm"):
         table["warning"] = "in doubt: the sampler did not settle on these parts"
-    table.attrs["notes"] = tuple(texts(causes.notices))
+    table.attrs["notes"] = tuple(texts([*resting_on_model(study, [top]), *causes.notices]))
     return table
 
 
@@ -105,6 +139,9 @@ def to_dict(study: BaseStudy) -> JsonObject:
 
 def _top_events(study: BaseStudy) -> dict[str, dict[str, object]]:
     tops = summary(study).drop(columns="warning", errors="ignore").to_dict("index")
+    for top, judged in study.tops.items():
+        tops[top]["model"] = judged.model_figures
+        tops[top]["observed_by_source"] = by_source(study, top).to_dict("index")
     for top in filter(study.has_causes, study.top_names):
         parts = contributions(study, top)
         tops[top]["contributions"] = parts["mean"].to_dict()

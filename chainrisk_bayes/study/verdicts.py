@@ -38,9 +38,21 @@ def chance_met(draws: np.ndarray, target: float) -> float:
     return float(within(draws, target).mean())
 
 
-def verdict(draws: np.ndarray, target: float, accuracy: Accuracy = EXACT, alarms: Sequence[Notice] = ()) -> Verdict:
-    """Return the verdict on draws of a chance, given the alarms that bear on it."""
-    if alarms or draws.mean() <= target < 2 * accuracy.unseen:
+def verdict(
+    draws: np.ndarray,
+    target: float,
+    accuracy: Accuracy = EXACT,
+    alarms: Sequence[Notice] = (),
+    counted: np.ndarray | None = None,
+) -> Verdict:
+    """Return the verdict on a model's draws of a chance.
+
+    Under `alarms` that bear on it, the model's word does not count, and the verdict is on the draws that the ledger's
+    own count gives, if it has `counted` the event.
+    """
+    if alarms:
+        return "undecided" if counted is None else verdict(counted, target)
+    if draws.mean() <= target < 2 * accuracy.unseen:
         return "undecided"
     error = draws * min(accuracy.relative, 1e300) + accuracy.absolute
     if chance_met(np.minimum(draws + error, 1), target) >= CONFIDENCE:

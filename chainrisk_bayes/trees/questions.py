@@ -2,9 +2,10 @@
 
 import pandas as pd
 
+from chainrisk_bayes.notices import texts
 from chainrisk_bayes.study.base import BaseStudy, kept_with_study
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.tables import marked
+from chainrisk_bayes.study.tables import marked, resting_on_model
 from chainrisk_bayes.trees.cut_sets import CutSets
 from chainrisk_bayes.trees.from_pipeline.quantified import PipelineTreeSet
 from chainrisk_bayes.trees.importance import importance
@@ -46,7 +47,7 @@ def _importance(study: AnyStudy, top: str, by: str) -> pd.DataFrame:
 
 
 def _with_notes(table: pd.DataFrame, study: BaseStudy, quantified: QuantifiedTree) -> pd.DataFrame:
-    notes = tuple(table.attrs["notes"])
+    notes = (*texts(resting_on_model(study, study.top_names)), *table.attrs["notes"])
     if quantified.tree.latents:
         notes += quantified.tree.notes
     table = marked(table, study.alarms)

@@ -12,7 +12,6 @@ from chainrisk_bayes.ledger.evidence import Counts
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
 from chainrisk_bayes.model.chances import Beta, Parameter
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.notices import gravest_first
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.fitting import need_ledgers, prior_table
 from chainrisk_bayes.study.study import Study
@@ -81,7 +80,7 @@ def analyze(sourced: SourcedTree, draws: int | None, seed: int | None) -> TreeSt
 
 def _on_draws_of(origin: BaseStudy, sourced: SourcedTree, draws: int | None, seed: int) -> TreeStudy:
     """The tree cannot check itself against a pipeline's ledgers, so it takes over the origin's alarms."""
-    record = replace(origin.posterior, notices=list(gravest_first([*origin.alarms, *origin.posterior.notices])))
+    record = replace(origin.posterior, notices=list(origin.notices_of_fit))
     if draws is None or draws == origin.draws:
         return TreeStudy(sourced.quantified, record, origin.evidence)
     draws = _checked_draws(sourced.tree, draws)

@@ -67,7 +67,7 @@ class TreeStudy(BaseStudy):
         return tree_contributions(self.quantified, top, self.draws)
 
     def _findings(self) -> list[Notice]:
-        return []
+        return list(self.posterior.notices)
 
     def _remarks(self) -> list[Notice]:
         notices = [notice("tree_remark", text) for text in self.tree.notes]

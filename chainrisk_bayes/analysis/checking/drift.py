@@ -1,7 +1,6 @@
 """Each top event and parameter by window or version, from one compiled likelihood, and the change points."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,6 +15,7 @@ from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference.fitting import fit_likelihood
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.priors import typical_values
+from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.ledger.evidence import Runs
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
 from chainrisk_bayes.model.description import Model
@@ -25,14 +25,12 @@ from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import CONFIDENCE
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 type _Studies = Mapping[int, Study]  # By window, for those with enough runs.
 type _Estimates = Mapping[str, Mapping[str, object]]  # A window's rows, by top event or parameter.
 
 FEWEST_RUNS = 20
 _LATEST_ALARMS = 3  # Of each code.
+_OF_CHECKS = ("not_checked", "model_refuted", "top_event_contradicted")  # Told even where they are waived.
 _UNLIKELY = 0.3
 _ESTIMATE_COLUMNS = ["mean", "sd", "low", "high"]
 _CHANGE_COLUMNS = ["parameter", "since", "earliest", "latest", "probability", "share", "verdict"]
@@ -66,10 +64,10 @@ def drift(
 def _drift(model: Model, windows: Windows, by: str, draws: int, seed: int) -> Answer:
     if not windows.runs.columns:
         raise LedgerError(f"{windows.runs.source} holds only durations, and drift looks at chances.")
-    likelihood = Likelihood(model, [windows.runs])
+    likelihood = Likelihood(model, run_ledgers(model, [windows.runs]))
     pooled = fit_likelihood(model, {}, likelihood, draws, seed, progress=False)
     with small_matrices():
-        search = ChangePointSearch(likelihood, _unit_counts(likelihood, windows.block), typical_values(pooled.table))
+        search = ChangePointSearch(likelihood, likelihood.unit_counts(windows.block), typical_values(pooled.table))
         change_points, probability = search.run()
     studies = _window_studies(likelihood, windows, draws, seed)
 
@@ -111,32 +109,16 @@ def _drift(model: Model, windows: Windows, by: str, draws: int, seed: int) -> An
     )
 
 
-def _unit_counts(likelihood: Likelihood, group_of: np.ndarray) -> "csr_array":
-    """Return how many of each unit (columns) each group of patterns holds. A case counts once, at its first pattern."""
-    from scipy.sparse import csr_array
-
-    counts = np.where(likelihood.cases < 0, likelihood.counts, 0).astype(float)
-    in_cases = np.flatnonzero(likelihood.cases >= 0)
-    _, firsts = np.unique(likelihood.cases[in_cases], return_index=True)
-    counts[in_cases[firsts]] = 1
-    shape = (group_of.max() + 1, len(likelihood.units.counts))
-    return csr_array((counts, (group_of, likelihood.unit_of)), shape)
-
-
 def _window_studies(likelihood: Likelihood, windows: Windows, draws: int, seed: int) -> _Studies:
-    """Only the last study holds its runs, and so checks the model against them.
-
-    A check in every window takes up to 70% longer. Pooled, windows would seem dependent merely because they differ.
-    """
+    """Each window is checked against its own runs. Pooled, they would seem dependent merely because they differ."""
     model = likelihood.model
-    unit_counts = _unit_counts(likelihood, windows.window)
+    unit_counts = likelihood.unit_counts(windows.window)
     large_enough = np.flatnonzero(windows.sizes >= FEWEST_RUNS).tolist()
     studies = {}
     for window in large_enough:
         part = likelihood.within(unit_counts[[window]].toarray()[0], windows.window == window)
         posterior = fit_likelihood(model, {}, part, draws, seed + window + 1, progress=False)
-        evidence = [windows.runs_of(window)] if window == large_enough[-1] else []
-        studies[window] = Study(model, posterior, evidence)
+        studies[window] = Study(model, posterior, [windows.runs_of(window)])
     return studies
 
 
@@ -145,11 +127,8 @@ def _window_studies(likelihood: Likelihood, windows: Windows, draws: int, seed: 
 
 def _top_estimates(study: Study) -> _Estimates:
     """Only the exact top events: `study.tops` would simulate the others in every window."""
-    chances = study.chances.tops
-    rows = estimates(chances).to_dict("index")
-    for top, draws in chances.items():
-        rows[top]["verdict"] = study.verdict(top, draws, study.model.top_events[top].target)
-    return rows
+    tops = {name: study.judged(name) for name in study.chances.tops}
+    return {name: {**top.figures, "verdict": top.verdict, "basis": top.basis} for name, top in tops.items()}
 
 
 def _parameter_estimates(study: Study) -> _Estimates:
@@ -167,7 +146,8 @@ def _table_by_window(
             row = estimated.get(window, {}).get(name, {"verdict": "too few to judge"})
             rows.append({"runs": runs, **row})
     index = pd.MultiIndex.from_product([names, windows.labels], names=[heading, "window"])
-    table = pd.DataFrame(rows, index, ["runs", *_ESTIMATE_COLUMNS, "verdict"])
+    basis = ["basis"] if heading == "top_event" else []
+    table = pd.DataFrame(rows, index, ["runs", *_ESTIMATE_COLUMNS, "verdict", *basis])
     return table.astype(dict.fromkeys(_ESTIMATE_COLUMNS, float))
 
 
@@ -192,7 +172,7 @@ def _window_notices(windows: Windows, studies: _Studies, of_ledger: Sequence[Not
     """Return the latest windows' own alarms of each code, and any word that a check could not be made."""
     by_code: dict[str, list[Notice]] = {}
     for window, study in studies.items():
-        for own in dict.fromkeys([*study.alarms, *study.misfits]):
+        for own in dict.fromkeys([*study.alarms, *(own for own in study.notices_of_fit if own.code in _OF_CHECKS)]):
             if own not in of_ledger:
                 by_code.setdefault(own.code, []).append(own.under(windows.labels[window]))
     return [own for of_code in by_code.values() for own in of_code[-_LATEST_ALARMS:]]

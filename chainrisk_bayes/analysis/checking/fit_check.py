@@ -10,14 +10,15 @@ from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.misfits import in_words, remedy, unasked_pairs, worst_first
 from chainrisk_bayes.study.checks.observed import Check, Observed, observed_in, thinned
 from chainrisk_bayes.study.checks.questions import answers, pair_questions, questions_within, single_questions
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS, predicted_shares
 from chainrisk_bayes.study.checks.together import MOST_TRIALS, k_of_n_checks, node_groups, repeat_checks
-from chainrisk_bayes.study.checks.versions import version_alarms
 from chainrisk_bayes.study.fitting import check_evidence, read_evidence
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.waivers import waived
 
 MOST_PAIRS = 1000
 MOST_GROUPS = 20
@@ -41,7 +42,9 @@ def check_fit(study: Study, ledgers: Sequence[LedgerSource] = ()) -> Answer:
     misfits = [check for check in checks if check.tail < level]
 
     notices += _unchecked(observed)
-    if not ledgers:
+    if ledgers:
+        notices += [waived(study.model, alarm) for alarm in RunEvidence(observed).sources_alarms()]
+    else:
         text = "These runs were also fitted, which flatters the model. check_fit(ledger) tries it on others."
         notices.append(notice("in_sample", text))
     notices += _method_notes(observed, checks, level)
@@ -52,7 +55,7 @@ def check_fit(study: Study, ledgers: Sequence[LedgerSource] = ()) -> Answer:
         _advice(checks, misfits, any_judged=bool((table["verdict"] != _TOO_FEW).any())),
         figures={"checks": len(checks), "misfits": len(misfits), "level": level},
         details={"Checks by kind": _verdicts_by_kind(table)},
-        notices=gravest_first([*version_alarms(observed), *notices]),
+        notices=gravest_first(notices),
     )
 
 
@@ -72,7 +75,7 @@ def _all_checks(observed: Observed, table: np.ndarray) -> tuple[list[Check], lis
     """Return every check, and notices of those that were tried and could not be made."""
     questions = [
         *single_questions(observed),
-        *questions_within(observed, of_nodes=True),
+        *questions_within(observed),
         *pair_questions(observed, MOST_PAIRS),
     ]
     checks = list(answers(observed, questions, table, refine=True).values())
@@ -102,8 +105,8 @@ def _unchecked(observed: Observed) -> list[Notice]:
         notices.append(notice("not_checked", text))
     tasks = observed.tasks
     if tasks and tasks.longest > MOST_TRIALS:
-        text = f"Repeats are not checked, since a task has over {MOST_TRIALS:,} trials."
-        notices.append(notice("not_checked", text, ["case"]))
+        text = f"Of a task with over {MOST_TRIALS:,} trials, repeats are checked on a sample of so many."
+        notices.append(notice("method", text, ["case"]))
     if tasks and tasks.uneven:
         how = "checked only as tasks" if tasks.stopped else "not checked"
         text = (

@@ -18,7 +18,7 @@ from chainrisk_bayes.analysis.checking.options import optional_tries
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer
-from chainrisk_bayes.study.checks.observed import run_ledgers, thinned
+from chainrisk_bayes.study.checks.observed import thinned
 from chainrisk_bayes.study.checks.tasks import task_grid, task_mix
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.study.study import Study
@@ -81,7 +81,7 @@ def disagreements_in_words(disagreements: Sequence[str]) -> str:
 
 def _check_same_runs(fits: Mapping[str, Study]) -> None:
     for name, study in fits.items():
-        if not run_ledgers(study.evidence):
+        if not study.run_ledgers:
             raise ChainRiskError(f"{name} was fitted to no run ledger, so it has no runs to leave out.")
     first, *others = fits
     for other in others:
@@ -98,11 +98,11 @@ def _check_same_runs(fits: Mapping[str, Study]) -> None:
 
 
 def _columns(study: Study) -> set[str]:
-    return {column for runs in run_ledgers(study.evidence) for column in runs.columns}
+    return {column for runs in study.run_ledgers for column in runs.columns}
 
 
 def _fingerprints(study: Study) -> list[tuple[str, str | None]]:
-    return [(runs.digest, runs.blank) for runs in run_ledgers(study.evidence)]
+    return [(runs.digest, runs.blank) for runs in study.run_ledgers]
 
 
 def _ranking(fits: Mapping[str, Study]) -> pd.DataFrame:
@@ -174,7 +174,7 @@ def _advice(table: pd.DataFrame, tied: Sequence[str], disagreements: Sequence[st
 
 
 def _method_note(study: Study) -> Notice:
-    has_cases = any((runs.cases >= 0).any() for runs in run_ledgers(study.evidence))
+    has_cases = any((runs.cases >= 0).any() for runs in study.run_ledgers)
     unit = "task, with all its trials," if has_cases else "run"
     return notice(
         "method",

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.study.base import kept_with_study
-from chainrisk_bayes.study.checks.observed import run_ledgers, thinned
+from chainrisk_bayes.study.checks.observed import thinned
 from chainrisk_bayes.study.study import Study
 
 MOST_UNITS = 100_000
@@ -51,7 +51,7 @@ def gain_over(study: Study, other: Study) -> Total:
 @kept_with_study
 def pointwise_loo(study: Study) -> pd.DataFrame:
     """Return a row for each distinct run outside a case, with its `count`, and then one for each case."""
-    likelihood = Likelihood(study.model, run_ledgers(study.evidence))
+    likelihood = Likelihood(study.model, study.run_ledgers)
     units = len(likelihood.units.counts)
     if units > MOST_UNITS:
         raise LimitError(f"Leave-one-out takes up to {MOST_UNITS:,} distinct runs or cases, not {units:,}.")

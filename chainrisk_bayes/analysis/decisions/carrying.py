@@ -12,9 +12,8 @@ from chainrisk_bayes.inference.priors import draw_parameters, generator, share_g
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.base import ALARMS_ON_NAMES
 from chainrisk_bayes.study.study import Study
-
-_ALARMS_ON_PARAMETERS = ("fixed_number_refuted", "not_settled")
 
 
 def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
@@ -105,7 +104,7 @@ def _restricted(study: Study, table: np.ndarray, kept: Collection[str], tops: Co
 def _still_standing(alarms: Iterable[Notice], remaining: Collection[str]) -> Iterator[Notice]:
     """Yield the alarms that hold for another design. One about parameters goes when they have all been replaced."""
     for alarm in alarms:
-        if alarm.code not in _ALARMS_ON_PARAMETERS or not alarm.about:
+        if alarm.code not in ALARMS_ON_NAMES or not alarm.about:
             yield alarm
             continue
         about = tuple(name for name in alarm.about if name in remaining)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from chainrisk_bayes.analysis.decisions.judging import Judgement, judged
+from chainrisk_bayes.analysis.decisions.judging import Judgement, as_it_stands
 from chainrisk_bayes.model.description import OUTCOMES
 from chainrisk_bayes.study.contributions import BY_DESIGN
 from chainrisk_bayes.study.estimates import interval
@@ -84,7 +84,7 @@ class Comparison:
 
     def judgement(self, name: str, top: str) -> Judgement:
         design = self.designs[name]
-        return judged(design, top, design.chances.tops[top], self.baseline.model.top_events[top].target)
+        return as_it_stands(design, top, self.baseline.model.top_events[top].target)
 
     def change(self, name: str, top: str) -> Change:
         before = self.baseline.chances

@@ -16,6 +16,7 @@ from chainrisk_bayes.storage.opening import open_file
 from chainrisk_bayes.study.answer import Answer, under_alarms
 from chainrisk_bayes.study.fitting import fit_study
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.tables import resting_on_model
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.study import TreeStudy
 
@@ -52,6 +53,8 @@ def compare_designs(designs: Iterable[Designs], top: str | None, draws: int, see
         notices += [notice for notice in study.model.notices if notice not in baseline.model.notices]
         caveats += [notice.under(name) for notice in notices]
         studies[name] = study
+    for name, study in studies.items():
+        alarms += [warning.under(name) for warning in resting_on_model(study, study.top_names)]
     return under_alarms(compare(studies, top, caveats), alarms)
 
 

@@ -28,14 +28,23 @@ class Judgement:
         return {column: value for column, value in vars(self).items() if value is not None}
 
 
+def as_it_stands(study: Study, top: str, target: float | None) -> Judgement:
+    """Return the model's figures for a top event, with the study's own verdict, which may be the ledger's."""
+    return Judgement(
+        **interval(study.chances.tops[top]),
+        probability_met=None if target is None else study.chance_of_meeting(top, target),
+        verdict=study.verdict(top, target),
+    )
+
+
 def judged(
     study: Study, top: str, draws: np.ndarray, target: float | None, replaced: Collection[str] = ()
 ) -> Judgement:
-    """Judge draws of a top event: its own, or those with other values of the `replaced` parameters."""
+    """Judge draws of a top event with other values of the `replaced` parameters."""
     return Judgement(
         **interval(draws),
         probability_met=None if target is None else chance_met(draws, target),
-        verdict=study.verdict(top, draws, target, replaced),
+        verdict=study.verdict_if(top, draws, target, replaced),
     )
 
 
@@ -59,9 +68,9 @@ def target_of(study: Study, top: str, given: float | str | None) -> float | None
 
 
 def why_undecided(study: Study, top: str, replaced: Collection[str] = ()) -> str:
-    """Say why no verdict on a top event can stand, if so. The `replaced` parameters no longer count."""
+    """Say why the model can give no verdict on a top event, if so. The `replaced` parameters no longer count."""
     alarms = study.alarms_on(top, replaced)
-    return f"No verdict on {top} can stand. {alarms[0].text}" if alarms else ""
+    return f"The model can give no verdict on {top}. {alarms[0].text}" if alarms else ""
 
 
 def approximation_notices(study: Study, top: str) -> list[Notice]:

@@ -10,7 +10,7 @@ from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.campaigns import Campaign, how_to_measure, try_campaigns
 from chainrisk_bayes.analysis.decisions.judging import (
     approximation_notices,
-    judged,
+    as_it_stands,
     require_exact,
     target_of,
     why_undecided,
@@ -66,7 +66,7 @@ def plan_measurement(
     sizes = _read_sizes(trials)
     wanted = options.chance(probability, "probability")
     prices = _read_prices(study.model, top, costs)
-    now = judged(study, top, study.chances.tops[top], goal)
+    now = as_it_stands(study, top, goal)
     what_if = WhatIf(study, top, SHUFFLES)
     campaigns = []
     if now.verdict == "undecided":

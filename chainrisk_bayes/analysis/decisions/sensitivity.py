@@ -68,7 +68,7 @@ def sensitivity(
     stated = _read_ranges(study, ranges)
     what_if = WhatIf(study, top, _evaluations(study, top))
     varier = OneAtATime(what_if)
-    verdict = study.verdict(top, varier.chances, goal)
+    verdict = study.verdict(top, goal)
 
     influences = []
     exempt = []
@@ -192,8 +192,8 @@ def _influence(
         top_at_high=float(variation.draws_at_high.mean()),
         variance_share=variation.variance_share,
         total_share=variation.total_share,
-        verdict_at_low=study.verdict(what_if.top, variation.draws_at_low, goal),
-        verdict_at_high=study.verdict(what_if.top, variation.draws_at_high, goal),
+        verdict_at_low=study.verdict_if(what_if.top, variation.draws_at_low, goal),
+        verdict_at_high=study.verdict_if(what_if.top, variation.draws_at_high, goal),
     )
     if goal is None:
         return influence

@@ -15,7 +15,7 @@ from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.losses import loss_per_run, loss_table
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.verdicts import CONFIDENCE, Verdict, chance_met, verdict, within
+from chainrisk_bayes.study.verdicts import CONFIDENCE, Verdict, verdict, within
 from chainrisk_bayes.wording import counted, percent
 
 _FEWEST_EFFECTIVE_DRAWS = 50
@@ -28,7 +28,7 @@ class _Level:
     """How a top event stands to one tier, or to its own target."""
 
     target: float
-    probability_met: float
+    probability_met: float | None
     verdict: Verdict | None
     clean_runs: float
     clean_runs_alone: float
@@ -41,10 +41,13 @@ def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float |
     sentences = []
     for name, top in study.tops.items():
         levels = _levels(study, name)
-        frequency = under_workload(top.draws, workload) if workload else {}
-        rows[name] = {**interval(top.draws), "tier": _highest_tier(levels), **frequency}
+        headline = {figure: top.figures[figure] for figure in ("mean", "low", "high")}
+        frequency = under_workload(top.headline, workload) if workload else {}
+        rows[name] = {**headline, "tier": _highest_tier(levels), **frequency, "basis": top.basis}
         level_rows |= {(name, label): asdict(level) for label, level in levels.items()}
-        if study.alarms_on(name):
+        if top.counted:
+            sentences.append(f"By the ledger's own count, {_in_words(name, levels, frequency.get('per_day'))}")
+        elif top.alarms:
             sentences.append(f"No tier can be claimed for {name} while the fit is in doubt.")
         else:
             sentences.append(_in_words(name, levels, frequency.get("per_day")))
@@ -58,7 +61,7 @@ def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float |
     if loss is not None:
         details["Expected loss"] = loss_table(loss, workload)
         figures["expected_loss"] = interval(loss)
-        sentences.append(f"The expected loss is {loss.mean():.3g} a run.")
+        sentences.append(f"The expected loss is {loss.mean():.3g} a run{', by the model' if study.alarms else ''}.")
     return Answer(
         kind="tiers",
         title="Trust tiers and workload",
@@ -67,7 +70,7 @@ def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float |
         figures=figures,
         details=details,
         notices=methods(_method(workload)),
-        data={"draws": {name: top.draws for name, top in study.tops.items()}},
+        data={"draws": {name: top.headline for name, top in study.tops.items()}},
     )
 
 
@@ -99,14 +102,14 @@ def _levels(study: Study, name: str) -> dict[str, _Level]:
     targets = dict(TIERS)
     if top.target is not None:
         targets[_OWN_TARGET] = top.target
-    in_doubt = bool(study.alarms_on(name))
+    in_doubt = study.chance_of_meeting(name, 1) is None
     levels = {}
     for label, target in targets.items():
         levels[label] = _Level(
             target=target,
-            probability_met=chance_met(top.draws, target),
-            verdict=study.verdict(name, top.draws, target),
-            clean_runs=math.nan if in_doubt else _clean_runs(top.draws, target),
+            probability_met=study.chance_of_meeting(name, target),
+            verdict=study.verdict(name, target),
+            clean_runs=math.nan if in_doubt else _clean_runs(top.headline, target),
             clean_runs_alone=_clean_runs_alone(target),
         )
     return levels

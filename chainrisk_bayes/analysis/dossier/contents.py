@@ -117,6 +117,7 @@ class Dossier:
     simulated: Sequence[str]
     notices: GroupedNotices
     summary: pd.DataFrame
+    sources: pd.DataFrame
     outcomes: pd.DataFrame
     causes: Causes
     parameters: pd.DataFrame
@@ -147,6 +148,7 @@ class Overview:
     ledgers: Sequence[str]
     notices: GroupedNotices
     summary: pd.DataFrame
+    sources: pd.DataFrame
     contributions: Sequence[ContributionTable]
     outcomes: pd.DataFrame
     losses: pd.DataFrame | None

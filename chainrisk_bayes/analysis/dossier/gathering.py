@@ -19,7 +19,7 @@ from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.ledger.evidence import Runs
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study import tables
-from chainrisk_bayes.study.answer import Answer, under_alarms
+from chainrisk_bayes.study.answer import Answer, of_study
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees.questions import AnyStudy
 
@@ -42,6 +42,7 @@ def gather(study: AnyStudy, sections: Iterable[Answer] = ()) -> Dossier:
         simulated=simulated,
         notices=grouped_notices(study),
         summary=tables.summary(study),
+        sources=tables.sources(study),
         outcomes=tables.outcomes(study),
         causes=explained,
         parameters=tables.parameters(study),
@@ -76,7 +77,7 @@ def _usual_analyses(study: AnyStudy, tops: list[str]) -> tuple[list[Answer], lis
     failures = []
     for name, make in _applicable(study, tops):
         try:
-            analyses.append(under_alarms(make(), study.alarms))
+            analyses.append(of_study(make(), study))
         except ChainRiskError as error:
             failures.append(notice("left_out", f"The {name} could not be made: {error}"))
     return analyses, failures

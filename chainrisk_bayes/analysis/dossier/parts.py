@@ -33,6 +33,7 @@ def overview(study: BaseStudy) -> Overview:
         ledgers=[ledger.source for ledger in study.evidence],
         notices=grouped_notices(study),
         summary=tables.summary(study),
+        sources=tables.sources(study),
         contributions=[contribution_table(study, top) for top in explained[:_TOPS_IN_AN_OVERVIEW]],
         outcomes=tables.outcomes(study),
         losses=stated_losses(study),
@@ -46,7 +47,8 @@ def grouped_notices(study: BaseStudy) -> GroupedNotices:
 
 
 def contribution_table(study: BaseStudy, top: str) -> ContributionTable:
-    return ContributionTable(top, tables.contributions(study, top), study.contributions(top).notices)
+    notices = (*tables.resting_on_model(study, [top]), *study.contributions(top).notices)
+    return ContributionTable(top, tables.contributions(study, top), notices)
 
 
 def shaded_tree(quantified: QuantifiedTree, top: str) -> ShadedTree:

@@ -14,7 +14,7 @@ from chainrisk_bayes.analysis.review.step_types import step_type_notices, step_t
 from chainrisk_bayes.analysis.review.unwatched import unwatched_actions
 from chainrisk_bayes.errors import ModelError, suggest, together
 from chainrisk_bayes.model.description import Fact, Model, Waiver, When
-from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.notices import ALARMS, Notice, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.study import Study
@@ -80,9 +80,10 @@ def review(study: Study) -> Answer:
 
 
 def _check_waivers(model: Model) -> None:
-    unknown = dict.fromkeys(waiver.finding for waiver in model.waivers if waiver.finding not in KINDS)
+    known = [*KINDS, *ALARMS]
+    unknown = dict.fromkeys(waiver.finding for waiver in model.waivers if waiver.finding not in known)
     if unknown:
-        problems = [f"{name!r} is no finding of the review. {suggest(name, KINDS)}" for name in unknown]
+        problems = [f"{name!r} is no finding of the review, and no alarm. {suggest(name, known)}" for name in unknown]
         raise ModelError(together(problems, "waivers"))
 
 
@@ -92,7 +93,7 @@ def _covers(waiver: Waiver, finding: Finding) -> bool:
 
 def _stale_waivers(model: Model, findings: Sequence[Finding]) -> Iterator[Notice]:
     for waiver in model.waivers:
-        if any(_covers(waiver, finding) for finding in findings):
+        if waiver.finding in ALARMS or any(_covers(waiver, finding) for finding in findings):
             continue
         place = f" at {waiver.at}" if waiver.at else ""
         text = f"The waiver of {waiver.finding}{place} matches no finding. Remove it, or correct its `at`."

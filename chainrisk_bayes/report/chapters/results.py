@@ -16,9 +16,19 @@ def results(dossier: Dossier) -> list[Block]:
     draw = partial(plot_posterior, dossier.tops, dossier.notices.alarms)
     return [
         Table("Top events against their targets", dossier.summary, _summary_columns, rows=60),
+        Table(
+            "Top events as the ledgers show them, with no model",
+            dossier.summary.dropna(subset="observed"),
+            _observed_columns,
+        ),
+        Table("Top events in each of the sources that differ", dossier.sources, _source_columns, rows=60),
         *(Text(approximation, "note") for approximation in dossier.notices.approximations),
         Picture("What is known of each top event's chance.", draw),
-        Table("How runs end", dossier.outcomes.query("mean > 0"), _outcome_columns),
+        Table(
+            "How runs end, by the model" if dossier.notices.alarms else "How runs end",
+            dossier.outcomes.query("mean > 0"),
+            _outcome_columns,
+        ),
     ]
 
 
@@ -31,8 +41,28 @@ def _summary_columns(table: pd.DataFrame) -> list[Column]:
         numbers("Target", table["target"]),
         Column("Probability met", beliefs, "number"),
         words("Verdict", table["verdict"], "verdict"),
+        *([words("Basis", table["basis"])] if table["basis"].eq("ledger").any() else []),
         *(numbers(header, table[key]) for key, header in _ERRORS.items() if key in table),
     ]
+
+
+def _observed_columns(table: pd.DataFrame) -> list[Column]:
+    return [words("Top event", table.index), *_observed(table)]
+
+
+def _source_columns(table: pd.DataFrame) -> list[Column]:
+    return [
+        words("Top event", table.index.get_level_values("top_event")),
+        words("Source", table.index.get_level_values("source")),
+        numbers("Runs", table["runs"]),
+        *_observed(table),
+        words("Stands", table["stands"]),
+    ]
+
+
+def _observed(table: pd.DataFrame) -> list[Column]:
+    figures = table[["observed", "observed_low", "observed_high"]].set_axis(["mean", "low", "high"], axis=1)
+    return estimate("Observed", figures)
 
 
 def _outcome_columns(table: pd.DataFrame) -> list[Column]:

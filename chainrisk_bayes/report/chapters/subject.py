@@ -188,7 +188,7 @@ def _assumptions(model: Model) -> list[str]:
     lines = [independence, *sorted(filter(None, of_kinds))]
     for waiver in model.waivers:
         where = f"at {waiver.at}" if waiver.at else "everywhere"
-        lines.append(f"The review's finding {waiver.finding} is waived {where}: {waiver.reason}")
+        lines.append(f"The finding {waiver.finding} is waived {where}: {waiver.reason}")
     return lines
 
 

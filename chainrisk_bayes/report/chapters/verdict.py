@@ -7,10 +7,11 @@ import pandas as pd
 from chainrisk_bayes.analysis.dossier.contents import Causes, Dossier
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.description import Workload
-from chainrisk_bayes.notices import Notice, texts
+from chainrisk_bayes.notices import ALARMS, Notice, texts
 from chainrisk_bayes.report.chapters.subject import Subject
 from chainrisk_bayes.report.document import Block, Card, Headline, Line, Points, Text
 from chainrisk_bayes.report.notation import alike, plain, share
+from chainrisk_bayes.study.base import TopEstimate
 from chainrisk_bayes.wording import belief, counted
 
 type Fact = tuple[str, str]
@@ -21,7 +22,7 @@ _NOT_WORKED_OUT = ("Causes", "could not all be worked out: sections 5 to 8 say w
 
 
 def headline(dossier: Dossier) -> Headline:
-    """Return the verdicts in a sentence, in the tone of the gravest. Under an alarm, that is never met."""
+    """Return the verdicts in a sentence, in the tone of the gravest. Under an alarm, that is never the tone of met."""
     verdicts = {name: top.verdict for name, top in dossier.tops.items() if top.verdict}
     doubt = _doubt(dossier)
     if not verdicts:
@@ -36,6 +37,8 @@ def headline(dossier: Dossier) -> Headline:
 
 
 def _doubt(dossier: Dossier) -> str:
+    if any(top.counted for top in dossier.tops.values()):
+        return " The model is in doubt, so the ledger's own count stands."
     if dossier.notices.alarms:
         return " The figures are in doubt."
     if dossier.causes.alarms:
@@ -71,7 +74,8 @@ def verdict(dossier: Dossier, subject: Subject) -> list[Block]:
     if dossier.asked:  # These are the user's own choice, so their advice belongs on the first page.
         advice = [f"{analysis.advice} See section A{annex}." for annex, analysis in enumerate(dossier.asked, 1)]
         blocks += [Text("From further analyses", "heading"), Points(advice)]
-    caveats: list[Line] = [*_caveats(dossier, subject), *_open_findings(dossier), *dossier.failures]
+    waived = [warning for warning in dossier.notices.warnings if warning.code in ALARMS]
+    caveats: list[Line] = [*waived, *_caveats(dossier, subject), *_open_findings(dossier), *dossier.failures]
     return [*blocks, Text("Before relying on this", "heading"), Points(caveats)]
 
 
@@ -80,15 +84,35 @@ def _card(dossier: Dossier, subject: Subject, name: str) -> Card:
     row = dossier.summary.loc[name]
     mean, low, high, target = alike(row["mean"], row["low"], row["high"], top.target or 0.0)
     facts = []
-    if top.target is not None:
-        probability = belief(top.probability_met or 0.0)
-        facts.append(("Target", f"at most {target}; the probability that it holds is {probability}"))
+    if top.probability_met is not None:
+        facts.append(("Target", f"at most {target}; the probability that it holds is {belief(top.probability_met)}"))
+    elif top.target is not None:
+        facts.append(("Target", f"at most {target}"))
+    facts += _bases(top)
     if subject.workload and row["mean"] > 0:
         facts.append(("On average", _expected_runs(row, subject.workload)))
-    facts += _causes(dossier.causes, name)
-    facts += _errors(top.errors, in_percent=mean.endswith("%"))
+    by_model = ", by the model" if top.counted else ""
+    facts += [(label + by_model, words) for label, words in _causes(dossier.causes, name)]
+    if not top.counted:
+        facts += _errors(top.errors, in_percent=mean.endswith("%"))
     interval = f"{low} to {high}" if row["low"] < row["high"] else "a point value"
     return Card(name, subject.meanings[name], top.verdict, mean, interval, facts)
+
+
+def _bases(top: TopEstimate) -> list[Fact]:
+    """Say what the headline rests on, and give the other figure beside it."""
+    facts = [("Basis", top.reason)] if top.reason else []
+    if top.counted:
+        facts.append(("The model says", _with_interval(top.model_figures)))
+    elif top.own_count:
+        standing = top.own_count.standing
+        facts.append(("The ledger shows", f"{_with_interval(standing.figures)} in {counted(standing.runs, 'run')}"))
+    return facts
+
+
+def _with_interval(figures: Mapping[str, float]) -> str:
+    mean, low, high = alike(figures["mean"], figures["low"], figures["high"])
+    return f"{mean} ({low} to {high})" if low != high else mean
 
 
 def _expected_runs(row: pd.Series, workload: Workload) -> str:

@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from chainrisk_bayes.report import notation, style
 from chainrisk_bayes.study.base import TopEstimate
-from chainrisk_bayes.study.estimates import HIGH, LOW
 
 MOST_TOPS = 6
 _BINS = 48
@@ -34,8 +33,8 @@ def plot(tops: Mapping[str, TopEstimate], *, ax: Axes | None = None) -> Figure:
 
 
 def _panel(ax: Axes, name: str, top: TopEstimate) -> None:
-    mean = float(top.draws.mean())
-    first, low, high, last = np.quantile(top.draws, (0.002, LOW, HIGH, 0.998)).tolist()
+    mean, low, high = (top.figures[name] for name in ("mean", "low", "high"))
+    first, last = np.quantile(top.headline, (0.002, 0.998)).tolist()
     in_view = [low, high] if top.target is None else [low, high, top.target]
     log = bool(min(in_view) > 0 and max(in_view) > _WIDE * min(in_view))
     mean_words, low_words, high_words, target_words = notation.alike(mean, low, high, top.target or 0.0)
@@ -43,8 +42,8 @@ def _panel(ax: Axes, name: str, top: TopEstimate) -> None:
         start = max(first, low / 100) if log else first
         spaced = np.geomspace if log else np.linspace
         edges = spaced(start, last, _BINS + 1)
-        _histogram(ax, top.draws, edges, low, high)
-        words = f"mean {mean_words}\n{low_words} to {high_words}"
+        _histogram(ax, top.headline, edges, low, high)
+        words = f"{'counted' if top.counted else 'mean'} {mean_words}\n{low_words} to {high_words}"
     else:
         in_view += _around(mean, log=log)
         words = f"{mean_words},\na point value"
@@ -54,7 +53,7 @@ def _panel(ax: Axes, name: str, top: TopEstimate) -> None:
         words = f"target {target_words}\n{top.verdict}"
         ax.plot([top.target, top.target], [0, 1.08], color=colour, linestyle="--", label=words)
     _frame(ax, in_view, log=log)
-    ax.set_title(style.label(name, 70, 1))
+    ax.set_title(style.label(f"{name}, by the ledger's own count" if top.counted else name, 70, 1))
     ax.legend(loc="center left", bbox_to_anchor=(1.01, 0.5), handlelength=1.5)
 
 

@@ -6,20 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from chainrisk_bayes.engine.jit import small_matrices
+from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.exact.scenarios import count_levels
+from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.observed import Check, Observed, thinned
 from chainrisk_bayes.study.checks.questions import answers, pair_questions, questions_within, single_questions
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS
 from chainrisk_bayes.study.checks.together import k_of_n_checks, node_groups, repeat_checks
-from chainrisk_bayes.study.checks.versions import version_alarms
 
-MATERIAL = 1.1  # A huge ledger shows up any flaw. Only a count that is off by this factor raises a fit's alarm.
 QUICK_PAIRS = 45
 QUICK_GROUPS = 2
 _QUICK_DRAWS = 100
 _SCREEN_DRAWS = 6
-_QUICK_LEVELS = 64
+_QUICK_LEVELS = 64  # With more scenarios than this, counts of several failures are checked on fewer draws.
+_MOST_SUSPECTS = 8
 _SUSPECT = 6.6  # The deviance below which no count can be a misfit.
 _REMEDIES = {
     "together": "They fail together more or less often than the model allows, so add their common cause, a latent "
@@ -29,47 +30,67 @@ _REMEDIES = {
     "attempts": "Retries do not go as the model says, so make the error `by: attempt`, or add a latent difficulty: "
     "result.suggest() fits the second.",
     "level": "Make the chances behind it `by` that condition.",
+    "shock": "See whether that shock's `affects` names all the nodes that it hits.",
+    "judge": "The judge errs on some kinds of defect more than on others, so its words do not measure them alike.",
     "injected": "Injected faults fare otherwise than natural ones, so fit them apart, or keep them out of this fit.",
 }
 _LOOSEN = "Loosen the fixed numbers and firm priors behind it, or see whether all the ledgers describe the same work."
 
 
-def unasked_pairs(seen: Observed, most: int) -> int:
-    return max(0, math.comb(len(seen.failures), 2) - most)
+def unasked_pairs(observed: Observed, most: int) -> int:
+    return max(0, math.comb(len(observed.failures), 2) - most)
 
 
-def quick_alarms(seen: Observed, table: np.ndarray) -> list[Notice]:
+def quick_misfits(observed: Observed, table: np.ndarray) -> tuple[list[Check], list[Notice]]:
+    """Return the misfits, worst first, and a warning of any check that is past a limit.
+
+    The counts are screened on a few draws, and tails are worked out only for those that look far out.
+    """
+    questions = [*single_questions(observed), *questions_within(observed), *pair_questions(observed, QUICK_PAIRS)]
+    notices = []
     with small_matrices():
-        return _quick_alarms(seen, table)
+        screened = answers(observed, questions, thinned(table, _SCREEN_DRAWS), refine=False)
+        suspects = [question for question, check in screened.items() if _is_suspect(check)]
+        suspects.sort(key=lambda question: -screened[question].deviance)
+        table = thinned(table, _QUICK_DRAWS)
+        checks = list(answers(observed, suspects[:_MOST_SUSPECTS], table, refine=True).values())
+        try:
+            together = _of_several_failures(observed, table)
+        except ChainRiskError as error:
+            together = []
+            notices.append(notice("not_checked", f"How many nodes or trials fail together is not checked. {error}"))
+    level = FALSE_ALARMS / max(1, len(screened) + len(together) + unasked_pairs(observed, QUICK_PAIRS))
+    return worst_first([check for check in (*checks, *together) if _is_suspect(check) and check.tail < level]), notices
 
 
-def _quick_alarms(seen: Observed, table: np.ndarray) -> list[Notice]:
-    """Screen the counts on a few draws, and work out the tails only of those that look far out."""
-    few, table = thinned(table, _SCREEN_DRAWS), thinned(table, _QUICK_DRAWS)
-    questions = [*single_questions(seen), *questions_within(seen, of_nodes=False), *pair_questions(seen, QUICK_PAIRS)]
-    screened = answers(seen, questions, few, refine=False)
-    suspects = sorted(screened, key=lambda question: -screened[question].deviance)
-    suspects = [question for question in suspects if _is_suspect(screened[question])][:8]
-    others: list[Check] = []
-    if count_levels(seen.model, list(seen.model.contexts)) * 30 ** len(seen.model.latents[1:]) <= _QUICK_LEVELS:
-        for columns, words in list(node_groups(seen).items())[-QUICK_GROUPS:]:
-            others += k_of_n_checks(seen, columns, words, table)
-        others += repeat_checks(seen, table)
-    level = FALSE_ALARMS / max(1, len(screened) + len(others) + unasked_pairs(seen, QUICK_PAIRS))
-    checks = [*answers(seen, suspects, table, refine=True).values(), *others]
-    alarms = version_alarms(seen)
-    if misfits := worst_first([check for check in checks if _is_suspect(check) and check.tail < level]):
-        text = (
-            f"The ledger refutes this model, so its figures may be far off: {in_words(misfits[0])}. "
-            f"{remedy(misfits[0])} result.check_fit() lists all misfits."
-        )
-        alarms.append(notice("model_refuted", text, misfits[0].nodes))
-    return alarms
+def _of_several_failures(observed: Observed, table: np.ndarray) -> list[Check]:
+    """With many scenarios, all the draws are used only if a few of them make a count look far out."""
+    model = observed.model
+    scenarios = count_levels(model, list(model.contexts)) * 30 ** len(model.latents[1:])
+    if scenarios > _QUICK_LEVELS:
+        screened = _together(observed, thinned(table, _SCREEN_DRAWS))
+        if not any(map(_is_suspect, screened)):
+            return screened
+    return _together(observed, table)
+
+
+def _together(observed: Observed, table: np.ndarray) -> list[Check]:
+    checks: list[Check] = []
+    for columns, words in list(node_groups(observed).items())[-QUICK_GROUPS:]:
+        checks += k_of_n_checks(observed, columns, words, table)
+    return [*checks, *repeat_checks(observed, table)]
 
 
 def _is_suspect(check: Check) -> bool:
-    sides = (check.events, check.expected), (check.trials - check.events, check.trials - check.expected)
-    return check.deviance > _SUSPECT and any(max(side) > MATERIAL * min(side) for side in sides)
+    return check.deviance > _SUSPECT and differ_materially(check.events / check.trials, check.expected / check.trials)
+
+
+def misfit_alarm(check: Check) -> Notice:
+    text = (
+        f"The ledger refutes this model, so its figures may be far off: {in_words(check)}. {remedy(check)} "
+        "result.check_fit() lists all misfits."
+    )
+    return notice("model_refuted", text, check.nodes)
 
 
 def worst_first(checks: Sequence[Check]) -> list[Check]:

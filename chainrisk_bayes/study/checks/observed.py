@@ -8,7 +8,8 @@ import numpy as np
 
 from chainrisk_bayes.inference.blanks import empty_rows, node_columns
 from chainrisk_bayes.inference.likelihood import Likelihood
-from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Evidence, Runs
+from chainrisk_bayes.inference.selected import run_ledgers
+from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Evidence, Runs
 from chainrisk_bayes.ledger.patterns import merge
 from chainrisk_bayes.model.description import Fact, Model
 from chainrisk_bayes.model.facts import parse_fact
@@ -16,8 +17,9 @@ from chainrisk_bayes.study.checks.selection import Selection
 from chainrisk_bayes.study.checks.tails import design_effect, deviance, predictive_tail
 from chainrisk_bayes.study.checks.tasks import Tasks
 
-NO, YES = 0, 1
+NO, YES = range(2)
 FAILURES = ("defect", "flagged", "wrong", "timed_out", "detected")  # The first that a node has stands for it.
+_LEDGER = "[ledger]"  # No user's column has brackets.
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Check:
     trials: float
     chances: np.ndarray
     effect: float = 1.0
+    columns: tuple[str, ...] = ()
 
     @property
     def expected(self) -> float:
@@ -42,11 +45,7 @@ class Check:
 
     @cached_property
     def tail(self) -> float:
-        return predictive_tail(self.events / self.effect, self.trials / self.effect, np.clip(self.chances, 0, 1))
-
-
-def run_ledgers(evidence: Sequence[Evidence]) -> list[Runs]:
-    return [ledger for ledger in evidence if isinstance(ledger, Runs) and ledger.columns and len(ledger.counts)]
+        return predictive_tail(self.events / self.effect, self.trials / self.effect, self.chances)
 
 
 def thinned(table: np.ndarray, draws: int) -> np.ndarray:
@@ -56,33 +55,53 @@ def thinned(table: np.ndarray, draws: int) -> np.ndarray:
 
 
 class Observed:
-    """`counts` holds only the runs that are a fair sample: none of a task whose trials went on until it passed."""
+    """The patterns of all run ledgers.
+
+    `given` has the cells that a pattern's ledger was selected by. `counts` leaves out the runs of tasks that were tried
+    more or less often by how they fared.
+    """
 
     def __init__(self, model: Model, ledgers: Sequence[Runs]) -> None:
-        strata = dict.fromkeys(name for runs in ledgers for name in runs.strata)
-        parts = [
-            replace(
-                _with_blanks_read(model, runs),
-                strata={name: runs.strata.get(name, np.full(len(runs.counts), None)) for name in strata},
-            )
-            for runs in ledgers
-        ]
-        self.model, self.runs = model, parts[0] if len(parts) == 1 else merge(parts, "the ledgers")
+        self.model = model
+        self.ledgers = ledgers
+        parts = [_with_blanks_read(model, runs) for runs in ledgers]
+        self.runs = parts[0] if len(parts) == 1 else _merged(parts)
+        self.ledger_of = self.runs.strata.get(_LEDGER, np.zeros(len(self.runs.counts), int))
         self.cells = np.asfortranarray(self.runs.cells)
         self.position = {name: i for i, name in enumerate(self.runs.columns)}
         self.natural = self.runs.column("injected") == EMPTY
+        self.given = np.full_like(self.cells, EMPTY)
+        for number, runs in enumerate(ledgers):
+            block = np.ix_(self.ledger_of == number, [self.position[name] for name in runs.given])
+            self.given[block] = self.cells[block]
+        self.unselected = np.array([not runs.given for runs in ledgers])[self.ledger_of]
         self.counts = self.runs.counts.astype(float)
         if self.tasks and self.tasks.uneven:
-            self.counts[self.runs.cases >= 0] = 0
+            self.counts[self.runs.cases != NO_CASE] = 0
+
+    @cached_property
+    def ledger_names(self) -> list[str]:
+        names = [runs.source for runs in self.ledgers]
+        return names if len(set(names)) == len(names) else [f"{name} ({n})" for n, name in enumerate(names, 1)]
+
+    @cached_property
+    def fair_counts(self) -> np.ndarray:
+        """What each pattern weighs in a sample of real work. Tasks that were tried unevenly weigh one run each."""
+        counts = self.counts.copy()
+        if self.tasks and self.tasks.uneven and not self.tasks.stopped:
+            tied = self.runs.cases != NO_CASE
+            cases = self.runs.cases[tied]
+            counts[tied] = self.runs.counts[tied] / np.bincount(cases, self.runs.counts[tied])[cases]
+        return counts * self.natural * self.unselected
 
     @cached_property
     def tasks(self) -> Tasks | None:
-        runs, outcomes = self.runs, self.runs.column("outcome")
-        kept = self.natural & (runs.cases >= 0) & (outcomes != EMPTY)
+        outcomes = self.runs.column("outcome")
+        kept = self.natural & self.unselected & (self.runs.cases != NO_CASE) & (outcomes != EMPTY)
         if not kept.any():
             return None
-        passed = outcomes[kept] == runs.columns["outcome"].index("correct")
-        tasks = Tasks.of_trials(runs.cases[kept], passed, runs.counts[kept])
+        passed = outcomes[kept] == self.runs.columns["outcome"].index("correct")
+        tasks = Tasks.of_trials(self.runs.cases[kept], passed, self.runs.counts[kept])
         return tasks if tasks.longest > 1 else None
 
     @cached_property
@@ -95,17 +114,17 @@ class Observed:
         others = ("outcome", "injected", *self.model.contexts)
         facts = {name: parse_fact(self.model, name, columns=True) for name in self.position if name not in others}
         order = {name: i for i, name in enumerate(self.model.nodes)}
-        named = sorted((order[fact.node], fact.attempts, name) for name, fact in facts.items() if fact.node)
-        return {name: facts[name] for *_, name in named}
+        places = {name: (order[fact.node], fact.attempts, name) for name, fact in facts.items() if fact.node}
+        return {name: facts[name] for name in sorted(places, key=places.__getitem__)}
 
     @cached_property
     def failures(self) -> list[str]:
         """One column for each node, or each of its numbered attempts, that says whether it failed."""
-        found: dict[tuple[str | None, tuple[int, ...]], str] = {}
+        column_of: dict[tuple[str | None, tuple[int, ...]], str] = {}
         for word in reversed(FAILURES):
-            found |= {(fact.node, fact.attempts): name for name, fact in self.facts.items() if fact.name == word}
-        numbered = {node for node, attempts in found if attempts}
-        chosen = {name for (node, attempts), name in found.items() if attempts or node not in numbered}
+            column_of |= {(fact.node, fact.attempts): name for name, fact in self.facts.items() if fact.name == word}
+        numbered = {node for node, attempts in column_of if attempts}
+        chosen = {name for (node, attempts), name in column_of.items() if attempts or node not in numbered}
         return [name for name in self.facts if name in chosen]
 
     def codes(self, name: str) -> np.ndarray:
@@ -122,19 +141,34 @@ class Observed:
 
 
 def observed_in(model: Model, evidence: Sequence[Evidence]) -> Observed | None:
-    ledgers = run_ledgers(evidence)
+    ledgers = run_ledgers(model, evidence)
     return Observed(model, ledgers) if ledgers else None
+
+
+def _merged(ledgers: Sequence[Runs]) -> Runs:
+    """Keep each ledger's patterns apart, and leave empty the strata that it lacks."""
+    types = {name: values.dtype for runs in ledgers for name, values in runs.strata.items()}
+    parts = []
+    for number, runs in enumerate(ledgers):
+        size = len(runs.counts)
+        strata = {name: runs.strata.get(name, np.full(size, None, dtype)) for name, dtype in types.items()}
+        parts.append(replace(runs, strata=strata | {_LEDGER: np.full(size, number)}))
+    return merge(parts, "the ledgers")
 
 
 def _with_blanks_read(model: Model, runs: Runs) -> Runs:
     """Write `skipped` where the fit took empty cells to mean that."""
-    doubtful = {ran: rows for ran, (rows, said) in empty_rows(model, runs).items() if len(rows) and not said}
-    if runs.blank != "skipped" or not doubtful:
+    if runs.blank != "skipped":
         return runs
-    read, cells, position = Likelihood(model, [runs]), runs.cells.copy(), list(runs.columns)
+    doubtful = {ran for ran, blanks in empty_rows(model, runs).items() if len(blanks.rows) and not blanks.marks_skips}
+    if not doubtful:
+        return runs
+    likelihood = Likelihood(model, [runs])
+    cells = runs.cells.copy()
+    columns = list(runs.columns)
     for ran, names in node_columns(model, runs).items():
         if str(ran) in doubtful:
-            skipped = read.cells[:, list(read.columns).index(str(ran))] == NO
+            skipped = likelihood.cells[:, list(likelihood.columns).index(str(ran))] == NO
             for name in names:
-                cells[skipped, position.index(name)] = 0 if name.endswith((".ran", ".attempts")) else SKIPPED
+                cells[skipped, columns.index(name)] = NO if name.endswith((".ran", ".attempts")) else SKIPPED
     return replace(runs, cells=cells, blank=None)

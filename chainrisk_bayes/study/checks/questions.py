@@ -8,10 +8,10 @@ import numpy as np
 
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.rows import distinct_rows
-from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
+from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Runs
 from chainrisk_bayes.study.checks.observed import NO, YES, Check, Observed, thinned
 
-_MOST_GROUPS = 64  # Of runs with the same selecting cells, in one count.
+_MOST_GROUPS = 64  # Of runs with the same selecting cells, in one count. Past that, the largest are counted.
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,10 @@ class Question:
     given: tuple[tuple[str, int], ...] = ()
 
 
-def of_column(seen: Observed, name: str) -> Iterator[Question]:
-    values, fact = seen.runs.columns[name], seen.facts.get(name)
-    if name == "outcome" or name in seen.model.conditions:
+def of_column(observed: Observed, name: str) -> Iterator[Question]:
+    values = observed.runs.columns[name]
+    fact = observed.facts.get(name)
+    if name == "outcome" or name in observed.model.conditions:
         kind = "outcome" if name == "outcome" else "condition"
         yield from (Question(kind, f"{name} is {value}", name, code) for code, value in enumerate(values))
     elif fact and fact.name == "route":
@@ -43,50 +44,74 @@ def of_column(seen: Observed, name: str) -> Iterator[Question]:
         yield Question("node" if fact else "outcome", name, name, YES, (NO, YES))
 
 
-def single_questions(seen: Observed) -> list[Question]:
-    questions = [question for name in seen.position for question in of_column(seen, name)]
-    for name in seen.failures:
-        if (seen.codes(name) == SKIPPED).any() and (seen.codes(name) != EMPTY).all():
+def single_questions(observed: Observed) -> list[Question]:
+    questions = [question for name in observed.position for question in of_column(observed, name)]
+    for name in observed.failures:
+        codes = observed.codes(name)
+        if (codes == SKIPPED).any() and (codes != EMPTY).all():
             questions.append(Question("route", f"{name.rpartition('.')[0]} is skipped", name, SKIPPED))
     return questions
 
 
-def questions_within(seen: Observed, *, of_nodes: bool) -> Iterator[Question]:
-    """Ask again at each level of a condition, and under each injected fault."""
-    for name in (name for name in seen.position if name == "injected" or name in seen.model.conditions):
-        codes = seen.codes(name)
-        for code in np.flatnonzero(np.bincount(codes[codes >= 0])).tolist():
-            value = seen.runs.columns[name][code]
-            if name == "injected":
-                kind, columns = "injected", [c for c, fact in seen.facts.items() if fact.node == value]
-            else:
-                routes = [c for c, fact in seen.facts.items() if fact.name == "route"]
-                kind, columns = "level", [*seen.failures, *routes] if of_nodes else []
-            for column in [*(["outcome"] if "outcome" in seen.position else []), *columns]:
-                for plain in of_column(seen, column):
-                    words = f"{plain.words}, where {name} is {value}"
-                    yield Question(kind, words, column, plain.code, plain.among, ((name, code),))
+def questions_within(observed: Observed) -> Iterator[Question]:
+    """Ask again under each injected fault, at each level of a condition, under each shock, and by a judge's word."""
+    model = observed.model
+    routes = [name for name, fact in observed.facts.items() if fact.name == "route"]
+    outcome = ["outcome"] if "outcome" in observed.position else []
+    for name in observed.position:
+        if name == "injected":
+            for code in _shown(observed, name):
+                node = observed.runs.columns[name][code]
+                of_node = [column for column, fact in observed.facts.items() if fact.node == node]
+                yield from _where(observed, "injected", name, code, [*outcome, *of_node])
+        elif name in model.contexts:
+            kind = "level" if name in model.conditions else "shock"
+            for code in _shown(observed, name):
+                yield from _where(observed, kind, name, code, [*outcome, *observed.failures, *routes])
+    if model.judge and outcome:
+        for code in _shown(observed, "outcome"):
+            yield from _where(observed, "judge", "outcome", code, observed.failures)
 
 
-def pair_questions(seen: Observed, most: int) -> list[Question]:
+def _shown(observed: Observed, name: str) -> list[int]:
+    codes = observed.codes(name)
+    return np.flatnonzero(np.bincount(codes[codes >= 0])).tolist()
+
+
+def _where(observed: Observed, kind: str, name: str, code: int, columns: Sequence[str]) -> Iterator[Question]:
+    value = observed.runs.columns[name][code]
+    for column in columns:
+        for plain in of_column(observed, column):
+            words = f"{plain.words}, where {name} is {value}"
+            yield Question(kind, words, column, plain.code, plain.among, ((name, code),))
+
+
+def pair_questions(observed: Observed, most: int) -> list[Question]:
     """Return the pairs of nodes: all, or the `most` that are furthest from independence in the ledger."""
-    names = seen.failures
-    pairs = list(combinations(range(len(names)), 2))
+    names = observed.failures
+    pairs = list(combinations(names, 2))
     if len(pairs) > most:
-        cells = seen.cells[:, [seen.position[name] for name in names]]
-        failed, ran = (cells == YES).astype(np.float32), (cells >= 0).astype(np.float32)
-        weights = (seen.counts * seen.natural).astype(np.float32)[:, None]
-        both, first, runs = (a.T @ (weights * b) for a, b in ((failed, failed), (failed, ran), (ran, ran)))
-        expected = first * first.T / np.maximum(runs, 1)
-        gaps = np.abs(np.sqrt(both + 0.375) - np.sqrt(expected + 0.375))[np.triu_indices(len(names), 1)]
-        pairs = [pairs[i] for i in np.sort(np.argsort(-gaps, kind="stable")[:most])]
+        furthest = np.argsort(-_gaps_from_independence(observed), kind="stable")[:most]
+        pairs = [pairs[i] for i in np.sort(furthest)]
     questions = []
-    for i, j in pairs:
-        given, asked = names[i], names[j]
-        if seen.position[asked] in (seen.selection.behind({seen.position[given]}) or ()):
-            given, asked = asked, given
-        questions.append(Question("pair", f"{names[i]} and {names[j]}", asked, YES, (NO, YES), ((given, YES),)))
+    for first, second in pairs:
+        behind_first = observed.selection.behind({observed.position[first]}) or set()
+        given, asked = (second, first) if observed.position[second] in behind_first else (first, second)
+        questions.append(Question("pair", f"{first} and {second}", asked, YES, (NO, YES), ((given, YES),)))
     return questions
+
+
+def _gaps_from_independence(observed: Observed) -> np.ndarray:
+    """Return, for each pair of failures, how far its count lies from independence on Anscombe's scale."""
+    cells = observed.cells[:, [observed.position[name] for name in observed.failures]]
+    failed = (cells == YES).astype(np.float32)
+    ran = (cells >= 0).astype(np.float32)
+    weights = (observed.counts * observed.natural).astype(np.float32)[:, None]
+    both = failed.T @ (weights * failed)
+    one = failed.T @ (weights * ran)
+    expected = one * one.T / np.maximum(ran.T @ (weights * ran), 1)
+    gaps = np.abs(np.sqrt(both + 3 / 8) - np.sqrt(expected + 3 / 8))
+    return gaps[np.triu_indices(len(gaps), 1)]
 
 
 @dataclass(frozen=True)
@@ -100,62 +125,99 @@ class _Count:
     effect: float
 
 
-def _count(seen: Observed, question: Question) -> _Count | None:
-    column, codes = seen.position[question.column], seen.codes(question.column)
-    given = {seen.position[name]: code for name, code in question.given}
-    selectors = seen.selection.behind({column, *given})
+def _answering(observed: Observed, question: Question) -> np.ndarray:
+    """Return the patterns that answer a question."""
+    codes = observed.codes(question.column)
+    kept = (codes >= 0) if question.among else (codes != EMPTY)
+    kept &= observed.given[:, observed.position[question.column]] == EMPTY
+    if "injected" not in dict(question.given):
+        kept &= observed.natural
+    for name, code in question.given:
+        kept &= observed.codes(name) == code
+    return np.flatnonzero(kept & (observed.counts > 0))
+
+
+def _count(observed: Observed, question: Question) -> _Count | None:
+    column = observed.position[question.column]
+    given = {observed.position[name] for name, _ in question.given}
+    selectors = observed.selection.behind({column, *given})
     if selectors is None or column in selectors:
         return None
-    kept = (codes >= 0) if question.among else (codes != EMPTY)
-    if "injected" not in dict(question.given):
-        kept &= seen.natural
-    for other, code in given.items():
-        kept &= seen.cells[:, other] == code
-    runs = np.flatnonzero(kept & (seen.counts > 0))
-    if not len(runs):
+    patterns = _answering(observed, question)
+    if not len(patterns):
         return None
-    shown = sorted(selectors | given.keys())
-    first, group = np.zeros(1, int), np.zeros(len(runs), int)
-    if selectors:
-        first, group = distinct_rows(seen.cells[np.ix_(runs, shown)])
-    if len(first) > _MOST_GROUPS:
-        return None
+    shown = sorted(selectors | given)
+    if selectors or not observed.unselected.all():
+        patterns, group, known = _grouped(observed, patterns, shown)
+    else:
+        group = np.zeros(len(patterns), int)
+        known = _known_cells(observed, patterns[:1], shown)
     asked = (question.code, *(question.among or (EMPTY,)))
-    rows = np.full((len(first), len(asked), seen.cells.shape[1]), EMPTY, np.int32)
-    rows[:, :, shown] = seen.cells[np.ix_(runs[first], shown)][:, None]
+    rows = np.repeat(known[:, None], len(asked), axis=1)
     rows[:, :, column] = asked
-    happened, counts = codes[runs] == question.code, seen.counts[runs]
-    effect = seen.effect(runs, happened)
-    return _Count(question, np.bincount(group, counts * happened), np.bincount(group, counts), rows, effect)
+    happened = observed.cells[patterns, column] == question.code
+    counts = observed.counts[patterns]
+    events = np.bincount(group, counts * happened)
+    return _Count(question, events, np.bincount(group, counts), rows, observed.effect(patterns, happened))
 
 
-def answers(seen: Observed, questions: Sequence[Question], table: np.ndarray, *, refine: bool) -> dict[Question, Check]:
+def _known_cells(observed: Observed, patterns: np.ndarray, shown: list[int]) -> np.ndarray:
+    cells = observed.given[patterns].astype(np.int32)
+    cells[:, shown] = observed.cells[np.ix_(patterns, shown)]
+    return cells
+
+
+def _grouped(observed: Observed, patterns: np.ndarray, shown: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the patterns of the largest groups, the group of each, and each group's cells."""
+    known = _known_cells(observed, patterns, shown)
+    first, group = distinct_rows(known[:, (known != EMPTY).any(axis=0)])
+    largest = np.sort(np.argsort(-np.bincount(group, observed.counts[patterns]), kind="stable")[:_MOST_GROUPS])
+    kept = np.isin(group, largest)
+    return patterns[kept], np.searchsorted(largest, group[kept]), known[first[largest]]
+
+
+def answers(
+    observed: Observed, questions: Sequence[Question], table: np.ndarray, *, refine: bool
+) -> dict[Question, Check]:
     """Return a check for each question that the ledger answers and whose answer the model leaves open."""
-    counts = [count for question in questions if (count := _count(seen, question))]
+    counts = [count for question in questions if (count := _count(observed, question))]
     if not counts:
         return {}
-    rows = np.concatenate([count.rows.reshape(-1, seen.cells.shape[1]) for count in counts])
-    used = (rows != EMPTY).any(axis=0)
-    columns = {name: values for (name, values), use in zip(seen.runs.columns.items(), used, strict=True) if use}
-    ones = np.ones(len(rows), np.int64)
-    likelihood = Likelihood(seen.model, [Runs("", "", columns, rows[:, used], ones, 0 * ones, -ones)], checked=False)
+    likelihood = _compiled(observed, counts)
     if refine:
-        likelihood.refine(thinned(table, 6), 1e-4 * len(rows))
-    logs = likelihood.pointwise(table)
-    checks, start = {}, 0
-    for count in counts:
-        groups, asked, _ = count.rows.shape
-        found = np.exp(logs[likelihood.unit_of[start : start + groups * asked]]).reshape(groups, asked, -1)
-        start += groups * asked
-        chances = found[:, 0] / np.maximum(found[:, 1:].sum(axis=1), 1e-300)
-        # Runs in which the answer follows from the logic would only water the count down.
-        settled = ((chances == 0).all(axis=1) & (count.events == 0)) | (
-            (chances > 1 - 1e-12).all(axis=1) & (count.events == count.trials)
-        )
-        trials, question = count.trials[~settled], count.question
-        if len(trials):
-            nodes = seen.nodes_of(*dict(question.given), question.column)
-            mean = trials @ chances[~settled] / trials.sum()
-            events = count.events[~settled].sum()
-            checks[question] = Check(question.kind, question.words, nodes, events, trials.sum(), mean, count.effect)
+        likelihood.refine(thinned(table, 6), 1e-4 * len(likelihood.unit_of))
+    row_chances = np.exp(likelihood.pointwise(table))[likelihood.unit_of]
+    ends = np.cumsum([count.rows[..., 0].size for count in counts])
+    checks = {}
+    for count, chances in zip(counts, np.split(row_chances, ends[:-1]), strict=True):
+        check = _check(observed, count, chances.reshape(*count.rows.shape[:2], -1))
+        if check:
+            checks[count.question] = check
     return checks
+
+
+def _compiled(observed: Observed, counts: Sequence[_Count]) -> Likelihood:
+    rows = np.concatenate([count.rows.reshape(-1, len(observed.position)) for count in counts])
+    used = (rows != EMPTY).any(axis=0)
+    columns = {name: values for (name, values), use in zip(observed.runs.columns.items(), used, strict=True) if use}
+    ones = np.ones(len(rows), np.int64)
+    asked = Runs("", "", columns, rows[:, used], ones, 0 * ones, NO_CASE * ones)
+    return Likelihood(observed.model, [asked], checked=False)
+
+
+def _check(observed: Observed, count: _Count, row_chances: np.ndarray) -> Check | None:
+    chances = row_chances[:, 0] / np.maximum(row_chances[:, 1:].sum(axis=1), 1e-300)
+    # Runs in which the answer follows from the logic would only water the count down.
+    never = (chances == 0).all(axis=1) & (count.events == 0)
+    always = (chances > 1 - 1e-12).all(axis=1) & (count.events == count.trials)
+    is_open = ~(never | always)
+    if not is_open.any():
+        return None
+    question = count.question
+    columns = (*dict(question.given), question.column)
+    events = count.events[is_open].sum()
+    trials = count.trials[is_open]
+    mean = trials @ chances[is_open] / trials.sum()
+    return Check(
+        question.kind, question.words, observed.nodes_of(*columns), events, trials.sum(), mean, count.effect, columns
+    )

@@ -14,13 +14,19 @@ def deviance(events: float, trials: float, chance: float) -> float:
     return 2 * sum(seen * math.log(seen / max(expected, 1e-300)) for seen, expected in sides if seen > 0)
 
 
-def predictive_tail(events: float, trials: float, chances: np.ndarray) -> float:
-    """Return the two-sided chance of a count as far out as this one, averaged over draws of its chance."""
+def predictive_tails(events: float, trials: float, chances: np.ndarray) -> tuple[float, float]:
+    """Return the chances of a count this low, and of one this high, averaged over draws of its chance."""
     from scipy.special import betainc, betaincc
 
-    upper = betainc(events, trials - events + 1, chances).mean() if events > 0 else 1.0
-    lower = betaincc(events + 1, trials - events, chances).mean() if events < trials else 1.0
-    return float(min(1.0, 2 * min(upper, lower)))
+    chances = np.clip(chances, 0, 1)
+    below = betaincc(events + 1, trials - events, chances).mean() if events < trials else 1.0
+    above = betainc(events, trials - events + 1, chances).mean() if events > 0 else 1.0
+    return float(below), float(above)
+
+
+def predictive_tail(events: float, trials: float, chances: np.ndarray) -> float:
+    """Return the two-sided chance of a count as far out as this one."""
+    return min(1.0, 2 * min(predictive_tails(events, trials, chances)))
 
 
 def predicted_shares(trials: float, chances: np.ndarray, random: np.random.Generator) -> tuple[float, float]:

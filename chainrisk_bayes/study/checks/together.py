@@ -17,12 +17,14 @@ from chainrisk_bayes.exact.summation import choose_summation, pilot_draws
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.model.description import Fact, Model
 from chainrisk_bayes.study.checks.observed import YES, Check, Observed
-from chainrisk_bayes.study.checks.tasks import has_plain_judge, task_grid, task_mix
+from chainrisk_bayes.study.checks.tasks import TaskMix, Tasks, has_plain_judge, task_grid, task_mix
+from chainrisk_bayes.wording import percent
 
 MOST_COUNTED = 16  # Failures in one run that are told apart.
-MOST_TRIALS = 1000  # Of one task. The spread of its passes has a row for each count.
+MOST_TRIALS = 200  # Of one task. Of a task with more, a random sample of so many is checked.
 _MOST_SIZES = 12
-_SHARES = (0.0, 0.25, 0.75, 1.0)
+_LONG = 20
+_MOST_POPULATION = 10**8  # NumPy's hypergeometric draws take fewer than a thousand million.
 
 
 def at_least(model: Model, facts: Sequence[Fact], table: np.ndarray, most: int) -> np.ndarray:
@@ -46,9 +48,9 @@ def at_least(model: Model, facts: Sequence[Fact], table: np.ndarray, most: int) 
     return outputs(table, summation.scenarios)
 
 
-def node_groups(seen: Observed) -> dict[tuple[str, ...], str]:
+def node_groups(observed: Observed) -> dict[tuple[str, ...], str]:
     """Return the columns of each voter's candidates, of each component's nodes, and of all nodes, with their names."""
-    model = seen.model
+    model = observed.model
     members = {
         f"candidates of {name}": model.predecessors[name] for name, node in model.nodes.items() if node.traits.joins
     }
@@ -56,60 +58,96 @@ def node_groups(seen: Observed) -> dict[tuple[str, ...], str]:
         members[f"nodes of {component}"] = tuple(n for n, node in model.nodes.items() if node.component == component)
     groups: dict[tuple[str, ...], str] = {}
     for words, nodes in {**members, "observed nodes": tuple(model.nodes)}.items():
-        columns = tuple(name for name in seen.failures if seen.facts[name].node in nodes)
+        columns = tuple(name for name in observed.failures if observed.facts[name].node in nodes)
         if len(columns) > 2:
             groups.setdefault(columns, words)
     return groups
 
 
-def k_of_n_checks(seen: Observed, columns: Sequence[str], words: str, table: np.ndarray) -> Iterator[Check]:
+def k_of_n_checks(observed: Observed, columns: Sequence[str], words: str, table: np.ndarray) -> Iterator[Check]:
     """Only runs with all these cells filled count, and only if nothing selects which runs those are."""
-    positions = [seen.position[name] for name in columns]
-    cells = seen.cells[:, positions]
-    rows = np.flatnonzero(seen.natural & (cells != EMPTY).all(axis=1) & (seen.counts > 0))
-    if not len(rows) or seen.selection.behind(set(positions)) != set():
+    positions = [observed.position[name] for name in columns]
+    cells = observed.cells[:, positions]
+    rows = np.flatnonzero(observed.natural & observed.unselected & (cells != EMPTY).all(axis=1) & (observed.counts > 0))
+    if not len(rows) or observed.selection.behind(set(positions)) != set():
         return
-    failed, counts, size = (cells[rows] == YES).sum(axis=1), seen.counts[rows], len(columns)
+    failed, counts, size = (cells[rows] == YES).sum(axis=1), observed.counts[rows], len(columns)
     most = size if size <= MOST_COUNTED else min(MOST_COUNTED, int(failed.max()) + 1)
-    for k, chances in enumerate(at_least(seen.model, [seen.facts[name] for name in columns], table, most), start=1):
+    for k, chances in enumerate(
+        at_least(observed.model, [observed.facts[name] for name in columns], table, most), start=1
+    ):
         if chances.any():
             said = f"all {size} {words} fail" if k == size else f"{k} or more of the {size} {words} fail"
-            effect = seen.effect(rows, failed >= k)
-            yield Check("k of n", said, seen.nodes_of(*columns), counts @ (failed >= k), counts.sum(), chances, effect)
+            effect = observed.effect(rows, failed >= k)
+            yield Check(
+                "k of n", said, observed.nodes_of(*columns), counts @ (failed >= k), counts.sum(), chances, effect
+            )
 
 
-def repeat_checks(seen: Observed, table: np.ndarray) -> Iterator[Check]:
+def repeat_checks(observed: Observed, table: np.ndarray) -> Iterator[Check]:
     """Count the tasks that never, seldom, mostly and always pass; or those still unsolved, if trials stop at a pass."""
-    tasks, model = seen.tasks, seen.model
-    if (
-        tasks is None
-        or tasks.longest > MOST_TRIALS
-        or not has_plain_judge(model)
-        or (tasks.uneven and not tasks.stopped)
-    ):
+    tasks = observed.tasks
+    model = observed.model
+    if tasks is None or not has_plain_judge(model) or (tasks.uneven and not tasks.stopped):
         return
-    if seen.selection.behind({seen.position["outcome"]}) != set():
+    if observed.selection.behind({observed.position["outcome"]}) != set():
         return
-    mix = task_mix(model, table, task_grid(model, table, tasks.longest), judged=True)
-    if tasks.stopped:
-        followed = int(tasks.sizes[tasks.passes == 0].min(initial=min(tasks.longest, _MOST_SIZES)))
-        for k, chances in enumerate(mix.none_pass(followed), start=1):
-            unsolved = tasks.counts @ (tasks.fails >= k)
-            yield Check("repeats", f"a task is unsolved after {k} trial(s)", (), unsolved, tasks.total, chances)
-        return
+    if not tasks.stopped:
+        tasks = _sampled(tasks)
+    mix = task_mix(model, table, task_grid(model, table, min(tasks.longest, MOST_TRIALS)), judged=True)
+    yield from _unsolved_checks(tasks, mix) if tasks.stopped else _spread_checks(tasks, mix)
+
+
+def _sampled(tasks: Tasks) -> Tasks:
+    """Return the tasks with so few sizes that all are checked, by leaving out trials at random."""
+    sizes = np.minimum(tasks.sizes, MOST_TRIALS)
+    if len(np.unique(sizes)) > _MOST_SIZES:
+        sizes = 2 ** np.log2(sizes).astype(int)
+    if (sizes == tasks.sizes).all():
+        return tasks
+    each = np.repeat(np.arange(len(sizes)), tasks.counts.astype(int))
+    scale = np.maximum(tasks.sizes[each] / _MOST_POPULATION, 1)
+    good = np.round(tasks.passes[each] / scale).astype(int)
+    bad = np.round(tasks.fails[each] / scale).astype(int)
+    passes = np.random.default_rng(0).hypergeometric(good, bad, sizes[each])
+    return Tasks.of(passes, sizes[each] - passes, np.ones(len(each)), stopped=False)
+
+
+def _unsolved_checks(tasks: Tasks, mix: TaskMix) -> Iterator[Check]:
+    followed = int(tasks.sizes[tasks.passes == 0].min(initial=min(tasks.longest, _MOST_SIZES)))
+    for trials, chances in enumerate(mix.none_pass(followed), start=1):
+        unsolved = tasks.counts @ (tasks.fails >= trials)
+        yield Check("repeats", f"a task is unsolved after {trials} trial(s)", (), unsolved, tasks.total, chances)
+
+
+def _spread_checks(tasks: Tasks, mix: TaskMix) -> Iterator[Check]:
     with_size = np.bincount(tasks.sizes, tasks.counts)
-    sizes = [int(n) for n in np.argsort(-with_size, kind="stable") if n > 1 and with_size[n]][:_MOST_SIZES]
-    spreads = {}
+    sizes = [size for size in np.flatnonzero(with_size).tolist() if size > 1]
+    counted = tasks.counts * (tasks.sizes > 1)
+    # For each number of trials: the expected tasks with each number of passes, by draw.
+    expected = {}
     for size in sizes:
-        ways = np.array([math.log(math.comb(size, k)) for k in range(size + 1)])
         passes = np.arange(size + 1)
-        spreads[size] = with_size[size] * np.exp(ways[:, None] + mix.log_chances(passes, size - passes))
-    counted, total = tasks.counts * np.isin(tasks.sizes, sizes), with_size[sizes].sum()
-    wordings = ("none of its trials", "at most a quarter of its trials", "three quarters or more", "all its trials")
-    for share, words in zip(_SHARES, wordings, strict=True):
-        if share in (0, 1) or max(sizes) > 4:
-            side = np.less_equal if share < 0.5 else np.greater_equal
-            parts = [spreads[size][side(np.arange(size + 1), share * size)] for size in sizes]
-            chances = np.concatenate(parts).sum(axis=0) / total
-            events = counted @ side(tasks.passes, share * tasks.sizes)
-            yield Check("repeats", f"a task passes {words}", (), events, total, chances)
+        log_ways = np.array([math.log(math.comb(size, k)) for k in passes])
+        expected[size] = with_size[size] * np.exp(log_ways[:, None] + mix.log_chances(passes, size - passes))
+    for share, side, words in _bands(tasks, max(sizes)):
+        within = [expected[size][side(np.arange(size + 1), share * size)] for size in sizes]
+        chances = np.concatenate(within).sum(axis=0) / counted.sum()
+        events = counted @ side(tasks.passes, share * tasks.sizes)
+        yield Check("repeats", f"a task passes {words}", (), events, counted.sum(), chances)
+
+
+def _bands(tasks: Tasks, longest: int) -> Iterator[tuple[float, np.ufunc, str]]:
+    """Yield the shares of passes to count the tasks at or beyond."""
+    yield 0.0, np.less_equal, "none of its trials"
+    if longest > 4:
+        yield 0.25, np.less_equal, "at most a quarter of its trials"
+        yield 0.75, np.greater_equal, "three quarters or more"
+    yield 1.0, np.greater_equal, "all its trials"
+    if longest >= _LONG:  # So many trials put every task near its own rate, which the bands above may all miss.
+        mean = float(tasks.counts @ tasks.passes / (tasks.counts @ tasks.sizes))
+        margin = 2 * math.sqrt(mean * (1 - mean) / longest)
+        if mean - margin > 0:
+            yield mean - margin, np.less_equal, f"at most {percent(mean - margin)} of its trials"
+        if mean + margin < 1:
+            yield mean + margin, np.greater_equal, f"{percent(mean + margin)} of its trials or more"

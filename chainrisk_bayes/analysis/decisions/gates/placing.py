@@ -11,7 +11,7 @@ from chainrisk_bayes.analysis.decisions.gates.circuit import PlacementCircuit
 from chainrisk_bayes.analysis.decisions.gates.obstacles import find_obstacle
 from chainrisk_bayes.analysis.decisions.gates.request import Request, Wanted, read_request
 from chainrisk_bayes.analysis.decisions.gates.search import Search
-from chainrisk_bayes.analysis.decisions.judging import approximation_notices, judged, why_undecided
+from chainrisk_bayes.analysis.decisions.judging import approximation_notices, as_it_stands, why_undecided
 from chainrisk_bayes.analysis.decisions.steps import ranked_steps
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.files import PathLike
@@ -94,8 +94,8 @@ def _effects(before: Study, after: Study, request: Request) -> pd.DataFrame:
     rows = {}
     for top in dict.fromkeys([*request.limits, *after.chances.tops]):
         target = request.limits.get(top, before.model.top_events[top].target)
-        without_gates = judged(before, top, before.chances.tops[top], target)
-        gated = judged(after, top, after.chances.tops[top], target)
+        without_gates = as_it_stands(before, top, target)
+        gated = as_it_stands(after, top, target)
         rows[top] = {"before": without_gates.mean, **gated.row()}
         if target is not None:
             rows[top] |= {"target": target, "verdict_before": without_gates.verdict}

@@ -1,0 +1,122 @@
+"""What a study's run ledgers say for themselves, and the alarms that follow. One cause raises one alarm."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.ledger.evidence import EMPTY
+from chainrisk_bayes.model.chances import Form, Parameter, parameters_of
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.checks import sources
+from chainrisk_bayes.study.checks.misfits import misfit_alarm, quick_misfits
+from chainrisk_bayes.study.checks.observed import Check, Observed
+from chainrisk_bayes.study.checks.own_counts import OwnCount, contradiction, own_count
+from chainrisk_bayes.study.checks.settling import Settling
+from chainrisk_bayes.study.waivers import is_waived
+from chainrisk_bayes.wording import counted
+
+
+class RunEvidence:
+    def __init__(self, observed: Observed) -> None:
+        self.observed = observed
+        self.model = observed.model
+
+    @cached_property
+    def _settlings(self) -> Mapping[str, Settling]:
+        return {name: Settling(self.observed, top.when) for name, top in self.model.top_events.items()}
+
+    @cached_property
+    def differences(self) -> list[sources.Difference]:
+        return sources.differences(self.observed, self._settlings)
+
+    @cached_property
+    def own_counts(self) -> Mapping[str, OwnCount]:
+        counts = {
+            top: own_count(self.observed, settling, self.differences) for top, settling in self._settlings.items()
+        }
+        return {top: count for top, count in counts.items() if count}
+
+    def sources_alarms(self) -> list[Notice]:
+        return [sources.alarm_of(self.differences)] if self.differences else []
+
+    def alarms(
+        self,
+        table: np.ndarray,
+        draws_of: Callable[[str], np.ndarray],
+        explained: Callable[[str], bool],
+        wrong: set[str],
+    ) -> list[Notice]:
+        """Set a posterior against the runs.
+
+        Alarms have already named the `wrong` parameters, and `explained` says whether one bears on a top event.
+        """
+        alarms = self.sources_alarms()
+        if alarms and not is_waived(self.model, alarms[0]):
+            return alarms  # A blend of unlike runs fits no model.
+        contradictions = list(self._contradictions(draws_of, explained))
+        alarms += contradictions
+        try:
+            misfits, unchecked = quick_misfits(self.observed, table)
+        except ChainRiskError as error:
+            return [*alarms, notice("not_checked", f"The model could not be checked against the ledger. {error}")]
+        misfits = [check for check in misfits if not _follows(self.model, check, wrong)]
+        if contradictions:
+            misfits = [check for check in misfits if not self._repeats(check, contradictions)]
+        if misfits:
+            alarms.append(misfit_alarm(misfits[0]))
+        return [*alarms, *unchecked]
+
+    def _contradictions(
+        self, draws_of: Callable[[str], np.ndarray], explained: Callable[[str], bool]
+    ) -> Iterator[Notice]:
+        for top, count in self.own_counts.items():
+            if not explained(top):
+                target = self.model.top_events[top].target
+                alarm = contradiction(top, count.pooled, draws_of(top), target, len(self.own_counts))
+                if alarm:
+                    yield alarm
+
+    def _repeats(self, check: Check, contradictions: Sequence[Notice]) -> bool:
+        """Return whether a misfit is a contradicted top event's own count over again."""
+        for alarm in contradictions:
+            variables = {str(variable) for variable in self._settlings[alarm.about[0]].variables}
+            if check.columns and variables.issuperset(check.columns):
+                return True
+        return False
+
+    def warnings(self) -> Iterator[Notice]:
+        observed = self.observed
+        if "outcome" not in observed.position:
+            return
+        for number, name in enumerate(observed.ledger_names):
+            rows = observed.natural & (observed.ledger_of == number)
+            empty = int(observed.runs.counts[rows & (observed.codes("outcome") == EMPTY)].sum())
+            total = int(observed.runs.counts[rows].sum())
+            if 0 < empty < total:
+                text = (
+                    f"{name}: {empty:,} of {counted(total, 'run')} have no outcome, and are taken to be like the "
+                    "others with the same cells. If runs go unlabelled because they failed, every figure is too low."
+                )
+                yield notice("outcomes_missing", text, ["outcome"])
+
+
+def _follows(model: Model, check: Check, wrong: set[str]) -> bool:
+    """Return whether a wrong parameter can have thrown a count off: one of a context, or of a node at or before it."""
+    if not wrong or check.kind == "repeats":
+        return False
+    if not check.nodes:
+        return True
+    order = list(model.nodes)
+    later = order[max(map(order.index, check.nodes)) + 1 :]
+    earlier = [node for node in model.nodes.values() if node.name not in later]
+    of_nodes = {parameter.name for node in model.nodes.values() for parameter in _parameters_at(node.forms)}
+    upstream = {parameter.name for node in earlier for parameter in _parameters_at(node.forms)}
+    return bool(wrong & upstream or wrong - of_nodes)
+
+
+def _parameters_at(forms: Mapping[str, Form]) -> Iterator[Parameter]:
+    for form in forms.values():
+        yield from parameters_of(form)
