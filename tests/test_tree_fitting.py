@@ -21,6 +21,19 @@ from tests.open_psa import event, gate, refs, tag, write
 COOLING = cr.example_path("cooling.xml")
 
 
+@pytest.fixture
+def without_grid(monkeypatch):
+    """Send a single deviate to PyMC too, since that is the case that quadrature can check."""
+    monkeypatch.setattr("chainrisk_bayes.trees.fitting.grid_draws", lambda *_: None)
+
+
+@pytest.fixture(params=["grid", pytest.param("pymc", marks=pytest.mark.slow)])
+def method(request):
+    if request.param == "pymc":
+        request.getfixturevalue("without_grid")
+    return request.param
+
+
 def tree_of(folder, *parameters, **chances):
     events = [event(name, chance) for name, chance in chances.items()]
     return cr.load(write(folder, gate("top", tag("or", refs(chances))), *parameters, *events))
@@ -75,7 +88,7 @@ def test_counts_on_a_beta_are_conjugate_and_a_result_saves_whole(tmp_path):
     assert cr.load(tmp_path / "fitted.xml").probabilities()["valve-a"] == pytest.approx(0.02, rel=0.03)
 
 
-def test_counts_reach_a_shared_rate_through_an_expression(tmp_path):
+def test_counts_reach_a_shared_rate_through_an_expression(method, tmp_path):
     result = cr.load(COOLING).fit(counts(**{"sensor-1": (30, 400), "sensor-2": (25, 300)}), seed=1)
     sigma, logs = math.log(3) / 1.6448536, np.linspace(-20, -9, 4001)
     chance = -np.expm1(-np.exp(logs) * 8760)
@@ -87,11 +100,11 @@ def test_counts_reach_a_shared_rate_through_an_expression(tmp_path):
     sd = np.average((np.exp(logs) - mean) ** 2, weights=weights) ** 0.5
     assert result.parameters().loc["sensor-rate", "mean"] == pytest.approx(mean, rel=0.01)
     assert result.parameters().loc["sensor-rate", "sd"] == pytest.approx(sd, rel=0.05)
-    assert result.diagnostics()["settled"].to_dict() == {"sensor-rate": True}
+    assert result.diagnostics()["settled"].to_dict() == ({"sensor-rate": True} if method == "pymc" else {})
     result.save(tmp_path / "result.nc")
     again = cr.load(tmp_path / "result.nc")
     pd.testing.assert_frame_equal(again.diagnostics(), result.diagnostics())
-    assert again.study.posterior.libraries == ("pymc", "pytensor")
+    assert again.study.posterior.libraries == (("pymc", "pytensor") if method == "pymc" else ())
 
 
 @pytest.mark.slow
@@ -115,8 +128,7 @@ def test_a_point_value_moves_only_once_it_is_uncertain(tmp_path):
     assert result.parameters().loc["a", "mean"] == pytest.approx(0.02, rel=0.03)
 
 
-@pytest.mark.slow
-def test_each_family_against_quadrature(tmp_path):
+def test_each_family_against_quadrature(method, tmp_path):
     cases = {
         "uniform": (tag("uniform-deviate", 1e-7, 9e-7), stats.uniform(1e-7, 8e-7), 1, (3, 10**7)),
         "normal": (tag("normal-deviate", 0.3, 0.03), stats.norm(0.3, 0.03), 1, (70, 200)),
@@ -129,8 +141,9 @@ def test_each_family_against_quadrature(tmp_path):
     drawn, posterior = fitted(tree_of(tmp_path, *parameters, **chances), **{n: c[3] for n, c in cases.items()})
     for name, (_, prior, factor, tally) in cases.items():
         hold_to(drawn[f"{name}-value"], *by_quadrature(prior, lambda x, factor=factor: factor * x, *tally))
-    assert posterior.r_hat.keys() == posterior.effective_draws.keys() == set(posterior.sampled) == drawn.keys()
-    assert {one.code for one in posterior.notices} == {"numerical_error"}
+    assert posterior.r_hat.keys() == posterior.effective_draws.keys() == set(posterior.sampled)
+    assert set(posterior.sampled) == (set(drawn) if method == "pymc" else set())
+    assert {one.code for one in posterior.notices} <= {"numerical_error"}
 
 
 X = named("x")
@@ -150,16 +163,13 @@ ROUGH = {
 }
 
 
-SLOW_CASES = [pytest.param(case, marks=pytest.mark.slow) for case in ("gap", "jump", "wall")]
-
-
-@pytest.mark.parametrize("case", ["two modes", *SLOW_CASES])
-def test_rough_posteriors_against_quadrature(case, tmp_path):
+@pytest.mark.parametrize("case", ROUGH)
+def test_rough_posteriors_against_quadrature(case, method, tmp_path):
     deviate, prior, chance, function, tally = ROUGH[case]
     drawn, posterior = fitted(tree_of(tmp_path, define("x", deviate), a=chance), a=tally)
     hold_to(drawn["x"], *by_quadrature(prior, function, *tally))
     assert not posterior.unsettled
-    assert "pymc" in posterior.libraries
+    assert ("pymc" in posterior.libraries) == (method == "pymc")
 
 
 @pytest.mark.slow
@@ -204,6 +214,11 @@ def test_pymc_has_the_likelihood_of_every_operator(tmp_path):
     points = built.points([prior])
     theirs = [log_likelihood({name: rows[n] for name, rows in points.items()}) for n in range(20)]
     assert theirs == pytest.approx(prior.log_likelihood, rel=1e-10)
+
+
+@pytest.mark.parametrize("operator", ["and", "or"])
+def test_a_connective_of_one_argument_is_a_truth_value(operator, tmp_path):
+    assert tree_of(tmp_path, a=tag("mul", 0.5, tag(operator, 0.2))).probabilities()["a"] == 0.5
 
 
 def test_impossible_counts_are_refused(tmp_path):

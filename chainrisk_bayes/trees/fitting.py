@@ -1,4 +1,4 @@
-"""Fitting a fault tree to counts on its basic events: in closed form for a Beta, and else with PyMC."""
+"""Fitting a fault tree to counts on its basic events: in closed form, on a grid, or else with PyMC."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +18,7 @@ from chainrisk_bayes.trees.deviates import values_given
 from chainrisk_bayes.trees.expressions import Expression, compute
 from chainrisk_bayes.trees.likelihood import Group, groups_of
 from chainrisk_bayes.trees.priors import Drawn, draw_deviates
+from chainrisk_bayes.trees.quadrature import grid_draws
 
 if TYPE_CHECKING:
     from chainrisk_bayes.trees.sampling import Run
@@ -36,17 +37,19 @@ def fit_tree(tree: Tree, evidence: Sequence[Counts], draws: int, seed: int) -> t
         trials={group.deviates[0]: _trials(group) for group in groups if group.is_direct()},
     )
     drawn: dict[str, np.ndarray] = {}
-    not_conjugate = []
+    to_sample = []
     for group in groups:
         exact = _conjugate_draws(group, draws, seed)
         if exact is None:
-            not_conjugate.append(group)
+            exact = grid_draws(group, draws, generator(seed, group.deviates[0]))
+        if exact is None:
+            to_sample.append(group)
         else:
             drawn[group.deviates[0]] = exact
-    if not_conjugate:
+    if to_sample:
         from chainrisk_bayes.trees.sampling import CHAINS, sample_groups  # PyMC takes seconds to import.
 
-        runs = sample_groups(not_conjugate, draws, seed)
+        runs = sample_groups(to_sample, draws, seed)
         for run in runs:
             drawn |= {name: values[run.kept(draws)] for name, values in run.drawn.items()}
         posterior = _with_runs(posterior, runs, CHAINS)

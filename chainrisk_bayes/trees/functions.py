@@ -118,7 +118,9 @@ def _logistic(xp: ModuleType, base: Numbers, shift: Numbers) -> Numbers:
 
 def _connective(test: Callable[..., np.ndarray | np.bool_]) -> Function:
     pairwise = _indicator(lambda a, b: test(_is_true(a), _is_true(b)))
-    return Function(_folded(pairwise).apply, MANY, jumps=True)
+    fold = _folded(pairwise).apply
+    # The first argument goes in twice, so that a single one becomes 0 or 1 too.
+    return Function(lambda xp, first, *rest: fold(xp, first, first, *rest), MANY, jumps=True)
 
 
 def _comparison(test: Callable[..., np.ndarray | np.bool_]) -> Function:

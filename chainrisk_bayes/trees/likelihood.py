@@ -85,15 +85,15 @@ class Group:
         scores = np.empty((len(self.deviates), 0))
         while scores.shape[1] < draws:
             batch = random.standard_normal((len(self.deviates), _PRIOR_BATCH))
-            possible = np.isfinite(self._at_scores(batch).log_likelihood)
+            possible = np.isfinite(self.at_scores(batch).log_likelihood)
             is_first = not scores.size
             if is_first and possible.sum() < min(_FEWEST_POSSIBLE * len(self.deviates), _PRIOR_BATCH / 4):
                 names = listed(count.name for count in self.counts)
                 raise LedgerError(f"The counts on {names} are impossible, or nearly so, under the tree's deviates.")
             scores = np.hstack([scores, batch[:, possible]])
-        return self._at_scores(scores[:, :draws])
+        return self.at_scores(scores[:, :draws])
 
-    def _at_scores(self, table: np.ndarray) -> PriorDraws:
+    def at_scores(self, table: np.ndarray) -> PriorDraws:
         scores = dict(zip(self.deviates, table, strict=True))
         known = values_of(self.parameters, lambda name, kind, arguments: at_score(kind, arguments, scores[name]))
         values = {name: np.asarray(known[name]) for name in self.deviates}

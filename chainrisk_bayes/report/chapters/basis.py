@@ -93,8 +93,10 @@ def _convergence(dossier: Dossier) -> list[Block]:
     if not posterior.sampled:
         return [Text("Every draw is exact and independent, so there are no chains whose convergence needs checking.")]
     state = f"They did not settle on {listed(posterior.unsettled)}." if posterior.unsettled else "They settled."
+    sampler = "PyMC" if "pymc" in posterior.libraries else "The No-U-Turn sampler"
+    chains = int(posterior.sampler.get("chains", posterior.chains))
     account = (
-        f"The No-U-Turn sampler drew {len(posterior.sampled):,} of the parameters, in {posterior.chains} chains. "
+        f"{sampler} drew {len(posterior.sampled):,} of the parameters, in {chains} chains. "
         f"{state} Divergences: {len(posterior.diverged):,}."
     )
     worst_first = dossier.diagnostics.sort_values("r_hat", ascending=False)
