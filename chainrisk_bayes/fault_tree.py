@@ -112,8 +112,10 @@ class FaultTree:
         """
         return as_analysis(bounded(self._sourced.quantified, one_top(top, self.tree.tops), limit))
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write an Open-PSA file. A name that the format forbids becomes a safe one, labelled with the real one.
+
+        An earlier export is replaced. Other work, or a file that this tree was read from, needs `overwrite`.
 
         >>> import chainrisk_bayes as cr
         >>> tree = cr.load(cr.example_path("cooling.xml"))
@@ -123,9 +125,7 @@ class FaultTree:
         ...     cr.load(f"{folder}/cooling.xml").tree.events["pump_a_pump_b"].label
         '[pump-a pump-b]: common cause of pump-a, pump-b'
         """
-        if not str(path).casefold().endswith(".xml"):
-            raise ChainRiskError(f"{path}: a fault tree is saved as Open-PSA, in a file that ends in .xml.")
-        write_tree(self._sourced.for_file(), path)
+        write_tree(self._sourced.for_file(), path, overwrite)
 
     def plot(self, top: str | None = None, *, page: int = 1, ax: "Axes | None" = None) -> "Figure":
         """Draw the tree with its mean chances, shaded by criticality, and return the matplotlib figure.
@@ -240,13 +240,20 @@ class TreeResult:
         """See `Result.plot`."""
         return plot_study(self.study, kind, top, by, ax)
 
-    def report(self, path: PathLike, *, sections: Iterable[Analysis] = (), tables: PathLike | None = None) -> None:
+    def report(
+        self,
+        path: PathLike,
+        *,
+        sections: Iterable[Analysis] = (),
+        tables: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> None:
         """See `Result.report`."""
-        write_report(self.study, path, sections, tables)
+        write_report(self.study, path, sections, tables, overwrite)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """See `Result.save`."""
-        save_study(self.study, path)
+        save_study(self.study, path, overwrite)
 
     def to_dict(self) -> JsonObject:
         """See `Result.to_dict`."""

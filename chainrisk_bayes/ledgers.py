@@ -10,17 +10,21 @@ from typing import Any
 import pandas as pd
 
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.files import PathLike, expanded, replacing
+from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.guard.inputs import Input, inputs_of
+from chainrisk_bayes.guard.outputs import Content, Output, check_all
 from chainrisk_bayes.ledger import reading
+from chainrisk_bayes.ledger.sources import SUFFIXES
 from chainrisk_bayes.ledger.storage import to_table
-from chainrisk_bayes.ledger.traces import importing
+from chainrisk_bayes.ledger.traces import formats, importing
 from chainrisk_bayes.ledger.traces.formats import Progress
-from chainrisk_bayes.ledger.writing import write_table
+from chainrisk_bayes.ledger.writing import IMPORTED, REDUCED, write_table
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.plain_json import JsonObject, json_object
 from chainrisk_bayes.report.display import as_html, as_text
 from chainrisk_bayes.report.sections import import_sections
 
+DRAFT = Content("draft", (".yaml", ".yml"), "Only those can hold its comments.")
 LONG_IMPORT_BYTES = 50_000_000
 
 
@@ -43,11 +47,13 @@ class Ledger:
     def __repr__(self) -> str:
         return repr(self.opened)
 
-    def reduce(self, pipeline: Pipeline, *, by: Sequence[str] = (), path: PathLike | None = None) -> pd.DataFrame:
+    def reduce(
+        self, pipeline: Pipeline, *, by: Sequence[str] = (), path: PathLike | None = None, overwrite: bool = False
+    ) -> pd.DataFrame:
         """Return the smallest ledger that gives the same fit: each distinct row once, with its `count`.
 
         `by` names further columns to keep. With `path`, the table is also saved; several such files, or a folder of
-        them, go into one fit.
+        them, go into one fit. Earlier counts at `path` are replaced, and other work only with `overwrite`.
 
         >>> import chainrisk_bayes as cr
         >>> pipeline = cr.Pipeline({"nodes": {"draft": {"error": "unknown"}}})
@@ -58,16 +64,13 @@ class Ledger:
         """
         if not isinstance(pipeline, Pipeline):
             raise ChainRiskError(f"reduce needs the pipeline that the ledger is of, not a {type(pipeline).__name__}.")
-        if path is not None and any(is_same_file(path, table.name) for table, _ in self.opened.parts):
-            raise ChainRiskError(f"{path} is the ledger itself. Save its counts under another name.")
+        output = None if path is None else Output(path, REDUCED, self.opened.inputs, overwrite)
+        if output:
+            output.check()
         table = to_table(self.opened.evidence(pipeline.model, by=by))
-        if path is not None:
-            write_table(table, path)
+        if output:
+            write_table(table, output)
         return table.to_pandas()
-
-
-def is_same_file(first: PathLike, second: PathLike) -> bool:
-    return expanded(first).resolve() == expanded(second).resolve()
 
 
 def read_ledger(
@@ -103,8 +106,9 @@ class Traces:
     ['yes', 'no']
     """
 
-    def __init__(self, imported: importing.Imported) -> None:
+    def __init__(self, imported: importing.Imported, inputs: Sequence[Input] = ()) -> None:
         self.imported = imported
+        self._inputs = inputs
 
     @cached_property
     def ledger(self) -> pd.DataFrame:
@@ -127,7 +131,7 @@ class Traces:
         return self.imported.steps.to_pandas().set_index("node").astype("int64")
 
     def save(self, ledger: PathLike | None = None, *, draft: PathLike | None = None, overwrite: bool = False) -> None:
-        """Write the ledger, the draft or both. Another model at `draft` is replaced only with `overwrite`.
+        """Write the ledger, the draft or both. An earlier import is replaced, and other work only with `overwrite`.
 
         >>> import tempfile
         >>> import chainrisk_bayes as cr
@@ -141,17 +145,13 @@ class Traces:
             raise ChainRiskError("save needs a path for the ledger, for the `draft`, or both.")
         if ledger is not None and not self.imported.ledger.height:
             raise ChainRiskError("A graph alone gives a draft, but no ledger.")
-        if draft is not None:
-            file, content = expanded(draft), self.draft.encode()
-            if file.suffix.lower() not in (".yaml", ".yml"):
-                raise ChainRiskError(f"{draft}: a draft has comments, so it is written as .yaml.")
-            if not overwrite and file.is_file() and file.read_bytes() != content:
-                raise ChainRiskError(f"{draft} exists, and may hold your edits. Choose another name, or overwrite it.")
-        if ledger is not None:
-            write_table(self.imported.ledger, ledger)
-        if draft is not None:
-            with replacing(draft) as scratch:
-                scratch.write_bytes(content)
+        table = None if ledger is None else Output(ledger, IMPORTED, self._inputs, overwrite)
+        model = None if draft is None else Output(draft, DRAFT, self._inputs, overwrite)
+        check_all([output for output in (table, model) if output])
+        if table:
+            write_table(self.imported.ledger, table)
+        if model:
+            model.write(self.draft.encode())
 
     def to_dict(self) -> JsonObject:
         """Return what was read, used and left out, as plain JSON.
@@ -213,7 +213,12 @@ def import_traces(
             encoding=encoding,
             progress=tell,
         )
-    return Traces(imported)
+    return Traces(imported, import_inputs(files, labels, columns, graph))
+
+
+def import_inputs(traces: object, labels: object, columns: object, graph: object) -> list[Input]:
+    """Return the files, folders and globs that an import reads."""
+    return [*inputs_of(traces, formats.SUFFIXES), *inputs_of(labels, SUFFIXES), *inputs_of([columns, graph])]
 
 
 def _is_list_of_paths(source: Any) -> bool:

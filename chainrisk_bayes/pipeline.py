@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import networkx as nx
@@ -17,16 +18,17 @@ from chainrisk_bayes.exact.bayes_net import to_pgmpy
 from chainrisk_bayes.exact.circuits import check_some_end_delivers
 from chainrisk_bayes.fault_tree import FaultTree
 from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.inference.priors import prior_means
 from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.model import edits
 from chainrisk_bayes.model.builders import Block
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.edit_parameters import set_parameter
-from chainrisk_bayes.model.files import save_model
 from chainrisk_bayes.model.graphs import document_of, graph_of
 from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.model.saving import MODEL_FILE, save_model
 from chainrisk_bayes.notices import texts
 from chainrisk_bayes.report.sections import model_in_words
 from chainrisk_bayes.result import Names, Result
@@ -322,8 +324,10 @@ class Pipeline:
         """
         return plot_model(self.model, page, ax)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a model file, as YAML or JSON by the name's ending.
+
+        The file that it was read or edited from keeps its comments. Any other work there needs `overwrite`.
 
         >>> import chainrisk_bayes as cr
         >>> import tempfile
@@ -332,7 +336,7 @@ class Pipeline:
         ...     cr.load(f"{folder}/loop.json") == cr.example("loop")
         True
         """
-        save_model(self.model, path)
+        save_model(self.model, Output(path, MODEL_FILE, overwrite=overwrite))
 
     def to_networkx(self) -> nx.DiGraph:
         """Return a new graph, which can be changed and read again.
@@ -373,7 +377,8 @@ class Pipeline:
         """Pipelines are equal if they mean the same, however they were written."""
         if not isinstance(other, Pipeline):
             return NotImplemented
-        meaning = [key for key in self.model.__dataclass_fields__ if key not in ("document", "notices", "sources")]
+        history = ("document", "notices", "sources", "edited_from")
+        meaning = [key for key in self.model.__dataclass_fields__ if key not in history]
         return all(getattr(self.model, key) == getattr(other.model, key) for key in meaning)
 
     def __hash__(self) -> int:
@@ -384,6 +389,6 @@ class Pipeline:
 
     def _edited(self, document: Mapping[str, object]) -> Self:
         try:
-            return type(self)(document)
+            return type(self)(replace(read_model(document), edited_from=self.model.origin))
         except ModelError as error:
             raise ModelError(f"This edit does not give a valid pipeline. {error}") from None

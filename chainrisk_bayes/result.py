@@ -1,6 +1,7 @@
 """The result of analysing or fitting a pipeline. Each member hands its study to the function that does the work."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol, Self
 
@@ -492,11 +493,18 @@ class Result[P: MadeFromModel]:
         """
         return plot_study(self.study, kind, top, by, ax)
 
-    def report(self, path: PathLike, *, sections: Iterable[Analysis] = (), tables: PathLike | None = None) -> None:
+    def report(
+        self,
+        path: PathLike,
+        *,
+        sections: Iterable[Analysis] = (),
+        tables: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> None:
         """Write the report: one HTML file that needs no network, and that a browser prints to PDF.
 
         Each analysis in `sections` gets a section of its own. `tables` names an .xlsx workbook, or a folder for CSV
-        files, that gets every table in full.
+        files, that gets every table in full. An earlier report is replaced, and other work only with `overwrite`.
 
         >>> import pathlib, tempfile
         >>> import chainrisk_bayes as cr
@@ -505,10 +513,12 @@ class Result[P: MadeFromModel]:
         ...     "Minimal cut sets" in path.read_text(encoding="utf-8")
         True
         """
-        write_report(self.study, path, sections, tables)
+        write_report(self.study, path, sections, tables, overwrite)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write one netCDF file, from which `load` gives a result that answers all that this one does.
+
+        The name ends in .nc. An earlier result is replaced, and any other file only with `overwrite`.
 
         >>> import chainrisk_bayes as cr
         >>> import tempfile
@@ -517,7 +527,7 @@ class Result[P: MadeFromModel]:
         ...     cr.load(f"{folder}/loop.nc").name
         'loop'
         """
-        save_study(self.study, path)
+        save_study(self.study, path, overwrite)
 
     def to_dict(self) -> JsonObject:
         """Return the figures, the notices and the method as plain JSON.
@@ -557,4 +567,4 @@ class Result[P: MadeFromModel]:
         return as_analysis(of_study(answer, self.study))
 
     def _pipeline_of(self, model: Model) -> P:
-        return type(self.pipeline)(model)
+        return type(self.pipeline)(replace(model, edited_from=self.study.model.origin))

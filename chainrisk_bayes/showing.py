@@ -10,8 +10,10 @@ from chainrisk_bayes.analysis.dossier import parts
 from chainrisk_bayes.analysis.dossier.gathering import gather
 from chainrisk_bayes.errors import ChainRiskError, suggest
 from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.ledger.evidence import inputs_behind
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.report.display import Section
+from chainrisk_bayes.report.places import ReportPlaces
 from chainrisk_bayes.report.sections import overview_sections
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.base import BaseStudy
@@ -29,15 +31,15 @@ def study_sections(study: BaseStudy) -> list[Section]:
     return overview_sections(parts.overview(study))
 
 
-def write_report(study: AnyStudy, path: PathLike, sections: Iterable[Answer], tables: PathLike | None) -> None:
+def write_report(
+    study: AnyStudy, path: PathLike, sections: Iterable[Answer], tables: PathLike | None, overwrite: bool
+) -> None:
     from chainrisk_bayes.report import writing
     from chainrisk_bayes.report.assembling import document_of
 
-    writing.check_places(path, tables)
-    document = document_of(gather(study, sections))
-    writing.write_page(document, path)
-    if tables is not None:
-        writing.write_tables(document, tables)
+    places = ReportPlaces(path, tables, inputs_behind(study.evidence), overwrite)
+    places.check()
+    writing.write_document(document_of(gather(study, sections)), places)
 
 
 def plot_model(model: Model, page: int, ax: "Axes | None") -> "Figure":

@@ -15,10 +15,11 @@ import pandas as pd
 import polars as pl
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.ledger.writing import write_table
-from chainrisk_bayes.model.files import yaml_text
+from chainrisk_bayes.guard.outputs import Output
+from chainrisk_bayes.ledger.writing import SIMULATED, write_table
 from chainrisk_bayes.model.grammar import CHANCE_FORMS, MODEL, SHOCK
 from chainrisk_bayes.model.kinds import KEYS
+from chainrisk_bayes.model.saving import yaml_text
 from chainrisk_bayes.model.values import Choice
 from tests.mutations import OBJECTS, PLAIN, damaged, mutated, mutated_xml
 
@@ -180,7 +181,7 @@ def _table(random, folder, rows, words):
             cells = cells.cast(random.choice(kinds), strict=False)
         return frame.with_columns(cells.alias(random.choice(rows[0])))
     suffix = random.choice([".csv", ".xlsx", ".parquet", ".jsonl"])
-    write_table(frame, path := folder / f"t{suffix}")
+    write_table(frame, Output(path := folder / f"t{suffix}", SIMULATED, overwrite=True))
     if suffix in (".csv", ".jsonl") and random.random() < 0.3:
         return written(folder / f"t{suffix}.gz", damaged(random, gzip.compress(path.read_bytes(), mtime=0)))
     return written(path, damaged(random, path.read_bytes()))

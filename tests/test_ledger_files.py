@@ -14,9 +14,10 @@ from typer.testing import CliRunner
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.cli.app import app
+from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.ledger.storage import from_arrays, to_arrays
-from chainrisk_bayes.ledger.writing import write_table, write_titled_tables
+from chainrisk_bayes.ledger.writing import SIMULATED, write_table, write_workbook
 
 PIPELINE = cr.Pipeline(
     {
@@ -108,7 +109,7 @@ def test_every_format_and_frame_gives_the_same_evidence(tmp_path):
     sources += [frame.to_pandas().astype({"task": "category"}).set_index("outcome"), frame.to_pandas().astype(object)]
     sources += [duckdb.from_arrow(frame.to_arrow()), duckdb.read_csv(str(path), all_varchar=True)]
     for suffix in ("tsv", "xlsx", "parquet", "jsonl"):
-        write_table(frame, tmp_path / f"[day 1].{suffix}")
+        write_table(frame, Output(tmp_path / f"[day 1].{suffix}", SIMULATED))
         sources.append(tmp_path / f"[day 1].{suffix}")
     (tmp_path / "ledger.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
     for source in [*sources, tmp_path / "ledger.csv.gz"]:
@@ -299,7 +300,7 @@ def test_folders_partitions_and_saved_counts_merge(tmp_path):
     (tmp_path / "counts").mkdir()
     for task, day in days.items():
         (tmp_path / "runs" / f"task={task}").mkdir(parents=True)
-        write_table(pl.DataFrame(day), tmp_path / "runs" / f"task={task}" / "part.parquet")
+        write_table(pl.DataFrame(day), Output(tmp_path / "runs" / f"task={task}" / "part.parquet", SIMULATED))
         cr.read_ledger(pl.DataFrame(day).with_columns(task=pl.lit(task))).reduce(
             PIPELINE, path=tmp_path / "counts" / f"{task}.csv"
         )
@@ -350,13 +351,13 @@ def test_table_needs_no_model():
 
 def test_text_in_a_csv_file_is_never_a_formula(tmp_path):
     frame = pd.DataFrame({"=1+1": ["=A1", " +1", "@x", "a;=2", "{=A1}"], "number": [-1.5] * 5})
-    write_table(frame, tmp_path / "table.csv")
+    write_table(frame, Output(tmp_path / "table.csv", SIMULATED))
     assert (tmp_path / "table.csv").read_text().split(",-1.5\n")[:4] == ["'=1+1,number\n'=A1", " '+1", "'@x", "a;'=2"]
     assert cr.read_ledger(tmp_path / "table.csv").opened.table()["=1+1"][0] == "=A1"
 
 
 def written_sheets(tmp_path, frames):
-    write_titled_tables(frames, tmp_path / "tables.xlsx")
+    write_workbook(frames, Output(tmp_path / "tables.xlsx", SIMULATED))
     return openpyxl.load_workbook(tmp_path / "tables.xlsx")
 
 
@@ -383,7 +384,7 @@ def test_a_workbook_shows_small_chances_and_has_no_error_cells(tmp_path):
 
 def test_text_too_long_for_a_cell_is_refused_and_not_cut(tmp_path):
     with pytest.raises(cr.ChainRiskError, match="Row 3 has text longer"):
-        write_table(pl.DataFrame({"note": ["a", "a" * 40_000]}), tmp_path / "table.xlsx")
+        write_table(pl.DataFrame({"note": ["a", "a" * 40_000]}), Output(tmp_path / "table.xlsx", SIMULATED))
     assert not list(tmp_path.iterdir())
 
 

@@ -57,12 +57,11 @@ def test_a_loaded_result_answers_as_a_fresh_one(result, tmp_path):
 
 
 def test_an_interrupted_save_leaves_the_old_file_whole(result, tmp_path, monkeypatch):
-    def interrupted(tree, path, **_):
-        path.write_bytes(b"half")
+    def interrupted(_):
         raise KeyboardInterrupt
 
     result.save(tmp_path / "result.nc")
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", interrupted)
+    monkeypatch.setattr("os.fsync", interrupted)
     with pytest.raises(KeyboardInterrupt):
         result.save(tmp_path / "result.nc")
     assert [path.name for path in tmp_path.iterdir()] == ["result.nc"]

@@ -12,14 +12,18 @@ from chainrisk_bayes.cli.options import (
     Fitting,
     Ledgers,
     ModelPath,
+    Overwrite,
     Reading,
     load_pipeline,
 )
-from chainrisk_bayes.cli.output import check_folders, show, tell
+from chainrisk_bayes.cli.output import show, tell
 from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.guard.outputs import Output, check_all
 from chainrisk_bayes.loading import load
 from chainrisk_bayes.model.schema import model_schema
 from chainrisk_bayes.pipeline import Pipeline
+from chainrisk_bayes.report.places import ReportPlaces
+from chainrisk_bayes.storage.results import RESULT_FILE
 from chainrisk_bayes.study.base import BaseStudy
 
 
@@ -30,22 +34,28 @@ def analyze(
     report: Annotated[Path | None, typer.Option(help="Write the HTML report here.")] = None,
     tables: Annotated[Path | None, typer.Option(help="With --report: its tables, as .xlsx or a folder of CSV.")] = None,
     save: Annotated[Path | None, typer.Option(help="Save the result here (.nc), for the other commands.")] = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
     require_targets: Annotated[bool, typer.Option("--require-targets", help="Exit with 1 unless all are met.")] = False,
 ) -> None:
     """Give each top event's chance with its interval, its verdict and its causes."""
     if tables and not report:
         raise ChainRiskError("--tables writes the report's tables, so it needs --report.")
-    check_folders(report, tables, save)
+    inputs = fitting.inputs(model, fitting.ledger)
+    saved = [Output(save, RESULT_FILE, inputs, overwrite)] if save else []
+    if report:
+        ReportPlaces(report, tables, inputs, overwrite).check(beside=saved)
+    else:
+        check_all(saved)
     result = fitting.any_result(model)
     verdicts = result.summary()["verdict"].dropna()
     if require_targets and verdicts.empty:
         raise ChainRiskError(f"{model}: --require-targets has nothing to check, since no top event has a `target`.")
     show(result, as_json)
     if save:
-        result.save(save)
+        result.save(save, overwrite=overwrite)
     if report:
-        result.report(report, tables=tables)
+        result.report(report, tables=tables, overwrite=overwrite)
     for path in filter(None, (save, report, tables)):
         tell(f"Wrote {path}")
     if require_targets:

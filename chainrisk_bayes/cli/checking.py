@@ -7,9 +7,11 @@ import typer
 
 from chainrisk_bayes import standalone
 from chainrisk_bayes.cli.app import Job, command
-from chainrisk_bayes.cli.options import AsJson, Draws, Fitting, ModelPath, Reading, Seed, load_pipeline
+from chainrisk_bayes.cli.options import AsJson, Draws, Fitting, ModelPath, Overwrite, Reading, Seed, load_pipeline
 from chainrisk_bayes.cli.output import show, tell
 from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.guard.outputs import Output
+from chainrisk_bayes.model.saving import MODEL_FILE
 
 LedgerPath = Annotated[Path, typer.Argument(metavar="LEDGER", help="A run ledger.")]
 Nodes = Annotated[list[str] | None, typer.Option("--node", help="A node, or a column of failures. Give it again.")]
@@ -71,13 +73,16 @@ def suggest(
     node: Annotated[list[str] | None, typer.Option(help="A node to try the cause on. Give it again.")] = None,
     tries: Tries = None,
     save: Annotated[Path | None, typer.Option(help="Write the better model here, if there is one.")] = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Propose the latent or shock that a model lacks, fit it, and weigh it by leave-one-out."""
+    if save:
+        Output(save, MODEL_FILE, fitting.inputs(model, fitting.ledger), overwrite).check()
     answer = fitting.result(model).suggest(nodes=node, tries=tries)
     show(answer, as_json)
     if save and answer.figures["add"]:
-        answer.pipeline.save(save)
+        answer.pipeline.save(save, overwrite=overwrite)
         tell(f"Wrote {save}")
     elif save:
         tell(f"Nothing is better, so {save} is not written.")

@@ -16,12 +16,16 @@ from chainrisk_bayes.cli.options import (
     AsJson,
     Fitting,
     ModelPath,
+    Overwrite,
     Top,
 )
 from chainrisk_bayes.cli.output import show, tell
 from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.guard.inputs import inputs_of
+from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import as_number
+from chainrisk_bayes.model.saving import MODEL_FILE
 from chainrisk_bayes.pipeline import Pipeline
 
 Target = Annotated[str | None, typer.Option(help="The highest acceptable chance, or a tier, in place of the model's.")]
@@ -115,10 +119,14 @@ def gates(
     hold: Annotated[list[str] | None, _repeated("--hold", "TOP[=LIMIT]", "Keep this under its limit too.")] = None,
     method: Annotated[str, typer.Option(help="auto, exhaustive or beam.")] = "auto",
     save: Annotated[Path | None, typer.Option(help="Write the model with its gates here.")] = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Place candidate checks at the least cost that meets a target. Exits with 1 if none does."""
     held = _pairs(hold, "--hold", bare=True)
+    if save:
+        inputs = [*fitting.inputs(model, fitting.ledger), *inputs_of(checks)]
+        Output(save, MODEL_FILE, inputs, overwrite).check()
     result = fitting.result(model)
     placed = result.place_gates(
         checks, top, target=target, probability=probability, budget=budget, hold=held, method=method
@@ -128,7 +136,7 @@ def gates(
         tell("No placement does what is asked" + (", so nothing is written." if save else "."))
         raise typer.Exit(1)
     if save:
-        placed.pipeline.save(save)
+        placed.pipeline.save(save, overwrite=overwrite)
         tell(f"Wrote {save}")
 
 

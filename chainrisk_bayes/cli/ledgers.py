@@ -6,15 +6,12 @@ from typing import Annotated
 import typer
 
 from chainrisk_bayes.cli.app import Job, command
-from chainrisk_bayes.cli.options import AsJson, Encoding, ModelPath, Reading, load_pipeline
-from chainrisk_bayes.cli.output import check_folders, show, tell
-from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.files import expanded
-from chainrisk_bayes.ledger.template import template_text, write_template
-from chainrisk_bayes.ledger.writing import table_format
-from chainrisk_bayes.ledgers import import_traces, is_same_file
-
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that may hold your own work.")]
+from chainrisk_bayes.cli.options import AsJson, Encoding, ModelPath, Overwrite, Reading, load_pipeline, model_input
+from chainrisk_bayes.cli.output import show, tell
+from chainrisk_bayes.guard.outputs import Output, check_all
+from chainrisk_bayes.ledger.template import TEMPLATE, template_text, write_template
+from chainrisk_bayes.ledger.writing import IMPORTED, REDUCED
+from chainrisk_bayes.ledgers import DRAFT, import_inputs, import_traces
 
 
 @command(Job.LEDGERS)
@@ -29,9 +26,7 @@ def template(
     if out is None:
         print(template_text(described, counts=counts), end="")
         return
-    if expanded(out).exists() and not overwrite:
-        raise ChainRiskError(f"{out} exists, and may hold your records. Choose another name, or add --overwrite.")
-    write_template(described, out, counts=counts)
+    write_template(described, Output(out, TEMPLATE, [model_input(model)], overwrite), counts=counts)
     tell(f"Wrote {out}")
 
 
@@ -54,10 +49,9 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Turn traces into a run ledger and a draft model, and say what was read, used and left out."""
-    if out:
-        table_format(out)
-    check_folders(out, draft)
-    _check_apart([out, draft], [*(files or ()), *(labels or ()), columns])
+    inputs = import_inputs(files, labels, columns, graph)
+    asked = [(out, IMPORTED), (draft, DRAFT)]
+    check_all([Output(path, content, inputs, overwrite) for path, content in asked if path])
     traces = import_traces(
         *(files or ()),
         correct=_rules(correct, step_correct or []),
@@ -77,12 +71,6 @@ def import_(
     tell(f"Wrote {written}" if written else "Nothing was written: give --out or --draft.")
 
 
-def _check_apart(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    for path in filter(None, outputs):
-        if any(is_same_file(path, source) for source in filter(None, inputs)):
-            raise ChainRiskError(f"{path} is one of the inputs. Write to another name.")
-
-
 def _rules(correct: str | None, of_steps: list[str]) -> dict[str, str]:
     rules = {} if correct is None else {"outcome": correct}
     for entry in of_steps:
@@ -98,8 +86,9 @@ def reduce(
     out: Annotated[Path, typer.Option(help="Write the counts here (.parquet, .csv, ...).")],
     reading: Reading,
     by: Annotated[list[str] | None, typer.Option(help="A further column to keep. Repeat it.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Save a ledger's distinct rows with their counts: a small ledger that gives the same fit."""
-    table_format(out)
-    table = reading.open(ledger).reduce(load_pipeline(model), by=by or (), path=out)
+    Output(out, REDUCED, reading.inputs(model, ledger), overwrite).check()
+    table = reading.open(ledger).reduce(load_pipeline(model), by=by or (), path=out, overwrite=overwrite)
     tell(f"Wrote {len(table):,} rows to {out}")

@@ -11,6 +11,9 @@ import typer
 from chainrisk_bayes.arguments import DRAWS
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.fault_tree import FaultTree, TreeResult
+from chainrisk_bayes.files import expanded
+from chainrisk_bayes.guard.inputs import Input, inputs_of
+from chainrisk_bayes.ledger.sources import SUFFIXES
 from chainrisk_bayes.ledgers import Ledger, read_ledger
 from chainrisk_bayes.loading import load
 from chainrisk_bayes.pipeline import Pipeline
@@ -27,6 +30,7 @@ Encoding = Annotated[str, typer.Option(help="The encoding of text files, such as
 Draws = Annotated[int, typer.Option(help="Draws of the parameters, over all chains.")]
 Seed = Annotated[int | None, typer.Option(help="The same seed gives the same result.")]
 Top = Annotated[str | None, typer.Option(help="The top event, if the model has several.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that may hold your own work.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
 
 
@@ -41,6 +45,10 @@ class Reading:
 
     def open(self, source: Path | list[Path]) -> Ledger:
         return read_ledger(source, columns=self.columns, blank=self.blank, sheet=self.sheet, encoding=self.encoding)
+
+    def inputs(self, model: Path, ledgers: Sequence[Path] | None) -> list[Input]:
+        """Return what a command reads, for the guard on what it writes."""
+        return [model_input(model), *inputs_of(ledgers, SUFFIXES), *inputs_of(self.columns)]
 
     def open_each(self, paths: Sequence[Path] | None) -> list[Ledger]:
         given = [f"--{field.name}" for field in fields(Reading) if getattr(self, field.name) != field.default]
@@ -78,6 +86,10 @@ class Fitting(Reading):
         if not isinstance(result, Result):
             raise _no_pipeline(path)
         return result
+
+
+def model_input(path: Path) -> Input:
+    return Input(expanded(path), revisable=True)
 
 
 def load_pipeline(path: Path) -> Pipeline:

@@ -2,12 +2,9 @@
 
 import json
 import sys
-from pathlib import Path
 
 from chainrisk_bayes.analyses import Analysis
-from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.fault_tree import TreeResult
-from chainrisk_bayes.files import expanded
 from chainrisk_bayes.ledgers import Traces
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.report.display import as_text
@@ -31,10 +28,3 @@ def show(shown: Result[Pipeline] | TreeResult | Analysis | Traces, as_json: bool
 
 def tell(text: str) -> None:
     print(text, file=sys.stderr)
-
-
-def check_folders(*paths: Path | None) -> None:
-    """Refuse now what could not be written after a long fit or import."""
-    for path in filter(None, paths):
-        if not expanded(path).parent.is_dir():
-            raise ChainRiskError(f"{path}: cannot be written, since its folder does not exist.")

@@ -10,10 +10,11 @@ import typer
 from chainrisk_bayes.analysis.review.flaws import SEVERITIES
 from chainrisk_bayes.analysis.timing.percentiles import RUNS
 from chainrisk_bayes.cli.app import Job, command
-from chainrisk_bayes.cli.options import AsJson, Fitting, ModelPath
+from chainrisk_bayes.cli.options import AsJson, Fitting, ModelPath, Overwrite
 from chainrisk_bayes.cli.output import show, tell
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.ledger.writing import table_format, write_table
+from chainrisk_bayes.guard.outputs import Output
+from chainrisk_bayes.ledger.writing import SIMULATED, write_table
 from chainrisk_bayes.model.checker import as_number
 from chainrisk_bayes.simulation.options import At
 
@@ -71,13 +72,13 @@ def simulate(
     hide: Annotated[
         list[str] | None, typer.Option(help="Leave out a column, node or pattern; add =SHARE to empty it in a share.")
     ] = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Simulate runs: write them as a ledger, or without --out tally them by first escaped cause."""
-    if out:
-        table_format(out)
-        if out.resolve() in [path.resolve() for path in fitting.ledger or ()]:
-            raise ChainRiskError(f"{out} is also given as --ledger, and would be overwritten by simulated runs.")
+    output = Output(out, SIMULATED, fitting.inputs(model, fitting.ledger), overwrite) if out else None
+    if output:
+        output.check()
     if out and as_json:
         raise ChainRiskError("--json prints a tally, and --out writes a ledger. Give one of them.")
     if not out and (keep or hide or repeats != 1):
@@ -87,11 +88,11 @@ def simulate(
     hidden = _named_numbers("--hide", hide, 1)
     source = fitting.result(model)
     subject = source if source.study.evidence or model.suffix.lower() == ".nc" else source.pipeline
-    if out:
+    if output:
         frame = subject.simulate(
             runs, fitting.seed, repeats=repeats, columns=keep or None, hide=hidden, at=held, inject=faults
         )
-        write_table(frame, out)
+        write_table(frame, output)
         tell(f"Wrote {len(frame):,} synthetic runs in {frame.shape[1]:,} columns to {out}")
     else:
         show(subject.tally(runs, fitting.seed, at=held, inject=faults), as_json)

@@ -1,5 +1,6 @@
 """The commands on fault trees: the tree itself, its cut sets, importance, and the breakdown by class."""
 
+import io
 from pathlib import Path
 from typing import Annotated
 
@@ -8,18 +9,19 @@ import typer
 from chainrisk_bayes.analyses import as_analysis
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.cli.app import Job, command
-from chainrisk_bayes.cli.options import AsJson, Fitting, ModelPath, Top
+from chainrisk_bayes.cli.options import AsJson, Fitting, ModelPath, Overwrite, Top
 from chainrisk_bayes.cli.output import show, tell
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.fault_tree import FaultTree
-from chainrisk_bayes.files import replacing
+from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.loading import load
 from chainrisk_bayes.study.answer import of_study
 from chainrisk_bayes.trees import questions
 from chainrisk_bayes.trees.importance import importance_answer
+from chainrisk_bayes.trees.openpsa.writing import TREE_FILE
 
 Limit = Annotated[int, typer.Option(help="The most rows to show.")]
-_PICTURES = (".png", ".svg", ".pdf")
+_DRAWING = Content("drawing", (".png", ".svg", ".pdf"), "For Open-PSA, use .xml.")
 
 
 @command(Job.TREES)
@@ -29,22 +31,26 @@ def tree(
     out: Annotated[Path | None, typer.Option(help="Write Open-PSA (.xml) or a drawing (.png, .svg, .pdf).")] = None,
     bounds: Annotated[bool, typer.Option("--bounds", help="Give bounds, for a tree too large to solve.")] = False,
     top: Top = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Export or draw a top event's fault tree."""
-    if out and out.suffix.casefold() not in (".xml", *_PICTURES):
-        raise ChainRiskError(f"{out}: a tree is written as .xml, {', '.join(_PICTURES)}.")
+    content = TREE_FILE if out and out.suffix.casefold() in TREE_FILE.endings else _DRAWING
+    output = Output(out, content, fitting.inputs(model, fitting.ledger), overwrite) if out else None
+    if output:
+        output.check()
     if not (out or bounds):
         raise ChainRiskError("Say where the tree goes with --out, or ask for --bounds.")
     subject = fitting.any_result(model) if fitting.open_each(fitting.ledger) else load(model)
     fault_tree = subject if isinstance(subject, FaultTree) else subject.fault_tree(top)
     if bounds:
         show(fault_tree.bounds(top), as_json)
-    if out and out.suffix.casefold() in _PICTURES:
-        with replacing(out) as scratch:
-            fault_tree.plot(top).savefig(scratch)
+    if output and content is _DRAWING:
+        picture = io.BytesIO()
+        fault_tree.plot(top).savefig(picture, format=output.ending.removeprefix("."))
+        output.write(picture.getvalue())
     elif out:
-        fault_tree.save(out)
+        fault_tree.save(out, overwrite=overwrite)
     if out:
         tell(f"Wrote {out}")
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from chainrisk_bayes.errors import listed
+from chainrisk_bayes.guard.inputs import Input
 from chainrisk_bayes.notices import Notice, notice
 
 EMPTY = -1  # The code of a cell that was not observed.
@@ -28,6 +29,7 @@ class Counts:
     digest: str
     totals: Mapping[str, tuple[int, int]]
     notices: tuple[Notice, ...] = ()
+    inputs: tuple[Input, ...] = ()  # Where it was read, which no output may disturb. It is not saved.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,7 @@ class Runs:
     files: tuple[str, ...] = ()
     origins: np.ndarray | None = None  # Its position in `files`, in a ledger of several.
     given: tuple[str, ...] = ()  # The columns that it was selected by. A fit works them out, and they are not stored.
+    inputs: tuple[Input, ...] = ()  # As of `Counts`.
 
     def where(self, pattern: int) -> str:
         """Return the place where a pattern first stands, for a message."""
@@ -74,6 +77,10 @@ type Evidence = Counts | Runs
 
 def version_columns(names: Iterable[str]) -> list[str]:
     return [name for name in names if name.rpartition(".")[2] == "version"]
+
+
+def inputs_behind(ledgers: Iterable[Evidence]) -> list[Input]:
+    return [source for ledger in ledgers for source in ledger.inputs]
 
 
 def unused_columns(source: str, headers: Iterable[str]) -> list[Notice]:

@@ -11,6 +11,7 @@ from typing import Protocol, runtime_checkable
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed
+from chainrisk_bayes.guard.inputs import Input, inputs_of
 from chainrisk_bayes.ledger.counts import is_counts, read_counts
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.ledger.mapping import Column, Part, bind, read_mapping
@@ -18,7 +19,7 @@ from chainrisk_bayes.ledger.names import nodes_with_facts
 from chainrisk_bayes.ledger.normal import normal_table
 from chainrisk_bayes.ledger.patterns import merge
 from chainrisk_bayes.ledger.runs import read_runs
-from chainrisk_bayes.ledger.sources import TableSource, open_tables
+from chainrisk_bayes.ledger.sources import SUFFIXES, TableSource, open_tables
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.steps import is_long
 from chainrisk_bayes.ledger.tables import SourceTable
@@ -53,6 +54,7 @@ class OpenedLedger:
     name: str
     parts: tuple[Part, ...]
     blank: str | None = None
+    inputs: tuple[Input, ...] = ()
 
     @property
     def kind(self) -> str:
@@ -70,21 +72,22 @@ class OpenedLedger:
         if self.kind == "counts":
             if by:
                 raise LedgerError(f"{self.name} is a counts ledger. Only a run ledger can be split by {listed(by)}.")
-            return read_counts(self.name, self.parts, model.parameters, model.aliases, model)
+            counts = read_counts(self.name, self.parts, model.parameters, model.aliases, model)
+            return replace(counts, inputs=self.inputs)
         parts = self._wide(model)
         runs = self._merged_runs(model, parts, by)
         if not len(runs.counts):
             raise LedgerError(f"{self.name} has no runs.")
         if not runs.columns and not runs.durations:
             raise LedgerError(f"{self.name}: every cell that the model could use is empty.")
-        return replace(runs, notices=(*runs.notices, *self._unfilled_notices(model, parts, runs)))
+        return replace(runs, notices=(*runs.notices, *self._unfilled_notices(model, parts, runs)), inputs=self.inputs)
 
     @_options_placed()
     def counts_on(self, parameters: Mapping[str, Parameter], aliases: Mapping[str, str] | None = None) -> Counts:
         """Return a counts ledger's totals on parameters that belong to no pipeline, such as a fault tree's."""
         if self.kind != "counts":
             raise LedgerError(f"{self.name} is no counts ledger, which has the columns parameter, events and trials.")
-        return read_counts(self.name, self.parts, parameters, aliases or {})
+        return replace(read_counts(self.name, self.parts, parameters, aliases or {}), inputs=self.inputs)
 
     @_options_placed()
     def table(self, names: Sequence[str] | None = None) -> pl.DataFrame:
@@ -159,13 +162,15 @@ def read_ledger(
             return replace(source, blank=blank)
         tables = [part.table for part in source.parts]
         name = source.name
+        inputs = source.inputs
     else:
         tables = open_tables(source, expected=set(map(fold, meanings)), sheet=sheet, encoding=encoding)
         _check_each_file_once(tables)
         name = _ledger_name(source, tables)
+        inputs = tuple(inputs_of(source, SUFFIXES))
     parts = tuple(map(Part, tables, bind(tables, meanings)))
     _check_one_form(name, parts)
-    return OpenedLedger(name, parts, blank)
+    return OpenedLedger(name, parts, blank, (*inputs, *inputs_of(columns)))
 
 
 def _ledger_name(source: TableSource, tables: Sequence[SourceTable]) -> str:

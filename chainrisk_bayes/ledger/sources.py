@@ -13,6 +13,7 @@ from narwhals.typing import IntoFrame
 
 from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.files import PathLike, expanded
+from chainrisk_bayes.guard.inputs import Input, suffix
 from chainrisk_bayes.ledger.delimited import open_delimited
 from chainrisk_bayes.ledger.frames import open_frame
 from chainrisk_bayes.ledger.tables import SourceTable, key, local_table, reading
@@ -50,33 +51,14 @@ def open_tables(
     return tables
 
 
-def suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
 def find_files(source: PathLike, suffixes: Collection[str]) -> list[tuple[Path, dict[str, str]]]:
     """Return the files that a path, folder or glob names, each with the ``name=value`` folders that it lies in."""
-    root = expanded(source)
-    if os.path.isfile(root):  # noqa: PTH113 (it answers no, where Path raises, for text too long to be a path)
-        return [(root, {})]
-    if os.path.isdir(root):  # noqa: PTH112
-        paths = [path for path in root.rglob("*") if suffix(path) in suffixes]
-    else:
-        paths = [Path(name) for name in glob.glob(str(root), recursive=True)]  # noqa: PTH207
-        root = _folder_before_wildcards(root)
-    files = sorted(path for path in paths if path.is_file() and not _is_hidden(path.relative_to(root)))
+    place = Input(expanded(source), suffixes)
+    files = place.files()
     if not files:
         raise LedgerError(f"{str(source)[:300]}: no such file, nor a folder or pattern with files that can be read.")
+    root = place.root
     return [(path, _partitions(path.relative_to(root))) for path in files]
-
-
-def _folder_before_wildcards(pattern: Path) -> Path:
-    return next((folder for folder in pattern.parents if not glob.has_magic(str(folder))), pattern)
-
-
-def _is_hidden(path: Path) -> bool:
-    """Whether it is one of the files that Spark and editors leave beside the data."""
-    return any(name.startswith((".", "_", "~")) for name in path.parts)
 
 
 def _partitions(path: Path) -> dict[str, str]:

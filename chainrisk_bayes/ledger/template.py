@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from chainrisk_bayes.errors import ChainRiskError, listed
-from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.errors import listed
+from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.ledger.codes import forced_draws
-from chainrisk_bayes.ledger.writing import table_format, write_table, write_text, write_titled_tables
+from chainrisk_bayes.ledger.writing import write_table, write_text, write_workbook
 from chainrisk_bayes.model.chances import NEVER
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, Model, Node
 
@@ -17,6 +17,7 @@ RUNS_ADVICE = (
     "One row for each run. Every column is optional: remove those that you do not record.",
     "An empty cell means not observed, which is never the same as no. Write skipped where a node did not run.",
 )
+TEMPLATE = Content("template", (".csv", ".tsv", ".xlsx"), "Only those can hold its explanations.")
 COUNTS_ADVICE = ("One row for each parameter that you measured. Leave the others empty, or remove them.",)
 MEANINGS = {
     "defect": "Did the node itself make a mistake, caught or not?",
@@ -66,16 +67,13 @@ def template_text(model: Model, *, counts: bool = False) -> str:
     return text.getvalue().decode()
 
 
-def write_template(model: Model, path: PathLike, *, counts: bool = False) -> None:
+def write_template(model: Model, output: Output, *, counts: bool = False) -> None:
     """Write an empty ledger: a workbook with a second sheet of explanations, or text with them above its header."""
-    ending = table_format(path)
-    if ending not in (".csv", ".tsv", ".xlsx"):
-        raise ChainRiskError(f"{path}: a template is written as .csv, .tsv or .xlsx, which can hold its explanations.")
     template = _counts_template(model) if counts else _runs_template(model)
-    if ending == ".xlsx":
-        write_titled_tables({"ledger": template.table, "columns": template.guide()}, path)
+    if output.ending == ".xlsx":
+        write_workbook({"ledger": template.table, "columns": template.guide()}, output)
     else:
-        write_table(template.table, path, comments=template.comments())
+        write_table(template.table, output, comments=template.comments())
 
 
 def _counts_template(model: Model) -> _Template:

@@ -5,14 +5,13 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from math import isfinite, isnan
-from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 import pandas as pd
 import polars as pl
 
-from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
-from chainrisk_bayes.files import PathLike, expanded, replacing
+from chainrisk_bayes.errors import LimitError
+from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.ledger.frames import from_pandas
 from chainrisk_bayes.ledger.tables import key
 
@@ -21,6 +20,9 @@ if TYPE_CHECKING:
     from xlsxwriter.worksheet import Worksheet
 
 FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl")
+SIMULATED = Content("simulated ledger", FORMATS)
+IMPORTED = Content("imported ledger", FORMATS)
+REDUCED = Content("reduced ledger", FORMATS)
 SHEET_ROWS = 1_048_576
 SHEET_COLUMNS = 16_384
 CELL_CHARACTERS = 32_767
@@ -30,49 +32,25 @@ FORMULA = r"(^\s*|[;\t\r\n]\s*)([=+\-@])"
 type Frame = pd.DataFrame | pl.DataFrame
 
 
-def write_table(frame: Frame, path: PathLike, *, comments: Sequence[str] = ()) -> None:
+def write_table(frame: Frame, output: Output, *, comments: Sequence[str] = ()) -> None:
     """Write a frame's columns, not its index, in the format that the path ends in.
 
     `comments` go above the header of a CSV or TSV file.
     """
-    ending = table_format(path)
-    if ending == ".xlsx":
-        _write_workbook({"table": frame}, path)
+    if output.ending == ".xlsx":
+        write_workbook({"table": frame}, output)
         return
     table = _polars(frame)
-    with replacing(path) as scratch:
-        if ending == ".parquet":
-            table.write_parquet(scratch)
-        elif ending == ".jsonl":
-            table.write_ndjson(scratch)
-        else:
-            with scratch.open("wb") as file:
-                write_text(table, file, "," if ending == ".csv" else "\t", comments)
-
-
-def write_titled_tables(frames: Mapping[str, Frame], place: PathLike) -> None:
-    """Write frames under their titles: as sheets if `place` ends in .xlsx, and else as CSV files in that folder."""
-    if Path(place).suffix.lower() == ".xlsx":
-        _write_workbook(frames, place)
+    if output.ending == ".parquet":
+        packed = io.BytesIO()  # On a file, polars reports a full disk as a fault of the data.
+        table.write_parquet(packed)
+        output.write(packed.getvalue())
         return
-    folder = expanded(place)
-    try:
-        folder.mkdir(exist_ok=True)
-    except OSError as error:
-        raise ChainRiskError(f"{place}: cannot be made a folder ({error.strerror}).") from error
-    for title, frame in frames.items():
-        name = "-".join(re.findall(r"\w+", title.casefold()))[:60]
-        write_table(frame, folder / f"{name}.csv")
-
-
-def table_format(path: PathLike) -> str:
-    """Return the path's ending, which must be one of `FORMATS`."""
-    ending = Path(path).suffix.lower()
-    if ending not in FORMATS:
-        raise ChainRiskError(
-            f"{path}: a table cannot be written as {ending or 'a file with no ending'}. Use {listed(FORMATS)}."
-        )
-    return ending
+    with output.opened() as file:
+        if output.ending == ".jsonl":
+            table.write_ndjson(file)
+        else:
+            write_text(table, file, "," if output.ending == ".csv" else "\t", comments)
 
 
 def _polars(frame: Frame) -> pl.DataFrame:
@@ -105,19 +83,22 @@ def _escaped_cells(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String).str.replace_all(FORMULA, "${1}'${2}")
 
 
-def _write_workbook(frames: Mapping[str, Frame], path: PathLike) -> None:
+def write_workbook(frames: Mapping[str, Frame], output: Output) -> None:
+    """Write each frame as a sheet, under its title."""
     import xlsxwriter
 
     tables = {title: _polars(frame) for title, frame in frames.items()}
     for title, table in tables.items():
         if table.height >= SHEET_ROWS or table.width > SHEET_COLUMNS:
             raise LimitError(
-                f"{path}: {title} has {table.height:,} rows and {table.width:,} columns, and a sheet holds "
+                f"{output.path}: {title} has {table.height:,} rows and {table.width:,} columns, and a sheet holds "
                 f"{SHEET_ROWS - 1:,} and {SHEET_COLUMNS:,}. Write CSV or Parquet."
             )
-    with replacing(path) as scratch, xlsxwriter.Workbook(scratch, {"remove_timezone": True}) as book:
+    packed = io.BytesIO()
+    with xlsxwriter.Workbook(packed, {"remove_timezone": True, "in_memory": True}) as book:
         for title, table in tables.items():
             _add_sheet(book, title, table)
+    output.write(packed.getvalue())
 
 
 def _add_sheet(book: "Workbook", title: str, table: pl.DataFrame) -> None:

@@ -240,6 +240,12 @@ class Model:
     waivers: tuple[Waiver, ...] = ()
     notices: tuple[Notice, ...] = ()
     sources: Mapping[str, str] = field(default_factory=dict)  # The SHA-256 of the file that it was read from.
+    edited_from: str = ""  # The `origin` of the model that this is an edit of.
+
+    @property
+    def origin(self) -> str:
+        """The SHA-256 of the file that it was read or edited from, if any."""
+        return next(iter(self.sources.values()), self.edited_from)
 
     @cached_property
     def conditions(self) -> Mapping[str, Condition]:

@@ -1,21 +1,19 @@
-"""Model files: YAML 1.2 or JSON, to a document and back."""
+"""Reads model files, in YAML 1.2 or JSON."""
 
 import hashlib
 import io
 import json
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ruamel.yaml import YAML, CommentedMap, CommentedSeq, MappingNode, Node, ScalarNode, YAMLError
+from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, YAMLError
 from ruamel.yaml.error import MarkedYAMLError
 
-from chainrisk_bayes.errors import ChainRiskError, LimitError, ModelError
-from chainrisk_bayes.files import PathLike, expanded, replacing
+from chainrisk_bayes.errors import LimitError, ModelError
+from chainrisk_bayes.files import PathLike, expanded
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import Checker, Place, shown
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.model.grammar import MODEL
 from chainrisk_bayes.model.reading import read_model
 
 # Under these keys a scalar stays as it is typed, so that a node called 1.10 or 007 keeps its name.
@@ -44,6 +42,10 @@ def read_document(path: PathLike) -> object:
     document = _parse(path, check)
     check.raise_problems()
     return document
+
+
+def read_yaml(text: str) -> object:
+    return _YamlReader(Checker()).read(text.encode())
 
 
 def _parse(path: PathLike, check: Checker) -> object:
@@ -161,36 +163,3 @@ class _YamlReader:
         for source in sources:
             merged = self.check.mapping(source, place) | merged
         return merged
-
-
-def yaml_text(document: Mapping[str, object]) -> str:
-    """Return a model's document as YAML, with a line for each node and edge."""
-    yaml = YAML()
-    yaml.width = 4096
-    yaml.indent(mapping=2, sequence=4, offset=2)
-
-    def styled(value: object, depth: int) -> object:
-        node: CommentedMap | CommentedSeq
-        if isinstance(value, dict):
-            node = CommentedMap((key, styled(inner, depth + 1)) for key, inner in value.items())
-        elif isinstance(value, list):
-            node = CommentedSeq([styled(inner, depth + 1) for inner in value])
-        else:
-            return value
-        if depth >= 2:
-            node.fa.set_flow_style()
-        return node
-
-    ordered = {key: document[key] for key in MODEL.keys if key in document}
-    text = io.StringIO()
-    yaml.dump(styled(ordered, 0), text)
-    return text.getvalue()
-
-
-def save_model(model: Model, path: PathLike) -> None:
-    suffix = Path(path).suffix.casefold()
-    if suffix not in (".yaml", ".yml", ".json"):
-        raise ChainRiskError(f"{path}: a model is saved as .yaml or .json. For Open-PSA, save its fault_tree().")
-    text = json.dumps(model.document, indent=2, ensure_ascii=False) if suffix == ".json" else yaml_text(model.document)
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")

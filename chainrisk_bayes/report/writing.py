@@ -4,18 +4,18 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import matplotlib as mpl
 import pandas as pd
 from lxml import etree
 from markupsafe import Markup
 
-from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.files import PathLike, expanded, replacing
-from chainrisk_bayes.ledger.writing import write_titled_tables
+from chainrisk_bayes.files import writing
+from chainrisk_bayes.guard.outputs import check_all
+from chainrisk_bayes.ledger.writing import write_table, write_workbook
 from chainrisk_bayes.report.document import Document, Picture, Table, flat
 from chainrisk_bayes.report.notation import in_words
+from chainrisk_bayes.report.places import CONTENTS, ReportPlaces
 from chainrisk_bayes.report.templating import render
 
 _LINK = "{http://www.w3.org/1999/xlink}href"
@@ -25,26 +25,19 @@ _FONTS_AFTER_SIZE = re.compile(r"(?<=px) '[^;]*")
 _LONG_DECIMALS = re.compile(r"(\.\d\d)\d+")
 
 
-def check_places(path: PathLike, tables: PathLike | None) -> None:
-    """Refuse what could not be written, before the work is done."""
-    if Path(path).suffix.casefold() not in (".html", ".htm"):
-        raise ChainRiskError(f"{path}: the report is an HTML file, so end its name in .html. For a PDF, print that.")
-    if tables is not None and not _can_hold_tables(Path(tables)):
-        raise ChainRiskError(f"{tables}: give a workbook that ends in .xlsx, or a folder for one CSV file a table.")
-    for place in filter(None, (path, tables)):
-        if not expanded(place).parent.is_dir():
-            raise ChainRiskError(f"{place}: cannot be written, since its folder does not exist.")
-
-
-def _can_hold_tables(place: Path) -> bool:
-    return place.suffix.casefold() in ("", ".xlsx") or place.is_dir()
-
-
-def write_page(document: Document, path: PathLike) -> None:
+def write_document(document: Document, places: ReportPlaces) -> None:
     numbers = itertools.count(1)
     page = render("report.html", document=document, svg=lambda picture: _svg(picture, f"f{next(numbers)}"))
-    with replacing(path) as scratch:
-        scratch.write_text(page, encoding="utf-8")
+    if places.workbook:
+        write_workbook(_tables(document), places.workbook)
+    elif places.folder:
+        with writing(places.folder):
+            places.folder.mkdir(exist_ok=True)
+        tables = _tables(document)
+        check_all([places.page, *map(places.table, tables)])
+        for title, table in tables.items():
+            write_table(table, places.table(title))
+    places.page.write(page.encode())
 
 
 def _svg(picture: Picture, salt: str) -> Markup:
@@ -79,11 +72,11 @@ def _fit_for_page(element: etree.ElementBase) -> None:
         element.set("d", " ".join(outline.split()))
 
 
-def write_tables(document: Document, place: PathLike) -> None:
-    """Write every table in full, under the number that it has in the report."""
+def _tables(document: Document) -> dict[str, pd.DataFrame]:
+    """Return every table in full, under the number that it has in the report."""
     tables = dict(_exported(document))
     index = pd.DataFrame([title.split(" ", 1) for title in tables], columns=["table", "title"])
-    write_titled_tables({"0 Contents": index, **tables}, place)
+    return {CONTENTS: index, **tables}
 
 
 def _exported(document: Document) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -9,14 +9,16 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.files import PathLike, expanded, replacing
+from chainrisk_bayes.files import PathLike, expanded
+from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.inference.posterior import Posterior
-from chainrisk_bayes.ledger.evidence import Evidence
+from chainrisk_bayes.ledger.evidence import Evidence, inputs_behind
 from chainrisk_bayes.ledger.storage import from_arrays, to_arrays
 from chainrisk_bayes.model.names import array_name
 from chainrisk_bayes.model.reading import read_model
@@ -34,6 +36,8 @@ from chainrisk_bayes.version import __version__
 if TYPE_CHECKING:
     import xarray as xr
 
+_GROUPS = {"posterior", "constant_data", "sample_stats", "ledgers"}
+
 
 def subject_of(study: AnyStudy) -> JsonObject:
     """Return what was analysed, as plain JSON."""
@@ -42,7 +46,21 @@ def subject_of(study: AnyStudy) -> JsonObject:
     return {"kind": "fault tree", "tree": tree_to_json(study.tree)}
 
 
-def save_study(study: AnyStudy, path: PathLike) -> None:
+def _is_saved_result(file: Path) -> bool:
+    """Whether it is a result of any release, to which no group has been added, as ArviZ may."""
+    import xarray as xr
+
+    try:
+        with xr.open_datatree(file, engine="h5netcdf", phony_dims="sort") as opened:
+            return "chainrisk_sha256" in opened.attrs and set(opened.children) <= _GROUPS
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError):
+        return False
+
+
+RESULT_FILE = Content("result", (".nc",), recognises=_is_saved_result)
+
+
+def save_study(study: AnyStudy, path: PathLike, overwrite: bool) -> None:
     import xarray as xr
 
     header = {
@@ -57,8 +75,9 @@ def save_study(study: AnyStudy, path: PathLike) -> None:
     groups = {"/": xr.Dataset(attrs={"chainrisk": text, "chainrisk_sha256": _digest(text, study.table)})}
     groups |= {name: group.to_dataset() for name, group in inference_data(study).children.items()}
     groups |= {f"ledgers/{number}": _ledger_group(ledger) for number, ledger in enumerate(study.evidence)}
-    with replacing(path) as scratch:
-        xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
+    # In memory, since HDF5 crashes the process when a write of its own fails.
+    data = xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf")
+    Output(path, RESULT_FILE, inputs_behind(study.evidence), overwrite).write(bytes(data))
 
 
 def load_study(path: PathLike) -> AnyStudy:

@@ -14,6 +14,7 @@ import pandas as pd
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError
+from chainrisk_bayes.guard.inputs import suffix
 from chainrisk_bayes.ledger import sources
 from chainrisk_bayes.ledger.delimited import checked_encoding
 from chainrisk_bayes.ledger.mapping import Meanings
@@ -108,7 +109,7 @@ class _Reader:
             return self._read_documents(str(path), inspect_logs.eval_documents(path))
         if _is_json(path):
             return self._read_documents(str(path), _json_documents(path, self._encoding, report))
-        if sources.suffix(path) not in sources.SUFFIXES:
+        if suffix(path) not in sources.SUFFIXES:
             raise _unknown_format(str(path))
         return self._open_and_read_table(path)
 
@@ -224,7 +225,7 @@ def _decompressed(path: Path, file: BinaryIO) -> BinaryIO | gzip.GzipFile:
 
 
 def _is_json(path: Path) -> bool:
-    if sources.suffix(path) in sources.JSON:
+    if suffix(path) in sources.JSON:
         return True
     with reading(str(path)), path.open("rb") as file:
         head = _decompressed(path, file).read(200)

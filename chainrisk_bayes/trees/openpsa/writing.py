@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from lxml import etree
 
-from chainrisk_bayes.files import PathLike, replacing
+from chainrisk_bayes.files import PathLike, expanded, sha256_of
+from chainrisk_bayes.guard.inputs import Input
+from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.trees.description import Gate, Tree
 from chainrisk_bayes.trees.expressions import Expression, Value, call, complement, operator_of
 from chainrisk_bayes.trees.openpsa.documents import Element
@@ -15,6 +17,7 @@ from chainrisk_bayes.trees.priors import conditional_name
 
 _SAFE = re.compile(r"[A-Za-z_]\w*(-\w+)*", re.ASCII)
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
+TREE_FILE = Content("fault tree", (".xml",))
 _LONGEST_NAME = 60
 
 
@@ -42,10 +45,13 @@ def _stem(name: str) -> str:
     return stem if stem[:1].isalpha() else f"e_{stem}"
 
 
-def write_tree(tree: Tree, path: PathLike) -> None:
+def write_tree(tree: Tree, path: PathLike, overwrite: bool) -> None:
     document = etree.tostring(_Writer(tree).document(), pretty_print=True, xml_declaration=True, encoding="utf-8")
-    with replacing(path) as scratch:
-        scratch.write_bytes(document)
+    file = expanded(path)
+    is_source = sha256_of(file) in tree.sources.values()
+    output = Output(path, TREE_FILE, [Input(file, revisable=True)] if is_source else [], overwrite)
+    if not (is_source and output.ending in TREE_FILE.endings and output.holds(document)):
+        output.write(document)
 
 
 class _Writer:
