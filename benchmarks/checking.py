@@ -1,6 +1,5 @@
 """The checks of a model on real runs, and their error rates and cost on synthetic ones."""
 
-import time
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +7,6 @@ import pandas as pd
 
 import chainrisk_bayes as cr
 from chainrisk_bayes import dependence
-from chainrisk_bayes.study.checks.misfits import quick_misfits
-from chainrisk_bayes.study.checks.observed import observed_in
 from tests.checking_data import (
     SHARED_LOADING,
     fitted,
@@ -99,24 +96,8 @@ def judge():
         print(f"a judge's errors {words}: {row['mean']:.3f}, {row['low']:.3f} to {row['high']:.3f} (truth: 0.050)")
 
 
-def cost():
-    nodes = {f"s{i}": {"error": {"mean": 0.04}, "detect": {"mean": 0.6}, "recover": 0.5} for i in range(30)}
-    chain = cr.Pipeline({"nodes": nodes, "edges": [list(nodes)]})
-    runs = chain.simulate(runs=10_000, seed=1, at="means", columns=["*.defect", "*.detected", "outcome"])
-    for name, model, ledger in (
-        ("SWE-bench", cr.example("swebench-panel"), real_runs("swebench-panel")),
-        ("30 nodes", chain, runs),
-    ):
-        start = time.process_time()
-        result = fitted(model, ledger, draws=4000)
-        middle = time.process_time()
-        quick_misfits(observed_in(model.model, result.study.evidence), result.study.table)
-        check = time.process_time() - middle
-        print(f"the check in a fit of {name}: {check:.2f} s of CPU, {check / (middle - start):.0%} of the whole fit")
-
-
 def main():
-    for part in (coding_agents, judges_and_repeats, error_rates, judge, cost):
+    for part in (coding_agents, judges_and_repeats, error_rates, judge):
         part()
 
 

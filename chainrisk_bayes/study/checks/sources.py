@@ -18,6 +18,7 @@ from chainrisk_bayes.study.checks.tails import coincidence_tail, design_effect, 
 from chainrisk_bayes.wording import percent
 
 FALSE_ALARMS = 0.004  # Over all comparisons of sources together.
+_ACROSS_TARGET = 0.006  # Over those in which one source is over a target and the rest under it, as a blend would hide.
 _NO_GROUP = -1
 _MOST_GROUPS = 100  # The largest are each set against all the others.
 _LEAST_SCORE = 2.5  # No smaller z-score is significant here, so its exact tail is not worked out.
@@ -49,6 +50,7 @@ class _Count(NamedTuple):
     rows: np.ndarray
     happened: np.ndarray
     strata: np.ndarray
+    target: float | None = None
 
 
 class _Contrast(NamedTuple):
@@ -66,9 +68,9 @@ def differences(observed: Observed, tops: Mapping[str, Settling]) -> list[Differ
     if not ways:
         return []
     counts = [*_counts_of_columns(observed), *_counts_of_tops(observed, tops)]
-    level = FALSE_ALARMS / len(ways)
+    share = 1 / len(ways)
     found = (
-        _spans(observed, sources, counts, level) if sources.name == TIME else _groups(observed, sources, counts, level)
+        _spans(observed, sources, counts, share) if sources.name == TIME else _groups(observed, sources, counts, share)
         for sources in ways
     )
     return [difference for difference in found if difference]
@@ -147,14 +149,13 @@ def _counts_of_column(observed: Observed, name: str, questions: Sequence[Questio
 
 
 def _counts_of_tops(observed: Observed, tops: Mapping[str, Settling]) -> Iterator[_Count]:
-    """A top event of one column has been counted with that. One that some rows leave open is no fair count."""
+    """A top event that some rows leave open is no fair count."""
     for name, settling in tops.items():
-        rows = np.flatnonzero(settling.speaks & observed.natural & (observed.counts > 0))
+        rows = np.flatnonzero(settling.speaks & (observed.fair_counts > 0) & (observed.counts > 0))
         truth = settling.truth[rows]
-        columns = [variable for variable in settling.variables if str(variable) in observed.position]
-        is_one_column = len(settling.variables) == len(columns) == 1
-        if not is_one_column and len(rows) and np.ptp(truth) and (truth != EMPTY).all():
-            yield _Count(f"{name} happens", rows, truth == YES, _strata(observed, rows, set(), of_condition=False))
+        if len(rows) and np.ptp(truth) and (truth != EMPTY).all():
+            strata = _strata(observed, rows, set(), of_condition=False)
+            yield _Count(f"{name} happens", rows, truth == YES, strata, observed.model.top_events[name].target)
 
 
 def _strata(observed: Observed, rows: np.ndarray, selectors: set[int], *, of_condition: bool) -> np.ndarray:
@@ -166,18 +167,18 @@ def _strata(observed: Observed, rows: np.ndarray, selectors: set[int], *, of_con
     return distinct_rows(observed.cells[np.ix_(rows, sorted(alike))])[1]
 
 
-def _groups(observed: Observed, sources: Sources, counts: Sequence[_Count], level: float) -> Difference | None:
-    contrast = _clearest(observed, sources, counts, level)
+def _groups(observed: Observed, sources: Sources, counts: Sequence[_Count], share: float) -> Difference | None:
+    contrast = _clearest(observed, sources, counts, share)
     if contrast is None:
         return None
     return Difference(sources, _in_words(contrast, f"of {sources.labels[contrast.group]!r}", "other"))
 
 
-def _spans(observed: Observed, sources: Sources, counts: Sequence[_Count], level: float) -> Difference | None:
+def _spans(observed: Observed, sources: Sources, counts: Sequence[_Count], share: float) -> Difference | None:
     """Cut the time at its clearest change, and then what lies after that, until the last span is all alike."""
     cuts: list[_Contrast] = []
     remaining = sources
-    while contrast := _clearest(observed, remaining, counts, level):
+    while contrast := _clearest(observed, remaining, counts, share):
         cuts.append(contrast)
         later = np.where(sources.groups >= contrast.group, sources.groups, _NO_GROUP)
         remaining = Sources(TIME, later, sources.labels)
@@ -189,24 +190,47 @@ def _spans(observed: Observed, sources: Sources, counts: Sequence[_Count], level
     return Difference(Sources(TIME, span, labels, ordered=True), _in_words(cuts[-1], labels[-1], "earlier"))
 
 
-def _clearest(observed: Observed, sources: Sources, counts: Sequence[_Count], level: float) -> _Contrast | None:
-    """Return the contrast with the highest score that is significant, by Mantel and Haenszel's test made exact."""
+def _clearest(observed: Observed, sources: Sources, counts: Sequence[_Count], share: float) -> _Contrast | None:
+    """Return the contrast with the highest score that is significant, by Mantel and Haenszel's test made exact.
+
+    These sources have a `share` of the false alarms that are allowed.
+    """
     contrasts: list[_Contrast] = []
     tests = 0
+    tests_of_targets = 0
     for count in counts:
         tables = _tables(observed, sources, count)
         scores = _scores(tables)
-        tests += int(np.count_nonzero(~np.isnan(scores)))
+        comparable = int(np.count_nonzero(~np.isnan(scores)))
+        tests += comparable
+        if count.target is not None:
+            tests_of_targets += comparable
         for group in np.flatnonzero(scores > _LEAST_SCORE).tolist():
-            if differ_materially(*_shares(tables[group])):
-                contrasts.append(_Contrast(scores[group], count, group, tables[group]))
+            contrast = _Contrast(scores[group], count, group, tables[group])
+            if _straddles_target(sources, contrast) or differ_materially(*_shares(contrast.tables)):
+                contrasts.append(contrast)
     contrasts.sort(key=lambda contrast: -contrast.score)
     # A few events in a small group can score high and yet be likely, so those with many are tried too.
     well_filled = [contrast for contrast in contrasts if contrast.tables.sum(axis=0).min() >= 5]
     for contrast in (*contrasts[:_MOST_TAILS], *well_filled[:_MOST_TAILS]):
-        if coincidence_tail(contrast.tables, _design_effect(observed, sources, contrast)) < level / tests:
+        level = FALSE_ALARMS / tests
+        if _straddles_target(sources, contrast):
+            level = max(level, 2 * _ACROSS_TARGET / tests_of_targets)  # Only one tail can lie there.
+        if coincidence_tail(contrast.tables, _design_effect(observed, sources, contrast)) < share * level:
             return contrast
     return None
+
+
+def _straddles_target(sources: Sources, contrast: _Contrast) -> bool:
+    """Return whether a source that could be the present one is over the target, while the blend is under it."""
+    target = contrast.of.target
+    if target is None:
+        return False
+    outside_no, outside_yes, inside_no, inside_yes = contrast.tables.sum(axis=0)
+    worst = inside_yes / (inside_no + inside_yes)
+    if len(sources.labels) == 2 and not sources.ordered and sources.name != TIME:
+        worst = max(worst, outside_yes / (outside_no + outside_yes))
+    return bool((inside_yes + outside_yes) / contrast.tables.sum() <= target < worst)
 
 
 def _tables(observed: Observed, sources: Sources, count: _Count) -> np.ndarray:
