@@ -40,6 +40,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "counts_exclude_shocks",
         "counts_on_median_task",
         "durations_unused",
+        "times_unread",
         # The fit
         "evidence_unused",
         "not_identified",

@@ -310,7 +310,7 @@ def test_folders_partitions_and_saved_counts_merge(tmp_path):
     assert whole.counts[whole.cases == 2].sum() == 3
     assert whole.where(1).endswith("part.parquet, row 2")
     assert merged.digest == whole.digest == evidence(str(tmp_path / "runs" / "**" / "*.parquet")).digest
-    assert merged.durations["draft"] == pytest.approx(whole.durations["draft"])
+    assert merged.durations["draft"].sum(axis=0) == pytest.approx(whole.durations["draft"].sum(axis=0))
 
 
 def test_a_file_given_twice_is_refused(tmp_path):

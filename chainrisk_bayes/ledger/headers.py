@@ -14,8 +14,10 @@ NODE_FACTS = (*STEP_FACTS, *EFFECT_FACTS)
 DURATION_SUMS = ("latency_count", "latency_log_sum", "latency_log_squares")
 DURATION_COLUMNS = ("latency", *DURATION_SUMS)
 NODE_COLUMNS = (*NODE_FACTS, "route", "attempts", *DURATION_COLUMNS)
+FILE_COLUMN = "ledger_file"  # Where a reduced ledger says which file its runs were in.
+MEASURES = ("duration", "cost", "steps", "calls", "effects")
 # These describe a run, and are no evidence on any chance.
-DESCRIPTIVE = ("time", "run", "version", "duration", "cost", "steps", "calls", "effects", "first_cause", *TIMED_FACTS)
+DESCRIPTIVE = ("time", "run", "version", "first_cause", FILE_COLUMN, *MEASURES, *TIMED_FACTS)
 RUN_COLUMNS = ("outcome", "injected", "case", "count", *EFFECT_FACTS)
 WORDS = frozenset({*COUNTS_COLUMNS, *DESCRIPTIVE, *RUN_COLUMNS, "node", "step", "attempt"})
 HEAD_ROWS = 60  # The header is looked for in so many rows.

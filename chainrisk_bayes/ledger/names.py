@@ -8,6 +8,7 @@ from chainrisk_bayes.ledger.headers import DESCRIPTIVE, DURATION_COLUMNS, NODE_C
 from chainrisk_bayes.ledger.mapping import Column, Part, outcome_meaning
 from chainrisk_bayes.ledger.near_misses import near_miss
 from chainrisk_bayes.ledger.spelling import Vocabulary, fold
+from chainrisk_bayes.ledger.strata import timed_columns
 from chainrisk_bayes.model.chances import NEVER
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.facts import parse_fact
@@ -69,7 +70,8 @@ def match(model: Model, part: Part, by: Collection[str] = ()) -> Matched:
             f"{outcome.label} has two values, but a run of this model can also stop. Say what each means, as in "
             f"columns={{{outcome.header!r}: {{'outcome': {{1: 'correct', 0: 'wrong'}}}}}}."
         )
-    if not problems and matched.columns.keys() <= NO_EVIDENCE_ALONE:
+    is_timed = any(column.name in timed_columns(model) for column in part.columns)
+    if not problems and not is_timed and matched.columns.keys() <= NO_EVIDENCE_ALONE:
         problems.append(
             f"none of its columns ({listed(matched.unused) or 'none that holds evidence'}) is known to this model. Map "
             f"them in `columns` to such names as {listed(_known_columns(model), 6)}. A counts ledger has the columns "

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Runs, stratum_series
+from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Runs, stratum_series, version_columns
 from chainrisk_bayes.ledger.headers import DURATION_SUMS
 
 KEY_CAPACITY = 2**62
@@ -22,6 +22,11 @@ def code_type(columns: Iterable[Sequence[str]]) -> type[np.signedinteger]:
 
 def canonical(runs: Runs) -> Runs:
     """Return the runs with equal patterns added up, in sorted order, and with their digest."""
+    distinct = _added_up(runs)
+    return replace(distinct, digest=_digest(distinct))
+
+
+def _added_up(runs: Runs) -> Runs:
     keys = _sort_keys(runs)
     order = _sorted_order(runs, keys)
     is_new = np.arange(len(order)) == 0
@@ -29,7 +34,7 @@ def canonical(runs: Runs) -> Runs:
         is_new[1:] |= np.diff(key[order]) != 0
     starts = np.flatnonzero(is_new)
     first = order[starts]
-    distinct = replace(
+    return replace(
         runs,
         cells=runs.cells[first],
         counts=np.add.reduceat(runs.counts[order], starts),
@@ -39,7 +44,6 @@ def canonical(runs: Runs) -> Runs:
         strata={name: values[first] for name, values in runs.strata.items()},
         durations={node: np.add.reduceat(sums[order], starts) for node, sums in runs.durations.items()},
     )
-    return replace(distinct, digest=_digest(distinct))
 
 
 def _sort_keys(runs: Runs) -> list[np.ndarray]:
@@ -73,6 +77,10 @@ def _sorted_order(runs: Runs, keys: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _digest(runs: Runs) -> str:
+    """Of the strata only versions count, since the others depend on how the runs were cut into files."""
+    versions = {name: runs.strata[name] for name in version_columns(runs.strata)}
+    if len(versions) < len(runs.strata):
+        runs = _added_up(replace(runs, strata=versions, durations={}))
     digest = hashlib.sha256(json.dumps(list(runs.columns.items())).encode())
     for array in (runs.cells, runs.counts, runs.cases):
         digest.update(np.ascontiguousarray(array).data)
@@ -94,7 +102,7 @@ def merge(parts: Sequence[Runs], source: str) -> Runs:
         rows=np.concatenate([part.rows for part in parts]),
         cases=cases,
         blank=parts[0].blank,
-        strata={name: np.concatenate([part.strata[name] for part in parts]) for name in parts[0].strata},
+        strata=_all_strata(parts),
         durations=_all_durations(parts),
         notices=tuple(dict.fromkeys(notices)),
         case_names=case_names,
@@ -141,6 +149,16 @@ def _all_origins(parts: Sequence[Runs]) -> tuple[tuple[str, ...], np.ndarray]:
         own_origins = np.zeros(len(part.counts), np.int64) if part.origins is None else part.origins
         origins.append(np.array(new_codes)[own_origins])
     return tuple(codes), np.concatenate(origins)
+
+
+def _all_strata(parts: Sequence[Runs]) -> dict[str, np.ndarray]:
+    """Return each stratum that any part has, empty in the others."""
+
+    def values(part: Runs, name: str) -> np.ndarray:
+        return part.strata[name] if name in part.strata else np.full(len(part.counts), None, types[name])
+
+    types = {name: stratum.dtype for part in parts for name, stratum in part.strata.items()}
+    return {name: np.concatenate([values(part, name) for part in parts]) for name in types}
 
 
 def _all_durations(parts: Sequence[Runs]) -> dict[str, np.ndarray]:

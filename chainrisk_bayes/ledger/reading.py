@@ -8,16 +8,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
+import numpy as np
+import pandas as pd
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.guard.inputs import Input, inputs_of
+from chainrisk_bayes.ledger.blocks import coarsened
 from chainrisk_bayes.ledger.counts import is_counts, read_counts
-from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
+from chainrisk_bayes.ledger.evidence import FILE, TIME, Counts, Evidence, Runs, stratum_series
 from chainrisk_bayes.ledger.mapping import Column, Part, bind, read_mapping
 from chainrisk_bayes.ledger.names import nodes_with_facts
 from chainrisk_bayes.ledger.normal import normal_table
-from chainrisk_bayes.ledger.patterns import merge
+from chainrisk_bayes.ledger.origins import source_names
+from chainrisk_bayes.ledger.patterns import canonical, merge
 from chainrisk_bayes.ledger.runs import read_runs
 from chainrisk_bayes.ledger.sources import SUFFIXES, TableSource, open_tables
 from chainrisk_bayes.ledger.spelling import fold
@@ -25,7 +29,7 @@ from chainrisk_bayes.ledger.steps import is_long
 from chainrisk_bayes.ledger.tables import SourceTable
 from chainrisk_bayes.ledger.widening import widen
 from chainrisk_bayes.model.chances import Parameter
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.description import TIMED_FACTS, Model
 from chainrisk_bayes.notices import Notice, notice
 
 BLANKS = ("skipped", "unobserved")
@@ -67,7 +71,7 @@ class OpenedLedger:
 
     @_options_placed()
     def evidence(self, model: Model, *, by: Sequence[str] = ()) -> Evidence:
-        """Return the ledger reduced to counts. Each column in `by` splits the patterns, and is kept in `strata`."""
+        """Return the ledger reduced to counts. The columns in `by` are kept whole in `strata`, beside the usual."""
         by = [by] if isinstance(by, str) else list(by)
         if self.kind == "counts":
             if by:
@@ -75,10 +79,10 @@ class OpenedLedger:
             counts = read_counts(self.name, self.parts, model.parameters, model.aliases, model)
             return replace(counts, inputs=self.inputs)
         parts = self._wide(model)
-        runs = self._merged_runs(model, parts, by)
+        runs = _with_few_strata(self._merged_runs(model, parts, by), by)
         if not len(runs.counts):
             raise LedgerError(f"{self.name} has no runs.")
-        if not runs.columns and not runs.durations:
+        if not runs.columns and not runs.durations and runs.strata.keys().isdisjoint(TIMED_FACTS):
             raise LedgerError(f"{self.name}: every cell that the model could use is empty.")
         return replace(runs, notices=(*runs.notices, *self._unfilled_notices(model, parts, runs)), inputs=self.inputs)
 
@@ -103,8 +107,9 @@ class OpenedLedger:
     def _merged_runs(self, model: Model, parts: Sequence[Part], by: Sequence[str]) -> Runs:
         """Read the tables one by one, and merge them on the way so that memory follows the distinct patterns."""
         pieces: list[Runs] = []
-        for part in parts:
-            pieces.append(read_runs(model, part, by=by, blank=self.blank, ledger_name=self.name))
+        for part, source in zip(parts, source_names([part.table for part in parts]), strict=True):
+            runs = read_runs(model, part, by=by, blank=self.blank, ledger_name=self.name)
+            pieces.append(runs if source is None or FILE in by else _from_source(runs, source))
             merged, *waiting = (len(piece.counts) for piece in pieces)
             if sum(waiting) > max(MERGE_AT, merged):
                 pieces = [merge(pieces, self.name)]
@@ -124,6 +129,24 @@ class OpenedLedger:
 
     def __repr__(self) -> str:
         return f"<Ledger of {self.kind} from {self.name}: {listed(_column_names(self.parts))}>"
+
+
+def _from_source(runs: Runs, source: str) -> Runs:
+    """Name the runs' file. A reduced ledger may itself be of several."""
+    files = np.full(len(runs.counts), source, object)
+    if FILE in runs.strata:
+        files = (f"{source}: " + stratum_series(runs.strata[FILE])).fill_null(source).to_numpy()
+    return replace(runs, strata={**runs.strata, FILE: files})
+
+
+def _with_few_strata(runs: Runs, by: Sequence[str]) -> Runs:
+    """Leave out the empty strata and coarsen the times, except for those that were asked for."""
+    if not runs.strata:
+        return runs
+    kept = {name: values for name, values in sorted(runs.strata.items()) if name not in by and pd.notna(values).any()}
+    if TIME in kept:
+        kept[TIME] = coarsened(kept[TIME], runs.counts)
+    return canonical(replace(runs, strata={name: runs.strata[name] for name in by} | kept))
 
 
 def _column_names(parts: Sequence[Part]) -> tuple[str, ...]:

@@ -16,20 +16,23 @@ from chainrisk_bayes.ledger.mapping import Column, Part, find_column
 from chainrisk_bayes.ledger.names import Matched, can_skip, match, node_word
 from chainrisk_bayes.ledger.patterns import canonical, code_type
 from chainrisk_bayes.ledger.spelling import MOST_RUNS
+from chainrisk_bayes.ledger.strata import kept_of
 from chainrisk_bayes.ledger.tables import ROW, SIZE, VOID, SourceTable, filled_rows
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 
 
 def read_runs(model: Model, part: Part, *, by: Sequence[str], blank: str | None, ledger_name: str) -> Runs:
-    """Return one table's patterns, split by the columns in `by`."""
+    """Return one table's patterns, split by the columns in `by` and by those that every fit keeps."""
     table = part.table
     matched = match(model, part, by)
     stratum_columns = {name: find_column(part, name) for name in by}
     timed = {name: column for name, column in matched.columns.items() if node_word(model, name) in DURATION_COLUMNS}
     discrete = {name: column for name, column in sorted(matched.columns.items()) if name not in timed}
+    kept = kept_of(model, part, taken=[*matched.columns, *by], count=discrete.get("count"))
 
-    rows = _group(table, [*discrete.values(), *stratum_columns.values()], timed)
+    keys = [column.key for column in (*discrete.values(), *stratum_columns.values())]
+    rows = _group(kept.table, [*keys, *kept.keys], timed)
     rows, row_notices = _rows_of_runs(table, rows, keep_empty=_run_may_be_empty(model, part, matched, discrete))
 
     decoder = Decoder(table, rows)
@@ -38,6 +41,7 @@ def read_runs(model: Model, part: Part, *, by: Sequence[str], blank: str | None,
     values, cells = _coded_cells(model, decoder, discrete, is_counted=repeats > 0)
     cases = decoder.labels(case_column) if case_column else decoder.empty(pl.String)
     strata = {name: _stratum(decoder, column) for name, column in stratum_columns.items()}
+    kept_strata, strata_notices = kept.read(decoder)
     durations, duration_notices = read_durations(decoder, timed, repeats)
     decoder.finish()
 
@@ -50,18 +54,18 @@ def read_runs(model: Model, part: Part, *, by: Sequence[str], blank: str | None,
         rows=rows[ROW].to_numpy().astype(np.int64),
         cases=cases.rank("dense").fill_null(0).to_numpy().astype(np.int64) - 1,
         blank=blank,
-        strata=strata,
+        strata=strata | kept_strata,
         durations=durations,
-        notices=(*unused_columns(ledger_name, matched.unused), *row_notices, *duration_notices),
+        notices=(*unused_columns(ledger_name, matched.unused), *row_notices, *strata_notices, *duration_notices),
         case_names=tuple(cases.drop_nulls().unique().sort()),
     )
     return canonical(runs)
 
 
-def _group(table: SourceTable, discrete: Iterable[Column], timed: Mapping[str, Column]) -> pl.DataFrame:
+def _group(table: SourceTable, keys: Iterable[str], timed: Mapping[str, Column]) -> pl.DataFrame:
     return distinct_rows(
         table,
-        [column.key for column in discrete],
+        keys,
         seconds=[column.key for name, column in timed.items() if name.endswith(".latency")],
         sums=[column.key for name, column in timed.items() if not name.endswith(".latency")],
     )

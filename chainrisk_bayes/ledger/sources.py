@@ -45,7 +45,7 @@ def open_tables(
         for path, partitions in find_files(source, SUFFIXES):
             with reading(str(path)):
                 table = _open_file(path, expected, sheet, encoding)
-                tables.append(_with_partitions(table, partitions))
+                tables.append(_with_partitions(replace(table, path=path), partitions))
     else:
         tables.append(open_frame(source))
     return tables

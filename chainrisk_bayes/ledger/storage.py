@@ -1,15 +1,15 @@
 """Evidence in forms that can be saved: arrays for a result's file, and a table that is itself a ledger."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypedDict
 
 import numpy as np
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError
-from chainrisk_bayes.ledger.evidence import NO_CASE, SKIPPED, Counts, Evidence, Runs, stratum_series
-from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DURATION_SUMS
+from chainrisk_bayes.ledger.evidence import FILE, NO_CASE, SKIPPED, Counts, Evidence, Runs, stratum_series
+from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DURATION_SUMS, FILE_COLUMN
 
 FORMAT = 1
 
@@ -118,12 +118,13 @@ def _runs(description: _RunsDescription, arrays: Mapping[str, np.ndarray]) -> Ru
     )
 
 
-def to_table(evidence: Evidence) -> pl.DataFrame:
-    """Return evidence as the smallest ledger that gives it again."""
+def to_table(evidence: Evidence, by: Collection[str] = ()) -> pl.DataFrame:
+    """Return evidence as the smallest ledger that gives it again. `by` has the strata that the user named."""
     if isinstance(evidence, Counts):
         rows = [(name, events, trials) for name, (events, trials) in evidence.totals.items()]
         return pl.DataFrame(rows, COUNTS_COLUMNS, orient="row")
-    table = {name: stratum_series(values) for name, values in evidence.strata.items()}
+    headers = {} if FILE in by else {FILE: FILE_COLUMN}  # A user's own column `file` may be a document's.
+    table = {headers.get(name, name): stratum_series(values) for name, values in evidence.strata.items()}
     if evidence.case_names:
         table["case"] = _words(evidence.cases, [None, *evidence.case_names], first_code=NO_CASE)
     for name, values in evidence.columns.items():

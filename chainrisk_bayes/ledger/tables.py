@@ -4,7 +4,9 @@ import csv
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
 
 import narwhals as nw
 import polars as pl
@@ -38,6 +40,7 @@ class SourceTable:
     frame: pl.LazyFrame | EngineFrame
     decimal_point: bool = False
     advice: str = ""
+    path: Path | None = None
 
     @property
     def is_local(self) -> bool:
@@ -48,6 +51,11 @@ class SourceTable:
 
     def as_narwhals(self) -> EngineFrame:
         return nw.from_native(self.frame)
+
+    def with_frame(self, frame: EngineFrame) -> Self:
+        """Return the table with a frame that was made from `as_narwhals`."""
+        native = frame.to_native()
+        return replace(self, frame=native if isinstance(native, pl.LazyFrame) else frame)
 
 
 def key(position: int) -> str:

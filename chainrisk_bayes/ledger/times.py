@@ -11,6 +11,7 @@ DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d %B %Y", "%d-%B-%Y", "%B %d
 DAY_FIRST_FORMATS = ("%d/%m/%Y", "%d-%m-%Y")
 MONTH_FIRST_FORMATS = ("%m/%d/%Y", "%m-%d-%Y")
 CLOCK_FORMATS = (" %H:%M:%S%.f%#z", " %H:%M:%S%.f", "", " %H:%M%#z", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
+ISO_FORMATS = tuple(f"%Y-%m-%d{gap}%H:%M:%S{end}" for gap in " T" for end in ("", "%.6f", "%.f", "%.fZ", "%.f%#z"))
 DAY_PAST_12 = r"(1[3-9]|2\d|3[01])"
 COMPACT_DATE = r"^(19|20)\d{6}$"
 
@@ -24,12 +25,26 @@ def times(cells: pl.Series) -> pl.Series:
         cells = cells.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
     if cells.dtype in (pl.Date, pl.Datetime):
         return cells.cast(MOMENT)
+    if cells.dtype == pl.String and (moments := _from_iso(cells)) is not None:
+        return moments
     text = labels(cells)
     numbers = text.cast(pl.Float64, strict=False)
     are_numbers = numbers.null_count() == text.null_count()
     if are_numbers and not text.str.contains(COMPACT_DATE).all():
         return _from_epoch(numbers)
     return _from_text(text)
+
+
+def _from_iso(text: pl.Series) -> pl.Series | None:
+    """Return the times if all are written as programs write them, which is many times faster to read."""
+    first = text.head(100).drop_nulls()
+    if first.is_empty() or not first.str.contains(r"^\d{4}-").all():
+        return None
+    for layout in ISO_FORMATS:
+        if not first.str.to_datetime(layout, time_unit="us", strict=False).has_nulls():
+            moments = text.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
+            return moments.dt.replace_time_zone(None) if moments.null_count() == text.null_count() else None
+    return None
 
 
 def _from_epoch(numbers: pl.Series) -> pl.Series:

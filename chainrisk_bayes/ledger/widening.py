@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, LimitError, ModelError, listed, together
-from chainrisk_bayes.ledger.headers import RUN_COLUMNS
+from chainrisk_bayes.ledger.headers import FILE_COLUMN, RUN_COLUMNS
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
+from chainrisk_bayes.ledger.origins import source_names
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.steps import RUN_PREFIX, STEP_COLUMNS, read_steps
 from chainrisk_bayes.ledger.tables import MOST_COLUMNS, ROW, SourceTable, key, row_prefix
@@ -20,7 +21,11 @@ LATER_ATTEMPT = r"#([^1]|1\d)"
 
 def widen(name: str, parts: Sequence[Part], blank: str | None, model: Model | None) -> Part:
     """Return the steps as a table of runs. With ``blank="skipped"``, the steps listed are all that ran."""
-    rows = pl.concat([read_steps(part, model) for part in parts], how="diagonal_relaxed")
+    tables = []
+    for part, source in zip(parts, source_names([part.table for part in parts]), strict=True):
+        table = read_steps(part, model)
+        tables.append(table.with_columns(pl.lit(source).alias(RUN_PREFIX + FILE_COLUMN)) if source else table)
+    rows = pl.concat(tables, how="diagonal_relaxed")
     if len(parts) > 1:  # A row's number would not say of which file.
         rows = rows.with_columns(pl.lit(0).alias(ROW))
     steps = rows.drop_nulls("node")
@@ -109,7 +114,7 @@ def _run_columns(name: str, rows: pl.DataFrame, model: Model | None) -> pl.DataF
         if run is not None and fold(header) in needed:
             cells = keyed.filter(run=run)[key(position)].drop_nulls().unique(maintain_order=True)
             raise LedgerError(f"{name}: run {run!r} has more than one {header}: {listed(cells)}. A run has only one.")
-        if run is None or header == "time":
+        if run is None or header in ("time", FILE_COLUMN):
             values.append(pl.col(key(position)).min().alias(title))
         else:
             values.append(pl.lit(None, pl.String).alias(title))

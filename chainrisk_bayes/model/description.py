@@ -14,6 +14,7 @@ EFFECT_FACTS = ("wrong_effect", "duplicate_effect", "unknown_effect", "compensat
 TIMED_FACTS = ("late", "over_budget")  # Only simulation gives these.
 RUN_FACTS = (*OUTCOMES, *EFFECT_FACTS, *TIMED_FACTS)
 BUDGETS = ("steps", "calls", "effects")
+ROUNDING = 1e-12  # So that fixed latencies of 0.1 and 0.2 meet a deadline of 0.3.
 TIERS = {"tier 1": 0.3, "tier 2": 0.1, "tier 3": 0.02, "tier 4": 0.001}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
-from chainrisk_bayes.model.description import OUTCOMES, Fact, Model, When
+from chainrisk_bayes.model.description import OUTCOMES, ROUNDING, Fact, Model, When
 from chainrisk_bayes.simulation import clock, layout
 from chainrisk_bayes.simulation.blame import blame_words
 from chainrisk_bayes.simulation.encoding import encode
@@ -22,7 +22,6 @@ from chainrisk_bayes.simulation.streams import Stream
 
 BATCH_SLOTS = 2**19
 BATCHES_AT_ONCE = 16 * CORES
-ROUNDING = 1e-12  # So that fixed latencies of 0.1 and 0.2 meet a deadline of 0.3.
 # A word's place. Words of one `group` are trials of the same tasks. `lanes` counts those that are runs.
 WORD = np.dtype([(name, np.int64) for name in ("group", "trial", "draw", "lanes", "first_run")])
 

@@ -9,7 +9,7 @@ from chainrisk_bayes.arguments import DRAWS, checked_draws, checked_seed
 from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, LedgerError
 from chainrisk_bayes.inference.fitting import fit, sorted_evidence
 from chainrisk_bayes.inference.priors import draw_parameters
-from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs, version_columns
+from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice
@@ -23,23 +23,12 @@ def read_evidence(model: Model, ledgers: Sequence[LedgerSource | Evidence]) -> l
     problems = []
     for ledger in ledgers:
         try:
-            evidence.append(ledger if isinstance(ledger, Counts | Runs) else _evidence_of(model, ledger))
+            evidence.append(ledger if isinstance(ledger, Counts | Runs) else read_ledger(ledger).evidence(model))
         except LedgerError as error:
             problems.append(str(error))
     if problems:
         raise LedgerError("\n".join(problems))
     return evidence
-
-
-def _evidence_of(model: Model, source: LedgerSource) -> Evidence:
-    """Read a ledger for a fit, keeping its versions apart so that the fit can tell whether they differ."""
-    ledger = read_ledger(source)
-    headers = [[column.name for column in columns] for _, columns in ledger.parts]
-    by = [name for name in version_columns(headers[0]) if all(name in names for names in headers)]
-    by = [name for name in by if name not in model.contexts and headers[0].count(name) == 1]
-    if by and ledger.kind == "runs" and set(by) <= set(ledger.names):
-        return ledger.evidence(model, by=by)
-    return ledger.evidence(model)
 
 
 def check_evidence(model: Model, evidence: Sequence[Evidence]) -> list[Notice]:
