@@ -88,7 +88,7 @@ def _candidates(likelihood: Likelihood, centre: np.ndarray) -> _Candidates:
 def _matters(likelihood: Likelihood, centre: np.ndarray, names: list[str]) -> bool:
     """Whether any row's chance changes with these numbers: one can stand in the circuit and still cancel out."""
     rows = [likelihood.model.index[name] for name in names]
-    elsewhere = np.random.default_rng(0).dirichlet(np.ones(len(rows))) if len(rows) > 1 else 0.382
+    elsewhere = np.random.default_rng(0).dirichlet(np.ones(len(rows))) if len(rows) > 1 else (centre[rows] + 0.382) % 1
     moved = centre.copy()
     moved[rows] = (centre[rows] + elsewhere) / 2
     before, after = likelihood.pointwise(np.column_stack([centre, moved])).T
