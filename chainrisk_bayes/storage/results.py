@@ -75,9 +75,11 @@ def save_study(study: AnyStudy, path: PathLike, overwrite: bool) -> None:
     groups = {"/": xr.Dataset(attrs={"chainrisk": text, "chainrisk_sha256": _digest(text, study.table)})}
     groups |= {name: group.to_dataset() for name, group in inference_data(study).children.items()}
     groups |= {f"ledgers/{number}": _ledger_group(ledger) for number, ledger in enumerate(study.evidence)}
-    # In memory, since HDF5 crashes the process when a write of its own fails.
-    data = xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf")
-    Output(path, RESULT_FILE, inputs_behind(study.evidence), overwrite).write(bytes(data))
+    # In memory, since HDF5 crashes the process when a write of its own fails. The view is let go at once: if a
+    # traceback holds it, Python 3.12 crashes on collecting that.
+    with xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf") as view:
+        data = bytes(view)
+    Output(path, RESULT_FILE, inputs_behind(study.evidence), overwrite).write(data)
 
 
 def load_study(path: PathLike) -> AnyStudy:
