@@ -67,7 +67,7 @@ class Ledger:
         output = None if path is None else Output(path, REDUCED, self.opened.inputs, overwrite)
         if output:
             output.check()
-        table = to_table(self.opened.evidence(pipeline.model, by=by), by)
+        table = to_table(self.opened.evidence(pipeline.model, by=by, case_text=True), by)
         if output:
             write_table(table, output)
         return table.to_pandas()

@@ -11,7 +11,7 @@ from chainrisk_bayes.analysis.decisions import chain as arithmetic
 from chainrisk_bayes.analysis.decisions.designs import Designs, compare_designs
 from chainrisk_bayes.arguments import DRAWS, checked_seed
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
+from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger, told_apart
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.result import Result
 
@@ -77,8 +77,7 @@ def compare_dependence(
     >>> cr.compare_dependence(before, after, substituted="the model of b").table["verdict"].tolist()
     ['fell']
     """
-    earlier = read_ledger(before)
-    later = read_ledger(after)
+    earlier, later = told_apart([read_ledger(before), read_ledger(after)])
     named = names_in(nodes, "nodes")
     first = read_panel(earlier, named)
     second = read_panel(later, list(failure_columns(earlier, named).values()), called=first.nodes)

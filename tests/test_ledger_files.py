@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import chainrisk_bayes as cr
 from chainrisk_bayes.cli.app import app
 from chainrisk_bayes.guard.outputs import Output
-from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
+from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, case_digests
 from chainrisk_bayes.ledger.storage import from_arrays, to_arrays
 from chainrisk_bayes.ledger.writing import SIMULATED, write_table, write_workbook
 
@@ -306,7 +306,7 @@ def test_folders_partitions_and_saved_counts_merge(tmp_path):
         )
     (tmp_path / "runs" / "_SUCCESS").touch()
     whole, merged = evidence(tmp_path / "runs"), evidence(tmp_path / "counts" / "*.csv")
-    assert whole.case_names == ("1", "10", "2")
+    assert whole.case_names == case_digests(["1", "10", "2"])
     assert whole.counts[whole.cases == 2].sum() == 3
     assert whole.where(1).endswith("part.parquet, row 2")
     assert merged.digest == whole.digest == evidence(str(tmp_path / "runs" / "**" / "*.parquet")).digest

@@ -12,6 +12,7 @@ from chainrisk_bayes.cli.output import show, tell
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.model.saving import MODEL_FILE
+from chainrisk_bayes.source_names import by_source_name
 
 LedgerPath = Annotated[Path, typer.Argument(metavar="LEDGER", help="A run ledger.")]
 Nodes = Annotated[list[str] | None, typer.Option("--node", help="A node, or a column of failures. Give it again.")]
@@ -98,7 +99,7 @@ def compare_fits(
     """Rank models of the same runs by leave-one-out."""
     if len(set(models)) < 2:
         raise ChainRiskError("compare-fits takes two or more different models.")
-    results = {str(path): fitting.result(path) for path in models}
+    results = by_source_name({str(path): fitting.result(path) for path in models})
     show(standalone.compare_fits(results, tries=tries), as_json)
 
 

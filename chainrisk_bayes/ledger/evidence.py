@@ -1,5 +1,6 @@
 """A ledger reduced to counts and matched to a model: all that a fit needs, and all that a saved result keeps."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -53,7 +54,7 @@ class Runs:
     # By node: the number, the sum and the sum of squares of log seconds.
     durations: Mapping[str, np.ndarray] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
-    case_names: tuple[str, ...] = ()
+    case_names: tuple[str, ...] = ()  # Their `case_digests`, once the ledger has been read.
     files: tuple[str, ...] = ()
     origins: np.ndarray | None = None  # Its position in `files`, in a ledger of several.
     given: tuple[str, ...] = ()  # The columns that it was selected by. A fit works them out, and they are not stored.
@@ -81,6 +82,11 @@ def version_columns(names: Iterable[str]) -> list[str]:
 
 def inputs_behind(ledgers: Iterable[Evidence]) -> list[Input]:
     return [source for ledger in ledgers for source in ledger.inputs]
+
+
+def case_digests(texts: Iterable[str]) -> tuple[str, ...]:
+    """Return what stands for the text of each case. Saved results are matched by these, so they never change."""
+    return tuple(hashlib.sha256(text.encode()).hexdigest()[:32] for text in texts)
 
 
 def unused_columns(source: str, headers: Iterable[str]) -> list[Notice]:

@@ -1,6 +1,5 @@
 """Naming the source that each table of a ledger is from, so that a fit can tell whether its files differ."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,23 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from chainrisk_bayes.ledger.tables import SourceTable
+from chainrisk_bayes.source_names import source_names
 
 MOST_SOURCES = 32
 # The files into which Spark, Arrow, Dask, DuckDB, polars and Hive cut one table.
 ENGINE_PART = re.compile(r"(part[-.]\d+|data_\d+\.|0{4}[\da-f]{4}\.|\d{6}_\d+|[\da-f]{32}-\d+\.|[\da-f-]{36}[-.])")
 
 
-def source_names(tables: Sequence[SourceTable]) -> Sequence[str | None]:
-    """Return each table's source, with no folder that all share, or None for each if they have only one."""
-    paths = [_source_path(table.path) if table.path else None for table in tables]
-    folders = [path.parent for path in paths if path]
-    shared = os.path.commonpath(folders) if len({folder.anchor for folder in folders}) == 1 else None
-    names = []
-    for number, path in enumerate(paths, 1):
-        if path is None:
-            names.append(f"table {number}")
-        else:
-            names.append(path.relative_to(shared).as_posix() if shared else path.name)
+def table_sources(tables: Sequence[SourceTable]) -> Sequence[str | None]:
+    """Return each table's source by name, or None for each if they have only one."""
+    paths = [str(_source_path(table.path)) if table.path else None for table in tables]
+    name_of = source_names(filter(None, paths))
+    names = [name_of[path] if path else f"table {number}" for number, path in enumerate(paths, 1)]
     if len(set(names)) == 1:
         return [None] * len(names)
     groups = grouped(list(dict.fromkeys(names)))

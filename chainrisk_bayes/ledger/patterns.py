@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Runs, stratum_series, version_columns
+from chainrisk_bayes.ledger.forks import check_polars_can_run
 from chainrisk_bayes.ledger.headers import DURATION_SUMS
 
 KEY_CAPACITY = 2**62
@@ -27,6 +28,7 @@ def canonical(runs: Runs) -> Runs:
 
 
 def _added_up(runs: Runs) -> Runs:
+    check_polars_can_run()
     keys = _sort_keys(runs)
     order = _sorted_order(runs, keys)
     is_new = np.arange(len(order)) == 0

@@ -1,12 +1,10 @@
 """A ledger that has been opened but not yet read: it needs a model to say which of its columns matter."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import Protocol, cast, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -16,14 +14,14 @@ from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.guard.inputs import Input, inputs_of
 from chainrisk_bayes.ledger.blocks import coarsened
 from chainrisk_bayes.ledger.counts import is_counts, read_counts
-from chainrisk_bayes.ledger.evidence import FILE, TIME, Counts, Evidence, Runs, stratum_series
+from chainrisk_bayes.ledger.evidence import FILE, TIME, Counts, Evidence, Runs, case_digests, stratum_series
 from chainrisk_bayes.ledger.mapping import Column, Part, bind, read_mapping
 from chainrisk_bayes.ledger.names import nodes_with_facts
 from chainrisk_bayes.ledger.normal import normal_table
-from chainrisk_bayes.ledger.origins import source_names
+from chainrisk_bayes.ledger.origins import table_sources
 from chainrisk_bayes.ledger.patterns import canonical, merge
 from chainrisk_bayes.ledger.runs import read_runs
-from chainrisk_bayes.ledger.sources import SUFFIXES, TableSource, open_tables
+from chainrisk_bayes.ledger.sources import SUFFIXES, TableSource, named_apart, open_tables
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.steps import is_long
 from chainrisk_bayes.ledger.tables import SourceTable
@@ -70,8 +68,11 @@ class OpenedLedger:
         return _column_names(self._wide(None))
 
     @_options_placed()
-    def evidence(self, model: Model, *, by: Sequence[str] = ()) -> Evidence:
-        """Return the ledger reduced to counts. The columns in `by` are kept whole in `strata`, beside the usual."""
+    def evidence(self, model: Model, *, by: Sequence[str] = (), case_text: bool = False) -> Evidence:
+        """Return the ledger reduced to counts. The columns in `by` are kept whole in `strata`, beside the usual.
+
+        Cases are known by their digests. Only a reduced ledger, which is read again, needs their `case_text`.
+        """
         by = [by] if isinstance(by, str) else list(by)
         if self.kind == "counts":
             if by:
@@ -84,6 +85,8 @@ class OpenedLedger:
             raise LedgerError(f"{self.name} has no runs.")
         if not runs.columns and not runs.durations and runs.strata.keys().isdisjoint(TIMED_FACTS):
             raise LedgerError(f"{self.name}: every cell that the model could use is empty.")
+        if not case_text:
+            runs = replace(runs, case_names=case_digests(runs.case_names))
         return replace(runs, notices=(*runs.notices, *self._unfilled_notices(model, parts, runs)), inputs=self.inputs)
 
     @_options_placed()
@@ -107,7 +110,7 @@ class OpenedLedger:
     def _merged_runs(self, model: Model, parts: Sequence[Part], by: Sequence[str]) -> Runs:
         """Read the tables one by one, and merge them on the way so that memory follows the distinct patterns."""
         pieces: list[Runs] = []
-        for part, source in zip(parts, source_names([part.table for part in parts]), strict=True):
+        for part, source in zip(parts, table_sources([part.table for part in parts]), strict=True):
             runs = read_runs(model, part, by=by, blank=self.blank, ledger_name=self.name)
             pieces.append(runs if source is None or FILE in by else _from_source(runs, source))
             merged, *waiting = (len(piece.counts) for piece in pieces)
@@ -189,23 +192,45 @@ def read_ledger(
     else:
         tables = open_tables(source, expected=set(map(fold, meanings)), sheet=sheet, encoding=encoding)
         _check_each_file_once(tables)
-        name = _ledger_name(source, tables)
+        name = _ledger_name(tables)
         inputs = tuple(inputs_of(source, SUFFIXES))
     parts = tuple(map(Part, tables, bind(tables, meanings)))
     _check_one_form(name, parts)
     return OpenedLedger(name, parts, blank, (*inputs, *inputs_of(columns)))
 
 
-def _ledger_name(source: TableSource, tables: Sequence[SourceTable]) -> str:
-    is_folder_or_glob = len(tables) > 1 and isinstance(source, str | os.PathLike)
-    if is_folder_or_glob:
-        return str(source)
+def told_apart(ledgers: Sequence[OpenedLedger]) -> list[OpenedLedger]:
+    """Return ledgers that are used together, under names that tell their files apart."""
+    tables = iter(named_apart([part.table for ledger in ledgers for part in ledger.parts]))
+    renamed = []
+    for ledger in ledgers:
+        parts = tuple(part._replace(table=next(tables)) for part in ledger.parts)
+        renamed.append(replace(ledger, name=_ledger_name([part.table for part in parts]), parts=parts))
+    return renamed
+
+
+def open_together[E: Evidence](sources: Sequence[LedgerSource | E]) -> list[OpenedLedger | E]:
+    """Open the ledgers of one fit, and raise one error for the mistakes of all. Evidence stays as it is."""
+    opened = []
+    problems = []
+    for source in sources:
+        try:
+            if not isinstance(source, Counts | Runs):
+                opened.append(read_ledger(source))
+        except LedgerError as error:
+            problems.append(str(error))
+    if problems:
+        raise LedgerError("\n".join(problems))
+    renamed = iter(told_apart(opened))
+    return [cast(E, source) if isinstance(source, Counts | Runs) else next(renamed) for source in sources]
+
+
+def _ledger_name(tables: Sequence[SourceTable]) -> str:
     return listed(dict.fromkeys(table.name for table in tables), 3)
 
 
 def _check_each_file_once(tables: Sequence[SourceTable]) -> None:
-    paths = (Path(table.name) for table in tables)
-    for file, times in Counter(path.resolve() for path in paths if path.is_file()).items():
+    for file, times in Counter(table.path.resolve() for table in tables if table.path).items():
         if times > 1:
             raise LedgerError(f"{file} is given twice, so its runs would count twice.")
 

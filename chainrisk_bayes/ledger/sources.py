@@ -18,6 +18,7 @@ from chainrisk_bayes.ledger.delimited import open_delimited
 from chainrisk_bayes.ledger.frames import open_frame
 from chainrisk_bayes.ledger.tables import SourceTable, key, local_table, reading
 from chainrisk_bayes.ledger.workbooks import open_workbook
+from chainrisk_bayes.source_names import source_names
 
 TEXT = (".csv", ".tsv", ".txt", ".tab")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -35,12 +36,22 @@ def open_tables(
     source: TableSource, *, expected: Collection[str] = (), sheet: str | None = None, encoding: str = "utf-8"
 ) -> list[SourceTable]:
     """Return a table for each file or frame in `source`. The folded headers in `expected` help to find the header."""
+    return named_apart(_open_all(source, expected, sheet, encoding))
+
+
+def named_apart(tables: Sequence[SourceTable]) -> list[SourceTable]:
+    """Return the tables with each file under the shortest name that tells it from the others."""
+    names = source_names(str(table.path) for table in tables if table.path)
+    return [replace(table, name=names[str(table.path)]) if table.path else table for table in tables]
+
+
+def _open_all(source: TableSource, expected: Collection[str], sheet: str | None, encoding: str) -> list[SourceTable]:
     tables: list[SourceTable] = []
     if isinstance(source, list | tuple) and not any(isinstance(part, dict) for part in source):
         if not source:
             raise LedgerError("The list of files is empty.")
         for part in source:
-            tables += open_tables(part, expected=expected, sheet=sheet, encoding=encoding)
+            tables += _open_all(part, expected, sheet, encoding)
     elif isinstance(source, str | os.PathLike):
         for path, partitions in find_files(source, SUFFIXES):
             with reading(str(path)):

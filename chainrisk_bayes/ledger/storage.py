@@ -29,20 +29,18 @@ class _RunsDescription(TypedDict):
     strata: dict[str, _StratumForm]
     durations: list[str]
     case_names: list[str]
-    files: list[str]
 
 
 def to_arrays(evidence: Evidence) -> tuple[str, dict[str, np.ndarray]]:
     """Return evidence as JSON text and numeric arrays, whose names hold no text of the user's.
 
-    Its notices are left out, since the posterior that is saved beside it holds them.
+    Its notices are left out, since the posterior that is saved beside it holds them. So are its `rows`, `files` and
+    `origins`, which serve only the errors of a fit.
     """
     common = {"format": FORMAT, "source": evidence.source, "digest": evidence.digest}
     if isinstance(evidence, Counts):
         return json.dumps({**common, "kind": "counts", "totals": evidence.totals}), {}
-    arrays = {"cells": evidence.cells, "counts": evidence.counts, "rows": evidence.rows, "cases": evidence.cases}
-    if evidence.origins is not None:
-        arrays["origins"] = evidence.origins
+    arrays = {"cells": evidence.cells, "counts": evidence.counts, "cases": evidence.cases}
     for number, sums in enumerate(evidence.durations.values()):
         arrays[f"durations_{number}"] = sums
     strata = {}
@@ -56,7 +54,6 @@ def to_arrays(evidence: Evidence) -> tuple[str, dict[str, np.ndarray]]:
         "strata": strata,
         "durations": list(evidence.durations),
         "case_names": evidence.case_names,
-        "files": evidence.files,
     }
     return json.dumps(description), arrays
 
@@ -107,14 +104,12 @@ def _runs(description: _RunsDescription, arrays: Mapping[str, np.ndarray]) -> Ru
         columns=columns,
         cells=array("cells").reshape(len(counts), len(columns)),
         counts=counts,
-        rows=array("rows"),
+        rows=np.zeros(len(counts), np.int64),
         cases=array("cases"),
         blank=description["blank"],
         strata=strata,
         durations={node: array(f"durations_{number}") for number, node in enumerate(description["durations"])},
         case_names=tuple(description["case_names"]),
-        files=tuple(description["files"]),
-        origins=array("origins") if "origins" in arrays else None,
     )
 
 

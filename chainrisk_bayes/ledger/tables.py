@@ -13,6 +13,7 @@ import polars as pl
 from narwhals.typing import IntoLazyFrame
 
 from chainrisk_bayes.errors import LedgerError, LimitError
+from chainrisk_bayes.ledger.forks import check_polars_can_run
 from chainrisk_bayes.ledger.spelling import tidy
 
 MOST_COLUMNS = 20_000
@@ -33,6 +34,7 @@ class SourceTable:
 
     A `frame` that is not of polars stays in its own engine, such as DuckDB or Spark. `decimal_point` says that a comma
     cannot be the decimal sign. `advice` names what usually keeps a source of this format from being read.
+    `name` may be handed on, and a file's `path` may not.
     """
 
     name: str
@@ -70,6 +72,7 @@ def row_prefix(row: object, separator: str) -> str:
 @contextmanager
 def reading(name: str, advice: str = "") -> Iterator[None]:
     """Turn a library's error about a file into a `LedgerError`. `advice` follows an error of polars' parsers."""
+    check_polars_can_run()
     try:
         yield
     except UnicodeEncodeError as error:

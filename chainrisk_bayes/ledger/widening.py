@@ -7,7 +7,7 @@ import polars as pl
 from chainrisk_bayes.errors import LedgerError, LimitError, ModelError, listed, together
 from chainrisk_bayes.ledger.headers import FILE_COLUMN, RUN_COLUMNS
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
-from chainrisk_bayes.ledger.origins import source_names
+from chainrisk_bayes.ledger.origins import table_sources
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.steps import RUN_PREFIX, STEP_COLUMNS, read_steps
 from chainrisk_bayes.ledger.tables import MOST_COLUMNS, ROW, SourceTable, key, row_prefix
@@ -22,7 +22,7 @@ LATER_ATTEMPT = r"#([^1]|1\d)"
 def widen(name: str, parts: Sequence[Part], blank: str | None, model: Model | None) -> Part:
     """Return the steps as a table of runs. With ``blank="skipped"``, the steps listed are all that ran."""
     tables = []
-    for part, source in zip(parts, source_names([part.table for part in parts]), strict=True):
+    for part, source in zip(parts, table_sources([part.table for part in parts]), strict=True):
         table = read_steps(part, model)
         tables.append(table.with_columns(pl.lit(source).alias(RUN_PREFIX + FILE_COLUMN)) if source else table)
     rows = pl.concat(tables, how="diagonal_relaxed")

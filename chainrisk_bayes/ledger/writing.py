@@ -12,6 +12,7 @@ import polars as pl
 
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.guard.outputs import Content, Output
+from chainrisk_bayes.ledger.forks import check_polars_can_run
 from chainrisk_bayes.ledger.frames import from_pandas
 from chainrisk_bayes.ledger.tables import key
 
@@ -54,6 +55,7 @@ def write_table(frame: Frame, output: Output, *, comments: Sequence[str] = ()) -
 
 
 def _polars(frame: Frame) -> pl.DataFrame:
+    check_polars_can_run()
     if isinstance(frame, pl.DataFrame):
         return frame
     return pl.DataFrame({str(header): from_pandas(cells) for header, cells in frame.infer_objects().items()})
@@ -61,6 +63,7 @@ def _polars(frame: Frame) -> pl.DataFrame:
 
 def write_text(table: pl.DataFrame, file: IO[bytes], separator: str, comments: Sequence[str]) -> None:
     """Write delimited text, with an apostrophe before all that a spreadsheet would take for a formula."""
+    check_polars_can_run()
     head = io.StringIO()
     lines = csv.writer(head, delimiter=separator, lineterminator="\n")
     for comment in comments:

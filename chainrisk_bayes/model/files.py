@@ -15,6 +15,7 @@ from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import Checker, Place, shown
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.source_names import by_source_name
 
 # Under these keys a scalar stays as it is typed, so that a node called 1.10 or 007 keeps its name.
 _TEXT_KEYS = {
@@ -33,7 +34,8 @@ def load_model(path: PathLike) -> Model:
         model = read_model({"name": Path(path).stem} | document, check)
     except LimitError as error:
         raise LimitError(f"{path}: {error}") from None
-    return replace(model, sources={str(path): hashlib.sha256(expanded(path).read_bytes()).hexdigest()})
+    digest = hashlib.sha256(expanded(path).read_bytes()).hexdigest()
+    return replace(model, sources=by_source_name({str(path): digest}))
 
 
 def read_document(path: PathLike) -> object:

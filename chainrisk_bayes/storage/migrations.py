@@ -1,7 +1,14 @@
-"""Brings the header of a saved result from any released format to the present one."""
+"""Brings the header of a saved result, and those of its ledgers, from any released format to the present one."""
 
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+from chainrisk_bayes.errors import listed
+from chainrisk_bayes.ledger.evidence import case_digests
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.plain_json import JsonObject
+from chainrisk_bayes.source_names import by_source_name, source_names
 
 RESULT_FORMAT = 2
 
@@ -24,15 +31,49 @@ _WARNINGS_OF_FORMAT_1 = {
     "columns that were not used": "columns_unused",
 }
 _CHECKED_ON_OPENING = ("model_refuted", "sources_differ")
+# Format 1 names a ledger by a path, or by a list such as "x/a.csv, x/b.csv, x/c.csv and 2 more".
+_LISTED_PATH = re.compile(r"(a \w+ frame|.+?\.\w+|.+)(?:, | and \d+ more$|$)")
 
 
-def migrated(header: JsonObject) -> JsonObject:
-    if header["format"] == 1:
-        header = _from_format_1(header)
-    return header
+def migrated(header: JsonObject, ledgers: Sequence[str]) -> tuple[JsonObject, Sequence[str]]:
+    """`ledgers` has the JSON text that describes each."""
+    if header["format"] > 1:
+        return header, ledgers
+    described = [json.loads(text) for text in ledgers]
+    names = _names_of_paths(described)
+    present = [json.dumps(_ledger_from_format_1(ledger, names)) for ledger in described]
+    return _from_format_1(header, names), present
 
 
-def _from_format_1(header: JsonObject) -> JsonObject:
+def _names_of_paths(ledgers: Sequence[JsonObject]) -> dict[str, str]:
+    """Return the present name of each file, and of each folder or pattern whose files are known."""
+    files = {ledger["source"]: ledger.get("files") or _LISTED_PATH.findall(ledger["source"]) for ledger in ledgers}
+    names = source_names(path for paths in files.values() for path in paths)
+    folders = {source: paths for source, paths in files.items() if not source.startswith(f"{paths[0]}, ")}
+    return names | {folder: listed(map(names.get, paths), 3) for folder, paths in folders.items()}
+
+
+def _renamed(text: str, names: Mapping[str, str]) -> str:
+    """A path of one word is left in a sentence, where it may be just that word."""
+    paths = sorted((path for path in names if re.search(r"[/\\]", path)), key=len, reverse=True)
+    if not paths:
+        return text
+    return re.sub("|".join(map(re.escape, paths)), lambda path: names[path[0]], text)
+
+
+def _ledger_from_format_1(ledger: JsonObject, names: Mapping[str, str]) -> JsonObject:
+    source = names.get(ledger["source"]) or _renamed(ledger["source"], names)
+    return ledger | {"source": source, "case_names": case_digests(ledger.get("case_names", ()))}
+
+
+def _subject_from_format_1(subject: JsonObject) -> JsonObject:
+    if subject["kind"] == "pipeline":
+        return subject | {"sources": by_source_name(subject.get("sources", {}))}
+    tree = subject["tree"]
+    return subject | {"tree": tree | {"sources": by_source_name(tree["sources"])}}
+
+
+def _from_format_1(header: JsonObject, names: Mapping[str, str]) -> JsonObject:
     record = dict(header["posterior"])
     alarms = record.pop("alarms")
     notices = [_alarm(text, record) for text in alarms]
@@ -41,8 +82,8 @@ def _from_format_1(header: JsonObject) -> JsonObject:
     if header["subject"]["kind"] == "pipeline":
         notices = [found for found in notices if found.code not in _CHECKED_ON_OPENING]
     record["libraries"] = []
-    record["notices"] = [vars(found) for found in notices]
-    return header | {"format": 2, "posterior": record}
+    record["notices"] = [vars(found) | {"text": _renamed(found.text, names)} for found in notices]
+    return header | {"format": 2, "subject": _subject_from_format_1(header["subject"]), "posterior": record}
 
 
 def _alarm(text: str, record: JsonObject) -> Notice:

@@ -96,8 +96,10 @@ def load_study(path: PathLike) -> AnyStudy:
         table = _table(groups, header["parameters"])
         if groups.attrs["chainrisk_sha256"] != _digest(groups.attrs["chainrisk"], table):
             raise ChainRiskError(f"{path}: the file has been changed or damaged since it was saved.")
-        evidence = [_ledger_of(groups[f"ledgers/{number}"]) for number in range(header["ledgers"])]
-        return _study(migrated(header), table, evidence)
+        ledgers = [groups[f"ledgers/{number}"] for number in range(header["ledgers"])]
+        header, texts = migrated(header, [group.attrs["ledger"] for group in ledgers])
+        evidence = [from_arrays(text, _arrays(group)) for text, group in zip(texts, ledgers, strict=True)]
+        return _study(header, table, evidence)
     except FileNotFoundError:
         raise ChainRiskError(f"{path}: there is no such file.") from None
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
@@ -116,10 +118,6 @@ def _ledger_group(ledger: Evidence) -> "xr.Dataset":
     text, arrays = to_arrays(ledger)
     variables = {key: ([f"{key} axis {axis}" for axis in range(array.ndim)], array) for key, array in arrays.items()}
     return xr.Dataset(variables, attrs={"ledger": text})
-
-
-def _ledger_of(group: "xr.DataTree | xr.DataArray") -> Evidence:
-    return from_arrays(group.attrs["ledger"], _arrays(group))
 
 
 def _arrays(group: "xr.DataTree | xr.DataArray") -> dict[str, np.ndarray]:

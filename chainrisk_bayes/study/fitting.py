@@ -10,7 +10,7 @@ from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, LedgerError
 from chainrisk_bayes.inference.fitting import fit, sorted_evidence
 from chainrisk_bayes.inference.priors import draw_parameters
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
-from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
+from chainrisk_bayes.ledger.reading import LedgerSource, open_together
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.base import BaseStudy
@@ -21,9 +21,9 @@ def read_evidence(model: Model, ledgers: Sequence[LedgerSource | Evidence]) -> l
     """Match each ledger to the model, and raise one error for the mistakes of all."""
     evidence = []
     problems = []
-    for ledger in ledgers:
+    for ledger in open_together(ledgers):
         try:
-            evidence.append(ledger if isinstance(ledger, Counts | Runs) else read_ledger(ledger).evidence(model))
+            evidence.append(ledger if isinstance(ledger, Counts | Runs) else ledger.evidence(model))
         except LedgerError as error:
             problems.append(str(error))
     if problems:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from chainrisk_bayes.arguments import DRAWS, checked_draws, checked_seed
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.inference.posterior import Posterior, chains_for
 from chainrisk_bayes.ledger.evidence import Counts
-from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
+from chainrisk_bayes.ledger.reading import LedgerSource, open_together
 from chainrisk_bayes.model.chances import Beta, Parameter
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.study.base import BaseStudy
@@ -45,7 +46,7 @@ class SourcedTree:
 
 
 def of_deviates(tree: Tree) -> SourcedTree:
-    return SourcedTree(QuantifiedTree(tree, draw_deviates(tree, DRAWS, seed=0)), lambda: tree)
+    return SourcedTree(QuantifiedTree(tree, draw_deviates(tree, DRAWS, seed=0)), partial(matched_to, tree, {}))
 
 
 def of_priors(model: Model, top: str) -> SourcedTree:
@@ -62,7 +63,7 @@ def of_study(study: AnyStudy, top: str | None) -> SourcedTree:
     tree = study.tree if top is None else replace(study.tree, tops=(study.one_top(top),))
     fitted = {name: draws for name, draws in whole.drawn.items() if name in study.posterior.informed}
     narrowed = QuantifiedTree(tree, whole.drawn, whole.budget, like=whole)
-    return SourcedTree(narrowed, lambda: matched_to(tree, fitted), study)
+    return SourcedTree(narrowed, partial(matched_to, tree, fitted), study)
 
 
 def analyze(sourced: SourcedTree, draws: int | None, seed: int | None) -> TreeStudy:
@@ -96,7 +97,8 @@ def fit(sourced: SourcedTree, ledgers: Sequence[LedgerSource | Counts], draws: i
     need_ledgers(ledgers)
     tree = sourced.tree
     names = {name: Parameter(name, Beta(1, 1)) for name in (*tree.events, *tree.parameters)}
-    evidence = [ledger if isinstance(ledger, Counts) else read_ledger(ledger).counts_on(names) for ledger in ledgers]
+    opened = open_together(ledgers)
+    evidence = [ledger if isinstance(ledger, Counts) else ledger.counts_on(names) for ledger in opened]
     drawn, record = fit_tree(tree, evidence, _checked_draws(tree, draws), checked_seed(seed))
     return TreeStudy(_redrawn(sourced, drawn), record, evidence)
 

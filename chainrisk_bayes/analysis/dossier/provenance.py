@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Mapping
 from importlib.metadata import version
-from pathlib import PurePath
 
 import pandas as pd
 
@@ -22,7 +21,7 @@ _LEDGER_LIBRARY = "polars"
 def provenance(study: AnyStudy, model_files: Mapping[str, str]) -> Provenance:
     """`model_files` has the SHA-256 of each file that the model or tree was read from."""
     return Provenance(
-        ledgers=tuple(PurePath(ledger.source).name for ledger in study.evidence),
+        ledgers=tuple(ledger.source for ledger in study.evidence),
         has_run_ledger=any(isinstance(ledger, Runs) for ledger in study.evidence),
         inputs=_inputs(study, model_files),
         libraries={name: version(name) for name in _libraries(study)},
@@ -44,5 +43,4 @@ def _inputs(study: AnyStudy, model_files: Mapping[str, str]) -> pd.DataFrame:
     for ledger in study.evidence:
         held = f"{ledger.counts.sum():,} runs" if isinstance(ledger, Runs) else "the counts"
         rows.append((ledger.source, f"{held} as read", ledger.digest))
-    table = pd.DataFrame(rows, columns=["input", "hash_of", "sha256"])
-    return table.assign(input=[PurePath(path).name for path in table["input"]])
+    return pd.DataFrame(rows, columns=["input", "hash_of", "sha256"])

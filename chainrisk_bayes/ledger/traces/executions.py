@@ -8,9 +8,12 @@ import polars as pl
 
 from chainrisk_bayes.ledger.traces.forest import link_spans
 from chainrisk_bayes.ledger.traces.naming import LONGEST_NAME
+from chainrisk_bayes.ledger.traces.redaction import redacted
 from chainrisk_bayes.ledger.traces.step_spans import mark_steps
+from chainrisk_bayes.source_names import source_names
 
 MOST_AT_ONCE = 64
+ABSOLUTE_PATH = r"^(/|~/|[A-Za-z]:\\)"
 # How long a run or a step took, if it is known to have taken any time.
 SECONDS = pl.when(pl.col("end") > pl.col("start")).then(((pl.col("end") - pl.col("start")) / 1e9).round(9))
 
@@ -37,7 +40,8 @@ class Executions:
 
 def find_executions(spans: pl.DataFrame, nodes: Sequence[str] | None, tally: Counter[str]) -> Executions:
     spans, forest = link_spans(spans, tally)
-    spans = mark_steps(spans, forest, nodes)
+    step_names = None if nodes is None else [redacted(node) for node in nodes]
+    spans = mark_steps(_without_data(spans), forest, step_names)
     runs = _runs(spans, tally)
     inside = spans.filter(pl.col("owner").is_not_null())
     outside = spans.filter(pl.col("owner").is_null() & ~pl.col("is_root"))
@@ -52,6 +56,17 @@ def find_executions(spans: pl.DataFrame, nodes: Sequence[str] | None, tally: Cou
         models=_nodes_by_model(inside),
         passed_over=_count_by_name(outside),
     )
+
+
+def _without_data(spans: pl.DataFrame) -> pl.DataFrame:
+    """Return the spans with their names redacted, and with no folders before a model that is known by its path."""
+    for column in ("name", "node"):
+        names = spans[column].drop_nulls().unique()
+        spans = spans.with_columns(pl.col(column).replace({name: redacted(name) for name in names}))
+    for column in ("model", "version"):
+        paths = spans[column].filter(spans[column].str.contains(ABSOLUTE_PATH)).unique()
+        spans = spans.with_columns(pl.col(column).replace(source_names(paths)))
+    return spans
 
 
 def _runs(spans: pl.DataFrame, tally: Counter[str]) -> pl.DataFrame:

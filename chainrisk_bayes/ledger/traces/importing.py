@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 
 from chainrisk_bayes.errors import LedgerError, listed, suggest
 from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.ledger.forks import check_polars_can_run
 from chainrisk_bayes.ledger.mapping import read_mapping
 from chainrisk_bayes.ledger.sources import TableSource
 from chainrisk_bayes.ledger.spelling import fold
@@ -87,6 +88,7 @@ def import_traces(
     encoding: str = "utf-8",
     progress: Progress | None = None,
 ) -> Imported:
+    check_polars_can_run()
     _check_options(nodes, case, keep, blank)
     if not sources:
         return _from_graph(graph)
@@ -129,6 +131,7 @@ def draft_document(draft: str) -> JsonObject:
 
 def plain(ledger: pl.DataFrame) -> pl.DataFrame:
     """Return the ledger with its compact columns as text, which a user can set to any value."""
+    check_polars_can_run()
     return ledger.with_columns(cells.cast(pl.String) for cells in ledger if cells.dtype == pl.Enum)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from chainrisk_bayes.errors import LimitError, ModelError, listed, suggest
 from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.source_names import by_source_name
 from chainrisk_bayes.trees.description import OPERATORS, BasicEvent, Gate, HouseEvent, Tree
 from chainrisk_bayes.trees.expressions import Value, compute, names_in, operator_of
 from chainrisk_bayes.trees.functions import Numbers
@@ -78,7 +79,7 @@ class _Reader:
             self.events,
             self.houses,
             parameters,
-            sources=definitions.documents.digests,
+            sources=by_source_name(definitions.documents.digests),
             notes=tuple(self._notes(used, parameters)),
         )
 
