@@ -2,8 +2,8 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
-from pathlib import PureWindowsPath
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path, PureWindowsPath
 
 
 def source_names(paths: Iterable[str]) -> dict[str, str]:
@@ -25,6 +25,13 @@ def source_names(paths: Iterable[str]) -> dict[str, str]:
 def by_source_name[T](by_path: Mapping[str, T]) -> dict[str, T]:
     names = source_names(by_path)
     return {names[path]: value for path, value in by_path.items()}
+
+
+def given_names(keys: Collection[object]) -> list[str]:
+    """Return the names that a user gave to designs or fits, with those that are paths as their `source_names`."""
+    paths = [str(key) for key in keys if isinstance(key, os.PathLike) or Path(str(key)).is_absolute()]
+    names = source_names(paths)
+    return [names.get(str(key), str(key)) for key in keys]
 
 
 def _parts(path: str) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger, told_apart
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.result import Result
+from chainrisk_bayes.source_names import given_names
 
 type Names = str | Sequence[str] | None
 
@@ -118,7 +119,7 @@ def compare_fits(
         raise ChainRiskError(
             "compare_fits takes a list or mapping of two or more results, as a pipeline's fit returns."
         )
-    names = list(map(str, results)) if isinstance(results, Mapping) else [result.name for result in given]
+    names = given_names(results) if isinstance(results, Mapping) else [result.name for result in given]
     if len(set(names)) < len(names):
         names = [f"{name} ({number})" for number, name in enumerate(names, start=1)]
     studies = {name: result.study for name, result in zip(names, given, strict=True)}

@@ -64,6 +64,15 @@ def test_folders_trees_and_analyses_of_ledgers_name_only_files(home):
         assert cr.repeats(source).title.endswith(" june/runs.csv, may/runs.csv")
 
 
+def test_designs_and_fits_that_are_named_by_paths_lose_their_folders(home):
+    result = cr.load(home / "model.yaml").fit(home / "may/runs.csv", draws=100, seed=1)
+    named = {home / "a/m.yaml": result, str(home / "b/m.yaml"): result}
+    for analysis in (cr.compare(named), cr.compare_fits(named)):
+        shown = json.dumps(analysis.to_dict())
+        assert "b/m.yaml" in shown
+        assert "private" not in shown
+
+
 def test_saved_cases_match_those_of_a_ledger_read_later(home):
     pipeline = cr.load(home / "model.yaml")
     pipeline.fit(home / "may/runs.csv", draws=100, seed=1).save(home / "result.nc")

@@ -12,6 +12,7 @@ from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice
+from chainrisk_bayes.source_names import given_names
 from chainrisk_bayes.storage.opening import open_file
 from chainrisk_bayes.study.answer import Answer, under_alarms
 from chainrisk_bayes.study.fitting import fit_study
@@ -81,7 +82,7 @@ def _free_name(candidates: Iterable[str], taken: Collection[str]) -> str:
 def _entries(designs: Iterable[Designs]) -> Iterator[tuple[str | None, Design]]:
     for entry in designs:
         if isinstance(entry, Mapping):
-            yield from ((str(name), design) for name, design in entry.items())
+            yield from zip(given_names(entry), entry.values(), strict=True)
         else:
             yield None, entry
 
