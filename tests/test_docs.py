@@ -68,7 +68,9 @@ CLAIMS = {
     ),
     "index.md": lambda page, printed: page.result.summary()["mean"].item() == pytest.approx(0.58, rel=0.02),
     "ledgers.md": lambda page, printed: cr.read_ledger("days").reduce(page.pipeline)["count"].sum() == 2 * 200,
-    "model-file.md": lambda page, printed: cr.load("reply.yaml") == page.built,
+    "model-file.md": lambda page, printed: (
+        cr.load("reply.yaml") == cr.Pipeline(page.built.model.document, name="reply")
+    ),
     "report.md": lambda page, printed: (
         page.breaker.title in Path("report.html").read_text(encoding="utf-8")
         and all(Path(name).exists() for name in ("tables.xlsx", "tables", "layers.svg", "tree-2.pdf"))
