@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import TypeGuard
 
 import pandas as pd
 
@@ -74,9 +74,9 @@ class Ledger:
 
 
 def read_ledger(
-    source: Any,
+    source: reading.LedgerSource,
     *,
-    columns: Mapping[str, Any] | PathLike | None = None,
+    columns: Mapping[str, object] | PathLike | None = None,
     blank: str | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8",
@@ -172,12 +172,12 @@ class Traces:
 
 
 def import_traces(
-    *sources: Any,
+    *sources: object,
     correct: str | Mapping[str, str] | None = None,
-    labels: Any = None,
-    columns: Mapping[str, Any] | PathLike | None = None,
+    labels: object = None,
+    columns: Mapping[str, object] | PathLike | None = None,
     nodes: Sequence[str] | None = None,
-    graph: Any = None,
+    graph: object = None,
     case: str | None = None,
     keep: Sequence[str] = (),
     blank: str | None = None,
@@ -221,7 +221,7 @@ def import_inputs(traces: object, labels: object, columns: object, graph: object
     return [*inputs_of(traces, formats.SUFFIXES), *inputs_of(labels, SUFFIXES), *inputs_of([columns, graph])]
 
 
-def _is_list_of_paths(source: Any) -> bool:
+def _is_list_of_paths(source: object) -> TypeGuard[Sequence[PathLike]]:
     return isinstance(source, list | tuple) and all(isinstance(part, str | os.PathLike) for part in source)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 type Severity = Literal["alarm", "warning", "note"]
 
@@ -102,13 +102,22 @@ class Notice:
         return self.text
 
     def under(self, label: str) -> Self:
-        """Return the notice as told of one of several designs or windows."""
+        """Return the notice as told of one of several designs or windows.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.Notice("left_out", "warning", "3 runs have no time.").under("May").text
+        'May: 3 runs have no time.'
+        """
         return replace(self, text=f"{label}: {self.text}")
 
 
 def notice(code: str, text: str, about: Iterable[str] = ()) -> Notice:
     """Return a notice with its code's severity."""
     return Notice(code, SEVERITIES[code], text, tuple(about))
+
+
+def notice_from_json(stored: Mapping[str, Any]) -> Notice:
+    return Notice(stored["code"], stored["severity"], stored["text"], tuple(stored["about"]))
 
 
 def methods(statements: Iterable[str]) -> tuple[Notice, ...]:

@@ -53,7 +53,7 @@ def plot_tree(sourced: SourcedTree, top: str, page: int, ax: "Axes | None") -> "
 
     shaded = parts.shaded_tree(sourced.quantified, top)
     return fault_tree.plot(
-        shaded.tree, shaded.chances, shaded.criticality, top=top, page=page, doubted=sourced.in_doubt, ax=ax
+        shaded.tree, shaded.chances, shaded.criticality, top=top, page=page, under_alarm=sourced.in_doubt, ax=ax
     )
 
 

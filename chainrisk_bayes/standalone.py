@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from chainrisk_bayes.analyses import Analysis, as_analysis
 from chainrisk_bayes.analysis.checking import dependence as of_panel
 from chainrisk_bayes.analysis.checking import fit_comparison, retries, substitution
-from chainrisk_bayes.analysis.checking.options import names_in
+from chainrisk_bayes.analysis.checking.options import checked_names
 from chainrisk_bayes.analysis.checking.panel import failure_columns, read_panel
 from chainrisk_bayes.analysis.decisions import chain as arithmetic
 from chainrisk_bayes.analysis.decisions.designs import Designs, compare_designs
@@ -13,10 +13,8 @@ from chainrisk_bayes.arguments import DRAWS, checked_seed
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger, told_apart
 from chainrisk_bayes.pipeline import Pipeline
-from chainrisk_bayes.result import Result
+from chainrisk_bayes.result import Names, Result
 from chainrisk_bayes.source_names import given_names
-
-type Names = str | Sequence[str] | None
 
 
 def chain(success: float | Iterable[float], *, steps: int | None = None, target: float | str = 0.9) -> Analysis:
@@ -49,7 +47,7 @@ def compare(*designs: Designs, top: str | None = None, draws: int = DRAWS, seed:
     return as_analysis(compare_designs(designs, top, draws, seed))
 
 
-def dependence(ledger: LedgerSource, *, nodes: Names = None, by: Names = None, seed: int = 0) -> Analysis:
+def dependence(ledger: LedgerSource, *, nodes: Names | None = None, by: Names | None = None, seed: int = 0) -> Analysis:
     """Test whether nodes fail independently in a run ledger, and whether strata or difficulty explain it if not.
 
     `nodes` are names of nodes, or of columns in which yes or 1 is a failure; by default, all with a column `defect` or
@@ -60,13 +58,18 @@ def dependence(ledger: LedgerSource, *, nodes: Names = None, by: Names = None, s
     >>> cr.dependence(runs).table[["both", "expected", "verdict"]].to_dict("records")
     [{'both': 80, 'expected': 10.0, 'verdict': 'fail together'}]
     """
-    strata = names_in(by, "by")
-    panel = read_panel(read_ledger(ledger), names_in(nodes, "nodes"), strata)
+    strata = checked_names(by, "by")
+    panel = read_panel(read_ledger(ledger), checked_names(nodes, "nodes"), strata)
     return as_analysis(of_panel.dependence(panel, strata, checked_seed(seed)))
 
 
 def compare_dependence(
-    before: LedgerSource, after: LedgerSource, *, nodes: Names = None, substituted: str | None = None, seed: int = 0
+    before: LedgerSource,
+    after: LedgerSource,
+    *,
+    nodes: Names | None = None,
+    substituted: str | None = None,
+    seed: int = 0,
 ) -> Analysis:
     """Say whether nodes are less coupled in one run ledger than in another, and with what probability.
 
@@ -79,7 +82,7 @@ def compare_dependence(
     ['fell']
     """
     earlier, later = told_apart([read_ledger(before), read_ledger(after)])
-    named = names_in(nodes, "nodes")
+    named = checked_names(nodes, "nodes")
     first = read_panel(earlier, named)
     second = read_panel(later, list(failure_columns(earlier, named).values()), called=first.nodes)
     return as_analysis(substitution.compare_dependence(first, second, substituted, checked_seed(seed)))

@@ -110,12 +110,12 @@ def test_the_model_is_checked_on_the_last_window_and_not_on_pooled_ones():
     assert not refuted((9025, 475, 475, 25), (250, 250, 250, 250))
 
 
-def test_too_few_draws_give_no_verdict_and_say_why():
+def test_too_few_draws_leave_the_verdict_to_the_ledger_and_say_why():
     pipeline = cr.Pipeline(cr.stage("agent", "unknown"), top_events={"bad": {"when": "wrong", "target": 0.1}})
     runs = versions(20, 600)
     assert pipeline.drift(runs, by="version", seed=1).table["verdict"].tolist() == ["met", "missed"]
     few = pipeline.drift(runs, by="version", seed=1, draws=10)
-    assert set(few.table["verdict"]) == {"undecided"}
+    assert few.table[["verdict", "basis"]].values.tolist() == [["met", "ledger"], ["missed", "ledger"]]
     assert about(few, "too_few_draws")
 
 

@@ -131,19 +131,23 @@ def test_a_fit_warns_when_it_pools_versions_that_differ():
         AGENT.fit(runs.assign(count=[1800, 200, 1700, 300]), seed=1)
     assert not fitted(AGENT, runs.assign(count=[1800, 200, 1790, 210])).warnings
     apart = [runs.assign(count=[1800, 200, 1700, 300]).iloc[part] for part in (slice(2), slice(2, 4))]
-    assert about(fitted(AGENT, *apart), "sources_differ") == [("agent.version",)]
+    assert about(fitted(AGENT, *apart), "sources_differ") == [("agent.version", "ledger")]
 
 
-def test_versions_that_only_got_other_tasks_do_not_differ():
+def test_versions_that_only_got_other_tasks_differ_in_their_shares_alone():
     error = {"by": "task", "values": {"easy": "unknown", "hard": "unknown"}}
     pipeline = cr.Pipeline(cr.stage("agent", error), conditions={"task": {"dirichlet": {"easy": 1, "hard": 1}}})
     rows = itertools.product(["v1", "v2"], ["easy", "hard"], ["correct", "wrong"])
     runs = pd.DataFrame(rows, columns=["version", "task", "outcome"])
-    assert not fitted(pipeline, runs.assign(count=[900, 100, 50, 50, 90, 10, 500, 500])).warnings
+    (alarm,) = fitted(pipeline, runs.assign(count=[900, 100, 50, 50, 90, 10, 500, 500])).notices
+    assert (alarm.code, "task is easy" in alarm.text) == ("sources_differ", True)
 
 
-def test_a_check_that_breaks_is_owned_up_to_and_spares_the_fit(monkeypatch):
-    monkeypatch.setattr("chainrisk_bayes.study.study.quick_alarms", lambda *_: 1 / 0)
+def test_a_check_past_a_limit_is_owned_up_to_and_spares_the_fit(monkeypatch):
+    def refuse(*_):
+        raise cr.errors.LimitError("Too many scenarios.")
+
+    monkeypatch.setattr("chainrisk_bayes.study.checks.misfits.repeat_checks", refuse)
     result = AGENT.fit(pd.DataFrame({"outcome": ["correct", "wrong"]}), seed=1)
     assert about(result, "not_checked") == [()]
 

@@ -257,7 +257,7 @@ def test_what_empty_cells_mean_has_to_be_said():
 
 def test_the_same_trap_spread_over_two_ledgers_is_warned_of():
     audited = pd.DataFrame({"long.defect": ["no", "yes"], "count": [17, 3]})
-    assert validated(routed(), audited, outcomes(75, 5)) == [("ledger_selective", ("long",))]
+    assert validated(routed(), audited, outcomes(75, 5)) == [("ledger_selective", ("long.ran",))]
     serial = cr.Pipeline(cr.serial(cr.stage("short", FLAT), cr.stage("long", FLAT)))
     assert serial.validate(audited, outcomes(75, 5)) == []
 

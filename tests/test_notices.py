@@ -49,3 +49,10 @@ def test_asking_for_contributions_changes_no_notice(monkeypatch):
     assert [notice["code"] for notice in top["contribution_notices"]] == ["contributions_approximate"]
     assert top["contribution_notices"][0]["text"] in " ".join(repr(asked).split())
     assert asked.notices == pipeline.analyze(draws=400, seed=1).notices
+
+
+def test_the_report_prints_a_note(monkeypatch, tmp_path):
+    note = cr.Notice("method", "note", "Tasks were taken as alike.")
+    monkeypatch.setattr("chainrisk_bayes.study.study.Study._remarks", lambda _: [note])
+    cr.Pipeline(cr.stage("agent", 0.1)).analyze(draws=10).report(tmp_path / "report.html")
+    assert note.text in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -134,7 +134,7 @@ def test_alarms_stand_wherever_figures_do(tmp_path):
         result = pipeline.fit(pd.DataFrame({"outcome": ["wrong", "correct"], "count": [200, 800]}), draws=100, seed=1)
     page = report(result, tmp_path, tables=tmp_path / "tables")
     assert result.warnings[0] in section(page, "verdict")
-    assert "The target for slip is undecided" in section(page, "verdict")
+    assert "The target for slip is missed" in section(page, "verdict")
     assert all("These figures are in doubt" in section(page, name) for name in (4, 5, 6, 7, 8, 9, "A1"))
     assert all("warning" in pd.read_csv(path) for path in (tmp_path / "tables").glob("[4-9]*"))
     assert result.check_fit().title in titles(page)

@@ -143,7 +143,7 @@ def test_each_family_against_quadrature(method, tmp_path):
         hold_to(drawn[f"{name}-value"], *by_quadrature(prior, lambda x, factor=factor: factor * x, *tally))
     assert posterior.r_hat.keys() == posterior.effective_draws.keys() == set(posterior.sampled)
     assert set(posterior.sampled) == (set(drawn) if method == "pymc" else set())
-    assert {one.code for one in posterior.notices} <= {"numerical_error"}
+    assert {one.code for one in posterior.notices} <= {"method"}
 
 
 X = named("x")

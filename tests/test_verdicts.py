@@ -126,3 +126,12 @@ def test_each_window_is_judged_by_the_same_rule():
     runs = pd.concat([failing_together().assign(version=version) for version in ("v1", "v2")])
     table = voter(0.01).drift(runs, by="version", seed=1).table
     assert table[["mean", "verdict", "basis"]].values.tolist() == [[0.03, "missed", "ledger"]] * 2
+
+
+def test_a_refuted_number_spares_the_windows_of_a_top_event_that_does_not_rest_on_it():
+    steps = cr.serial(cr.stage("a", 0.01), cr.stage("b", "unknown"))
+    pipeline = cr.Pipeline(steps, top_events={"top": {"when": "b.defect", "target": 0.05}})
+    cells = pd.DataFrame({"a.defect": [0, 1, 0, 1], "b.defect": [0, 0, 1, 1], "count": [693, 297, 7, 3]})
+    drifted = pipeline.drift(pd.concat([cells.assign(version="v1"), cells.assign(version="v2")]), by="version", seed=1)
+    assert alarms(drifted) == {"fixed_number_refuted"}
+    assert drifted.table[["verdict", "basis"]].values.tolist() == [["met", "model"]] * 2

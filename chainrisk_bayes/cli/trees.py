@@ -41,7 +41,7 @@ def tree(
         output.check()
     if not (out or bounds):
         raise ChainRiskError("Say where the tree goes with --out, or ask for --bounds.")
-    subject = fitting.any_result(model) if fitting.open_each(fitting.ledger) else load(model)
+    subject = fitting.any_result(model) if fitting != Fitting() else load(model)
     fault_tree = subject if isinstance(subject, FaultTree) else subject.fault_tree(top)
     if bounds:
         show(fault_tree.bounds(top), as_json)

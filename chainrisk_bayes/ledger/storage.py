@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
@@ -10,6 +11,7 @@ import polars as pl
 from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger.evidence import FILE, NO_CASE, SKIPPED, Counts, Evidence, Runs, stratum_series
 from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DURATION_SUMS, FILE_COLUMN
+from chainrisk_bayes.notices import notice_from_json
 
 FORMAT = 1
 
@@ -34,10 +36,10 @@ class _RunsDescription(TypedDict):
 def to_arrays(evidence: Evidence) -> tuple[str, dict[str, np.ndarray]]:
     """Return evidence as JSON text and numeric arrays, whose names hold no text of the user's.
 
-    Its notices are left out, since the posterior that is saved beside it holds them. So are its `rows`, `files` and
-    `origins`, which serve only the errors of a fit.
+    Its `rows`, `files` and `origins` are left out, since they serve only the errors of a fit.
     """
-    common = {"format": FORMAT, "source": evidence.source, "digest": evidence.digest}
+    notices = [vars(notice) for notice in evidence.notices]
+    common = {"format": FORMAT, "source": evidence.source, "digest": evidence.digest, "notices": notices}
     if isinstance(evidence, Counts):
         return json.dumps({**common, "kind": "counts", "totals": evidence.totals}), {}
     arrays = {"cells": evidence.cells, "counts": evidence.counts, "cases": evidence.cases}
@@ -80,10 +82,11 @@ def from_arrays(text: str, arrays: Mapping[str, np.ndarray]) -> Evidence:
             raise LedgerError(
                 f"The saved counts have format {description['format']}; this version reads {FORMAT}. Upgrade it."
             )
+        notices = tuple(map(notice_from_json, description["notices"]))
         if description["kind"] == "counts":
             totals = {name: (events, trials) for name, (events, trials) in description["totals"].items()}
-            return Counts(description["source"], description["digest"], totals)
-        return _runs(description, arrays)
+            return Counts(description["source"], description["digest"], totals, notices=notices)
+        return replace(_runs(description, arrays), notices=notices)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise LedgerError(f"The saved counts are damaged ({error!r}).") from error
 

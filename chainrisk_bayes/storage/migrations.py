@@ -21,6 +21,8 @@ _ALARMS_OF_FORMAT_1 = {
     "while another ledger does not say": "ledger_selective",
     "were read as not observed": "blank_unobserved",
     "The likelihood integrates": "approximation_too_rough",
+    "Relative error at most": "approximation_too_rough",
+    "too few for an interval": "too_few_draws",
 }
 _WARNINGS_OF_FORMAT_1 = {
     "The ledger contradicts the prior of": "prior_contradicted",
@@ -30,7 +32,7 @@ _WARNINGS_OF_FORMAT_1 = {
     "The ledger left": "not_informed",
     "columns that were not used": "columns_unused",
 }
-_CHECKED_ON_OPENING = ("model_refuted", "sources_differ")
+_CONTRADICTED_PRIOR = re.compile(r"The ledger contradicts the prior of (.+), which put it near")
 # Format 1 names a ledger by a path, or by a list such as "x/a.csv, x/b.csv, x/c.csv and 2 more".
 _LISTED_PATH = re.compile(r"(a \w+ frame|.+?\.\w+|.+)(?:, | and \d+ more$|$)")
 
@@ -63,7 +65,8 @@ def _renamed(text: str, names: Mapping[str, str]) -> str:
 
 def _ledger_from_format_1(ledger: JsonObject, names: Mapping[str, str]) -> JsonObject:
     source = names.get(ledger["source"]) or _renamed(ledger["source"], names)
-    return ledger | {"source": source, "case_names": case_digests(ledger.get("case_names", ()))}
+    notices = [vars(_warning(_renamed(text, names))) for text in ledger.get("notes", ())]
+    return ledger | {"source": source, "notices": notices, "case_names": case_digests(ledger.get("case_names", ()))}
 
 
 def _subject_from_format_1(subject: JsonObject) -> JsonObject:
@@ -77,10 +80,8 @@ def _from_format_1(header: JsonObject, names: Mapping[str, str]) -> JsonObject:
     record = dict(header["posterior"])
     alarms = record.pop("alarms")
     notices = [_alarm(text, record) for text in alarms]
-    notices += [notice(_code(text, _WARNINGS_OF_FORMAT_1, "stored_warning"), text) for text in record.pop("warnings")]
+    notices += map(_warning, record.pop("warnings"))
     notices += [notice("numerical_error", text) for text in record.pop("approximations") if text not in alarms]
-    if header["subject"]["kind"] == "pipeline":
-        notices = [found for found in notices if found.code not in _CHECKED_ON_OPENING]
     record["libraries"] = []
     record["notices"] = [vars(found) | {"text": _renamed(found.text, names)} for found in notices]
     return header | {"format": 2, "subject": _subject_from_format_1(header["subject"]), "posterior": record}
@@ -88,8 +89,16 @@ def _from_format_1(header: JsonObject, names: Mapping[str, str]) -> JsonObject:
 
 def _alarm(text: str, record: JsonObject) -> Notice:
     code = _code(text, _ALARMS_OF_FORMAT_1, "not_settled")
-    about = {"fixed_number_refuted": record["refuted"], "not_settled": record["unsettled"]}
-    return notice(code, text, about.get(code, ()))
+    if code == "fixed_number_refuted":
+        return notice(code, text, record["refuted"])
+    if "did not settle on" in text:
+        return notice(code, text, record["unsettled"])
+    return notice(code, text)
+
+
+def _warning(text: str) -> Notice:
+    """A contradicted prior was a warning in format 1, and is an alarm now."""
+    return notice(_code(text, _WARNINGS_OF_FORMAT_1, "stored_warning"), text, _CONTRADICTED_PRIOR.findall(text))
 
 
 def _code(text: str, codes: dict[str, str], otherwise: str) -> str:

@@ -22,7 +22,7 @@ from chainrisk_bayes.ledger.evidence import Evidence, inputs_behind
 from chainrisk_bayes.ledger.storage import from_arrays, to_arrays
 from chainrisk_bayes.model.names import array_name
 from chainrisk_bayes.model.reading import read_model
-from chainrisk_bayes.notices import Notice
+from chainrisk_bayes.notices import notice_from_json
 from chainrisk_bayes.plain_json import JsonObject
 from chainrisk_bayes.storage.migrations import RESULT_FORMAT, migrated
 from chainrisk_bayes.study.arrays import inference_data
@@ -138,9 +138,7 @@ def _table(groups: "xr.DataTree", parameters: list[str]) -> np.ndarray:
 
 def _study(header: JsonObject, table: np.ndarray, evidence: list[Evidence]) -> AnyStudy:
     record = header["posterior"]
-    notices = [
-        Notice(found["code"], found["severity"], found["text"], tuple(found["about"])) for found in record["notices"]
-    ]
+    notices = list(map(notice_from_json, record["notices"]))
     posterior = Posterior(table, **record | {"notices": notices, "libraries": tuple(record["libraries"])})
     # Rows go by name, so that a later release is free to order its parameters otherwise.
     rows: Mapping[str, np.ndarray] = dict(zip(header["parameters"], table, strict=True))

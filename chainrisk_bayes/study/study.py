@@ -12,7 +12,8 @@ from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence, Runs
 from chainrisk_bayes.model.chances import Parameter, Pooled
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.notices import ALARMS, Notice, notice
+from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy, TopChance
 from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.observed import Observed, observed_in
@@ -24,9 +25,6 @@ from chainrisk_bayes.study.timed import TimedChance, timed_top_events
 from chainrisk_bayes.study.verdicts import Accuracy
 from chainrisk_bayes.study.waivers import is_waived, waived
 from chainrisk_bayes.wording import percent
-
-NOTEWORTHY_ERROR = 1e-6
-_ALARMING_ERROR = 0.05
 
 
 class Study(BaseStudy):
@@ -159,6 +157,9 @@ class Study(BaseStudy):
 
     def _findings(self) -> list[Notice]:
         notices = list(self.posterior.notices)
+        if any(found.code in ALARMS for found in self.ledger_alarms):
+            # Release 0.1.0 stored what its own checks found. That stands only if the present ones find nothing.
+            notices = [found for found in notices if found.code not in ("model_refuted", "sources_differ")]
         if any(found.code == "sources_differ" and not is_waived(self.model, found) for found in self.ledger_alarms):
             # A blend of unlike runs can refute a number that holds for the present ones.
             notices = [found for found in notices if found.code not in OF_PARAMETERS]
@@ -169,14 +170,8 @@ class Study(BaseStudy):
         if not errors:
             return []
         summation = self.chances.summation
-        worst = max(errors.values())
-        if worst > _ALARMING_ERROR:
-            code = "approximation_too_rough"
-        elif summation.sampled or worst > NOTEWORTHY_ERROR:
-            code = "approximation"
-        else:
-            code = "numerical_error"
-        about = [top for top, error in errors.items() if error > _ALARMING_ERROR or worst <= _ALARMING_ERROR]
+        code = approximation_code(summation, max(errors.values()))
+        about = [top for top, error in errors.items() if approximation_code(summation, error) == code]
         stated = listed(f"{error:.1g} for {top}" for top, error in errors.items())
         return [notice(code, f"{summation.method}. Relative error at most {stated}.", about)]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from chainrisk_bayes.trees.expressions import Value, is_deviate, names_in
+from chainrisk_bayes.trees.expressions import Value, is_deviate, parameters_in
 
 OPERATORS = ("and", "or", "atleast", "not", "xor", "nand", "nor", "iff", "imply", "cardinality")
 
@@ -96,13 +96,13 @@ class Tree:
 
     def rests_on(self, value: Value) -> frozenset[str]:
         """Return the deviates and latents that a value depends on."""
-        return frozenset[str]().union(*(self._random_under[name] for name in names_in(value)))
+        return frozenset[str]().union(*(self._random_under[name] for name in parameters_in(value)))
 
     @cached_property
     def _random_under(self) -> Mapping[str, frozenset[str]]:
         under = {name: frozenset([name]) for name in (*self.deviates, *self.latents)}
         for name, value in self.parameters.items():
-            under[name] = under.get(name, frozenset()).union(*(under[used] for used in names_in(value)))
+            under[name] = under.get(name, frozenset()).union(*(under[used] for used in parameters_in(value)))
         return under
 
     def below(self, names: Iterable[str]) -> set[str]:

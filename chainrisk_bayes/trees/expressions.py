@@ -54,12 +54,12 @@ def subexpressions(value: Value) -> Iterator[Expression]:
             yield from subexpressions(argument)
 
 
-def names_in(value: Value) -> Iterator[str]:
+def parameters_in(value: Value) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, Expression):
         for argument in value.arguments:
-            yield from names_in(argument)
+            yield from parameters_in(argument)
 
 
 def in_words(value: Value) -> str:

@@ -112,7 +112,7 @@ def _with_runs(posterior: Posterior, runs: Sequence["Run"], chains: int) -> Post
 def _methods(runs: Sequence["Run"]) -> Iterator[Notice]:
     for method in dict.fromkeys(run.method for run in runs):
         names = sorted(name for run in runs if run.method == method for name in run.drawn)
-        yield notice("numerical_error", f"The posterior of {listed(names)} comes from PyMC's {method}.", names)
+        yield notice("method", f"The posterior of {listed(names)} comes from PyMC's {method}.", names)
 
 
 def _misfits(group: Group, drawn: Drawn) -> Iterator[Notice]:

@@ -14,7 +14,7 @@ from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, Lo
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.deviates import at_score, mean_of, point_values, values_of
-from chainrisk_bayes.trees.expressions import Value, call, compute, names_in
+from chainrisk_bayes.trees.expressions import Value, call, compute, parameters_in
 from chainrisk_bayes.trees.functions import Numbers
 
 type Drawn = Mapping[str, np.ndarray]  # The draws of each deviate, by name.
@@ -32,7 +32,7 @@ def draw_deviates(tree: Tree, draws: int, seed: int, given: Drawn | None = None)
             drawn[name] = _sample(generator(seed, name), operator, arguments, draws)
         return drawn[name]
 
-    independent = [name for name in tree.deviates if not any(names_in(tree.parameters[name]))]
+    independent = [name for name in tree.deviates if not any(parameters_in(tree.parameters[name]))]
 
     def draw_some(first: int) -> None:
         values_of({name: tree.parameters[name] for name in independent[first::CORES]}, draw)

@@ -19,10 +19,10 @@ from chainrisk_bayes.analysis.checking.pairs import (
     TOO_FEW,
     Judgement,
     Pair,
+    association,
     pair_frame,
     pairs_of,
     ratio_to,
-    verdict,
     with_intervals,
 )
 from chainrisk_bayes.analysis.checking.panel import Panel
@@ -152,7 +152,7 @@ def _after_difficulty(
         else:
             chances = tables[pair.first, pair.second]
             more, tail = difficulty.residual_tail(pair.table, chances, pair.effect)
-            judgement = Judgement(expected=chances[BOTH] * pair.runs, verdict=verdict(more, tail, level))
+            judgement = Judgement(expected=chances[BOTH] * pair.runs, verdict=association(more, tail, level))
         rows.append(_ratio_row(pair, judgement, random))
     method = (
         "Difficulty is one normal latent that moves all nodes' log-odds of failing alike. It is fitted to the same "

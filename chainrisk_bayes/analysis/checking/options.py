@@ -18,7 +18,7 @@ def optional_tries(tries: int | None) -> int | None:
     return None if tries is None else whole_number("tries", tries, 1, MOST_TRIES)
 
 
-def names_in(names: str | Iterable[str] | None, option: str) -> list[str]:
+def checked_names(names: str | Iterable[str] | None, option: str) -> list[str]:
     """Return the distinct names of an option that takes one, several or none."""
     if names is None:
         return []

@@ -34,7 +34,7 @@ class Interval(NamedTuple):
 
 
 class Judgement(TypedDict):
-    """A pair's verdict, and where there is one, the joint failures expected and the tail of those observed."""
+    """A pair's association, and where there is one, the joint failures expected and the tail of those observed."""
 
     verdict: str
     expected: NotRequired[float]
@@ -85,10 +85,10 @@ class Pair:
             return {"verdict": self.lack}
         tail = coincidence_tail(self.tables, self.effect)
         expected, _ = coincidence(self.tables)
-        return {"expected": expected, "tail": tail, "verdict": verdict(self.both > expected, tail, level)}
+        return {"expected": expected, "tail": tail, "verdict": association(self.both > expected, tail, level)}
 
 
-def verdict(more: bool, tail: float, level: float) -> str:
+def association(more: bool, tail: float, level: float) -> str:
     if tail >= level:
         return NONE_SHOWN
     return TOGETHER if more else APART

@@ -6,7 +6,7 @@ from dataclasses import replace
 from chainrisk_bayes.analysis.checking.fit_check import need_observed
 from chainrisk_bayes.analysis.checking.fit_comparison import compare_fits, disagreements_in_words
 from chainrisk_bayes.analysis.checking.leave_one_out import Total, gain_over, is_clear
-from chainrisk_bayes.analysis.checking.options import names_in, optional_tries
+from chainrisk_bayes.analysis.checking.options import checked_names, optional_tries
 from chainrisk_bayes.analysis.checking.proposals import Proposal, proposals, usable_evidence
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.ledger.evidence import Counts
@@ -23,7 +23,7 @@ def suggestion(study: Study, nodes: str | Sequence[str] | None, tries: int | Non
     """Return the answer and the better study, which is the one given if no proposal clearly beats it."""
     observed = need_observed(study.observed, "suggest")
     tries = optional_tries(tries)
-    proposed, notices = proposals(study, observed, names_in(nodes, "nodes"))
+    proposed, notices = proposals(study, observed, checked_names(nodes, "nodes"))
     tried = {f"with a {proposal.kind}": proposal for proposal in proposed}
     fits = {name: _fitted(proposal, study) for name, proposal in tried.items()}
     gains = {name: gain_over(fit, study) for name, fit in fits.items()}

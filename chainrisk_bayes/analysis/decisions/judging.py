@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chainrisk_bayes.analysis.approximations import approximation_code
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import Verdict, chance_met, within

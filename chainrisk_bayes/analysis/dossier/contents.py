@@ -23,6 +23,7 @@ class GroupedNotices:
     alarms: tuple[Notice, ...]
     warnings: tuple[Notice, ...]
     approximations: tuple[Notice, ...]
+    notes: tuple[Notice, ...]
 
 
 @dataclass(frozen=True, eq=False)

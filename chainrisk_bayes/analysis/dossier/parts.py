@@ -43,7 +43,8 @@ def overview(study: BaseStudy) -> Overview:
 def grouped_notices(study: BaseStudy) -> GroupedNotices:
     approximations = tuple(tables.approximations(study.notices))
     warnings = tuple(each for each in study.notices if each.severity == "warning" and each not in approximations)
-    return GroupedNotices(study.alarms, warnings, approximations)
+    notes = tuple(each for each in study.notices if each.severity == "note" and each not in approximations)
+    return GroupedNotices(study.alarms, warnings, approximations, notes)
 
 
 def contribution_table(study: BaseStudy, top: str) -> ContributionTable:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chainrisk_bayes.analysis.approximations import approximation_code
 from chainrisk_bayes.analysis.review.flaws import Finding
 from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.model.description import Combination, Fact, Model, When, facts_of
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.simulation.encoding import attempts_of
 from chainrisk_bayes.simulation.tally import count_any
+from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.denoising import denoised_roughly
 from chainrisk_bayes.study.study import Study
 

@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from chainrisk_bayes.analysis.approximations import approximation_code
 from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.model.chances import ALWAYS, NEVER
 from chainrisk_bayes.model.description import TopEvent, When
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.denoising import FEW_EVENTS, Estimate
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.timed import simulated_chances

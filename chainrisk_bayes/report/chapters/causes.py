@@ -82,11 +82,11 @@ def fault_trees(dossier: Dossier) -> list[Block]:
         "Each gate is developed once, beside a triangle with a number if transfers lead to it. An event that "
         "stands in several places is one event, and the chances allow for that."
     )
-    lay_out = partial(_tree, most_pages=most_pages, doubted=bool(dossier.notices.alarms))
+    lay_out = partial(_tree, most_pages=most_pages, under_alarm=bool(dossier.notices.alarms))
     return _by_top_event(dossier, introduction, trees, lay_out)
 
 
-def _tree(top: str, part: ShadedTree, *, most_pages: int, doubted: bool) -> list[Block]:
+def _tree(top: str, part: ShadedTree, *, most_pages: int, under_alarm: bool) -> list[Block]:
     pages = TreePages(part.tree, top, part.chances)
     count = len(pages.pages)
     blocks = notes(part.notices)
@@ -97,7 +97,7 @@ def _tree(top: str, part: ShadedTree, *, most_pages: int, doubted: bool) -> list
         remark = "A gate with a dash was too large to quantify on its own. The top event's chance is exact."
         blocks.append(Text(remark, "note"))
     for page in range(1, min(count, most_pages) + 1):
-        draw = partial(fault_tree.draw, pages, part.criticality, page, doubted=doubted)
+        draw = partial(fault_tree.draw, pages, part.criticality, page, under_alarm=under_alarm)
         blocks.append(Picture(f"The fault tree of {top}, tree page {page}.", draw))
     return blocks
 

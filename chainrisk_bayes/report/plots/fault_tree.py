@@ -67,16 +67,16 @@ def plot(
     *,
     top: str,
     page: int = 1,
-    doubted: bool = False,
+    under_alarm: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
     """Draw one page of a tree. `importance` has each basic event's criticality."""
-    return draw(TreePages(tree, top, probabilities), importance, page, doubted=doubted, ax=ax)
+    return draw(TreePages(tree, top, probabilities), importance, page, under_alarm=under_alarm, ax=ax)
 
 
 @style.styled
 def draw(
-    pages: TreePages, importance: Mapping[str, float], page: int, *, doubted: bool, ax: Axes | None = None
+    pages: TreePages, importance: Mapping[str, float], page: int, *, under_alarm: bool, ax: Axes | None = None
 ) -> Figure:
     roots = page_of(pages.pages, page)
     cells = list(chain.from_iterable(root.walk() for root in roots))
@@ -101,7 +101,7 @@ def draw(
     _key_to_colours(sheet, footer, shaded=bool(importance))
     page_number = f"Tree page {page} of {len(pages.pages):,}"
     sheet.text(style.WIDTH - 0.05, footer, page_number, 7.5, ha="right", color=style.MUTED)
-    if doubted:
+    if under_alarm:
         sheet.text(4.95, footer, "Figures in doubt", 8, color=style.RED, weight="bold")
     return sheet.figure
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.trees.description import Tree
-from chainrisk_bayes.trees.expressions import Value, names_in
+from chainrisk_bayes.trees.expressions import Value, parameters_in
 from chainrisk_bayes.trees.from_pipeline.draws import Draws
 from chainrisk_bayes.trees.from_pipeline.facts import Facts
 from chainrisk_bayes.trees.from_pipeline.sketch import Sketch
@@ -41,7 +41,7 @@ def pipeline_tree(
     def named(parts: Mapping[str, int]) -> dict[str, str]:
         return {key: names[part] for key, part in parts.items()}
 
-    used = {name for basic in events.values() for name in names_in(basic.chance)}
+    used = {name for basic in events.values() for name in parameters_in(basic.chance)}
     return Tree(
         model.name,
         (top,),

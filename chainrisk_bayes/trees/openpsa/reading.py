@@ -10,7 +10,7 @@ from chainrisk_bayes.errors import LimitError, ModelError, listed, suggest
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.source_names import by_source_name
 from chainrisk_bayes.trees.description import OPERATORS, BasicEvent, Gate, HouseEvent, Tree
-from chainrisk_bayes.trees.expressions import Value, compute, names_in, operator_of
+from chainrisk_bayes.trees.expressions import Value, compute, operator_of, parameters_in
 from chainrisk_bayes.trees.functions import Numbers
 from chainrisk_bayes.trees.openpsa.common_cause import (
     MODELS,
@@ -95,7 +95,7 @@ class _Reader:
     def _check_chances(self, known: Mapping[str, Numbers]) -> None:
         def is_chance(value: Value, element: Element, what: str) -> bool:
             chance = float(compute(value, known))
-            if not 0 <= chance <= 1 and all(math.isfinite(known[name]) for name in names_in(value)):
+            if not 0 <= chance <= 1 and all(math.isfinite(known[name]) for name in parameters_in(value)):
                 self.complain(element, f"{what} is {chance:g}, which is no chance between 0 and 1.")
             return 0 <= chance <= 1
 

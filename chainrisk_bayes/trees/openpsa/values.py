@@ -8,7 +8,7 @@ import numpy as np
 
 from chainrisk_bayes.errors import suggest
 from chainrisk_bayes.trees.deviates import REQUIREMENTS, point_values
-from chainrisk_bayes.trees.expressions import DEVIATES, Expression, Value, is_deviate, names_in, operator_of
+from chainrisk_bayes.trees.expressions import DEVIATES, Expression, Value, is_deviate, operator_of, parameters_in
 from chainrisk_bayes.trees.functions import FUNCTIONS, Arities, Numbers
 from chainrisk_bayes.trees.openpsa.definitions import Definition, Definitions
 from chainrisk_bayes.trees.openpsa.documents import MOST_DEPTH, Element, tag_of
@@ -97,14 +97,14 @@ class Values:
         return 0.0
 
     def ordered(self) -> dict[str, Value]:
-        needs = {name: list(names_in(value)) for name, value in self.parameters.items()}
+        needs = {name: list(parameters_in(value)) for name, value in self.parameters.items()}
         return {name: self.parameters[name] for name in self.definitions.in_order(needs, self.places)}
 
     def checked(self, parameters: Mapping[str, Value]) -> dict[str, Numbers]:
         """Return the values at the deviates' means, and complain of those that have none."""
         known = point_values(parameters)
         for name, value in parameters.items():
-            if not np.isfinite(known[name]) and all(np.isfinite(known[used]) for used in names_in(value)):
+            if not np.isfinite(known[name]) and all(np.isfinite(known[used]) for used in parameters_in(value)):
                 operator = operator_of(value)
                 need = f"needs {REQUIREMENTS[operator]}" if operator in REQUIREMENTS else "has no finite value"
                 self.definitions.complain(self.places[name], f"the <{operator}> of {name} {need}.")
