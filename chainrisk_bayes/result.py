@@ -60,6 +60,8 @@ class MadeFromModel(Protocol):
 class Result[P: MadeFromModel]:
     """Draws of a pipeline's parameters, and all that follows from them. `analyze`, `fit` and `load` return one.
 
+    A fault tree's result has the same figures, causes, plots, report and saving, and none of the other analyses.
+
     What is costly is computed when it is first asked for. `pipeline` is the pipeline that was analysed.
 
     >>> import chainrisk_bayes as cr

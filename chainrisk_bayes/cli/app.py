@@ -8,8 +8,10 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
+from chainrisk_bayes.cli.options import Reading
+from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.version import __version__
 
 if TYPE_CHECKING:
@@ -41,6 +43,19 @@ class _GroupedByJob(TyperGroup):
                 formatter.write_dl([(name.ljust(width), self.commands[name].help or "") for name in names])
 
 
+class _ReadingOnce(TyperCommand):
+    def parse_args(self, ctx: "Context", args: list[str]) -> list[str]:
+        """Of a repeated option only the last would count, so that one sheet would be read in place of two."""
+        flags = [word.partition("=")[0] for word in args]
+        for flag in (f"--{field.name}" for field in fields(Reading)):
+            if flags.count(flag) > 1:
+                raise ChainRiskError(
+                    f"{flag} holds for all the ledgers, so give it once. To read them in different ways, `reduce` "
+                    "each one first, or use read_ledger in Python."
+                )
+        return super().parse_args(ctx, args)
+
+
 app = typer.Typer(
     cls=_GroupedByJob,
     add_completion=False,
@@ -69,7 +84,7 @@ def command(job: Job) -> Callable[[Command], Command]:
     def register(function: Command) -> Command:
         name = function.__name__.strip("_").replace("_", "-")
         _JOB_OF[name] = job
-        return app.command(name)(_with_groups_spread(function))
+        return app.command(name, cls=_ReadingOnce)(_with_groups_spread(function))
 
     return register
 
