@@ -15,7 +15,7 @@ from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import Adjust, Literals, with_their_parents
 from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.exact.scenarios import shocks_to_carry
-from chainrisk_bayes.exact.summation import MOST_ENUMERATED, Summation, choose_summation, pilot_draws
+from chainrisk_bayes.exact.summation import MOST_ENUMERATED, Summation, choose_summation, pilot_draws, reused
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.description import OUTCOMES, Fact, Model, When, facts_of
 
@@ -91,9 +91,31 @@ class Exact:
     def summation(self, table: np.ndarray, most_enumerated: int = MOST_ENUMERATED) -> Summation:
         """Choose the scenarios to sum over for these draws."""
         pilot = pilot_draws(self.model, table)
-        precise = slice(len(OUTCOMES), None) if self.events else slice(None)
         outputs = functools.partial(self._outputs, pilot)
-        return choose_summation(self.model, self.contexts, self.latents, pilot, outputs, precise, most_enumerated)
+        return choose_summation(self.model, self.contexts, self.latents, pilot, outputs, self._precise, most_enumerated)
+
+    def summation_after(self, known: Summation, means: np.ndarray, table: np.ndarray) -> Summation:
+        """Return scenarios that suit a changed table. The `known` ones were chosen for draws with these `means`."""
+        if known.errors is None:
+            return known
+        if known.samples is None:
+            return self.summation(table)
+        before = dict(zip(self.model.parameters, means, strict=True))
+        after = dict(zip(self.model.parameters, table.mean(axis=1), strict=True))
+        growth = known.samples.growth(self.model, before, after)
+        outputs = functools.partial(self._outputs, pilot_draws(self.model, table))
+        return reused(known, growth, outputs, self._precise) or self.summation(table)
+
+    @property
+    def _precise(self) -> slice:
+        """The outputs that a sample has to be precise on."""
+        return slice(len(OUTCOMES), None) if self.events else slice(None)
+
+    def errors_under(self, summation: Summation) -> dict[str, float]:
+        """Return each event's relative error, or nothing for an exact sum."""
+        if summation.errors is None:
+            return {}
+        return dict(zip(self.events, summation.errors[len(OUTCOMES) :].tolist(), strict=True))
 
     def _outputs(self, table: np.ndarray, scenarios: Scenarios) -> np.ndarray:
         sums = evaluate(self.circuit, Inputs.of(self.circuit, table, self.model.index), scenarios)
@@ -109,10 +131,7 @@ class Exact:
         first_event = len(OUTCOMES)
         outcomes = dict(zip(OUTCOMES, chances[:first_event], strict=True))
         tops = dict(zip(self.events, chances[first_event:], strict=True))
-        errors = {}
-        if summation.errors is not None:
-            errors = dict(zip(self.events, summation.errors[first_event:].tolist(), strict=True))
-        return Chances(outcomes, tops, summation, errors)
+        return Chances(outcomes, tops, summation, self.errors_under(summation))
 
 
 def distinct_draws(table: np.ndarray) -> np.ndarray:

@@ -26,6 +26,19 @@ class Samples(NamedTuple):
     copies: list[Scenarios]
     pooled: Scenarios
     resolution: float  # The most chance that one sampled scenario stands for in the average.
+    columns: Mapping[str, np.ndarray]  # Each latent's values and each context's level numbers.
+
+    def growth(self, model: Model, before: Mapping[str, float], after: Mapping[str, float]) -> float:
+        """Return the most by which a scenario's chance is multiplied when the parameters' values change."""
+        growth = 1.0
+        for name in self.columns:
+            if name in model.contexts:
+                event = context_event(model, name)
+                old = event_chances(event, before, self.columns)
+                new = event_chances(event, after, self.columns)
+                ratios = [np.max(now / np.maximum(was, 1e-300)) for was, now in zip(old, new, strict=True)]
+                growth *= float(max(ratios))
+        return growth
 
 
 def sampled_scenarios(
@@ -48,6 +61,7 @@ def sampled_scenarios(
         copies=[Scenarios(of_copy, settings) for of_copy in weights],
         pooled=Scenarios(weights.mean(axis=0), settings),
         resolution=max(sample.resolution for sample in samples) / copies,
+        columns=dict(zip(names, rows.T, strict=True)),
     )
 
 

@@ -1,13 +1,13 @@
 """Chooses the scenarios for some draws, and measures the error where they are not all of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from chainrisk_bayes.engine.evaluation import Scenarios
 from chainrisk_bayes.errors import LimitError, listed
-from chainrisk_bayes.exact.sampling import sampled_scenarios
+from chainrisk_bayes.exact.sampling import Samples, sampled_scenarios
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
 from chainrisk_bayes.model.description import Model
 
@@ -18,6 +18,7 @@ _GRID_TOLERANCE = 1e-7
 _SAMPLE_TOLERANCE = 5e-4
 _SAMPLE_SIZES = (1024, 2048, 4096, 8192)
 _COPIES = 10
+_TOLERATED_RISE = 3  # Of a sample's error at other values, before a new sample is worth its cost.
 _STUDENT = 4.78  # Two-sided 99.9% for that many copies.
 _MISSED = 7  # What a sample should meet this often on average, it misses less than once in 1,000.
 _LAST_RESORT = 2**17
@@ -40,8 +41,12 @@ class Summation:
     method: str = ""
     errors: np.ndarray | None = None
     grid: Grid | None = None
-    sampled: bool = False
+    samples: Samples | None = None
     unseen: float = 0.0
+
+    @property
+    def sampled(self) -> bool:
+        return self.samples is not None
 
 
 def pilot_draws(model: Model, table: np.ndarray) -> np.ndarray:
@@ -130,7 +135,17 @@ def _sampled(
         f"the likeliest in full and the rest by sampling; the error is a 99.9% bound from {_COPIES} separate samples, "
         f"and a chance below {unseen:.1g} can go unseen"
     )
-    return Summation(samples.pooled, method, errors, sampled=True, unseen=unseen)
+    return Summation(samples.pooled, method, errors, samples=samples, unseen=unseen)
+
+
+def reused(summation: Summation, growth: float, outputs: Outputs, precise: slice) -> Summation | None:
+    """Return a sample with its errors at other values, if it suits them. `growth` is as in `Samples.growth`."""
+    unseen = summation.unseen * growth
+    if summation.samples is None or summation.errors is None or not unseen < 1:
+        return None
+    errors = _sampling_errors(summation.samples.copies, outputs, unseen)
+    tolerated = max(_SAMPLE_TOLERANCE, _TOLERATED_RISE * summation.errors[precise].max())
+    return replace(summation, errors=errors, unseen=unseen) if errors[precise].max() <= tolerated else None
 
 
 def _sampling_errors(copies: Sequence[Scenarios], outputs: Outputs, unseen: float) -> np.ndarray:

@@ -10,7 +10,7 @@ from chainrisk_bayes.notices import Notice, gravest_first, texts
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.tables import resting_on_model
 
-_NOT_OF_THE_MODEL = ("tiers", "fit_check", "fit_comparison")
+_NOT_OF_THE_MODEL = ("tiers", "measurement", "fit_check", "fit_comparison")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

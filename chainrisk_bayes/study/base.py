@@ -242,12 +242,12 @@ class BaseStudy(ABC):
         return chance_met(own.standing.draws, target) if own and own.complete else None
 
     def verdict_if(
-        self, top: str, draws: np.ndarray, target: float | None, replaced: Collection[str] = ()
+        self, top: str, draws: np.ndarray, accuracy: Accuracy, target: float | None, replaced: Collection[str] = ()
     ) -> Verdict | None:
         """Return the verdict on draws with other values of some parameters. No ledger has counted that system."""
         if target is None:
             return None
-        return verdict(draws, target, self.accuracy(top), self.alarms_on(top, replaced))
+        return verdict(draws, target, accuracy, self.alarms_on(top, replaced))
 
     @cached_property
     def tops(self) -> Mapping[str, TopEstimate]:

@@ -38,6 +38,13 @@ def chance_met(draws: np.ndarray, target: float) -> float:
     return float(within(draws, target).mean())
 
 
+def sides(draws: np.ndarray, target: float, accuracy: Accuracy = EXACT) -> tuple[np.ndarray, np.ndarray]:
+    """Return which draws are within a target whatever their error, and which are over it whatever their error."""
+    error = draws * min(accuracy.relative, 1e300) + accuracy.absolute
+    can_be_seen = target >= min(2 * accuracy.unseen, 1)
+    return within(np.minimum(draws + error, 1), target) & can_be_seen, ~within(draws - error, target)
+
+
 def verdict(
     draws: np.ndarray,
     target: float,
@@ -52,11 +59,9 @@ def verdict(
     """
     if alarms:
         return "undecided" if counted is None else verdict(counted, target)
-    if draws.mean() <= target < 2 * accuracy.unseen:
-        return "undecided"
-    error = draws * min(accuracy.relative, 1e300) + accuracy.absolute
-    if chance_met(np.minimum(draws + error, 1), target) >= CONFIDENCE:
+    is_within, is_over = sides(draws, target, accuracy)
+    if is_within.mean() >= CONFIDENCE:
         return "met"
-    if 1 - chance_met(draws - error, target) >= CONFIDENCE:
+    if is_over.mean() >= CONFIDENCE:
         return "missed"
     return "undecided"

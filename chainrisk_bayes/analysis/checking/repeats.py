@@ -126,7 +126,11 @@ def _pass_rates(repeats: Repeats, new_tasks: int | None, random: np.random.Gener
 def _gains(repeats: Repeats) -> pd.DataFrame:
     after = repeats.curves.unsolved
     before = np.vstack([np.ones(after.shape[1]), after[:-1]])
-    gains = _by_tries(before - after, observed=-np.diff(repeats.unsolved, prepend=1))
+    observed = -np.diff(repeats.unsolved, prepend=1)
+    if repeats.tasks and not repeats.tasks.stopped:
+        # Each try has its own set of tasks, so the shares that are left after two tries cannot be subtracted.
+        observed = repeats.tasks.first_pass(len(after))
+    gains = _by_tries(np.maximum(before - after, 0), observed)
     gains["of_unsolved"] = gains["mean"] / np.maximum(before.mean(axis=1), 1e-300)
     return gains
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chainrisk_bayes.analysis.decisions.preposterior import Outlook, joint_outlook, single_outlook
+from chainrisk_bayes.analysis.decisions.preposterior import Outlook, Sides, joint_outlook, single_outlook
 from chainrisk_bayes.analysis.decisions.variance import main_effect
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf
 from chainrisk_bayes.inference.priors import generator
 from chainrisk_bayes.model.chances import Form, Logit, parameters_of, parts
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.verdicts import within
+from chainrisk_bayes.study.verdicts import sides
 
 _CANDIDATES = 8
 _DRAWS_FOR_RANKING = 8000
@@ -53,26 +53,45 @@ def try_campaigns(what_if: WhatIf, goal: float, sizes: Sequence[int], prices: Ma
     """Try the parameters that tell most for their price, whole runs, and the best parameters together."""
     study = what_if.study
     table = what_if.reshuffled()
-    chances = what_if.on(table)
-    is_within = within(chances, goal).astype(float)
+    summed = what_if.on(table)
+    standing = Sides(*sides(summed.draws, goal, summed.accuracy))
     draws = {name: table[study.model.index[name]] for name in _measurable(study, what_if.top)}
-    ranked = _most_informative(draws, is_within, prices)
-    draws[what_if.top] = chances
+    ranked = _most_informative(draws, standing.is_within.astype(float) - standing.is_over, prices)
+    draws[what_if.top] = summed.draws
 
     random = generator(study.seed, "campaigns")
-    campaigns = []
+    campaigns: list[Campaign] = []
     for names in _measures(what_if, ranked):
-        values = np.array([draws[name] for name in names])
-        price = sum(prices.get(name, 1.0) for name in names)
-        for trials in sizes:
-            if len(names) == 1:
-                outlook = single_outlook(values[0], is_within, trials)
-            else:
-                outlook = joint_outlook(values, is_within, trials, random)
-            if outlook is None:
-                break  # A larger campaign would leave still fewer draws in play.
-            campaigns.append(Campaign(names, trials, trials * price, outlook))
+        campaigns += _of_each_size({name: draws[name] for name in names}, standing, sizes, prices, random)
     return campaigns
+
+
+def try_counting(
+    study: Study, top: str, goal: float, sizes: Sequence[int], prices: Mapping[str, float]
+) -> list[Campaign]:
+    """Try whole runs alone, since nothing else moves a verdict that rests on the ledger's own count."""
+    counted = study.judged(top).headline
+    standing = Sides(*sides(counted, goal))
+    return list(_of_each_size({top: counted}, standing, sizes, prices, generator(study.seed, "campaigns")))
+
+
+def _of_each_size(
+    measured: Mapping[str, np.ndarray],
+    standing: Sides,
+    sizes: Sequence[int],
+    prices: Mapping[str, float],
+    random: np.random.Generator,
+) -> Iterator[Campaign]:
+    values = np.array(list(measured.values()))
+    price = sum(prices.get(name, 1.0) for name in measured)
+    for trials in sizes:
+        if len(measured) == 1:
+            outlook = single_outlook(values[0], standing, trials, random)
+        else:
+            outlook = joint_outlook(values, standing, trials, random)
+        if outlook is None:
+            return  # A larger campaign would leave still fewer draws in play.
+        yield Campaign(tuple(measured), trials, trials * price, outlook)
 
 
 def _measurable(study: Study, top: str) -> list[str]:
@@ -82,9 +101,9 @@ def _measurable(study: Study, top: str) -> list[str]:
     return [name for name in study.rests_on(top) if study.parameters[name].uncertain and name not in shifted]
 
 
-def _most_informative(draws: Mapping[str, np.ndarray], is_within: np.ndarray, prices: Mapping[str, float]) -> list[str]:
+def _most_informative(draws: Mapping[str, np.ndarray], side: np.ndarray, prices: Mapping[str, float]) -> list[str]:
     def information_for_price(name: str) -> float:
-        information = main_effect(draws[name][:_DRAWS_FOR_RANKING], is_within[:_DRAWS_FOR_RANKING])
+        information = main_effect(draws[name][:_DRAWS_FOR_RANKING], side[:_DRAWS_FOR_RANKING])
         return information / prices.get(name, 1.0)
 
     return sorted(draws, key=information_for_price, reverse=True)[:_CANDIDATES]

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainrisk_bayes.analysis.decisions import options
+from chainrisk_bayes.analysis.decisions.what_if import Summed
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.verdicts import Verdict, chance_met, within
+from chainrisk_bayes.study.verdicts import Verdict, chance_met, verdict, within
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Judgement:
     high: float
     probability_met: float | None
     verdict: Verdict | None
+    relative_error: float | None = None
 
     def row(self) -> dict[str, object]:
         return {column: value for column, value in vars(self).items() if value is not None}
@@ -31,21 +33,27 @@ class Judgement:
 def as_it_stands(study: Study, top: str, target: float | None) -> Judgement:
     """Return the model's figures for a top event, with the study's own verdict, which may be the ledger's."""
     return Judgement(
-        **interval(study.chances.tops[top]),
+        **interval(study.chance(top).draws),
         probability_met=None if target is None else study.chance_of_meeting(top, target),
         verdict=study.verdict(top, target),
     )
 
 
-def judged(
-    study: Study, top: str, draws: np.ndarray, target: float | None, replaced: Collection[str] = ()
-) -> Judgement:
-    """Judge draws of a top event with other values of the `replaced` parameters."""
+def judged(study: Study, top: str, summed: Summed, target: float | None, replaced: Collection[str] = ()) -> Judgement:
+    """Judge a top event with other values of the `replaced` parameters."""
     return Judgement(
-        **interval(draws),
-        probability_met=None if target is None else chance_met(draws, target),
-        verdict=study.verdict_if(top, draws, target, replaced),
+        **interval(summed.draws),
+        probability_met=None if target is None else chance_met(summed.draws, target),
+        verdict=study.verdict_if(top, summed.draws, summed.accuracy, target, replaced),
+        relative_error=summed.relative_error,
     )
+
+
+def is_blurred(study: Study, top: str, target: float) -> bool:
+    """Return whether only the error of computation keeps the model from a verdict."""
+    if study.alarms_on(top) or study.verdict(top, target) != "undecided":
+        return False
+    return verdict(study.chance(top).draws, target) != "undecided"
 
 
 def exceeds(mean: float, target: float) -> bool:
@@ -67,17 +75,22 @@ def target_of(study: Study, top: str, given: float | str | None) -> float | None
     return options.chance_or_tier(given)
 
 
-def why_undecided(study: Study, top: str, replaced: Collection[str] = ()) -> str:
+def why_undecided(study: Study, top: str, target: float | None, replaced: Collection[str] = ()) -> str:
     """Say why the model can give no verdict on a top event, if so. The `replaced` parameters no longer count."""
     alarms = study.alarms_on(top, replaced)
-    return f"The model can give no verdict on {top}. {alarms[0].text}" if alarms else ""
+    if not alarms:
+        return ""
+    doubt = f"The model can give no verdict on {top}. {alarms[0].text}"
+    if target is None or study.own_count(top) is None:
+        return doubt
+    return f"By the ledger's own count, the target for {top} is {study.verdict(top, target)} as things stand. {doubt}"
 
 
 def approximation_notices(study: Study, top: str) -> list[Notice]:
-    """State the error of summing over circumstances. It was measured at the study's own values, and not at others."""
+    """State the error of summing over circumstances."""
     error = study.chances.errors.get(top)
     if not error:
         return []
     summation = study.chances.summation
     code = approximation_code(summation, error)
-    return [notice(code, f"{summation.method}. Relative error at most {error:.1g} as the model stands.", [top])]
+    return [notice(code, f"{summation.method}. Relative error at most {error:.1g} for {top}.", [top])]

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
-from chainrisk_bayes.analysis.decisions.campaigns import Campaign, how_to_measure, try_campaigns
+from chainrisk_bayes.analysis.decisions.campaigns import Campaign, how_to_measure, try_campaigns, try_counting
 from chainrisk_bayes.analysis.decisions.judging import (
     approximation_notices,
-    as_it_stands,
+    is_blurred,
     require_exact,
     target_of,
     why_undecided,
@@ -28,6 +28,8 @@ from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.wording import percent
 
 TRIALS = (20, 50, 100, 200, 500, 1000, 2000, 5000)
+_EVENTS_AT_TARGET = (1, 3, 10, 30, 100)  # What the further sizes for a rare event would show.
+_FEW_EVENTS = 10
 MOST_SIZES = 50
 _MOST_TRIALS = 10**9
 _WORTH_DOING = 0.05  # The chance of settling the verdict, for a plan to be advised.
@@ -63,15 +65,20 @@ def plan_measurement(
     costs: Mapping[str, object] | None,
 ) -> Answer:
     goal = _read_goal(study, top, target)
-    sizes = _read_sizes(trials)
+    sizes = _read_sizes(trials) or _usual_sizes(goal)
     wanted = options.chance(probability, "probability")
     prices = _read_prices(study.model, top, costs)
-    now = as_it_stands(study, top, goal)
-    what_if = WhatIf(study, top, SHUFFLES)
-    campaigns = []
-    if now.verdict == "undecided":
-        with small_matrices():
+    now = study.judged(top)
+    verdict = study.verdict(top, goal)
+    campaigns: list[Campaign] = []
+    notices = approximation_notices(study, top)
+    with small_matrices():
+        if verdict == "undecided" and now.counted:
+            campaigns = try_counting(study, top, goal, sizes, prices)
+        elif verdict == "undecided":
+            what_if = WhatIf(study, top, SHUFFLES)
             campaigns = try_campaigns(what_if, goal, sizes, prices)
+            notices = what_if.notices
 
     curves = _curves(campaigns)
     plans = _best_of_each(curves, wanted)
@@ -83,12 +90,12 @@ def plan_measurement(
 
     best = None
     details = {}
-    notices = [*approximation_notices(study, top), *what_if.notices]
-    if now.verdict != "undecided":
+    if verdict != "undecided":
         advice = (
-            f"The target of {percent(goal)} for {top} is {now.verdict} already, so no measurement is needed to "
-            "settle it. See sensitivity for the guesses that this rests on."
+            f"The target of {percent(goal)} for {top} is {verdict} already, so no measurement is needed to settle it."
         )
+        if not now.counted:
+            advice += " See sensitivity for the guesses that this rests on."
     elif plans.empty:
         advice = "Too few draws are left in play to plan on. Analyse again with more draws, or try fewer trials."
     else:
@@ -97,12 +104,21 @@ def plan_measurement(
         details["The chance of settling it, by the number of trials"] = _by_trials(curves, plans.index)
         is_cut_short = len(campaigns) < len(names_of) * len(sizes)
         notices += [*methods(_METHOD), *_omissions(study, top, useless, is_cut_short)]
+    figures = {
+        "top": top,
+        "target": goal,
+        **{figure: now.figures[figure] for figure in ("mean", "low", "high")},
+        "probability_met": study.chance_of_meeting(top, goal),
+        "verdict": verdict,
+        "basis": now.basis,
+        "plan": best,
+    }
     return Answer(
         kind="measurement",
         title=f"What to measure next for {top}",
         table=plans,
-        advice=advice,
-        figures={"top": top, "target": goal, **now.row(), "plan": best},
+        advice=_basis_in_words(study, top, goal) + advice,
+        figures=figures,
         details=details,
         notices=tuple(notices),
         data={"curves": curves, "wanted": wanted},
@@ -115,17 +131,35 @@ def _read_goal(study: Study, top: str, target: float | str | None) -> float:
     goal = target_of(study, top, target)
     if goal is None:
         raise ChainRiskError(f"{top} has no target, so there is no verdict to settle. Give `target`.")
-    doubt = why_undecided(study, top)
-    if doubt:
-        raise ChainRiskError(f"No measurement can settle the verdict yet. {doubt}")
+    if study.chance_of_meeting(top, goal) is None and study.verdict(top, goal) == "undecided":
+        raise ChainRiskError(f"No measurement can settle the verdict yet. {why_undecided(study, top, goal)}")
     return goal
+
+
+def _basis_in_words(study: Study, top: str, goal: float) -> str:
+    if study.alarms_on(top):
+        return "The model is in doubt, so the verdict is the ledger's own count, which only whole runs add to. "
+    if is_blurred(study, top, goal):
+        return (
+            f"{top} is undecided through the error of the sum over scenarios, which no trial removes. Merge shocks "
+            "or latents that act alike. "
+        )
+    return ""
+
+
+def _usual_sizes(goal: float) -> list[int]:
+    """Go on to larger campaigns where the usual ones would hardly show an event as rare as the target."""
+    if not 0 < goal * TRIALS[-1] < _FEW_EVENTS:
+        return list(TRIALS)
+    larger = [float(f"{events / goal:.1g}") for events in _EVENTS_AT_TARGET]
+    return [*TRIALS, *(int(size) for size in larger if TRIALS[-1] < size <= _MOST_TRIALS)]
 
 
 def _read_sizes(trials: int | Iterable[int]) -> list[int]:
     sizes = {whole_number("trials", size, most=_MOST_TRIALS) for size in names_in(plain(trials))}
     if len(sizes) > MOST_SIZES:
         raise LimitError(f"A plan may try {MOST_SIZES} sizes of campaign, not {len(sizes):,}.")
-    return sorted(sizes or TRIALS)
+    return sorted(sizes)
 
 
 def _read_prices(model: Model, top: str, costs: Mapping[str, object] | None) -> dict[str, float]:

@@ -4,16 +4,18 @@ A campaign's possible counts come from the present draws, and the posterior afte
 by its likelihood. So nothing is fitted again, and parameters that are uncertain together stay so.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from chainrisk_bayes.analysis.decisions.ranks import Bins, chebyshev_grid, stratified
+from chainrisk_bayes.analysis.decisions.ranks import Bins, stratified
 from chainrisk_bayes.study.verdicts import CONFIDENCE
 
 _BINS = 600
-_MOST_COUNTS = 400
+_COUNTS = 500
+_SIMULATED_COUNTS = 32_000
 _CAMPAIGNS = 1000
 _CAMPAIGNS_AT_ONCE = 20
 _FEWEST_EFFECTIVE_DRAWS = 100
@@ -31,47 +33,53 @@ class Outlook:
     missed: float
 
 
+class Sides(NamedTuple):
+    """Which draws are within the target, and which are over it. One that its error leaves in doubt is neither."""
+
+    is_within: np.ndarray
+    is_over: np.ndarray
+
+
 class _WeightSums(NamedTuple):
     """For each way in which a campaign can fall: sums of the draws' importance weights."""
 
     total: np.ndarray
     within_target: np.ndarray
+    over_target: np.ndarray
     of_squares: np.ndarray
 
 
-def single_outlook(values: np.ndarray, is_within: np.ndarray, trials: int) -> Outlook | None:
-    """Sum over the counts of one binomial. Draws are pooled in bins, and counts thinned, both finest at their ends.
+def single_outlook(values: np.ndarray, sides: Sides, trials: int, random: np.random.Generator) -> Outlook | None:
+    """Sum over the counts of one binomial. Draws are pooled in bins, finest at their ends.
 
-    `values` are draws of the chance that is counted, and `is_within` is 1 for those that are within the target.
-    Return None if too few draws carry the posteriors.
+    `values` are draws of the chance that is counted. Return None if too few draws carry the posteriors.
     """
-    from scipy.special import gammaln
-
+    # Counts are spaced by their chance, since a rare event's all lie in a sliver of those that are possible.
+    simulated = random.binomial(trials, np.tile(values, math.ceil(_SIMULATED_COUNTS / len(values))))
+    counts, strata = np.unique(simulated[stratified(simulated, _COUNTS)], return_counts=True)
     bins = Bins(values, _BINS)
-    counts = np.arange(trials + 1) if trials <= _MOST_COUNTS else chebyshev_grid(trials, _MOST_COUNTS)
     log_yes, log_no = _log_chances(bins.centres)
-    log_binomial = gammaln(trials + 1) - gammaln(counts + 1) - gammaln(trials - counts + 1)
-    log_likelihood = log_binomial[:, None] + np.outer(counts, log_yes) + np.outer(trials - counts, log_no)
-    weights = np.exp(log_likelihood) * bins.sizes  # A row for each count, a column for each bin.
-    totals = weights.sum(axis=1)
-    predictive = totals * np.gradient(counts)  # A count stands for those that were thinned out around it.
-    if not predictive.sum():
-        return None
-    sums = _WeightSums(totals, weights @ bins.means(is_within), weights**2 @ (1 / bins.sizes))
-    return _outlook(sums, predictive / predictive.sum())
+    log_likelihood = np.outer(counts, log_yes) + np.outer(trials - counts, log_no)
+    log_weights = np.maximum(log_likelihood - log_likelihood.max(axis=1, keepdims=True), _LOWEST_LOG_WEIGHT)
+    weights = np.exp(log_weights) * bins.sizes  # A row for each count, a column for each bin.
+    sums = _WeightSums(
+        total=weights.sum(axis=1),
+        within_target=weights @ bins.means(sides.is_within.astype(float)),
+        over_target=weights @ bins.means(sides.is_over.astype(float)),
+        of_squares=weights**2 @ (1 / bins.sizes),
+    )
+    return _outlook(sums, strata / _COUNTS)
 
 
-def joint_outlook(
-    values: np.ndarray, is_within: np.ndarray, trials: int, random: np.random.Generator
-) -> Outlook | None:
+def joint_outlook(values: np.ndarray, sides: Sides, trials: int, random: np.random.Generator) -> Outlook | None:
     """Simulate campaigns that give each row of `values` this many trials. The rest is as in `single_outlook`."""
     # Truths spread evenly over the first parameter leave less noise than random ones.
     truths = values[:, stratified(values[0], _CAMPAIGNS)]
     counts = random.binomial(trials, truths).T
     log_chances = np.vstack(_log_chances(values))
-    is_within = is_within.astype(np.float32)
+    is_within, is_over = np.array(sides, np.float32)
     ones = np.ones_like(is_within)
-    sums = _WeightSums(np.empty(_CAMPAIGNS), np.empty(_CAMPAIGNS), np.empty(_CAMPAIGNS))
+    sums = _WeightSums(*np.empty((len(_WeightSums._fields), _CAMPAIGNS)))
     for start in range(0, _CAMPAIGNS, _CAMPAIGNS_AT_ONCE):
         batch = slice(start, start + _CAMPAIGNS_AT_ONCE)
         log_likelihood = np.hstack([counts[batch], trials - counts[batch]]) @ log_chances
@@ -79,6 +87,7 @@ def joint_outlook(
         weights = np.exp(np.maximum(log_weights, _LOWEST_LOG_WEIGHT))
         sums.total[batch] = weights.sum(axis=1)
         sums.within_target[batch] = weights @ is_within
+        sums.over_target[batch] = weights @ is_over
         sums.of_squares[batch] = weights**2 @ ones
     return _outlook(sums, np.full(_CAMPAIGNS, 1 / _CAMPAIGNS))
 
@@ -99,5 +108,7 @@ def _outlook(sums: _WeightSums, predictive: np.ndarray) -> Outlook | None:
     def chance_of_confidence(probabilities: np.ndarray) -> float:
         return float(predictive @ ndtr((probabilities - CONFIDENCE) / _MONTE_CARLO_ERROR))
 
-    probability_met = sums.within_target / np.maximum(sums.total, 1e-300)
-    return Outlook(met=chance_of_confidence(probability_met), missed=chance_of_confidence(1 - probability_met))
+    return Outlook(
+        met=chance_of_confidence(sums.within_target / sums.total),
+        missed=chance_of_confidence(sums.over_target / sums.total),
+    )

@@ -10,7 +10,6 @@ import pandas as pd
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.guesses import Guess, Guesswork
 from chainrisk_bayes.analysis.decisions.judging import (
-    approximation_notices,
     exceeds,
     require_exact,
     target_of,
@@ -101,10 +100,10 @@ def sensitivity(
         kind="sensitivity",
         title=f"What moves {top}",
         table=_table(ranked, _COLUMNS if goal is None else (*_COLUMNS, "critical")),
-        advice=why_undecided(study, top) or _advice(top, ranked, guesswork, goal),
+        advice=why_undecided(study, top, goal) or _advice(top, ranked, guesswork, goal),
         figures=figures,
         details=details,
-        notices=(*approximation_notices(study, top), *what_if.notices, *method),
+        notices=(*what_if.notices, *method),
     )
 
 
@@ -188,12 +187,12 @@ def _influence(
         source=source if study.parameters[name].uncertain else f"{source}, fixed",
         low=variation.low,
         high=variation.high,
-        top_at_low=float(variation.draws_at_low.mean()),
-        top_at_high=float(variation.draws_at_high.mean()),
+        top_at_low=float(variation.at_low.draws.mean()),
+        top_at_high=float(variation.at_high.draws.mean()),
         variance_share=variation.variance_share,
         total_share=variation.total_share,
-        verdict_at_low=study.verdict_if(what_if.top, variation.draws_at_low, goal),
-        verdict_at_high=study.verdict_if(what_if.top, variation.draws_at_high, goal),
+        verdict_at_low=study.verdict_if(what_if.top, variation.at_low.draws, variation.at_low.accuracy, goal),
+        verdict_at_high=study.verdict_if(what_if.top, variation.at_high.draws, variation.at_high.accuracy, goal),
     )
     if goal is None:
         return influence

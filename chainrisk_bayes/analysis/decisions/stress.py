@@ -12,7 +12,6 @@ import pandas as pd
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.judging import (
     Judgement,
-    approximation_notices,
     judged,
     require_exact,
     target_of,
@@ -61,7 +60,8 @@ def stress(
     asked = vary if isinstance(vary, Mapping) else dict.fromkeys(map(str, names_in(vary)))
     grids = _read_grids(study, asked)
     names = list(grids)
-    what_if = WhatIf(study, top, _evaluations(grids))
+    farthest = {name: max(values, key=abs) for name, values in grids.items()}
+    what_if = WhatIf(study, top, _evaluations(grids), farthest)
     _check_room(what_if, names)
 
     points: dict[Point, Judgement] = {}
@@ -82,7 +82,7 @@ def stress(
         kind="stress",
         title=f"{top} as {' and '.join(names)} {verb}",
         table=table,
-        advice=why_undecided(study, top, names) or _advice(top, table, crossings, now, goal),
+        advice=why_undecided(study, top, goal, names) or _advice(top, table, crossings, now, goal),
         figures={"top": top, "target": goal, "now": now, "crossings": crossing_rows},
         details={f"Where the verdict turns along {names[0]}": pd.DataFrame(crossing_rows)} if crossings else {},
         notices=_notices(what_if, names, asked),
@@ -214,11 +214,12 @@ def _table(points: Mapping[Point, Judgement], names: Sequence[str]) -> pd.DataFr
         index = pd.Index([value for (value,) in points], name=names[0])
     else:
         index = pd.MultiIndex.from_tuples(points, names=names)
-    return pd.DataFrame([judgement.row() for judgement in points.values()], index)
+    table = pd.DataFrame([judgement.row() for judgement in points.values()], index)
+    return table.fillna({"relative_error": 0.0})
 
 
 def _notices(what_if: WhatIf, names: Sequence[str], written_names: Iterable[str]) -> tuple[Notice, ...]:
-    notices = [*approximation_notices(what_if.study, what_if.top), *what_if.notices]
+    notices = what_if.notices
     notices.append(notice("method", "Each point holds the value exactly, and keeps all else as uncertain as it is."))
     if any(map(what_if.share_set, names)):
         text = "The other shares make room in proportion. Each route or level keeps its own rates."

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
+from chainrisk_bayes.analysis.decisions.judging import is_blurred
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.model.description import TIERS, Model, Workload
 from chainrisk_bayes.notices import methods
@@ -15,7 +16,7 @@ from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.losses import loss_per_run, loss_table
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.verdicts import CONFIDENCE, Verdict, verdict, within
+from chainrisk_bayes.study.verdicts import CONFIDENCE, EXACT, Accuracy, Verdict, sides
 from chainrisk_bayes.wording import counted, percent
 
 _FEWEST_EFFECTIVE_DRAWS = 50
@@ -46,11 +47,11 @@ def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float |
         rows[name] = {**headline, "tier": _highest_tier(levels), **frequency, "basis": top.basis}
         level_rows |= {(name, label): asdict(level) for label, level in levels.items()}
         if top.counted:
-            sentences.append(f"By the ledger's own count, {_in_words(name, levels, frequency.get('per_day'))}")
+            sentences.append(f"By the ledger's own count, {_in_words(study, name, levels, frequency.get('per_day'))}")
         elif top.alarms:
             sentences.append(f"No tier can be claimed for {name} while the fit is in doubt.")
         else:
-            sentences.append(_in_words(name, levels, frequency.get("per_day")))
+            sentences.append(_in_words(study, name, levels, frequency.get("per_day")))
 
     by_level = pd.DataFrame.from_dict(level_rows, "index").rename_axis(["top_event", "level"])
     details = {"Each tier, and the clean runs that would show it met": by_level}
@@ -103,13 +104,14 @@ def _levels(study: Study, name: str) -> dict[str, _Level]:
     if top.target is not None:
         targets[_OWN_TARGET] = top.target
     in_doubt = study.chance_of_meeting(name, 1) is None
+    accuracy = EXACT if top.counted else study.accuracy(name)
     levels = {}
     for label, target in targets.items():
         levels[label] = _Level(
             target=target,
             probability_met=study.chance_of_meeting(name, target),
             verdict=study.verdict(name, target),
-            clean_runs=math.nan if in_doubt else _clean_runs(top.headline, target),
+            clean_runs=math.nan if in_doubt else _clean_runs(top.headline, target, accuracy),
             clean_runs_alone=_clean_runs_alone(target),
         )
     return levels
@@ -128,14 +130,14 @@ def _clean_runs_alone(target: float) -> float:
     return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-target))
 
 
-def _clean_runs(draws: np.ndarray, target: float) -> float:
+def _clean_runs(draws: np.ndarray, target: float, accuracy: Accuracy) -> float:
     """Return how many further runs without the event would make a target met, or NaN if too few draws can tell.
 
     The posterior after those runs is the present draws, reweighted by their likelihood.
     """
-    if verdict(draws, target) == "met":
+    is_within, _ = sides(draws, target, accuracy)
+    if is_within.mean() >= CONFIDENCE:
         return 0
-    is_within = within(draws, target)
     if is_within.sum() < _FEWEST_EFFECTIVE_DRAWS:
         return math.nan
     log_likelihood = np.log1p(-np.minimum(draws, 1 - 1e-16))  # Of one clean run.
@@ -154,7 +156,8 @@ def _clean_runs(draws: np.ndarray, target: float) -> float:
         else:
             too_few = middle
     effective_draws = 1 / (weights_after(enough) ** 2).sum()
-    return enough if effective_draws >= _FEWEST_EFFECTIVE_DRAWS else math.nan
+    can_tell = effective_draws >= _FEWEST_EFFECTIVE_DRAWS and enough < _MOST_CLEAN_RUNS
+    return enough if can_tell else math.nan
 
 
 def _method(workload: Workload | None) -> list[str]:
@@ -174,11 +177,11 @@ def _method(workload: Workload | None) -> list[str]:
     return statements
 
 
-def _in_words(name: str, levels: Mapping[str, _Level], per_day: float | None) -> str:
+def _in_words(study: Study, name: str, levels: Mapping[str, _Level], per_day: float | None) -> str:
     sentence = f"{name} meets {_highest_tier(levels) or 'no tier'}"
     if per_day is not None:
         sentence += f": expect {_frequency_in_words(per_day)}"
-    return f"{sentence}{_next_aim_in_words(levels)}."
+    return f"{sentence}{_next_aim_in_words(study, name, levels)}."
 
 
 def _frequency_in_words(per_day: float) -> str:
@@ -189,7 +192,7 @@ def _frequency_in_words(per_day: float) -> str:
     return f"{per_day:,.0f} a day"
 
 
-def _next_aim_in_words(levels: Mapping[str, _Level]) -> str:
+def _next_aim_in_words(study: Study, name: str, levels: Mapping[str, _Level]) -> str:
     """Say what it would take to meet the top event's own target, or if it has none, the next tier."""
     aims = [_OWN_TARGET] if _OWN_TARGET in levels else list(TIERS)
     label = next((aim for aim in aims if levels[aim].verdict != "met"), None)
@@ -199,6 +202,8 @@ def _next_aim_in_words(levels: Mapping[str, _Level]) -> str:
     aim = f"{label} ({percent(level.target)})"
     if level.verdict == "missed":
         return f"; it misses {aim}, which calls for another design rather than more runs"
+    if is_blurred(study, name, level.target):
+        return f"; {aim} is undecided through the error of computation, which no run removes"
     if level.clean_runs > 0:
         return f"; {counted(level.clean_runs, 'clean run')} in a row would show {aim} met"
     if level.clean_runs_alone < math.inf:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from chainrisk_bayes.analysis.decisions.ranks import Bins
-from chainrisk_bayes.analysis.decisions.what_if import WhatIf
+from chainrisk_bayes.analysis.decisions.what_if import Summed, WhatIf
 from chainrisk_bayes.study.estimates import HIGH, LOW
 
 KNOTS = (0.0, LOW, 0.5, HIGH, 0.99, 1.0)  # The quantiles at which an uncertain parameter is held.
@@ -22,8 +22,8 @@ class Variation:
 
     low: float
     high: float
-    draws_at_low: np.ndarray
-    draws_at_high: np.ndarray
+    at_low: Summed
+    at_high: Summed
     variance_share: float = math.nan
     total_share: float = math.nan
 
@@ -45,10 +45,11 @@ class OneAtATime:
 
     def __init__(self, what_if: WhatIf) -> None:
         self._what_if = what_if
-        self.chances = what_if.at({})
+        self._as_given = what_if.at({})
+        self.chances = self._as_given.draws
         self._scale = float(self.chances.max()) or 1.0  # Squares of tiny chances would underflow.
         # Pairing the draws anew takes out the chance correlations between parameters.
-        reshuffled = what_if.on(what_if.reshuffled())
+        reshuffled = what_if.on(what_if.reshuffled()).draws
         varies = np.ptp(reshuffled) > 1e-12 * self._scale
         self._variance = float((reshuffled / self._scale).var()) if varies else 0.0
 
@@ -61,9 +62,9 @@ class OneAtATime:
         values = self._what_if.draws_of(name).copy()
         low, high = np.quantile(values, (LOW, HIGH)).tolist()
         knots = sorted({*np.quantile(values, KNOTS).tolist(), low, high})
-        draws_at = {knot: self._what_if.at({name: knot}) for knot in knots}
-        first_order, total = self._sobol_indices(values, draws_at)
-        return Variation(low, high, draws_at[low], draws_at[high], first_order, total)
+        at = {knot: self._what_if.at({name: knot}) for knot in knots}
+        first_order, total = self._sobol_indices(values, {knot: summed.draws for knot, summed in at.items()})
+        return Variation(low, high, at[low], at[high], first_order, total)
 
     def correlated(self, name: str) -> Variation:
         """Holding it alone would leave the posterior, so look at the draws in which it is low, and high."""
@@ -72,7 +73,9 @@ class OneAtATime:
         ordered = self.chances[values.argsort()]
         tail = max(1, round(_TAIL * len(values)))
         first_order = self._share(main_effect(values, self.chances / self._scale))
-        return Variation(low, high, ordered[:tail], ordered[-tail:], first_order)
+        at_low = replace(self._as_given, draws=ordered[:tail])
+        at_high = replace(self._as_given, draws=ordered[-tail:])
+        return Variation(low, high, at_low, at_high, first_order)
 
     def _sobol_indices(self, values: np.ndarray, draws_at: Mapping[float, np.ndarray]) -> tuple[float, float]:
         """Return the first-order and the total index.

@@ -1,21 +1,26 @@
 """A top event's draws with some parameters held at chosen values, on the circuit that is compiled already."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from chainrisk_bayes.study.approximations import ALARMING_ERROR, approximation_code
 from chainrisk_bayes.analysis.decisions.ranks import stratified
 from chainrisk_bayes.engine.circuit import Circuit
 from chainrisk_bayes.engine.evaluation import Inputs, evaluate
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest
 from chainrisk_bayes.exact.circuits import compiled, distinct_draws
+from chainrisk_bayes.exact.summation import Summation
 from chainrisk_bayes.inference.priors import generator, share_groups
 from chainrisk_bayes.model.chances import Split, parts
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import Accuracy
 
 SHUFFLES = 8
 _MOST_WORK = 1.5e10  # Operations times scenarios, draws and evaluations: a few seconds.
@@ -39,33 +44,68 @@ def parameter_named(model: Model, name: object) -> str:
     raise ChainRiskError(f"There is no parameter {name!r}; a chance that the model leaves out is none. {hint}")
 
 
-class WhatIf:
-    """Works on as many of the draws as `evaluations` of them can afford, spread evenly over the top event's ranks."""
+@dataclass(frozen=True, eq=False)
+class Summed:
+    """A top event's draws at some values, with the error of the sum there. That is None for an exact sum."""
 
-    def __init__(self, study: Study, top: str, evaluations: int) -> None:
+    draws: np.ndarray
+    relative_error: float | None
+    unseen: float
+
+    @property
+    def accuracy(self) -> Accuracy:
+        """An error that would raise an alarm on a result carries no verdict here either."""
+        error = self.relative_error or 0.0
+        return Accuracy(relative=math.inf if error > ALARMING_ERROR else error, unseen=self.unseen)
+
+
+class WhatIf:
+    """Works on as many of the draws as `evaluations` of them can afford, spread evenly over the top event's ranks.
+
+    `farthest` has the values that are likely to need the most scenarios.
+    """
+
+    def __init__(self, study: Study, top: str, evaluations: int, farthest: Mapping[str, float] | None = None) -> None:
         self.study = study
         self.top = top
-        self.notices: list[Notice] = []
         self._model = study.model
+        self._exact = compiled(study.model)
         self._summation = study.chances.summation
-        self._circuit, self._mass_circuit = compiled(study.model).circuits_of(top)
-        self._table = np.array(self._affordable_draws(evaluations), order="C")
+        self._roughest: tuple[float, Summation] | None = None
+        self._circuit, self._mass_circuit = self._exact.circuits_of(top)
+        self._table = np.array(distinct_draws(study.table), order="C")
+        self._all_draws = self._table.shape[1]
+        self._means = self._table.mean(axis=1)
+        self._table = self._affordable_draws(evaluations, farthest or {})
+        self._means = self._table.mean(axis=1)
         self._inputs = {
             circuit: Inputs.of(circuit, self._table, study.model.index)
             for circuit in (self._circuit, self._mass_circuit)
         }
 
-    def _affordable_draws(self, evaluations: int) -> np.ndarray:
-        table = distinct_draws(self.study.table)
-        draws = table.shape[1]
-        work_per_draw = self._circuit.cost(len(self._summation.scenarios)) * max(evaluations, 1)
+    def _affordable_draws(self, evaluations: int, farthest: Mapping[str, float]) -> np.ndarray:
+        with self._holding(farthest) as summation:
+            scenarios = max(len(summation.scenarios), len(self._summation.scenarios))
+        work_per_draw = self._circuit.cost(scenarios) * max(evaluations, 1)
         affordable = max(_FEWEST_DRAWS, int(_MOST_WORK / work_per_draw))
-        if affordable >= draws:
-            return table
-        text = f"To bound the cost, this uses {affordable:,} of the {draws:,} draws."
-        self.notices.append(notice("fewer_draws", text, [self.top]))
+        if affordable >= self._all_draws:
+            return self._table
         positions = stratified(self.study.chances.tops[self.top], affordable)
-        return table[:, np.sort(positions)]
+        return np.ascontiguousarray(self._table[:, np.sort(positions)])
+
+    @property
+    def notices(self) -> list[Notice]:
+        """What limits the figures that have been asked for so far."""
+        notices = []
+        if self._roughest:
+            error, summation = self._roughest
+            text = f"{summation.method}. Relative error at most {error:.1g} at the values tried."
+            notices.append(notice(approximation_code(summation, error), text, [self.top]))
+        draws = self._table.shape[1]
+        if draws < self._all_draws:
+            text = f"To bound the cost, this uses {draws:,} of the {self._all_draws:,} draws."
+            notices.append(notice("fewer_draws", text, [self.top]))
+        return notices
 
     @cached_property
     def _share_sets(self) -> dict[str, tuple[str, ...]]:
@@ -87,19 +127,30 @@ class WhatIf:
     def draws_of(self, name: str) -> np.ndarray:
         return self._table[self._model.index[name]]
 
-    def on(self, table: np.ndarray) -> np.ndarray:
-        """Return the top event's chance in each draw of another table."""
-        chances = self._evaluate(self._circuit, table)
-        if self._summation.sampled:
-            chances = chances / self._evaluate(self._mass_circuit, table)
-        return np.minimum(chances, 1.0)
+    def on(self, table: np.ndarray) -> Summed:
+        """Return the top event in each draw of another table from the same posterior."""
+        return self._summed(table, self._summation)
 
-    def _evaluate(self, circuit: Circuit, table: np.ndarray) -> np.ndarray:
-        inputs = replace(self._inputs[circuit], table=table)
-        return evaluate(circuit, inputs, self._summation.scenarios)[0]
+    def at(self, held: Mapping[str, float]) -> Summed:
+        """Return the top event with these values. The other shares of a whole make room in proportion."""
+        with self._holding(held) as summation:
+            return self._summed(self._table, summation)
 
-    def at(self, held: Mapping[str, float]) -> np.ndarray:
-        """Return the top event's draws with these values. The other shares of a whole make room in proportion."""
+    def _summed(self, table: np.ndarray, summation: Summation) -> Summed:
+        def total(circuit: Circuit) -> np.ndarray:
+            return evaluate(circuit, replace(self._inputs[circuit], table=table), summation.scenarios)[0]
+
+        chances = total(self._circuit)
+        if summation.sampled:
+            chances = chances / total(self._mass_circuit)
+        error = self._exact.errors_under(summation).get(self.top)
+        if error and (self._roughest is None or error > self._roughest[0]):
+            self._roughest = (error, summation)
+        return Summed(np.minimum(chances, 1.0), error, summation.unseen)
+
+    @contextmanager
+    def _holding(self, held: Mapping[str, float]) -> Iterator[Summation]:
+        """Put values into the table for a while, and yield scenarios that suit them."""
         changed: dict[str, float | np.ndarray] = dict(held)
         for share_set in set(map(self.share_set, held)):
             changed.update(self._rescaled_shares(share_set, held))
@@ -107,7 +158,7 @@ class WhatIf:
         saved = {name: self.draws_of(name).copy() for name in changed}
         try:
             self._write(changed)
-            return self.on(self._table)
+            yield self._exact.summation_after(self._summation, self._means, self._table) if held else self._summation
         finally:
             self._write(saved)
 

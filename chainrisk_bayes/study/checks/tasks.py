@@ -88,6 +88,19 @@ class Tasks:
         hazard = solved / np.where(at_risk > 0, at_risk, np.nan)
         return np.cumprod(1 - hazard[1 : tries + 1])
 
+    def first_pass(self, tries: int) -> np.ndarray:
+        """Return the observed share of tasks that each try is the first to solve, over those with that many trials.
+
+        It is for trials that go on after a pass.
+        """
+        shares = np.full(tries, np.nan)
+        unsolved = np.ones(len(self.fails))
+        for drawn in range(min(tries, self.longest)):
+            left = np.maximum(self.sizes - drawn, 1)
+            shares[drawn] = np.average(unsolved * self.passes / left, weights=self.counts * (self.sizes > drawn))
+            unsolved *= np.maximum(self.fails - drawn, 0) / left
+        return shares
+
     def _all_of(self, events: np.ndarray, tries: int) -> np.ndarray:
         """Return the chance that 1 to `tries` of a task's trials, drawn without replacement, are all events."""
         means = np.full(tries, np.nan)

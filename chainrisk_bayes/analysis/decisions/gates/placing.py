@@ -176,7 +176,7 @@ def _notices(study: Study, placed: Study, request: Request, caveats: Sequence[No
 
 def _under_doubt(advice: str, placed: Study, request: Request) -> str:
     for top in request.limits:
-        doubt = why_undecided(placed, top)
+        doubt = why_undecided(placed, top, None)
         if doubt:
             return f"Do not rely on this placement. {doubt} On the figures as they stand: {advice}"
     return advice
