@@ -55,10 +55,14 @@ class Analysis(Answer):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Placement[P](Analysis):
-    """What `place_gates` returns. `pipeline` has the gates in place, and is None if no placement does what is asked."""
+class Placement[P, R](Analysis):
+    """What `place_gates` returns: the `pipeline` with the gates in place, and its `result` on the same draws.
+
+    Only the result holds a fit. Both are None if no placement does what is asked, or under an alarm.
+    """
 
     pipeline: P | None = None
+    result: R | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

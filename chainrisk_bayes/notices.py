@@ -57,6 +57,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "rests_on_model",
         "left_out",
         "extrapolated",
+        "fit_carried",
         "fewer_draws",
         "not_like_for_like",
         "not_proven_optimal",

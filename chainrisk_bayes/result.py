@@ -303,24 +303,25 @@ class Result[P: MadeFromModel]:
         budget: float | None = None,
         hold: Names | Mapping[str, float | str | None] = (),
         method: str = "auto",
-    ) -> Placement[P]:
-        """Return the cheapest placement of `checks` that meets the target with `probability`, as its `pipeline`.
+    ) -> Placement[P, Self]:
+        """Return the cheapest placement of `checks` that meets the target with `probability`, with its `result`.
 
         `checks` is a file, or a mapping from names to a check's keys with its `cost` (1), the shocks that it is
         `blinded_by`, the nodes that it may come `after` (every step), and `attempts` if it sends work back. With a
-        `budget`, it is the placement with the lowest mean within that. `hold` names top events to keep within their
-        targets, or maps them to limits. `method` may force ``"exhaustive"`` or ``"beam"``.
+        `budget`, it is the placement with the lowest mean within that. Every other target that is met stays so, and
+        one that is not gets no worse. `hold` names top events that have to be within their targets, or maps them to
+        limits instead. `method` may force ``"exhaustive"`` or ``"beam"``.
 
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("plan", 0.1), cr.stage("act", 0.001))).analyze()
         >>> placed = result.place_gates({"test": {"detect": 0.9, "recover": 1}}, target=0.02)
-        >>> placed.figures["gates"], placed.pipeline.analyze().summary()["mean"].round(4).tolist()
+        >>> placed.figures["gates"], placed.result.summary()["mean"].round(4).tolist()
         (['test after act'], [0.0101])
         """
         wanted = Wanted(self.study.one_top(top), target, probability, budget, hold, method)
-        answer = of_study(place_gates(self.study, checks, wanted), self.study)
-        model = answer.data["model"]
-        return Placement(**vars(answer), pipeline=model and self._pipeline_of(model))
+        answer, placed = place_gates(self.study, checks, wanted)
+        result = placed and type(self)(self._pipeline_of(placed.model), placed)
+        return Placement(**vars(of_study(answer, self.study)), pipeline=result and result.pipeline, result=result)
 
     def compare(self, *designs: Designs, top: str | None = None) -> Analysis:
         """Return what `chainrisk_bayes.compare` does, with this result as the first design.
@@ -382,7 +383,7 @@ class Result[P: MadeFromModel]:
         """Return what to label or inject next, how many times, and the chance that this settles the verdict.
 
         The plan is the cheapest that settles it with `probability`, or else the likeliest to. `trials` are the sizes
-        to try (20 to 5,000). `costs` gives the cost of a trial by parameter, or under the top event's name of
+        to try (20 to 5,000, and more for a rare event). `costs` gives the cost of a trial by parameter, or under the top event's name of
         labelling a whole run (1).
 
         >>> import chainrisk_bayes as cr

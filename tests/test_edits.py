@@ -189,13 +189,12 @@ def test_the_same_design_twice_is_a_tie():
     assert list(found.figures["probability_best"].values()) == [0.5, 0.5]
 
 
-def test_timed_and_redefined_top_events_are_left_out_or_refused():
+def test_redefined_top_events_are_left_out_or_refused():
     pipeline = cr.Pipeline(REVIEWED, deadline=5, top_events={"bad": "wrong", "slow": "late", "none": "blocked"})
     other = cr.Pipeline(pipeline.model.document, top_events={"bad": "wrong", "slow": "late", "none": "escalated"})
-    assert about(compare(pipeline, other, draws=8), "left_out") == {"slow", "none"}
-    for top, words in (("slow", "deadline or budget"), ("none", "define it differently")):
-        with pytest.raises(cr.ChainRiskError, match=words):
-            compare(pipeline, other, top=top, draws=8)
+    assert about(compare(pipeline, other, draws=8), "left_out") == {"none"}
+    with pytest.raises(cr.ChainRiskError, match="define it differently"):
+        compare(pipeline, other, top="none", draws=8)
 
 
 def test_a_design_with_another_mix_of_tasks_is_not_like_for_like():

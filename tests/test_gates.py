@@ -102,21 +102,21 @@ def test_an_unreachable_target_says_what_bounds_it(keys, options, bound, words, 
     assert words in placed.advice
 
 
-def test_a_target_that_is_met_needs_no_gate_and_a_lost_one_is_named():
+def test_a_target_that_is_met_needs_no_gate_and_another_is_not_given_up_unasked():
     tops = {"bad": "wrong", "none": {"when": "blocked", "target": 0.01}}
     result = cr.Pipeline(cr.stage("s0", 0.1), top_events=tops).analyze()
     assert result.place_gates({"test": {"detect": 0.9}}, "bad", target=0.1).table.empty
-    assert (
-        "none then no longer meets its target"
-        in result.place_gates({"test": {"detect": 0.9}}, "bad", target=0.02).advice
-    )
+    refused = result.place_gates({"test": {"detect": 0.9}}, "bad", target=0.02)
+    assert (refused.result, refused.figures["found"], refused.figures["bound"]) == (None, False, "held")
+    let_go = result.place_gates({"test": {"detect": 0.9}}, "bad", target=0.02, hold={"none": 1})
+    assert let_go.result.summary()["mean"].tolist() == approx([0.01, 0.09])
 
 
 def test_an_alarm_that_the_gates_bring_reaches_the_answer():
     result = chain_of([0.2]).analyze(draws=8, seed=1)
     assert not result.notices
     placed = result.place_gates({"test": {"detect": {"mean": 0.9, "weight": 1000}}}, "bad", target=0.1)
-    assert placed.figures["verdict"] == "undecided"
+    assert (placed.figures["verdict"], placed.figures["found"], placed.result) == ("undecided", False, None)
     assert placed.notices[0].code == "too_few_draws"
 
 

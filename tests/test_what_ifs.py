@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 import chainrisk_bayes as cr
+from chainrisk_bayes.analysis.decisions.what_if import Summed
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import Accuracy
 from tests.decision_cases import codes
@@ -75,16 +76,12 @@ def test_plans_and_clean_runs_for_a_rare_event(a, b, target):
 
 
 def test_trials_are_not_said_to_remove_the_error_of_computation(monkeypatch):
-    monkeypatch.setattr(Study, "accuracy", lambda self, top: Accuracy(relative=0.04))
+    monkeypatch.setattr(Study, "accuracy", lambda *_: Accuracy(relative=0.04))
+    monkeypatch.setattr(Summed, "accuracy", Accuracy(relative=0.04))
     result = agent({"mean": 0.099, "weight": 10**7}, 0.1).analyze(seed=1)
     (levels,) = result.tiers().details.values()
     assert np.isnan(levels.loc[("top", "its target"), "clean_runs"])
-
-
-def test_no_plan_settles_a_target_within_the_error_of_the_sum(shaken):
-    plan = shaken.plan_measurement(target=shaken.summary()["mean"].item() * (1 + 1e-7), trials=1000)
-    assert plan.figures["verdict"] == "undecided"
-    assert plan.table["probability_settled"].max() == 0
+    assert result.plan_measurement(trials=1000).figures["plan"]["probability_settled"] == 0
 
 
 def test_under_an_alarm_a_plan_is_on_the_ledgers_own_count():

@@ -8,10 +8,8 @@ import typer
 from chainrisk_bayes import standalone
 from chainrisk_bayes.cli.app import Job, command
 from chainrisk_bayes.cli.options import AsJson, Draws, Fitting, ModelPath, Overwrite, Reading, Seed, load_pipeline
-from chainrisk_bayes.cli.output import show, tell
+from chainrisk_bayes.cli.output import design_output, save_design, show, tell
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.guard.outputs import Output
-from chainrisk_bayes.model.saving import MODEL_FILE
 from chainrisk_bayes.source_names import by_source_name
 
 LedgerPath = Annotated[Path, typer.Argument(metavar="LEDGER", help="A run ledger.")]
@@ -73,18 +71,18 @@ def suggest(
     fitting: Fitting,
     node: Annotated[list[str] | None, typer.Option(help="A node to try the cause on. Give it again.")] = None,
     tries: Tries = None,
-    save: Annotated[Path | None, typer.Option(help="Write the better model here, if there is one.")] = None,
+    save: Annotated[Path | None, typer.Option(help="Write a better model here, or to .nc with its fit.")] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Propose the latent or shock that a model lacks, fit it, and weigh it by leave-one-out."""
-    if save:
-        Output(save, MODEL_FILE, fitting.inputs(model, fitting.ledger), overwrite).check()
+    output = save and design_output(save, fitting.inputs(model, fitting.ledger), overwrite)
+    if output:
+        output.check()
     answer = fitting.result(model).suggest(nodes=node, tries=tries)
     show(answer, as_json)
-    if save and answer.figures["add"]:
-        answer.pipeline.save(save, overwrite=overwrite)
-        tell(f"Wrote {save}")
+    if output and answer.figures["add"]:
+        save_design(answer.result, output, "It holds only the priors. Give it the same ledgers, or save it as .nc.")
     elif save:
         tell(f"Nothing is better, so {save} is not written.")
 

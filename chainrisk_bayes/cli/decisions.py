@@ -9,6 +9,7 @@ import typer
 
 from chainrisk_bayes import standalone
 from chainrisk_bayes.analysis.decisions import options
+from chainrisk_bayes.analysis.decisions.gates.choosing import WITHOUT_FIT
 from chainrisk_bayes.analysis.decisions.stress import MOST_POINTS
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.cli.app import Job, command
@@ -19,13 +20,11 @@ from chainrisk_bayes.cli.options import (
     Overwrite,
     Top,
 )
-from chainrisk_bayes.cli.output import show, tell
+from chainrisk_bayes.cli.output import design_output, save_design, show, tell
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.guard.inputs import inputs_of
-from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import as_number
-from chainrisk_bayes.model.saving import MODEL_FILE
 from chainrisk_bayes.pipeline import Pipeline
 
 Target = Annotated[str | None, typer.Option(help="The highest acceptable chance, or a tier, in place of the model's.")]
@@ -116,28 +115,28 @@ def gates(
     target: Target = None,
     probability: Annotated[float, typer.Option(help="How sure it has to be that each limit holds.")] = 0.95,
     budget: Annotated[float | None, typer.Option(help="Find the safest placement within this cost instead.")] = None,
-    hold: Annotated[list[str] | None, _repeated("--hold", "TOP[=LIMIT]", "Keep this under its limit too.")] = None,
+    hold: Annotated[list[str] | None, _repeated("--hold", "TOP[=LIMIT]", "Hold this under a limit.")] = None,
     method: Annotated[str, typer.Option(help="auto, exhaustive or beam.")] = "auto",
-    save: Annotated[Path | None, typer.Option(help="Write the model with its gates here.")] = None,
+    save: Annotated[Path | None, typer.Option(help="Write the gated model here, or to .nc with its fit.")] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Place candidate checks at the least cost that meets a target. Exits with 1 if none does."""
+    """Place candidate checks at the least cost that meets a target. Exits with 1 unless it is then met."""
     held = _pairs(hold, "--hold", bare=True)
-    if save:
-        inputs = [*fitting.inputs(model, fitting.ledger), *inputs_of(checks)]
-        Output(save, MODEL_FILE, inputs, overwrite).check()
+    output = save and design_output(save, [*fitting.inputs(model, fitting.ledger), *inputs_of(checks)], overwrite)
+    if output:
+        output.check()
     result = fitting.result(model)
     placed = result.place_gates(
         checks, top, target=target, probability=probability, budget=budget, hold=held, method=method
     )
     show(placed, as_json)
-    if placed.pipeline is None:
-        tell("No placement does what is asked" + (", so nothing is written." if save else "."))
+    if placed.result is None:
+        tell("No placement can be relied on to do what is asked" + (", so nothing is written." if save else "."))
+    elif output:
+        save_design(placed.result, output, WITHOUT_FIT)
+    if not placed.figures["found"]:
         raise typer.Exit(1)
-    if save:
-        placed.pipeline.save(save, overwrite=overwrite)
-        tell(f"Wrote {save}")
 
 
 @command(Job.DECISIONS)

@@ -2,15 +2,21 @@
 
 import json
 import sys
+from collections.abc import Sequence
+from pathlib import Path
 
 from chainrisk_bayes.analyses import Analysis
 from chainrisk_bayes.fault_tree import TreeResult
+from chainrisk_bayes.guard.inputs import Input
+from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.ledgers import Traces
+from chainrisk_bayes.model.saving import MODEL_FILE
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.report.display import as_text
 from chainrisk_bayes.report.sections import answer_sections, import_sections
 from chainrisk_bayes.result import Result
 from chainrisk_bayes.showing import study_sections
+from chainrisk_bayes.storage.results import RESULT_FILE
 
 
 def show(shown: Result[Pipeline] | TreeResult | Analysis | Traces, as_json: bool) -> None:
@@ -24,6 +30,21 @@ def show(shown: Result[Pipeline] | TreeResult | Analysis | Traces, as_json: bool
     else:
         sections = study_sections(shown.study)
     print(as_text(sections, colour=sys.stdout.isatty()))
+
+
+def design_output(path: Path, inputs: Sequence[Input], overwrite: bool) -> Output:
+    """Return where a design goes: with its fit into a .nc file, and else as a model."""
+    as_result = Output(path, RESULT_FILE, inputs, overwrite)
+    return as_result if as_result.ending in RESULT_FILE.endings else Output(path, MODEL_FILE, inputs, overwrite)
+
+
+def save_design(result: Result[Pipeline], output: Output, without_fit: str) -> None:
+    """`without_fit` says what to do about a model file's lack of the fit."""
+    is_model = output.content is MODEL_FILE
+    (result.pipeline if is_model else result).save(output.path, overwrite=output.overwrite)
+    tell(f"Wrote {output.path}")
+    if is_model and result.study.ledger_names:
+        tell(without_fit)
 
 
 def tell(text: str) -> None:

@@ -16,6 +16,9 @@ class Posterior:
     draws. `notices` are those of the ledgers and of the fit. `refuted` names fixed numbers that the ledgers rule
     out, and `unsettled` the parameters and top events on which the sampler did not converge. `libraries` has the
     distribution names of the libraries that sampled.
+
+    Draws that come from the fit of another design name its ledgers in `carried_from`, and keep in `durations` what
+    those held on each latency: the number, sum and sum of squares of log seconds.
     """
 
     table: np.ndarray
@@ -33,6 +36,8 @@ class Posterior:
     confounded: list[list[str]] = field(default_factory=list)
     libraries: tuple[str, ...] = ()
     notices: list[Notice] = field(default_factory=list)
+    carried_from: list[str] = field(default_factory=list)
+    durations: dict[str, list[float]] = field(default_factory=dict)
 
 
 def chains_for(draws: int) -> int:

@@ -177,6 +177,11 @@ class BaseStudy(ABC):
     def seed(self) -> int:
         return self.posterior.seed
 
+    @property
+    def ledger_names(self) -> list[str]:
+        """The ledgers behind the draws, which may have been fitted to another design."""
+        return [ledger.source for ledger in self.evidence] or self.posterior.carried_from
+
     def source(self, name: str) -> str:
         """Return the kind of evidence that moved a parameter, or else its prior's own source."""
         return self.posterior.informed.get(name, self.parameters[name].source)

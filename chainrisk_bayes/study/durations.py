@@ -1,7 +1,7 @@
 """Latencies learnt from the durations in run ledgers."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, assert_never
 
@@ -17,11 +17,16 @@ from chainrisk_bayes.simulation.latencies import draw_latencies, log_deviation
 
 @dataclass(frozen=True, eq=False)
 class Latencies:
-    """`draws` is [latency, (median, deviation of the logarithm), draw]; `observed` counts each one's durations."""
+    """`draws` is [latency, (median, deviation of the logarithm), draw]; `statistics` sum up each one's durations."""
 
     draws: np.ndarray
-    observed: dict[str, int]
+    statistics: Mapping[str, np.ndarray]
     notices: tuple[Notice, ...]
+
+    @property
+    def observed(self) -> dict[str, int]:
+        """The number of durations behind each latency."""
+        return {name: _count(sums) for name, sums in self.statistics.items()}
 
 
 class _Matched(NamedTuple):
@@ -38,10 +43,13 @@ class _Caveat(NamedTuple):
     rows: np.ndarray
 
 
-def learn_latencies(model: Model, evidence: Iterable[Evidence], draws: int, seed: int | None) -> Latencies:
+def learn_latencies(
+    model: Model, evidence: Iterable[Evidence], draws: int, seed: int | None, carried: Mapping[str, list[float]]
+) -> Latencies:
     """Return draws of every latency, given the durations that can be matched to it, and say which cannot."""
     # The number, sum and sum of squares of log seconds, as a ledger has them for each pattern.
     statistics: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3))
+    statistics.update({name: np.array(sums) for name, sums in carried.items()})
     notices = []
     ledgers = [ledger for ledger in evidence if isinstance(ledger, Runs)]
     for runs in ledgers:
@@ -56,8 +64,7 @@ def learn_latencies(model: Model, evidence: Iterable[Evidence], draws: int, seed
                 else:
                     text = f"{runs.source}: {count:,} duration(s) of {name} {group.text}"
                     notices.append(notice("durations_unused", text, [name]))
-    observed = {name: _count(sums) for name, sums in statistics.items()}
-    return Latencies(draw_latencies(model, draws, seed, statistics), observed, tuple(dict.fromkeys(notices)))
+    return Latencies(draw_latencies(model, draws, seed, statistics), dict(statistics), tuple(dict.fromkeys(notices)))
 
 
 def _count(statistics: np.ndarray) -> int:

@@ -55,7 +55,7 @@ class Study(BaseStudy):
 
     @cached_property
     def latencies(self) -> Latencies:
-        return learn_latencies(self.model, self.evidence, self.draws, self.seed)
+        return learn_latencies(self.model, self.evidence, self.draws, self.seed, self.posterior.durations)
 
     @property
     def top_names(self) -> list[str]:

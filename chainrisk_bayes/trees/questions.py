@@ -17,7 +17,7 @@ type AnyStudy = Study | TreeStudy
 
 @kept_with_study
 def pipeline_trees(study: Study, top: str) -> PipelineTreeSet:
-    return PipelineTreeSet(study.model, top, study.table, fitted=bool(study.evidence))
+    return PipelineTreeSet(study.model, top, study.table, fitted=bool(study.ledger_names))
 
 
 def whole_tree(study: AnyStudy, top: str) -> QuantifiedTree:

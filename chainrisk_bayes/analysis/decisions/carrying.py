@@ -15,6 +15,8 @@ from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.base import ALARMS_ON_NAMES
 from chainrisk_bayes.study.study import Study
 
+_OF_THE_SUM = ("approximation", "numerical_error")  # Each design has its own.
+
 
 def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     """Return another design on the same draws, and notices of all that the fit could not take along."""
@@ -22,19 +24,19 @@ def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     given = {name: study.table[study.model.index[name]] for name in kept}
     # Another seed, since a new prior under an old name would otherwise move in step with the old draws.
     table = draw_parameters(model.parameters, study.draws, study.seed + 1, given=given)
-    posterior = _restricted(study, table, kept, model.top_events)
-    notices = [*fit_caveats(study, model, kept), *design_caveats(study.model, model)]
-    return Study(model, posterior), notices
+    caveats = [*fit_caveats(study, model, kept), *design_caveats(study.model, model), *_duration_caveats(study, model)]
+    design = Study(model, _restricted(study, table, kept, model, caveats))
+    return _with_latencies_of(study, design), caveats
 
 
 def aligned(study: Study, other: Study) -> tuple[Study, list[Notice]]:
     """Return a design with a fit of its own, sharing the draws of all that the two fits know equally well."""
-    if not other.evidence and not study.evidence:
+    if not other.ledger_names and not study.ledger_names:
         return carried(study, other.model)
     kept = _unchanged(study.model, other.model)
-    same_parameters = kept == set(study.parameters) == set(other.parameters)
-    if same_parameters and np.array_equal(other.table, study.table):
-        return other, []
+    in_both = study.parameters.keys() & other.parameters.keys()
+    if kept == in_both and _share_draws(study, other, in_both):
+        return _with_latencies_of(study, other.with_table(other.table)), []
 
     # Shuffled, since fits with one seed would otherwise err together by accident.
     order = generator(study.seed, "pairing").permutation(other.draws)
@@ -48,7 +50,36 @@ def aligned(study: Study, other: Study) -> tuple[Study, list[Notice]]:
     if own:
         text = f"{listed(own, 6)} come from its own result, and count as independent of the first design's."
         notices.append(notice("method", text, own))
-    return other.with_table(np.ascontiguousarray(table)), notices
+    return _with_latencies_of(study, other.with_table(np.ascontiguousarray(table))), notices
+
+
+def _share_draws(study: Study, other: Study, names: Iterable[str]) -> bool:
+    rows = ((study.table[study.model.index[name]], other.table[other.model.index[name]]) for name in names)
+    return study.draws == other.draws and all(np.array_equal(own, theirs) for own, theirs in rows)
+
+
+def _same_latencies(old: Model, new: Model) -> list[str]:
+    return [name for name, duration in new.durations.items() if old.durations.get(name) == duration]
+
+
+def _with_latencies_of(study: Study, design: Study) -> Study:
+    """Give a design that was just made the study's own draws of each latency that both know equally well."""
+    positions = {name: position for position, name in enumerate(study.model.durations)}
+    own_positions = {name: position for position, name in enumerate(design.model.durations)}
+    draws = design.latencies.draws.copy()
+    for name in _same_latencies(study.model, design.model):
+        if np.array_equal(study.latencies.statistics.get(name, ()), design.latencies.statistics.get(name, ())):
+            draws[own_positions[name]] = study.latencies.draws[positions[name]]
+    design.latencies = replace(design.latencies, draws=draws)
+    return design
+
+
+def _duration_caveats(study: Study, model: Model) -> Iterator[Notice]:
+    same = _same_latencies(study.model, model)
+    rewritten = [name for name in study.latencies.statistics if name in model.durations and name not in same]
+    if rewritten:
+        text = f"The ledgers' durations do not carry over to {listed(rewritten, 6)}, which the new design writes anew."
+        yield notice("evidence_unused", text, rewritten)
 
 
 def _unchanged(old: Model, new: Model) -> set[str]:
@@ -85,10 +116,20 @@ def _digests(study: Study) -> list[str]:
     return sorted(ledger.digest for ledger in study.evidence)
 
 
-def _restricted(study: Study, table: np.ndarray, kept: Collection[str], tops: Collection[str]) -> Posterior:
-    """Return the posterior with another table, and only what it says of the kept parameters and these top events."""
+def _restricted(
+    study: Study, table: np.ndarray, kept: Collection[str], model: Model, caveats: Iterable[Notice]
+) -> Posterior:
+    """Return the posterior with another table, and only what it says of the kept parameters and of the new model."""
     posterior = study.posterior
-    remaining = {*kept, *tops}
+    remaining = {*kept, *model.top_events}
+    statistics = study.latencies.statistics
+    learnt = [name for name in _same_latencies(study.model, model) if name in statistics]
+    ledgers = study.ledger_names
+    notices = [*_still_standing(study.alarms, remaining), *caveats]
+    notices += [found for found in study.notices_of_fit if found.severity != "alarm" and found.code not in _OF_THE_SUM]
+    if ledgers:
+        text = f"The draws come from the fit of another design to {listed(ledgers)}. No ledger has seen this one."
+        notices.append(notice("fit_carried", text))
     return replace(
         posterior,
         table=table,
@@ -97,7 +138,9 @@ def _restricted(study: Study, table: np.ndarray, kept: Collection[str], tops: Co
         sampled=[name for name in posterior.sampled if name in kept],
         refuted=[name for name in posterior.refuted if name in kept],
         unsettled=[name for name in posterior.unsettled if name in remaining],
-        notices=list(_still_standing(study.alarms, remaining)),
+        notices=notices,
+        carried_from=ledgers,
+        durations={name: statistics[name].tolist() for name in learnt},
     )
 
 

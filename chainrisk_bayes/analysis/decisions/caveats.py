@@ -81,7 +81,7 @@ def fit_caveats(study: Study, new: Model, kept: Collection[str]) -> Iterator[Not
         yield notice("evidence_unused", text, replaced)
 
     added = [name for name, parameter in new.parameters.items() if parameter.uncertain and name not in study.parameters]
-    if added and study.evidence:
+    if added and study.ledger_names:
         yield notice("not_informed", f"No ledger stands behind the new {listed(added, 6)}.", added)
 
     yield from _confounding_caveats(study, kept)

@@ -19,18 +19,18 @@ def shared_tops(models: Sequence[Model], top: str | None) -> tuple[list[str], li
         elif name == top:
             raise ChainRiskError(f"{name} cannot be compared: {reason}.")
         else:
-            notices.append(notice("left_out", f"{name} is left out, and so is any loss on it: {reason}.", [name]))
+            notices.append(
+                notice("left_out", f"{name} is left out, and so is an expected loss that holds it: {reason}.", [name])
+            )
     if not shared:
         raise ChainRiskError(f"The designs have no top event to compare. {' '.join(map(str, notices))}")
-    return sorted(shared, key=lambda name: name != top), notices
+    return sorted(shared, key=lambda name: (name != top, models[0].top_events[name].timed)), notices
 
 
 def _why_incomparable(name: str, models: Sequence[Model]) -> str | None:
     if any(name not in model.top_events for model in models):
         return "not every design has it"
     events = [model.top_events[name] for model in models]
-    if any(event.timed for event in events):
-        return "it rests on a deadline or budget, so only simulation gives it; analyse each design for it"
     # The default top event names only the effects that its model has, and means the same with or without them.
     is_written = any(model.document.get("top_events") for model in models)
     if is_written and len({_unordered(event.when) for event in events}) > 1:
@@ -52,6 +52,10 @@ def differences_of_setting(baseline: Model, name: str, model: Model) -> Iterator
     if differing:
         text = f"{name}: the shares of {listed(differing)} differ, so part of the change is workload, not design."
         yield notice("not_like_for_like", text, differing)
+    timed = [top.name for top in baseline.top_events.values() if top.timed]
+    if timed and (model.deadline, model.budgets) != (baseline.deadline, baseline.budgets):
+        text = f"{name} has another deadline or budget, so part of the change in {listed(timed)} is not design."
+        yield notice("not_like_for_like", text, timed)
     if not _has_same_aims(baseline, model):
         text = f"{name} states other targets, losses or workload. The first design's are used for all."
         yield notice("not_like_for_like", text)

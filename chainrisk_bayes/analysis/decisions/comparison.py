@@ -6,7 +6,7 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.decisions.comparable import differences_of_setting, shared_tops
 from chainrisk_bayes.analysis.decisions.contrasts import Change, Comparison, Worsening
-from chainrisk_bayes.analysis.decisions.judging import approximation_notices
+from chainrisk_bayes.analysis.decisions.judging import approximation_notices, simulation_notices
 from chainrisk_bayes.analysis.decisions.tiers import under_workload
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.chances import contexts_of
@@ -40,6 +40,7 @@ def compare(designs: Mapping[str, Study], top: str | None, caveats: Sequence[Not
         "baseline": comparison.baseline_name,
         "best": comparison.leader,
         "probability_best": comparison.probability_best,
+        "targets_not_met": {name: comparison.unmet(name) for name in designs},
         "held_back_by": {name: comparison.held_back_by(name) for name in comparison.alternatives},
     }
     target = comparison.baseline.model.top_events[top].target
@@ -57,18 +58,27 @@ def compare(designs: Mapping[str, Study], top: str | None, caveats: Sequence[Not
 
 def _notices(comparison: Comparison, caveats: Sequence[Notice]) -> tuple[Notice, ...]:
     notices = []
-    for design in comparison.designs.values():
-        notices += approximation_notices(design, comparison.top)
+    for name, design in comparison.designs.items():
+        for top in comparison.tops:
+            on_sums = [*approximation_notices(design, top), *simulation_notices(design, top)]
+            notices += [found.under(name) for found in on_sums]
     notices += caveats
     for name in comparison.alternatives:
         notices += differences_of_setting(comparison.baseline.model, name, comparison.designs[name].model)
-    on_baseline_causes = comparison.baseline.contributions(comparison.top).notices
-    notices += on_baseline_causes
-    for name in comparison.alternatives:
-        on_causes = comparison.designs[name].contributions(comparison.top).notices
-        notices += [own.under(name) for own in on_causes if own not in on_baseline_causes]
+    notices += _notices_on_causes(comparison)
     method = f"Changes are from {comparison.baseline_name}, draw by draw, so what is uncertain in both designs cancels."
     return gravest_first([*notices, notice("method", method)])
+
+
+def _notices_on_causes(comparison: Comparison) -> list[Notice]:
+    if not comparison.baseline.has_causes(comparison.top):
+        return []
+    on_baseline = comparison.baseline.contributions(comparison.top).notices
+    notices = list(on_baseline)
+    for name in comparison.alternatives:
+        on_own = comparison.designs[name].contributions(comparison.top).notices
+        notices += [own.under(name) for own in on_own if own not in on_baseline]
+    return notices
 
 
 # Tables
@@ -208,13 +218,23 @@ def _choice_in_words(comparison: Comparison) -> str:
         return "Choose none on these figures until the doubt about the fit is cleared."
     leader = comparison.leader
     probability = comparison.probability_best[leader]
-    if probability >= CONFIDENCE:
-        choice = f"On {top}, choose {leader}"
-    else:
+    lost = [worse.event for worse in comparison.worsenings if worse.design == leader and worse.loses_target]
+    if probability < CONFIDENCE:
         choice = f"On {top} no design is clearly best: {leader} leads, with probability {probability:.0%}"
-    if not comparison.losses:
-        return f"{choice}."
-    cheapest = min(comparison.losses, key=lambda name: comparison.change_of_loss(name).mean)
-    subject = "it also" if cheapest == leader else f"but {cheapest}"
-    loss = interval(comparison.losses[cheapest])["mean"]
-    return f"{choice}; {subject} has the lowest expected loss, {loss:.3g} a run."
+    elif lost:
+        choice = f"On {top} alone {leader} is best, at the price of {listed(lost)}"
+    else:
+        choice = f"On {top}, choose {leader}"
+    named = [leader]
+    if comparison.losses:
+        cheapest = min(comparison.losses, key=lambda name: comparison.change_of_loss(name).mean)
+        subject = "it also" if cheapest == leader else f"but {cheapest}"
+        loss = interval(comparison.losses[cheapest])["mean"]
+        choice += f"; {subject} has the lowest expected loss, {loss:.3g} a run"
+        named.append(cheapest)
+    return f"{choice}." + "".join(_unmet_in_words(comparison, name) for name in dict.fromkeys(named))
+
+
+def _unmet_in_words(comparison: Comparison, name: str) -> str:
+    unmet = [f"{top} ({verdict})" for top, verdict in comparison.unmet(name).items()]
+    return f" {name} does not meet the target of {', '.join(unmet)}." if unmet else ""

@@ -1,6 +1,7 @@
 """The figures of a comparison: how each design differs from the baseline, draw by draw."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,8 +15,10 @@ from chainrisk_bayes.study.contributions import BY_DESIGN
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.losses import expected_loss
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import Verdict
 
 _ROUNDING = 1e-9  # Relative. Two circuits for one chance differ by so much.
+_STANDARD_ERRORS = 3  # By which two simulations of one chance may differ.
 _LITTLE_GAIN = 0.5  # A design that leaves more of the risk than this is told what holds it back.
 
 
@@ -33,6 +36,21 @@ class Change:
         tolerance = (_ROUNDING + relative_error) * np.maximum(np.abs(before), np.abs(after))
         return cls(before, np.where(np.abs(difference) <= tolerance, 0.0, difference))
 
+    @classmethod
+    def of_top(cls, baseline: Study, design: Study, top: str) -> Self:
+        """Return the change in a top event. One that is within the noise of simulation counts as none."""
+        before = baseline.chance(top)
+        after = design.chance(top)
+        noise = math.hypot(*(chance.errors.get("monte_carlo_error", 0.0) for chance in (before, after)))
+        if abs(after.draws.mean() - before.draws.mean()) < _STANDARD_ERRORS * noise:
+            return cls.between(before.draws, before.draws)
+        error = sum(chance.errors.get("relative_error", 0.0) for chance in (before, after))
+        return cls.between(before.draws, after.draws, error)
+
+    @property
+    def after(self) -> np.ndarray:
+        return self.before + self.difference
+
     @cached_property
     def estimate(self) -> dict[str, float]:
         return interval(self.difference, "change")
@@ -47,7 +65,7 @@ class Change:
 
     @property
     def mean_after(self) -> float:
-        return float((self.before + self.difference).mean())
+        return float(self.after.mean())
 
     @property
     def probability_better(self) -> float:
@@ -80,17 +98,30 @@ class Comparison:
         self.top = tops[0]
         self.baseline_name, *self.alternatives = designs
         self.baseline = designs[self.baseline_name]
-        self.draws = {name: design.chances.tops[self.top] for name, design in designs.items()}
+        self.draws = {name: self._chances(name, self.top) for name in designs}
+
+    def _chances(self, name: str, top: str) -> np.ndarray:
+        """Return the draws that a design is ranked on, so that the noise of simulation decides nothing."""
+        if self.baseline.model.top_events[top].timed:
+            return self.change(name, top).after
+        return self.designs[name].chance(top).draws
+
+    def _target(self, name: str, top: str) -> float | None:
+        own = self.designs[name].model.top_events[top].target
+        first = self.baseline.model.top_events[top].target if top in self.tops else None
+        return own if first is None else first
 
     def judgement(self, name: str, top: str) -> Judgement:
+        return as_it_stands(self.designs[name], top, self._target(name, top))
+
+    def unmet(self, name: str) -> dict[str, Verdict]:
+        """Return the verdict on each target that a design does not meet, those that cannot be compared too."""
         design = self.designs[name]
-        return as_it_stands(design, top, self.baseline.model.top_events[top].target)
+        verdicts = {top: design.verdict(top, self._target(name, top)) for top in design.top_names}
+        return {top: verdict for top, verdict in verdicts.items() if verdict and verdict != "met"}
 
     def change(self, name: str, top: str) -> Change:
-        before = self.baseline.chances
-        after = self.designs[name].chances
-        error = before.errors.get(top, 0.0) + after.errors.get(top, 0.0)
-        return Change.between(before.tops[top], after.tops[top], error)
+        return Change.of_top(self.baseline, self.designs[name], top)
 
     @cached_property
     def leader(self) -> str:
@@ -127,16 +158,18 @@ class Comparison:
 
     @cached_property
     def causes(self) -> dict[str, dict[str, float]]:
-        """Each design's mean contributions to the top event, by initiator."""
+        """Each design's mean contributions to the top event, by initiator. A timed one has none."""
         causes = {}
         for name, design in self.designs.items():
-            parts = design.contributions(self.top).parts
+            parts = design.contributions(self.top).parts if design.has_causes(self.top) else {}
             causes[name] = {initiator: float(part.mean()) for initiator, part in parts.items()}
         return causes
 
     def held_back_by(self, name: str) -> str | None:
         """Return the largest cause that is left, where a design has gained little."""
         causes = self.causes[name]
+        if not causes:
+            return None
         largest = max(causes, key=lambda initiator: causes[initiator])
         gained_little = self.draws[name].mean() > _LITTLE_GAIN * self.draws[self.baseline_name].mean()
         if gained_little and causes[largest] > 0 and largest != BY_DESIGN:
@@ -145,10 +178,13 @@ class Comparison:
 
     @cached_property
     def losses(self) -> dict[str, np.ndarray]:
-        """Draws of each design's loss a run. It is empty if the baseline states no loss."""
+        """Draws of each design's loss a run. It is empty unless all the baseline's losses can be compared."""
+        costly = [top.name for top in self.baseline.model.top_events.values() if top.loss is not None]
+        if not set(costly) <= set(self.tops):
+            return {}
         losses = {}
         for name, design in self.designs.items():
-            tops = {top: design.chances.tops[top] for top in self.tops}
+            tops = {top: self._chances(name, top) for top in costly}
             loss = expected_loss(self.baseline.model, design.outcomes, tops)
             if loss is not None:
                 losses[name] = loss

@@ -11,7 +11,7 @@ from chainrisk_bayes.analysis.decisions.comparison import compare
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.notices import Notice
+from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.source_names import given_names
 from chainrisk_bayes.storage.opening import open_file
 from chainrisk_bayes.study.answer import Answer, under_alarms
@@ -48,9 +48,9 @@ def compare_designs(designs: Iterable[Designs], top: str | None, draws: int, see
     for name, design in others:
         if isinstance(design, Study):
             study, notices = aligned(baseline, design)
-            alarms += [alarm.under(name) for alarm in design.alarms if alarm not in baseline.alarms]
         else:
             study, notices = carried(baseline, design)
+        alarms += [alarm.under(name) for alarm in study.alarms if alarm.text not in texts(baseline.alarms)]
         notices += [notice for notice in study.model.notices if notice not in baseline.model.notices]
         caveats += [notice.under(name) for notice in notices]
         studies[name] = study

@@ -86,6 +86,15 @@ def why_undecided(study: Study, top: str, target: float | None, replaced: Collec
     return f"By the ledger's own count, the target for {top} is {study.verdict(top, target)} as things stand. {doubt}"
 
 
+def simulation_notices(study: Study, top: str) -> list[Notice]:
+    """State the error of a top event that only simulation gives."""
+    if not study.model.top_events[top].timed:
+        return []
+    timed = study.timed[top]
+    text = f"{top} is simulated on the same draws, with a Monte Carlo error of {timed.monte_carlo_error:.1g}."
+    return [*timed.notices, notice("simulated", text, [top])]
+
+
 def approximation_notices(study: Study, top: str) -> list[Notice]:
     """State the error of summing over circumstances."""
     error = study.chances.errors.get(top)

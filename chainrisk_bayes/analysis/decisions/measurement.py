@@ -91,11 +91,11 @@ def plan_measurement(
     best = None
     details = {}
     if verdict != "undecided":
-        advice = (
-            f"The target of {percent(goal)} for {top} is {verdict} already, so no measurement is needed to settle it."
-        )
+        advice = f"The target of {percent(goal)} for {top} is {verdict} already, so there is nothing to settle."
         if not now.counted:
             advice += " See sensitivity for the guesses that this rests on."
+    elif plans.empty and is_blurred(study, top, goal):
+        advice = "No campaign can settle it."
     elif plans.empty:
         advice = "Too few draws are left in play to plan on. Analyse again with more draws, or try fewer trials."
     else:

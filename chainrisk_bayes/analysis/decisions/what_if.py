@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from chainrisk_bayes.study.approximations import ALARMING_ERROR, approximation_code
 from chainrisk_bayes.analysis.decisions.ranks import stratified
 from chainrisk_bayes.engine.circuit import Circuit
 from chainrisk_bayes.engine.evaluation import Inputs, evaluate
@@ -19,6 +18,7 @@ from chainrisk_bayes.inference.priors import generator, share_groups
 from chainrisk_bayes.model.chances import Split, parts
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.approximations import ALARMING_ERROR, approximation_code
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import Accuracy
 

@@ -30,7 +30,7 @@ def overview(study: BaseStudy) -> Overview:
     explained = [top for top in study.top_names if study.has_causes(top)]
     return Overview(
         name=study.name,
-        ledgers=[ledger.source for ledger in study.evidence],
+        ledgers=study.ledger_names,
         notices=grouped_notices(study),
         summary=tables.summary(study),
         sources=tables.sources(study),
@@ -67,7 +67,7 @@ def prior_and_posterior(study: AnyStudy) -> PriorAndPosterior:
     all_chances = _all_chances(study)
     # The tree of a pipeline has that pipeline's draws, and not its priors.
     lacks_priors = isinstance(study, TreeStudy) and not study.tree.sources
-    if not study.evidence or lacks_priors:
+    if not study.ledger_names or lacks_priors:
         return PriorAndPosterior(current, None, all_chances)
     draws = _prior_draws(study)
     return PriorAndPosterior(estimates({name: draws[name] for name in names}), current, all_chances)

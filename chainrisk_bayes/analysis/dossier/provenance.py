@@ -21,7 +21,7 @@ _LEDGER_LIBRARY = "polars"
 def provenance(study: AnyStudy, model_files: Mapping[str, str]) -> Provenance:
     """`model_files` has the SHA-256 of each file that the model or tree was read from."""
     return Provenance(
-        ledgers=tuple(ledger.source for ledger in study.evidence),
+        ledgers=tuple(study.ledger_names),
         has_run_ledger=any(isinstance(ledger, Runs) for ledger in study.evidence),
         inputs=_inputs(study, model_files),
         libraries={name: version(name) for name in _libraries(study)},

@@ -45,6 +45,7 @@ class PlacementCircuit:
         exact = Exact(model, {top: model.top_events[top].when for top in tops})
         summation = exact.summation(self._table)
         self._scenarios = summation.scenarios
+        self.is_exact = summation.errors is None
         self._circuits = [exact.circuits_of(top, self._with_indicator)[0] for top in tops]
         self.cost = sum(circuit.cost(len(self._scenarios)) for circuit in self._circuits)
 

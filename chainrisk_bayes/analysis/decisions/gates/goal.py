@@ -66,11 +66,12 @@ class Goal:
         """Return the total excess of the held top events."""
         return self.excess(risks)[..., 1:].sum(axis=-1)
 
-    def is_reached(self, risks: np.ndarray) -> bool:
-        """Return whether one placement's risks keep all the limits that bind."""
-        if self.held_excess(risks) > 0:
-            return False
-        return self.budget is not None or bool(self.target_excess(risks) == 0)
+    def reaches(self, placements: np.ndarray, risks: np.ndarray) -> np.ndarray:
+        """Return which placements keep the held limits, and the target or else the budget."""
+        keeps_held = self.held_excess(risks) == 0
+        if self.budget is None:
+            return keeps_held & (self.target_excess(risks) == 0)
+        return keeps_held & (self.cost(placements) <= self.budget * _ROUNDING)
 
     def order(self, placements: np.ndarray, risks: np.ndarray) -> np.ndarray:
         """Return the placements' positions, the best first. Those that keep the held limits come before all others."""

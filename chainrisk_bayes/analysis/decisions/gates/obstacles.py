@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chainrisk_bayes.analysis.decisions.gates.choosing import Choice
 from chainrisk_bayes.analysis.decisions.gates.request import Request
 from chainrisk_bayes.analysis.decisions.gates.search import Search
 from chainrisk_bayes.analysis.decisions.judging import exceeds
@@ -21,18 +22,18 @@ _CAUSES_NAMED = 3
 
 
 class Obstacle(NamedTuple):
-    """`name` is a cause of the top event, or one of held, checks, uncertainty and length."""
+    """`name` is a cause of the top event, or one of the other words that docs/decisions.md lists for `bound`."""
 
     name: str
     advice: str
 
 
-def find_obstacle(request: Request, search: Search, closest: Study, chosen: Sequence[Gate]) -> Obstacle:
-    """Return the first explanation that fits, from the most specific. `closest` has the `chosen` gates in place."""
-    held_limit = _held_limit(request, search)
-    if held_limit:
-        return held_limit
-    residual = _ResidualRisk(request, closest, chosen)
+def find_obstacle(choice: Choice) -> Obstacle:
+    """Return the first explanation that fits, from the most specific."""
+    limit = _refusal(choice) or _held_limit(choice.request, choice.search)
+    if limit:
+        return limit
+    residual = _ResidualRisk(choice.request, choice.trial.study, choice.trial.gates)
     return (
         residual.by_design()
         or residual.shock()
@@ -41,6 +42,24 @@ def find_obstacle(request: Request, search: Search, closest: Study, chosen: Sequ
         or residual.ungated_step()
         or residual.length()
     )
+
+
+def _refusal(choice: Choice) -> Obstacle | None:
+    """Explain placements that the search took to be good enough, and their own studies did not."""
+    if not choice.refused:
+        return None
+    others = [top for top in choice.trial.broken if top != choice.request.top]
+    if others:
+        return _in_the_way(others)
+    return Obstacle("uncertainty", "The closest is under the target by less than the error of computation.")
+
+
+def _in_the_way(tops: Sequence[str]) -> Obstacle:
+    advice = (
+        f"The limit on {listed(tops)} bounds it: the placements that would do break that limit. Loosen it with `hold`, "
+        "or use checks that are quicker, recover more or raise fewer false alarms."
+    )
+    return Obstacle("held", advice)
 
 
 def _held_limit(request: Request, search: Search) -> Obstacle | None:
@@ -52,13 +71,11 @@ def _held_limit(request: Request, search: Search) -> Obstacle | None:
     if breaks_limit.all():
         advice = "Gates cannot bring that down far enough: loosen the limit, or mend its own causes first."
         return Obstacle("held", advice)
-    if (goal.target_excess(risks) == 0).any():
-        advice = (
-            f"The limit on {listed(request.held)} bounds it: the placements that reach the target break that limit. "
-            "Loosen it, or use checks that recover more and raise fewer false alarms."
-        )
-        return Obstacle("held", advice)
-    return None
+    on_target = risks[goal.target_excess(risks) == 0]
+    if not len(on_target):
+        return None
+    excesses = goal.excess(on_target[goal.held_excess(on_target).argmin()])
+    return _in_the_way([top for top, excess in zip(request.searched, excesses, strict=True) if excess])
 
 
 class _ResidualRisk:

@@ -1,28 +1,31 @@
 """Searches for a placement, builds the pipeline with it, and judges that pipeline as any other study is judged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions.carrying import carried
-from chainrisk_bayes.analysis.decisions.gates.circuit import PlacementCircuit
+from chainrisk_bayes.analysis.decisions.gates.choosing import WITHOUT_FIT, Choice, choose, gated
 from chainrisk_bayes.analysis.decisions.gates.obstacles import find_obstacle
 from chainrisk_bayes.analysis.decisions.gates.request import Request, Wanted, read_request
-from chainrisk_bayes.analysis.decisions.gates.search import Search
-from chainrisk_bayes.analysis.decisions.judging import approximation_notices, as_it_stands, why_undecided
+from chainrisk_bayes.analysis.decisions.judging import (
+    approximation_notices,
+    as_it_stands,
+    simulation_notices,
+    why_undecided,
+)
 from chainrisk_bayes.analysis.decisions.steps import ranked_steps
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.files import PathLike
-from chainrisk_bayes.model.edit_gates import with_gates
+from chainrisk_bayes.model.description import Fact, TopEvent, facts_of
 from chainrisk_bayes.model.kinds import STOPS
-from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.notices import Notice, gravest_first, notice, texts
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import interval
-from chainrisk_bayes.study.losses import expected_loss
+from chainrisk_bayes.study.losses import loss_per_run
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.timed import MARGIN, simulated_chances
 from chainrisk_bayes.study.verdicts import chance_met
 from chainrisk_bayes.wording import belief, percent
 
@@ -31,40 +34,40 @@ _NOTEWORTHY_RISE = 1.05
 _HEADLINE_COLUMNS = ("mean", "low", "high", "probability_met", "verdict")
 
 
-def place_gates(study: Study, checks: Mapping[str, object] | PathLike, wanted: Wanted) -> Answer:
-    """`data["model"]` is the pipeline with the gates in place, or None if no placement does what is wanted."""
-    request = read_request(study, checks, wanted)
+def place_gates(study: Study, checks: Mapping[str, object] | PathLike, wanted: Wanted) -> tuple[Answer, Study | None]:
+    """Return the answer, and the study of the design with its gates if a placement does what is wanted."""
+    choice = choose(study, read_request(study, checks, wanted))
+    request = choice.request
     top = request.top
     goal = request.goal
-    search = Search(PlacementCircuit(study, request.gates, list(request.limits)), goal, request.method)
-    best = search.best()
-    chosen = request.gates_in(best)
-    (risks,) = search.judged.risks_of(best[None])
-    is_reached = goal.is_reached(risks)
+    placed = choice.trial.study
+    chosen = choice.trial.gates
+    doubt = next(filter(None, (why_undecided(placed, name, limit) for name, limit in request.limits.items())), "")
 
-    placed, caveats = carried(study, read_model(with_gates(study.model, chosen)))
     effects = _effects(study, placed, request)
-    if is_reached:
-        obstacle = None
+    if choice.is_reached:
+        bound = "alarm" if doubt else _short_of_met(request, placed)
         title = f"Gates for {top}"
-        advice = _placement_in_words(request, search, best, effects) + _added_stops_in_words(study, placed)
+        advice = _placement_in_words(choice, effects) + _unmet_in_words(effects) + _rises_in_words(study, choice)
     else:
-        obstacle = find_obstacle(request, search, placed, chosen)
+        bound, remedy = find_obstacle(choice)
         title = f"The closest placement for {top}, which falls short"
-        advice = f"{_shortfall_in_words(request, search, risks)} {obstacle.advice}"
+        advice = f"{_shortfall_in_words(choice)} {remedy}"
+    if doubt:
+        advice = f"Do not rely on this placement. {doubt} On the figures as they stand: {advice}"
 
-    frontier = _frontier(request, search, best)
+    frontier = _frontier(study, choice)
     after = effects.loc[top]
     figures = {
         "top": top,
         "target": request.target,
         "probability": goal.probability,
         "budget": goal.budget,
-        "found": is_reached,
+        "found": bound is None,
         "gates": [gate.name for gate in chosen],
-        "cost": float(goal.cost(best)),
-        "optimal": search.is_exhaustive,
-        "bound": obstacle.name if obstacle else None,
+        "cost": choice.cost,
+        "optimal": choice.is_optimal,
+        "bound": bound,
         **{column: after[column] for column in _HEADLINE_COLUMNS if column in after},
         "frontier": frontier[["cost", "gates"]].to_dict("records"),
     }
@@ -74,16 +77,23 @@ def place_gates(study: Study, checks: Mapping[str, object] | PathLike, wanted: W
         "The riskiest steps, before any gate": ranked_steps(study.model, study.contributions(top)).head(_STEPS_SHOWN),
         **_loss_details(study, placed),
     }
-    return Answer(
+    answer = Answer(
         kind="gates",
         title=title,
         table=pd.DataFrame([(g.after, g.check, g.cost) for g in chosen], columns=["after", "check", "cost"]),
-        advice=_under_doubt(advice, placed, request),
+        advice=advice,
         figures=figures,
         details=details,
-        notices=_notices(study, placed, request, [_search_notice(search), *caveats]),
-        data={"model": placed.model if is_reached else None},
+        notices=_notices(study, choice),
     )
+    return answer, placed if choice.is_reached and not doubt else None
+
+
+def _short_of_met(request: Request, placed: Study) -> str | None:
+    """Name the option by which a placement does what is asked and yet leaves the target not met."""
+    if placed.verdict(request.top, request.target) in ("met", None):
+        return None
+    return "probability" if request.goal.budget is None else "budget"
 
 
 # Tables
@@ -92,33 +102,47 @@ def place_gates(study: Study, checks: Mapping[str, object] | PathLike, wanted: W
 def _effects(before: Study, after: Study, request: Request) -> pd.DataFrame:
     """Return all top events of the placed pipeline, from a circuit of its own."""
     rows = {}
-    for top in dict.fromkeys([*request.limits, *after.chances.tops]):
+    for top in dict.fromkeys([*request.limits, *after.top_names]):
         target = request.limits.get(top, before.model.top_events[top].target)
         without_gates = as_it_stands(before, top, target)
-        gated = as_it_stands(after, top, target)
-        rows[top] = {"before": without_gates.mean, **gated.row()}
+        with_them = as_it_stands(after, top, target)
+        rows[top] = {"before": without_gates.mean, **with_them.row()}
         if target is not None:
             rows[top] |= {"target": target, "verdict_before": without_gates.verdict}
     return pd.DataFrame.from_dict(rows, "index").rename_axis("top_event")
 
 
-def _frontier(request: Request, search: Search, best: np.ndarray) -> pd.DataFrame:
+def _frontier(study: Study, choice: Choice) -> pd.DataFrame:
     """Return placements that keep the held limits and that no cheaper one beats, with the chosen one among them."""
+    request = choice.request
     goal = request.goal
-    placements = goal.frontier(*search.judged.all())
+    best = choice.trial.placement
+    refused = {trial.placement.tobytes() for trial in choice.refused}
+    placements, risks = choice.search.judged.all()
+    allowed = np.array([placement.tobytes() not in refused for placement in placements])
+    placements = goal.frontier(placements[allowed], risks[allowed])
     costs_as_best = np.isclose(goal.cost(placements), goal.cost(best), rtol=1e-12, atol=0)
     rows = []
     for placement in [*placements[~costs_as_best], best]:
-        draws, *held_draws = search.circuit.of_one(placement)
-        row: dict[str, object] = {"cost": float(goal.cost(placement)), **interval(draws)}
+        (draws, *held_draws), error = _chances_under(study, choice, placement)
+        row: dict[str, object] = {"cost": float(goal.cost(placement)), **interval(draws), **error}
         if request.target is not None:
             row["probability_met"] = chance_met(draws, request.target)
-        for name, chances in zip(request.held, held_draws, strict=True):
+        for name, chances in zip(request.searched[1:], held_draws, strict=True):
             row[f"{name} mean"] = float(chances.mean())
         row["chosen"] = placement is best
         row["gates"] = [gate.name for gate in request.gates_in(placement)]
         rows.append(row)
     return pd.DataFrame(rows).sort_values("cost", ignore_index=True)
+
+
+def _chances_under(study: Study, choice: Choice, placement: np.ndarray) -> tuple[np.ndarray, Mapping[str, float]]:
+    """Return the searched top events' draws, and the first one's error. The search's scenarios need not suit them."""
+    if choice.search.circuit.is_exact:
+        return choice.search.circuit.of_one(placement), {}
+    request = choice.request
+    placed, _ = gated(study, request.gates_in(placement))
+    return np.array([placed.chance(top).draws for top in request.searched]), placed.chance(request.top).errors
 
 
 def _in_brief(frontier: pd.DataFrame) -> pd.DataFrame:
@@ -135,7 +159,7 @@ def _in_brief(frontier: pd.DataFrame) -> pd.DataFrame:
 def _loss_details(before: Study, after: Study) -> dict[str, pd.DataFrame]:
     rows = []
     for study in (before, after):
-        loss = expected_loss(before.model, study.outcomes, study.chances.tops)
+        loss = loss_per_run(study)
         if loss is None:
             return {}
         rows.append(interval(loss))
@@ -145,91 +169,116 @@ def _loss_details(before: Study, after: Study) -> dict[str, pd.DataFrame]:
 # Notices
 
 
-def _search_notice(search: Search) -> Notice:
-    if search.is_exhaustive:
+def _search_notice(choice: Choice) -> Notice:
+    search = choice.search
+    if choice.is_optimal:
         return notice("method", f"Optimal: all {len(search.judged):,} placements were judged on all draws.")
-    text = (
-        f"Not proven optimal: a greedy start and a beam search screened {search.screened:,} placements on a few "
-        f"draws, and {len(search.judged):,} of them were judged on all. The figures shown are exact for their "
-        "placements."
-    )
+    if search.is_exhaustive:
+        text = "Not proven optimal: too many placements broke a limit when they were built for all to be tried."
+    else:
+        text = (
+            f"Not proven optimal: a greedy start and a beam search screened {search.screened:,} placements on a few "
+            f"draws, and {len(search.judged):,} of them were judged on all. The figures shown are exact for their "
+            "placements."
+        )
     return notice("not_proven_optimal", text)
 
 
-def _notices(study: Study, placed: Study, request: Request, caveats: Sequence[Notice]) -> tuple[Notice, ...]:
-    notices = [*approximation_notices(placed, request.top), *caveats, *study.contributions(request.top).notices]
+def _notices(study: Study, choice: Choice) -> tuple[Notice, ...]:
+    request = choice.request
+    placed = choice.trial.study
+    notices = [_search_notice(choice), *choice.trial.caveats, *study.contributions(request.top).notices]
+    for top in placed.top_names:
+        notices += [*approximation_notices(placed, top), *simulation_notices(placed, top)]
     # The study's own alarms go with every answer. The gates can raise more, as by bringing the first uncertainty.
-    known_alarms = texts(study.alarms)
-    for top in request.limits:
-        notices += [alarm for alarm in placed.alarms_on(top) if alarm.text not in known_alarms]
-    timed = [name for name, event in study.model.top_events.items() if event.timed]
+    notices += [alarm for alarm in placed.alarms if alarm.text not in texts(study.alarms)]
+    if study.ledger_names:
+        notices.append(notice("fit_carried", WITHOUT_FIT))
+    timed = [top for top in request.limits if top not in request.searched]
     if timed:
-        text = (
-            f"{listed(timed)} and any loss on it are left out, as only simulation gives it. Analyse the new pipeline."
-        )
-        notices.append(notice("left_out", text, timed))
+        text = f"The limit on {listed(timed)} was checked for the chosen placement, and not along the frontier."
+        notices.append(notice("method", text, timed))
     return gravest_first(notices)
 
 
 # Advice
 
 
-def _under_doubt(advice: str, placed: Study, request: Request) -> str:
-    for top in request.limits:
-        doubt = why_undecided(placed, top, None)
-        if doubt:
-            return f"Do not rely on this placement. {doubt} On the figures as they stand: {advice}"
-    return advice
-
-
-def _placement_in_words(request: Request, search: Search, best: np.ndarray, effects: pd.DataFrame) -> str:
+def _placement_in_words(choice: Choice, effects: pd.DataFrame) -> str:
+    request = choice.request
     top = request.top
     budget = request.goal.budget
     row = effects.loc[top]
-    names = [gate.name for gate in request.gates_in(best)]
+    names = [gate.name for gate in choice.trial.gates]
     within_target = ""
     if request.target is not None:
-        within_target = f"within {percent(request.target)} with probability {belief(row['probability_met'])}"
+        probability = chance_met(choice.trial.study.chance(top).draws, request.target)
+        within_target = f"within {percent(request.target)} with probability {belief(probability)}"
     if not names and budget is None:
         return f"Add no gate: {top} is {within_target} already."
     if not names:
         return f"Add no gate: none within the budget of {budget:g} and the limits lowers {top}."
 
     merit = "cheapest placement" if budget is None else f"safest placement within a budget of {budget:g}"
-    if not search.is_exhaustive:
+    if not choice.is_optimal:
         merit += " found"
     advice = (
-        f"Add {listed(names, 4)}, at a cost of {float(request.goal.cost(best)):g}: the {merit}. It takes {top} from "
+        f"Add {listed(names, 4)}, at a cost of {choice.cost:g}: the {merit}. It takes {top} from "
         f"{percent(row['before'])} to {percent(row['mean'])}"
     )
     if within_target:
         advice += f", {within_target}"
-    return f"{advice}.{_lost_targets_in_words(effects)}"
+    return f"{advice}."
 
 
-def _lost_targets_in_words(effects: pd.DataFrame) -> str:
+def _unmet_in_words(effects: pd.DataFrame) -> str:
     if "verdict" not in effects:
         return ""
-    lost = effects.index[effects["verdict_before"].eq("met") & effects["verdict"].ne("met")]
-    return f" But {listed(lost)} then no longer meets its target: name it in `hold`." if len(lost) else ""
+    unmet = [f"{top} ({verdict})" for top, verdict in effects["verdict"].dropna().items() if verdict != "met"]
+    return f" The design does not meet the target of {', '.join(unmet)}." if unmet else ""
 
 
-def _added_stops_in_words(before: Study, after: Study) -> str:
-    """Say which stops the gates make likelier, since no top event need count them."""
-    rises = []
-    for stop in STOPS:
-        old = float(before.outcomes[stop].mean())
-        new = float(after.outcomes[stop].mean())
-        if new > _NOTEWORTHY_RISE * old:
-            rises.append(f"{stop} from {percent(old)} to {percent(new)}")
-    return f" It raises the outcome {listed(rises)}." if rises else ""
+def _rises_in_words(before: Study, choice: Choice) -> str:
+    """Say which stops and overruns the gates make likelier, since no target need count them."""
+    after = choice.trial.study
+    changes = [
+        (f"the outcome {stop}", float(before.outcomes[stop].mean()), float(after.outcomes[stop].mean()))
+        for stop in STOPS
+    ]
+    changes += _unwatched_overruns(before, after, choice.request)
+    rises = [
+        f"{name} from {percent(old)} to {percent(new)}" for name, old, new in changes if new > _NOTEWORTHY_RISE * old
+    ]
+    return f" It raises {listed(rises)}." if rises else ""
 
 
-def _shortfall_in_words(request: Request, search: Search, risks: np.ndarray) -> str:
+def _unwatched_overruns(before: Study, after: Study, request: Request) -> Iterator[tuple[str, float, float]]:
+    """Yield the chances, before and after, of passing a deadline or budget that no limit is about."""
+    model = before.model
+    watched = {fact for top in request.limits for fact in facts_of(model.top_events[top].when)}
+    stated = {Fact("late"): model.deadline, Fact("over_budget"): model.budgets}
+    events = [TopEvent(fact.name, fact) for fact, limit in stated.items() if limit and fact not in watched]
+    if not events or after is before:
+        return
+    old, new = (
+        simulated_chances(study.model, events, study.table, study.latencies.draws, study.seed)
+        for study in (before, after)
+    )
+    for name in old:
+        means = float(old[name].draws.mean()), float(new[name].draws.mean())
+        if means[1] - means[0] > MARGIN * (old[name].monte_carlo_error + new[name].monte_carlo_error):
+            yield name, *means
+
+
+def _shortfall_in_words(choice: Choice) -> str:
+    request = choice.request
     goal = request.goal
-    subject = "No placement" if search.is_exhaustive else "No placement that the search found"
-    if goal.held_excess(risks) > 0:
-        aim = f"holds {listed(request.held)} under its limit"
-    else:
+    subject = "No placement" if choice.is_optimal else "No placement that the search found"
+    others = [top for top in choice.trial.broken if top != request.top]
+    if not others:
         aim = f"brings {request.top} to {percent(goal.limits[0])}"
+    elif choice.refused and goal.budget is None:
+        aim = f"brings {request.top} to {percent(goal.limits[0])} and holds {listed(others)}"
+    else:
+        aim = f"holds {listed(others)} under its limit"
     return f"{subject} {aim} with probability {percent(goal.probability)}."

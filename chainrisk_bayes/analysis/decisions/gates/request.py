@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from chainrisk_bayes.model.names import known, names_in
 from chainrisk_bayes.study.study import Study
 
 METHODS = ("auto", "exhaustive", "beam")
-_JOB = "gate placement"
+_ROUNDING = 1e-9  # Relative. Two circuits for one chance differ by so much.
 
 
 @dataclass(frozen=True)
@@ -35,26 +36,36 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Request:
-    """What was wanted, checked. `held` has the limit of each other top event that is to stay within one."""
+    """What was wanted, checked.
+
+    `held` has the limits that were asked for on other top events. `kept` has the targets of all the rest: one that is
+    met stays so, and one that is not gets no worse. `searched` names the goal's top events, which are not timed.
+    """
 
     top: str
     target: float | None
     held: Mapping[str, float]
+    kept: Mapping[str, float]
+    searched: Sequence[str]
     gates: Sequence[Gate]
     goal: Goal
     method: str
 
     @property
     def limits(self) -> dict[str, float | None]:
-        """The limit of the top event, and then of each that is held."""
-        return {self.top: self.target, **self.held}
+        """The limit of the top event, and then of each that is held or kept."""
+        return {self.top: self.target, **self.held, **self.kept}
+
+    def among(self, gates: Sequence[Gate]) -> Self:
+        """Return the request with only these candidates."""
+        return replace(self, gates=gates, goal=replace(self.goal, costs=np.array([gate.cost for gate in gates])))
 
     def gates_in(self, placement: np.ndarray) -> list[Gate]:
         return [gate for gate, is_placed in zip(self.gates, placement, strict=True) if is_placed]
 
 
 def read_request(study: Study, checks: Mapping[str, object] | PathLike, wanted: Wanted) -> Request:
-    require_exact(study, wanted.top, _JOB)
+    require_exact(study, wanted.top, "gate placement")
     if isinstance(checks, str | os.PathLike):
         gates = read_gates(study.model, read_document(checks), str(checks))
     else:
@@ -67,13 +78,26 @@ def read_request(study: Study, checks: Mapping[str, object] | PathLike, wanted: 
     probability = options.chance(wanted.probability, "probability")
     if probability == 0:
         raise ChainRiskError("probability has to be above 0.")
+    tops = study.model.top_events
+    kept = {
+        name: top.target for name, top in tops.items() if top.target is not None and name not in (wanted.top, *held)
+    }
+    limits = {wanted.top: 1.0 if target is None else target}
+    limits |= {name: limit for name, limit in held.items() if not tops[name].timed}
+    limits |= {name: max(aim, _present(study, name, probability)) for name, aim in kept.items() if not tops[name].timed}
     goal = Goal(
         costs=np.array([gate.cost for gate in gates]),
-        limits=np.array([1.0 if target is None else target, *held.values()]),
+        limits=np.array(list(limits.values())),
         probability=probability,
         budget=None if wanted.budget is None else options.number(wanted.budget, "budget", least=0),
     )
-    return Request(wanted.top, target, held, gates, goal, wanted.method)
+    return Request(wanted.top, target, held, kept, list(limits), gates, goal, wanted.method)
+
+
+def _present(study: Study, top: str, probability: float) -> float:
+    """Return the limit that a top event keeps without any gate, with room for the error of computation."""
+    quantile = np.quantile(study.chance(top).draws, probability, method="inverted_cdf")
+    return min(float(quantile) * (1 + _ROUNDING + 2 * min(study.accuracy(top).relative, 1)), 1.0)
 
 
 def _read_held(study: Study, wanted: Wanted) -> dict[str, float]:
@@ -86,7 +110,6 @@ def _read_held(study: Study, wanted: Wanted) -> dict[str, float]:
         limit = tops[name].target if given is None else options.chance_or_tier(given, name)
         if limit is None:
             raise ChainRiskError(f"{name} has no target to hold it under. Give its limit, as in {{{name!r}: 0.1}}.")
-        require_exact(study, name, _JOB)
         held[name] = limit
     return held
 
