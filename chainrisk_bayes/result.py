@@ -383,8 +383,8 @@ class Result[P: MadeFromModel]:
         """Return what to label or inject next, how many times, and the chance that this settles the verdict.
 
         The plan is the cheapest that settles it with `probability`, or else the likeliest to. `trials` are the sizes
-        to try (20 to 5,000, and more for a rare event). `costs` gives the cost of a trial by parameter, or under the top event's name of
-        labelling a whole run (1).
+        to try (20 to 5,000, and more for a rare event). `costs` gives the cost of a trial by parameter, or under the
+        top event's name of labelling a whole run (1).
 
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("plan", "unknown"), cr.stage("act", 0.001))).analyze(seed=1)
