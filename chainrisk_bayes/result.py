@@ -320,8 +320,9 @@ class Result[P: MadeFromModel]:
         """
         wanted = Wanted(self.study.one_top(top), target, probability, budget, hold, method)
         answer, placed = place_gates(self.study, checks, wanted)
-        result = placed and type(self)(self._pipeline_of(placed.model), placed)
-        return Placement(**vars(of_study(answer, self.study)), pipeline=result and result.pipeline, result=result)
+        result = type(self)(self._pipeline_of(placed.model), placed) if placed else None
+        pipeline = result.pipeline if result else None
+        return Placement(**vars(of_study(answer, self.study)), pipeline=pipeline, result=result)
 
     def compare(self, *designs: Designs, top: str | None = None) -> Analysis:
         """Return what `chainrisk_bayes.compare` does, with this result as the first design.
