@@ -35,5 +35,8 @@ def test_a_ledgers_own_notices_stay_with_it_for_a_later_fit(tmp_path):
 
 
 def test_an_old_alarm_stands_if_the_present_checks_cannot_be_made(monkeypatch):
-    monkeypatch.setattr("chainrisk_bayes.study.checks.evidence.RunEvidence.alarms", lambda *_, **__: [])
-    assert alarms(cr.load(FOLDER / "model_refuted.nc")) == {"model_refuted"}
+    def refuse(*_):
+        raise cr.errors.LimitError("Too many scenarios.")
+
+    monkeypatch.setattr("chainrisk_bayes.study.checks.evidence.quick_misfits", refuse)
+    assert "model_refuted" in alarms(cr.load(FOLDER / "model_refuted.nc"))

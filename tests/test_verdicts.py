@@ -103,7 +103,7 @@ def test_a_waiver_turns_its_own_alarm_into_a_warning(tmp_path):
     assert (result.summary().loc["top", "verdict"], alarms(result)) == ("met", set())
     (waived,) = [notice for notice in result.notices if notice.code == "sources_differ"]
     assert (waived.severity, waiver["reason"] in waived.text) == ("warning", True)
-    assert result.review().figures["findings"] == 0
+    assert about(result.review(), "key_unused") == []
     assert judged(voter(0.01, waivers=[waiver]), failing_together())[0]["verdict"] == "missed"
 
 

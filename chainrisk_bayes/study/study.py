@@ -12,7 +12,7 @@ from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence, Runs
 from chainrisk_bayes.model.chances import Parameter, Pooled
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.notices import ALARMS, Notice, notice
+from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy, TopChance
 from chainrisk_bayes.study.checks.evidence import RunEvidence
@@ -157,8 +157,8 @@ class Study(BaseStudy):
 
     def _findings(self) -> list[Notice]:
         notices = list(self.posterior.notices)
-        if any(found.code in ALARMS for found in self.ledger_alarms):
-            # Release 0.1.0 stored what its own checks found. That stands only if the present ones find nothing.
+        if self.run_evidence and all(found.code != "not_checked" for found in self.ledger_alarms):
+            # Release 0.1.0 stored what its own checks found. That stands only if the present ones cannot be made.
             notices = [found for found in notices if found.code not in ("model_refuted", "sources_differ")]
         if any(found.code == "sources_differ" and not is_waived(self.model, found) for found in self.ledger_alarms):
             # A blend of unlike runs can refute a number that holds for the present ones.
