@@ -167,7 +167,7 @@ def routes_and_levels():
 def tried_four_times():
     error = {"by": "task", "values": {"usual": {"beta": [2, 40]}, "rare": {"beta": [8, 8]}}}
     conditions = {"task": {"usual": 0.9, "rare": 0.1}}
-    return cr.stage("agent", error), {"conditions": conditions}, {"columns": ["outcome", "case"], "repeats": 4}
+    return cr.stage("agent", error), {"conditions": conditions}, {"columns": ["outcome"], "repeats": 4}
 
 
 RIGHT = (one_step, three_voters, retry_loop, shocked_pair, routes_and_levels, tried_four_times)
