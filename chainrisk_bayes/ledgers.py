@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,11 +10,12 @@ from typing import TypeGuard
 
 import pandas as pd
 
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.guard.inputs import Input, inputs_of
 from chainrisk_bayes.guard.outputs import Content, Output, check_all
 from chainrisk_bayes.ledger import reading
+from chainrisk_bayes.ledger.frames import REDUCED_MARK
 from chainrisk_bayes.ledger.sources import SUFFIXES
 from chainrisk_bayes.ledger.storage import to_table
 from chainrisk_bayes.ledger.traces import formats, importing
@@ -25,6 +27,7 @@ from chainrisk_bayes.report.display import as_html, as_text
 from chainrisk_bayes.report.sections import import_sections
 
 DRAFT = Content("draft", (".yaml", ".yml"), "Only those can hold its comments.")
+LOST_IN_REDUCING = ("runs_repeated", "count_empty", "times_unread")  # Warnings that no later fit could give.
 LONG_IMPORT_BYTES = 50_000_000
 
 
@@ -67,10 +70,16 @@ class Ledger:
         output = None if path is None else Output(path, REDUCED, self.opened.inputs, overwrite)
         if output:
             output.check()
-        table = to_table(self.opened.evidence(pipeline.model, by=by, case_text=True), by)
+        evidence = self.opened.evidence(pipeline.model, by=by, case_text=True)
+        for found in evidence.notices:
+            if found.code in LOST_IN_REDUCING:
+                warnings.warn(found.text, ChainRiskWarning, stacklevel=2)
+        table = to_table(evidence, pipeline.model, by)
         if output:
             write_table(table, output)
-        return table.to_pandas()
+        reduced = table.to_pandas()
+        reduced.attrs[REDUCED_MARK] = True
+        return reduced
 
 
 def read_ledger(

@@ -41,6 +41,8 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "counts_on_median_task",
         "durations_unused",
         "times_unread",
+        "runs_repeated",
+        "count_empty",
         # The fit
         "evidence_unused",
         "not_identified",

@@ -313,11 +313,6 @@ def test_folders_partitions_and_saved_counts_merge(tmp_path):
     assert merged.durations["draft"].sum(axis=0) == pytest.approx(whole.durations["draft"].sum(axis=0))
 
 
-def test_a_file_given_twice_is_refused(tmp_path):
-    with pytest.raises(cr.ChainRiskError, match="given twice"):
-        cr.read_ledger([saved(tmp_path, CLEAN), tmp_path])
-
-
 def test_own_columns_do_not_change_a_ledgers_kind():
     frame = {"run": [1], "node": ["host 7"], "event": ["a"], "trial": [1], "outcome": ["wrong"], "draft.defect": [1]}
     assert patterns(evidence(frame)) == {("yes", "wrong"): 1}

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from chainrisk_bayes.ledger.cells import Decoder
-from chainrisk_bayes.ledger.grouping import LatencyKeys, sum_key
-from chainrisk_bayes.ledger.headers import DURATION_SUMS
+from chainrisk_bayes.ledger.grouping import LatencyKeys, overrun_key, sum_key
+from chainrisk_bayes.ledger.headers import DURATION_SUMS, OVERRUN_SUMS, OVERRUNS
 from chainrisk_bayes.ledger.mapping import Column
 from chainrisk_bayes.ledger.tables import ROW, row_prefix
 from chainrisk_bayes.notices import Notice, notice
@@ -16,27 +16,32 @@ LARGEST_LOG = 750  # No float's logarithm is further from 0.
 
 
 def read_durations(
-    decoder: Decoder, columns: Mapping[str, Column], repeats: np.ndarray
+    decoder: Decoder, columns: Mapping[str, Column], repeats: np.ndarray, *, has_deadline: bool
 ) -> tuple[dict[str, np.ndarray], list[Notice]]:
-    """Return the `DURATION_SUMS` of each row by node, from columns of seconds and of saved sums, and any notices."""
+    """Return each row's `Runs.durations`, from columns of seconds and of saved sums, and any notices."""
+    words = (*DURATION_SUMS, *OVERRUN_SUMS) if has_deadline else DURATION_SUMS
     durations: dict[str, np.ndarray] = {}
     notices = []
     for name, column in sorted(columns.items()):
         node, _, word = name.rpartition(".")
-        sums = durations.setdefault(node, np.zeros((len(repeats), len(DURATION_SUMS))))
+        sums = durations.setdefault(node, np.zeros((len(repeats), len(words))))
         if word == "latency":
             decoder.check_numbers(column, "a number of seconds, 0 or more")
             keys = LatencyKeys.of(column.key)
-            sums += repeats[:, None] * _totals(decoder, keys.positives, keys.logs, keys.squares)
+            totals = [keys.positives, keys.logs, keys.squares]
+            if has_deadline:
+                totals += [keys.positives, *(overrun_key(column.key, overrun) for overrun in OVERRUNS)]
+            sums += repeats[:, None] * _totals(decoder, *totals)
             zeros = int(repeats @ _totals(decoder, keys.zeros).ravel())
             if zeros:
                 text = f"{decoder.table.name}: {zeros:,} duration(s) of 0 in {name} say nothing of its latency."
                 notices.append(notice("durations_unused", text, [name]))
-        else:
+        elif word in words:
             decoder.check_numbers(column, "a number")
             # Saved sums already cover all the runs that their row stands for.
-            sums[:, DURATION_SUMS.index(word)] += _totals(decoder, sum_key(column.key)).ravel()
-            missing = [other for other in DURATION_SUMS if f"{node}.{other}" not in columns]
+            sums[:, words.index(word)] += _totals(decoder, sum_key(column.key)).ravel()
+            needed = words if word in OVERRUN_SUMS else DURATION_SUMS
+            missing = [other for other in needed if f"{node}.{other}" not in columns]
             if missing:
                 decoder.problems.append(f"{column.label} needs {node}.{missing[0]} beside it.")
     for node, sums in durations.items():
@@ -45,20 +50,22 @@ def read_durations(
 
 
 def _totals(decoder: Decoder, *keys: str) -> np.ndarray:
-    return decoder.rows.select(pl.col(*keys).cast(pl.Float64).fill_null(0)).to_numpy()
+    return np.column_stack([decoder.rows[key].cast(pl.Float64).fill_null(0).to_numpy() for key in keys])
 
 
 def _has_durations(sums: np.ndarray) -> bool:
-    count, _, _ = sums.T
+    count, *_ = sums.T
     return bool(count.any())
 
 
 def _check_possible(decoder: Decoder, columns: Mapping[str, Column], node: str, sums: np.ndarray) -> None:
-    count, logs, squares = np.clip(sums, -1e100, 1e100).T
+    count, logs, squares, *overruns = np.clip(sums, -1e100, 1e100).T
     out_of_range = (count < 0) | (squares < 0) | (squares > LARGEST_LOG**2 * count)
     # Rounding in a spreadsheet may make a variance a little negative.
     negative_variance = logs**2 > 1.001 * count * squares + 1e-9
     is_impossible = out_of_range | negative_variance
+    for over in overruns:
+        is_impossible |= (over < 0) | (over > np.minimum(count, overruns[0]))
     if is_impossible.any():
         column = next(column for name, column in columns.items() if name.rpartition(".")[0] == node)
         at = row_prefix(decoder.rows[ROW].filter(is_impossible).min(), ",")

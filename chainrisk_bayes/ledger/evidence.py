@@ -51,7 +51,7 @@ class Runs:
     cases: np.ndarray  # Its task, as a position in `case_names`, or `NO_CASE`.
     blank: str | None = None
     strata: Mapping[str, np.ndarray] = field(default_factory=dict)  # Further columns that split the patterns.
-    # By node: the number, the sum and the sum of squares of log seconds.
+    # By node: the number, the sum and the sum of squares of log seconds, and under a deadline the `OVERRUN_SUMS`.
     durations: Mapping[str, np.ndarray] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
     case_names: tuple[str, ...] = ()  # Their `case_digests`, once the ledger has been read.

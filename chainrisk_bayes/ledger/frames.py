@@ -1,5 +1,6 @@
 """Opening what is already in Python: records, and pandas, polars, Arrow, DuckDB and Spark frames."""
 
+from dataclasses import replace
 from typing import Protocol, cast
 
 import narwhals as nw
@@ -12,6 +13,7 @@ from chainrisk_bayes.ledger.spelling import tidy
 from chainrisk_bayes.ledger.tables import ROW, EngineFrame, SourceTable, check_width, key, local_table, reading
 
 FRAME = "a data frame"
+REDUCED_MARK = "chainrisk_reduced"  # In the `attrs` of a frame that `reduce` returns.
 
 
 class _SparkFrame(Protocol):
@@ -21,6 +23,11 @@ class _SparkFrame(Protocol):
 @reading(FRAME)
 def open_frame(source: object) -> SourceTable:
     """Return a frame, a list of records or a dict of columns as a table."""
+    is_reduced = isinstance(source, pd.DataFrame) and REDUCED_MARK in source.attrs
+    return replace(_table_of(source), origin=source, is_reduced=is_reduced)
+
+
+def _table_of(source: object) -> SourceTable:
     if isinstance(source, dict | list | tuple):
         try:
             source = pd.DataFrame(source)

@@ -8,7 +8,9 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger.cells import number_cells, unread_key
+from chainrisk_bayes.ledger.headers import OVERRUNS
 from chainrisk_bayes.ledger.tables import ROW, SIZE, TOTAL, VOID, SourceTable, reading
+from chainrisk_bayes.model.description import ROUNDING
 
 
 class LatencyKeys(NamedTuple):
@@ -28,13 +30,21 @@ def sum_key(key: str) -> str:
     return f"{key} sum"
 
 
+def overrun_key(key: str, word: str) -> str:
+    return f"{key} {word}"
+
+
 def distinct_rows(
-    table: SourceTable, keys: Iterable[str], seconds: Sequence[str] = (), sums: Sequence[str] = ()
+    table: SourceTable,
+    keys: Iterable[str],
+    seconds: Sequence[str] = (),
+    sums: Sequence[str] = (),
+    deadline: float | None = None,
 ) -> pl.DataFrame:
     """Return the distinct rows of the columns `keys`, each with its `SIZE` and first `ROW`.
 
     A column in `sums` is added up under its `sum_key`, and one in `seconds` under its `LatencyKeys`. Either has its
-    unreadable cells under its `unread_key`.
+    unreadable cells under its `unread_key`. With a `deadline`, seconds are also counted under each `overrun_key`.
     """
     keys = list(dict.fromkeys(keys))
     with reading(table.name, table.advice):
@@ -49,7 +59,7 @@ def distinct_rows(
                 summands[sum_key(key)] = numbers
                 unread[unread_key(key)] = text
             else:
-                summands |= _latency_summands(key, numbers)
+                summands |= _latency_summands(key, numbers, deadline)
                 unread[unread_key(key)] = nw.when(numbers < 0).then(numbers.cast(nw.String)).otherwise(text)
         if summands:
             frame = frame.with_columns(**summands, **unread)
@@ -69,10 +79,12 @@ def _check_single_values(table: SourceTable, schema: nw.Schema, keys: Iterable[s
             )
 
 
-def _latency_summands(key: str, seconds: nw.Expr) -> dict[str, nw.Expr]:
+def _latency_summands(key: str, seconds: nw.Expr, deadline: float | None) -> dict[str, nw.Expr]:
     names = LatencyKeys.of(key)
     logs = nw.when(seconds > 0).then(seconds).log()
+    limits = {word: deadline * share * (1 + ROUNDING) for word, share in OVERRUNS.items()} if deadline else {}
     return {
+        **{overrun_key(key, word): (seconds > limit).cast(nw.Int64) for word, limit in limits.items()},
         names.positives: (seconds > 0).cast(nw.Int64),
         names.zeros: (seconds == 0).cast(nw.Int64),
         names.logs: logs,

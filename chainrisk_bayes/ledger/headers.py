@@ -12,14 +12,24 @@ STEP_FACTS = ("ran", "defect", "detected", "recovered", "wrong", "flagged", "tim
 NODE_FACTS = (*STEP_FACTS, *EFFECT_FACTS)
 # Saved counts hold a node's durations as their number, and the sum and sum of squares of their logarithms.
 DURATION_SUMS = ("latency_count", "latency_log_sum", "latency_log_squares")
-DURATION_COLUMNS = ("latency", *DURATION_SUMS)
+# For a model with a deadline they also hold how many were set against it, and how many took over these shares of it.
+OVERRUNS = {
+    "latency_over_deadline": 1,
+    "latency_over_half": 1 / 2,
+    "latency_over_quarter": 1 / 4,
+    "latency_over_eighth": 1 / 8,
+}
+OVERRUN_SUMS = ("latency_compared", *OVERRUNS)
+DURATION_COLUMNS = ("latency", *DURATION_SUMS, *OVERRUN_SUMS)
 NODE_COLUMNS = (*NODE_FACTS, "route", "attempts", *DURATION_COLUMNS)
 FILE_COLUMN = "ledger_file"  # Where a reduced ledger says which file its runs were in.
+LIMIT_COLUMNS = {"late": "ledger_deadline", "over_budget": "ledger_budgets"}  # And which limits it was reduced under.
 MEASURES = ("duration", "cost", "steps", "calls", "effects")
 # These describe a run, and are no evidence on any chance.
-DESCRIPTIVE = ("time", "run", "version", "first_cause", FILE_COLUMN, *MEASURES, *TIMED_FACTS)
+DESCRIPTIVE = ("time", "run", "version", "first_cause", FILE_COLUMN, *LIMIT_COLUMNS.values(), *MEASURES, *TIMED_FACTS)
 RUN_COLUMNS = ("outcome", "injected", "case", "count", *EFFECT_FACTS)
 WORDS = frozenset({*COUNTS_COLUMNS, *DESCRIPTIVE, *RUN_COLUMNS, "node", "step", "attempt"})
+SQL_COUNTS = ("count(*)", "count(1)", "count()", "count_star()")  # These can mean nothing else.
 HEAD_ROWS = 60  # The header is looked for in so many rows.
 
 
@@ -38,6 +48,8 @@ def is_known(header: str) -> bool:
 
 def standard(header: str) -> str:
     """Return a header with the part that is the same in every model in its usual spelling."""
+    if fold(header).replace(" ", "") in SQL_COUNTS:
+        return "count"
     if not is_known(header):
         return header
     node, word = split(header)

@@ -1,5 +1,6 @@
 """The `columns` mapping: from users' own headers and values to a ledger's."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from chainrisk_bayes.errors import LedgerError, suggest, together
 from chainrisk_bayes.ledger.headers import standard
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, tidy, truth
-from chainrisk_bayes.ledger.tables import SourceTable, key
+from chainrisk_bayes.ledger.tables import SourceTable, key, reading
 from chainrisk_bayes.model.files import read_document
 
 FORMS = "a name, 'not NAME', {NAME: {cell: meaning, ...}}, a list of these, or None to leave the column out"
@@ -99,6 +100,8 @@ def read_mapping(columns: object) -> Meanings:
         meanings[tidy(header)] = tuple(meaning for of_form in of_each_form for meaning in of_form)
     if problems:
         raise LedgerError(together(problems, source))
+    with reading(source):
+        json.dumps(meanings, default=vars, ensure_ascii=False).encode()  # Half of a character fails here, by name.
     return meanings
 
 

@@ -18,7 +18,7 @@ OUTCOME_WORDS = Vocabulary(OUTCOMES)
 
 def normal_table(table: SourceTable, columns: Sequence[Column], names: Sequence[str] | None) -> pl.DataFrame:
     """Return `ROW`, `count`, and all columns of single values or those in `names`."""
-    wanted = _wanted_columns(Part(table, _with_outcome(columns)), names)
+    wanted = _wanted_columns(Part(table, with_outcome(columns)), names)
     with reading(table.name, table.advice):
         schema = table.as_narwhals().collect_schema()
         wanted = {name: column for name, column in wanted.items() if not schema[column.key].is_nested()}
@@ -31,7 +31,7 @@ def normal_table(table: SourceTable, columns: Sequence[Column], names: Sequence[
     return pl.DataFrame(cells)
 
 
-def _with_outcome(columns: Sequence[Column]) -> Sequence[Column]:
+def with_outcome(columns: Sequence[Column]) -> Sequence[Column]:
     """Where there is no column of outcomes, take one that is called `correct` or `wrong` for it."""
     if any(column.name == "outcome" for column in columns):
         return columns

@@ -10,7 +10,6 @@ import polars as pl
 
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Runs, stratum_series, version_columns
 from chainrisk_bayes.ledger.forks import check_polars_can_run
-from chainrisk_bayes.ledger.headers import DURATION_SUMS
 
 KEY_CAPACITY = 2**62
 LOWEST_CODE = SKIPPED
@@ -165,9 +164,8 @@ def _all_strata(parts: Sequence[Runs]) -> dict[str, np.ndarray]:
 
 def _all_durations(parts: Sequence[Runs]) -> dict[str, np.ndarray]:
     def sums(part: Runs, node: str) -> np.ndarray:
-        if node in part.durations:
-            return part.durations[node]
-        return np.zeros((len(part.counts), len(DURATION_SUMS)))
+        return part.durations.get(node, np.zeros((len(part.counts), width)))
 
+    width = max((own.shape[1] for part in parts for own in part.durations.values()), default=0)
     nodes = sorted({node for part in parts for node in part.durations})
     return {node: np.concatenate([sums(part, node) for part in parts]) for node in nodes}

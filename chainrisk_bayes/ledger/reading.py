@@ -1,6 +1,5 @@
 """A ledger that has been opened but not yet read: it needs a model to say which of its columns matter."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from chainrisk_bayes.ledger.evidence import FILE, TIME, Counts, Evidence, Runs, 
 from chainrisk_bayes.ledger.mapping import Column, Part, bind, read_mapping
 from chainrisk_bayes.ledger.names import nodes_with_facts
 from chainrisk_bayes.ledger.normal import normal_table
+from chainrisk_bayes.ledger.once import runs_once, sources_once
 from chainrisk_bayes.ledger.origins import table_sources
 from chainrisk_bayes.ledger.patterns import canonical, merge
 from chainrisk_bayes.ledger.runs import read_runs
@@ -57,6 +57,7 @@ class OpenedLedger:
     parts: tuple[Part, ...]
     blank: str | None = None
     inputs: tuple[Input, ...] = ()
+    notices: tuple[Notice, ...] | None = None  # What was found in counting each run once, when that has been done.
 
     @property
     def kind(self) -> str:
@@ -65,7 +66,8 @@ class OpenedLedger:
     @property
     def names(self) -> tuple[str, ...]:
         """The columns, after mapping."""
-        return _column_names(self._wide(None))
+        parts, _ = self.widened(None)
+        return _column_names(parts)
 
     @_options_placed()
     def evidence(self, model: Model, *, by: Sequence[str] = (), case_text: bool = False) -> Evidence:
@@ -74,12 +76,13 @@ class OpenedLedger:
         Cases are known by their digests. Only a reduced ledger, which is read again, needs their `case_text`.
         """
         by = [by] if isinstance(by, str) else list(by)
+        once = self.once(model, by)
         if self.kind == "counts":
             if by:
                 raise LedgerError(f"{self.name} is a counts ledger. Only a run ledger can be split by {listed(by)}.")
-            counts = read_counts(self.name, self.parts, model.parameters, model.aliases, model)
-            return replace(counts, inputs=self.inputs)
-        parts = self._wide(model)
+            counts = read_counts(self.name, once.parts, model.parameters, model.aliases, model)
+            return once.told_in(counts)
+        parts = once.parts
         runs = _with_few_strata(self._merged_runs(model, parts, by), by)
         if not len(runs.counts):
             raise LedgerError(f"{self.name} has no runs.")
@@ -87,25 +90,38 @@ class OpenedLedger:
             raise LedgerError(f"{self.name}: every cell that the model could use is empty.")
         if not case_text:
             runs = replace(runs, case_names=case_digests(runs.case_names))
-        return replace(runs, notices=(*runs.notices, *self._unfilled_notices(model, parts, runs)), inputs=self.inputs)
+        return once.told_in(replace(runs, notices=(*runs.notices, *self._unfilled_notices(model, parts, runs))))
 
     @_options_placed()
     def counts_on(self, parameters: Mapping[str, Parameter], aliases: Mapping[str, str] | None = None) -> Counts:
         """Return a counts ledger's totals on parameters that belong to no pipeline, such as a fault tree's."""
         if self.kind != "counts":
             raise LedgerError(f"{self.name} is no counts ledger, which has the columns parameter, events and trials.")
-        return replace(read_counts(self.name, self.parts, parameters, aliases or {}), inputs=self.inputs)
+        once = self.once()
+        return once.told_in(read_counts(self.name, once.parts, parameters, aliases or {}))
+
+    def told_in[E: (Counts, Runs)](self, evidence: E) -> E:
+        """Return what was read from the ledger, with the ledger's notices and inputs."""
+        return replace(evidence, notices=(*(self.notices or ()), *evidence.notices), inputs=self.inputs)
 
     @_options_placed()
     def table(self, names: Sequence[str] | None = None) -> pl.DataFrame:
         """Return every row in standard spelling, with no model: `row`, `count`, and all columns or those in `names`."""
-        tables = [normal_table(table, columns, names) for table, columns in self._wide(None)]
+        tables = [normal_table(table, columns, names) for table, columns in self.once(None, names or ()).parts]
         return pl.concat(tables, how="diagonal_relaxed")
 
-    def _wide(self, model: Model | None) -> Sequence[Part]:
-        if self.kind == "runs" and is_long(self.parts[0].columns):
-            return [widen(self.name, self.parts, self.blank, model)]
-        return self.parts
+    def once(self, model: Model | None = None, names: Sequence[str] = ()) -> "OpenedLedger":
+        """Return the ledger with each run once, and its `notices`. `names` are further columns that will be read."""
+        if self.notices is not None:
+            return self
+        (ledger,) = _counted_once([self], model, names)
+        assert ledger is not None  # A table is left out only for another that stays.
+        return ledger
+
+    def widened(self, model: Model | None) -> tuple[Sequence[Part], list[Notice]]:
+        if self.kind == "runs" and self.notices is None and is_long(self.parts[0].columns):
+            return widen(self.name, self.parts, self.blank, model)
+        return self.parts, []
 
     def _merged_runs(self, model: Model, parts: Sequence[Part], by: Sequence[str]) -> Runs:
         """Read the tables one by one, and merge them on the way so that memory follows the distinct patterns."""
@@ -191,7 +207,6 @@ def read_ledger(
         inputs = source.inputs
     else:
         tables = open_tables(source, expected=set(map(fold, meanings)), sheet=sheet, encoding=encoding)
-        _check_each_file_once(tables)
         name = _ledger_name(tables)
         inputs = tuple(inputs_of(source, SUFFIXES))
     parts = tuple(map(Part, tables, bind(tables, meanings)))
@@ -209,8 +224,15 @@ def told_apart(ledgers: Sequence[OpenedLedger]) -> list[OpenedLedger]:
     return renamed
 
 
-def open_together[E: Evidence](sources: Sequence[LedgerSource | E]) -> list[OpenedLedger | E]:
-    """Open the ledgers of one fit, and raise one error for the mistakes of all. Evidence stays as it is."""
+def open_together[E: Evidence](
+    sources: Sequence[LedgerSource | E], model: Model | None = None
+) -> list[OpenedLedger | E]:
+    """Open the ledgers of one fit so that each run counts once, with one error for all. Evidence stays as it is."""
+    sources = [
+        source
+        for number, source in enumerate(sources)
+        if not (isinstance(source, Counts | Runs) and any(source is other for other in sources[:number]))
+    ]
     opened = []
     problems = []
     for source in sources:
@@ -221,18 +243,37 @@ def open_together[E: Evidence](sources: Sequence[LedgerSource | E]) -> list[Open
             problems.append(str(error))
     if problems:
         raise LedgerError("\n".join(problems))
-    renamed = iter(told_apart(opened))
-    return [cast(E, source) if isinstance(source, Counts | Runs) else next(renamed) for source in sources]
+    once = iter(_counted_once(told_apart(opened), model, ()))
+    ledgers = [cast(E, source) if isinstance(source, Counts | Runs) else next(once) for source in sources]
+    return [ledger for ledger in ledgers if ledger is not None]
+
+
+@_options_placed()
+def _counted_once(
+    ledgers: Sequence[OpenedLedger], model: Model | None, names: Sequence[str]
+) -> list[OpenedLedger | None]:
+    """Return each ledger with a row for each run and no repeat, or None if others have all its runs."""
+    names = [*names, *(model.contexts if model else ())]
+    distinct, notices = sources_once([ledger.parts for ledger in ledgers], names)
+    wide = []
+    for ledger, parts in zip(ledgers, distinct, strict=True):
+        tables, repeats = replace(ledger, parts=tuple(parts)).widened(model) if parts else ((), [])
+        wide.append(tables if ledger.kind == "runs" else ())
+        notices += repeats
+    of_runs, repeats = runs_once(wide, names)
+    notices += repeats
+    # The first that remains tells of those that do not, and guards their files.
+    inputs = tuple(source for ledger in ledgers for source in ledger.inputs)
+    once: list[OpenedLedger | None] = []
+    for ledger, sources, runs in zip(ledgers, distinct, of_runs, strict=True):
+        parts = runs if ledger.kind == "runs" else sources
+        own = replace(ledger, parts=tuple(parts), notices=()) if parts else None
+        once.append(replace(own, notices=tuple(notices), inputs=inputs) if own and not any(once) else own)
+    return once
 
 
 def _ledger_name(tables: Sequence[SourceTable]) -> str:
     return listed(dict.fromkeys(table.name for table in tables), 3)
-
-
-def _check_each_file_once(tables: Sequence[SourceTable]) -> None:
-    for file, times in Counter(table.path.resolve() for table in tables if table.path).items():
-        if times > 1:
-            raise LedgerError(f"{file} is given twice, so its runs would count twice.")
 
 
 def _check_one_form(name: str, parts: Sequence[Part]) -> None:

@@ -32,7 +32,7 @@ def read_runs(model: Model, part: Part, *, by: Sequence[str], blank: str | None,
     kept = kept_of(model, part, taken=[*matched.columns, *by], count=discrete.get("count"))
 
     keys = [column.key for column in (*discrete.values(), *stratum_columns.values())]
-    rows = _group(kept.table, [*keys, *kept.keys], timed)
+    rows = _group(kept.table, [*keys, *kept.keys], timed, model.deadline)
     rows, row_notices = _rows_of_runs(table, rows, keep_empty=_run_may_be_empty(model, part, matched, discrete))
 
     decoder = Decoder(table, rows)
@@ -42,7 +42,7 @@ def read_runs(model: Model, part: Part, *, by: Sequence[str], blank: str | None,
     cases = decoder.labels(case_column) if case_column else decoder.empty(pl.String)
     strata = {name: _stratum(decoder, column) for name, column in stratum_columns.items()}
     kept_strata, strata_notices = kept.read(decoder)
-    durations, duration_notices = read_durations(decoder, timed, repeats)
+    durations, duration_notices = read_durations(decoder, timed, repeats, has_deadline=model.deadline is not None)
     decoder.finish()
 
     runs = Runs(
@@ -62,12 +62,15 @@ def read_runs(model: Model, part: Part, *, by: Sequence[str], blank: str | None,
     return canonical(runs)
 
 
-def _group(table: SourceTable, keys: Iterable[str], timed: Mapping[str, Column]) -> pl.DataFrame:
+def _group(
+    table: SourceTable, keys: Iterable[str], timed: Mapping[str, Column], deadline: float | None
+) -> pl.DataFrame:
     return distinct_rows(
         table,
         keys,
         seconds=[column.key for name, column in timed.items() if name.endswith(".latency")],
         sums=[column.key for name, column in timed.items() if not name.endswith(".latency")],
+        deadline=deadline,
     )
 
 

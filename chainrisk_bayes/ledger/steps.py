@@ -41,6 +41,8 @@ def read_steps(part: Part, model: Model | None) -> pl.DataFrame:
     cells = {ROW: decoder.rows[ROW].cast(pl.Int64), "attempt": pl.repeat("", decoder.rows.height, eager=True)}
     for name, column in columns.items():
         if decoder.rows[column.key].dtype.is_nested():
+            if name in ("run", "node", "attempt"):
+                decoder.problems.append(f"{column.label} holds lists, not single values.")
             cells[RUN_PREFIX + name] = decoder.empty(pl.String)
         elif name in ("run", "node", "attempt", *STEP_COLUMNS):
             cells[name] = _step_cells(decoder, name, column, model)

@@ -10,7 +10,9 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger.evidence import FILE, NO_CASE, SKIPPED, Counts, Evidence, Runs, stratum_series
-from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DURATION_SUMS, FILE_COLUMN
+from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DURATION_SUMS, FILE_COLUMN, LIMIT_COLUMNS, OVERRUN_SUMS
+from chainrisk_bayes.ledger.strata import limits_in_words, limits_of
+from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import notice_from_json
 
 FORMAT = 1
@@ -116,7 +118,7 @@ def _runs(description: _RunsDescription, arrays: Mapping[str, np.ndarray]) -> Ru
     )
 
 
-def to_table(evidence: Evidence, by: Collection[str] = ()) -> pl.DataFrame:
+def to_table(evidence: Evidence, model: Model, by: Collection[str] = ()) -> pl.DataFrame:
     """Return evidence as the smallest ledger that gives it again. `by` has the strata that the user named."""
     if isinstance(evidence, Counts):
         rows = [(name, events, trials) for name, (events, trials) in evidence.totals.items()]
@@ -129,8 +131,11 @@ def to_table(evidence: Evidence, by: Collection[str] = ()) -> pl.DataFrame:
         table[name] = _words(evidence.column(name), ["skipped", None, *values], first_code=SKIPPED)
     table["count"] = pl.Series(evidence.counts)
     for node, sums in evidence.durations.items():
-        for word, totals in zip(DURATION_SUMS, sums.T, strict=True):
+        for word, totals in zip((*DURATION_SUMS, *OVERRUN_SUMS), sums.T, strict=False):
             table[f"{node}.{word}"] = pl.Series(totals)
+    for fact, limits in limits_of(model).items():
+        if fact in evidence.strata or (fact == "late" and evidence.durations):
+            table[LIMIT_COLUMNS[fact]] = pl.repeat(limits_in_words(limits), len(evidence.counts), eager=True)
     return pl.DataFrame(table)
 
 

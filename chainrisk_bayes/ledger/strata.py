@@ -11,10 +11,10 @@ import polars as pl
 from chainrisk_bayes.ledger.blocks import BLOCK, moments_of, with_blocks
 from chainrisk_bayes.ledger.cells import Decoder, number_cells, unread_key
 from chainrisk_bayes.ledger.evidence import FILE, TIME, version_columns
-from chainrisk_bayes.ledger.headers import FILE_COLUMN
+from chainrisk_bayes.ledger.headers import FILE_COLUMN, LIMIT_COLUMNS
 from chainrisk_bayes.ledger.mapping import Column, Part
 from chainrisk_bayes.ledger.spelling import Unreadable, fact_word, fold
-from chainrisk_bayes.ledger.tables import SIZE, SourceTable, reading
+from chainrisk_bayes.ledger.tables import SIZE, SourceTable
 from chainrisk_bayes.model.description import ROUNDING, Model
 from chainrisk_bayes.notices import Notice, notice
 
@@ -26,6 +26,10 @@ def limits_of(model: Model) -> dict[str, Limits]:
     deadline = {} if model.deadline is None else {"duration": model.deadline}
     limits: dict[str, Limits] = {"late": deadline, "over_budget": dict(sorted(model.budgets.items()))}
     return {fact: of_fact for fact, of_fact in limits.items() if of_fact}
+
+
+def limits_in_words(limits: Limits) -> str:
+    return " and ".join(f"{name} {limit:.12g}" for name, limit in limits.items())
 
 
 def timed_columns(model: Model) -> set[str]:
@@ -52,9 +56,22 @@ class Kept:
             strata[TIME], is_unread = moments_of(decoder.rows[BLOCK], in_order=False)
             unread_times += int(decoder.rows[SIZE].filter(is_unread).sum())
         for fact, limits in self.limits.items():
+            self._check_limits(decoder, fact, limits)
             strata[fact] = self._timed_fact(decoder, fact, limits)
         arrays = {name: cells.to_numpy() for name, cells in strata.items()}
         return arrays, [_unread_times(self.table, unread_times)] if unread_times else []
+
+    def _check_limits(self, decoder: Decoder, fact: str, limits: Limits) -> None:
+        """A reduced ledger has lost the measures, so its word holds only for the limits that it was reduced under."""
+        if LIMIT_COLUMNS[fact] not in self.columns:
+            return
+        wanted = limits_in_words(limits)
+        for written in decoder.labels(self.columns[LIMIT_COLUMNS[fact]]).drop_nulls().unique().sort():
+            if written != wanted:
+                decoder.problems.append(
+                    f"it was reduced under the limit of {written}, and this model's is {wanted}, so it cannot say "
+                    f"which runs are {fact}. Reduce its source again."
+                )
 
     def _timed_fact(self, decoder: Decoder, fact: str, limits: Limits) -> pl.Series:
         """What was measured comes before the ledger's own word, which may be of other limits."""
@@ -74,10 +91,13 @@ class Kept:
 def kept_of(model: Model, part: Part, *, taken: Collection[str], count: Column | None) -> Kept:
     """Find the columns to keep, but for those whose names are `taken` by the model or the user."""
     table = part.table
-    with reading(table.name, table.advice):
-        schema = table.as_narwhals().collect_schema()
+    schema = table.schema
     columns = _kept_columns(model, part, schema, taken)
-    limits = {fact: of_fact for fact, of_fact in limits_of(model).items() if columns.keys() & {fact, *of_fact}}
+    limits = {
+        fact: of_fact
+        for fact, of_fact in limits_of(model).items()
+        if columns.keys() & {fact, LIMIT_COLUMNS[fact], *of_fact}
+    }
     measured = {name: limit for of_fact in limits.values() for name, limit in of_fact.items() if name in columns}
     derived = {}
     for name, limit in measured.items():
@@ -97,7 +117,7 @@ def kept_of(model: Model, part: Part, *, taken: Collection[str], count: Column |
 
 def _kept_columns(model: Model, part: Part, schema: nw.Schema, taken: Collection[str]) -> dict[str, Column]:
     uses = Counter(column.name for column in part.columns)
-    wanted = {*version_columns(uses), TIME, FILE_COLUMN, *timed_columns(model)}
+    wanted = {*version_columns(uses), TIME, FILE_COLUMN, *LIMIT_COLUMNS.values(), *timed_columns(model)}
     taken = {FILE_COLUMN if name == FILE else fold(name) for name in taken}
     columns = {}
     for column in part.columns:

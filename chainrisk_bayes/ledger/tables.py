@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -43,6 +44,14 @@ class SourceTable:
     decimal_point: bool = False
     advice: str = ""
     path: Path | None = None
+    sheet: str | None = None
+    origin: object = None  # The frame that was given, by which it is known if it is given again.
+    is_reduced: bool = False  # Whether it is a frame that `reduce` returned.
+
+    @cached_property
+    def schema(self) -> nw.Schema:
+        with reading(self.name, self.advice):
+            return self.as_narwhals().collect_schema()
 
     @property
     def is_local(self) -> bool:

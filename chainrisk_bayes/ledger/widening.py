@@ -1,6 +1,7 @@
 """Turning the long form's row for each step into a row for each run."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -8,28 +9,25 @@ from chainrisk_bayes.errors import LedgerError, LimitError, ModelError, listed, 
 from chainrisk_bayes.ledger.headers import FILE_COLUMN, RUN_COLUMNS
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
 from chainrisk_bayes.ledger.origins import table_sources
+from chainrisk_bayes.ledger.repeated_steps import TABLE, each_step_once, with_runs_apart
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.steps import RUN_PREFIX, STEP_COLUMNS, read_steps
 from chainrisk_bayes.ledger.tables import MOST_COLUMNS, ROW, SourceTable, key, row_prefix
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.notices import Notice
 
 MOST_CELLS = 50_000_000
 MOST_CELLS_PER_STEP = 20  # Past `MOST_CELLS`, the wide table may not be sparser than this.
-LATER_ATTEMPT = r"#([^1]|1\d)"
 
 
-def widen(name: str, parts: Sequence[Part], blank: str | None, model: Model | None) -> Part:
-    """Return the steps as a table of runs. With ``blank="skipped"``, the steps listed are all that ran."""
-    tables = []
-    for part, source in zip(parts, table_sources([part.table for part in parts]), strict=True):
-        table = read_steps(part, model)
-        tables.append(table.with_columns(pl.lit(source).alias(RUN_PREFIX + FILE_COLUMN)) if source else table)
-    rows = pl.concat(tables, how="diagonal_relaxed")
-    if len(parts) > 1:  # A row's number would not say of which file.
-        rows = rows.with_columns(pl.lit(0).alias(ROW))
-    steps = rows.drop_nulls("node")
-    _check_repeats(name, steps)
+def widen(name: str, parts: Sequence[Part], blank: str | None, model: Model | None) -> tuple[list[Part], list[Notice]]:
+    """Return the steps as a table of runs, or as one for each table if those number their own runs.
+
+    With ``blank="skipped"``, the steps listed are all that ran.
+    """
+    rows, are_apart = with_runs_apart(_all_steps(parts, model), [part.table.name for part in parts])
+    steps, notices = each_step_once(name, rows.drop_nulls("node"), model)
     runs = _run_columns(name, rows, model)
     _check_size(name, steps, runs.height)
     if model is not None:
@@ -38,7 +36,25 @@ def widen(name: str, parts: Sequence[Part], blank: str | None, model: Model | No
     node_columns: list[pl.Series] = []
     for (node,), own_steps in sorted(steps.partition_by("node", as_dict=True).items()):
         node_columns += _node_columns(run_ids, str(node), own_steps, blank, model)
-    return _as_part(name, runs.hstack(node_columns), parts)
+    wide = runs.hstack(node_columns).drop("run")
+    if not are_apart:
+        return [_as_part(name, wide.drop(TABLE), parts)], notices
+    tables = []
+    for number, part in enumerate(parts):
+        own = wide.filter(pl.col(TABLE) == number).drop(TABLE, RUN_PREFIX + FILE_COLUMN, strict=False)
+        table, columns = _as_part(part.table.name, own, [part])
+        tables.append(Part(replace(table, path=part.table.path), columns))
+    return tables, notices
+
+
+def _all_steps(parts: Sequence[Part], model: Model | None) -> pl.DataFrame:
+    tables = []
+    for number, source in enumerate(table_sources([part.table for part in parts])):
+        table = read_steps(parts[number], model).with_columns(pl.lit(number).alias(TABLE))
+        tables.append(table.with_columns(pl.lit(source).alias(RUN_PREFIX + FILE_COLUMN)) if source else table)
+    rows = pl.concat(tables, how="diagonal_relaxed")
+    # Of several files, a row's number would not say of which.
+    return rows.with_columns(pl.lit(0).alias(ROW)) if len(parts) > 1 else rows
 
 
 def _as_part(name: str, runs: pl.DataFrame, long_parts: Sequence[Part]) -> Part:
@@ -57,19 +73,6 @@ def _as_part(name: str, runs: pl.DataFrame, long_parts: Sequence[Part]) -> Part:
         decimal_point=all(part.table.decimal_point for part in long_parts),
     )
     return Part(table, columns)
-
-
-def _check_repeats(name: str, steps: pl.DataFrame) -> None:
-    repeated = steps.filter(pl.struct("run", "node", "attempt").is_duplicated())
-    if repeated.is_empty():
-        return
-    run, node = repeated.select("run", "node").row(0)
-    numbers = repeated.filter(run=run, node=node)[ROW]
-    where = f" (rows {listed(numbers)})" if numbers[0] else ""
-    raise LedgerError(
-        f"{name}: run {run!r} has {node!r} more than once{where}. "
-        "Number the attempts of a loop in a column `attempt`, or remove the repeat."
-    )
 
 
 def _check_size(name: str, steps: pl.DataFrame, run_count: int) -> None:
@@ -106,7 +109,7 @@ def _run_columns(name: str, rows: pl.DataFrame, model: Model | None) -> pl.DataF
     contexts = model.contexts if model else ()
     needed = {fold(word) for word in (*RUN_COLUMNS, *contexts)}
     titles = [title for title in rows.columns if title.startswith(RUN_PREFIX)]
-    keyed = rows.select("run", ROW, *(rows[title].alias(key(position)) for position, title in enumerate(titles)))
+    keyed = rows.select("run", ROW, TABLE, *(rows[title].alias(key(position)) for position, title in enumerate(titles)))
     values = []
     for position, title in enumerate(titles):
         header = title.removeprefix(RUN_PREFIX)
@@ -118,7 +121,7 @@ def _run_columns(name: str, rows: pl.DataFrame, model: Model | None) -> pl.DataF
             values.append(pl.col(key(position)).min().alias(title))
         else:
             values.append(pl.lit(None, pl.String).alias(title))
-    return keyed.group_by("run", maintain_order=True).agg(pl.col(ROW).min(), *values)
+    return keyed.group_by("run", maintain_order=True).agg(pl.col(ROW, TABLE).min(), *values)
 
 
 def _first_varying_run(rows: pl.DataFrame, column: str) -> str | None:
@@ -137,8 +140,6 @@ def _node_columns(
     steps = steps.with_columns(ran=_ran(steps, words))
     if model is not None:
         words = _telling_words(model.nodes[node], steps, words)
-    if not _is_looped(node, steps, model):
-        steps = steps.with_columns(pl.col("attempt").replace("#1", ""))
     executed = steps.filter(ran="yes")
 
     tables = _attempt_tables(node, steps, [word for word in words if word != "latency"])
@@ -169,12 +170,6 @@ def _telling_words(node: Node, steps: pl.DataFrame, words: Sequence[str]) -> lis
     """Leave out what the node cannot do and never did: a log with one shape for all steps says no to that."""
     possible = (*node.facts, "route", "latency")
     return [word for word in words if word in possible or (steps[word] == "yes").any()]
-
-
-def _is_looped(node: str, steps: pl.DataFrame, model: Model | None) -> bool:
-    if model is not None:
-        return bool(model.loops_around[node])
-    return bool(steps["attempt"].str.contains(LATER_ATTEMPT).any())
 
 
 def _attempt_tables(node: str, steps: pl.DataFrame, facts: Sequence[str]) -> list[pl.DataFrame]:

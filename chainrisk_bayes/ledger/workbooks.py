@@ -1,6 +1,7 @@
 """Opening a workbook: the sheet that holds the ledger, and the row of its header."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -22,7 +23,7 @@ def open_workbook(path: Path, expected: Collection[str], sheet: str | None) -> S
     start = header_rows[name].position
     cells = sheets[name].slice(start)
     keyed = cells.lazy().select(pl.nth(position).alias(key(position)) for position in range(cells.width))
-    return sheet_table(str(path), first_rows[name][start], keyed, start + 1)
+    return replace(sheet_table(str(path), first_rows[name][start], keyed, start + 1), sheet=name)
 
 
 def _load_sheets(path: Path, sheet: str | None) -> dict[str, pl.DataFrame]:

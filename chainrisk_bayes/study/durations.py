@@ -8,6 +8,7 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from chainrisk_bayes.ledger.evidence import EMPTY, Evidence, Runs
+from chainrisk_bayes.ledger.headers import DURATION_SUMS
 from chainrisk_bayes.model.chances import NEVER, By, ByAttempt, Duration, Latency
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.notices import Notice, notice
@@ -41,6 +42,7 @@ class _Caveat(NamedTuple):
 
     text: str
     rows: np.ndarray
+    fixed: Duration | None = None  # The latency that they are of, if that is why they cannot move it.
 
 
 def learn_latencies(
@@ -55,7 +57,7 @@ def learn_latencies(
     for runs in ledgers:
         for name, by_pattern in runs.durations.items():
             for group in _groups(model, model.nodes[name], runs):
-                sums = by_pattern[group.rows].sum(axis=0)
+                sums = by_pattern[group.rows, : len(DURATION_SUMS)].sum(axis=0)
                 count = _count(sums)
                 if not count:
                     continue
@@ -65,6 +67,14 @@ def learn_latencies(
                     text = f"{runs.source}: {count:,} duration(s) of {name} {group.text}"
                     notices.append(notice("durations_unused", text, [name]))
     return Latencies(draw_latencies(model, draws, seed, statistics), dict(statistics), tuple(dict.fromkeys(notices)))
+
+
+def latencies_shown(model: Model, node: Node, runs: Runs) -> Iterator[tuple[Duration, np.ndarray]]:
+    """Yield each latency of a node, fixed ones too, with the patterns whose durations are known to be of it."""
+    for group in _groups(model, node, runs):
+        latency = group.latency if isinstance(group, _Matched) else group.fixed
+        if latency:
+            yield latency, group.rows
 
 
 def _count(statistics: np.ndarray) -> int:
@@ -95,7 +105,9 @@ def _groups_by_form(
         case Duration() if log_deviation(latency) > 0:
             yield _Matched(latency, rows)
         case Duration():
-            yield _Caveat(f"cannot move {latency.name}, which is fixed. Write it as {{median: ..., p99: ...}}.", rows)
+            yield _Caveat(
+                f"cannot move {latency.name}, which is fixed. Write it as {{median: ..., p99: ...}}.", rows, latency
+            )
         case By(context, values):
             for level, value in values:
                 at_level = _at_level(model, runs, context, level)

@@ -21,7 +21,7 @@ def read_evidence(model: Model, ledgers: Sequence[LedgerSource | Evidence]) -> l
     """Match each ledger to the model, and raise one error for the mistakes of all."""
     evidence = []
     problems = []
-    for ledger in open_together(ledgers):
+    for ledger in open_together(ledgers, model):
         try:
             evidence.append(ledger if isinstance(ledger, Counts | Runs) else ledger.evidence(model))
         except LedgerError as error:

@@ -44,7 +44,8 @@ def natural_rows(ledger: OpenedLedger, names: Sequence[str]) -> tuple[pl.DataFra
     has_injected = "injected" in ledger.names
     if has_injected:
         names = [*names, "injected"]
-    table = ledger.table(list(dict.fromkeys(names))).filter(pl.col("count") > 0)
+    once = ledger.once(names=names)
+    table = once.table(list(dict.fromkeys(names))).filter(pl.col("count") > 0)
     notices = []
     if has_injected:
         values = table["injected"].drop_nulls().unique()
@@ -56,7 +57,7 @@ def natural_rows(ledger: OpenedLedger, names: Sequence[str]) -> tuple[pl.DataFra
         table = table.filter(~injected)
     if table.is_empty():
         raise LedgerError(f"{ledger.name} has no runs{' without an injected fault' if notices else ''}.")
-    return table, notices
+    return table, [*(once.notices or ()), *notices]
 
 
 def numbered(labels: pl.Series) -> np.ndarray:

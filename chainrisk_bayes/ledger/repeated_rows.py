@@ -1,0 +1,111 @@
+"""Rows of one table that have the same `run`: they count once if they agree, and are refused if not."""
+
+from collections.abc import Collection, Mapping
+from typing import NoReturn
+
+import narwhals as nw
+import polars as pl
+
+from chainrisk_bayes.errors import LedgerError, listed
+from chainrisk_bayes.ledger.mapping import Column, Part
+from chainrisk_bayes.ledger.plain import plain_cells, row_hashes, telling_columns
+from chainrisk_bayes.ledger.spelling import NOT_AVAILABLE, labels
+from chainrisk_bayes.ledger.tables import ROW, EngineFrame, SourceTable, reading
+from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.wording import counted
+
+RUN_ID = "run id"
+CASE_ID = "case id"
+IDS = (RUN_ID, CASE_ID)
+REMEDIES = (
+    "If they are different runs, give each its own `run`, name their task in `case`, or leave the column out by "
+    "mapping it to None in `columns`. If one corrects the other, remove the old one."
+)
+_ROWS = "rows"
+_FIRST_LOOK = 10_000  # Rows. A column that is no id of runs is refused before all of its table is fetched.
+
+
+def with_ids(table: SourceTable, columns: Mapping[str, Column]) -> EngineFrame:
+    """Return the frame with `IDS`. The run's is null where it has none."""
+    case = _id(table, columns["case"]).cast(nw.String).fill_null("") if "case" in columns else nw.lit("")
+    return table.as_narwhals().with_columns(_id(table, columns["run"]).alias(RUN_ID), case.alias(CASE_ID))
+
+
+def _id(table: SourceTable, column: Column) -> nw.Expr:
+    cells = nw.col(column.key)
+    dtype = table.schema[column.key]
+    if dtype.is_float():
+        return nw.when(~cells.is_nan()).then(cells)
+    if dtype.is_integer() or dtype == nw.Binary:
+        return cells
+    text = cells.cast(nw.String).str.strip_chars()
+    return nw.when(~text.str.to_lowercase().is_in(sorted(NOT_AVAILABLE))).then(text)
+
+
+def each_run_once(part: Part, names: Collection[str]) -> tuple[Part, list[Notice]]:
+    """Return the table with one row for each run. `names` are the user's own columns that rows have to agree on."""
+    table = part.table
+    with reading(table.name, table.advice):
+        columns = telling_columns(part, names)
+        if "run" not in columns or not _may_repeat(table, columns):
+            return part, []
+        frame = with_ids(table, columns)
+        named = frame.drop_nulls(RUN_ID)
+        sizes = named.group_by(*IDS).agg(nw.len().alias(_ROWS))
+        runs, rows = sizes.select(nw.len(), nw.col(_ROWS).sum()).collect(backend="polars").row(0)
+        if not runs or runs == rows:
+            return part, []
+        # A run that is logged again may well get another time.
+        _check_agreement(table, named, {name: column for name, column in columns.items() if name != "time"})
+        firsts = named.unique(IDS, keep="first", order_by=ROW) if table.is_local else named.unique(IDS)
+        once = nw.concat([firsts, frame.filter(nw.col(RUN_ID).is_null())]).drop(*IDS)
+        once = once.sort(ROW) if table.is_local else once
+    return part._replace(table=table.with_frame(once)), [repeated_rows(table.name, int(rows) - runs)]
+
+
+def repeated_rows(source: str, rows: int) -> Notice:
+    text = (
+        f"{source}: {counted(rows, 'row')} repeat another with the same `run`, and each run counts once. If they are "
+        "different runs, give each its own `run`, or map that column to None."
+    )
+    return notice("runs_repeated", text, ["run"])
+
+
+def _may_repeat(table: SourceTable, columns: Mapping[str, Column]) -> bool:
+    """Rule repeats out quickly where that can be done: hashes sort several times faster than ids are grouped."""
+    if not isinstance(table.frame, pl.LazyFrame):
+        return True
+    ids = []
+    for column in (columns[name] for name in ("run", "case") if name in columns):
+        if table.schema[column.key] == nw.String:
+            text = pl.col(column.key).str.strip_chars()
+            ids.append(text.fill_null("") if column.name == "case" else text)
+        else:
+            ids.append(pl.col(column.key))
+    hashes = table.frame.select(pl.struct(ids).hash()).collect(engine="streaming").to_series().to_numpy(writable=True)
+    hashes.sort()
+    return bool((hashes[1:] == hashes[:-1]).any())
+
+
+def _check_agreement(table: SourceTable, named: EngineFrame, columns: dict[str, Column]) -> None:
+    """Only the runs that are written in several ways leave the engine, to see whether those mean the same."""
+    keys = list(dict.fromkeys(column.key for column in columns.values()))
+    row = nw.col(ROW).min() if table.is_local else nw.len().alias(ROW)
+    spellings = named.group_by(*IDS, *keys).agg(row)
+    doubtful = spellings.filter(nw.len().over(*IDS) > 1).sort(*IDS, ROW)
+    for look in (doubtful.head(_FIRST_LOOK), doubtful):
+        rows = look.collect(backend="polars").to_polars()
+        said = rows.with_columns(said=row_hashes(rows, columns))
+        disagreeing = said.filter(pl.col("said").n_unique().over(IDS) > 1)
+        if disagreeing.height:
+            _refuse(table, disagreeing.join(disagreeing.head(1), on=IDS, how="semi"), columns)
+        if rows.height < _FIRST_LOOK:
+            return
+
+
+def _refuse(table: SourceTable, rows: pl.DataFrame, columns: Mapping[str, Column]) -> NoReturn:
+    differing = [column.header for column in columns.values() if plain_cells(rows, column).n_unique() > 1]
+    case = rows[CASE_ID][0]
+    run = repr(labels(rows[RUN_ID])[0]) + (f" of case {case!r}" if case else "")
+    where = f" {listed(rows[ROW].sort(), 4)}" if table.is_local and rows[ROW].min() else ""
+    raise LedgerError(f"{table.name}: run {run} has rows{where} that disagree on {listed(differing)}. {REMEDIES}")
