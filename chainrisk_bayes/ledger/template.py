@@ -99,8 +99,8 @@ def _runs_template(model: Model) -> _Template:
 
 
 def _run_entries(model: Model) -> Iterator[_Entry]:
-    yield _Entry("run", "any text", "The run's own id. It is no evidence.")
-    yield _Entry("time", "2025-01-31 14:30", "When the run began. It is no evidence.")
+    yield _Entry("run", "any text", "The run's own id. Rows with one id count once.")
+    yield _Entry("time", "2025-01-31 14:30", "When the run began. Earlier and later runs are compared.")
     yield _Entry("outcome", listed(OUTCOMES), "How the run ended.")
     for name, condition in model.conditions.items():
         yield _Entry(name, listed(condition.levels), "The run's level of this condition.")

@@ -1,6 +1,6 @@
 """A pipeline's model with its draws and its evidence. Every analysis is a function of one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy, TopChance
 from chainrisk_bayes.study.checks.evidence import RunEvidence
+from chainrisk_bayes.study.checks.late_steps import latency_findings
 from chainrisk_bayes.study.checks.observed import Observed, observed_in
 from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions, contributions
@@ -131,7 +132,7 @@ class Study(BaseStudy):
 
     @property
     def run_ledgers(self) -> Sequence[Runs]:
-        return self.observed.ledgers if self.observed else ()
+        return [runs for runs in self.observed.ledgers if runs.columns] if self.observed else ()
 
     def own_count(self, top: str) -> OwnCount | None:
         return self.run_evidence.own_counts.get(top) if self.run_evidence else None
@@ -150,6 +151,24 @@ class Study(BaseStudy):
             wrong={name for alarm in named for name in alarm.about},
         )
 
+    @cached_property
+    def _latency_findings(self) -> list[Notice]:
+        """What the durations of steps say against the latencies, unless an alarm on the runs has the same cause."""
+        if not any(isinstance(ledger, Runs) and ledger.durations for ledger in self.evidence):
+            return []
+        timed = {name for name, top in self.model.top_events.items() if top.timed}
+        for alarm in self.ledger_alarms:
+            if alarm.code == "sources_differ" and not is_waived(self.model, alarm):
+                return []
+            if alarm.code == "top_event_contradicted" and timed.issuperset(alarm.about):
+                return []
+        return latency_findings(self.model, self.evidence, self.latencies.draws)
+
+    def _bears_on(self, alarm: Notice, top: str, replaced: Collection[str]) -> bool:
+        if alarm.code in ("model_refuted", "sources_differ") and alarm in self._latency_findings:
+            return top not in self.model.top_events or self.model.top_events[top].timed
+        return super()._bears_on(alarm, top, replaced)
+
     # Notices
 
     def _waived(self, found: Notice) -> Notice:
@@ -163,7 +182,7 @@ class Study(BaseStudy):
         if any(found.code == "sources_differ" and not is_waived(self.model, found) for found in self.ledger_alarms):
             # A blend of unlike runs can refute a number that holds for the present ones.
             notices = [found for found in notices if found.code not in OF_PARAMETERS]
-        return [*notices, *self.ledger_alarms, *self._approximation()]
+        return [*notices, *self.ledger_alarms, *self._latency_findings, *self._approximation()]
 
     def _approximation(self) -> list[Notice]:
         errors = self.chances.errors

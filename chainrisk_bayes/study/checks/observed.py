@@ -11,7 +11,7 @@ from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Evidence, Runs
 from chainrisk_bayes.ledger.patterns import merge
-from chainrisk_bayes.model.description import Fact, Model
+from chainrisk_bayes.model.description import TIMED_FACTS, Fact, Model
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.study.checks.selection import Selection
 from chainrisk_bayes.study.checks.tails import design_effect, deviance, predictive_tail
@@ -142,6 +142,9 @@ class Observed:
 
 def observed_in(model: Model, evidence: Sequence[Evidence]) -> Observed | None:
     ledgers = run_ledgers(model, evidence)
+    for runs in evidence:  # A ledger that only says which runs were late fits no chance, but counts that top event.
+        if isinstance(runs, Runs) and not runs.columns and not runs.strata.keys().isdisjoint(TIMED_FACTS):
+            ledgers.append(runs)
     return Observed(model, ledgers) if ledgers else None
 
 
