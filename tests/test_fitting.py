@@ -11,7 +11,6 @@ import pytest
 from scipy import special, stats
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.inference import nuts
 from chainrisk_bayes.inference.convergence import Mixing
 from chainrisk_bayes.inference.density import Density
 from chainrisk_bayes.inference.fitting import needing_nuts
@@ -138,7 +137,7 @@ def test_an_unknown_family_of_priors_is_never_passed_over(step):
 
 
 def test_a_diagonal_scale_samples_the_same_posterior(monkeypatch):
-    monkeypatch.setattr(nuts, "MOST_DENSE", 0)
+    monkeypatch.setattr("chainrisk_bayes.inference.modes._MOST_DENSE", 0)
     folder = CASES / "runs/hidden-shock"
     found = cr.load(folder / "model.yaml").fit(folder / "ledger.csv", seed=1).parameters()
     for name, right in json.loads((folder / "expected.json").read_text())["parameters"].items():
@@ -221,7 +220,7 @@ def test_steps_in_series_are_not_told_apart_by_outcomes_however_few(prior, wrong
     assert "not_identified" not in codes(audited)
 
 
-def test_chains_that_stay_apart_are_flagged_wherever_the_result_is_shown():
+def two_shocks_that_can_swap():
     names, prior = list("abcdef"), {"probability": FLAT, "fail": FLAT}
     shocks = {"one": {"probability": 0.3, "fail": 0.3}, "two": {"probability": 0.1, "fail": 0.97}}
 
@@ -232,12 +231,22 @@ def test_chains_that_stay_apart_are_flagged_wherever_the_result_is_shown():
         )
 
     ledger = pipeline(shocks).simulate(runs=20_000, seed=1)[[f"{name}.wrong" for name in names]]
+    return pipeline(dict.fromkeys(shocks, prior)).fit(ledger, seed=1)
+
+
+def test_shocks_that_can_swap_get_the_same_posterior():
+    means = two_shocks_that_can_swap().parameters()["mean"]
+    assert means[["one.fail", "two.fail"]].tolist() == pytest.approx([(0.3 + 0.97) / 2] * 2, rel=0.05)
+
+
+def test_peaks_that_are_not_weighed_are_flagged_wherever_the_result_is_shown(monkeypatch):
+    monkeypatch.setattr("chainrisk_bayes.inference.mixtures._LEAST_OVERLAP", np.inf)
     with pytest.warns(cr.ChainRiskWarning):
-        result = pipeline(dict.fromkeys(shocks, prior)).fit(ledger, seed=1)
-    assert result.diagnostics().loc["failure", "settled"]
-    assert "one.fail" in only(result, "not_settled").about
-    assert "did not settle" in repr(result)
-    assert "did not settle" in result._repr_html_()
+        result = two_shocks_that_can_swap()
+    alarm = only(result, "not_settled")
+    assert "one.fail" in alarm.about
+    assert alarm.text[:40] in repr(result)
+    assert alarm.text[:40] in result._repr_html_()
     assert "did not settle" in result.parameters().loc["one.fail", "note"]
     assert "warning" in result.contributions()
 

@@ -76,6 +76,11 @@ class Density:
         self.coordinates = _coordinates(parameters, names, totals, centred)
         self._records = np.array(self.coordinates, _COORDINATE)
 
+    @property
+    def firm(self) -> np.ndarray:
+        """Which coordinates have a prior that says more than a uniform one."""
+        return np.array([at.kind not in (CHANCE, STICK) or at.a + at.b > 2 for at in self.coordinates], bool)
+
     def target(self) -> Target:
         return Target(
             coordinates=self._records,

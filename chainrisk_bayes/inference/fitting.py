@@ -140,9 +140,9 @@ def fit_counts(
         diverged=np.flatnonzero(sample.diverged[kept]).tolist(),
         r_hat=sample.mixing.r_hat,
         effective_draws=sample.mixing.effective,
-        unsettled=sample.mixing.poor(),
+        unsettled=sample.mixing.poor() if sample.in_proportion else sampled,
         confounded=sample.confounded,
-        notices=_sampler_alarms(sample) + contradicted(parameters, sample.table, informed, totals),
+        notices=_sampler_alarms(sample, sampled) + contradicted(parameters, sample.table, informed, totals),
     )
 
 
@@ -187,12 +187,15 @@ def _evenly_spaced(chain_length: int, draws: int) -> np.ndarray:
     return np.add.outer(chain_starts, within_chain).ravel()[:draws]
 
 
-def _sampler_alarms(sample: Sample) -> list[Notice]:
+def _sampler_alarms(sample: Sample, sampled: Sequence[str]) -> list[Notice]:
     alarms = sample.mixing.notices()
     diverging = sample.diverged.mean()
     if diverging > MOST_DIVERGING:
         text = f"The sampler diverged before {diverging:.1%} of its draws, so intervals may be too narrow."
         alarms.append(notice("not_settled", text))
+    if not sample.in_proportion:
+        text = f"The posterior of {listed(sampled, 8)} has several peaks, which the sampler could not all weigh."
+        alarms.append(notice("not_settled", text, sampled))
     if alarms:
         remedy = "Trying harder did not help. Record more of each run, or give firmer priors."
         alarms[-1] = replace(alarms[-1], text=f"{alarms[-1].text} {remedy}")

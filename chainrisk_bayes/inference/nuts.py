@@ -17,16 +17,15 @@ import numpy as np
 
 from chainrisk_bayes.engine.jit import on_all_cores
 from chainrisk_bayes.inference.density import Density
+from chainrisk_bayes.inference.modes import matrix_power
+from chainrisk_bayes.inference.peaks import Peak
 from chainrisk_bayes.inference.trajectories import GRADIENT, POSITION, StepSize, advance
 from chainrisk_bayes.progress import progress_bar
 
 CHAINS = 4
-MOST_DENSE = 400  # With more dimensions, the mass matrix is diagonal.
 _WINDOWS = (0, 0.05, 0.12, 0.24, 0.44, 0.75, 1)  # Of the warm-up. The scale is learnt anew after each but the last.
 _FIRST_STEP = 0.5
 _OLD_SCALE_DRAWS = 3  # An estimate of the scale is shrunk towards the last one, as if by so many draws.
-_LEAST_CURVATURE = 0.1
-_DIFFERENCE = 1e-5  # The step of finite differences.
 _BATCH = 100  # Draws between looks at the progress bar and at Ctrl-C.
 
 
@@ -42,12 +41,12 @@ class Effort:
 class _Chain:
     """`states` and `diverged` hold the draws of the current window, in batches."""
 
-    def __init__(self, density: Density, mode: np.ndarray, scale: np.ndarray, random: np.random.Generator) -> None:
+    def __init__(self, density: Density, peak: Peak, random: np.random.Generator, *, scattered: bool) -> None:
         self.target = density.target()
-        self.scale = scale
+        self.scale = peak.scale
         self.random = random
-        self.current = np.zeros((3, len(mode)))
-        self.current[POSITION] = self._start(density, mode)
+        self.current = np.zeros((3, len(peak.point)))
+        self.current[POSITION] = self._start(density, peak.point) if scattered else peak.point
         log_step = math.log(_FIRST_STEP)
         self.step_size = StepSize(log_step, log_step, log_step, target_accept=0.0, adapting=False)
         self.states: list[np.ndarray] = []
@@ -95,31 +94,14 @@ class _Chain:
         position_scatter = whitened.T @ whitened + shrinkage
         gradient_scatter = gradients.T @ gradients + shrinkage
         # A square root of the geometric mean of the one matrix and the other's inverse.
-        root = _power(gradient_scatter, 0.5)
-        inverse_root = _power(gradient_scatter, -0.5)
-        self.scale = np.ascontiguousarray(self.scale @ inverse_root @ _power(root @ position_scatter @ root, 0.25))
+        root = matrix_power(gradient_scatter, 0.5)
+        inverse_root = matrix_power(gradient_scatter, -0.5)
+        self.scale = np.ascontiguousarray(
+            self.scale @ inverse_root @ matrix_power(root @ position_scatter @ root, 0.25)
+        )
 
     def positions(self) -> np.ndarray:
         return np.concatenate(self.states)[:, POSITION]
-
-
-def _power(matrix: np.ndarray, exponent: float, least_eigenvalue: float = 1e-9) -> np.ndarray:
-    eigenvalues, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(eigenvalues, least_eigenvalue) ** exponent) @ vectors.T
-
-
-def _scale_at(density: Density, mode: np.ndarray) -> np.ndarray:
-    """Return the scale that the curvature at a mode suggests."""
-    function = density.function()
-    curvature = np.empty((len(mode), len(mode)))
-    for row, shift in enumerate(np.eye(len(mode)) * _DIFFERENCE):
-        _, gradient_before = function(mode - shift)
-        _, gradient_after = function(mode + shift)
-        curvature[row] = (gradient_before - gradient_after) / (2 * _DIFFERENCE)
-    curvature = np.nan_to_num(curvature)
-    if len(mode) > MOST_DENSE:
-        return np.maximum(np.diag(curvature), _LEAST_CURVATURE)[None] ** -0.5
-    return _power((curvature + curvature.T) / 2, -0.5, _LEAST_CURVATURE)
 
 
 def _run_window(
@@ -134,12 +116,14 @@ def _run_window(
 
 
 def run_nuts(
-    density: Density, modes: Sequence[np.ndarray], each: int, effort: Effort, seed: int, progress: bool | None
+    density: Density, peak: Peak, each: int, effort: Effort, seed: int, progress: bool | None, *, scattered: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return `each` points from every chain, one chain after another, and whether a divergence came before each."""
-    starts = itertools.cycle([(mode, _scale_at(density, mode)) for mode in modes[:CHAINS]])
+    """Return `each` points from every chain, one chain after another, and whether a divergence came before each.
+
+    Chains that are not `scattered` start on the peak itself, so that none starts on the slope of another.
+    """
     streams = np.random.default_rng([seed, effort.tune]).spawn(CHAINS)
-    chains = [_Chain(density, mode, scale, random) for random, (mode, scale) in zip(streams, starts, strict=False)]
+    chains = [_Chain(density, peak, random, scattered=scattered) for random in streams]
     warm_up = [round(effort.tune * (end - start)) for start, end in itertools.pairwise(_WINDOWS)]
     draws = each * effort.thinning
 

@@ -1,5 +1,7 @@
 """A pipeline and its ledgers as a PyMC model that users can extend. Importing this module imports PyMC."""
 
+import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import assert_never
 
@@ -12,8 +14,10 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch import numba_funcify
 from pytensor.tensor import TensorVariable
+from scipy import special
 
 from chainrisk_bayes.engine.jit import small_matrices
+from chainrisk_bayes.errors import ChainRiskWarning
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference.fitting import needing_nuts, sorted_evidence
 from chainrisk_bayes.inference.likelihood import Likelihood
@@ -94,7 +98,7 @@ def to_pymc(model: Model, evidence: Sequence[Evidence]) -> pm.Model:
 
 
 def _starts(model: Model, totals: Totals, likelihood: Likelihood) -> dict[str, float]:
-    """Fit the latents' grid to the posterior, as `fit` does. Return its highest peak if a chain could miss that.
+    """Fit the latents' grid to the posterior, as `fit` does. Return its heaviest peak if a chain could miss that.
 
     Otherwise PyMC's own starts stay, since `pm.do` and `pm.observe` refuse a model with other ones.
     """
@@ -102,10 +106,17 @@ def _starts(model: Model, totals: Totals, likelihood: Likelihood) -> dict[str, f
     names = needing_nuts(model.parameters, totals, present)
     sampler = Sampler(model.parameters, names, totals, likelihood)
     with small_matrices():
-        peak = sampler.peaks()[:, 0]
-    if not sampler.has_false_peaks:
+        peaks = sampler.peaks()
+    if peaks.shape[1] > 1:
+        text = (
+            f"The posterior has {peaks.shape[1]} peaks that hold mass. Chains start on the heaviest, and may never "
+            "leave it: use `fit`, which samples them in proportion."
+        )
+        warnings.warn(text, ChainRiskWarning, stacklevel=4)
+    if not sampler.has_other_peaks:
         return {}
-    return {name: float(peak[model.index[name]]) for name in names}
+    fixed = [name for name, parameter in model.parameters.items() if not parameter.uncertain]
+    return {name: float(peaks[model.index[name], 0]) for name in (*names, *fixed)}
 
 
 def _priors(
@@ -114,17 +125,20 @@ def _priors(
     """Declare each parameter under its own name, with its counts. A helper's name has brackets, as no user's can."""
     variables: dict[str, TensorVariable] = {}
     for group, weights in share_groups(parameters).items():
-        variables |= _shares(group, weights, totals)
+        variables |= _shares(group, weights, totals, starts)
     for name, parameter in parameters.items():
-        variables[name] = _variable(parameter, variables, starts.get(name))
+        variables[name] = _variable(parameter, variables, starts)
         events, trials = totals.get(name, NO_COUNTS)
         if trials and parameter.role == "chance":
             pm.Binomial(f"[counts of {array_name(name)}]", trials, variables[name], observed=events)
     return variables
 
 
-def _shares(group: str, weights: Mapping[str, float], totals: Totals) -> dict[str, TensorVariable]:
-    shares = pm.Dirichlet(f"[{array_name(group)}]", np.array(list(weights.values())))
+def _shares(
+    group: str, weights: Mapping[str, float], totals: Totals, starts: Mapping[str, float]
+) -> dict[str, TensorVariable]:
+    start = np.array([starts[name] for name in weights]) if weights.keys() <= starts.keys() else None
+    shares = pm.Dirichlet(f"[{array_name(group)}]", np.array(list(weights.values())), initval=start)
     variables = {name: pm.Deterministic(array_name(name), shares[i]) for i, name in enumerate(weights)}
     counts = [totals.get(name, NO_COUNTS)[0] for name in weights]
     if sum(counts):
@@ -132,8 +146,11 @@ def _shares(group: str, weights: Mapping[str, float], totals: Totals) -> dict[st
     return variables
 
 
-def _variable(parameter: Parameter, declared: Mapping[str, TensorVariable], start: float | None) -> TensorVariable:
+def _variable(
+    parameter: Parameter, declared: Mapping[str, TensorVariable], starts: Mapping[str, float]
+) -> TensorVariable:
     label = array_name(parameter.name)
+    start = starts.get(parameter.name)
     match parameter.prior:
         case Fixed(value):
             return pt.constant(np.float64(value))
@@ -142,10 +159,13 @@ def _variable(parameter: Parameter, declared: Mapping[str, TensorVariable], star
         case HalfNormal(scale):
             return pm.HalfNormal(label, scale, initval=start)
         case LogNormal(mu, sigma):
-            logarithm = pm.TruncatedNormal(f"[log {label}]", mu, sigma, upper=0)
+            logarithm = pm.TruncatedNormal(
+                f"[log {label}]", mu, sigma, upper=0, initval=math.log(start) if start else None
+            )
             return pm.Deterministic(label, pt.exp(logarithm))
         case Pooled(centre, spread):
-            offset = pm.Normal(f"[offset of {label}]")
+            score = (special.logit(start) - special.logit(starts[centre])) / starts[spread] if start else None
+            offset = pm.Normal(f"[offset of {label}]", initval=score)
             logit = pm.math.logit(declared[centre]) + declared[spread] * offset
             return pm.Deterministic(label, pm.math.sigmoid(logit))
         case Dirichlet():

@@ -130,5 +130,5 @@ def _peak(likelihood: Likelihood, totals: Totals, freed: Collection[str], held: 
         if model.parameters[name].role in ("chance", "share") and start[row] in (0, 1):
             start[row] = np.clip(start[row], 0.02, 0.98)
     with small_matrices():
-        mode = maximise(density, density.points(start[:, None])[0])
+        mode = maximise(density.function(), density.points(start[:, None])[0])
     return _Peak(mode.log_density, density.values(mode.point[None])[:, 0])

@@ -12,8 +12,9 @@ from chainrisk_bayes.inference.density import Density
 from chainrisk_bayes.inference.identification import confounded
 from chainrisk_bayes.inference.likelihood import GRID_TOLERANCE, Likelihood
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood
-from chainrisk_bayes.inference.modes import find_modes
+from chainrisk_bayes.inference.mixtures import Mixture, Run, in_proportion
 from chainrisk_bayes.inference.nuts import CHAINS, Effort, run_nuts
+from chainrisk_bayes.inference.peaks import Peak, find_peaks
 from chainrisk_bayes.inference.priors import Totals, draw_parameters, typical_values
 from chainrisk_bayes.model.chances import Parameter, Pooled
 
@@ -29,7 +30,10 @@ type Derived = Callable[[np.ndarray], Mapping[str, np.ndarray]]
 
 @dataclass(frozen=True)
 class Sample:
-    """`table` holds `CHAINS` whole chains, which may be more draws than were asked for."""
+    """`table` holds `CHAINS` whole chains, which may be more draws than were asked for.
+
+    Unless it is `in_proportion`, the posterior has peaks that did not get their due share of the draws.
+    """
 
     table: np.ndarray
     diverged: np.ndarray
@@ -37,6 +41,7 @@ class Sample:
     effort: Effort
     confounded: list[list[str]]
     grid_error: float
+    in_proportion: bool
 
     def is_final(self) -> bool:
         """Whether the draws can be trusted, or more effort would not help."""
@@ -59,7 +64,8 @@ class Sampler:
         self.names = names
         self.totals = totals
         self.likelihood = likelihood
-        self.has_false_peaks = False
+        self.has_other_peaks = False
+        self._has_all_peaks = True
         self._given_counts = draw_parameters(parameters, 64, 0, totals)
 
     def _density(self, centred: Collection[str] = ()) -> Density:
@@ -69,12 +75,18 @@ class Sampler:
         return Density(self.parameters, self.names, self.totals, held, log_likelihood, centred)
 
     def peaks(self) -> np.ndarray:
-        """Return a table with the posterior's modes, the highest first, after fitting the latents' grid to them."""
+        """Return a table with the posterior's modes, the heaviest first, after fitting the latents' grid to them."""
         density = self._density()
         starts = density.held[:, None]
         if self.likelihood:
             starts = np.column_stack([starts, probe_points(self.parameters), self._given_counts[:, :4]])
-        modes, self.has_false_peaks = find_modes(density, density.points(starts, edge=1e-4))
+        # Counts are part of what a run ledger may conflict with. Without one, they are what conflicts.
+        counted = self.totals if self.likelihood else {}
+        prior = Density(self.parameters, self.names, counted, density.held, LogLikelihood.flat())
+        found = find_peaks(density.function(), prior.function(), prior.firm, density.points(starts, edge=1e-4))
+        modes = found.rivals
+        self.has_other_peaks = found.found > 1
+        self._has_all_peaks = found.complete
         table = density.values(np.array([mode.point for mode in modes]))
         if self.likelihood:
             if not np.isfinite(modes[0].log_density):
@@ -93,12 +105,13 @@ class Sampler:
         efforts = [_CAREFUL, _UTMOST] if groups else [_QUICK, _CAREFUL, _UTMOST]
         centred: set[str] = set()
         for effort in efforts:
-            table, diverged, grid_error = self._run(peaks, centred, each, effort, seed, progress)
+            table, mixture, grid_error = self._run(peaks, centred, each, effort, seed, progress)
             rows = dict(zip(self.parameters, table, strict=True))
             sampled = {name: rows[name] for name in self.names}
             mixing = Mixing.of(sampled | dict(derived(table)), CHAINS)
-            sample = Sample(table, diverged, mixing, effort, groups, grid_error)
-            if sample.is_final():
+            is_whole = mixture.weighed and self._has_all_peaks
+            sample = Sample(table, mixture.diverged, mixing, effort, groups, grid_error, is_whole)
+            if sample.is_final() or not self._has_all_peaks:
                 break
             centred = {name for name in self.names if _is_well_measured_level(self.parameters[name], rows)}
         return sample
@@ -113,19 +126,32 @@ class Sampler:
 
     def _run(
         self, peaks: np.ndarray, centred: Collection[str], each: int, effort: Effort, seed: int, progress: bool | None
-    ) -> tuple[np.ndarray, np.ndarray, float]:
-        """Return draws of all parameters, the divergences and the grid's error. Draw again if the grid was refined."""
+    ) -> tuple[np.ndarray, Mixture, float]:
+        """Return draws of all parameters, the points behind them and the grid's error. Draw again on a refined grid."""
         while True:
             density = self._density(centred)
-            points, diverged = run_nuts(density, list(density.points(peaks)), each, effort, seed, progress)
+            mixture = _on_peaks(density, peaks, each, effort, seed, progress)
+            points = mixture.points
             rows = dict(zip(self.parameters, density.values(points), strict=True))
             given = {name: rows[name] for name in self.names}
             table = draw_parameters(self.parameters, len(points), seed, self.totals, given)
             if not self.likelihood:
-                return table, diverged, 0.0
+                return table, mixture, 0.0
             grid_error = self.likelihood.refine(table[:, :: len(points) // _GRID_DRAWS], 3 * GRID_TOLERANCE)
             if self.likelihood.log_likelihood is density.log_likelihood:
-                return table, diverged, grid_error
+                return table, mixture, grid_error
+
+
+def _on_peaks(
+    density: Density, table: np.ndarray, each: int, effort: Effort, seed: int, progress: bool | None
+) -> Mixture:
+    function = density.function()
+    peaks = [Peak(function, function(point)[0], point) for point in density.points(table)]
+
+    def run_from(peak: Peak) -> Run:
+        return run_nuts(density, peak, each, effort, seed + peaks.index(peak), progress, scattered=len(peaks) == 1)
+
+    return in_proportion(peaks, run_from, np.random.default_rng([seed, effort.tune, len(peaks)]))
 
 
 def _is_well_measured_level(parameter: Parameter, rows: Mapping[str, np.ndarray]) -> bool:

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.inference.convergence import Mixing
+from chainrisk_bayes.inference.convergence import LEAST_EFFECTIVE, Mixing
 from chainrisk_bayes.inference.fitting import added
 from chainrisk_bayes.inference.posterior import Posterior, chains_for
 from chainrisk_bayes.inference.priors import generator
 from chainrisk_bayes.ledger.evidence import Counts
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.trees.conflicts import Weighed, conflict_draws
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.deviates import values_given
 from chainrisk_bayes.trees.expressions import Expression, compute
@@ -38,14 +39,18 @@ def fit_tree(tree: Tree, evidence: Sequence[Counts], draws: int, seed: int) -> t
     )
     drawn: dict[str, np.ndarray] = {}
     to_sample = []
+    in_conflict = []
     for group in groups:
         exact = _conjugate_draws(group, draws, seed)
         if exact is None:
             exact = grid_draws(group, draws, generator(seed, group.deviates[0]))
-        if exact is None:
-            to_sample.append(group)
-        else:
+        if exact is not None:
             drawn[group.deviates[0]] = exact
+        elif weighed := conflict_draws(group, draws, generator(seed, group.deviates[0])):
+            drawn |= weighed.drawn
+            in_conflict.append(weighed)
+        else:
+            to_sample.append(group)
     if to_sample:
         from chainrisk_bayes.trees.sampling import CHAINS, sample_groups  # PyMC takes seconds to import.
 
@@ -53,6 +58,8 @@ def fit_tree(tree: Tree, evidence: Sequence[Counts], draws: int, seed: int) -> t
         for run in runs:
             drawn |= {name: values[run.kept(draws)] for name, values in run.drawn.items()}
         posterior = _with_runs(posterior, runs, CHAINS)
+    for weighed in in_conflict:
+        posterior = _with_weighed(posterior, weighed)
 
     notices = [remark for ledger in evidence for remark in ledger.notices]
     for group in groups:
@@ -106,6 +113,26 @@ def _with_runs(posterior: Posterior, runs: Sequence["Run"], chains: int) -> Post
         unsettled=unsettled,
         libraries=("pymc", "pytensor"),
         notices=notices,
+    )
+
+
+def _with_weighed(posterior: Posterior, weighed: Weighed) -> Posterior:
+    """Add the record of deviates that were drawn around several peaks."""
+    names = sorted(weighed.drawn)
+    subject = f"The posterior of {listed(names)} has several peaks, far from the prior"
+    unsettled = names if weighed.effective < LEAST_EFFECTIVE else []
+    if unsettled:
+        remedy = "Count the parts of the event apart, or loosen the deviate that is wrong."
+        remark = notice("not_settled", f"{subject}, which the sampler could not all weigh. {remedy}", names)
+    else:
+        remark = notice("numerical_error", f"{subject}. It comes from importance sampling around them.", names)
+    return replace(
+        posterior,
+        sampled=sorted([*posterior.sampled, *names]),
+        r_hat=posterior.r_hat | dict.fromkeys(names, 1.0),  # The draws are independent.
+        effective_draws=posterior.effective_draws | dict.fromkeys(names, weighed.effective),
+        unsettled=[*posterior.unsettled, *unsettled],
+        notices=[*posterior.notices, remark],
     )
 
 

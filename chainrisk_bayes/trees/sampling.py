@@ -22,7 +22,7 @@ from chainrisk_bayes.trees.likelihood import Group, PriorDraws
 from chainrisk_bayes.trees.priors import Drawn
 from chainrisk_bayes.trees.pymc_model import TreeModel
 
-CHAINS = 8  # Nothing searches for modes beforehand, so more chains than usual have to agree.
+CHAINS = 8  # Only far modes are searched for beforehand, so more chains than usual have to agree.
 _PILOT_DRAWS = 1000
 _MOST_DENSE = 40
 
