@@ -1,6 +1,7 @@
 """What the study of a pipeline and that of a fault tree have in common: top events, notices and verdicts."""
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,7 @@ from chainrisk_bayes.study.checks.frequencies import Frequency
 from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions
 from chainrisk_bayes.study.estimates import estimate
-from chainrisk_bayes.study.verdicts import Accuracy, Verdict, chance_met, verdict
+from chainrisk_bayes.study.verdicts import Accuracy, Verdict, chance_met, stated_chance_met, verdict
 from chainrisk_bayes.wording import counted
 
 _FEWEST_DRAWS = 40
@@ -33,12 +34,16 @@ ALARMS_ON_NAMES = (*OF_PARAMETERS, "not_settled", "approximation_too_rough", "co
 
 @dataclass(frozen=True, eq=False)
 class TopChance:
-    """Draws of a top event's chance. `errors` are those of its computation, as the summary names them."""
+    """Draws of a top event's chance. `errors` are those of its computation, as the summary names them.
+
+    The ends of its interval may lie up to `reach` beyond those of the draws.
+    """
 
     draws: np.ndarray
     definition: str
     target: float | None = None
     errors: Mapping[str, float] = field(default_factory=dict)
+    reach: float = 0.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -74,7 +79,12 @@ class TopEstimate(TopChance):
 
     @property
     def model_figures(self) -> Mapping[str, float]:
-        return estimate(self.draws)
+        figures = estimate(self.draws)
+        if self.reach > figures["high"] - figures["low"]:
+            figures["sd"] = math.nan
+        if not self.reach:
+            return figures
+        return figures | {"low": max(figures["low"] - self.reach, 0.0), "high": min(figures["high"] + self.reach, 1.0)}
 
     @property
     def reason(self) -> str:
@@ -242,7 +252,7 @@ class BaseStudy(ABC):
     def chance_of_meeting(self, top: str, target: float) -> float | None:
         """Return the probability behind a verdict, unless neither the model nor the ledger can give one."""
         if not self.alarms_on(top):
-            return chance_met(self.chance(top).draws, target)
+            return stated_chance_met(self.chance(top).draws, target, self.accuracy(top))
         own = self.own_count(top)
         return chance_met(own.standing.draws, target) if own and own.complete else None
 

@@ -6,6 +6,7 @@ frequencies have beyond their noise. Repeating this on counts drawn from the ans
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,21 +26,39 @@ _NEWTON_STEPS = 8
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """`monte_carlo_error` is the standard error of the draws' mean, `interval_error` that of their interval's ends."""
+    """`monte_carlo_error` is the standard error of the draws' mean, `interval_error` that of their interval's ends.
+
+    `hidden` bounds the mean of a part that was simulated too rarely to show how it varies between the draws.
+    """
 
     draws: np.ndarray
     runs: int
     events: int
     monte_carlo_error: float
     interval_error: float
+    hidden: float = 0.0
+
+    @property
+    def reach(self) -> float:
+        """How far the hidden part can move an end of the interval, by Markov's inequality."""
+        return self.hidden / LOW
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The credible interval, or bounds on it."""
+        low, high = np.quantile(self.draws, LOW_AND_HIGH).tolist()
+        return max(low - self.reach, 0.0), min(high + self.reach, 1.0)
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether the hidden part makes up much of the interval."""
+        low, high = self.ends
+        return self.reach > max((high - low) / 10, high / 100)
 
     def summary(self) -> dict[str, float]:
-        """Return the figures, with no interval where too few events hide it."""
-        low = high = math.nan
-        if self.events >= FEW_EVENTS:
-            low, high = np.quantile(self.draws, LOW_AND_HIGH).tolist()
+        low, high = self.ends
         return {
-            "mean": self.events / self.runs,
+            "mean": float(self.draws.mean()),
             "low": low,
             "high": high,
             "monte_carlo_error": self.monte_carlo_error,
@@ -59,16 +78,39 @@ def denoised(counts: np.ndarray, each: int, inputs: np.ndarray, seed: int | None
 
     rarer = min(events, runs - events)
     if not len(varying) or rarer < FEW_EVENTS:
-        hidden_spread = 2 * rarer / runs if len(varying) else 0.0
-        return Estimate(np.full(len(counts), events / runs), runs, events, error, error + hidden_spread)
+        hidden = rarer / runs + 2 * error if len(varying) else 0.0
+        return Estimate(np.full(len(counts), events / runs), runs, events, error, error, hidden)
     with small_matrices():
         draws = _smoothed(frequencies, each, varying)
         interval_error = _bootstrap_error(draws, each, varying, seed)
     return Estimate(draws, runs, events, error, max(error, interval_error))
 
 
-def denoised_roughly(counts: np.ndarray, each: int) -> np.ndarray:
+def mixed(parts: Sequence[tuple[np.ndarray, Estimate]]) -> Estimate:
+    """Return the estimate over strata, from each one's chance in each draw. It has the runs and events of the last."""
+    _, last = parts[-1]
+    mean_errors = [weights.mean() * part.monte_carlo_error for weights, part in parts]
+    interval_error = hidden = 0.0
+    for weights, part in parts:
+        large_weight = float(max(weights.mean(), np.quantile(weights, HIGH)))
+        interval_error += large_weight * part.interval_error
+        hidden += large_weight * part.hidden
+    draws = np.sum([weights * part.draws for weights, part in parts], axis=0)
+    return Estimate(np.minimum(draws, 1), last.runs, last.events, math.hypot(*mean_errors), interval_error, hidden)
+
+
+def widest(mean: float, count: int) -> np.ndarray:
+    """Return draws of a rare chance with about the widest interval that their mean allows: all of it lies in a few."""
+    few = min(math.ceil(LOW * count) + 1, count)
+    draws = np.zeros(count)
+    draws[np.random.default_rng(0).choice(count, few, replace=False)] = min(mean * count / few, 1)
+    return draws
+
+
+def denoised_roughly(counts: np.ndarray, each: int, *, uncertain: bool) -> np.ndarray:
     """Return the draws by shrinkage alone, which is quick however many parameters there are."""
+    if uncertain and counts.sum() < FEW_EVENTS:
+        return widest(counts.mean() / each, len(counts))
     no_inputs = np.empty((0, len(counts)))
     return _smoothed(counts / each, each, no_inputs)
 

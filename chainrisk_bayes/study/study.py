@@ -69,14 +69,16 @@ class Study(BaseStudy):
     def chance(self, top: str) -> TopChance:
         event = self.model.top_events[top]
         errors = {}
+        reach = 0.0
         if event.timed:
             draws = self.timed[top].draws
+            reach = self.timed[top].reach
             errors["monte_carlo_error"] = self.timed[top].monte_carlo_error
         else:
             draws = self.chances.tops[top]
         if top in self.chances.errors:
             errors["relative_error"] = self.chances.errors[top]
-        return TopChance(draws, str(event.when), event.target, errors)
+        return TopChance(draws, str(event.when), event.target, errors, reach)
 
     def accuracy(self, top: str) -> Accuracy:
         if self.model.top_events[top].timed:

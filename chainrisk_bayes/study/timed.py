@@ -2,16 +2,17 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from chainrisk_bayes.model.chances import ALWAYS, NEVER, Parameter
 from chainrisk_bayes.model.description import Model, TopEvent
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.simulation.layout import LANES
 from chainrisk_bayes.simulation.tally import tally
-from chainrisk_bayes.study.denoising import FEW_EVENTS, LOW_AND_HIGH, Estimate, denoised
+from chainrisk_bayes.study.denoising import FEW_EVENTS, LOW_AND_HIGH, Estimate, denoised, mixed
 from chainrisk_bayes.study.verdicts import Accuracy, verdict
 
 FIRST_RUNS = 500_000
@@ -19,6 +20,8 @@ MOST_WORK = 150_000_000  # Runs times nodes: a few seconds. Not a time, so that 
 OVERHEAD = 4  # What a run costs apart from its nodes, in nodes.
 MARGIN = 3
 PRECISION = 0.025  # The error of the interval's ends that is good enough, relative to its width.
+_RARE = 0.05  # The mean chance of a shock that is worth holding on.
+_MOST_STRATA = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +32,12 @@ class TimedChance(Estimate):
 
     @property
     def accuracy(self) -> Accuracy:
-        """A verdict has to hold even if the interval is off by three standard errors."""
-        return Accuracy(absolute=MARGIN * self.interval_error)
+        """A verdict has to hold even if the interval is off by three standard errors, and by all that is hidden."""
+        return Accuracy(absolute=_margin(self), hidden=self.hidden)
+
+
+def _margin(estimate: Estimate) -> float:
+    return MARGIN * estimate.interval_error + estimate.reach
 
 
 def timed_top_events(model: Model, table: np.ndarray, latencies: np.ndarray, seed: int) -> dict[str, TimedChance]:
@@ -47,7 +54,56 @@ def timed_top_events(model: Model, table: np.ndarray, latencies: np.ndarray, see
 def simulated_chances(
     model: Model, tops: Sequence[TopEvent], table: np.ndarray, latencies: np.ndarray, seed: int | None
 ) -> dict[str, Estimate]:
-    """Simulate in growing rounds, until the chances are precise and the verdicts clear, or the work is spent."""
+    """Return the events' chances. One that is too rare to see is simulated again with each rare shock held on."""
+    estimates = _in_rounds(model, tops, table, latencies, seed, lambda _, estimate: estimate)
+    rare = [top for top in tops if estimates[top.name].events < FEW_EVENTS]
+    shocks = _rare_shocks(model, table)
+    if not (rare and shocks):
+        return estimates
+
+    # A shock's stratum holds the runs in which it is the first that is active. The last stratum has none active.
+    strata: list[tuple[np.ndarray, dict[str, Estimate]]] = []
+    calm = np.ones(table.shape[1])
+    for name, chance in shocks.items():
+        during = with_shock_held(model, name, active=True)
+        strata.append((calm * chance, _in_rounds(during, rare, table, latencies, seed, None)))
+        model = with_shock_held(model, name, active=False)
+        calm = calm * (1 - chance)
+
+    def over_strata(top: str, when_calm: Estimate) -> Estimate:
+        return mixed([*((weights, found[top]) for weights, found in strata), (calm, when_calm)])
+
+    return estimates | _in_rounds(model, rare, table, latencies, seed, over_strata)
+
+
+def with_shock_held(model: Model, shock: str, *, active: bool) -> Model:
+    """Return the model in which a shock is on, or off, in every run. It takes the same table of draws."""
+    held = dataclasses.replace(model.shocks[shock], probability=ALWAYS if active else NEVER)
+    return dataclasses.replace(model, contexts={**model.contexts, shock: held})
+
+
+def _rare_shocks(model: Model, table: np.ndarray) -> dict[str, np.ndarray]:
+    """Return draws of the chance of each rare shock that is independent of all else in a run, the likeliest first."""
+    chances = {}
+    for name, shock in model.shocks.items():
+        if isinstance(shock.probability, Parameter):
+            chances[name] = table[model.index[shock.probability.name]]
+    rare = sorted((name for name in chances if 0 < chances[name].mean() < _RARE), key=lambda n: -chances[n].mean())
+    return {name: chances[name] for name in rare[:_MOST_STRATA]}
+
+
+def _in_rounds(
+    model: Model,
+    tops: Sequence[TopEvent],
+    table: np.ndarray,
+    latencies: np.ndarray,
+    seed: int | None,
+    whole: Callable[[str, Estimate], Estimate] | None,
+) -> dict[str, Estimate]:
+    """Simulate in growing rounds, until the chances are precise and the verdicts clear, or the work is spent.
+
+    `whole` makes a top event's estimate from that of these runs. Without it, there is one round.
+    """
     model = dataclasses.replace(model, top_events={top.name: top for top in tops})
     draws = table.shape[1]
     inputs = np.vstack([table, latencies.reshape(-1, draws)])
@@ -65,6 +121,9 @@ def simulated_chances(
         for name in counts:
             counts[name] += tallied.by_draw[name]
         estimates = {name: denoised(total, done, inputs, seed) for name, total in counts.items()}
+        if whole is None:
+            return estimates
+        estimates = {name: whole(name, estimate) for name, estimate in estimates.items()}
 
         next_round = min(3 * done, affordable - done) // LANES * LANES
         is_spent = next_round < done // 2
@@ -76,7 +135,7 @@ def _verdict_is_unclear(top: TopEvent, estimate: Estimate) -> bool:
     """Return whether the verdict might be another without the simulation's error."""
     if top.target is None:
         return False
-    margin = MARGIN * estimate.interval_error
+    margin = _margin(estimate)
     strict = verdict(estimate.draws, top.target, Accuracy(absolute=margin))
     lenient = verdict(estimate.draws, top.target, Accuracy(absolute=-margin))
     return strict != lenient
@@ -87,20 +146,31 @@ def _settled(top: TopEvent, estimate: Estimate, growth: float) -> bool:
     if _verdict_is_unclear(top, estimate):
         return False
     low, high = np.quantile(estimate.draws, LOW_AND_HIGH).tolist()
-    is_precise = estimate.interval_error <= PRECISION * max(high - low, high / 3)
+    is_precise = estimate.interval_error + estimate.reach <= PRECISION * max(high - low, high / 3)
     stays_too_rare = (estimate.events + 3) * growth < FEW_EVENTS
     return is_precise or stays_too_rare
+
+
+def is_too_rare(estimate: Estimate) -> bool:
+    """Whether there are only bounds on the interval, or the mean itself is rough."""
+    is_rough = estimate.monte_carlo_error * math.sqrt(FEW_EVENTS) > estimate.draws.mean()
+    return estimate.is_bound or bool(is_rough)
+
+
+def too_rare(event: str, estimate: Estimate) -> str:
+    upper_bound = estimate.draws.mean() + 2 * estimate.monte_carlo_error
+    text = f"{event} is too rare for {estimate.runs:,} simulated runs to resolve."
+    text += f" Its mean chance is below about {upper_bound:.2g}."
+    if estimate.is_bound:
+        text += " Its low and high are bounds: the credible interval lies between them."
+    return text
 
 
 def _shortfalls(top: TopEvent, estimate: Estimate) -> tuple[Notice, ...]:
     texts = []
     width = np.ptp(np.quantile(estimate.draws, LOW_AND_HIGH))
-    if estimate.events < FEW_EVENTS:
-        upper_bound = estimate.events / estimate.runs + 2 * estimate.monte_carlo_error
-        texts.append(
-            f"{top.name} happened in only {estimate.events} of {estimate.runs:,} simulated runs, too few to show a "
-            f"credible interval. Its mean chance is below about {upper_bound:.2g}."
-        )
+    if is_too_rare(estimate):
+        texts.append(too_rare(top.name, estimate))
     elif 0 < width < 8 * estimate.interval_error:
         texts.append(
             f"The interval of {top.name} is about as narrow as simulation can tell: its ends have a Monte Carlo "
@@ -108,7 +178,7 @@ def _shortfalls(top: TopEvent, estimate: Estimate) -> tuple[Notice, ...]:
         )
     if _verdict_is_unclear(top, estimate):
         texts.append(
-            f"{top.name} is undecided because its target lies within the Monte Carlo error "
-            f"({estimate.interval_error:.2g}) of its interval's end, after {estimate.runs:,} simulated runs."
+            f"{top.name} is undecided because its target lies within the simulation's margin "
+            f"({_margin(estimate):.2g}) of its interval's end, after {estimate.runs:,} simulated runs."
         )
     return tuple(notice("simulation_too_short", text, [top.name]) for text in texts)

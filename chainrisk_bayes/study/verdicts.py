@@ -18,12 +18,14 @@ _ROUNDING = 1e-12  # So that a chance which equals its target in arithmetic does
 class Accuracy:
     """How far draws may be off by their computation. That counts against met and against missed alike.
 
-    `unseen` is the chance of the scenarios that a sample of them can have missed.
+    `unseen` is the chance of the scenarios that a sample of them can have missed. `hidden` bounds the mean of a part
+    whose spread over the draws is unknown; `absolute` allows for it.
     """
 
     relative: float = 0.0
     absolute: float = 0.0
     unseen: float = 0.0
+    hidden: float = 0.0
 
 
 EXACT = Accuracy()
@@ -43,6 +45,16 @@ def sides(draws: np.ndarray, target: float, accuracy: Accuracy = EXACT) -> tuple
     error = draws * min(accuracy.relative, 1e300) + accuracy.absolute
     can_be_seen = target >= min(2 * accuracy.unseen, 1)
     return within(np.minimum(draws + error, 1), target) & can_be_seen, ~within(draws - error, target)
+
+
+def stated_chance_met(draws: np.ndarray, target: float, accuracy: Accuracy) -> float | None:
+    """Return the probability that a target holds, or None if the draws' error leaves that wide open."""
+    least = chance_met(np.minimum(draws + accuracy.absolute, 1), target)
+    if chance_met(draws - accuracy.absolute, target) - least > 0.5:
+        return None
+    if accuracy.hidden and 0 < target < 1:
+        return min(chance_met(draws, target), max(1 - accuracy.hidden / target, 0.0))  # By Markov's inequality.
+    return chance_met(draws, target)
 
 
 def verdict(

@@ -44,6 +44,8 @@ def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float |
         levels = _levels(study, name)
         headline = {figure: top.figures[figure] for figure in ("mean", "low", "high")}
         frequency = under_workload(top.headline, workload) if workload else {}
+        if workload and top.reach:
+            frequency |= {f"per_day_{end}": headline[end] * workload.runs_per_day for end in ("low", "high")}
         rows[name] = {**headline, "tier": _highest_tier(levels), **frequency, "basis": top.basis}
         level_rows |= {(name, label): asdict(level) for label, level in levels.items()}
         if top.counted:
@@ -107,11 +109,13 @@ def _levels(study: Study, name: str) -> dict[str, _Level]:
     accuracy = EXACT if top.counted else study.accuracy(name)
     levels = {}
     for label, target in targets.items():
+        word = study.verdict(name, target)
+        spread_is_hidden = top.reach > 0 and top.basis == "model" and word != "met"
         levels[label] = _Level(
             target=target,
             probability_met=study.chance_of_meeting(name, target),
-            verdict=study.verdict(name, target),
-            clean_runs=math.nan if in_doubt else _clean_runs(top.headline, target, accuracy),
+            verdict=word,
+            clean_runs=math.nan if in_doubt or spread_is_hidden else _clean_runs(top.headline, target, accuracy),
             clean_runs_alone=_clean_runs_alone(target),
         )
     return levels

@@ -12,7 +12,7 @@ from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.simulation.encoding import attempts_of
 from chainrisk_bayes.simulation.tally import count_any
 from chainrisk_bayes.study.approximations import approximation_code
-from chainrisk_bayes.study.denoising import denoised_roughly
+from chainrisk_bayes.study.denoising import FEW_EVENTS, denoised_roughly
 from chainrisk_bayes.study.study import Study
 
 MOST_EXACT_WORK = 20_000  # Chances times executions of nodes: a few seconds.
@@ -64,10 +64,12 @@ def _simulated(study: Study, events: Sequence[When]) -> tuple[dict[When, np.ndar
     runs = runs_a_draw * draws
     facts = [list(facts_of(when)) for when in events]
     counts = count_any(study.model, table, runs, 0, facts)
-    chances = {when: denoised_roughly(row, runs_a_draw) for when, row in zip(events, counts, strict=True)}
+    uncertain = bool(np.ptp(table, axis=1).any())
+    rows = zip(events, counts, strict=True)
+    chances = {when: denoised_roughly(row, runs_a_draw, uncertain=uncertain) for when, row in rows}
     text = (
         f"For a model this large, the chances come from {runs:,} simulated runs under {draws} draws. "
         f"A mean p has a Monte Carlo error of √(p/{runs:,}), 0 means under {3 / runs:.1g}, and "
-        "intervals are rough below 1%."
+        f"intervals are rough below 1%. Under {FEW_EVENTS / runs:.1g}, they are the widest that the mean allows."
     )
     return chances, [notice("simulated", text)]

@@ -13,10 +13,10 @@ from chainrisk_bayes.model.description import Fact, Model, TopEvent
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.simulation.latencies import Z99
 from chainrisk_bayes.study.answer import Answer
-from chainrisk_bayes.study.denoising import FEW_EVENTS, Estimate
+from chainrisk_bayes.study.denoising import Estimate
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.timed import simulated_chances
+from chainrisk_bayes.study.timed import is_too_rare, simulated_chances, too_rare
 
 RUNS = 500_000
 LEAST_RUNS = 1000
@@ -119,9 +119,8 @@ def _median_and_interval(label: str, draws: np.ndarray) -> dict[str, float]:
 def _notices(study: Study, chances: Mapping[str, Estimate], late_nodes: pd.DataFrame) -> Iterator[Notice]:
     yield from study.latencies.notices
     for name, chance in chances.items():
-        if chance.events < FEW_EVENTS:
-            text = f"{name} happened in {chance.events} of {chance.runs:,} runs, too few for a credible interval."
-            yield notice("simulation_too_short", text, [name])
+        if is_too_rare(chance):
+            yield notice("simulation_too_short", too_rare(name, chance), [name])
     nodes = study.model.nodes.values()
     untimed = [node.name for node in nodes if node.latency is None and not node.traits.ends_work]
     if study.model.durations and untimed:
@@ -138,7 +137,8 @@ def _advice(percentiles: pd.DataFrame, chances: Mapping[str, Estimate], late_nod
         p99 = _seconds(percentiles["p99"]["duration"])
         lines.append(f"Half of all runs end within {median}, and 99% within {p99}.")
     for name, chance in chances.items():
-        share = f"{100 * chance.events / chance.runs:.3g}% of" if chance.events else f"None of {chance.runs:,}"
+        mean = chance.draws.mean()
+        share = f"{100 * mean:.3g}% of" if mean else f"None of {chance.runs:,}"
         failure = "miss the deadline" if name == "late" else "pass a budget"
         lines.append(f"{share} runs {failure}.")
     if len(late_nodes):

@@ -7,13 +7,12 @@ from typing import Self
 import numpy as np
 
 from chainrisk_bayes.exact.circuits import Exact
-from chainrisk_bayes.model.chances import ALWAYS, NEVER
 from chainrisk_bayes.model.description import TopEvent, When
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
-from chainrisk_bayes.study.denoising import FEW_EVENTS, Estimate
+from chainrisk_bayes.study.denoising import Estimate, widest
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.timed import simulated_chances
+from chainrisk_bayes.study.timed import is_too_rare, simulated_chances, too_rare, with_shock_held
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +47,7 @@ def _with_shock_held(
     study: Study, shock: str, events: Sequence[TopEvent], *, active: bool
 ) -> tuple[dict[str, np.ndarray], list[Notice]]:
     """Return draws of the events' chances while a shock is held on or off in every run."""
-    held = replace(study.model.shocks[shock], probability=ALWAYS if active else NEVER)
-    model = replace(study.model, contexts={**study.model.contexts, shock: held})
+    model = with_shock_held(study.model, shock, active=active)
     state = f"during {shock}" if active else f"without {shock}"
 
     untimed = {event.name: event.when for event in events if not event.timed}
@@ -64,22 +62,22 @@ def _with_shock_held(
     if timed:
         estimates = simulated_chances(model, timed, study.table, study.latencies.draws, study.seed)
         for name, estimate in estimates.items():
-            chances[name] = _never_zero(estimate)
+            chances[name] = _with_doubt(estimate)
             notices += _simulation_notices(f"{name} {state}", estimate, shock)
     return chances, notices
 
 
-def _never_zero(estimate: Estimate) -> np.ndarray:
-    """An event that was never simulated may still happen, and would trip a rule of 1: use the rule of three."""
-    if estimate.events:
-        return estimate.draws
-    return np.full(len(estimate.draws), 3 / estimate.runs)
+def _with_doubt(estimate: Estimate) -> np.ndarray:
+    """Return draws that leave room for what simulation could not see, since that alone may trip a rule of 1."""
+    draws = estimate.draws
+    if estimate.hidden and draws.mean() < 0.5:
+        return np.minimum(draws + widest(estimate.hidden, len(draws)), 1)
+    return draws if draws.any() else np.full(len(draws), 3 / estimate.runs)  # The rule of three.
 
 
 def _simulation_notices(event: str, estimate: Estimate, shock: str) -> list[Notice]:
     text = f"The chance of {event} is simulated, with a Monte Carlo error of {estimate.monte_carlo_error:.1g}."
     notices = [notice("simulated", text, [shock])]
-    if estimate.events < FEW_EVENTS:
-        text = f"The {event} happened in {estimate.events} of {estimate.runs:,} runs, too few to show its uncertainty."
-        notices.append(notice("simulation_too_short", text, [shock]))
+    if is_too_rare(estimate):
+        notices.append(notice("simulation_too_short", too_rare(f"The {event}", estimate), [shock]))
     return notices

@@ -46,7 +46,7 @@ def _panel(ax: Axes, name: str, top: TopEstimate) -> None:
         words = f"{'counted' if top.counted else 'mean'} {mean_words}\n{low_words} to {high_words}"
     else:
         in_view += _around(mean, log=log)
-        words = f"{mean_words},\na point value"
+        words = f"{mean_words},\n" + (f"within {low_words} to {high_words}" if top.reach else "a point value")
     ax.plot([mean, mean], [0, 1.08], color=style.INK, linewidth=1.3, label=words)
     if top.target is not None:
         colour = style.VERDICTS[top.verdict or "undecided"]
