@@ -115,6 +115,8 @@ class FaultTree:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write an Open-PSA file. A name that the format forbids becomes a safe one, labelled with the real one.
 
+        Its top events have this tree's mean and interval, correlations included, or else it is refused.
+
         An earlier export is replaced. Other work, or a file that this tree was read from, needs `overwrite`.
 
         >>> import chainrisk_bayes as cr
@@ -125,7 +127,7 @@ class FaultTree:
         ...     cr.load(f"{folder}/cooling.xml").tree.events["pump_a_pump_b"].label
         '[pump-a pump-b]: common cause of pump-a, pump-b'
         """
-        write_tree(self._sourced.for_file(), path, overwrite)
+        write_tree(self._sourced.exported(), path, overwrite)
 
     def plot(self, top: str | None = None, *, page: int = 1, ax: "Axes | None" = None) -> "Figure":
         """Draw the tree with its mean chances, shaded by criticality, and return the matplotlib figure.

@@ -14,7 +14,7 @@ from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.simulating import simulated_ledger, simulated_tally
 from chainrisk_bayes.arguments import DRAWS, one_top
 from chainrisk_bayes.errors import ChainRiskWarning, ModelError, listed
-from chainrisk_bayes.exact.bayes_net import to_pgmpy
+from chainrisk_bayes.exact.bayes_net import gaps, to_pgmpy
 from chainrisk_bayes.exact.circuits import check_some_end_delivers
 from chainrisk_bayes.fault_tree import FaultTree
 from chainrisk_bayes.files import PathLike
@@ -34,7 +34,14 @@ from chainrisk_bayes.report.sections import model_in_words
 from chainrisk_bayes.result import Names, Result
 from chainrisk_bayes.showing import plot_model
 from chainrisk_bayes.simulation.options import At, NamedShares
-from chainrisk_bayes.study.fitting import check_evidence, fit_study, need_ledgers, read_evidence, warn_of_alarms
+from chainrisk_bayes.study.fitting import (
+    check_evidence,
+    fit_study,
+    need_ledgers,
+    prior_table,
+    read_evidence,
+    warn_of_alarms,
+)
 from chainrisk_bayes.trees import sources
 
 if TYPE_CHECKING:
@@ -351,13 +358,14 @@ class Pipeline:
         """Return a `DiscreteBayesianNetwork` with the parameters at their prior means.
 
         It has a variable for the outcome and for each top event, condition, shock and node outside loops. Its
-        ``graph["notes"]`` state the error of a latent's grid.
+        ``graph["notes"]`` state the error of a latent's grid, and name each top event whose mean it does not give.
 
         >>> import chainrisk_bayes as cr
         >>> cr.example("serial").to_pgmpy().get_parents("answer")
         ['retrieve']
         """
-        return to_pgmpy(self.model, prior_means(self.model.parameters))
+        means = prior_means(self.model.parameters)
+        return to_pgmpy(self.model, means, gaps(self.model, means, prior_table(self.model, seed=0)))
 
     def to_pymc(self, *ledgers: LedgerSource) -> "PyMCModel":
         """Return a `pm.Model` with the priors, the ledgers' likelihood, and each top event as a deterministic.

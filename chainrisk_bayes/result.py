@@ -25,7 +25,7 @@ from chainrisk_bayes.analysis.simulating import simulated_ledger, simulated_tall
 from chainrisk_bayes.analysis.timing.breaker import size_breaker
 from chainrisk_bayes.analysis.timing.percentiles import RUNS, timing
 from chainrisk_bayes.analysis.timing.question import Question
-from chainrisk_bayes.exact.bayes_net import to_pgmpy
+from chainrisk_bayes.exact.bayes_net import gaps, to_pgmpy
 from chainrisk_bayes.fault_tree import FaultTree
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.ledger.reading import LedgerSource
@@ -156,7 +156,7 @@ class Result[P: MadeFromModel]:
         """Return the minimal cut sets, likeliest first, each with its chance, interval and share of the top event.
 
         `order` keeps those of at most so many failures, and `cutoff` those of at least that mean chance. A set with
-        one failure is a `single_point` of failure.
+        one failure is a `single_point` of failure. A shock's hits follow from the shock, and do not count.
 
         >>> import chainrisk_bayes as cr
         >>> steps = cr.serial(cr.stage("draft", 0.1), cr.check("review", 0.8))
@@ -555,11 +555,16 @@ class Result[P: MadeFromModel]:
     def to_pgmpy(self) -> "DiscreteBayesianNetwork":
         """Return a pgmpy network with the parameters at their posterior means.
 
+        Its ``graph["notes"]`` hold the result's alarms, and name each top event whose mean the network does not give.
+
         >>> import chainrisk_bayes as cr
         >>> cr.example("loop").analyze().to_pgmpy().states["gave_up"]
         ['no', 'yes']
         """
-        return to_pgmpy(self.study.model, self.study.table.mean(axis=1))
+        study = self.study
+        means = study.table.mean(axis=1)
+        remarks = [*texts(study.alarms), *gaps(study.model, means, study.table)]
+        return to_pgmpy(study.model, means, remarks)
 
     def __repr__(self) -> str:
         return as_text(study_sections(self.study))

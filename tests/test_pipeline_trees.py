@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -92,7 +93,7 @@ def test_scram_reads_priors_posteriors_and_latents(tmp_path):
         source.fault_tree().save(tmp_path / "tree.xml")
         found = scram(tmp_path / "tree.xml", options=["--uncertainty", "1"])["failure"].probability
         assert found == pytest.approx(source.fault_tree().probabilities()["failure"], rel=0.1)
-        assert "only match the" in (tmp_path / "tree.xml").read_text()
+        assert re.search("only match the|joint draws", (tmp_path / "tree.xml").read_text())
 
 
 def brute_force(tree, top):
@@ -304,3 +305,17 @@ def test_an_export_keeps_real_names_as_labels(tmp_path):
     events = cr.load(tmp_path / "t.xml").tree.events
     assert [event.label.partition(": ")[0] for event in events.values()] == [f"{name}.error" for name in names]
     assert len(set(map(str.lower, safe_names([*names, "A B", "a_b_2"]).values()))) == len(names) + 2
+
+
+@pytest.mark.parametrize("fail", [0.999, {"beta": [2, 2]}])
+def test_a_shock_that_defeats_all_channels_is_a_single_point(fail, tmp_path):
+    channels = cr.redundant("pick", *(cr.stage(name, 1e-3) for name in "abcdefg"), select=1)
+    shocks = {"power": {"probability": 0.01, "affects": list("abcdefg"), "fail": fail}}
+    result = cr.Pipeline(channels, shocks=shocks).analyze(draws=50, seed=1)
+    alone = result.cut_sets(order=1)
+    assert [(len(row.events), row.order, row.single_point) for row in alone.itertuples()] == [(8, 1, True)]
+    assert (result.count_cut_sets(order=1), result.count_cut_sets(order=2)) == (1, 8)
+    (truncated,) = result.fault_tree().bounds().details.values()
+    assert truncated["order"].iloc[0] == 1
+    result.fault_tree().save(tmp_path / "tree.xml")
+    assert cr.load(tmp_path / "tree.xml").analyze(draws=50, seed=1).count_cut_sets(order=1) == 1

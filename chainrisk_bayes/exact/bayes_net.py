@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from pgmpy.models import DiscreteBayesianNetwork
 
 MOST_CELLS = 20_000_000  # In one table.
+_GAP = 0.01  # Relative.
 
 
-def to_pgmpy(model: Model, means: np.ndarray) -> "DiscreteBayesianNetwork":
+def to_pgmpy(model: Model, means: np.ndarray, remarks: Sequence[str] = ()) -> "DiscreteBayesianNetwork":
     """Return the network at these parameters. Its ``graph["notes"]`` say what it approximates or omits."""
     from pgmpy.factors.discrete import TabularCPD
     from pgmpy.models import DiscreteBayesianNetwork
@@ -48,8 +49,26 @@ def to_pgmpy(model: Model, means: np.ndarray) -> "DiscreteBayesianNetwork":
         )
         network.cpds.append(cpd)
     notes += [f"{name} is left out: only simulation gives it." for name, top in model.top_events.items() if top.timed]
-    network.graph.update(name=model.name, notes=notes)
+    network.graph.update(name=model.name, notes=[*remarks, *notes])
     return network
+
+
+def gaps(model: Model, means: np.ndarray, table: np.ndarray) -> list[str]:
+    """Say for which top events a network at the parameters' `means` does not give the mean over a table of draws."""
+    try:
+        at_means = compiled(model).evaluate(means[:, None]).tops
+        over_draws = compiled(model).evaluate(table).tops
+    except LimitError:
+        return ["With every parameter at its mean, a top event may have another chance than its own mean."]
+    found = []
+    for name, draws in over_draws.items():
+        chance = float(at_means[name][0])
+        if abs(chance - draws.mean()) > _GAP * draws.mean() + 4 * draws.std() / math.sqrt(len(draws)):
+            found.append(
+                f"This network gives {name} a chance of {chance:.3g}, where its mean is {draws.mean():.3g}: it has "
+                "every parameter at its mean, and so loses their doubt and their correlations."
+            )
+    return found
 
 
 def _latent_grid(model: Model, means: np.ndarray) -> tuple[Grid, list[str]]:

@@ -15,7 +15,7 @@ _PILOT_DRAWS = 8
 
 
 def tree_contributions(quantified: QuantifiedTree, top: str, draws: int) -> Contributions:
-    """Integrate each initiator's part of dP/dt by Gauss–Legendre. In an imported tree, every event is an initiator."""
+    """Integrate each initiator's part of dP/dt by Gauss–Legendre. In an imported tree, all but hits are initiators."""
     circuit = quantified.solution(top).circuit
     below = quantified.tree.below([top])
     events = list(quantified.tree.events.values())

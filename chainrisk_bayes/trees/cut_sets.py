@@ -50,14 +50,14 @@ class CutSets:
         else:
             order = logic.gathered(likely_order(formula, root))
             budget = quantified.budget // 4
-            truncation = ([number for number, event in enumerate(events) if not event.choice], most)
+            truncation = ([number for number, event in enumerate(events) if event.counts_in_order], most)
         nodes, (diagram,) = diagrams_of(formula, [root], order, budget, truncation)
         if diagram < 0:
             raise TooManyNodes(f"The cut sets of {top} need over {budget:,} diagram nodes.")
 
         level_of = {events[number].name: level for level, number in enumerate(order)}
         choices = [range(level_of[names[0]], level_of[names[-1]] + 1) for names in quantified.tree.choices.values()]
-        is_failure = np.array([events[number].role != "state" for number in order], np.int64)
+        is_failure = np.array([events[number].counts_in_order for number in order], np.int64)
         monotone = logic.formula.monotone(logic.literals[top])
         diagram_is_monotone = monotone and most is None and not choices
         family = minimal_cut_sets(nodes, int(diagram), is_failure, choices, budget, monotone=diagram_is_monotone)
@@ -182,7 +182,9 @@ class CutSets:
         if not single_points:
             return f"No single failure leads to {self.top}."
         lowest_orders = self.table(_SINGLE_POINTS_NAMED + 1 + self.family.count(0), order=1)
-        names = lowest_orders.query("single_point")["events"].map(" with ".join)[:_SINGLE_POINTS_NAMED]
+        sets = lowest_orders.query("single_point")["events"][:_SINGLE_POINTS_NAMED]
+        hits = {event.short or event.name for event in self.quantified.tree.events.values() if event.role == "hit"}
+        names = dict.fromkeys(" with ".join(name for name in events if name not in hits) for events in sets)
         unnamed = single_points - _SINGLE_POINTS_NAMED
         more = f" and {unnamed:,} more" if unnamed > 0 else ""
         return f"Single points of failure: {listed(names)}{more}. Put a barrier behind the likeliest."

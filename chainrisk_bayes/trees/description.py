@@ -7,6 +7,7 @@ from functools import cached_property
 from chainrisk_bayes.trees.expressions import Value, is_deviate, parameters_in
 
 OPERATORS = ("and", "or", "atleast", "not", "xor", "nand", "nor", "iff", "imply", "cardinality")
+ALARM_NOTE = "The result that this tree was exported from had an alarm, so its chances are in doubt"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ class BasicEvent:
     choice: str = ""
     short: str = ""
     undeveloped: bool = False
+
+    @property
+    def counts_in_order(self) -> bool:
+        """Whether it adds to a cut set's order. A state is no failure, and a hit follows from its shock."""
+        return self.role not in ("state", "hit")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import assert_never
 import numpy as np
 
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
-from chainrisk_bayes.errors import ModelError, listed
+from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.inference.priors import draw_parameters, generator, prior_means, share_groups
 from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Parameter, Pooled
 from chainrisk_bayes.model.description import Model
@@ -60,7 +60,7 @@ def fixed_values(tree: Tree) -> dict[str, float]:
     known = point_values(tree.parameters)
     values: dict[str, Value] = {}
     for name, event in tree.events.items():
-        of_a_pipeline = event.choice or event.layer or event.role == "hit"
+        of_a_pipeline = event.choice or event.layer or (event.role == "hit" and not event.item)
         if not of_a_pipeline and not isinstance(event.chance, str):
             values[name] = event.chance
     values.update(tree.parameters)
@@ -91,8 +91,6 @@ def widened(tree: Tree, error_factor: float) -> Tree:
 
 def matched_to(tree: Tree, drawn: Drawn) -> Tree:
     """Return the tree with some deviates changed to the mean and variance of their draws."""
-    if not drawn:
-        return tree
     parameters = dict(tree.parameters)
     for name, draws in drawn.items():
         mean = float(draws.mean())
@@ -101,8 +99,7 @@ def matched_to(tree: Tree, drawn: Drawn) -> Tree:
             parameters[name] = call("normal-deviate", mean, math.sqrt(variance))
         else:
             parameters[name] = _matching(mean, variance, is_chance=draws.max() <= 1)
-    note = f"The deviates of {listed(drawn)} only match the posterior's mean and deviation, and lose its correlations."
-    return replace(tree, parameters=parameters, notes=(*tree.notes, note))
+    return replace(tree, parameters=parameters)
 
 
 def conditional_name(share: str) -> str:

@@ -17,7 +17,8 @@ type AnyStudy = Study | TreeStudy
 
 @kept_with_study
 def pipeline_trees(study: Study, top: str) -> PipelineTreeSet:
-    return PipelineTreeSet(study.model, top, study.table, fitted=bool(study.ledger_names))
+    fitted = bool(study.ledger_names)
+    return PipelineTreeSet(study.model, top, study.table, fitted=fitted, sampled=study.posterior.sampled)
 
 
 def whole_tree(study: AnyStudy, top: str) -> QuantifiedTree:

@@ -1,6 +1,6 @@
 """A fault tree with the source of its draws: its own deviates, a pipeline's priors, or a study."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,10 +16,11 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.fitting import need_ledgers, prior_table
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.description import ALARM_NOTE, Tree
+from chainrisk_bayes.trees.exporting import for_file
 from chainrisk_bayes.trees.fitting import fit_tree
 from chainrisk_bayes.trees.from_pipeline.quantified import PipelineTreeSet
-from chainrisk_bayes.trees.priors import Drawn, draw_deviates, matched_to, pipeline_draws, widened
+from chainrisk_bayes.trees.priors import Drawn, draw_deviates, pipeline_draws, widened
 from chainrisk_bayes.trees.quantified import QuantifiedTree
 from chainrisk_bayes.trees.questions import AnyStudy, pipeline_trees
 from chainrisk_bayes.trees.study import TreeStudy
@@ -44,9 +45,17 @@ class SourcedTree:
     def in_doubt(self) -> bool:
         return isinstance(self.origin, BaseStudy) and bool(self.origin.alarms)
 
+    def exported(self) -> Tree:
+        """Return the tree for a file, with a note for each of its origin's alarms."""
+        tree = self.for_file()
+        alarms = self.origin.alarms if isinstance(self.origin, BaseStudy) else ()
+        notes = [f"{ALARM_NOTE} ({alarm.code}). {alarm.text}" for alarm in alarms]
+        return replace(tree, notes=(*notes, *tree.notes))
+
 
 def of_deviates(tree: Tree) -> SourcedTree:
-    return SourcedTree(QuantifiedTree(tree, draw_deviates(tree, DRAWS, seed=0)), partial(matched_to, tree, {}))
+    quantified = QuantifiedTree(tree, draw_deviates(tree, DRAWS, seed=0))
+    return SourcedTree(quantified, partial(for_file, quantified, (), ()))
 
 
 def of_priors(model: Model, top: str) -> SourcedTree:
@@ -61,9 +70,13 @@ def of_study(study: AnyStudy, top: str | None) -> SourcedTree:
         return SourcedTree(trees.shown, trees.for_file, study)
     whole = study.quantified
     tree = study.tree if top is None else replace(study.tree, tops=(study.one_top(top),))
-    fitted = {name: draws for name, draws in whole.drawn.items() if name in study.posterior.informed}
     narrowed = QuantifiedTree(tree, whole.drawn, whole.budget, like=whole)
-    return SourcedTree(narrowed, partial(matched_to, tree, fitted), study)
+    posterior = study.posterior
+    inexact = {*posterior.informed, *posterior.sampled, *posterior.trials}
+    joint: Collection[str] = posterior.sampled
+    if any(event.layer for event in tree.events.values()):  # The draws are a pipeline's, which has other names.
+        inexact = joint = set(tree.deviates)
+    return SourcedTree(narrowed, partial(for_file, narrowed, inexact, joint), study)
 
 
 def analyze(sourced: SourcedTree, draws: int | None, seed: int | None) -> TreeStudy:

@@ -1,16 +1,19 @@
 """The fault trees of a pipeline for a table of draws, with each latent's grid as fine as it needs to be."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from chainrisk_bayes.errors import LimitError, listed
+from chainrisk_bayes.model.chances import LogNormal, Pooled
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.trees.cut_sets import CutSets
 from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.exporting import for_file
 from chainrisk_bayes.trees.from_pipeline.pipelines import pipeline_tree
-from chainrisk_bayes.trees.priors import matched_to, pipeline_deviates, pipeline_draws
+from chainrisk_bayes.trees.priors import conditional_name, pipeline_deviates, pipeline_draws
 from chainrisk_bayes.trees.quantified import QuantifiedTree
 
 _LEVELS = (3, 5, 9, 13, 19, 27, 41, 61, 91, 137, 205)
@@ -22,10 +25,13 @@ _TRIAL_DRAWS = 32
 class PipelineTreeSet:
     """The trees of one top event. In `plain` and `whole`, latents are summed out rather than shown as levels."""
 
-    def __init__(self, model: Model, top: str, table: np.ndarray, *, fitted: bool) -> None:
+    def __init__(
+        self, model: Model, top: str, table: np.ndarray, *, fitted: bool, sampled: Collection[str] = ()
+    ) -> None:
         self.model = model
         self.top = top
         self.fitted = fitted
+        self._sampled = sampled
         self._parameters, self._matched = pipeline_deviates(model)
         self._drawn = pipeline_draws(model, table)
         self._tree = pipeline_tree(model, top, self._parameters)
@@ -52,15 +58,18 @@ class PipelineTreeSet:
         return QuantifiedTree(replace(tree, notes=plain.notes), self._drawn)
 
     def for_file(self) -> Tree:
-        """Return the shown tree as a file can hold it: with deviates that match the posterior, if there is one."""
-        tree = self.shown.tree
-        if self.fitted:
-            return matched_to(tree, self.shown.drawn)
-        matched = [name for name in self._matched if name in tree.parameters]
-        if not matched:
-            return tree
-        note = f"The deviates of {listed(matched)} only match the prior's mean and deviation."
-        return replace(tree, notes=(*tree.notes, note))
+        """Return the shown tree as a file can hold it."""
+        parameters = self.model.parameters
+        joint = {*self._sampled, *map(conditional_name, self._sampled), *self._matched}
+        for prior in (parameter.prior for parameter in parameters.values()):
+            if isinstance(prior, Pooled):
+                joint |= {prior.centre, prior.spread}
+        inexact = {*self._matched}
+        if self.fitted:  # Only the sampler moves a lognormal.
+            unmoved = {name for name in parameters if isinstance(parameters[name].prior, LogNormal)} - joint
+            inexact |= self._drawn.keys() - unmoved
+        written = for_file(self.plain, inexact, joint)
+        return replace(self.shown.tree, parameters=written.parameters, notes=written.notes)
 
     def _on_fine_grid(self, tree: Tree) -> QuantifiedTree:
         quantified = QuantifiedTree(tree, self._drawn)

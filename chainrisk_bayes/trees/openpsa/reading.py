@@ -9,7 +9,7 @@ from typing import NamedTuple
 from chainrisk_bayes.errors import LimitError, ModelError, listed, suggest
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.source_names import by_source_name
-from chainrisk_bayes.trees.description import OPERATORS, BasicEvent, Gate, HouseEvent, Tree
+from chainrisk_bayes.trees.description import ALARM_NOTE, OPERATORS, BasicEvent, Gate, HouseEvent, Tree
 from chainrisk_bayes.trees.expressions import Value, compute, operator_of, parameters_in
 from chainrisk_bayes.trees.functions import Numbers
 from chainrisk_bayes.trees.openpsa.common_cause import (
@@ -84,6 +84,9 @@ class _Reader:
         )
 
     def _notes(self, used: set[str], parameters: Mapping[str, Value]) -> Iterator[str]:
+        for root in self.definitions.documents.roots:
+            _, attributes = self._remarks(root)
+            yield from (text for text in attributes.values() if text.startswith(ALARM_NOTE))
         unused = [name for name in self.events if name not in used]
         if unused:
             yield f"These basic events are under no gate: {listed(unused)}."
@@ -125,7 +128,8 @@ class _Reader:
         label, attributes = self._remarks(definition.element)
         chance = self.values.only(definition.element, definition)
         undeveloped = attributes.get("flavor") == "undeveloped"
-        self.events[name] = BasicEvent(name, chance, label, item=name, undeveloped=undeveloped)
+        role = "hit" if attributes.get("follows") == "common-cause" else "initiator"
+        self.events[name] = BasicEvent(name, chance, label, role, item=name, undeveloped=undeveloped)
 
     def _house(self, definition: Definition) -> None:
         inside = list(self.children(definition.element))

@@ -10,7 +10,7 @@ from lxml import etree
 from chainrisk_bayes.files import PathLike, expanded, sha256_of
 from chainrisk_bayes.guard.inputs import Input
 from chainrisk_bayes.guard.outputs import Content, Output
-from chainrisk_bayes.trees.description import Gate, Tree
+from chainrisk_bayes.trees.description import ALARM_NOTE, Gate, Tree
 from chainrisk_bayes.trees.expressions import Expression, Value, call, complement, operator_of
 from chainrisk_bayes.trees.openpsa.documents import Element
 from chainrisk_bayes.trees.priors import conditional_name
@@ -72,7 +72,8 @@ class _Writer:
     def document(self) -> Element:
         tree = self.tree
         root = etree.Element("opsa-mef")
-        self._remark(root, " ".join(tree.notes), {})
+        alarms = [note for note in tree.notes if note.startswith(ALARM_NOTE)]
+        self._remark(root, " ".join(tree.notes), {f"alarm-{number}": text for number, text in enumerate(alarms, 1)})
         logic = self._define(root, "fault-tree", tree.name, safe_names([tree.name])[tree.name])
         used = tree.below(tree.tops)
         for name, gate in reversed(list(tree.gates.items())):
@@ -100,8 +101,10 @@ class _Writer:
         for name, event in self.tree.events.items():
             if name in self.written and name in used:
                 written = self.written[name]
-                flavor = {"flavor": "undeveloped"} if event.undeveloped else {}
-                definition = self._define(data, "basic-event", written, self.names[written], event.label, flavor)
+                attributes = {"flavor": "undeveloped"} if event.undeveloped else {}
+                if event.role == "hit":
+                    attributes["follows"] = "common-cause"
+                definition = self._define(data, "basic-event", written, self.names[written], event.label, attributes)
                 self._value(definition, event.chance)
         for name, house in self.tree.houses.items():
             definition = self._define(data, "house-event", name, self.names[name], house.label)
