@@ -135,3 +135,12 @@ def test_a_refuted_number_spares_the_windows_of_a_top_event_that_does_not_rest_o
     drifted = pipeline.drift(pd.concat([cells.assign(version="v1"), cells.assign(version="v2")]), by="version", seed=1)
     assert alarms(drifted) == {"fixed_number_refuted"}
     assert drifted.table[["verdict", "basis"]].values.tolist() == [["met", "model"]] * 2
+
+
+def test_more_recorded_shocks_than_can_be_summed_do_not_silence_a_misfit():
+    shocks = {f"s{i}": {"probability": 0.01, "affects": ["a"], "fail": 0.1} for i in range(14)}
+    steps = cr.serial(cr.stage("a", "unknown"), cr.stage("b", "unknown"))
+    pipeline = cr.Pipeline(steps, shocks=shocks, top_events=wrong(0.5))
+    runs = pipeline.simulate(3000, seed=1, at={"a.error": 0.05, "b.error": 0.05}, columns=[*shocks, "*.defect"])
+    assert judged(pipeline, runs)[1] == set()
+    assert judged(pipeline, runs.assign(**{"b.defect": runs["a.defect"]}))[1] == {"model_refuted"}

@@ -13,12 +13,12 @@ import numpy as np
 
 from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder
 from chainrisk_bayes.exact.circuits import draws_in
-from chainrisk_bayes.exact.diagram import Exit, build_diagram
+from chainrisk_bayes.exact.diagram import Exit, StateDiagram, build_diagram
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import Literals, context_event, contexts_behind, with_their_parents
 from chainrisk_bayes.exact.network import Branch, Event
 from chainrisk_bayes.exact.scenarios import shocks_to_carry
-from chainrisk_bayes.inference.observations import IGNORED, observations_of
+from chainrisk_bayes.inference.observations import IGNORED, Observation, observations_of
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.model.description import Model
 
@@ -80,6 +80,18 @@ def distinct_rows(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return first, which
 
 
+@functools.lru_cache(maxsize=2)
+def _observed_diagram(
+    model: Model, columns: tuple[tuple[str, tuple[str, ...]], ...]
+) -> tuple[Sequence[Observation], StateDiagram]:
+    """A fit's checks ask about the columns that it has just been fitted to, and so share its diagram."""
+    values = dict(columns)
+    faults = values.get("injected", ())
+    carried = shocks_to_carry(model, list(model.forms()), [*values, *faults])
+    observations = observations_of(Facts(model, carried, faults), values)
+    return observations, build_diagram((), [site for observation in observations for site in observation.sites])
+
+
 class RowLogic:
     """Builds the chances of rows with the given columns. Each column maps to the values that its codes stand for."""
 
@@ -89,9 +101,9 @@ class RowLogic:
         self.position = {name: i for i, name in enumerate(columns)}
         self.builder = CircuitBuilder()
         self._faults = tuple(columns.get("injected", ()))
-        carried = shocks_to_carry(model, list(model.forms()), [*columns, *self._faults])
-        self._observations = observations_of(Facts(model, carried, self._faults), columns)
-        diagram = build_diagram((), [site for observation in self._observations for site in observation.sites])
+        self._observations, diagram = _observed_diagram(
+            model, tuple((name, tuple(values)) for name, values in columns.items())
+        )
         self._layers = diagram.layers
         self._events = [{node.event for node in layer.nodes if isinstance(node, Branch)} for layer in self._layers]
         self._observed_in, self._spanned = self._place_observations()

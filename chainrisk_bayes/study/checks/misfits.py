@@ -13,7 +13,7 @@ from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.observed import Check, Observed, thinned
 from chainrisk_bayes.study.checks.questions import answers, pair_questions, questions_within, single_questions
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS
-from chainrisk_bayes.study.checks.together import k_of_n_checks, node_groups, repeat_checks
+from chainrisk_bayes.study.checks.together import k_of_n_checks, looks_independent, node_groups, repeat_checks
 
 QUICK_PAIRS = 45
 QUICK_GROUPS = 2
@@ -77,7 +77,9 @@ def _of_several_failures(observed: Observed, table: np.ndarray) -> list[Check]:
 def _together(observed: Observed, table: np.ndarray) -> list[Check]:
     checks: list[Check] = []
     for columns, words in list(node_groups(observed).items())[-QUICK_GROUPS:]:
-        checks += k_of_n_checks(observed, columns, words, table)
+        # The count is costly. If the ledger shows no dependence, a model can only err on it by being too gloomy.
+        if not looks_independent(observed, columns):
+            checks += k_of_n_checks(observed, columns, words, table)
     return [*checks, *repeat_checks(observed, table)]
 
 

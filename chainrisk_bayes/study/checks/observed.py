@@ -19,6 +19,7 @@ from chainrisk_bayes.study.checks.tasks import Tasks
 
 NO, YES = range(2)
 FAILURES = ("defect", "flagged", "wrong", "timed_out", "detected")  # The first that a node has stands for it.
+_MOST_SUMMED_SHOCKS = 8
 _LEDGER = "[ledger]"  # No user's column has brackets.
 
 
@@ -107,6 +108,13 @@ class Observed:
     @cached_property
     def selection(self) -> Selection:
         return Selection(self.cells, self.counts)
+
+    @cached_property
+    def many_shocks(self) -> set[int]:
+        """The shocks' columns that all rows fill, if they are too many to sum over. Counts are then made given them."""
+        columns = (self.position[name] for name in self.model.shocks if name in self.position)
+        filled = {column for column in columns if (self.cells[:, column] != EMPTY).all()}
+        return filled if len(filled) > _MOST_SUMMED_SHOCKS else set()
 
     @cached_property
     def facts(self) -> Mapping[str, Fact]:

@@ -11,12 +11,13 @@ from chainrisk_bayes.study.checks.frequencies import Frequency, frequency
 from chainrisk_bayes.study.checks.observed import Observed
 from chainrisk_bayes.study.checks.settling import Settling
 from chainrisk_bayes.study.checks.sources import Difference, Sources
-from chainrisk_bayes.study.checks.tails import predictive_tails
+from chainrisk_bayes.study.checks.tails import deviance, predictive_tails
 from chainrisk_bayes.study.verdicts import verdict
 from chainrisk_bayes.wording import percent
 
+_UNSURPRISING = 2.0  # A count with less deviance from the median draw has both tails far over these levels.
 _LEVEL = 0.001  # Of each tail.
-_LEVEL_AGAINST_MET = 0.01  # Of the upper tail, where the model says met: that is the worst word to get wrong.
+_LEVEL_AGAINST_MET = 0.015  # Of the upper tail, where the model says met: that is the worst word to get wrong.
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def _by_group(observed: Observed, settling: Settling, sources: Sources) -> list[
 
 def contradiction(top: str, counted: Frequency, draws: np.ndarray, target: float | None, levels: int) -> Notice | None:
     """Return an alarm if a count lies outside what the draws predict. The false alarms are shared by `levels` tests."""
+    if deviance(counted.rate * counted.effective, counted.effective, float(np.median(draws))) < _UNSURPRISING:
+        return None
     predicted = float(draws.mean())
     least = counted.rate * (1 - counted.unsettled)
     most = least + counted.unsettled

@@ -146,6 +146,7 @@ def _count(observed: Observed, question: Question) -> _Count | None:
     patterns = _answering(observed, question)
     if not len(patterns):
         return None
+    selectors |= observed.many_shocks - {column}
     shown = sorted(selectors | given)
     if selectors or not observed.unselected.all():
         patterns, group, known = _grouped(observed, patterns, shown)
@@ -198,10 +199,8 @@ def answers(
 
 def _compiled(observed: Observed, counts: Sequence[_Count]) -> Likelihood:
     rows = np.concatenate([count.rows.reshape(-1, len(observed.position)) for count in counts])
-    used = (rows != EMPTY).any(axis=0)
-    columns = {name: values for (name, values), use in zip(observed.runs.columns.items(), used, strict=True) if use}
     ones = np.ones(len(rows), np.int64)
-    asked = Runs("", "", columns, rows[:, used], ones, 0 * ones, NO_CASE * ones)
+    asked = Runs("", "", observed.runs.columns, rows, ones, 0 * ones, NO_CASE * ones)
     return Likelihood(observed.model, [asked], checked=False)
 
 

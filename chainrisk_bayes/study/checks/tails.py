@@ -16,10 +16,10 @@ def deviance(events: float, trials: float, chance: float) -> float:
 
 def predictive_tails(events: float, trials: float, chances: np.ndarray) -> tuple[float, float]:
     """Return the chances of a count this low, and of one this high, averaged over draws of its chance."""
-    from scipy.special import betainc, betaincc
+    from scipy.special import betainc
 
     chances = np.clip(chances, 0, 1)
-    below = betaincc(events + 1, trials - events, chances).mean() if events < trials else 1.0
+    below = betainc(trials - events, events + 1, 1 - chances).mean() if events < trials else 1.0
     above = betainc(events, trials - events + 1, chances).mean() if events > 0 else 1.0
     return float(below), float(above)
 

@@ -17,6 +17,7 @@ from chainrisk_bayes.exact.summation import choose_summation, pilot_draws
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.model.description import Fact, Model
 from chainrisk_bayes.study.checks.observed import YES, Check, Observed
+from chainrisk_bayes.study.checks.tails import deviance
 from chainrisk_bayes.study.checks.tasks import TaskMix, Tasks, has_plain_judge, task_grid, task_mix
 from chainrisk_bayes.wording import percent
 
@@ -24,6 +25,7 @@ MOST_COUNTED = 16  # Failures in one run that are told apart.
 MOST_TRIALS = 200  # Of one task. Of a task with more, a random sample of so many is checked.
 _MOST_SIZES = 12
 _LONG = 20
+_UNSURPRISING = 5.0  # A deviance.
 _MOST_POPULATION = 10**8  # NumPy's hypergeometric draws take fewer than a thousand million.
 
 
@@ -82,6 +84,23 @@ def k_of_n_checks(observed: Observed, columns: Sequence[str], words: str, table:
             yield Check(
                 "k of n", said, observed.nodes_of(*columns), counts @ (failed >= k), counts.sum(), chances, effect
             )
+
+
+def looks_independent(observed: Observed, columns: Sequence[str]) -> bool:
+    """Return whether as many of these columns fail together in the ledger as their own rates there predict."""
+    cells = observed.cells[:, [observed.position[name] for name in columns]]
+    rows = observed.natural & observed.unselected & (cells != EMPTY).all(axis=1)
+    counts = observed.counts[rows]
+    runs = counts.sum()
+    if not runs:
+        return False
+    failed = cells[rows] == YES
+    exactly = functools.reduce(np.convolve, ([1 - rate, rate] for rate in counts @ failed / runs))
+    expected = exactly[::-1].cumsum()[::-1]
+    events = np.bincount(failed.sum(axis=1), counts, len(expected))[::-1].cumsum()[::-1]
+    return all(
+        deviance(count, runs, chance) < _UNSURPRISING for count, chance in zip(events[1:], expected[1:], strict=True)
+    )
 
 
 def repeat_checks(observed: Observed, table: np.ndarray) -> Iterator[Check]:
