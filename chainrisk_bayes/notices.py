@@ -18,6 +18,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "not_settled",
         "too_few_draws",
         "approximation_too_rough",
+        "counts_ambiguous",
         "counts_dropped",
     ),
     # The result rests on something that the user should check.
@@ -37,7 +38,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "outcomes_missing",
         "cases_shared",
         "ledger_selective",
-        "counts_exclude_shocks",
+        "counts_on_last_attempt",
         "counts_on_median_task",
         "durations_unused",
         "times_unread",

@@ -87,7 +87,7 @@ def still_plain(likelihood: Likelihood, candidates: Totals, points: np.ndarray) 
     """Return those of the counts that give the likelihood's slopes at these points too."""
     model = likelihood.model
     points, slopes = _slopes(likelihood, points)
-    tolerance = 1e-7 + 1e-12 * float(likelihood.counts.sum())
+    tolerance = 1e-7 + 1e-12 * likelihood.size
     plain = {}
     for name, (events, trials) in candidates.items():
         row = model.index[name]

@@ -11,13 +11,14 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference.conjugacy import plain_counts, still_plain
 from chainrisk_bayes.inference.convergence import MOST_DIVERGING
+from chainrisk_bayes.inference.counts import added, sorted_counts
 from chainrisk_bayes.inference.identification import unlearnt_notices, unmoved, worth_in_trials
 from chainrisk_bayes.inference.likelihood import GRID_TOLERANCE, Likelihood
+from chainrisk_bayes.inference.measured import unmeasured
 from chainrisk_bayes.inference.nuts import CHAINS
 from chainrisk_bayes.inference.posterior import Posterior, chains_for
 from chainrisk_bayes.inference.prior_conflict import contradicted
 from chainrisk_bayes.inference.priors import (
-    NO_COUNTS,
     Totals,
     counts_need_sampler,
     draw_parameters,
@@ -27,7 +28,7 @@ from chainrisk_bayes.inference.priors import (
 from chainrisk_bayes.inference.refutation import check_fixed_numbers
 from chainrisk_bayes.inference.sampling import Derived, Sample, Sampler
 from chainrisk_bayes.inference.selected import run_ledgers
-from chainrisk_bayes.ledger.evidence import EMPTY, Counts, Evidence
+from chainrisk_bayes.ledger.evidence import EMPTY, Evidence
 from chainrisk_bayes.model.chances import Parameter, Pooled
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
@@ -49,10 +50,10 @@ def fit(model: Model, evidence: Sequence[Evidence], draws: int, seed: int, progr
 
 
 def sorted_evidence(model: Model, evidence: Sequence[Evidence]) -> tuple[Totals, Likelihood | None]:
-    """Return the counts ledgers added up, and the likelihood of the run ledgers, after checking those."""
-    totals = added(*(ledger.totals for ledger in evidence if isinstance(ledger, Counts)))
+    """Return the plain counts on parameters, and the likelihood of all other evidence, after checking that."""
+    totals, terms = sorted_counts(model, evidence)
     runs = run_ledgers(model, evidence)
-    likelihood = Likelihood(model, runs) if runs else None
+    likelihood = Likelihood(model, runs, terms) if runs or terms else None
     return totals, likelihood
 
 
@@ -117,19 +118,27 @@ def fit_counts(
     if not sampled:
         table = draw_parameters(parameters, draws, seed, totals)
         notices = contradicted(parameters, table, counted, totals)
-        return Posterior(table, chains_for(draws), seed, dict.fromkeys(counted, "measured"), counted, notices=notices)
+        informed = dict.fromkeys(counted, "measured")
+        weak = unmeasured(parameters, table, counted, counted)
+        return Posterior(table, chains_for(draws), seed, informed, counted, weak, notices=notices)
 
     sampler = Sampler(parameters, sampled, totals, likelihood if entangled else None)
     with small_matrices():
         sample = sampler.sample(draws, seed, derived, progress)
-    informed, trials = _learnt(parameters, sample.table, counted, sampled, entangled, seed)
+    prior_table = draw_parameters(parameters, _PRIOR_DRAWS, seed)
+    moved, trials = _learnt(parameters, prior_table, sample.table, counted, sampled, entangled)
+    # A pooled level that no ledger speaks of only follows its pool.
+    spoken_of = {name for name in sampled if name in entangled or not isinstance(parameters[name].prior, Pooled)}
+    told_apart = spoken_of.difference(*sample.confounded)
+    priors = {name: row for name, row in zip(parameters, prior_table, strict=True) if name in told_apart}
     kept = _evenly_spaced(sample.table.shape[1] // CHAINS, draws)
     return Posterior(
         np.ascontiguousarray(sample.table[:, kept]),
         chains_for(draws),
         seed,
-        informed=dict.fromkeys(informed, "measured"),
+        informed=dict.fromkeys(moved, "measured"),
         trials=trials,
+        unmeasured=unmeasured(parameters, sample.table, moved, counted, priors),
         sampled=sampled,
         sampler={
             "chains": CHAINS,
@@ -142,38 +151,28 @@ def fit_counts(
         effective_draws=sample.mixing.effective,
         unsettled=sample.mixing.poor() if sample.in_proportion else sampled,
         confounded=sample.confounded,
-        notices=_sampler_alarms(sample, sampled) + contradicted(parameters, sample.table, informed, totals),
+        notices=_sampler_alarms(sample, sampled) + contradicted(parameters, sample.table, moved, totals),
     )
-
-
-def added(*parts: Totals) -> Totals:
-    totals: dict[str, tuple[int, int]] = {}
-    for part in parts:
-        for name, (events, trials) in part.items():
-            earlier_events, earlier_trials = totals.get(name, NO_COUNTS)
-            totals[name] = (earlier_events + events, earlier_trials + trials)
-    return totals
 
 
 def _learnt(
     parameters: Mapping[str, Parameter],
+    prior_table: np.ndarray,
     table: np.ndarray,
     counted: Mapping[str, float],
     sampled: Collection[str],
     entangled: Collection[str],
-    seed: int,
 ) -> tuple[list[str], dict[str, float]]:
-    """Return the parameters that the evidence measured, and the trials that it is, or is worth, on each."""
+    """Return the parameters that the evidence moved, and the trials that it is, or is worth, on each."""
     informed = set(counted)
     trials = dict(counted)
-    prior_table = draw_parameters(parameters, _PRIOR_DRAWS, seed)
     for (name, parameter), prior, posterior in zip(parameters.items(), prior_table, table, strict=True):
         may_move = name in sampled or isinstance(parameter.prior, Pooled)
         if not may_move or unmoved(prior, posterior):
             continue
         if name in entangled and parameter.role in ("chance", "share"):
             trials[name] = float(round(worth_in_trials(prior, posterior)))
-        # Reshaped is not measured: that takes a trial's worth of narrowing, or a real shift.
+        # Reshaped is not moved: that takes a trial's worth of narrowing, or a real shift.
         only_reshaped = trials.get(name) == 0 and abs(posterior.mean() - prior.mean()) <= prior.std() / 2
         if not only_reshaped:
             informed.add(name)
@@ -231,7 +230,7 @@ def _known_by_injection(likelihood: Likelihood, posterior: Posterior, totals: To
         return []
     model = likelihood.model
     injected = likelihood.cells[:, list(likelihood.columns).index("injected")] != EMPTY
-    natural_counts = likelihood.unit_counts(injected.astype(int))[[0]].toarray()[0]
+    natural_counts = likelihood.unit_counts(injected.astype(int))[[0]].toarray()[0] + likelihood.term_counts
     point = _off_the_ends(model, posterior.table[:, :1])[:, 0]
     slopes = likelihood.log_likelihood.recounted(natural_counts).at(point).gradient
     from_runs = [name for name in posterior.informed if name in likelihood.circuit.parameters and name not in totals]

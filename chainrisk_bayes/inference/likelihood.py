@@ -1,4 +1,4 @@
-"""The exact likelihood of run ledgers, with everything that they leave unobserved summed out."""
+"""The exact likelihood of run ledgers and of counts on events, with all that they leave unobserved summed out."""
 
 import copy
 import math
@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
-from chainrisk_bayes.errors import LedgerError, LimitError, listed
+from chainrisk_bayes.errors import LedgerError, LimitError, listed, together
 from chainrisk_bayes.exact.literals import context_event
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
 from chainrisk_bayes.inference.blanks import empty_rows, settle_blanks
+from chainrisk_bayes.inference.counts import Term
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, evaluate
-from chainrisk_bayes.inference.possibility import refuse_impossible
+from chainrisk_bayes.inference.possibility import possible, refuse_impossible
 from chainrisk_bayes.inference.rows import RowLogic
 from chainrisk_bayes.inference.units import compile_units
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
@@ -43,30 +44,39 @@ class Likelihood:
 
     `cells`, `counts` and `cases` are the ledgers' patterns one after another, under the joint `columns`. `unit_of`
     gives the unit of evidence that each belongs to. With `checked` false, rows may be impossible and empty cells are
-    simply not observed, which suits rows that are questions rather than evidence.
+    simply not observed, which suits rows that are questions rather than evidence. `term_units` gives the unit of each
+    of the `terms`, which come from counts ledgers.
     """
 
-    def __init__(self, model: Model, ledgers: Sequence[Runs], *, checked: bool = True) -> None:
+    def __init__(
+        self, model: Model, ledgers: Sequence[Runs], terms: Sequence[Term] = (), *, checked: bool = True
+    ) -> None:
         self.model = model
         self.ledgers = ledgers
         self.notices: list[Notice] = []
-        self.columns = _joint_columns(model, ledgers, checked)
-        self._logic = RowLogic(model, self.columns)
+        self.terms = terms
+        asked = dict.fromkeys(question for term in terms for question in term.answers)
+        self._column_of = {question: f"[{number}]" for number, question in enumerate(asked)}  # No name has brackets.
+        self.columns = _joint_columns(model, ledgers, checked) | dict.fromkeys(self._column_of.values(), ("no", "yes"))
+        self._logic = RowLogic(model, self.columns, {name: question for question, name in self._column_of.items()})
         self._starts = np.cumsum([0, *(len(runs.counts) for runs in ledgers)])
-        self.cells = np.concatenate([self._recoded(runs) for runs in ledgers])
-        self.counts = np.concatenate([runs.counts for runs in ledgers])
+        term_cells = self._term_cells()
+        self.cells = np.concatenate([term_cells[:0], *(self._recoded(runs) for runs in ledgers)])
+        self.counts = np.concatenate([np.zeros(0, np.int64), *(runs.counts for runs in ledgers)])
         self.cases = self._joint_cases()
         if checked:
             self._check()
+            self._check_terms(term_cells)
         self._share_conditions()
         self._selecting = self._selections()
         self.circuit, self.units, unit_of, self._hidden = compile_units(
             self._logic,
-            np.concatenate([self.cells, self._selecting.cells]),
-            np.concatenate([self.counts, self._selecting.counts]),
-            np.concatenate([self.cases, np.full(len(self._selecting.counts), _NO_CASE)]),
+            np.concatenate([self.cells, self._selecting.cells, term_cells]),
+            np.concatenate([self.counts, self._selecting.counts, [term.count for term in terms]]),
+            np.concatenate([self.cases, np.full(len(self._selecting.counts) + len(terms), _NO_CASE)]),
         )
-        self.unit_of, self._selecting_unit_of = np.split(unit_of, [len(self.counts)])
+        ends = np.cumsum([len(self.counts), len(self._selecting.counts)])
+        self.unit_of, self._selecting_unit_of, self.term_units = np.split(unit_of, ends)
         self.grid = Grid(step=0.3 if len(self.latents) < 2 else 0.6, reach=6)
         if not self._affordable(self.grid):
             raise LimitError(
@@ -78,6 +88,16 @@ class Likelihood:
     @property
     def latents(self) -> list[str]:
         return self._logic.latents
+
+    @property
+    def size(self) -> float:
+        """The number of runs and trials, which bounds the error of rounding."""
+        return float(self.counts.sum()) + sum(abs(term.count) for term in self.terms)
+
+    @property
+    def term_counts(self) -> np.ndarray:
+        """How many of each unit the counts ledgers hold."""
+        return np.bincount(self.term_units, [term.count for term in self.terms], len(self.units.counts))
 
     def where(self, pattern: int) -> str:
         ledger = int(np.searchsorted(self._starts, pattern, side="right")) - 1
@@ -125,6 +145,8 @@ class Likelihood:
         """Return the error for a likelihood of 0 that no single row accounts for."""
         pointwise = self.log_likelihood.at(point).pointwise
         unit = int(np.argmin(np.nan_to_num(pointwise, nan=-math.inf)))
+        if unit in self.term_units:
+            return LedgerError("The model gives a row of counts a chance below 1e-308.")
         pattern = int(np.flatnonzero(self.unit_of == unit)[0])
         if self.cases[pattern] != _NO_CASE:
             return LedgerError(f"{self.where(pattern)}: no one task can give all the rows of this `case`.")
@@ -158,9 +180,29 @@ class Likelihood:
             cells[:, self._logic.position[name]] = joint_codes[codes]
         return cells
 
+    def _term_cells(self) -> np.ndarray:
+        cells = np.full((len(self.terms), len(self.columns)), EMPTY, np.int32)
+        for row, term in zip(cells, self.terms, strict=True):
+            for question, answer in term.answers.items():
+                row[self._logic.position[self._column_of[question]]] = answer
+        return cells
+
+    def _check_terms(self, cells: np.ndarray) -> None:
+        can_happen = possible(self._logic, cells)
+        problems = [
+            f"{term.impossible}, which no run of this model can."
+            for term, is_possible in zip(self.terms, can_happen, strict=True)
+            if term.count > 0 and not is_possible
+        ]
+        if problems:
+            raise LedgerError(
+                f"{together(problems)}\nCorrect the counts, or let the model produce them: a chance that is left out, "
+                "or fixed at 0 or 1, may need a prior such as `unknown`."
+            )
+
     def _joint_cases(self) -> np.ndarray:
         numbers: dict[str, int] = {}
-        cases = []
+        cases = [np.zeros(0, np.int64)]
         shared = 0
         for runs in self.ledgers:
             names = runs.case_names or [str(code) for code in range(runs.cases.max(initial=_NO_CASE) + 1)]

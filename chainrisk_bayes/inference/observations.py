@@ -1,12 +1,13 @@
 """What each column of a run ledger says about the variables of the unrolled pipeline."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.network import Draw, Event, Variable
 from chainrisk_bayes.exact.rules import CORRECT, WRONG, Work
+from chainrisk_bayes.ledger.counted import Ending, Happening, MeanChance, Question
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.model.chances import narrowed
 from chainrisk_bayes.model.description import EFFECT_FACTS, Fact
@@ -62,15 +63,33 @@ class Observation:
         return 0 if is_first else executions
 
 
-def observations_of(network: Facts, columns: Mapping[str, Sequence[str]]) -> list[Observation]:
+def observations_of(
+    network: Facts, columns: Mapping[str, Sequence[str]], questions: Mapping[str, Question]
+) -> list[Observation]:
+    """The columns in `questions` say no or yes to what a counts ledger names."""
+    judged = cache(lambda: _as_judged(network))
     observations = []
     for column, (name, values) in enumerate(columns.items()):
-        if name == "outcome":
-            observations.append(Observation(column, [_as_judged(network)], values))
+        if name in questions:
+            observations.append(Observation(column, [_answer(network, questions[name], judged, column)], _NO_YES))
+        elif name == "outcome":
+            observations.append(Observation(column, [judged()], values))
         elif name != "injected" and name not in network.model.contexts:
             fact = parse_fact(network.model, name, columns=True)
             observations += _of_fact(network, fact, column, values)
     return observations
+
+
+def _answer(network: Facts, question: Question, judged: Callable[[], Variable], column: int) -> Variable:
+    match question:
+        case Ending(outcomes):
+            return network.derived("ending", (judged(),), outcomes.__contains__)
+        case Happening(when):
+            return network.truth(when)
+        case MeanChance(form):
+            event = Event("counts", "trial", narrowed(form, {}, 1))
+            # In one layer, the ways of all such draws would multiply.
+            return network.drawn("trial", (), lambda draw: bool(draw(event)), network.layer + 1 + column)
 
 
 def _of_fact(network: Facts, fact: Fact, column: int, values: Sequence[str]) -> Iterator[Observation]:

@@ -12,7 +12,8 @@ class Posterior:
     """`table` has a row for each parameter, and holds its `chains` one after another.
 
     `informed` maps the parameters that the ledgers moved to the kind of evidence, measured or injected, and `trials`
-    to how many trials that is, or is worth. `sampled` names those that NUTS drew; all others are exact, independent
+    to how many trials that is, or is worth. Those of them that are `unmeasured` still rest mostly on their priors
+    or on other parameters. `sampled` names those that NUTS drew; all others are exact, independent
     draws. `notices` are those of the ledgers and of the fit. `refuted` names fixed numbers that the ledgers rule
     out, and `unsettled` the parameters and top events on which the sampler did not converge. `libraries` has the
     distribution names of the libraries that sampled.
@@ -26,6 +27,7 @@ class Posterior:
     seed: int
     informed: dict[str, str] = field(default_factory=dict)
     trials: dict[str, float] = field(default_factory=dict)
+    unmeasured: list[str] = field(default_factory=list)
     sampled: list[str] = field(default_factory=list)
     sampler: dict[str, float] = field(default_factory=dict)
     diverged: list[int] = field(default_factory=list)

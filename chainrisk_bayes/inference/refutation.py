@@ -1,4 +1,4 @@
-"""Tests the fixed numbers of a model against run ledgers, which cannot move them, by likelihood ratios."""
+"""Tests the fixed numbers of a model against ledgers, which cannot move them, by likelihood ratios."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -92,7 +92,9 @@ def _matters(likelihood: Likelihood, centre: np.ndarray, names: list[str]) -> bo
     moved = centre.copy()
     moved[rows] = (centre[rows] + elsewhere) / 2
     before, after = likelihood.pointwise(np.column_stack([centre, moved])).T
-    return not np.allclose(before, after, rtol=0, atol=1e-11)
+    # Counts among the runs in which a node ran are a ratio of units, in which it can cancel out too.
+    cancels = bool(likelihood.terms) and abs(likelihood.units.counts @ (after - before)) < 1e-12 * likelihood.size
+    return not (cancels or np.allclose(before, after, rtol=0, atol=1e-11))
 
 
 def _likelier_values(

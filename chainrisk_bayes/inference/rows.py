@@ -19,6 +19,7 @@ from chainrisk_bayes.exact.literals import Literals, context_event, contexts_beh
 from chainrisk_bayes.exact.network import Branch, Event
 from chainrisk_bayes.exact.scenarios import shocks_to_carry
 from chainrisk_bayes.inference.observations import IGNORED, Observation, observations_of
+from chainrisk_bayes.ledger.counted import Question
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.model.description import Model
 
@@ -82,27 +83,29 @@ def distinct_rows(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.lru_cache(maxsize=2)
 def _observed_diagram(
-    model: Model, columns: tuple[tuple[str, tuple[str, ...]], ...]
+    model: Model, columns: tuple[tuple[str, tuple[str, ...]], ...], questions: tuple[tuple[str, Question], ...]
 ) -> tuple[Sequence[Observation], StateDiagram]:
     """A fit's checks ask about the columns that it has just been fitted to, and so share its diagram."""
     values = dict(columns)
     faults = values.get("injected", ())
     carried = shocks_to_carry(model, list(model.forms()), [*values, *faults])
-    observations = observations_of(Facts(model, carried, faults), values)
+    observations = observations_of(Facts(model, carried, faults), values, dict(questions))
     return observations, build_diagram((), [site for observation in observations for site in observation.sites])
 
 
 class RowLogic:
     """Builds the chances of rows with the given columns. Each column maps to the values that its codes stand for."""
 
-    def __init__(self, model: Model, columns: Mapping[str, Sequence[str]]) -> None:
+    def __init__(
+        self, model: Model, columns: Mapping[str, Sequence[str]], questions: Mapping[str, Question] | None = None
+    ) -> None:
         self.model = model
         self.columns = columns
         self.position = {name: i for i, name in enumerate(columns)}
         self.builder = CircuitBuilder()
         self._faults = tuple(columns.get("injected", ()))
         self._observations, diagram = _observed_diagram(
-            model, tuple((name, tuple(values)) for name, values in columns.items())
+            model, tuple((name, tuple(values)) for name, values in columns.items()), tuple((questions or {}).items())
         )
         self._layers = diagram.layers
         self._events = [{node.event for node in layer.nodes if isinstance(node, Branch)} for layer in self._layers]

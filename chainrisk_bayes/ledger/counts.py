@@ -1,23 +1,28 @@
-"""Counts ledgers: events and trials on named chances."""
+"""Counts ledgers: events and trials on named chances, facts and events."""
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePath
 from typing import NamedTuple
 
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed, together
 from chainrisk_bayes.ledger.cells import Decoder
-from chainrisk_bayes.ledger.evidence import Counts, unused_columns
+from chainrisk_bayes.ledger.counted import Ending, Happening, first_attempt, loaded_chances, meaning
+from chainrisk_bayes.ledger.evidence import FILE, TIME, CountRow, Counts, Labels, unused_columns, version_columns
 from chainrisk_bayes.ledger.grouping import distinct_rows
-from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DESCRIPTIVE
+from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DESCRIPTIVE, FILE_COLUMN
 from chainrisk_bayes.ledger.mapping import Column, Part
 from chainrisk_bayes.ledger.near_misses import is_near
 from chainrisk_bayes.ledger.parameters import ParameterFinder
+from chainrisk_bayes.ledger.samples import samples_of
 from chainrisk_bayes.ledger.spelling import MOST_RUNS
 from chainrisk_bayes.ledger.tables import ROW, SIZE, row_prefix
-from chainrisk_bayes.model.chances import Dirichlet, Parameter, parameters_of
+from chainrisk_bayes.ledger.times import times
+from chainrisk_bayes.model.chances import Dirichlet, Parameter
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 
@@ -27,9 +32,10 @@ type Totals = Mapping[str, tuple[int, int]]  # Events and trials by parameter.
 
 
 class _Row(NamedTuple):
-    parameter: str
-    events: int
-    trials: int
+    """A row as it was written, which stands in its table so many `times`."""
+
+    counts: CountRow
+    times: int
 
 
 def is_counts(columns: Sequence[Column]) -> bool:
@@ -51,29 +57,56 @@ def read_counts(
     aliases: Mapping[str, str],
     model: Model | None = None,
 ) -> Counts:
-    """Return the tables' rows added up by parameter. A `model` makes the messages and notices more exact."""
+    """Return the tables' rows added up. With a `model`, they may name its facts and events too."""
     finder = ParameterFinder(parameters, aliases, model)
-    totals = _totals(row for part in parts for row in _rows(part, finder))
-    if not totals:
+    written = [row for part in parts for row in _rows(part, finder, is_one_of_several=len(parts) > 1)]
+    if not written:
         raise LedgerError(f"{name} has no rows of counts.")
-    problems = _size_problems(totals) + _share_problems(totals, parameters)
+    counts = Counts(name, "", _added(written))
+    problems = _size_problems(counts.totals) + _share_problems(counts.totals, parameters)
+    if model:
+        problems += _sharing_problems(model, written, counts)
     if problems:
         raise LedgerError(together(problems, name))
     columns = [column for part in parts for column in part.columns]
-    unused = [column.header for column in columns if column.name not in (*USED_COLUMNS, *DESCRIPTIVE)]
-    notices = unused_columns(name, unused)
+    known = (*USED_COLUMNS, *DESCRIPTIVE, *_label_names(columns))
+    notices = unused_columns(name, [column.header for column in columns if column.name not in known])
     if model:
-        notices += _shock_notices(model, totals) + _base_notices(totals)
-    digest = hashlib.sha256(json.dumps(totals).encode()).hexdigest()
-    return Counts(name, digest, totals, tuple(notices))
+        samples_of(model, counts)  # Refuses rows on outcomes that overlap.
+        notices += _reading_notices(model, counts.totals, finder.bare_in_loops)
+    return replace(counts, digest=_digest(counts), notices=tuple(notices))
 
 
-def _totals(rows: Iterable[_Row]) -> Totals:
-    totals: dict[str, tuple[int, int]] = {}
-    for row in rows:
-        events, trials = totals.get(row.parameter, (0, 0))
-        totals[row.parameter] = (events + row.events, trials + row.trials)
-    return dict(sorted(totals.items()))
+def _added(written: Iterable[_Row]) -> tuple[CountRow, ...]:
+    sums: dict[tuple[str, Labels], tuple[int, int]] = {}
+    for row, repeats in written:
+        events, trials = sums.get((row.name, row.labels), (0, 0))
+        sums[row.name, row.labels] = (events + row.events * repeats, trials + row.trials * repeats)
+    return tuple(CountRow(name, *counts, labels) for (name, labels), counts in sorted(sums.items()))
+
+
+def _digest(counts: Counts) -> str:
+    is_labelled = any(column != FILE for row in counts.rows for column, _ in row.labels)
+    return hashlib.sha256(json.dumps(counts.rows if is_labelled else counts.totals).encode()).hexdigest()
+
+
+def _label_names(columns: Sequence[Column]) -> list[str]:
+    names = [column.name for column in columns]
+    return sorted({*version_columns(names), *({TIME, FILE_COLUMN} & set(names))})
+
+
+def _labels(decoder: Decoder, columns: Sequence[Column], file: str | None) -> list[Labels]:
+    """Return each row's labels. Times that cannot be read, such as "week 3", still tell rows apart."""
+    cells = {FILE: [file] * decoder.rows.height}
+    for column in columns:
+        labels = decoder.labels(column)
+        if column.name == TIME:
+            moments = times(decoder.rows[column.key])
+            if moments.null_count() <= labels.null_count():
+                labels = moments.dt.to_string("%Y-%m-%d %H:%M:%S")
+        cells[FILE if column.name == FILE_COLUMN else column.name] = labels.to_list()
+    rows = zip(*cells.values(), strict=True)
+    return [tuple(sorted((name, label) for name, label in zip(cells, row, strict=True) if label)) for row in rows]
 
 
 def _used_columns(part: Part) -> dict[str, Column]:
@@ -96,23 +129,26 @@ def _used_columns(part: Part) -> dict[str, Column]:
     return used
 
 
-def _rows(part: Part, finder: ParameterFinder) -> list[_Row]:
-    """Return a table's distinct rows, each multiplied by how often it stands there."""
+def _rows(part: Part, finder: ParameterFinder, *, is_one_of_several: bool) -> list[_Row]:
+    """Return a table's distinct rows."""
     columns = _used_columns(part)
-    distinct = distinct_rows(part.table, [column.key for column in columns.values()]).sort(ROW)
+    label_names = _label_names(part.columns)
+    labelling = [column for column in part.columns if column.name in label_names]
+    distinct = distinct_rows(part.table, [column.key for column in (*columns.values(), *labelling)]).sort(ROW)
     decoder = Decoder(part.table, distinct)
     decoded = zip(
         decoder.decode(columns["parameter"], finder.find, pl.String),
         decoder.whole_numbers(columns["events"]),
         decoder.whole_numbers(columns["trials"]),
         decoder.repeats(columns.get("count")),
+        _labels(decoder, labelling, PurePath(part.table.name).name if is_one_of_several else None),
         distinct[SIZE],
         distinct[ROW],
         strict=True,
     )
     all_readable = not decoder.problems  # Else an unreadable cell would be named again, as empty.
     rows = []
-    for parameter, events, trials, repeats, size, number in decoded:
+    for parameter, events, trials, repeats, labels, size, number in decoded:
         if events is None and trials is None:  # A name alone is a template's row, left unfilled.
             continue
         at = row_prefix(number, ":")
@@ -120,7 +156,7 @@ def _rows(part: Part, finder: ParameterFinder) -> list[_Row]:
         if None not in cells:
             if events > trials:
                 decoder.problems.append(f"{at}{parameter} has {events} events in only {trials} trials.")
-            rows.append(_Row(parameter, events * size * repeats, trials * size * repeats))
+            rows.append(_Row(CountRow(parameter, events, trials, labels), size * repeats))
         elif all_readable:
             empty = columns[COUNTS_COLUMNS[cells.index(None)]]
             decoder.problems.append(f"{at}{empty.label} is empty. Fill it in, or remove the row.")
@@ -156,28 +192,40 @@ def _group_problem(totals: Totals, group: str, names: Sequence[str]) -> str | No
     return None
 
 
-def _shock_notices(model: Model, totals: Totals) -> list[Notice]:
-    shocks_by_parameter: dict[str, list[str]] = {}
-    for node, shocks in model.shocks_on.items():
-        for parameter in parameters_of(model.nodes[node].error):
-            if shocks and parameter.name in totals:
-                shocks_by_parameter.setdefault(parameter.name, []).extend(shock.name for shock in shocks)
-    if not shocks_by_parameter:
-        return []
-    causes = dict.fromkeys(shock for shocks in shocks_by_parameter.values() for shock in shocks)
-    text = (
-        f"The counts on {listed(shocks_by_parameter)} are taken to leave out hits from {listed(causes)}. If they hold "
-        "such hits, those are counted twice: give a run ledger instead."
-    )
-    return [notice("counts_exclude_shocks", text, shocks_by_parameter)]
+def _sharing_problems(model: Model, written: Sequence[_Row], counts: Counts) -> list[str]:
+    """Find the rows on outcomes of which some share their trials and some do not. Added up, they would seem apart."""
+    total_trials = {(row.name, row.labels): row.trials for row in counts.rows}
+    sharing: dict[tuple[Labels, int], dict[str, int]] = {}
+    for row, _ in written:
+        if row.trials and isinstance(meaning(model, row.name), Ending):
+            sharing.setdefault((row.labels, row.trials), {})[row.name] = total_trials[row.name, row.labels]
+    uneven = dict.fromkeys(listed(totals) for totals in sharing.values() if len(set(totals.values())) > 1)
+    return [
+        f"{names} have the same trials in some rows only. Give each sample a row for each of them, even with 0 events, "
+        "or a `time` or a ledger of its own."
+        for names in uneven
+    ]
 
 
-def _base_notices(totals: Totals) -> list[Notice]:
-    bases = [name for name in totals if name.endswith(".base") or ".base[" in name]
-    if not bases:
-        return []
-    text = (
-        f"The counts on {listed(bases)} are taken to come from tasks of median difficulty. For counts over all "
-        "tasks, give a run ledger instead."
-    )
-    return [notice("counts_on_median_task", text, bases)]
+def _reading_notices(model: Model, totals: Totals, bare_in_loops: Sequence[str]) -> Iterator[Notice]:
+    """Yield a warning for each kind of name whose meaning is seldom what was counted."""
+    for chance, form in {form.base: (name, form) for name, form in loaded_chances(model).items()}.values():
+        if isinstance(form.base, Parameter) and form.base.name in totals:
+            text = (
+                f"{form.base.name} is the chance on a median task, and so its counts are taken to come from such tasks "
+                f"alone. For counts over all tasks, write {chance}."
+            )
+            yield notice("counts_on_median_task", text, [form.base.name])
+    for node in dict.fromkeys(bare_in_loops):
+        text = (
+            f"{node} is in a loop, so its counts speak of the last attempt in each run. For first attempts, or for a "
+            f"test of the step alone, write {first_attempt(model, node)}."
+        )
+        yield notice("counts_on_last_attempt", text, [node])
+    timed = [name for name in totals if isinstance(event := meaning(model, name), Happening) and event.timed]
+    if timed:
+        text = (
+            f"Only simulation gives {listed(timed)}, so counts on it move no parameter. Those on a top event are its "
+            "own count, which can overrule the model."
+        )
+        yield notice("evidence_unused", text, timed)

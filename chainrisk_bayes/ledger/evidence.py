@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,18 +21,38 @@ TIME = "time"
 FILE = "file"
 
 
+type Labels = tuple[tuple[str, str], ...]  # A row's filled cells among its versions, `TIME` and `FILE`, by column.
+
+
+class CountRow(NamedTuple):
+    name: str
+    events: int
+    trials: int
+    labels: Labels = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """A counts ledger: events and trials by each parameter's own name, its rows added up.
+    """A counts ledger, with its rows added up by name and labels.
 
-    Every share of a group is there, all with the same trials.
+    A parameter has its own name, and a node is written as its fact. Every share of a group is there, all with the same
+    trials in all.
     """
 
     source: str
     digest: str
-    totals: Mapping[str, tuple[int, int]]
+    rows: tuple[CountRow, ...]
     notices: tuple[Notice, ...] = ()
     inputs: tuple[Input, ...] = ()  # Where it was read, which no output may disturb. It is not saved.
+
+    @cached_property
+    def totals(self) -> Mapping[str, tuple[int, int]]:
+        """Events and trials by name."""
+        totals: dict[str, tuple[int, int]] = {}
+        for row in self.rows:
+            events, trials = totals.get(row.name, (0, 0))
+            totals[row.name] = (events + row.events, trials + row.trials)
+        return totals
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,42 +1,119 @@
-"""Finding the parameter that a row of a counts ledger names, or saying why counts cannot move it."""
+"""Finding the parameter, fact or event that a row of a counts ledger names, or saying why it cannot be counted."""
 
 from collections.abc import Mapping
 from typing import NoReturn
 
-from chainrisk_bayes.errors import listed, suggest
+from chainrisk_bayes.errors import ModelError, listed, suggest
+from chainrisk_bayes.ledger.counted import first_attempt, loaded_chances, meaning, needs_judge, of_fact
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, is_empty, tidy
-from chainrisk_bayes.model.chances import Default, Fixed, Parameter
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.chances import Default, Fixed, Parameter, parameters_of
+from chainrisk_bayes.model.description import RUN_FACTS, Model, members_of
+from chainrisk_bayes.model.facts import parse_fact
 
 
 class ParameterFinder:
-    """The names that counts may be given under. With a `model`, it also knows the chances that were left out."""
+    """The names that counts may be given under. A `model` adds its events, and the chances that were left out.
+
+    `bare_in_loops` gathers the nodes in loops that were named with no fact and no attempt.
+    """
 
     def __init__(self, parameters: Mapping[str, Parameter], aliases: Mapping[str, str], model: Model | None) -> None:
         self._parameters = parameters
         self._aliases = aliases
+        self._model = model
         self._defaults = _left_out_chances(model) if model else {}
-        self._names = Vocabulary(dict.fromkeys((*parameters, *aliases, *self._defaults)))
+        self._events = _event_names(model) if model else []
+        self._names = Vocabulary(dict.fromkeys((*parameters, *aliases, *self._defaults, *self._events)))
+        self.bare_in_loops: list[str] = []
 
     def find(self, text: str | None) -> str | None:
-        """Return the parameter's own name, or None for an empty cell."""
+        """Return the name that the row is kept under, or None for an empty cell."""
         name = None if text is None else self._names.find(text)
         if name is None:
             if is_empty(text):
                 return None
-            self._refuse_unknown(tidy(text))
+            name = tidy(text)
+            if not (self._model and "#" in name):
+                self._refuse_unknown(name)
         if name not in self._parameters:
             name = self._aliases.get(name, name)
-        if name not in self._parameters:
+        if name in self._parameters:
+            _check_movable(self._parameters[name])
+            return name
+        assert self._model is not None
+        if name in self._defaults and name not in self._events:
             _refuse_constant("is left at its default of", self._defaults[name])
-        _check_movable(self._parameters[name])
+        try:
+            return self._event(self._model, name)
+        except ModelError as error:
+            raise Unreadable(f"cannot be counted. {error}") from None
+
+    def _event(self, model: Model, name: str) -> str:
+        if name in loaded_chances(model):
+            form = loaded_chances(model)[name]
+            if not any(parameter.uncertain for parameter in parameters_of(form)):
+                _check_movable(parameters_of(form)[0])
+        elif name in model.top_events:
+            _check_top_event(model, name)
+        elif name in RUN_FACTS and name in model.nodes and model.nodes[name].has_defects:
+            raise Unreadable(f"is both a node and a fact of a run. Write {name}.defect, or rename the node.")
+        elif name not in RUN_FACTS and _is_bare_node(model, name):
+            return self._defect_of(model, name)
+        else:
+            return str(parse_fact(model, name))
         return name
 
+    def _defect_of(self, model: Model, place: str) -> str:
+        node = model.nodes[place.partition("#")[0]]
+        if node.traits.flags:
+            raise Unreadable(
+                f"is a check, which has no defects. Write {place}.flagged for its flags among all the work that it "
+                f"saw, {node.name}.detect for those among wrong work, or {node.name}.false_alarm among correct work."
+            )
+        if not node.has_defects:
+            raise Unreadable(f"has no defects. Write {place}.ran for the runs that reached it.")
+        if place == node.name and model.loops_around[place]:
+            self.bare_in_loops.append(place)
+        return str(parse_fact(model, f"{place}.defect"))
+
     def _refuse_unknown(self, written: str) -> NoReturn:
-        parts = [name for name in self._names.words if name.startswith((f"{written}[", f"{written}.base"))]
+        model = self._model
+        parts = [name for name in self._names.words if name.startswith(f"{written}[") and ".base" not in name]
         if parts:
-            raise Unreadable(f"is not one number in this model. Give counts for {listed(parts)}, or a run ledger.")
-        raise Unreadable(f"is no parameter of this model. {suggest(written, (*self._parameters, *self._aliases))}")
+            node, _, key = written.rpartition(".")
+            is_defect = model and key == "error" and node in model.nodes
+            whole = f"{first_attempt(model, node)}.defect over all its work" if model and is_defect else "a run ledger"
+            raise Unreadable(f"is not one number in this model. Give counts for {listed(parts)}, or {whole}.")
+        if model and written in members_of(model.nodes):
+            nodes = listed(node.name for node in members_of(model.nodes)[written])
+            raise Unreadable(f"is a component. Name one of its chances, or one of its nodes: {nodes}.")
+        known = (*self._parameters, *self._aliases, *self._events)
+        raise Unreadable(f"is no parameter or event of this model. {suggest(written, known)}")
+
+
+def _event_names(model: Model) -> list[str]:
+    facts = (f"{name}.{fact}" for name, node in model.nodes.items() for fact in node.facts)
+    return [*loaded_chances(model), *model.top_events, *RUN_FACTS, *model.shocks, *model.nodes, *facts]
+
+
+def _is_bare_node(model: Model, name: str) -> bool:
+    node, *attempts = name.split("#")
+    return node in model.nodes and all(map(str.isdecimal, attempts))
+
+
+def _check_top_event(model: Model, name: str) -> None:
+    event = meaning(model, name)
+    try:
+        namesake = of_fact(model, parse_fact(model, name))
+    except ModelError:
+        namesake = None
+    if namesake and namesake != event:
+        raise Unreadable("is both a top event and a fact, which differ. Rename the top event.")
+    if needs_judge(model, event) and not namesake:
+        raise Unreadable(
+            "rests on whether the work was wrong, and the model has a judge. Give the judge's word under the outcome "
+            f"`wrong` or `correct`, and audited work under a node's fact, such as {model.ends[-1]}.wrong."
+        )
 
 
 def _check_movable(parameter: Parameter) -> None:

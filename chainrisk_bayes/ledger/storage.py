@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError
-from chainrisk_bayes.ledger.evidence import FILE, NO_CASE, SKIPPED, Counts, Evidence, Runs, stratum_series
+from chainrisk_bayes.ledger.evidence import FILE, NO_CASE, SKIPPED, CountRow, Counts, Evidence, Runs, stratum_series
 from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DURATION_SUMS, FILE_COLUMN, LIMIT_COLUMNS, OVERRUN_SUMS
 from chainrisk_bayes.ledger.strata import limits_in_words, limits_of
 from chainrisk_bayes.model.description import Model
@@ -43,7 +43,8 @@ def to_arrays(evidence: Evidence) -> tuple[str, dict[str, np.ndarray]]:
     notices = [vars(notice) for notice in evidence.notices]
     common = {"format": FORMAT, "source": evidence.source, "digest": evidence.digest, "notices": notices}
     if isinstance(evidence, Counts):
-        return json.dumps({**common, "kind": "counts", "totals": evidence.totals}), {}
+        labelled = {"rows": evidence.rows} if any(row.labels for row in evidence.rows) else {}
+        return json.dumps({**common, "kind": "counts", "totals": evidence.totals, **labelled}), {}
     arrays = {"cells": evidence.cells, "counts": evidence.counts, "cases": evidence.cases}
     for number, sums in enumerate(evidence.durations.values()):
         arrays[f"durations_{number}"] = sums
@@ -86,8 +87,12 @@ def from_arrays(text: str, arrays: Mapping[str, np.ndarray]) -> Evidence:
             )
         notices = tuple(map(notice_from_json, description["notices"]))
         if description["kind"] == "counts":
-            totals = {name: (events, trials) for name, (events, trials) in description["totals"].items()}
-            return Counts(description["source"], description["digest"], totals, notices=notices)
+            unlabelled = [(name, *counts, ()) for name, counts in description["totals"].items()]
+            rows = tuple(
+                CountRow(name, events, trials, tuple((column, label) for column, label in labels))
+                for name, events, trials, labels in description.get("rows", unlabelled)
+            )
+            return Counts(description["source"], description["digest"], rows, notices=notices)
         return replace(_runs(description, arrays), notices=notices)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise LedgerError(f"The saved counts are damaged ({error!r}).") from error
@@ -121,8 +126,7 @@ def _runs(description: _RunsDescription, arrays: Mapping[str, np.ndarray]) -> Ru
 def to_table(evidence: Evidence, model: Model, by: Collection[str] = ()) -> pl.DataFrame:
     """Return evidence as the smallest ledger that gives it again. `by` has the strata that the user named."""
     if isinstance(evidence, Counts):
-        rows = [(name, events, trials) for name, (events, trials) in evidence.totals.items()]
-        return pl.DataFrame(rows, COUNTS_COLUMNS, orient="row")
+        return _counts_table(evidence)
     headers = {} if FILE in by else {FILE: FILE_COLUMN}  # A user's own column `file` may be a document's.
     table = {headers.get(name, name): stratum_series(values) for name, values in evidence.strata.items()}
     if evidence.case_names:
@@ -137,6 +141,15 @@ def to_table(evidence: Evidence, model: Model, by: Collection[str] = ()) -> pl.D
         if fact in evidence.strata or (fact == "late" and evidence.durations):
             table[LIMIT_COLUMNS[fact]] = pl.repeat(limits_in_words(limits), len(evidence.counts), eager=True)
     return pl.DataFrame(table)
+
+
+def _counts_table(counts: Counts) -> pl.DataFrame:
+    table = pl.DataFrame([(row.name, row.events, row.trials) for row in counts.rows], COUNTS_COLUMNS, orient="row")
+    labels = [dict(row.labels) for row in counts.rows]
+    for name in sorted(set().union(*labels)):
+        header = FILE_COLUMN if name == FILE else name
+        table = table.with_columns(pl.Series(header, [row.get(name) for row in labels], pl.String))
+    return table
 
 
 def _words(codes: np.ndarray, words: Sequence[str | None], *, first_code: int) -> pl.Series:

@@ -9,8 +9,9 @@ import polars as pl
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.ledger.codes import forced_draws
+from chainrisk_bayes.ledger.counted import first_attempt, loaded_chances
 from chainrisk_bayes.ledger.writing import write_table, write_text, write_workbook
-from chainrisk_bayes.model.chances import NEVER
+from chainrisk_bayes.model.chances import NEVER, Logit, Parameter
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, Model, Node
 
 RUNS_ADVICE = (
@@ -18,7 +19,11 @@ RUNS_ADVICE = (
     "An empty cell means not observed, which is never the same as no. Write skipped where a node did not run.",
 )
 TEMPLATE = Content("template", (".csv", ".tsv", ".xlsx"), "Only those can hold its explanations.")
-COUNTS_ADVICE = ("One row for each parameter that you measured. Leave the others empty, or remove them.",)
+COUNTS_ADVICE = ("One row for each thing that you counted. Leave the others empty, or remove them.",)
+COUNTED = (
+    "NODE.defect counts a node's mistakes from any cause, in the runs in which it ran; NODE#1 is its first attempt. "
+    "Shares need a row for each name, all with the same trials."
+)
 MEANINGS = {
     "defect": "Did the node itself make a mistake, caught or not?",
     "detected": "Was a mistake of its own noticed, as by an error status?",
@@ -77,19 +82,35 @@ def write_template(model: Model, output: Output, *, counts: bool = False) -> Non
 
 
 def _counts_template(model: Model) -> _Template:
-    countable = [
-        name
-        for name, parameter in model.parameters.items()
-        if parameter.uncertain and parameter.role in ("chance", "share")
-    ]
+    countable = _countable(model)
     table = pl.DataFrame({"parameter": pl.Series(countable, dtype=pl.String)})
     table = table.with_columns(events=pl.lit(None, pl.Int64), trials=pl.lit(None, pl.Int64))
     entries = [
-        _Entry("parameter", "a parameter's name", "Shares need a row for each name, all with the same trials."),
+        _Entry("parameter", "a node, fact, outcome, top event or parameter", COUNTED),
         _Entry("events", "a whole number", "How often it happened."),
         _Entry("trials", "a whole number", "How often it could have happened."),
     ]
     return _Template(table, COUNTS_ADVICE, entries)
+
+
+def _countable(model: Model) -> list[str]:
+    """Return a row for each uncertain chance. A node's defects, which people can count, stand for its `error`."""
+    mean_of = {form.base: name for name, form in loaded_chances(model).items()}
+    defects = []
+    errors = set()
+    for name, node in model.nodes.items():
+        error = node.error
+        while isinstance(error, Logit):
+            error = error.base
+        if isinstance(error, Parameter) and error.uncertain:
+            defects.append(f"{first_attempt(model, name)}.defect")
+            errors.add(error)
+    others = [
+        mean_of.get(parameter, name)
+        for name, parameter in model.parameters.items()
+        if parameter.uncertain and parameter.role in ("chance", "share") and parameter not in errors
+    ]
+    return [*defects, *others]
 
 
 def _runs_template(model: Model) -> _Template:

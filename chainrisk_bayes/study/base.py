@@ -193,7 +193,9 @@ class BaseStudy(ABC):
         return [ledger.source for ledger in self.evidence] or self.posterior.carried_from
 
     def source(self, name: str) -> str:
-        """Return the kind of evidence that moved a parameter, or else its prior's own source."""
+        """Return the kind of evidence that measured a parameter, or else its prior's own source."""
+        if name in self.posterior.unmeasured:
+            return self.parameters[name].source
         return self.posterior.informed.get(name, self.parameters[name].source)
 
     def one_top(self, top: str | None) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.convergence import LEAST_EFFECTIVE, Mixing
-from chainrisk_bayes.inference.fitting import added
+from chainrisk_bayes.inference.counts import added
 from chainrisk_bayes.inference.posterior import Posterior, chains_for
 from chainrisk_bayes.inference.priors import generator
 from chainrisk_bayes.ledger.evidence import Counts

@@ -12,6 +12,7 @@ from chainrisk_bayes.analysis.checking.leave_one_out import is_clear, total
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed, suggest
 from chainrisk_bayes.inference.fitting import needing_nuts, sorted_evidence
 from chainrisk_bayes.inference.sampling import Sampler
+from chainrisk_bayes.ledger.counted import has_meaning
 from chainrisk_bayes.ledger.evidence import Counts, Evidence
 from chainrisk_bayes.model.chances import NEVER, Chance, Fixed, Parameter, latents_of
 from chainrisk_bayes.model.checker import Document
@@ -70,12 +71,11 @@ def proposals(study: Study, observed: Observed, nodes: Sequence[str]) -> tuple[l
 
 
 def usable_evidence(evidence: Sequence[Evidence], model: Model) -> list[Evidence]:
-    """Drop the counts on a chance that a latent has replaced: they speak of the mean task, and `base` of the median."""
+    """Drop the counts on a name that a proposed model no longer has."""
     usable = []
     for ledger in evidence:
         if isinstance(ledger, Counts):
-            totals = {name: counts for name, counts in ledger.totals.items() if name in model.parameters}
-            ledger = replace(ledger, totals=totals)
+            ledger = replace(ledger, rows=tuple(row for row in ledger.rows if has_meaning(model, row.name)))
         usable.append(ledger)
     return usable
 
@@ -258,6 +258,8 @@ def _score_at_mode(proposal: Proposal, evidence: Sequence[Evidence]) -> _Score:
     uncertain = [name for name, parameter in parameters.items() if parameter.uncertain]
     sampled = needing_nuts(parameters, totals, uncertain)
     mode = Sampler(parameters, sampled, totals, likelihood).peaks()[:, 0]
-    counts = likelihood.units.counts
+    # Only the runs are scored: they are the same units under every proposal.
+    units = np.unique(likelihood.unit_of) if likelihood.terms else slice(None)
+    counts = (likelihood.units.counts - likelihood.term_counts)[units]
     penalty = len(sampled) / counts.sum()
-    return _Score(proposal, likelihood.log_likelihood.at(mode).pointwise - penalty, counts)
+    return _Score(proposal, likelihood.log_likelihood.at(mode).pointwise[units] - penalty, counts)

@@ -9,6 +9,7 @@ from chainrisk_bayes.analysis.checking.leave_one_out import Total, gain_over, is
 from chainrisk_bayes.analysis.checking.options import checked_names, optional_tries
 from chainrisk_bayes.analysis.checking.proposals import Proposal, proposals, usable_evidence
 from chainrisk_bayes.errors import listed
+from chainrisk_bayes.ledger.counted import has_meaning
 from chainrisk_bayes.ledger.evidence import Counts
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
@@ -71,7 +72,7 @@ def _alarms_of_suggested(suggested: Study, as_written: Study) -> list[Notice]:
     alarms = list(suggested.alarms)
     counts_ledgers = [ledger for ledger in as_written.evidence if isinstance(ledger, Counts)]
     counted = dict.fromkeys(name for ledger in counts_ledgers for name in ledger.totals)
-    if dropped := [name for name in counted if name not in suggested.parameters]:
+    if dropped := [name for name in counted if not has_meaning(suggested.model, name)]:
         text = f"The new fit leaves out the counts on {listed(dropped)}, since the latent replaces that chance."
         alarms.append(notice("counts_dropped", text, dropped))
     return [alarm.under("The suggested model") for alarm in alarms]

@@ -1,0 +1,159 @@
+"""What the name in a row of a counts ledger speaks of."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from chainrisk_bayes.errors import ModelError
+from chainrisk_bayes.model.chances import By, ByAttempt, Chance, Loadings, Logit, Parameter, narrowed
+from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS, Fact, Model, When, facts_of
+from chainrisk_bayes.model.facts import parse_fact
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The run has one of these outcomes, as the model's judge gives it if there is one."""
+
+    outcomes: frozenset[str]
+
+    @property
+    def others(self) -> "Ending":
+        return Ending(frozenset(OUTCOMES) - self.outcomes)
+
+
+@dataclass(frozen=True)
+class Happening:
+    """`when` holds, in all runs or in those `among` which a node ran."""
+
+    when: When
+    among: Fact | None = None
+
+    @property
+    def timed(self) -> bool:
+        return any(fact.node is None and fact.name in TIMED_FACTS for fact in facts_of(self.when))
+
+
+@dataclass(frozen=True)
+class MeanChance:
+    """One draw with this chance, on a task that is picked at random."""
+
+    form: Chance
+
+
+type Question = Ending | Happening | MeanChance
+type Counted = Parameter | Question
+
+
+def meaning(model: Model, name: str) -> Counted:
+    """Return what a name in `Counts.totals` stands for, or raise a `ModelError`."""
+    if name in model.parameters:
+        return model.parameters[name]
+    if name in loaded_chances(model):
+        return MeanChance(loaded_chances(model)[name])
+    if name in model.top_events:
+        return of_runs(model, model.top_events[name].when)
+    return of_fact(model, parse_fact(model, name))
+
+
+def has_meaning(model: Model, name: str) -> bool:
+    try:
+        meaning(model, name)
+    except ModelError:
+        return False
+    return True
+
+
+def of_fact(model: Model, fact: Fact) -> Ending | Happening:
+    if fact.node is None or fact.name == "ran":
+        return of_runs(model, fact)
+    return Happening(fact, Fact("ran", fact.node, fact.attempts))
+
+
+def of_runs(model: Model, when: When) -> Ending | Happening:
+    """Return an event among all runs: as its outcomes, if those settle it."""
+    settled = OUTCOMES if model.has_effects else (*OUTCOMES, *EFFECT_FACTS)
+    if all(fact.node is None and fact.name in settled for fact in facts_of(when)):
+        return Ending(frozenset(outcome for outcome in OUTCOMES if _holds(when, outcome)))
+    return Happening(when)
+
+
+def _holds(when: When, outcome: str) -> bool:
+    if isinstance(when, Fact):
+        return when.name == outcome
+    terms = [_holds(term, outcome) for term in when.terms]
+    return {"any": any(terms), "all": all(terms), "not": not terms[0]}[when.operator]
+
+
+def needs_judge(model: Model, counted: Counted) -> bool:
+    """Return whether it takes the word of the model's judge to tell this event."""
+    delivered = {"correct", "wrong"}
+    if model.judge is None:
+        return False
+    if isinstance(counted, Ending):
+        return len(counted.outcomes & delivered) == 1
+    return isinstance(counted, Happening) and any(str(fact) in delivered for fact in facts_of(counted.when))
+
+
+def plain_parameter(model: Model, counted: Counted) -> Parameter | None:
+    """Return the uncertain parameter that is the event's whole chance, where that is plain without a circuit."""
+    if isinstance(counted, Parameter):
+        return counted
+    if not (isinstance(counted, Happening) and isinstance(counted.when, Fact)):
+        return None
+    form = _sole_cause(model, counted.when, is_given_run=counted.among is not None)
+    return form if isinstance(form, Parameter) and form.uncertain else None
+
+
+def _sole_cause(model: Model, fact: Fact, *, is_given_run: bool) -> Chance | None:
+    if fact.node is None:
+        return model.shocks[fact.name].probability if fact.name in model.shocks else None
+    node = model.nodes[fact.node]
+    # A loop's last attempt is picked by how it went, and a voter that is split draws no defects.
+    is_one_draw = len(fact.attempts) == len(model.loops_around[node.name]) and not node.traits.votes
+    if fact.name == "defect" and is_given_run and is_one_draw and not model.shocks_on[node.name]:
+        return narrowed(node.error, {}, fact.attempts[-1] if fact.attempts else 1)
+    return None
+
+
+def first_attempt(model: Model, node: str) -> str:
+    return node + "#1" * len(model.loops_around[node])
+
+
+@functools.lru_cache(maxsize=8)
+def loaded_chances(model: Model) -> Mapping[str, Logit]:
+    """Return each chance that has loadings, by the names that it would have without them."""
+    loaded = {}
+    for place, form in _chances(model):
+        for name, base, layers in _leaves(place, form, ()):
+            if not layers:
+                continue
+            loaded[name] = Logit(base, sum(layers, ()))
+            if base.name.count(".base") == len(layers):  # Its name under a component, or under `parameters`.
+                loaded.setdefault(base.name.replace(".base", ""), loaded[name])
+    return loaded
+
+
+def _chances(model: Model) -> Iterator[tuple[str, Chance]]:
+    for name, node in model.nodes.items():
+        yield from ((f"{name}.{key}", getattr(node, key)) for key in node.traits.chance_keys)
+    for name, shock in model.shocks.items():
+        yield from ((f"{name}.{key}", getattr(shock, key)) for key in ("probability", "fail", "detect", "recover"))
+    if model.judge:
+        yield from ((f"judge.{key}", form) for key, form in vars(model.judge).items())
+
+
+def _leaves(
+    name: str, form: Chance, layers: tuple[Loadings, ...]
+) -> Iterator[tuple[str, Parameter, tuple[Loadings, ...]]]:
+    """Yield each parameter that is a chance, with its place and the loadings of each form around it."""
+    match form:
+        case Parameter():
+            yield name, form, layers
+        case Logit():
+            yield from _leaves(name, form.base, (*layers, form.loadings))
+        case By():
+            for level, value in form.values:
+                yield from _leaves(f"{name}[{level}]", value, layers)
+        case ByAttempt():
+            for attempt, value in enumerate(form.values, start=1):
+                yield from _leaves(f"{name}[{attempt}]", value, layers)
