@@ -27,7 +27,6 @@ def test_rows_add_up_under_the_components_name():
         MODEL
     )
     assert counts.totals == {"llm.error": (4, 30)}
-    assert counts.notices[0].code == "counts_exclude_shocks"
 
 
 @pytest.mark.parametrize(

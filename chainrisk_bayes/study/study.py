@@ -8,13 +8,16 @@ import numpy as np
 
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.exact.circuits import Chances, compiled
+from chainrisk_bayes.inference.fitting import fit
 from chainrisk_bayes.inference.posterior import Posterior
-from chainrisk_bayes.ledger.evidence import Evidence, Runs
+from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.model.chances import Parameter, Pooled
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
-from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy, TopChance
+from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy, TopChance, kept_with_study
+from chainrisk_bayes.study.checks.ambiguity import ambiguous_counts
+from chainrisk_bayes.study.checks.count_evidence import REFIT_DRAWS, Agreement, CountEvidence
 from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.late_steps import latency_findings
 from chainrisk_bayes.study.checks.observed import Observed, observed_in
@@ -35,10 +38,14 @@ class Study(BaseStudy):
 
     def with_table(self, table: np.ndarray) -> "Study":
         """Return the study with other draws from the same posterior, which need not be checked again."""
-        study = Study(self.model, replace(self.posterior, table=table), self.evidence)
+        study = self._at(table)
         study.run_evidence = self.run_evidence
+        study.agreement = self.agreement
         study.ledger_alarms = self.ledger_alarms
         return study
+
+    def _at(self, table: np.ndarray) -> "Study":
+        return Study(self.model, replace(self.posterior, table=table), self.evidence)
 
     # Chances
 
@@ -136,22 +143,42 @@ class Study(BaseStudy):
     def run_ledgers(self) -> Sequence[Runs]:
         return [runs for runs in self.observed.ledgers if runs.columns] if self.observed else ()
 
+    @kept_with_study
+    def _count_evidence(self) -> CountEvidence | None:
+        if not any(isinstance(ledger, Counts) for ledger in self.evidence):
+            return None
+        return CountEvidence(self, self.model, self.run_evidence, self._refit)
+
+    def _refit(self, evidence: Sequence[Evidence]) -> "Study":
+        return Study(self.model, fit(self.model, evidence, REFIT_DRAWS, self.seed, progress=False), evidence)
+
     def own_count(self, top: str) -> OwnCount | None:
+        if counts := self._count_evidence():
+            return counts.own_count(top, self.agreement)
         return self.run_evidence.own_counts.get(top) if self.run_evidence else None
 
     @cached_property
-    def ledger_alarms(self) -> list[Notice]:
-        """What the checks of the posterior against its run ledgers find."""
-        if self.run_evidence is None:
-            return []
+    def agreement(self) -> Agreement:
+        """What the checks of the posterior against its ledgers find."""
         named = [found for found in self.posterior.notices if found.code in OF_PARAMETERS]
         named = [alarm for alarm in named if not is_waived(self.model, alarm)]
-        return self.run_evidence.alarms(
-            self.table,
-            draws_of=lambda top: self.chance(top).draws,
-            explained=lambda top: any(self._bears_on(alarm, top, ()) for alarm in named),
-            wrong={name for alarm in named for name in alarm.about},
-        )
+
+        def explained(top: str) -> bool:
+            return any(self._bears_on(alarm, top, ()) for alarm in named)
+
+        alarms = []
+        if self.run_evidence:
+            wrong = {name for alarm in named for name in alarm.about}
+            alarms = self.run_evidence.alarms(self.table, lambda top: self.chance(top).draws, explained, wrong)
+        counts = self._count_evidence()
+        return counts.agreement(alarms, explained) if counts else Agreement(alarms)
+
+    @cached_property
+    def ledger_alarms(self) -> list[Notice]:
+        alarms = list(self.agreement.alarms)
+        if not any(self._waived(found).severity == "alarm" for found in alarms):
+            alarms += ambiguous_counts(self, self.model, self._at)
+        return alarms
 
     @cached_property
     def _latency_findings(self) -> list[Notice]:

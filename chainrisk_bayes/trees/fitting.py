@@ -1,4 +1,4 @@
-"""Fitting a fault tree to counts on its basic events: in closed form, on a grid, or else with PyMC."""
+"""Fitting a fault tree to counts on its events and gates: in closed form, on a grid, or else with PyMC."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,27 +9,31 @@ import numpy as np
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.convergence import LEAST_EFFECTIVE, Mixing
 from chainrisk_bayes.inference.counts import added
+from chainrisk_bayes.inference.measured import LEAST_SHARE, is_narrowed
 from chainrisk_bayes.inference.posterior import Posterior, chains_for
 from chainrisk_bayes.inference.priors import generator
 from chainrisk_bayes.ledger.evidence import Counts
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.trees.conflicts import Weighed, conflict_draws
-from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.count_checks import count_notices
 from chainrisk_bayes.trees.deviates import values_given
 from chainrisk_bayes.trees.expressions import Expression, compute
-from chainrisk_bayes.trees.likelihood import Group, groups_of
+from chainrisk_bayes.trees.likelihood import Group, counts_of, groups_of
 from chainrisk_bayes.trees.priors import Drawn, draw_deviates
 from chainrisk_bayes.trees.quadrature import grid_draws
+from chainrisk_bayes.trees.quantified import QuantifiedTree
 
 if TYPE_CHECKING:
     from chainrisk_bayes.trees.sampling import Run
 
-_SURPRISING = 1e-4
+_PRIOR_DRAWS = 4000
 
 
-def fit_tree(tree: Tree, evidence: Sequence[Counts], draws: int, seed: int) -> tuple[Drawn, Posterior]:
+def fit_tree(quantified: QuantifiedTree, evidence: Sequence[Counts], draws: int, seed: int) -> tuple[Drawn, Posterior]:
     """Return draws of all the deviates, and the record of the fit, whose table has no rows yet."""
-    groups = groups_of(tree, added(*(ledger.totals for ledger in evidence)))
+    tree = quantified.tree
+    counts = counts_of(quantified, added(*(ledger.totals for ledger in evidence)))
+    groups = groups_of(tree, counts)
     posterior = Posterior(
         np.empty((0, draws)),
         chains_for(draws),
@@ -62,10 +66,25 @@ def fit_tree(tree: Tree, evidence: Sequence[Counts], draws: int, seed: int) -> t
         posterior = _with_weighed(posterior, weighed)
 
     notices = [remark for ledger in evidence for remark in ledger.notices]
-    for group in groups:
-        notices += _misfits(group, drawn)
+    drawn = draw_deviates(tree, draws, seed, drawn)
+    priors = draw_deviates(tree, _PRIOR_DRAWS, seed)
+    notices += count_notices(tree, evidence, counts, drawn, priors)
     notices += posterior.notices
-    return draw_deviates(tree, draws, seed, drawn), replace(posterior, notices=notices)
+    weak = [name for group in groups for name in group.deviates if not _is_measured(group, name, drawn, priors)]
+    return drawn, replace(posterior, notices=notices, unmeasured=weak)
+
+
+def _is_measured(group: Group, name: str, drawn: Drawn, priors: Drawn) -> bool:
+    """Fewer counts than deviates fix only combinations of them, unless one rests on this deviate alone."""
+    has_own = any(count.rests_on(group.tree) == {name} for count in group.counts)
+    if not has_own and len(group.counts) < len(group.deviates):
+        return False
+    prior = priors[name]
+    if group.is_direct():
+        weight = prior.mean() * (1 - prior.mean()) / max(prior.var(), 1e-300) - 1
+        if _trials(group) >= LEAST_SHARE * (_trials(group) + weight):
+            return True
+    return is_narrowed(prior, drawn[name])
 
 
 def _trials(group: Group) -> int:
@@ -140,19 +159,3 @@ def _methods(runs: Sequence["Run"]) -> Iterator[Notice]:
     for method in dict.fromkeys(run.method for run in runs):
         names = sorted(name for run in runs if run.method == method for name in run.drawn)
         yield notice("method", f"The posterior of {listed(names)} comes from PyMC's {method}.", names)
-
-
-def _misfits(group: Group, drawn: Drawn) -> Iterator[Notice]:
-    """Say where even the posterior cannot reach the counts, as when a deviate's range leaves them out."""
-    from scipy.special import betainc
-
-    for count, chance in zip(group.counts, group.chances(drawn), strict=True):
-        non_events = count.trials - count.events
-        at_least = betainc(count.events, non_events + 1, chance).mean() if count.events else 1.0
-        at_most = betainc(non_events, count.events + 1, 1 - chance).mean() if non_events else 1.0
-        if min(at_least, at_most) < _SURPRISING:
-            text = (
-                f"{count.name} has {count.events:,} events in {count.trials:,} trials, which its fitted chance of "
-                f"{chance.mean():.3g} does not explain. Its deviate is too narrow, or the events that share it differ."
-            )
-            yield notice("prior_contradicted", text, [count.name])

@@ -1,11 +1,13 @@
 """Counts on a fault tree's chances, in groups that share no deviate and so have independent posteriors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import networkx as nx
 import numpy as np
 
+from chainrisk_bayes.engine.circuit import Circuit
+from chainrisk_bayes.engine.evaluation import Inputs, evaluate
 from chainrisk_bayes.errors import LedgerError, listed, together
 from chainrisk_bayes.inference.priors import Totals
 from chainrisk_bayes.trees.description import Tree
@@ -13,6 +15,7 @@ from chainrisk_bayes.trees.deviates import at_score, values_given, values_of
 from chainrisk_bayes.trees.expressions import Value, compute, subexpressions
 from chainrisk_bayes.trees.functions import FUNCTIONS
 from chainrisk_bayes.trees.priors import Drawn
+from chainrisk_bayes.trees.quantified import QuantifiedTree
 
 _PRIOR_BATCH = 4000
 _FEWEST_POSSIBLE = 10  # Of a batch of prior draws, for each deviate.
@@ -21,12 +24,26 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Count:
-    """All the ledgers' events and trials on one basic event or parameter."""
+    """All the ledgers' events and trials on one basic event, parameter or gate.
+
+    Its chance is its one input or, for a gate, that of its `circuit`, which has an input for each basic event.
+    """
 
     name: str
-    chance: Value
+    inputs: tuple[Value, ...]
     events: int
     trials: int
+    circuit: Circuit | None = None
+
+    def rests_on(self, tree: Tree) -> frozenset[str]:
+        return frozenset[str]().union(*map(tree.rests_on, self.inputs))
+
+    def chance(self, known: Mapping[str, float | np.ndarray]) -> np.ndarray:
+        """Return its chance, draw by draw, given the values of the parameters."""
+        values = np.clip(np.broadcast_arrays(*(np.atleast_1d(compute(value, known)) for value in self.inputs)), 0, 1)
+        if self.circuit is None:
+            return values[0]
+        return np.minimum(evaluate(self.circuit, Inputs(values, np.arange(len(values)), np.zeros(len(values))))[0], 1)
 
 
 @dataclass(frozen=True)
@@ -59,7 +76,7 @@ class Group:
         if len(self.deviates) > 1:
             return False
         deviate = self.parameters[self.deviates[0]]
-        return all(self._resolved(count.chance) is deviate for count in self.counts)
+        return all(not count.circuit and self._resolved(count.inputs[0]) is deviate for count in self.counts)
 
     def _resolved(self, value: Value) -> Value:
         while isinstance(value, str):
@@ -69,7 +86,7 @@ class Group:
     def chances(self, drawn: Drawn) -> np.ndarray:
         """Return the chance of each count (rows), draw by draw."""
         known = values_given(self.parameters, drawn)
-        return np.clip([compute(count.chance, known) for count in self.counts], 0, 1)
+        return np.array([count.chance(known) for count in self.counts])
 
     def log_likelihood(self, drawn: Drawn) -> np.ndarray:
         from scipy.special import xlog1py, xlogy
@@ -104,7 +121,7 @@ class Group:
         return not self._jumps() and self._is_monotone(prior)
 
     def _jumps(self) -> bool:
-        values = [*self.parameters.values(), *(count.chance for count in self.counts)]
+        values = [*self.parameters.values(), *(value for count in self.counts for value in count.inputs)]
         for value in values:
             for part in subexpressions(value):
                 if part.operator == "histogram":
@@ -126,13 +143,24 @@ class Group:
         return True
 
 
-def groups_of(tree: Tree, totals: Totals) -> list[Group]:
-    """Return the counts in independent groups. A name in `totals` is a basic event's, or else a parameter's."""
-    counts = {}
+def counts_of(quantified: QuantifiedTree, totals: Totals) -> list[Count]:
+    """A name in `totals` is a basic event's, or else a parameter's, or else a gate's."""
+    tree = quantified.tree
+    counts = []
     for name, (events, trials) in totals.items():
-        chance = tree.events[name].chance if name in tree.events else name
-        counts[name] = Count(name, chance, events, trials)
-    fixed = [name for name, count in counts.items() if not tree.rests_on(count.chance)]
+        if name in tree.events or name in tree.parameters:
+            counts.append(Count(name, (tree.events[name].chance if name in tree.events else name,), events, trials))
+            continue
+        below = tree.below([name])
+        inputs = tuple(event.chance if event.name in below else 0.0 for event in tree.events.values())
+        counts.append(Count(name, inputs, events, trials, quantified.solution(name).circuit))
+    return counts
+
+
+def groups_of(tree: Tree, all_counts: Sequence[Count]) -> list[Group]:
+    """Return the counts in independent groups. Those on a gate that rests on no deviate are in none."""
+    counts = {count.name: count for count in all_counts}
+    fixed = [name for name, count in counts.items() if not (count.circuit or count.rests_on(tree))]
     if fixed:
         remedy = "Give it a deviate, such as <beta-deviate>, or call `with_uncertainty(error_factor=3)` on the tree."
         problems = [f"{name} has a fixed probability, so no ledger moves it. {remedy}" for name in fixed]
@@ -140,7 +168,7 @@ def groups_of(tree: Tree, totals: Totals) -> list[Group]:
 
     graph = nx.Graph()
     for name, count in counts.items():
-        graph.add_edges_from((("count", name), ("deviate", used)) for used in tree.rests_on(count.chance))
+        graph.add_edges_from((("count", name), ("deviate", used)) for used in count.rests_on(tree))
     groups = []
     for component in nx.connected_components(graph):
         counted = sorted(name for kind, name in component if kind == "count")

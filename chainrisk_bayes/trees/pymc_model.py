@@ -14,6 +14,10 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 from scipy.special import logit
 
+from chainrisk_bayes.engine.circuit import Circuit
+from chainrisk_bayes.engine.evaluation import Scenarios
+from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Units
+from chainrisk_bayes.inference.pymc_model import LogChance
 from chainrisk_bayes.trees.expressions import DEVIATES, Value, call, compute
 from chainrisk_bayes.trees.functions import FUNCTIONS
 from chainrisk_bayes.trees.likelihood import Count, Group, PriorDraws
@@ -53,13 +57,18 @@ class TreeModel:
         for group in groups:
             for name, value in group.parameters.items():
                 self._parameters[name] = self._operand(value, name)
-        counts = [count for group in groups for count in group.counts]
-        chances = [self._operand(count.chance) for count in counts]
+        counts = sorted((count for group in groups for count in group.counts), key=lambda count: bool(count.circuit))
+        plain = sum(not count.circuit for count in counts)
+        inputs = [[self._operand(value) for value in count.inputs] for count in counts]
         with pm.Model() as self.model:
             for key in sorted(self._batches):
                 batch = self._batches[key]
                 self._vectors[batch] = self._vector(batch)
-            pm.Potential("counts", _log_likelihood(self._gathered(chances), counts))
+            chances = [self._gathered([operands[0] for operands in inputs[:plain]])] if plain else []
+            for count, operands in zip(counts[plain:], inputs[plain:], strict=True):
+                assert count.circuit is not None
+                chances.append(_gate_chance(count.circuit, self._gathered(operands))[None])
+            pm.Potential("counts", _log_likelihood(pt.concatenate(chances), counts))
 
     def _operand(self, value: Value, name: str = "") -> _Operand:
         """Return a number if the value rests on no deviate, and else its place in a batch."""
@@ -167,6 +176,13 @@ def _at_score(operator: str, arguments: Sequence[TensorVariable], score: TensorV
             filled = pt.clip((probability - share_below) / pt.maximum(shares, _TINY), 0, 1)
             return lowest + (filled * (edges[1:] - edges[:-1])).sum(axis=0)
     raise NotImplementedError(f"<{operator}> is not written for PyMC.")
+
+
+def _gate_chance(circuit: Circuit, events: TensorVariable) -> TensorVariable:
+    index = {str(key): position for position, key in enumerate(circuit.parameters)}
+    function = LogLikelihood.of(circuit, index, Scenarios(), Units.single(np.zeros(1), np.ones(1)))
+    log_chance, _ = LogChance(function)(pt.clip(events, 0, 1))
+    return pt.exp(log_chance)
 
 
 def _log_likelihood(chances: TensorVariable, counts: Sequence[Count]) -> TensorVariable:

@@ -109,10 +109,11 @@ def fit(sourced: SourcedTree, ledgers: Sequence[LedgerSource | Counts], draws: i
         raise ChainRiskError("This tree comes from a pipeline or a result. Fit that one, and ask for its tree.")
     need_ledgers(ledgers)
     tree = sourced.tree
-    names = {name: Parameter(name, Beta(1, 1)) for name in (*tree.events, *tree.parameters)}
+    gates = [name for name, gate in tree.gates.items() if not gate.nested]
+    names = {name: Parameter(name, Beta(1, 1)) for name in (*tree.events, *tree.parameters, *gates)}
     opened = open_together(ledgers)
     evidence = [ledger if isinstance(ledger, Counts) else ledger.counts_on(names) for ledger in opened]
-    drawn, record = fit_tree(tree, evidence, _checked_draws(tree, draws), checked_seed(seed))
+    drawn, record = fit_tree(sourced.quantified, evidence, _checked_draws(tree, draws), checked_seed(seed))
     return TreeStudy(_redrawn(sourced, drawn), record, evidence)
 
 

@@ -12,6 +12,8 @@ from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import Fixed, LogNormal, Parameter
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.base import BaseStudy, TopChance
+from chainrisk_bayes.study.checks.count_sources import CountSources, series_of
+from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions
 from chainrisk_bayes.study.verdicts import EXACT, Accuracy
 from chainrisk_bayes.trees.contributions import tree_contributions
@@ -59,6 +61,14 @@ class TreeStudy(BaseStudy):
 
     def has_causes(self, top: str) -> bool:
         return True
+
+    def own_count(self, top: str) -> OwnCount | None:
+        """The ledgers of a pipeline's tree speak of the pipeline, whose study alone can read them."""
+        is_of_pipeline = any(event.layer for event in self.tree.events.values())
+        if is_of_pipeline or top in self.tree.parameters:
+            return None
+        series = series_of(self.evidence)
+        return CountSources(series).own_count(series[top]) if top in series else None
 
     def prior_in_words(self, name: str) -> str:
         return in_words(self._deviates[name]) if name in self._deviates else "fixed"

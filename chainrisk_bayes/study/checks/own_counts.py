@@ -53,7 +53,14 @@ def _by_group(observed: Observed, settling: Settling, sources: Sources) -> list[
     return figures
 
 
-def contradiction(top: str, counted: Frequency, draws: np.ndarray, target: float | None, levels: int) -> Notice | None:
+def contradiction(
+    top: str,
+    counted: Frequency,
+    draws: np.ndarray,
+    target: float | None,
+    levels: int,
+    advice: str = "result.check_fit() may show why.",
+) -> Notice | None:
     """Return an alarm if a count lies outside what the draws predict. The false alarms are shared by `levels` tests."""
     if deviance(counted.rate * counted.effective, counted.effective, float(np.median(draws))) < _UNSURPRISING:
         return None
@@ -71,6 +78,6 @@ def contradiction(top: str, counted: Frequency, draws: np.ndarray, target: float
         return None
     text = (
         f"The ledger contradicts the model on {top}: it happened in {percent(counted.rate)} of {counted.runs:,} runs, "
-        f"where the model gives {percent(predicted)}. result.check_fit() may show why."
+        f"where the model gives {percent(predicted)}. {advice}"
     )
     return notice("top_event_contradicted", text, [top])

@@ -1,0 +1,87 @@
+"""Sets a fitted fault tree against its counts. One cause raises one alarm."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from chainrisk_bayes.errors import listed
+from chainrisk_bayes.inference.materiality import differ_materially
+from chainrisk_bayes.ledger.evidence import Counts
+from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.checks.count_sources import FALSE_ALARMS, CountSources, series_of
+from chainrisk_bayes.study.checks.frequencies import Frequency
+from chainrisk_bayes.study.checks.own_counts import contradiction
+from chainrisk_bayes.study.checks.tails import predictive_tail
+from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.deviates import values_given
+from chainrisk_bayes.trees.likelihood import Count
+from chainrisk_bayes.trees.priors import Drawn
+
+
+def count_notices(
+    tree: Tree, evidence: Sequence[Counts], counts: Sequence[Count], drawn: Drawn, priors: Drawn
+) -> list[Notice]:
+    if differing := CountSources(series_of(evidence)).alarm():
+        return [differing]
+    counts = [count for count in counts if count.trials]
+    notices = list(_misfits(tree, counts, drawn, priors))
+    fixed = [count.name for count in counts if not count.rests_on(tree)]
+    if fixed:
+        text = f"Every probability under {listed(fixed)} is fixed, so counts there only test the tree."
+        notices.append(notice("evidence_unused", text, fixed))
+    return notices
+
+
+def _misfits(tree: Tree, counts: Sequence[Count], drawn: Drawn, priors: Drawn) -> Iterator[Notice]:
+    fitted = values_given(tree.parameters, drawn)
+    before = values_given(tree.parameters, priors)
+    level = FALSE_ALARMS / max(1, len(counts))
+    explained: set[str] = set()  # The deviates that an alarm has put in doubt.
+    for count in sorted(counts, key=lambda count: (count.name not in tree.tops, bool(count.circuit))):
+        deviates = count.rests_on(tree)
+        if deviates & explained:
+            continue
+        chances = count.chance(fitted)
+        alarm = None
+        if count.circuit and count.name in tree.tops:
+            own = Frequency("", count.events / count.trials, count.trials, count.trials)
+            advice = "Check the other counts, and the tree's logic and probabilities."
+            alarm = contradiction(count.name, own, chances, tree.targets.get(count.name), len(tree.tops), advice)
+        if alarm is None and _rejects(count.chance(before), count, level):
+            alarm = _prior_alarm(tree, count, count.chance(before))
+        elif alarm is None and _rejects(chances, count, level):
+            text = (
+                f"The counts cannot all hold in this tree: {_against(count, chances)} after the fit. Events that share "
+                "a deviate may differ, or events may fail together."
+            )
+            alarm = notice("model_refuted", text, [count.name])
+        if alarm:
+            explained |= deviates
+            yield alarm
+
+
+def _rejects(chances: np.ndarray, count: Count, level: float) -> bool:
+    is_material = differ_materially(count.events / count.trials, float(chances.mean()))
+    return is_material and predictive_tail(count.events, count.trials, chances) < level
+
+
+def _against(count: Count, chances: np.ndarray) -> str:
+    return (
+        f"{count.name} has {count.events:,} events in {count.trials:,} trials, against a chance of {chances.mean():.3g}"
+    )
+
+
+def _prior_alarm(tree: Tree, count: Count, chances: np.ndarray) -> Notice:
+    """It names the top gates that it bears on: those over the count, or over an event that shares a deviate with it."""
+    deviates = count.rests_on(tree)
+    doubted = {name for name, event in tree.events.items() if deviates & tree.rests_on(event.chance)}
+    if count.circuit:
+        doubted |= tree.below([count.name])
+    about = dict.fromkeys([count.name, *(top for top in tree.tops if doubted & tree.below([top]))])
+    if deviates:
+        text = (
+            f"The counts contradict the tree's deviates: {_against(count, chances)}. Check their source, or widen them."
+        )
+        return notice("prior_contradicted", text, about)
+    text = f"The counts refute the tree's fixed probabilities: {_against(count, chances)}. Give them deviates."
+    return notice("fixed_number_refuted", text, about)
