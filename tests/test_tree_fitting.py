@@ -16,6 +16,8 @@ from chainrisk_bayes.model.chances import Beta, Parameter
 from chainrisk_bayes.trees.fitting import fit_tree
 from chainrisk_bayes.trees.functions import FUNCTIONS
 from chainrisk_bayes.trees.likelihood import groups_of
+from chainrisk_bayes.trees.priors import draw_deviates
+from chainrisk_bayes.trees.quantified import QuantifiedTree
 from tests.open_psa import event, gate, refs, tag, write
 
 COOLING = cr.example_path("cooling.xml")
@@ -54,7 +56,7 @@ def counts(**rows):
 def fitted(tree, **rows):
     """Return the deviates' draws and the record of the fit."""
     ledger = read_ledger(counts(**rows)).counts_on({name: Parameter(name, Beta(1, 1)) for name in rows})
-    return fit_tree(tree.tree, [ledger], 4000, seed=1)
+    return fit_tree(QuantifiedTree(tree.tree, draw_deviates(tree.tree, 1, 0)), [ledger], 4000, seed=1)
 
 
 def moments(values, log_density):

@@ -13,10 +13,10 @@ from chainrisk_bayes.model.description import Model
 
 
 class Term(NamedTuple):
-    """The chance that a run gives these answers, to the power `count`. `impossible` is the error if that is 0."""
+    """The chance that a run gives these answers, to the `power`. `impossible` is the error if that is 0."""
 
     answers: Mapping[Question, bool]
-    count: int
+    power: int
     impossible: str = ""
 
 
@@ -40,7 +40,7 @@ def sorted_counts(model: Model, evidence: Sequence[Evidence]) -> tuple[Totals, l
             if parameter := plain_parameter(model, counted):
                 plain.append({parameter.name: (events, sample.trials)})
             elif not (isinstance(counted, Happening) and counted.timed):  # No circuit gives a timed event.
-                terms += (term for term in _terms(ledger.source, sample) if term.count)
+                terms += (term for term in _terms(ledger.source, sample) if term.power)
     return added(*plain), terms
 
 

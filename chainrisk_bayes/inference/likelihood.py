@@ -72,7 +72,7 @@ class Likelihood:
         self.circuit, self.units, unit_of, self._hidden = compile_units(
             self._logic,
             np.concatenate([self.cells, self._selecting.cells, term_cells]),
-            np.concatenate([self.counts, self._selecting.counts, [term.count for term in terms]]),
+            np.concatenate([self.counts, self._selecting.counts, [term.power for term in terms]]),
             np.concatenate([self.cases, np.full(len(self._selecting.counts) + len(terms), _NO_CASE)]),
         )
         ends = np.cumsum([len(self.counts), len(self._selecting.counts)])
@@ -92,12 +92,12 @@ class Likelihood:
     @property
     def size(self) -> float:
         """The number of runs and trials, which bounds the error of rounding."""
-        return float(self.counts.sum()) + sum(abs(term.count) for term in self.terms)
+        return float(self.counts.sum()) + sum(abs(term.power) for term in self.terms)
 
     @property
     def term_counts(self) -> np.ndarray:
         """How many of each unit the counts ledgers hold."""
-        return np.bincount(self.term_units, [term.count for term in self.terms], len(self.units.counts))
+        return np.bincount(self.term_units, [term.power for term in self.terms], len(self.units.counts))
 
     def where(self, pattern: int) -> str:
         ledger = int(np.searchsorted(self._starts, pattern, side="right")) - 1
@@ -192,7 +192,7 @@ class Likelihood:
         problems = [
             f"{term.impossible}, which no run of this model can."
             for term, is_possible in zip(self.terms, can_happen, strict=True)
-            if term.count > 0 and not is_possible
+            if term.power > 0 and not is_possible
         ]
         if problems:
             raise LedgerError(

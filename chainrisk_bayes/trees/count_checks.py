@@ -1,6 +1,7 @@
 """Sets a fitted fault tree against its counts. One cause raises one alarm."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,10 @@ from chainrisk_bayes.study.checks.tails import predictive_tail
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.deviates import values_given
 from chainrisk_bayes.trees.likelihood import Count
-from chainrisk_bayes.trees.priors import Drawn
+from chainrisk_bayes.trees.priors import Drawn, draw_deviates
+
+_DRAWS_IN_TAIL = 20
+_MOST_VALUES = 2e7
 
 
 def count_notices(
@@ -47,7 +51,7 @@ def _misfits(tree: Tree, counts: Sequence[Count], drawn: Drawn, priors: Drawn) -
             own = Frequency("", count.events / count.trials, count.trials, count.trials)
             advice = "Check the other counts, and the tree's logic and probabilities."
             alarm = contradiction(count.name, own, chances, tree.targets.get(count.name), len(tree.tops), advice)
-        if alarm is None and _rejects(count.chance(before), count, level):
+        if alarm is None and _rejects(count.chance(before), count, level) and _is_beyond_prior(tree, count, level):
             alarm = _prior_alarm(tree, count, count.chance(before))
         elif alarm is None and _rejects(chances, count, level):
             text = (
@@ -63,6 +67,15 @@ def _misfits(tree: Tree, counts: Sequence[Count], drawn: Drawn, priors: Drawn) -
 def _rejects(chances: np.ndarray, count: Count, level: float) -> bool:
     is_material = differ_materially(count.events / count.trials, float(chances.mean()))
     return is_material and predictive_tail(count.events, count.trials, chances) < level
+
+
+def _is_beyond_prior(tree: Tree, count: Count, level: float) -> bool:
+    """Look again with enough draws for so small a tail. A precise count can lie beyond all of a few thousand."""
+    deviates = count.rests_on(tree)
+    used = {name: value for name, value in tree.parameters.items() if tree.rests_on(name) <= deviates}
+    draws = int(min(_DRAWS_IN_TAIL / level, _MOST_VALUES / (len(used) + len(count.inputs))))
+    drawn = draw_deviates(replace(tree, parameters=used), draws, seed=0)
+    return _rejects(count.chance(values_given(used, drawn)), count, level)
 
 
 def _against(count: Count, chances: np.ndarray) -> str:

@@ -38,7 +38,7 @@ class Count:
     def rests_on(self, tree: Tree) -> frozenset[str]:
         return frozenset[str]().union(*map(tree.rests_on, self.inputs))
 
-    def chance(self, known: Mapping[str, float | np.ndarray]) -> np.ndarray:
+    def chance(self, known: Mapping[str, np.ndarray | np.float64]) -> np.ndarray:
         """Return its chance, draw by draw, given the values of the parameters."""
         values = np.clip(np.broadcast_arrays(*(np.atleast_1d(compute(value, known)) for value in self.inputs)), 0, 1)
         if self.circuit is None:

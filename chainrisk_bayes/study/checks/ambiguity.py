@@ -96,7 +96,7 @@ def _without_hits(model: Model, table: np.ndarray, exposed: list[_Exposed]) -> t
     """Return about the draws that the other reading would give, and the counts that it changes."""
     forms = {form: _as_counted(form) for row in exposed for form in row.forms() if not isinstance(form, Default)}
     chances = CountedChances(model, [*forms.values(), *(row.counted for row in exposed)]).at(table)
-    means = {form: chances[counted] for form, counted in forms.items()}
+    means: dict[Chance, np.ndarray] = {form: chances[counted] for form, counted in forms.items()}
     other = table.copy()
     possible = np.ones(table.shape[1], bool)
     largest: dict[str, float] = {}

@@ -261,7 +261,7 @@ class CountEvidence:
             return False
         prior = self._priors[counted]
         is_narrowed = _varies(prior) and chances[counted].var() < _NARROWED * prior.var()
-        return is_narrowed or not self._rejects(self._priors, name)
+        return bool(is_narrowed) or not self._rejects(self._priors, name)
 
     def _against(self, name: str, chances: _Chances, source: str) -> str:
         events, trials = self._totals[name]
