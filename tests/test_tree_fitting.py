@@ -118,7 +118,7 @@ def test_counts_on_a_product_of_two_deviates(tmp_path):
 
 def test_counts_that_a_deviate_cannot_reach_are_called_out(tmp_path):
     posterior = fitted(tree_of(tmp_path, a=tag("beta-deviate", 1, 1e6)), a=(50, 100))[1]
-    assert [(one.code, one.about) for one in posterior.notices] == [("prior_contradicted", ("a",))]
+    assert [(one.code, one.about) for one in posterior.notices] == [("prior_contradicted", ("a", "top"))]
     assert (posterior.sampled, posterior.libraries) == ([], ())
 
 
