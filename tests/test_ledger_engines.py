@@ -24,21 +24,26 @@ def path(tmp_path_factory):
         "b.defect": draw.choice(["yes", "No ", "0", "n/a"], rows),
         "reward": draw.choice([1.0, 0.0, np.nan], rows),
         "case": draw.integers(20, size=rows),
+        "time": np.datetime64("2025-01-01", "us") + np.arange(rows) * np.timedelta64(1, "m"),
+        "run": np.arange(rows),
         "count": draw.integers(4, size=rows),
         "b.latency": draw.choice([0.5, 2.0, 7.0, np.nan], rows),
         "gpt-4.1.latency": draw.choice(["0,5", "3", ""], rows),
     }
-    pl.DataFrame(frame).write_parquet(path := tmp_path_factory.mktemp("ledger") / "runs.parquet")
+    pl.concat([pl.DataFrame(frame), pl.DataFrame(frame).head(50)]).write_parquet(
+        path := tmp_path_factory.mktemp("ledger") / "runs.parquet"
+    )
     return path
 
 
 def check_same(source, path):
     found = cr.read_ledger(source, columns=COLUMNS).opened.evidence(MODEL)
     expected = cr.read_ledger(path, columns=COLUMNS).opened.evidence(MODEL)
-    frame = pd.read_parquet(path)
+    frame = pd.read_parquet(path).drop_duplicates("run")
     assert found.counts[found.column("outcome") == 1].sum() == frame["count"][frame["reward"] == 0].sum()
     assert found.durations["b"][:, 1].sum() == pytest.approx((np.log(frame["b.latency"]) * frame["count"]).sum())
     assert found.digest == expected.digest
+    assert np.array_equal(found.strata["time"], expected.strata["time"])
     for node in ("b", "gpt-4.1"):
         assert found.durations[node] == pytest.approx(expected.durations[node])
 

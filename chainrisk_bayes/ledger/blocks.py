@@ -1,6 +1,8 @@
 """Coarsening a ledger's times to the starts of a few blocks, by which a fit compares earlier and later runs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 
 import narwhals as nw
 import numpy as np
@@ -17,6 +19,7 @@ EVEN_BLOCKS = 16
 MOST_BLOCKS = 32
 FEWEST_RUNS = 30  # The last block is halved down to about so many.
 EARLIEST_EPOCH = 1e8  # Seconds, which is in 1973. Smaller numbers may say how long a run took.
+_FIRST_LOOK = 10_000  # Rows, which mostly show already that there are many times.
 _CELLS = "cells"
 _RUNS = "runs"
 _THROUGH = "through"
@@ -109,17 +112,25 @@ def _small_numbers(cells: pl.Series) -> pl.Series | None:
 def _engine_block(timed: EngineFrame, moment: nw.Expr) -> nw.Expr:
     """Return what `coarsened` does as an expression. Only the blocks' starts leave the engine."""
     runs = nw.col(_RUNS)
-    by_time = timed.drop_nulls(_CELLS).filter(runs > 0).group_by(_CELLS).agg(runs.sum())
-    distinct, total = by_time.select(nw.len(), runs.sum()).collect(backend="polars").row(0)
-    if distinct <= MOST_BLOCKS:
+    counted = timed.drop_nulls(_CELLS).filter(runs > 0)
+    by_time = counted.group_by(_CELLS).agg(runs.sum())
+    looks = (counted.head(_FIRST_LOOK).unique(_CELLS), by_time)
+    if all(len(look.head(MOST_BLOCKS + 1).collect(backend="polars")) <= MOST_BLOCKS for look in looks):
         return moment
+    total = counted.select(runs.sum()).collect(backend="polars").item()
     through = nw.col(_THROUGH)
     holds_mark = nw.any_horizontal(
         *((through - runs <= mark) & (through > mark) for mark in _marks(total)), ignore_nulls=True
     )
     cumulated = by_time.with_columns(runs.cum_sum().over(order_by=_CELLS).alias(_THROUGH))
-    first, *later = cumulated.filter(holds_mark).collect(backend="polars")[_CELLS].sort().to_list()
-    block = nw.when(~moment.is_null()).then(nw.lit(first))
-    for start in later:
-        block = nw.when(moment >= start).then(nw.lit(start)).otherwise(block)
-    return block
+    starts = cumulated.filter(holds_mark).collect(backend="polars")[_CELLS].sort().to_list()
+    return nw.when(~moment.is_null()).then(_start_before(moment, starts))
+
+
+def _start_before(moment: nw.Expr, starts: Sequence[date]) -> nw.Expr:
+    """Return a binary search as an expression."""
+    if len(starts) == 1:
+        return nw.lit(starts[0])
+    middle = len(starts) // 2
+    earlier, later = (_start_before(moment, half) for half in (starts[:middle], starts[middle:]))
+    return nw.when(moment < starts[middle]).then(earlier).otherwise(later)

@@ -35,9 +35,9 @@ def _source_path(file: Path) -> Path:
 
 def grouped(names: Sequence[str]) -> dict[str, str]:
     """Return for each name that of its group of neighbours, of which there are at most `MOST_SOURCES`."""
-    groups = {}
+    groups: dict[str, str] = {}
     for positions in np.array_split(np.arange(len(names)), min(len(names), MOST_SOURCES)):
-        members = [names[position] for position in positions]
+        members = [names[position] for position in positions.tolist()]
         label = members[0] if len(members) == 1 else f"{members[0]} to {members[-1]}"
         groups |= dict.fromkeys(members, label)
     return groups

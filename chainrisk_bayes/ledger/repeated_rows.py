@@ -16,7 +16,7 @@ from chainrisk_bayes.wording import counted
 
 RUN_ID = "run id"
 CASE_ID = "case id"
-IDS = (RUN_ID, CASE_ID)
+IDS = [RUN_ID, CASE_ID]
 REMEDIES = (
     "If they are different runs, give each its own `run`, name their task in `case`, or leave the column out by "
     "mapping it to None in `columns`. If one corrects the other, remove the old one."

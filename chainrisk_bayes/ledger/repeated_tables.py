@@ -14,7 +14,7 @@ from chainrisk_bayes.ledger.headers import DESCRIPTIVE, FILE_COLUMN
 from chainrisk_bayes.ledger.mapping import Part
 from chainrisk_bayes.ledger.plain import identifiers, row_hashes, telling_columns
 from chainrisk_bayes.ledger.repeated_rows import CASE_ID, IDS, REMEDIES, RUN_ID, with_ids
-from chainrisk_bayes.ledger.tables import SourceTable, reading
+from chainrisk_bayes.ledger.tables import EngineFrame, SourceTable, reading
 from chainrisk_bayes.model.description import BUDGETS, TIMED_FACTS
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.wording import counted
@@ -189,6 +189,7 @@ def _without(export: _Export, ids: np.ndarray) -> Part | None:
     with reading(table.name, table.advice):
         frame = with_ids(table, export.columns)
         native = frame.to_native()
+        rest: EngineFrame
         if isinstance(native, pl.LazyFrame):
             rest = nw.from_native(native.join(repeats.lazy(), on=IDS, how="anti", maintain_order="left"))
         else:  # An engine cannot be joined to a local frame.
