@@ -63,8 +63,9 @@ def _empty_counts(table: SourceTable, count: Column) -> list[Notice]:
     if isinstance(native, pl.LazyFrame):
         rows = native.join(empty.lazy(), on=count.key, how="semi", nulls_equal=True).select(ROW).collect()[ROW].sort()
         where = f" (row {listed(rows)})" if rows.min() else ""
+    how_many = counted(int(empty["len"].sum()), "row")
     text = (
-        f"{table.name}: {count.label} is empty in {counted(int(empty['len'].sum()), 'row')}{where}, and each of those was "
+        f"{table.name}: {count.label} is empty in {how_many}{where}, and each of those was "
         "taken for one run. If it stands for none or for more, write the number."
     )
     return [notice("count_empty", text, ["count"])]
