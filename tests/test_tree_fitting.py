@@ -15,7 +15,7 @@ from chainrisk_bayes.ledger.reading import read_ledger
 from chainrisk_bayes.model.chances import Beta, Parameter
 from chainrisk_bayes.trees.fitting import fit_tree
 from chainrisk_bayes.trees.functions import FUNCTIONS
-from chainrisk_bayes.trees.likelihood import groups_of
+from chainrisk_bayes.trees.likelihood import Count, groups_of
 from chainrisk_bayes.trees.priors import draw_deviates
 from chainrisk_bayes.trees.quantified import QuantifiedTree
 from tests.open_psa import event, gate, refs, tag, write
@@ -209,7 +209,9 @@ def test_pymc_has_the_likelihood_of_every_operator(tmp_path):
             values[name] = tag(name, *[X, 0.4, X, 2][:count])
     chances = {f"e-{name}": tag("div", 1, tag("add", 2, tag("exp", value))) for name, value in values.items()}
     tree = tree_of(tmp_path, define("x", tag("uniform-deviate", 0.2, 0.8)), **chances)
-    (group,) = groups_of(tree.tree, {name: (n, 100) for n, name in enumerate(chances)})
+    (group,) = groups_of(
+        tree.tree, [Count(name, (tree.tree.events[name].chance,), n, 100) for n, name in enumerate(chances)]
+    )
     prior = group.possible_draws(20, np.random.default_rng(1))
     built = TreeModel([group])
     log_likelihood = built.model.compile_fn(built.model.datalogp)

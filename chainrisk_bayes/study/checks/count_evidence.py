@@ -40,6 +40,7 @@ _SCREEN_DRAWS = 400
 _SCREEN_LEVEL = 0.002  # The share of sound fits that are made again to look closer.
 _LEAST_RESIDUAL = 0.1  # Of a count's variance. Less than this is lost in the noise of the draws.
 _MOST_REFITS = 2
+_STRICTER = 10  # Than the test of the runs' own count, since other checks cover the counts too.
 _NARROWED = 0.75  # Evidence speaks of a chance if it leaves no more than this of its prior's variance.
 
 type _Chances = Mapping[Counted, np.ndarray]
@@ -221,7 +222,8 @@ class CountEvidence:
             if top not in told and not explained(top):
                 chance = self._study.chance(top)
                 advice = "Check the other counts, and the priors."
-                if alarm := contradiction(top, own.pooled, chance.draws, chance.target, len(self._own_counts), advice):
+                levels = _STRICTER * len(self._own_counts)
+                if alarm := contradiction(top, own.pooled, chance.draws, chance.target, levels, advice):
                     yield alarm
 
     @cached_property
