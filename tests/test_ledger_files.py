@@ -400,7 +400,8 @@ def test_a_filled_template_is_a_ledger(tmp_path):
             CliRunner().invoke(app, ["template", str(model), "--out", str(tmp_path / name)]).exception
         )
     text = CliRunner().invoke(app, ["template", str(model), "--counts"]).stdout
-    assert evidence(saved(tmp_path, text.replace("draft.error,,", "draft.error,1,9"))).totals == {"draft.error": (1, 9)}
+    filled = text.replace("draft#1.defect,,", "draft#1.defect,1,9")
+    assert evidence(saved(tmp_path, filled)).totals == {"draft#1.defect": (1, 9)}
 
 
 @pytest.mark.slow
