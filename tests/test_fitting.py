@@ -56,9 +56,10 @@ def routed():
 def test_ledgers_of_both_kinds_add_up_and_stay_conjugate():
     pipeline = cr.Pipeline(cr.serial(cr.stage("a", FLAT), cr.stage("b", FLAT)))
     runs = pd.DataFrame({"a.defect": ["yes", "no"], "count": [3, 47]})
-    result = pipeline.fit(runs, counts(**{"a.error": (2, 50)}), runs, draws=40_000, seed=1)
+    more = pd.DataFrame({"a.defect": ["yes", "no"], "count": [4, 46]})
+    result = pipeline.fit(runs, counts(**{"a.error": (2, 50)}), more, draws=40_000, seed=1)
     row = result.parameters().loc["a.error"]
-    assert (row["low"], row["high"]) == pytest.approx(stats.beta(9, 143).ppf([0.05, 0.95]), rel=0.02)
+    assert (row["low"], row["high"]) == pytest.approx(stats.beta(10, 142).ppf([0.05, 0.95]), rel=0.02)
     assert (row["source"], row["trials"]) == ("measured", 150)
     assert result.diagnostics().empty
     assert only(result, "not_informed").about == ("b.error",)

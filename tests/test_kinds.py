@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 import pytest
 
 import chainrisk_bayes as cr
+from chainrisk_bayes.analysis.review.flow import is_gate
 from chainrisk_bayes.inference.priors import draw_parameters, prior_means
 from chainrisk_bayes.model import grammar
 from chainrisk_bayes.model.chances import NEVER, Fold, Parameter, UnhandledForm, narrowed, parameters_of
@@ -54,8 +55,14 @@ def test_a_row_in_the_table_is_enough_to_read_and_edit_a_kind(oracle):
 @pytest.mark.parametrize("part", PARTS)
 def test_a_made_up_kind_fails_in_each_part(part, oracle):
     pipeline = cr.Pipeline(oracle)
-    with pytest.raises(UnhandledKind, match=f"'oracle' are not handled in {part}"):
+    first = "the exact logic" if part == "the review" else part
+    with pytest.raises(UnhandledKind, match=f"'oracle' are not handled in {first}"):
         PARTS[part](pipeline)
+
+
+def test_a_made_up_kind_fails_in_the_reviews_own_logic(oracle):
+    with pytest.raises(UnhandledKind, match="'oracle' are not handled in the review"):
+        is_gate(cr.Pipeline(oracle).model.nodes["ask"])
 
 
 def test_the_reports_tables_have_every_kind():

@@ -11,21 +11,22 @@ FOLDER = Path(__file__).parent / "stored/0.1.0/alarms"
 
 
 @pytest.mark.parametrize(
-    ("name", "more", "verdict"),
+    ("name", "more"),
     [
-        ("model_refuted", {"top_event_contradicted"}, "missed"),
-        ("fixed_number_refuted", set(), "missed"),
-        ("prior_contradicted", set(), "undecided"),
-        ("too_few_draws", set(), "undecided"),
+        ("model_refuted", {"top_event_contradicted"}),
+        ("fixed_number_refuted", set()),
+        ("prior_contradicted", set()),
+        ("too_few_draws", set()),
     ],
 )
-def test_an_old_alarm_gets_its_code_once_and_bears_on_the_verdict(name, more, verdict, tmp_path):
+def test_an_old_alarm_gets_its_code_once_and_leaves_the_saved_figure_undecided(name, more, tmp_path):
     result = cr.load(FOLDER / f"{name}.nc")
     assert alarms(result) == {name, *more}
     assert [notice.code for notice in result.notices].count(name) == 1
-    assert result.summary()["verdict"].item() == verdict
+    assert result.summary()[["verdict", "basis"]].values.tolist() == [["undecided", "model"]]
     result.save(tmp_path / "again.nc")
     assert cr.load(tmp_path / "again.nc").notices == result.notices
+    assert cr.load(tmp_path / "again.nc").summary().equals(result.summary())
 
 
 def test_a_ledgers_own_notices_stay_with_it_for_a_later_fit(tmp_path):

@@ -51,7 +51,7 @@ def answer(document, runs=200_000):
 
 def learnt(document, ledger):
     model = read_model(document)
-    return learn_latencies(model, [read_ledger(ledger).evidence(model)], 2000, 1)
+    return learn_latencies(model, [read_ledger(ledger).evidence(model)], 2000, 1, {})
 
 
 def test_twenty_parallel_services_at_their_99th_percentile():

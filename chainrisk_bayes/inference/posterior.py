@@ -20,6 +20,8 @@ class Posterior:
 
     Draws that come from the fit of another design name its ledgers in `carried_from`, and keep in `durations` what
     those held on each latency: the number, sum and sum of squares of log seconds.
+
+    A result from before ledgers had a count of their own `keeps_figures`: its headlines stay the model's, as saved.
     """
 
     table: np.ndarray
@@ -40,6 +42,7 @@ class Posterior:
     notices: list[Notice] = field(default_factory=list)
     carried_from: list[str] = field(default_factory=list)
     durations: dict[str, list[float]] = field(default_factory=dict)
+    keeps_figures: bool = False
 
 
 def chains_for(draws: int) -> int:

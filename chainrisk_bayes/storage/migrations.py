@@ -83,6 +83,7 @@ def _from_format_1(header: JsonObject, names: Mapping[str, str]) -> JsonObject:
     notices += map(_warning, record.pop("warnings"))
     notices += [notice("numerical_error", text) for text in record.pop("approximations") if text not in alarms]
     record["libraries"] = []
+    record["keeps_figures"] = True
     record["notices"] = [vars(found) | {"text": _renamed(found.text, names)} for found in notices]
     return header | {"format": 2, "subject": _subject_from_format_1(header["subject"]), "posterior": record}
 

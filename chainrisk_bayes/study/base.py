@@ -50,18 +50,19 @@ class TopChance:
 class TopEstimate(TopChance):
     """A top event's chance, judged against its target if it has one. `draws` are always the model's.
 
-    Under `alarms` that bear on it, the headline is the ledger's own count, if there is one.
+    Under `alarms` that bear on it, the headline is the ledger's own count, if there is one that `may_stand`.
     """
 
     alarms: tuple[Notice, ...] = ()
     own_count: OwnCount | None = None
+    may_stand: bool = True
     verdict: Verdict | None = None
     probability_met: float | None = None
 
     @property
     def counted(self) -> Frequency | None:
         """The ledger's figure, if the headline rests on that."""
-        return self.own_count.standing if self.alarms and self.own_count else None
+        return self.own_count.standing if self.alarms and self.own_count and self.may_stand else None
 
     @property
     def basis(self) -> str:
@@ -95,6 +96,8 @@ class TopEstimate(TopChance):
         doubt = f"The model's figure is in doubt ({codes})"
         if self.own_count is None:
             return f"{doubt}, and no ledger counts this event."
+        if not self.may_stand:
+            return f"{doubt}. It stands as release 0.1.0 saved it: fit again for the ledger's own verdict."
         standing = self.own_count.standing
         reason = f"{doubt}, so this is the ledger's own count, of {counted(standing.runs, 'run')}"
         reason += f" ({standing.source})." if standing.source else "."
@@ -242,12 +245,18 @@ class BaseStudy(ABC):
 
     # Verdicts
 
+    def standing_count(self, top: str) -> OwnCount | None:
+        """Return the ledger's own count, if the verdict and the headline rest on it."""
+        if self.posterior.keeps_figures or not self.alarms_on(top):
+            return None
+        return self.own_count(top)
+
     def verdict(self, top: str, target: float | None) -> Verdict | None:
         """Return the verdict on the system as it is, against any target."""
         if target is None:
             return None
         alarms = self.alarms_on(top)
-        own = self.own_count(top) if alarms else None
+        own = self.standing_count(top)
         word = verdict(self.chance(top).draws, target, self.accuracy(top), alarms, own.standing.draws if own else None)
         return "undecided" if word == "met" and own and not own.complete else word
 
@@ -255,7 +264,7 @@ class BaseStudy(ABC):
         """Return the probability behind a verdict, unless neither the model nor the ledger can give one."""
         if not self.alarms_on(top):
             return stated_chance_met(self.chance(top).draws, target, self.accuracy(top))
-        own = self.own_count(top)
+        own = self.standing_count(top)
         return chance_met(own.standing.draws, target) if own and own.complete else None
 
     def verdict_if(
@@ -276,6 +285,7 @@ class BaseStudy(ABC):
             **vars(chance),
             alarms=tuple(self.alarms_on(top)),
             own_count=self.own_count(top),
+            may_stand=not self.posterior.keeps_figures,
             verdict=self.verdict(top, chance.target),
             probability_met=None if chance.target is None else self.chance_of_meeting(top, chance.target),
         )

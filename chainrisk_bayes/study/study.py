@@ -16,13 +16,13 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy, TopChance, kept_with_study
-from chainrisk_bayes.study.checks.ambiguity import ambiguous_counts
-from chainrisk_bayes.study.checks.count_evidence import REFIT_DRAWS, Agreement, CountEvidence
 from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.late_steps import latency_findings
 from chainrisk_bayes.study.checks.observed import Observed, observed_in
 from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions, contributions
+from chainrisk_bayes.study.counts.ambiguity import ambiguous_counts
+from chainrisk_bayes.study.counts.evidence import REFIT_DRAWS, Agreement, CountEvidence
 from chainrisk_bayes.study.durations import Latencies, learn_latencies
 from chainrisk_bayes.study.provenance import selected_work
 from chainrisk_bayes.study.timed import TimedChance, timed_top_events

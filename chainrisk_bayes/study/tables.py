@@ -29,7 +29,7 @@ def marked(table: pd.DataFrame, alarms: Sequence[Notice]) -> pd.DataFrame:
 
 def resting_on_model(study: BaseStudy, tops: Iterable[str]) -> list[Notice]:
     """Return a warning for an analysis of the model, if the headline of any of these top events is the ledger's."""
-    counted = [top for top in tops if study.alarms_on(top) and study.own_count(top)]
+    counted = [top for top in tops if study.standing_count(top)]
     if not counted:
         return []
     text = f"These figures rest on the model. The result's headline for {listed(counted)} is the ledger's own count."

@@ -81,7 +81,7 @@ def why_undecided(study: Study, top: str, target: float | None, replaced: Collec
     if not alarms:
         return ""
     doubt = f"The model can give no verdict on {top}. {alarms[0].text}"
-    if target is None or study.own_count(top) is None:
+    if target is None or study.standing_count(top) is None:
         return doubt
     return f"By the ledger's own count, the target for {top} is {study.verdict(top, target)} as things stand. {doubt}"
 

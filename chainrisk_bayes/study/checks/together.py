@@ -95,7 +95,9 @@ def looks_independent(observed: Observed, columns: Sequence[str]) -> bool:
     if not runs:
         return False
     failed = cells[rows] == YES
-    exactly = functools.reduce(np.convolve, ([1 - rate, rate] for rate in counts @ failed / runs))
+    exactly = np.ones(1)
+    for rate in counts @ failed / runs:
+        exactly = np.convolve(exactly, [1 - rate, rate])
     expected = exactly[::-1].cumsum()[::-1]
     events = np.bincount(failed.sum(axis=1), counts, len(expected))[::-1].cumsum()[::-1]
     return all(
