@@ -91,6 +91,11 @@ def test_lateness_can_be_the_anomaly():
     assert 0 < chances["anomaly, without outage"] < 1e-5
 
 
+def test_anomalies_may_come_as_an_array():
+    facts = ["wrong", "verify.flagged"]
+    assert sized(anomaly=np.array(facts)).table.equals(sized(anomaly=facts).table)
+
+
 def test_advice_says_when_the_anomaly_cannot_show_the_shock():
     assert "No breaker on this anomaly can see outage" in sized(anomaly="draft.ran").advice
 

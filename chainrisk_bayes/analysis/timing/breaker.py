@@ -126,7 +126,7 @@ def _thresholds(like: Rule, rules: Mapping[str, Rule], traffics: Mapping[str, Tr
 
 
 def _definitions(asked: Question, harm: TopEvent) -> str:
-    anomaly = asked.anomaly or "any flag, detected defect or timeout"
+    anomaly = " or ".join(asked.anomalies) or "any flag, detected defect or timeout"
     return f"An anomaly is a run that shows: {anomaly}. Harm is {harm.name}: {harm.when}."
 
 

@@ -8,6 +8,7 @@ from chainrisk_bayes.errors import ChainRiskError, suggest, together
 from chainrisk_bayes.model.chances import NEVER
 from chainrisk_bayes.model.description import Combination, Fact, Model, Node, When
 from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.simulation.encoding import attempts_of
 
 MOST_RUNS_A_WINDOW = 10**9
@@ -27,6 +28,10 @@ class Question:
     percent: float | None = None
     sliding: bool = False
     false_trips: float = 1.0
+
+    @property
+    def anomalies(self) -> list[str]:
+        return [str(name) for name in names_in(self.anomaly)]
 
     @property
     def has_threshold(self) -> bool:
@@ -90,10 +95,9 @@ def _problems(model: Model, asked: Question, runs_an_hour: dict[str, float]) -> 
 
 def anomaly_of(model: Model, asked: Question) -> When:
     """Return what a run has to show for the breaker to count it."""
-    if not asked.anomaly:
+    if not asked.anomalies:
         return _any_signal(model)
-    names = [asked.anomaly] if isinstance(asked.anomaly, str) else asked.anomaly
-    terms = tuple(_named_event(model, name) for name in names)
+    terms = tuple(_named_event(model, name) for name in asked.anomalies)
     for fact, limit in (("late", model.deadline), ("over_budget", model.budgets)):
         if Fact(fact) in terms and not limit:
             raise ChainRiskError(f"anomaly: {fact!r} needs a `deadline` or `budgets` in the model.")
