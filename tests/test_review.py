@@ -1,5 +1,6 @@
 """The review finds planted flaws, and nothing where they are mended."""
 
+import math
 from pathlib import Path
 
 import pytest
@@ -164,9 +165,20 @@ def test_the_simulated_chances_of_a_large_model_agree_with_the_exact_ones(seed, 
     assert about(simulated, "simulated")
     assert not about(exact, "simulated")
     one, other = (answer.table.sort_values(["finding", "at", "mend"]) for answer in (exact, simulated))
-    assert (abs(other["mean"].to_numpy() - one["mean"]) <= 5e-3 * one["mean"] ** 0.5).all()
+    assert (abs(other["mean"].fillna(0).to_numpy() - one["mean"]) <= 5e-3 * one["mean"] ** 0.5).all()
     common = (one["mean"] > 0.01).to_numpy()
     assert other["high"][common].to_numpy() == pytest.approx(one["high"][common].to_numpy(), rel=0.1)
+
+
+def test_a_chance_that_no_simulated_run_shows_is_bounded_and_not_zero(monkeypatch):
+    monkeypatch.setattr("chainrisk_bayes.analysis.review.chances.MOST_EXACT_WORK", 0)
+    row = (
+        of({"draft": {"error": 1e-9, "action": "read"}, "pay": PAY})
+        .table.set_index("finding")
+        .loc["unchecked_crossing"]
+    )
+    assert math.isnan(row["mean"])
+    assert row["low"] <= 1e-9 < row["high"] < 1e-4
 
 
 @pytest.mark.parametrize("seed", range(12))

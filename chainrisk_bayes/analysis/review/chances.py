@@ -13,11 +13,13 @@ from chainrisk_bayes.simulation.encoding import attempts_of
 from chainrisk_bayes.simulation.tally import count_any
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.denoising import FEW_EVENTS, denoised_roughly
+from chainrisk_bayes.study.estimates import HIGH
 from chainrisk_bayes.study.study import Study
 
 MOST_EXACT_WORK = 20_000  # Chances times executions of nodes: a few seconds.
 SIMULATED_RUNS = 1_000_000
 SIMULATED_DRAWS = 500
+UNSEEN_HIGH = 3 / SIMULATED_RUNS / (1 - HIGH)  # The rule of three bounds the mean, and Markov's inequality the end.
 
 
 def wrong_there(model: Model, finding: Finding) -> When:
@@ -31,7 +33,7 @@ def wrong_there(model: Model, finding: Finding) -> When:
 
 
 def finding_chances(study: Study, findings: Sequence[Finding]) -> tuple[dict[When, np.ndarray], list[Notice]]:
-    """Return draws of the chance of each finding's `wrong_there`, and of its harm."""
+    """Return draws of the chance of each finding's `wrong_there`, and of its harm, unless it is too rare to tell."""
     model = study.model
     arrivals = [wrong_there(model, finding) for finding in findings]
     harms = [Fact(finding.harm, finding.at) for finding in findings if finding.harm]
@@ -66,10 +68,11 @@ def _simulated(study: Study, events: Sequence[When]) -> tuple[dict[When, np.ndar
     counts = count_any(study.model, table, runs, 0, facts)
     uncertain = bool(np.ptp(table, axis=1).any())
     rows = zip(events, counts, strict=True)
-    chances = {when: denoised_roughly(row, runs_a_draw, uncertain=uncertain) for when, row in rows}
+    chances = {when: denoised_roughly(row, runs_a_draw, uncertain=uncertain) for when, row in rows if row.any()}
     text = (
         f"For a model this large, the chances come from {runs:,} simulated runs under {draws} draws. "
-        f"A mean p has a Monte Carlo error of √(p/{runs:,}), 0 means under {3 / runs:.1g}, and "
-        f"intervals are rough below 1%. Under {FEW_EVENTS / runs:.1g}, they are the widest that the mean allows."
+        f"A mean p has a Monte Carlo error of √(p/{runs:,}), and intervals are rough below 1%. "
+        f"Under {FEW_EVENTS / runs:.1g}, they are the widest that the mean allows. "
+        f"What no run showed has only bounds: its mean is under {3 / runs:.1g}."
     )
     return chances, [notice("simulated", text)]

@@ -1,12 +1,13 @@
 """The review as an answer: its findings with their chances, worst first, less those that are waived."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.review.chances import finding_chances, wrong_there
+from chainrisk_bayes.analysis.review.chances import UNSEEN_HIGH, finding_chances, wrong_there
 from chainrisk_bayes.analysis.review.flaws import KINDS, SEVERITIES, Finding, find_flaws
 from chainrisk_bayes.analysis.review.flow import Flow
 from chainrisk_bayes.analysis.review.reach import downstream_table
@@ -57,7 +58,7 @@ def review(study: Study) -> Answer:
     chances, chance_notices = finding_chances(study, findings)
 
     rows = [_row(model, finding, chances) for finding in findings]
-    rows.sort(key=lambda row: (SEVERITIES.index(row.severity), -row.mean))
+    rows.sort(key=lambda row: (SEVERITIES.index(row.severity), -np.nan_to_num(row.mean)))
     still_open = [row for row in rows if row.reason is None]
     waived = [row for row in rows if row.reason is not None]
 
@@ -103,23 +104,29 @@ def _stale_waivers(model: Model, findings: Sequence[Finding]) -> Iterator[Notice
 def _row(model: Model, finding: Finding, chances: Mapping[When, np.ndarray]) -> _Row:
     problem = finding.problem
     if finding.harm:
-        harm = chances[Fact(finding.harm, finding.at)]
-        if harm.any():
+        harm = chances.get(Fact(finding.harm, finding.at))
+        if harm is not None and harm.any():
             problem += f" {HARMS[finding.harm]} in {_share_of_runs(harm)}."
-    draws = chances[wrong_there(model, finding)]
-    low, high = np.quantile(draws, (LOW, HIGH)).tolist()
+    mean, low, high = _figures(chances.get(wrong_there(model, finding)))
     reasons = [waiver.reason for waiver in model.waivers if _covers(waiver, finding)]
     return _Row(
         finding=finding.kind,
         at=finding.at or WHOLE_MODEL,
         severity=finding.severity,
-        mean=float(draws.mean()),
+        mean=mean,
         low=low,
         high=high,
         problem=problem,
         mend=finding.mend,
         reason=" ".join(reasons) if reasons else None,
     )
+
+
+def _figures(draws: np.ndarray | None) -> tuple[float, float, float]:
+    if draws is None:
+        return math.nan, 0.0, UNSEEN_HIGH
+    low, high = np.quantile(draws, (LOW, HIGH)).tolist()
+    return float(draws.mean()), low, high
 
 
 def _share_of_runs(draws: np.ndarray) -> str:
