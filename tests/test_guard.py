@@ -149,6 +149,21 @@ def test_a_report_is_written_again_until_one_of_its_tables_is_edited():
     assert (status(line), everything()) == (2, before)
 
 
+@pytest.mark.slow
+def test_a_report_removes_only_the_unedited_tables_of_the_one_before():
+    result = cr.load("model.yaml").analyze(draws=100, seed=1)
+    extras = [cr.chain(0.9, steps=3), result.stress(result.parameters().index[0])]
+    result.report("new.html", tables="fresh")
+    result.report("new.html", tables="tables", sections=extras)
+    fresh = {file.name for file in Path("fresh").iterdir()}
+    edited, renamed, *stale = sorted(file for file in Path("tables").iterdir() if file.name not in fresh)
+    assert stale
+    edited.write_text("Mine.")
+    renamed = renamed.rename(renamed.with_stem(f"{renamed.stem}-kept"))
+    result.report("new.html", tables="tables", overwrite=True)
+    assert {file.name for file in Path("tables").iterdir()} == {*fresh, edited.name, renamed.name}
+
+
 def test_python_calls_know_their_inputs():
     pipeline = cr.load("model.yaml")
     result = pipeline.fit(cr.read_ledger("logs"), draws=100, seed=1)

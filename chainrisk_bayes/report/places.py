@@ -1,12 +1,13 @@
 """Where a report goes: its page, and its tables as a workbook or as CSV files in a folder."""
 
+import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.files import PathLike, expanded
+from chainrisk_bayes.files import PathLike, expanded, writing
 from chainrisk_bayes.guard.inputs import Input
 from chainrisk_bayes.guard.outputs import Content, Output, check_all
 
@@ -42,6 +43,15 @@ class ReportPlaces:
         assert self.folder is not None
         name = "-".join(re.findall(r"\w+", title.casefold()))[:60]
         return self._for_tables(self.folder / f"{name}.csv")
+
+    def earlier_tables(self) -> list[Output]:
+        """Return the files that the folder's contents list, and that nobody has edited."""
+        contents = self.table(CONTENTS)
+        if not contents.is_own():
+            return []
+        with writing(contents.path), contents.file.open(encoding="utf-8", newline="") as lines:
+            tables = [self.table(" ".join(row)) for row in csv.reader(lines)]
+        return [table for table in tables if table.is_own()]
 
     def check(self, beside: Sequence[Output] = ()) -> None:
         """Refuse what could not be written, before the work is done. `beside` are the job's further outputs."""

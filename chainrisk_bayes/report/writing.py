@@ -4,6 +4,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import matplotlib as mpl
 import pandas as pd
@@ -31,13 +32,22 @@ def write_document(document: Document, places: ReportPlaces) -> None:
     if places.workbook:
         write_workbook(_tables(document), places.workbook)
     elif places.folder:
-        with writing(places.folder):
-            places.folder.mkdir(exist_ok=True)
-        tables = _tables(document)
-        check_all([places.page, *map(places.table, tables)])
-        for title, table in tables.items():
-            write_table(table, places.table(title))
+        _write_folder(_tables(document), places.folder, places)
     places.page.write(page.encode())
+
+
+def _write_folder(tables: dict[str, pd.DataFrame], folder: Path, places: ReportPlaces) -> None:
+    """Write a file for each table. Those that only an earlier report had would pass for this one's, so they go."""
+    with writing(folder):
+        folder.mkdir(exist_ok=True)
+    outputs = [places.table(title) for title in tables]
+    stale = [output for output in places.earlier_tables() if output not in outputs]
+    check_all([places.page, *outputs, *stale])
+    for table, output in zip(tables.values(), outputs, strict=True):
+        write_table(table, output)
+    for output in stale:
+        with writing(output.path):
+            output.file.unlink()
 
 
 def _svg(picture: Picture, salt: str) -> Markup:
