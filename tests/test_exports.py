@@ -73,7 +73,13 @@ def test_a_tree_that_cannot_keep_its_correlations_is_refused(ridge, tmp_path, mo
 
 def test_an_alarm_goes_into_the_file_and_comes_back(tmp_path):
     result = cr.Pipeline(cr.stage("a", "unknown")).analyze(draws=5, seed=1)
-    assert any("too_few_draws" in note for note in reread(result, tmp_path).tree.notes)
+    once = reread(result, tmp_path)
+    once.save(tmp_path / "once.nc")
+    (tmp_path / "again").mkdir()
+    twice = reread(once, tmp_path / "again")
+    for back in (once, twice, once.fault_tree().analyze(), cr.load(tmp_path / "once.nc")):
+        (alarm,) = [notice for notice in back.notices if "too_few_draws" in notice.text]
+        assert (alarm.code, alarm.severity) == ("exported_in_doubt", "alarm")
 
 
 def test_a_network_names_a_top_event_whose_mean_it_does_not_give():
@@ -84,3 +90,7 @@ def test_a_network_names_a_top_event_whose_mean_it_does_not_give():
         chances = [float(word.strip(",:")) for word in note.split() if word[0].isdigit()]
         np.testing.assert_allclose(chances, [0.1**3, 1 * 2 * 3 / (10 * 11 * 12)], rtol=0.2)
     assert not cr.Pipeline(cr.stage("a", {"beta": [1, 9]})).to_pgmpy().graph["notes"]
+
+
+def test_a_tree_has_no_runs_to_give_its_chance_by():
+    assert "per run" not in repr(cr.load(cr.example_path("cooling.xml")).analyze(draws=50, seed=1))

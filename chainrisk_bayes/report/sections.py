@@ -32,7 +32,7 @@ def model_in_words(model: Model) -> str:
 
 
 def overview_sections(overview: Overview) -> list[Section]:
-    title = f"{overview.name}, {_basis(overview.ledgers)}: chance per run, with its 90% credible interval"
+    title = f"{overview.name}, {_basis(overview.ledgers)}: {overview.unit}, with its 90% credible interval"
     summary = overview.summary
     tops = summary[["definition", *_ESTIMATE, "target", "verdict"]].dropna(axis=1, how="all")
     by_ledger = summary["basis"].eq("ledger").any()

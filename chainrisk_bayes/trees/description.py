@@ -86,6 +86,11 @@ class Tree:
     sources: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
+    @property
+    def alarm_notes(self) -> list[str]:
+        """The notes that stand for the alarms of the result that this tree was exported from."""
+        return [note for note in self.notes if note.startswith(ALARM_NOTE)]
+
     @cached_property
     def deviates(self) -> tuple[str, ...]:
         """The parameters that are drawn. All else follows from them."""

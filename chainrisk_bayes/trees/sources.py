@@ -43,13 +43,14 @@ class SourcedTree:
 
     @property
     def in_doubt(self) -> bool:
-        return isinstance(self.origin, BaseStudy) and bool(self.origin.alarms)
+        has_alarms = isinstance(self.origin, BaseStudy) and bool(self.origin.alarms)
+        return has_alarms or bool(self.tree.alarm_notes)
 
     def exported(self) -> Tree:
         """Return the tree for a file, with a note for each of its origin's alarms."""
         tree = self.for_file()
         alarms = self.origin.alarms if isinstance(self.origin, BaseStudy) else ()
-        notes = [f"{ALARM_NOTE} ({alarm.code}). {alarm.text}" for alarm in alarms]
+        notes = [f"{ALARM_NOTE} ({alarm.code}). {alarm.text}" for alarm in alarms if alarm.text not in tree.notes]
         return replace(tree, notes=(*notes, *tree.notes))
 
 

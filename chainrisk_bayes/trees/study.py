@@ -77,10 +77,11 @@ class TreeStudy(BaseStudy):
         return tree_contributions(self.quantified, top, self.draws)
 
     def _findings(self) -> list[Notice]:
-        return list(self.posterior.notices)
+        exported = [notice("exported_in_doubt", text) for text in self.tree.alarm_notes]
+        return list(dict.fromkeys([*self.posterior.notices, *exported]))
 
     def _remarks(self) -> list[Notice]:
-        notices = [notice("tree_remark", text) for text in self.tree.notes]
+        notices = [notice("tree_remark", text) for text in self.tree.notes if text not in self.tree.alarm_notes]
         self.quantified.sample()  # Clipping shows only once the events' chances are worked out.
         clipped = self.quantified.clipped
         if clipped:

@@ -146,6 +146,7 @@ class Overview:
     """What a result shows of itself in a terminal or a notebook."""
 
     name: str
+    unit: str
     ledgers: Sequence[str]
     notices: GroupedNotices
     summary: pd.DataFrame

@@ -30,6 +30,7 @@ def overview(study: BaseStudy) -> Overview:
     explained = [top for top in study.top_names if study.has_causes(top)]
     return Overview(
         name=study.name,
+        unit="chance per run" if isinstance(study, Study) else "probability",
         ledgers=study.ledger_names,
         notices=grouped_notices(study),
         summary=tables.summary(study),

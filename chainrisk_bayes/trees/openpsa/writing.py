@@ -10,7 +10,7 @@ from lxml import etree
 from chainrisk_bayes.files import PathLike, expanded, sha256_of
 from chainrisk_bayes.guard.inputs import Input
 from chainrisk_bayes.guard.outputs import Content, Output
-from chainrisk_bayes.trees.description import ALARM_NOTE, Gate, Tree
+from chainrisk_bayes.trees.description import Gate, Tree
 from chainrisk_bayes.trees.expressions import Expression, Value, call, complement, operator_of
 from chainrisk_bayes.trees.openpsa.documents import Element
 from chainrisk_bayes.trees.priors import conditional_name
@@ -72,8 +72,8 @@ class _Writer:
     def document(self) -> Element:
         tree = self.tree
         root = etree.Element("opsa-mef")
-        alarms = [note for note in tree.notes if note.startswith(ALARM_NOTE)]
-        self._remark(root, " ".join(tree.notes), {f"alarm-{number}": text for number, text in enumerate(alarms, 1)})
+        alarms = {f"alarm-{number}": text for number, text in enumerate(tree.alarm_notes, 1)}
+        self._remark(root, " ".join(tree.notes), alarms)
         logic = self._define(root, "fault-tree", tree.name, safe_names([tree.name])[tree.name])
         used = tree.below(tree.tops)
         for name, gate in reversed(list(tree.gates.items())):
