@@ -1,5 +1,6 @@
 """Reading ledgers and importing traces."""
 
+import json
 import os
 import sys
 import warnings
@@ -15,7 +16,7 @@ from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.guard.inputs import Input, inputs_of
 from chainrisk_bayes.guard.outputs import Content, Output, check_all
 from chainrisk_bayes.ledger import reading
-from chainrisk_bayes.ledger.frames import REDUCED_MARK
+from chainrisk_bayes.ledger.lineage import LINEAGE, lineage_of
 from chainrisk_bayes.ledger.sources import SUFFIXES
 from chainrisk_bayes.ledger.storage import to_table
 from chainrisk_bayes.ledger.traces import formats, importing
@@ -75,10 +76,11 @@ class Ledger:
             if found.code in LOST_IN_REDUCING:
                 warnings.warn(found.text, ChainRiskWarning, stacklevel=2)
         table = to_table(evidence, pipeline.model, by)
+        lineage = lineage_of(part.table for part in self.opened.parts)
         if output:
-            write_table(table, output)
+            write_table(table, output, metadata={LINEAGE: json.dumps(lineage)})
         reduced = table.to_pandas()
-        reduced.attrs[REDUCED_MARK] = True
+        reduced.attrs[LINEAGE] = lineage
         return reduced
 
 

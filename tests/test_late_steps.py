@@ -83,3 +83,11 @@ def test_sound_durations_raise_no_alarm():
 @pytest.mark.slow
 def test_at_most_three_in_a_thousand_sound_fits_get_an_alarm():
     assert sound_alarms(1000) <= 3
+
+
+def test_slow_steps_of_a_node_with_no_latency_stop_a_met():
+    steps = cr.serial(cr.stage("lookup", 0.0, latency=1), cr.stage("agent", "unknown"))
+    tops = {"slow": {"when": "late", "target": 0.02}, "bad": {"when": "wrong", "target": 0.05}}
+    pipeline = cr.Pipeline(steps, deadline=30, top_events=tops)
+    assert pipeline.fit(HEAVY, draws=500, seed=1).summary()["verdict"].to_dict() == {"slow": "undecided", "bad": "met"}
+    assert findings(pipeline, {"agent.latency": seconds(1000, median=0.5)}) == []

@@ -1,5 +1,7 @@
 """A run counts once, however often it is logged or given, and no count is passed over."""
 
+import os
+
 import duckdb
 import numpy as np
 import pandas as pd
@@ -133,7 +135,7 @@ def test_the_count_of_sql_is_taken(header):
     assert read({"outcome": ["wrong", "correct"], header: [3, 40]}) == (43, set())
 
 
-@pytest.mark.parametrize("header", ["len", "size", "cnt", "n", "num_runs", "freq", "0"])
+@pytest.mark.parametrize("header", ["len", "size", "cnt", "n", "num_runs", "freq", "0", "qty", "Count of outcome"])
 def test_what_may_be_a_count_is_refused(header):
     table = pd.DataFrame({"case": 1, "outcome": ["wrong", "correct"], header: [3, 40]})
     for job in (read, cr.repeats):
@@ -157,3 +159,97 @@ def test_lists_of_runs_and_halves_of_characters_are_refused():
         read(pl.DataFrame({"run": [[1]], "node": ["agent"], "defect": ["no"]}))
     with pytest.raises(cr.ChainRiskError, match="half of a character"):
         cr.read_ledger(day(1), columns={"outcome": {"outcome": {"wrong": "\ud83d"}}})
+
+
+@ENGINES
+def test_an_export_whose_last_runs_were_judged_later(engine):
+    early = day(100).assign(outcome=lambda table: table["outcome"].mask(table["run"] > 90))
+    assert read(engine(early), day(200)) == once(200)
+    (runs,) = read_evidence(AGENT.model, [engine(early), day(100)])
+    assert runs.counts[runs.column("outcome") >= 0].sum() == 100
+
+
+@pytest.mark.parametrize("column", ["version", "case"])
+def test_the_export_that_says_more_of_its_runs_is_kept(column):
+    labelled = day(100).assign(**{column: np.arange(100) // 50})
+    assert read(day(150), labelled) == once(150)
+    (runs,) = read_evidence(AGENT.model, [day(100), labelled])
+    assert len(set(runs.cases if column == "case" else runs.strata["version"])) == 2
+
+
+def test_exports_of_the_same_runs_with_other_columns_are_refused():
+    defects, seconds = {"agent.defect": "no"}, {"agent.latency": 2.0}
+    with pytest.raises(cr.ChainRiskError, match="Join"):
+        read(day(100).assign(**defects), day(100).assign(**seconds))
+    assert read(day(100).assign(**defects), day(100, every=5).assign(**seconds)) == (200, set())
+
+
+def test_rows_with_no_run_are_not_dropped_with_the_repeats_beside_them():
+    more = pd.concat([day(100), pd.DataFrame({"run": [np.nan] * 50, "outcome": "wrong"})])
+    assert read(day(100), more) == read(more, more.copy()) == once(150)
+    assert read(day(120), more) == once(170)
+
+
+def logged(path, rows, changed, **columns):
+    """Write a log that has no `run`, and return its reduction."""
+    day(rows).drop(columns="run").assign(**columns).to_csv(path, index=False)
+    os.utime(path, (changed, changed))
+    return cr.read_ledger(path).reduce(AGENT)
+
+
+@pytest.mark.parametrize("name", ["reduced.parquet", "reduced.csv"])
+def test_a_source_that_has_grown_since_it_was_reduced(tmp_path, name):
+    log = tmp_path / "runs.csv"
+    frame = logged(log, 70, changed=1)
+    cr.read_ledger(log).reduce(AGENT, path=tmp_path / name)
+    logged(log, 100, changed=2)
+    assert read(tmp_path) == read(frame, log) == once(100)
+    logged(tmp_path / "other.csv", 100, changed=2)
+    assert read(frame, tmp_path / "other.csv") == (170, set())
+
+
+def test_a_reduced_folder_whose_last_file_has_grown(tmp_path):
+    logged(tmp_path / "a.csv", 70, changed=1)
+    logged(tmp_path / "b.csv", 30, changed=1)
+    reduced = cr.read_ledger(tmp_path).reduce(AGENT)
+    logged(tmp_path / "b.csv", 50, changed=2)
+    assert read(reduced, tmp_path) == once(120)
+
+
+def test_two_reductions_of_the_same_files(tmp_path):
+    a, b, c = (tmp_path / f"{name}.csv" for name in "abc")
+    first = logged(a, 70, changed=1)
+    logged(b, 30, changed=1)
+    logged(c, 20, changed=1)
+    both = cr.read_ledger([a, b]).reduce(AGENT, path=tmp_path / "both.parquet")
+    assert read(both, tmp_path / "both.parquet") == read(first, both) == once(100)
+    assert str(tmp_path).encode() not in (tmp_path / "both.parquet").read_bytes()
+    with pytest.raises(cr.ChainRiskError, match="twice"):
+        read(both, cr.read_ledger([b, c]).reduce(AGENT))
+    assert read(first, logged(a, 70, changed=2)) == (140, set())  # Written anew.
+    minutes = pd.date_range("2025-01-01 08:15", periods=100, freq="min")
+    assert read(logged(a, 70, changed=1, time=minutes[:70]), logged(a, 100, changed=2, time=minutes)) == once(100)
+
+
+def test_a_source_takes_the_place_of_one_equal_day_and_no_more(tmp_path):
+    days = [logged(tmp_path / f"{number}.csv", 70, changed=1) for number in range(3)]
+    assert read(*days, tmp_path / "2.csv") == once(210)
+
+
+def test_reduced_counts_beside_their_source(tmp_path):
+    def trials(*ledgers):
+        return sum(counts.totals["agent.defect"][1] for counts in read_evidence(AGENT.model, ledgers))
+
+    (tmp_path / "counts.csv").write_text("parameter,events,trials\nagent,1,100\nagent.defect,0,50\n")
+    reduced = cr.read_ledger(tmp_path / "counts.csv").reduce(AGENT, path=tmp_path / "reduced.csv")
+    assert trials(tmp_path) == trials(reduced, tmp_path / "counts.csv") == trials(reduced, reduced.copy()) == 150
+    assert trials(reduced, {"parameter": ["agent"], "events": [2], "trials": [150]}) == 300
+
+
+def test_counts_files_of_one_name_are_not_blended(tmp_path):
+    for month, events in (("may", 10), ("june", 200)):
+        (tmp_path / month).mkdir()
+        (tmp_path / month / "counts.csv").write_text(f"parameter,events,trials\nagent,{events},2000\n")
+    with pytest.warns(cr.ChainRiskWarning):
+        result = AGENT.fit(tmp_path, draws=500, seed=1)
+    assert "sources_differ" in {found.code for found in result.notices}

@@ -15,9 +15,10 @@ from chainrisk_bayes.wording import counted
 
 # What people, pandas, polars, Arrow and SQL engines call the size of a group. Any could also be something else.
 _MAY_COUNT = re.compile(
-    r"len|length|size|cnt|ct|n|nn|num|number|freq|frequency|counts|tally|total|weight|occurrences|0|_col\d+|_c\d+|f\d+_"
+    r"len|length|size|cnt|ct|n|nn|num|number|freq|frequency|counts|tally|total|weight|occurr?ences|qty|quantity|0|_col\d+|_c\d+|f\d+_"
     r"|(n|num|number|no|total|count)?[_ .]*(of[_ ])?(runs|rows|records|obs|samples|traces)"
-    r"|(run|row|record|trace|outcome|total|group)[_ ]?(count|cnt|size)|count_(all|star|\d+)|(count|sum)\(.*\)"
+    r"|(run|row|record|trace|outcome|total|group|value)[_ ]?(counts?|cnt|size)|count_(all|star|\d+)|(count|sum)\(.*\)"
+    r"|count of (outcome|run|case)|sum of count"
 )
 _SAMPLE = 1000
 

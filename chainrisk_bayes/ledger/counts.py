@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import PurePath
 from typing import NamedTuple
 
 import polars as pl
@@ -17,6 +16,7 @@ from chainrisk_bayes.ledger.grouping import distinct_rows
 from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DESCRIPTIVE, FILE_COLUMN
 from chainrisk_bayes.ledger.mapping import Column, Part
 from chainrisk_bayes.ledger.near_misses import is_near
+from chainrisk_bayes.ledger.origins import table_sources
 from chainrisk_bayes.ledger.parameters import ParameterFinder
 from chainrisk_bayes.ledger.samples import samples_of
 from chainrisk_bayes.ledger.spelling import MOST_RUNS
@@ -59,7 +59,8 @@ def read_counts(
 ) -> Counts:
     """Return the tables' rows added up. With a `model`, they may name its facts and events too."""
     finder = ParameterFinder(parameters, aliases, model)
-    written = [row for part in parts for row in _rows(part, finder, is_one_of_several=len(parts) > 1)]
+    files = table_sources([part.table for part in parts])
+    written = [row for part, file in zip(parts, files, strict=True) for row in _rows(part, finder, file)]
     if not written:
         raise LedgerError(f"{name} has no rows of counts.")
     counts = Counts(name, "", _added(written))
@@ -129,7 +130,7 @@ def _used_columns(part: Part) -> dict[str, Column]:
     return used
 
 
-def _rows(part: Part, finder: ParameterFinder, *, is_one_of_several: bool) -> list[_Row]:
+def _rows(part: Part, finder: ParameterFinder, file: str | None) -> list[_Row]:
     """Return a table's distinct rows."""
     columns = _used_columns(part)
     label_names = _label_names(part.columns)
@@ -141,7 +142,7 @@ def _rows(part: Part, finder: ParameterFinder, *, is_one_of_several: bool) -> li
         decoder.whole_numbers(columns["events"]),
         decoder.whole_numbers(columns["trials"]),
         decoder.repeats(columns.get("count")),
-        _labels(decoder, labelling, PurePath(part.table.name).name if is_one_of_several else None),
+        _labels(decoder, labelling, file),
         distinct[SIZE],
         distinct[ROW],
         strict=True,

@@ -9,11 +9,11 @@ import polars as pl
 from narwhals.typing import IntoLazyFrame
 
 from chainrisk_bayes.errors import LedgerError
+from chainrisk_bayes.ledger.lineage import LINEAGE
 from chainrisk_bayes.ledger.spelling import tidy
 from chainrisk_bayes.ledger.tables import ROW, EngineFrame, SourceTable, check_width, key, local_table, reading
 
 FRAME = "a data frame"
-REDUCED_MARK = "chainrisk_reduced"  # In the `attrs` of a frame that `reduce` returns.
 
 
 class _SparkFrame(Protocol):
@@ -23,8 +23,8 @@ class _SparkFrame(Protocol):
 @reading(FRAME)
 def open_frame(source: object) -> SourceTable:
     """Return a frame, a list of records or a dict of columns as a table."""
-    is_reduced = isinstance(source, pd.DataFrame) and REDUCED_MARK in source.attrs
-    return replace(_table_of(source), origin=source, is_reduced=is_reduced)
+    lineage = source.attrs.get(LINEAGE) if isinstance(source, pd.DataFrame) else None
+    return replace(_table_of(source), origin=source, lineage=lineage)
 
 
 def _table_of(source: object) -> SourceTable:

@@ -4,9 +4,11 @@ from collections.abc import Collection, Sequence
 
 from chainrisk_bayes.ledger.count_column import check_count_column
 from chainrisk_bayes.ledger.mapping import Part
+from chainrisk_bayes.ledger.reduced_counts import without_reduced_counts
 from chainrisk_bayes.ledger.reductions import without_reductions
 from chainrisk_bayes.ledger.repeated_rows import each_run_once
 from chainrisk_bayes.ledger.repeated_tables import each_export_once, each_source_once
+from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice
 
 type Tables = Sequence[Sequence[Part]]  # By ledger.
@@ -15,6 +17,14 @@ type Tables = Sequence[Sequence[Part]]  # By ledger.
 def sources_once(ledgers: Tables, names: Collection[str]) -> tuple[Tables, list[Notice]]:
     """Return each ledger's tables without the files and frames that were given before."""
     remaining, notices = each_source_once(_flat(ledgers), names)
+    return _by_ledger(ledgers, remaining), notices
+
+
+def counts_once(ledgers: Tables, model: Model | None) -> tuple[Tables, list[Notice]]:
+    """Return tables of counts without the reductions of others. Only a pipeline's counts can have been reduced."""
+    if model is None:
+        return ledgers, []
+    remaining, notices = without_reduced_counts(_flat(ledgers), model)
     return _by_ledger(ledgers, remaining), notices
 
 

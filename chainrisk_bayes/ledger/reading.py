@@ -17,7 +17,7 @@ from chainrisk_bayes.ledger.evidence import FILE, TIME, Counts, Evidence, Runs, 
 from chainrisk_bayes.ledger.mapping import Column, Part, bind, read_mapping
 from chainrisk_bayes.ledger.names import nodes_with_facts
 from chainrisk_bayes.ledger.normal import normal_table
-from chainrisk_bayes.ledger.once import runs_once, sources_once
+from chainrisk_bayes.ledger.once import counts_once, runs_once, sources_once
 from chainrisk_bayes.ledger.origins import table_sources
 from chainrisk_bayes.ledger.patterns import canonical, merge
 from chainrisk_bayes.ledger.runs import read_runs
@@ -262,11 +262,15 @@ def _counted_once(
         notices += repeats
     of_runs, repeats = runs_once(wide, names)
     notices += repeats
+    of_counts, repeats = counts_once(
+        [parts if ledger.kind == "counts" else () for ledger, parts in zip(ledgers, distinct, strict=True)], model
+    )
+    notices += repeats
     # The first that remains tells of those that do not, and guards their files.
     inputs = tuple(source for ledger in ledgers for source in ledger.inputs)
     once: list[OpenedLedger | None] = []
-    for ledger, sources, runs in zip(ledgers, distinct, of_runs, strict=True):
-        parts = runs if ledger.kind == "runs" else sources
+    for ledger, counts, runs in zip(ledgers, of_counts, of_runs, strict=True):
+        parts = runs if ledger.kind == "runs" else counts
         own = replace(ledger, parts=tuple(parts), notices=()) if parts else None
         once.append(replace(own, notices=tuple(notices), inputs=inputs) if own and not any(once) else own)
     return once

@@ -8,13 +8,14 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from chainrisk_bayes.errors import LedgerError
+from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.files import is_same_file
+from chainrisk_bayes.ledger.evidence import version_columns
 from chainrisk_bayes.ledger.headers import DESCRIPTIVE, FILE_COLUMN
 from chainrisk_bayes.ledger.mapping import Part
-from chainrisk_bayes.ledger.plain import identifiers, row_hashes, telling_columns
+from chainrisk_bayes.ledger.plain import identifiers, plain_cells, row_hashes, telling_columns
 from chainrisk_bayes.ledger.repeated_rows import CASE_ID, IDS, REMEDIES, RUN_ID, with_ids
-from chainrisk_bayes.ledger.tables import EngineFrame, SourceTable, reading
+from chainrisk_bayes.ledger.tables import VOID, EngineFrame, SourceTable, reading
 from chainrisk_bayes.model.description import BUDGETS, TIMED_FACTS
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.wording import counted
@@ -78,6 +79,7 @@ class _Export:
         self.part = part
         self.columns = telling_columns(part, names)
         self.evidence = self.columns.keys() - _NO_EVIDENCE
+        self.id_columns = {name: self.columns[name] for name in ("run", "case") if name in self.columns}
         self._rows: dict[tuple[frozenset[str], int | None], _Rows] = {}
 
     def fetch(self, names: Collection[str] = (), most: int | None = None) -> pl.DataFrame:
@@ -85,12 +87,37 @@ class _Export:
         table = self.part.table
         keys = dict.fromkeys(self.columns[name].key for name in names)
         with reading(table.name, table.advice):
-            frame = with_ids(table, self.columns).drop_nulls(RUN_ID).select(*IDS, *keys)
+            frame = with_ids(table, self.id_columns).drop_nulls(RUN_ID).select(*IDS, *keys)
             return (frame.head(most) if most else frame).collect(backend="polars").to_polars()
 
     @cached_property
     def ids(self) -> np.ndarray:
         return _id_hashes(self.fetch())
+
+    @cached_property
+    def unnamed(self) -> int:
+        """The number of rows that have no `run`."""
+        table = self.part.table
+        with reading(table.name, table.advice):
+            frame = with_ids(table, self.id_columns).filter(nw.col(RUN_ID).is_null())
+            frame = frame.filter(~nw.col(VOID)) if VOID in table.schema else frame
+            return int(frame.select(nw.len()).collect(backend="polars").item())
+
+    @property
+    def fullness(self) -> tuple[int, ...]:
+        """Of a run's rows, the one to keep has the most evidence, and then says the most of its version and time."""
+        rows = self.fetch(self.evidence)
+        filled = sum(plain_cells(rows, self.columns[name]).count() for name in self.evidence - {"case"})
+        labels = self.columns.keys() & {"time", *version_columns(self.columns)}
+        return len(self.evidence - {"case"}), "case" in self.columns, len(labels), filled, len(self.ids), self.unnamed
+
+    def cells_of(self, ids: np.ndarray, names: Collection[str], most: int | None) -> dict[str, pl.Series]:
+        """Return the plain cells of these runs, in the order of their ids, which are sorted."""
+        rows = self.fetch(names, most)
+        own = _id_hashes(rows)
+        order = np.argsort(own)
+        rows = rows[order[np.searchsorted(own[order], ids)]]
+        return {name: plain_cells(rows, self.columns[name]) for name in names}
 
     def rows(self, names: frozenset[str], most: int | None) -> _Rows:
         if (names, most) not in self._rows:
@@ -125,7 +152,8 @@ def each_export_once(parts: Sequence[Part], names: Collection[str]) -> Remaining
             kept.append(export)
             continue
         repeated = np.unique(np.concatenate(list(shared.values())))
-        remaining[number] = _without(export, repeated)
+        is_whole = len(repeated) == len(export.ids) and export.unnamed <= max(other.unnamed for other in shared)
+        remaining[number] = None if is_whole else _without(export, repeated)
         if remaining[number]:
             kept.append(export)
         text = (
@@ -143,11 +171,20 @@ def _overlapping(parts: Sequence[Part], names: Collection[str]) -> Iterator[tupl
     exports = {number: export for number, export in exports.items() if "run" in export.columns}
     if len(exports) < 2:
         return
+    _match_without_cases(list(exports.values()))
     ids = np.concatenate([export.ids for export in exports.values()])
     ids.sort()
     shared = ids[1:][ids[1:] == ids[:-1]]
-    by_fullness = sorted(exports.items(), key=lambda item: (-len(item[1].evidence), -len(item[1].ids)))
-    yield from ((number, export) for number, export in by_fullness if _positions(export.ids, shared)[0].any())
+    overlapping = [item for item in exports.items() if _positions(item[1].ids, shared)[0].any()]
+    yield from sorted(overlapping, key=lambda item: item[1].fullness, reverse=True)
+
+
+def _match_without_cases(exports: Sequence[_Export]) -> None:
+    """Where only some tables have `case`, know runs by `run` alone, if that tells them apart."""
+    with_cases = [export for export in exports if "case" in export.columns]
+    if len(with_cases) < len(exports) and not any(each.fetch()[RUN_ID].is_duplicated().any() for each in with_cases):
+        for export in with_cases:
+            del export.id_columns["case"]
 
 
 def _positions(ids: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -162,32 +199,57 @@ def _positions(ids: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def _shared_ids(export: _Export, fuller: _Export) -> np.ndarray:
     """Return the ids of the runs that both tables hold."""
     none = export.ids[:0]
-    if not export.evidence or not export.evidence <= fuller.evidence:
+    common = (export.evidence & fuller.evidence) - {"case"}
+    if not common:
         return none
-    names = frozenset(export.columns.keys() & fuller.columns.keys()) - {"run", "case", FILE_COLUMN}
+    names = frozenset(export.columns.keys() & fuller.columns.keys()) - {*export.id_columns, FILE_COLUMN}
     if export.has_worldwide_ids:
         names -= {"time"}
+    tables = f"{fuller.part.table.name} and {export.part.table.name}"
     for most in (_FIRST_LOOK, None):
         own, others = export.rows(names, most), fuller.rows(names, most)
         is_shared, places = _positions(own.ids, others.ids)
-        disagreeing = own.ids[is_shared][own.said[is_shared] != others.said[places]]
+        differing = own.ids[is_shared][own.said[is_shared] != others.said[places]]
+        disagreeing = _disagreeing(export, fuller, differing, names, most)
         if len(disagreeing) and export.has_worldwide_ids:
             run = export.runs_among(disagreeing[:1])[RUN_ID][0]
-            tables = f"{fuller.part.table.name} and {export.part.table.name}"
             raise LedgerError(f"{tables} both have run {run!r}, and disagree on it. {REMEDIES}")
         if len(disagreeing):
             return none
-    return own.ids[is_shared]
+    shared = own.ids[is_shared]
+    if not len(shared) or export.evidence - {"case"} <= fuller.evidence:
+        return shared
+    # Numbered runs that are all alike agree by chance.
+    if export.has_worldwide_ids or any(
+        cells.n_unique() > 1 for cells in export.cells_of(shared, common, None).values()
+    ):
+        raise LedgerError(
+            f"{tables} have {counted(len(shared), 'run')} in common, whose {listed(sorted(common))} would count twice, "
+            "and each has columns that the other lacks. Join them on `run` into one table. If they are different "
+            "runs, give each its own `run`."
+        )
+    return none
 
 
-def _without(export: _Export, ids: np.ndarray) -> Part | None:
-    """Return the table without these runs, or None if it has no others."""
-    if len(ids) == len(export.ids):
-        return None
+def _disagreeing(
+    export: _Export, fuller: _Export, ids: np.ndarray, names: Collection[str], most: int | None
+) -> np.ndarray:
+    """Return those of the runs whose rows differ by more than cells that the fuller table has filled in since."""
+    if not len(ids):
+        return ids
+    own, others = (each.cells_of(ids, names, most) for each in (export, fuller))
+    differs = [
+        own[name].is_not_null() & own[name].cast(pl.String).ne_missing(others[name].cast(pl.String)) for name in names
+    ]
+    return ids[np.any([cells.to_numpy() for cells in differs], axis=0)]
+
+
+def _without(export: _Export, ids: np.ndarray) -> Part:
+    """Return the table without these runs."""
     table = export.part.table
     repeats = export.runs_among(ids)
     with reading(table.name, table.advice):
-        frame = with_ids(table, export.columns)
+        frame = with_ids(table, export.id_columns)
         native = frame.to_native()
         rest: EngineFrame
         if isinstance(native, pl.LazyFrame):

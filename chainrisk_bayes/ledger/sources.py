@@ -16,6 +16,7 @@ from chainrisk_bayes.files import PathLike, expanded
 from chainrisk_bayes.guard.inputs import Input, suffix
 from chainrisk_bayes.ledger.delimited import open_delimited
 from chainrisk_bayes.ledger.frames import open_frame
+from chainrisk_bayes.ledger.lineage import stored_lineage
 from chainrisk_bayes.ledger.tables import SourceTable, key, local_table, reading
 from chainrisk_bayes.ledger.workbooks import open_workbook
 from chainrisk_bayes.source_names import source_names
@@ -99,7 +100,8 @@ def _open_file(path: Path, expected: Collection[str], sheet: str | None, encodin
     if ending in WORKBOOKS:
         return open_workbook(path, expected, sheet)
     if ending in PARQUET:
-        return local_table(str(path), pl.scan_parquet(path, glob=False, hive_partitioning=False))
+        table = local_table(str(path), pl.scan_parquet(path, glob=False, hive_partitioning=False))
+        return replace(table, lineage=stored_lineage(path))
     if ending in JSON:
         return _open_json(path)
     if ending in TEXT or not ending:

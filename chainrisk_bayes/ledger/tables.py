@@ -2,7 +2,7 @@
 
 import csv
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -46,7 +46,7 @@ class SourceTable:
     path: Path | None = None
     sheet: str | None = None
     origin: object = None  # The frame that was given, by which it is known if it is given again.
-    is_reduced: bool = False  # Whether it is a frame that `reduce` returned.
+    lineage: Mapping[str, int] | None = None  # The files that `reduce` made it from, where that is known.
 
     @cached_property
     def schema(self) -> nw.Schema:

@@ -33,10 +33,12 @@ FORMULA = r"(^\s*|[;\t\r\n]\s*)([=+\-@])"
 type Frame = pd.DataFrame | pl.DataFrame
 
 
-def write_table(frame: Frame, output: Output, *, comments: Sequence[str] = ()) -> None:
+def write_table(
+    frame: Frame, output: Output, *, comments: Sequence[str] = (), metadata: dict[str, str] | None = None
+) -> None:
     """Write a frame's columns, not its index, in the format that the path ends in.
 
-    `comments` go above the header of a CSV or TSV file.
+    `comments` go above the header of a CSV or TSV file, and `metadata` into a Parquet file.
     """
     if output.ending == ".xlsx":
         write_workbook({"table": frame}, output)
@@ -44,7 +46,7 @@ def write_table(frame: Frame, output: Output, *, comments: Sequence[str] = ()) -
     table = _polars(frame)
     if output.ending == ".parquet":
         packed = io.BytesIO()  # On a file, polars reports a full disk as a fault of the data.
-        table.write_parquet(packed)
+        table.write_parquet(packed, metadata=metadata)
         output.write(packed.getvalue())
         return
     with output.opened() as file:

@@ -28,8 +28,13 @@ def latency_findings(model: Model, evidence: Sequence[Evidence], draws: np.ndarr
     """Return at most one alarm, which concerns only the timed top events. `draws` are those of `Latencies`."""
     if model.deadline is None:
         return []
-    tables = _durations(model, [runs for runs in evidence if isinstance(runs, Runs)])
-    alarm = _sources_alarm(model, model.deadline, tables) or _misfit_alarm(model, model.deadline, tables, draws)
+    ledgers = [runs for runs in evidence if isinstance(runs, Runs)]
+    tables = _durations(model, ledgers)
+    alarm = (
+        _sources_alarm(model, model.deadline, tables)
+        or _misfit_alarm(model, model.deadline, tables, draws)
+        or _untimed_alarm(model, model.deadline, ledgers)
+    )
     if alarm:
         return [alarm]
     unchecked = [name for name, table in tables.items() if table[_COMPARED].sum() < table[_COUNT].sum()]
@@ -61,8 +66,7 @@ def _misfit_alarm(
 ) -> Notice | None:
     drawn = dict(zip(model.durations, draws, strict=True))
     checks = [check for name, table in tables.items() for check in _overruns(name, deadline, table, drawn[name])]
-    targets = [top.target for top in model.top_events.values() if top.timed and top.target is not None]
-    least_gap = _SHARE_OF_TARGET * min(targets, default=0.01)
+    least_gap = _least_gap(model)
     for check in checks:
         seen, expected = check.events / check.trials, check.expected / check.trials
         matters = differ_materially(seen, expected) and abs(seen - expected) > least_gap
@@ -74,6 +78,28 @@ def _misfit_alarm(
                 "condition that explains the slow ones."
             )
             return notice("model_refuted", text, check.nodes)
+    return None
+
+
+def _least_gap(model: Model) -> float:
+    targets = [top.target for top in model.top_events.values() if top.timed and top.target is not None]
+    return _SHARE_OF_TARGET * min(targets, default=0.01)
+
+
+def _untimed_alarm(model: Model, deadline: float, ledgers: Sequence[Runs]) -> Notice | None:
+    """A node with no latency takes no time in the model, which any slow execution refutes."""
+    untimed = [name for name, node in model.nodes.items() if node.latency is None]
+    for runs in ledgers:
+        for node in filter(runs.durations.__contains__, untimed):
+            sums = dict(zip((*DURATION_SUMS, *OVERRUN_SUMS), runs.durations[node].sum(axis=0), strict=False))
+            for word, share in OVERRUNS.items():
+                if sums.get(word, 0) > _least_gap(model) * sums[_COUNT]:
+                    text = (
+                        f"{node} has no `latency`, so the model's chance of a late run leaves its time out, yet it is "
+                        f"over {deadline * share:.3g} s in {sums[word]:,.0f} of {sums[_COUNT]:,.0f} executions. Give "
+                        "it a rough one, such as {median: 1, p99: 10}, which the ledger then moves."
+                    )
+                    return notice("model_refuted", text, [node])
     return None
 
 
