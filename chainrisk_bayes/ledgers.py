@@ -16,7 +16,7 @@ from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.guard.inputs import Input, inputs_of
 from chainrisk_bayes.guard.outputs import Content, Output, check_all
 from chainrisk_bayes.ledger import reading
-from chainrisk_bayes.ledger.lineage import LINEAGE, lineage_of
+from chainrisk_bayes.ledger.lineage import LINEAGE, lineage_of, mark_frame
 from chainrisk_bayes.ledger.sources import SUFFIXES
 from chainrisk_bayes.ledger.storage import to_table
 from chainrisk_bayes.ledger.traces import formats, importing
@@ -80,7 +80,7 @@ class Ledger:
         if output:
             write_table(table, output, metadata={LINEAGE: json.dumps(lineage)})
         reduced = table.to_pandas()
-        reduced.attrs[LINEAGE] = lineage
+        mark_frame(reduced, lineage)
         return reduced
 
 

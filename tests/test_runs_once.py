@@ -181,6 +181,8 @@ def test_exports_of_the_same_runs_with_other_columns_are_refused():
     defects, seconds = {"agent.defect": "no"}, {"agent.latency": 2.0}
     with pytest.raises(cr.ChainRiskError, match="Join"):
         read(day(100).assign(**defects), day(100).assign(**seconds))
+    with pytest.raises(cr.ChainRiskError, match="Join"):
+        read(day(100).assign(**defects), day(100).assign(version="v2"))
     assert read(day(100).assign(**defects), day(100, every=5).assign(**seconds)) == (200, set())
 
 
@@ -223,6 +225,7 @@ def test_two_reductions_of_the_same_files(tmp_path):
     logged(c, 20, changed=1)
     both = cr.read_ledger([a, b]).reduce(AGENT, path=tmp_path / "both.parquet")
     assert read(both, tmp_path / "both.parquet") == read(first, both) == once(100)
+    assert read(*(rows for _, rows in both.groupby("ledger_file"))) == read(both[:2], both[2:]) == (100, set())
     assert str(tmp_path).encode() not in (tmp_path / "both.parquet").read_bytes()
     with pytest.raises(cr.ChainRiskError, match="twice"):
         read(both, cr.read_ledger([b, c]).reduce(AGENT))

@@ -9,7 +9,7 @@ import polars as pl
 from narwhals.typing import IntoLazyFrame
 
 from chainrisk_bayes.errors import LedgerError
-from chainrisk_bayes.ledger.lineage import LINEAGE
+from chainrisk_bayes.ledger.lineage import frame_lineage
 from chainrisk_bayes.ledger.spelling import tidy
 from chainrisk_bayes.ledger.tables import ROW, EngineFrame, SourceTable, check_width, key, local_table, reading
 
@@ -23,7 +23,7 @@ class _SparkFrame(Protocol):
 @reading(FRAME)
 def open_frame(source: object) -> SourceTable:
     """Return a frame, a list of records or a dict of columns as a table."""
-    lineage = source.attrs.get(LINEAGE) if isinstance(source, pd.DataFrame) else None
+    lineage = frame_lineage(source) if isinstance(source, pd.DataFrame) else None
     return replace(_table_of(source), origin=source, lineage=lineage)
 
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import pandas as pd
 import polars as pl
 
 from chainrisk_bayes.ledger.tables import SourceTable, reading
@@ -22,6 +23,18 @@ def lineage_of(tables: Iterable[SourceTable]) -> Lineage:
                 place = json.dumps([str(table.path.resolve()), table.sheet])
                 lineage[hashlib.sha256(place.encode()).hexdigest()[:32]] = table.path.stat().st_mtime_ns
     return lineage
+
+
+def mark_frame(frame: pd.DataFrame, lineage: Lineage) -> None:
+    frame.attrs[LINEAGE] = {"files": lineage, "shape": list(frame.shape)}
+
+
+def frame_lineage(frame: pd.DataFrame) -> Lineage | None:
+    """pandas hands the mark on to a slice, which no longer holds all the runs of those files."""
+    mark = frame.attrs.get(LINEAGE)
+    if mark is None:
+        return None
+    return dict(mark["files"]) if mark["shape"] == list(frame.shape) else {}
 
 
 def stored_lineage(parquet: Path) -> Lineage | None:

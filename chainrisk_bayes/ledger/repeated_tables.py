@@ -12,7 +12,7 @@ from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.files import is_same_file
 from chainrisk_bayes.ledger.evidence import version_columns
 from chainrisk_bayes.ledger.headers import DESCRIPTIVE, FILE_COLUMN
-from chainrisk_bayes.ledger.mapping import Part
+from chainrisk_bayes.ledger.mapping import Column, Part
 from chainrisk_bayes.ledger.plain import identifiers, plain_cells, row_hashes, telling_columns
 from chainrisk_bayes.ledger.repeated_rows import CASE_ID, IDS, REMEDIES, RUN_ID, with_ids
 from chainrisk_bayes.ledger.tables import VOID, EngineFrame, SourceTable, reading
@@ -79,7 +79,9 @@ class _Export:
         self.part = part
         self.columns = telling_columns(part, names)
         self.evidence = self.columns.keys() - _NO_EVIDENCE
-        self.id_columns = {name: self.columns[name] for name in ("run", "case") if name in self.columns}
+        self.id_columns: dict[str, Column] = {
+            name: column for name, column in self.columns.items() if name in {"run", "case"}
+        }
         self._rows: dict[tuple[frozenset[str], int | None], _Rows] = {}
 
     def fetch(self, names: Collection[str] = (), most: int | None = None) -> pl.DataFrame:
@@ -217,12 +219,10 @@ def _shared_ids(export: _Export, fuller: _Export) -> np.ndarray:
         if len(disagreeing):
             return none
     shared = own.ids[is_shared]
-    if not len(shared) or export.evidence - {"case"} <= fuller.evidence:
+    if not len(shared) or {*export.evidence, *version_columns(export.columns)} <= fuller.columns.keys():
         return shared
-    # Numbered runs that are all alike agree by chance.
-    if export.has_worldwide_ids or any(
-        cells.n_unique() > 1 for cells in export.cells_of(shared, common, None).values()
-    ):
+    vary = any(cells.n_unique() > 1 for cells in export.cells_of(shared, common, None).values())
+    if export.has_worldwide_ids or vary:  # Numbered runs that are all alike agree by chance.
         raise LedgerError(
             f"{tables} have {counted(len(shared), 'run')} in common, whose {listed(sorted(common))} would count twice, "
             "and each has columns that the other lacks. Join them on `run` into one table. If they are different "
@@ -238,10 +238,10 @@ def _disagreeing(
     if not len(ids):
         return ids
     own, others = (each.cells_of(ids, names, most) for each in (export, fuller))
-    differs = [
-        own[name].is_not_null() & own[name].cast(pl.String).ne_missing(others[name].cast(pl.String)) for name in names
-    ]
-    return ids[np.any([cells.to_numpy() for cells in differs], axis=0)]
+    differs = np.zeros(len(ids), bool)
+    for name, cells in own.items():
+        differs |= (cells.is_not_null() & cells.cast(pl.String).ne_missing(others[name].cast(pl.String))).to_numpy()
+    return ids[differs]
 
 
 def _without(export: _Export, ids: np.ndarray) -> Part:
