@@ -20,6 +20,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "approximation_too_rough",
         "counts_ambiguous",
         "counts_dropped",
+        "only_flagged_runs",
         "exported_in_doubt",
     ),
     # The result rests on something that the user should check.

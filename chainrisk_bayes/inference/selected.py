@@ -1,4 +1,4 @@
-"""Finds the ledgers that hold only one route, level or shock, whose rows then say nothing of how common that is."""
+"""Finds the ledgers that hold only one route, level, shock or flag, and so say nothing of how common that is."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -35,7 +35,8 @@ def run_ledgers(model: Model, evidence: Sequence[Evidence]) -> list[Runs]:
 
 
 def _marked(model: Model, runs: Runs, ledgers: Sequence[Runs]) -> Runs:
-    selected = [constant for constant in _constants(model, runs) if not _is_fair(model, constant, ledgers)]
+    constants = [*_constants(model, runs), *_all_flagged(model, runs, ledgers)]
+    selected = [constant for constant in constants if not _is_fair(model, constant, ledgers)]
     for constant in selected:
         if constant.column not in runs.columns:
             codes = np.full((len(runs.counts), 1), constant.code, runs.cells.dtype)
@@ -54,12 +55,22 @@ def _constants(model: Model, runs: Runs) -> Iterator[_Constant]:
         distinct = np.unique(codes[filled])
         if len(distinct) != 1 or len(runs.columns[column]) == 1 or (column in model.shocks and distinct[0] == NO):
             continue
-        yield _Constant(column, runs.columns[column], int(distinct[0]), _draws_of(model, runs, column, filled))
+        # A column that is filled only where it applies picks no runs.
+        if runs.counts[codes != EMPTY].sum() >= runs.counts.sum() / 2:
+            yield _Constant(column, runs.columns[column], int(distinct[0]), _draws_of(model, runs, column, filled))
     unrecorded = [router for router in routers if f"{router}.route" not in runs.columns]
     branches = [node for router in unrecorded for node in model.successors[router]]
     for node in _beyond(model, [*branches, *model.fallbacks.values()]):
         if (_ran(model, runs, node) == YES).all():
             yield _Constant(f"{node}.ran", _NO_YES, YES, int(runs.counts.sum()))
+
+
+def _all_flagged(model: Model, runs: Runs, ledgers: Sequence[Runs]) -> Iterator[_Constant]:
+    """Only beside a ledger of all flags can an audit of flagged runs be told from a check that flags everything."""
+    for column in (f"{name}.flagged" for name, node in model.nodes.items() if node.traits.flags):
+        constant = _Constant(column, _NO_YES, YES, int(runs.counts.sum()))
+        if (runs.column(column) == YES).all() and any(_in_mixed_ledgers(model, constant, ledgers)):
+            yield constant
 
 
 def _beyond(model: Model, entries: Sequence[str]) -> list[str]:

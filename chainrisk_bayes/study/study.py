@@ -12,7 +12,7 @@ from chainrisk_bayes.inference.fitting import fit
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.model.chances import Parameter, Pooled
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.description import Model, TopEvent, When
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy, TopChance, kept_with_study
@@ -23,9 +23,10 @@ from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions, contributions
 from chainrisk_bayes.study.counts.ambiguity import ambiguous_counts
 from chainrisk_bayes.study.counts.evidence import REFIT_DRAWS, Agreement, CountEvidence
+from chainrisk_bayes.study.counts.timed_parts import timed_misfit
 from chainrisk_bayes.study.durations import Latencies, learn_latencies
 from chainrisk_bayes.study.provenance import selected_work
-from chainrisk_bayes.study.timed import TimedChance, timed_top_events
+from chainrisk_bayes.study.timed import TimedChance, simulated_chances, timed_top_events
 from chainrisk_bayes.study.verdicts import Accuracy
 from chainrisk_bayes.study.waivers import is_waived, waived
 from chainrisk_bayes.wording import percent
@@ -153,9 +154,15 @@ class Study(BaseStudy):
         return Study(self.model, fit(self.model, evidence, REFIT_DRAWS, self.seed, progress=False), evidence)
 
     def own_count(self, top: str) -> OwnCount | None:
+        runs = self.run_evidence
         if counts := self._count_evidence():
-            return counts.own_count(top, self.agreement)
-        return self.run_evidence.own_counts.get(top) if self.run_evidence else None
+            own = counts.own_count(top, self.agreement)
+        else:
+            own = runs.own_counts.get(top) if runs else None
+        if own and runs and top in runs.own_counts and self.alarms:
+            is_whole = runs.speaks_for_all(top, float(self.chance(top).draws.mean()))
+            return replace(own, complete=own.complete and is_whole)
+        return own
 
     @cached_property
     def agreement(self) -> Agreement:
@@ -182,16 +189,28 @@ class Study(BaseStudy):
 
     @cached_property
     def _latency_findings(self) -> list[Notice]:
-        """What the durations of steps say against the latencies, unless an alarm on the runs has the same cause."""
-        if not any(isinstance(ledger, Runs) and ledger.durations for ledger in self.evidence):
-            return []
+        """What durations and late runs say against the simulation, unless an alarm on the runs has the same cause."""
         timed = {name for name, top in self.model.top_events.items() if top.timed}
+        has_durations = any(isinstance(ledger, Runs) and ledger.durations for ledger in self.evidence)
+        if not (has_durations or (timed and self.evidence)):
+            return []
         for alarm in self.ledger_alarms:
             if alarm.code == "sources_differ" and not is_waived(self.model, alarm):
                 return []
             if alarm.code == "top_event_contradicted" and timed.issuperset(alarm.about):
                 return []
-        return latency_findings(self.model, self.evidence, self.latencies.draws)
+        found = latency_findings(self.model, self.evidence, self.latencies.draws) if has_durations else []
+        if timed and all(finding.severity != "alarm" for finding in found):
+            misfit = timed_misfit(self.model, self.table, self.evidence, self.run_evidence, self._simulated)
+            found += [misfit] if misfit else []
+        return found
+
+    def _simulated(self, when: When) -> np.ndarray:
+        for name, top in self.model.top_events.items():
+            if top.when == when:
+                return self.chance(name).draws
+        event = TopEvent(str(when), when)
+        return simulated_chances(self.model, [event], self.table, self.latencies.draws, self.seed)[event.name].draws
 
     def _bears_on(self, alarm: Notice, top: str, replaced: Collection[str]) -> bool:
         if alarm.code in ("model_refuted", "sources_differ") and alarm in self._latency_findings:

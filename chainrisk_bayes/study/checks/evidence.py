@@ -8,13 +8,19 @@ import numpy as np
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.model.chances import Form, Parameter, parameters_of
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.description import TIMED_FACTS, Fact, Model, facts_of
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks import sources
 from chainrisk_bayes.study.checks.misfits import misfit_alarm, quick_misfits
 from chainrisk_bayes.study.checks.observed import Check, Observed
 from chainrisk_bayes.study.checks.own_counts import OwnCount, contradiction, own_count
 from chainrisk_bayes.study.checks.settling import Settling
+from chainrisk_bayes.study.checks.silent_sources import (
+    flagged_only_alarms,
+    has_silent_ledger,
+    has_silent_version,
+    selected_present,
+)
 from chainrisk_bayes.study.waivers import is_waived
 from chainrisk_bayes.wording import counted
 
@@ -25,19 +31,32 @@ class RunEvidence:
         self.model = observed.model
 
     @cached_property
-    def _settlings(self) -> Mapping[str, Settling]:
+    def settlings(self) -> Mapping[str, Settling]:
         return {name: Settling(self.observed, top.when) for name, top in self.model.top_events.items()}
 
     @cached_property
+    def timed_facts(self) -> Mapping[str, Settling]:
+        """`late` and `over_budget`, where a top event rests on one without being just that."""
+        whens = [top.when for top in self.model.top_events.values()]
+        used = {fact for when in whens for fact in facts_of(when) if fact not in whens}
+        return {name: Settling(self.observed, Fact(name)) for name in TIMED_FACTS if Fact(name) in used}
+
+    @cached_property
     def differences(self) -> list[sources.Difference]:
-        return sources.differences(self.observed, self._settlings)
+        found = sources.differences(self.observed, {**self.timed_facts, **self.settlings})
+        return found or selected_present(self.observed, self.settlings)
 
     @cached_property
     def own_counts(self) -> Mapping[str, OwnCount]:
-        counts = {
-            top: own_count(self.observed, settling, self.differences) for top, settling in self._settlings.items()
-        }
+        counts = {top: own_count(self.observed, settling, self.differences) for top, settling in self.settlings.items()}
         return {top: count for top, count in counts.items() if count}
+
+    def speaks_for_all(self, top: str, predicted: float) -> bool:
+        """Return whether the own count can stand for sources that have none. Those may have raised the model's mean."""
+        settling = self.settlings[top]
+        if self.observed.flagged_only or has_silent_version(self.observed, settling):
+            return False
+        return predicted <= self.own_counts[top].standing.rate or not has_silent_ledger(self.observed, settling)
 
     def sources_alarms(self) -> list[Notice]:
         return [sources.alarm_of(self.differences)] if self.differences else []
@@ -53,8 +72,8 @@ class RunEvidence:
 
         Alarms have already named the `wrong` parameters, and `explained` says whether one bears on a top event.
         """
-        alarms = self.sources_alarms()
-        if alarms and not is_waived(self.model, alarms[0]):
+        alarms = [*flagged_only_alarms(self.observed), *self.sources_alarms()]
+        if not all(is_waived(self.model, alarm) for alarm in alarms):
             return alarms  # A blend of unlike runs fits no model.
         contradictions = list(self._contradictions(draws_of, explained))
         alarms += contradictions
@@ -82,7 +101,7 @@ class RunEvidence:
     def _repeats(self, check: Check, contradictions: Sequence[Notice]) -> bool:
         """Return whether a misfit is a contradicted top event's own count over again."""
         for alarm in contradictions:
-            variables = {str(variable) for variable in self._settlings[alarm.about[0]].variables}
+            variables = {str(variable) for variable in self.settlings[alarm.about[0]].variables}
             if check.columns and variables.issuperset(check.columns):
                 return True
         return False

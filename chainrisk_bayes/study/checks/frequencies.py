@@ -1,5 +1,6 @@
 """How often a top event happened in a ledger, with no model, allowing for audits and for trials of one task."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -7,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE
+from chainrisk_bayes.model.description import TIMED_FACTS
 from chainrisk_bayes.study.checks.observed import YES, Observed
-from chainrisk_bayes.study.checks.settling import Settling
+from chainrisk_bayes.study.checks.settling import Settling, timed_codes
 from chainrisk_bayes.study.estimates import HIGH, LOW
 
 _QUANTILES = 4000
@@ -52,13 +54,16 @@ class Frequency:
         return (1 - self.unsettled) * settled + self.unsettled * unsettled
 
 
-def frequency(observed: Observed, settling: Settling, rows: np.ndarray, source: str) -> Frequency | None:
-    """Return the frequency among these patterns, if they settle the top event."""
-    rows = np.flatnonzero(rows & settling.speaks & (observed.fair_counts > 0))
+def frequency(
+    observed: Observed, settling: Settling, rows: np.ndarray, source: str, *, selected: bool = False
+) -> Frequency | None:
+    """Return the frequency among these patterns, if they settle the top event. `selected` ledgers count on request."""
+    counts = observed.task_counts * observed.natural if selected else observed.fair_counts
+    rows = np.flatnonzero(rows & settling.speaks & (counts > 0))
     settled = settling.truth[rows] != EMPTY
     if not settled.any() or (not settled.all() and len(settling.variables) > _MOST_FACTS):
         return None
-    strata = _Strata(observed, settling)
+    strata = _Strata(observed, settling, counts)
     rate, unsettled = strata.estimate(rows, {}, weight=1.0)
     if unsettled > _MOST_UNSETTLED:
         return None
@@ -81,10 +86,10 @@ class _Strata:
     so the rows that settle it are no fair sample. Each pattern's influence on the rate gives the rate's variance.
     """
 
-    def __init__(self, observed: Observed, settling: Settling) -> None:
+    def __init__(self, observed: Observed, settling: Settling, counts: np.ndarray) -> None:
         self._observed = observed
         self._settling = settling
-        self._counts = observed.fair_counts
+        self._counts = counts
         self._influence = np.zeros(len(self._counts))
         self._heaviest = 1.0
 
@@ -127,24 +132,37 @@ class _Strata:
         return _Estimate(rate, unsettled)
 
     def _selector(self, rows: np.ndarray, filled: np.ndarray) -> np.ndarray | None:
-        """Return the codes of the column, filled in all these rows, that best predicts which of them are `filled`."""
+        """Return the codes of the column that best predicts which of these rows are `filled`.
+
+        It is judged where it is filled itself, or any column of the same audit would predict them perfectly.
+        """
         from scipy.special import chdtrc
 
-        counts = self._counts[rows]
-        share = np.average(filled, weights=counts)
         candidates = []
-        for codes in self._observed.cells[rows].T:
-            if (codes == EMPTY).any() or not np.ptp(codes):
+        for codes in self._possible_selectors(rows, filled):
+            shown = codes != EMPTY
+            if not shown.any() or not np.ptp(codes[shown]) or filled[shown].all() or not filled[shown].any():
                 continue
-            _, value = np.unique(codes, return_inverse=True)
+            counts = self._counts[rows[shown]]
+            share = np.average(filled[shown], weights=counts)
+            _, value = np.unique(codes[shown], return_inverse=True)
             sizes = np.bincount(value, counts)
-            gaps = np.bincount(value, counts * filled) - sizes * share
+            gaps = np.bincount(value, counts * filled[shown]) - sizes * share
             chi_square = float((gaps**2 / sizes).sum() / (share * (1 - share)))
             candidates.append((float(chdtrc(len(sizes) - 1, chi_square)), -chi_square, codes))
         if not candidates:
             return None
         tail, _, codes = min(candidates, key=lambda candidate: candidate[:2])
         return codes if tail < _SELECTION_LEVEL / len(candidates) else None
+
+    def _possible_selectors(self, rows: np.ndarray, filled: np.ndarray) -> Iterator[np.ndarray]:
+        yield from self._observed.cells[rows].T
+        for name in TIMED_FACTS:
+            yield timed_codes(self._observed, name)[rows]
+        for labels in self._observed.source_labels.values():
+            _, source = np.unique(labels[rows], return_inverse=True)
+            if np.bincount(source, filled).all():  # A source with no count is dealt with as such.
+                yield source
 
     def effective_runs(self, rows: np.ndarray, rate: float) -> float:
         """Return how many independent runs would give the rate as precisely.

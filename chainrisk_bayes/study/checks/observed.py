@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from chainrisk_bayes.inference.blanks import empty_rows, node_columns
 from chainrisk_bayes.inference.likelihood import Likelihood
+from chainrisk_bayes.inference.rows import distinct_rows
 from chainrisk_bayes.inference.selected import run_ledgers
-from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Evidence, Runs
+from chainrisk_bayes.ledger.evidence import EMPTY, FILE, NO_CASE, SKIPPED, Evidence, Runs, version_columns
 from chainrisk_bayes.ledger.patterns import merge
 from chainrisk_bayes.model.description import TIMED_FACTS, Fact, Model
 from chainrisk_bayes.model.facts import parse_fact
@@ -20,6 +22,7 @@ from chainrisk_bayes.study.checks.tasks import Tasks
 NO, YES = range(2)
 FAILURES = ("defect", "flagged", "wrong", "timed_out", "detected")  # The first that a node has stands for it.
 _MOST_SUMMED_SHOCKS = 8
+_FEWEST_FLAGGED = 20  # Fewer runs can all be flagged by chance, and decide no target.
 _LEDGER = "[ledger]"  # No user's column has brackets.
 
 
@@ -86,14 +89,45 @@ class Observed:
         return names if len(set(names)) == len(names) else [f"{name} ({n})" for n, name in enumerate(names, 1)]
 
     @cached_property
+    def source_labels(self) -> Mapping[str, np.ndarray]:
+        """Each pattern's ledger, file and versions, as codes."""
+        strata = self.runs.strata
+        names = (*version_columns(strata), *strata.keys() & {FILE})
+        return {"ledger": self.ledger_of} | {name: pd.factorize(strata[name])[0] for name in names}
+
+    @cached_property
+    def task_counts(self) -> np.ndarray:
+        """What each pattern weighs, if a task that was tried by how it fared weighs one run in each source."""
+        counts = self.runs.counts.astype(float)
+        if not (self.tasks and self.tasks.uneven):
+            return counts
+        tied = self.runs.cases != NO_CASE
+        _, task = distinct_rows(np.column_stack([self.runs.cases, *self.source_labels.values()])[tied])
+        trials = counts[tied]
+        if self.tasks.stopped:  # Only the first trial is a fair one, and that failed if any did.
+            outcomes = self.runs.column("outcome")[tied]
+            failed = (outcomes != EMPTY) & (outcomes != self.runs.columns["outcome"].index("correct"))
+            trials = trials * (failed | (np.bincount(task, failed) == 0)[task])
+        counts[tied] = trials / np.bincount(task, trials)[task]
+        return counts
+
+    @cached_property
     def fair_counts(self) -> np.ndarray:
-        """What each pattern weighs in a sample of real work. Tasks that were tried unevenly weigh one run each."""
-        counts = self.counts.copy()
-        if self.tasks and self.tasks.uneven and not self.tasks.stopped:
-            tied = self.runs.cases != NO_CASE
-            cases = self.runs.cases[tied]
-            counts[tied] = self.runs.counts[tied] / np.bincount(cases, self.runs.counts[tied])[cases]
-        return counts * self.natural * self.unselected
+        """What each pattern weighs in a sample of real work."""
+        return self.task_counts * self.natural * self.unselected
+
+    @cached_property
+    def flagged_only(self) -> Mapping[int, str]:
+        """The ledgers in which a check flags every run, with its column, unless they were selected by that."""
+        found = {}
+        for name, fact in self.facts.items():
+            if fact.name != "flagged" or fact.attempts:
+                continue
+            for number in range(len(self.ledgers)):
+                rows = (self.ledger_of == number) & self.natural & self.unselected
+                if (self.codes(name)[rows] == YES).all() and self.runs.counts[rows].sum() >= _FEWEST_FLAGGED:
+                    found[number] = name
+        return found
 
     @cached_property
     def tasks(self) -> Tasks | None:
@@ -107,7 +141,7 @@ class Observed:
 
     @cached_property
     def selection(self) -> Selection:
-        return Selection(self.cells, self.counts)
+        return Selection(self.cells, self.task_counts)
 
     @cached_property
     def many_shocks(self) -> set[int]:

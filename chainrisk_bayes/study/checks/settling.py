@@ -80,13 +80,26 @@ def _codes(observed: Observed, variable: Fact) -> np.ndarray:
         return _outcomes(observed)
     if variable.node is not None:
         return _of_node(observed, variable)
-    runs = observed.runs
-    if variable.name in TIMED_FACTS and variable.name in runs.strata:
-        words = runs.strata[variable.name]
-        return np.select([words == "yes", words == "no"], [YES, NO], EMPTY)
+    if variable.name in TIMED_FACTS:
+        return _two_sided(observed, timed_codes(observed, variable.name))
     if variable.name in EFFECT_FACTS:
         return _of_any_effect(observed, variable.name)
-    return runs.column(variable.name).astype(int)
+    return observed.runs.column(variable.name).astype(int)
+
+
+def timed_codes(observed: Observed, name: str) -> np.ndarray:
+    """Return whether each pattern's runs were late, or over budget."""
+    if name not in observed.runs.strata:
+        return observed.runs.column(name).astype(int)
+    words = observed.runs.strata[name]
+    return np.select([words == "yes", words == "no"], [YES, NO], EMPTY)
+
+
+def _two_sided(observed: Observed, codes: np.ndarray) -> np.ndarray:
+    """Where a ledger can only say yes or nothing, as with one measure of two budgets, its filled rows are no sample."""
+    ledger = observed.ledger_of
+    one_sided = np.isin(ledger, ledger[codes == EMPTY]) & ~np.isin(ledger, ledger[codes == NO])
+    return np.where(one_sided, EMPTY, codes)
 
 
 def _outcomes(observed: Observed) -> np.ndarray:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.inference.rows import distinct_rows
-from chainrisk_bayes.ledger.evidence import EMPTY, FILE, TIME, version_columns
+from chainrisk_bayes.ledger.evidence import EMPTY, FILE, NO_CASE, TIME, version_columns
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.observed import YES, Observed
 from chainrisk_bayes.study.checks.questions import Question, of_column
@@ -20,6 +20,8 @@ from chainrisk_bayes.wording import percent
 FALSE_ALARMS = 0.004  # Over all comparisons of sources together.
 _ACROSS_TARGET = 0.006  # Over those in which one source is over a target and the rest under it, as a blend would hide.
 _NO_GROUP = -1
+_UNTIMED = "runs"  # Told apart by whether they have a time.
+_POOLED = {"ledger": "ledgers", FILE: "files", TIME: "earlier and later runs", _UNTIMED: "runs"}
 _MOST_GROUPS = 100  # The largest are each set against all the others.
 _LEAST_SCORE = 2.5  # No smaller z-score is significant here, so its exact tail is not worked out.
 _MOST_TAILS = 12
@@ -64,31 +66,35 @@ class _Contrast(NamedTuple):
 
 def differences(observed: Observed, tops: Mapping[str, Settling]) -> list[Difference]:
     """Return each way of telling the runs apart by which they differ, beyond chance and enough to matter."""
-    ways = _ways(observed)
-    if not ways:
+    ways = ways_of(observed)
+    if not (ways or _timed_and_untimed(observed, ())):
         return []
     counts = [*_counts_of_columns(observed), *_counts_of_tops(observed, tops)]
-    share = 1 / len(ways)
+    share = 1 / max(1, len(ways))
     found = (
         _spans(observed, sources, counts, share) if sources.name == TIME else _groups(observed, sources, counts, share)
         for sources in ways
     )
-    return [difference for difference in found if difference]
+    differing = [difference for difference in found if difference]
+    untimed = _timed_and_untimed(observed, differing)
+    if untimed and (difference := _groups(observed, untimed, counts, share)):
+        differing.append(difference)
+    return differing
 
 
 def alarm_of(found: Sequence[Difference]) -> Notice:
     """One change shows in several ways, as a new version does in time too. The first is told."""
     first = found[0]
     name = first.sources.name
-    pooled = {"ledger": "ledgers", FILE: "files", TIME: "earlier and later runs"}.get(name, f"values of {name}")
+    pooled = _POOLED.get(name, f"values of {name}")
     advice = "Fit the current runs alone"
-    if name not in ("ledger", FILE):
+    if name not in ("ledger", FILE, _UNTIMED):
         advice += f", or see pipeline.drift(ledger, by={name!r})"
     text = f"The fit pools {pooled} that differ: {first.words}. The model's figures are a blend. {advice}."
     return notice("sources_differ", text, [difference.sources.name for difference in found])
 
 
-def _ways(observed: Observed) -> list[Sources]:
+def ways_of(observed: Observed) -> list[Sources]:
     strata = observed.runs.strata
     times = pd.factorize(strata[TIME], sort=True) if TIME in strata else None
     ways = []
@@ -100,11 +106,35 @@ def _ways(observed: Observed) -> list[Sources]:
     if times is None:
         return ways
     blocks, starts = times
-    ways = [_in_order(sources, blocks, observed.counts) for sources in ways]
+    ways = [_in_order(sources, blocks, observed.task_counts) for sources in ways]
     if len(starts) > 1:
         labels = [str(pd.Timestamp(start).floor("s")).removesuffix(" 00:00:00") for start in starts]
-        ways.append(Sources(TIME, blocks, labels, ordered=True))
+        ways.append(Sources(TIME, _at_first_trial(observed, blocks), labels, ordered=True))
     return ways
+
+
+def _at_first_trial(observed: Observed, blocks: np.ndarray) -> np.ndarray:
+    """Where trials stop at a pass, a task stands for its first trial, and so at that one's time."""
+    if not (observed.tasks and observed.tasks.stopped):
+        return blocks
+    tied = (observed.runs.cases != NO_CASE) & (blocks >= 0)
+    task = [codes[tied] for codes in (observed.runs.cases, *observed.source_labels.values())]
+    first = blocks.copy()
+    first[tied] = pd.Series(blocks[tied]).groupby(task).transform("min")
+    return first
+
+
+def _timed_and_untimed(observed: Observed, found: Sequence[Difference]) -> Sources | None:
+    """Runs with no time may be the present ones, so they are set against the last span of those that have one."""
+    if TIME not in observed.runs.strata:
+        return None
+    untimed = pd.isna(observed.runs.strata[TIME])
+    if untimed.all() or not untimed.any():
+        return None
+    latest, label = ~untimed, "with a time"
+    for spans in (difference.sources for difference in found if difference.sources.name == TIME):
+        latest, label = spans.groups == len(spans.labels) - 1, spans.labels[-1]
+    return Sources(_UNTIMED, np.select([latest, untimed], [0, 1], _NO_GROUP), [label, "with no time"])
 
 
 def _in_order(sources: Sources, blocks: np.ndarray, counts: np.ndarray) -> Sources:
@@ -140,7 +170,8 @@ def _counts_of_column(observed: Observed, name: str, questions: Sequence[Questio
         return
     codes = observed.codes(name)
     answered = (codes >= 0) if questions[0].among else (codes != EMPTY)
-    rows = np.flatnonzero(answered & observed.natural & (observed.counts > 0) & (observed.given[:, column] == EMPTY))
+    drawn = observed.natural & (observed.task_counts > 0) & (observed.given[:, column] == EMPTY)
+    rows = np.flatnonzero(answered & drawn)
     strata = _strata(observed, rows, selectors, of_condition=name in observed.model.conditions)
     for question in questions:
         happened = codes[rows] == question.code
@@ -149,13 +180,25 @@ def _counts_of_column(observed: Observed, name: str, questions: Sequence[Questio
 
 
 def _counts_of_tops(observed: Observed, tops: Mapping[str, Settling]) -> Iterator[_Count]:
-    """A top event that some rows leave open is no fair count."""
     for name, settling in tops.items():
-        rows = np.flatnonzero(settling.speaks & (observed.fair_counts > 0) & (observed.counts > 0))
+        rows = np.flatnonzero(settling.speaks & (observed.fair_counts > 0))
+        selectors: set[int] | None = set()
+        if (settling.truth[rows] == EMPTY).any():
+            # A yes may settle what a no leaves open, so only the rows that fill all its cells are a fair count.
+            rows = rows[(settling.cells[rows] != EMPTY).all(axis=1)]
+            selectors = _selectors_of(observed, settling)
         truth = settling.truth[rows]
-        if len(rows) and np.ptp(truth) and (truth != EMPTY).all():
-            strata = _strata(observed, rows, set(), of_condition=False)
-            yield _Count(f"{name} happens", rows, truth == YES, strata, observed.model.top_events[name].target)
+        if selectors is not None and len(rows) and np.ptp(truth) and (truth != EMPTY).all():
+            top = observed.model.top_events.get(name)
+            strata = _strata(observed, rows, selectors, of_condition=False)
+            yield _Count(f"{name} happens", rows, truth == YES, strata, top.target if top else None)
+
+
+def _selectors_of(observed: Observed, settling: Settling) -> set[int] | None:
+    names = map(str, settling.variables)
+    columns = {observed.position[name] for name in names if name in observed.position}
+    selectors = observed.selection.behind(columns)
+    return None if selectors is None or selectors & columns else selectors
 
 
 def _strata(observed: Observed, rows: np.ndarray, selectors: set[int], *, of_condition: bool) -> np.ndarray:
@@ -171,7 +214,8 @@ def _groups(observed: Observed, sources: Sources, counts: Sequence[_Count], shar
     contrast = _clearest(observed, sources, counts, share)
     if contrast is None:
         return None
-    return Difference(sources, _in_words(contrast, f"of {sources.labels[contrast.group]!r}", "other"))
+    label = sources.labels[contrast.group]
+    return Difference(sources, _in_words(contrast, label if sources.name == _UNTIMED else f"of {label!r}", "other"))
 
 
 def _spans(observed: Observed, sources: Sources, counts: Sequence[_Count], share: float) -> Difference | None:
@@ -216,7 +260,8 @@ def _clearest(observed: Observed, sources: Sources, counts: Sequence[_Count], sh
         level = FALSE_ALARMS / tests
         if _straddles_target(sources, contrast):
             level = max(level, 2 * _ACROSS_TARGET / tests_of_targets)  # Only one tail can lie there.
-        if coincidence_tail(contrast.tables, _design_effect(observed, sources, contrast)) < share * level:
+        effect = _design_effect(observed, sources, contrast)
+        if coincidence_tail(contrast.tables.round(), effect) < share * level:
             return contrast
     return None
 
@@ -239,7 +284,7 @@ def _tables(observed: Observed, sources: Sources, count: _Count) -> np.ndarray:
     kept = groups != _NO_GROUP
     shape = (len(sources.labels), int(count.strata.max(initial=0)) + 1, 2)
     cell = np.ravel_multi_index((groups[kept], count.strata[kept], count.happened[kept]), shape)
-    inside = np.bincount(cell, observed.counts[count.rows][kept], np.prod(shape)).reshape(shape)
+    inside = np.bincount(cell, observed.task_counts[count.rows][kept], np.prod(shape)).reshape(shape)
     everything = inside.sum(axis=0)
     if sources.name == TIME:
         inside = np.where(inside.any(axis=(1, 2), keepdims=True), inside[::-1].cumsum(axis=0)[::-1], 0)
@@ -275,7 +320,7 @@ def _design_effect(observed: Observed, sources: Sources, contrast: _Contrast) ->
     rows = contrast.of.rows
     groups = sources.groups[rows]
     inside = (groups >= contrast.group) if sources.name == TIME else (groups == contrast.group)
-    weights = observed.counts[rows] * (groups != _NO_GROUP)
+    weights = observed.task_counts[rows] * (groups != _NO_GROUP)
     happened = contrast.of.happened
     gaps = (inside - np.average(inside, weights=weights)) * (happened - np.average(happened, weights=weights))
     return design_effect(gaps, weights, observed.runs.cases[rows])

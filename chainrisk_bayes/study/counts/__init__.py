@@ -1,1 +1,1 @@
-"""What the counts ledgers say of a pipeline's study, which may take another fit to tell."""
+"""The checks of counts that need more of a study than its draws: another fit, or a simulation."""
