@@ -46,6 +46,8 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "times_unread",
         "runs_repeated",
         "count_empty",
+        "looks_grouped",
+        "limit_unsettled",
         # The fit
         "evidence_unused",
         "not_identified",

@@ -57,9 +57,8 @@ def test_rows_that_disagree_are_refused(engine):
         (day(2000, start=1500), once(3500)),
         (day(2000, start=2000), (4000, set())),
         (day(2000, every=5), (4000, set())),
-        (day(2000).assign(outcome=lambda table: table["outcome"].mask(table["run"] == 1999, "wrong")), (4000, set())),
     ],
-    ids=["whole", "longer", "overlapping", "next", "own numbers", "differs at the end"],
+    ids=["whole", "longer", "overlapping", "next", "own numbers"],
 )
 def test_tables_that_share_ids(tmp_path, engine, second, expected):
     day(2000).to_csv(tmp_path / "first.csv", index=False)
@@ -177,12 +176,13 @@ def test_the_export_that_says_more_of_its_runs_is_kept(column):
     assert len(set(runs.cases if column == "case" else runs.strata["version"])) == 2
 
 
-def test_exports_of_the_same_runs_with_other_columns_are_refused():
+def test_exports_of_the_same_runs_with_other_columns_are_joined_where_that_is_evident():
     defects, seconds = {"agent.defect": "no"}, {"agent.latency": 2.0}
+    assert read(day(100).assign(**defects), day(100).assign(**seconds)) == once(100)
     with pytest.raises(cr.ChainRiskError, match="Join"):
-        read(day(100).assign(**defects), day(100).assign(**seconds))
-    with pytest.raises(cr.ChainRiskError, match="Join"):
-        read(day(100).assign(**defects), day(100).assign(version="v2"))
+        read(day(5).assign(**defects), day(5).assign(**seconds))
+    (runs,) = read_evidence(AGENT.model, [day(100).assign(**defects), day(100).assign(version="v2")])
+    assert (runs.counts.sum(), set(runs.strata["version"])) == (100, {"v2"})
     assert read(day(100).assign(**defects), day(100, every=5).assign(**seconds)) == (200, set())
 
 

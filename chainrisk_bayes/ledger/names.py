@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from chainrisk_bayes.errors import LedgerError, ModelError, listed, suggest, together
 from chainrisk_bayes.ledger.headers import DESCRIPTIVE, DURATION_COLUMNS, NODE_COLUMNS, NODE_FACTS, RUN_COLUMNS, split
 from chainrisk_bayes.ledger.mapping import Column, Part, outcome_meaning
+from chainrisk_bayes.ledger.measures import misnamed_measures
 from chainrisk_bayes.ledger.near_misses import near_miss
 from chainrisk_bayes.ledger.spelling import Vocabulary, fold
 from chainrisk_bayes.ledger.strata import timed_columns
@@ -54,6 +55,7 @@ def match(model: Model, part: Part, by: Collection[str] = ()) -> Matched:
     matched = Matched()
     problems: list[str] = []
     unknown = _match_known(model, part.columns, matched, problems)
+    unused = []
     for column in unknown:
         if _is_descriptive(column) or column.name in by or column.header in by:
             continue
@@ -63,7 +65,9 @@ def match(model: Model, part: Part, by: Collection[str] = ()) -> Matched:
         elif problem := _unknown_problem(model, column, matched):
             problems.append(problem)
         else:
-            matched.unused.append(column.header)
+            unused.append(column)
+    matched.unused = [column.header for column in unused]
+    problems += misnamed_measures(model, part, unused)
     outcome = matched.columns.get("outcome")
     if outcome and outcome.meaning.implied and can_stop(model):
         problems.append(

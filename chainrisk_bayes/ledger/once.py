@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from chainrisk_bayes.ledger.count_column import check_count_column
+from chainrisk_bayes.ledger.grouped_tables import check_not_grouped
 from chainrisk_bayes.ledger.mapping import Part
 from chainrisk_bayes.ledger.reduced_counts import without_reduced_counts
 from chainrisk_bayes.ledger.reductions import without_reductions
@@ -33,8 +34,9 @@ def runs_once(ledgers: Tables, names: Collection[str]) -> tuple[Tables, list[Not
     notices = []
     parts = []
     for part in _flat(ledgers):
+        notices += [*check_count_column(part, names), *check_not_grouped(part, names)]
         distinct, repeated = each_run_once(part, names)
-        notices += [*check_count_column(distinct, names), *repeated]
+        notices += repeated
         parts.append(distinct)
     remaining, overlapping = each_export_once(parts, names)
     ledgers = _by_ledger(ledgers, remaining)

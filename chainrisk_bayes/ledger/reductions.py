@@ -213,6 +213,8 @@ def _may_be_of(table: _Table, source: _Table) -> bool:
         return False
     if table.part.table.lineage is None:
         return source.part.table.path is not None
+    if not table.lineage and "run" in source.columns:  # It is of a frame, of which this may be a longer export.
+        return True
     is_named = not table.lineage.keys().isdisjoint(lineage_of([source.part.table]))
     return is_named or table.start is not None or bool(table.tally(table.kept)[_SECONDS])
 

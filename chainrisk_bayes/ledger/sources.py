@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,8 @@ PARQUET = (".parquet", ".pq")
 JSON = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*TEXT, *WORKBOOKS, *PARQUET, *JSON)
 JSON_ADVICE = "It must be valid JSON in UTF-8, with one record on each line or all in one array."
+REPORT_CONTENTS = "0-contents.csv"
+REPORT_TABLE = re.compile(r"0-contents\.csv|a?\d+-\d+-\D.*\.csv")
 EMPTY_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 # A file, folder or glob; a frame; columns by header; or a list of records, or of any of these.
@@ -54,13 +57,27 @@ def _open_all(source: TableSource, expected: Collection[str], sheet: str | None,
         for part in source:
             tables += _open_all(part, expected, sheet, encoding)
     elif isinstance(source, str | os.PathLike):
-        for path, partitions in find_files(source, SUFFIXES):
+        files = find_files(source, SUFFIXES)
+        _refuse_report_tables(source, [path for path, _ in files])
+        for path, partitions in files:
             with reading(str(path)):
                 table = _open_file(path, expected, sheet, encoding)
                 tables.append(_with_partitions(replace(table, path=path), partitions))
     else:
         tables.append(open_frame(source))
     return tables
+
+
+def _refuse_report_tables(source: PathLike, paths: Sequence[Path]) -> None:
+    """A report's tables are known by their names and the list of contents beside them, which a copy keeps too."""
+    own = [
+        path.name for path in paths if REPORT_TABLE.fullmatch(path.name) and (path.parent / REPORT_CONTENTS).exists()
+    ]
+    if own:
+        raise LedgerError(
+            f"{source} holds tables that chainrisk itself wrote for a report ({listed(own, 3)}), which are no ledgers. "
+            "Move them out, and give `--tables` a folder of its own."
+        )
 
 
 def find_files(source: PathLike, suffixes: Collection[str]) -> list[tuple[Path, dict[str, str]]]:

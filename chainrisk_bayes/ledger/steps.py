@@ -72,7 +72,10 @@ def _named_columns(part: Part) -> dict[str, Column]:
     if "step" in columns:
         columns.setdefault("node", columns.pop("step"))
     if "run" not in columns:
-        raise LedgerError(f"{source} has a row for each step, so it needs a column `run`. Map yours in `columns`.")
+        raise LedgerError(
+            f"{source} has a row for each step, so it needs a column `run`. If it holds each step's totals instead, it "
+            "is a counts ledger, whose columns are `parameter`, `events` and `trials`. Map yours in `columns`."
+        )
     return columns
 
 

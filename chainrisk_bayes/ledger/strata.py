@@ -8,6 +8,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
+from chainrisk_bayes.errors import listed
 from chainrisk_bayes.ledger.blocks import BLOCK, moments_of, with_blocks
 from chainrisk_bayes.ledger.cells import Decoder, number_cells, unread_key
 from chainrisk_bayes.ledger.evidence import FILE, TIME, version_columns
@@ -55,11 +56,29 @@ class Kept:
         if TIME in self.columns:
             strata[TIME], is_unread = moments_of(decoder.rows[BLOCK], in_order=False)
             unread_times += int(decoder.rows[SIZE].filter(is_unread).sum())
+        notices = [_unread_times(self.table, unread_times)] if unread_times else []
         for fact, limits in self.limits.items():
             self._check_limits(decoder, fact, limits)
             strata[fact] = self._timed_fact(decoder, fact, limits)
-        arrays = {name: cells.to_numpy() for name, cells in strata.items()}
-        return arrays, [_unread_times(self.table, unread_times)] if unread_times else []
+            notices += self._never_denied(fact, limits, strata[fact])
+        return {name: cells.to_numpy() for name, cells in strata.items()}, notices
+
+    def _never_denied(self, fact: str, limits: Limits, words: pl.Series) -> list[Notice]:
+        """Tell of rows that say yes or nothing, which give no count."""
+        if not words.has_nulls() or (words == "no").any():
+            return []
+        missing = [name for name in limits if name not in self.columns]
+        if 0 < len(missing) < len(limits):
+            about = missing
+            remedy = f"The model also has a budget on {listed(missing)}: add a column for each, or one for `{fact}`."
+        elif words.count():
+            about = [fact]
+            measures = listed(f"`{name}`" for name in limits)
+            remedy = f"An empty `{fact}` is not read as no: write no, or give {measures} in every row."
+        else:
+            return []
+        text = f"{self.table.name}: no row shows that a run was not {fact}, so the ledger cannot count that. {remedy}"
+        return [notice("limit_unsettled", text, about)]
 
     def _check_limits(self, decoder: Decoder, fact: str, limits: Limits) -> None:
         """A reduced ledger has lost the measures, so its word holds only for the limits that it was reduced under."""

@@ -1,0 +1,75 @@
+"""Adding to a table's rows the cells that another table has on the same runs, such as an audit's labels."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from chainrisk_bayes.ledger.cells import Decoder
+from chainrisk_bayes.ledger.evidence import version_columns
+from chainrisk_bayes.ledger.exports import Export, id_hashes
+from chainrisk_bayes.ledger.headers import FILE_COLUMN, split
+from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
+from chainrisk_bayes.ledger.normal import with_outcome
+from chainrisk_bayes.ledger.plain import plain_cells
+from chainrisk_bayes.ledger.repeated_rows import IDS, with_ids
+from chainrisk_bayes.ledger.spelling import as_text, fold
+from chainrisk_bayes.ledger.tables import ROW, key, reading
+
+
+def joined(host: Export, donor: Export, ids: np.ndarray) -> Part:
+    """Return the host with the donor's further columns, and its cells where the host's are empty, for these runs."""
+    table = host.part.table
+    rows, own_ids = _collected(host)
+    given, given_ids = _collected(donor)
+    order = np.argsort(given_ids)
+    places = order[np.searchsorted(given_ids[order], own_ids).clip(max=len(order) - 1)]
+    is_shared = np.isin(own_ids, ids)
+    given = given.select(pl.all().gather(pl.Series(places).set(pl.Series(~is_shared), None)))
+
+    headers = list(table.headers)
+    columns = list(with_outcome(host.part.columns))
+    for column in _given_columns(donor, is_stretch=int(np.ptp(np.flatnonzero(is_shared))) < len(ids)):
+        cells = given[column.key]
+        if cells.dtype == pl.String and split(column.name)[1] in ("latency", "duration"):
+            cells = cells if donor.part.table.decimal_point else cells.str.replace(",", ".", literal=True)
+        name = fold(column.name)
+        own = next((each for each in columns if fold(each.name) == name), None)
+        if own is not None:
+            if name not in host.joinable & donor.joinable:
+                continue
+            is_open = plain_cells(rows, own).is_null() & plain_cells(given, column).is_not_null()
+            if not is_open.any():
+                continue
+            cells = _words(donor, given.with_columns(cells), column).zip_with(is_open, _words(host, rows, own))
+            columns.remove(own)
+            column = replace(own, meaning=Meaning(own.name, implied=own.meaning.implied or column.meaning.implied))
+        columns.append(replace(column, key=key(len(headers))))
+        rows = rows.with_columns(cells.alias(key(len(headers))))
+        headers.append(column.header)
+    return Part(replace(table, headers=tuple(headers), frame=rows.lazy()), columns)
+
+
+def _collected(export: Export) -> tuple[pl.DataFrame, np.ndarray]:
+    table = export.part.table
+    with reading(table.name, table.advice):
+        rows = with_ids(table, export.id_columns).collect(backend="polars").to_polars()
+    rows = rows if ROW in rows.columns else rows.with_columns(pl.lit(0, pl.UInt32).alias(ROW))
+    return rows.drop(IDS), id_hashes(rows)
+
+
+def _given_columns(donor: Export, *, is_stretch: bool) -> list[Column]:
+    """A time or version on scattered runs alone would set those apart from their sample again."""
+    columns = with_outcome(donor.part.columns)
+    labels = () if is_stretch else ("time", *version_columns(column.name for column in columns))
+    return [column for column in columns if column.name not in (FILE_COLUMN, *labels)]
+
+
+def _words(export: Export, rows: pl.DataFrame, column: Column) -> pl.Series:
+    """Return cells as text in the ledger's own words, since each table may have its own mapping."""
+    if column.meaning.values is None and not column.meaning.negated:
+        return as_text(rows[column.key])
+    decoder = Decoder(export.part.table, rows.with_columns(pl.col(ROW).fill_null(0)))
+    words = decoder.decode(column, lambda text: text, pl.String)
+    decoder.finish()
+    return words

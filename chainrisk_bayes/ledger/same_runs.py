@@ -1,0 +1,177 @@
+"""Whether two tables that share values of `run` hold the same runs, or each number their own."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from scipy.stats import poisson
+
+from chainrisk_bayes.errors import LedgerError, listed
+from chainrisk_bayes.ledger.evidence import version_columns
+from chainrisk_bayes.ledger.exports import Export, positions
+from chainrisk_bayes.ledger.headers import FILE_COLUMN, split
+from chainrisk_bayes.ledger.plain import identifiers
+from chainrisk_bayes.ledger.repeated_rows import REMEDIES, RUN_ID
+from chainrisk_bayes.wording import counted
+
+_FIRST_LOOKS = (1000, 30_000)  # Rows. Most tables that number their own runs show it within these,
+_ENOUGH = 12  # by so many runs that they disagree on.
+_BY_CHANCE = 1e-5
+_CLOSER = 4  # The same runs disagree so many times less often than neighbouring runs do.
+_MOST_CORRECTED = 0.1
+_DENSE = 0.8  # The share of the numbers in its range that a table has, if it numbers its own.
+# Unlike levels, routes or forced faults, these do not follow from a test's plan.
+_RESULTS = ("outcome", "defect", "wrong", "flagged", "detected", "recovered", "timed_out", "latency", "duration")
+
+
+class _Overlap:
+    """The ids that two tables share within their first rows, or in all. `ids` are sorted."""
+
+    def __init__(self, export: Export, fuller: Export, most: int | None) -> None:
+        self.export = export
+        self.fuller = fuller
+        self.most = most
+        self.names = frozenset(export.columns.keys() & fuller.columns.keys()) - {*export.id_columns, FILE_COLUMN}
+        if export.has_worldwide_ids:
+            self.names -= {"time"}
+        own, others = export.rows(self.names, most), fuller.rows(self.names, most)
+        is_shared, places = positions(own.ids, others.ids)
+        self.ids = own.ids[is_shared]
+        self.is_identical = np.array_equal(own.said[is_shared], others.said[places])
+
+    @cached_property
+    def cells(self) -> dict[str, tuple[pl.Series, pl.Series]]:
+        own, others = (each.cells_of(self.ids, self.names, self.most) for each in (self.export, self.fuller))
+        return {name: (own[name], others[name]) for name in sorted(self.names)}
+
+    @cached_property
+    def conflicts(self) -> dict[str, np.ndarray]:
+        """For each column in which there are any, the runs for which both tables say something, and not the same."""
+        if self.is_identical:
+            return {}
+        differs = {name: own.cast(pl.String) != other.cast(pl.String) for name, (own, other) in self.cells.items()}
+        return {name: cells.fill_null(False).to_numpy() for name, cells in differs.items() if cells.any()}
+
+    @cached_property
+    def disputed(self) -> np.ndarray:
+        return self.ids[np.any(list(self.conflicts.values()), axis=0)] if self.conflicts else self.ids[:0]
+
+    @cached_property
+    def is_evident(self) -> bool:
+        """Whether more than their ids' being equal shows that these are the same runs."""
+        if self.export.has_worldwide_ids or self._has_same_times():
+            return True
+        labels = self.conflicts.keys() & {"time", *version_columns(self.names)}
+        if any(self.conflicts[name].mean() > 1 / 2 for name in labels):
+            return False
+        own, others = self.export.numbers, self.fuller.numbers
+        if own is None or others is None:
+            return True
+        is_borrowed = _is_borrowed(own, others) or _is_borrowed(others, own)
+        if is_borrowed and len(self.disputed) <= _MOST_CORRECTED * len(self.ids):
+            return True
+        return self._agrees_beyond_chance(own)
+
+    def _has_same_times(self) -> bool:
+        """A day or a batch's start is shared by unrelated runs too, so the times have to tell the runs apart."""
+        if "time" not in self.names:
+            return False
+        own, others = self.cells["time"]
+        if not own.dtype.is_temporal() or own.dtype != others.dtype:
+            return False
+        same = own.filter(own == others)
+        return 2 * same.n_unique() > len(own) and (len(same) > 2 or bool((same != same.dt.truncate("1d")).any()))
+
+    def _agrees_beyond_chance(self, numbers: np.ndarray) -> bool:
+        names = [name for name in self.names if name in self.conflicts or split(name)[1] in _RESULTS]
+        if not names:
+            return False
+        by_id = np.argsort(self.export.ids)
+        order = np.argsort(numbers[by_id[np.searchsorted(self.export.ids[by_id], self.ids)]], kind="stable")
+        own, others = (said[order] for said in self._said(names))
+        # Tables that were both sorted by outcome agree as well when one is shifted by a row.
+        if _CLOSER * (own != others).sum() > (own[1:] != others[:-1]).sum():
+            return False
+        _, patterns = np.unique([*own, *others], return_inverse=True)
+        own_runs, other_runs = (np.bincount(half, minlength=patterns.max() + 1) for half in np.split(patterns, 2))
+        by_chance = own_runs * other_runs / len(own)
+        usual = by_chance.argmax()
+        coinciding = ((own == others) & (patterns[: len(own)] != usual)).sum()
+        return bool(poisson.sf(coinciding - 1, by_chance.sum() - by_chance[usual]) < _BY_CHANCE)
+
+    def _said(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Return a number for what each table says of each run, in the cells that both have filled."""
+        own, others = {}, {}
+        for name in names:
+            first, second = (cells.cast(pl.String) for cells in self.cells[name])
+            is_open = first.is_null() | second.is_null()
+            own[name], others[name] = first.set(is_open, None), second.set(is_open, None)
+        return pl.DataFrame(own).hash_rows().to_numpy(), pl.DataFrame(others).hash_rows().to_numpy()
+
+
+def _is_borrowed(numbers: np.ndarray, others: np.ndarray) -> bool:
+    """Whether a table's numbers were picked from the other's, or go on from among them."""
+    if _is_dense(numbers):
+        return bool(max(others.min(), 1) < numbers.min() <= others.max())
+    return _are_picked(numbers, others)
+
+
+def _is_dense(numbers: np.ndarray) -> bool:
+    return bool(len(numbers) >= _DENSE * (np.ptp(numbers) + 1))
+
+
+def _are_picked(numbers: np.ndarray, others: np.ndarray) -> bool:
+    within = numbers[(numbers >= others.min()) & (numbers <= others.max())]
+    return not _is_dense(numbers) and bool(np.isin(within, others).all())
+
+
+def shared_ids(export: Export, fuller: Export) -> np.ndarray:
+    """Return the ids of the runs that both tables hold. Refuse tables that hold the same runs and disagree."""
+    none = export.ids[:0]
+    for most in (*_FIRST_LOOKS, None):
+        overlap = _Overlap(export, fuller, most)
+        if len(overlap.disputed) >= _ENOUGH and not overlap.is_evident:
+            return none
+        if most and most >= max(len(export.ids), len(fuller.ids)):
+            break
+    if not len(overlap.ids):
+        return none
+    tables = f"{fuller.part.table.name} and {export.part.table.name}"
+    if overlap.conflicts:
+        if not overlap.is_evident:
+            return none
+        run = identifiers(export.runs_among(overlap.disputed)[RUN_ID])[0]
+        headers = [export.columns[name].header for name in overlap.conflicts]
+        raise LedgerError(
+            f"{tables} have {counted(len(overlap.ids), 'run')} in common, and disagree on {listed(headers)} in "
+            f"{len(overlap.disputed):,} of them, such as run {run!r}. {REMEDIES}"
+        )
+    common = (export.evidence & fuller.evidence) - {"case"}
+    if (common and not adds_cells(export, fuller, overlap.ids)) or overlap.is_evident:
+        return overlap.ids
+    # Numbered runs that are all alike agree by chance.
+    if export.joinable - fuller.joinable and any(overlap.cells[name][0].n_unique() > 1 for name in common):
+        raise LedgerError(
+            f"{tables} have {counted(len(overlap.ids), 'run')} in common, whose {listed(sorted(common))} would count "
+            "twice, and each has columns that the other lacks. Join them on `run` into one table. If they are "
+            "different runs, give each its own `run`."
+        )
+    return none
+
+
+def adds_cells(export: Export, other: Export, ids: np.ndarray) -> bool:
+    """Whether a table has evidence or versions on these runs that the other lacks."""
+    names = export.joinable
+    own = export.cells_of(ids, names, None)
+    others = other.cells_of(ids, names & other.joinable, None)
+    return any(
+        (cells.is_not_null() & (name not in others or others[name].is_null())).any() for name, cells in own.items()
+    )
+
+
+def is_excerpt(export: Export, other: Export) -> bool:
+    """Whether a table holds only some of the other's runs, here and there."""
+    if export.numbers is None or other.numbers is None:
+        return len(export.ids) < len(other.ids) and bool(np.isin(export.ids, other.ids).all())
+    return _are_picked(export.numbers, other.numbers) and not _are_picked(other.numbers, export.numbers)
