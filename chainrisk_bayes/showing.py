@@ -12,6 +12,7 @@ from chainrisk_bayes.errors import ChainRiskError, suggest
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.ledger.evidence import inputs_behind
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.report.commands import Reword
 from chainrisk_bayes.report.display import Section
 from chainrisk_bayes.report.places import ReportPlaces
 from chainrisk_bayes.report.sections import overview_sections
@@ -32,14 +33,19 @@ def study_sections(study: BaseStudy) -> list[Section]:
 
 
 def write_report(
-    study: AnyStudy, path: PathLike, sections: Iterable[Answer], tables: PathLike | None, overwrite: bool
+    study: AnyStudy,
+    path: PathLike,
+    sections: Iterable[Answer],
+    tables: PathLike | None,
+    overwrite: bool,
+    reword: Reword = str,
 ) -> None:
     from chainrisk_bayes.report import writing
     from chainrisk_bayes.report.assembling import document_of
 
     places = ReportPlaces(path, tables, inputs_behind(study.evidence), overwrite)
     places.check()
-    writing.write_document(document_of(gather(study, sections)), places)
+    writing.write_document(document_of(gather(study, sections)), places, reword)
 
 
 def plot_model(model: Model, page: int, ax: "Axes | None") -> "Figure":

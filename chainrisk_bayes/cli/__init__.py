@@ -5,6 +5,7 @@ import warnings
 
 from chainrisk_bayes.cli import analyze, checking, decisions, ledgers, simulation, trees  # noqa: F401
 from chainrisk_bayes.cli.app import app
+from chainrisk_bayes.cli.output import tell
 from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning
 
 
@@ -15,5 +16,5 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings(action="ignore", category=ChainRiskWarning):
             app(arguments, prog_name="chainrisk")
     except ChainRiskError as error:
-        print(f"chainrisk: {error}", file=sys.stderr)
+        tell(f"chainrisk: {error}")
         sys.exit(2)

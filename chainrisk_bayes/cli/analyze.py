@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from chainrisk_bayes.analysis.dossier.parts import next_steps
 from chainrisk_bayes.cli.app import Job, command
 from chainrisk_bayes.cli.options import (
     AsJson,
@@ -16,13 +17,15 @@ from chainrisk_bayes.cli.options import (
     Reading,
     load_pipeline,
 )
-from chainrisk_bayes.cli.output import show, tell
+from chainrisk_bayes.cli.output import announced, show, streams_are_one, tell
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.guard.outputs import Output, check_all
 from chainrisk_bayes.loading import load
 from chainrisk_bayes.model.schema import model_schema
 from chainrisk_bayes.pipeline import Pipeline
+from chainrisk_bayes.report.commands import as_commands
 from chainrisk_bayes.report.places import ReportPlaces
+from chainrisk_bayes.showing import write_report
 from chainrisk_bayes.storage.results import RESULT_FILE
 from chainrisk_bayes.study.base import BaseStudy
 
@@ -53,21 +56,28 @@ def analyze(
         raise ChainRiskError(f"{model}: --require-targets has nothing to check, since no top event has a `target`.")
     show(result, as_json)
     if save:
-        result.save(save, overwrite=overwrite)
+        with announced(save):
+            result.save(save, overwrite=overwrite)
     if report:
-        result.report(report, tables=tables, overwrite=overwrite)
-    for path in filter(None, (save, report, tables)):
-        tell(f"Wrote {path}")
+        with announced(report, tables):
+            write_report(result.study, report, (), tables, overwrite, as_commands)
     if require_targets:
+        if as_json or not streams_are_one():
+            _tell_reasons(result.study)
         _require(result.study)
 
 
-def _require(study: BaseStudy) -> None:
-    for alarm in study.alarms:  # In a CI log, this may be all that is read.
+def _tell_reasons(study: BaseStudy) -> None:
+    """Where standard output is kept apart, as in some CI logs, this may be all that is read."""
+    for alarm in study.alarms:
         tell(f"In doubt: {alarm}")
+    steps = next_steps(study)
     for name, top in study.tops.items():
-        if top.verdict and top.reason:
-            tell(f"{name} is {top.verdict}. {top.reason}")
+        if top.verdict and (top.reason or name in steps):
+            tell(" ".join(filter(None, (f"{name} is {top.verdict}.", top.reason, steps.get(name)))))
+
+
+def _require(study: BaseStudy) -> None:
     short = [f"{name} ({top.verdict})" for name, top in study.tops.items() if top.verdict not in ("met", None)]
     if short:
         tell(f"Targets not met: {listed(short)}")

@@ -7,7 +7,7 @@ import typer
 
 from chainrisk_bayes.cli.app import Job, command
 from chainrisk_bayes.cli.options import AsJson, Encoding, ModelPath, Overwrite, Reading, load_pipeline, model_input
-from chainrisk_bayes.cli.output import show, tell
+from chainrisk_bayes.cli.output import announced, is_taken, show, tell, tell_written
 from chainrisk_bayes.guard.outputs import Output, check_all
 from chainrisk_bayes.ledger.template import TEMPLATE, template_text, write_template
 from chainrisk_bayes.ledger.writing import IMPORTED, REDUCED
@@ -26,8 +26,8 @@ def template(
     if out is None:
         print(template_text(described, counts=counts), end="")
         return
-    write_template(described, Output(out, TEMPLATE, [model_input(model)], overwrite), counts=counts)
-    tell(f"Wrote {out}")
+    with announced(out):
+        write_template(described, Output(out, TEMPLATE, [model_input(model)], overwrite), counts=counts)
 
 
 @command(Job.LEDGERS)
@@ -64,11 +64,12 @@ def import_(
         blank=blank,
         encoding=encoding,
     )
-    if out or draft:
-        traces.save(out, draft=draft, overwrite=overwrite)
-    show(traces, as_json)
-    written = " and ".join(str(path) for path in (out, draft) if path)
-    tell(f"Wrote {written}" if written else "Nothing was written: give --out or --draft.")
+    with announced(out, draft):
+        if out or draft:
+            traces.save(out, draft=draft, overwrite=overwrite)
+        show(traces, as_json)
+    if not (out or draft):
+        tell("Nothing was written: give --out or --draft.")
 
 
 def _rules(correct: str | None, of_steps: list[str]) -> dict[str, str]:
@@ -90,5 +91,6 @@ def reduce(
 ) -> None:
     """Save a ledger's distinct rows with their counts: a small ledger that gives the same fit."""
     Output(out, REDUCED, reading.inputs(model, ledger), overwrite).check()
+    replaced = is_taken(out)
     table = reading.open(ledger).reduce(load_pipeline(model), by=by or (), path=out, overwrite=overwrite)
-    tell(f"Wrote {len(table):,} rows to {out}")
+    tell_written(f"{len(table):,} rows", out, replaced=replaced)

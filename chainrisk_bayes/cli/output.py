@@ -1,17 +1,21 @@
 """What commands print: figures on standard output, and all else on standard error."""
 
 import json
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from chainrisk_bayes.analyses import Analysis
 from chainrisk_bayes.fault_tree import TreeResult
+from chainrisk_bayes.files import PathLike, expanded
 from chainrisk_bayes.guard.inputs import Input
 from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.ledgers import Traces
 from chainrisk_bayes.model.saving import MODEL_FILE
 from chainrisk_bayes.pipeline import Pipeline
+from chainrisk_bayes.report.commands import as_commands
 from chainrisk_bayes.report.display import as_text
 from chainrisk_bayes.report.sections import answer_sections, import_sections
 from chainrisk_bayes.result import Result
@@ -29,7 +33,7 @@ def show(shown: Result[Pipeline] | TreeResult | Analysis | Traces, as_json: bool
         sections = import_sections(shown.imported, shown.steps)
     else:
         sections = study_sections(shown.study)
-    print(as_text(sections, colour=sys.stdout.isatty()))
+    print(as_text(sections, colour=sys.stdout.isatty(), reword=as_commands))
 
 
 def design_output(path: Path, inputs: Sequence[Input], overwrite: bool) -> Output:
@@ -41,11 +45,37 @@ def design_output(path: Path, inputs: Sequence[Input], overwrite: bool) -> Outpu
 def save_design(result: Result[Pipeline], output: Output, without_fit: str) -> None:
     """`without_fit` says what to do about a model file's lack of the fit."""
     is_model = output.content is MODEL_FILE
-    (result.pipeline if is_model else result).save(output.path, overwrite=output.overwrite)
-    tell(f"Wrote {output.path}")
+    with announced(output.path):
+        (result.pipeline if is_model else result).save(output.path, overwrite=output.overwrite)
     if is_model and result.study.ledger_names:
         tell(without_fit)
 
 
+@contextmanager
+def announced(*paths: PathLike | None) -> Iterator[None]:
+    """Tell of each path, once it is written, whether it is new or took the place of a file."""
+    lines = [f"{'Replaced' if is_taken(path) else 'Wrote'} {path}" for path in paths if path]
+    yield
+    for line in lines:
+        tell(line)
+
+
+def is_taken(path: PathLike) -> bool:
+    return os.path.isfile(expanded(path))  # noqa: PTH113  `Path.is_file` raises for a name that is too long.
+
+
+def tell_written(what: str, path: PathLike, *, replaced: bool) -> None:
+    tell(f"Replaced {path} with {what}" if replaced else f"Wrote {what} to {path}")
+
+
+def streams_are_one() -> bool:
+    """Whether standard output and standard error go to the same terminal, pipe or file."""
+    try:
+        return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    except (OSError, ValueError):  # A stream that is no file, as in a notebook.
+        return False
+
+
 def tell(text: str) -> None:
-    print(text, file=sys.stderr)
+    sys.stdout.flush()  # So that a log of both streams is in order.
+    print(as_commands(text), file=sys.stderr)

@@ -11,7 +11,7 @@ from chainrisk_bayes.analysis.review.flaws import SEVERITIES
 from chainrisk_bayes.analysis.timing.percentiles import RUNS
 from chainrisk_bayes.cli.app import Job, command
 from chainrisk_bayes.cli.options import AsJson, Fitting, ModelPath, Overwrite
-from chainrisk_bayes.cli.output import show, tell
+from chainrisk_bayes.cli.output import is_taken, show, tell_written
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.ledger.writing import SIMULATED, write_table
@@ -92,8 +92,9 @@ def simulate(
         frame = subject.simulate(
             runs, fitting.seed, repeats=repeats, columns=keep or None, hide=hidden, at=held, inject=faults
         )
+        replaced = is_taken(output.path)
         write_table(frame, output)
-        tell(f"Wrote {len(frame):,} synthetic runs in {frame.shape[1]:,} columns to {out}")
+        tell_written(f"{len(frame):,} synthetic runs in {frame.shape[1]:,} columns", output.path, replaced=replaced)
     else:
         show(subject.tally(runs, fitting.seed, at=held, inject=faults), as_json)
 

@@ -10,7 +10,7 @@ from chainrisk_bayes.analyses import as_analysis
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.cli.app import Job, command
 from chainrisk_bayes.cli.options import AsJson, Fitting, ModelPath, Overwrite, Top
-from chainrisk_bayes.cli.output import show, tell
+from chainrisk_bayes.cli.output import announced, show
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.fault_tree import FaultTree
 from chainrisk_bayes.guard.outputs import Content, Output
@@ -48,11 +48,11 @@ def tree(
     if output and content is _DRAWING:
         picture = io.BytesIO()
         fault_tree.plot(top).savefig(picture, format=output.ending.removeprefix("."))
-        output.write(picture.getvalue())
+        with announced(out):
+            output.write(picture.getvalue())
     elif out:
-        fault_tree.save(out, overwrite=overwrite)
-    if out:
-        tell(f"Wrote {out}")
+        with announced(out):
+            fault_tree.save(out, overwrite=overwrite)
 
 
 @command(Job.TREES)

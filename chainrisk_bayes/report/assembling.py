@@ -42,7 +42,10 @@ def document_of(dossier: Dossier) -> Document:
 
 def _byline(dossier: Dossier) -> str:
     ledgers = dossier.provenance.ledgers
-    evidence = f"Evidence: {listed(ledgers, 3)}." if ledgers else "From the model's own figures, with no ledger."
+    extent = f", with {dossier.extent}" if dossier.extent else ""
+    evidence = (
+        f"Evidence: {listed(ledgers, 3)}{extent}." if ledgers else "From the model's own figures, with no ledger."
+    )
     return f"{evidence} Written on {date.today()} by chainrisk-bayes {__version__}."
 
 

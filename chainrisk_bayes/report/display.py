@@ -13,12 +13,14 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from chainrisk_bayes.notices import Notice
+from chainrisk_bayes.report.commands import Reword
 from chainrisk_bayes.report.notation import in_words
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _VERDICT_COLOURS = {"met": "green", "missed": "red", "undecided": "yellow"}
+_VERDICT_COLOURS |= {"met under a waiver": "yellow", "missed under a waiver": "red"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def as_html(sections: Sequence[Section]) -> str:
     return render("notebook.html", sections=sections)
 
 
-def as_text(sections: Sequence[Section], *, colour: bool = False) -> str:
+def as_text(sections: Sequence[Section], *, colour: bool = False, reword: Reword = str) -> str:
     from rich.console import Console
     from rich.padding import Padding
     from rich.text import Text
@@ -70,23 +72,25 @@ def as_text(sections: Sequence[Section], *, colour: bool = False) -> str:
         if section.title:
             console.print(Text(in_words(section.title), "bold red" if section.alarm else "bold"))
         if section.grid:
-            console.print(_for_terminal(section.grid))
+            console.print(_for_terminal(section.grid, width))
         else:
             bullet = "- " if len(section.body) > 1 else ""
             for line in section.body:
-                console.print(Padding(Text(bullet + in_words(line)), (0, 0, 0, 1)))
+                console.print(Padding(Text(bullet + reword(in_words(line))), (0, 0, 0, 1)))
         console.print()
     return "\n".join(line.rstrip() for line in output.getvalue().rstrip().splitlines())
 
 
-def _for_terminal(grid: Grid) -> "RenderableType":
+def _for_terminal(grid: Grid, width: int) -> "RenderableType":
     import rich.box
     import rich.table
     from rich.text import Text
 
     table = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
+    is_wide = sum(max(map(len, column)) + 2 for column in zip(grid.header, *grid.rows, strict=True)) > width
     for name, is_number in zip(grid.header, grid.is_number, strict=True):
-        table.add_column(Text(name), justify="right" if is_number else "left", overflow="fold", no_wrap=is_number)
+        header = name.replace("_", "\n", 1) if is_wide and is_number else name  # Rather than names and verdicts.
+        table.add_column(Text(header), justify="right" if is_number else "left", overflow="fold", no_wrap=is_number)
     for row in grid.rows:
         table.add_row(*(Text(cell, _VERDICT_COLOURS.get(cell, "")) for cell in row))
     return table

@@ -2,11 +2,18 @@
 
 import math
 import numbers
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
+from chainrisk_bayes.study.base import TopEstimate
+
 SMALLEST_PERCENT = 1e-4  # A smaller chance is written in powers of ten.
+STANDS = (
+    "A count stands if the headline and the verdict rest on it. Under an alarm, that is the latest source's if their "
+    "order is known, and otherwise the worst's."
+)
 
 
 def in_words(value: object) -> str:
@@ -43,10 +50,17 @@ def chance(value: float, digits: int = 3) -> str:
     return f"{rounded:.12g}%"
 
 
+def notation_for(*values: float) -> Callable[[float], str]:
+    """Return one notation for chances that are read together, so that none is mistaken by a factor of 100."""
+    return plain if any(map(_is_tiny, values)) else chance
+
+
 def alike(*values: float) -> list[str]:
-    """Return chances that are read together in one notation, so that none is mistaken by a factor of 100."""
-    write = plain if any(map(_is_tiny, values)) else chance
-    return [write(value) for value in values]
+    return list(map(notation_for(*values), values))
+
+
+def verdict_of(top: TopEstimate) -> str | None:
+    return f"{top.verdict} under a waiver" if top.verdict and top.under_waiver else top.verdict
 
 
 def plain(value: float) -> str:

@@ -15,9 +15,14 @@ from chainrisk_bayes.report.plots import contributions, importance, parameters, 
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.base import TopEstimate
 
+_IN_DOUBT = "In doubt: the model's figures. See the result's warnings"
+
 
 def plot_posterior(tops: Mapping[str, TopEstimate], alarms: Sequence[Notice], ax: Axes | None = None) -> Figure:
-    return _marked(posterior.plot(tops, ax=ax), ax, alarms)
+    figure = posterior.plot(tops, ax=ax)
+    if all(top.counted for top in tops.values()):
+        return _marked(figure, ax, alarms, "The ledger's own count, since the model is in doubt")
+    return _marked(figure, ax, alarms)
 
 
 def plot_contributions(causes: ContributionTable, alarms: Sequence[Notice], ax: Axes | None = None) -> Figure:
@@ -25,7 +30,7 @@ def plot_contributions(causes: ContributionTable, alarms: Sequence[Notice], ax: 
     figure = contributions.plot(causes.table, causes.top, ax=ax)
     if alarms:
         return _marked(figure, ax, alarms)
-    return _marked(figure, ax, causes.alarms, "the sampler did not settle on these parts")
+    return _marked(figure, ax, causes.alarms, "In doubt: the sampler did not settle on these parts")
 
 
 def plot_importance(table: pd.DataFrame, top: str, alarms: Sequence[Notice], ax: Axes | None = None) -> Figure:
@@ -52,9 +57,7 @@ def _plot_module(answer: Answer) -> str:
     return f"chainrisk_bayes.report.plots.{answer.kind}"
 
 
-def _marked(
-    figure: Figure, ax: Axes | None, alarms: Sequence[Notice | str], reason: str = "see the result's warnings"
-) -> Figure:
+def _marked(figure: Figure, ax: Axes | None, alarms: Sequence[Notice | str], words: str = _IN_DOUBT) -> Figure:
     if alarms:
-        style.flag(ax or figure.axes[0], f"In doubt: {reason}")
+        style.flag(ax or figure.axes[0], words)
     return figure

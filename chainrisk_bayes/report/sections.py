@@ -1,7 +1,6 @@
 """What a result, an analysis and an import show in a terminal and in a notebook."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import pandas as pd
 
@@ -10,11 +9,12 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.ledger.traces.importing import Imported
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.report.display import Section
+from chainrisk_bayes.report.notation import STANDS, verdict_of
 from chainrisk_bayes.study.answer import Answer
 
 _CAUSES_SHOWN = 5
 _ESTIMATE = ["mean", "low", "high"]
-_OBSERVED = ["observed", "observed_low", "observed_high"]
+_IN_DOUBT = "In doubt: the model's figures"
 
 
 def model_in_words(model: Model) -> str:
@@ -32,18 +32,20 @@ def model_in_words(model: Model) -> str:
 
 
 def overview_sections(overview: Overview) -> list[Section]:
-    title = f"{overview.name}, {_basis(overview.ledgers)}: {overview.unit}, with its 90% credible interval"
-    summary = overview.summary
+    title = f"{overview.name}, {_basis(overview)}: {overview.unit}, with its 90% credible interval"
+    summary = overview.summary.assign(verdict=[verdict_of(top) for top in overview.tops.values()])
     tops = summary[["definition", *_ESTIMATE, "target", "verdict"]].dropna(axis=1, how="all")
-    by_ledger = summary["basis"].eq("ledger").any()
+    by_ledger = [name for name, top in overview.tops.items() if top.counted]
     if by_ledger:
         tops["basis"] = summary["basis"]
     sections = [
-        Section("In doubt", overview.notices.alarms, alarm=True),
+        Section(_IN_DOUBT, overview.notices.alarms, alarm=True),
         Section(title, tops),
         Section("", [f"{top}: {reason}" for top, reason in summary["reason"].items() if reason]),
-        Section("Counted in the ledger, with no model", summary.query("basis == 'model'")[_OBSERVED].dropna()),
+        Section("", [f"{top} is undecided. {step}" for top, step in overview.next_steps.items()]),
+        Section("Counted in the ledger, with no model", overview.observed.drop(by_ledger)),
         Section("Counted in each source", overview.sources),
+        Section("", [STANDS] if len(overview.sources) else []),
     ]
     for causes in overview.contributions:
         sections.append(_main_causes(causes, tops["definition"][causes.top]))
@@ -58,11 +60,13 @@ def overview_sections(overview: Overview) -> list[Section]:
     return [section for section in sections if len(section.body)]
 
 
-def _basis(ledgers: Sequence[str]) -> str:
+def _basis(overview: Overview) -> str:
+    ledgers = overview.ledgers
     if not ledgers:
         return "from the priors"
     named = [name if times == 1 else f"{name} ({times} of them)" for name, times in Counter(ledgers).items()]
-    return f"fitted to {listed(named)}"
+    extent = f", with {overview.extent}" if overview.extent else ""
+    return f"fitted to {listed(named)}{extent}"
 
 
 def _main_causes(causes: ContributionTable, definition: str) -> Section:
@@ -74,7 +78,7 @@ def _main_causes(causes: ContributionTable, definition: str) -> Section:
 
 def answer_sections(answer: Answer, *, advice_first: bool = False) -> list[Section]:
     """A notebook is read from the top and a terminal from the bottom, and the advice goes where it is read first."""
-    sections = [Section("In doubt", answer.alarms, alarm=True)] if answer.alarms else []
+    sections = [Section(_IN_DOUBT, answer.alarms, alarm=True)] if answer.alarms else []
     advice = Section("Advice", [answer.advice])
     if advice_first:
         sections.append(advice)

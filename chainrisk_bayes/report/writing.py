@@ -14,6 +14,7 @@ from markupsafe import Markup
 from chainrisk_bayes.files import writing
 from chainrisk_bayes.guard.outputs import check_all
 from chainrisk_bayes.ledger.writing import write_table, write_workbook
+from chainrisk_bayes.report.commands import Reword
 from chainrisk_bayes.report.document import Document, Picture, Table, flat
 from chainrisk_bayes.report.notation import in_words
 from chainrisk_bayes.report.places import CONTENTS, ReportPlaces
@@ -26,9 +27,11 @@ _FONTS_AFTER_SIZE = re.compile(r"(?<=px) '[^;]*")
 _LONG_DECIMALS = re.compile(r"(\.\d\d)\d+")
 
 
-def write_document(document: Document, places: ReportPlaces) -> None:
+def write_document(document: Document, places: ReportPlaces, reword: Reword) -> None:
     numbers = itertools.count(1)
-    page = render("report.html", document=document, svg=lambda picture: _svg(picture, f"f{next(numbers)}"))
+    page = render(
+        "report.html", document=document, reword=reword, svg=lambda picture: _svg(picture, f"f{next(numbers)}")
+    )
     if places.workbook:
         write_workbook(_tables(document), places.workbook)
     elif places.folder:
@@ -95,5 +98,5 @@ def _exported(document: Document) -> Iterator[tuple[str, pd.DataFrame]]:
         for position, block in enumerate(tables, 1):
             table = flat(block.data).map(lambda cell: in_words(cell) if isinstance(cell, tuple | list) else cell)
             if chapter.alarms:
-                table = table.assign(warning="in doubt: see the report's verdict")
+                table = table.assign(warning="in doubt: the model's figures; see the report's verdict")
             yield f"{number}.{position} {block.title}", table

@@ -8,7 +8,7 @@ import pandas as pd
 
 from chainrisk_bayes.notices import Notice, gravest_first, texts
 from chainrisk_bayes.study.base import BaseStudy
-from chainrisk_bayes.study.tables import resting_on_model
+from chainrisk_bayes.study.tables import resting_on_model, waivers
 
 _NOT_OF_THE_MODEL = ("tiers", "measurement", "fit_check", "fit_comparison")
 
@@ -47,6 +47,6 @@ def under_alarms[A: Answer](answer: A, alarms: Iterable[Notice]) -> A:
 
 
 def of_study[A: Answer](answer: A, study: BaseStudy) -> A:
-    """Return the answer with its study's alarms, and a warning if its figures are not the headline's."""
+    """Return the answer with its study's alarms, waived or not, and a warning if its figures are not the headline's."""
     resting = [] if answer.kind in _NOT_OF_THE_MODEL else resting_on_model(study, study.top_names)
-    return under_alarms(answer, [*study.alarms, *resting])
+    return under_alarms(answer, [*study.alarms, *waivers(study), *resting])

@@ -16,7 +16,7 @@ from chainrisk_bayes.inference.convergence import Mixing
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import Parameter
-from chainrisk_bayes.notices import Notice, gravest_first, notice
+from chainrisk_bayes.notices import ALARMS, Notice, gravest_first, notice
 from chainrisk_bayes.study.checks.frequencies import Frequency
 from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions
@@ -51,9 +51,11 @@ class TopEstimate(TopChance):
     """A top event's chance, judged against its target if it has one. `draws` are always the model's.
 
     Under `alarms` that bear on it, the headline is the ledger's own count, if there is one that `may_stand`.
+    `waived` are the alarms that would bear on it but for a waiver.
     """
 
     alarms: tuple[Notice, ...] = ()
+    waived: tuple[Notice, ...] = ()
     own_count: OwnCount | None = None
     may_stand: bool = True
     verdict: Verdict | None = None
@@ -67,6 +69,11 @@ class TopEstimate(TopChance):
     @property
     def basis(self) -> str:
         return "ledger" if self.counted else "model"
+
+    @property
+    def under_waiver(self) -> bool:
+        """Whether only a waiver lets the model's word count."""
+        return bool(self.waived) and not self.alarms
 
     @property
     def headline(self) -> np.ndarray:
@@ -89,21 +96,30 @@ class TopEstimate(TopChance):
 
     @property
     def reason(self) -> str:
-        """Why the headline is not the model's, or why the model's gives no verdict."""
+        """Why the headline is not the model's, why the model's gives no verdict, or which waiver it needs for one."""
         if not self.alarms:
-            return ""
+            return self._waiver_in_words() if self.waived else ""
         codes = listed(dict.fromkeys(alarm.code for alarm in self.alarms))
         doubt = f"The model's figure is in doubt ({codes})"
         if self.own_count is None:
             return f"{doubt}, and no ledger counts this event."
         if not self.may_stand:
             return f"{doubt}. It stands as release 0.1.0 saved it: fit again for the ledger's own verdict."
-        standing = self.own_count.standing
-        reason = f"{doubt}, so this is the ledger's own count, of {counted(standing.runs, 'run')}"
-        reason += f" ({standing.source})." if standing.source else "."
+        reason = f"{doubt}, so this is the ledger's own count, of {runs_behind(self.own_count.standing)}."
         if not self.own_count.complete:
             reason += " A source that differs has no count of its own, and may be worse."
         return reason
+
+    def _waiver_in_words(self) -> str:
+        codes = listed(dict.fromkeys(alarm.code for alarm in self.waived))
+        subject = "verdict" if self.verdict else "figure"
+        return f"The {subject} is the model's only under a waiver of the alarm {codes}."
+
+
+def runs_behind(count: Frequency) -> str:
+    """Return the number of runs in a ledger's count, with their source unless they are all the runs."""
+    runs = counted(count.runs, "run")
+    return f"{runs} ({count.source})" if count.source else runs
 
 
 class BaseStudy(ABC):
@@ -207,12 +223,21 @@ class BaseStudy(ABC):
     # Notices
 
     @cached_property
-    def notices_of_fit(self) -> tuple[Notice, ...]:
+    def _before_waivers(self) -> list[Notice]:
         notices = self._findings()
         if self.draws < _FEWEST_DRAWS and any(parameter.uncertain for parameter in self.parameters.values()):
             text = f"Under {_FEWEST_DRAWS} draws are too few for an interval or a verdict."
             notices.append(notice("too_few_draws", text))
-        return tuple(map(self._waived, notices))
+        return notices
+
+    @cached_property
+    def notices_of_fit(self) -> tuple[Notice, ...]:
+        return tuple(map(self._waived, self._before_waivers))
+
+    def waived_on(self, top: str) -> list[Notice]:
+        """Return the warnings that would be alarms on a top event but for a waiver."""
+        alarms = [found for found in self._before_waivers if found.code in ALARMS and self._bears_on(found, top, ())]
+        return [found for found in map(self._waived, alarms) if found.severity != "alarm"]
 
     @cached_property
     def alarms(self) -> tuple[Notice, ...]:
@@ -284,6 +309,7 @@ class BaseStudy(ABC):
         return TopEstimate(
             **vars(chance),
             alarms=tuple(self.alarms_on(top)),
+            waived=tuple(self.waived_on(top)),
             own_count=self.own_count(top),
             may_stand=not self.posterior.keeps_figures,
             verdict=self.verdict(top, chance.target),

@@ -253,8 +253,9 @@ class Study(BaseStudy):
             notices += [*timed.notices, notice("simulated", text, [name])]
         selected = [name for name in self.scopes if name in self.posterior.informed]
         if selected:
+            each = "Each of " if len(selected) > 1 else ""
             text = (
-                f"Each of {listed(selected)} holds for the work that reaches its route or fallback, which may be "
+                f"{each}{listed(selected)} holds for the work that reaches its route or fallback, which may be "
                 "harder than the rest. Do not carry it over to other work."
             )
             notices.append(notice("selected_work", text, selected))

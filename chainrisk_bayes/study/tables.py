@@ -10,6 +10,7 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.notices import Notice, notice, texts
 from chainrisk_bayes.plain_json import JsonObject, json_object
 from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.study.checks.frequencies import Frequency
 from chainrisk_bayes.study.estimates import FIGURES, estimates
 from chainrisk_bayes.study.losses import stated_losses
 from chainrisk_bayes.version import __version__
@@ -24,7 +25,7 @@ def approximations(notices: Iterable[Notice]) -> list[Notice]:
 
 def marked(table: pd.DataFrame, alarms: Sequence[Notice]) -> pd.DataFrame:
     """Return a table that shows, wherever it is pasted, that its figures are in doubt."""
-    return table.assign(warning="in doubt: see the result's warnings") if alarms else table
+    return table.assign(warning="in doubt: the model's figures; see the result's warnings") if alarms else table
 
 
 def resting_on_model(study: BaseStudy, tops: Iterable[str]) -> list[Notice]:
@@ -34,6 +35,11 @@ def resting_on_model(study: BaseStudy, tops: Iterable[str]) -> list[Notice]:
         return []
     text = f"These figures rest on the model. The result's headline for {listed(counted)} is the ledger's own count."
     return [notice("rests_on_model", text, counted)]
+
+
+def waivers(study: BaseStudy) -> list[Notice]:
+    """Return the waived alarms that would bear on any top event."""
+    return [found for top in study.top_names for found in study.waived_on(top)]
 
 
 def summary(study: BaseStudy) -> pd.DataFrame:
@@ -51,21 +57,37 @@ def summary(study: BaseStudy) -> pd.DataFrame:
     return marked(table.join(errors), study.alarms)
 
 
+def _count_columns(count: Frequency) -> dict[str, float]:
+    return {"runs": count.runs, **{column: count.figures[figure] for column, figure in _OBSERVED.items()}}
+
+
+def observed(study: BaseStudy) -> pd.DataFrame:
+    """Return the summary's count of each top event that has one, with the runs that it is of."""
+    counts = {name: top.own_count.standing for name, top in study.tops.items() if top.own_count}
+    rows = [{"source": count.source or "all", **_count_columns(count)} for count in counts.values()]
+    return pd.DataFrame(rows, pd.Index(list(counts), name="top_event"))
+
+
 def by_source(study: BaseStudy, top: str) -> pd.DataFrame:
-    """Return the ledger's own count for each of the sources that differ."""
-    own = study.own_count(top)
-    figures = own.by_source if own else ()
-    table = pd.DataFrame({"runs": [figure.runs for figure in figures]}, [figure.source for figure in figures])
-    for column, name in _OBSERVED.items():
-        table[column] = [figure.figures[name] for figure in figures]
-    table["stands"] = [own is not None and figure is own.standing for figure in figures]
-    return table.rename_axis("source")
+    """Return the ledger's own count for each of the sources that differ. One `stands` if the headline rests on it."""
+    judged = study.tops[top]
+    counts = judged.own_count.by_source if judged.own_count else ()
+    rows = [{**_count_columns(count), "stands": count == judged.counted} for count in counts]
+    return pd.DataFrame(rows, pd.Index([count.source for count in counts], name="source"))
 
 
 def sources(study: BaseStudy) -> pd.DataFrame:
     """Return the counts by source of all top events. It is empty unless sources differ."""
-    parts = {top: table for top in study.top_names if len(table := by_source(study, top))}
+    parts = {top: _each_once(table) for top in study.top_names if len(table := by_source(study, top))}
     return pd.concat(parts, names=["top_event"]) if parts else pd.DataFrame()
+
+
+def _each_once(table: pd.DataFrame) -> pd.DataFrame:
+    """The same runs can be a version, a ledger and a span of time. They get one row, with all their names."""
+    figures = ["runs", *_OBSERVED]
+    alike = table.reset_index().groupby([table[column].round(12).to_numpy() for column in figures], sort=False)
+    merged = alike.agg({"source": "; ".join, **dict.fromkeys(figures, "first"), "stands": "any"})
+    return merged.set_index("source")
 
 
 def outcomes(study: BaseStudy) -> pd.DataFrame:

@@ -67,6 +67,8 @@ def _notices(comparison: Comparison, caveats: Sequence[Notice]) -> tuple[Notice,
         notices += differences_of_setting(comparison.baseline.model, name, comparison.designs[name].model)
     notices += _notices_on_causes(comparison)
     method = f"Changes are from {comparison.baseline_name}, draw by draw, so what is uncertain in both designs cancels."
+    if comparison.shows_counts:
+        method += " They, the ranking and the causes are model against model, also where a row's basis is the ledger."
     return gravest_first([*notices, notice("method", method)])
 
 
@@ -101,6 +103,8 @@ def _main_table(comparison: Comparison) -> pd.DataFrame:
     for top in comparison.tops:
         for name in comparison.designs:
             row = comparison.judgement(name, top).row()
+            if comparison.shows_counts:
+                row["model_mean"] = float(comparison.designs[name].chance(top).draws.mean())
             if name != comparison.baseline_name:
                 row.update(_change_columns(comparison.change(name, top)))
             rows[top, name] = row
@@ -157,7 +161,7 @@ def _loss_table(comparison: Comparison) -> pd.DataFrame:
 
 
 def _advice(comparison: Comparison) -> str:
-    sentences = []
+    sentences = ["Model against model:"] if comparison.shows_counts else []
     for name in comparison.alternatives:
         sentences.append(f"{_effect_in_words(comparison, name)}{_remaining_cause_in_words(comparison, name)}.")
         worsenings = [worsening for worsening in comparison.worsenings if worsening.design == name]
@@ -169,16 +173,17 @@ def _advice(comparison: Comparison) -> str:
 
 def _effect_in_words(comparison: Comparison, name: str) -> str:
     top = comparison.top
-    before = comparison.judgement(comparison.baseline_name, top)
     after = comparison.judgement(name, top)
     change = comparison.change(name, top)
     if change.mean == 0:
-        return f"{name} leaves {top} at {percent(before.mean)}"
+        return f"{name} leaves {top} at {percent(change.mean_before)}"
     verb = "lowers" if change.mean < 0 else "raises"
     verdict = f"; target {after.verdict}" if after.verdict else ""
+    if verdict and after.basis == "ledger":
+        verdict += " by its ledger's own count"
     return (
-        f"{name} {verb} {top} from {percent(before.mean)} to {percent(after.mean)} (better with probability "
-        f"{belief(change.probability_better)}{verdict})"
+        f"{name} {verb} {top} from {percent(change.mean_before)} to {percent(change.mean_after)} "
+        f"(better with probability {belief(change.probability_better)}{verdict})"
     )
 
 

@@ -114,6 +114,11 @@ class Comparison:
     def judgement(self, name: str, top: str) -> Judgement:
         return as_it_stands(self.designs[name], top, self._target(name, top))
 
+    @cached_property
+    def shows_counts(self) -> bool:
+        """Whether any design's own figure is a ledger's count, which no change is taken from."""
+        return any(design.standing_count(top) for design in self.designs.values() for top in self.tops)
+
     def unmet(self, name: str) -> dict[str, Verdict]:
         """Return the verdict on each target that a design does not meet, those that cannot be compared too."""
         design = self.designs[name]

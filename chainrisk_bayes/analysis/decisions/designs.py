@@ -17,7 +17,7 @@ from chainrisk_bayes.storage.opening import open_file
 from chainrisk_bayes.study.answer import Answer, under_alarms
 from chainrisk_bayes.study.fitting import fit_study
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.tables import resting_on_model
+from chainrisk_bayes.study.tables import resting_on_model, waivers
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.study import TreeStudy
 
@@ -55,7 +55,7 @@ def compare_designs(designs: Iterable[Designs], top: str | None, draws: int, see
         caveats += [notice.under(name) for notice in notices]
         studies[name] = study
     for name, study in studies.items():
-        alarms += [warning.under(name) for warning in resting_on_model(study, study.top_names)]
+        alarms += [warning.under(name) for warning in [*resting_on_model(study, study.top_names), *waivers(study)]]
     return under_alarms(compare(studies, top, caveats), alarms)
 
 

@@ -25,17 +25,22 @@ class Judgement:
     probability_met: float | None
     verdict: Verdict | None
     relative_error: float | None = None
+    basis: str | None = None
 
     def row(self) -> dict[str, object]:
         return {column: value for column, value in vars(self).items() if value is not None}
 
 
 def as_it_stands(study: Study, top: str, target: float | None) -> Judgement:
-    """Return the model's figures for a top event, with the study's own verdict, which may be the ledger's."""
+    """Return the study's own verdict on a top event with the figures that it rests on, which may be the ledger's."""
+    now = study.judged(top)
     return Judgement(
-        **interval(study.chance(top).draws),
+        mean=now.figures["mean"],
+        low=now.figures["low"],
+        high=now.figures["high"],
         probability_met=None if target is None else study.chance_of_meeting(top, target),
         verdict=study.verdict(top, target),
+        basis=now.basis,
     )
 
 
@@ -46,6 +51,7 @@ def judged(study: Study, top: str, summed: Summed, target: float | None, replace
         probability_met=None if target is None else chance_met(summed.draws, target),
         verdict=study.verdict_if(top, summed.draws, summed.accuracy, target, replaced),
         relative_error=summed.relative_error,
+        basis=None,
     )
 
 

@@ -81,9 +81,13 @@ def sensitivity(
     critical = [influence for influence in ranked if influence.critical]
     guesswork = Guesswork(what_if, _guesses(what_if, ranked), goal)
 
+    now = study.judged(top)
+    model_mean = float(varier.chances.mean())
     figures = {
         "top": top,
-        "mean": float(varier.chances.mean()),
+        "mean": now.figures["mean"] if now.counted else model_mean,
+        "basis": now.basis,
+        "model_mean": model_mean,
         "target": goal,
         "verdict": verdict,
         "critical": [influence.name for influence in critical],

@@ -109,16 +109,20 @@ class Dossier:
     """All that the report of one study holds.
 
     `simulated` names the top events that only simulation gives. The `asked` analyses are the user's own choice, the
-    `usual` ones come without being asked, and `failures` say which of those could not be made.
+    `usual` ones come without being asked, and `failures` say which of those could not be made. `extent` says how much
+    evidence there is, and `next_steps` what would settle each undecided top event.
     """
 
     subject: Model | Tree
+    extent: str
     tops: Mapping[str, TopEstimate]
     gravest_first: Sequence[str]
     simulated: Sequence[str]
     notices: GroupedNotices
     summary: pd.DataFrame
+    observed: pd.DataFrame
     sources: pd.DataFrame
+    next_steps: Mapping[str, str]
     outcomes: pd.DataFrame
     causes: Causes
     parameters: pd.DataFrame
@@ -148,9 +152,13 @@ class Overview:
     name: str
     unit: str
     ledgers: Sequence[str]
+    extent: str
+    tops: Mapping[str, TopEstimate]
     notices: GroupedNotices
     summary: pd.DataFrame
+    observed: pd.DataFrame
     sources: pd.DataFrame
+    next_steps: Mapping[str, str]
     contributions: Sequence[ContributionTable]
     outcomes: pd.DataFrame
     losses: pd.DataFrame | None

@@ -11,7 +11,7 @@ from chainrisk_bayes.analysis.decisions.sensitivity import sensitivity
 from chainrisk_bayes.analysis.decisions.tiers import tiers
 from chainrisk_bayes.analysis.dossier.causes import causes
 from chainrisk_bayes.analysis.dossier.contents import Dossier
-from chainrisk_bayes.analysis.dossier.parts import grouped_notices, prior_and_posterior
+from chainrisk_bayes.analysis.dossier.parts import extent, grouped_notices, next_steps, prior_and_posterior
 from chainrisk_bayes.analysis.dossier.provenance import provenance
 from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.timing.percentiles import RUNS, timing
@@ -37,12 +37,15 @@ def gather(study: AnyStudy, sections: Iterable[Answer] = ()) -> Dossier:
     replaced = {(analysis.kind, analysis.title) for analysis in asked}
     return Dossier(
         subject=subject,
+        extent=extent(study),
         tops=study.tops,
         gravest_first=gravest_first,
         simulated=simulated,
         notices=grouped_notices(study),
         summary=tables.summary(study),
+        observed=tables.observed(study),
         sources=tables.sources(study),
+        next_steps=next_steps(study),
         outcomes=tables.outcomes(study),
         causes=explained,
         parameters=tables.parameters(study),

@@ -1,5 +1,7 @@
 """The parts that a report shares with a single plot or a display."""
 
+from collections import Counter
+
 import numpy as np
 
 from chainrisk_bayes.analysis.dossier.contents import (
@@ -11,6 +13,7 @@ from chainrisk_bayes.analysis.dossier.contents import (
 )
 from chainrisk_bayes.arguments import DRAWS
 from chainrisk_bayes.inference.priors import draw_parameters, prior_means
+from chainrisk_bayes.ledger.evidence import Counts, Runs
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import notice
 from chainrisk_bayes.study import tables
@@ -22,6 +25,7 @@ from chainrisk_bayes.trees.priors import draw_deviates
 from chainrisk_bayes.trees.quantified import QuantifiedTree
 from chainrisk_bayes.trees.questions import AnyStudy
 from chainrisk_bayes.trees.study import TreeStudy, row_name
+from chainrisk_bayes.wording import counted
 
 _TOPS_IN_AN_OVERVIEW = 6
 
@@ -32,13 +36,45 @@ def overview(study: BaseStudy) -> Overview:
         name=study.name,
         unit="chance per run" if isinstance(study, Study) else "probability",
         ledgers=study.ledger_names,
+        extent=extent(study),
+        tops=study.tops,
         notices=grouped_notices(study),
         summary=tables.summary(study),
+        observed=tables.observed(study),
         sources=tables.sources(study),
+        next_steps=next_steps(study),
         contributions=[contribution_table(study, top) for top in explained[:_TOPS_IN_AN_OVERVIEW]],
         outcomes=tables.outcomes(study),
         losses=stated_losses(study),
     )
+
+
+def extent(study: BaseStudy) -> str:
+    """Say how many runs and trials a fit rests on. Counts on two names may be of the same trials, so are not added."""
+    runs = sum(int(ledger.counts.sum()) for ledger in study.evidence if isinstance(ledger, Runs))
+    by_name: Counter[str] = Counter()
+    for ledger in study.evidence:
+        if isinstance(ledger, Counts):
+            by_name.update({name: trials for name, (_, trials) in ledger.totals.items() if trials})
+    parts = [counted(runs, "run")] if runs else []
+    if by_name:
+        fewest, most = min(by_name.values()), max(by_name.values())
+        span = f"{fewest:,} to " if fewest < most else ""
+        parts.append(f"counts of {span}{counted(most, 'trial')}")
+    return " and ".join(parts)
+
+
+def next_steps(study: BaseStudy) -> dict[str, str]:
+    return {name: _next_step(study, name) for name, top in study.tops.items() if top.verdict == "undecided"}
+
+
+def _next_step(study: BaseStudy, name: str) -> str:
+    top = study.tops[name]
+    if top.alarms and top.probability_met is None:
+        return "Clear the alarm first: its text says how."
+    if isinstance(study, Study) and study.has_causes(name):
+        return f"See how many more runs would settle it with result.plan_measurement(top={name!r})."
+    return "Fit more evidence on it. No measurement plan is made for a timed top event or a fault tree."
 
 
 def grouped_notices(study: BaseStudy) -> GroupedNotices:

@@ -31,7 +31,7 @@ PARAMETER_ROWS = 150
 def assumptions(dossier: Dossier, subject: Subject) -> list[Block]:
     groups: Mapping[str, Sequence[Line]] = {
         "Assumptions": [*_assumed(dossier, subject), *dossier.notices.notes],
-        "What puts the figures in doubt": dossier.all_alarms,
+        "What puts the model's figures in doubt": dossier.all_alarms,
         "Warnings": dossier.notices.warnings,
         "Approximations": dossier.notices.approximations,
         "What this report leaves out": [*dossier.causes.left_out, *dossier.failures],

@@ -1,6 +1,6 @@
 """The report's opening verdict, for a reader with one minute."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import pandas as pd
 
@@ -10,21 +10,22 @@ from chainrisk_bayes.model.description import Workload
 from chainrisk_bayes.notices import ALARMS, Notice, texts
 from chainrisk_bayes.report.chapters.subject import Subject
 from chainrisk_bayes.report.document import Block, Card, Headline, Line, Points, Text
-from chainrisk_bayes.report.notation import alike, plain, share
-from chainrisk_bayes.study.base import TopEstimate
+from chainrisk_bayes.report.notation import notation_for, plain, share, verdict_of
+from chainrisk_bayes.study.base import TopEstimate, runs_behind
 from chainrisk_bayes.wording import belief, counted
 
 type Fact = tuple[str, str]
 
 _CARDS = 6
+_ESTIMATE = ("mean", "low", "high")
 _MAIN_CAUSES = 2
 _NOT_WORKED_OUT = ("Causes", "could not all be worked out: sections 5 to 8 say why")
 
 
 def headline(dossier: Dossier) -> Headline:
-    """Return the verdicts in a sentence, in the tone of the gravest. Under an alarm, that is never the tone of met."""
+    """Return the verdicts in a sentence, in the tone of the gravest. Under an alarm or a waiver, that is not met's."""
     verdicts = {name: top.verdict for name, top in dossier.tops.items() if top.verdict}
-    doubt = _doubt(dossier)
+    doubt = _waiver(dossier) + _doubt(dossier)
     if not verdicts:
         return Headline(f"No target is set, so nothing is judged.{doubt}", None)
     if "missed" in verdicts.values():
@@ -36,11 +37,20 @@ def headline(dossier: Dossier) -> Headline:
     return Headline(_verdicts_in_words(verdicts) + doubt, tone)
 
 
+def _waiver(dossier: Dossier) -> str:
+    judged = {name: top for name, top in dossier.tops.items() if top.verdict}
+    waived = [name for name, top in judged.items() if top.under_waiver]
+    if not waived:
+        return ""
+    which = "That verdict" if len(judged) == 1 else f"The verdict on {listed(waived, 3)}"
+    return f" {which} is the model's only under a waiver."
+
+
 def _doubt(dossier: Dossier) -> str:
     if any(top.counted for top in dossier.tops.values()):
         return " The model is in doubt, so the ledger's own count stands."
     if dossier.notices.alarms:
-        return " The figures are in doubt."
+        return " The model's figures are in doubt."
     if dossier.causes.alarms:
         return " The contributions are in doubt."
     return ""
@@ -82,13 +92,18 @@ def verdict(dossier: Dossier, subject: Subject) -> list[Block]:
 def _card(dossier: Dossier, subject: Subject, name: str) -> Card:
     top = dossier.tops[name]
     row = dossier.summary.loc[name]
-    mean, low, high, target = alike(row["mean"], row["low"], row["high"], top.target or 0.0)
+    estimates = [top.model_figures, *([top.own_count.standing.figures] if top.own_count else [])]
+    write = notation_for(top.target or 0.0, *(figures[key] for figures in estimates for key in _ESTIMATE))
+    mean, low, high = (write(row[key]) for key in _ESTIMATE)
+    target = write(top.target or 0.0)
     facts = []
     if top.probability_met is not None:
         facts.append(("Target", f"at most {target}; the probability that it holds is {belief(top.probability_met)}"))
     elif top.target is not None:
         facts.append(("Target", f"at most {target}"))
-    facts += _bases(top)
+    facts += _bases(top, write)
+    if name in dossier.next_steps:
+        facts.append(("Next step", dossier.next_steps[name]))
     if subject.workload and row["mean"] > 0:
         facts.append(("On average", _expected_runs(row, subject.workload)))
     by_model = ", by the model" if top.counted else ""
@@ -96,22 +111,22 @@ def _card(dossier: Dossier, subject: Subject, name: str) -> Card:
     if not top.counted:
         facts += _errors(top.errors, in_percent=mean.endswith("%"))
     interval = f"{low} to {high}" if row["low"] < row["high"] else "a point value"
-    return Card(name, subject.meanings[name], top.verdict, mean, interval, facts)
+    return Card(name, subject.meanings[name], verdict_of(top), mean, interval, facts)
 
 
-def _bases(top: TopEstimate) -> list[Fact]:
+def _bases(top: TopEstimate, write: Callable[[float], str]) -> list[Fact]:
     """Say what the headline rests on, and give the other figure beside it."""
     facts = [("Basis", top.reason)] if top.reason else []
     if top.counted:
-        facts.append(("The model says", _with_interval(top.model_figures)))
+        facts.append(("The model says", _with_interval(top.model_figures, write)))
     elif top.own_count:
         standing = top.own_count.standing
-        facts.append(("The ledger shows", f"{_with_interval(standing.figures)} in {counted(standing.runs, 'run')}"))
+        facts.append(("The ledger shows", f"{_with_interval(standing.figures, write)} in {runs_behind(standing)}"))
     return facts
 
 
-def _with_interval(figures: Mapping[str, float]) -> str:
-    mean, low, high = alike(figures["mean"], figures["low"], figures["high"])
+def _with_interval(figures: Mapping[str, float], write: Callable[[float], str]) -> str:
+    mean, low, high = (write(figures[key]) for key in _ESTIMATE)
     return f"{mean} ({low} to {high})" if low != high else mean
 
 
@@ -143,8 +158,9 @@ def _causes(causes: Causes, top: str) -> list[Fact]:
     if isinstance(cut_sets, Notice):
         facts.append(_NOT_WORKED_OUT)
     elif cut_sets is not None:
-        ways = counted(cut_sets.single_points, "way") if cut_sets.single_points else "no way"
-        facts.append(("Single points", f"{ways} for one failure alone to cause it (section 7)"))
+        alone = f"{counted(cut_sets.single_points, 'failure')} can cause it alone"
+        words = alone if cut_sets.single_points else "none: no failure can cause it alone"
+        facts.append(("Single points", f"{words} (section 7)"))
     return facts
 
 

@@ -12,6 +12,7 @@ from chainrisk_bayes.study.answer import Answer
 
 _MOST_ROWS = 15
 _MOST_CAUSES = 4
+_MARKS = (("model", "o", "mean, 90% interval"), ("ledger", "D", "the ledger's own count;\nbars are the model's"))
 
 
 @style.styled
@@ -23,8 +24,11 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     legend = _stacked_causes(ax, causes)
     rows = np.arange(len(table))
     ax.hlines(rows, table["low"], table["high"], color=style.INK)
-    (means,) = ax.plot(table["mean"], rows, "o", color=style.INK, markersize=4)
-    legend.append((means, "mean, 90% interval"))
+    for basis, marker, words in _MARKS:
+        own = table["basis"].eq(basis).to_numpy()
+        if own.any():
+            (means,) = ax.plot(table["mean"][own], rows[own], marker, color=style.INK, markersize=4)
+            legend.append((means, words))
     target = answer.data["target"]
     if target is not None:
         legend.append((ax.axvline(target, color=style.RED, linestyle="--", linewidth=1), "target"))

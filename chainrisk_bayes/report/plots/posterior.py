@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from chainrisk_bayes.report import notation, style
-from chainrisk_bayes.study.base import TopEstimate
+from chainrisk_bayes.study.base import TopEstimate, runs_behind
 
 MOST_TOPS = 6
 _BINS = 48
@@ -49,11 +49,13 @@ def _panel(ax: Axes, name: str, top: TopEstimate) -> None:
         words = f"{mean_words},\n" + (f"within {low_words} to {high_words}" if top.reach else "a point value")
     ax.plot([mean, mean], [0, 1.08], color=style.INK, linewidth=1.3, label=words)
     if top.target is not None:
-        colour = style.VERDICTS[top.verdict or "undecided"]
-        words = f"target {target_words}\n{top.verdict}"
+        is_plain = not (top.under_waiver and top.verdict == "met")
+        colour = style.VERDICTS[top.verdict if top.verdict and is_plain else "undecided"]
+        words = f"target {target_words}\n{notation.verdict_of(top)}"
         ax.plot([top.target, top.target], [0, 1.08], color=colour, linestyle="--", label=words)
     _frame(ax, in_view, log=log)
-    ax.set_title(style.label(f"{name}, by the ledger's own count" if top.counted else name, 70, 1))
+    title = f"{name}, counted in {runs_behind(top.counted)}" if top.counted else name
+    ax.set_title(style.label(title, 70, 1))
     ax.legend(loc="center left", bbox_to_anchor=(1.01, 0.5), handlelength=1.5)
 
 

@@ -22,7 +22,7 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
         style.say(ax, answer.advice)
         return figure
     rows = range(len(table))
-    mean = figures["mean"]
+    mean = figures["model_mean"]
     ax.use_sticky_edges = False
     for end, colour in (("low", style.PALE_BLUE), ("high", style.BLUE)):
         ax.barh(rows, table[f"top_at_{end}"] - mean, height=0.65, left=mean, color=colour, label=f"at its {end} end")

@@ -107,6 +107,8 @@ def _effects(before: Study, after: Study, request: Request) -> pd.DataFrame:
         without_gates = as_it_stands(before, top, target)
         with_them = as_it_stands(after, top, target)
         rows[top] = {"before": without_gates.mean, **with_them.row()}
+        if without_gates.basis == "ledger":
+            rows[top] |= {"basis_before": "ledger", "model_before": float(before.chance(top).draws.mean())}
         if target is not None:
             rows[top] |= {"target": target, "verdict_before": without_gates.verdict}
     return pd.DataFrame.from_dict(rows, "index").rename_axis("top_event")
@@ -222,9 +224,10 @@ def _placement_in_words(choice: Choice, effects: pd.DataFrame) -> str:
     merit = "cheapest placement" if budget is None else f"safest placement within a budget of {budget:g}"
     if not choice.is_optimal:
         merit += " found"
+    before = row["model_before" if row.get("basis_before") == "ledger" else "before"]
     advice = (
         f"Add {listed(names, 4)}, at a cost of {choice.cost:g}: the {merit}. It takes {top} from "
-        f"{percent(row['before'])} to {percent(row['mean'])}"
+        f"{percent(before)} to {percent(row['mean'])}"
     )
     if within_target:
         advice += f", {within_target}"
