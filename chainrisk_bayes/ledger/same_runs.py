@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
-from scipy.stats import poisson
 
 from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.ledger.evidence import version_columns
@@ -84,6 +83,8 @@ class _Overlap:
         return 2 * same.n_unique() > len(own) and (len(same) > 2 or bool((same != same.dt.truncate("1d")).any()))
 
     def _agrees_beyond_chance(self, numbers: np.ndarray) -> bool:
+        from scipy.special import pdtrc
+
         names = [name for name in self.names if name in self.conflicts or split(name)[1] in _RESULTS]
         if not names:
             return False
@@ -98,7 +99,7 @@ class _Overlap:
         by_chance = own_runs * other_runs / len(own)
         usual = by_chance.argmax()
         coinciding = ((own == others) & (patterns[: len(own)] != usual)).sum()
-        return bool(poisson.sf(coinciding - 1, by_chance.sum() - by_chance[usual]) < _BY_CHANCE)
+        return bool(coinciding and pdtrc(coinciding - 1, by_chance.sum() - by_chance[usual]) < _BY_CHANCE)
 
     def _said(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Return a number for what each table says of each run, in the cells that both have filled."""
