@@ -18,6 +18,13 @@ FIRST_PARAMETER = 2
 _LEAF = (-1, -1, -1, -1)  # Stands in for the operation of a value that is an input.
 
 
+@dataclass(frozen=True)
+class Constant:
+    """The key of a setting that has this value in every scenario."""
+
+    value: float
+
+
 @dataclass(frozen=True, eq=False)
 class Circuit:
     """Rows, in order: 0, 1, each parameter and its complement, each setting, each link and its complement, `ops`.

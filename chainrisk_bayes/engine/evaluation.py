@@ -7,7 +7,7 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE, Circuit
+from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE, Circuit, Constant
 from chainrisk_bayes.engine.jit import CORES, kernel, on_all_cores
 from chainrisk_bayes.engine.passes import (
     FLOAT_BYTES,
@@ -68,7 +68,7 @@ class Scenarios:
         """Return a row for each scenario, with a column for each of the circuit's settings."""
         table = np.empty((len(self), len(circuit.settings)))
         for column, key in enumerate(circuit.settings):
-            table[:, column] = self.settings[key]
+            table[:, column] = key.value if isinstance(key, Constant) else self.settings[key]
         return table
 
 

@@ -14,9 +14,10 @@ from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import context_event, contexts_behind
 from chainrisk_bayes.exact.network import Branch, DecisionTree, Event, Variable, with_ancestors
 from chainrisk_bayes.exact.numbers import Numbers, event_chances
-from chainrisk_bayes.exact.scenarios import Grid
+from chainrisk_bayes.exact.scenarios import Grid, with_xs
 from chainrisk_bayes.exact.tables import ConditionalTable, sum_out_internal
 from chainrisk_bayes.model.chances import latents_of
+from chainrisk_bayes.model.covariates import MIX
 from chainrisk_bayes.model.description import OUTCOMES, Model
 
 if TYPE_CHECKING:
@@ -97,6 +98,7 @@ class _Tabulator:
         self._points, self._weights = grid.line()
         self._axes = {name: np.arange(len(model.levels(name))) for name in model.contexts}
         self._axes |= dict.fromkeys(model.latents, self._points)
+        self._axes[MIX] = np.arange(len(model.mix.shares))
         self._public = _public_variables(model)
         self._labelled: dict[Variable, _Labelled] = {}
         self._name_counts: Counter[str] = Counter()
@@ -105,10 +107,21 @@ class _Tabulator:
         """Yield a table for each latent, context and variable, parents first."""
         for name in self._model.latents:
             yield ConditionalTable(name, [f"{point:.6g}" for point in self._points], [], self._weights)
+        yield from self._of_workload()
         for name in self._model.contexts:
             yield self._of_context(name)
         for variable in with_ancestors(self._public):
             yield self._of_variable(variable)
+
+    def _of_workload(self) -> Iterator[ConditionalTable]:
+        """Yield the joint draw of the covariates, and each under its own name, for users to enter evidence on."""
+        mix = self._model.mix
+        if mix.names:
+            yield ConditionalTable(MIX, list(mix.labels), [], np.array(mix.shares))
+        for name in mix.names:
+            own = mix.marginal([name])
+            states = [label.removeprefix(f"{name}=") for label in own.labels]
+            yield ConditionalTable(name, states, [MIX], (own.values == mix.column(name)).astype(float))
 
     def _of_context(self, name: str) -> ConditionalTable:
         levels = self._model.levels(name)
@@ -159,7 +172,7 @@ class _Tabulator:
         cells = math.prod(shape)
         if cells > MOST_CELLS:
             raise LimitError(f"The table of {variable.name!r} would have {cells:,} cells; the limit is {MOST_CELLS:,}.")
-        mesh = dict(zip(behind, np.ix_(*axes), strict=True))
+        mesh = with_xs(self._model, dict(zip(behind, np.ix_(*axes), strict=True)))
         ways = {event: event_chances(event, self._values, mesh) for event in events}
         rows = {state: row for row, state in enumerate(variable.states)}
         table = np.zeros(shape)

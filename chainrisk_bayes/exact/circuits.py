@@ -1,5 +1,6 @@
 """A pipeline's outcomes and top events as one circuit, compiled once for each structure."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Hashable, Mapping, Sequence
@@ -50,6 +51,12 @@ class Exact:
         self._event_circuits: dict[tuple[str, Adjust | None], tuple[Circuit, Circuit]] = {}
         builder = CircuitBuilder()
         self.circuit = builder.build(self._rows(builder, OUTCOMES, list(self.events), None))
+
+    def on_workload_of(self, model: Model) -> "Exact":
+        """Return the same circuits for a model of the same structure, whose workload may differ."""
+        other = copy.copy(self)
+        other.model = model
+        return other
 
     def _rows(
         self, builder: CircuitBuilder, outcomes: Sequence[str], events: Sequence[str], adjust: Adjust | None
@@ -190,7 +197,7 @@ def compile_structure(structure: _Structure) -> Exact:
 
 @functools.lru_cache(maxsize=8)
 def compiled(model: Model) -> Exact:
-    """Return the model's circuit. Models that differ only in their parameters' values and priors share one."""
+    """Return the model's circuit. Models that differ only in their parameters' values and priors, or workloads, share one."""
     key = (
         _skeleton(tuple(model.nodes.values())),
         _skeleton(tuple(model.contexts.values())),
@@ -200,7 +207,8 @@ def compiled(model: Model) -> Exact:
         tuple(model.index.items()),
         tuple(_untimed(model).items()),
     )
-    return compile_structure(_Structure(key, model))
+    exact = compile_structure(_Structure(key, model))
+    return exact.on_workload_of(model) if model.free_covariates else exact
 
 
 def check_some_end_delivers(model: Model, source: str = "") -> None:

@@ -1,13 +1,26 @@
 """The chances of events, as values of a circuit.
 
-A parameter's key is its name. A scenario's settings are ``(context, level)``, which is 1 or 0, and each latent's name.
+A parameter's key is its name. A scenario's settings are ``(context, level)``, which is 1 or 0, and the name of
+each latent and covariate, for its value or x. The workload counts as a context, `MIX`, whose setting is its share.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
-from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder
+from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder, Constant
 from chainrisk_bayes.exact.network import Event
-from chainrisk_bayes.model.chances import Default, Fold, Loadings, Parameter, Split, contexts_of, latents_of
+from chainrisk_bayes.model.chances import (
+    Default,
+    Fold,
+    Loadings,
+    Parameter,
+    Slope,
+    Slopes,
+    Split,
+    contexts_of,
+    covariates_of,
+    latents_of,
+)
+from chainrisk_bayes.model.covariates import MIX
 from chainrisk_bayes.model.description import Condition, Model
 
 # Given a yes-or-no event and its chances (no, yes), returns the chances to use instead.
@@ -23,8 +36,10 @@ def context_event(model: Model, name: str) -> Event:
 
 
 def contexts_behind(event: Event) -> list[str]:
-    """Return the conditions and shocks that an event's chance rests on directly."""
+    """Return the conditions and shocks, and `MIX`, that an event's chance rests on directly."""
     contexts = contexts_of(event.form)
+    if covariates_of(event.form):
+        contexts.append(MIX)
     if event.given and event.given not in contexts:
         contexts.append(event.given)
     return contexts
@@ -39,14 +54,14 @@ def with_their_parents(model: Model, events: Collection[Event]) -> tuple[list[st
         latents.update(latents_of(event.form))
     for name in reversed(list(model.contexts)):
         if name in contexts:
-            form = context_event(model, name).form
-            contexts.update(contexts_of(form))
-            latents.update(latents_of(form))
-    return [name for name in model.contexts if name in contexts], sorted(latents)
+            event = context_event(model, name)
+            contexts.update(contexts_behind(event))
+            latents.update(latents_of(event.form))
+    return [name for name in (MIX, *model.contexts) if name in contexts], sorted(latents)
 
 
 class Literals:
-    """Gives the chance of each way an event falls. Contexts at `known` levels need no scenario."""
+    """Gives the chance of each way an event falls. Contexts at `known` levels and covariates at known `xs` need no scenario."""
 
     def __init__(
         self,
@@ -54,11 +69,13 @@ class Literals:
         known: Mapping[str, str] | None = None,
         injected: str | None = None,
         adjust: Adjust | None = None,
+        xs: Mapping[str, float] | None = None,
     ) -> None:
         self.builder = builder
         self.known = known or {}
         self.injected = injected
         self.adjust = adjust
+        self.xs = xs or {}
         self._cache: dict[Event, Sequence[int]] = {}
 
     def __call__(self, event: Event) -> Sequence[int]:
@@ -72,8 +89,15 @@ class Literals:
             return ONE if self.known[context] == level else ZERO
         return self.builder.setting((context, level))
 
+    def x_of(self, slope: Slope) -> Hashable:
+        """Return the key of the setting that a slope multiplies."""
+        x = self.xs.get(slope.covariate) if slope.at is None else slope.at
+        return slope.covariate if x is None else Constant(x)
+
     def scenario_chance(self, model: Model, name: str) -> int:
         """Return the chance that a context takes the level that it has in the scenario."""
+        if name == MIX:
+            return self.builder.setting(MIX)
         levels = (self.at(name, level) for level in model.levels(name))
         return self.builder.dot(zip(levels, self(context_event(model, name)), strict=True))
 
@@ -112,9 +136,14 @@ class _InCircuit(Fold[Sequence[int]]):
         return no, yes
 
     def logit(self, base: Default | Parameter, loadings: Loadings) -> Sequence[int]:
+        return self.sloped(base, loadings, ())
+
+    def sloped(self, base: Default | Parameter, loadings: Loadings, slopes: Slopes) -> Sequence[int]:
         if isinstance(base, Default):  # No shift moves a chance of 0 or 1.
             return self.default(base)
-        yes, no = self._builder.link(base.name, [(loading.name, latent) for latent, loading in loadings])
+        terms: list[tuple[str, Hashable]] = [(loading.name, latent) for latent, loading in loadings]
+        terms += [(slope.parameter.name, self._literals.x_of(slope)) for slope in slopes]
+        yes, no = self._builder.link(base.name, terms)
         return no, yes
 
     def split(self, form: Split) -> Sequence[int]:

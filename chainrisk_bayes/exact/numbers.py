@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from chainrisk_bayes.exact.network import Event
-from chainrisk_bayes.model.chances import Default, Fold, Loadings, Parameter, Split
+from chainrisk_bayes.model.chances import Default, Fold, Loadings, Parameter, Slopes, Split
 
 type Numbers = float | np.ndarray
 
 
 def event_chances(event: Event, values: Mapping[str, float], at: Mapping[str, np.ndarray]) -> list[Numbers]:
-    """Return the chance of each way an event falls. `at` holds contexts' level numbers and latents' values."""
+    """Return the chance of each way an event falls. `at` holds contexts' level numbers, latents' values and xs."""
     if event.options:
         return [_AsNumbers(values, at, option).fold(event.form) for option in event.options]
     yes = _AsNumbers(values, at).fold(event.form)
@@ -43,8 +43,14 @@ class _AsNumbers(Fold[Numbers]):
         return 0.0
 
     def logit(self, base: Default | Parameter, loadings: Loadings) -> Numbers:
+        return self.sloped(base, loadings, ())
+
+    def sloped(self, base: Default | Parameter, loadings: Loadings, slopes: Slopes) -> Numbers:
         chance = self.fold(base)
-        shift = sum(self._values[loading.name] * self._at[latent] for latent, loading in loadings)
+        shift: Numbers = sum(self._values[loading.name] * self._at[latent] for latent, loading in loadings)
+        for slope in slopes:
+            x = self._at[slope.covariate] if slope.at is None else slope.at
+            shift = shift + self._values[slope.parameter.name] * x
         tilted = chance * np.exp(np.clip(shift, -700, 700))
         return tilted / (tilted + (1 - chance))
 

@@ -12,7 +12,8 @@ import numpy as np
 from chainrisk_bayes.engine.evaluation import Scenarios
 from chainrisk_bayes.exact.literals import context_event
 from chainrisk_bayes.exact.numbers import event_chances
-from chainrisk_bayes.exact.scenarios import Grid, crossed, settings_of
+from chainrisk_bayes.exact.scenarios import Grid, crossed, settings_of, with_xs
+from chainrisk_bayes.model.covariates import MIX
 from chainrisk_bayes.model.description import Model
 
 _TEMPERING = 0.8  # Below 1, rare scenarios are sampled more often than they occur, since they often matter more.
@@ -61,7 +62,7 @@ def sampled_scenarios(
         copies=[Scenarios(of_copy, settings) for of_copy in weights],
         pooled=Scenarios(weights.mean(axis=0), settings),
         resolution=max(sample.resolution for sample in samples) / copies,
-        columns=dict(zip(names, rows.T, strict=True)),
+        columns=with_xs(model, dict(zip(names, rows.T, strict=True))),
     )
 
 
@@ -82,7 +83,7 @@ class _Sample:
 
     def add(self, name: str) -> None:
         """Extend the scenarios by a latent or a context, and thin them if they are now too many."""
-        if name in self._model.contexts:
+        if name == MIX or name in self._model.contexts:
             chances = self._level_chances(name)
             points = np.arange(chances.shape[1])
             shares = np.ones(chances.shape[1])
@@ -100,7 +101,9 @@ class _Sample:
 
     def _level_chances(self, context: str) -> np.ndarray:
         """Return chances[scenario, level]."""
-        so_far = dict(zip(self._names, self.rows.T, strict=True))
+        if context == MIX:
+            return np.tile(self._model.mix.shares, (len(self.rows), 1))
+        so_far = with_xs(self._model, dict(zip(self._names, self.rows.T, strict=True)))
         chances = event_chances(context_event(self._model, context), self._values, so_far)
         return np.column_stack([np.broadcast_to(chance, len(self.rows)) for chance in chances])
 

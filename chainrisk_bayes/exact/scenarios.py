@@ -1,13 +1,14 @@
-"""The scenarios that a circuit is summed over: levels of conditions, active shocks and values of latents."""
+"""The scenarios that a circuit is summed over: levels of conditions, active shocks, latents and covariates."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from chainrisk_bayes.engine.evaluation import Scenarios
 from chainrisk_bayes.model.chances import Form, contexts_of
+from chainrisk_bayes.model.covariates import MIX
 from chainrisk_bayes.model.description import Model
 
 _FEW_SHOCKS = 4
@@ -59,11 +60,21 @@ def count_levels(model: Model, contexts: Sequence[str]) -> int:
     return math.prod(len(model.levels(name)) for name in contexts)
 
 
+def with_xs(model: Model, columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Add each covariate's x to some columns, if one of them numbers the points of the workload."""
+    if MIX not in columns:
+        return dict(columns)
+    points = columns[MIX].astype(int)
+    return {**columns, **{name: model.covariates[name].x(model.mix.column(name))[points] for name in model.mix.names}}
+
+
 def settings_of(model: Model, names: Sequence[str], rows: np.ndarray) -> dict[Hashable, np.ndarray]:
     """Return the circuit's settings for rows that hold each named latent's value or context's level number."""
     settings: dict[Hashable, np.ndarray] = {}
-    for name, column in zip(names, rows.T, strict=True):
-        if name in model.contexts:
+    for name, column in with_xs(model, dict(zip(names, rows.T, strict=True))).items():
+        if name == MIX:
+            settings[name] = np.array(model.mix.shares)[column.astype(int)]
+        elif name in model.contexts:
             for number, level in enumerate(model.levels(name)):
                 settings[name, level] = (column == number).astype(np.float64)
         else:

@@ -28,6 +28,9 @@ def probe_points(parameters: Mapping[str, Parameter]) -> np.ndarray:
             is_fault = any(word in name for word in _FAULTS)
             good = rare if is_fault else 1 - rare
             row[:] = np.concatenate([from_prior, middling, good])
+        elif parameter.uncertain and parameter.role == "slope":
+            # On a covariate in its thousands, a prior's slopes make every row certain or impossible.
+            row[_PROBES_EACH:] *= np.repeat([1e-3, 0], _PROBES_EACH)
     index = {name: i for i, name in enumerate(parameters)}
     for group in share_groups(parameters).values():
         rows = [index[name] for name in group]

@@ -9,7 +9,7 @@ import numpy as np
 from chainrisk_bayes.engine.jit import kernel
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Scratch, evaluate
 from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, fixed_share_groups, share_groups
-from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Parameter, Pooled
+from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Normal, Parameter, Pooled
 
 # The kinds of coordinate. With p = logistic(x), the parameter is:
 CHANCE = 0  # p
@@ -19,6 +19,7 @@ REAL = 3  # x, with no prior
 STICK = 4  # the share p of what the earlier shares of its group leave
 CENTRED = 5  # p, whose logit is normal around that of its pool's centre
 NON_CENTRED = 6  # the chance whose logit lies x spreads from that of its pool's centre
+NORMAL = 7  # mu + sigma x, where x is standard normal
 
 NO_ROW = -1
 
@@ -121,6 +122,8 @@ class Density:
             value = table[at.row]
             if at.kind == REAL:
                 points[:, i] = value
+            elif at.kind == NORMAL:
+                points[:, i] = (value - at.mu) / at.sigma
             elif at.kind == POSITIVE:
                 points[:, i] = value + np.log(-np.expm1(-np.maximum(value, edge)))
             elif at.kind == STICK:
@@ -162,6 +165,8 @@ def _coordinate(parameter: Parameter, rows: Mapping[str, int], totals: Totals, c
             return Coordinate(LOG_NORMAL, row, events, 1 + others, mu, sigma)
         case HalfNormal(scale):
             return Coordinate(POSITIVE, row, a=1, sigma=scale)
+        case Normal(mean, sd):
+            return Coordinate(NORMAL, row, mu=mean, sigma=sd)
         case Pooled(centre, spread):
             kind = CENTRED if parameter.name in centred else NON_CENTRED
             return Coordinate(kind, row, events, others, centre=rows[centre], spread=rows[spread])
@@ -224,6 +229,9 @@ def _constrain(
             total -= (log_q / at.sigma) ** 2 / 2
         elif at.kind == REAL:
             value[at.row] = point[i]
+        elif at.kind == NORMAL:
+            value[at.row] = at.mu + at.sigma * point[i]
+            total -= point[i] * point[i] / 2
         elif at.kind == STICK:
             kept.stick = 1.0 if at.starts_stick else stick
             value[at.row] = kept.stick * kept.p
@@ -248,6 +256,8 @@ def log_density(point: np.ndarray, target: Target) -> tuple[float, np.ndarray]:
         slope = at.a * kept.q - at.b * kept.p
         if at.kind == REAL:
             slope = by_value[at.row]
+        elif at.kind == NORMAL:
+            slope = by_value[at.row] * at.sigma - point[i]
         elif at.kind == POSITIVE:
             slope += (by_value[at.row] - value[at.row] / at.sigma**2) * kept.p
         elif at.kind == STICK:

@@ -67,6 +67,8 @@ def remedies(model: Model, names: Iterable[str]) -> str:
         for parameter in parameters_of(form):
             if parameter.role == "loading":
                 remedy_of.setdefault(parameter.name, "repeat tasks, tied by the column `case`")
+            elif parameter.role == "slope":
+                remedy_of.setdefault(parameter.name, f"{remedy}, in runs that differ in the covariate")
             else:
                 remedy_of.setdefault(parameter.name, remedy)
     distinct = list(dict.fromkeys(remedy_of.get(name, "add counts on it") for name in names))

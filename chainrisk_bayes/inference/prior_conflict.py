@@ -7,7 +7,17 @@ import numpy as np
 
 from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, group_weights
-from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Parameter, Pooled, Prior
+from chainrisk_bayes.model.chances import (
+    Beta,
+    Dirichlet,
+    Fixed,
+    HalfNormal,
+    LogNormal,
+    Normal,
+    Parameter,
+    Pooled,
+    Prior,
+)
 from chainrisk_bayes.notices import Notice, notice
 
 _LEAST_TAIL = 0.001
@@ -30,10 +40,9 @@ def contradicted(
             continue
         median = float(np.median(draws))
         events, trials = totals.get(name, NO_COUNTS)
-        typical = prior.mean if isinstance(prior, Beta) else prior.median
-        if _least_tail(prior, median, events, trials) < level and differ_materially(
-            typical, events / trials if trials else median
-        ):
+        typical = prior.median if isinstance(prior, LogNormal) else prior.mean
+        matters = isinstance(prior, Normal) or differ_materially(typical, events / trials if trials else median)
+        if matters and _least_tail(prior, median, events, trials) < level:
             counted = f", against {events:,} in {trials:,}" if trials else ""
             text = (
                 f"The ledger contradicts the prior of {name}, which put it near {typical:.3g}{counted}. The fit, at "
@@ -43,10 +52,10 @@ def contradicted(
     return notices
 
 
-def _testable(prior: Prior, weight_of: Mapping[str, float]) -> Beta | LogNormal | None:
-    """Return a chance's marginal prior, or None where this test does not apply."""
+def _testable(prior: Prior, weight_of: Mapping[str, float]) -> Beta | LogNormal | Normal | None:
+    """Return a parameter's marginal prior, or None where this test does not apply."""
     match prior:
-        case Beta() | LogNormal():
+        case Beta() | LogNormal() | Normal():
             return prior
         case Dirichlet(group, weight):
             return Beta(weight, weight_of[group] - weight)
@@ -56,7 +65,7 @@ def _testable(prior: Prior, weight_of: Mapping[str, float]) -> Beta | LogNormal 
             assert_never(prior)
 
 
-def _least_tail(prior: Beta | LogNormal, median: float, events: int, trials: int) -> float:
+def _least_tail(prior: Beta | LogNormal | Normal, median: float, events: int, trials: int) -> float:
     """Return the least of the prior's tails beyond the posterior's median, and its predictive tails at the counts."""
     tails = [*_tails(prior, np.array(median))]
     # A firm prior holds the posterior back, so only the counts themselves show the conflict.
@@ -75,10 +84,12 @@ def _beta_quantiles(a: float, b: float) -> np.ndarray:
     return betaincinv(a, b, ndtr(_SCORES))
 
 
-def _tails(prior: Beta | LogNormal, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _tails(prior: Beta | LogNormal | Normal, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a prior's mass below and above some values. One that does not fall towards an end allows all there."""
     from scipy.special import betainc, ndtr
 
+    if isinstance(prior, Normal):
+        return ndtr((at - prior.mean) / prior.sd), ndtr((prior.mean - at) / prior.sd)
     if isinstance(prior, LogNormal):
         score = (np.log(np.maximum(at, 1e-320)) - prior.mu) / prior.sigma
         return ndtr(score), ndtr(-score)

@@ -8,7 +8,17 @@ from typing import assert_never
 import numpy as np
 
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
-from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Parameter, Pooled, Prior
+from chainrisk_bayes.model.chances import (
+    Beta,
+    Dirichlet,
+    Fixed,
+    HalfNormal,
+    LogNormal,
+    Normal,
+    Parameter,
+    Pooled,
+    Prior,
+)
 
 type Totals = Mapping[str, tuple[int, int]]  # Events and trials, by parameter.
 
@@ -55,7 +65,7 @@ def counts_need_sampler(prior: Prior) -> bool:
             return True
         case Beta() | Dirichlet():
             return False
-        case Fixed() | HalfNormal():  # No counts move these.
+        case Fixed() | HalfNormal() | Normal():  # No counts move these.
             return False
         case _:
             assert_never(prior)
@@ -109,6 +119,8 @@ def _draw(parameter: Parameter, draws: int, seed: int | None, totals: Totals) ->
             return generator(seed, parameter.name).beta(a + events, b + (trials - events), draws)
         case HalfNormal(scale):
             return scale * np.abs(generator(seed, parameter.name).standard_normal(draws))
+        case Normal(mean, sd):
+            return generator(seed, parameter.name).normal(mean, sd, draws)
         case LogNormal() as prior:
             return _draw_log_normal(prior, draws, generator(seed, parameter.name))
         case Dirichlet() | Pooled():
@@ -149,7 +161,7 @@ def prior_means(parameters: Mapping[str, Parameter]) -> np.ndarray:
     def mean(parameter: Parameter) -> float:
         prior = parameter.prior
         match prior:
-            case Fixed() | Beta() | HalfNormal() | LogNormal():
+            case Fixed() | Beta() | HalfNormal() | LogNormal() | Normal():
                 return prior.mean
             case Dirichlet():
                 return prior.weight / weight_of[prior.group]

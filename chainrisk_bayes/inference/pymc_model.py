@@ -25,7 +25,7 @@ from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Scratch, Uni
 from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, draw_parameters, share_groups
 from chainrisk_bayes.inference.sampling import Sampler
 from chainrisk_bayes.ledger.evidence import Evidence
-from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Parameter, Pooled
+from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Normal, Parameter, Pooled
 from chainrisk_bayes.model.description import OUTCOMES, Model
 from chainrisk_bayes.model.names import array_name
 
@@ -158,6 +158,8 @@ def _variable(
             return pm.Beta(label, a, b, initval=start)
         case HalfNormal(scale):
             return pm.HalfNormal(label, scale, initval=start)
+        case Normal(mean, sd):
+            return pm.Normal(label, mean, sd, initval=start)
         case LogNormal(mu, sigma):
             logarithm = pm.TruncatedNormal(
                 f"[log {label}]", mu, sigma, upper=0, initval=math.log(start) if start else None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Never, assert_never, cast
 
 SOURCES = ("measured", "injected", "benchmark", "assumed")
@@ -75,6 +75,15 @@ class HalfNormal:
 
 
 @dataclass(frozen=True)
+class Normal:
+    mean: float
+    sd: float
+
+    def in_words(self) -> str:
+        return f"normal({self.mean:.3g}, {self.sd:.3g})"
+
+
+@dataclass(frozen=True)
 class Dirichlet:
     """One share of the uncertain shares named `group`, such as ``triage.routes``."""
 
@@ -97,12 +106,12 @@ class Pooled:
 
 
 # Shares and pooled levels rest on other parameters, so they have no `mean` of their own.
-type Prior = Fixed | Beta | LogNormal | HalfNormal | Dirichlet | Pooled
+type Prior = Fixed | Beta | LogNormal | HalfNormal | Normal | Dirichlet | Pooled
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """One named number of a model. Its `role` is chance, share, loading or spread."""
+    """One named number of a model. Its `role` is chance, share, loading, slope or spread."""
 
     name: str
     prior: Prior
@@ -113,6 +122,11 @@ class Parameter:
     @property
     def uncertain(self) -> bool:
         return not isinstance(self.prior, Fixed)
+
+    @property
+    def shifts(self) -> bool:
+        """Whether it shifts a chance on the logit scale, and so may be any number."""
+        return self.role in ("loading", "slope")
 
 
 @dataclass(frozen=True)
@@ -159,6 +173,26 @@ class Logit:
 
 
 @dataclass(frozen=True)
+class Slope:
+    """The term parameter * x of one covariate. `at` is its x where a node fixes it."""
+
+    covariate: str
+    parameter: Parameter
+    at: float | None = None
+
+
+type Slopes = tuple[Slope, ...]
+
+
+@dataclass(frozen=True)
+class Sloped:
+    """logit p = logit base + the sum of slope * x."""
+
+    base: "Chance"
+    slopes: Slopes
+
+
+@dataclass(frozen=True)
 class Split:
     """Shares that add up to 1. An option that is left out has share 0."""
 
@@ -180,7 +214,7 @@ class Duration:
     note: str = ""
 
 
-type Chance = Default | Parameter | By[Chance] | ByAttempt[Chance] | Logit
+type Chance = Default | Parameter | By[Chance] | ByAttempt[Chance] | Logit | Sloped
 type Shares = Split | By[Shares] | ByAttempt[Shares]
 type Latency = Duration | By[Latency] | ByAttempt[Latency]
 type Form = Chance | Shares | Latency
@@ -201,9 +235,11 @@ class Fold[T]:
 
     part: ClassVar[str]  # The back end's name in that error.
 
-    def fold(self, form: Form, loadings: Loadings = ()) -> T:
-        """Return what the methods make of a form. `loadings` are those of the forms around it."""
+    def fold(self, form: Form, loadings: Loadings = (), slopes: Slopes = ()) -> T:
+        """Return what the methods make of a form. `loadings` and `slopes` are those of the forms around it."""
         match form:
+            case Default() | Parameter() if slopes:
+                return self.sloped(form, loadings, slopes)
             case Default() | Parameter() if loadings:
                 return self.logit(form, loadings)
             case Default():
@@ -215,11 +251,14 @@ class Fold[T]:
             case Duration():
                 return self.duration(form)
             case Logit():
-                return self.fold(form.base, loadings + form.loadings)
+                return self.fold(form.base, loadings + form.loadings, slopes)
+            case Sloped():
+                return self.fold(form.base, loadings, slopes + form.slopes)
             case By():
-                return self.by(form.context, {level: self.fold(value, loadings) for level, value in form.values})
+                values = {level: self.fold(value, loadings, slopes) for level, value in form.values}
+                return self.by(form.context, values)
             case ByAttempt():
-                return self.by_attempt([self.fold(value, loadings) for value in form.values])
+                return self.by_attempt([self.fold(value, loadings, slopes) for value in form.values])
             case _:
                 self._unknown(form)
 
@@ -238,6 +277,10 @@ class Fold[T]:
     def logit(self, base: Default | Parameter, loadings: Loadings) -> T:
         """A leaf, with the loadings of all the forms around it, outermost first."""
         raise UnhandledForm(self.part, Logit)
+
+    def sloped(self, base: Default | Parameter, loadings: Loadings, slopes: Slopes) -> T:
+        """A leaf with slopes, and with any loadings, of all the forms around it."""
+        raise UnhandledForm(self.part, Sloped)
 
     def by(self, context: str, values: Mapping[str, T]) -> T:
         """`values` is by level, in the order of the levels."""
@@ -262,6 +305,8 @@ def _narrowed(form: Form, levels: Mapping[str, str], attempt: int | None) -> obj
             return form
         case Logit():
             return Logit(narrowed(form.base, levels, attempt), form.loadings)
+        case Sloped():
+            return Sloped(narrowed(form.base, levels, attempt), form.slopes)
         case By() if form.context in levels:
             return narrowed(form.at(levels[form.context]), levels, attempt)
         case By():
@@ -272,6 +317,24 @@ def _narrowed(form: Form, levels: Mapping[str, str], attempt: int | None) -> obj
             return ByAttempt(tuple(narrowed(value, levels) for value in form.values))
         case _:
             assert_never(form)
+
+
+def held_at(chance: Chance, xs: Mapping[str, float]) -> Chance:
+    """Return a chance with some covariates fixed at these x."""
+    match chance:
+        case Default() | Parameter():
+            return chance
+        case Logit():
+            return Logit(held_at(chance.base, xs), chance.loadings)
+        case Sloped():
+            slopes = tuple(replace(slope, at=xs.get(slope.covariate, slope.at)) for slope in chance.slopes)
+            return Sloped(held_at(chance.base, xs), slopes)
+        case By():
+            return By(chance.context, tuple((level, held_at(value, xs)) for level, value in chance.values))
+        case ByAttempt():
+            return ByAttempt(tuple(held_at(value, xs) for value in chance.values))
+        case _:
+            assert_never(chance)
 
 
 def parts(form: Form | None) -> Iterator[Form]:
@@ -287,6 +350,9 @@ def parts(form: Form | None) -> Iterator[Form]:
         case Logit():
             yield from parts(form.base)
             yield from (loading for _, loading in form.loadings)
+        case Sloped():
+            yield from parts(form.base)
+            yield from (slope.parameter for slope in form.slopes)
         case By():
             for _, value in form.values:
                 yield from parts(value)
@@ -305,6 +371,15 @@ def contexts_of(form: Form | None) -> list[str]:
 def latents_of(form: Form | None) -> list[str]:
     logits = [part for part in parts(form) if isinstance(part, Logit)]
     return list(dict.fromkeys(latent for logit in logits for latent, _ in logit.loadings))
+
+
+def slopes_of(form: Form | None) -> list[Slope]:
+    return [slope for part in parts(form) if isinstance(part, Sloped) for slope in part.slopes]
+
+
+def covariates_of(form: Form | None) -> list[str]:
+    """Return the covariates that a form has a slope on, but for those that its node fixes."""
+    return list(dict.fromkeys(slope.covariate for slope in slopes_of(form) if slope.at is None))
 
 
 def options_of(form: Form | None) -> list[str]:

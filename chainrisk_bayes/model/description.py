@@ -5,7 +5,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from chainrisk_bayes.model.chances import SHOCK_LEVELS, Chance, Duration, Latency, Parameter, Shares, parts
+import numpy as np
+
+from chainrisk_bayes.errors import ModelError, listed
+from chainrisk_bayes.model.chances import (
+    SHOCK_LEVELS,
+    Chance,
+    Duration,
+    Latency,
+    Parameter,
+    Shares,
+    covariates_of,
+    parts,
+)
+from chainrisk_bayes.model.covariates import MIX, Covariate, Mix
 from chainrisk_bayes.model.kinds import CHANCE_KEYS, KINDS, STOPS, Kind
 from chainrisk_bayes.notices import Notice
 
@@ -47,6 +60,7 @@ class Node:
     latency: Latency | None
     cost: float
     step_type: str | None
+    at: tuple[tuple[str, float], ...]  # The covariates that it fixes, with their values. Its slopes have their x.
     note: str
 
     @property
@@ -239,6 +253,8 @@ class Model:
     losses: Mapping[str, float] = field(default_factory=dict)
     judge: Judge | None = None
     waivers: tuple[Waiver, ...] = ()
+    covariates: Mapping[str, Covariate] = field(default_factory=dict)
+    stated_mix: Mix = field(default_factory=Mix)  # Of those `free_covariates` whose workload is known.
     notices: tuple[Notice, ...] = ()
     sources: Mapping[str, str] = field(default_factory=dict)  # The SHA-256 of the file that it was read from.
     edited_from: str = ""  # The `origin` of the model that this is an edit of.
@@ -255,6 +271,44 @@ class Model:
     @cached_property
     def shocks(self) -> Mapping[str, Shock]:
         return {name: context for name, context in self.contexts.items() if isinstance(context, Shock)}
+
+    @cached_property
+    def free_covariates(self) -> tuple[str, ...]:
+        """The covariates that differ from run to run: some chance has a slope on them that no `at` fixes."""
+        if not self.covariates:
+            return ()
+        return tuple(sorted({name for form in self.forms() for name in covariates_of(form)}))
+
+    @cached_property
+    def circumstances(self) -> tuple[str, ...]:
+        """The conditions, shocks and free covariates: what a ledger's columns may say of a run's setting."""
+        return (*self.contexts, *self.free_covariates)
+
+    @property
+    def open_covariates(self) -> list[str]:
+        """The free covariates whose workload has to come from a ledger."""
+        return [name for name in self.free_covariates if name not in self.stated_mix.names]
+
+    @property
+    def mix(self) -> Mix:
+        """The workload, over all the `free_covariates` in their order."""
+        self.need_mix()
+        return self.stated_mix
+
+    def xs(self, values: np.ndarray) -> np.ndarray:
+        """Return the x of each of values[row, free covariate]."""
+        xs = np.empty(values.shape)
+        for column, name in enumerate(self.free_covariates):
+            xs[:, column] = self.covariates[name].x(values[:, column])
+        return xs
+
+    def need_mix(self) -> None:
+        if names := self.open_covariates:
+            raise ModelError(
+                f"covariates > {names[0]}: top events are averaged over the workload, and that of {listed(names)} is "
+                "not known. State it, as in `values: {500: 0.8, 8000: 0.2}`, or fit a run ledger with rows in which "
+                f"{listed(names)} {'is' if len(names) == 1 else 'are all'} filled, and use that result."
+            )
 
     @cached_property
     def has_effects(self) -> bool:
@@ -315,6 +369,8 @@ class Model:
             yield from (self.judge.false_positive, self.judge.false_negative)
 
     def levels(self, context: str) -> tuple[str, ...]:
+        if context == MIX:
+            return self.mix.labels
         return self.conditions[context].levels if context in self.conditions else SHOCK_LEVELS
 
 

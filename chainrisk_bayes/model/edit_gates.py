@@ -50,8 +50,8 @@ def read_gates(model: Model, written: object, source: str = "") -> list[Gate]:
     named = model.document.get("parameters") or {}
     components = model.document.get("components") or {}
     levels = {name: model.levels(name) for name in model.contexts}
-    forms = FormReader(check, levels, model.latents, named)
-    taken = {*model.nodes, *model.contexts, *model.latents, *model.top_events, *named, *components}
+    forms = FormReader(check, levels, model.latents, model.covariates, named)
+    taken = {*model.nodes, *model.contexts, *model.latents, *model.covariates, *model.top_events, *named, *components}
     gates = []
     for name, entry in candidates.items():
         gates += _read_candidate(forms, model, name, entry, taken)

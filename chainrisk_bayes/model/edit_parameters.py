@@ -107,8 +107,8 @@ def _slots_within(slot: _Slot, are_shares: bool) -> Iterator[_Slot]:
         yield _Slot(f"{name}.spread", value, "spread")
     elif "base" in value:
         yield from _slots_within(_Slot(f"{name}.base", value, "base"), are_shares=False)
-        for latent in value["loadings"] or ():
-            yield _Slot(f"{name}.{latent}", value["loadings"], latent)
+        for terms in (value.get("loadings") or {}, value.get("slopes") or {}):
+            yield from (_Slot(f"{name}.{term}", terms, term) for term in terms)
 
 
 def _level_slots(name: str, values: Document | list[object]) -> list[_Slot]:

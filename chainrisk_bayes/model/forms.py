@@ -23,11 +23,14 @@ from chainrisk_bayes.model.chances import (
     Pooled,
     Prior,
     Shares,
+    Slope,
+    Sloped,
     Split,
     parameters_of,
     parts,
 )
 from chainrisk_bayes.model.checker import Checker, Place, as_name, as_number
+from chainrisk_bayes.model.covariates import Covariate
 from chainrisk_bayes.model.grammar import (
     ANNOTATIONS,
     CHANCE_FORMS,
@@ -35,12 +38,14 @@ from chainrisk_bayes.model.grammar import (
     LOADING_FORMS,
     PRIOR_FORMS,
     SHARES_FORMS,
+    SLOPE_FORMS,
     Forms,
     all_keys,
     mark_of,
 )
 from chainrisk_bayes.model.priors import Keys, read_bare_prior, read_loading_prior, read_prior
 from chainrisk_bayes.model.values import NON_NEGATIVE, POSITIVE, Nested, Record, ValueType
+from chainrisk_bayes.model.workloads import read_value
 
 _SHARES_TOLERANCE = 1e-6
 _ROUNDING = 1e-15
@@ -100,11 +105,17 @@ class FormReader:
     """
 
     def __init__(
-        self, check: Checker, levels: Mapping[str, tuple[str, ...]], latents: Collection[str], named: Keys
+        self,
+        check: Checker,
+        levels: Mapping[str, tuple[str, ...]],
+        latents: Collection[str],
+        covariates: Mapping[str, Covariate],
+        named: Keys,
     ) -> None:
         self.check = check
         self.levels = levels
         self.latents = dict.fromkeys(latents)
+        self.covariates = covariates
         self.named = named
         self.parameters: dict[str, Parameter] = {}
         self.aliases: dict[str, str] = {}
@@ -117,7 +128,14 @@ class FormReader:
     def read(self, value_type: ValueType, value: object, site: Site) -> object:
         if not isinstance(value_type, Nested):
             return value_type.read(self.check, value, site.place)
-        readers = {"chance": self.chance, "shares": self.shares, "latency": self.latency, "loading": self.loading}
+        readers: dict[str, Callable[[object, Site], object]] = {
+            "chance": self.chance,
+            "shares": self.shares,
+            "latency": self.latency,
+            "loading": self.loading,
+            "slope": self.slope,
+            "at": self.at,
+        }
         return readers[value_type.name](value, site)
 
     def chance(self, value: object, site: Site) -> Chance:
@@ -140,14 +158,38 @@ class FormReader:
         return chance
 
     def loading(self, value: object, site: Site, role: str = "loading") -> Parameter:
+        return self._number(value, site, LOADING_FORMS, role)
+
+    def slope(self, value: object, site: Site) -> Parameter:
+        return self._number(value, site, SLOPE_FORMS, "slope")
+
+    def at(self, value: object, site: Site) -> tuple[tuple[str, float], ...]:
+        """Return the covariates that a node fixes, with their values."""
+        written = self._by_covariate(value, site.place)
+        return tuple(
+            (name, read_value(self.check, self.covariates[name], number, (*site.place, name)))
+            for name, number in written.items()
+        )
+
+    def _by_covariate(self, value: object, place: Place) -> Keys:
+        written = self.check.mapping(value, place)
+        for name in sorted(written.keys() - self.covariates.keys()):
+            self.check.fail(
+                (*place, name),
+                f"there is no covariate {name!r}. Declare it under `covariates`, as in `{name}: {{scale: log}}`. "
+                + (self.check.hint(name, self.covariates) if self.covariates else ""),
+            )
+        return {name: written[name] for name in sorted(written) if name in self.covariates}
+
+    def _number(self, value: object, site: Site, forms: Forms, role: str) -> Parameter:
         written = value if isinstance(value, dict) else {"value": value}
         stand_in = Parameter(site.name, Fixed(0.0))
-        mark = self._mark(written, site, LOADING_FORMS)
+        mark = self._mark(written, site, forms)
         if mark is None:
             return stand_in
-        keys, site = self._keys(written, site, LOADING_FORMS[mark])
+        keys, site = self._keys(written, site, forms[mark])
         if mark == "use":
-            used = self._use(keys["use"], site, "loading")
+            used = self._use(keys["use"], site, "slope" if role == "slope" else "loading")
             return used if isinstance(used, Parameter) else stand_in
         return self._define(site, read_loading_prior(self.check, mark, keys[mark], site.place), role)
 
@@ -261,7 +303,12 @@ class FormReader:
             self.check.fail(site.place, f"`use` goes round in a circle, or too deep: {listed([*self._using, name])}.")
             return NEVER
         if name not in self._used:
-            read = self.chance if role == "chance" else self.loading
+            readers: dict[str, Callable[[object, Site], Chance]] = {
+                "chance": self.chance,
+                "loading": self.loading,
+                "slope": self.slope,
+            }
+            read = readers[role]
             self._using.append(name)
             self._used[name] = _Named(role, read(self.named[name], Site(("parameters", name), name)))
             self._using.pop()
@@ -322,6 +369,14 @@ class FormReader:
 
     def _logit(self, keys: Keys, site: Site) -> Chance:
         base = self.chance(keys["base"], site.inner(("base",), ".base"))
+        if "loadings" not in keys and "slopes" not in keys:
+            self.check.fail(site.place, "the key 'loadings' or 'slopes' is required beside 'base'.")
+        slopes = tuple(
+            Slope(name, self.slope(value, site.inner(("slopes", name), f".{name}")))
+            for name, value in self._by_covariate(keys.get("slopes"), (*site.place, "slopes")).items()
+        )
+        if slopes:
+            base = Sloped(base, slopes)
         place = (*site.place, "loadings")
         written = self.check.mapping(keys.get("loadings"), place)
         loadings = {}
@@ -369,7 +424,9 @@ class FormReader:
 
 
 def _likely_role(value: object) -> str:
-    """Tell from how a parameter is written whether it is meant as a chance or as a loading."""
+    """Tell from how a parameter is written whether it is meant as a chance, a loading or a slope."""
+    if isinstance(value, dict) and "normal" in value:
+        return "slope"
     if isinstance(value, dict):
         is_loading = any(key in LOADING_FORMS and key not in CHANCE_FORMS for key in value)
     else:

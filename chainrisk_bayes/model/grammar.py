@@ -8,6 +8,7 @@ from chainrisk_bayes.model.chances import ALWAYS, NEVER, SOURCES
 from chainrisk_bayes.model.description import BUDGETS, OUTCOMES, TIERS
 from chainrisk_bayes.model.kinds import KEYS
 from chainrisk_bayes.model.values import (
+    AT,
     CHANCE,
     COUNT,
     LATENCY,
@@ -18,6 +19,7 @@ from chainrisk_bayes.model.values import (
     POSITIVE,
     PROBABILITY,
     SHARES,
+    SLOPE,
     TEXT,
     AnyOf,
     Choice,
@@ -70,11 +72,16 @@ CHANCE_FORMS = _marked(
     _form({"use": NAME}),
     _form({"pooled": CHANCE, "by": NAME}, spread=LOADING),
     _by(CHANCE),
-    _form({"base": CHANCE, "loadings": MappingOf(LOADING)}),
+    _form({"base": CHANCE}, loadings=MappingOf(LOADING), slopes=MappingOf(SLOPE)),
 )
 LOADING_FORMS = _marked(
     _form({"value": NUMBER}),
     _form({"half_normal": POSITIVE}),
+    _form({"use": NAME}),
+)
+SLOPE_FORMS = _marked(
+    _form({"value": NUMBER}),
+    _form({"normal": ListOf(NUMBER, least=2, most=2)}),
     _form({"use": NAME}),
 )
 SHARES_FORMS = _marked(
@@ -107,6 +114,10 @@ SHOCK = Record(
     },
     required=("probability", "affects"),
 )
+SCALE = Choice(("linear", "log"))
+COVARIATE = Record(
+    {"scale": SCALE, "reference": NUMBER, "unit": POSITIVE, "values": MappingOf(PROBABILITY), "note": TEXT}
+)
 EDGE = Record(
     {"from": NAME, "to": NAME, "attempts": ATTEMPTS, "when": Constant("flagged"), "note": TEXT},
     required=("from", "to"),
@@ -127,9 +138,11 @@ MODEL = Record(
         "format": Constant(FORMAT),
         "name": TEXT,
         "note": TEXT,
-        "parameters": MappingOf(AnyOf(CHANCE, LOADING)),
+        "parameters": MappingOf(AnyOf(CHANCE, LOADING, SLOPE)),
         "conditions": MappingOf(SHARES),
         "latents": ListOf(NAME),
+        "covariates": MappingOf(COVARIATE),
+        "joint_values": ListOf(MappingOf(AnyOf(NUMBER, PROBABILITY)), least=1),
         "shocks": MappingOf(SHOCK),
         "components": MappingOf(NODE),
         "nodes": MappingOf(NODE),
@@ -148,6 +161,8 @@ MODEL = Record(
 DEFINITIONS: Mapping[Reference, HasSchema] = {
     CHANCE: AnyOf(BARE_CHANCE, *CHANCE_FORMS.values()),
     LOADING: AnyOf(NUMBER, *LOADING_FORMS.values()),
+    SLOPE: AnyOf(NUMBER, *SLOPE_FORMS.values()),
+    AT: MappingOf(NUMBER),
     SHARES: AnyOf(MappingOf(PROBABILITY, exempt=tuple(ANNOTATIONS)), *SHARES_FORMS.values()),
     LATENCY: AnyOf(NON_NEGATIVE, *LATENCY_FORMS.values()),
     WHEN: AnyOf(TEXT, ListOf(WHEN, least=1), *(Record({word: WHEN}, required=(word,)) for word in OPERATORS)),

@@ -11,6 +11,7 @@ from functools import cached_property
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import ALWAYS, NEVER
 from chainrisk_bayes.model.values import (
+    AT,
     CHANCE,
     LATENCY,
     NAME,
@@ -61,7 +62,7 @@ class Kind:
         return tuple(key for key in self.keys if key in CHANCE_KEYS)
 
 
-_COMMON_KEYS = ("kind", "component", "latency", "cost", "step_type", "note")
+_COMMON_KEYS = ("kind", "component", "latency", "cost", "step_type", "at", "note")
 _DEFECT_KEYS = ("error", "detect", "recover", "on_unrecovered")
 EFFECT_KEYS = ("applied", "readback", "compensate", "idempotent")
 _DEFECT_FACTS = ("ran", "defect", "detected", "recovered", "wrong")
@@ -157,6 +158,7 @@ KEYS: Mapping[str, Key] = {
     "latency": Key(LATENCY, None),
     "cost": Key(NON_NEGATIVE, 0.0),
     "step_type": Key(Choice(STEP_TYPES), None),
+    "at": Key(AT, ()),
     "note": Key(TEXT, ""),
     "routes": Key(SHARES, None),
     # The order of the chances is that of a node's rows in a table of draws, which stored results rely on.

@@ -18,6 +18,9 @@ RESERVED: Mapping[str, Mapping[str, str]] = {
     "conditions": _COLUMNS | _BY,
     "shocks": _COLUMNS | _BY | _FACTS | {"by_design": "a row of contributions"},
     "latents": _OUTCOME | {"base": "the base of a chance with loadings"},
+    "covariates": _COLUMNS
+    | _FACTS
+    | {"base": "the base of a chance with slopes", "share": "a share of `joint_values`"},
     "parameters": _DIMENSIONS,
     "top_events": _OUTCOME | _DIMENSIONS,
 }
@@ -63,7 +66,11 @@ def check_namespace(check: Checker, names: Mapping[str, Iterable[str]]) -> None:
 
 def check_derived_names(check: Checker, model: Model) -> None:
     """Note each name that reads as another's fact or parameter, such as a shock called ``draft.wrong``."""
-    for section, names in (("conditions", model.conditions), ("shocks", model.shocks)):
+    for section, names in (
+        ("conditions", model.conditions),
+        ("shocks", model.shocks),
+        ("covariates", model.covariates),
+    ):
         for name in names:
             owner, _, word = name.rpartition(".")
             if owner in model.nodes and word in (*model.nodes[owner].facts, *_NODE_WORDS):

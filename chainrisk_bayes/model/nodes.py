@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from chainrisk_bayes.model.chances import NEVER
+from chainrisk_bayes.model.chances import NEVER, held_at, slopes_of
 from chainrisk_bayes.model.checker import Checker, Place
 from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.model.forms import FormReader, Site
-from chainrisk_bayes.model.kinds import DEFAULT_KIND, EFFECT_KEYS, KEYS, KINDS
+from chainrisk_bayes.model.kinds import CHANCE_KEYS, DEFAULT_KIND, EFFECT_KEYS, KEYS, KINDS
 from chainrisk_bayes.model.values import Nested
 
 type Values = dict[str, Any]  # By key. Each has the type of its field of `Node`.
@@ -51,7 +51,8 @@ def read_node(forms: FormReader, name: str, written: object, components: Mapping
     values = {key: value for key, value in (shared | own).items() if key in traits.keys}
     for key in sorted(shared.keys() - own.keys()):
         if key in values:
-            form = shared[key] if isinstance(KEYS[key].type, Nested) else NEVER  # Any key counts towards the limit.
+            is_form = isinstance(KEYS[key].type, Nested) and key != "at"
+            form = shared[key] if is_form else NEVER  # Any key counts towards the limit.
             forms.alias(f"{name}.{key}", f"{component}.{key}", form)
         else:
             text = f"{name!r} is a {kind}, so {key!r} of its component {component!r} does not apply."
@@ -65,9 +66,22 @@ def read_node(forms: FormReader, name: str, written: object, components: Mapping
     elif traits.votes:
         values["k"] = _votes_needed(check, name, values.get("k"), incoming)
     _check_effect_keys(check, name, values)
+    if "at" in values:
+        values |= _fixed_at(forms, name, values, dict(shared.get("at", ())) | dict(own.get("at", ())))
 
     fields: Values = {**_DEFAULTS, **traits.defaults, **values, "component": component}
     return Node(name, **fields)
+
+
+def _fixed_at(forms: FormReader, name: str, values: Values, at: Mapping[str, float]) -> Values:
+    """Return a node's `at`, and its chances with those covariates fixed."""
+    xs = {covariate: forms.covariates[covariate].x([value]).item() for covariate, value in at.items()}
+    chances = {key: held_at(values[key], xs) for key in CHANCE_KEYS if key in values}
+    used = {slope.covariate for chance in chances.values() for slope in slopes_of(chance)}
+    for covariate in sorted(at.keys() - used):
+        text = f"No chance of {name!r} has a slope on {covariate!r}, so its `at` plays no part."
+        forms.check.warn("key_unused", text, name)
+    return chances | {"at": tuple(sorted(at.items()))}
 
 
 def majority(votes: int) -> int:

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
-from chainrisk_bayes.model.chances import Z95, Beta, Fixed, HalfNormal, LogNormal, Prior
+from chainrisk_bayes.model.chances import Z95, Beta, Fixed, HalfNormal, LogNormal, Normal, Prior
 from chainrisk_bayes.model.checker import Checker, Place, as_number, shown
 from chainrisk_bayes.model.grammar import ERROR_FACTOR, OPEN_PROBABILITY, WEIGHT
 from chainrisk_bayes.model.values import COUNT, NUMBER, POSITIVE
@@ -44,7 +44,11 @@ def read_loading_prior(check: Checker, mark: str, value: object, place: Place) -
             return Fixed(NUMBER.read(check, value, place))
         case "half_normal":
             return HalfNormal(POSITIVE.read(check, value, place))
-    raise NotImplementedError(f"Nothing reads a loading that is written with {mark!r}.")
+        case "normal":
+            here = (*place, "normal")
+            mean, sd = check.sequence(value, here, length=2) or (0, 1)
+            return Normal(NUMBER.read(check, mean, here), POSITIVE.read(check, sd, here))
+    raise NotImplementedError(f"Nothing reads a loading or slope that is written with {mark!r}.")
 
 
 def _value(check: Checker, keys: Keys, place: Place) -> Prior:

@@ -22,8 +22,9 @@ from chainrisk_bayes.model.schedule import find_schedule
 from chainrisk_bayes.model.top_events import default_top_event, read_top_event
 from chainrisk_bayes.model.topology import forward_graph, shape_warnings
 from chainrisk_bayes.model.values import COUNT, NUMBER, POSITIVE
+from chainrisk_bayes.model.workloads import read_covariates, with_covariates
 
-_SECTIONS = ("parameters", "conditions", "shocks", "components", "nodes", "top_events")
+_SECTIONS = ("parameters", "conditions", "covariates", "shocks", "components", "nodes", "top_events")
 
 
 def read_model(document: Mapping[str, object], check: Checker | None = None) -> Model:
@@ -37,7 +38,8 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
     check_namespace(check, sections | {"latents": latents, "top_events": sections["top_events"] or ["failure"]})
 
     levels = context_levels(sections["conditions"], sections["shocks"])
-    forms = FormReader(check, levels, latents, sections["parameters"])
+    declared = read_covariates(check, sections["covariates"], written.get("joint_values"))
+    forms = FormReader(check, levels, latents, declared.covariates, sections["parameters"])
     components = read_components(forms, sections["components"])
     problems_before = len(check.problems)
     edges = read_edges(check, written.get("edges"), sections["nodes"])
@@ -67,6 +69,7 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
         judge=judge,
     )
     model = _with_operation(check, model, written)
+    model = with_covariates(check, model, declared)
     _check_unrolled_size(model)
     top_events = _read_top_events(check, model, sections["top_events"], loops_known=bool(schedule))
     model = replace(model, top_events=top_events)

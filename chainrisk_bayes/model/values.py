@@ -122,9 +122,9 @@ class Reference:
 
 @dataclass(frozen=True)
 class Nested(Reference):
-    """A value that may be written in several forms. It defines parameters, so a `FormReader` reads it."""
+    """A value that defines parameters or rests on the rest of the model, so that a `FormReader` reads it."""
 
-    name: Literal["chance", "shares", "latency", "loading"]
+    name: Literal["chance", "shares", "latency", "loading", "slope", "at"]
 
 
 @dataclass(frozen=True)
@@ -205,3 +205,5 @@ CHANCE = Nested("chance")
 SHARES = Nested("shares")
 LATENCY = Nested("latency")
 LOADING = Nested("loading")
+SLOPE = Nested("slope")
+AT = Nested("at")

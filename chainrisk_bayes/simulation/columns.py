@@ -27,7 +27,8 @@ class Update(NamedTuple):
 class Column(NamedTuple):
     """A cell starts as the code `start`, and then takes each of the `updates` in turn.
 
-    Codes number the `labels`, or are whole numbers where there are none. A column without updates is the clock's.
+    Codes number the `labels`, or a covariate's `values`, or else are whole numbers. A column without updates is the
+    clock's.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Column(NamedTuple):
     labels: tuple[str, ...] = ()
     start: int = 0
     updates: Sequence[Update] = ()
+    values: tuple[float, ...] = ()
 
 
 def ledger_columns(code: Code, slots: SlotMap) -> Iterator[Column]:
@@ -44,16 +46,19 @@ def ledger_columns(code: Code, slots: SlotMap) -> Iterator[Column]:
     yield _judged_outcome(slots)
     for name, condition in model.conditions.items():
         yield _one_of(name, condition.levels, slots.levels[name][condition.levels[0]])
+    digits = [Update(slot, 2**digit, adds=True) for digit, slot in enumerate(slots.point_bits)]
+    for name in model.free_covariates:
+        yield Column(name, updates=digits, values=tuple(model.mix.column(name).tolist()))
     for name in _run_facts(slots):
         yield _yes_or_no(slots, Fact(name))
     for node in model.nodes.values():
         yield from _node_columns(slots, node)
 
-    # A condition or shock may have the name of one of the columns that follow, and keeps it.
+    # A condition, shock or covariate may have the name of one of the columns that follow, and keeps it.
     has_limits = model.deadline is not None or model.budgets
     if has_limits or any(node.latency or node.cost for node in model.nodes.values()):
-        yield from (Column(name) for name in MEASURES if name not in model.contexts)
-    if "first_cause" not in model.contexts:
+        yield from (Column(name) for name in MEASURES if name not in model.circumstances)
+    if "first_cause" not in model.circumstances:
         yield _first_cause(code, slots)
 
 

@@ -90,6 +90,10 @@ class _Encoder:
             false_negative=false_negative,
             judged_wrong=slots.judged_wrong,
             judged_correct=slots.judged_correct,
+            latents=len(model.latents),
+            workload=np.cumsum(model.mix.shares),
+            xs=np.ascontiguousarray(model.xs(model.mix.values)),
+            point_bits=slots.point_bits.start,
         )
 
     def _contexts(self) -> Iterator[Context]:

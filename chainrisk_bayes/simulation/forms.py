@@ -5,7 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chainrisk_bayes.model.chances import NEVER, Default, Duration, Fold, Form, Loadings, Parameter, Split, narrowed
+from chainrisk_bayes.model.chances import (
+    NEVER,
+    Default,
+    Duration,
+    Fold,
+    Form,
+    Loadings,
+    Parameter,
+    Slope,
+    Slopes,
+    Split,
+    narrowed,
+    slopes_of,
+)
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.simulation.records import Leaf, Loading
 
@@ -22,6 +35,12 @@ def draw_values(table: np.ndarray, latencies: np.ndarray, fault_shares: Sequence
     shares = np.outer([*fault_shares, no_fault], np.ones(draws))
     rows = np.vstack([table, constants, latencies.reshape(-1, draws), shares])
     return np.ascontiguousarray(rows.T, np.float64)
+
+
+def fixed_xs(model: Model) -> list[float]:
+    """Return the distinct xs that nodes fix."""
+    forms = (form for node in model.nodes.values() if node.at for form in node.forms.values())
+    return sorted({slope.at for form in forms for slope in slopes_of(form) if slope.at is not None})
 
 
 class _Case(NamedTuple):
@@ -44,6 +63,11 @@ class Leaves:
         self.durations = {name: first_duration + 2 * number for number, name in enumerate(model.durations)}
         self.first_fault = first_duration + 2 * len(model.durations)
 
+        # Rows of a word's `latents`.
+        self._x_rows = {
+            key: row for row, key in enumerate((*model.free_covariates, *fixed_xs(model)), len(model.latents))
+        }
+
         self.leaves = [Leaf(self.zero, last=True)]
         self.loadings: list[Loading] = []
         self.links: list[int] = []
@@ -58,6 +82,9 @@ class Leaves:
             cases = _Flattener(self, options).fold(narrowed(form, {}, attempt))
             self._first_leaves[key] = self._add_cases(cases)
         return self._first_leaves[key]
+
+    def x_row(self, slope: Slope) -> int:
+        return self._x_rows[slope.covariate if slope.at is None else slope.at]
 
     def add_fault_shares(self, options: int) -> int:
         places = range(self.first_fault, self.first_fault + options)
@@ -104,8 +131,12 @@ class _Flattener(Fold[list[_Case]]):
         return [_Case(self._leaves.link(places))]
 
     def logit(self, base: Default | Parameter, loadings: Loadings) -> list[_Case]:
+        return self.sloped(base, loadings, ())
+
+    def sloped(self, base: Default | Parameter, loadings: Loadings, slopes: Slopes) -> list[_Case]:
         model = self._model
         records = tuple(Loading(model.latents.index(latent), model.index[loading.name]) for latent, loading in loadings)
+        records += tuple(Loading(self._leaves.x_row(slope), model.index[slope.parameter.name]) for slope in slopes)
         return [case._replace(loadings=records) for case in self.fold(base)]
 
     def by(self, context: str, values: Mapping[str, list[_Case]]) -> list[_Case]:

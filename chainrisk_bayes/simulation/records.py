@@ -27,7 +27,7 @@ class Leaf:
 
 @dataclass
 class Loading:
-    latent: int
+    latent: int  # Its row of a word's `latents`, in which the xs of covariates follow the latents.
     value: int  # Its place in a draw's values.
 
 
@@ -161,6 +161,10 @@ class Code(NamedTuple):
     false_negative: int
     judged_wrong: int  # The slot of the correct runs that the judge calls wrong.
     judged_correct: int  # The slot of the wrong runs that it calls correct.
+    latents: int  # How many the model has.
+    workload: np.ndarray  # The cumulative shares of its points.
+    xs: np.ndarray  # [point, free covariate]
+    point_bits: int  # Starts a slot for each binary digit of the number of a run's point.
 
 
 type Record = Leaf | Loading | Context | Input | Cause | Effect | Compensation | Origin | Step

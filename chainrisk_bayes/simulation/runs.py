@@ -63,6 +63,8 @@ def _typed(
 ) -> np.ndarray | ExtensionArray:
     if column.labels:
         return pd.Categorical.from_codes(cells, dtype=categories, validate=False)
+    if column.values:
+        return np.array(column.values)[cells]
     is_count = column.updates or column.name in BUDGETS
     if not is_count:
         return cells

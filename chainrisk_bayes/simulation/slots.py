@@ -52,6 +52,8 @@ class SlotMap:
         self.judged_wrong = self.take()
         self.judged_correct = self.take()
         self.outcome = self.take(layout.STEP_SLOTS)  # The base of the last step.
+        digits = len(model.mix.shares).bit_length() if model.free_covariates else 0
+        self.point_bits = range(self.take(digits), self.count)
         self.routes: dict[int, dict[str, int]] = {}  # By a router's step, and then by successor.
         self.causes: dict[str, int] = {}  # The number of each cause's name.
         self._executions: dict[tuple[str, tuple[int, ...]], list[Execution]] = defaultdict(list)

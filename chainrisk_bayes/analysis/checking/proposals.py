@@ -124,7 +124,7 @@ def _is_certain(chance: Chance) -> bool:
 
 
 def _unused_name(model: Model, wanted: str) -> str:
-    taken = {*model.nodes, *model.contexts, *model.latents, *model.top_events}
+    taken = {*model.nodes, *model.contexts, *model.latents, *model.covariates, *model.top_events}
     for section in ("components", "parameters"):
         taken.update(model.document.get(section) or ())
     if wanted not in taken:

@@ -124,7 +124,7 @@ def _read_ranges(study: Study, written: Mapping[str, object] | None) -> dict[str
         parameter = study.parameters[parameter_named(study.model, name)]
         if parameter.uncertain:
             raise ChainRiskError(f"{name} has a prior, which is its range. `ranges` is for fixed numbers.")
-        read = options.number if parameter.role == "loading" else options.chance
+        read = options.number if parameter.shifts else options.chance
         ends = [read(end, name) for end in names_in(plain(written_ends))]
         if len(ends) != 2 or ends[0] > ends[1]:
             raise ChainRiskError(f"{name}: a range is a low and then a high end, not {written_ends!r}.")
@@ -139,7 +139,7 @@ def _assumed_range(study: Study, name: str, factor: float) -> _Range | None:
     if parameter.uncertain or not is_doubtful:
         return None
     value = float(study.table[study.model.index[name], 0])
-    if parameter.role == "loading":
+    if parameter.shifts:
         return _Range(*sorted((value / factor, value * factor)))
     if value == 0:
         return _Range(0.0, _EDGE)

@@ -111,7 +111,7 @@ def _read_grid(study: Study, name: str, written: object) -> list[float]:
         raise ChainRiskError(f"{name} only shapes the prior of a pool's levels. Stress one of the levels.")
     if written is None:
         return _default_grid(role, _posterior_mean(study, name))
-    read = options.number if role == "loading" else options.chance
+    read = options.number if study.parameters[name].shifts else options.chance
     values = sorted({read(value, name) for value in names_in(plain(written))})
     if not values:
         raise ChainRiskError(f"{name}: give at least one value to try.")
@@ -121,6 +121,8 @@ def _read_grid(study: Study, name: str, written: object) -> list[float]:
 def _default_grid(role: str, now: float) -> list[float]:
     if role == "loading":
         return sorted(np.linspace(0, 3 * now or 3, 11).tolist())
+    if role == "slope":
+        return sorted(np.linspace(-now or -3, 3 * now or 3, 13).tolist())
     if 0 < now < _RARE:
         logarithmic = [value for value in _ONE_TWO_FIVE if value >= now / 4]
         return [0.0, *logarithmic, 1.0]

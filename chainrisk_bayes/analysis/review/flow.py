@@ -21,7 +21,7 @@ def possible(chance: Chance) -> bool:
     for part in parts(chance):
         if part == ALWAYS:
             return True
-        if isinstance(part, Parameter) and part.role != "loading" and part.prior != Fixed(0.0):
+        if isinstance(part, Parameter) and not part.shifts and part.prior != Fixed(0.0):
             return True
     return False
 

@@ -19,7 +19,7 @@ class Word(NamedTuple):
 
     masks: np.ndarray
     values: np.ndarray
-    latents: np.ndarray  # [latent, lane]
+    latents: np.ndarray  # [latent or covariate, lane]
     leaves: np.ndarray
     loadings: np.ndarray
     links: np.ndarray
@@ -45,6 +45,12 @@ def standard_normal(masks: np.ndarray) -> float:
     """Draw by the Box-Muller transform."""
     radius = math.sqrt(-2.0 * math.log(_uniform(masks)))
     return radius * math.cos(2.0 * math.pi * _uniform(masks))
+
+
+@inlined
+def pick(masks: np.ndarray, cumulative: np.ndarray) -> int:
+    """Draw a position by these cumulative shares."""
+    return min(int(np.searchsorted(cumulative, _uniform(masks))), len(cumulative) - 1)
 
 
 @inlined

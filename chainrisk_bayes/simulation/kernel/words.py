@@ -4,18 +4,31 @@ import numpy as np
 
 from chainrisk_bayes.engine.jit import inlined, kernel
 from chainrisk_bayes.simulation import layout
-from chainrisk_bayes.simulation.kernel.draws import GOLDEN_GAMMA, Word, choose, draw, mix, standard_normal
+from chainrisk_bayes.simulation.kernel.draws import GOLDEN_GAMMA, Word, choose, draw, mix, pick, standard_normal
 from chainrisk_bayes.simulation.kernel.effects import settle_effect
 from chainrisk_bayes.simulation.kernel.steps import run_step
 from chainrisk_bayes.simulation.records import Code
 
 
 @inlined
-def _draw_contexts(word: Word, contexts: np.ndarray, case_state: np.uint64, run_state: np.uint64) -> None:
+def _draw_covariates(word: Word, code: Code) -> None:
+    for lane in range(layout.LANES):
+        point = pick(word.masks, code.workload)
+        for covariate in range(code.xs.shape[1]):
+            word.latents[code.latents + covariate, lane] = code.xs[point, covariate]
+        slot = code.point_bits
+        while point:
+            word.masks[slot] |= (point & 1) << lane
+            point >>= 1
+            slot += 1
+
+
+@inlined
+def _draw_contexts(word: Word, contexts: np.ndarray, latents: int, case_state: np.uint64, run_state: np.uint64) -> None:
     """Draw latents, conditions and shocks. What the trials of a task share comes from a stream of its own."""
     masks = word.masks
     masks[layout.RANDOM_STATE] = case_state
-    for latent in range(len(word.latents)):
+    for latent in range(latents):
         for lane in range(layout.LANES):
             word.latents[latent, lane] = standard_normal(masks)
     case_state = np.uint64(masks[layout.RANDOM_STATE])
@@ -54,7 +67,7 @@ def run_words(
 ) -> None:
     """Fill a row of `trace` for each word. Its random numbers depend on nothing but `key` and its place.
 
-    `latents` and `at_least` are room to work in.
+    `latents` and `at_least` are room to work in. The last rows of `latents` hold the xs that nodes fix.
     """
     outcome = code.steps[len(code.steps) - 1].base
     for row in range(len(words)):
@@ -67,7 +80,11 @@ def run_words(
 
         case_state = mix(key + np.uint64(place.group) * GOLDEN_GAMMA)
         run_state = mix(case_state + np.uint64(place.trial))
-        _draw_contexts(word, code.contexts, case_state, run_state)
+        if code.xs.shape[1]:
+            masks[layout.RANDOM_STATE] = run_state
+            _draw_covariates(word, code)
+            run_state = np.uint64(masks[layout.RANDOM_STATE])
+        _draw_contexts(word, code.contexts, code.latents, case_state, run_state)
         for fault in range(code.faults):  # A forced draw is used up, but the ledger still names it.
             masks[code.pending + fault] = masks[code.injected + fault]
         _run_steps(word, code, at_least)

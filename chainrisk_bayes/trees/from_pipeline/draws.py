@@ -13,8 +13,10 @@ from chainrisk_bayes.model.chances import (
     Loadings,
     Parameter,
     Shares,
+    Slopes,
     Split,
     contexts_of,
+    covariates_of,
     latents_of,
     narrowed,
 )
@@ -35,6 +37,7 @@ class _Case:
 
     given: tuple[int, ...] = ()
     latents: Mapping[str, Value] = field(default_factory=dict)
+    xs: Mapping[str, float] = field(default_factory=dict)
     suffix: str = ""
     shock_suffix: str = ""
     words: tuple[str, ...] = ()
@@ -47,7 +50,7 @@ class _Case:
 
 
 class _Leaf(NamedTuple):
-    """A chance in one case: its `base`, and its value once the latents have shifted that."""
+    """A chance in one case: its `base`, and its value once latents and covariates have shifted that."""
 
     base: Default | Parameter
     value: Value
@@ -58,6 +61,7 @@ class _ChanceIn(Fold[_Leaf]):
 
     def __init__(self, case: _Case) -> None:
         self.latents = case.latents
+        self.xs = case.xs
 
     def default(self, form: Default) -> _Leaf:
         return _Leaf(form, float(form.value))
@@ -66,7 +70,12 @@ class _ChanceIn(Fold[_Leaf]):
         return _Leaf(form, form.name)
 
     def logit(self, base: Default | Parameter, loadings: Loadings) -> _Leaf:
+        return self.sloped(base, loadings, ())
+
+    def sloped(self, base: Default | Parameter, loadings: Loadings, slopes: Slopes) -> _Leaf:
         terms = [call("mul", loading.name, self.latents[latent]) for latent, loading in loadings]
+        for slope in slopes:
+            terms.append(call("mul", slope.parameter.name, self.xs[slope.covariate] if slope.at is None else slope.at))
         shift = terms[0] if len(terms) == 1 else call("add", *terms)
         return _Leaf(base, call("logistic", self.fold(base).value, shift))
 
@@ -95,6 +104,7 @@ class Draws:
         self.occurrences: dict[str, list[int]] = {}
         self.levelled: set[str] = set()  # The items with an event that counts only at some level.
         self._grids = {name: self._latent(name, levels) for name in model.latents} if levels else {}
+        self._workload = self._points_of_workload()
         self.contexts: dict[str, dict[str, int]] = {}
         for name, context in model.contexts.items():
             self.contexts[name] = self._context(name, context)
@@ -113,6 +123,25 @@ class Draws:
             case _:
                 assert_never(context)
 
+    def _points_of_workload(self) -> list[_Case]:
+        mix = self.model.mix
+        if not mix.names:
+            return []
+        events = [state(f"workload[{label}]", label) for label in mix.labels]
+        parts = self.sketch.choice(_conditional(events, mix.shares))
+        xs = self.model.xs(mix.values)
+        return [
+            _Case((holds,), xs=dict(zip(mix.names, point, strict=True)), suffix=f"[{label}]", words=(label,))
+            for holds, label, point in zip(parts, mix.labels, xs.tolist(), strict=True)
+        ]
+
+    def _over_workload(self, case: _Case) -> Iterator[_Case]:
+        for point in self._workload:
+            given = case.given + point.given
+            yield replace(
+                case, given=given, xs=point.xs, suffix=case.suffix + point.suffix, words=case.words + point.words
+            )
+
     def _latent(self, name: str, levels: int) -> list[tuple[int, float]]:
         values, shares = latent_grid(levels)
         events = [state(f"{name}[{value:+.2f}]", f"{name} is {value:+.2f} sd") for value in values]
@@ -126,7 +155,8 @@ class Draws:
             case, rest = todo.pop()
             contexts = contexts_of(rest)
             if not contexts:
-                yield from ((finer, rest) for finer in self._on_grid(case, latents_of(rest)))
+                for at_point in self._over_workload(case) if covariates_of(rest) else [case]:
+                    yield from ((finer, rest) for finer in self._on_grid(at_point, latents_of(rest)))
                 continue
             context = contexts[0]
             for level, holds in reversed(self.contexts[context].items()):
