@@ -115,6 +115,7 @@ class Pipeline:
         """Return the posterior given ledgers of counts or of runs: paths, data frames, or what `read_ledger` returns.
 
         `draws` is the total over all chains. A progress bar shows in a terminal or notebook unless `progress` is set.
+        The result's `pipeline` states any workload that came from the ledgers.
 
         >>> import chainrisk_bayes as cr
         >>> result = cr.example("tau-airline").fit(cr.example_path("tau-airline.counts.csv"), seed=1)
@@ -124,7 +125,9 @@ class Pipeline:
         need_ledgers(ledgers)
         study = fit_study(self.model, read_evidence(self.model, ledgers), draws, seed, progress)
         warn_of_alarms(study)
-        return Result(self, study)
+        if study.model is self.model:
+            return Result(self, study)
+        return Result(type(self)(replace(study.model, sources={}, edited_from=self.model.origin)), study)
 
     def validate(self, *ledgers: LedgerSource) -> list[str]:
         """Find the mistakes in ledgers without fitting: raise the error that `fit` would, or return the warnings.
@@ -357,8 +360,8 @@ class Pipeline:
     def to_pgmpy(self) -> "DiscreteBayesianNetwork":
         """Return a `DiscreteBayesianNetwork` with the parameters at their prior means.
 
-        It has a variable for the outcome and for each top event, condition, shock and node outside loops. Its
-        ``graph["notes"]`` state the error of a latent's grid, and name each top event whose mean it does not give.
+        It has a variable for the outcome and for each top event, condition, shock, covariate and node outside loops.
+        Its ``graph["notes"]`` state the error of a latent's grid, and name each top event whose mean it does not give.
 
         >>> import chainrisk_bayes as cr
         >>> cr.example("serial").to_pgmpy().get_parents("answer")

@@ -12,6 +12,7 @@ from chainrisk_bayes.analysis.breakdown import breakdown
 from chainrisk_bayes.analysis.checking import retries
 from chainrisk_bayes.analysis.checking.fit_check import check_fit
 from chainrisk_bayes.analysis.checking.suggestion import suggestion
+from chainrisk_bayes.analysis.curve import curve
 from chainrisk_bayes.analysis.decisions.designs import Designs, compare_designs
 from chainrisk_bayes.analysis.decisions.gates.placing import place_gates
 from chainrisk_bayes.analysis.decisions.gates.request import Wanted
@@ -208,6 +209,20 @@ class Result[P: MadeFromModel]:
         {('task', 'routine'): 0.01, ('task', 'unusual'): 0.2}
         """
         return self._analysis(breakdown(self.study, self.study.one_top(top)))
+
+    def curve(self, covariate: str, values: Iterable[float] | None = None, top: str | None = None) -> Analysis:
+        """Return a top event's chance at each of a covariate's `values`, by default over the workload and the ledgers.
+
+        Other covariates keep their workload. A value beyond those in the ledgers is marked `extrapolated`.
+
+        >>> import chainrisk_bayes as cr
+        >>> step = cr.stage("answer", {"base": 0.1, "slopes": {"tokens": 1}})
+        >>> tokens = {"scale": "log", "reference": 1000, "values": {1000: 1}}
+        >>> result = cr.Pipeline(step, covariates={"tokens": tokens}).analyze()
+        >>> result.curve("tokens", values=[1000, 9000]).table["mean"].round(2).tolist()
+        [0.1, 0.5]
+        """
+        return self._analysis(curve(self.study, covariate, values, self.study.one_top(top)))
 
     # Checking
 

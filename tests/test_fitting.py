@@ -362,3 +362,17 @@ def test_hard_posteriors_come_out_right_whatever_the_seed(case):
         for name, right in expected.items():
             for key, slack in {"mean": 0.15, "sd": 0.3, "low": 0.6, "high": 0.8}.items():
                 assert found.loc[name, key] == pytest.approx(right[key], abs=slack * right["sd"]), (seed, name, key)
+
+
+@pytest.mark.parametrize(
+    ("columns", "named"),
+    [
+        (["a.wrong", "b.wrong"], ["`kind: check`", "`recover: unknown` after 'a'", "a.defect, b.defect"]),
+        (["a.defect", "b.wrong"], ["`detect: unknown` and `recover: unknown` on 'a'"]),
+    ],
+)
+def test_an_impossible_row_names_the_key_that_would_allow_it(columns, named):
+    runs = pd.DataFrame([(0, 0), (1, 0), (1, 1), (1, 0), (1, 0)], columns=columns)
+    with pytest.raises(cr.ChainRiskError) as refusal:
+        cr.Pipeline(cr.serial(cr.stage("a", "unknown"), cr.stage("b", "unknown"))).fit(runs)
+    assert all(words in str(refusal.value) for words in [*named, "row 2", "3 runs"])

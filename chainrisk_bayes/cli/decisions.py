@@ -1,5 +1,6 @@
 """The commands that turn a result into a decision."""
 
+import re
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
@@ -193,6 +194,22 @@ def stress(
     """Sweep one or two shares or chances with the design fixed, and find where the target is lost."""
     grids = {name: text and _values(text, "--vary") for name, text in _pairs(vary, "--vary", bare=True).items()}
     show(fitting.result(model).stress(grids, top, target=target), as_json)
+
+
+@command(Job.DECISIONS)
+def curve(
+    model: ModelPath,
+    covariate: Annotated[str, typer.Argument(metavar="COVARIATE", help="A covariate of the model, such as tokens.")],
+    fitting: Fitting,
+    values: Annotated[str | None, typer.Option(help="500,8000 or FROM:TO:COUNT; else the range that is known.")] = None,
+    top: Top = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a top event at each value of a covariate, and say which lie beyond the ledgers."""
+    if values and re.search(r",0\d", values):
+        raise ChainRiskError(f"--values: commas part the values in {values!r}. Write no separator of thousands.")
+    asked = None if values is None else _values(values, "--values")
+    show(fitting.result(model).curve(covariate, asked, top), as_json)
 
 
 @command(Job.DECISIONS)

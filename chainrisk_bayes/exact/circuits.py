@@ -197,7 +197,7 @@ def compile_structure(structure: _Structure) -> Exact:
 
 @functools.lru_cache(maxsize=8)
 def compiled(model: Model) -> Exact:
-    """Return the model's circuit. Models that differ only in their parameters' values and priors, or workloads, share one."""
+    """Return the model's circuit. Models that differ only in values, priors or workload share one."""
     key = (
         _skeleton(tuple(model.nodes.values())),
         _skeleton(tuple(model.contexts.values())),

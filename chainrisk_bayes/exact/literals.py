@@ -61,7 +61,7 @@ def with_their_parents(model: Model, events: Collection[Event]) -> tuple[list[st
 
 
 class Literals:
-    """Gives the chance of each way an event falls. Contexts at `known` levels and covariates at known `xs` need no scenario."""
+    """Gives the chance of each way an event falls. `known` levels and covariates' `xs` need no scenario."""
 
     def __init__(
         self,

@@ -27,7 +27,7 @@ def node_columns(model: Model, runs: Runs) -> dict[Fact, list[str]]:
     """Group a ledger's columns by node, each numbered attempt apart, under the fact that the node ran."""
     groups: dict[Fact, list[str]] = {}
     for name in runs.columns:
-        if name in ("outcome", "injected") or name in model.contexts:
+        if name in ("outcome", "injected") or name in model.circumstances:
             continue
         fact = parse_fact(model, name, columns=True)
         if fact.node is not None:

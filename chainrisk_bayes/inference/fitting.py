@@ -28,6 +28,7 @@ from chainrisk_bayes.inference.priors import (
 from chainrisk_bayes.inference.refutation import check_fixed_numbers
 from chainrisk_bayes.inference.sampling import Derived, Sample, Sampler
 from chainrisk_bayes.inference.selected import run_ledgers
+from chainrisk_bayes.inference.workload import covariate_ranges
 from chainrisk_bayes.ledger.evidence import EMPTY, Evidence
 from chainrisk_bayes.model.chances import Parameter, Pooled
 from chainrisk_bayes.model.description import Model
@@ -46,7 +47,7 @@ def fit(model: Model, evidence: Sequence[Evidence], draws: int, seed: int, progr
     for ledger in evidence:
         notices += ledger.notices
     notices += unlearnt_notices(model, posterior)
-    return replace(posterior, notices=notices)
+    return replace(posterior, notices=notices, ranges=covariate_ranges(model, evidence))
 
 
 def sorted_evidence(model: Model, evidence: Sequence[Evidence]) -> tuple[Totals, Likelihood | None]:

@@ -13,8 +13,9 @@ from chainrisk_bayes.exact.literals import context_event
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
 from chainrisk_bayes.inference.blanks import empty_rows, settle_blanks
 from chainrisk_bayes.inference.counts import Term
+from chainrisk_bayes.inference.impossible_rows import refuse_impossible
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, evaluate
-from chainrisk_bayes.inference.possibility import possible, refuse_impossible
+from chainrisk_bayes.inference.possibility import possible
 from chainrisk_bayes.inference.rows import RowLogic
 from chainrisk_bayes.inference.units import compile_units
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
@@ -226,7 +227,11 @@ class Likelihood:
                 continue
             self.notices.append(_selection_notice(runs))
             patterns = start + np.arange(len(runs.counts))
-            cells = np.where(np.isin(list(self.columns), [*runs.given, "injected"]), self.cells[patterns], EMPTY)
+            cells = np.where(
+                np.isin(list(self.columns), [*runs.given, "injected", *self.model.free_covariates]),
+                self.cells[patterns],
+                EMPTY,
+            )
             parts.append(_Selecting(cells, -runs.counts, patterns))
             further_trials = runs.counts - _independent_units(runs.cases, runs.counts)
             further = further_trials > 0
@@ -235,12 +240,12 @@ class Likelihood:
         return _Selecting(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _check(self) -> None:
-        refuse_impossible(self._logic, self.cells, self.where)
+        refuse_impossible(self._logic, self.cells, self.counts, self.where)
         before = self.cells.copy()
         for runs, start in zip(self.ledgers, self._starts, strict=False):
             self.notices += settle_blanks(self._logic, runs, self.cells[start : start + len(runs.counts)])
         if (before != self.cells).any():
-            refuse_impossible(self._logic, self.cells, self.where, "Empty cells were read as `skipped`. ")
+            refuse_impossible(self._logic, self.cells, self.counts, self.where, "Empty cells were read as `skipped`. ")
 
     def _share_conditions(self) -> None:
         """Give every trial of a task the levels that any of them shows."""

@@ -74,7 +74,7 @@ def observations_of(
             observations.append(Observation(column, [_answer(network, questions[name], judged, column)], _NO_YES))
         elif name == "outcome":
             observations.append(Observation(column, [judged()], values))
-        elif name != "injected" and name not in network.model.contexts:
+        elif name != "injected" and name not in network.model.circumstances:
             fact = parse_fact(network.model, name, columns=True)
             observations += _of_fact(network, fact, column, values)
     return observations

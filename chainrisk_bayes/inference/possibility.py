@@ -1,19 +1,14 @@
-"""Which rows a model can produce at all, and the error that names those that it cannot."""
-
-from collections.abc import Callable
+"""Which rows a model can produce at all."""
 
 import numpy as np
 
 from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE
 from chainrisk_bayes.engine.jit import kernel
-from chainrisk_bayes.errors import LedgerError, LimitError, listed, together
+from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
 from chainrisk_bayes.exact.summation import MOST_ENUMERATED
 from chainrisk_bayes.inference.rows import RowLogic
-from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.model.chances import Fixed
-
-_ROWS_EXPLAINED = 5
 
 
 def hidden_contexts(logic: RowLogic, cells: np.ndarray) -> list[str]:
@@ -67,39 +62,3 @@ def _in_any_scenario(
         for i in range(len(outputs)):
             ever[i] |= positive[outputs[i]]
     return ever
-
-
-def refuse_impossible(logic: RowLogic, cells: np.ndarray, where: Callable[[int], str], advice: str = "") -> None:
-    """Raise an error that names the rows that the model cannot produce, and the fewest cells that conflict in each."""
-    impossible = np.flatnonzero(~possible(logic, cells)).tolist()
-    if not impossible:
-        return
-    problems = [
-        f"{where(row)}: no run of this model has {_conflict(logic, cells[row])}."
-        for row in impossible[:_ROWS_EXPLAINED]
-    ]
-    if rest := impossible[_ROWS_EXPLAINED:]:
-        problems.append(f"{len(rest):,} more kinds of row are impossible too, such as {where(rest[0])}.")
-    heading = "The ledger" if len(problems) > 1 else ""
-    raise LedgerError(
-        f"{together(problems, heading)}\n{advice}Correct the cells, or let the model "
-        "produce them: a chance that is left out, or fixed at 0 or 1, may need a prior such as `unknown`."
-    )
-
-
-def _conflict(logic: RowLogic, row: np.ndarray) -> str:
-    """Empty each cell without which the row is still impossible, and describe those that are left."""
-    row = row.copy()
-    for column in np.flatnonzero(row != EMPTY):
-        code = row[column]
-        row[column] = EMPTY
-        too_open = count_levels(logic.model, logic.hidden(row[None])) > MOST_ENUMERATED
-        if too_open or possible(logic, row[None])[0]:
-            row[column] = code
-    cells = []
-    for (name, values), code in zip(logic.columns.items(), row.tolist(), strict=True):
-        if code == SKIPPED:
-            cells.append(f"{name} = skipped")
-        elif code != EMPTY:
-            cells.append(f"{name} = {values[code]}")
-    return " with ".join(cells)

@@ -19,7 +19,8 @@ class Posterior:
     distribution names of the libraries that sampled.
 
     Draws that come from the fit of another design name its ledgers in `carried_from`, and keep in `durations` what
-    those held on each latency: the number, sum and sum of squares of log seconds.
+    those held on each latency: the number, sum and sum of squares of log seconds. `ranges` has the least and
+    the greatest value of each covariate in the ledgers.
 
     A result from before ledgers had a count of their own `keeps_figures`: its headlines stay the model's, as saved.
     """
@@ -43,6 +44,7 @@ class Posterior:
     carried_from: list[str] = field(default_factory=list)
     durations: dict[str, list[float]] = field(default_factory=dict)
     keeps_figures: bool = False
+    ranges: dict[str, list[float]] = field(default_factory=dict)
 
 
 def chains_for(draws: int) -> int:

@@ -24,6 +24,7 @@ from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Scratch, Units, evaluate
 from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, draw_parameters, share_groups
 from chainrisk_bayes.inference.sampling import Sampler
+from chainrisk_bayes.inference.workload import with_workload
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Normal, Parameter, Pooled
 from chainrisk_bayes.model.description import OUTCOMES, Model
@@ -78,6 +79,7 @@ def _compiled(op: LogChance, **_: object) -> Callable[[np.ndarray], tuple[np.nda
 
 
 def to_pymc(model: Model, evidence: Sequence[Evidence]) -> pm.Model:
+    model = with_workload(model, evidence)
     totals, likelihood = sorted_evidence(model, evidence)
     starts = _starts(model, totals, likelihood) if likelihood else {}
     exact = compiled(model)

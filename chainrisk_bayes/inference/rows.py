@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder
+from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder, Constant
 from chainrisk_bayes.exact.circuits import draws_in
 from chainrisk_bayes.exact.diagram import Exit, StateDiagram, build_diagram
 from chainrisk_bayes.exact.facts import Facts
@@ -20,7 +20,10 @@ from chainrisk_bayes.exact.network import Branch, Event
 from chainrisk_bayes.exact.scenarios import shocks_to_carry
 from chainrisk_bayes.inference.observations import IGNORED, Observation, observations_of
 from chainrisk_bayes.ledger.counted import Question
+from chainrisk_bayes.ledger.covariates import numbers_of
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
+from chainrisk_bayes.model.chances import covariates_of
+from chainrisk_bayes.model.covariates import MIX
 from chainrisk_bayes.model.description import Model
 
 _FEW_ROWS = 8
@@ -38,6 +41,7 @@ class _Given(NamedTuple):
     codes: tuple[int, ...]  # One for each of the layer's observations.
     levels: tuple[tuple[str, str], ...]  # By context.
     injected: str | None
+    xs: tuple[tuple[str, float], ...]  # By covariate.
 
 
 class _Demand(NamedTuple):
@@ -115,7 +119,10 @@ class RowLogic:
         behind, self.latents = with_their_parents(model, [*draws_in([diagram]), *observed])
         self.contexts = [name for name in model.contexts if name in behind or name in columns]
 
-        self._literals = functools.cache(lambda levels, injected: Literals(self.builder, dict(levels), injected))
+        self._literals = functools.cache(
+            lambda levels, injected, xs: Literals(self.builder, dict(levels), injected, xs=dict(xs))
+        )
+        self._x_codes = {0.0: 0}  # A code for each x that a row has had.
         self._moves = functools.cache(self._layer_moves)
 
     def _place_observations(self) -> tuple[list[list[int]], np.ndarray]:
@@ -138,8 +145,38 @@ class RowLogic:
 
         return sorted(filter(is_hidden, self.contexts), key=lambda name: name in self.model.shocks)
 
+    def of_trials(self, cells: np.ndarray, contexts: Iterable[str], hidden: Sequence[str]) -> np.ndarray:
+        """Return the chance of each row's cells and these contexts, given its covariates.
+
+        An empty covariate is averaged over the workload here, and not by scenarios, which all rows would pay for.
+        """
+        names = self.model.free_covariates
+        if not names:
+            return self.multiplied(self.of_runs(cells), self.of_contexts(cells, contexts, hidden))
+        values = np.full((len(cells), len(names)), np.nan)
+        for column, name in enumerate(names):
+            if name in self.columns:
+                values[:, column] = numbers_of(self.columns[name])[cells[:, self.position[name]]]
+        sources, values, shares = self.model.mix.completed(values)
+        xs = self.model.xs(values)
+        codes = [self._x_codes.setdefault(x, len(self._x_codes)) for x in xs.ravel().tolist()]
+        rows = np.column_stack([cells[sources], np.array(codes, np.int64).reshape(xs.shape)])
+        chances = self.multiplied(self.of_runs(rows), self.of_contexts(rows, contexts, hidden))
+        parts: list[dict[int, float]] = [{} for _ in cells]
+        for source, chance, share in zip(sources.tolist(), chances.tolist(), shares.tolist(), strict=True):
+            parts[source][chance] = parts[source].get(chance, 0.0) + share
+        return np.array([self._average(part) for part in parts], np.int64)
+
+    def _average(self, shares: Mapping[int, float]) -> int:
+        if len(shares) == 1:
+            return next(iter(shares))
+        return self.builder.dot((value, self.builder.setting(Constant(share))) for value, share in shares.items())
+
     def of_runs(self, cells: np.ndarray) -> np.ndarray:
-        """Return the chance of each row's cells, given the scenario and the contexts that the row names."""
+        """Return the chance of each row's cells, given the scenario and the contexts that the row names.
+
+        After its cells, a row may have the code of each free covariate's x. Without those, each x is 0.
+        """
         by_layer = []
         for numbers, events in zip(self._observed_in, self._events, strict=True):
             columns = [self._observations[number].column for number in numbers]
@@ -153,7 +190,7 @@ class RowLogic:
         """Return the chance that these contexts are as the scenario has them, and as each row says."""
 
         def times_chance(name: str, product: int, given: _Given) -> int:
-            literals = self._literals(given.levels, given.injected)
+            literals = self._literals(given.levels, given.injected, given.xs)
             chance = literals.scenario_chance(self.model, name)
             if name in hidden and name in literals.known:
                 chance = self.builder.pair(chance, self.builder.setting((name, literals.known[name])))
@@ -177,14 +214,23 @@ class RowLogic:
         recorded = sorted(behind & self.position.keys())
         context_columns = [self.position[name] for name in recorded]
         part = np.column_stack([cells[:, columns + context_columns], self._injections(cells, events)])
-        first, which = distinct_rows(part)
+        covariates = sorted({name for event in events for name in covariates_of(event.form)}) if MIX in behind else []
+        x_codes = self._x_columns(cells, covariates)
+        first, which = distinct_rows(np.column_stack([part, x_codes]) if covariates else part)
+        x_of_code = list(self._x_codes)
         distinct = []
-        for *codes, injection in part[first].tolist():
+        for (*codes, injection), of_xs in zip(part[first].tolist(), x_codes[first].tolist(), strict=True):
+            xs = tuple((name, x_of_code[code]) for name, code in zip(covariates, of_xs, strict=True))
             context_codes = zip(recorded, codes[len(columns) :], strict=True)
             levels = tuple((name, self.model.levels(name)[code]) for name, code in context_codes if code >= 0)
             injected = None if injection == EMPTY else self._faults[injection]
-            distinct.append(_Given(tuple(codes[: len(columns)]), levels, injected))
+            distinct.append(_Given(tuple(codes[: len(columns)]), levels, injected, xs))
         return _ByRow(which, distinct)
+
+    def _x_columns(self, cells: np.ndarray, covariates: Sequence[str]) -> np.ndarray:
+        if cells.shape[1] == len(self.columns):
+            return np.zeros((len(cells), len(covariates)), np.int64)
+        return cells[:, [len(self.columns) + self.model.free_covariates.index(name) for name in covariates]]
 
     def _injections(self, cells: np.ndarray, events: Collection[Event]) -> np.ndarray:
         """Return each row's injected fault, or `EMPTY` unless it forces one of these events."""
@@ -253,7 +299,7 @@ class RowLogic:
                     executions[number] = count
             return exit_.state, tuple(sorted(executions.items()))
 
-        literals = self._literals(given.levels, given.injected)
+        literals = self._literals(given.levels, given.injected, given.xs)
         moves: _Moves = {}
         for source, chances in enumerate(self._layers[layer].weights(self.builder, literals, reached)):
             for (state, still_pending), chance in chances.items():

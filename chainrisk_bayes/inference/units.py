@@ -50,7 +50,7 @@ def compile_units(logic: RowLogic, cells: np.ndarray, counts: np.ndarray, cases:
     hidden = hidden_contexts(logic, rows)
     shocks = [name for name in logic.contexts if name in logic.model.shocks]
     conditions = [name for name in logic.contexts if name in logic.model.conditions]
-    trial_chance = logic.multiplied(logic.of_runs(rows), logic.of_contexts(rows, shocks, hidden))
+    trial_chance = logic.of_trials(rows, shocks, hidden)
     task_chance = logic.of_contexts(rows, conditions, hidden)
 
     units = _UnitList()

@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 from chainrisk_bayes.errors import ModelError
-from chainrisk_bayes.model.chances import By, ByAttempt, Chance, Loadings, Logit, Parameter, narrowed
+from chainrisk_bayes.model.chances import By, ByAttempt, Chance, Logit, Parameter, Sloped, narrowed, slopes_of
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS, Fact, Model, When, facts_of
 from chainrisk_bayes.model.facts import parse_fact
 
@@ -35,12 +36,13 @@ class Happening:
 
 @dataclass(frozen=True)
 class MeanChance:
-    """One draw with this chance, on a task that is picked at random."""
+    """One draw with this chance, on a task that is picked at random from the workload."""
 
     form: Chance
 
 
 type Question = Ending | Happening | MeanChance
+type _Layers = tuple[Logit | Sloped, ...]
 type Counted = Parameter | Question
 
 
@@ -120,17 +122,36 @@ def first_attempt(model: Model, node: str) -> str:
 
 
 @functools.lru_cache(maxsize=8)
-def loaded_chances(model: Model) -> Mapping[str, Logit]:
-    """Return each chance that has loadings, by the names that it would have without them."""
+def loaded_chances(model: Model) -> Mapping[str, Chance]:
+    """Return each chance that has loadings or slopes, by the names that it would have without them."""
     loaded = {}
+    meanings: dict[str, set[Chance]] = {}
     for place, form in _chances(model):
         for name, base, layers in _leaves(place, form, ()):
             if not layers:
                 continue
-            loaded[name] = Logit(base, sum(layers, ()))
-            if base.name.count(".base") == len(layers):  # Its name under a component, or under `parameters`.
-                loaded.setdefault(base.name.replace(".base", ""), loaded[name])
-    return loaded
+            loaded[name] = _around(base, layers)
+            if _is_written_within(base, layers):  # Then it has a name under a component, or under `parameters`.
+                shared = base.name.replace(".base", "")
+                loaded.setdefault(shared, loaded[name])
+                meanings.setdefault(shared, set()).add(loaded[name])
+    # Where its nodes differ in their `at`, a shared name stands for no one chance.
+    unlike = {name for name, forms in meanings.items() if len({tuple(slopes_of(form)) for form in forms}) > 1}
+    unlike.difference_update(place for place, _ in _chances(model))
+    return {name: form for name, form in loaded.items() if name not in unlike}
+
+
+def _is_written_within(base: Parameter, layers: _Layers) -> bool:
+    """Each `base` that is written adds that word to the name. Loadings and slopes can stand beside the same one."""
+    pairs = sum(isinstance(outer, Logit) and isinstance(inner, Sloped) for outer, inner in pairwise(layers))
+    return len(layers) - pairs <= base.name.count(".base") <= len(layers)
+
+
+def _around(base: Parameter, layers: _Layers) -> Chance:
+    loadings = tuple(loading for layer in layers if isinstance(layer, Logit) for loading in layer.loadings)
+    slopes = tuple(slope for layer in layers if isinstance(layer, Sloped) for slope in layer.slopes)
+    form = Sloped(base, slopes) if slopes else base
+    return Logit(form, loadings) if loadings else form
 
 
 def _chances(model: Model) -> Iterator[tuple[str, Chance]]:
@@ -142,15 +163,15 @@ def _chances(model: Model) -> Iterator[tuple[str, Chance]]:
         yield from ((f"judge.{key}", form) for key, form in vars(model.judge).items())
 
 
-def _leaves(
-    name: str, form: Chance, layers: tuple[Loadings, ...]
-) -> Iterator[tuple[str, Parameter, tuple[Loadings, ...]]]:
-    """Yield each parameter that is a chance, with its place and the loadings of each form around it."""
+def _leaves(name: str, form: Chance, layers: _Layers) -> Iterator[tuple[str, Parameter, _Layers]]:
+    """Yield each parameter that is a chance, with its place and the forms around it that shift it."""
     match form:
         case Parameter():
             yield name, form, layers
         case Logit():
-            yield from _leaves(name, form.base, (*layers, form.loadings))
+            yield from _leaves(name, form.base, (*layers, form))
+        case Sloped():
+            yield from _leaves(name, form.base, (*layers, form))
         case By():
             for level, value in form.values:
                 yield from _leaves(f"{name}[{level}]", value, layers)

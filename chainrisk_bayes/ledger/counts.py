@@ -22,7 +22,7 @@ from chainrisk_bayes.ledger.samples import samples_of
 from chainrisk_bayes.ledger.spelling import MOST_RUNS
 from chainrisk_bayes.ledger.tables import ROW, SIZE, row_prefix
 from chainrisk_bayes.ledger.times import times
-from chainrisk_bayes.model.chances import Dirichlet, Parameter
+from chainrisk_bayes.model.chances import Dirichlet, Parameter, base_of, slopes_of
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 
@@ -210,13 +210,14 @@ def _sharing_problems(model: Model, written: Sequence[_Row], counts: Counts) -> 
 
 def _reading_notices(model: Model, totals: Totals, bare_in_loops: Sequence[str]) -> Iterator[Notice]:
     """Yield a warning for each kind of name whose meaning is seldom what was counted."""
-    for chance, form in {form.base: (name, form) for name, form in loaded_chances(model).items()}.values():
-        if isinstance(form.base, Parameter) and form.base.name in totals:
+    for base, (chance, form) in {base_of(form): (name, form) for name, form in loaded_chances(model).items()}.items():
+        if isinstance(base, Parameter) and base.name in totals:
+            task = "a task with each covariate at its `reference`" if slopes_of(form) else "a median task"
             text = (
-                f"{form.base.name} is the chance on a median task, and so its counts are taken to come from such tasks "
-                f"alone. For counts over all tasks, write {chance}."
+                f"{base.name} is the chance on {task}, and so its counts are taken to come from such tasks alone. For "
+                f"counts over all tasks, write {chance}."
             )
-            yield notice("counts_on_median_task", text, [form.base.name])
+            yield notice("counts_on_median_task", text, [base.name])
     for node in dict.fromkeys(bare_in_loops):
         text = (
             f"{node} is in a loop, so its counts speak of the last attempt in each run. For first attempts, or for a "

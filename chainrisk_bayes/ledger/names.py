@@ -45,7 +45,7 @@ def can_skip(model: Model) -> bool:
 
 def node_word(model: Model, name: str) -> str | None:
     """Return what a matched column says of its node, or None for a column about the whole run."""
-    if name in RUN_COLUMNS or name in model.contexts:
+    if name in RUN_COLUMNS or name in model.circumstances:
         return None
     return split(name)[1]
 
@@ -75,7 +75,9 @@ def match(model: Model, part: Part, by: Collection[str] = ()) -> Matched:
             f"columns={{{outcome.header!r}: {{'outcome': {{1: 'correct', 0: 'wrong'}}}}}}."
         )
     is_timed = any(column.name in timed_columns(model) for column in part.columns)
-    if not problems and not is_timed and matched.columns.keys() <= NO_EVIDENCE_ALONE:
+    # Covariates alone give a workload, but beside unknown columns the evidence is likely to be among those.
+    no_evidence = NO_EVIDENCE_ALONE.union(model.free_covariates if matched.unused else ())
+    if not problems and not is_timed and matched.columns.keys() <= no_evidence:
         problems.append(
             f"none of its columns ({listed(matched.unused) or 'none that holds evidence'}) is known to this model. Map "
             f"them in `columns` to such names as {listed(_known_columns(model), 6)}. A counts ledger has the columns "
@@ -88,7 +90,7 @@ def match(model: Model, part: Part, by: Collection[str] = ()) -> Matched:
 
 def _match_known(model: Model, columns: Iterable[Column], matched: Matched, problems: list[str]) -> list[Column]:
     """Add the columns that the model has a name for to `matched`, and return the others."""
-    run_names = Vocabulary(dict.fromkeys((*model.contexts, *RUN_COLUMNS)))
+    run_names = Vocabulary(dict.fromkeys((*model.circumstances, *RUN_COLUMNS)))
     nodes = Vocabulary(model.nodes)
     unknown = []
     for column in columns:
@@ -142,7 +144,7 @@ def _unknown_problem(model: Model, column: Column, matched: Matched) -> str | No
 
 
 def _known_columns(model: Model) -> list[str]:
-    names = ["outcome", *model.contexts]
+    names = ["outcome", *model.circumstances]
     for node in model.nodes.values():
         names += [f"{node.name}.{fact}" for fact in node.facts if fact != "ran"]
     return names

@@ -28,7 +28,7 @@ OTHER_FACTS = {
 
 def near_miss(model: Model, header: str, present: Collection[str]) -> str | None:
     """Return the known name, absent from the ledger, that a header was probably meant to be."""
-    names = [name for name in (*RUN_COLUMNS, *model.contexts) if is_near(header, name)]
+    names = [name for name in (*RUN_COLUMNS, *model.circumstances) if is_near(header, name)]
     if _letters(header) in OTHER_WORDS:
         names.append(OTHER_WORDS[_letters(header)])
     names += _near_node_columns(model, header)

@@ -29,8 +29,11 @@ def counts_once(ledgers: Tables, model: Model | None) -> tuple[Tables, list[Noti
     return _by_ledger(ledgers, remaining), notices
 
 
-def runs_once(ledgers: Tables, names: Collection[str]) -> tuple[Tables, list[Notice]]:
-    """Return tables of runs without any repeat. `names` are the user's own columns that are evidence."""
+def runs_once(ledgers: Tables, names: Collection[str], binned: Collection[str] = ()) -> tuple[Tables, list[Notice]]:
+    """Return tables of runs without any repeat. `names` are the user's own columns that are evidence.
+
+    A reduced ledger has other values than its source in those that are `binned`.
+    """
     notices = []
     parts = []
     for part in _flat(ledgers):
@@ -41,7 +44,7 @@ def runs_once(ledgers: Tables, names: Collection[str]) -> tuple[Tables, list[Not
     remaining, overlapping = each_export_once(parts, names)
     ledgers = _by_ledger(ledgers, remaining)
     ledger_of = [number for number, tables in enumerate(ledgers) for _ in tables]
-    remaining, reduced = without_reductions(_flat(ledgers), ledger_of, names)
+    remaining, reduced = without_reductions(_flat(ledgers), ledger_of, [name for name in names if name not in binned])
     return _by_ledger(ledgers, remaining), [*notices, *overlapping, *reduced]
 
 

@@ -84,6 +84,8 @@ class ParameterFinder:
             is_defect = model and key == "error" and node in model.nodes
             whole = f"{first_attempt(model, node)}.defect over all its work" if model and is_defect else "a run ledger"
             raise Unreadable(f"is not one number in this model. Give counts for {listed(parts)}, or {whole}.")
+        if model and f"{written}.base" in self._parameters:
+            raise Unreadable("differs from node to node by their `at`. Give counts for each node under its own name.")
         if model and written in members_of(model.nodes):
             nodes = listed(node.name for node in members_of(model.nodes)[written])
             raise Unreadable(f"is a component. Name one of its chances, or one of its nodes: {nodes}.")

@@ -117,7 +117,9 @@ def _all_columns(parts: Sequence[Runs]) -> dict[str, tuple[str, ...]]:
     columns: dict[str, tuple[str, ...]] = {}
     for part in parts:
         for name, values in part.columns.items():
-            columns[name] = max(columns.get(name, ()), values, key=len)  # Only attempts differ, in how far they go.
+            known = columns.setdefault(name, values)
+            if known != values:  # Only numbers differ: attempts and covariates.
+                columns[name] = tuple(sorted({*known, *values}, key=float))
     return dict(sorted(columns.items()))
 
 
@@ -125,8 +127,17 @@ def _all_cells(parts: Sequence[Runs], columns: Mapping[str, tuple[str, ...]]) ->
     pattern_count = sum(len(part.counts) for part in parts)
     cells = np.full((pattern_count, len(columns)), EMPTY, code_type(columns.values()), order="F")
     for position, name in enumerate(columns):
-        cells[:, position] = np.concatenate([part.column(name) for part in parts])
+        cells[:, position] = np.concatenate([_recoded(part, name, columns[name]) for part in parts])
     return cells
+
+
+def _recoded(runs: Runs, name: str, values: tuple[str, ...]) -> np.ndarray:
+    own = runs.columns.get(name, values)
+    if own == values:
+        return runs.column(name)
+    code_of = {value: code for code, value in enumerate(values)}
+    # The two marks are -2 and -1, so they index the last two entries.
+    return np.array([*(code_of[value] for value in own), SKIPPED, EMPTY])[runs.column(name)]
 
 
 def _all_cases(parts: Sequence[Runs]) -> tuple[tuple[str, ...], np.ndarray]:

@@ -13,6 +13,7 @@ from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.guard.inputs import Input, inputs_of
 from chainrisk_bayes.ledger.blocks import coarsened
 from chainrisk_bayes.ledger.counts import is_counts, read_counts
+from chainrisk_bayes.ledger.covariates import with_few_values
 from chainrisk_bayes.ledger.evidence import FILE, TIME, Counts, Evidence, Runs, case_digests, stratum_series
 from chainrisk_bayes.ledger.mapping import Column, Part, bind, read_mapping
 from chainrisk_bayes.ledger.names import nodes_with_facts
@@ -83,7 +84,7 @@ class OpenedLedger:
             counts = read_counts(self.name, once.parts, model.parameters, model.aliases, model)
             return once.told_in(counts)
         parts = once.parts
-        runs = _with_few_strata(self._merged_runs(model, parts, by), by)
+        runs = with_few_values(model, _with_few_strata(self._merged_runs(model, parts, by), by))
         if not len(runs.counts):
             raise LedgerError(f"{self.name} has no runs.")
         if not runs.columns and not runs.durations and runs.strata.keys().isdisjoint(TIMED_FACTS):
@@ -253,14 +254,14 @@ def _counted_once(
     ledgers: Sequence[OpenedLedger], model: Model | None, names: Sequence[str]
 ) -> list[OpenedLedger | None]:
     """Return each ledger with a row for each run and no repeat, or None if others have all its runs."""
-    names = [*names, *(model.contexts if model else ())]
+    names = [*names, *(model.circumstances if model else ())]
     distinct, notices = sources_once([ledger.parts for ledger in ledgers], names)
     wide = []
     for ledger, parts in zip(ledgers, distinct, strict=True):
         tables, repeats = replace(ledger, parts=tuple(parts)).widened(model) if parts else ((), [])
         wide.append(tables if ledger.kind == "runs" else ())
         notices += repeats
-    of_runs, repeats = runs_once(wide, names)
+    of_runs, repeats = runs_once(wide, names, binned=model.free_covariates if model else ())
     notices += repeats
     of_counts, repeats = counts_once(
         [parts if ledger.kind == "counts" else () for ledger, parts in zip(ledgers, distinct, strict=True)], model

@@ -8,6 +8,7 @@ import polars as pl
 from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.codes import coding_of
+from chainrisk_bayes.ledger.covariates import read_covariate
 from chainrisk_bayes.ledger.durations import read_durations
 from chainrisk_bayes.ledger.evidence import EMPTY, Runs, unused_columns
 from chainrisk_bayes.ledger.grouping import distinct_rows
@@ -38,7 +39,7 @@ def read_runs(model: Model, part: Part, *, by: Sequence[str], blank: str | None,
     decoder = Decoder(table, rows)
     repeats = decoder.repeats(discrete.pop("count", None)).to_numpy()
     case_column = discrete.pop("case", None)
-    values, cells = _coded_cells(model, decoder, discrete, is_counted=repeats > 0)
+    values, cells = _coded_cells(model, decoder, discrete, repeats.astype(float) * rows[SIZE].to_numpy())
     cases = decoder.labels(case_column) if case_column else decoder.empty(pl.String)
     strata = {name: _stratum(decoder, column) for name, column in stratum_columns.items()}
     kept_strata, strata_notices = kept.read(decoder)
@@ -90,17 +91,22 @@ def _rows_of_runs(table: SourceTable, rows: pl.DataFrame, *, keep_empty: bool) -
 
 
 def _coded_cells(
-    model: Model, decoder: Decoder, columns: Mapping[str, Column], is_counted: np.ndarray
+    model: Model, decoder: Decoder, columns: Mapping[str, Column], runs: np.ndarray
 ) -> tuple[dict[str, tuple[str, ...]], np.ndarray]:
-    """Return the values and the codes of the columns that are filled in a row that counts."""
+    """Return the values and the codes of the columns that are filled in a row that stands for any `runs`."""
+    is_counted = runs > 0
     values = {}
     codes = {}
     for name, column in columns.items():
-        coding = coding_of(model, name)
-        column_codes = decoder.decode(column, coding.read, pl.Int32).fill_null(EMPTY).to_numpy()
+        words: tuple[str, ...] | None
+        if name in model.free_covariates:
+            words, column_codes = read_covariate(decoder, column, model.covariates[name], runs)
+        else:
+            words, read = coding_of(model, name)
+            column_codes = decoder.decode(column, read, pl.Int32).fill_null(EMPTY).to_numpy()
         if not ((column_codes != EMPTY) & is_counted).any():
             continue
-        values[name] = coding.values or _numbers_up_to(column_codes[is_counted].max())
+        values[name] = words or _numbers_up_to(column_codes[is_counted].max())
         codes[name] = column_codes.astype(code_type([values[name]]))
     cells = np.empty((decoder.rows.height, len(values)), code_type(values.values()), order="F")
     for position, name in enumerate(values):

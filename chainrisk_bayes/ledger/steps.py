@@ -118,7 +118,7 @@ def _run_word(text: str | None) -> str | None:
 
 def _near_miss(name: str, present: Collection[str], model: Model | None) -> str | None:
     """Return the absent column of a step that an unknown one was probably meant to be."""
-    if name in WORDS or (model and name in model.contexts):
+    if name in WORDS or (model and name in model.circumstances):
         return None
     synonym = OTHER_FACTS.get(fold(name))
     absent = [word for word in (*STEP_COLUMNS, "attempt") if word not in present]

@@ -11,7 +11,7 @@ from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.ledger.codes import forced_draws
 from chainrisk_bayes.ledger.counted import first_attempt, loaded_chances
 from chainrisk_bayes.ledger.writing import write_table, write_text, write_workbook
-from chainrisk_bayes.model.chances import NEVER, Logit, Parameter
+from chainrisk_bayes.model.chances import NEVER, Parameter, base_of
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, Model, Node
 
 RUNS_ADVICE = (
@@ -95,13 +95,11 @@ def _counts_template(model: Model) -> _Template:
 
 def _countable(model: Model) -> list[str]:
     """Return a row for each uncertain chance. A node's defects, which people can count, stand for its `error`."""
-    mean_of = {form.base: name for name, form in loaded_chances(model).items()}
+    mean_of = {base_of(form): name for name, form in loaded_chances(model).items()}
     defects = []
     errors = set()
     for name, node in model.nodes.items():
-        error = node.error
-        while isinstance(error, Logit):
-            error = error.base
+        error = base_of(node.error)
         if isinstance(error, Parameter) and error.uncertain:
             defects.append(f"{first_attempt(model, name)}.defect")
             errors.add(error)
@@ -125,6 +123,9 @@ def _run_entries(model: Model) -> Iterator[_Entry]:
     yield _Entry("outcome", listed(OUTCOMES), "How the run ended.")
     for name, condition in model.conditions.items():
         yield _Entry(name, listed(condition.levels), "The run's level of this condition.")
+    for name in model.free_covariates:
+        cells = "a number above 0" if model.covariates[name].is_log else "a number"
+        yield _Entry(name, cells, "The run's value of this covariate, with no unit.")
     for name in model.shocks:
         yield _Entry(name, YES_NO, "Was this shock active? Leave it empty if nobody knows.")
     if any(node.is_effect for node in model.nodes.values()):

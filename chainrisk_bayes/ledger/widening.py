@@ -106,7 +106,7 @@ def _run_columns(name: str, rows: pl.DataFrame, model: Model | None) -> pl.DataF
 
     A run's time is its earliest. Any other column that varies within a run is emptied, or refused if a fit needs it.
     """
-    contexts = model.contexts if model else ()
+    contexts = model.circumstances if model else ()
     needed = {fold(word) for word in (*RUN_COLUMNS, *contexts)}
     titles = [title for title in rows.columns if title.startswith(RUN_PREFIX)]
     keyed = rows.select("run", ROW, TABLE, *(rows[title].alias(key(position)) for position, title in enumerate(titles)))

@@ -373,6 +373,11 @@ def latents_of(form: Form | None) -> list[str]:
     return list(dict.fromkeys(latent for logit in logits for latent, _ in logit.loadings))
 
 
+def base_of(chance: Chance) -> Chance:
+    """Return a chance without the loadings and slopes around it."""
+    return base_of(chance.base) if isinstance(chance, Logit | Sloped) else chance
+
+
 def slopes_of(form: Form | None) -> list[Slope]:
     return [slope for part in parts(form) if isinstance(part, Sloped) for slope in part.slopes]
 

@@ -6,9 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-MIX = (
-    "[workload]"  # Stands among conditions and shocks for the draw of a run's covariates. No user's name has brackets.
-)
+MIX = "[workload]"  # The draw of a run's covariates, among conditions and shocks. No user's name has brackets.
 
 
 @dataclass(frozen=True)

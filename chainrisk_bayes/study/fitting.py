@@ -9,6 +9,7 @@ from chainrisk_bayes.arguments import DRAWS, checked_draws, checked_seed
 from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, LedgerError
 from chainrisk_bayes.inference.fitting import fit, sorted_evidence
 from chainrisk_bayes.inference.priors import draw_parameters
+from chainrisk_bayes.inference.workload import with_workload
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.ledger.reading import LedgerSource, open_together
 from chainrisk_bayes.model.description import Model
@@ -33,7 +34,7 @@ def read_evidence(model: Model, ledgers: Sequence[LedgerSource | Evidence]) -> l
 
 def check_evidence(model: Model, evidence: Sequence[Evidence]) -> list[Notice]:
     """Raise the error that a fit would, or return the notices that need no draws."""
-    _, likelihood = sorted_evidence(model, evidence)
+    _, likelihood = sorted_evidence(with_workload(model, evidence), evidence)
     notices = list(model.notices)
     for ledger in evidence:
         notices += ledger.notices
@@ -49,8 +50,12 @@ def fit_study(
     seed: int | None = None,
     progress: bool | None = None,
 ) -> Study:
-    """Return the study of a model given its evidence. With none, the draws are the priors'."""
+    """Return the study of a model given its evidence. With none, the draws are the priors'.
+
+    The study's model states the workload that was used.
+    """
     draws = checked_draws(draws, len(model.parameters))
+    model = with_workload(model, evidence)
     return Study(model, fit(model, evidence, draws, checked_seed(seed), progress), evidence)
 
 

@@ -16,6 +16,7 @@ from chainrisk_bayes.inference.fitting import fit_likelihood
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.priors import typical_values
 from chainrisk_bayes.inference.selected import run_ledgers
+from chainrisk_bayes.inference.workload import with_workload
 from chainrisk_bayes.ledger.evidence import Runs
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
 from chainrisk_bayes.model.description import Model
@@ -58,7 +59,7 @@ def drift(
     strata = [by, "time"] if by != "time" and "time" in ledger.names else [by]
     runs = ledger.evidence(model, by=strata)
     assert isinstance(runs, Runs)
-    return _drift(model, cut_into_windows(runs, by, windows), by, draws, seed)
+    return _drift(with_workload(model, [runs]), cut_into_windows(runs, by, windows), by, draws, seed)
 
 
 def _drift(model: Model, windows: Windows, by: str, draws: int, seed: int) -> Answer:

@@ -26,7 +26,7 @@ from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.observed import Observed, thinned
-from chainrisk_bayes.study.checks.tasks import Tasks, task_grid, task_mix
+from chainrisk_bayes.study.checks.tasks import Tasks, need_one_workload, task_grid, task_mix
 from chainrisk_bayes.study.study import Study
 
 _DRAWS = 2000
@@ -121,6 +121,7 @@ def of_trials(model: Model, table: np.ndarray, observed: Observed | None, tries:
     """Whole runs of one task, which share its conditions and latents."""
     table = thinned(table, _DRAWS)
     tasks = observed.tasks if observed else None
+    need_one_workload(model, "repeats")
     mix = task_mix(model, table, task_grid(model, table, max(tries, tasks.longest if tasks else 1)))
     notices = _judge_notes(model)
     others = {}

@@ -9,7 +9,7 @@ from chainrisk_bayes.analysis.decisions.preposterior import Outlook, Sides, join
 from chainrisk_bayes.analysis.decisions.variance import main_effect
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf
 from chainrisk_bayes.inference.priors import generator
-from chainrisk_bayes.model.chances import Form, Logit, parameters_of, parts
+from chainrisk_bayes.model.chances import Form, Logit, Sloped, parameters_of, parts
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import sides
@@ -95,8 +95,8 @@ def _of_each_size(
 
 
 def _measurable(study: Study, top: str) -> list[str]:
-    """Return the parameters that a count bears on directly. One that a latent shifts is never seen on its own."""
-    logits = [part for form in study.model.forms() for part in parts(form) if isinstance(part, Logit)]
+    """Return the parameters that a count bears on directly. A shifted one is never seen on its own."""
+    logits = [part for form in study.model.forms() for part in parts(form) if isinstance(part, Logit | Sloped)]
     shifted = {parameter.name for logit in logits for parameter in parameters_of(logit)}
     return [name for name in study.rests_on(top) if study.parameters[name].uncertain and name not in shifted]
 

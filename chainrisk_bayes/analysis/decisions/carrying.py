@@ -11,6 +11,7 @@ from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters, generator, share_groups
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.workloads import with_mix
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.base import ALARMS_ON_NAMES
 from chainrisk_bayes.study.study import Study
@@ -20,6 +21,7 @@ _OF_THE_SUM = ("approximation", "numerical_error")  # Each design has its own.
 
 def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     """Return another design on the same draws, and notices of all that the fit could not take along."""
+    model = _on_workload_of(study.model, model)
     kept = _unchanged(study.model, model)
     given = {name: study.table[study.model.index[name]] for name in kept}
     # Another seed, since a new prior under an old name would otherwise move in step with the old draws.
@@ -27,6 +29,15 @@ def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     caveats = [*fit_caveats(study, model, kept), *design_caveats(study.model, model), *_duration_caveats(study, model)]
     design = Study(model, _restricted(study, table, kept, model, caveats))
     return _with_latencies_of(study, design), caveats
+
+
+def _on_workload_of(old: Model, new: Model) -> Model:
+    """Return a design with the other's workload, where it states none."""
+    names = new.open_covariates
+    if names and set(names) <= set(old.mix.names):
+        new = with_mix(new, old.mix.marginal(names))
+    new.need_mix()
+    return new
 
 
 def aligned(study: Study, other: Study) -> tuple[Study, list[Notice]]:

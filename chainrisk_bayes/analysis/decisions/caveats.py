@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.model.chances import parameters_of
+from chainrisk_bayes.model.chances import parameters_of, slopes_of
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.provenance import selected_work
@@ -40,7 +40,16 @@ def _meanings(model: Model) -> dict[str, set[_Meaning]]:
 def redefined(old: Model, new: Model) -> list[str]:
     """Return the parameters of both designs that the new one uses for something that the old one does not."""
     before = _meanings(old)
-    return [name for name, meanings in _meanings(new).items() if name in before and not meanings <= before[name]]
+    names = [name for name, meanings in _meanings(new).items() if name in before and not meanings <= before[name]]
+    return list(dict.fromkeys([*names, *_rescaled(old, new)]))
+
+
+def _rescaled(old: Model, new: Model) -> Iterator[str]:
+    """Yield the bases and slopes of both designs whose covariate has another scale, reference or unit."""
+    changed = {name for name, covariate in new.covariates.items() if old.covariates.get(name, covariate) != covariate}
+    for form in new.forms() if changed else ():
+        if any(slope.covariate in changed for slope in slopes_of(form)):
+            yield from (parameter.name for parameter in parameters_of(form) if parameter.name in old.parameters)
 
 
 def design_caveats(old: Model, new: Model) -> Iterator[Notice]:
@@ -49,8 +58,8 @@ def design_caveats(old: Model, new: Model) -> Iterator[Notice]:
     if stale:
         text = (
             f"{listed(stale, 6)} is written as before but means something else: `select` and `agree` hold for one "
-            "number of candidates, and a check's chances are not a stage's. Its draws are not shared. Give it a new "
-            "value."
+            "number of candidates, a base and its slopes for one scale of a covariate, and a check's chances are not a "
+            "stage's. Its draws are not shared. Give it a new value."
         )
         yield notice("extrapolated", text, stale)
 

@@ -1,9 +1,11 @@
 """What can be compared between designs, and where they differ in more than design."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.chances import Parameter, parts
+from chainrisk_bayes.model.covariates import Mix
 from chainrisk_bayes.model.description import Combination, Condition, Model, When
 from chainrisk_bayes.notices import Notice, notice
 
@@ -49,6 +51,9 @@ def differences_of_setting(baseline: Model, name: str, model: Model) -> Iterator
     """Yield notices where the design `name` has another mix of tasks, or other aims, than the baseline."""
     in_both = [condition for condition in model.conditions.values() if condition.name in baseline.conditions]
     differing = [own.name for own in in_both if _share_priors(own) != _share_priors(baseline.conditions[own.name])]
+    covariates = [name for name in model.mix.names if name in baseline.mix.names]
+    if covariates and not _same_mix(model.mix.marginal(covariates), baseline.mix.marginal(covariates)):
+        differing += covariates
     if differing:
         text = f"{name}: the shares of {listed(differing)} differ, so part of the change is workload, not design."
         yield notice("not_like_for_like", text, differing)
@@ -59,6 +64,10 @@ def differences_of_setting(baseline: Model, name: str, model: Model) -> Iterator
     if not _has_same_aims(baseline, model):
         text = f"{name} states other targets, losses or workload. The first design's are used for all."
         yield notice("not_like_for_like", text)
+
+
+def _same_mix(first: Mix, second: Mix) -> bool:
+    return first.points == second.points and all(map(math.isclose, first.shares, second.shares))
 
 
 def _share_priors(condition: Condition) -> list[object]:

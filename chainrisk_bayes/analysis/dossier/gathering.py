@@ -7,6 +7,7 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.breakdown import breakdown
 from chainrisk_bayes.analysis.checking.fit_check import check_fit
+from chainrisk_bayes.analysis.curve import curve
 from chainrisk_bayes.analysis.decisions.sensitivity import sensitivity
 from chainrisk_bayes.analysis.decisions.tiers import tiers
 from chainrisk_bayes.analysis.dossier.causes import causes
@@ -97,6 +98,10 @@ def _applicable(study: Study, tops: list[str]) -> Iterator[tuple[str, Callable[[
     if model.conditions or any(node.traits.routes for node in model.nodes.values()):
         for top in tops:
             yield f"breakdown of {top}", partial(breakdown, study, top)
+    for name in model.free_covariates:
+        for top in tops:
+            if study.has_causes(top):  # A timed one would take a simulation for each value.
+                yield f"curve of {top} by {name}", partial(curve, study, name, None, top)
     for top in tops:
         draws = study.tops[top].draws
         if draws.min() < draws.max():

@@ -17,6 +17,7 @@ from chainrisk_bayes.report.notation import number
 from chainrisk_bayes.report.plots import topology
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.openpsa.values import MISSION_TIME
+from chainrisk_bayes.wording import percent
 
 TOPOLOGY_PAGES = 16
 _ROWS = 80
@@ -34,6 +35,9 @@ class Subject:
     top_notes: Mapping[str, str] = field(default_factory=dict)
     note: str = ""
     workload: Workload | None = None
+
+
+_MOST_VALUES_LISTED = 8
 
 
 def describe(dossier: Dossier) -> Subject:
@@ -120,11 +124,20 @@ def _listings(model: Model) -> list[Block]:
     ]
     conditions = [(name, "condition", condition.levels) for name, condition in model.conditions.items()]
     latents = [(name, "latent", ("standard normal",)) for name in model.latents]
+    covariates = [(name, "covariate", _workload_in_words(model, name)) for name in model.free_covariates]
     return [
         _listing("Nodes", ["Node", "Kind", "Hands on to", "Behaviour", "Note"], nodes),
         _listing("Shocks: common causes", ["Mark", "Shock", "Affects", "Coupling"], shocks),
-        _listing("What differs from run to run", ["Name", "Kind", "Levels"], conditions + latents),
+        _listing("What differs from run to run", ["Name", "Kind", "Levels"], conditions + latents + covariates),
     ]
+
+
+def _workload_in_words(model: Model, name: str) -> tuple[str, ...]:
+    mix = model.mix.marginal([name])
+    values = mix.column(name)
+    if len(values) > _MOST_VALUES_LISTED:
+        return (f"{len(values)} values from {values[0]:,.6g} to {values[-1]:,.6g}", f"mean {values @ mix.shares:,.6g}")
+    return tuple(f"{value:g} in {percent(share)} of runs" for value, share in zip(values, mix.shares, strict=True))
 
 
 def _flagged_work(model: Model, node: Node) -> str:
@@ -176,7 +189,7 @@ _ASSUMPTIONS = ByKind(
 
 
 def _assumptions(model: Model) -> list[str]:
-    shared = [*model.contexts, *model.latents]
+    shared = [*model.circumstances, *model.latents]
     if shared:
         independence = f"Nodes fail independently of one another, apart from what they share through {listed(shared)}."
     else:

@@ -11,6 +11,7 @@ from chainrisk_bayes.model.chances import Form, Parameter, parameters_of
 from chainrisk_bayes.model.description import TIMED_FACTS, Fact, Model, facts_of
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks import sources
+from chainrisk_bayes.study.checks.covariates import samples_workload
 from chainrisk_bayes.study.checks.misfits import misfit_alarm, quick_misfits
 from chainrisk_bayes.study.checks.observed import Check, Observed
 from chainrisk_bayes.study.checks.own_counts import OwnCount, contradiction, own_count
@@ -48,6 +49,8 @@ class RunEvidence:
 
     @cached_property
     def own_counts(self) -> Mapping[str, OwnCount]:
+        if not samples_workload(self.observed):
+            return {}
         counts = {top: own_count(self.observed, settling, self.differences) for top, settling in self.settlings.items()}
         return {top: count for top, count in counts.items() if count}
 

@@ -30,6 +30,8 @@ _REMEDIES = {
     "attempts": "Retries do not go as the model says, so make the error `by: attempt`, or add a latent difficulty: "
     "result.suggest() fits the second.",
     "level": "Make the chances behind it `by` that condition.",
+    "covariate": "Its chance does not follow that covariate as the model says: give a slope to each chance behind it, "
+    "try the other `scale`, or make its stretches the levels of a condition.",
     "shock": "See whether that shock's `affects` names all the nodes that it hits.",
     "judge": "The judge errs on some kinds of defect more than on others, so its words do not measure them alike.",
     "injected": "Injected faults fare otherwise than natural ones, so fit them apart, or keep them out of this fit.",

@@ -11,8 +11,10 @@ from chainrisk_bayes.inference.blanks import empty_rows, node_columns
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.rows import distinct_rows
 from chainrisk_bayes.inference.selected import run_ledgers
+from chainrisk_bayes.ledger.covariates import bins_of, numbers_of, values_in
 from chainrisk_bayes.ledger.evidence import EMPTY, FILE, NO_CASE, SKIPPED, Evidence, Runs, version_columns
 from chainrisk_bayes.ledger.patterns import merge
+from chainrisk_bayes.model.covariates import Mix
 from chainrisk_bayes.model.description import TIMED_FACTS, Fact, Model
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.study.checks.selection import Selection
@@ -23,6 +25,7 @@ NO, YES = range(2)
 FAILURES = ("defect", "flagged", "wrong", "timed_out", "detected")  # The first that a node has stands for it.
 _MOST_SUMMED_SHOCKS = 8
 _FEWEST_FLAGGED = 20  # Fewer runs can all be flagged by chance, and decide no target.
+_BANDS = (32, 12)  # Of each covariate, if there is one or more.
 _LEDGER = "[ledger]"  # No user's column has brackets.
 
 
@@ -153,7 +156,7 @@ class Observed:
     @cached_property
     def facts(self) -> Mapping[str, Fact]:
         """The columns of nodes, in running order."""
-        others = ("outcome", "injected", *self.model.contexts)
+        others = ("outcome", "injected", *self.model.circumstances)
         facts = {name: parse_fact(self.model, name, columns=True) for name in self.position if name not in others}
         order = {name: i for i, name in enumerate(self.model.nodes)}
         places = {name: (order[fact.node], fact.attempts, name) for name, fact in facts.items() if fact.node}
@@ -168,6 +171,29 @@ class Observed:
         numbered = {node for node, attempts in column_of if attempts}
         chosen = {name for (node, attempts), name in column_of.items() if attempts or node not in numbered}
         return [name for name in self.facts if name in chosen]
+
+    @cached_property
+    def covariates(self) -> list[str]:
+        return [name for name in self.model.free_covariates if name in self.position]
+
+    @cached_property
+    def bands(self) -> np.ndarray:
+        """bands[pattern, covariate]. Ledgers are binned apart, so only such coarser bins hold like runs of several."""
+        bands = np.empty((len(self.counts), len(self.covariates)), np.int64)
+        for column, name in enumerate(self.covariates):
+            xs = self.model.covariates[name].x(numbers_of(self.runs.columns[name])[:-1])
+            codes = self.codes(name)
+            weights = np.bincount(codes[codes != EMPTY], self.runs.counts[codes != EMPTY], len(xs))
+            bands[:, column] = np.append(bins_of(xs, weights, _BANDS[len(self.covariates) > 1]), EMPTY)[codes]
+        return bands
+
+    def model_of(self, rows: np.ndarray, weights: np.ndarray) -> Model:
+        """Return the model whose workload is that of some weighted patterns."""
+        if not self.covariates:
+            return self.model
+        names = self.model.free_covariates
+        sources, values, shares = self.model.mix.completed(values_in(self.runs, names)[rows])
+        return replace(self.model, stated_mix=Mix.of(names, values, weights[sources] * shares))
 
     def codes(self, name: str) -> np.ndarray:
         return self.cells[:, self.position[name]]

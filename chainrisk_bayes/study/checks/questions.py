@@ -1,24 +1,28 @@
 """Counts of one cell's value, perhaps among the runs with another, and the model's exact chance of each."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.rows import distinct_rows
+from chainrisk_bayes.ledger.covariates import numbers_of
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Runs
 from chainrisk_bayes.study.checks.observed import NO, YES, Check, Observed, thinned
 
 _MOST_GROUPS = 64  # Of runs with the same selecting cells, in one count. Past that, the largest are counted.
+_MOST_GROUPS_BY_COVARIATES = 400
+_STRETCHES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)  # The shares of the runs at which a covariate's range is cut.
 
 
 @dataclass(frozen=True)
 class Question:
     """How often does `column` hold `code`, of the runs in which it holds one of `among` and which show `given`?
 
-    An empty `among` is any value. Runs with an injected fault count only where `given` names it.
+    An empty `among` is any value. Runs with an injected fault count only where `given` names it. `within` keeps to
+    the runs in which a covariate has a code from the first to the last.
     """
 
     kind: str
@@ -27,6 +31,7 @@ class Question:
     code: int
     among: tuple[int, ...] = ()
     given: tuple[tuple[str, int], ...] = ()
+    within: tuple[str, int, int] | None = None
 
 
 def of_column(observed: Observed, name: str) -> Iterator[Question]:
@@ -40,7 +45,7 @@ def of_column(observed: Observed, name: str) -> Iterator[Question]:
         yield from (Question("route", f"{name} is {values[code]}", name, code, routes) for code in routes)
     elif fact and fact.name == "attempts":
         yield from (Question("attempts", f"{name} is {value}", name, code) for code, value in enumerate(values))
-    elif name != "injected":
+    elif name != "injected" and name not in observed.covariates:
         yield Question("node" if fact else "outcome", name, name, YES, (NO, YES))
 
 
@@ -54,10 +59,14 @@ def single_questions(observed: Observed) -> list[Question]:
 
 
 def questions_within(observed: Observed) -> Iterator[Question]:
-    """Ask again under each injected fault, at each level of a condition, under each shock, and by a judge's word."""
+    """Ask again under each injected fault, at each level of a condition, under each shock, and by a judge's word.
+
+    Each stretch of a covariate is asked too.
+    """
     model = observed.model
     routes = [name for name, fact in observed.facts.items() if fact.name == "route"]
     outcome = ["outcome"] if "outcome" in observed.position else []
+    shocks = [name for name in model.shocks if name in observed.position]
     for name in observed.position:
         if name == "injected":
             for code in _shown(observed, name):
@@ -68,6 +77,8 @@ def questions_within(observed: Observed) -> Iterator[Question]:
             kind = "level" if name in model.conditions else "shock"
             for code in _shown(observed, name):
                 yield from _where(observed, kind, name, code, [*outcome, *observed.failures, *routes])
+        elif name in observed.covariates:
+            yield from _along(observed, name, [*outcome, *observed.failures, *routes, *shocks])
     if model.judge and outcome:
         for code in _shown(observed, "outcome"):
             yield from _where(observed, "judge", "outcome", code, observed.failures)
@@ -84,6 +95,20 @@ def _where(observed: Observed, kind: str, name: str, code: int, columns: Sequenc
         for plain in of_column(observed, column):
             words = f"{plain.words}, where {name} is {value}"
             yield Question(kind, words, column, plain.code, plain.among, ((name, code),))
+
+
+def _along(observed: Observed, name: str, columns: Sequence[str]) -> Iterator[Question]:
+    values = numbers_of(observed.runs.columns[name])
+    codes = observed.codes(name)
+    runs = np.bincount(codes[codes >= 0], observed.runs.counts[codes >= 0])
+    stretch = np.digitize((np.cumsum(runs) - runs / 2) / runs.sum(), _STRETCHES)
+    for number in np.unique(stretch):
+        first, last = np.flatnonzero(stretch == number)[[0, -1]].tolist()
+        ends = " to ".join(dict.fromkeys(f"{values[code]:.6g}" for code in (first, last)))
+        for column in columns:
+            for plain in of_column(observed, column):
+                words = f"{plain.words}, where {name} is {ends}"
+                yield replace(plain, kind="covariate", words=words, within=(name, first, last))
 
 
 def pair_questions(observed: Observed, most: int) -> list[Question]:
@@ -134,6 +159,9 @@ def _answering(observed: Observed, question: Question) -> np.ndarray:
         kept &= observed.natural
     for name, code in question.given:
         kept &= observed.codes(name) == code
+    if question.within:
+        name, first, last = question.within
+        kept &= (first <= observed.codes(name)) & (observed.codes(name) <= last)
     return np.flatnonzero(kept & (observed.counts > 0))
 
 
@@ -147,6 +175,7 @@ def _count(observed: Observed, question: Question) -> _Count | None:
     if not len(patterns):
         return None
     selectors |= observed.many_shocks - {column}
+    selectors |= {observed.position[name] for name in observed.covariates}
     shown = sorted(selectors | given)
     if selectors or not observed.unselected.all():
         patterns, group, known = _grouped(observed, patterns, shown)
@@ -172,7 +201,8 @@ def _grouped(observed: Observed, patterns: np.ndarray, shown: list[int]) -> tupl
     """Return the patterns of the largest groups, the group of each, and each group's cells."""
     known = _known_cells(observed, patterns, shown)
     first, group = distinct_rows(known[:, (known != EMPTY).any(axis=0)])
-    largest = np.sort(np.argsort(-np.bincount(group, observed.counts[patterns]), kind="stable")[:_MOST_GROUPS])
+    most = _MOST_GROUPS_BY_COVARIATES if observed.covariates else _MOST_GROUPS
+    largest = np.sort(np.argsort(-np.bincount(group, observed.counts[patterns]), kind="stable")[:most])
     kept = np.isin(group, largest)
     return patterns[kept], np.searchsorted(largest, group[kept]), known[first[largest]]
 

@@ -202,12 +202,13 @@ def _selectors_of(observed: Observed, settling: Settling) -> set[int] | None:
 
 
 def _strata(observed: Observed, rows: np.ndarray, selectors: set[int], *, of_condition: bool) -> np.ndarray:
-    """Like is set against like: the same conditions, and the same cells that runs were picked or audited by."""
+    """Like is set against like: in conditions, covariates, and the cells that runs were picked or audited by."""
     alike = selectors | set(np.flatnonzero((observed.given != EMPTY).any(axis=0)).tolist())
+    alike -= {observed.position[name] for name in observed.covariates}
     if not of_condition:
         conditions = (observed.position[name] for name in observed.model.conditions if name in observed.position)
         alike |= {column for column in conditions if (observed.cells[rows, column] != EMPTY).all()}
-    return distinct_rows(observed.cells[np.ix_(rows, sorted(alike))])[1]
+    return distinct_rows(np.column_stack([observed.cells[np.ix_(rows, sorted(alike))], observed.bands[rows]]))[1]
 
 
 def _groups(observed: Observed, sources: Sources, counts: Sequence[_Count], share: float) -> Difference | None:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from chainrisk_bayes.engine.evaluation import Inputs, Scenarios, evaluate
-from chainrisk_bayes.errors import LimitError, listed
+from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
 from chainrisk_bayes.model.chances import Chance, Default, Parameter
@@ -167,6 +167,15 @@ def has_plain_judge(model: Model) -> bool:
     return all(isinstance(rate, Parameter | Default) for rate in rates)
 
 
+def need_one_workload(model: Model, job: str) -> None:
+    """Refuse to predict the trials of a task where that rests on whether they share their covariates."""
+    if len(model.mix.shares) > 1:
+        raise ChainRiskError(
+            f"{job}: the model does not say whether the trials of one task share their {listed(model.mix.names)}. "
+            "Ask at one value, stated as in `values: {8000: 1}`, or make it a condition, which trials share."
+        )
+
+
 def task_grid(model: Model, table: np.ndarray, trials: int) -> Grid:
     """Return a grid that follows the steepest loadings through so many trials, as far as `MOST_KINDS` allows."""
     exact = compiled(model)
@@ -185,6 +194,7 @@ def task_grid(model: Model, table: np.ndarray, trials: int) -> Grid:
 def task_mix(model: Model, table: np.ndarray, grid: Grid, *, judged: bool = False) -> TaskMix:
     """Return the mix whose kinds are the conditions' levels and the latents' values. Each trial draws its shocks.
 
+    It draws its covariates too.
     With `judged`, a pass is what the model's judge calls one. That needs `has_plain_judge`.
     """
     trials_per_case(model, 2)  # Refuses a model whose trials cannot share a task.
@@ -211,10 +221,10 @@ def task_mix(model: Model, table: np.ndarray, grid: Grid, *, judged: bool = Fals
 def _scenarios_by_kind(model: Model, grid: Grid) -> Iterator[Scenarios]:
     """Yield, for each kind of task, its scenarios: one for each state of the shocks."""
     exact = compiled(model)
-    conditions = [name for name in exact.contexts if name not in model.shocks]
-    shocks = [name for name in exact.contexts if name in model.shocks]
+    conditions = [name for name in exact.contexts if name in model.conditions]
+    shocks = [name for name in exact.contexts if name not in model.conditions]
     contexts = [*conditions, *shocks]  # The last vary fastest, so the scenarios of a kind follow one another.
-    shock_states = 2 ** len(shocks)
+    shock_states = count_levels(model, shocks)
     points = grid.size(len(exact.latents)) if exact.latents else 1
     size = count_levels(model, contexts) * points
     if size > _MOST_SCENARIOS or size / shock_states > MOST_KINDS:

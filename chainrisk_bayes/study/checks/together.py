@@ -16,6 +16,7 @@ from chainrisk_bayes.exact.scenarios import shocks_to_carry
 from chainrisk_bayes.exact.summation import choose_summation, pilot_draws
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.model.description import Fact, Model
+from chainrisk_bayes.study.checks.covariates import like_trials_checks
 from chainrisk_bayes.study.checks.observed import YES, Check, Observed
 from chainrisk_bayes.study.checks.tails import deviance
 from chainrisk_bayes.study.checks.tasks import TaskMix, Tasks, has_plain_judge, task_grid, task_mix
@@ -75,9 +76,8 @@ def k_of_n_checks(observed: Observed, columns: Sequence[str], words: str, table:
         return
     failed, counts, size = (cells[rows] == YES).sum(axis=1), observed.counts[rows], len(columns)
     most = size if size <= MOST_COUNTED else min(MOST_COUNTED, int(failed.max()) + 1)
-    for k, chances in enumerate(
-        at_least(observed.model, [observed.facts[name] for name in columns], table, most), start=1
-    ):
+    facts = [observed.facts[name] for name in columns]
+    for k, chances in enumerate(at_least(observed.model_of(rows, counts), facts, table, most), start=1):
         if chances.any():
             said = f"all {size} {words} fail" if k == size else f"{k} or more of the {size} {words} fail"
             effect = observed.effect(rows, failed >= k)
@@ -112,6 +112,9 @@ def repeat_checks(observed: Observed, table: np.ndarray) -> Iterator[Check]:
     if tasks is None or not has_plain_judge(model) or (tasks.uneven and not tasks.stopped):
         return
     if observed.selection.behind({observed.position["outcome"]}) != set():
+        return
+    if observed.covariates:
+        yield from like_trials_checks(observed, table)
         return
     if not tasks.stopped:
         tasks = _sampled(tasks)

@@ -10,7 +10,7 @@ from chainrisk_bayes.inference.counted_chances import CountedChances
 from chainrisk_bayes.inference.counts import added
 from chainrisk_bayes.ledger.counted import Counted, MeanChance, first_attempt, meaning
 from chainrisk_bayes.ledger.evidence import Counts
-from chainrisk_bayes.model.chances import Chance, Default, Logit, Parameter, contexts_of, parameters_of
+from chainrisk_bayes.model.chances import Chance, Default, Parameter, base_of, contexts_of, parameters_of
 from chainrisk_bayes.model.description import Model, Node, Shock
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.base import BaseStudy
@@ -80,8 +80,8 @@ def _exposed(study: BaseStudy, model: Model) -> Iterator[_Exposed]:
         counted = meaning(model, name)
         if isinstance(counted, Parameter):
             on_chances[counted] = (name, trials, counted)
-        elif isinstance(counted, MeanChance) and isinstance(counted.form, Logit):
-            on_chances[counted.form.base] = (name, trials, counted)
+        elif isinstance(counted, MeanChance):
+            on_chances[base_of(counted.form)] = (name, trials, counted)
     for node in model.nodes.values():
         for key in ("detect", "false_alarm") if node.traits.flags else ("error", "detect", "recover"):
             form = getattr(node, key)

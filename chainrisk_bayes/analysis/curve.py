@@ -1,0 +1,133 @@
+"""A top event as one covariate changes, within the ledgers' range and beyond it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from chainrisk_bayes.analysis.decisions import options
+from chainrisk_bayes.analysis.decisions.judging import exceeds
+from chainrisk_bayes.errors import ChainRiskError, LimitError, listed, suggest
+from chainrisk_bayes.model.checker import plain
+from chainrisk_bayes.model.covariates import Covariate
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.names import names_in
+from chainrisk_bayes.model.workloads import not_on_log_scale
+from chainrisk_bayes.notices import Notice, gravest_first, notice
+from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.approximations import approximation_code
+from chainrisk_bayes.study.estimates import estimates
+from chainrisk_bayes.study.study import Study
+
+MOST_VALUES = 1000
+_USUAL_VALUES = 15
+
+
+def curve(study: Study, name: str, written: object, top: str) -> Answer:
+    """Return the top event's chance with the covariate at each value, and any others over their workload."""
+    covariate = _free_covariate(study.model, name)
+    ends = study.posterior.ranges.get(name)
+    values = _usual_values(study.model, covariate, ends) if written is None else _read_values(covariate, written)
+    draws = {}
+    errors = {}
+    for row, value in enumerate(values):
+        held = _held(study, name, value)
+        chance = held.chance(top)
+        draws[str(row)] = chance.draws
+        for kind, error in chance.errors.items():
+            errors[kind] = max(errors.get(kind, (0.0, "")), (error, _code_of(held, kind, error)))
+    table = estimates(draws).set_axis(pd.Index(values, name=name))
+    if ends:
+        table["extrapolated"] = (table.index < ends[0]) | (table.index > ends[1])
+    target = study.model.top_events[top].target
+    notices = [*_extrapolation(study, name, table), *_method(study.model, name)]
+    for kind, (error, code) in errors.items():
+        notices.append(notice(code, f"The curve's {kind.replace('_', ' ')} is at most {error:.1g}.", [top]))
+    return Answer(
+        kind="curve",
+        title=f"{top} by {name}",
+        table=table,
+        advice=_advice(table, top, name, target),
+        figures={"top": top, "covariate": name, "target": target, "ledger_range": ends},
+        notices=gravest_first(notices),
+        data={"log": covariate.is_log},
+    )
+
+
+def _free_covariate(model: Model, name: object) -> Covariate:
+    if not isinstance(name, str) or name not in model.covariates:
+        hint = suggest(name, model.covariates) if model.covariates else "Declare it under `covariates`, with a slope."
+        raise ChainRiskError(f"curve: the model has no covariate {name!r}. {hint}")
+    if name not in model.free_covariates:
+        raise ChainRiskError(f"curve: no chance follows {name!r} from run to run. It needs a slope that no `at` fixes.")
+    return model.covariates[name]
+
+
+def _read_values(covariate: Covariate, written: object) -> list[float]:
+    values = list(dict.fromkeys(options.number(plain(value), "values") for value in names_in(written)))
+    if not values:
+        raise ChainRiskError("values: give at least one value, or leave it out.")
+    if len(values) > MOST_VALUES:
+        raise LimitError(f"A curve may have {MOST_VALUES:,} values; this one has {len(values):,}.")
+    if covariate.is_log and min(values) <= 0:
+        raise ChainRiskError(f"values: {min(values):g} {not_on_log_scale(covariate)}")
+    return values
+
+
+def _usual_values(model: Model, covariate: Covariate, ends: Sequence[float] | None) -> list[float]:
+    """Return values over the workload and the ledgers, evenly spaced in x and rounded but for the two ends."""
+    known = [*model.mix.column(covariate.name).tolist(), *(ends or ())]
+    least = min(known)
+    greatest = max(known)
+    between = covariate.values_at(np.linspace(*covariate.x([least, greatest]), _USUAL_VALUES))[1:-1]
+    rounded = (float(f"{value:.3g}") for value in between)
+    return sorted({least, greatest, *(value for value in rounded if least < value < greatest)})
+
+
+def _held(study: Study, name: str, value: float) -> Study:
+    held = Study(replace(study.model, stated_mix=study.model.mix.held(name, value)), study.posterior)
+    held.latencies = study.latencies
+    return held
+
+
+def _code_of(study: Study, kind: str, error: float) -> str:
+    return "simulated" if kind == "monte_carlo_error" else approximation_code(study.chances.summation, error)
+
+
+def _extrapolation(study: Study, name: str, table: pd.DataFrame) -> Iterator[Notice]:
+    if name not in study.posterior.ranges:
+        if study.ledger_names:
+            text = f"No fitted run has both its {name} and a result, so the curve's shape rests on the slopes' priors."
+            yield notice("extrapolated", text, [name])
+    elif table["extrapolated"].any():
+        least, greatest = study.posterior.ranges[name]
+        beyond = listed(map(_shown, table.index[table["extrapolated"]]), 6)
+        text = (
+            f"In the ledgers {name} runs from {_shown(least)} to {_shown(greatest)}. The figures at {beyond} rest on "
+            "the slopes going on as they do, and their intervals do not cover a change. Measure there."
+        )
+        yield notice("extrapolated", text, [name])
+
+
+def _method(model: Model, name: str) -> Iterator[Notice]:
+    if others := [other for other in model.free_covariates if other != name]:
+        yield notice("method", f"Only {name} changes: each value has the whole workload of {listed(others)}.", others)
+
+
+def _shown(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:,.4g}"
+
+
+def _advice(table: pd.DataFrame, top: str, name: str, target: float | None) -> str:
+    ends = table.loc[list(dict.fromkeys([table.index.min(), table.index.max()]))]
+    figures = [
+        f"{mean:.3g} ({low:.3g} to {high:.3g}) where {name} is {_shown(value)}"
+        for value, mean, low, high in zip(ends.index, ends["mean"], ends["low"], ends["high"], strict=True)
+    ]
+    advice = f"{top} is {', and '.join(figures)}."
+    if target is not None and (
+        over := [value for value, mean in zip(table.index, table["mean"], strict=True) if exceeds(mean, target)]
+    ):
+        advice += f" Its mean is over the target of {target:g} at {listed(map(_shown, over), 6)}."
+    return advice
