@@ -32,6 +32,10 @@ class LedgerError(ChainRiskError):
     """A ledger or trace that cannot be read, or that the model cannot have produced."""
 
 
+class ImpossibleRows(LedgerError):
+    """A ledger has rows that the model cannot produce."""
+
+
 class LimitError(ChainRiskError):
     """Input past a stated limit of size or nesting."""
 

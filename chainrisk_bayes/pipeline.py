@@ -36,6 +36,7 @@ from chainrisk_bayes.showing import plot_model
 from chainrisk_bayes.simulation.options import At, NamedShares
 from chainrisk_bayes.study.fitting import (
     check_evidence,
+    evidence_of,
     fit_study,
     need_ledgers,
     prior_table,
@@ -123,7 +124,8 @@ class Pipeline:
         0.58
         """
         need_ledgers(ledgers)
-        study = fit_study(self.model, read_evidence(self.model, ledgers), draws, seed, progress)
+        with evidence_of(self.model, ledgers) as evidence:
+            study = fit_study(self.model, evidence, draws, seed, progress)
         warn_of_alarms(study)
         if study.model is self.model:
             return Result(self, study)
@@ -136,7 +138,8 @@ class Pipeline:
         >>> cr.example("tau-airline").validate(cr.example_path("tau-airline.counts.csv"))
         []
         """
-        return texts(check_evidence(self.model, read_evidence(self.model, ledgers)))
+        with evidence_of(self.model, ledgers) as evidence:
+            return texts(check_evidence(self.model, evidence))
 
     def drift(
         self,

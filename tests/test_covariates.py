@@ -8,7 +8,6 @@ import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
-from pytest import approx
 from scipy.special import expit, logit
 from typer.testing import CliRunner
 
@@ -16,6 +15,7 @@ import chainrisk_bayes as cr
 from chainrisk_bayes.cli.app import app
 from chainrisk_bayes.model.schema import model_schema
 
+approx = pytest.approx
 TOKENS = {"scale": "log", "reference": 2000}
 LEARNT = {"base": "unknown", "slopes": {"tokens": {"normal": [0, 1]}}}
 MIXED = {
@@ -189,7 +189,8 @@ def test_a_linear_covariate_in_its_thousands_needs_no_unit():
 def test_the_result_states_its_workload_and_keeps_the_true_range(fitted, tmp_path):
     runs = ledger()
     ends = [runs["tokens"].min(), runs["tokens"].max()]
-    assert len(fitted.pipeline.model.mix.shares) <= 100 and "numerical_error" in codes(fitted)
+    assert len(fitted.pipeline.model.mix.shares) <= 100
+    assert "numerical_error" in codes(fitted)
     assert np.log(fitted.simulate(50_000, seed=1)["tokens"]).mean() == approx(np.log(runs["tokens"]).mean(), abs=0.02)
     fitted.save(tmp_path / "fit.nc")
     fitted.pipeline.save(tmp_path / "model.yaml")
@@ -197,7 +198,8 @@ def test_the_result_states_its_workload_and_keeps_the_true_range(fitted, tmp_pat
     assert mean_of(loaded) == mean_of(fitted)
     assert cr.load(tmp_path / "model.yaml").model.mix == fitted.pipeline.model.mix
     curve = loaded.curve("tokens", values=[*ends, ends[1] + 1])
-    assert curve.table["extrapolated"].tolist() == [False, False, True] and "extrapolated" in codes(curve)
+    assert curve.table["extrapolated"].tolist() == [False, False, True]
+    assert "extrapolated" in codes(curve)
     assert "extrapolated" not in codes(loaded.curve("tokens"))
     assert curve.plot().axes[0].get_xscale() == "log"
 
@@ -220,7 +222,8 @@ def test_two_covariates_are_taken_jointly(tmp_path):
 
 def test_a_ledger_of_other_lengths_than_the_workload_is_no_count_of_it():
     result = fit(sloped(values={200_000: 1}), ledger(median=500))
-    assert not codes(result, "alarm") and "extrapolated" in codes(result)
+    assert not codes(result, "alarm")
+    assert "extrapolated" in codes(result)
     assert result.summary()["observed"].isna().all()
     assert mean_of(result) == approx(true_chance(200_000), rel=0.15)
 
@@ -233,7 +236,8 @@ def test_sources_are_compared_like_with_like():
 
 
 def test_a_misfit_along_the_covariate_is_an_alarm(fitted):
-    assert not codes(fitted, "alarm") and not fitted.check_fit().figures["misfits"]
+    assert not codes(fitted, "alarm")
+    assert not fitted.check_fit().figures["misfits"]
     cliff = ledger(chance=lambda tokens: np.where(tokens > 20_000, 0.7, 0.1))
     assert codes(fit(sloped(), cliff), "alarm") == {"model_refuted"}
 
@@ -250,7 +254,8 @@ def test_what_a_covariate_explains_of_joint_failures_is_no_alarm():
     result = fit(cr.Pipeline(steps, components={"model": {"error": LEARNT}}, covariates=covariates), runs)
     checked = result.check_fit()
     assert {"repeats", "k of n", "pair", "covariate"} <= set(checked.table["kind"])
-    assert not codes(result, "alarm") and not checked.figures["misfits"]
+    assert not codes(result, "alarm")
+    assert not checked.figures["misfits"]
 
 
 def test_another_design_takes_the_workload_of_the_fit(fitted):
@@ -258,6 +263,30 @@ def test_another_design_takes_the_workload_of_the_fit(fitted):
     table = fitted.compare({"checked": checked}).table
     assert table["mean"].tolist() == approx([mean_of(fitted), mean_of(fitted) / 2], rel=1e-9)
     assert "not_like_for_like" in codes(fitted.compare({"longer": sloped(values={64000: 1})}))
+
+
+def test_a_place_beyond_the_steps_that_were_seen_is_an_extrapolation():
+    steps = cr.serial(*(cr.stage(f"s{place}", component="step", at={"tokens": 1000 * place}) for place in (1, 2, 8)))
+    pipeline = cr.Pipeline(steps, components={"step": {"error": LEARNT}}, covariates={"tokens": TOKENS})
+    events = np.round(1e5 * true_chance(np.array([1000, 2000])))
+    result = fit(pipeline, pd.DataFrame({"parameter": ["s1.error", "s2"], "events": events, "trials": 100_000}))
+    assert mean_of(result) == approx(1 - np.prod(1 - true_chance(np.array([1000, 2000, 8000]))), rel=0.01)
+    assert "extrapolated" in codes(result)
+    with pytest.raises(cr.ChainRiskError, match="by their `at`"):
+        pipeline.fit(pd.DataFrame({"parameter": ["step.error"], "events": 1, "trials": 9}))
+
+
+def test_suggest_keeps_the_slopes_and_the_workload():
+    step = cr.stage(
+        "answer", {"base": {"mean": 0.1, "weight": 500}, "slopes": {"tokens": 0.8}, "loadings": {"hard": 2}}
+    )
+    truth = cr.Pipeline(step, latents=["hard"], covariates={"tokens": TOKENS | {"values": {500: 0.5, 8000: 0.5}}})
+    result = fit(sloped(), truth.simulate(2000, seed=1, at="means", repeats=5, columns=["outcome", "tokens"]))
+    assert codes(result, "alarm") == {"model_refuted"}
+    better = result.suggest().result
+    assert not codes(better, "alarm")
+    assert better.pipeline.model.mix == result.pipeline.model.mix
+    assert better.parameters().loc["answer.error.base.tokens", "mean"] == approx(0.8, abs=0.15)
 
 
 def test_a_slope_can_be_edited():
@@ -286,10 +315,6 @@ def test_the_command(tmp_path):
         (lambda: cr.Pipeline(MIXED).analyze(draws=10).curve("place"), "`at`"),
         (lambda: cr.Pipeline(MIXED).analyze(draws=10).curve("tokens", [0]), "scale: log"),
         (lambda: cr.Pipeline(MIXED).analyze(draws=10).repeats(tries=3), "share their documents"),
-        (
-            lambda: cr.Pipeline(MIXED).fit(pd.DataFrame({"parameter": ["step.error[easy]"], "events": 1, "trials": 9})),
-            "step.error",
-        ),
     ],
 )
 def test_bad_input_names_the_place_and_the_remedy(ask, named):

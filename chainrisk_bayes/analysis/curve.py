@@ -30,7 +30,7 @@ def curve(study: Study, name: str, written: object, top: str) -> Answer:
     ends = study.posterior.ranges.get(name)
     values = _usual_values(study.model, covariate, ends) if written is None else _read_values(covariate, written)
     draws = {}
-    errors = {}
+    errors: dict[str, tuple[float, str]] = {}  # The worst of each kind, with its code.
     for row, value in enumerate(values):
         held = _held(study, name, value)
         chance = held.chance(top)
@@ -80,7 +80,8 @@ def _usual_values(model: Model, covariate: Covariate, ends: Sequence[float] | No
     known = [*model.mix.column(covariate.name).tolist(), *(ends or ())]
     least = min(known)
     greatest = max(known)
-    between = covariate.values_at(np.linspace(*covariate.x([least, greatest]), _USUAL_VALUES))[1:-1]
+    first, last = covariate.x([least, greatest]).tolist()
+    between = covariate.values_at(np.linspace(first, last, _USUAL_VALUES))[1:-1]
     rounded = (float(f"{value:.3g}") for value in between)
     return sorted({least, greatest, *(value for value in rounded if least < value < greatest)})
 

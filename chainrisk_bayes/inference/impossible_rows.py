@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from chainrisk_bayes.errors import ChainRiskError, LedgerError, listed, together
+from chainrisk_bayes.errors import ChainRiskError, ImpossibleRows, listed, together
 from chainrisk_bayes.exact.scenarios import count_levels
 from chainrisk_bayes.exact.summation import MOST_ENUMERATED
 from chainrisk_bayes.inference.possibility import possible
@@ -20,7 +20,7 @@ from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.wording import counted
 
 _CONFLICTS_EXPLAINED = 5
-_ROWS_NAMED = 10
+_ROWS_NAMED = 20
 _MOST_NODES = 200  # Each edit that is tried compiles the model anew.
 _MOST_EDITS = 40
 _MOST_REMEDIES = 3
@@ -50,14 +50,14 @@ def refuse_impossible(
             f"{counted(int(counts[left].sum()), 'further run')}, such as {where(left[0])}, cannot be either."
         )
     heading = "The ledger" if len(problems) > 1 else ""
-    raise LedgerError(
+    raise ImpossibleRows(
         f"{together(problems, heading)}\n{advice}Correct the cells, or let the model "
         "produce them: a chance that is left out, or fixed at 0 or 1, may need a prior such as `unknown`."
     )
 
 
 def _places(patterns: np.ndarray, runs: int, where: Callable[[int], str]) -> str:
-    """Equal rows have been added up, and are known by the first of them."""
+    """Equal rows that have been added up are known by the first of them."""
     places = sorted(dict.fromkeys(map(where, patterns.tolist())), key=lambda place: (len(place), place))[:_ROWS_NAMED]
     source, _, _ = places[0].rpartition("row ")
     named = ", ".join([places[0], *(place.removeprefix(source) for place in places[1:])])

@@ -1,6 +1,6 @@
 """The workload that a model leaves to its ledgers, and how far those reach in each covariate."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.ledger.covariates import values_in
 from chainrisk_bayes.ledger.evidence import EMPTY, Evidence, Runs
 from chainrisk_bayes.model.covariates import Mix
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.workloads import with_mix
 
 
@@ -37,9 +37,25 @@ def _mix_of(names: Sequence[str], ledgers: Sequence[Runs], counts: Sequence[np.n
     return Mix.of(names, values, weights) if weights.any() else None
 
 
+def _nodes_seen(model: Model, evidence: Sequence[Evidence]) -> Iterator[Node]:
+    """Yield the nodes that the ledgers speak of: all, unless they hold nothing but facts of single steps."""
+    names = [name for ledger in evidence for name in (ledger.columns if isinstance(ledger, Runs) else ledger.totals)]
+    parts = [name.rpartition(".") for name in names if name not in (*model.circumstances, "injected")]
+    owners = {place.partition("#")[0] for place, _, _ in parts}
+    of_whole_runs = any(word == "wrong" for _, _, word in parts) or not owners <= model.nodes.keys()
+    return (node for node in model.nodes.values() if of_whole_runs or node.name in owners)
+
+
 def covariate_ranges(model: Model, evidence: Sequence[Evidence]) -> dict[str, list[float]]:
-    """Return each covariate's least and greatest value in the rows that also say how a run went."""
+    """Return each covariate's least and greatest value in the rows that also say how a run went.
+
+    For one that is fixed wherever it is used, those are the `at` of the nodes that the ledgers speak of.
+    """
     seen: dict[str, list[float]] = {}
+    for node in _nodes_seen(model, evidence) if model.covariates else ():
+        for name, value in node.at:
+            if name not in model.free_covariates:
+                seen.setdefault(name, []).append(value)
     for runs in evidence:
         if not isinstance(runs, Runs) or not model.free_covariates:
             continue

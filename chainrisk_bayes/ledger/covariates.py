@@ -38,6 +38,8 @@ def read_covariate(
 
 def _numbers(decoder: Decoder, column: Column, covariate: Covariate) -> np.ndarray:
     cells = decoder.rows[column.key]
+    if cells.dtype == pl.Duration:
+        decoder.problems.append(f"{column.label} holds spans of time. Give plain numbers, in the unit of the model.")
     if column.meaning.values is not None:
         cells = decoder.labels(column)
     frame = nw.from_native(pl.DataFrame({column.key: cells}))

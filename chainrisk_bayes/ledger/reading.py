@@ -71,10 +71,13 @@ class OpenedLedger:
         return _column_names(parts)
 
     @_options_placed()
-    def evidence(self, model: Model, *, by: Sequence[str] = (), case_text: bool = False) -> Evidence:
+    def evidence(
+        self, model: Model, *, by: Sequence[str] = (), case_text: bool = False, each_row: bool = False
+    ) -> Evidence:
         """Return the ledger reduced to counts. The columns in `by` are kept whole in `strata`, beside the usual.
 
         Cases are known by their digests. Only a reduced ledger, which is read again, needs their `case_text`.
+        Only an error that names rows needs `each_row` as a pattern of its own.
         """
         by = [by] if isinstance(by, str) else list(by)
         once = self.once(model, by)
@@ -84,7 +87,7 @@ class OpenedLedger:
             counts = read_counts(self.name, once.parts, model.parameters, model.aliases, model)
             return once.told_in(counts)
         parts = once.parts
-        runs = with_few_values(model, _with_few_strata(self._merged_runs(model, parts, by), by))
+        runs = with_few_values(model, _with_few_strata(self._merged_runs(model, parts, by, each_row), by))
         if not len(runs.counts):
             raise LedgerError(f"{self.name} has no runs.")
         if not runs.columns and not runs.durations and runs.strata.keys().isdisjoint(TIMED_FACTS):
@@ -124,11 +127,11 @@ class OpenedLedger:
             return widen(self.name, self.parts, self.blank, model)
         return self.parts, []
 
-    def _merged_runs(self, model: Model, parts: Sequence[Part], by: Sequence[str]) -> Runs:
+    def _merged_runs(self, model: Model, parts: Sequence[Part], by: Sequence[str], each_row: bool) -> Runs:
         """Read the tables one by one, and merge them on the way so that memory follows the distinct patterns."""
         pieces: list[Runs] = []
         for part, source in zip(parts, table_sources([part.table for part in parts]), strict=True):
-            runs = read_runs(model, part, by=by, blank=self.blank, ledger_name=self.name)
+            runs = read_runs(model, part, by=by, blank=self.blank, ledger_name=self.name, each_row=each_row)
             pieces.append(runs if source is None or FILE in by else _from_source(runs, source))
             merged, *waiting = (len(piece.counts) for piece in pieces)
             if sum(waiting) > max(MERGE_AT, merged):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+import narwhals as nw
 import numpy as np
 import polars as pl
 
@@ -22,9 +23,16 @@ from chainrisk_bayes.ledger.tables import ROW, SIZE, VOID, SourceTable, filled_r
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 
+_EACH_ROW = "[row]"  # No user's column has brackets.
 
-def read_runs(model: Model, part: Part, *, by: Sequence[str], blank: str | None, ledger_name: str) -> Runs:
-    """Return one table's patterns, split by the columns in `by` and by those that every fit keeps."""
+
+def read_runs(
+    model: Model, part: Part, *, by: Sequence[str], blank: str | None, ledger_name: str, each_row: bool = False
+) -> Runs:
+    """Return one table's patterns, split by the columns in `by` and by those that every fit keeps.
+
+    With `each_row`, equal rows stay apart, so that a message can name them all.
+    """
     table = part.table
     matched = match(model, part, by)
     stratum_columns = {name: find_column(part, name) for name in by}
@@ -33,7 +41,11 @@ def read_runs(model: Model, part: Part, *, by: Sequence[str], blank: str | None,
     kept = kept_of(model, part, taken=[*matched.columns, *by], count=discrete.get("count"))
 
     keys = [column.key for column in (*discrete.values(), *stratum_columns.values())]
-    rows = _group(kept.table, [*keys, *kept.keys], timed, model.deadline)
+    grouped = kept.table
+    if each_row and table.is_local:
+        grouped = grouped.with_frame(grouped.as_narwhals().with_columns(nw.col(ROW).alias(_EACH_ROW)))
+        keys.append(_EACH_ROW)
+    rows = _group(grouped, [*keys, *kept.keys], timed, model.deadline)
     rows, row_notices = _rows_of_runs(table, rows, keep_empty=_run_may_be_empty(model, part, matched, discrete))
 
     decoder = Decoder(table, rows)
@@ -45,6 +57,8 @@ def read_runs(model: Model, part: Part, *, by: Sequence[str], blank: str | None,
     kept_strata, strata_notices = kept.read(decoder)
     durations, duration_notices = read_durations(decoder, timed, repeats, has_deadline=model.deadline is not None)
     decoder.finish()
+    if _EACH_ROW in keys:
+        strata[_EACH_ROW] = rows[_EACH_ROW].to_numpy()
 
     runs = Runs(
         source=table.name,

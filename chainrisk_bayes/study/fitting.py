@@ -1,12 +1,13 @@
 """Makes a study: reads the ledgers for a model, and draws from its priors or its posterior."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from chainrisk_bayes.arguments import DRAWS, checked_draws, checked_seed
-from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, LedgerError
+from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, ImpossibleRows, LedgerError
 from chainrisk_bayes.inference.fitting import fit, sorted_evidence
 from chainrisk_bayes.inference.priors import draw_parameters
 from chainrisk_bayes.inference.workload import with_workload
@@ -17,19 +18,39 @@ from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.study import Study
 
+_MOST_RUNS_READ_AGAIN = 100_000
 
-def read_evidence(model: Model, ledgers: Sequence[LedgerSource | Evidence]) -> list[Evidence]:
+
+def read_evidence(
+    model: Model, ledgers: Sequence[LedgerSource | Evidence], *, each_row: bool = False
+) -> list[Evidence]:
     """Match each ledger to the model, and raise one error for the mistakes of all."""
     evidence = []
     problems = []
     for ledger in open_together(ledgers, model):
         try:
-            evidence.append(ledger if isinstance(ledger, Counts | Runs) else ledger.evidence(model))
+            evidence.append(ledger if isinstance(ledger, Counts | Runs) else ledger.evidence(model, each_row=each_row))
         except LedgerError as error:
             problems.append(str(error))
     if problems:
         raise LedgerError("\n".join(problems))
     return evidence
+
+
+@contextmanager
+def evidence_of(model: Model, ledgers: Sequence[LedgerSource | Evidence]) -> Iterator[list[Evidence]]:
+    """Read ledgers for a fit. If that finds impossible rows, read them again row by row, so as to name them all."""
+    evidence = read_evidence(model, ledgers)
+    try:
+        yield evidence
+    except ImpossibleRows:
+        if sum(runs.counts.sum() for runs in evidence if isinstance(runs, Runs)) > _MOST_RUNS_READ_AGAIN:
+            raise
+        try:
+            check_evidence(model, read_evidence(model, ledgers, each_row=True))
+        except ImpossibleRows as error:
+            raise error from None
+        raise
 
 
 def check_evidence(model: Model, evidence: Sequence[Evidence]) -> list[Notice]:

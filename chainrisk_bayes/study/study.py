@@ -25,6 +25,7 @@ from chainrisk_bayes.study.counts.ambiguity import ambiguous_counts
 from chainrisk_bayes.study.counts.evidence import REFIT_DRAWS, Agreement, CountEvidence
 from chainrisk_bayes.study.counts.timed_parts import timed_misfit
 from chainrisk_bayes.study.durations import Latencies, learn_latencies
+from chainrisk_bayes.study.extrapolation import beyond_ledgers
 from chainrisk_bayes.study.provenance import selected_work
 from chainrisk_bayes.study.timed import TimedChance, simulated_chances, timed_top_events
 from chainrisk_bayes.study.verdicts import Accuracy
@@ -243,7 +244,7 @@ class Study(BaseStudy):
         return [notice(code, f"{summation.method}. Relative error at most {stated}.", about)]
 
     def _remarks(self) -> list[Notice]:
-        notices = [*self.model.notices, *self._inverted_checks(), *self._workload_beyond_ledgers()]
+        notices = [*self.model.notices, *self._inverted_checks(), *beyond_ledgers(self.model, self.posterior.ranges)]
         if self.run_evidence:
             notices += self.run_evidence.warnings()
         if any(isinstance(ledger, Runs) and ledger.durations for ledger in self.evidence):
@@ -260,18 +261,6 @@ class Study(BaseStudy):
             )
             notices.append(notice("selected_work", text, selected))
         return notices
-
-    def _workload_beyond_ledgers(self) -> Iterator[Notice]:
-        mix = self.model.mix
-        for name in mix.names:
-            least, greatest = self.posterior.ranges.get(name, (-np.inf, np.inf))
-            beyond = np.dot(mix.shares, (mix.column(name) < least) | (mix.column(name) > greatest))
-            if beyond:
-                text = (
-                    f"{percent(float(beyond))} of the workload lies beyond the ledgers, in which {name} runs from "
-                    f"{least:,.6g} to {greatest:,.6g}. There the figures rest on the slopes going on as they do."
-                )
-                yield notice("extrapolated", text, [name])
 
     def _inverted_checks(self) -> Iterator[Notice]:
         for node in self.model.nodes.values():

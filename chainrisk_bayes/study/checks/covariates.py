@@ -56,5 +56,5 @@ def like_trials_checks(observed: Observed, table: np.ndarray) -> Iterator[Check]
         )
         likelihood.refine(thinned(table, _DRAWS_FOR_GRID), 1e-3 * len(tasks))
         chances = np.exp(likelihood.pointwise(table))[likelihood.unit_of[first]].mean(axis=0)
-        events = np.count_nonzero(np.bincount(task_of, outcomes[rows] != code) == 0)
+        events = int((np.bincount(task_of, outcomes[rows] != code) == 0).sum())
         yield Check("repeats", f"all the trials of a task end {OUTCOMES[code]}", (), events, len(tasks), chances)
