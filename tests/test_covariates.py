@@ -289,6 +289,13 @@ def test_suggest_keeps_the_slopes_and_the_workload():
     assert better.parameters().loc["answer.error.base.tokens", "mean"] == approx(0.8, abs=0.15)
 
 
+def test_each_window_of_a_drift_has_its_own_workload():
+    windows = [ledger(median=1000).assign(version="a"), ledger(median=8000, seed=1).assign(version="b")]
+    found = sloped().drift(pd.concat(windows), by="version", seed=1)
+    assert found.table["mean"].tolist() == approx([runs["outcome"].eq("wrong").mean() for runs in windows], rel=0.02)
+    assert not found.figures["changes"]
+
+
 def test_a_slope_can_be_edited():
     flat = sloped({"base": 0.1, "slopes": {"tokens": 1}}, values={8000: 1}).set_parameter("answer.error.tokens", -1)
     assert mean_of(flat.analyze(draws=10)) == approx(shifted(0.1, -np.log(4)))

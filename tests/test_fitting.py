@@ -375,4 +375,5 @@ def test_an_impossible_row_names_the_key_that_would_allow_it(columns, named):
     runs = pd.DataFrame([(0, 0), (1, 0), (1, 1), (1, 0), (1, 0)], columns=columns)
     with pytest.raises(cr.ChainRiskError) as refusal:
         cr.Pipeline(cr.serial(cr.stage("a", "unknown"), cr.stage("b", "unknown"))).fit(runs)
-    assert all(words in str(refusal.value) for words in [*named, "row 2, 4, 5:"])
+    assert all(words in str(refusal.value) for words in [*named, "row 2, row 4, row 5:"])
+    assert "timeout" not in str(refusal.value)

@@ -22,6 +22,7 @@ from chainrisk_bayes.study.study import Study
 
 MOST_VALUES = 1000
 _USUAL_VALUES = 15
+_ERRORS = {"monte_carlo_error": "Monte Carlo error", "relative_error": "relative error"}
 
 
 def curve(study: Study, name: str, written: object, top: str) -> Answer:
@@ -43,7 +44,7 @@ def curve(study: Study, name: str, written: object, top: str) -> Answer:
     target = study.model.top_events[top].target
     notices = [*_extrapolation(study, name, table), *_method(study.model, name)]
     for kind, (error, code) in errors.items():
-        notices.append(notice(code, f"The curve's {kind.replace('_', ' ')} is at most {error:.1g}.", [top]))
+        notices.append(notice(code, f"The curve's {_ERRORS[kind]} is at most {error:.1g}.", [top]))
     return Answer(
         kind="curve",
         title=f"{top} by {name}",

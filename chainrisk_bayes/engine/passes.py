@@ -126,12 +126,18 @@ def forward_links(values: np.ndarray, width: int, links: np.ndarray, first_link:
     for i in range(len(links)):
         base = links[i, 0] * width
         out = (first_link + 2 * i) * width
+        # In a likelihood, the lanes of a row with a known covariate all have one shift.
+        last_shift = 0.0
+        factor = 1.0
         for lane in range(width):
             shift = 0.0
             for j in range(1, links.shape[1], 2):
                 shift += values[links[i, j] * width + lane] * values[links[i, j + 1] * width + lane]
+            if shift != last_shift:
+                factor = math.exp(min(max(shift, -_MOST_SHIFT), _MOST_SHIFT))
+                last_shift = shift
             # As odds, a base of exactly 0 or 1 needs no special case.
-            yes = values[base + lane] * math.exp(min(max(shift, -_MOST_SHIFT), _MOST_SHIFT))
+            yes = values[base + lane] * factor
             no = values[base + width + lane]
             values[out + lane] = yes / (yes + no)
             values[out + width + lane] = no / (yes + no)

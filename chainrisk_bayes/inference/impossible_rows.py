@@ -117,7 +117,7 @@ def _edits(model: Model, cells: _Cells) -> Iterator[tuple[str, Document]]:
     """Yield edits in words and as documents, those at the nodes that the cells name first."""
     named = [node for name, node in model.nodes.items() if name in map(_node_of, cells)]
     for node in named:
-        yield from _freed_chances(model, node)
+        yield from _freed_chances(model, node, cells)
     for node in named:
         if not (node.traits.routes or node.traits.ends_work):
             words = (
@@ -130,11 +130,14 @@ def _edits(model: Model, cells: _Cells) -> Iterator[tuple[str, Document]]:
         yield "the model's key `judge`, if the outcomes' labels can err", plain(model.document) | {"judge": judge}
     for node in model.nodes.values():
         if node not in named:
-            yield from _freed_chances(model, node)
+            yield from _freed_chances(model, node, cells)
 
 
-def _freed_chances(model: Model, node: Node) -> Iterator[tuple[str, Document]]:
+def _freed_chances(model: Model, node: Node, cells: _Cells) -> Iterator[tuple[str, Document]]:
     certain = [key for key in node.traits.chance_keys if _is_certain(getattr(node, key))]
+    if all(name.endswith((".wrong", ".defect")) for name in cells):
+        # Work that timed out is not wrong either, but that is not what such labels mean.
+        certain = [key for key in certain if key != "timeout"]
     groups: list[Sequence[str]] = [[key] for key in certain if node.is_effect or key not in EFFECT_KEYS]
     if "detect" in certain and "recover" in certain:  # Nothing is recovered unless it is detected.
         groups.append(["detect", "recover"])

@@ -10,7 +10,7 @@ from chainrisk_bayes.analysis.checking.panel import need_runs
 from chainrisk_bayes.analysis.checking.windows import MOST_WINDOWS, Windows, cut_into_windows
 from chainrisk_bayes.arguments import checked_draws, checked_seed, whole_number
 from chainrisk_bayes.engine.jit import small_matrices
-from chainrisk_bayes.errors import ChainRiskError, LedgerError, listed
+from chainrisk_bayes.errors import ChainRiskError, LedgerError, ModelError, listed
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference.fitting import fit_likelihood
 from chainrisk_bayes.inference.likelihood import Likelihood
@@ -59,18 +59,19 @@ def drift(
     strata = [by, "time"] if by != "time" and "time" in ledger.names else [by]
     runs = ledger.evidence(model, by=strata)
     assert isinstance(runs, Runs)
-    return _drift(with_workload(model, [runs]), cut_into_windows(runs, by, windows), by, draws, seed)
+    return _drift(model, cut_into_windows(runs, by, windows), by, draws, seed)
 
 
-def _drift(model: Model, windows: Windows, by: str, draws: int, seed: int) -> Answer:
+def _drift(written: Model, windows: Windows, by: str, draws: int, seed: int) -> Answer:
     if not windows.runs.columns:
         raise LedgerError(f"{windows.runs.source} holds only durations, and drift looks at chances.")
+    model = with_workload(written, [windows.runs])
     likelihood = Likelihood(model, run_ledgers(model, [windows.runs]))
     pooled = fit_likelihood(model, {}, likelihood, draws, seed, progress=False)
     with small_matrices():
         search = ChangePointSearch(likelihood, likelihood.unit_counts(windows.block), typical_values(pooled.table))
         change_points, probability = search.run()
-    studies = _window_studies(likelihood, windows, draws, seed)
+    studies = _window_studies(written, likelihood, windows, draws, seed)
 
     top_rows = {window: _top_estimates(study) for window, study in studies.items()}
     tops = _table_by_window(windows, "top_event", list(compiled(model).events), top_rows)
@@ -110,7 +111,7 @@ def _drift(model: Model, windows: Windows, by: str, draws: int, seed: int) -> An
     )
 
 
-def _window_studies(likelihood: Likelihood, windows: Windows, draws: int, seed: int) -> _Studies:
+def _window_studies(written: Model, likelihood: Likelihood, windows: Windows, draws: int, seed: int) -> _Studies:
     """Each window is checked against its own runs. Pooled, they would seem dependent merely because they differ."""
     model = likelihood.model
     unit_counts = likelihood.unit_counts(windows.window)
@@ -119,7 +120,12 @@ def _window_studies(likelihood: Likelihood, windows: Windows, draws: int, seed: 
     for window in large_enough:
         part = likelihood.within(unit_counts[[window]].toarray()[0], windows.window == window)
         posterior = fit_likelihood(model, {}, part, draws, seed + window + 1, progress=False)
-        studies[window] = Study(model, posterior, [windows.runs_of(window)])
+        runs = windows.runs_of(window)
+        try:
+            own = with_workload(written, [runs])
+        except ModelError:  # None of its rows has the covariates.
+            own = model
+        studies[window] = Study(own, posterior, [runs])
     return studies
 
 
