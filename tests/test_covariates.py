@@ -115,6 +115,18 @@ def test_the_simulator_writes_the_values_that_it_ran_at():
         assert abs(wrong.mean() - mixed_chance(tokens)) < 4 * np.sqrt(mixed_chance(tokens) / len(wrong))
 
 
+def test_slopes_and_loadings_add_up():
+    error = {"base": 0.1, "loadings": {"hard": 1.5}, "slopes": {"tokens": 0.8, "place": -0.5}}
+    covariates = {"tokens": TOKENS | {"values": {500: 0.7, 64000: 0.3}}, "place": {}}
+    pipeline = cr.Pipeline(cr.stage("answer", error, at={"place": 2}), latents=["hard"], covariates=covariates)
+    points, weights = np.polynomial.hermite_e.hermegauss(80)
+    chances = shifted(true_chance(np.array([[500], [64000]])), 1.5 * points - 1)
+    right = [0.7, 0.3] @ chances @ weights / weights.sum()
+    assert mean_of(pipeline.analyze(draws=10)) == approx(right, rel=1e-6)
+    assert pipeline.fault_tree().probabilities()["failure"] == approx(right, rel=1e-5)
+    assert pipeline.simulate(400_000, seed=1)["outcome"].eq("wrong").mean() == approx(right, rel=0.015)
+
+
 def test_pgmpy_agrees_and_takes_evidence_on_a_covariate():
     from pgmpy.inference import VariableElimination
 
