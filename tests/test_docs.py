@@ -53,7 +53,7 @@ CLAIMS = {
     "concepts.md": lambda page, printed: "0.024248" in printed and "0.005832" in printed,
     "decisions.md": lambda page, printed: (
         page.placed.figures["verdict"] == "met"
-        and cr.load("gated.yaml") == page.placed.pipeline
+        and cr.load("gated.nc").pipeline == page.placed.pipeline
         and "family blind spot" in printed
     ),
     "fault-trees.md": lambda page, printed: (
