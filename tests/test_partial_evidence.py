@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import chainrisk_bayes as cr
+from tests.checking_data import fitted
 from tests.verdict_cases import agent, judged, outcomes, wrong
 
 JANUARY = {"version": "v1", "time": "2025-01-01"}
@@ -107,6 +108,13 @@ FLAGGED = pd.DataFrame({"c.flagged": 1, "a.wrong": [1, 0], "outcome": "blocked",
 def test_flagged_runs_alone_meet_no_target():
     top, alarms = judged(checked("wrong"), FLAGGED)
     assert (top["verdict"], alarms) == ("undecided", {"only_flagged_runs"})
+
+
+def test_forced_faults_that_were_all_caught_are_no_audit_of_flagged_runs():
+    real = pd.DataFrame({"c.flagged": [1, 0], "count": [50, 950]})
+    forced = pd.DataFrame({"injected": ["a"], "c.flagged": 1, "count": 200})
+    detection = fitted(checked("wrong"), real, forced).parameters().loc["c.detect", "mean"]
+    assert 1 - detection == pytest.approx(0.5 / 201, rel=0.3)
 
 
 def test_flagged_runs_beside_all_flags_are_a_selected_ledger():

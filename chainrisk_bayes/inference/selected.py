@@ -67,8 +67,11 @@ def _constants(model: Model, runs: Runs) -> Iterator[_Constant]:
 
 def _all_flagged(model: Model, runs: Runs, ledgers: Sequence[Runs]) -> Iterator[_Constant]:
     """Only beside a ledger of all flags can an audit of flagged runs be told from a check that flags everything."""
+    natural = int(runs.counts[runs.column("injected") == EMPTY].sum())
+    if not natural:  # A good check does flag every forced fault.
+        return
     for column in (f"{name}.flagged" for name, node in model.nodes.items() if node.traits.flags):
-        constant = _Constant(column, _NO_YES, YES, int(runs.counts.sum()))
+        constant = _Constant(column, _NO_YES, YES, natural)
         if (runs.column(column) == YES).all() and any(_in_mixed_ledgers(model, constant, ledgers)):
             yield constant
 
