@@ -128,7 +128,10 @@ class Observed:
                 continue
             for number in range(len(self.ledgers)):
                 rows = (self.ledger_of == number) & self.natural & self.unselected
-                if (self.codes(name)[rows] == YES).all() and self.runs.counts[rows].sum() >= _FEWEST_FLAGGED:
+                codes, counts = self.codes(name)[rows], self.runs.counts[rows]
+                # Gaps hide nothing, but a column that is mostly empty only marks the flags among all runs.
+                least = max(_FEWEST_FLAGGED, counts.sum() / 2)
+                if np.isin(codes, (YES, EMPTY)).all() and counts[codes == YES].sum() >= least:
                     found[number] = name
         return found
 
