@@ -54,9 +54,10 @@ def test_versions_are_compared_though_one_had_more_trials():
     assert (top["mean"], top["verdict"], alarms) == (pytest.approx(0.1), "missed", {"sources_differ"})
 
 
-def test_trials_that_stop_at_a_pass_are_counted_by_the_first():
+@pytest.mark.parametrize("forced", [[], [trials("a", 1000, 1, 1000, injected="agent")]])
+def test_trials_that_stop_at_a_pass_are_counted_by_the_first(forced):
     retried = trials("a", 50, 1, 10)  # Of the 50 that failed at first, 10 fail again.
-    top, _ = judged(agent(0.02), stacked(trials("a", 1000, 1, 50), retried))
+    top, _ = judged(agent(0.02), stacked(trials("a", 1000, 1, 50), retried, *forced))
     assert top["observed"] == pytest.approx(0.05)
 
 

@@ -105,7 +105,8 @@ class Observed:
         if not (self.tasks and self.tasks.uneven):
             return counts
         tied = self.runs.cases != NO_CASE
-        _, task = distinct_rows(np.column_stack([self.runs.cases, *self.source_labels.values()])[tied])
+        # A forced fault is no trial of its task.
+        _, task = distinct_rows(np.column_stack([self.runs.cases, self.natural, *self.source_labels.values()])[tied])
         trials = counts[tied]
         if self.tasks.stopped:  # Only the first trial is a fair one, and that failed if any did.
             outcomes = self.runs.column("outcome")[tied]
