@@ -106,9 +106,13 @@ def test_a_ledger_of_one_route_may_be_the_present(later, route, failures, expect
 FLAGGED = pd.DataFrame({"c.flagged": 1, "a.wrong": [1, 0], "outcome": "blocked", "count": [120, 80]})
 
 
-@pytest.mark.parametrize("gaps", [[], [pd.DataFrame({"outcome": ["blocked"], "count": 1})]])
-def test_flagged_runs_alone_meet_no_target(gaps):
-    top, alarms = judged(checked("wrong"), stacked(FLAGGED, *gaps))
+@pytest.mark.parametrize(
+    "ledger",
+    [FLAGGED, stacked(FLAGGED, pd.DataFrame({"outcome": ["blocked"], "count": 1})), FLAGGED.drop(columns="c.flagged")],
+    ids=["whole", "with a gap", "by the outcome"],
+)
+def test_flagged_runs_alone_meet_no_target(ledger):
+    top, alarms = judged(checked("wrong"), ledger)
     assert (top["verdict"], alarms) == ("undecided", {"only_flagged_runs"})
 
 

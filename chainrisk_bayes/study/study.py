@@ -9,6 +9,7 @@ import numpy as np
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.exact.circuits import Chances, compiled
 from chainrisk_bayes.inference.fitting import fit
+from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.model.chances import Parameter, Pooled
@@ -268,9 +269,12 @@ class Study(BaseStudy):
             if not node.traits.flags or len(rates) < 2 or self.posterior.informed.keys().isdisjoint(rates):
                 continue
             detection, false_alarm = self.table[[self.model.index[name] for name in rates]]
-            if (false_alarm > detection).mean() > 0.5:
+            # Two rates that the ledger cannot tell apart are in either order half the time.
+            is_plain = differ_materially(false_alarm.mean(), detection.mean()) or false_alarm.mean() > 0.5
+            if is_plain and (false_alarm > detection).mean() > 0.5:
                 text = (
-                    f"By this fit, {node.name} flags correct work ({percent(false_alarm.mean())}) more often than "
-                    f"wrong work ({percent(detection.mean())}). A ledger of only flagged runs does that: give all."
+                    f"By this fit, {node.name} flags correct work ({percent(false_alarm.mean())}) about as often as "
+                    f"wrong work ({percent(detection.mean())}), or more. A ledger of only flagged runs does that: "
+                    "give all."
                 )
                 yield notice("check_inverted", text, [node.name])

@@ -122,18 +122,20 @@ class Observed:
 
     @cached_property
     def flagged_only(self) -> Mapping[int, str]:
-        """The ledgers in which a check flags every run, with its column, unless they were selected by that."""
-        found = {}
-        for name, fact in self.facts.items():
-            if fact.name != "flagged" or fact.attempts:
-                continue
-            for number in range(len(self.ledgers)):
-                rows = (self.ledger_of == number) & self.natural & self.unselected
-                codes, counts = self.codes(name)[rows], self.runs.counts[rows]
-                # Gaps hide nothing, but a column that is mostly empty only marks the flags among all runs.
-                least = max(_FEWEST_FLAGGED, counts.sum() / 2)
-                if np.isin(codes, (YES, EMPTY)).all() and counts[codes == YES].sum() >= least:
-                    found[number] = name
+        """The ledgers that a check let no run of pass, with the column that shows it, unless selected by that."""
+        flags = [name for name, fact in self.facts.items() if fact.name == "flagged" and not fact.attempts]
+        stopped = {name: self.codes(name) == YES for name in flags}
+        if "outcome" in self.position and any(node.traits.flags for node in self.model.nodes.values()):
+            delivered = [self.runs.columns["outcome"].index(name) for name in ("correct", "wrong")]
+            stopped["outcome"] = ~np.isin(self.codes("outcome"), [*delivered, EMPTY])
+        found: dict[int, str] = {}
+        for number in range(len(self.ledgers)):
+            counts = self.runs.counts * ((self.ledger_of == number) & self.natural & self.unselected)
+            # Gaps hide nothing, but a column that is mostly empty only marks the flags among all runs.
+            least = max(_FEWEST_FLAGGED, counts.sum() / 2)
+            for name, is_stopped in stopped.items():
+                if least <= counts @ is_stopped == counts @ (self.codes(name) != EMPTY):
+                    found.setdefault(number, name)
         return found
 
     @cached_property

@@ -77,8 +77,8 @@ def flagged_only_alarms(observed: Observed) -> Iterator[Notice]:
     """Flagged runs alone cannot show what a check lets through."""
     for number, column in observed.flagged_only.items():
         text = (
-            f"{column} is never no in {observed.ledger_names[number]}, so it shows nothing of the work that passes. "
-            "Give all runs, or leave no gap in that column and give a ledger of all flags beside it. Waive this if "
-            "the check really flags everything."
+            f"By {column}, no run of {observed.ledger_names[number]} passed, so it shows nothing of the work that "
+            "does. Give all runs, or fill `flagged` in every row and give a ledger of all flags beside it. Waive this "
+            "if the check really flags everything."
         )
         yield notice("only_flagged_runs", text, observed.nodes_of(column))

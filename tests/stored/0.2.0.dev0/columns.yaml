@@ -1,0 +1,2 @@
+Ticket: case
+Verdict: outcome
