@@ -37,21 +37,29 @@ def check_not_grouped(part: Part, names: Collection[str]) -> list[Notice]:
     if rows.height > _FEW_ROWS:
         return []
     for suspect in suspects:
-        numbers = _whole_numbers(rows[suspect.key])
-        if not _may_count(numbers, is_run=suspect.name == "run"):
-            continue
         others = [column for column in columns if column.key != suspect.key and not _is_measure(column)]
-        facts = [column for column in others if column in known and column.name not in ("time", "case")]
-        # A group's key repeats, unlike a run's own time or note.
-        keys = [column for column in others if column in facts or rows[column.key].n_unique() < rows.height]
-        is_spread = max(numbers) >= max(_PLAIN, _FAR * min(numbers))
-        may_be_ids = suspect.name == "run" and numbers == sorted(numbers)
-        if _are_distinct(rows, facts) and is_spread and not may_be_ids:
-            raise LedgerError(_doubt(part, suspect, numbers))
-        if _are_distinct(rows, keys or others) and (is_spread or rows.height == 1 or _are_distinct(rows, facts)):
-            text = f"{_doubt(part, suspect, numbers)} Each row was read as one run."
-            return [notice("looks_grouped", text, [suspect.header])]
+        if found := _judged(part, rows, suspect, others, known):
+            return [found]
     return []
+
+
+def _judged(
+    part: Part, rows: pl.DataFrame, suspect: Column, others: Sequence[Column], known: Sequence[Column]
+) -> Notice | None:
+    numbers = _whole_numbers(rows[suspect.key])
+    if not _may_count(numbers, is_run=suspect.name == "run"):
+        return None
+    facts = [column for column in others if column in known and column.name not in ("time", "case")]
+    # A group's key repeats, unlike a run's own time or note.
+    keys = [column for column in others if column in facts or rows[column.key].n_unique() < rows.height]
+    is_spread = max(numbers) >= max(_PLAIN, _FAR * min(numbers))
+    may_be_ids = suspect.name == "run" and numbers == sorted(numbers)
+    if _are_distinct(rows, facts) and is_spread and not may_be_ids:
+        raise LedgerError(_doubt(part, suspect, numbers))
+    if _are_distinct(rows, keys or others) and (is_spread or rows.height == 1 or _are_distinct(rows, facts)):
+        text = f"{_doubt(part, suspect, numbers)} Each row was read as one run."
+        return notice("looks_grouped", text, [suspect.header])
+    return None
 
 
 def _is_single(part: Part, column: Column) -> bool:

@@ -187,25 +187,12 @@ class CountEvidence:
         `explained` says whether an alarm on a parameter bears on a top event.
         """
         misfits = [found for found in run_alarms if found.severity == "alarm"]
-        differing = self._sources.alarm()
-        against_runs = bool(self._unlike_runs)
-        if against_runs:
-            differing = differing or sources_alarm("counts and runs", next(iter(self._unlike_runs.values())))
-        elif self._runs and (misfits or self._suspects):
-            unlike = self._unlike_fit_of_runs()
-            against_runs = unlike is not None
-            if misfits and not self._runs_alone.alarms:
-                unlike = unlike or "the model fits the runs alone, but not beside the counts"
-                against_runs = True
-            # A model that its runs refute may be all that is wrong with the counts.
-            if unlike and not (misfits and self._runs_alone.alarms):
-                differing = differing or sources_alarm("counts and runs", unlike)
-
+        unlike, against_runs = self._beside_runs(misfits)
+        differing = self._sources.alarm() or (sources_alarm("counts and runs", unlike) if unlike else None)
         if differing:
             alarms = [differing]
-            if self._runs and is_waived(
-                self._model, differing
-            ):  # The waiver covers the blend, and not the runs' faults.
+            # A waiver covers the blend, and not the runs' faults.
+            if self._runs and is_waived(self._model, differing):
                 alarms += (found for found in self._runs_alone.alarms if found.code not in OF_PARAMETERS)
             return Agreement(alarms, against_runs)
         if any(found.code == "sources_differ" for found in misfits):
@@ -215,6 +202,19 @@ class CountEvidence:
         if not (is_named or any(found.severity == "alarm" for found in alarms)):
             alarms += self._misfit()
         return Agreement(alarms, against_runs)
+
+    def _beside_runs(self, misfits: Sequence[Notice]) -> tuple[str | None, bool]:
+        """Return in words how the counts differ from the runs as sources, and whether they are against them at all."""
+        if self._unlike_runs:
+            return next(iter(self._unlike_runs.values())), True
+        if not (self._runs and (misfits or self._suspects)):
+            return None, False
+        unlike = self._unlike_fit_of_runs()
+        if not misfits:
+            return unlike, unlike is not None
+        if self._runs_alone.alarms:  # A model that its runs refute may be all that is wrong with the counts.
+            return None, unlike is not None
+        return unlike or "the model fits the runs alone, but not beside the counts", True
 
     def _contradictions(self, known: Sequence[Notice], explained: Callable[[str], bool]) -> Iterator[Notice]:
         told = {name for found in known if found.code == "top_event_contradicted" for name in found.about}
