@@ -28,10 +28,8 @@ def check_not_grouped(part: Part, names: Collection[str]) -> list[Notice]:
     wanted = set(map(fold, names))
     columns = [column for column in part.columns if _is_single(part, column)]
     known = [column for column in columns if is_known(column.name) or fold(column.name) in wanted]
-    suspects = [column for column in columns if column.name == "run"] or [
-        column for column in columns if column not in known and not _NO_COUNT.search(column.name)
-    ]
-    if not suspects or any(column.name == "count" for column in columns):
+    suspects = _suspects(columns, known)
+    if not suspects:
         return []
     rows = _first_rows(part, columns)
     if rows.height > _FEW_ROWS:
@@ -41,6 +39,13 @@ def check_not_grouped(part: Part, names: Collection[str]) -> list[Notice]:
         if found := _judged(part, rows, suspect, others, known):
             return [found]
     return []
+
+
+def _suspects(columns: Sequence[Column], known: Sequence[Column]) -> list[Column]:
+    if any(column.name == "count" for column in columns):
+        return []
+    named_run = [column for column in columns if column.name == "run"]
+    return named_run or [column for column in columns if column not in known and not _NO_COUNT.search(column.name)]
 
 
 def _judged(
