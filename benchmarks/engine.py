@@ -35,7 +35,7 @@ def peers(result):
     import pyagrum
     from pgmpy.inference import VariableElimination
 
-    network = to_pgmpy(result.model, result.study.posterior.table[:, 0])
+    network = to_pgmpy(result.study.model, result.study.posterior.table[:, 0])
     copy, elimination = pyagrum_network(network), VariableElimination(network)
 
     def with_pyagrum(engine):
@@ -103,7 +103,7 @@ def many_shocks():
     )
 
     result = cr.Pipeline(long_document(200, shocks=16)).analyze(draws=256, seed=1)
-    exact, table = compiled(result.model), result.study.posterior.table
+    exact, table = compiled(result.study.model), result.study.posterior.table
     truth = exact.evaluate(table, exact.summation(table, most_enumerated=2**16)).tops[TOP]
     stated, found = result.summary().loc[TOP, "relative_error"], result.study.tops[TOP].draws
     for name, statistic in (("mean", np.mean), ("95% point", lambda draws: np.quantile(draws, 0.95))):
