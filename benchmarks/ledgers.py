@@ -4,7 +4,6 @@ Each figure comes from a fresh process, after its imports. The ledger is synthet
 """
 
 import json
-import os
 import resource
 import subprocess
 import sys
@@ -24,8 +23,8 @@ def document():
     return {"nodes": nodes, "edges": [STAGES]}
 
 
-def write_ledger(path):
-    generator, columns = np.random.default_rng(1), {}
+def write_ledger(path, seed):
+    generator, columns = np.random.default_rng(seed), {}
     wrong = np.zeros(ROWS, bool)
     for name in STAGES:
         defect = generator.random(ROWS, np.float32) < 0.03
@@ -67,11 +66,10 @@ def fresh(module, *arguments):
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
-        one, many = Path(scratch) / "day.parquet", Path(scratch) / "days"
-        fresh("benchmarks.ledgers", "write", one)  # A child's peak memory starts at its parent's, so that stays small.
-        many.mkdir()
-        for day in range(10):
-            os.link(one, many / f"day-{day}.parquet")
+        many = Path(scratch)
+        one = many / "day-0.parquet"
+        for day in range(10):  # A child's peak memory starts at its parent's, so that stays small.
+            fresh("benchmarks.ledgers", "write", many / f"day-{day}.parquet", day)
         jobs = [("polars", one), ("reduce", one), ("fit", one), ("reduce", many)]
         peer, small, fit, large = (fresh("benchmarks.ledgers", *job) for job in jobs)
     assert (peer[2], small[2], large[2]) == (ROWS, ROWS, 10 * ROWS)
@@ -88,6 +86,6 @@ if __name__ == "__main__":
     if len(sys.argv) == 1:
         main()
     elif sys.argv[1] == "write":
-        write_ledger(sys.argv[2])
+        write_ledger(sys.argv[2], int(sys.argv[3]))
     else:
         measure(*sys.argv[1:])
