@@ -71,6 +71,10 @@ def test_spark(path, tmp_path, monkeypatch):
     spark = SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
     try:
         check_same(spark.read.parquet(str(path)), path)
+        nested = "named_struct('latency', interval '1 1' day to hour) as b"
+        typed = spark.sql(f"select 'wrong' as outcome, cast(12 as decimal(9, 3)) as count, {nested}")
+        count, logs, _ = cr.read_ledger(typed).opened.evidence(MODEL).durations["b"][0]
+        assert (count, logs) == pytest.approx((12, 12 * np.log(25 * 3600)))
     finally:
         spark.stop()
 

@@ -126,10 +126,10 @@ def test_nested_records_and_mixed_types(tmp_path):
 
 
 def test_another_encoding_is_named(tmp_path):
-    path = saved(tmp_path, "Läufe\n" + CLEAN, encoding="utf-16")
+    path = saved(tmp_path, "Läufe\n" + CLEAN, encoding="cp1252")
     with pytest.raises(cr.ChainRiskError, match="encoding"):
         evidence(path)
-    check_clean(evidence(path, encoding="utf-16"))
+    check_clean(evidence(path, encoding="cp1252"))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from chainrisk_bayes.ledger.cells import number_cells
+from chainrisk_bayes.ledger.decimals import number_key, with_numbers
 from chainrisk_bayes.ledger.mapping import Column
 from chainrisk_bayes.ledger.spelling import labels
 from chainrisk_bayes.ledger.tables import EngineFrame, SourceTable, reading
@@ -61,11 +61,12 @@ def with_blocks(table: SourceTable, time: Column, count: Column | None) -> tuple
     with reading(table.name, table.advice):
         frame = table.as_narwhals()
         schema = frame.collect_schema()
+        counted = frame
         runs = {}
         if count and not schema[count.key].is_nested():
-            counts = number_cells(count.key, schema[count.key], decimal_point=table.decimal_point)
-            runs[_RUNS] = counts.numbers.fill_null(1)
-        timed = frame.select(nw.col(time.key).alias(_CELLS), **runs)
+            counted = with_numbers(table, [count.key]).as_narwhals()
+            runs[_RUNS] = nw.col(number_key(count.key)).fill_null(1)
+        timed = counted.select(nw.col(time.key).alias(_CELLS), **runs)
         if isinstance(table.frame, pl.LazyFrame):
             blocks, unread = _local_blocks(timed.collect(engine="streaming").to_polars())
             return replace(table, frame=pl.concat([table.frame, blocks.lazy()], how="horizontal")), unread

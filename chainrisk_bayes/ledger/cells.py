@@ -1,62 +1,32 @@
 """Reading a column's cells as facts, numbers, labels or times, and naming those that cannot be read."""
 
+import re
 from collections.abc import Callable
-from typing import NamedTuple
 
-import narwhals as nw
 import polars as pl
-from narwhals.dtypes import DType
 
 from chainrisk_bayes.errors import LedgerError, together
+from chainrisk_bayes.ledger.decimals import read_numbers, signs_of, unread_key
 from chainrisk_bayes.ledger.mapping import Column
-from chainrisk_bayes.ledger.spelling import NOT_AVAILABLE, Unreadable, as_text, is_empty, labels, whole_number
-from chainrisk_bayes.ledger.tables import ROW, SIZE, SourceTable
+from chainrisk_bayes.ledger.spelling import Unreadable, as_text, fold, is_empty, labels, whole_number
+from chainrisk_bayes.ledger.tables import ROW, SIZE, VOID, SourceTable
 from chainrisk_bayes.ledger.times import times
 
 MOST_BAD_VALUES = 5
-# With its short exponent and fewer characters than the longest, a number is finite.
-NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e-\d+|e\+?0*\d\d?)?$"
-LONGEST_NUMBER = 200
-THOUSANDS = r"^[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+ID_COLUMNS = ("run", "case", "trace", "span", "parent")
+ROUNDED_IDS = (
+    "is an id stored as a float, which has lost its last digits. pandas does that to whole numbers beside a missing "
+    "one: read the column as text, or as Int64."
+)
+_MARKED_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)+")
 
 
-class NumberCells(NamedTuple):
-    """Expressions for a column's numbers, and for the text of its cells that are neither numbers nor empty."""
-
-    numbers: nw.Expr
-    unread: nw.Expr
-
-
-def number_cells(key: str, dtype: DType, *, decimal_point: bool) -> NumberCells:
-    """Return a column as numbers, durations in seconds, in expressions that any engine can run."""
-    cells = nw.col(key)
-    if dtype == nw.Duration:
-        return _typed_numbers(cells.dt.total_nanoseconds() / 1e9)
-    if dtype.is_numeric():
-        return _typed_numbers(cells)
-    return _written_numbers(cells, decimal_point)
-
-
-def _typed_numbers(cells: nw.Expr) -> NumberCells:
-    numbers = cells.cast(nw.Float64)
-    is_infinite = numbers.abs() == float("inf")
-    return NumberCells(nw.when(numbers.is_finite()).then(numbers), nw.when(is_infinite).then(nw.lit("inf")))
-
-
-def _written_numbers(cells: nw.Expr, decimal_point: bool) -> NumberCells:
-    text = cells.cast(nw.String).str.strip_chars().str.to_lowercase()
-    plain = text.str.replace_all(",", ".", literal=True)
-    if decimal_point:
-        ungrouped = text.str.replace_all(",", "", literal=True)
-        plain = nw.when(text.str.contains(THOUSANDS)).then(ungrouped).otherwise(plain)
-    is_number = plain.str.contains(NUMBER) & (plain.str.len_chars() < LONGEST_NUMBER)
-    is_unread = ~is_number & ~text.is_in([*NOT_AVAILABLE, "skipped"])
-    return NumberCells(nw.when(is_number).then(plain).cast(nw.Float64), nw.when(is_unread).then(text))
-
-
-def unread_key(key: str) -> str:
-    """Return the name under which a frame carries a column's `NumberCells.unread`, for `Decoder.check_numbers`."""
-    return f"{key} unread"
+def are_rounded(ids: pl.Series) -> pl.Series:
+    """Return which ids are floats too large for each whole number to have its own."""
+    if not ids.dtype.is_float():
+        return pl.repeat(False, len(ids), eager=True)
+    exact = 2.0**24 if ids.dtype == pl.Float32 else 2.0**53
+    return (ids.is_finite() & (ids.abs() >= exact)).fill_null(False)
 
 
 class Decoder:
@@ -94,8 +64,12 @@ class Decoder:
         return pl.repeat(None, self.rows.height, dtype=dtype, eager=True)
 
     def whole_numbers(self, column: Column) -> pl.Series:
+        signs = signs_of(self.rows[column.key], self.table.decimal_sign)
+
         def read(text: str | None) -> int | None:
-            return None if is_empty(text) else whole_number(str(text), decimal_point=self.table.decimal_point)
+            if fold(text) == "#n/a":
+                raise Unreadable("is a formula's error, not a count. Mend the formula, or write the number.")
+            return None if is_empty(text) else whole_number(str(text), signs)
 
         return self.decode(column, read, pl.Int64)
 
@@ -104,9 +78,19 @@ class Decoder:
         numbers = self.whole_numbers(count) if count else self.empty(pl.Int64)
         return numbers.fill_null(1)
 
+    def numbers(self, column: Column, wanted: str) -> pl.Series:
+        """Return the cells as numbers, after the column's mapping, and durations in seconds."""
+        cells = self.rows[column.key] if column.meaning.values is None else self.labels(column)
+        numbers, unread = read_numbers(cells, self.table.decimal_sign)
+        self._check_unread(column, unread, wanted)
+        return numbers
+
     def labels(self, column: Column) -> pl.Series:
+        cells = self.rows[column.key]
+        if column.name in ID_COLUMNS and (is_rounded := are_rounded(cells)).any():
+            self.complain(column, is_rounded, str(cells.filter(is_rounded)[0]), ROUNDED_IDS)
         if column.meaning.values is None and not column.meaning.negated:
-            return labels(self.rows[column.key])
+            return labels(cells)
         return labels(self.decode(column, lambda text: text, pl.String))
 
     def times(self, column: Column) -> pl.Series:
@@ -121,10 +105,15 @@ class Decoder:
         return moments
 
     def check_numbers(self, column: Column, wanted: str) -> None:
-        """Complain of the cells that `number_cells` could not read."""
-        cells = self.rows[unread_key(column.key)]
-        for text in cells.drop_nulls().unique().sort().head(MOST_BAD_VALUES):
-            self.complain(column, cells.eq_missing(text), text, f"is not {wanted}.")
+        """Complain of the cells that `with_numbers` could not read."""
+        self._check_unread(column, self.rows[unread_key(column.key)], wanted)
+
+    def _check_unread(self, column: Column, unread: pl.Series, wanted: str) -> None:
+        for text in unread.drop_nulls().unique().sort().head(MOST_BAD_VALUES):
+            reason = f"is not {wanted}."
+            if _MARKED_NUMBER.fullmatch(text) and not text.startswith("-"):
+                reason = "leaves the decimal sign in doubt. Use one sign in the column, and none between thousands."
+            self.complain(column, unread.eq_missing(text), text, reason)
 
     def complain(self, column: Column, where: pl.Series, text: str | None, reason: str) -> None:
         """Note a problem with a column's cells in the rows that `where` marks."""
@@ -137,6 +126,8 @@ class Decoder:
             place = f"row {first}, {column.label}"
         else:
             place = f"row {first} and {row_count - 1:,} more, {column.label}"
+        if VOID in rows.columns and rows[VOID].all():
+            reason += " If the row is a footer, remove it."
         shown = (text or "")[:80]
         self.problems.append(f"{place}: {shown!r} {reason}")
 

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import narwhals as nw
 import numpy as np
 import polars as pl
 
-from chainrisk_bayes.ledger.cells import Decoder, number_cells, unread_key
+from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.evidence import EMPTY, Runs
 from chainrisk_bayes.ledger.mapping import Column
 from chainrisk_bayes.ledger.patterns import canonical, code_type
@@ -40,21 +39,14 @@ def _numbers(decoder: Decoder, column: Column, covariate: Covariate) -> np.ndarr
     cells = decoder.rows[column.key]
     if cells.dtype == pl.Duration:
         decoder.problems.append(f"{column.label} holds spans of time. Give plain numbers, in the unit of the model.")
-    if column.meaning.values is not None:
-        cells = decoder.labels(column)
-    frame = nw.from_native(pl.DataFrame({column.key: cells}))
-    read = number_cells(column.key, frame.schema[column.key], decimal_point=decoder.table.decimal_point)
-    numbers, unread = frame.select(numbers=read.numbers, unread=read.unread).to_native()
-    of_column = Decoder(decoder.table, decoder.rows.with_columns(unread.alias(unread_key(column.key))))
-    of_column.check_numbers(column, "a plain number. Write it in digits, with no unit, and in one unit in all rows")
-    decoder.problems += of_column.problems
+    numbers = decoder.numbers(column, "a plain number. Write it in digits, with no unit, and in one unit in all rows")
     refused = [(numbers.abs() > limits.AMOUNT, f"is too large: the limit is {limits.AMOUNT:g}.")]
     if covariate.is_log:
         refused.append((numbers <= 0, f"{not_on_log_scale(covariate)} If it stands for not known, leave it empty."))
     for is_refused, reason in refused:
         if is_refused.any():
             where = is_refused.fill_null(False)
-            first = decoder.rows.with_columns(numbers).filter(where).sort(ROW)["numbers"][0]
+            first = decoder.rows.with_columns(numbers=numbers).filter(where).sort(ROW)["numbers"][0]
             decoder.complain(column, where, f"{first:g}", reason)
             numbers = numbers.set(where, None)
     return numbers.to_numpy()

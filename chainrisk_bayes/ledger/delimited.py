@@ -2,6 +2,9 @@
 
 import csv
 import gzip
+import io
+import json
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +14,14 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger.headers import HEAD_ROWS, find_header
-from chainrisk_bayes.ledger.tables import SourceTable, check_width, key, sheet_table
+from chainrisk_bayes.ledger.quotes import Text, quotes_cells, row_pattern, stray_quote, without_backslashes
+from chainrisk_bayes.ledger.tables import SourceTable, check_width, key, reading, sheet_table
 
 SEPARATORS = ",;\t|"
 HEAD_CHARACTERS = 4_000_000
+HEADER_LINES = 20  # The line breaks that a header may hold.
+CHUNK_BYTES = 2**20
+DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})|-?0,\d+")
 UTF_8 = ("utf-8", "utf8", "utf-8-sig")
 ADVICE = (
     "Look for a quote that is not closed, a row with more cells than the header, or an `encoding` other than UTF-8. "
@@ -41,30 +48,73 @@ def checked_encoding(encoding: str) -> str:
 
 def open_delimited(path: Path, expected: Collection[str], encoding: str) -> SourceTable:
     """Return a text file as a table whose cells are all text."""
-    lines = _first_lines(path, checked_encoding(encoding))
+    encoding = _marked_encoding(path) or checked_encoding(encoding)
+    lines = _first_lines(path, encoding)
     if not any(line.strip() for line in lines):
         raise LedgerError(f"{path} is empty.")
     layouts = [_layout(lines, separator, expected) for separator in SEPARATORS]
     layout = max(layouts, key=lambda layout: (layout.known_names, layout.width))
-    headers = _headers(path, lines[layout.header_line :], layout.separator)
+    headers, *head = _first_rows(path, lines[layout.header_line :], layout.separator)
+    line_end = "\r" if lines[layout.header_line].endswith("\r") else "\n"
+    text = Text(_in_utf_8(path, encoding), layout.separator, line_end, layout.header_line, len(headers))
+    with reading(str(path), ADVICE):
+        source, quote = _quoting(path, text)
     frame = pl.scan_csv(
-        _in_utf_8(path, encoding),
+        source,
         separator=layout.separator,
+        quote_char=quote,
         has_header=False,
         missing_columns="insert",
         skip_lines=layout.header_line,
         schema={key(position): pl.String for position in range(len(headers))},
-        eol_char="\r" if lines[layout.header_line].endswith("\r") else "\n",
+        eol_char=line_end,
         glob=False,
     )
-    table = sheet_table(str(path), headers, frame, layout.header_line + 1)
-    return replace(table, decimal_point=layout.separator == ",", advice=ADVICE)
+    table = sheet_table(str(path), headers, frame, layout.header_line + 1, head, expected)
+    return replace(table, decimal_sign=_usual_sign(layout.separator, head), advice=ADVICE)
+
+
+def _usual_sign(separator: str, head: Sequence[Sequence[str]]) -> str:
+    if separator == ",":
+        return "."
+    has_decimal_comma = any(DECIMAL_COMMA.fullmatch(cell) for row in head for cell in row)
+    return "," if separator == ";" or has_decimal_comma else ""
+
+
+def _quoting(path: Path, text: Text) -> tuple[Path | bytes, str | None]:
+    """Return the text to scan, and the character that quotes its cells, if one does."""
+    with _binary(text.source) as file:
+        has_quotes = any(b'"' in chunk for chunk in iter(lambda: file.read(CHUNK_BYTES), b""))
+    line = stray_quote(str(path), text) if has_quotes else None
+    if line is None:
+        return text.source, '"'
+    if not quotes_cells(text):
+        return text.source, None
+    with _binary(text.source) as file:
+        doubled = without_backslashes(file.read())
+    if stray_quote(str(path), text._replace(source=doubled)) is None:
+        return doubled, '"'
+    raise LedgerError(
+        f"{path} cannot be read: line {line} has a quote that is not closed, or that stands inside a cell. A cell "
+        'that holds a quote needs quotes around it and its own doubled, as in "5"" disk".'
+    )
+
+
+def _binary(source: Path | bytes) -> io.BufferedReader | io.BytesIO | gzip.GzipFile:
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    return gzip.open(source) if source.suffix.lower() == ".gz" else source.open("rb")
+
+
+def _marked_encoding(path: Path) -> str | None:
+    """Return the encoding that the file's first bytes state, which comes before any that is named for it."""
+    with _binary(path) as file:
+        encoding = json.detect_encoding(file.read(4))
+    return encoding if encoding in ("utf-8-sig", "utf-16", "utf-32") else None
 
 
 def _open(path: Path, encoding: str) -> TextIO:
-    if path.suffix.lower() == ".gz":
-        return gzip.open(path, "rt", encoding=encoding, newline="")
-    return path.open(encoding=encoding, newline="")
+    return io.TextIOWrapper(_binary(path), encoding, newline="")
 
 
 def _in_utf_8(path: Path, encoding: str) -> Path | bytes:
@@ -88,10 +138,25 @@ def _first_lines(path: Path, encoding: str) -> list[str]:
 
 
 def _layout(lines: Sequence[str], separator: str, expected: Collection[str]) -> _Layout:
-    # Line by line, since a title may hold an unmatched quote.
-    rows = [_cells(line, separator) for line in lines]
+    rows = [_cells(record, separator) for record in _records(lines, separator)]
     header = find_header(rows, expected)
     return _Layout(separator, header.position, header.known_names, len(rows[header.position]))
+
+
+def _records(lines: Sequence[str], separator: str) -> list[str]:
+    """Return the lines, with a row that holds line breaks joined in its first. A title may hold an unmatched quote."""
+    records = list(lines)
+    odd = [number for number, line in enumerate(lines) if line.count('"') % 2]
+    row = re.compile(row_pattern(separator))
+    for first in odd:
+        joined = records[first]
+        for last in range(first + 1, min(first + HEADER_LINES, len(lines)) if joined else 0):
+            joined += lines[last]
+            if joined.count('"') % 2 == 0:
+                if row.match(joined.rstrip("\r\n")):
+                    records[first : last + 1] = [joined] + [""] * (last - first)
+                break
+    return records
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -101,11 +166,10 @@ def _cells(line: str, separator: str) -> list[str]:
         return []
 
 
-def _headers(path: Path, lines: Sequence[str], separator: str) -> list[str]:
-    """Return the cells of the first line, and an empty header for each separator that only ends later lines."""
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    headers = next(rows)
+def _first_rows(path: Path, lines: Sequence[str], separator: str) -> list[list[str]]:
+    """Return the header and the rows under it. It gets an empty cell for each separator that only ends later lines."""
+    headers, *rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     check_width(str(path), len(headers))
     overhangs = (row[len(headers) :] for row in rows)
     unnamed = max((len(cells) for cells in overhangs if not any(cells)), default=0)
-    return headers + [""] * unnamed
+    return [headers + [""] * unnamed, *(row[: len(headers)] for row in rows)]

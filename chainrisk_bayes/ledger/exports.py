@@ -11,14 +11,12 @@ import polars as pl
 from chainrisk_bayes.ledger.evidence import version_columns
 from chainrisk_bayes.ledger.headers import DESCRIPTIVE
 from chainrisk_bayes.ledger.mapping import Column, Part
-from chainrisk_bayes.ledger.plain import identifiers, plain_cells, row_hashes, telling_columns
+from chainrisk_bayes.ledger.plain import WORLDWIDE_ID, identifiers, plain_cells, row_hashes, telling_columns
 from chainrisk_bayes.ledger.repeated_rows import CASE_ID, IDS, RUN_ID, with_ids
 from chainrisk_bayes.ledger.tables import VOID, EngineFrame, reading
 from chainrisk_bayes.model.description import BUDGETS, TIMED_FACTS
 
 _NO_EVIDENCE = {*DESCRIPTIVE, "count"} - {"duration", *BUDGETS, *TIMED_FACTS}
-# No two tables come by such an id by numbering their own runs: a UUID, or a trace's id.
-_WORLDWIDE = r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|^(0x)?[\da-f]{32}$"
 _LAST_NUMBER = r"(\d+)(\D*)$"
 _HIGHEST_NUMBER = 10**12  # Above it, a number is a clock's or a random one.
 _MOST_HELD = 30_000  # Rows.
@@ -109,7 +107,7 @@ class Export:
 
     @cached_property
     def has_worldwide_ids(self) -> bool:
-        return bool(identifiers(self.fetch(most=10)[RUN_ID]).str.contains(_WORLDWIDE).all())
+        return bool(identifiers(self.fetch(most=10)[RUN_ID]).str.contains(WORLDWIDE_ID).all())
 
     @cached_property
     def numbers(self) -> np.ndarray | None:

@@ -7,7 +7,7 @@ import narwhals as nw
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError
-from chainrisk_bayes.ledger.cells import number_cells, unread_key
+from chainrisk_bayes.ledger.decimals import number_key, unread_key, with_numbers
 from chainrisk_bayes.ledger.headers import OVERRUNS
 from chainrisk_bayes.ledger.tables import ROW, SIZE, TOTAL, VOID, SourceTable, reading
 from chainrisk_bayes.model.description import ROUNDING
@@ -48,13 +48,13 @@ def distinct_rows(
     """
     keys = list(dict.fromkeys(keys))
     with reading(table.name, table.advice):
-        frame = table.as_narwhals()
-        schema = frame.collect_schema()
+        schema = table.schema
         _check_single_values(table, schema, (*keys, *seconds, *sums))
+        frame = with_numbers(table, (*seconds, *sums)).as_narwhals()
         summands = {}
         unread = {}
         for key in (*seconds, *sums):
-            numbers, text = number_cells(key, schema[key], decimal_point=table.decimal_point)
+            numbers, text = nw.col(number_key(key)), nw.col(unread_key(key))
             if key in sums:
                 summands[sum_key(key)] = numbers
                 unread[unread_key(key)] = text

@@ -1,7 +1,8 @@
 """The names that a ledger's columns can have in any model, and finding the row that holds them."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from chainrisk_bayes.ledger.spelling import fold, truth
@@ -71,16 +72,54 @@ def find_header(rows: Sequence[Sequence[str]], expected: Collection[str]) -> Hea
     candidates = _filled_cells(rows)
     widest = max(map(len, candidates.values()), default=0)
     best = HeaderRow(position=0, known_names=0)
+    best_rank = (False, 0)
     for position, cells in candidates.items():
-        known_names = sum(is_known(cell) or fold(cell) in expected for cell in cells)
-        if known_names > best.known_names:
-            best = HeaderRow(position, known_names)
+        known_names = _known_names(cells, expected)
+        rank = (not _may_be_title(cells, expected), known_names)
+        if known_names and rank > best_rank:
+            best, best_rank = HeaderRow(position, known_names), rank
         elif len(cells) == widest and _is_data(cells):
             break
+    marked = _marked_header(rows, candidates, expected)
+    if marked.known_names > best.known_names:
+        return marked
     if best.known_names:
         return best
     wide_rows = (position for position, cells in candidates.items() if 2 * len(cells) > widest)
     return HeaderRow(next(wide_rows, 0), known_names=0)
+
+
+def unmarked(headers: Sequence[str], expected: Collection[str]) -> list[str]:
+    """Return headers without the # that NumPy and others put before the first."""
+    first = _without_mark(headers[0])
+    is_marked = fold(headers[0]) not in expected and (_known_names([first], expected) or " " not in first)
+    return [first if is_marked and first else headers[0], *headers[1:]]
+
+
+def _without_mark(cell: str) -> str:
+    return cell.strip().removeprefix("#").strip()
+
+
+def _known_names(cells: Sequence[str], expected: Collection[str]) -> int:
+    return sum(is_known(cell) or fold(cell) in expected for cell in cells)
+
+
+def _may_be_title(cells: Sequence[str], expected: Collection[str]) -> bool:
+    """Whether a row may be such as "Run,42": each of its known names only describes runs, or has a number after it."""
+    for cell, following in zip_longest(cells, cells[1:], fillvalue=""):
+        if _known_names([cell], expected) and fold(cell) not in DESCRIPTIVE and not following.strip()[:1].isdigit():
+            return False
+    return True
+
+
+def _marked_header(
+    rows: Sequence[Sequence[str]], candidates: Mapping[int, Sequence[str]], expected: Collection[str]
+) -> HeaderRow:
+    """Return the comment right above the first other row, if it is as wide and so may be the header."""
+    first = next((position for position, cells in candidates.items() if cells), 0)
+    if not first or first - 1 in candidates or len(rows[first - 1]) != len(rows[first]):
+        return HeaderRow(position=0, known_names=0)
+    return HeaderRow(first - 1, _known_names(unmarked(rows[first - 1], expected), expected))
 
 
 def _filled_cells(rows: Sequence[Sequence[str]]) -> dict[int, list[str]]:

@@ -31,8 +31,9 @@ def joined(host: Export, donor: Export, ids: np.ndarray) -> Part:
     columns = list(with_outcome(host.part.columns))
     for column in _given_columns(donor, is_stretch=int(np.ptp(np.flatnonzero(is_shared))) < len(ids)):
         cells = given[column.key]
-        if cells.dtype == pl.String and split(column.name)[1] in ("latency", "duration"):
-            cells = cells if donor.part.table.decimal_point else cells.str.replace(",", ".", literal=True)
+        is_seconds = split(column.name)[1] in ("latency", "duration")
+        if is_seconds and cells.dtype == pl.String:
+            cells = _numbers(donor, given, column)
         name = fold(column.name)
         own = next((each for each in columns if fold(each.name) == name), None)
         if own is not None:
@@ -41,7 +42,8 @@ def joined(host: Export, donor: Export, ids: np.ndarray) -> Part:
             is_open = plain_cells(rows, own).is_null() & plain_cells(given, column).is_not_null()
             if not is_open.any():
                 continue
-            cells = _words(donor, given.with_columns(cells), column).zip_with(is_open, _words(host, rows, own))
+            read = _numbers if is_seconds else _words
+            cells = read(donor, given.with_columns(cells), column).zip_with(is_open, read(host, rows, own))
             columns.remove(own)
             column = replace(own, meaning=Meaning(own.name, implied=own.meaning.implied or column.meaning.implied))
         columns.append(replace(column, key=key(len(headers))))
@@ -63,6 +65,14 @@ def _given_columns(donor: Export, *, is_stretch: bool) -> list[Column]:
     columns = with_outcome(donor.part.columns)
     labels = () if is_stretch else ("time", *version_columns(column.name for column in columns))
     return [column for column in columns if column.name not in (FILE_COLUMN, *labels)]
+
+
+def _numbers(export: Export, rows: pl.DataFrame, column: Column) -> pl.Series:
+    """Read text as numbers, since each table may have its own decimal sign."""
+    decoder = Decoder(export.part.table, rows.with_columns(pl.col(ROW).fill_null(0)))
+    numbers = decoder.numbers(column, "a number of seconds")
+    decoder.finish()
+    return numbers.alias(column.key)
 
 
 def _words(export: Export, rows: pl.DataFrame, column: Column) -> pl.Series:

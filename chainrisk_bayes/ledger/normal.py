@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, suggest
-from chainrisk_bayes.ledger.cells import Decoder, number_cells, unread_key
+from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.headers import NODE_FACTS, split
 from chainrisk_bayes.ledger.mapping import Column, Part, find_column, outcome_meaning
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, attempt_count, fact_word, fold, is_empty
@@ -52,17 +52,10 @@ def _wanted_columns(part: Part, names: Sequence[str] | None) -> dict[str, Column
 
 
 def _collect(table: SourceTable, columns: Collection[Column]) -> pl.DataFrame:
-    """Return the columns' cells in every row, and beside a measure its numbers."""
-    frame = table.as_narwhals()
-    schema = frame.collect_schema()
-    measures = {}
-    for column in filter(_is_measure, columns):
-        cells = number_cells(column.key, schema[column.key], decimal_point=table.decimal_point)
-        measures[_number_key(column)] = cells.numbers
-        measures[unread_key(column.key)] = cells.unread
+    """Return the columns' cells in every row."""
     keys = dict.fromkeys(column.key for column in columns)
-    marks = [mark for mark in (ROW, VOID, TOTAL) if mark in schema]
-    rows = frame.select(*keys, *marks, **measures).collect(backend="polars").to_polars()
+    marks = [mark for mark in (ROW, VOID, TOTAL) if mark in table.schema]
+    rows = table.as_narwhals().select(*keys, *marks).collect(backend="polars").to_polars()
     return rows if table.is_local else rows.with_columns(pl.lit(0).alias(ROW))
 
 
@@ -70,16 +63,11 @@ def _is_measure(column: Column) -> bool:
     return column.name in ("duration", "cost") or column.name.endswith(".latency")
 
 
-def _number_key(column: Column) -> str:
-    return f"{column.key} number"
-
-
 def _cells(decoder: Decoder, column: Column) -> pl.Series:
     node, word = split(column.name)
     facts = NODE_FACTS if node else (*EFFECT_FACTS, *TIMED_FACTS)
     if _is_measure(column):
-        decoder.check_numbers(column, "a number")
-        return decoder.rows[_number_key(column)]
+        return decoder.numbers(column, "a number")
     if column.name == "count":
         return decoder.repeats(column)
     if column.name == "time":

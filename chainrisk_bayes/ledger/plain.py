@@ -7,12 +7,15 @@ import narwhals as nw
 import polars as pl
 
 from chainrisk_bayes.ledger.blocks import moments_of
+from chainrisk_bayes.ledger.decimals import read_numbers
 from chainrisk_bayes.ledger.headers import DURATION_COLUMNS, MEASURES, is_known, split
 from chainrisk_bayes.ledger.mapping import Column, Part
 from chainrisk_bayes.ledger.normal import with_outcome
 from chainrisk_bayes.ledger.spelling import Unreadable, fold, is_empty, labels, truth
 from chainrisk_bayes.model.chances import SHOCK_LEVELS
 
+# No two tables come by such an id by numbering their own runs: a UUID, or a trace's id. Its letter case says nothing.
+WORLDWIDE_ID = r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|^(0x)?[\da-f]{32}$"
 _DIGITS = 6  # What a 32-bit float or a spreadsheet keeps of a number.
 _SYNONYMS = {"unknown": None, **dict(zip(SHOCK_LEVELS, ("no", "yes"), strict=True))}
 
@@ -37,8 +40,9 @@ def plain_cells(rows: pl.DataFrame, column: Column) -> pl.Series:
         moments, is_unread = moments_of(cells, in_order=False)
         return labels(cells) if is_unread.any() else moments.dt.truncate("1s")
     if word in (*MEASURES, *DURATION_COLUMNS):
-        text = cells if cells.dtype.is_numeric() else labels(cells).str.replace(",", ".", literal=True)
-        return text.cast(pl.Float64, strict=False).fill_nan(None).round_sig_figs(_DIGITS)
+        numbers, unread = read_numbers(cells, usual_sign="")
+        doubtful = unread.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        return numbers.fill_null(doubtful).round_sig_figs(_DIGITS)
     if word in ("run", "case"):
         return identifiers(cells)
     values = cells.unique() if cells.dtype != pl.Null else cells.head(1)
@@ -50,7 +54,10 @@ def plain_cells(rows: pl.DataFrame, column: Column) -> pl.Series:
 
 
 def identifiers(cells: pl.Series) -> pl.Series:
-    return cells.cast(pl.String) if cells.dtype.is_integer() else labels(cells)
+    if cells.dtype.is_integer():
+        return cells.cast(pl.String)
+    text = labels(cells)
+    return text.str.to_lowercase().zip_with(text.str.contains(WORLDWIDE_ID).fill_null(False), text)
 
 
 def _plain_word(column: Column, text: str | None) -> str | None:

@@ -7,8 +7,9 @@ import narwhals as nw
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed
+from chainrisk_bayes.ledger.cells import ROUNDED_IDS, are_rounded
 from chainrisk_bayes.ledger.mapping import Column, Part
-from chainrisk_bayes.ledger.plain import plain_cells, row_hashes, telling_columns
+from chainrisk_bayes.ledger.plain import WORLDWIDE_ID, plain_cells, row_hashes, telling_columns
 from chainrisk_bayes.ledger.spelling import NOT_AVAILABLE, labels
 from chainrisk_bayes.ledger.tables import ROW, EngineFrame, SourceTable, reading
 from chainrisk_bayes.notices import Notice, notice
@@ -39,7 +40,9 @@ def _id(table: SourceTable, column: Column) -> nw.Expr:
     if dtype.is_integer() or dtype == nw.Binary:
         return cells
     text = cells.cast(nw.String).str.strip_chars()
-    return nw.when(~text.str.to_lowercase().is_in(sorted(NOT_AVAILABLE))).then(text)
+    lower = text.str.to_lowercase()
+    spelling = nw.when(text.str.contains(WORLDWIDE_ID)).then(lower).otherwise(text)
+    return nw.when(~lower.is_in(sorted(NOT_AVAILABLE))).then(spelling)
 
 
 def each_run_once(part: Part, names: Collection[str]) -> tuple[Part, list[Notice]]:
@@ -55,6 +58,7 @@ def each_run_once(part: Part, names: Collection[str]) -> tuple[Part, list[Notice
         runs, rows = sizes.select(nw.len(), nw.col(_ROWS).sum()).collect(backend="polars").row(0)
         if not runs or runs == rows:
             return part, []
+        _check_exact(table, named, columns["run"])
         # A run that is logged again may well get another time.
         _check_agreement(table, named, {name: column for name, column in columns.items() if name != "time"})
         firsts = named.unique(IDS, keep="first", order_by=ROW) if table.is_local else named.unique(IDS)
@@ -78,13 +82,20 @@ def _may_repeat(table: SourceTable, columns: Mapping[str, Column]) -> bool:
     ids = []
     for column in (columns[name] for name in ("run", "case") if name in columns):
         if table.schema[column.key] == nw.String:
-            text = pl.col(column.key).str.strip_chars()
+            text = pl.col(column.key).str.strip_chars().str.to_lowercase()
             ids.append(text.fill_null("") if column.name == "case" else text)
         else:
             ids.append(pl.col(column.key))
     hashes = table.frame.select(pl.struct(ids).hash()).collect(engine="streaming").to_series().to_numpy(writable=True)
     hashes.sort()
     return bool((hashes[1:] == hashes[:-1]).any())
+
+
+def _check_exact(table: SourceTable, named: EngineFrame, column: Column) -> None:
+    if table.schema[column.key].is_float():
+        largest = named.select(nw.col(RUN_ID).abs().max()).collect(backend="polars").to_polars().to_series()
+        if are_rounded(largest).any():
+            raise LedgerError(f"{table.name}, {column.label}: {largest[0]} {ROUNDED_IDS}")
 
 
 def _check_agreement(table: SourceTable, named: EngineFrame, columns: dict[str, Column]) -> None:

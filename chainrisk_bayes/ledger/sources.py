@@ -16,7 +16,7 @@ from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.files import PathLike, expanded
 from chainrisk_bayes.guard.inputs import Input, suffix
 from chainrisk_bayes.ledger.delimited import open_delimited
-from chainrisk_bayes.ledger.frames import open_frame
+from chainrisk_bayes.ledger.frames import open_frame, scan_parquet
 from chainrisk_bayes.ledger.lineage import stored_lineage
 from chainrisk_bayes.ledger.tables import SourceTable, key, local_table, reading
 from chainrisk_bayes.ledger.workbooks import open_workbook
@@ -117,7 +117,7 @@ def _open_file(path: Path, expected: Collection[str], sheet: str | None, encodin
     if ending in WORKBOOKS:
         return open_workbook(path, expected, sheet)
     if ending in PARQUET:
-        table = local_table(str(path), pl.scan_parquet(path, glob=False, hive_partitioning=False))
+        table = local_table(str(path), scan_parquet(path))
         return replace(table, lineage=stored_lineage(path))
     if ending in JSON:
         return _open_json(path)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
+from typing import NamedTuple
 
 import polars as pl
 
@@ -15,9 +16,12 @@ NOT_AVAILABLE = frozenset(
 )
 MOST_RUNS = 10**15  # Sums of counts stay exact in a float.
 
-ESCAPED_FORMULA = re.compile(r"(^|; ?)'([=+\-@])")
+# A spreadsheet may split on another separator than the file's, so a formula can also start after one of those.
+CELL_START = r"(^\s*|[;\t\r\n]\s*)"
+FORMULA_SIGN = r"([=+\-@])"
+ESCAPED_FORMULA = re.compile(f"{CELL_START}'{FORMULA_SIGN}")
 WHOLE_WITH_DECIMALS = re.compile(r"(-?\d+)[.,]0+")
-THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]000")
+THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 GROUPED_DIGITS = re.compile(
     r"(?P<digits>[1-9]\d{0,2}(?P<separator>[., '’_])\d{3}(?:(?P=separator)\d{3})*)"
     r"(?:(?!(?P=separator))[.,]0+)?"  # Zeros may follow a decimal sign, if that is another character.
@@ -29,11 +33,22 @@ class Unreadable(Exception):
     """A cell that does not hold what its column should. The text says what would do."""
 
 
+class Signs(NamedTuple):
+    """The decimal signs that a column's cells have `shown`, and the one that is `usual` in its file, if any."""
+
+    shown: str = ""
+    usual: str = ""
+
+
+UNKNOWN_SIGNS = Signs()
+
+
 def tidy(text: object) -> str:
     """Return text without stray spaces, nor the apostrophe that keeps a spreadsheet from running it."""
     visible = unicodedata.normalize("NFC", str(text)).replace("\ufeff", "").replace("\u200b", "")
-    words = " ".join(visible.split())
-    return ESCAPED_FORMULA.sub(r"\1\2", words) if "'" in words else words
+    if "'" in visible:
+        visible = ESCAPED_FORMULA.sub(r"\1\2", visible)
+    return " ".join(visible.split())
 
 
 def fold(text: object) -> str:
@@ -108,13 +123,12 @@ class Vocabulary:
         return fits[0] if len(fits) == 1 else None
 
 
-def whole_number(text: str, *, decimal_point: bool = False) -> int:
-    """Return a count. `decimal_point` says that a comma cannot be the decimal sign."""
+def whole_number(text: str, signs: Signs = UNKNOWN_SIGNS) -> int:
+    """Return a count."""
     word = tidy(text)
-    has_thousands_comma = decimal_point and "," in word
-    if THOUSANDS_OR_DECIMALS.fullmatch(word) and not has_thousands_comma:
-        raise Unreadable(f"could be {word[:-4]} or {word[:-4]}000. Write it without the separator.")
-    if grouped := GROUPED_DIGITS.fullmatch(word):
+    if THOUSANDS_OR_DECIMALS.fullmatch(word):
+        word = _without_doubt(word, signs)
+    elif grouped := GROUPED_DIGITS.fullmatch(word):
         word = grouped["digits"].replace(grouped["separator"], "")
     if UNSIGNED_NUMBER.fullmatch(word):
         number = Decimal(word.replace(",", "."))
@@ -125,10 +139,29 @@ def whole_number(text: str, *, decimal_point: bool = False) -> int:
     raise Unreadable("is not a whole number of 0 or more.")
 
 
+def _without_doubt(word: str, signs: Signs) -> str:
+    """Return a count such as 1,200 as it is if that is a decimal sign, and else as digits."""
+    units, sign, rest = word[:-4], word[-4], word[-3:]
+    if signs.shown == sign:
+        return word
+    is_round = rest == "000"
+    if sign == ",":
+        is_thousands = not is_round or "." in (signs.shown, signs.usual)
+    else:  # Outside a file with decimal commas, this may be a stored number among text.
+        is_thousands = signs.usual == "," and (not is_round or signs.shown == ",")
+    if not is_thousands:
+        raise Unreadable(
+            f"could be {units if is_round else word} or {units}{rest}. Write a whole number, without the separator."
+        )
+    return units + rest
+
+
 def as_text(cells: pl.Series) -> pl.Series:
     """Return cells of any plain type as text, durations in seconds. Bytes that are no text keep their escapes."""
     if cells.dtype == pl.Duration:
         cells = cells.dt.total_seconds(fractional=True)
+    elif cells.dtype == pl.Decimal:
+        return cells.cast(pl.String).str.replace(r"\.0+$|(\.\d*[1-9])0+$", "${1}")
     elif cells.dtype in (pl.Binary, pl.Object):
         words = (cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell for cell in cells)
         return pl.Series(cells.name, [None if word is None else str(word) for word in words], pl.String)
@@ -137,7 +170,9 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 def labels(cells: pl.Series) -> pl.Series:
     """Return identifiers as text, the same whether a number came as 7, 7.0 or "7"."""
-    text = as_text(cells).str.strip_chars().str.replace(r"^'([=+\-@])", "${1}")
+    text = as_text(cells).str.strip_chars()
+    if text.str.contains("'", literal=True).any():
+        text = text.str.replace_all(ESCAPED_FORMULA.pattern, "${1}${2}")
     if cells.dtype.is_float():
         text = text.str.replace(r"^(-?\d+)\.0$", "${1}")
     is_missing = text.str.to_lowercase().is_in(list(NOT_AVAILABLE)).fill_null(False)

@@ -9,6 +9,7 @@ from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.headers import NODE_COLUMNS, STEP_FACTS, WORDS, split
 from chainrisk_bayes.ledger.mapping import Column, Part
 from chainrisk_bayes.ledger.near_misses import OTHER_FACTS, is_near
+from chainrisk_bayes.ledger.plain import identifiers
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fact_word, fold, is_empty, tidy, whole_number
 from chainrisk_bayes.ledger.tables import ROW, filled_rows, reading
 from chainrisk_bayes.model.description import OUTCOMES, Model
@@ -86,7 +87,10 @@ def _step_cells(decoder: Decoder, name: str, column: Column, model: Model | None
         return decoder.decode(column, _attempt, pl.String)
     if name in STEP_FACTS:
         return decoder.decode(column, fact_word, pl.String)
-    return decoder.labels(column)
+    if name == "latency":  # Read here, since each table has its own decimal sign.
+        seconds = decoder.numbers(column, "a number of seconds, 0 or more")
+        return seconds.cast(pl.String).fill_null(decoder.labels(column))
+    return identifiers(decoder.labels(column)) if name == "run" else decoder.labels(column)
 
 
 def _nodes(decoder: Decoder, column: Column, model: Model) -> pl.Series:

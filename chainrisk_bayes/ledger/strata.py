@@ -10,7 +10,8 @@ import polars as pl
 
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.ledger.blocks import BLOCK, moments_of, with_blocks
-from chainrisk_bayes.ledger.cells import Decoder, number_cells, unread_key
+from chainrisk_bayes.ledger.cells import Decoder
+from chainrisk_bayes.ledger.decimals import number_key, unread_key, with_numbers
 from chainrisk_bayes.ledger.evidence import FILE, TIME, version_columns
 from chainrisk_bayes.ledger.headers import FILE_COLUMN, LIMIT_COLUMNS
 from chainrisk_bayes.ledger.mapping import Column, Part
@@ -118,18 +119,18 @@ def kept_of(model: Model, part: Part, *, taken: Collection[str], count: Column |
         if columns.keys() & {fact, LIMIT_COLUMNS[fact], *of_fact}
     }
     measured = {name: limit for of_fact in limits.values() for name, limit in of_fact.items() if name in columns}
-    derived = {}
-    for name, limit in measured.items():
-        key = columns[name].key
-        cells = number_cells(key, schema[key], decimal_point=table.decimal_point)
-        derived[_over_key(name)] = cells.numbers > limit * (1 + ROUNDING)
-        derived[unread_key(key)] = cells.unread
+    derived = {
+        _over_key(name): nw.col(number_key(columns[name].key)) > limit * (1 + ROUNDING)
+        for name, limit in measured.items()
+    }
     keys = [column.key for name, column in columns.items() if name not in (TIME, *measured)]
+    keys += [unread_key(columns[name].key) for name in measured]
     unread_times = 0
     if TIME in columns:
         table, unread_times = with_blocks(table, columns[TIME], count)
         keys.append(BLOCK)
     if derived:
+        table = with_numbers(table, [columns[name].key for name in measured])
         table = table.with_frame(table.as_narwhals().with_columns(**derived))
     return Kept(table, (*keys, *derived), columns, limits, unread_times)
 

@@ -1,8 +1,9 @@
 """The lazy table that every source of a ledger becomes once it is opened."""
 
 import csv
+import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,14 +16,17 @@ from narwhals.typing import IntoLazyFrame
 
 from chainrisk_bayes.errors import LedgerError, LimitError
 from chainrisk_bayes.ledger.forks import check_polars_can_run
-from chainrisk_bayes.ledger.spelling import tidy
+from chainrisk_bayes.ledger.headers import unmarked
+from chainrisk_bayes.ledger.remarks import is_markup, is_void, starts_with_units
+from chainrisk_bayes.ledger.spelling import fold, tidy
 
 MOST_COLUMNS = 20_000
 LONGEST_CAUSE = 300
+_NAMES_ROWS = re.compile(r"run|case|time|version|(.*[ _.])?id")
 
 # The columns that a frame may have beside the user's.
 ROW = "row"  # The row's number as its user sees it, or 0 where that is not known. In every polars frame.
-VOID = "void"  # Whether the row has nothing in it. In sheets and text.
+VOID = "void"  # Whether the row has nothing in it, or only the words of a footer. In sheets and text.
 TOTAL = "total"  # Whether the row starts with that word. In sheets and text.
 SIZE = "size"  # How many of the source's rows it stands for. After grouping.
 
@@ -33,15 +37,15 @@ type EngineFrame = nw.LazyFrame[IntoLazyFrame]
 class SourceTable:
     """A lazy table whose columns are named by `key`, so that no back end reads a meaning into a header.
 
-    A `frame` that is not of polars stays in its own engine, such as DuckDB or Spark. `decimal_point` says that a comma
-    cannot be the decimal sign. `advice` names what usually keeps a source of this format from being read.
+    A `frame` that is not of polars stays in its own engine, such as DuckDB or Spark. `decimal_sign` is the one that is
+    usual in such a file, if any is. `advice` names what usually keeps a source of this format from being read.
     `name` may be handed on, and a file's `path` may not.
     """
 
     name: str
     headers: tuple[str, ...]
     frame: pl.LazyFrame | EngineFrame
-    decimal_point: bool = False
+    decimal_sign: str = ""
     advice: str = ""
     path: Path | None = None
     sheet: str | None = None
@@ -134,21 +138,37 @@ def _leaves(header: str, dtype: object, cells: pl.Expr) -> Iterator[tuple[str, p
         yield header, cells
 
 
-def sheet_table(name: str, headers: Sequence[str], frame: pl.LazyFrame, header_number: int) -> SourceTable:
-    """Return a keyed frame of text as a table. Its first row is the header, which the user sees at `header_number`."""
-    is_void = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
+def sheet_table(
+    name: str,
+    headers: Sequence[str],
+    frame: pl.LazyFrame,
+    header_number: int,
+    head: Sequence[Sequence[str]] = (),
+    expected: Collection[str] = (),
+) -> SourceTable:
+    """Return a keyed frame of text as a table. Its first row is the header, which the user sees at `header_number`.
+
+    `head` has the first rows under the header.
+    """
+    width = len(headers)
+    last_above = header_number + starts_with_units(name, headers, head, expected)
     is_total = pl.first().str.contains(r"(?i)^\s*(grand )?totals?:?\s*$").fill_null(False)
-    numbered = frame.with_columns(is_void.alias(VOID), is_total.alias(TOTAL)).with_row_index(ROW, header_number)
+    marks = {VOID: is_void(width, head), TOTAL: is_total, "markup": is_markup(width)}
+    numbered = frame.with_columns(**marks).with_row_index(ROW, header_number)
     # Filtered, not sliced: a slice lets polars pass over an unclosed quote in the first row, and all that follows.
-    body = numbered.filter(pl.col(ROW) > header_number)
-    return SourceTable(name, tuple(map(tidy, headers)), body)
+    body = numbered.filter(pl.col(ROW) > last_above, ~pl.col("markup")).drop("markup")
+    return SourceTable(name, tuple(map(tidy, unmarked(headers, expected))), body)
 
 
 def filled_rows(table: SourceTable, rows: pl.DataFrame) -> pl.DataFrame:
     """Return a sheet's rows without the empty ones, and refuse a row of totals at its foot."""
     if VOID not in rows.columns:
         return rows
-    rows = rows.filter(~pl.col(VOID))
+    is_kept = ~pl.col(VOID)
+    if key(0) in rows.columns and not _NAMES_ROWS.fullmatch(fold(table.headers[0])):
+        # In a column that is read, words may be a run's only cell as well as a footer.
+        is_kept |= pl.col(key(0)).str.strip_chars().fill_null("") != ""
+    rows = rows.filter(is_kept)
     totals = rows.filter(TOTAL)
     total_count = totals[SIZE].sum() if SIZE in rows.columns else totals.height
     if total_count == 1 and totals[ROW][0] == rows[ROW].max():

@@ -7,13 +7,16 @@ import polars as pl
 from chainrisk_bayes.ledger.spelling import labels
 
 MOMENT = pl.Datetime("us")
-DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y", "%d.%m.%Y")
+DATE_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y")
 DAY_FIRST_FORMATS = ("%d/%m/%Y", "%d-%m-%Y")
 MONTH_FIRST_FORMATS = ("%m/%d/%Y", "%m-%d-%Y")
 CLOCK_FORMATS = (" %H:%M:%S%.f%#z", " %H:%M:%S%.f", "", " %H:%M%#z", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
 ISO_FORMATS = tuple(f"%Y-%m-%d{gap}%H:%M:%S{end}" for gap in " T" for end in ("", "%.6f", "%.f", "%.fZ", "%.f%#z"))
 DAY_PAST_12 = r"(1[3-9]|2\d|3[01])"
-COMPACT_DATE = r"^(19|20)\d{6}$"
+# A day, perhaps with its time, in digits alone. As a count from 1970 it would be before 1977 or after 2030.
+COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([T_ -]?[0-2]\d([0-5]\d){0,2}|\d{9})?$"
+COMPACT_TIME = r"^(\d{4})(\d\d)(\d\d)[T_ -]?(\d\d)(\d\d)(\d\d)"
+EPOCH_UNITS = ((1e11, 1e6), (1e14, 1e3), (1e17, 1.0))  # Below each size, the microseconds in a number's unit.
 
 
 def times(cells: pl.Series) -> pl.Series:
@@ -30,7 +33,8 @@ def times(cells: pl.Series) -> pl.Series:
     text = labels(cells)
     numbers = text.cast(pl.Float64, strict=False)
     are_numbers = numbers.null_count() == text.null_count()
-    if are_numbers and not text.str.contains(COMPACT_DATE).all():
+    # One mistyped day must not turn the rest into counts from 1970.
+    if are_numbers and 2 * text.str.contains(COMPACT_DATE).sum() <= text.count():
         return _from_epoch(numbers)
     return _from_text(text)
 
@@ -50,22 +54,22 @@ def _from_iso(text: pl.Series) -> pl.Series | None:
 def _from_epoch(numbers: pl.Series) -> pl.Series:
     if numbers.is_between(20_000, 80_000).all():  # As likely a spreadsheet's days as seconds.
         return _no_moments(numbers)
-    magnitude = numbers.abs().to_frame().median().item() or 0
-    microseconds = numbers * _microseconds_per_unit(magnitude)
+    number = pl.first()
+    unit = pl.coalesce(*(pl.when(number.abs() < size).then(unit) for size, unit in EPOCH_UNITS), 1e-3)
+    microseconds = numbers.to_frame().select(number * unit).to_series()
     return microseconds.round().cast(pl.Int64, strict=False).cast(MOMENT)
 
 
-def _microseconds_per_unit(magnitude: float) -> float:
-    if magnitude < 1e11:
-        return 1e6
-    if magnitude < 1e14:
-        return 1e3
-    if magnitude < 1e17:
-        return 1
-    return 1e-3
+def _spelt_out(text: pl.Series) -> pl.Series:
+    """Return a time such as 20250131143000 or 20250131T1430 with the usual signs between its parts."""
+    text = text.str.replace(r"^(\d{14})(\d{3})$", "${1}.${2}")
+    text = text.str.replace(r"^(\d{8}[T_ -]?\d\d)$", "${1}00")
+    text = text.str.replace(r"^(\d{8}[T_ -]?\d{4})($|[Z+-])", "${1}00${2}")
+    return text.str.replace(COMPACT_TIME, "${1}-${2}-${3} ${4}:${5}:${6}")
 
 
 def _from_text(text: pl.Series) -> pl.Series:
+    text = _spelt_out(text).str.replace(r"(?i)\s*(UTC|GMT)([+-])", "${2}")
     text = text.str.replace(r"(?i)\s*(Z|UTC|GMT)$", "+00:00").str.replace(r"(\d)T(\d)", "${1} ${2}")
     lacks_year = ~text.str.contains(r"\d{4}").fill_null(True)
     text = text.set(lacks_year, None)  # 01/02/03 could be any of three days.
@@ -82,9 +86,11 @@ def _date_formats(text: pl.Series) -> tuple[str, ...]:
     """Return the formats to try. Dates such as 01/02/2025 are read only if the column shows which comes first."""
     has_day_first = text.str.contains(rf"^{DAY_PAST_12}[/-]\d\d?[/-]\d{{4}}").any()
     has_month_first = text.str.contains(rf"^\d\d?[/-]{DAY_PAST_12}[/-]\d{{4}}").any()
+    # With dots the day comes first, unless the column shows otherwise.
+    dotted = () if text.str.contains(rf"^\d\d?\.{DAY_PAST_12}\.\d{{4}}").any() else ("%d.%m.%Y",)
     if has_day_first == has_month_first:
-        return DATE_FORMATS
-    return DATE_FORMATS + (DAY_FIRST_FORMATS if has_day_first else MONTH_FIRST_FORMATS)
+        return DATE_FORMATS + dotted
+    return DATE_FORMATS + dotted + (DAY_FIRST_FORMATS if has_day_first else MONTH_FIRST_FORMATS)
 
 
 def _no_moments(cells: pl.Series) -> pl.Series:

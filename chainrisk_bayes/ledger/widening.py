@@ -66,11 +66,12 @@ def _as_part(name: str, runs: pl.DataFrame, long_parts: Sequence[Part]) -> Part:
         meaning = Meaning(header, implied=is_implied and header == "outcome")
         columns.append(Column(key(position), header, meaning))
         keyed.append(cells.alias(key(position)))
+    signs = {part.table.decimal_sign for part in long_parts}
     table = SourceTable(
         name,
         headers=tuple(column.header for column in columns),
         frame=runs.select(ROW, *keyed).lazy(),
-        decimal_point=all(part.table.decimal_point for part in long_parts),
+        decimal_sign=signs.pop() if len(signs) == 1 else "",
     )
     return Part(table, columns)
 
@@ -183,4 +184,5 @@ def _attempt_tables(node: str, steps: pl.DataFrame, facts: Sequence[str]) -> lis
 
 def _last_latencies(node: str, executed: pl.DataFrame) -> pl.DataFrame:
     attempt_numbers = pl.col("attempt").str.extract_all(r"\d+").cast(pl.List(pl.Int64))
-    return executed.sort(attempt_numbers).group_by("run").agg(pl.col("latency").last().alias(f"{node}.latency"))
+    seconds = pl.col("latency").cast(pl.Float64, strict=False)
+    return executed.sort(attempt_numbers).group_by("run").agg(seconds.last().alias(f"{node}.latency"))

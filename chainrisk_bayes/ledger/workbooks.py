@@ -23,7 +23,8 @@ def open_workbook(path: Path, expected: Collection[str], sheet: str | None) -> S
     start = header_rows[name].position
     cells = sheets[name].slice(start)
     keyed = cells.lazy().select(pl.nth(position).alias(key(position)) for position in range(cells.width))
-    return replace(sheet_table(str(path), first_rows[name][start], keyed, start + 1), sheet=name)
+    headers, *head = first_rows[name][start:]
+    return replace(sheet_table(str(path), headers, keyed, start + 1, head, expected), sheet=name)
 
 
 def _load_sheets(path: Path, sheet: str | None) -> dict[str, pl.DataFrame]:

@@ -14,6 +14,7 @@ from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.ledger.forks import check_polars_can_run
 from chainrisk_bayes.ledger.frames import from_pandas
+from chainrisk_bayes.ledger.spelling import CELL_START, FORMULA_SIGN
 from chainrisk_bayes.ledger.tables import key
 
 if TYPE_CHECKING:
@@ -27,8 +28,7 @@ REDUCED = Content("reduced ledger", FORMATS)
 SHEET_ROWS = 1_048_576
 SHEET_COLUMNS = 16_384
 CELL_CHARACTERS = 32_767
-# A spreadsheet may split on another separator than the file's, so a formula can also start after one of those.
-FORMULA = r"(^\s*|[;\t\r\n]\s*)([=+\-@])"
+FORMULA = CELL_START + FORMULA_SIGN
 
 type Frame = pd.DataFrame | pl.DataFrame
 
