@@ -91,13 +91,15 @@ def read_ledger(
     blank: str | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8",
+    name: str | None = None,
 ) -> Ledger:
     """Open a ledger of counts or of runs, with options. `fit` takes what it returns.
 
     `source` is a CSV, TSV, xlsx, Parquet or JSON Lines file; a folder, glob or list of them; or a pandas, polars,
     DuckDB or Spark frame. `columns` maps your headers to a ledger's, each to a name, ``"not NAME"``,
     ``{NAME: {cell: meaning}}`` or None to leave it out; it may be a YAML or JSON file. `blank` says what a node's
-    wholly empty cells mean, ``"skipped"`` or ``"unobserved"``.
+    wholly empty cells mean, ``"skipped"`` or ``"unobserved"``. `sheet` names a workbook's sheet, or the key under
+    which one JSON document holds its rows. `name` is what a frame is called in messages and results.
 
     >>> import chainrisk_bayes as cr
     >>> pipeline = cr.Pipeline({"nodes": {"agent": {"error": "unknown"}}})
@@ -105,7 +107,7 @@ def read_ledger(
     >>> ledger.reduce(pipeline).values.tolist()
     [['correct', 3], ['wrong', 1]]
     """
-    return Ledger(reading.read_ledger(source, columns=columns, blank=blank, sheet=sheet, encoding=encoding))
+    return Ledger(reading.read_ledger(source, columns=columns, blank=blank, sheet=sheet, encoding=encoding, name=name))
 
 
 class Traces:

@@ -143,11 +143,6 @@ def test_every_command_that_takes_a_ledger_takes_all_of_its_options(capsys):
     assert lacking == {"schema", "template", "import", "chain"}
 
 
-def test_an_option_on_reading_is_not_overruled_by_its_repeat(scratch, capsys):
-    assert command("chainrisk analyze models/loop.yaml --ledger w.xlsx --sheet Old --ledger w.xlsx --sheet=New") == 2
-    assert "--sheet holds for all the ledgers" in capsys.readouterr().err
-
-
 def test_every_public_name_is_in_the_manual_with_an_example():
     names = [name for name in cr.__all__ if name != "__version__"]
     assert set(re.findall(r"^::: chainrisk_bayes\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.M)) == set(names)

@@ -145,7 +145,7 @@ def test_a_parsers_cause_is_passed_on_with_advice_on_the_format(tmp_path, name, 
     with pytest.raises(cr.ChainRiskError, match=advice) as refusal:
         evidence(saved(tmp_path, text, name, "cp1252"))
     cause = refusal.value.__cause__
-    assert str(cause).splitlines()[0] in str(refusal.value)
+    assert getattr(cause, "msg", str(cause)).splitlines()[0] in str(refusal.value)
 
 
 def test_workbook_with_a_title_and_several_sheets(tmp_path):

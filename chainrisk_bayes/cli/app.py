@@ -43,17 +43,39 @@ class _GroupedByJob(TyperGroup):
                 formatter.write_dl([(name.ljust(width), self.commands[name].help or "") for name in names])
 
 
-class _ReadingOnce(TyperCommand):
+class _ReadingEach(TyperCommand):
     def parse_args(self, ctx: "Context", args: list[str]) -> list[str]:
-        """Of a repeated option only the last would count, so that one sheet would be read in place of two."""
-        flags = [word.partition("=")[0] for word in args]
+        """Typer keeps no order between options, which alone says whose a repeated option on reading is."""
         for flag in (f"--{field.name}" for field in fields(Reading)):
-            if flags.count(flag) > 1:
-                raise ChainRiskError(
-                    f"{flag} holds for all the ledgers, so give it once. To read them in different ways, `reduce` "
-                    "each one first, or use read_ledger in Python."
-                )
+            places = _places(args, flag)
+            if len(places) > 1:
+                if not any(flag in option.opts and option.multiple for option in self.params):
+                    raise ChainRiskError(f"{flag} holds for all the files, so give it once.")
+                args = _with_one_for_each_ledger(args, flag)
         return super().parse_args(ctx, args)
+
+
+def _places(args: list[str], flag: str) -> list[int]:
+    return [place for place, word in enumerate(args) if word.partition("=")[0] == flag]
+
+
+def _with_one_for_each_ledger(args: list[str], flag: str) -> list[str]:
+    """Return the arguments with `flag` once for each ledger, in their order, and empty where a ledger has none."""
+    ledgers = [*_places(args, "--ledger"), *_places(args, "--against")]
+    places = _places(args, flag)
+    if not ledgers or (places[-1] == len(args) - 1 and args[-1] == flag):
+        return args
+    if len(places) == len(ledgers):
+        owners = sorted(ledgers)
+    else:
+        owners = [max((ledger for ledger in ledgers if ledger < place), default=-1) for place in places]
+    if -1 in owners or len(set(owners)) < len(owners):
+        raise ChainRiskError(f"Give {flag} once for all the ledgers, or each time after the --ledger that it is for.")
+    values = [args[place + 1] if args[place] == flag else args[place].partition("=")[2] for place in places]
+    value_of = dict(zip(owners, values, strict=True))
+    taken = {*places, *(place + 1 for place in places if args[place] == flag)}
+    rest = [word for place, word in enumerate(args) if place not in taken]
+    return [*(word for ledger in ledgers for word in (flag, value_of.get(ledger, ""))), *rest]
 
 
 app = typer.Typer(
@@ -84,7 +106,7 @@ def command(job: Job) -> Callable[[Command], Command]:
     def register(function: Command) -> Command:
         name = function.__name__.strip("_").replace("_", "-")
         _JOB_OF[name] = job
-        return app.command(name, cls=_ReadingOnce)(_with_groups_spread(function))
+        return app.command(name, cls=_ReadingEach)(_with_groups_spread(function))
 
     return register
 

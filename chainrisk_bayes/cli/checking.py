@@ -56,10 +56,9 @@ def check_fit(
     require_fit: Annotated[bool, typer.Option("--require-fit", help="Exit with 1 if there is a misfit.")] = False,
 ) -> None:
     """Set a model's predictions against run ledgers, and name the worst misfits."""
-    held_out = [fitting.open(path) for path in against or ()]
-    if held_out and not fitting.ledger:  # The options on reading are then for `--against` alone.
-        fitting = Fitting(draws=fitting.draws, seed=fitting.seed)
-    answer = fitting.result(model).check_fit(*held_out)
+    fitted = len(fitting.ledger or ())
+    ledgers = fitting.open_each([*(fitting.ledger or ()), *(against or ())])
+    answer = fitting.result(model, ledgers[:fitted]).check_fit(*ledgers[fitted:])
     show(answer, as_json)
     if require_fit and answer.figures["misfits"]:
         raise typer.Exit(1)

@@ -13,8 +13,9 @@ from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.fault_tree import FaultTree, TreeResult
 from chainrisk_bayes.files import expanded
 from chainrisk_bayes.guard.inputs import Input, inputs_of
+from chainrisk_bayes.ledger.reading import read_ledger
 from chainrisk_bayes.ledger.sources import SUFFIXES
-from chainrisk_bayes.ledgers import Ledger, read_ledger
+from chainrisk_bayes.ledgers import Ledger
 from chainrisk_bayes.loading import load
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.result import Result
@@ -36,25 +37,65 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tabl
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read a ledger. Every command that takes one takes all of these."""
+    """How to read ledgers. Every command that takes one takes all of these: once for all, or once for each."""
 
-    columns: Annotated[Path | None, typer.Option(help="A YAML or JSON file that maps the ledgers' own headers.")] = None
-    blank: Annotated[str | None, typer.Option(help="What a node's empty cells mean: skipped or unobserved.")] = None
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook that holds the ledger.")] = None
-    encoding: Encoding = "utf-8"
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE", help="A YAML or JSON file that maps your own headers: one, or one per --ledger."),
+    ] = None
+    blank: Annotated[list[str] | None, typer.Option(help="What a node's empty cells mean: skipped or unobserved.")] = (
+        None
+    )
+    sheet: Annotated[
+        list[str] | None, typer.Option(help="The sheet of a workbook, or the key of a JSON document's rows.")
+    ] = None
+    encoding: Annotated[list[str] | None, typer.Option(help="The encoding of text files, such as cp1252.")] = None
 
     def open(self, source: Path | list[Path]) -> Ledger:
-        return read_ledger(source, columns=self.columns, blank=self.blank, sheet=self.sheet, encoding=self.encoding)
+        """Return one ledger of all the files."""
+        paths = source if isinstance(source, list) else [source]
+        if any(len(values) > 1 for values in self._given().values()):
+            return Ledger(read_ledger([ledger.opened for ledger in self.open_each(paths)]))
+        return self._open(paths, 0)
 
     def inputs(self, model: Path, ledgers: Sequence[Path] | None) -> list[Input]:
         """Return what a command reads, for the guard on what it writes."""
-        return [model_input(model), *inputs_of(ledgers, SUFFIXES), *inputs_of(self.columns)]
+        mappings = [path for path in self.columns or () if path]
+        return [model_input(model), *inputs_of(ledgers, SUFFIXES), *inputs_of(mappings)]
 
     def open_each(self, paths: Sequence[Path] | None) -> list[Ledger]:
-        given = [f"--{field.name}" for field in fields(Reading) if getattr(self, field.name) != field.default]
-        if given and not paths:
-            raise ChainRiskError(f"{listed(given)}: that says how to read a ledger, but no --ledger is given.")
-        return [self.open(path) for path in paths or ()]
+        given = self._given()
+        if not paths:
+            if given:
+                raise ChainRiskError(f"{listed(given)}: that says how to read a ledger, but no --ledger is given.")
+            return []
+        for flag, values in given.items():
+            if len(values) not in (1, len(paths)):
+                raise ChainRiskError(f"{flag} is given {len(values)} times. Give it once, or once for each ledger.")
+        is_shared = len(self.columns or ()) == 1
+        ledgers = [self._open([path], number, shares_columns=is_shared) for number, path in enumerate(paths)]
+        if is_shared and not any(
+            column.mapped for each in ledgers for part in each.opened.parts for column in part.columns
+        ):
+            self._open(paths[:1], 0)  # Refuses a mapping that fits no ledger.
+        return ledgers
+
+    def _given(self) -> dict[str, list[str]]:
+        return {f"--{field.name}": values for field in fields(Reading) if (values := getattr(self, field.name))}
+
+    def _open(self, paths: Sequence[Path], number: int, *, shares_columns: bool = False) -> Ledger:
+        def own(values: list[str] | None) -> str | None:
+            return (values[number % len(values)] or None) if values else None
+
+        opened = read_ledger(
+            paths,
+            columns=own(self.columns),
+            blank=own(self.blank),
+            sheet=own(self.sheet),
+            encoding=own(self.encoding) or "utf-8",
+            shares_columns=shares_columns,
+        )
+        return Ledger(opened)
 
 
 @dataclass(frozen=True)
@@ -65,9 +106,11 @@ class Fitting(Reading):
     draws: Draws = DRAWS
     seed: Seed = None
 
-    def any_result(self, path: Path) -> Result[Pipeline] | TreeResult:
+    def any_result(self, path: Path, ledgers: Sequence[Ledger] | None = None) -> Result[Pipeline] | TreeResult:
+        """Return the result. `ledgers` are those of `--ledger`, if they are open already."""
         loaded = load(path)
-        ledgers = self.open_each(self.ledger)
+        if ledgers is None:
+            ledgers = self.open_each(self.ledger)
         if isinstance(loaded, Pipeline | FaultTree):
             if ledgers:
                 return loaded.fit(*ledgers, draws=self.draws, seed=self.seed)
@@ -80,9 +123,9 @@ class Fitting(Reading):
             print(f"chainrisk: {path} is a saved result, so it keeps its own draws.", file=sys.stderr)
         return loaded
 
-    def result(self, path: Path) -> Result[Pipeline]:
+    def result(self, path: Path, ledgers: Sequence[Ledger] | None = None) -> Result[Pipeline]:
         """Return the result, for a command that needs a pipeline's."""
-        result = self.any_result(path)
+        result = self.any_result(path, ledgers)
         if not isinstance(result, Result):
             raise _no_pipeline(path)
         return result

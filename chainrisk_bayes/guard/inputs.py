@@ -85,7 +85,8 @@ def inputs_of(source: object, endings: Collection[str] = ()) -> Iterator[Input]:
 
 def _is_hidden(path: Path) -> bool:
     """Whether it is one of the files that Spark and editors leave beside the data."""
-    return any(name.startswith((".", "_", "~")) for name in path.parts)
+    names = [*(folder for folder in path.parts[:-1] if not (folder.startswith("_") and "=" in folder)), path.name]
+    return any(name.startswith((".", "_", "~")) for name in names)
 
 
 def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:

@@ -19,8 +19,8 @@ from chainrisk_bayes.ledger.near_misses import is_near
 from chainrisk_bayes.ledger.origins import table_sources
 from chainrisk_bayes.ledger.parameters import ParameterFinder
 from chainrisk_bayes.ledger.samples import samples_of
-from chainrisk_bayes.ledger.spelling import MOST_RUNS
-from chainrisk_bayes.ledger.tables import ROW, SIZE, row_prefix
+from chainrisk_bayes.ledger.spelling import MOST_RUNS, Unreadable, as_text, is_empty, is_skipped
+from chainrisk_bayes.ledger.tables import ROW, SIZE, filled_rows, row_prefix
 from chainrisk_bayes.ledger.times import times
 from chainrisk_bayes.model.chances import Dirichlet, Parameter, base_of, slopes_of
 from chainrisk_bayes.model.description import Model
@@ -100,12 +100,12 @@ def _labels(decoder: Decoder, columns: Sequence[Column], file: str | None) -> li
     """Return each row's labels. Times that cannot be read, such as "week 3", still tell rows apart."""
     cells = {FILE: [file] * decoder.rows.height}
     for column in columns:
-        labels = decoder.labels(column)
+        texts = decoder.labels(column)
         if column.name == TIME:
             moments = times(decoder.rows[column.key])
-            if moments.null_count() <= labels.null_count():
-                labels = moments.dt.to_string("%Y-%m-%d %H:%M:%S")
-        cells[FILE if column.name == FILE_COLUMN else column.name] = labels.to_list()
+            if moments.null_count() <= texts.null_count():
+                texts = moments.dt.to_string("%Y-%m-%d %H:%M:%S")
+        cells[FILE if column.name == FILE_COLUMN else column.name] = texts.to_list()
     rows = zip(*cells.values(), strict=True)
     return [tuple(sorted((name, label) for name, label in zip(cells, row, strict=True) if label)) for row in rows]
 
@@ -130,12 +130,36 @@ def _used_columns(part: Part) -> dict[str, Column]:
     return used
 
 
+def _counted_rows(rows: pl.DataFrame, columns: Mapping[str, Column]) -> pl.DataFrame:
+    """Leave out the rows with no counts, such as headings and a template's, and those that their user set aside."""
+    names, events, trials = (as_text(rows[columns[name].key]) for name in COUNTS_COLUMNS)
+    is_counted = [
+        not (name is not None and _is_set_aside(columns["parameter"], name))
+        and not is_skipped(event_count)
+        and not (_is_unfilled(event_count) and _is_unfilled(trial_count))
+        for name, event_count, trial_count in zip(names, events, trials, strict=True)
+    ]
+    return rows.filter(pl.Series(is_counted, dtype=pl.Boolean))
+
+
+def _is_unfilled(cell: str | None) -> bool:
+    return is_empty(cell) and not (cell or "").lstrip().startswith("#")  # That would be a formula's error.
+
+
+def _is_set_aside(parameter: Column, name: str) -> bool:
+    try:
+        return name.lstrip().startswith("#") or (not is_empty(name) and parameter.meaning.translate(name) is None)
+    except Unreadable:  # It is named when the column is read.
+        return False
+
+
 def _rows(part: Part, finder: ParameterFinder, file: str | None) -> list[_Row]:
     """Return a table's distinct rows."""
     columns = _used_columns(part)
     label_names = _label_names(part.columns)
     labelling = [column for column in part.columns if column.name in label_names]
     distinct = distinct_rows(part.table, [column.key for column in (*columns.values(), *labelling)]).sort(ROW)
+    distinct = _counted_rows(filled_rows(part.table, distinct), columns)
     decoder = Decoder(part.table, distinct)
     decoded = zip(
         decoder.decode(columns["parameter"], finder.find, pl.String),
@@ -149,15 +173,15 @@ def _rows(part: Part, finder: ParameterFinder, file: str | None) -> list[_Row]:
     )
     all_readable = not decoder.problems  # Else an unreadable cell would be named again, as empty.
     rows = []
-    for parameter, events, trials, repeats, labels, size, number in decoded:
-        if events is None and trials is None:  # A name alone is a template's row, left unfilled.
+    for parameter, events, trials, repeats, row_labels, size, number in decoded:
+        if events is None and trials is None:
             continue
         at = row_prefix(number, ":")
         cells = (parameter, events, trials)
         if None not in cells:
             if events > trials:
                 decoder.problems.append(f"{at}{parameter} has {events} events in only {trials} trials.")
-            rows.append(_Row(CountRow(parameter, events, trials, labels), size * repeats))
+            rows.append(_Row(CountRow(parameter, events, trials, row_labels), size * repeats))
         elif all_readable:
             empty = columns[COUNTS_COLUMNS[cells.index(None)]]
             decoder.problems.append(f"{at}{empty.label} is empty. Fill it in, or remove the row.")

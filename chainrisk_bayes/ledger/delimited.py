@@ -48,7 +48,7 @@ def checked_encoding(encoding: str) -> str:
 
 def open_delimited(path: Path, expected: Collection[str], encoding: str) -> SourceTable:
     """Return a text file as a table whose cells are all text."""
-    encoding = _marked_encoding(path) or checked_encoding(encoding)
+    encoding = marked_encoding(path) or checked_encoding(encoding)
     lines = _first_lines(path, encoding)
     if not any(line.strip() for line in lines):
         raise LedgerError(f"{path} is empty.")
@@ -106,7 +106,7 @@ def _binary(source: Path | bytes) -> io.BufferedReader | io.BytesIO | gzip.GzipF
     return gzip.open(source) if source.suffix.lower() == ".gz" else source.open("rb")
 
 
-def _marked_encoding(path: Path) -> str | None:
+def marked_encoding(path: Path) -> str | None:
     """Return the encoding that the file's first bytes state, which comes before any that is named for it."""
     with _binary(path) as file:
         encoding = json.detect_encoding(file.read(4))

@@ -18,7 +18,8 @@ def table_sources(tables: Sequence[SourceTable]) -> Sequence[str | None]:
     """Return each table's source by name, or None for each if they have only one."""
     paths = [str(_source_path(table.path)) if table.path else None for table in tables]
     name_of = source_names(filter(None, paths))
-    names = [name_of[path] if path else f"table {number}" for number, path in enumerate(paths, 1)]
+    frames = [table.name if table.is_named else f"table {number}" for number, table in enumerate(tables, 1)]
+    names = [name_of[path] if path else frame for path, frame in zip(paths, frames, strict=True)]
     if len(set(names)) == 1:
         return [None] * len(names)
     groups = grouped(list(dict.fromkeys(names)))

@@ -15,7 +15,7 @@ from chainrisk_bayes.ledger.blocks import coarsened
 from chainrisk_bayes.ledger.counts import is_counts, read_counts
 from chainrisk_bayes.ledger.covariates import with_few_values
 from chainrisk_bayes.ledger.evidence import FILE, TIME, Counts, Evidence, Runs, case_digests, stratum_series
-from chainrisk_bayes.ledger.mapping import Column, Part, bind, read_mapping
+from chainrisk_bayes.ledger.mapping import Column, Meanings, Part, bind, read_mapping
 from chainrisk_bayes.ledger.names import nodes_with_facts
 from chainrisk_bayes.ledger.normal import normal_table
 from chainrisk_bayes.ledger.once import counts_once, runs_once, sources_once
@@ -27,6 +27,7 @@ from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.steps import is_long
 from chainrisk_bayes.ledger.tables import SourceTable
 from chainrisk_bayes.ledger.widening import widen
+from chainrisk_bayes.ledger.workbooks import check_formulas, with_sheet_times
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.description import TIMED_FACTS, Model
 from chainrisk_bayes.notices import Notice, notice
@@ -195,27 +196,64 @@ def read_ledger(
     blank: str | None = None,
     sheet: str | None = None,
     encoding: str = "utf-8",
+    name: str | None = None,
+    shares_columns: bool = False,
 ) -> OpenedLedger:
-    """Open a file, folder, glob, frame or list of these as one ledger, reading only its header."""
+    """Open a file, folder, glob, frame or list of these as one ledger.
+
+    If it `shares_columns` with other ledgers, it may have none of the headers that the mapping is for.
+    """
     if blank is not None and blank not in BLANKS:
         raise LedgerError(f"blank={blank!r} is not known. An empty cell can mean 'skipped' or 'unobserved'.")
     meanings = read_mapping(columns)
     if isinstance(source, HoldsLedger):  # Not getattr, which finds a frame's column of that name.
         source = source.opened
+    if isinstance(source, list | tuple) and any(isinstance(each, HoldsLedger | OpenedLedger) for each in source):
+        source = _as_one([read_ledger(each, blank=blank, sheet=sheet, encoding=encoding) for each in source])
     if isinstance(source, OpenedLedger):
         blank = blank or source.blank
-        if columns is None:
-            return replace(source, blank=blank)
         tables = [part.table for part in source.parts]
-        name = source.name
         inputs = source.inputs
+        if columns is None and name is None:
+            return replace(source, blank=blank)
     else:
         tables = open_tables(source, expected=set(map(fold, meanings)), sheet=sheet, encoding=encoding)
-        name = _ledger_name(tables)
         inputs = tuple(inputs_of(source, SUFFIXES))
-    parts = tuple(map(Part, tables, bind(tables, meanings)))
+    if name is not None:
+        tables = _named(tables, name)
+    if shares_columns and not _is_mapped(tables, meanings):
+        meanings = {header: meaning for header, meaning in meanings.items() if not meaning}
+    if isinstance(source, OpenedLedger) and columns is None:
+        bound: Sequence[Sequence[Column]] = [part.columns for part in source.parts]
+    else:
+        bound = bind(tables, meanings)
+    parts = tuple(with_sheet_times(Part(*each)) for each in zip(tables, bound, strict=True))
+    _check_one_form(_ledger_name(tables), parts)
+    return OpenedLedger(_ledger_name(tables), parts, blank, (*inputs, *inputs_of(columns)))
+
+
+def _is_mapped(tables: Sequence[SourceTable], meanings: Meanings) -> bool:
+    headers = {fold(header) for table in tables for header in table.headers}
+    return any(meaning and fold(header) in headers for header, meaning in meanings.items())
+
+
+def _named(tables: Sequence[SourceTable], name: str) -> list[SourceTable]:
+    if not isinstance(name, str) or not name.strip():
+        raise LedgerError(f"name={name!r} is no name. Give some text, such as 'March'.")
+    if any(table.path for table in tables):
+        raise LedgerError(f"name={name!r} is for a frame. A file goes by its own name.")
+    names = [name] if len(tables) == 1 else [f"{name} {number}" for number in range(1, len(tables) + 1)]
+    return [replace(table, name=own, is_named=True) for table, own in zip(tables, names, strict=True)]
+
+
+def _as_one(ledgers: Sequence[OpenedLedger]) -> OpenedLedger:
+    """Return one ledger of the tables of several, each with its own columns."""
+    parts = tuple(part for ledger in told_apart(ledgers) for part in ledger.parts)
+    name = _ledger_name([part.table for part in parts])
     _check_one_form(name, parts)
-    return OpenedLedger(name, parts, blank, (*inputs, *inputs_of(columns)))
+    if len({ledger.blank for ledger in ledgers}) > 1:
+        raise LedgerError(f"{name} are read as one ledger here, so they need the same `blank`.")
+    return OpenedLedger(name, parts, ledgers[0].blank, tuple(each for ledger in ledgers for each in ledger.inputs))
 
 
 def told_apart(ledgers: Sequence[OpenedLedger]) -> list[OpenedLedger]:
@@ -258,6 +296,7 @@ def _counted_once(
 ) -> list[OpenedLedger | None]:
     """Return each ledger with a row for each run and no repeat, or None if others have all its runs."""
     names = [*names, *(model.circumstances if model else ())]
+    check_formulas((part for ledger in ledgers for part in ledger.parts), names)
     distinct, notices = sources_once([ledger.parts for ledger in ledgers], names)
     wide = []
     for ledger, parts in zip(ledgers, distinct, strict=True):

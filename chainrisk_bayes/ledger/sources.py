@@ -1,10 +1,11 @@
 """Finding a source's files, and opening each by its format, without reading more than its first rows."""
 
-import glob
+import gzip
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -15,22 +16,31 @@ from narwhals.typing import IntoFrame
 from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.files import PathLike, expanded
 from chainrisk_bayes.guard.inputs import Input, suffix
-from chainrisk_bayes.ledger.delimited import open_delimited
+from chainrisk_bayes.ledger.delimited import checked_encoding, marked_encoding, open_delimited
 from chainrisk_bayes.ledger.frames import open_frame, scan_parquet
+from chainrisk_bayes.ledger.json_files import open_json
 from chainrisk_bayes.ledger.lineage import stored_lineage
+from chainrisk_bayes.ledger.origins import ENGINE_PART
+from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.tables import SourceTable, key, local_table, reading
 from chainrisk_bayes.ledger.workbooks import open_workbook
 from chainrisk_bayes.source_names import source_names
 
 TEXT = (".csv", ".tsv", ".txt", ".tab")
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 PARQUET = (".parquet", ".pq")
 JSON = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*TEXT, *WORKBOOKS, *PARQUET, *JSON)
-JSON_ADVICE = "It must be valid JSON in UTF-8, with one record on each line or all in one array."
 REPORT_CONTENTS = "0-contents.csv"
 REPORT_TABLE = re.compile(r"0-contents\.csv|a?\d+-\d+-\D.*\.csv")
 EMPTY_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# Such a table's folder also keeps files that were replaced, or never committed. What marks it, and what reads it:
+TABLE_FORMATS = {
+    "_delta_log": ("a Delta table", "polars.scan_delta"),
+    "metadata/*.metadata.json": ("an Iceberg table", "polars.scan_iceberg"),
+    ".hoodie": ("a Hudi table", "Spark"),
+    "_spark_metadata": ("the output of a Spark stream", "Spark"),
+}
 
 # A file, folder or glob; a frame; columns by header; or a list of records, or of any of these.
 type TableSource = PathLike | pd.DataFrame | IntoFrame | Mapping[str, object] | Sequence[TableSource]
@@ -54,18 +64,32 @@ def _open_all(source: TableSource, expected: Collection[str], sheet: str | None,
     if isinstance(source, list | tuple) and not any(isinstance(part, dict) for part in source):
         if not source:
             raise LedgerError("The list of files is empty.")
-        for part in source:
+        for part in [part for part in source if not _is_empty_part(part)] or source:
             tables += _open_all(part, expected, sheet, encoding)
     elif isinstance(source, str | os.PathLike):
         files = find_files(source, SUFFIXES)
         _refuse_report_tables(source, [path for path, _ in files])
-        for path, partitions in files:
+        # Spark writes its first part even when no row falls in it.
+        filled = [(path, partitions) for path, partitions in files if not _is_empty_part(path)]
+        for path, partitions in filled or files:
             with reading(str(path)):
                 table = _open_file(path, expected, sheet, encoding)
                 tables.append(_with_partitions(replace(table, path=path), partitions))
     else:
         tables.append(open_frame(source))
     return tables
+
+
+def _is_empty_part(source: object) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return False
+    path = expanded(source)
+    return bool(ENGINE_PART.match(path.name)) and Input(path).is_file and _is_empty(path)
+
+
+def _is_empty(path: Path) -> bool:
+    with reading(str(path)), gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        return not file.read(1)
 
 
 def _refuse_report_tables(source: PathLike, paths: Sequence[Path]) -> None:
@@ -86,22 +110,33 @@ def find_files(source: PathLike, suffixes: Collection[str]) -> list[tuple[Path, 
     files = place.files()
     if not files:
         raise LedgerError(f"{str(source)[:300]}: no such file, nor a folder or pattern with files that can be read.")
+    _refuse_table_formats(files)
     root = place.root
-    return [(path, _partitions(path.relative_to(root))) for path in files]
+    return [(path, _partitions(path, root)) for path in files]
 
 
-def _partitions(path: Path) -> dict[str, str]:
-    partitions = {}
-    for folder in path.parts[:-1]:
-        name, equals, value = unquote(folder).partition("=")
-        if equals:
-            partitions[name] = value
-    return partitions
+def _refuse_table_formats(files: Sequence[Path]) -> None:
+    for folder in sorted({folder for path in files for folder in path.absolute().parents}):
+        for mark, (kind, reader) in TABLE_FORMATS.items():
+            if any(folder.glob(mark)):
+                raise LedgerError(
+                    f"{folder} is {kind}, and only its log says which of its files count. Open it with {reader} and "
+                    "give that frame, or export it as plain Parquet."
+                )
+
+
+def _partitions(path: Path, root: Path) -> dict[str, str]:
+    folders = path.relative_to(root).parts[:-1]
+    if ENGINE_PART.match(path.name) or suffix(path) in PARQUET:  # It keeps its columns however it was picked.
+        above = takewhile(lambda folder: "=" in folder, reversed(root.absolute().parts))
+        folders = (*reversed(list(above)), *folders)
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+    return {unquote(name): unquote(value) for name, value in pairs}
 
 
 def _with_partitions(table: SourceTable, partitions: Mapping[str, str]) -> SourceTable:
     for name, value in partitions.items():
-        if name in table.headers:
+        if fold(name) in map(fold, table.headers):
             continue
         assert isinstance(table.frame, pl.LazyFrame)  # Files are opened by polars.
         cell = pl.lit(None if value == EMPTY_PARTITION else value, pl.String)
@@ -112,26 +147,19 @@ def _with_partitions(table: SourceTable, partitions: Mapping[str, str]) -> Sourc
 
 def _open_file(path: Path, expected: Collection[str], sheet: str | None, encoding: str) -> SourceTable:
     ending = suffix(path)
-    if not path.stat().st_size:
+    if _is_empty(path):
         raise LedgerError(f"{path} is empty.")
+    if ending in (".xls", ".xlsb"):
+        raise LedgerError(
+            f"{path}: in an {ending} workbook, merged cells and broken formulas would pass for empty. Save it as .xlsx."
+        )
     if ending in WORKBOOKS:
         return open_workbook(path, expected, sheet)
     if ending in PARQUET:
         table = local_table(str(path), scan_parquet(path))
         return replace(table, lineage=stored_lineage(path))
     if ending in JSON:
-        return _open_json(path)
+        return open_json(path, expected, sheet, marked_encoding(path) or checked_encoding(encoding))
     if ending in TEXT or not ending:
         return open_delimited(path, expected, encoding)
     raise LedgerError(f"{path}: {ending} is no known kind of table. Known: {listed(SUFFIXES, 20)}.")
-
-
-def _open_json(path: Path) -> SourceTable:
-    with path.open("rb") as file:
-        start = file.read(200).lstrip(b"\xef\xbb\xbf \t\r\n")
-    with reading(str(path), JSON_ADVICE):
-        if start.startswith(b"["):
-            frame = pl.read_json(path, infer_schema_length=None).lazy()
-        else:
-            frame = pl.scan_ndjson(glob.escape(str(path)), infer_schema_length=None)
-        return replace(local_table(str(path), frame), advice=JSON_ADVICE)

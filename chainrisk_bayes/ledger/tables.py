@@ -5,7 +5,8 @@ import re
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -51,6 +52,9 @@ class SourceTable:
     sheet: str | None = None
     origin: object = None  # The frame that was given, by which it is known if it is given again.
     lineage: Mapping[str, int] | None = None  # The files that `reduce` made it from, where that is known.
+    is_named: bool = False  # Whether it is a frame that its user gave a name.
+    day_zero: datetime | None = None  # What a workbook counts its dates from.
+    broken: Mapping[str, str] = field(default_factory=dict)  # Why a column of a sheet cannot be read, by its key.
 
     @cached_property
     def schema(self) -> nw.Schema:
@@ -75,6 +79,11 @@ class SourceTable:
 
 def key(position: int) -> str:
     return f"c{position}"
+
+
+def unmistakable(numbers: pl.Series) -> pl.Series:
+    """Return the text of stored numbers, for a column that also has words, so that 3.125 cannot be read as 3,125."""
+    return numbers.str.replace(r"^(-?[1-9]\d{0,2}\.\d{3})$", "${1}0")
 
 
 def row_prefix(row: object, separator: str) -> str:
@@ -132,8 +141,8 @@ def local_table(name: str, frame: pl.LazyFrame) -> SourceTable:
 
 def _leaves(header: str, dtype: object, cells: pl.Expr) -> Iterator[tuple[str, pl.Expr]]:
     if isinstance(dtype, pl.Struct):
-        for position, field in enumerate(dtype.fields):
-            yield from _leaves(f"{header}.{field.name}", field.dtype, cells.struct[position])
+        for position, inner in enumerate(dtype.fields):
+            yield from _leaves(f"{header}.{inner.name}", inner.dtype, cells.struct[position])
     else:
         yield header, cells
 

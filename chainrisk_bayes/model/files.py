@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError
 
 from chainrisk_bayes.errors import LimitError, ModelError
@@ -62,7 +63,7 @@ def _parse(path: PathLike, check: Checker) -> object:
         return _YamlReader(check).read(content)
     except OSError as error:
         raise ModelError(f"{path}: cannot be read ({error.strerror}).") from None
-    except RecursionError:
+    except (RecursionError, MaxDepthExceededError):
         raise LimitError(f"{path}: values nest more than {limits.NESTING} deep.") from None
     except (YAMLError, ValueError, AssertionError) as error:  # ruamel asserts on a %YAML version that it does not know.
         raise ModelError(f"{path}: {_syntax_message(error, content)}") from None

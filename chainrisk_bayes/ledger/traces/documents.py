@@ -5,9 +5,11 @@ exports hold: ijson the NaN of Inspect's unscored samples, and json-stream half 
 """
 
 import json
+import marshal
 import re
+import tempfile
 from collections.abc import Callable, Iterator
-from typing import TextIO
+from typing import IO, TextIO
 
 from chainrisk_bayes.errors import LedgerError, LimitError
 
@@ -31,6 +33,13 @@ class CutShort(Exception):
 
 class _TooLarge(Exception):
     """An object does not end within the window."""
+
+
+def _in_envelope(envelope: dict[str, object], waiting: IO[bytes]) -> Iterator[object]:
+    end = waiting.tell()
+    waiting.seek(0)
+    while waiting.tell() < end:
+        yield envelope | marshal.loads(marshal.load(waiting))
 
 
 class JsonFile:
@@ -104,16 +113,25 @@ class JsonFile:
             yield whole
             return
         envelope: dict[str, object] = {}
+        with tempfile.TemporaryFile() as waiting:  # The keys after a list belong to its elements too.
+            try:
+                self._set_lists_aside(envelope, waiting)
+            except CutShort:
+                yield from _in_envelope(envelope, waiting)
+                raise
+            yield from _in_envelope(envelope, waiting)
+        yield envelope
+
+    def _set_lists_aside(self, envelope: dict[str, object], waiting: IO[bytes]) -> None:
         for _ in self._members("{", "}"):
             key = str(self.value())
             self._take(":")
             if key in LISTS and self._peek() == "[":
-                for piece in self._elements():
-                    yield {**envelope, key: [piece]}
                 envelope[key] = []
+                for piece in self._elements():
+                    marshal.dump(marshal.dumps({key: [piece]}), waiting)  # As bytes, which load in one read.
             else:
                 envelope[key] = self.value()
-        yield envelope
 
     def _elements(self) -> Iterator[object]:
         for _ in self._members("[", "]"):

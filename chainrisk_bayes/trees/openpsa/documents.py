@@ -109,13 +109,26 @@ def _parsed(data: bytes, shown: Path) -> Element:
     try:
         root = etree.fromstring(data, parser)
     except etree.XMLSyntaxError as error:
+        if "Excessive depth" in error.msg:
+            raise LimitError(
+                f"{shown}, line {error.lineno}: elements nest deeper than the limit of {MOST_DEPTH}."
+            ) from None
+        if "XML_PARSE_HUGE" in error.msg or "Name too long" in error.msg:
+            raise LimitError(
+                f"{shown}, line {error.lineno}: the limits are 10,000,000 characters for a text and 50,000 for a tag."
+            ) from None
+        if "amplification" in error.msg:
+            raise _entities_refused(shown, error.lineno) from None
         raise ModelError(f"{shown}, line {error.lineno or 1}: is not well-formed XML: {error.msg}") from error
     declared = root.getroottree().docinfo.internalDTD
     declares_entities = declared is not None and declared.entities()
     uses_entities = next(root.iter(etree.Entity), None) is not None
     if declares_entities or uses_entities:
-        raise ModelError(
-            f"{shown}, line {root.sourceline}: it uses XML entities, which are not read. Write their text in "
-            "place, or use xi:include."
-        )
+        raise _entities_refused(shown, root.sourceline)
     return root
+
+
+def _entities_refused(shown: Path, line: int | None) -> ModelError:
+    return ModelError(
+        f"{shown}, line {line}: it uses XML entities, which are not read. Write their text in place, or use xi:include."
+    )
