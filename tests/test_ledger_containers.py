@@ -261,6 +261,16 @@ def test_rows_of_a_counts_sheet_that_are_no_evidence(tmp_path):
     assert found.values.tolist() == [["agent.defect", 3, 100]]
 
 
+def test_subtotals_amid_counts_are_refused(tmp_path):
+    rows = [["week", "parameter", "events", "trials"], [1, "agent", 3, 100], ["Subtotal", "agent", 3, 100]]
+    with pytest.raises(LedgerError, match="row 3"):
+        reduced(workbook(tmp_path, [*rows, [2, "agent", 1, 50]]))
+
+
+def test_a_sheet_may_start_with_a_column_of_numbers(tmp_path):
+    assert outcomes(workbook(tmp_path, [["count", "outcome"], [2, "correct"], [1, "wrong"]])) == COUNTED
+
+
 def test_frames_go_by_their_names():
     march, april = (cr.read_ledger(pd.DataFrame(RUNS), name=name) for name in ("March", "April"))
     assert set(reduced([march, april])["ledger_file"]) == {"March", "April"}

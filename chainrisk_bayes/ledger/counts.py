@@ -20,7 +20,7 @@ from chainrisk_bayes.ledger.origins import table_sources
 from chainrisk_bayes.ledger.parameters import ParameterFinder
 from chainrisk_bayes.ledger.samples import samples_of
 from chainrisk_bayes.ledger.spelling import MOST_RUNS, Unreadable, as_text, is_empty, is_skipped
-from chainrisk_bayes.ledger.tables import ROW, SIZE, filled_rows, row_prefix
+from chainrisk_bayes.ledger.tables import ROW, SIZE, filled_rows, key, row_prefix
 from chainrisk_bayes.ledger.times import times
 from chainrisk_bayes.model.chances import Dirichlet, Parameter, base_of, slopes_of
 from chainrisk_bayes.model.description import Model
@@ -159,7 +159,9 @@ def _rows(part: Part, finder: ParameterFinder, file: str | None) -> list[_Row]:
     label_names = _label_names(part.columns)
     labelling = [column for column in part.columns if column.name in label_names]
     distinct = distinct_rows(part.table, [column.key for column in (*columns.values(), *labelling)]).sort(ROW)
-    distinct = _counted_rows(filled_rows(part.table, distinct), columns)
+    # Only under `parameter` can the word be a name of the model's.
+    distinct = filled_rows(part.table, distinct, totals_anywhere=columns["parameter"].key != key(0))
+    distinct = _counted_rows(distinct, columns)
     decoder = Decoder(part.table, distinct)
     decoded = zip(
         decoder.decode(columns["parameter"], finder.find, pl.String),

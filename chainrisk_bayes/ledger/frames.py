@@ -1,7 +1,6 @@
 """Opening what is already in Python: records, and pandas, polars, Arrow, DuckDB and Spark frames."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
@@ -68,12 +67,15 @@ def scan_parquet(path: Path) -> pl.LazyFrame:
     """Scan a Parquet file, through Arrow if it has a zone such as +05:30, which polars lacks."""
     from pyarrow import parquet
 
-    with suppress(pa.ArrowException, OSError):  # polars names the damage.
+    try:
         schema = parquet.read_schema(path)
         if _in_utc(schema) != schema:
             from pyarrow.dataset import dataset
 
             return pl.scan_pyarrow_dataset(dataset(path, schema=_in_utc(schema)), allow_pyarrow_filter=False)
+    except (pa.ArrowException, OSError) as error:  # polars names any other damage.
+        if "too deeply nested" in str(error):
+            raise LimitError(f"{path}: its fields nest deeper than the limit of 100.") from None
     return pl.scan_parquet(path, glob=False, hive_partitioning=False)
 
 

@@ -161,7 +161,7 @@ def sheet_table(
     """
     width = len(headers)
     last_above = header_number + starts_with_units(name, headers, head, expected)
-    is_total = pl.first().str.contains(r"(?i)^\s*(grand )?totals?:?\s*$").fill_null(False)
+    is_total = pl.first().str.contains(r"(?i)^\s*(grand |sub-?)?totals?:?\s*$").fill_null(False)
     marks = {VOID: is_void(width, head), TOTAL: is_total, "markup": is_markup(width)}
     numbered = frame.with_columns(**marks).with_row_index(ROW, header_number)
     # Filtered, not sliced: a slice lets polars pass over an unclosed quote in the first row, and all that follows.
@@ -169,17 +169,18 @@ def sheet_table(
     return SourceTable(name, tuple(map(tidy, unmarked(headers, expected))), body)
 
 
-def filled_rows(table: SourceTable, rows: pl.DataFrame) -> pl.DataFrame:
-    """Return a sheet's rows without the empty ones, and refuse a row of totals at its foot."""
+def filled_rows(table: SourceTable, rows: pl.DataFrame, *, totals_anywhere: bool = False) -> pl.DataFrame:
+    """Return a sheet's rows without the empty ones, and refuse a row of totals: at its foot, or anywhere."""
     if VOID not in rows.columns:
         return rows
     is_kept = ~pl.col(VOID)
     if key(0) in rows.columns and not _NAMES_ROWS.fullmatch(fold(table.headers[0])):
         # In a column that is read, words may be a run's only cell as well as a footer.
-        is_kept |= pl.col(key(0)).str.strip_chars().fill_null("") != ""
+        is_kept |= pl.col(key(0)).cast(pl.String).str.strip_chars().fill_null("") != ""
     rows = rows.filter(is_kept)
     totals = rows.filter(TOTAL)
     total_count = totals[SIZE].sum() if SIZE in rows.columns else totals.height
-    if total_count == 1 and totals[ROW][0] == rows[ROW].max():
-        raise LedgerError(f"{table.name}, row {totals[ROW][0]}: a row of totals would be counted as data. Remove it.")
+    first = totals[ROW].min()
+    if (totals_anywhere and total_count) or (total_count == 1 and first == rows[ROW].max()):
+        raise LedgerError(f"{table.name}, row {first!s}: a row of totals would be counted as data. Remove it.")
     return rows
