@@ -222,6 +222,12 @@ def test_a_kept_column_cannot_take_the_place_of_the_case():
         cr.import_traces(spans, keep=["case"], case="task")
 
 
+def test_a_kept_column_cannot_take_the_place_of_the_duration():
+    spans = {"trace": [1], "name": ["a"], "start": ["2025-03-01 10:00:00"], "end": ["2025-03-01 10:00:09"]}
+    with pytest.raises(cr.ChainRiskError, match="`keep` names duration"):
+        cr.import_traces(spans, labels={"run": [1], "duration": ["long"]}, keep=["duration"])
+
+
 def test_langfuse_lines(tmp_path):
     times = {"startTime": "2025-01-01T00:00:00Z", "endTime": "2025-01-01T00:00:02Z", "traceId": "t"}
     records = [

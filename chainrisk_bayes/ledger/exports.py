@@ -21,7 +21,7 @@ _LAST_NUMBER = r"(\d+)(\D*)$"
 _HIGHEST_NUMBER = 10**12  # Above it, a number is a clock's or a random one.
 _MOST_HELD = 30_000  # Rows.
 
-type _Cells = tuple[np.ndarray, dict[str, pl.Series]]  # Sorted hashes of ids, and the cells in their order.
+type _Codes = tuple[np.ndarray, np.ndarray]  # Sorted hashes of ids, and codes[column, run] in their order.
 
 
 class _Rows(NamedTuple):
@@ -44,7 +44,7 @@ class Export:
             name: column for name, column in self.columns.items() if name in {"run", "case"}
         }
         self._rows: dict[tuple[frozenset[str], int | None], _Rows] = {}
-        self._cells: dict[tuple[frozenset[str], int | None], _Cells] = {}
+        self._codes: dict[tuple[frozenset[str], int | None], _Codes] = {}
 
     def with_part(self, part: Part) -> "Export":
         """Return the export with other rows or columns, whose runs are known by the same ids."""
@@ -83,18 +83,28 @@ class Export:
 
     def cells_of(self, ids: np.ndarray, names: Collection[str], most: int | None) -> dict[str, pl.Series]:
         """Return the plain cells of these runs, in the order of their ids, which are sorted."""
-        look = (frozenset(names), most)
-        own, cells = self._cells.get(look) or self._sorted_cells(*look)
-        if len(own) <= _MOST_HELD:  # Each of many tables is set against every other.
-            self._cells[look] = own, cells
-        places = np.searchsorted(own, ids)
-        return {name: cells[name].gather(places) for name in names}
+        rows = self.fetch(names, most)
+        own = id_hashes(rows)
+        order = np.argsort(own)
+        places = order[np.searchsorted(own[order], ids)]
+        return {name: plain_cells(rows, self.columns[name]).gather(places) for name in names}
 
-    def _sorted_cells(self, names: frozenset[str], most: int | None) -> _Cells:
+    def codes_of(self, ids: np.ndarray, names: frozenset[str], most: int | None) -> np.ndarray:
+        """Return `cells_of` as hashes, 0 for an empty cell, with a row for each name in sorted order."""
+        own, codes = self._codes.get((names, most)) or self._sorted_codes(names, most)
+        if len(own) <= _MOST_HELD:  # Each of many tables is set against every other.
+            self._codes[names, most] = own, codes
+        return codes[:, np.searchsorted(own, ids)]
+
+    def _sorted_codes(self, names: frozenset[str], most: int | None) -> _Codes:
         rows = self.fetch(names, most)
         ids = id_hashes(rows)
         order = np.argsort(ids)
-        return ids[order], {name: plain_cells(rows, self.columns[name]).gather(order) for name in names}
+        codes = np.empty((len(names), len(ids)), np.uint64)
+        for position, name in enumerate(sorted(names)):
+            cells = plain_cells(rows, self.columns[name]).cast(pl.String)
+            codes[position] = cells.hash().set(cells.is_null(), 0).to_numpy()[order]
+        return ids[order], codes
 
     def rows(self, names: frozenset[str], most: int | None) -> _Rows:
         if (names, most) not in self._rows:

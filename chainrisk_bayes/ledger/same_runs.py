@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.ledger.evidence import version_columns
@@ -17,6 +16,7 @@ from chainrisk_bayes.wording import counted
 _FIRST_LOOKS = (1000, 30_000)  # Rows. Most tables that number their own runs show it within these,
 _ENOUGH = 12  # by so many runs that they disagree on.
 _BY_CHANCE = 1e-5
+_MIXER = 0x9E3779B97F4A7C15
 _CLOSER = 4  # The same runs disagree so many times less often than neighbouring runs do.
 _MOST_CORRECTED = 0.1
 _DENSE = 0.8  # The share of the numbers in its range that a table has, if it numbers its own.
@@ -40,17 +40,21 @@ class _Overlap:
         self.is_identical = np.array_equal(own.said[is_shared], others.said[places])
 
     @cached_property
-    def cells(self) -> dict[str, tuple[pl.Series, pl.Series]]:
-        own, others = (each.cells_of(self.ids, self.names, self.most) for each in (self.export, self.fuller))
-        return {name: (own[name], others[name]) for name in sorted(self.names)}
+    def codes(self) -> tuple[np.ndarray, np.ndarray]:
+        """What each table says, as codes[column, run], with 0 where either has nothing."""
+        own, others = (each.codes_of(self.ids, self.names, self.most) for each in (self.export, self.fuller))
+        is_filled = (own != 0) & (others != 0)
+        return own * is_filled, others * is_filled
 
     @cached_property
     def conflicts(self) -> dict[str, np.ndarray]:
         """For each column in which there are any, the runs for which both tables say something, and not the same."""
         if self.is_identical:
             return {}
-        differs = {name: own.cast(pl.String) != other.cast(pl.String) for name, (own, other) in self.cells.items()}
-        return {name: cells.fill_null(False).to_numpy() for name, cells in differs.items() if cells.any()}
+        own, others = self.codes
+        differs = own != others
+        names = sorted(self.names)
+        return {names[position]: differs[position] for position in np.flatnonzero(differs.any(axis=1))}
 
     @cached_property
     def disputed(self) -> np.ndarray:
@@ -74,9 +78,9 @@ class _Overlap:
 
     def _has_same_times(self) -> bool:
         """A day or a batch's start is shared by unrelated runs too, so the times have to tell the runs apart."""
-        if "time" not in self.names:
+        if "time" not in self.names or ("time" in self.conflicts and self.conflicts["time"].mean() >= 1 / 2):
             return False
-        own, others = self.cells["time"]
+        own, others = (each.cells_of(self.ids, ["time"], self.most)["time"] for each in (self.export, self.fuller))
         if not own.dtype.is_temporal() or own.dtype != others.dtype:
             return False
         same = own.filter(own == others)
@@ -94,7 +98,7 @@ class _Overlap:
         # Tables that were both sorted by outcome agree as well when one is shifted by a row.
         if _CLOSER * (own != others).sum() > (own[1:] != others[:-1]).sum():
             return False
-        _, patterns = np.unique([*own, *others], return_inverse=True)
+        _, patterns = np.unique(np.concatenate([own, others]), return_inverse=True)
         own_runs, other_runs = (np.bincount(half, minlength=patterns.max() + 1) for half in np.split(patterns, 2))
         by_chance = own_runs * other_runs / len(own)
         usual = by_chance.argmax()
@@ -103,12 +107,11 @@ class _Overlap:
 
     def _said(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Return a number for what each table says of each run, in the cells that both have filled."""
-        own, others = {}, {}
-        for name in names:
-            first, second = (cells.cast(pl.String) for cells in self.cells[name])
-            is_open = first.is_null() | second.is_null()
-            own[name], others[name] = first.set(is_open, None), second.set(is_open, None)
-        return pl.DataFrame(own).hash_rows().to_numpy(), pl.DataFrame(others).hash_rows().to_numpy()
+        is_named = np.array([name in names for name in sorted(self.names)])
+        # A factor for each column keeps equal words in two columns apart.
+        factors = np.cumprod(np.full(len(names), _MIXER, np.uint64))
+        own, others = self.codes
+        return factors @ own[is_named], factors @ others[is_named]
 
 
 def _is_borrowed(numbers: np.ndarray, others: np.ndarray) -> bool:
@@ -152,7 +155,9 @@ def shared_ids(export: Export, fuller: Export) -> np.ndarray:
     if (common and not adds_cells(export, fuller, overlap.ids)) or overlap.is_evident:
         return overlap.ids
     # Numbered runs that are all alike agree by chance.
-    if export.joinable - fuller.joinable and any(overlap.cells[name][0].n_unique() > 1 for name in common):
+    if export.joinable - fuller.joinable and any(
+        cells.n_unique() > 1 for cells in export.cells_of(overlap.ids, common, overlap.most).values()
+    ):
         raise LedgerError(
             f"{tables} have {counted(len(overlap.ids), 'run')} in common, whose {listed(sorted(common))} would count "
             "twice, and each has columns that the other lacks. Join them on `run` into one table. If they are "

@@ -56,8 +56,10 @@ def run_ledger(
         version="release",
         duration=pl.when("finished").then(SECONDS),
     )
-    # A copied column takes the place of one of the same name in the head.
-    columns = [*head.with_columns(copied), runs[OUTCOME], *facts, *_latencies_and_versions(runs, steps)]
+    # A copied `version` takes the place of the release. What was measured is never replaced.
+    if any(column.name == "version" for column in copied):
+        head = head.drop("version")
+    columns = [*head, *copied, runs[OUTCOME], *facts, *_latencies_and_versions(runs, steps)]
     columns = [column for column in columns if column.count() or column.name == OUTCOME]
     _check_distinct(columns)
     return pl.DataFrame(columns)
