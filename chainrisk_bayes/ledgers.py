@@ -22,6 +22,7 @@ from chainrisk_bayes.ledger.storage import to_table
 from chainrisk_bayes.ledger.traces import formats, importing
 from chainrisk_bayes.ledger.traces.formats import Progress
 from chainrisk_bayes.ledger.writing import IMPORTED, REDUCED, write_table
+from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.plain_json import JsonObject, json_object
 from chainrisk_bayes.report.display import as_html, as_text
@@ -125,7 +126,7 @@ class Traces:
 
     @cached_property
     def ledger(self) -> pd.DataFrame:
-        """The run ledger, with a row for each trace."""
+        """The run ledger, with a row for each run."""
         return importing.plain(self.imported.ledger).to_pandas()
 
     @property
@@ -142,6 +143,11 @@ class Traces:
     def steps(self) -> pd.DataFrame:
         """For each step: in how many `runs` it ran, its `executions`, and their `errors`."""
         return self.imported.steps.to_pandas().set_index("node").astype("int64")
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        """What to know before relying on the ledger and the draft, the gravest first."""
+        return self.imported.notices
 
     def save(self, ledger: PathLike | None = None, *, draft: PathLike | None = None, overwrite: bool = False) -> None:
         """Write the ledger, the draft or both. An earlier import is replaced, and other work only with `overwrite`.
@@ -175,7 +181,8 @@ class Traces:
         """
         found = self.imported
         shown = {"formats": found.formats, "read": found.read, "steps": self.steps}
-        return json_object(shown | {"counted": found.tally, "notes": found.notes})
+        told = {"notes": texts(found.notices), "notices": [vars(each) for each in found.notices]}
+        return json_object(shown | {"counted": found.tally} | told)
 
     def __repr__(self) -> str:
         return as_text(import_sections(self.imported, self.steps))

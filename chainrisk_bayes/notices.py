@@ -48,6 +48,14 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "count_empty",
         "looks_grouped",
         "limit_unsettled",
+        # Imported traces
+        "draft_coarse",
+        "runs_partial",
+        "runs_unscored",
+        "runs_thinned",
+        "errors_retried",
+        "scored_without_answer",
+        "node_untraced",
         # The fit
         "evidence_unused",
         "not_identified",
@@ -82,6 +90,8 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
     "note": (
         "method",
         "numerical_error",
+        "spans_unused",
+        "scores_unused",
     ),
 }
 ALARMS = _CODES["alarm"]

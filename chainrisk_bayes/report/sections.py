@@ -101,6 +101,6 @@ def import_sections(imported: Imported, steps: pd.DataFrame) -> list[Section]:
         Section("Import", [line.format(**imported.read, formats=formats) for line in account if imported.read]),
         Section("Steps", steps),
         Section("Counted", [f"{what[0].upper()}{what[1:]}: {count:,}." for what, count in imported.tally.items()]),
-        Section("Notes", imported.notes),
+        Section("Notes", [found.text for found in imported.notices]),
     ]
     return [section for section in sections if len(section.body)]

@@ -1,11 +1,12 @@
 """What the OpenTelemetry Python SDK's console exporter prints, and any-agent's variant of it."""
 
-from chainrisk_bayes.ledger.traces.conventions import EMPTY_SLOTS, EVALUATION, SLOTS
+from chainrisk_bayes.ledger.traces.conventions import EMPTY_SLOTS, EVALUATION, MESSAGE_SLOT, SAMPLING_SLOT, SLOTS
 from chainrisk_bayes.ledger.traces.otlp import (
-    ERROR_CODES,
+    FAILED,
     SPAN_DIGITS,
     TRACE_DIGITS,
     add_evaluation,
+    exception_text,
     field_text,
     hexadecimal,
 )
@@ -14,7 +15,7 @@ from chainrisk_bayes.ledger.traces.spans import JsonObject, Spans, nanoseconds, 
 
 def is_console(document: JsonObject) -> bool:
     context = document.get("context")
-    if isinstance(context, dict) and "trace_id" in context and "status" in document:
+    if isinstance(context, dict) and "trace_id" in context and isinstance(document.get("status"), dict):
         return True
     records = document.get("spans")
     return isinstance(records, list) and all("context" in record for record in records)
@@ -31,12 +32,15 @@ def _read_span(record: JsonObject, spans: Spans) -> None:
     parent = hexadecimal(record.get("parent_id") or _part(record, "parent").get("span_id"), SPAN_DIGITS)
     shared = _part(_part(record, "resource"), "attributes")
     attributes = {**shared, **_part(record, "attributes")}
-    failed = _part(record, "status").get("status_code") in ERROR_CODES
+    status = _part(record, "status")
+    failed = FAILED.get(status.get("status_code", status.get("code")))
     start = nanoseconds(record.get("start_time"))
     end = nanoseconds(record.get("end_time"))
     release = text(shared.get("service.version"))
 
     row = [trace, span, parent, start, end, failed, release, record.get("name"), *EMPTY_SLOTS]
+    row[MESSAGE_SLOT] = text(status.get("description"))
+    row[SAMPLING_SLOT] = text(record["context"].get("trace_state"))
     for key, value in attributes.items():
         if key in SLOTS:
             row[SLOTS[key]] = field_text(value)
@@ -45,6 +49,8 @@ def _read_span(record: JsonObject, spans: Spans) -> None:
     for event in record.get("events") or ():
         if event.get("name") == EVALUATION:
             add_evaluation(trace, span, _part(event, "attributes"), spans)
+        elif event.get("name") == "exception":
+            row[MESSAGE_SLOT] = exception_text(_part(event, "attributes"))
 
 
 def _part(record: JsonObject, key: str) -> JsonObject:

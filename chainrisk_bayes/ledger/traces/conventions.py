@@ -5,16 +5,33 @@ import polars as pl
 RESPONSE = "gen_ai.response.id"
 EVALUATION = "gen_ai.evaluation.result"
 
-# The kinds that a span can have here. One of kind "plumbing" is never a step, and one with no kind may be.
-KINDS = {
+# The kinds that a span can have here. One of kind "plumbing" is never a step, nor is a "judge" or what it holds.
+# One with no kind may be a step.
+KINDS: dict[str, str | None] = {
     **dict.fromkeys(("chat", "text_completion", "generate_content", "llm", "generation"), "llm"),
     **dict.fromkeys(("execute_tool", "tool"), "tool"),
     **dict.fromkeys(("invoke_agent", "agent"), "agent"),
     **dict.fromkeys(("retrieval", "retriever", "reranker", "embeddings", "embedding", "guardrail", "plan"), "stage"),
     **dict.fromkeys(("chain", "invoke_workflow"), "stage"),
-    **dict.fromkeys(("create_agent", "evaluator", "prompt", "parser", "event", "unknown"), "plumbing"),
+    **dict.fromkeys(("create_agent", "prompt", "parser", "event"), "plumbing"),
+    **dict.fromkeys(("span", "unknown"), None),
+    "evaluator": "judge",
 }
 PLUMBING_KEYS = frozenset({"http.method", "http.request.method", "db.system", "db.system.name", "rpc.system"})
+# LangGraph pauses and hands over by raising. Tracers record the exception's class, its text or both.
+PAUSE = r"^([\w.]+\.)?(Graph|Node)Interrupt\b|^[(\[]Interrupt\("
+HANDOFF = r"^([\w.]+\.)?ParentCommand\b|^Command\((graph|goto|update|resume)="
+MODEL_CALL = r"^(chat|text_completion|generate_content|embeddings) "
+# Langfuse keeps this prefix for its own work, of which only an experiment runs the user's prompts.
+JUDGES_ENVIRONMENT = "langfuse-"
+EXPERIMENT_ENVIRONMENT = "langfuse-prompt-experiment"
+# The keys of metadata that are read, by their fields. LangSmith's evaluators name the run that they have `judged`.
+METADATA_KEYS = {
+    "node": "langgraph_node",
+    "step": "langgraph_step",
+    "thread": "thread_id",
+    "judged": "reference_run_id",
+}
 METADATA_PREFIXES = (
     "",
     "metadata.",
@@ -25,24 +42,28 @@ METADATA_PREFIXES = (
 # Each attribute that is read, with the field that it fills.
 FIELDS = {
     "gen_ai.operation.name": "operation",
-    "openinference.span.kind": "kind",
+    **dict.fromkeys(("openinference.span.kind", "langfuse.observation.type"), "kind"),
     **dict.fromkeys(("gen_ai.agent.name", "agent.name"), "agent"),
     **dict.fromkeys(("gen_ai.tool.name", "tool.name"), "tool"),
-    **dict.fromkeys(("gen_ai.request.model", "llm.model_name"), "model"),
+    **dict.fromkeys(
+        ("gen_ai.request.model", "llm.model_name", "embedding.model_name", "langfuse.observation.model.name"), "model"
+    ),
     "gen_ai.response.model": "served",
     "gen_ai.agent.version": "version",
     "graph.node.id": "node",
-    **{f"{prefix}langgraph_node": "node" for prefix in METADATA_PREFIXES},
-    **{f"{prefix}langgraph_step": "step" for prefix in METADATA_PREFIXES},
+    **{f"{prefix}{key}": field for prefix in METADATA_PREFIXES for field, key in METADATA_KEYS.items()},
     "metadata": "metadata",
     "error.type": "error type",
+    "langfuse.observation.status_message": "message",
+    **dict.fromkeys(("SampleRate", "sampleRate"), "sampling"),
     RESPONSE: "response",
     **dict.fromkeys(PLUMBING_KEYS, "plumbing"),
 }
 # Metadata comes as JSON, or as Python prints a mapping.
-NODE_IN_METADATA = r"""["']langgraph_node["']:\s*["']([^"']+)["']"""
-STEP_IN_METADATA = r"""["']langgraph_step["']:\s*["']?(\d+)"""
+IN_METADATA = {field: rf"""["']{key}["']:\s*(["'][^"']+["']|\d+)""" for field, key in METADATA_KEYS.items()}
+QUOTES = "\"'"
 # A span as it is read: its own fields, then a slot for each of the FIELDS. Rows are plain lists, for speed.
+# Its `error` is null where the status is unset.
 RAW = pl.Schema(
     {
         **dict.fromkeys(("trace", "span", "parent"), pl.String()),
@@ -52,6 +73,8 @@ RAW = pl.Schema(
     }
 )
 SLOTS = {attribute: RAW.names().index(field) for attribute, field in FIELDS.items()}
+MESSAGE_SLOT = RAW.names().index("message")
+SAMPLING_SLOT = RAW.names().index("sampling")
 EMPTY_SLOTS = (None,) * len(set(SLOTS.values()))
 
 
@@ -66,26 +89,43 @@ def describe(raw: pl.DataFrame) -> pl.DataFrame:
         kind=_kind(),
         model=pl.coalesce("model", "served"),
         version=pl.coalesce("version", "served", "model"),
-        error=pl.col("error") | pl.col("error type").is_not_null(),
-        node=pl.coalesce("node", pl.col("metadata").str.extract(NODE_IN_METADATA)),
-        step=pl.coalesce("step", pl.col("metadata").str.extract(STEP_IN_METADATA)),
+        error=pl.coalesce("error", pl.col("error type").is_not_null()),  # A status of Ok is the last word.
+        message=pl.when(pl.col("error type").str.contains(f"{PAUSE}|{HANDOFF}"))
+        .then("error type")
+        .otherwise("message"),
+        **{
+            field: pl.coalesce(field, pl.col("metadata").str.extract(pattern)) for field, pattern in IN_METADATA.items()
+        },
     )
     return spans.with_columns(name=_name())
 
 
+def interpret(spans: pl.DataFrame) -> pl.DataFrame:
+    """Return spans of any format with `paused` in place of their `message`, and with judges known by their kind."""
+    message = pl.col("message")
+    environment = pl.col("environment")
+    is_langfuses_own = environment.str.starts_with(JUDGES_ENVIRONMENT) & (environment != EXPERIMENT_ENVIRONMENT)
+    # A call is named "chat MODEL", but the step outlives its model.
+    operation = pl.col("name").str.extract(MODEL_CALL)
+    is_named_for_model = pl.col("name") == pl.concat_str(operation, "model", separator=" ")
+    return spans.with_columns(
+        pl.col("node", "step", "thread").str.strip_chars(QUOTES),  # Langfuse's SDK writes each value as JSON.
+        error=pl.when(message.str.contains(f"{PAUSE}|{HANDOFF}")).then(False).otherwise("error"),
+        paused=message.str.contains(PAUSE).fill_null(False),
+        kind=pl.when(is_langfuses_own | pl.col("judged").is_not_null()).then(pl.lit("judge")).otherwise("kind"),
+        name=pl.when(is_named_for_model).then(operation).otherwise("name"),
+    ).drop("message", "environment", "judged")
+
+
 def _kind() -> pl.Expr:
     stated = pl.coalesce("kind", "operation").str.to_lowercase()
-    return (
-        pl.when(stated.is_not_null())
-        .then(stated.replace_strict(KINDS, default="stage", return_dtype=pl.String))
-        .when(pl.col("plumbing").is_not_null())
-        .then(pl.lit("plumbing"))
-    )
+    kind = stated.replace_strict(KINDS, default="stage", return_dtype=pl.String)
+    plumbing = pl.when(pl.col("plumbing").is_not_null()).then(pl.lit("plumbing"))
+    return pl.coalesce(pl.when(stated.is_not_null()).then(kind), plumbing)
 
 
 def _name() -> pl.Expr:
     kind = pl.col("kind")
-    # A call is named "chat MODEL", but the step outlives its model.
     is_named_for_model = pl.col("name") == pl.concat_str("operation", "model", separator=" ")
     by_kind = (
         pl.when(kind == "tool")

@@ -16,12 +16,14 @@ from chainrisk_bayes.errors import LedgerError, LimitError
 CHUNK = 500_000  # Characters at a time: few enough to be still in the cache when they are parsed.
 WINDOW = 8_000_000
 LONGEST_RECORD = 200_000_000
+DEEPEST = 500  # Values that nest no deeper are read by every Python, whose own guard stops the rest.
 MOST_MISSES = 3  # After so many lines in a row that the quick way cannot read, it is not tried again.
 # A document that outgrows the window is cut along these lists, into documents of the same shape.
 LISTS = frozenset(
     {"resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans"}
-    | {"resourceLogs", "scopeLogs", "logRecords", "observations", "data", "samples"}
+    | {"resourceLogs", "scopeLogs", "logRecords", "observations", "scores", "data", "runs", "samples"}
 )
+ENVELOPES = frozenset({"trace", "result"})  # And the objects around such lists.
 NOT_SPACE = re.compile(r"[^\s\ufeff]")
 LOOSE_END = re.compile(r"[\w\\.+-]{0,12}\s*")  # What is left of a word, number or escape that was cut.
 DECODER = json.JSONDecoder()
@@ -33,6 +35,10 @@ class CutShort(Exception):
 
 class _TooLarge(Exception):
     """An object does not end within the window."""
+
+
+def _set_aside(piece: dict[str, object], waiting: IO[bytes]) -> None:
+    marshal.dump(marshal.dumps(piece), waiting)  # As bytes, which load in one read.
 
 
 def _in_envelope(envelope: dict[str, object], waiting: IO[bytes]) -> Iterator[object]:
@@ -56,17 +62,14 @@ class JsonFile:
     def documents(self, read_line: Callable[[str], object | None]) -> Iterator[object]:
         """Yield each document. `read_line` is a quick way to read a line that holds one, and gives None if not."""
         misses = 0
-        try:
-            while first := self._peek():
-                document = self._line(read_line) if misses < MOST_MISSES else None
-                if document is not None:
-                    misses = 0
-                    yield document
-                else:
-                    misses += 1
-                    yield from self._elements() if first == "[" else self._pieces()
-        except RecursionError:
-            raise LimitError(f"{self._place(self._position)}: values nest too deep to be read.") from None
+        while first := self._peek():
+            document = self._line(read_line) if misses < MOST_MISSES else None
+            if document is not None:
+                misses = 0
+                yield document
+            else:
+                misses += 1
+                yield from self._elements() if first == "[" else self._pieces()
 
     def value(self, *, may_cut: bool = False) -> object:
         """Return the next value in one piece."""
@@ -129,7 +132,13 @@ class JsonFile:
             if key in LISTS and self._peek() == "[":
                 envelope[key] = []
                 for piece in self._elements():
-                    marshal.dump(marshal.dumps({key: [piece]}), waiting)  # As bytes, which load in one read.
+                    _set_aside({key: [piece]}, waiting)
+            elif key in ENVELOPES and self._peek() == "{":
+                pieces = self._pieces()
+                envelope[key] = next(pieces)
+                for piece in pieces:  # The last is the inner object itself, without its lists.
+                    _set_aside({key: envelope[key]}, waiting)
+                    envelope[key] = piece
             else:
                 envelope[key] = self.value()
 
@@ -169,7 +178,8 @@ class JsonFile:
         return len(self._buffer) - self._position
 
     def _read_more(self) -> None:
-        more = self._file.read(max(CHUNK, self._unread))  # Doubling keeps the cost of a long value linear.
+        doubling = min(self._unread, LONGEST_RECORD - self._unread)  # It keeps the cost of a long value linear.
+        more = self._file.read(max(CHUNK, doubling))
         self._ended = not more
         self._lines_dropped += self._buffer.count("\n", 0, self._position)
         self._buffer = self._buffer[self._position :] + more

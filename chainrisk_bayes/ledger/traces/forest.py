@@ -17,7 +17,7 @@ class Forest:
 
     def __init__(self, parents: np.ndarray) -> None:
         self.has_parent = parents != NO_SPAN
-        self._parents = parents
+        self.parents = parents
         depths = _depths(parents)
         by_depth = np.argsort(depths.astype(np.int16), kind="stable")
         level_ends = np.cumsum(np.bincount(depths))
@@ -27,7 +27,7 @@ class Forest:
         """Return for each span the outermost marked one that holds it or is it, or else `NO_SPAN`."""
         owners = np.where(marked, np.arange(len(marked)), NO_SPAN)
         for level in self._levels:
-            inherited = owners[self._parents[level]]
+            inherited = owners[self.parents[level]]
             owners[level] = np.where(inherited != NO_SPAN, inherited, owners[level])
         return owners
 
@@ -36,7 +36,7 @@ class Forest:
         holds = np.zeros(len(marked), bool)
         for level in reversed(self._levels):
             children = level[marked[level] | holds[level]]
-            holds[self._parents[children]] = True
+            holds[self.parents[children]] = True
         return holds
 
 

@@ -5,7 +5,7 @@ import gzip
 import io
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -13,15 +13,15 @@ import msgspec
 import pandas as pd
 import polars as pl
 
-from chainrisk_bayes.errors import LedgerError
+from chainrisk_bayes.errors import LedgerError, LimitError
 from chainrisk_bayes.guard.inputs import suffix
 from chainrisk_bayes.ledger import sources
 from chainrisk_bayes.ledger.delimited import checked_encoding
 from chainrisk_bayes.ledger.mapping import Meanings
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.tables import SourceTable, local_table, reading
-from chainrisk_bayes.ledger.traces import console, inspect_logs, langfuse, otlp, tables
-from chainrisk_bayes.ledger.traces.documents import CutShort, JsonFile
+from chainrisk_bayes.ledger.traces import console, foreign, inspect_logs, langfuse, otlp, tables
+from chainrisk_bayes.ledger.traces.documents import DEEPEST, CutShort, JsonFile
 from chainrisk_bayes.ledger.traces.spans import BATCH, JsonObject, Spans
 
 # Is called with the bytes read so far, and those of all files.
@@ -35,19 +35,21 @@ class Format(NamedTuple):
 
 
 OTLP = "OTLP JSON"
+LANGFUSE = "Langfuse export"
 TABLE = "table of spans"
 # A further JSON format is a module with these two functions: one knows a document, the other adds its spans.
 FORMATS = (
     Format(OTLP, otlp.is_otlp, otlp.read_otlp),
     Format("Inspect log", inspect_logs.is_inspect, inspect_logs.read_inspect),
-    Format("Langfuse export", langfuse.is_langfuse, langfuse.read_langfuse),
+    Format(LANGFUSE, langfuse.is_langfuse, langfuse.read_langfuse),
     Format("OpenTelemetry console output", console.is_console, console.read_console),
 )
 KNOWN = (
     "Known: OTLP JSON and JSON Lines, OpenTelemetry console output, Langfuse exports, Inspect logs (.json and .eval), "
     "Phoenix and LangSmith tables, and any other table of spans whose headers are mapped in `columns`."
 )
-SUFFIXES = (*sources.SUFFIXES, ".eval", ".log")
+SUFFIXES = (*sources.SUFFIXES, ".eval", ".log", *foreign.BINARY_SUFFIXES)
+PAGES = ("data", "runs")  # The keys under which an API gives a page of records.
 IN_MEMORY = "The traces"
 DOCUMENTS_PER_REPORT = 20
 # What a reader raises on a record that lacks a field, or has one of another type.
@@ -100,14 +102,16 @@ class _Reader:
         self._meanings = meanings
         self._spans = spans
         self._encoding = encoding
-        self._useful_headers = set(tables.KNOWN_HEADERS)
+        self._useful_headers = {*tables.KNOWN_HEADERS, *map(fold, langfuse.KEYS)}
         for name in (*meanings, *spans.wanted):
             self._useful_headers |= {fold(name), fold(f"attributes.{name}")}
 
     def read_file(self, path: Path, report: Callable[[int], None]) -> str:
         if path.suffix == ".eval":
             return self._read_documents(str(path), inspect_logs.eval_documents(path))
-        if _is_json(path):
+        head = _head(path)
+        foreign.refuse_binary(str(path), head)
+        if suffix(path) in sources.JSON or head.lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith((b"{", b"[")):
             return self._read_documents(str(path), _json_documents(path, self._encoding, report))
         if suffix(path) not in sources.SUFFIXES:
             raise _unknown_format(str(path))
@@ -116,9 +120,10 @@ class _Reader:
     def read_object(self, source: sources.TableSource) -> str:
         if isinstance(source, list):
             return self._read_documents(IN_MEMORY, source)
-        if isinstance(source, dict) and _format_of(source):
+        if isinstance(source, dict) and _is_document(source):
             return self._read_documents(IN_MEMORY, [source])
         if isinstance(source, pd.DataFrame):
+            foreign.refuse_foreign(IN_MEMORY, source.columns)
             useful = [name for name in source.columns if fold(name) in self._useful_headers]
             if useful:  # So that its prompts are never copied.
                 source = source[useful]
@@ -129,6 +134,10 @@ class _Reader:
         return self._read_table(opened[0])
 
     def _read_table(self, table: SourceTable) -> str:
+        foreign.refuse_foreign(table.name, table.headers)
+        if tables.is_langfuse_table(table, self._meanings):
+            tables.read_langfuse_table(table, self._spans)
+            return LANGFUSE
         if not tables.is_span_table(table, self._meanings):
             raise _unknown_format(table.name)
         with reading(table.name):
@@ -136,16 +145,20 @@ class _Reader:
         return TABLE
 
     def _read_documents(self, name: str, documents: Iterable[object]) -> str:
-        stream = _DocumentStream(name, self._spans, self._useful_headers)
+        stream = _DocumentStream(name, self._spans, self._useful_headers, self._meanings.keys())
         with reading(name):
             stream.read(documents)
             return stream.title or self._read_table(stream.as_table())
 
 
 class _DocumentStream:
-    """One source's JSON documents. If none is in a known format, which gives the `title`, they are a table's rows."""
+    """One source's JSON documents. If none is in a known format, which gives the `title`, they are a table's rows.
 
-    def __init__(self, name: str, spans: Spans, useful_headers: set[str]) -> None:
+    So are those with a key that the user has `mapped`.
+    """
+
+    def __init__(self, name: str, spans: Spans, useful_headers: set[str], mapped: Collection[str]) -> None:
+        self._mapped = mapped
         self.title: str | None = None
         self._name = name
         self._spans = spans
@@ -160,6 +173,8 @@ class _DocumentStream:
             self._spans.flush()
         except UnicodeError:  # A ValueError, but one of the file's encoding.
             raise
+        except RecursionError:
+            raise LimitError(f"{self._name}: values nest too deep, over the limit of {DEEPEST} levels.") from None
         except FIELD_ERRORS as error:
             record = f"record {self._count} of this {self.title or 'file'}"
             raise LedgerError(f"{self._name}: {record} {_fault(error)}.") from error
@@ -187,9 +202,23 @@ class _DocumentStream:
         if isinstance(document, otlp.Request):
             self.title = OTLP
             otlp.read_request(document, self._spans)
-        elif not isinstance(document, dict):
+            return
+        if not isinstance(document, dict):
             raise _unknown_format(self._name)
-        elif known := _format_of(document):
+        foreign.refuse_foreign(self._name, document)
+        page = _page(document)
+        if page is None:
+            self._add_record(document)
+            return
+        for record in page:
+            self._add(record)
+        if not page and not self._rows and not self._batches and "meta" in document:
+            self.title = LANGFUSE
+
+    def _add_record(self, document: JsonObject) -> None:
+        known = _format_of(document)
+        is_mapped_row = known and langfuse.is_trace_or_score(document) and any(key in document for key in self._mapped)
+        if known and not is_mapped_row:
             self.title = known.title
             known.read(document, self._spans)
         elif self.title:
@@ -202,6 +231,22 @@ class _DocumentStream:
     def _close_batch(self) -> None:
         self._batches.append(pl.DataFrame(self._rows, infer_schema_length=None))
         self._rows.clear()
+
+
+def _page(document: JsonObject) -> list[object] | None:
+    """Return the records on a page of an API, or None if the document is a record itself."""
+    for key in PAGES:
+        records = document.get(key)
+        if isinstance(records, list) and "name" not in document and all(isinstance(each, dict) for each in records):
+            return records
+    return None
+
+
+def _is_document(source: JsonObject) -> bool:
+    """Whether a mapping is a JSON document, as against a table's columns."""
+    foreign.refuse_foreign(IN_MEMORY, source)
+    are_columns = all(isinstance(cells, list) for cells in source.values()) and "name" in source
+    return not are_columns and (_page(source) is not None or _format_of(source) is not None)
 
 
 def _format_of(document: JsonObject) -> Format | None:
@@ -224,12 +269,9 @@ def _decompressed(path: Path, file: BinaryIO) -> BinaryIO | gzip.GzipFile:
     return gzip.open(file) if path.suffix.lower() == ".gz" else file
 
 
-def _is_json(path: Path) -> bool:
-    if suffix(path) in sources.JSON:
-        return True
+def _head(path: Path) -> bytes:
     with reading(str(path)), path.open("rb") as file:
-        head = _decompressed(path, file).read(200)
-    return head.lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith((b"{", b"["))
+        return _decompressed(path, file).read(200)
 
 
 def _json_documents(path: Path, encoding: str, report: Callable[[int], None]) -> Iterator[object]:

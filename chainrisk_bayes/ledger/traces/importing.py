@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import polars as pl
 from ruamel.yaml import YAML
 
-from chainrisk_bayes.errors import LedgerError, listed, suggest
+from chainrisk_bayes.errors import LedgerError, suggest
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.ledger.forks import check_polars_can_run
 from chainrisk_bayes.ledger.mapping import read_mapping
 from chainrisk_bayes.ledger.sources import TableSource
 from chainrisk_bayes.ledger.spelling import fold
+from chainrisk_bayes.ledger.traces import remarks
 from chainrisk_bayes.ledger.traces.cells import course_cells
 from chainrisk_bayes.ledger.traces.courses import distinct_courses
 from chainrisk_bayes.ledger.traces.draft import Draft
@@ -26,9 +27,11 @@ from chainrisk_bayes.ledger.traces.naming import node_name
 from chainrisk_bayes.ledger.traces.outcomes import stops_without_error, with_outcomes, with_spanless_runs
 from chainrisk_bayes.ledger.traces.run_ledger import copied_columns, run_ledger, wrong_column
 from chainrisk_bayes.ledger.traces.scores import Rule, Scores, read_rule
+from chainrisk_bayes.ledger.traces.selection import real_runs
 from chainrisk_bayes.ledger.traces.spans import CASE, OUTCOME, JsonObject, Spans
 from chainrisk_bayes.ledger.traces.tables import check_fields
 from chainrisk_bayes.model.checker import shown
+from chainrisk_bayes.notices import Notice, gravest_first, notice
 
 # How often a graph's loops are taken to go round, with no traces and beside them.
 ATTEMPTS_IN_A_GRAPH = 3
@@ -46,7 +49,7 @@ class Imported:
     formats: Mapping[str, int]
     read: Mapping[str, int]
     tally: Mapping[str, int]
-    notes: tuple[str, ...]
+    notices: tuple[Notice, ...]
 
 
 @dataclass(frozen=True)
@@ -104,25 +107,32 @@ def import_traces(
     if spans.is_empty():
         raise LedgerError("The traces hold no spans.")
     label_values = read_labels(labels, meanings, gathered.wanted, spans, encoding)
+    read = {"spans": spans.height, "traces": spans["trace"].n_unique()}
+    spans, left_out = real_runs(spans, gathered)
 
     step_names = walks.nodes if walks and nodes is None else nodes
     executions = find_executions(spans, step_names, tally)
-    scores = Scores(pl.concat([gathered.take_values(), label_values]), executions.spans, tally)
-    runs = with_spanless_runs(executions.runs, label_values, blank, tally)
+    labelled = label_values["trace"].drop_nulls().unique(maintain_order=True)
+    # Labels that reach past the sampler are a fair sample as they are, so only the steps are thinned then.
+    if executions.thinned and left_out.union(spans["trace"]).issuperset(labelled):
+        left_out.update(executions.thinned)
+    values = pl.concat([gathered.take_values(), label_values])
+    scores = Scores(values, executions.spans, executions.parts, left_out, tally)
+    labelled = labelled.filter(~labelled.is_in([*left_out, *executions.parts["trace"]]))
+    runs = with_spanless_runs(executions.runs, labelled, blank, tally)
     runs = with_outcomes(runs, scores, options.rules.get(OUTCOME), tally)
     ledger, draft, absent_nodes = _ledger_and_draft(runs, executions, scores, walks, options, tally)
 
-    read = {
-        "spans": spans.height,
-        "traces": spans["trace"].n_unique(),
+    read |= {
         "scores": scores.count(excluded_names=[CASE, case or CASE, *keep]),
         "runs": runs.height,
         "steps": executions.steps.height,
         "outcomes": runs[OUTCOME].count(),
     }
-    notes = (*draft.notes, *_notes(runs, executions, absent_nodes, _unused_names(scores, options)))
+    on_names = remarks.on_names(executions.passed_over, absent_nodes, _unused_names(scores, options))
+    notices = gravest_first([*_on_draft(draft), *remarks.on_runs(runs, tally), *on_names])
     above_zero = {what: count for what, count in tally.items() if count}
-    return Imported(ledger, draft.text, _step_counts(executions.steps), dict(formats), read, above_zero, notes)
+    return Imported(ledger, draft.text, _step_counts(executions.steps), dict(formats), read, above_zero, notices)
 
 
 def draft_document(draft: str) -> JsonObject:
@@ -174,7 +184,12 @@ def _from_graph(graph: object) -> Imported:
         f"A graph has no rates or bounds. Each branch takes one route, and loops have {ATTEMPTS_IN_A_GRAPH} attempts."
     )
     steps = pl.DataFrame({"node": sorted(findings.shape.nodes)}).with_columns(runs=0, executions=0, errors=0)
-    return Imported(pl.DataFrame(), draft.text, steps, formats={}, read={}, tally={}, notes=(*draft.notes, note))
+    notices = (*_on_draft(draft), notice("method", note))
+    return Imported(pl.DataFrame(), draft.text, steps, formats={}, read={}, tally={}, notices=notices)
+
+
+def _on_draft(draft: Draft) -> list[Notice]:
+    return [notice("draft_coarse", text) for text in draft.notes]
 
 
 def _ledger_and_draft(
@@ -248,25 +263,3 @@ def _count_unobserved(runs: pl.DataFrame, findings: Findings, course_of_run: pl.
 def _unused_names(scores: Scores, options: _Options) -> list[str]:
     used = {fold(name) for name in (*options.wanted, OUTCOME, CASE)}
     return [name for name in scores.names if fold(name) not in used]
-
-
-def _notes(runs: pl.DataFrame, executions: Executions, absent_nodes: Sequence[str], unused: Sequence[str]) -> list[str]:
-    notes = []
-    if executions.passed_over:
-        names = listed(f"{name} ({count:,})" for name, count in executions.passed_over.items())
-        notes.append(f"Spans in no step, which `nodes` can make steps: {names}.")
-    has_ended = (runs["finished"] | runs["failed"]).fill_null(False)
-    if not has_ended.all():
-        notes.append(
-            "Some runs are seen only in part. Should a fit ask what their empty cells mean: blank='unobserved'."
-        )
-    if absent_nodes:
-        notes.append(f"No span is called {listed(absent_nodes)}: skipped in every run, and not in the draft.")
-    if unused:
-        notes.append(f"Scores and labels that no rule uses: {listed(name[:60] for name in unused)}.")
-    if not runs[OUTCOME].is_in(["correct", "wrong"]).any():
-        notes.append(
-            "No run is known to be correct or wrong, so a fit can say nothing of wrong answers. Say which scores are "
-            "correct with `correct`, or join a table of `labels`."
-        )
-    return notes

@@ -6,23 +6,33 @@ from itertools import chain
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed
-from chainrisk_bayes.ledger.mapping import Meanings
+from chainrisk_bayes.ledger.mapping import Column, Meanings
 from chainrisk_bayes.ledger.sources import TableSource, open_tables
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.tables import SourceTable, key, reading
 from chainrisk_bayes.ledger.traces.spans import CASE, OUTCOME, VALUES, Spans
-from chainrisk_bayes.ledger.traces.tables import HEADERS, KNOWN_HEADERS, Fields, decoder_of, find_fields, short_text
+from chainrisk_bayes.ledger.traces.tables import (
+    HEADERS,
+    KNOWN_HEADERS,
+    Fields,
+    decoder_of,
+    find_fields,
+    is_langfuse_table,
+    read_langfuse_table,
+    short_text,
+)
 
 # The headers that say what a label belongs to, and those of a table with a row for each score.
 OWNER_HEADERS = {
     "trace": HEADERS["trace"],
-    "span": ("span", "context.span_id", "span_id", "observationid", "run_id"),
+    "span": ("span", "context.span_id", "span_id", "observationid", "observation_id", "run_id"),
 }
 SCORE_HEADERS = {
     "name": ("annotation_name", "key", "name"),
     "value": ("result.score", "score", "value"),
-    "label": ("result.label", "label", "stringvalue", "value"),
+    "label": ("result.label", "label", "stringvalue", "string_value", "value"),
 }
+REVISION_HEADERS = {"id": ("id",), "updated": ("updated_at", "updatedat", "modified_at")}
 
 
 def read_labels(
@@ -35,7 +45,10 @@ def read_labels(
     expected = KNOWN_HEADERS | set(map(fold, (*meanings, *wanted)))
     for table in open_tables(source, expected=expected, encoding=encoding):
         with reading(table.name):
-            _read_table(table, meanings, labels)
+            if is_langfuse_table(table, meanings):
+                read_langfuse_table(table, labels)
+            else:
+                _read_table(table, meanings, labels)
     return _matched(labels.take_values(), spans)
 
 
@@ -55,13 +68,15 @@ def _read_table(table: SourceTable, meanings: Meanings, labels: Spans) -> None:
     if has_no_owner.any():
         first_column = next(iter(owner_fields.values()))
         decoder.complain(first_column, has_no_owner, "", "is empty, but each label needs its run.")
+    updated = score_fields.pop("updated", None)
+    times = decoder.times(updated).dt.epoch("us") * 1000 if updated else None
     decoder.finish()
 
     for name, column_key in wanted_keys.items():
         labels.add_value_frame(owners.with_columns(name=pl.lit(name), value=short_text(decoder.rows[column_key])))
     if score_fields:
         cells = {field: short_text(decoder.rows[column.key]) for field, column in score_fields.items()}
-        labels.add_value_frame(owners.with_columns(**cells))
+        labels.add_value_frame(owners.with_columns(**cells, updated=times))
         return
     # Of the other columns only the names are kept, so that a misspelt rule can be told what there is.
     owner_headers = {column.header for column in owner_fields.values()}
@@ -84,10 +99,12 @@ def _owner_fields(table: SourceTable, meanings: Meanings) -> Fields:
     return fields
 
 
-def _score_fields(table: SourceTable) -> Fields:
+def _score_fields(table: SourceTable) -> dict[str, Column]:
     """Return the fields of a table that has a row for each score, and none for any other."""
     fields = find_fields(table, {}, SCORE_HEADERS)
-    return fields if "name" in fields and len(fields) > 1 else {}
+    if "name" not in fields or len(fields) == 1:
+        return {}
+    return fields | find_fields(table, {}, REVISION_HEADERS)
 
 
 def _matched(labels: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:

@@ -1,30 +1,55 @@
-"""Langfuse: a trace's download, pages of its API, and exports with a trace, observation or score on each line."""
+"""Langfuse: traces, observations and scores, from a download, the API, a table or the storage export."""
 
 import json
 import re
+from collections.abc import Collection
 
-from chainrisk_bayes.ledger.traces.conventions import KINDS, NODE_IN_METADATA, STEP_IN_METADATA
+from chainrisk_bayes.ledger.traces.conventions import IN_METADATA, KINDS, METADATA_KEYS
 from chainrisk_bayes.ledger.traces.spans import JsonObject, Spans, nanoseconds, text
+
+# The storage export's names, with the API's.
+API_NAMES = {
+    "trace_id": "traceId",
+    "project_id": "projectId",
+    "observation_id": "observationId",
+    "parent_observation_id": "parentObservationId",
+    "start_time": "startTime",
+    "end_time": "endTime",
+    "updated_at": "updatedAt",
+    "status_message": "statusMessage",
+    "provided_model_name": "providedModelName",
+    "data_type": "dataType",
+    "string_value": "stringValue",
+    "config_id": "configId",
+}
+# All that is read of a trace or a score.
+KEYS = frozenset(
+    {*API_NAMES, *API_NAMES.values(), "id", "timestamp", "name", "value", "release", "version", "metadata"}
+)
 
 
 def is_langfuse(document: JsonObject) -> bool:
-    if isinstance(document.get("data"), list):
-        return "meta" in document or any(map(is_langfuse, _records(document, "data")))
-    is_observation_or_score = "traceId" in document and ("startTime" in document or "dataType" in document)
-    is_trace = "observations" in document or ("projectId" in document and "timestamp" in document)
-    return is_observation_or_score or is_trace
+    is_observation = "traceId" in document and "startTime" in document
+    is_stored_observation = "trace_id" in document and "parent_observation_id" in document
+    return is_observation or is_stored_observation or "observations" in document or is_trace_or_score(document)
+
+
+def is_trace_or_score(keys: Collection[str]) -> bool:
+    if "name" in keys and ("dataType" in keys or "data_type" in keys):
+        return "value" in keys or "stringValue" in keys
+    is_in_a_trace = any(key in keys for key in ("traceId", "trace_id", "trace", "run"))
+    is_of_a_project = any(key in keys for key in ("projectId", "project_id", "release"))
+    return "id" in keys and "timestamp" in keys and is_of_a_project and not is_in_a_trace
 
 
 def read_langfuse(document: JsonObject, spans: Spans) -> None:
-    if "data" in document:
-        for record in document["data"]:
-            read_langfuse(record, spans)
-    elif "startTime" in document:
-        _read_observation(document, None, spans)
-    elif "dataType" in document:
-        _read_score(document, spans)
+    record = {**document, **{API_NAMES[key]: document[key] for key in API_NAMES.keys() & document.keys()}}
+    if "startTime" in record or "parentObservationId" in record:
+        _read_observation(record, spans)
+    elif "dataType" in record:
+        _read_score(record, spans)
     else:
-        _read_trace(document, spans)
+        _read_trace(record, spans)
 
 
 def _read_trace(document: JsonObject, spans: Spans) -> None:
@@ -32,11 +57,12 @@ def _read_trace(document: JsonObject, spans: Spans) -> None:
     trace = document.get("trace") or document
     if "id" in trace:
         _read_wanted(trace, str(trace["id"]), None, spans)
-    release = text(trace.get("release") or trace.get("version"))
+        if release := text(trace.get("release") or trace.get("version")):
+            spans.releases[str(trace["id"])] = release
     holders = [trace] if trace is document else [trace, document]
     for holder in holders:
         for record in _records(holder, "observations"):
-            _read_observation(record, release, spans)
+            _read_observation({"environment": trace.get("environment"), **record}, spans)
         for record in _records(holder, "scores"):
             _read_score(record, spans)
 
@@ -46,13 +72,13 @@ def _records(holder: JsonObject, key: str) -> list[JsonObject]:
     return [record for record in holder.get(key) or () if isinstance(record, dict)]
 
 
-def _read_observation(record: JsonObject, release: str | None, spans: Spans) -> None:
+def _read_observation(record: JsonObject, spans: Spans) -> None:
     trace = str(record["traceId"])
     span = str(record["id"])
     kind = str(record.get("type")).lower()
     start = nanoseconds(record["startTime"])
     model = text(record.get("model") or record.get("providedModelName"))
-    node, step = _graph_place(record.get("metadata") or {})
+    metadata = record.get("metadata") or {}
     spans.add_span(
         trace=trace,
         span=span,
@@ -60,33 +86,47 @@ def _read_observation(record: JsonObject, release: str | None, spans: Spans) -> 
         start=start,
         end=start if kind == "event" else nanoseconds(record.get("endTime")),
         error=record.get("level") == "ERROR",
-        release=release,
+        release=text(record.get("release")),
         name=str(record.get("name") or kind),
         kind=KINDS.get(kind),
-        node=node,
-        step=step,
+        node=_in_metadata(metadata, "node"),
+        step=_in_metadata(metadata, "step"),
         model=model,
         version=text(record.get("version")) or model,
+        thread=_in_metadata(metadata, "thread"),
+        environment=text(record.get("environment")),
+        message=text(record.get("statusMessage")),
     )
     _read_wanted(record, trace, span, spans)
 
 
-def _graph_place(metadata: object) -> tuple[str | None, str | None]:
-    """Return the LangGraph node and step that metadata names."""
+def _in_metadata(metadata: object, field: str) -> str | None:
     if isinstance(metadata, dict):
-        return text(metadata.get("langgraph_node")), text(metadata.get("langgraph_step"))
-    return _extract(NODE_IN_METADATA, metadata), _extract(STEP_IN_METADATA, metadata)
-
-
-def _extract(pattern: str, metadata: object) -> str | None:
-    match = re.search(pattern, str(metadata))
+        return text(metadata.get(METADATA_KEYS[field]))
+    match = re.search(IN_METADATA[field], str(metadata))
     return match[1] if match else None
 
 
 def _read_score(record: JsonObject, spans: Spans) -> None:
-    trace = text(record.get("traceId"))
-    span = text(record.get("observationId"))
-    spans.add_value(trace, span, record["name"], record.get("value"), label=record.get("stringValue"))
+    value = record.get("value")
+    label = record.get("stringValue")
+    # A category has a number only by a config. Without one, Langfuse writes 0 for every category.
+    is_category = record.get("dataType") not in (None, "NUMERIC", "BOOLEAN")
+    if is_category and label and not record.get("configId") and text(value) in ("0", "0.0"):
+        value = None
+    trace, span = _subject(record)
+    updated = nanoseconds(record.get("updatedAt") or record.get("timestamp"))
+    spans.add_value(trace, span, record["name"], value, label, identifier=text(record.get("id")), updated=updated)
+
+
+def _subject(score: JsonObject) -> tuple[str | None, str | None]:
+    """Return the trace and the observation that a score is of. The third API has them under ``subject``."""
+    subject = score.get("subject") or {}
+    if subject.get("kind") == "trace":
+        return text(subject["id"]), None
+    if subject.get("kind") == "observation":
+        return text(subject.get("traceId")), text(subject["id"])
+    return text(score.get("traceId")), text(score.get("observationId"))
 
 
 def _read_wanted(record: JsonObject, trace: str, span: str | None, spans: Spans) -> None:

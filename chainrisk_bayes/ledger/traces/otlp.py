@@ -1,14 +1,28 @@
-"""OpenTelemetry's OTLP JSON, with its usual deviations: base64 ids, named enums and Tempo's older keys."""
+"""OpenTelemetry's OTLP JSON, with its usual deviations: base64 ids, named enums, older keys and envelopes."""
 
 import base64
 from collections.abc import Sequence
 
 import msgspec
 
-from chainrisk_bayes.ledger.traces.conventions import EMPTY_SLOTS, EVALUATION, RESPONSE, SLOTS
-from chainrisk_bayes.ledger.traces.spans import JsonObject, Spans, text
+from chainrisk_bayes.ledger.traces.conventions import (
+    EMPTY_SLOTS,
+    EVALUATION,
+    MESSAGE_SLOT,
+    RESPONSE,
+    SAMPLING_SLOT,
+    SLOTS,
+)
+from chainrisk_bayes.ledger.traces.spans import POLICY, JsonObject, Spans, text
 
-ERROR_CODES = frozenset({2, "2", "STATUS_CODE_ERROR", "ERROR", "Error", "error"})
+# Whether a span failed, for each status but the unset one.
+FAILED: dict[object, bool] = {
+    **dict.fromkeys((2, "2", "STATUS_CODE_ERROR", "ERROR", "Error", "error"), True),
+    **dict.fromkeys((1, "1", "STATUS_CODE_OK", "OK", "Ok", "ok"), False),
+}
+ENVELOPES = ("trace", "result")  # Tempo's and Jaeger's.
+SAMPLING_POLICY = "tailsampling.policy"
+LONGEST_MESSAGE = 80
 TRACE_DIGITS = 32
 SPAN_DIGITS = 16
 
@@ -30,7 +44,7 @@ class _Attribute(_Message):
 
 
 class _Record(_Message):
-    """A span's event, a log record or a resource."""
+    """A span's event, a log record, a scope or a resource."""
 
     name: str | None = None
     event_name: str | None = None
@@ -44,12 +58,14 @@ class _Record(_Message):
 
 class _Status(_Message):
     code: int | str | None = None
+    message: str | None = None
 
 
 class _Span(_Message):
     trace_id: str
     span_id: str
     parent_span_id: str | None = None
+    trace_state: str | None = None
     name: str | None = None
     start_time_unix_nano: int | None = None
     end_time_unix_nano: int | None = None
@@ -59,6 +75,7 @@ class _Span(_Message):
 
 
 class _Scope(_Message):
+    scope: _Record | None = None
     spans: list[_Span] | None = None
     log_records: list[_Record] | None = None
 
@@ -84,6 +101,7 @@ class Request(_Message):
         return [*(self.resource_spans or ()), *(self.batches or ()), *(self.resource_logs or ())]
 
 
+_UNSET = _Status()
 _LINES = msgspec.json.Decoder(Request, strict=False)  # Not strict, so that 64-bit numbers may come as text.
 
 
@@ -97,18 +115,26 @@ def read_line(line: str) -> Request | None:
 
 
 def is_otlp(document: JsonObject) -> bool:
-    return not document.keys().isdisjoint(("resourceSpans", "batches", "resourceLogs"))
+    return not _unwrapped(document).keys().isdisjoint(("resourceSpans", "batches", "resourceLogs"))
 
 
 def read_otlp(document: JsonObject, spans: Spans) -> None:
-    read_request(msgspec.convert(document, Request, strict=False), spans)
+    read_request(msgspec.convert(_unwrapped(document), Request, strict=False), spans)
+
+
+def _unwrapped(document: JsonObject) -> JsonObject:
+    for key in ENVELOPES:
+        if isinstance(inner := document.get(key), dict):
+            return inner
+    return document
 
 
 def read_request(request: Request, spans: Spans) -> None:
     for resource in request.resources:
         shared = resource.resource.values() if resource.resource else {}
         for scope in resource.scopes:
-            _read_spans(scope.spans or (), shared, spans)
+            policy = scope.scope.values().get(SAMPLING_POLICY) if scope.scope else None
+            _read_spans(scope.spans or (), shared, f"{POLICY}{policy}" if policy else None, spans)
             for record in scope.log_records or ():
                 _read_log_record(record, spans)
 
@@ -121,7 +147,7 @@ def _read_log_record(record: _Record, spans: Spans) -> None:
         add_evaluation(trace, span, attributes, spans)
 
 
-def _read_spans(records: Sequence[_Span], shared: JsonObject, spans: Spans) -> None:
+def _read_spans(records: Sequence[_Span], shared: JsonObject, policy: str | None, spans: Spans) -> None:
     """This loop is most of a large import, so its usual path makes no calls of its own."""
     release = text(shared.get("service.version"))
     wanted = spans.wanted
@@ -133,27 +159,42 @@ def _read_spans(records: Sequence[_Span], shared: JsonObject, spans: Spans) -> N
         parent = record.parent_span_id
         if len(trace) != TRACE_DIGITS or len(span) != SPAN_DIGITS or (parent and len(parent) != SPAN_DIGITS):
             trace, span, parent = _hexadecimal_ids(record)
-        failed = record.status is not None and record.status.code in ERROR_CODES
+        status = record.status or _UNSET
+        failed = FAILED.get(status.code)
         start = record.start_time_unix_nano
         end = record.end_time_unix_nano
         row: list[object] = [trace, span, parent, start, end, failed, release, record.name, *EMPTY_SLOTS]
+        row[SAMPLING_SLOT] = record.trace_state or policy
+        row[MESSAGE_SLOT] = status.message and status.message[:LONGEST_MESSAGE]
         for attribute in record.attributes or ():
             key = attribute.key
             if key in SLOTS and attribute.value is not None:
                 row[SLOTS[key]] = attribute.value.string_value or field_text(_plain(attribute.value))
             if key in wanted:
                 spans.add_value(trace.lower(), span.lower(), key, _plain(attribute.value))
-        add_row(tuple(row))  # The garbage collector stops following a tuple of plain values.
         if inherited:
             spans.add_wanted(trace.lower(), span.lower(), inherited)
         if record.events:
-            _read_events(trace.lower(), span.lower(), record.events, spans)
+            exception = _read_events(trace.lower(), span.lower(), record.events, spans)
+            row[MESSAGE_SLOT] = exception or row[MESSAGE_SLOT]
+        add_row(tuple(row))  # The garbage collector stops following a tuple of plain values.
 
 
-def _read_events(trace: str, span: str, events: Sequence[_Record], spans: Spans) -> None:
+def _read_events(trace: str, span: str, events: Sequence[_Record], spans: Spans) -> str | None:
+    """Add the evaluations, and return the last exception."""
+    exception = None
     for event in events:
         if event.name == EVALUATION:
             add_evaluation(trace, span, event.values(), spans)
+        elif event.name == "exception":
+            exception = exception_text(event.values())
+    return exception
+
+
+def exception_text(attributes: JsonObject) -> str | None:
+    """Return an exception's class or, where a tracer has wrapped it in a plain one, the start of its text."""
+    named = text(attributes.get("exception.type"))
+    return text(attributes.get("exception.message")) if named in (None, "Exception") else named
 
 
 def _hexadecimal_ids(record: _Span) -> tuple[str, str, str | None]:

@@ -10,13 +10,12 @@ from chainrisk_bayes.ledger.traces.scores import Rule, Scores
 from chainrisk_bayes.ledger.traces.spans import OUTCOME
 from chainrisk_bayes.model.description import OUTCOMES, STOPS
 
+CRASHED_AND_SCORED = "runs that fail the rule, but count as blocked since their last step failed"
 
-def with_spanless_runs(
-    runs: pl.DataFrame, labels: pl.DataFrame, blank: str | None, tally: Counter[str]
-) -> pl.DataFrame:
+
+def with_spanless_runs(runs: pl.DataFrame, labelled: pl.Series, blank: str | None, tally: Counter[str]) -> pl.DataFrame:
     """Add the runs that have labels and no spans. To drop runs that made no step would bias the outcome."""
-    labelled = labels.select("trace").drop_nulls().unique(maintain_order=True)
-    spanless = labelled.join(runs, "trace", "anti", maintain_order="left")
+    spanless = labelled.to_frame("trace").join(runs, "trace", "anti", maintain_order="left")
     if blank == "skipped":
         tally["labelled runs with no spans, taken to have made no step"] += spanless.height
         spanless = spanless.with_columns(failed=False, finished=True)
@@ -26,7 +25,7 @@ def with_spanless_runs(
 
 
 def with_outcomes(runs: pl.DataFrame, scores: Scores, rule: Rule | None, tally: Counter[str]) -> pl.DataFrame:
-    """Add `outcome`: blocked if the run ended in an error, else by the rule, or else by a label of that name."""
+    """Add `outcome`: by the rule or else by a label of that name, or else blocked if the run ended in an error."""
     if rule:
         outcome = pl.when("correct").then(pl.lit("correct")).otherwise(pl.lit("wrong"))
         outcomes = scores.verdicts(rule).select("trace", outcome=outcome)
@@ -35,8 +34,11 @@ def with_outcomes(runs: pl.DataFrame, scores: Scores, rule: Rule | None, tally: 
     else:
         outcomes = pl.DataFrame(schema={"trace": pl.String, "outcome": pl.String})
     runs = runs.join(outcomes, "trace", "left", maintain_order="left")
-    # An error that a run outlived, to be scored correct, did not end it.
-    runs = runs.with_columns(failed=pl.col("failed") & pl.col("outcome").ne_missing("correct"))
+    # An error that a run outlived, to be judged, did not end it. But harnesses also score the lack of an answer.
+    is_crash = pl.col("failed") & pl.col("last_step_failed") & (pl.col("outcome") == "wrong") & bool(rule)
+    tally[CRASHED_AND_SCORED] += runs.filter(is_crash).height
+    is_unjudged = pl.col("outcome").fill_null("blocked") == "blocked"
+    runs = runs.with_columns(failed=pl.col("failed") & (is_unjudged | is_crash.fill_null(False)))
     tally["runs that ended in an error, and count as blocked"] += int(runs["failed"].sum())
     return runs.with_columns(outcome=pl.when("failed").then(pl.lit("blocked")).otherwise("outcome"))
 

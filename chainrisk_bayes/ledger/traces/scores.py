@@ -3,16 +3,18 @@
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import product
-from math import isfinite
+from math import ceil, isfinite
 
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed, suggest
-from chainrisk_bayes.ledger.spelling import Vocabulary, fold, is_empty, truth
+from chainrisk_bayes.ledger.decimals import read_numbers
+from chainrisk_bayes.ledger.spelling import THOUSANDS_OR_DECIMALS, Vocabulary, fold, is_empty, truth
 from chainrisk_bayes.ledger.traces.conventions import RESPONSE
+from chainrisk_bayes.ledger.traces.selection import shuffled
 from chainrisk_bayes.ledger.traces.spans import LONGEST_VALUE
 
 ORDERINGS: dict[str, Callable[[float, float], bool]] = {
@@ -27,6 +29,8 @@ EXAMPLES = "'accuracy >= 0.5', 'hallucination < 0.2' or 'match = C'"
 # Names under which the formats keep prompts and replies.
 CONTENT = r"(^|[._])((input|output|prompt|completion|message|instruction|argument)s?|content)(\.value|\.\d.*)?$"
 AFTER_ALL_SPANS = 2**63 - 1
+LIST = r"^\[(.*)\]$"  # How Langfuse's tables hold the values of a score.
+PARTLY_SCORED = "runs that fail one score and lack another, left unobserved as often as those that pass it"
 
 
 @dataclass(frozen=True)
@@ -75,10 +79,22 @@ def _number(text: str | None) -> float | None:
     if text is None:
         return None
     try:
-        number = float(text.replace(",", "."))
+        number = float(text)
     except ValueError:
         return TRUTH_VALUES.get(fold(text))
     return number if isfinite(number) else None
+
+
+def _plain_numbers(texts: Sequence[str], what: str) -> dict[str, str]:
+    """Return the texts that are numbers in another notation than Python's, each in that. All share a decimal sign."""
+    numbers, unread = read_numbers(pl.Series(texts, dtype=pl.String), usual_sign="")
+    for text in sorted(unread.drop_nulls()):
+        if THOUSANDS_OR_DECIMALS.fullmatch(text.lstrip("+-")):
+            raise LedgerError(
+                f"{what} holds {text!r}, which could have thousands or decimals. Write numbers as 1200 or 1.2."
+            )
+    read = zip(texts, numbers, strict=True)
+    return {text: str(number) for text, number in read if number is not None and number != _number(text)}
 
 
 def _same(first: str, second: str) -> bool:
@@ -93,7 +109,10 @@ def read_rule(rule: str) -> Rule:
         match = COMPARISON.fullmatch(part)
         if not match:
             raise LedgerError(f"The rule {rule!r} must say which scores are correct, as in {EXAMPLES}.")
-        comparison = Comparison(match["score"].strip("'\""), match["sign"], match["bound"].strip("'\""))
+        bounds = match["bound"].strip("'\"").split("|")
+        numbers = _plain_numbers(bounds, f"The rule {rule!r}")
+        bound = "|".join(numbers.get(word, word) for word in bounds)
+        comparison = Comparison(match["score"].strip("'\""), match["sign"], bound)
         if not comparison.is_equality and _number(comparison.bound) is None:
             raise LedgerError(f"The rule {rule!r} compares with {match['bound']!r}, which is no number.")
         comparisons.append(comparison)
@@ -101,24 +120,49 @@ def read_rule(rule: str) -> Rule:
 
 
 class Scores:
-    """The scores, labels and wanted attributes, each tied to its trace and, where it has one, to its node."""
+    """The scores, labels and wanted attributes, each tied to its trace and, where it has one, to its node.
 
-    def __init__(self, values: pl.DataFrame, spans: pl.DataFrame, tally: Counter[str]) -> None:
+    A value on one of the later `parts` of a run belongs to that run. Those on the traces in `left_out` are dropped.
+    """
+
+    def __init__(
+        self,
+        values: pl.DataFrame,
+        spans: pl.DataFrame,
+        parts: pl.DataFrame,
+        left_out: Collection[str],
+        tally: Counter[str],
+    ) -> None:
         self.names = sorted(set(values["name"].drop_nulls().unique()) - {RESPONSE})
         self._tally = tally
-        values = _with_traces(_on_spans_of_responses(values), spans)
+        values = _with_traces(_on_spans_of_responses(_last_revisions(values, tally)), spans)
         tally["scores that belong to no span here, and are left out"] += values["trace"].null_count()
-        self._rows = values.drop_nulls("trace").join(spans, ["trace", "span"], "left")
+        rows = values.drop_nulls("trace").join(spans, ["trace", "span"], "left").join(parts, "trace", "left")
+        rows = rows.with_columns(pl.col("part").fill_null(0), trace=pl.coalesce("first", "trace"))
+        self._rows = rows.filter(~pl.col("trace").is_in(pl.Series(list(left_out), dtype=pl.String).implode()))
 
     def count(self, excluded_names: Sequence[str]) -> int:
         return self._rows.filter(~pl.col("name").is_in(excluded_names)).n_unique()
 
     def verdicts(self, rule: Rule, node: str | None = None) -> pl.DataFrame:
-        """Return `trace` and `correct`, for the traces that have every score in the rule."""
-        results = pl.concat([self._compared(comparison, node) for comparison in rule])
-        verdicts = results.group_by("trace").agg(pl.col("correct").all(), pl.len())
-        # To call a run wrong on one score while another is missing would make its being observed depend on the verdict.
-        return verdicts.filter(pl.col("len") == len(rule)).drop("len")
+        """Return `trace` and `correct`, for the traces that the rule decides."""
+        results = [
+            self._compared(comparison, node).with_columns(score=number) for number, comparison in enumerate(rule)
+        ]
+        runs = (
+            pl.concat(results)
+            .group_by("trace")
+            .agg(pl.col("correct").all(), present="score", failed=pl.col("score").filter(~pl.col("correct")))
+        )
+        is_complete = pl.col("present").list.len() == len(rule)
+        complete = runs.filter(is_complete)
+        decided = [complete]
+        for (present,), partial in runs.filter(~is_complete).group_by(pl.col("present").list.sort().alias("pattern")):
+            failures = partial.filter(~pl.col("correct"))
+            kept = _failures_to_keep(partial, complete, present)
+            self._tally[PARTLY_SCORED] += failures.height - kept
+            decided.append(failures.filter(pl.col("trace").is_in(shuffled(failures["trace"])[:kept])))
+        return pl.concat([part.select("trace", "correct") for part in decided])
 
     def column(self, name: str) -> pl.DataFrame:
         """Return `trace` and `value`, for a name that is to be a column of the ledger."""
@@ -137,12 +181,15 @@ class Scores:
             rows = rows.filter(pl.col("node") == node)
             if rows.is_empty():
                 raise LedgerError(f"No score called {name!r} is on a span of {node!r}.")
+        rows = rows.filter(pl.col("part") == pl.col("part").max().over("trace"))
         is_on_trace = pl.col("span").is_null() | pl.col("is_root").fill_null(False)
         time = pl.when(is_on_trace).then(AFTER_ALL_SPANS).otherwise(pl.col("end").fill_null(0))
         return rows.filter(time == time.max().over("trace"))
 
     def _compared(self, comparison: Comparison, node: str | None) -> pl.DataFrame:
-        rows = self._final_rows(comparison.score, node)
+        rows = _one_value_each(self._final_rows(comparison.score, node))
+        numbers = _plain_numbers(rows["value"].drop_nulls().unique().to_list(), f"The score {comparison.score}")
+        rows = rows.with_columns(pl.col("value").replace(numbers))
         cells = rows.select("value", "label").unique()
         passes = [comparison.passes(value, label) for value, label in cells.iter_rows()]
         judged = cells.with_columns(correct=pl.Series(passes, dtype=pl.Boolean))
@@ -161,6 +208,36 @@ class Scores:
         disputed = traces.height - agreed.height
         self._tally[f"runs with values of {name} that disagree, so that it is not observed"] += disputed
         return agreed
+
+
+def _failures_to_keep(partial: pl.DataFrame, complete: pl.DataFrame, present: Sequence[int]) -> int:
+    """Return how many of the `partial` runs, which have only the scores `present`, are to count as wrong.
+
+    One that fails is wrong, but one that passes is undecided. To keep all that fail would overstate their share, and to
+    keep none would lose every failure after which no further judge is asked. So they keep the share of those that pass.
+    """
+    undecided = int(partial["correct"].sum())
+    failures = partial.height - undecided
+    if not undecided:
+        return failures
+    complete_failures = complete.filter(pl.col("failed").list.eval(pl.element().is_in(present)).list.any()).height
+    complete_passes = complete.height - complete_failures
+    share = complete_passes / (complete_passes + undecided)
+    return max(0, ceil(share * (failures + complete_failures)) - complete_failures)
+
+
+def _one_value_each(rows: pl.DataFrame) -> pl.DataFrame:
+    inside = pl.col("value").str.extract(LIST)
+    listing = rows.filter(inside.is_not_null()).with_columns(inside.str.split(",")).explode("value")
+    listing = listing.with_columns(pl.col("value").str.strip_chars(" \"'"))
+    return pl.concat([rows.filter(inside.is_null()), listing])
+
+
+def _last_revisions(values: pl.DataFrame, tally: Counter[str]) -> pl.DataFrame:
+    latest = pl.col("updated").max().over("id", "name", "trace", "span")
+    current = values.filter(~(pl.col("id").is_not_null() & (pl.col("updated") < latest)).fill_null(False))
+    tally["scores that were overwritten later"] += values.height - current.height
+    return current
 
 
 def _on_spans_of_responses(values: pl.DataFrame) -> pl.DataFrame:

@@ -1,47 +1,77 @@
 """The one table of spans, and of the values attached to them, that every reader fills."""
 
+import json
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from chainrisk_bayes.ledger.traces.conventions import RAW, RESPONSE, describe
+from chainrisk_bayes.errors import LimitError
+from chainrisk_bayes.ledger.traces.conventions import RAW, RESPONSE, describe, interpret
 
 # A JSON object as a file has it. Readers take its fields on trust, and `formats` reports those that are amiss.
 type JsonObject = Mapping[str, Any]
 
 # `node` and `step` place a span in an agent graph. `start` and `end` are nanoseconds from 1970. Spans with no times
-# ran in the order of their rows. `version` is the step's and `release` the whole pipeline's.
+# ran in the order of their rows. `version` is the step's and `release` the whole pipeline's. `message` is the
+# start of a status's text, and `sampling` is what the span declares of the rate at which traces were kept.
 SPANS = pl.Schema(
     {
         **dict.fromkeys(("trace", "span", "parent"), pl.String()),
         **dict.fromkeys(("start", "end"), pl.Int64()),
         "error": pl.Boolean(),
         **dict.fromkeys(("release", "name", "kind", "node", "step", "model", "version"), pl.String()),
+        **dict.fromkeys(("thread", "judged", "environment", "message", "sampling"), pl.String()),
     }
 )
 # A score has a `value`, a `label` or both. It names its trace, its span, or the model's response that it judges.
-VALUES = pl.Schema(dict.fromkeys(("trace", "span", "response", "name", "value", "label"), pl.String()))
+# Of those with one `id`, the last to be `updated` has overwritten the others.
+VALUES = pl.Schema(
+    {**dict.fromkeys(("trace", "span", "response", "name", "value", "label", "id"), pl.String()), "updated": pl.Int64()}
+)
 CASE = "case"
 OUTCOME = "outcome"
 FLAT = "(the run)"  # The parent of every span in a table that has no parents.
+POLICY = "policy "  # Comes before its name in `sampling`, where a tail sampler declares no rate.
 LONGEST_VALUE = 200
+MOST_PARTS = 5  # In the dotted name of a score within a score.
+MOST_ROWS = 20_000_000
 BATCH = 10_000
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Try(NamedTuple):
+    """One record of a `sample`, which the one of highest `rank` replaces.
+
+    Two with the same `replies` are one run, if one of them had all of these from a cache.
+    """
+
+    trace: str
+    sample: str
+    rank: tuple[int, int]
+    replies: str
+    is_cached: bool
+    retries: int
+    failed: bool
 
 
 class Spans:
     """Gathers spans in batches. Of their attributes it keeps only those in `wanted`, so no prompt is ever held.
 
     `file` is the number of the source that is being read. `tally` counts all that was left out, mended or assumed.
+    `left_out` has the traces that are no runs, each with the reason, and `releases` what is said of a whole trace.
     """
 
     def __init__(self, wanted: Collection[str] = ()) -> None:
         self.wanted = frozenset(wanted)
         self.file = 0
         self.tally: Counter[str] = Counter()
+        self.left_out: dict[str, str] = {}
+        self.releases: dict[str, str] = {}
+        self.tries: list[Try] = []
+        self._height = 0
         self.raw_rows: list[Sequence[object]] = []  # In the order of RAW, for spans that follow the conventions.
         self._span_rows: list[Sequence[object]] = []
         self._value_rows: list[Sequence[object]] = []
@@ -64,9 +94,12 @@ class Spans:
         step: str | None = None,
         model: str | None,
         version: str | None,
+        thread: str | None = None,
+        environment: str | None = None,
+        message: str | None = None,
     ) -> None:
         row = (trace, span, parent, start, end, error, release, name, kind, node, step, model, version)
-        self._span_rows.append(row)
+        self._span_rows.append((*row, thread, None, environment, message, None))
 
     def add_value(
         self,
@@ -76,22 +109,34 @@ class Spans:
         value: object,
         label: object = None,
         response: object = None,
+        *,
+        identifier: str | None = None,
+        updated: int | None = None,
     ) -> None:
-        if isinstance(value, dict):  # A score with several parts.
+        if isinstance(value, dict) and str(name).count(".") < MOST_PARTS:  # A score with several parts.
             for part, inner in value.items():
-                self.add_value(trace, span, f"{name}.{part}", inner)
-        else:
-            self._value_rows.append((trace, span, text(response), str(name), text(value), text(label)))
+                self.add_value(trace, span, f"{name}.{part}", inner, identifier=identifier, updated=updated)
+            return
+        if isinstance(value, list) and value:
+            value = json.dumps(value, default=str, ensure_ascii=False)
+        self._value_rows.append((trace, span, text(response), str(name), text(value), text(label), identifier, updated))
 
     def add_wanted(self, trace: str | None, span: str | None, attributes: JsonObject) -> None:
         for name in self.wanted & attributes.keys():
             self.add_value(trace, span, name, attributes[name])
 
     def add_span_frame(self, spans: pl.DataFrame) -> None:
-        self._span_frames.append(_completed(spans, SPANS).with_columns(file=pl.lit(self.file, pl.Int32)))
+        self._count(spans)
+        self._span_frames.append(interpret(_completed(spans, SPANS)).with_columns(file=pl.lit(self.file, pl.Int32)))
 
     def add_value_frame(self, values: pl.DataFrame) -> None:
+        self._count(values)
         self._value_frames.append(_completed(values, VALUES))
+
+    def _count(self, frame: pl.DataFrame) -> None:
+        self._height += frame.height
+        if self._height > MOST_ROWS:
+            raise LimitError(f"The traces are over the limit of {MOST_ROWS:,} spans and scores. Import them in parts.")
 
     @property
     def is_batch_full(self) -> bool:
@@ -99,7 +144,8 @@ class Spans:
 
     def flush(self) -> None:
         """Turn the rows gathered so far into frames."""
-        self.add_span_frame(_frame(self._span_rows, SPANS))
+        if self._span_rows or not self._span_frames:
+            self.add_span_frame(_frame(self._span_rows, SPANS))
         self.add_value_frame(_frame(self._value_rows, VALUES))
         if self.raw_rows:
             spans = describe(_frame(self.raw_rows, RAW))
@@ -113,7 +159,11 @@ class Spans:
 
     def take_spans(self) -> pl.DataFrame:
         """Return the spans gathered since the last call, each with its `file`."""
-        return self._take(self._span_frames)
+        spans = self._take(self._span_frames)
+        if not self.releases:
+            return spans
+        of_trace = pl.col("trace").replace_strict(self.releases, default=None)
+        return spans.with_columns(release=pl.coalesce("release", of_trace))
 
     def take_values(self) -> pl.DataFrame:
         """Return the values gathered since the last call."""
@@ -134,7 +184,8 @@ def _frame(rows: Sequence[Sequence[object]], schema: pl.Schema) -> pl.DataFrame:
 
 
 def _completed(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    absent = {name: pl.lit(None, dtype) for name, dtype in schema.items() if name not in frame.columns}
+    present = set(frame.columns)
+    absent = {name: pl.lit(None, dtype) for name, dtype in schema.items() if name not in present}
     return frame.with_columns(**absent).select(schema.names()).cast(schema)
 
 

@@ -16,8 +16,10 @@ def mark_steps(spans: pl.DataFrame, forest: Forest, nodes: Sequence[str] | None)
     """Mark as steps the spans named in `nodes`, else an agent graph's nodes, else the outermost that differ.
 
     Each span gains `title` (what it would be called as a step) and `is_step`. Of the step that holds it or is it,
-    it gains the row as `owner` and the name as `owner_node`, which are null outside any step.
+    it gains the row as `owner` and the name as `owner_node`, which are null outside any step. One that `is_around`
+    holds steps.
     """
+    spans, forest = _with_tools_beside_calls(spans, forest, nodes)
     title = pl.coalesce("node", "name")
     if nodes is None:
         spans = spans.with_columns(title=title)
@@ -40,14 +42,44 @@ def mark_steps(spans: pl.DataFrame, forest: Forest, nodes: Sequence[str] | None)
         )
     names = spans["title"].replace_strict(titles, [node_name(title) for title in titles], default=None)
     owner = pl.Series(owners).replace(NO_SPAN, None)
-    return spans.with_columns(is_step=is_step, owner=owner, owner_node=names.gather(owner))
+    return spans.with_columns(
+        is_step=is_step, owner=owner, owner_node=names.gather(owner), is_around=forest.holds(is_step)
+    )
+
+
+def _with_tools_beside_calls(
+    spans: pl.DataFrame, forest: Forest, nodes: Sequence[str] | None
+) -> tuple[pl.DataFrame, Forest]:
+    """Some tracers put a tool under the model's call that asked for it. It is a step after that call."""
+    is_call = spans["kind"].eq_missing("llm").to_numpy()
+    is_tool = spans["kind"].eq_missing("tool")
+    if nodes is not None:
+        is_tool &= spans["name"].is_in(list(nodes))
+    tools = np.flatnonzero(is_tool.to_numpy() & forest.has_parent)
+    if not is_call[forest.parents[tools]].any():
+        return spans, forest
+    # A call that holds several calls is an agent, whose tools are its own.
+    inner_calls = np.bincount(forest.parents[is_call & forest.has_parent], minlength=spans.height)
+    is_agent = spans["name"].is_in(spans["name"].filter(inner_calls > 1).implode()).to_numpy()
+    is_plain_call = is_call & ~is_agent & forest.has_parent
+    parents = forest.parents.copy()
+    latest = np.iinfo(np.int64).max
+    starts = spans["start"].fill_null(latest).to_numpy()
+    first_tool = np.full(spans.height, latest)
+    while (tools := tools[is_plain_call[parents[tools]]]).size:
+        np.minimum.at(first_tool, parents[tools], starts[tools])
+        parents[tools] = forest.parents[parents[tools]]
+    return spans.with_columns(pl.col("end").clip(upper_bound=pl.Series(first_tool))), Forest(parents)
 
 
 def _candidates(spans: pl.DataFrame, forest: Forest, titles: np.ndarray) -> np.ndarray:
     """Return whether each span could be a step. `titles` has a number for each span's title."""
-    is_own = ~spans["title"].str.contains(LIBRARY_WRAPPERS)
+    is_judged = forest.owners(spans["kind"].eq_missing("judge").to_numpy()) != NO_SPAN
+    is_own = ~spans["title"].str.contains(LIBRARY_WRAPPERS) & pl.Series(~is_judged)
     is_graph_node = is_own & spans["node"].is_not_null()
-    if is_graph_node.any():
+    # OpenInference calls every agent a node, also a lone one that holds the whole run.
+    is_mere_agent = spans["kind"].eq_missing("agent") & spans["step"].is_null()
+    if (is_graph_node & ~is_mere_agent).any():
         return is_graph_node.to_numpy()
     is_usable = is_own & spans["kind"].ne_missing("plumbing")
     is_typed = (is_usable & spans["kind"].is_not_null()).to_numpy()
@@ -69,6 +101,10 @@ def _without_wrappers(spans: pl.DataFrame, forest: Forest) -> np.ndarray:
     marked = _candidates(spans, forest, titles)
     # A span whose parent is lost says nothing of which level the steps are at.
     is_attached = forest.owners(spans["is_orphan"].to_numpy()) == NO_SPAN
+    is_call = spans["kind"].is_in(["llm", "tool"]).fill_null(False).to_numpy()
+    if is_call.any() and not is_call[is_attached].any():  # Unless all the work lies under such spans.
+        runs = 2 * runs + is_attached
+        is_attached = np.ones_like(is_attached)
     while True:
         owners = forest.owners(marked & is_attached)
         is_outermost = owners == np.arange(spans.height)

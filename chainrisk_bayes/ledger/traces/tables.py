@@ -1,6 +1,7 @@
 """Any table of spans, such as a Phoenix or LangSmith data frame."""
 
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 import polars as pl
 
@@ -10,32 +11,62 @@ from chainrisk_bayes.ledger.mapping import Column, Meaning, Meanings, bind
 from chainrisk_bayes.ledger.normal import normal_table
 from chainrisk_bayes.ledger.spelling import Unreadable, fold, is_empty, labels, truth
 from chainrisk_bayes.ledger.tables import ROW, TOTAL, VOID, SourceTable, filled_rows, key, reading
-from chainrisk_bayes.ledger.traces.conventions import KINDS, NODE_IN_METADATA, STEP_IN_METADATA
+from chainrisk_bayes.ledger.traces import langfuse
+from chainrisk_bayes.ledger.traces.conventions import IN_METADATA, KINDS, METADATA_KEYS, PLUMBING_KEYS
+from chainrisk_bayes.ledger.traces.otlp import FAILED as STATUS_CODES
 from chainrisk_bayes.ledger.traces.spans import FLAT, LONGEST_VALUE, JsonObject, Spans
 
 METADATA = ("metadata", "attributes.metadata", "extra.metadata")
+OPENTELEMETRY_STATUS = ("status_code", "status.code", "statuscode", "status.status_code")
 # Each field with the headers that it has in Phoenix, LangSmith, Langfuse and plain tables, the likeliest first.
 HEADERS = {
     "trace": ("trace", "context.trace_id", "trace_id", "traceid", "run"),
     "span": ("span", "context.span_id", "span_id", "spanid", "id"),
-    "parent": ("parent", "parent_id", "parent_span_id", "parentspanid", "parent_run_id", "parentobservationid"),
-    "name": ("name", "span_name"),
+    "parent": (
+        "parent",
+        "parent_id",
+        "parent_span_id",
+        "parentspanid",
+        "parentid",
+        "parent_run_id",
+        "parentobservationid",
+        "parent_observation_id",
+    ),
+    "name": ("name", "span_name", "spanname"),
     "kind": ("kind", "span_kind", "attributes.openinference.span.kind", "run_type", "type"),
     "start": ("start", "start_time", "starttime", "time", "timestamp"),
     "end": ("end", "end_time", "endtime"),
     "duration": ("duration",),
     "order": ("order",),
     "error": ("error",),
-    "status": ("status", "status_code", "level"),
+    "status": ("status", *OPENTELEMETRY_STATUS, "level"),
     "node": ("node", "attributes.graph.node.id", *(f"{metadata}.langgraph_node" for metadata in METADATA)),
     "step": tuple(f"{metadata}.langgraph_step" for metadata in METADATA),
     "metadata": ("metadata", "attributes.metadata", "extra"),
-    "model": ("model", "attributes.llm.model_name", "attributes.gen_ai.request.model", "extra.metadata.ls_model_name"),
+    "model": (
+        "model",
+        "attributes.llm.model_name",
+        "attributes.gen_ai.request.model",
+        "extra.metadata.ls_model_name",
+        "attributes.embedding.model_name",
+        "providedmodelname",
+        "provided_model_name",
+    ),
     "version": ("version",),
 }
-KNOWN_HEADERS = frozenset[str]().union(*HEADERS.values())
+# The same for the fields that only tracers write.
+TRACERS_HEADERS = {
+    **{field: tuple(f"{metadata}.{METADATA_KEYS[field]}" for metadata in METADATA) for field in ("thread", "judged")},
+    "release": ("release",),
+    "environment": ("environment",),
+    "message": ("status_message", "statusmessage", "status.message"),
+    "sampling": ("trace_state", "tracestate", "context.trace_state", "samplerate", "attributes.samplerate"),
+    "error type": ("error.type", "attributes.error.type"),
+    **{key: (f"attributes.{key}",) for key in PLUMBING_KEYS},
+}
+KNOWN_HEADERS = frozenset[str]().union(*HEADERS.values(), *TRACERS_HEADERS.values())
 NEEDED_FIELDS = ("trace", "name")
-TEXT_FIELDS = ("trace", "span", "parent", "name", "node", "step", "model", "version")
+TEXT_FIELDS = ("trace", "span", "parent", "name", "node", "step", "model", "version", *TRACERS_HEADERS)
 FAILED = frozenset({"error", "status_code_error", "failed", "failure", "fail"})
 CLEAN = frozenset({"ok", "unset", "success", "default", "debug", "warning", "pending", "interrupted", "completed"})
 DEEPEST_FIELD = 3  # The most dots in a name that is read.
@@ -106,11 +137,44 @@ def is_span_table(table: SourceTable, meanings: Meanings) -> bool:
     return bool(meanings) or set(NEEDED_FIELDS) <= find_fields(table, {}, HEADERS).keys()
 
 
+def is_langfuse_table(table: SourceTable, meanings: Meanings) -> bool:
+    """Whether it holds Langfuse's traces or scores. Its observations are spans like any others."""
+    return langfuse.is_trace_or_score(table.headers) and not any(header in meanings for header in table.headers)
+
+
+def read_langfuse_table(table: SourceTable, spans: Spans) -> None:
+    used = langfuse.KEYS | spans.wanted
+    keys = {header: key(position) for position, header in enumerate(table.headers) if header in used}
+    decoder = decoder_of(_with_lists_as_text(table, keys.values()), keys.values())
+    cells = {}
+    for header, column_key in keys.items():
+        if header in ("timestamp", "updatedAt", "updated_at"):
+            cells[header] = decoder.times(Column(column_key, header, Meaning("time"))).dt.epoch("us") * 1000
+        elif header != "metadata" or spans.wanted:
+            cells[header] = labels(decoder.rows[column_key])
+    decoder.finish()
+    for record in pl.DataFrame(cells).iter_rows(named=True):
+        try:
+            langfuse.read_langfuse(record, spans)
+        except (ValueError, RecursionError):
+            raise LedgerError(f"{table.name}: the metadata of {record['id']!r} is not valid JSON.") from None
+
+
+def _with_lists_as_text(table: SourceTable, keys: Collection[str]) -> SourceTable:
+    """Langfuse's tables have a list of values for each score. Return these as a CSV file has them."""
+    if not isinstance(table.frame, pl.LazyFrame):
+        return table
+    schema = table.frame.collect_schema()
+    lists = [name for name in keys if isinstance(dtype := schema[name], pl.List) and not dtype.inner.is_nested()]
+    joined = {name: pl.format("[{}]", pl.col(name).cast(pl.List(pl.String)).list.join(", ")) for name in lists}
+    return replace(table, frame=table.frame.with_columns(**joined))
+
+
 def read_table(table: SourceTable, meanings: Meanings, spans: Spans) -> None:
     fields = _span_fields(table, meanings)
     attribute_keys = _attribute_keys(table, spans.wanted)
     field_keys = [column.key for column in fields.values()]
-    decoder = decoder_of(table, [*field_keys, *attribute_keys.values()])
+    decoder = decoder_of(_with_lists_as_text(table, attribute_keys.values()), [*field_keys, *attribute_keys.values()])
     frame = _span_frame(decoder, fields, spans.file)
     for name, column_key in attribute_keys.items():
         values = frame.select("trace", "span", name=pl.lit(name), value=short_text(decoder.rows[column_key]))
@@ -123,7 +187,7 @@ def read_table(table: SourceTable, meanings: Meanings, spans: Spans) -> None:
 
 
 def _span_fields(table: SourceTable, meanings: Meanings) -> Fields:
-    fields = find_fields(table, meanings, HEADERS)
+    fields = find_fields(table, meanings, HEADERS | TRACERS_HEADERS)
     if "node" in fields:
         fields.setdefault("name", fields["node"])
     absent = [field for field in NEEDED_FIELDS if field not in fields]
@@ -154,14 +218,19 @@ def _span_frame(decoder: Decoder, fields: Fields, file: int) -> pl.DataFrame:
         cells["kind"] = decoder.decode(fields["kind"], lambda text: KINDS.get(fold(text)), pl.String)
     if "metadata" in fields and "node" not in fields:
         metadata = decoder.rows[fields["metadata"].key].cast(pl.String)
-        cells["node"] = metadata.str.extract(NODE_IN_METADATA)
-        cells["step"] = metadata.str.extract(STEP_IN_METADATA)
+        cells |= {field: metadata.str.extract(pattern) for field, pattern in IN_METADATA.items()}
     cells["error"] = _errors(decoder, fields)
     cells |= _times(decoder, fields)
     decoder.finish()
 
     frame = pl.DataFrame(cells)
     frame = _filled(frame, "span", pl.format("{}:{}", pl.lit(file), decoder.rows[ROW]))
+    if "error" in fields:
+        frame = _filled(frame, "message", decoder.labels(fields["error"]))
+    if "error type" in cells:
+        frame = _filled(frame, "message", pl.col("error type"))
+    for plumbing in PLUMBING_KEYS & cells.keys():
+        frame = _filled(frame, "kind", pl.when(pl.col(plumbing).is_not_null()).then(pl.lit("plumbing")))
     if "model" in cells:
         frame = _filled(frame, "version", pl.col("model"))
     if "parent" not in cells:  # Every row is a step, of a run that has no span of its own.
@@ -169,7 +238,7 @@ def _span_frame(decoder: Decoder, fields: Fields, file: int) -> pl.DataFrame:
     return frame
 
 
-def _filled(frame: pl.DataFrame, column: str, default: pl.Expr) -> pl.DataFrame:
+def _filled(frame: pl.DataFrame, column: str, default: pl.Expr | pl.Series) -> pl.DataFrame:
     cells = pl.coalesce(column, default) if column in frame.columns else default
     return frame.with_columns(cells.alias(column))
 
@@ -180,7 +249,12 @@ def _errors(decoder: Decoder, fields: Fields) -> pl.Series:
     if "error" in fields:
         errors = _error_flags(decoder.labels(fields["error"]).str.to_lowercase())
     if "status" in fields:
-        errors = errors.fill_null(False) | decoder.decode(fields["status"], _is_error_status, pl.Boolean)
+        # Under any other header, 1 may as well be an exit code or a yes.
+        is_coded = fold(fields["status"].header).replace(" ", "_") in OPENTELEMETRY_STATUS
+        failed = decoder.decode(fields["status"], _is_error_code if is_coded else _is_error_status, pl.Boolean)
+        if "error type" in fields:
+            failed = failed.fill_null(decoder.labels(fields["error type"]).is_not_null())
+        errors = errors.fill_null(False) | failed.fill_null(False)
     return errors
 
 
@@ -192,13 +266,19 @@ def _error_flags(words: pl.Series) -> pl.Series:
     return words.is_not_null() & ~words.is_in(["0", "no", "false", *CLEAN]).fill_null(False)
 
 
-def _is_error_status(text: str | None) -> bool:
+def _is_error_code(text: str | None) -> bool | None:
+    code = fold(text)
+    return STATUS_CODES.get(code) if code in ("0", "1", "2") else _is_error_status(text)
+
+
+def _is_error_status(text: str | None) -> bool | None:
+    """Return None for a status that is not set."""
     word = fold(text).removeprefix("status_code_").removeprefix("statuscode.")
-    if word in FAILED:
-        return True
-    if word not in CLEAN and not is_empty(text):
+    if word == "unset" or is_empty(text):
+        return None
+    if word not in FAILED | CLEAN:
         raise Unreadable("is no known status. Say in `columns` what it means: {HEADER: {status: {CELL: ok or error}}}.")
-    return False
+    return word in FAILED
 
 
 def _times(decoder: Decoder, fields: Fields) -> dict[str, pl.Series]:
