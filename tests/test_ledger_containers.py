@@ -55,6 +55,11 @@ def test_a_formula_with_no_value_is_refused_only_where_it_is_read(tmp_path, form
     assert outcomes(path, columns={header: None}) == {"correct": 1, "wrong": 1}
 
 
+def test_formulas_beside_the_table_do_not_shift_it(tmp_path):
+    rows = [[None, "outcome", "case"], ["=ROW()", "correct", "a"], ["=ROW()", None, "b"], ["=ROW()", "wrong", "c"]]
+    assert outcomes(workbook(tmp_path, rows, ["B2:B3"])) == COUNTED
+
+
 def test_a_stored_result_is_read_and_the_zero_of_a_writer_that_does_not_calculate_is_not(tmp_path):
     for value in (997, 0):
         with xlsxwriter.Workbook(tmp_path / f"{value}.xlsx") as book:
@@ -129,11 +134,16 @@ def test_an_open_document_sheet(tmp_path):
         return f'<table:table-cell office:value-type="string" {attributes}><text:p>{text}</text:p></table:table-cell>'
 
     def saved(last):
-        rows = [cell("outcome") + cell("case"), cell("wrong", 'table:number-rows-spanned="2"') + cell("a"), last]
+        rows = [
+            "<table:table-cell/>",
+            cell("outcome") + cell("case"),
+            cell("wrong", 'table:number-rows-spanned="2"') + cell("a"),
+            last,
+        ]
         spaces = " ".join(
             f'xmlns:{n}="urn:oasis:names:tc:opendocument:xmlns:{n}:1.0"' for n in ("office", "table", "text")
         )
-        body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+        body = "".join(f"<table:table-row><table:table-cell/>{row}</table:table-row>" for row in rows)
         with zipfile.ZipFile(tmp_path / "runs.ods", "w") as archive:
             archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
             archive.writestr("META-INF/manifest.xml", "<manifest/>")
@@ -145,7 +155,7 @@ def test_an_open_document_sheet(tmp_path):
         return tmp_path / "runs.ods"
 
     assert outcomes(saved("<table:covered-table-cell/>" + cell("b"))) == {"wrong": 2}
-    with pytest.raises(LedgerError, match="B3"):
+    with pytest.raises(LedgerError, match="C4"):
         reduced(saved('<table:covered-table-cell/><table:table-cell table:formula="of:=[.B2]"/>'))
 
 

@@ -52,7 +52,6 @@ class Survey:
     """`broken` has the text of each formula's error, and `numbers` the rows of each column's stored numbers."""
 
     sheet: str
-    first_column: int = MOST_CELLS
     last: Cell = Cell(0, 0)  # noqa: RUF009 (it is immutable)
     merged: list[tuple[Cell, Cell]] = field(default_factory=list)
     broken: dict[Cell, str] = field(default_factory=dict)
@@ -61,8 +60,6 @@ class Survey:
 
     def reach(self, row: int, column: int) -> None:
         """Extend the sheet to a filled cell."""
-        if column < self.first_column:
-            self.first_column = column
         if row > self.last.row or column > self.last.column:
             self.last = Cell(max(row, self.last.row), max(column, self.last.column))
             if (self.last.row + 1) * (self.last.column + 1) > MOST_CELLS:
@@ -167,7 +164,7 @@ class Ods:
     def __init__(self, archive: ZipFile) -> None:
         self._surveys: dict[str, Survey] = {}
         self.visible: dict[str, bool] = {}
-        hidden_styles = set()
+        hidden_styles: set[str] = set()
         row = 0
         for element in _elements(archive, "content.xml", "{*}table-properties", f"{_ODS_TABLE}table-row"):
             if element.get(f"{_ODS_TABLE}display") == "false":
@@ -199,7 +196,6 @@ def _add_ods_rows(survey: Survey, rows: range, cells: Element) -> None:
         if not (kind or formula):
             continue
         first = Cell(rows.start, columns.start)
-        survey.reach(*first)
         survey.reach(rows.stop - 1, columns.stop - 1)
         height, width = _ods_count(cell, "rows-spanned"), _ods_count(cell, "columns-spanned")
         if height * width > 1:

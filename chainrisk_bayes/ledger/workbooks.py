@@ -42,8 +42,8 @@ def open_workbook(path: Path, expected: Collection[str], sheet: str | None) -> S
         reader = fastexcel.read_excel(path)
         sheets = {}
         for survey in surveys:
-            values = reader.load_sheet(survey.sheet, header_row=None, skip_rows=0, dtypes="string").to_polars()
-            cells = _placed(values, survey)
+            values = reader.load_sheet(survey.sheet, header_row=None, skip_rows=0, dtypes="string")
+            cells = _placed(values.to_polars(), [column.absolute_index for column in values.selected_columns], survey)
             if cells.width:
                 header = find_header(cells.head(HEAD_ROWS).fill_null("").rows(), expected)
                 sheets[survey.sheet] = _Sheet(cells, survey, header)
@@ -75,12 +75,12 @@ def _sheets_to_open(path: Path, visible: Mapping[str, bool], sheet: str | None) 
     return [chosen]
 
 
-def _placed(values: pl.DataFrame, survey: Survey) -> pl.DataFrame:
+def _placed(values: pl.DataFrame, numbers: Sequence[int], survey: Survey) -> pl.DataFrame:
     """Return the columns that hold anything, with the text of each broken formula in its cell."""
     height = max(values.height, survey.last.row + 1)
     columns = {
-        survey.first_column + position: cells.extend_constant(None, height - values.height)
-        for position, cells in enumerate(values)
+        number: cells.extend_constant(None, height - values.height)
+        for number, cells in zip(numbers, values, strict=True)
         if cells.count()
     }
     broken: dict[int, dict[int, str]] = {}
