@@ -167,6 +167,7 @@ def test_ditto_marks_and_stray_quotes_are_refused_at_their_line(saved, note):
         "```csv\nid,outcome\n1,wrong\n2,correct\n```\n",
         "| id | outcome |\n|---|:---:|\n| 1 | wrong |\n| 2 | correct |\n",
         "id,outcome,memory,agent.latency\n,,MB,[s]\n1,wrong,3,1\n2,correct,4,1\n",
+        "id,outcome,count\n,,-\na,wrong,1\nb,correct,1\n",
         "#,outcome\n1,wrong\n2,correct\n",
         "# By hand\n# outcome,note\nwrong,\ncorrect,\n",
         "# of tools,outcome\n5,wrong\n6,correct\n",
@@ -195,6 +196,10 @@ def test_a_row_of_units_is_not_dropped_from_over_milliseconds(saved):
 def test_a_byte_order_mark_comes_before_a_named_encoding(saved, encoding):
     path = saved("case\toutcome\nKöln\twrong\n".encode(encoding), "runs.txt")
     assert reduced(path)["case"].tolist() == reduced(path, encoding="cp1252")["case"].tolist() == ["Köln"]
+
+
+def test_a_case_is_one_however_its_accents_are_encoded():
+    assert reduced({"case": ["K\u00f6ln", "Ko\u0308ln"], "outcome": ["wrong"] * 2})["count"].tolist() == [2]
 
 
 def test_a_saved_case_comes_back_unchanged(tmp_path):

@@ -52,6 +52,9 @@ def with_numbers(table: SourceTable, keys: Iterable[str]) -> SourceTable:
 
 def read_numbers(cells: pl.Series, usual_sign: str) -> tuple[pl.Series, pl.Series]:
     """Return cells that are in memory as numbers, and the text of those that are neither numbers nor empty."""
+    if cells.dtype == pl.String and usual_sign != ",":
+        simple = cells.cast(pl.Float64, strict=False)
+        cells = simple if simple.is_finite().sum() == cells.count() else cells
     if cells.dtype.is_numeric() or cells.dtype == pl.Duration:
         frame = _with_stored(_lazy(cells), _TEXT, is_duration=cells.dtype == pl.Duration)
     else:

@@ -14,15 +14,14 @@ import pyarrow as pa
 
 from chainrisk_bayes.errors import LedgerError, LimitError
 from chainrisk_bayes.ledger.engines import engine_table
+from chainrisk_bayes.ledger.headers import is_known
+from chainrisk_bayes.ledger.json_fields import MOST_DEPTH, MOST_KEYS
 from chainrisk_bayes.ledger.lineage import frame_lineage
 from chainrisk_bayes.ledger.spelling import tidy
 from chainrisk_bayes.ledger.tables import ROW, SourceTable, check_width, key, local_table, reading
 
 FRAME = "a data frame"
-MOST_DEPTH = 32
-# Records with more fields than this, of which a row has hardly any, are keyed by ids.
-_MANY_FIELDS = 1000
-_FEW_FILLED = 0.01
+_FEW_FILLED = 0.05  # Records with many fields, of which a row has less than this share, are keyed by ids.
 _EXACT_IN_A_FLOAT = 2**53
 
 
@@ -112,7 +111,9 @@ def _leaves(header: str, cells: pd.Series, depth: int) -> Iterator[tuple[str, pd
     records = [cell if isinstance(cell, dict) else {} for cell in cells]
     fields = dict.fromkeys(field for record in records for field in record)
     is_sparse = sum(map(len, records)) < _FEW_FILLED * len(fields) * len(records)
-    if not fields or (len(fields) > _MANY_FIELDS and is_sparse):
+    if len(fields) > MOST_KEYS and is_sparse:
+        fields = {field: None for field in fields if is_known(f"{header}.{field}")}
+    if not fields:
         yield header, cells
         return
     if depth == MOST_DEPTH:

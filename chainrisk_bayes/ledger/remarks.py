@@ -15,8 +15,8 @@ _RULE = r"^\s*:?[-=]{3,}:?\s*$"
 _PROSE = r"[^\W\d]{2}\S*\s+\S|\S\s+\S*[^\W\d]{2}"
 _NUMBER = re.compile(r"\s*[+-]?[.,]?\d")
 _OTHER_TIMES = r"[mµμun]s|msecs?|millis|(milli|micro|nano)seconds?|mins?|minutes?|h|hrs?|hours?"
-_UNIT = re.compile(rf"[\[(].+[\])]|{_OTHER_TIMES}|s|secs?|seconds?|%|\$|€|£|usd|eur|gbp|tokens|runs|count|[kmg]b")
-_NO_UNIT = re.compile(r"units?:?|text|id|yes/no")
+_UNIT = re.compile(rf"[\[(]\D+[\])]|{_OTHER_TIMES}|s|secs?|seconds?|%|\$|€|£|usd|eur|gbp|tokens|runs|count|[kmg]b")
+_NO_UNIT = re.compile(r"[\[(]\D+[\])]|units?:?|text|id|yes/no")
 
 
 def is_markup(width: int) -> pl.Expr:
@@ -46,9 +46,11 @@ def starts_with_units(
     units = {}
     for position, cell in enumerate(map(fold, head[0][: len(headers)])):
         below = [row[position] for row in head[1:] if position < len(row) and not is_empty(row[position])]
-        if _UNIT.fullmatch(cell) and below and all(map(_NUMBER.match, below)):
+        # Where a dash means not observed, no cell beside it is left empty.
+        is_unit = "" in head[0] if cell == "-" else _UNIT.fullmatch(cell) and not is_empty(cell)
+        if is_unit and below and all(map(_NUMBER.match, below)):
             units[headers[position]] = cell.strip("[()] ")
-        elif not (is_empty(cell) or _NO_UNIT.fullmatch(cell.strip("[()] "))):
+        elif not (is_empty(cell) or _NO_UNIT.fullmatch(cell)):
             return False
     for header, unit in units.items():
         if re.fullmatch(_OTHER_TIMES, unit) and (is_known(header) or fold(header) in expected):

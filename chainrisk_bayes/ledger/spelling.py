@@ -170,7 +170,7 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 def labels(cells: pl.Series) -> pl.Series:
     """Return identifiers as text, the same whether a number came as 7, 7.0 or "7"."""
-    text = as_text(cells).str.strip_chars()
+    text = as_text(cells).str.strip_chars().str.normalize("NFC")
     if text.str.contains("'", literal=True).any():
         text = text.str.replace_all(ESCAPED_FORMULA.pattern, "${1}${2}")
     if cells.dtype.is_float():
