@@ -87,4 +87,5 @@ def _sql(path: _Path, is_interval: bool, *, is_spark: bool) -> str:
     value = ".".join(quote + name.replace(quote, 2 * quote) + quote for name in path)
     if not is_interval:
         return value
-    return f"{value} / INTERVAL '1' SECOND" if is_spark else f"epoch({value})"
+    # Spark casts an interval to a number of its smallest unit.
+    return f"CAST(CAST({value} AS INTERVAL DAY TO SECOND) AS DECIMAL(38, 6))" if is_spark else f"epoch({value})"
