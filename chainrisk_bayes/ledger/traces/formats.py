@@ -1,6 +1,5 @@
 """Reading files and frames of any known format into one table of spans."""
 
-import codecs
 import gzip
 import io
 import os
@@ -16,7 +15,7 @@ import polars as pl
 from chainrisk_bayes.errors import LedgerError, LimitError
 from chainrisk_bayes.guard.inputs import suffix
 from chainrisk_bayes.ledger import sources
-from chainrisk_bayes.ledger.delimited import checked_encoding
+from chainrisk_bayes.ledger.delimited import checked_encoding, marked_encoding
 from chainrisk_bayes.ledger.mapping import Meanings
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.tables import SourceTable, local_table, reading
@@ -111,8 +110,10 @@ class _Reader:
             return self._read_documents(str(path), inspect_logs.eval_documents(path))
         head = _head(path)
         foreign.refuse_binary(str(path), head)
-        if suffix(path) in sources.JSON or head.lstrip(codecs.BOM_UTF8 + b" \t\r\n").startswith((b"{", b"[")):
-            return self._read_documents(str(path), _json_documents(path, self._encoding, report))
+        encoding = marked_encoding(path) or self._encoding
+        start = head.decode(encoding, errors="ignore").lstrip("\ufeff \t\r\n")
+        if suffix(path) in sources.JSON or start.startswith(("{", "[")):
+            return self._read_documents(str(path), _json_documents(path, encoding, report))
         if suffix(path) not in sources.SUFFIXES:
             raise _unknown_format(str(path))
         return self._open_and_read_table(path)
