@@ -36,10 +36,10 @@ def test_every_tracer_tells_the_same_five_runs(tracer):
     traces.pipeline.validate(traces.ledger)
 
 
-@pytest.mark.parametrize("form", ["frame", "csv"])
+@pytest.mark.parametrize("form", ["frame", "csv", "flat csv"])
 def test_langsmiths_runs_as_a_table(form, tmp_path):
-    source = pd.DataFrame(records("langsmith"))
-    if form == "csv":
+    source = (pd.json_normalize if form == "flat csv" else pd.DataFrame)(records("langsmith"))
+    if form != "frame":
         source.to_csv(source := tmp_path / "runs.csv")
     assert steps(cr.import_traces(source)) == STEPS
 

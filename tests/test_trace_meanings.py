@@ -70,13 +70,20 @@ def test_a_tool_under_a_call_comes_after_it():
     assert ledger[["ask.detected", "ask.latency", "find.detected"]].values.tolist() == [["no", 1, "yes"]]
 
 
-def test_a_judges_calls_are_neither_runs_nor_steps():
+def test_ids_that_pandas_wrote_as_decimals_find_their_spans(tmp_path):
+    table = {"trace": 1, "span": [1, 2, 3], "parent": [None, 1, 1], "name": ["run", "find", "answer"]}
+    pd.DataFrame(table).to_csv(tmp_path / "spans.csv", index=False, encoding="utf-16")
+    assert cr.import_traces(tmp_path / "spans.csv").steps.index.tolist() == ["find", "answer"]
+
+
+@pytest.mark.parametrize("judged", ["run", "answer"])
+def test_a_judges_calls_are_neither_runs_nor_steps(judged):
     def judge(number, parent):
         evaluator = span(number, "judge", parent, 4, 8, openinference__span__kind="EVALUATOR")
         return [evaluator, span(number, "grade", "judge", 5, 6, error=True, **LLM)]
 
-    traces = cr.import_traces(request(*run(1), *judge(1, "run"), *judge(2, None)))
-    assert (len(traces.ledger), traces.steps.index.tolist()) == (1, ["answer"])
+    traces = cr.import_traces(request(*run(1), *judge(1, judged), *judge(2, None)))
+    assert (len(traces.ledger), traces.steps["errors"].to_dict()) == (1, {"answer": 0})
 
 
 @pytest.mark.parametrize(
@@ -201,7 +208,7 @@ def test_otlp_in_an_envelope(tmp_path, monkeypatch, envelope, window):
     monkeypatch.setattr(documents, "WINDOW", window)
     monkeypatch.setattr(documents, "LONGEST_RECORD", 2 * window)
     path = tmp_path / "traces.json"
-    path.write_text(json.dumps({envelope: request(*run(1), *run(2, True), *run(3)), "metrics": {}}))
+    path.write_text(json.dumps({envelope: request(*run(1), *run(2, True), *run(3)), "metrics": {}}), encoding="utf-16")
     assert outcomes(cr.import_traces(path)) == ["", "blocked", ""]
 
 

@@ -109,7 +109,8 @@ def interpret(spans: pl.DataFrame) -> pl.DataFrame:
     operation = pl.col("name").str.extract(MODEL_CALL)
     is_named_for_model = pl.col("name") == pl.concat_str(operation, "model", separator=" ")
     return spans.with_columns(
-        pl.col("node", "step", "thread").str.strip_chars(QUOTES),  # Langfuse's SDK writes each value as JSON.
+        pl.col("step").str.strip_chars(QUOTES).str.strip_suffix(".0"),
+        pl.col("node", "thread").str.strip_chars(QUOTES),  # Langfuse's SDK writes each value as JSON.
         error=pl.when(message.str.contains(f"{PAUSE}|{HANDOFF}")).then(False).otherwise("error"),
         paused=message.str.contains(PAUSE).fill_null(False),
         kind=pl.when(is_langfuses_own | pl.col("judged").is_not_null()).then(pl.lit("judge")).otherwise("kind"),

@@ -11,7 +11,7 @@ COLLECTOR = "an OpenTelemetry Collector whose `file` exporter has `format: json`
 FOREIGN = (
     (
         "MLflow's own format",
-        ({"info", "data"}, {"spans", "request", "response"}),
+        ({"info.trace_id", "data"}, {"info.request_id", "data"}, {"spans", "request", "response"}),
         f"Set OTEL_EXPORTER_OTLP_TRACES_ENDPOINT, so that MLflow sends its traces to {COLLECTOR}.",
     ),
     (
@@ -36,6 +36,8 @@ NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 def refuse_foreign(name: str, keys: Collection[str]) -> None:
     """Refuse a record with these keys, or a table with these headers, if it is in one of the formats."""
+    if isinstance(keys, dict) and isinstance(keys.get("info"), dict):
+        keys = {*keys, *(f"info.{key}" for key in keys["info"])}
     for title, signs, remedy in FOREIGN:
         if any(all(key in keys for key in sign) for sign in signs):
             raise _refusal(name, title, remedy)

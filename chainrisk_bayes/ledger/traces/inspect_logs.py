@@ -129,7 +129,7 @@ class _Sample:
             started = self._events[0].get("timestamp") if self._events else self._header.get("created")
         start = end = nanoseconds(started)
         if start:
-            end = start + round(1e9 * (self._sample.get("total_time") or 0))
+            end = start + round(1e9 * float(self._sample.get("total_time") or 0))
         self._add(ROOT, None, start, end, self._task, "stage", error=failed, model=self._model)
         return start
 

@@ -20,6 +20,7 @@ from chainrisk_bayes.ledger.traces.tables import (
     is_langfuse_table,
     read_langfuse_table,
     short_text,
+    whole_ids,
 )
 
 # The headers that say what a label belongs to, and those of a table with a row for each score.
@@ -63,7 +64,7 @@ def _read_table(table: SourceTable, meanings: Meanings, labels: Spans) -> None:
     field_keys = [column.key for column in (*owner_fields.values(), *score_fields.values())]
     decoder = decoder_of(table, [*field_keys, *wanted_keys.values()])
 
-    owners = pl.DataFrame({field: decoder.labels(column) for field, column in owner_fields.items()})
+    owners = pl.DataFrame({field: whole_ids(decoder.labels(column)) for field, column in owner_fields.items()})
     has_no_owner = owners.select(pl.all_horizontal(pl.all().is_null())).to_series()
     if has_no_owner.any():
         first_column = next(iter(owner_fields.values()))

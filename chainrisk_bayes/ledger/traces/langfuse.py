@@ -26,6 +26,12 @@ API_NAMES = {
 KEYS = frozenset(
     {*API_NAMES, *API_NAMES.values(), "id", "timestamp", "name", "value", "release", "version", "metadata"}
 )
+_BY_LETTERS = {key.lower(): key for key in KEYS}
+
+
+def key_of(header: str) -> str:
+    """Return the key that a table's header stands for, in any letter case and with any spacing."""
+    return _BY_LETTERS.get(re.sub(r"[ _]", "", header).lower(), header)
 
 
 def is_langfuse(document: JsonObject) -> bool:

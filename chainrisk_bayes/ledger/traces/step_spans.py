@@ -41,10 +41,18 @@ def mark_steps(spans: pl.DataFrame, forest: Forest, nodes: Sequence[str] | None)
             f"in `nodes`. Some are {listed(titles.sort().str.slice(0, 40), 5)}."
         )
     names = spans["title"].replace_strict(titles, [node_name(title) for title in titles], default=None)
+    is_judges = _is_judges(spans, forest)
+    judges_a_step = is_judges & (owners != NO_SPAN) & ~is_judges[owners]
+    spans = spans.with_columns(error=pl.col("error") & pl.Series(~judges_a_step))
     owner = pl.Series(owners).replace(NO_SPAN, None)
     return spans.with_columns(
         is_step=is_step, owner=owner, owner_node=names.gather(owner), is_around=forest.holds(is_step)
     )
+
+
+def _is_judges(spans: pl.DataFrame, forest: Forest) -> np.ndarray:
+    """Return whether each span is a judge or lies in one."""
+    return forest.owners(spans["kind"].eq_missing("judge").to_numpy()) != NO_SPAN
 
 
 def _with_tools_beside_calls(
@@ -74,8 +82,7 @@ def _with_tools_beside_calls(
 
 def _candidates(spans: pl.DataFrame, forest: Forest, titles: np.ndarray) -> np.ndarray:
     """Return whether each span could be a step. `titles` has a number for each span's title."""
-    is_judged = forest.owners(spans["kind"].eq_missing("judge").to_numpy()) != NO_SPAN
-    is_own = ~spans["title"].str.contains(LIBRARY_WRAPPERS) & pl.Series(~is_judged)
+    is_own = ~spans["title"].str.contains(LIBRARY_WRAPPERS) & pl.Series(~_is_judges(spans, forest))
     is_graph_node = is_own & spans["node"].is_not_null()
     # OpenInference calls every agent a node, also a lone one that holds the whole run.
     is_mere_agent = spans["kind"].eq_missing("agent") & spans["step"].is_null()

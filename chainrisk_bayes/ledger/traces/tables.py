@@ -133,18 +133,25 @@ def short_text(cells: pl.Series) -> pl.Series:
     return labels(cells).str.slice(0, LONGEST_VALUE + 1)
 
 
+def whole_ids(ids: pl.Series) -> pl.Series:
+    """pandas writes a column of numbers as 7.0 once one is missing, as a root's parent is."""
+    return ids.str.strip_suffix(".0") if ids.str.contains(r"^\d+\.0$").all() else ids
+
+
 def is_span_table(table: SourceTable, meanings: Meanings) -> bool:
-    return bool(meanings) or set(NEEDED_FIELDS) <= find_fields(table, {}, HEADERS).keys()
+    return bool(meanings) or not find_fields(table, {}, HEADERS).keys().isdisjoint(NEEDED_FIELDS)
 
 
 def is_langfuse_table(table: SourceTable, meanings: Meanings) -> bool:
     """Whether it holds Langfuse's traces or scores. Its observations are spans like any others."""
-    return langfuse.is_trace_or_score(table.headers) and not any(header in meanings for header in table.headers)
+    is_mapped = any(header in meanings for header in table.headers)
+    return not is_mapped and langfuse.is_trace_or_score([langfuse.key_of(header) for header in table.headers])
 
 
 def read_langfuse_table(table: SourceTable, spans: Spans) -> None:
     used = langfuse.KEYS | spans.wanted
-    keys = {header: key(position) for position, header in enumerate(table.headers) if header in used}
+    names = [header if header in used else langfuse.key_of(header) for header in table.headers]
+    keys = {name: key(position) for position, name in enumerate(names) if name in used}
     decoder = decoder_of(_with_lists_as_text(table, keys.values()), keys.values())
     cells = {}
     for header, column_key in keys.items():
@@ -211,6 +218,7 @@ def _attribute_keys(table: SourceTable, wanted: Collection[str]) -> dict[str, st
 
 def _span_frame(decoder: Decoder, fields: Fields, file: int) -> pl.DataFrame:
     cells = {field: decoder.labels(fields[field]) for field in TEXT_FIELDS if field in fields}
+    cells |= {field: whole_ids(cells[field]) for field in ("trace", "span", "parent") if field in cells}
     for field in NEEDED_FIELDS:
         if cells[field].has_nulls():
             decoder.complain(fields[field], cells[field].is_null(), "", f"is empty, but each span needs its {field}.")
