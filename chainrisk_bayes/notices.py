@@ -19,6 +19,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "too_few_draws",
         "approximation_too_rough",
         "counts_ambiguous",
+        "independence_untested",
         "counts_dropped",
         "only_flagged_runs",
         "exported_in_doubt",
@@ -92,6 +93,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "numerical_error",
         "spans_unused",
         "scores_unused",
+        "tasks_alike",
     ),
 }
 ALARMS = _CODES["alarm"]

@@ -116,7 +116,7 @@ class Pipeline:
         """Return the posterior given ledgers of counts or of runs: paths, data frames, or what `read_ledger` returns.
 
         `draws` is the total over all chains. A progress bar shows in a terminal or notebook unless `progress` is set.
-        The result's `pipeline` states any workload that came from the ledgers.
+        The result's `pipeline` states what was left to the ledgers: the workload, and how tasks differ.
 
         >>> import chainrisk_bayes as cr
         >>> result = cr.example("tau-airline").fit(cr.example_path("tau-airline.counts.csv"), seed=1)

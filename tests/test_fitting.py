@@ -13,10 +13,9 @@ from scipy import special, stats
 import chainrisk_bayes as cr
 from chainrisk_bayes.inference.convergence import Mixing
 from chainrisk_bayes.inference.density import Density
-from chainrisk_bayes.inference.fitting import needing_nuts
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood
 from chainrisk_bayes.inference.prior_conflict import contradicted
-from chainrisk_bayes.inference.priors import draw_parameters, prior_means
+from chainrisk_bayes.inference.priors import draw_parameters, needing_nuts, prior_means
 from chainrisk_bayes.inference.sampling import Sampler
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.study.fitting import check_evidence, read_evidence

@@ -15,6 +15,7 @@ from chainrisk_bayes.engine.jit import kernel
 ZERO = 0
 ONE = 1
 FIRST_PARAMETER = 2
+_ROWS_OF_A_QUANTILE = 200  # So many operations take as long.
 _LEAF = (-1, -1, -1, -1)  # Stands in for the operation of a value that is an input.
 
 
@@ -27,11 +28,12 @@ class Constant:
 
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    """Rows, in order: 0, 1, each parameter and its complement, each setting, each link and its complement, `ops`.
+    """Rows, in order: 0, 1, parameters, settings, links, varied chances and `ops`. A chance's complement follows it.
 
     A *parameter* changes from draw to draw and a *setting* from scenario to scenario. A *link* is a parameter
     shifted on the logit scale by parameters times settings: `links[i]` holds the row of the base and then
-    pairs of rows to multiply. The first `static` operations read no setting or link, so they run once a draw.
+    pairs of rows to multiply. A *varied* chance is a quantile around a parameter or a link: `varied[i]` holds the rows
+    of that, of the spread and of the latent. The first `static` operations read only parameters, and run once a draw.
     """
 
     parameters: tuple[Hashable, ...]
@@ -40,6 +42,7 @@ class Circuit:
     static: int
     settings: tuple[Hashable, ...] = ()
     links: np.ndarray = field(default_factory=lambda: np.zeros((0, 1), np.int32))
+    varied: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.int32))
 
     @property
     def first_setting(self) -> int:
@@ -50,9 +53,13 @@ class Circuit:
         return self.first_setting + len(self.settings)
 
     @property
+    def first_varied(self) -> int:
+        return self.first_link + 2 * len(self.links)
+
+    @property
     def first_op(self) -> int:
         """The row that the first operation writes."""
-        return self.first_link + 2 * len(self.links)
+        return self.first_varied + 2 * len(self.varied)
 
     @property
     def rows(self) -> int:
@@ -65,7 +72,8 @@ class Circuit:
 
     def cost(self, scenarios: int) -> int:
         """Return the rows that one draw computes over so many scenarios."""
-        return self.first_op + self.static + (len(self.ops) - self.static) * scenarios
+        each = len(self.ops) - self.static + _ROWS_OF_A_QUANTILE * len(self.varied)
+        return self.first_op + self.static + each * scenarios
 
     @cached_property
     def compacted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -82,6 +90,7 @@ class CircuitBuilder:
         self._parameters: dict[Hashable, int] = {}
         self._settings: dict[Hashable, int] = {}
         self._links: dict[tuple[int, ...], int] = {}
+        self._varied: dict[tuple[int, ...], int] = {}
 
     def __len__(self) -> int:
         return len(self._ops)
@@ -106,6 +115,11 @@ class CircuitBuilder:
         for loading, setting in terms:
             rows += [self.parameter(loading)[0], self.setting(setting)]
         value = self._input(self._links, tuple(rows), 2)
+        return value, value + 1
+
+    def varied(self, mean: int, spread: Hashable, latent: Hashable) -> tuple[int, int]:
+        """Return the Φ(latent) quantile of a Beta around a parameter's or a link's value, and its complement."""
+        value = self._input(self._varied, (mean, self.parameter(spread)[0], self.setting(latent)), 2)
         return value, value + 1
 
     def pair(self, a: int, b: int, c: int = ZERO, d: int = ZERO) -> int:
@@ -147,12 +161,13 @@ class CircuitBuilder:
         needed = np.zeros(len(ops), np.bool_)
         needed[wanted] = True
         varying = np.zeros(len(ops), np.bool_)
-        varying[[*self._settings.values(), *_with_complements(self._links.values())]] = True
+        varying[[*self._settings.values(), *_with_complements([*self._links.values(), *self._varied.values()])]] = True
         _propagate(ops, needed, varying)
 
+        varied = _needed_pairs(self._varied, needed)
+        needed[[row for operands in varied for row in operands]] = True
         links = _needed_pairs(self._links, needed)
-        for operands in links:
-            needed[list(operands)] = True
+        needed[[row for operands in links for row in operands]] = True
         parameters = _needed_pairs(self._parameters, needed)
         settings = {key: value for key, value in self._settings.items() if needed[value]}
         inputs = [
@@ -161,6 +176,7 @@ class CircuitBuilder:
             *_with_complements(parameters.values()),
             *settings.values(),
             *_with_complements(links.values()),
+            *_with_complements(varied.values()),
         ]
         computed = needed & (ops[:, 0] >= 0)
         static = np.flatnonzero(computed & ~varying)
@@ -171,7 +187,10 @@ class CircuitBuilder:
         link_rows = np.zeros((len(links), max(map(len, links), default=1)), np.int32)
         for padded, operands in zip(link_rows, links, strict=True):
             padded[: len(operands)] = row_of[list(operands)]
-        return Circuit(tuple(parameters), row_of[ops[order]], row_of[wanted], len(static), tuple(settings), link_rows)
+        varied_rows = row_of[np.array(list(varied), np.int64).reshape(-1, 3)]
+        return Circuit(
+            tuple(parameters), row_of[ops[order]], row_of[wanted], len(static), tuple(settings), link_rows, varied_rows
+        )
 
 
 def _with_complements(values: Iterable[int]) -> list[int]:

@@ -1,8 +1,8 @@
 """A circuit's outputs and derivatives for thousands of draws, summed over scenarios, on all cores."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self, cast
 
 import numpy as np
@@ -19,11 +19,14 @@ from chainrisk_bayes.engine.passes import (
     reverse_links,
     workspace,
 )
+from chainrisk_bayes.engine.varied import SMOOTH_SPREAD, Quantiles, forward_varied, reverse_varied
 
 _WIDEST = 32
 _CACHE_BYTES = 2**20
 _STEPS_WORTH_THREADS = 2**19
 _STEPS_PER_JOB = 2**28  # About a tenth of a second, after which Ctrl-C is heard.
+
+type _Draws = slice | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -49,20 +52,38 @@ class Inputs:
         fixed = [held.get(key, 0.0) for key in circuit.parameters]
         return cls(np.ascontiguousarray(table, np.float64), np.array(rows, np.int64), np.array(fixed, np.float64))
 
+    def spreads(self, circuit: Circuit) -> np.ndarray:
+        """Return each draw's largest spread among a circuit's varied chances."""
+        positions = np.unique((circuit.varied[:, 1] - FIRST_PARAMETER) // 2)
+        rows = self.rows[positions]
+        return np.where(rows[:, None] < 0, self.constants[positions, None], self.table[rows]).max(axis=0, initial=0)
+
 
 @dataclass(frozen=True)
 class Scenarios:
-    """The value of each setting in each scenario, and the weight with which that scenario's outputs are summed."""
+    """The value of each setting in each scenario, and the weight with which that scenario's outputs are summed.
+
+    Varied chances come from a table, up to the spread `solved_from`. `coarser` has fewer scenarios that will do for the
+    draws whose spread is at most some limit, the smallest limit first.
+    """
 
     weights: np.ndarray = field(default_factory=lambda: np.ones(1))
     settings: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
+    solved_from: float = SMOOTH_SPREAD
+    coarser: tuple[tuple[float, "Scenarios"], ...] = ()
 
     def __len__(self) -> int:
         return len(self.weights)
 
+    @property
+    def usual(self) -> "Scenarios":
+        """The scenarios that stand for the cost of most draws."""
+        return self.coarser[len(self.coarser) // 2][1] if self.coarser else self
+
     def without_zeros(self) -> "Scenarios":
         kept = self.weights != 0
-        return Scenarios(self.weights[kept], {key: column[kept] for key, column in self.settings.items()})
+        settings = {key: column[kept] for key, column in self.settings.items()}
+        return replace(self, weights=self.weights[kept], settings=settings)
 
     def table(self, circuit: Circuit) -> np.ndarray:
         """Return a row for each scenario, with a column for each of the circuit's settings."""
@@ -82,6 +103,7 @@ class _Plan(NamedTuple):
     targets: np.ndarray
     static: int
     links: np.ndarray
+    varied: Quantiles
     first_setting: int
     first_link: int
     first_op: int
@@ -98,6 +120,7 @@ def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarra
         targets=targets,
         static=circuit.static,
         links=circuit.links,
+        varied=Quantiles.of(circuit, scenarios.solved_from),
         first_setting=circuit.first_setting,
         first_link=circuit.first_link,
         first_op=circuit.first_op,
@@ -106,9 +129,38 @@ def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarra
     )
 
 
+def _parts(circuit: Circuit, inputs: Inputs, scenarios: Scenarios) -> Iterator[tuple[_Draws, Inputs, Scenarios]]:
+    """Yield the draws that share their scenarios, with their inputs and those scenarios."""
+    if not scenarios.coarser:
+        yield slice(None), inputs, scenarios
+        return
+    limits, choices = zip(*scenarios.coarser, (math.inf, scenarios), strict=True)
+    chosen = np.searchsorted(limits, inputs.spreads(circuit))
+    for number in np.unique(chosen):
+        draws = np.flatnonzero(chosen == number)
+        yield draws, replace(inputs, table=np.ascontiguousarray(inputs.table[:, draws])), choices[number]
+
+
 def evaluate(circuit: Circuit, inputs: Inputs, scenarios: Scenarios | None = None) -> np.ndarray:
     """Return each output (rows) for each draw (columns)."""
-    scenarios = scenarios or Scenarios()
+    result = np.empty((len(circuit.outputs), inputs.table.shape[1]))
+    for draws, own_inputs, own_scenarios in _parts(circuit, inputs, scenarios or Scenarios()):
+        result[:, draws] = _outputs(circuit, own_inputs, own_scenarios)
+    return result
+
+
+def differentiate(
+    circuit: Circuit, inputs: Inputs, by: Sequence[int] | np.ndarray, scenarios: Scenarios | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first output for each draw, and its derivative by the parameters at the positions `by`."""
+    value = np.empty(inputs.table.shape[1])
+    gradient = np.empty((len(by), len(value)))
+    for draws, own_inputs, own_scenarios in _parts(circuit, inputs, scenarios or Scenarios()):
+        value[draws], gradient[:, draws] = _derivatives(circuit, own_inputs, own_scenarios, np.asarray(by, np.int64))
+    return value, gradient
+
+
+def _outputs(circuit: Circuit, inputs: Inputs, scenarios: Scenarios) -> np.ndarray:
     ops, targets, outputs = circuit.compacted
     plan = _plan(circuit, inputs, scenarios, ops, targets)
     rows = max(circuit.first_op, int(targets.max(initial=0)) + 1)
@@ -122,17 +174,14 @@ def evaluate(circuit: Circuit, inputs: Inputs, scenarios: Scenarios | None = Non
     return result
 
 
-def differentiate(
-    circuit: Circuit, inputs: Inputs, by: Sequence[int] | np.ndarray, scenarios: Scenarios | None = None
+def _derivatives(
+    circuit: Circuit, inputs: Inputs, scenarios: Scenarios, positions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the first output for each draw, and its derivative by the parameters at the positions `by`."""
-    scenarios = scenarios or Scenarios()
     plan = _plan(circuit, inputs, scenarios, circuit.ops, circuit.targets)
     output = int(circuit.outputs[0])
-    positions = np.asarray(by, np.int64)
     draws = inputs.table.shape[1]
     value = np.zeros(draws)
-    gradient = np.zeros((len(by), draws))
+    gradient = np.zeros((len(positions), draws))
 
     def run(width: int, start: int, stop: int) -> None:
         values = workspace(circuit.rows, width)
@@ -167,6 +216,7 @@ def _forward_static(plan: _Plan, values: np.ndarray, width: int, start: int, lan
             fill(values, at, at + width, plan.constants[i])
         else:
             drawn = plan.table[rows[i], start : start + lanes]
+            fill(chance, lanes, width, 0.0)  # Spare lanes then cost no varied chance.
             for lane in range(lanes):
                 chance[lane] = drawn[lane]
         for lane in range(width):
@@ -180,6 +230,7 @@ def _forward_scenario(plan: _Plan, scenario: int, values: np.ndarray, width: int
         at = (plan.first_setting + i) * width
         fill(values, at, at + width, plan.settings[scenario, i])
     forward_links(values, width, plan.links, plan.first_link)
+    forward_varied(values, width, plan.varied)
     forward(values, width, plan.ops[plan.static :], plan.targets[plan.static :])
 
 
@@ -233,6 +284,7 @@ def _differentiate(
                 value[block + lane] += weights[scenario] * values[output * width + lane]
                 adjoints[output * width + lane] += weights[scenario]
             reverse(values, adjoints, width, plan.ops[static:], plan.targets[static:])
+            reverse_varied(values, adjoints, width, plan.varied)
             reverse_links(values, adjoints, width, plan.links, plan.first_link)
         reverse(values, adjoints, width, plan.ops[:static], plan.targets[:static])
         for i in range(len(positions)):

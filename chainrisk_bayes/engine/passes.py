@@ -121,6 +121,13 @@ def reverse(values: np.ndarray, adjoints: np.ndarray, width: int, ops: np.ndarra
                 _add_product(adjoints, d + lane, out + lane, values, c + lane)
 
 
+@inlined
+def shifted(chance: float, complement: float, shift: float) -> tuple[float, float]:
+    """Return a chance and its complement after a shift on the logit scale."""
+    yes = chance * math.exp(min(max(shift, -_MOST_SHIFT), _MOST_SHIFT))
+    return yes / (yes + complement), complement / (yes + complement)
+
+
 @kernel
 def forward_links(values: np.ndarray, width: int, links: np.ndarray, first_link: int) -> None:
     for i in range(len(links)):

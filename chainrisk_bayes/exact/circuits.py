@@ -178,7 +178,7 @@ def _skeleton(value: object) -> object:
     if isinstance(value, tuple):
         return tuple(map(_skeleton, value))
     if dataclasses.is_dataclass(value):
-        return (type(value), *map(_skeleton, vars(value).values()))
+        return (type(value), *(_skeleton(getattr(value, field.name)) for field in dataclasses.fields(value)))
     return value
 
 

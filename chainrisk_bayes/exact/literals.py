@@ -16,6 +16,7 @@ from chainrisk_bayes.model.chances import (
     Slope,
     Slopes,
     Split,
+    Varied,
     contexts_of,
     covariates_of,
     latents_of,
@@ -144,6 +145,11 @@ class _InCircuit(Fold[Sequence[int]]):
         terms: list[tuple[str, Hashable]] = [(loading.name, latent) for latent, loading in loadings]
         terms += [(slope.parameter.name, self._literals.x_of(slope)) for slope in slopes]
         yes, no = self._builder.link(base.name, terms)
+        return no, yes
+
+    def varied(self, base: Parameter, slopes: Slopes, around: Varied) -> Sequence[int]:
+        _, mean = self.fold(base, slopes=slopes)
+        yes, no = self._builder.varied(mean, around.spread.name, around.latent)
         return no, yes
 
     def split(self, form: Split) -> Sequence[int]:

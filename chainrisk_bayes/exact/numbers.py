@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from chainrisk_bayes.engine.beta import quantiles
 from chainrisk_bayes.exact.network import Event
-from chainrisk_bayes.model.chances import Default, Fold, Loadings, Parameter, Slopes, Split
+from chainrisk_bayes.model.chances import Default, Fold, Loadings, Parameter, Slopes, Split, Varied
 
 type Numbers = float | np.ndarray
 
@@ -53,6 +54,9 @@ class _AsNumbers(Fold[Numbers]):
             shift = shift + self._values[slope.parameter.name] * x
         tilted = chance * np.exp(np.clip(shift, -700, 700))
         return tilted / (tilted + (1 - chance))
+
+    def varied(self, base: Parameter, slopes: Slopes, around: Varied) -> Numbers:
+        return quantiles(self._at[around.latent], self.fold(base, slopes=slopes), self._values[around.spread.name])
 
     def by(self, context: str, values: Mapping[str, Numbers]) -> Numbers:
         levels = self._at[context]

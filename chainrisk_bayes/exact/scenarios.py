@@ -11,6 +11,8 @@ from chainrisk_bayes.model.chances import Form, contexts_of
 from chainrisk_bayes.model.covariates import MIX
 from chainrisk_bayes.model.description import Model
 
+_FINEST_STEP = 0.001
+_FARTHEST = 35
 _FEW_SHOCKS = 4
 _INSIDE_AT_ONCE = 2
 
@@ -21,6 +23,11 @@ class Grid:
 
     step: float
     reach: float
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether it is coarse enough to be worth its cost, and ends before a normal's density underflows."""
+        return self.step > _FINEST_STEP and self.reach < _FARTHEST
 
     def line(self, shift: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """Return the points for one latent, and their weights."""

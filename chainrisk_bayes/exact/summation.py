@@ -1,14 +1,17 @@
 """Chooses the scenarios for some draws, and measures the error where they are not all of them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from chainrisk_bayes.engine.evaluation import Scenarios
+from chainrisk_bayes.engine.varied import SMOOTH_SPREAD
 from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.exact.sampling import Samples, sampled_scenarios
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
+from chainrisk_bayes.model.chances import TASK, latent_in_words
 from chainrisk_bayes.model.description import Model
 
 MOST_ENUMERATED = 4096  # Twelve coupled shocks.
@@ -25,7 +28,9 @@ _LAST_RESORT = 2**17
 _PILOT_DRAWS = 48
 _STEEPEST_DRAWS = 8
 _FIRST_GRID = Grid(0.7, 6)
-_FINEST_STEP = 0.005
+_STEP_TIMES_SQUARED_SPREAD = 2.0  # So fine a step follows a varied chance whatever its mean.
+_FEW_DRAWS = 8  # For so many, every varied chance is solved for.
+_TABLE_TOLERANCE = 1e-5  # For more, a finer grid would gain nothing on the table's own error.
 
 type Outputs = Callable[[Scenarios], np.ndarray]  # Returns chances[output, pilot draw].
 
@@ -52,7 +57,7 @@ class Summation:
 def pilot_draws(model: Model, table: np.ndarray) -> np.ndarray:
     """Return some draws on which to try a method: an even spread, and those with the steepest loadings."""
     picked = np.linspace(0, table.shape[1] - 1, _PILOT_DRAWS).astype(int)
-    loadings = table[[parameter.role == "loading" for parameter in model.parameters.values()]]
+    loadings = table[[parameter.steepens for parameter in model.parameters.values()]]
     if len(loadings):
         steepest = np.argsort(np.abs(loadings).sum(axis=0))[-_STEEPEST_DRAWS:]
         picked = np.concatenate([picked, steepest])
@@ -73,7 +78,7 @@ def choose_summation(
     if levels > most_enumerated or (latents and levels * _FIRST_GRID.size(len(latents)) > _MOST_POINTS):
         return _sampled(model, contexts, latents, pilot, outputs, precise)
     if latents:
-        return _integrated(model, contexts, latents, outputs)
+        return _integrated(model, contexts, latents, pilot, outputs)
     return _enumerated(model, contexts)
 
 
@@ -81,32 +86,57 @@ def _enumerated(model: Model, contexts: Sequence[str]) -> Summation:
     return Summation(all_scenarios(model, contexts, (), Grid(1, 0)))
 
 
-def _integrated(model: Model, contexts: Sequence[str], latents: Sequence[str], outputs: Outputs) -> Summation:
-    """Widen or refine a grid over the latents, whichever gains more, until its error is small or it is too large."""
+def _integrated(
+    model: Model, contexts: Sequence[str], latents: Sequence[str], pilot: np.ndarray, outputs: Outputs
+) -> Summation:
+    """Widen or refine a grid over the latents, whichever gains more, until its error is small or it is too large.
+
+    Only the few draws with a large spread of tasks need a fine grid, so the others keep the first that suits them.
+    """
     levels = count_levels(model, contexts)
     # The error falls faster than any power of the step, so a smaller cut shows it where halving costs too much.
     refinement = 2 if len(latents) < 3 else 1.3
+    uses_table = TASK in latents and pilot.shape[1] > _FEW_DRAWS
+    tolerance = _TABLE_TOLERANCE if uses_table else _GRID_TOLERANCE
+    spreads = pilot[[parameter.role == "variation" for parameter in model.parameters.values()]].max(axis=0, initial=0)
+    coarser: list[tuple[float, Scenarios]] = []
 
-    def relative_change(chances: np.ndarray, better_grid: Grid) -> np.ndarray:
-        better = outputs(all_scenarios(model, contexts, latents, better_grid))
-        return (np.abs(chances - better) / np.maximum(better, 1e-300)).max(axis=1)
+    def on(grid: Grid) -> Scenarios:
+        scenarios = all_scenarios(model, contexts, latents, grid)
+        return replace(scenarios, solved_from=SMOOTH_SPREAD if uses_table else 0.0, coarser=tuple(coarser))
+
+    def relative_change(chances: np.ndarray, better_scenarios: Scenarios) -> np.ndarray:
+        better = outputs(better_scenarios)
+        return np.abs(chances - better) / np.maximum(better, 1e-300)
 
     grid = _FIRST_GRID
     while True:
-        scenarios = all_scenarios(model, contexts, latents, grid)
+        scenarios = on(grid)
         chances = outputs(scenarios)
         wider = Grid(grid.step, grid.reach + 1.5)
-        truncation_error = relative_change(chances, wider)
-        step_error = relative_change(chances, Grid(grid.step / refinement, grid.reach))
-        errors = 2 * (truncation_error + step_error)
-        next_grid = wider if truncation_error.max() > step_error.max() else Grid(grid.step / 1.4, grid.reach)
-        too_large = levels * next_grid.size(len(latents)) > _MOST_POINTS or next_grid.step < _FINEST_STEP
-        if errors.max() <= _GRID_TOLERANCE or too_large:
+        truncation_error = relative_change(chances, on(wider))
+        step_error = relative_change(chances, on(Grid(grid.step / refinement, grid.reach)))
+        by_draw = 2 * (truncation_error + step_error)
+        is_narrow = truncation_error.max() > max(step_error.max(), tolerance / 4)
+        next_grid = wider if is_narrow else Grid(grid.step / 1.4, grid.reach)
+        too_large = levels * next_grid.size(len(latents)) > _MOST_POINTS or not next_grid.is_sound
+        is_off = by_draw.max(axis=0) > tolerance
+        if uses_table:  # The pilot may lack the steepest means of a spread, which are those near a half.
+            is_off |= spreads > math.sqrt(_STEP_TIMES_SQUARED_SPREAD / grid.step)
+        if not is_off.any() or too_large:
             break
+        suited = spreads[spreads < spreads[is_off].min()]
+        if uses_table and len(suited) >= _FEW_DRAWS and (not coarser or suited.max() > coarser[-1][0]):
+            coarser.append((float(suited.max()), replace(scenarios, coarser=())))
         grid = next_grid
+    errors = by_draw.max(axis=1)
+    if uses_table:
+        solved = replace(scenarios, coarser=tuple((limit, replace(own, solved_from=0.0)) for limit, own in coarser))
+        table_error = relative_change(chances, replace(solved, solved_from=0.0)).max(axis=1)
+        errors = np.maximum(errors, tolerance if coarser else 0.0) + 2 * table_error
     method = (
-        f"{listed(latents)}: integrated on an even grid of step {grid.step:.3g} out to ±{grid.reach:g}, "
-        "checked against a finer and a wider one"
+        f"{listed(map(latent_in_words, latents))}: integrated on an even grid of step {grid.step:.3g} out to "
+        f"±{grid.reach:g}, checked against a finer and a wider one"
     )
     return Summation(scenarios, method, errors, grid)
 
@@ -130,8 +160,9 @@ def _sampled(
     can_enumerate = not latents and count_levels(model, contexts) <= _LAST_RESORT
     if errors[precise].max() > 10 * _SAMPLE_TOLERANCE and can_enumerate:
         return _enumerated(model, contexts)
+    names = listed(map(latent_in_words, coupled), 4)
     method = (
-        f"{listed(coupled, 4)}: too many combinations to sum, so {len(samples.pooled):,} stand for them, "
+        f"{names}: too many combinations to sum, so {len(samples.pooled):,} stand for them, "
         f"the likeliest in full and the rest by sampling; the error is a 99.9% bound from {_COPIES} separate samples, "
         f"and a chance below {unseen:.1g} can go unseen"
     )

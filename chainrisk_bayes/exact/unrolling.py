@@ -45,7 +45,7 @@ class Execution:
         """Return a draw of one of the node's chances, or of a shock's at this node."""
         owner = shock or self.node
         attempt = self.attempts[-1] if self.attempts else 1
-        form = narrowed(getattr(owner, key), {}, attempt)
+        form = narrowed(self.node.error_on_task if key == "error" else getattr(owner, key), {}, attempt)
         return Event(owner.name, key, form, options, given, forced_by)
 
 

@@ -9,7 +9,17 @@ import numpy as np
 from chainrisk_bayes.engine.jit import kernel
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Scratch, evaluate
 from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, fixed_share_groups, share_groups
-from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Normal, Parameter, Pooled
+from chainrisk_bayes.model.chances import (
+    Beta,
+    Dirichlet,
+    Fixed,
+    HalfNormal,
+    LogNormal,
+    Normal,
+    Parameter,
+    Pooled,
+    SquaredNormal,
+)
 
 # The kinds of coordinate. With p = logistic(x), the parameter is:
 CHANCE = 0  # p
@@ -20,6 +30,7 @@ STICK = 4  # the share p of what the earlier shares of its group leave
 CENTRED = 5  # p, whose logit is normal around that of its pool's centre
 NON_CENTRED = 6  # the chance whose logit lies x spreads from that of its pool's centre
 NORMAL = 7  # mu + sigma x, where x is standard normal
+SQUARED = 8  # the square of softplus(x), which is half-normal
 
 NO_ROW = -1
 
@@ -124,8 +135,9 @@ class Density:
                 points[:, i] = value
             elif at.kind == NORMAL:
                 points[:, i] = (value - at.mu) / at.sigma
-            elif at.kind == POSITIVE:
-                points[:, i] = value + np.log(-np.expm1(-np.maximum(value, edge)))
+            elif at.kind in (POSITIVE, SQUARED):
+                root = np.sqrt(value) if at.kind == SQUARED else value
+                points[:, i] = root + np.log(-np.expm1(-np.maximum(root, edge)))
             elif at.kind == STICK:
                 if at.starts_stick:
                     stick = whole_stick
@@ -165,6 +177,10 @@ def _coordinate(parameter: Parameter, rows: Mapping[str, int], totals: Totals, c
             return Coordinate(LOG_NORMAL, row, events, 1 + others, mu, sigma)
         case HalfNormal(scale):
             return Coordinate(POSITIVE, row, a=1, sigma=scale)
+        case SquaredNormal(mean):
+            return Coordinate(SQUARED, row, a=1, sigma=math.sqrt(mean))
+        case Fixed() if parameter.role == "variation":
+            return Coordinate(POSITIVE, row, sigma=math.inf)
         case Normal(mean, sd):
             return Coordinate(NORMAL, row, mu=mean, sigma=sd)
         case Pooled(centre, spread):
@@ -224,8 +240,8 @@ def _constrain(
         if at.kind == LOG_NORMAL:
             kept.score = (log_p - at.mu) / at.sigma
             total -= kept.score * kept.score / 2
-        elif at.kind == POSITIVE:
-            value[at.row] = -log_q
+        elif at.kind in (POSITIVE, SQUARED):
+            value[at.row] = -log_q if at.kind == POSITIVE else log_q * log_q
             total -= (log_q / at.sigma) ** 2 / 2
         elif at.kind == REAL:
             value[at.row] = point[i]
@@ -260,6 +276,8 @@ def log_density(point: np.ndarray, target: Target) -> tuple[float, np.ndarray]:
             slope = by_value[at.row] * at.sigma - point[i]
         elif at.kind == POSITIVE:
             slope += (by_value[at.row] - value[at.row] / at.sigma**2) * kept.p
+        elif at.kind == SQUARED:
+            slope += (2 * by_value[at.row] - 1 / at.sigma**2) * math.sqrt(value[at.row]) * kept.p
         elif at.kind == STICK:
             if at.remainder != NO_ROW:
                 by_stick = by_value[at.remainder]
@@ -284,3 +302,15 @@ def log_density(point: np.ndarray, target: Target) -> tuple[float, np.ndarray]:
     if not math.isfinite(total):
         total = -math.inf
     return total, gradient
+
+
+@kernel
+def log_densities(points: np.ndarray, target: Target) -> np.ndarray:
+    """Return the log density at each point (rows), which takes less than half the time without its gradient."""
+    coordinates, intermediates, value, complement, by_value, log_likelihood, scratch = target
+    totals = np.empty(len(points))
+    for i in range(len(points)):
+        total = _constrain(points[i], coordinates, intermediates, value, complement)
+        total += evaluate(log_likelihood, value, complement, by_value[:0], scratch)
+        totals[i] = total if math.isfinite(total) else -math.inf
+    return totals

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,34 +20,40 @@ from chainrisk_bayes.inference.posterior import Posterior, chains_for
 from chainrisk_bayes.inference.prior_conflict import contradicted
 from chainrisk_bayes.inference.priors import (
     Totals,
-    counts_need_sampler,
     draw_parameters,
-    share_groups,
+    needing_nuts,
     typical_values,
 )
 from chainrisk_bayes.inference.refutation import check_fixed_numbers
 from chainrisk_bayes.inference.sampling import Derived, Sample, Sampler
 from chainrisk_bayes.inference.selected import run_ledgers
-from chainrisk_bayes.inference.workload import covariate_ranges
+from chainrisk_bayes.inference.variation import choose_variation
+from chainrisk_bayes.inference.workload import covariate_ranges, with_workload
 from chainrisk_bayes.ledger.evidence import EMPTY, Evidence
-from chainrisk_bayes.model.chances import Parameter, Pooled
+from chainrisk_bayes.model.chances import Parameter, Pooled, latent_in_words
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 
 _PRIOR_DRAWS = 4000
 
 
-def fit(model: Model, evidence: Sequence[Evidence], draws: int, seed: int, progress: bool | None = None) -> Posterior:
-    """Return the posterior, with all that a user has to know about the evidence."""
-    totals, likelihood = sorted_evidence(model, evidence)
+def fit(
+    model: Model, evidence: Sequence[Evidence], draws: int, seed: int, progress: bool | None = None
+) -> tuple[Model, Posterior]:
+    """Return the posterior, with all that a user has to know about the evidence.
+
+    It is that of the model beside it, which states what was left to the ledgers: the workload, and how tasks differ.
+    """
+    model, paired, of_choice, compiled_evidence = choose_variation(with_workload(model, evidence), evidence)
+    totals, likelihood = compiled_evidence or sorted_evidence(model, evidence)
     posterior = fit_likelihood(model, totals, likelihood, draws, seed, progress)
     if not evidence:
-        return posterior
-    notices = list(posterior.notices)
+        return model, posterior
+    notices = [*posterior.notices, *of_choice]
     for ledger in evidence:
         notices += ledger.notices
     notices += unlearnt_notices(model, posterior)
-    return replace(posterior, notices=notices, ranges=covariate_ranges(model, evidence))
+    return model, replace(posterior, notices=notices, ranges=covariate_ranges(model, evidence), paired=paired)
 
 
 def sorted_evidence(model: Model, evidence: Sequence[Evidence]) -> tuple[Totals, Likelihood | None]:
@@ -56,22 +62,6 @@ def sorted_evidence(model: Model, evidence: Sequence[Evidence]) -> tuple[Totals,
     runs = run_ledgers(model, evidence)
     likelihood = Likelihood(model, runs, terms) if runs or terms else None
     return totals, likelihood
-
-
-def needing_nuts(parameters: Mapping[str, Parameter], totals: Totals, entangled: Collection[str] = ()) -> list[str]:
-    """Return the `entangled` parameters and those that counts leave with no closed form, with their kin."""
-    names = set(entangled)
-    for name, (_, trials) in totals.items():
-        if trials and counts_need_sampler(parameters[name].prior):
-            names.add(name)
-    for name in list(names):
-        prior = parameters[name].prior
-        if isinstance(prior, Pooled):
-            names |= {prior.centre, prior.spread}
-    for group in share_groups(parameters).values():
-        if not names.isdisjoint(group):
-            names |= group.keys()
-    return [name for name, parameter in parameters.items() if name in names and parameter.uncertain]
 
 
 def fit_likelihood(
@@ -143,7 +133,7 @@ def fit_counts(
         sampled=sampled,
         sampler={
             "chains": CHAINS,
-            **asdict(sample.effort),
+            **sample.settings,
             "divergences": int(sample.diverged.sum()),
             "grid_error": sample.grid_error,
         },
@@ -208,10 +198,10 @@ def _with_checks_of_runs(posterior: Posterior, likelihood: Likelihood, totals: T
     grid_error = posterior.sampler.get("grid_error") or likelihood.refine(centre)
     refutation = check_fixed_numbers(likelihood, totals, centre[:, 0])
     notices = [*posterior.notices, *refutation.notices, *likelihood.notices]
-    if likelihood.latents:
+    if likelihood.gridded:
         text = (
-            f"The likelihood integrates {listed(likelihood.latents)} on a grid of step {likelihood.grid.step:.3g}; "
-            f"a finer or wider one changes its logarithm by at most {grid_error:.1g}."
+            f"The likelihood integrates {listed(map(latent_in_words, likelihood.gridded))} on a grid of step "
+            f"{likelihood.grid.step:.3g}; a finer or wider one changes its logarithm by at most {grid_error:.1g}."
         )
         code = "approximation_too_rough" if grid_error > 10 * GRID_TOLERANCE else "numerical_error"
         notices.append(notice(code, text))

@@ -65,7 +65,7 @@ def remedies(model: Model, names: Iterable[str]) -> str:
     remedy_of: dict[str, str] = {}
     for form, remedy in _remedies_by_form(model):
         for parameter in parameters_of(form):
-            if parameter.role == "loading":
+            if parameter.steepens:
                 remedy_of.setdefault(parameter.name, "repeat tasks, tied by the column `case`")
             elif parameter.role == "slope":
                 remedy_of.setdefault(parameter.name, f"{remedy}, in runs that differ in the covariate")
@@ -89,6 +89,8 @@ def _remedies_by_form(model: Model) -> Iterator[tuple[Form, str]]:
         for key, form in node.forms.items():
             if parameters_of(form):
                 yield form, templates[key].format(node=node.name)
+        if node.spread:
+            yield node.spread, ""
 
 
 def confounded(likelihood: Likelihood, density: Density, point: np.ndarray, prior: np.ndarray) -> list[list[str]]:

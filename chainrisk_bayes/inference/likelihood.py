@@ -3,14 +3,17 @@
 import copy
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
+from chainrisk_bayes.engine.varied import SMOOTH_SPREAD
 from chainrisk_bayes.errors import LedgerError, LimitError, listed, together
 from chainrisk_bayes.exact.literals import context_event
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
+from chainrisk_bayes.inference.beta_binomial import lone_powers
 from chainrisk_bayes.inference.blanks import empty_rows, settle_blanks
 from chainrisk_bayes.inference.counts import Term
 from chainrisk_bayes.inference.impossible_rows import refuse_impossible
@@ -19,7 +22,7 @@ from chainrisk_bayes.inference.possibility import possible
 from chainrisk_bayes.inference.rows import RowLogic
 from chainrisk_bayes.inference.units import compile_units
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
-from chainrisk_bayes.model.chances import contexts_of
+from chainrisk_bayes.model.chances import TASK, contexts_of, latent_in_words
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
 
 MOST_SCENARIOS = 50_000
 GRID_TOLERANCE = 0.01  # In log-likelihood, between draws: it moves a posterior by about 1% of its spread.
-_FINEST_STEP = 0.004
+_TABLE_TOLERANCE = 0.1  # Likewise. Solving for each varied chance costs ten times as much.
 _NO_CASE = -1
 
 
@@ -46,11 +49,17 @@ class Likelihood:
     `cells`, `counts` and `cases` are the ledgers' patterns one after another, under the joint `columns`. `unit_of`
     gives the unit of evidence that each belongs to. With `checked` false, rows may be impossible and empty cells are
     simply not observed, which suits rows that are questions rather than evidence. `term_units` gives the unit of each
-    of the `terms`, which come from counts ledgers.
+    of the `terms`, which come from counts ledgers. The latents start on `grid`, if one is given.
     """
 
     def __init__(
-        self, model: Model, ledgers: Sequence[Runs], terms: Sequence[Term] = (), *, checked: bool = True
+        self,
+        model: Model,
+        ledgers: Sequence[Runs],
+        terms: Sequence[Term] = (),
+        *,
+        checked: bool = True,
+        grid: Grid | None = None,
     ) -> None:
         self.model = model
         self.ledgers = ledgers
@@ -78,17 +87,26 @@ class Likelihood:
         )
         ends = np.cumsum([len(self.counts), len(self._selecting.counts)])
         self.unit_of, self._selecting_unit_of, self.term_units = np.split(unit_of, ends)
-        self.grid = Grid(step=0.3 if len(self.latents) < 2 else 0.6, reach=6)
+        # The closed form takes the place of a grid, so it is for a task's difficulty alone.
+        self._powers = lone_powers(self.circuit, self.units) if self._logic.latents == [TASK] else None
+        self.solved_from = math.inf  # The spread past which varied chances are solved for.
+        self.start_on(grid)
+
+    def start_on(self, grid: Grid | None) -> None:
+        """Put the latents on a grid, or on one that suits most ledgers, from which `refine` goes on."""
+        self.grid = grid or Grid(step=0.3 if len(self.gridded) < 2 else 0.6, reach=6)
         if not self._affordable(self.grid):
             raise LimitError(
-                f"Summing over {listed([*self.latents, *self._hidden])} takes more than {MOST_SCENARIOS:,} scenarios, "
-                "the limit of a fit. Use fewer latents, or record the hidden shocks and conditions."
+                f"Summing over {listed([*map(latent_in_words, self.gridded), *self._hidden])} takes more than "
+                f"{MOST_SCENARIOS:,} scenarios, the limit of a fit. Use fewer latents, or record the hidden shocks and "
+                "conditions."
             )
         self.log_likelihood = self._on_grid(self.grid)
 
     @property
-    def latents(self) -> list[str]:
-        return self._logic.latents
+    def gridded(self) -> list[str]:
+        """The latents that are summed on a grid."""
+        return self._logic.latents if self._powers is None else []
 
     @property
     def size(self) -> float:
@@ -127,7 +145,7 @@ class Likelihood:
 
     def refine(self, table: np.ndarray, tolerance: float = GRID_TOLERANCE) -> float:
         """Make the latents' grid fine and wide enough for these draws, if it can be. Return the error that is left."""
-        if not self.latents:
+        if not self.gridded:
             return 0.0
         while True:
             current = self.pointwise(table)
@@ -138,6 +156,7 @@ class Likelihood:
             error = reach_error + step_error
             better = wider if reach_error > step_error else finer
             if error <= tolerance or not self._affordable(better):
+                self._solve_if_steep(current, table)
                 return error
             self.log_likelihood = self._on_grid(better)
             self.grid = better
@@ -160,16 +179,29 @@ class Likelihood:
             changes = self.units.counts @ np.nan_to_num(other - current, posinf=1e3, neginf=-1e3)
         return float(np.abs(changes).max())
 
+    def _solve_if_steep(self, current: np.ndarray, table: np.ndarray) -> None:
+        """Solve for varied chances if the table's error differs between draws, and so moves the posterior."""
+        spreads = table[[parameter.role == "variation" for parameter in self.model.parameters.values()]]
+        if not SMOOTH_SPREAD < spreads.max(initial=0) < self.solved_from:
+            return
+        solved = self.log_likelihood._replace(varied=self.log_likelihood.varied._replace(solved_from=SMOOTH_SPREAD))
+        with np.errstate(invalid="ignore"):
+            changes = self.units.counts @ np.nan_to_num(_pointwise(solved, table) - current, posinf=0, neginf=0)
+        if changes.std() > _TABLE_TOLERANCE:
+            self.solved_from = SMOOTH_SPREAD
+            self.log_likelihood = solved
+
     def _affordable(self, grid: Grid) -> bool:
-        if not self.latents:
+        if not self.gridded:
             return True
-        scenarios = grid.size(len(self.latents)) * count_levels(self.model, self._hidden)
-        return scenarios <= MOST_SCENARIOS and grid.step > _FINEST_STEP
+        scenarios = grid.size(len(self.gridded)) * count_levels(self.model, self._hidden)
+        return scenarios <= MOST_SCENARIOS and grid.is_sound
 
     def _on_grid(self, grid: Grid) -> LogLikelihood:
-        scenarios = all_scenarios(self.model, self._hidden, self.latents, grid)
+        scenarios = all_scenarios(self.model, self._hidden, self._logic.latents, grid if self.gridded else Grid(1, 0))
+        scenarios = replace(scenarios, solved_from=self.solved_from)
         shock_states = 2 ** sum(name in self.model.shocks for name in self._hidden)
-        return LogLikelihood.of(self.circuit, self.model.index, scenarios, self.units, shock_states)
+        return LogLikelihood.of(self.circuit, self.model.index, scenarios, self.units, shock_states, self._powers)
 
     def _recoded(self, runs: Runs) -> np.ndarray:
         """Return a ledger's cells under the joint columns and their codes."""
@@ -304,10 +336,9 @@ def _pointwise(function: LogLikelihood, table: np.ndarray) -> np.ndarray:
 
     def evaluate_share(first: int) -> None:
         scratch = function.scratch()
-        gradient = np.zeros(len(table))
         for draw in range(first, draws, CORES):
             point = table[:, draw].copy()
-            evaluate(function, point, 1 - point, gradient, scratch)
+            evaluate(function, point, 1 - point, np.zeros(0), scratch)
             terms[draw] = scratch.pointwise
 
     on_all_cores(evaluate_share, range(min(CORES, draws)))

@@ -6,13 +6,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from chainrisk_bayes.engine.beta import log_moment
 from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE, Circuit, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Scenarios
-from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.jit import inlined, kernel
 from chainrisk_bayes.engine.passes import VECTOR, fill, forward, forward_links, reverse, reverse_links, workspace
+from chainrisk_bayes.engine.varied import Quantiles, forward_varied, reverse_varied
 from chainrisk_bayes.errors import LimitError
 
 MOST_VALUES = 100_000_000  # Rows times scenarios: 1.6 GB for each chain that runs.
+_NEGLIGIBLE = 40.0  # A term whose logarithm is so far below another's is lost in their sum.
 
 
 class Units(NamedTuple):
@@ -58,14 +61,24 @@ class LogLikelihood(NamedTuple):
     weights: np.ndarray  # Of the scenarios.
     shock_states: int  # So many scenarios in a row differ only in their shocks, which a task's trials do not share.
     links: np.ndarray
+    varied: Quantiles
+    powers: np.ndarray  # Those of `lone_powers`, if tasks are averaged over in closed form. Otherwise it is empty.
     ops: np.ndarray
     targets: np.ndarray
     units: Units  # With rows of the circuit as their outputs.
+    trial_rows: np.ndarray  # The distinct outputs of the units that have several members.
+    trial_of: np.ndarray  # The position among those of each member.
     size: int  # Rows times lanes.
 
     @classmethod
     def of(
-        cls, circuit: Circuit, index: Mapping[str, int], scenarios: Scenarios, units: Units, shock_states: int = 1
+        cls,
+        circuit: Circuit,
+        index: Mapping[str, int],
+        scenarios: Scenarios,
+        units: Units,
+        shock_states: int = 1,
+        powers: np.ndarray | None = None,
     ) -> Self:
         width = math.ceil(len(scenarios) / VECTOR) * VECTOR
         if width * circuit.rows > MOST_VALUES:
@@ -75,15 +88,22 @@ class LogLikelihood(NamedTuple):
             )
         settings = np.zeros((len(circuit.settings), width))
         settings[:, : len(scenarios)] = scenarios.table(circuit).T
+        outputs = circuit.outputs[units.outputs].astype(np.int64)
+        sizes = np.diff(units.starts)
+        trial_rows = np.unique(outputs[np.repeat(sizes > 1, sizes)])
         return cls(
             sources=np.array([index[str(key)] for key in circuit.parameters], np.int64),
             settings=settings,
             weights=np.ascontiguousarray(scenarios.weights, np.float64),
             shock_states=shock_states,
             links=circuit.links,
+            varied=Quantiles.of(circuit, scenarios.solved_from),
+            powers=np.zeros((0, 3), np.int64) if powers is None else powers,
             ops=circuit.ops,
             targets=circuit.targets,
-            units=units._replace(outputs=circuit.outputs[units.outputs].astype(np.int64)),
+            units=units._replace(outputs=outputs),
+            trial_rows=trial_rows,
+            trial_of=np.searchsorted(trial_rows, outputs),
             size=circuit.rows * width,
         )
 
@@ -111,7 +131,7 @@ class LogLikelihood(NamedTuple):
 def evaluate(
     function: LogLikelihood, chance: np.ndarray, complement: np.ndarray, gradient: np.ndarray, scratch: Scratch
 ) -> float:
-    """Return the log-likelihood, and fill `gradient` and `scratch.pointwise`."""
+    """Return the log-likelihood, and fill `scratch.pointwise`, and `gradient` unless it is empty."""
     values, adjoints, pointwise = scratch
     sources = function.sources
     settings = function.settings
@@ -128,12 +148,30 @@ def evaluate(
         for lane in range(width):
             values[(first_setting + i) * width + lane] = settings[i, lane]
     forward_links(values, width, function.links, first_link)
+    varied = function.varied
+    is_closed = len(function.powers) > 0
+    if is_closed:  # Each output is then the factor in front of its powers of the varied chance.
+        fill(values, varied.first_row * width, (varied.first_row + 2 * len(varied.links)) * width, 1.0)
+    else:
+        forward_varied(values, width, varied)
     forward(values, width, function.ops, function.targets)
 
     fill(adjoints, 0, len(adjoints), 0.0)
-    total = _sum_units(values, adjoints, width, function.weights, function.shock_states, function.units, pointwise)
+    _run_terms(values, adjoints, width, function, pointwise)
+    if len(function.trial_rows):
+        _task_terms(values, adjoints, width, function, pointwise)
+    if is_closed:
+        _add_moments(values, adjoints, width, function, pointwise)
+    total = 0.0
+    for unit, count in enumerate(function.units.counts):
+        if count:
+            total += count * pointwise[unit]
+    if not len(gradient):
+        return total
 
     reverse(values, adjoints, width, function.ops, function.targets)
+    if not is_closed:
+        reverse_varied(values, adjoints, width, varied)
     reverse_links(values, adjoints, width, function.links, first_link)
     fill(gradient, 0, len(gradient), 0.0)
     for i in range(len(sources)):
@@ -146,76 +184,100 @@ def evaluate(
 
 
 @kernel
-def _sum_units(
-    values: np.ndarray,
-    adjoints: np.ndarray,
-    width: int,
-    weights: np.ndarray,
-    shock_states: int,
-    units: Units,
-    pointwise: np.ndarray,
-) -> float:
-    """Return the log-likelihood, and seed the adjoints of the circuit's outputs with its derivatives."""
-    starts, outputs, powers, counts = units
-    total = 0.0
+def _run_terms(
+    values: np.ndarray, adjoints: np.ndarray, width: int, function: LogLikelihood, pointwise: np.ndarray
+) -> None:
+    """Set the terms of the units with one member, and seed the adjoints of their outputs."""
+    starts, outputs, _, counts = function.units
+    weights = function.weights
     for unit in range(len(counts)):
-        first = starts[unit]
-        last = starts[unit + 1]
-        if last - first == 1:
-            at = outputs[first] * width
-            lanes = values[at : at + width]
-            seeds = adjoints[at : at + width]
-            likelihood = 0.0
-            for lane in range(len(weights)):
-                likelihood += weights[lane] * lanes[lane]
-            pointwise[unit] = math.log(likelihood)
-            slope = counts[unit] / likelihood if likelihood > 0 else 0.0
-            for lane in range(len(weights)):
-                seeds[lane] += slope * weights[lane]
-        else:
-            pointwise[unit] = _task_term(
-                values, adjoints, width, weights, shock_states, outputs[first:last], powers[first:last], counts[unit]
-            )
-        if counts[unit]:
-            total += counts[unit] * pointwise[unit]
-    return total
+        if starts[unit + 1] - starts[unit] > 1:
+            continue
+        at = outputs[starts[unit]] * width
+        lanes = values[at : at + width]
+        seeds = adjoints[at : at + width]
+        likelihood = 0.0
+        for lane in range(len(weights)):
+            likelihood += weights[lane] * lanes[lane]
+        pointwise[unit] = math.log(likelihood)
+        slope = counts[unit] / likelihood if likelihood > 0 else 0.0
+        for lane in range(len(weights)):
+            seeds[lane] += slope * weights[lane]
 
 
 @kernel
-def _task_term(
-    values: np.ndarray,
-    adjoints: np.ndarray,
-    width: int,
-    weights: np.ndarray,
-    shock_states: int,
-    outputs: np.ndarray,
-    powers: np.ndarray,
-    count: float,
-) -> float:
-    """Multiply a task's trials in logarithms, since hundreds of them would underflow, and sum over kinds of task."""
-    kinds = len(weights) // shock_states
-    chances = np.zeros((kinds, len(outputs)))
-    logs = np.empty(kinds)
+def _task_terms(
+    values: np.ndarray, adjoints: np.ndarray, width: int, function: LogLikelihood, pointwise: np.ndarray
+) -> None:
+    """Do the same for tasks. Their trials are multiplied in logarithms, since hundreds of them would underflow."""
+    starts, _, powers, counts = function.units
+    rows = function.trial_rows
+    states = function.shock_states
+    kinds = len(function.weights) // states
+    chances = np.zeros((len(rows), kinds))
+    for trial in range(len(rows)):
+        for kind in range(kinds):
+            for lane in range(kind * states, (kind + 1) * states):
+                chances[trial, kind] += values[rows[trial] * width + lane]
+    log_chances = np.log(chances)
+    log_weights = np.log(function.weights[::states])
+
+    expected = np.zeros((len(rows), kinds))  # How many of each trial were on each kind of task.
+    shares = np.empty(kinds)
+    for unit in range(len(counts)):
+        if starts[unit + 1] - starts[unit] == 1:
+            continue
+        for kind in range(kinds):
+            shares[kind] = log_weights[kind]
+        for member in range(starts[unit], starts[unit + 1]):
+            _add_multiple(shares, powers[member], log_chances[function.trial_of[member]])
+        pointwise[unit] = _normalise(shares)
+        if pointwise[unit] > -math.inf:
+            for member in range(starts[unit], starts[unit + 1]):
+                _add_multiple(expected[function.trial_of[member]], counts[unit] * powers[member], shares)
+
+    for trial in range(len(rows)):
+        for kind in range(kinds):
+            if expected[trial, kind]:
+                for lane in range(kind * states, (kind + 1) * states):
+                    adjoints[rows[trial] * width + lane] += expected[trial, kind] / chances[trial, kind]
+
+
+@inlined
+def _add_multiple(totals: np.ndarray, factor: float, terms: np.ndarray) -> None:
+    for i in range(len(totals)):
+        totals[i] += factor * terms[i]
+
+
+@inlined
+def _normalise(logs: np.ndarray) -> float:
+    """Turn logarithms into the shares of their sum, and return the logarithm of that."""
     largest = -math.inf
-    for kind in range(kinds):
-        logs[kind] = math.log(weights[kind * shock_states])
-        for member in range(len(outputs)):
-            for lane in range(kind * shock_states, (kind + 1) * shock_states):
-                chances[kind, member] += values[outputs[member] * width + lane]
-            logs[kind] += powers[member] * math.log(chances[kind, member])
-        largest = max(largest, logs[kind])
+    for i in range(len(logs)):
+        largest = max(largest, logs[i])
     if largest == -math.inf:
         return largest
-
-    masses = logs  # Overwritten in place, to save an allocation for each task.
     total = 0.0
-    for kind in range(kinds):
-        masses[kind] = math.exp(logs[kind] - largest)
-        total += masses[kind]
-    for kind in range(kinds):
-        if masses[kind] > 0:
-            for member in range(len(outputs)):
-                slope = count * masses[kind] / total * powers[member] / chances[kind, member]
-                for lane in range(kind * shock_states, (kind + 1) * shock_states):
-                    adjoints[outputs[member] * width + lane] += slope
+    for i in range(len(logs)):
+        logs[i] = math.exp(logs[i] - largest) if logs[i] > largest - _NEGLIGIBLE else 0.0
+        total += logs[i]
+    for i in range(len(logs)):
+        logs[i] *= 1 / total
     return largest + math.log(total)
+
+
+@kernel
+def _add_moments(
+    values: np.ndarray, adjoints: np.ndarray, width: int, function: LogLikelihood, pointwise: np.ndarray
+) -> None:
+    """Add to each unit's term the mean over tasks of its powers of a varied chance."""
+    for unit, count in enumerate(function.units.counts):
+        link, events, others = function.powers[unit]
+        if events + others == 0:
+            continue
+        mean = function.varied.links[link, 0] * width
+        spread = function.varied.links[link, 1] * width
+        term, by_mean, by_spread = log_moment(values[mean], values[mean + width], values[spread], events, others)
+        pointwise[unit] += term
+        adjoints[mean] += count * by_mean
+        adjoints[spread] += count * by_spread

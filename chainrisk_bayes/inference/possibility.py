@@ -39,9 +39,10 @@ def possible(logic: RowLogic, cells: np.ndarray) -> np.ndarray:
         positive[row] = prior != Fixed(0)
         positive[row + 1] = prior != Fixed(1)
     # A shift on the logit scale moves no chance onto 0 or 1, or off them.
-    bases = circuit.links[:, 0]
-    positive[circuit.first_link : circuit.first_op : 2] = positive[bases]
-    positive[circuit.first_link + 1 : circuit.first_op : 2] = positive[bases + 1]
+    for bases, first in ((circuit.links[:, 0], circuit.first_link), (circuit.varied[:, 0], circuit.first_varied)):
+        rows = first + 2 * np.arange(len(bases))
+        positive[rows] = positive[bases]
+        positive[rows + 1] = positive[bases + 1]
     return _in_any_scenario(positive, circuit.first_setting, scenarios.table(circuit), circuit.ops, circuit.outputs)
 
 

@@ -13,7 +13,7 @@ class Posterior:
 
     `informed` maps the parameters that the ledgers moved to the kind of evidence, measured or injected, and `trials`
     to how many trials that is, or is worth. Those of them that are `unmeasured` still rest mostly on their priors
-    or on other parameters. `sampled` names those that NUTS drew; all others are exact, independent
+    or on other parameters. `sampled` names those that a sampler drew; all others are exact, independent
     draws. `notices` are those of the ledgers and of the fit. `refuted` names fixed numbers that the ledgers rule
     out, and `unsettled` the parameters and top events on which the sampler did not converge. `libraries` has the
     distribution names of the libraries that sampled.
@@ -21,6 +21,8 @@ class Posterior:
     Draws that come from the fit of another design name its ledgers in `carried_from`, and keep in `durations` what
     those held on each latency: the number, sum and sum of squares of log seconds. `ranges` has the least and
     the greatest value of each covariate in the ledgers.
+
+    `paired` names the errors of which the ledgers show two draws on one task, if `task_variation` was left to the fit.
 
     A result from before ledgers had a count of their own `keeps_figures`: its headlines stay the model's, as saved.
     """
@@ -45,6 +47,7 @@ class Posterior:
     durations: dict[str, list[float]] = field(default_factory=dict)
     keeps_figures: bool = False
     ranges: dict[str, list[float]] = field(default_factory=dict)
+    paired: list[str] = field(default_factory=list)
 
 
 def chains_for(draws: int) -> int:

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import assert_never
 
 import numpy as np
@@ -18,6 +18,7 @@ from chainrisk_bayes.model.chances import (
     Parameter,
     Pooled,
     Prior,
+    SquaredNormal,
 )
 
 type Totals = Mapping[str, tuple[int, int]]  # Events and trials, by parameter.
@@ -65,10 +66,26 @@ def counts_need_sampler(prior: Prior) -> bool:
             return True
         case Beta() | Dirichlet():
             return False
-        case Fixed() | HalfNormal() | Normal():  # No counts move these.
+        case Fixed() | HalfNormal() | SquaredNormal() | Normal():  # No counts move these.
             return False
         case _:
             assert_never(prior)
+
+
+def needing_nuts(parameters: Mapping[str, Parameter], totals: Totals, entangled: Collection[str] = ()) -> list[str]:
+    """Return the `entangled` parameters and those that counts leave with no closed form, with their kin."""
+    names = set(entangled)
+    for name, (_, trials) in totals.items():
+        if trials and counts_need_sampler(parameters[name].prior):
+            names.add(name)
+    for name in list(names):
+        prior = parameters[name].prior
+        if isinstance(prior, Pooled):
+            names |= {prior.centre, prior.spread}
+    for group in share_groups(parameters).values():
+        if not names.isdisjoint(group):
+            names |= group.keys()
+    return [name for name, parameter in parameters.items() if name in names and parameter.uncertain]
 
 
 def typical_values(table: np.ndarray) -> np.ndarray:
@@ -119,6 +136,8 @@ def _draw(parameter: Parameter, draws: int, seed: int | None, totals: Totals) ->
             return generator(seed, parameter.name).beta(a + events, b + (trials - events), draws)
         case HalfNormal(scale):
             return scale * np.abs(generator(seed, parameter.name).standard_normal(draws))
+        case SquaredNormal(mean):
+            return mean * generator(seed, parameter.name).standard_normal(draws) ** 2
         case Normal(mean, sd):
             return generator(seed, parameter.name).normal(mean, sd, draws)
         case LogNormal() as prior:
@@ -161,7 +180,7 @@ def prior_means(parameters: Mapping[str, Parameter]) -> np.ndarray:
     def mean(parameter: Parameter) -> float:
         prior = parameter.prior
         match prior:
-            case Fixed() | Beta() | HalfNormal() | LogNormal() | Normal():
+            case Fixed() | Beta() | HalfNormal() | SquaredNormal() | LogNormal() | Normal():
                 return prior.mean
             case Dirichlet():
                 return prior.weight / weight_of[prior.group]

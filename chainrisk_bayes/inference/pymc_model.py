@@ -19,14 +19,25 @@ from scipy import special
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import ChainRiskWarning
 from chainrisk_bayes.exact.circuits import compiled
-from chainrisk_bayes.inference.fitting import needing_nuts, sorted_evidence
+from chainrisk_bayes.inference.fitting import sorted_evidence
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Scratch, Units, evaluate
-from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, draw_parameters, share_groups
+from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, draw_parameters, needing_nuts, share_groups
 from chainrisk_bayes.inference.sampling import Sampler
+from chainrisk_bayes.inference.variation import choose_variation
 from chainrisk_bayes.inference.workload import with_workload
 from chainrisk_bayes.ledger.evidence import Evidence
-from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Normal, Parameter, Pooled
+from chainrisk_bayes.model.chances import (
+    Beta,
+    Dirichlet,
+    Fixed,
+    HalfNormal,
+    LogNormal,
+    Normal,
+    Parameter,
+    Pooled,
+    SquaredNormal,
+)
 from chainrisk_bayes.model.description import OUTCOMES, Model
 from chainrisk_bayes.model.names import array_name
 
@@ -79,8 +90,8 @@ def _compiled(op: LogChance, **_: object) -> Callable[[np.ndarray], tuple[np.nda
 
 
 def to_pymc(model: Model, evidence: Sequence[Evidence]) -> pm.Model:
-    model = with_workload(model, evidence)
-    totals, likelihood = sorted_evidence(model, evidence)
+    model, _, _, compiled_evidence = choose_variation(with_workload(model, evidence), evidence)
+    totals, likelihood = compiled_evidence or sorted_evidence(model, evidence)
     starts = _starts(model, totals, likelihood) if likelihood else {}
     exact = compiled(model)
     scenarios = exact.summation(draw_parameters(model.parameters, 1000, 0, totals)).scenarios
@@ -160,6 +171,9 @@ def _variable(
             return pm.Beta(label, a, b, initval=start)
         case HalfNormal(scale):
             return pm.HalfNormal(label, scale, initval=start)
+        case SquaredNormal(mean):
+            root = pm.HalfNormal(f"[root of {label}]", math.sqrt(mean), initval=math.sqrt(start) if start else None)
+            return pm.Deterministic(label, root**2)
         case Normal(mean, sd):
             return pm.Normal(label, mean, sd, initval=start)
         case LogNormal(mu, sigma):

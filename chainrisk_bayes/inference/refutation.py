@@ -131,6 +131,8 @@ def _peak(likelihood: Likelihood, totals: Totals, freed: Collection[str], held: 
         # On the logit scale there is no slope at 0 or 1.
         if model.parameters[name].role in ("chance", "share") and start[row] in (0, 1):
             start[row] = np.clip(start[row], 0.02, 0.98)
+        elif model.parameters[name].role == "variation":  # Nor is there one at a spread of 0.
+            start[row] = max(start[row], 0.5)
     with small_matrices():
         mode = maximise(density.function(), density.points(start[:, None])[0])
     return _Peak(mode.log_density, density.values(mode.point[None])[:, 0])

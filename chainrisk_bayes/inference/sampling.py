@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +15,11 @@ from chainrisk_bayes.inference.identification import confounded
 from chainrisk_bayes.inference.likelihood import GRID_TOLERANCE, Likelihood
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood
 from chainrisk_bayes.inference.mixtures import Mixture, Run, in_proportion
+from chainrisk_bayes.inference.modes import maximise
 from chainrisk_bayes.inference.nuts import CHAINS, Effort, run_nuts
 from chainrisk_bayes.inference.peaks import Peak, find_peaks
 from chainrisk_bayes.inference.priors import Totals, draw_parameters, typical_values
+from chainrisk_bayes.inference.ridge import sample_along
 from chainrisk_bayes.model.chances import Parameter, Pooled
 
 _QUICK = Effort(target_accept=0.85, tune=300, thinning=1)
@@ -28,6 +32,13 @@ _GRID_DRAWS = 24  # The latents' grid is checked at about so many.
 type Derived = Callable[[np.ndarray], Mapping[str, np.ndarray]]
 
 
+class _Draws(NamedTuple):
+    """Points, with the settings of the sampler that made them."""
+
+    mixture: Mixture
+    settings: Mapping[str, float]
+
+
 @dataclass(frozen=True)
 class Sample:
     """`table` holds `CHAINS` whole chains, which may be more draws than were asked for.
@@ -38,16 +49,16 @@ class Sample:
     table: np.ndarray
     diverged: np.ndarray
     mixing: Mixing
-    effort: Effort
+    settings: Mapping[str, float]
     confounded: list[list[str]]
     grid_error: float
     in_proportion: bool
 
-    def is_final(self) -> bool:
+    def is_final(self, *, was_quick: bool) -> bool:
         """Whether the draws can be trusted, or more effort would not help."""
         least_effective = max(LEAST_EFFECTIVE, len(self.diverged) / 10)
         mixed = not self.mixing.poor(least_effective)
-        if self.effort == _QUICK:
+        if was_quick:
             return mixed and not self.diverged.any()
         if max(self.mixing.r_hat.values(), default=1) > _APART:
             return True
@@ -55,7 +66,7 @@ class Sample:
 
 
 class Sampler:
-    """NUTS for the parameters in `names`. `likelihood` is None if `totals` are all the evidence on them."""
+    """Draws the parameters in `names`. `likelihood` is None if `totals` are all the evidence on them."""
 
     def __init__(
         self, parameters: Mapping[str, Parameter], names: Collection[str], totals: Totals, likelihood: Likelihood | None
@@ -93,7 +104,7 @@ class Sampler:
                 raise self.likelihood.explain_zero(table[:, 0])
             # Draws will have steeper loadings than a mode has, and so need a finer grid.
             steeper = table.copy()
-            steeper[[p.role == "loading" and p.uncertain for p in self.parameters.values()]] *= 1.25
+            steeper[[p.steepens and p.uncertain for p in self.parameters.values()]] *= 1.25
             self.likelihood.refine(np.column_stack([table, steeper]), GRID_TOLERANCE / 2)
         return table
 
@@ -101,20 +112,36 @@ class Sampler:
         peaks = self.peaks()
         groups = self._confounded(peaks)
         each = max(_FEWEST_EACH, math.ceil(draws / CHAINS))
+        if peaks.shape[1] == 1:
+            # An independence sampler mixes alike on all that is derived from its draws, so that needs no check.
+            sample = self._run(partial(self._along_spread, peaks, each, seed), (), seed, lambda _: {}, groups)
+            if sample and sample.is_final(was_quick=True):
+                return sample
         # A confounded posterior is a curved ridge, on which the quick effort fails without always showing it.
         efforts = [_CAREFUL, _UTMOST] if groups else [_QUICK, _CAREFUL, _UTMOST]
         centred: set[str] = set()
         for effort in efforts:
-            table, mixture, grid_error = self._run(peaks, centred, each, effort, seed, progress)
-            rows = dict(zip(self.parameters, table, strict=True))
-            sampled = {name: rows[name] for name in self.names}
-            mixing = Mixing.of(sampled | dict(derived(table)), CHAINS)
-            is_whole = mixture.weighed and self._has_all_peaks
-            sample = Sample(table, mixture.diverged, mixing, effort, groups, grid_error, is_whole)
-            if sample.is_final() or not self._has_all_peaks:
+            sample = self._run(partial(_by_nuts, peaks, each, effort, seed, progress), centred, seed, derived, groups)
+            assert sample is not None
+            if sample.is_final(was_quick=effort == _QUICK) or not self._has_all_peaks:
                 break
+            rows = dict(zip(self.parameters, sample.table, strict=True))
             centred = {name for name in self.names if _is_well_measured_level(self.parameters[name], rows)}
+        assert sample is not None
         return sample
+
+    def _along_spread(self, peaks: np.ndarray, each: int, seed: int, density: Density) -> _Draws | None:
+        """Where the spread of tasks is fitted, a much quicker sampler than NUTS often will do."""
+        roles = [parameter.role for parameter in self.parameters.values()]
+        axes = [axis for axis, at in enumerate(density.coordinates) if roles[at.row] == "variation"]
+        if len(axes) != 1:
+            return None
+        function = density.function()
+        run = sample_along(density, Peak(function, *maximise(function, density.points(peaks)[0])), axes[0], each, seed)
+        if run is None:
+            return None
+        mixture = Mixture(run.points, np.zeros(len(run.points), bool), weighed=True)
+        return _Draws(mixture, {"acceptance": run.acceptance, "thinning": run.thinning})
 
     def _confounded(self, peaks: np.ndarray) -> list[list[str]]:
         if not self.likelihood:
@@ -125,33 +152,44 @@ class Sampler:
         return confounded(self.likelihood, density, density.points(peaks)[0], prior)
 
     def _run(
-        self, peaks: np.ndarray, centred: Collection[str], each: int, effort: Effort, seed: int, progress: bool | None
-    ) -> tuple[np.ndarray, Mixture, float]:
-        """Return draws of all parameters, the points behind them and the grid's error. Draw again on a refined grid."""
+        self,
+        method: Callable[[Density], _Draws | None],
+        centred: Collection[str],
+        seed: int,
+        derived: Derived,
+        groups: list[list[str]],
+    ) -> Sample | None:
+        """Return draws of all parameters, unless the method gives up. If they need a finer grid, draw again on that."""
         while True:
             density = self._density(centred)
-            mixture = _on_peaks(density, peaks, each, effort, seed, progress)
-            points = mixture.points
+            drawn = method(density)
+            if drawn is None:
+                return None
+            points = drawn.mixture.points
             rows = dict(zip(self.parameters, density.values(points), strict=True))
             given = {name: rows[name] for name in self.names}
             table = draw_parameters(self.parameters, len(points), seed, self.totals, given)
-            if not self.likelihood:
-                return table, mixture, 0.0
-            grid_error = self.likelihood.refine(table[:, :: len(points) // _GRID_DRAWS], 3 * GRID_TOLERANCE)
-            if self.likelihood.log_likelihood is density.log_likelihood:
-                return table, mixture, grid_error
+            few_draws = table[:, :: len(points) // _GRID_DRAWS]
+            grid_error = self.likelihood.refine(few_draws, 3 * GRID_TOLERANCE) if self.likelihood else 0.0
+            if not self.likelihood or self.likelihood.log_likelihood is density.log_likelihood:
+                break
+        mixing = Mixing.of(given | dict(derived(table)), CHAINS)
+        is_whole = drawn.mixture.weighed and self._has_all_peaks
+        return Sample(table, drawn.mixture.diverged, mixing, drawn.settings, groups, grid_error, is_whole)
 
 
-def _on_peaks(
-    density: Density, table: np.ndarray, each: int, effort: Effort, seed: int, progress: bool | None
-) -> Mixture:
+def _by_nuts(
+    table: np.ndarray, each: int, effort: Effort, seed: int, progress: bool | None, density: Density
+) -> _Draws:
+    """Run chains from each peak in a table."""
     function = density.function()
     peaks = [Peak(function, function(point)[0], point) for point in density.points(table)]
 
     def run_from(peak: Peak) -> Run:
         return run_nuts(density, peak, each, effort, seed + peaks.index(peak), progress, scattered=len(peaks) == 1)
 
-    return in_proportion(peaks, run_from, np.random.default_rng([seed, effort.tune, len(peaks)]))
+    mixture = in_proportion(peaks, run_from, np.random.default_rng([seed, effort.tune, len(peaks)]))
+    return _Draws(mixture, asdict(effort))
 
 
 def _is_well_measured_level(parameter: Parameter, rows: Mapping[str, np.ndarray]) -> bool:

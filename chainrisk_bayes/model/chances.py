@@ -7,6 +7,7 @@ from typing import ClassVar, Never, assert_never, cast
 
 SOURCES = ("measured", "injected", "benchmark", "assumed")
 SHOCK_LEVELS = ("inactive", "active")
+TASK = "[task]"  # The latent by which tasks differ. No user's name has brackets.
 Z95 = 1.6448536269514722  # The standard normal's 95% point.
 
 
@@ -75,6 +76,16 @@ class HalfNormal:
 
 
 @dataclass(frozen=True)
+class SquaredNormal:
+    """The square of a normal around 0, which is Gamma(1/2, scale 2 * mean)."""
+
+    mean: float
+
+    def in_words(self) -> str:
+        return f"Gamma(0.5, scale {2 * self.mean:.3g})"
+
+
+@dataclass(frozen=True)
 class Normal:
     mean: float
     sd: float
@@ -106,12 +117,15 @@ class Pooled:
 
 
 # Shares and pooled levels rest on other parameters, so they have no `mean` of their own.
-type Prior = Fixed | Beta | LogNormal | HalfNormal | Normal | Dirichlet | Pooled
+type Prior = Fixed | Beta | LogNormal | HalfNormal | SquaredNormal | Normal | Dirichlet | Pooled
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """One named number of a model. Its `role` is chance, share, loading, slope or spread."""
+    """One named number of a model.
+
+    Its `role` is chance, share, loading, slope, spread (between pooled levels) or variation (between tasks).
+    """
 
     name: str
     prior: Prior
@@ -122,6 +136,11 @@ class Parameter:
     @property
     def uncertain(self) -> bool:
         return not isinstance(self.prior, Fixed)
+
+    @property
+    def steepens(self) -> bool:
+        """Whether a larger value makes a chance change faster with a latent, and so needs a finer grid."""
+        return self.role in ("loading", "variation")
 
     @property
     def shifts(self) -> bool:
@@ -193,6 +212,15 @@ class Sloped:
 
 
 @dataclass(frozen=True)
+class Varied:
+    """The Φ(latent) quantile of a Beta whose mean is `base`. It stands outermost, and never around loadings."""
+
+    base: "Chance"
+    spread: Parameter
+    latent: str = TASK
+
+
+@dataclass(frozen=True)
 class Split:
     """Shares that add up to 1. An option that is left out has share 0."""
 
@@ -214,7 +242,7 @@ class Duration:
     note: str = ""
 
 
-type Chance = Default | Parameter | By[Chance] | ByAttempt[Chance] | Logit | Sloped
+type Chance = Default | Parameter | By[Chance] | ByAttempt[Chance] | Logit | Sloped | Varied
 type Shares = Split | By[Shares] | ByAttempt[Shares]
 type Latency = Duration | By[Latency] | ByAttempt[Latency]
 type Form = Chance | Shares | Latency
@@ -235,9 +263,11 @@ class Fold[T]:
 
     part: ClassVar[str]  # The back end's name in that error.
 
-    def fold(self, form: Form, loadings: Loadings = (), slopes: Slopes = ()) -> T:
-        """Return what the methods make of a form. `loadings` and `slopes` are those of the forms around it."""
+    def fold(self, form: Form, loadings: Loadings = (), slopes: Slopes = (), around: Varied | None = None) -> T:
+        """Return what the methods make of a form. `loadings`, `slopes` and `around` are of the forms around it."""
         match form:
+            case Parameter() if around:
+                return self.varied(form, slopes, around)
             case Default() | Parameter() if slopes:
                 return self.sloped(form, loadings, slopes)
             case Default() | Parameter() if loadings:
@@ -253,12 +283,14 @@ class Fold[T]:
             case Logit():
                 return self.fold(form.base, loadings + form.loadings, slopes)
             case Sloped():
-                return self.fold(form.base, loadings, slopes + form.slopes)
+                return self.fold(form.base, loadings, slopes + form.slopes, around)
+            case Varied():
+                return self.fold(form.base, around=form)
             case By():
-                values = {level: self.fold(value, loadings, slopes) for level, value in form.values}
+                values = {level: self.fold(value, loadings, slopes, around) for level, value in form.values}
                 return self.by(form.context, values)
             case ByAttempt():
-                return self.by_attempt([self.fold(value, loadings, slopes) for value in form.values])
+                return self.by_attempt([self.fold(value, loadings, slopes, around) for value in form.values])
             case _:
                 self._unknown(form)
 
@@ -281,6 +313,10 @@ class Fold[T]:
     def sloped(self, base: Default | Parameter, loadings: Loadings, slopes: Slopes) -> T:
         """A leaf with slopes, and with any loadings, of all the forms around it."""
         raise UnhandledForm(self.part, Sloped)
+
+    def varied(self, base: Parameter, slopes: Slopes, around: Varied) -> T:
+        """A leaf that any slopes shift first, and that then differs between tasks by the spread of `around`."""
+        raise UnhandledForm(self.part, Varied)
 
     def by(self, context: str, values: Mapping[str, T]) -> T:
         """`values` is by level, in the order of the levels."""
@@ -307,6 +343,8 @@ def _narrowed(form: Form, levels: Mapping[str, str], attempt: int | None) -> obj
             return Logit(narrowed(form.base, levels, attempt), form.loadings)
         case Sloped():
             return Sloped(narrowed(form.base, levels, attempt), form.slopes)
+        case Varied():
+            return replace(form, base=narrowed(form.base, levels, attempt))
         case By() if form.context in levels:
             return narrowed(form.at(levels[form.context]), levels, attempt)
         case By():
@@ -324,8 +362,8 @@ def held_at(chance: Chance, xs: Mapping[str, float]) -> Chance:
     match chance:
         case Default() | Parameter():
             return chance
-        case Logit():
-            return Logit(held_at(chance.base, xs), chance.loadings)
+        case Logit() | Varied():
+            return replace(chance, base=held_at(chance.base, xs))
         case Sloped():
             slopes = tuple(replace(slope, at=xs.get(slope.covariate, slope.at)) for slope in chance.slopes)
             return Sloped(held_at(chance.base, xs), slopes)
@@ -353,6 +391,9 @@ def parts(form: Form | None) -> Iterator[Form]:
         case Sloped():
             yield from parts(form.base)
             yield from (slope.parameter for slope in form.slopes)
+        case Varied():
+            yield from parts(form.base)
+            yield form.spread
         case By():
             for _, value in form.values:
                 yield from parts(value)
@@ -369,8 +410,14 @@ def contexts_of(form: Form | None) -> list[str]:
 
 
 def latents_of(form: Form | None) -> list[str]:
+    if isinstance(form, Varied):
+        return [form.latent]
     logits = [part for part in parts(form) if isinstance(part, Logit)]
     return list(dict.fromkeys(latent for logit in logits for latent, _ in logit.loadings))
+
+
+def latent_in_words(name: str) -> str:
+    return "the task's difficulty" if name == TASK else name
 
 
 def base_of(chance: Chance) -> Chance:

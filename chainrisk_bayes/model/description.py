@@ -12,10 +12,13 @@ from chainrisk_bayes.model.chances import (
     SHOCK_LEVELS,
     Chance,
     Duration,
+    Fixed,
     Latency,
     Parameter,
     Shares,
+    Varied,
     covariates_of,
+    latents_of,
     parts,
 )
 from chainrisk_bayes.model.covariates import MIX, Covariate, Mix
@@ -62,6 +65,23 @@ class Node:
     step_type: str | None
     at: tuple[tuple[str, float], ...]  # The covariates that it fixes, with their values. Its slopes have their x.
     note: str
+    spread: Parameter | None = None  # By which its `error` differs between tasks. `error` stays the mean over them.
+
+    @cached_property
+    def error_on_task(self) -> Chance:
+        """The chance that each of its defects is drawn with."""
+        return Varied(self.error, self.spread) if self.spread else self.error
+
+    @property
+    def can_vary(self) -> bool:
+        """Whether `task_variation` can affect it: it has an `error` of its own, with no loadings."""
+        return any(isinstance(part, Parameter) for part in parts(self.error)) and not latents_of(self.error)
+
+    @property
+    def may_or_may_not_err(self) -> bool:
+        """Whether its `error` is anywhere other than 0 or 1."""
+        chances = [part for part in parts(self.error) if isinstance(part, Parameter) and part.role == "chance"]
+        return any(chance.prior not in (Fixed(0), Fixed(1)) for chance in chances)
 
     @property
     def traits(self) -> Kind:
@@ -241,7 +261,7 @@ class Model:
     fallbacks: Mapping[str, str]
     schedule: Schedule
     contexts: Mapping[str, Condition | Shock]
-    latents: tuple[str, ...]
+    latents: tuple[str, ...]  # With `TASK` last, if tasks differ.
     parameters: Mapping[str, Parameter]
     aliases: Mapping[str, str]
     top_events: Mapping[str, TopEvent]
@@ -253,6 +273,7 @@ class Model:
     losses: Mapping[str, float] = field(default_factory=dict)
     judge: Judge | None = None
     waivers: tuple[Waiver, ...] = ()
+    variation_is_auto: bool = True  # Whether it leaves `task_variation` to a fit.
     covariates: Mapping[str, Covariate] = field(default_factory=dict)
     stated_mix: Mix = field(default_factory=Mix)  # Of those `free_covariates` whose workload is known.
     notices: tuple[Notice, ...] = ()
@@ -271,6 +292,11 @@ class Model:
     @cached_property
     def shocks(self) -> Mapping[str, Shock]:
         return {name: context for name, context in self.contexts.items() if isinstance(context, Shock)}
+
+    @cached_property
+    def varied(self) -> tuple[str, ...]:
+        """The nodes whose errors differ between tasks."""
+        return tuple(name for name, node in self.nodes.items() if node.spread)
 
     @cached_property
     def free_covariates(self) -> tuple[str, ...]:
@@ -367,6 +393,7 @@ class Model:
             yield from node.forms.values()
         if self.judge:
             yield from (self.judge.false_positive, self.judge.false_negative)
+        yield from (self.nodes[name].error_on_task for name in self.varied)
 
     def levels(self, context: str) -> tuple[str, ...]:
         if context == MIX:

@@ -87,6 +87,12 @@ class Draft:
                 affects = [entry for entry in affects if entry != component] + peers
             keys["affects"] = affects
 
+    def vary_like(self, node: str, like: str) -> None:
+        """Let tasks differ for a new node if they do for another."""
+        stated = self.document.get("task_variation")
+        if self.model.nodes[like].spread and "affects" in stated:
+            stated["affects"] = [*names_in(stated["affects"]), node]
+
     def twin_keys(self, node: str, overrides: Mapping[str, object]) -> Document:
         """Return the keys of a node that shares another's parameters: one uncertain rate, and draws of its own.
 

@@ -11,6 +11,7 @@ from chainrisk_bayes.model.forms import levels_written, shares_mark
 from chainrisk_bayes.model.grammar import SHOCK_CHANCES
 from chainrisk_bayes.model.kinds import KEYS
 from chainrisk_bayes.model.values import SHARES
+from chainrisk_bayes.model.variation import KEY, SPREAD
 
 
 class _Slot(NamedTuple):
@@ -27,6 +28,8 @@ def set_parameter(model: Model, name: str, value: object) -> Document:
     document = plain(model.document)
     # Reversed, so that a named parameter wins over a node's key of the same name.
     slots = {slot.name: slot for slot in reversed(list(_slots(model, document)))}
+    if name == SPREAD and not model.varied:
+        raise ModelError(f"This model has no {SPREAD}. Give it one with the key `task_variation: {{spread: ...}}`.")
     if name in model.shocks:
         name = f"{name}.probability"
     if name in model.parameters and isinstance(model.parameters[name].prior, Dirichlet | Pooled):
@@ -87,6 +90,8 @@ def _owners(model: Model, document: Document) -> Iterator[tuple[str, Document, I
         yield name, components[name], keys
     if model.judge:
         yield "judge", document["judge"], document["judge"]
+    if model.varied:
+        yield KEY, document[KEY], ["spread"]
 
 
 def _slots_within(slot: _Slot, are_shares: bool) -> Iterator[_Slot]:

@@ -1,6 +1,7 @@
 """Small changes to a design. Each returns the document of a new model, for `read_model` to validate."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from chainrisk_bayes.errors import ModelError, listed
 from chainrisk_bayes.model.chances import Default, contexts_of
@@ -10,6 +11,7 @@ from chainrisk_bayes.model.drafts import Draft
 from chainrisk_bayes.model.kinds import KINDS
 from chainrisk_bayes.model.names import known, names_in
 from chainrisk_bayes.model.nodes import majority
+from chainrisk_bayes.model.reading import read_model
 
 type Keys = Mapping[str, object]
 
@@ -66,6 +68,7 @@ def add_candidate(model: Model, like: str, name: str | None, keys: Keys) -> Docu
         draft.add_edge(source, name)
     draft.add_edge(name, join.name)
     draft.set_shocks(name, _shocks_on(model, like))
+    draft.vary_like(name, like)
     return draft.finished()
 
 
@@ -149,6 +152,13 @@ def set_attempts(model: Model, check: str, attempts: int, back_to: str | None) -
     draft.edges = [edge for edge in draft.edges if not (edge["from"] == check and "attempts" in edge)]
     draft.add_edge(check, start, attempts=attempts)
     return draft.finished()
+
+
+def with_variation(model: Model, nodes: Sequence[str]) -> Model:
+    """Return the model which states that tasks differ for these nodes' errors, or for none."""
+    stated = {"affects": list(nodes)} if nodes else "none"
+    edited = read_model({**model.document, "task_variation": stated})
+    return replace(edited, notices=model.notices, sources=model.sources, edited_from=model.edited_from)
 
 
 def _node(model: Model, name: str) -> Node:

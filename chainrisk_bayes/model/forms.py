@@ -39,6 +39,7 @@ from chainrisk_bayes.model.grammar import (
     PRIOR_FORMS,
     SHARES_FORMS,
     SLOPE_FORMS,
+    VARIATION_FORMS,
     Forms,
     all_keys,
     mark_of,
@@ -140,7 +141,7 @@ class FormReader:
 
     def chance(self, value: object, site: Site) -> Chance:
         if not isinstance(value, dict):
-            return self._define(site, read_bare_prior(self.check, value, site.place))
+            return self.define(site, read_bare_prior(self.check, value, site.place))
         mark = self._mark(value, site, CHANCE_FORMS)
         if mark is None:
             return NEVER
@@ -148,7 +149,7 @@ class FormReader:
         if mark == "events" and not site.source:
             site = replace(site, source="measured")
         if mark in PRIOR_FORMS:
-            return self._define(site, read_prior(self.check, mark, keys, site.place))
+            return self.define(site, read_prior(self.check, mark, keys, site.place))
         if self._depth >= limits.NESTING:
             self.check.fail(site.place, f"chances nest more than {limits.NESTING} deep here.")
             return NEVER
@@ -162,6 +163,9 @@ class FormReader:
 
     def slope(self, value: object, site: Site) -> Parameter:
         return self._number(value, site, SLOPE_FORMS, "slope")
+
+    def variation(self, value: object, site: Site) -> Parameter:
+        return self._number(value, site, VARIATION_FORMS, "variation")
 
     def at(self, value: object, site: Site) -> tuple[tuple[str, float], ...]:
         """Return the covariates that a node fixes, with their values."""
@@ -191,7 +195,7 @@ class FormReader:
         if mark == "use":
             used = self._use(keys["use"], site, "slope" if role == "slope" else "loading")
             return used if isinstance(used, Parameter) else stand_in
-        return self._define(site, read_loading_prior(self.check, mark, keys[mark], site.place), role)
+        return self.define(site, read_loading_prior(self.check, mark, keys[mark], site.place), role)
 
     def shares(self, value: object, site: Site) -> Shares:
         written = self.check.mapping(value, site.place)
@@ -254,7 +258,7 @@ class FormReader:
                 "node that inherits or uses it."
             )
 
-    def _define(self, site: Site, prior: Prior, role: str = "chance") -> Parameter:
+    def define(self, site: Site, prior: Prior, role: str = "chance") -> Parameter:
         self._count(1)
         parameter = Parameter(site.name, prior, site.source or "assumed", site.note, role)
         if site.name in self.parameters:
@@ -364,7 +368,7 @@ class FormReader:
         if isinstance(spread.prior, Fixed) and spread.prior.value <= 0:
             self.check.fail((*site.place, "spread"), f"{spread.prior.value:g} has to be above 0.")
         prior = Pooled(centre.name, spread.name)
-        values = {level: self._define(site.inner((), f"[{level}]"), prior) for level in self.levels[context]}
+        values = {level: self.define(site.inner((), f"[{level}]"), prior) for level in self.levels[context]}
         return By(context, tuple(values.items()))
 
     def _logit(self, keys: Keys, site: Site) -> Chance:
@@ -394,7 +398,7 @@ class FormReader:
     def _split(self, priors: Mapping[str, Prior], site: Site) -> Split:
         shares = {}
         for option, prior in priors.items():
-            shares[option] = self._define(site.inner((option,), f"[{option}]"), prior, "share")
+            shares[option] = self.define(site.inner((option,), f"[{option}]"), prior, "share")
         return Split(tuple(shares.items()))
 
     def _dirichlet(self, weights: Keys, site: Site) -> dict[str, Prior]:

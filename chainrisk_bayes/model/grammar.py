@@ -34,7 +34,8 @@ from chainrisk_bayes.model.values import (
     Whole,
 )
 
-FORMAT = 1
+FORMAT = 2
+NEW_IN_FORMAT_2 = ("covariates", "joint_values", "task_variation")
 
 # Forms. Each is marked by its first key, and a mapping has the first form whose mark it holds.
 
@@ -78,6 +79,10 @@ LOADING_FORMS = _marked(
     _form({"value": NUMBER}),
     _form({"half_normal": POSITIVE}),
     _form({"use": NAME}),
+)
+VARIATION_FORMS = _marked(
+    _form({"value": NON_NEGATIVE}),
+    _form({"half_normal": POSITIVE}),
 )
 SLOPE_FORMS = _marked(
     _form({"value": NUMBER}),
@@ -130,17 +135,22 @@ BUDGET_LIMITS = Record(dict.fromkeys(BUDGETS, COUNT))
 WORKLOAD = Record({"runs_per_day": POSITIVE, "horizon_days": POSITIVE}, required=("runs_per_day",))
 LOSSES = Record(dict.fromkeys(OUTCOMES, NUMBER))
 JUDGE = Record({"false_positive": CHANCE, "false_negative": CHANCE}, required=("false_positive", "false_negative"))
+VARIATION_WORDS = ("auto", "none")
+VARIATION = Record(
+    {"spread": AnyOf(NON_NEGATIVE, *VARIATION_FORMS.values()), "affects": AnyOf(ListOf(NAME), NAME), "note": TEXT}
+)
 WAIVER = Record({"finding": TEXT, "at": NAME, "reason": TEXT}, required=("finding", "reason"))
 
 # In the order in which a file is written.
 MODEL = Record(
     {
-        "format": Constant(FORMAT),
+        "format": Whole(1, FORMAT),
         "name": TEXT,
         "note": TEXT,
         "parameters": MappingOf(AnyOf(CHANCE, LOADING, SLOPE)),
         "conditions": MappingOf(SHARES),
         "latents": ListOf(NAME),
+        "task_variation": AnyOf(Choice(VARIATION_WORDS), VARIATION),
         "covariates": MappingOf(COVARIATE),
         "joint_values": ListOf(MappingOf(AnyOf(NUMBER, PROBABILITY)), least=1),
         "shocks": MappingOf(SHOCK),
@@ -168,6 +178,11 @@ DEFINITIONS: Mapping[Reference, HasSchema] = {
     WHEN: AnyOf(TEXT, ListOf(WHEN, least=1), *(Record({word: WHEN}, required=(word,)) for word in OPERATORS)),
     NODE: Record({name: key.type for name, key in KEYS.items()}),
 }
+
+
+def format_of(document: Mapping[str, object]) -> int:
+    """Return the oldest format that holds a model, so that every release that can read its file does."""
+    return FORMAT if any(key in document for key in NEW_IN_FORMAT_2) else 1
 
 
 def mark_of(written: Mapping[str, object], forms: Forms) -> str | None:

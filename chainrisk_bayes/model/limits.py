@@ -12,4 +12,5 @@ ATTEMPTS = 1_000
 RETRIES = 100
 LOOP_DEPTH = 12
 EXECUTIONS = 50_000  # Of nodes and their calls, with every loop unrolled.
+SPREAD = 20  # Of `task_variation`, as it is stated.
 WORKLOAD_POINTS = 4096  # Combinations of the values of covariates.

@@ -9,19 +9,20 @@ import networkx as nx
 
 from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.model import limits
-from chainrisk_bayes.model.chances import Parameter, Pooled, parameters_of
+from chainrisk_bayes.model.chances import TASK, Parameter, Pooled, parameters_of
 from chainrisk_bayes.model.checker import Checker, Place, plain, shown
 from chainrisk_bayes.model.contexts import Section, context_levels, read_contexts
 from chainrisk_bayes.model.description import Judge, Model, Node, Schedule, TopEvent, Waiver, Workload, enclosing_loops
 from chainrisk_bayes.model.edges import Edge, read_edges
 from chainrisk_bayes.model.forms import FormReader, Site
-from chainrisk_bayes.model.grammar import BUDGET_LIMITS, FORMAT, JUDGE, LOSSES, MODEL, WAIVER, WORKLOAD
+from chainrisk_bayes.model.grammar import BUDGET_LIMITS, FORMAT, JUDGE, LOSSES, MODEL, WAIVER, WORKLOAD, format_of
 from chainrisk_bayes.model.names import check_derived_names, check_namespace
 from chainrisk_bayes.model.nodes import read_components, read_node
 from chainrisk_bayes.model.schedule import find_schedule
 from chainrisk_bayes.model.top_events import default_top_event, read_top_event
 from chainrisk_bayes.model.topology import forward_graph, shape_warnings
 from chainrisk_bayes.model.values import COUNT, NUMBER, POSITIVE
+from chainrisk_bayes.model.variation import read_variation, word_of
 from chainrisk_bayes.model.workloads import read_covariates, with_covariates
 
 _SECTIONS = ("parameters", "conditions", "covariates", "shocks", "components", "nodes", "top_events")
@@ -46,6 +47,9 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
     all_edges_read = len(check.problems) == problems_before
     incoming = Counter(edge.target for edge in edges if not edge.is_loop)
     nodes = {name: read_node(forms, name, keys, components, incoming[name]) for name, keys in sections["nodes"].items()}
+    variation = written.get("task_variation", "auto")
+    nodes = read_variation(forms, variation, nodes, components)
+    of_tasks = [TASK] if any(node.spread for node in nodes.values()) else []
     contexts = read_contexts(forms, sections["conditions"], sections["shocks"], nodes, components)
     judge = _read_judge(forms, written["judge"]) if "judge" in written else None
     forms.read_unused()
@@ -61,12 +65,13 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
         fallbacks=fallbacks,
         schedule=schedule or tuple(nodes),
         contexts=contexts,
-        latents=tuple(sorted(latents)),
+        latents=(*sorted(latents), *of_tasks),
         parameters=forms.parameters,
         aliases=forms.aliases,
         top_events={},
-        document={"format": FORMAT} | written,
+        document={"format": FORMAT} | written | {"format": format_of(written)},
         judge=judge,
+        variation_is_auto=word_of(variation) == "auto",
     )
     model = _with_operation(check, model, written)
     model = with_covariates(check, model, declared)
@@ -81,8 +86,8 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
 
 
 def _check_format(check: Checker, written: object) -> None:
-    if written not in (FORMAT, str(FORMAT)):
-        check.fail(("format",), f"this release reads format {FORMAT}, not {shown(written)}. Upgrade it.")
+    if written not in (1, FORMAT, "1", str(FORMAT)):
+        check.fail(("format",), f"this release reads formats 1 and {FORMAT}, not {shown(written)}. Upgrade it.")
         check.raise_problems()
 
 

@@ -16,7 +16,6 @@ from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.files import read_document, read_yaml
 from chainrisk_bayes.model.grammar import MODEL
-from chainrisk_bayes.model.reading import FORMAT
 
 MODEL_FILE = Content("model", (".yaml", ".yml", ".json"), "For Open-PSA, save its fault_tree().")
 _COMMENT = re.compile(r"(?<!\S)#.*\S")
@@ -102,7 +101,7 @@ def _revised(output: Output, document: Mapping[str, object]) -> str:
     old_text = _text_of(output)
     old = read_yaml(old_text)
     assert isinstance(old, dict)
-    implied = {"format": FORMAT, "name": output.file.stem}.items()
+    implied = {"format": 1, "name": output.file.stem}.items()
     new = {key: value for key, value in _in_order(document).items() if key in old or (key, value) not in implied}
     if _same_sections(old, new):
         return old_text

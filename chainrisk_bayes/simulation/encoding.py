@@ -183,7 +183,7 @@ class _Encoder:
         step.causes = len(self.causes)
         if node.has_defects:
             forced = self.slots.of_fault(node.name, self.slots.pending)
-            add(f"{node.name}.error", node.error, node, layout.EVERYBODY, forced)
+            add(f"{node.name}.error", node.error_on_task, node, layout.EVERYBODY, forced)
         for shock in self.model.shocks_on[node.name]:
             add(shock.name, shock.fail, shock, self.slots.levels[shock.name]["active"], layout.NOBODY)
         step.causes_end = len(self.causes)

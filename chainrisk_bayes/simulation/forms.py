@@ -16,6 +16,7 @@ from chainrisk_bayes.model.chances import (
     Slope,
     Slopes,
     Split,
+    Varied,
     narrowed,
     slopes_of,
 )
@@ -49,6 +50,7 @@ class _Case(NamedTuple):
     value: int
     levels: tuple[int, ...] = ()
     loadings: tuple[Loading, ...] = ()
+    around: Varied | None = None
 
 
 class Leaves:
@@ -103,6 +105,10 @@ class Leaves:
             self.loadings += case.loadings
             leaf.levels_end = len(self.links)
             leaf.loadings_end = len(self.loadings)
+            if case.around:
+                leaf.varies = True
+                leaf.spread = self.model.index[case.around.spread.name]
+                leaf.latent = self.model.latents.index(case.around.latent)
             self.leaves.append(leaf)
         self.leaves[-1].last = True
         return first
@@ -138,6 +144,9 @@ class _Flattener(Fold[list[_Case]]):
         records = tuple(Loading(model.latents.index(latent), model.index[loading.name]) for latent, loading in loadings)
         records += tuple(Loading(self._leaves.x_row(slope), model.index[slope.parameter.name]) for slope in slopes)
         return [case._replace(loadings=records) for case in self.fold(base)]
+
+    def varied(self, base: Parameter, slopes: Slopes, around: Varied) -> list[_Case]:
+        return [case._replace(around=around) for case in self.fold(base, slopes=slopes)]
 
     def by(self, context: str, values: Mapping[str, list[_Case]]) -> list[_Case]:
         cases = []

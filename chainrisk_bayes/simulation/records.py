@@ -23,6 +23,9 @@ class Leaf:
     loadings: int = 0
     loadings_end: int = 0
     last: bool = False
+    varies: bool = False  # Then the rest is the place of its spread, and the row of its latent.
+    spread: int = 0
+    latent: int = 0
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from chainrisk_bayes.exact.summation import Summation
 
-_NOTEWORTHY_ERROR = 1e-6
+_NOTEWORTHY_ERROR = 1e-4
 ALARMING_ERROR = 0.05
 
 

@@ -29,7 +29,13 @@ _FEWEST_DRAWS_FOR_MIXING = 2000
 # These alarms name the parameter that is wrong, and so explain the counts that it throws off.
 OF_PARAMETERS = ("fixed_number_refuted", "prior_contradicted")
 # These bear only on the top events that they name, or that rest on a parameter that they name. Others bear on all.
-ALARMS_ON_NAMES = (*OF_PARAMETERS, "not_settled", "approximation_too_rough", "counts_ambiguous")
+ALARMS_ON_NAMES = (
+    *OF_PARAMETERS,
+    "not_settled",
+    "approximation_too_rough",
+    "counts_ambiguous",
+    "independence_untested",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,6 +185,10 @@ class BaseStudy(ABC):
         """Return how often the ledgers themselves show a top event, if they settle it."""
         return None
 
+    def needs_independence(self, top: str, target: float) -> bool:
+        """Return whether the model meets a target only through independence that nothing has tested."""
+        return False
+
     def _waived(self, found: Notice) -> Notice:
         return found
 
@@ -283,7 +293,13 @@ class BaseStudy(ABC):
         alarms = self.alarms_on(top)
         own = self.standing_count(top)
         word = verdict(self.chance(top).draws, target, self.accuracy(top), alarms, own.standing.draws if own else None)
-        return "undecided" if word == "met" and own and not own.complete else word
+        if word != "met":
+            return word
+        if own:
+            return word if own.complete else "undecided"
+        # A top event's own target has raised the alarm by now. Any other has to pass the same test.
+        is_waived = self._waived(notice("independence_untested", "", [top])).severity != "alarm"
+        return "undecided" if not is_waived and self.needs_independence(top, target) else word
 
     def chance_of_meeting(self, top: str, target: float) -> float | None:
         """Return the probability behind a verdict, unless neither the model nor the ledger can give one."""

@@ -107,7 +107,7 @@ class _Path:
     @property
     def steps_a_point(self) -> int:
         """The cost of one draw at one value of t."""
-        return len(self.summation.scenarios) * (len(self._circuit.ops) + 1)
+        return self._circuit.cost(len(self.summation.scenarios.usual))
 
     def chance(self, table: np.ndarray, t: float) -> np.ndarray:
         return self._value(self._circuit, table, t) / self._value(self._scenario_circuit, table, t)

@@ -73,11 +73,10 @@ def fit_study(
 ) -> Study:
     """Return the study of a model given its evidence. With none, the draws are the priors'.
 
-    The study's model states the workload that was used.
+    The study's model states the workload that was used, and how tasks differ.
     """
     draws = checked_draws(draws, len(model.parameters))
-    model = with_workload(model, evidence)
-    return Study(model, fit(model, evidence, draws, checked_seed(seed), progress), evidence)
+    return Study(*fit(model, evidence, draws, checked_seed(seed), progress), evidence)
 
 
 def prior_table(model: Model, seed: int | None, draws: int = DRAWS) -> np.ndarray:

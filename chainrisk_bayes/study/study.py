@@ -19,7 +19,7 @@ from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy, TopChance, kept_with_study
 from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.late_steps import latency_findings
-from chainrisk_bayes.study.checks.observed import Observed, observed_in
+from chainrisk_bayes.study.checks.observed import Observed, observed_in, thinned
 from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions, contributions
 from chainrisk_bayes.study.counts.ambiguity import ambiguous_counts
@@ -27,11 +27,14 @@ from chainrisk_bayes.study.counts.evidence import REFIT_DRAWS, Agreement, CountE
 from chainrisk_bayes.study.counts.timed_parts import timed_misfit
 from chainrisk_bayes.study.durations import Latencies, learn_latencies
 from chainrisk_bayes.study.extrapolation import beyond_ledgers
+from chainrisk_bayes.study.independence import at_usual_spread, untested_alarm, untested_errors
 from chainrisk_bayes.study.provenance import selected_work
 from chainrisk_bayes.study.timed import TimedChance, simulated_chances, timed_top_events
-from chainrisk_bayes.study.verdicts import Accuracy
+from chainrisk_bayes.study.verdicts import Accuracy, verdict
 from chainrisk_bayes.study.waivers import is_waived, waived
 from chainrisk_bayes.wording import percent
+
+_UNTESTED_DRAWS = 1000
 
 
 class Study(BaseStudy):
@@ -153,14 +156,16 @@ class Study(BaseStudy):
         return CountEvidence(self, self.model, self.run_evidence, self._refit)
 
     def _refit(self, evidence: Sequence[Evidence]) -> "Study":
-        return Study(self.model, fit(self.model, evidence, REFIT_DRAWS, self.seed, progress=False), evidence)
+        return Study(*fit(self.model, evidence, REFIT_DRAWS, self.seed, progress=False), evidence)
+
+    def _own_count(self, top: str) -> OwnCount | None:
+        if counts := self._count_evidence():
+            return counts.own_count(top, self.agreement)
+        return self.run_evidence.own_counts.get(top) if self.run_evidence else None
 
     def own_count(self, top: str) -> OwnCount | None:
         runs = self.run_evidence
-        if counts := self._count_evidence():
-            own = counts.own_count(top, self.agreement)
-        else:
-            own = runs.own_counts.get(top) if runs else None
+        own = self._own_count(top)
         if own and runs and top in runs.own_counts and self.alarms:
             is_whole = runs.speaks_for_all(top, float(self.chance(top).draws.mean()))
             return replace(own, complete=own.complete and is_whole)
@@ -219,6 +224,41 @@ class Study(BaseStudy):
             return top not in self.model.top_events or self.model.top_events[top].timed
         return super()._bears_on(alarm, top, replaced)
 
+    # Independence
+
+    @cached_property
+    def untested(self) -> list[str]:
+        """The redundant errors whose independence is neither stated nor measured."""
+        return untested_errors(self.model, self.posterior)
+
+    def if_tasks_differ(self, table: np.ndarray | None = None) -> "Study":
+        """Return the study, or one with other draws, in which the `untested` errors have the usual spread."""
+        draws = thinned(self.table if table is None else table, _UNTESTED_DRAWS)
+        model, draws = at_usual_spread(self.model, draws, self.untested)
+        return Study(model, replace(self.posterior, table=draws), self.evidence)
+
+    @cached_property
+    def _at_usual_spread(self) -> "Study":
+        return self.if_tasks_differ()
+
+    def needs_independence(self, top: str, target: float) -> bool:
+        if not self.untested or verdict(self.chance(top).draws, target, self.accuracy(top)) != "met":
+            return False
+        own = self._own_count(top)
+        if own and own.complete and verdict(own.standing.draws, target) == "met":
+            return False
+        return verdict(self._at_usual_spread.chance(top).draws, target) != "met"
+
+    def _independence_alarms(self, others: Sequence[Notice]) -> Iterator[Notice]:
+        """One cause raises one alarm, so a top event that is in doubt already gets none."""
+        alarms = [found for found in map(self._waived, others) if found.severity == "alarm"]
+        for name, top in self.model.top_events.items():
+            if top.target is None or any(self._bears_on(alarm, name, ()) for alarm in alarms):
+                continue
+            if self.needs_independence(name, top.target):
+                alike, varied = (float(each.chance(name).draws.mean()) for each in (self, self._at_usual_spread))
+                yield untested_alarm(self.model, name, self.untested, alike, varied)
+
     # Notices
 
     def _waived(self, found: Notice) -> Notice:
@@ -232,7 +272,8 @@ class Study(BaseStudy):
         if any(found.code == "sources_differ" and not is_waived(self.model, found) for found in self.ledger_alarms):
             # A blend of unlike runs can refute a number that holds for the present ones.
             notices = [found for found in notices if found.code not in OF_PARAMETERS]
-        return [*notices, *self.ledger_alarms, *self._latency_findings, *self._approximation()]
+        notices += [*self.ledger_alarms, *self._latency_findings, *self._approximation()]
+        return [*notices, *self._independence_alarms(notices)]
 
     def _approximation(self) -> list[Notice]:
         errors = self.chances.errors

@@ -10,7 +10,17 @@ import numpy as np
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.inference.priors import draw_parameters, generator, prior_means, share_groups
-from chainrisk_bayes.model.chances import Beta, Dirichlet, Fixed, HalfNormal, LogNormal, Normal, Parameter, Pooled
+from chainrisk_bayes.model.chances import (
+    Beta,
+    Dirichlet,
+    Fixed,
+    HalfNormal,
+    LogNormal,
+    Normal,
+    Parameter,
+    Pooled,
+    SquaredNormal,
+)
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.deviates import at_score, mean_of, point_values, values_of
@@ -148,7 +158,7 @@ def _exact(parameter: Parameter) -> Value | None:
             return call("normal-deviate", float(mean), float(sd))
         case LogNormal(mu, sigma) if mu + sigma * (sigma + _NEGLIGIBLE_TAIL) < 0:
             return call("lognormal-deviate", float(mu), float(sigma))
-        case LogNormal() | HalfNormal() | Dirichlet() | Pooled():
+        case LogNormal() | HalfNormal() | SquaredNormal() | Dirichlet() | Pooled():
             return None
         case _:
             assert_never(parameter.prior)

@@ -10,7 +10,8 @@ import numpy as np
 
 from chainrisk_bayes.analysis.checking.leave_one_out import is_clear, total
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed, suggest
-from chainrisk_bayes.inference.fitting import needing_nuts, sorted_evidence
+from chainrisk_bayes.inference.fitting import sorted_evidence
+from chainrisk_bayes.inference.priors import needing_nuts
 from chainrisk_bayes.inference.sampling import Sampler
 from chainrisk_bayes.ledger.counted import has_meaning
 from chainrisk_bayes.ledger.evidence import Counts, Evidence

@@ -93,7 +93,8 @@ def _convergence(dossier: Dossier) -> list[Block]:
     if not posterior.sampled:
         return [Text("Every draw is exact and independent, so there are no chains whose convergence needs checking.")]
     state = f"They did not settle on {listed(posterior.unsettled)}." if posterior.unsettled else "They settled."
-    sampler = "PyMC" if "pymc" in posterior.libraries else "The No-U-Turn sampler"
+    own = "Metropolis-Hastings" if "acceptance" in posterior.sampler else "The No-U-Turn sampler"
+    sampler = "PyMC" if "pymc" in posterior.libraries else own
     chains = int(posterior.sampler.get("chains", posterior.chains))
     account = (
         f"{sampler} drew {len(posterior.sampled):,} of the parameters, in {chains} chains. "

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chainrisk_bayes.engine.beta import is_below_quantile
 from chainrisk_bayes.engine.jit import inlined
 from chainrisk_bayes.engine.jit import trailing_zeros as lowest_lane
+from chainrisk_bayes.engine.passes import shifted
 from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.layout import Lanes
 from chainrisk_bayes.simulation.records import Leaf
@@ -78,6 +80,18 @@ def _bernoulli(masks: np.ndarray, chance: float, lanes: Lanes) -> Lanes:
 
 
 @inlined
+def _falls_below(word: Word, leaf: Leaf, lane: int, base: float, shift: float) -> bool:
+    """Draw a uniform number, and return whether it is below a lane's chance."""
+    uniform = _uniform(word.masks)
+    if not leaf.varies:
+        # That is, uniform < logistic(logit(base) + shift), without a division.
+        return uniform * (base + (1.0 - base) * math.exp(-shift)) < base
+    mean, rest = shifted(base, 1.0 - base, shift)
+    beyond_mean = math.log(uniform * rest / ((1.0 - uniform) * mean))
+    return is_below_quantile(beyond_mean, word.latents[leaf.latent, lane], mean, rest, word.values[leaf.spread])
+
+
+@inlined
 def _bernoulli_by_latents(word: Word, leaf: Leaf, lanes: Lanes) -> Lanes:
     base = word.values[leaf.value]
     happened = 0
@@ -87,8 +101,7 @@ def _bernoulli_by_latents(word: Word, leaf: Leaf, lanes: Lanes) -> Lanes:
         for index in range(leaf.loadings, leaf.loadings_end):
             loading = word.loadings[index]
             shift += word.latents[loading.latent, lane] * word.values[loading.value]
-        # That is, uniform < logistic(logit(base) + shift), without a division.
-        if base >= 1.0 or _uniform(word.masks) * (base + (1.0 - base) * math.exp(-shift)) < base:
+        if base >= 1.0 or (base > 0.0 and _falls_below(word, leaf, lane, base, shift)):
             happened |= 1 << lane
         lanes &= lanes - 1
     return happened
@@ -112,7 +125,7 @@ def draw(word: Word, chance: int | np.uint32, lanes: Lanes) -> Lanes:
     while True:
         leaf = word.leaves[index]
         eligible = at_levels(word.masks, word.links, leaf, lanes)
-        if leaf.loadings == leaf.loadings_end:
+        if leaf.loadings == leaf.loadings_end and not leaf.varies:
             happened |= _bernoulli(word.masks, word.values[leaf.value], eligible)
         else:
             happened |= _bernoulli_by_latents(word, leaf, eligible)

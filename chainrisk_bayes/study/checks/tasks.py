@@ -179,7 +179,7 @@ def need_one_workload(model: Model, job: str) -> None:
 def task_grid(model: Model, table: np.ndarray, trials: int) -> Grid:
     """Return a grid that follows the steepest loadings through so many trials, as far as `MOST_KINDS` allows."""
     exact = compiled(model)
-    is_loading = [parameter.role == "loading" for parameter in model.parameters.values()]
+    is_loading = [parameter.steepens for parameter in model.parameters.values()]
     steepest = 1.0
     if any(is_loading):
         steepest_by_draw = np.abs(table[is_loading]).max(axis=0)

@@ -1,0 +1,257 @@
+"""The passes through a circuit's varied chances: each is the Φ(z) quantile of a Beta around its base.
+
+Solving for a quantile is too slow for every draw and scenario, so one table serves all models. It has the shifts of
+`beta.quantile_shift`, over spread * (1 + spread), on even steps of z and of smooth functions of mean and spread.
+"""
+
+import functools
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+from numba import uint64 as unsigned  # Such an index needs no test for counting from the end.
+
+from chainrisk_bayes.engine.beta import quantile_shift
+from chainrisk_bayes.engine.circuit import Circuit
+from chainrisk_bayes.engine.jit import inlined, kernel, on_all_cores
+from chainrisk_bayes.engine.passes import shifted
+
+SMOOTH_SPREAD = 3.0  # Up to it, the table moves a chance that is averaged over tasks by about a millionth.
+_NODES = 6  # Of the interpolating polynomial, on each axis.
+_MEANS = 56
+_SPREADS = 40
+_Z_REACH = 10.0  # Beyond it, quantiles are solved for.
+_Z_STEP = 0.25
+_ZS = 2 * round(_Z_REACH / _Z_STEP) + 1
+_MIDDLE_SPREAD = 3.0
+_DIFFERENCE = 1e-5  # The relative step of finite differences.
+_FACTORS = np.array([1 / math.prod(i - j for j in range(_NODES) if j != i) for i in range(_NODES)])
+
+
+class Quantiles(NamedTuple):
+    """A circuit's varied chances, as kernels take them. Past the spread `solved_from`, the table is only a start."""
+
+    links: np.ndarray
+    first_row: int
+    table: np.ndarray
+    solved_from: float
+
+    @classmethod
+    def of(cls, circuit: Circuit, solved_from: float) -> Self:
+        table = shift_table() if len(circuit.varied) else np.zeros((0, 0, 0))
+        return cls(circuit.varied, circuit.first_varied, table, float(solved_from))
+
+
+@functools.cache
+def shift_table() -> np.ndarray:
+    """Return table[spread, mean, z]."""
+    table = np.empty((_SPREADS, _MEANS, _ZS))
+    places = np.linspace(-1, 1, _MEANS)[: _MEANS // 2]
+    # The inverse of `_mean_place`: the fourth roots of the mean and of its complement differ by the place.
+    middle = np.sqrt(np.sqrt(places**4 / 2 + 0.5) - 0.75 * places**2)
+    means = np.maximum(middle + places / 2, 0) ** 4
+    shares = np.minimum(np.linspace(0, 1, _SPREADS), 1 - 1e-3)
+    spreads = np.maximum(_MIDDLE_SPREAD * shares / (1 - shares), 1e-12)
+    on_all_cores(lambda row: _tabulate(table[row], means, spreads[row]), range(_SPREADS))
+    table[:, len(means) :] = -table[:, len(means) - 1 :: -1, ::-1]
+    return table
+
+
+@kernel
+def _tabulate(rows: np.ndarray, means: np.ndarray, spread: float) -> None:
+    scale = spread * (1 + spread)
+    for i in range(len(means)):
+        row = rows[i]
+        for k in range(_ZS):
+            guess = 3 * (row[k - 1] - row[k - 2]) + row[k - 3] if k >= 3 else 0.0
+            row[k] = quantile_shift(k * _Z_STEP - _Z_REACH, means[i], 1 - means[i], spread, guess * scale) / scale
+
+
+@inlined
+def _stencil(place: float, size: int, weights: np.ndarray, axis: int) -> int:
+    """Set Lagrange's weights for a place on an axis, and return the first node that they belong to."""
+    first = min(max(int(place) - (_NODES // 2 - 1), 0), size - _NODES)
+    offset = place - first
+    before = 1.0
+    for i in range(_NODES):
+        weights[axis, i] = before * _FACTORS[i]
+        before *= offset - i
+    after = 1.0
+    for i in range(_NODES - 1, -1, -1):
+        weights[axis, i] *= after
+        after *= offset - i
+    return first
+
+
+@inlined
+def _slope_stencil(offset: float, weights: np.ndarray, axis: int) -> None:
+    """Set the weights of the derivative, at so far from the first node."""
+    for i in range(_NODES):
+        product = 1.0
+        slope = 0.0
+        for j in range(_NODES):
+            if j != i:
+                slope = slope * (offset - j) + product
+                product *= offset - j
+        weights[axis, i] = slope * _FACTORS[i]
+
+
+@inlined
+def _mean_place(mean: float, rest: float) -> tuple[float, float]:
+    """Return a mean's place on its axis, and the derivative of that by the mean's logit."""
+    low = math.sqrt(math.sqrt(mean))
+    high = math.sqrt(math.sqrt(rest))
+    half = (_MEANS - 1) / 2
+    return (low - high + 1) * half, (low * rest + high * mean) / 4 * half
+
+
+@inlined
+def _spread_place(spread: float) -> tuple[float, float]:
+    """Return a spread's place on its axis, and the derivative of that."""
+    total = spread + _MIDDLE_SPREAD
+    return spread / total * (_SPREADS - 1), _MIDDLE_SPREAD / (total * total) * (_SPREADS - 1)
+
+
+@inlined
+def _z_place(z: float) -> float:
+    return (min(max(z, -_Z_REACH), _Z_REACH) + _Z_REACH) / _Z_STEP
+
+
+# Rows of the kernels' workspace: weights on each axis, and then curves over z.
+_BY_SPREAD, _BY_MEAN, _BY_Z, _SPREAD_SLOPE, _MEAN_SLOPE, _CURVE, _SPREAD_CURVE, _MEAN_CURVE = range(8)
+
+
+@inlined
+def _curve(
+    table: np.ndarray, work: np.ndarray, corner: tuple[int, int], span: tuple[int, int], rows: tuple[int, int, int]
+) -> None:
+    """Interpolate between the table's curves, over a span of its zs. `rows` are those of the weights and the result."""
+    first_spread, first_mean = corner
+    start, stop = span
+    by_spread, by_mean, result = rows
+    if stop - start == _NODES:  # As for a lone draw. Loops of a known length are unrolled.
+        for k in range(_NODES):
+            total = 0.0
+            for i in range(_NODES):
+                part = 0.0
+                for j in range(_NODES):
+                    known_shift = table[unsigned(first_spread + i), unsigned(first_mean + j), unsigned(start + k)]
+                    part += work[by_mean, j] * known_shift
+                total += work[by_spread, i] * part
+            work[result, start + k] = total
+        return
+    curve = work[result, start:stop]
+    for k in range(len(curve)):
+        curve[k] = 0.0
+    for i in range(_NODES):
+        for j in range(_NODES):
+            weight = work[by_spread, i] * work[by_mean, j]
+            known = table[first_spread + i, first_mean + j, start:stop]
+            for k in range(len(curve)):
+                curve[k] += weight * known[k]
+
+
+@inlined
+def _on_curve(work: np.ndarray, curve: int, first: int) -> float:
+    total = 0.0
+    for k in range(_NODES):
+        total += work[_BY_Z, k] * work[curve, first + k]
+    return total
+
+
+@inlined
+def _alike_lanes(
+    values: np.ndarray, width: int, base: int, spread: int, z: int, start: int
+) -> tuple[int, tuple[int, int]]:
+    """Return the end of the lanes that share a mean and a spread, as those of a likelihood do, and their span of zs."""
+    least = most = values[z + start]
+    stop = start + 1
+    while (
+        stop < width and values[base + stop] == values[base + start] and values[spread + stop] == values[spread + start]
+    ):
+        least = min(least, values[z + stop])
+        most = max(most, values[z + stop])
+        stop += 1
+    first = min(max(int(_z_place(least)) - (_NODES // 2 - 1), 0), _ZS - _NODES)
+    last = min(max(int(_z_place(most)) - (_NODES // 2 - 1), 0), _ZS - _NODES)
+    return stop, (first, last + _NODES)
+
+
+@kernel
+def forward_varied(values: np.ndarray, width: int, varied: Quantiles) -> None:
+    links, first_row, table, solved_from = varied
+    if not len(links):
+        return
+    work = np.empty((_MEAN_CURVE + 1, _ZS))
+    for i in range(len(links)):
+        base, spread_at, z_at = links[i, 0] * width, links[i, 1] * width, links[i, 2] * width
+        out = (first_row + 2 * i) * width
+        stop = 0
+        while stop < width:
+            start = stop
+            stop, span = _alike_lanes(values, width, base, spread_at, z_at, start)
+            mean, rest, spread = values[base + start], values[base + width + start], values[spread_at + start]
+            first_spread = _stencil(_spread_place(spread)[0], _SPREADS, work, _BY_SPREAD)
+            first_mean = _stencil(_mean_place(mean, rest)[0], _MEANS, work, _BY_MEAN)
+            _curve(table, work, (first_spread, first_mean), span, (_BY_SPREAD, _BY_MEAN, _CURVE))
+            for lane in range(start, stop):
+                z = values[z_at + lane]
+                first_z = _stencil(_z_place(z), _ZS, work, _BY_Z)
+                shift = _on_curve(work, _CURVE, first_z) * spread * (1 + spread)
+                if spread > solved_from or abs(z) > _Z_REACH:
+                    shift = quantile_shift(z, mean, rest, spread, shift)
+                values[out + lane], values[out + width + lane] = shifted(mean, rest, shift)
+
+
+@kernel
+def reverse_varied(values: np.ndarray, adjoints: np.ndarray, width: int, varied: Quantiles) -> None:
+    """Slopes are the table's, also for a quantile that was solved for: they only steer searches and samplers."""
+    links, first_row, table, _ = varied
+    if not len(links):
+        return
+    work = np.empty((_MEAN_CURVE + 1, _ZS))
+    for i in range(len(links)):
+        base, spread_at, z_at = links[i, 0] * width, links[i, 1] * width, links[i, 2] * width
+        out = (first_row + 2 * i) * width
+        stop = 0
+        while stop < width:
+            start = stop
+            stop, span = _alike_lanes(values, width, base, spread_at, z_at, start)
+            mean, rest, spread = values[base + start], values[base + width + start], values[spread_at + start]
+            spread_place, spread_rate = _spread_place(spread)
+            mean_place, mean_rate = _mean_place(mean, rest)
+            corner = _stencil(spread_place, _SPREADS, work, _BY_SPREAD), _stencil(mean_place, _MEANS, work, _BY_MEAN)
+            _slope_stencil(spread_place - corner[0], work, _SPREAD_SLOPE)
+            _slope_stencil(mean_place - corner[1], work, _MEAN_SLOPE)
+            _curve(table, work, corner, span, (_BY_SPREAD, _BY_MEAN, _CURVE))
+            _curve(table, work, corner, span, (_SPREAD_SLOPE, _BY_MEAN, _SPREAD_CURVE))
+            _curve(table, work, corner, span, (_BY_SPREAD, _MEAN_SLOPE, _MEAN_CURVE))
+            scale = spread * (1 + spread)
+            for lane in range(start, stop):
+                slope = values[out + lane] * values[out + width + lane]
+                by_logit = (adjoints[out + lane] - adjoints[out + width + lane]) * slope
+                if by_logit == 0.0:
+                    continue
+                z = values[z_at + lane]
+                if abs(z) > _Z_REACH:
+                    mean_slope, spread_slope = _solved_slopes(z, mean, rest, spread)
+                else:
+                    first_z = _stencil(_z_place(z), _ZS, work, _BY_Z)
+                    mean_slope = _on_curve(work, _MEAN_CURVE, first_z) * mean_rate * scale
+                    spread_slope = _on_curve(work, _SPREAD_CURVE, first_z) * spread_rate * scale
+                    spread_slope += _on_curve(work, _CURVE, first_z) * (1 + 2 * spread)
+                adjoints[base + lane] += by_logit * (1 + mean_slope) / mean
+                adjoints[base + width + lane] -= by_logit * (1 + mean_slope) / rest
+                adjoints[spread_at + lane] += by_logit * spread_slope
+
+
+@kernel
+def _solved_slopes(z: float, mean: float, rest: float, spread: float) -> tuple[float, float]:
+    """Return the derivatives of a shift by the mean's logit and by the spread, from central differences."""
+    shift = quantile_shift(z, mean, rest, spread, 0.0)
+    by_mean = by_spread = 0.0
+    for step in (-_DIFFERENCE, _DIFFERENCE):
+        other_mean, other_rest = shifted(mean, rest, step)
+        by_mean += quantile_shift(z, other_mean, other_rest, spread, shift) / (2 * step)
+        by_spread += quantile_shift(z, mean, rest, spread + step * (1 + spread), shift) / (2 * step * (1 + spread))
+    return by_mean, by_spread

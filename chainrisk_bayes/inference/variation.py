@@ -1,0 +1,129 @@
+"""What `task_variation: auto` comes to for some ledgers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from chainrisk_bayes.engine.jit import small_matrices
+from chainrisk_bayes.errors import LimitError, listed
+from chainrisk_bayes.exact.scenarios import Grid
+from chainrisk_bayes.inference.counts import sorted_counts
+from chainrisk_bayes.inference.density import Density
+from chainrisk_bayes.inference.likelihood import Likelihood
+from chainrisk_bayes.inference.modes import maximise
+from chainrisk_bayes.inference.pairing import paired_errors
+from chainrisk_bayes.inference.priors import Totals, draw_parameters, needing_nuts, typical_values
+from chainrisk_bayes.inference.selected import run_ledgers
+from chainrisk_bayes.ledger.evidence import Evidence
+from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.edits import with_variation
+from chainrisk_bayes.model.variation import DEFAULT_SPREAD, SPREAD
+from chainrisk_bayes.notices import Notice, notice
+
+SLIGHT_SPREAD = 0.25
+_CONFIDENCE = 0.95
+_SMALLER = (0.18, 0.01)  # The spreads at which the likelihood is maximised, beside the slight one.
+_LARGER = (0.35, 0.5, 0.7, 1, 1.5, 2.2, 3.3, 5, 8)
+_NEGLIGIBLE = 12.0  # A fall in log-likelihood.
+_COARSE_GRID = Grid(0.9, 5)  # It is enough for a slight spread, unless tasks are tried very often.
+_GRID_TOLERANCE = 0.05
+
+
+class Choice(NamedTuple):
+    """The model that states what was chosen, and the errors that the ledgers show in pairs.
+
+    `evidence` has that model's counts and likelihood, if they were compiled on the way.
+    """
+
+    model: Model
+    paired: list[str]
+    notices: list[Notice]
+    evidence: tuple[Totals, Likelihood] | None = None
+
+
+def choose_variation(model: Model, evidence: Sequence[Evidence]) -> Choice:
+    """Let tasks differ wherever the ledgers could show that, unless they show that tasks are alike."""
+    ledgers = run_ledgers(model, evidence) if model.variation_is_auto else []
+    paired = paired_errors(model, ledgers) if ledgers else []
+    if not paired:
+        return Choice(model, [], [])
+    varied = with_variation(model, paired)
+    totals, terms = sorted_counts(varied, evidence)
+    try:
+        likelihood = Likelihood(varied, ledgers, terms, grid=_COARSE_GRID)
+        with small_matrices():
+            chance_slight = _Profile(likelihood, totals).chance_slight()
+        if chance_slight < _CONFIDENCE:
+            likelihood.start_on(None)
+            return Choice(varied, paired, [], (totals, likelihood))
+    except LimitError as error:
+        text = f"Whether tasks differ for {listed(paired, 8)} was not fitted, so they are taken as alike. {error}"
+        return Choice(model, [], [notice("not_checked", text, paired)])
+    text = (
+        f"Tasks are taken as alike for {listed(paired, 8)}: the ledgers put their spread under {SLIGHT_SPREAD} with "
+        f"probability {min(chance_slight, 0.999):.3g}."
+    )
+    return Choice(with_variation(model, []), paired, [notice("tasks_alike", text, paired)])
+
+
+class _Point(NamedTuple):
+    """The highest log density at one spread, without the spread's prior, and its slope by the spread's square."""
+
+    spread: float
+    height: float
+    slope: float
+
+
+class _Profile:
+    """The posterior of the spread, with all other parameters at their best for each value of it."""
+
+    def __init__(self, likelihood: Likelihood, totals: Totals) -> None:
+        self._likelihood = likelihood
+        self._totals = totals
+        parameters = likelihood.model.parameters
+        present = [name for name in map(str, likelihood.circuit.parameters) if name != SPREAD]
+        self._others = needing_nuts(parameters, totals, present)
+        self._row = likelihood.model.index[SPREAD]
+        self._values = typical_values(draw_parameters(parameters, 64, 0, totals))
+        # On a covariate in its thousands, a prior's slope makes every row certain or impossible.
+        self._values[[parameter.role == "slope" and parameter.uncertain for parameter in parameters.values()]] = 0
+
+    def chance_slight(self) -> float:
+        """Return the probability that the spread is under `SLIGHT_SPREAD`, or 0 if the likelihood still rises there."""
+        from scipy.interpolate import CubicHermiteSpline
+
+        points = [self._at(SLIGHT_SPREAD)]
+        grid = self._likelihood.grid
+        self._likelihood.refine(self._values[:, None], _GRID_TOLERANCE)
+        if self._likelihood.grid != grid:
+            points = [self._at(SLIGHT_SPREAD)]
+        if not points[0].slope < 0:
+            return 0.0
+        at_slight = self._values
+        points += [self._at(spread) for spread in _SMALLER]
+        self._values = at_slight
+        last = points[0]
+        for spread in _LARGER:
+            if last.slope < 0 and last.height < max(point.height for point in points) - _NEGLIGIBLE:
+                break
+            last = self._at(spread)
+            points.append(last)
+        spreads, heights, slopes = np.array(sorted(points)).T
+        if not np.isfinite([heights, slopes]).all():
+            return 0.0
+        roots = np.linspace(0, np.sqrt(spreads[-1]), 2000)  # Of the spread, and so half-normal by the prior.
+        logs = CubicHermiteSpline(spreads**2, heights, slopes)(roots**4) - roots**2 / (2 * DEFAULT_SPREAD.mean)
+        masses = np.exp(logs - logs.max())
+        return float(masses[roots**2 < SLIGHT_SPREAD].sum() / masses.sum())
+
+    def _at(self, spread: float) -> _Point:
+        """Climb from the values of the last spread."""
+        held = self._values.copy()
+        held[self._row] = spread
+        function = self._likelihood.log_likelihood
+        density = Density(self._likelihood.model.parameters, self._others, self._totals, held, function)
+        mode = maximise(density.function(), density.points(held[:, None])[0])
+        self._values = density.values(mode.point[None])[:, 0]
+        by_spread = function.at(self._values).gradient[self._row]
+        return _Point(spread, mode.log_density, by_spread / (2 * spread))
