@@ -109,9 +109,18 @@ class _Plan(NamedTuple):
     first_op: int
     settings: np.ndarray
     weights: np.ndarray
+    moves_links: np.ndarray
+
+
+def _moves_links(circuit: Circuit, settings: np.ndarray) -> np.ndarray:
+    """Return whether each scenario's links and varied chances differ from those of the one before it."""
+    rows = np.arange(circuit.first_setting, circuit.first_link)
+    read = settings[:, np.isin(rows, circuit.links) | np.isin(rows, circuit.varied)]
+    return (np.diff(read, axis=0, prepend=np.nan) != 0).any(axis=1) | (np.arange(len(settings)) == 0)
 
 
 def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarray, targets: np.ndarray) -> _Plan:
+    settings = scenarios.table(circuit)
     return _Plan(
         table=inputs.table,
         rows=inputs.rows,
@@ -124,8 +133,9 @@ def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarra
         first_setting=circuit.first_setting,
         first_link=circuit.first_link,
         first_op=circuit.first_op,
-        settings=scenarios.table(circuit),
+        settings=settings,
         weights=np.asarray(scenarios.weights, np.float64),
+        moves_links=_moves_links(circuit, settings),
     )
 
 
@@ -229,8 +239,9 @@ def _forward_scenario(plan: _Plan, scenario: int, values: np.ndarray, width: int
     for i in range(plan.settings.shape[1]):
         at = (plan.first_setting + i) * width
         fill(values, at, at + width, plan.settings[scenario, i])
-    forward_links(values, width, plan.links, plan.first_link)
-    forward_varied(values, width, plan.varied)
+    if plan.moves_links[scenario]:
+        forward_links(values, width, plan.links, plan.first_link)
+        forward_varied(values, width, plan.varied)
     forward(values, width, plan.ops[plan.static :], plan.targets[plan.static :])
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import NamedTuple
@@ -30,6 +31,10 @@ _APART = 1.3  # Chains with such an R-hat sit on different peaks, and smaller st
 _GRID_DRAWS = 24  # The latents' grid is checked at about so many.
 
 type Derived = Callable[[np.ndarray], Mapping[str, np.ndarray]]
+
+
+class _UnsuitedError(Exception):
+    """The quick sampler does not suit this posterior."""
 
 
 class _Draws(NamedTuple):
@@ -114,32 +119,31 @@ class Sampler:
         each = max(_FEWEST_EACH, math.ceil(draws / CHAINS))
         if peaks.shape[1] == 1:
             # An independence sampler mixes alike on all that is derived from its draws, so that needs no check.
-            sample = self._run(partial(self._along_spread, peaks, each, seed), (), seed, lambda _: {}, groups)
-            if sample and sample.is_final(was_quick=True):
-                return sample
+            with suppress(_UnsuitedError):
+                sample = self._run(partial(self._along_spread, peaks, each, seed), (), seed, lambda _: {}, groups)
+                if sample.is_final(was_quick=True):
+                    return sample
         # A confounded posterior is a curved ridge, on which the quick effort fails without always showing it.
         efforts = [_CAREFUL, _UTMOST] if groups else [_QUICK, _CAREFUL, _UTMOST]
         centred: set[str] = set()
         for effort in efforts:
             sample = self._run(partial(_by_nuts, peaks, each, effort, seed, progress), centred, seed, derived, groups)
-            assert sample is not None
             if sample.is_final(was_quick=effort == _QUICK) or not self._has_all_peaks:
                 break
             rows = dict(zip(self.parameters, sample.table, strict=True))
             centred = {name for name in self.names if _is_well_measured_level(self.parameters[name], rows)}
-        assert sample is not None
         return sample
 
-    def _along_spread(self, peaks: np.ndarray, each: int, seed: int, density: Density) -> _Draws | None:
+    def _along_spread(self, peaks: np.ndarray, each: int, seed: int, density: Density) -> _Draws:
         """Where the spread of tasks is fitted, a much quicker sampler than NUTS often will do."""
         roles = [parameter.role for parameter in self.parameters.values()]
         axes = [axis for axis, at in enumerate(density.coordinates) if roles[at.row] == "variation"]
         if len(axes) != 1:
-            return None
+            raise _UnsuitedError
         function = density.function()
         run = sample_along(density, Peak(function, *maximise(function, density.points(peaks)[0])), axes[0], each, seed)
         if run is None:
-            return None
+            raise _UnsuitedError
         mixture = Mixture(run.points, np.zeros(len(run.points), bool), weighed=True)
         return _Draws(mixture, {"acceptance": run.acceptance, "thinning": run.thinning})
 
@@ -153,18 +157,16 @@ class Sampler:
 
     def _run(
         self,
-        method: Callable[[Density], _Draws | None],
+        method: Callable[[Density], _Draws],
         centred: Collection[str],
         seed: int,
         derived: Derived,
         groups: list[list[str]],
-    ) -> Sample | None:
-        """Return draws of all parameters, unless the method gives up. If they need a finer grid, draw again on that."""
+    ) -> Sample:
+        """Return draws of all parameters. If they need a finer grid, draw again on that."""
         while True:
             density = self._density(centred)
             drawn = method(density)
-            if drawn is None:
-                return None
             points = drawn.mixture.points
             rows = dict(zip(self.parameters, density.values(points), strict=True))
             given = {name: rows[name] for name in self.names}
