@@ -17,7 +17,10 @@ def cases(*groups):
 
 
 def solve(folder):
-    pipeline, ledgers = cr.load(folder / "model.yaml"), sorted(folder.glob("*.csv"))
+    """The answers are those of each model as it is written, with tasks that are alike."""
+    graph, ledgers = cr.load(folder / "model.yaml").to_networkx(), sorted(folder.glob("*.csv"))
+    graph.graph.setdefault("task_variation", "none")
+    pipeline = cr.Pipeline.from_networkx(graph)
     return pipeline.fit(*ledgers, draws=8000, seed=1) if ledgers else pipeline.analyze(draws=8000, seed=1)
 
 

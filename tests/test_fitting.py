@@ -179,7 +179,7 @@ def test_pooled_levels_with_much_data_and_an_uncertain_spread_settle():
 
 def test_a_refuted_fixed_number_leaves_only_its_own_verdicts_undecided():
     tops = {"wrong_answer": {"when": "wrong", "target": 0.05}, "early": {"when": "a.wrong", "target": 0.05}}
-    pipeline = cr.Pipeline(cr.serial(cr.stage("a", 0.01), cr.stage("b", 0.01)), top_events=tops)
+    pipeline = cr.Pipeline(cr.serial(cr.stage("a", 0.01), cr.stage("b", 0.01)), top_events=tops, task_variation="none")
     rows = pd.DataFrame({"a.defect": ["no", "no", "yes"], "b.defect": ["no", "yes", "no"], "count": [300, 200, 5]})
     with pytest.warns(cr.ChainRiskWarning) as raised:
         result = pipeline.fit(rows)
@@ -309,7 +309,10 @@ def test_trials_of_a_case_cannot_differ_in_a_condition():
 
 def test_a_task_with_a_million_trials():
     rows = {"case": ["p", "p", "q"], "outcome": ["correct", "wrong", "correct"], "count": [10**6, 99, 1]}
-    assert cr.Pipeline(cr.stage("a", FLAT)).fit(rows, seed=1).summary()["mean"].item() == pytest.approx(1e-4, rel=0.02)
+    alike = cr.Pipeline(cr.stage("a", FLAT), task_variation="none").fit(rows, seed=1)
+    assert alike.summary()["mean"].item() == pytest.approx(1e-4, rel=0.02)
+    # Two tasks say little of the others, however often one of them is tried.
+    assert cr.Pipeline(cr.stage("a", FLAT)).fit(rows, seed=1).summary()["high"].item() > 0.01
 
 
 def test_a_forced_draw_is_no_evidence_on_its_own_chance():

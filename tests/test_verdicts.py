@@ -94,7 +94,7 @@ def test_a_slight_flaw_in_a_huge_ledger_is_an_alarm_only_if_it_turns_the_verdict
 def test_more_trials_do_not_silence_a_misfit():
     failures = np.where(np.arange(60) % 3, 6_000, 4_000)
     runs = pd.concat(outcomes(count, 10_000, case=case) for case, count in enumerate(failures))
-    assert "model_refuted" in judged(agent(0.9), runs)[1]
+    assert "model_refuted" in judged(agent(0.9, task_variation="none"), runs)[1]
 
 
 def test_a_waiver_turns_its_own_alarm_into_a_warning(tmp_path):
@@ -140,7 +140,7 @@ def test_a_refuted_number_spares_the_windows_of_a_top_event_that_does_not_rest_o
 def test_more_recorded_shocks_than_can_be_summed_do_not_silence_a_misfit():
     shocks = {f"s{i}": {"probability": 0.01, "affects": ["a"], "fail": 0.1} for i in range(14)}
     steps = cr.serial(cr.stage("a", "unknown"), cr.stage("b", "unknown"))
-    pipeline = cr.Pipeline(steps, shocks=shocks, top_events=wrong(0.5))
+    pipeline = cr.Pipeline(steps, shocks=shocks, top_events=wrong(0.5), task_variation="none")
     runs = pipeline.simulate(3000, seed=1, at={"a.error": 0.05, "b.error": 0.05}, columns=[*shocks, "*.defect"])
     assert judged(pipeline, runs)[1] == set()
     assert judged(pipeline, runs.assign(**{"b.defect": runs["a.defect"]}))[1] == {"model_refuted"}

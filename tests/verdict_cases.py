@@ -16,8 +16,9 @@ def agent(target, error="unknown", **keys):
 
 
 def voter(target, **keys):
+    """It states that tasks are alike, so `failing_together` refutes it."""
     steps = cr.voter("vote", *(cr.stage(name, "unknown") for name in "abc"))
-    return cr.Pipeline(steps, top_events=wrong(target), **keys)
+    return cr.Pipeline(steps, top_events=wrong(target), **{"task_variation": "none", **keys})
 
 
 def outcomes(failures, runs, **columns):

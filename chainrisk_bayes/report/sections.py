@@ -24,6 +24,8 @@ def model_in_words(model: Model) -> str:
     lines.append(f"  nodes: {listed(model.nodes)}")
     if model.shocks:
         lines.append(f"  shocks: {listed(model.shocks)}")
+    if model.varied:
+        lines.append(f"  tasks differ for: {listed(model.varied)}")
     for name, top in model.top_events.items():
         target = "" if top.target is None else f" (target {top.target:g})"
         lines.append(f"  top event {name}: {top.when}{target}")
@@ -42,6 +44,7 @@ def overview_sections(overview: Overview) -> list[Section]:
         Section(_IN_DOUBT, overview.notices.alarms, alarm=True),
         Section(title, tops),
         Section("", [f"{top}: {reason}" for top, reason in summary["reason"].items() if reason]),
+        Section("", [overview.variation] if overview.variation else []),
         Section("", [f"{top} is undecided. {step}" for top, step in overview.next_steps.items()]),
         Section("Counted in the ledger, with no model", overview.observed.drop(by_ledger)),
         Section("Counted in each source", overview.sources),

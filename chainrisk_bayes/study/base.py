@@ -21,6 +21,7 @@ from chainrisk_bayes.study.checks.frequencies import Frequency
 from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions
 from chainrisk_bayes.study.estimates import estimate
+from chainrisk_bayes.study.variation import Variation
 from chainrisk_bayes.study.verdicts import Accuracy, Verdict, chance_met, stated_chance_met, verdict
 from chainrisk_bayes.wording import counted
 
@@ -195,6 +196,10 @@ class BaseStudy(ABC):
     @property
     def outcomes(self) -> Mapping[str, np.ndarray]:
         return {}
+
+    @property
+    def variation(self) -> Variation:
+        return Variation()
 
     @property
     def scopes(self) -> Mapping[str, str]:

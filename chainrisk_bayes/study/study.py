@@ -30,6 +30,7 @@ from chainrisk_bayes.study.extrapolation import beyond_ledgers
 from chainrisk_bayes.study.independence import at_usual_spread, untested_alarm, untested_errors
 from chainrisk_bayes.study.provenance import selected_work
 from chainrisk_bayes.study.timed import TimedChance, simulated_chances, timed_top_events
+from chainrisk_bayes.study.variation import Variation, described, unmeasured
 from chainrisk_bayes.study.verdicts import Accuracy, verdict
 from chainrisk_bayes.study.waivers import is_waived, waived
 from chainrisk_bayes.wording import percent
@@ -224,7 +225,16 @@ class Study(BaseStudy):
             return top not in self.model.top_events or self.model.top_events[top].timed
         return super()._bears_on(alarm, top, replaced)
 
-    # Independence
+    # How tasks differ
+
+    @cached_property
+    def variation(self) -> Variation:
+        if self.model.varied:
+            return described(self.model, self.table, self.chances.tops)
+        if alike := [found.text for found in self.posterior.notices if found.code == "tasks_alike"]:
+            return Variation(alike[0])
+        is_said = any(found.code == "independence_untested" for found in self.notices_of_fit)
+        return unmeasured(self.untested) if self.untested and not is_said else Variation()
 
     @cached_property
     def untested(self) -> list[str]:

@@ -148,6 +148,7 @@ def to_dict(study: BaseStudy) -> JsonObject:
         "top_events": _top_events(study),
         "outcomes": estimates(study.outcomes).to_dict("index"),
         "parameters": parameters(study).to_dict("index"),
+        "task_variation": vars(study.variation),
         "notices": [vars(found) for found in study.notices],
         "warnings": texts(study.notices, "alarm", "warning"),
         "approximations": texts(approximations(study.notices)),

@@ -110,7 +110,7 @@ class Dossier:
 
     `simulated` names the top events that only simulation gives. The `asked` analyses are the user's own choice, the
     `usual` ones come without being asked, and `failures` say which of those could not be made. `extent` says how much
-    evidence there is, and `next_steps` what would settle each undecided top event.
+    evidence there is, `next_steps` what would settle each undecided top event, and `variation` how much tasks differ.
     """
 
     subject: Model | Tree
@@ -123,6 +123,7 @@ class Dossier:
     observed: pd.DataFrame
     sources: pd.DataFrame
     next_steps: Mapping[str, str]
+    variation: str
     outcomes: pd.DataFrame
     causes: Causes
     parameters: pd.DataFrame
@@ -159,6 +160,7 @@ class Overview:
     observed: pd.DataFrame
     sources: pd.DataFrame
     next_steps: Mapping[str, str]
+    variation: str
     contributions: Sequence[ContributionTable]
     outcomes: pd.DataFrame
     losses: pd.DataFrame | None

@@ -47,6 +47,7 @@ def gather(study: AnyStudy, sections: Iterable[Answer] = ()) -> Dossier:
         observed=tables.observed(study),
         sources=tables.sources(study),
         next_steps=next_steps(study),
+        variation=study.variation.text,
         outcomes=tables.outcomes(study),
         causes=explained,
         parameters=tables.parameters(study),

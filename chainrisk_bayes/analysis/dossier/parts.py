@@ -43,6 +43,7 @@ def overview(study: BaseStudy) -> Overview:
         observed=tables.observed(study),
         sources=tables.sources(study),
         next_steps=next_steps(study),
+        variation=study.variation.text,
         contributions=[contribution_table(study, top) for top in explained[:_TOPS_IN_AN_OVERVIEW]],
         outcomes=tables.outcomes(study),
         losses=stated_losses(study),

@@ -9,6 +9,7 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.dossier.contents import Dossier
 from chainrisk_bayes.errors import listed
+from chainrisk_bayes.model.chances import TASK, latent_in_words
 from chainrisk_bayes.model.description import Model, Node, Workload
 from chainrisk_bayes.model.kinds import ByKind
 from chainrisk_bayes.report import layers
@@ -123,13 +124,19 @@ def _listings(model: Model) -> list[Block]:
         for position, shock in enumerate(model.shocks.values(), 1)
     ]
     conditions = [(name, "condition", condition.levels) for name, condition in model.conditions.items()]
-    latents = [(name, "latent", ("standard normal",)) for name in model.latents]
+    latents = [(latent_in_words(name), "latent", _latent_levels(model, name)) for name in model.latents]
     covariates = [(name, "covariate", _workload_in_words(model, name)) for name in model.free_covariates]
     return [
         _listing("Nodes", ["Node", "Kind", "Hands on to", "Behaviour", "Note"], nodes),
         _listing("Shocks: common causes", ["Mark", "Shock", "Affects", "Coupling"], shocks),
         _listing("What differs from run to run", ["Name", "Kind", "Levels"], conditions + latents + covariates),
     ]
+
+
+def _latent_levels(model: Model, name: str) -> tuple[str, ...]:
+    if name == TASK:
+        return (f"a Beta around the mean error of {listed(model.varied, 8)}",)
+    return ("standard normal",)
 
 
 def _workload_in_words(model: Model, name: str) -> tuple[str, ...]:
@@ -189,13 +196,13 @@ _ASSUMPTIONS = ByKind(
 
 
 def _assumptions(model: Model) -> list[str]:
-    shared = [*model.circumstances, *model.latents]
+    shared = [*model.circumstances, *map(latent_in_words, model.latents)]
     if shared:
         independence = f"Nodes fail independently of one another, apart from what they share through {listed(shared)}."
     else:
         independence = (
-            "Nodes fail independently of one another: the model has no shock, condition or latent. Real agents tend "
-            "to fail together, and then redundancy and retries buy less than is shown here."
+            "Nodes fail independently of one another: tasks are alike, and there is no shock or condition. Real "
+            "agents tend to fail together, and then redundancy and retries buy less than is shown here."
         )
     of_kinds = {_ASSUMPTIONS[node.kind] for node in model.nodes.values()}
     lines = [independence, *sorted(filter(None, of_kinds))]

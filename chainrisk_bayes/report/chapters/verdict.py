@@ -179,7 +179,7 @@ def _caveats(dossier: Dossier, subject: Subject) -> list[str]:
     reading = f"Each figure is a mean {subject.unit}, with its 90% credible interval."
     if any(top.verdict for top in dossier.tops.values()):
         reading += " A target counts as met, or as missed, only with 95% probability."
-    lines = [reading]
+    lines = [dossier.variation, reading] if dossier.variation else [reading]
 
     total = len(dossier.parameters)
     assumed = int(dossier.parameters["source"].eq("assumed").sum())
