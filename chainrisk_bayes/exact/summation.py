@@ -135,7 +135,7 @@ def _integrated(
         table_error = relative_change(chances, replace(solved, solved_from=0.0)).max(axis=1)
         errors = np.maximum(errors, tolerance if coarser else 0.0) + 2 * table_error
     method = (
-        f"{listed(map(latent_in_words, latents))}: integrated on an even grid of step {grid.step:.3g} out to "
+        f"Integrated over {listed(map(latent_in_words, latents))} on an even grid of step {grid.step:.3g} out to "
         f"±{grid.reach:g}, checked against a finer and a wider one"
     )
     return Summation(scenarios, method, errors, grid)
