@@ -274,3 +274,89 @@ def test_one_ledger_gives_the_same_counts_in_every_format_and_dialect(tmp_path, 
         found = reduced(source).fillna({"agent.defect": ""})
         assert found.groupby(["case", "outcome", "agent.defect"])["count"].sum().to_dict() == expected, source
         assert found["agent.latency_log_sum"].sum() == pytest.approx(logs, rel=1e-9), source
+
+
+@pytest.mark.parametrize(
+    ("rows", "cases"),
+    [
+        (['"a, b", "wrong"', '"c" , "wrong"'], ["a, b", "c"]),
+        (['5" disk,wrong', '"a, ""b""",wrong', '6" disk,wrong'], ['5" disk', '6" disk', 'a, "b"']),
+        ([r'"5\", big",wrong', '"c",wrong'], ['5", big', "c"]),
+        (['",",wrong', "# Task,wrong"], ["# Task", ","]),
+        (["x" * 200_000 + ",wrong", "y,wrong"], ["x" * 200_000, "y"]),
+    ],
+    ids=["spaces", "inches", "backslash", "signs", "long"],
+)
+def test_cells_come_as_they_were_meant(saved, rows, cases):
+    found = reduced(saved("\n".join(["case,outcome", *rows])))
+    assert found[["case", "outcome"]].values.tolist() == [[case, "wrong"] for case in cases]
+
+
+def test_two_ditto_marks_in_a_row_are_no_cell(saved):
+    with pytest.raises(cr.ChainRiskError, match="line 3"):
+        reduced(saved('case,model,outcome\na,m,correct\n",",wrong\n'))
+
+
+@pytest.mark.parametrize("row", ["-,-,-", "# 3,wrong,1", "# After lunch, again"])
+def test_dashes_for_units_and_comments_with_separators_are_no_runs(saved, row):
+    assert outcomes(saved(f"id,outcome,agent.latency\n{row}\n1,wrong,1\n#2,correct,2\n")) == {"wrong": 1, "correct": 1}
+
+
+@pytest.mark.parametrize("name", ["case", "run"])
+@pytest.mark.parametrize("rounded", ["1.23457E+17", "1.152921504606847e+18"])
+def test_ids_that_were_saved_as_rounded_floats_are_refused(saved, name, rounded):
+    with pytest.raises(cr.ChainRiskError, match="float"):
+        reduced(saved(f"{name},outcome\n{rounded},wrong\n{rounded},wrong\n"))
+
+
+def test_ids_and_times_that_pandas_saved_beside_a_gap(saved):
+    whole = pd.DataFrame({"run": [900_001, 900_008], "case": 7, "time": 20250131143000, "outcome": "wrong"})
+    gapped = saved(pd.concat([whole, pd.DataFrame({"outcome": ["correct"]})]).to_csv(index=False))
+    assert outcomes([whole, gapped]) == {"wrong": 2, "correct": 1}
+    found = reduced(gapped, by=["time"]).dropna()
+    assert found[["time", "case"]].values.tolist() == [[datetime(2025, 1, 31, 14, 30), "7"]]
+
+
+@pytest.mark.parametrize("text", ['cost,agent.latency\n"0,25","1,234"\n', "cost;agent.latency\n0.25;1,234\n"])
+def test_another_column_puts_the_usual_sign_in_doubt(saved, text):
+    with pytest.raises(cr.ChainRiskError, match="1,234"):
+        reduced(saved(text))
+
+
+def test_a_joined_table_keeps_its_own_decimal_sign(saved):
+    ids = [uuid.UUID(int=number) for number in range(3)]
+    runs = saved("run;outcome\n" + "".join(f"{run};wrong\n" for run in ids))
+    usage = saved(f'run,agent.defect,cost\n{ids[0]},yes,"1,234"\n', "usage.csv")
+    assert cr.read_ledger([runs, usage]).opened.table()["cost"].sum() == 1234
+
+
+def test_full_width_letters_in_a_mapping():
+    wide = "".join(chr(ord(letter) + 0xFEE0) for letter in "case")
+    assert reduced({"task": ["a"], "outcome": ["wrong"]}, columns={"task": wide})["case"].tolist() == ["a"]
+
+
+def test_frames_as_groupings_and_joins_leave_them():
+    levels = pd.MultiIndex.from_tuples([("outcome", ""), ("agent", "defect")])
+    joined = duckdb.sql("SELECT 1 AS id, 2 AS id, 'wrong' AS outcome")
+    for source in (pd.DataFrame([["wrong", "yes"]], columns=levels), joined, pa.record_batch({"outcome": ["wrong"]})):
+        assert outcomes(source) == {"wrong": 1}
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"week": ["1", "1", "Total", "Total"], "outcome": ["correct", "wrong"] * 2, "count": [9, 1, 9, 1]},
+        {"week": ["Total", "1", "2"], "outcome": [None, "correct", "wrong"], "count": [11, 9, 1]},
+        {"week": ["1", "2", "Total"], "parameter": ["agent"] * 3, "events": [1, 1, 2], "trials": [9, 9, 18]},
+    ],
+)
+def test_totals_are_refused_wherever_they_stand_and_live(saved, table):
+    frame = pd.DataFrame(table)
+    for source in (saved(frame.to_csv(index=False)), frame, duckdb.from_arrow(pa.table(table))):
+        with pytest.raises(cr.ChainRiskError, match="totals"):
+            reduced(source)
+
+
+def test_a_label_may_be_called_total(saved):
+    text = "field,outcome,count\ndate,correct,30\ntotal,correct,9\ntotal,wrong,1\n"
+    assert outcomes(saved(text)) == {"correct": 39, "wrong": 1}

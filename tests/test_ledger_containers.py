@@ -15,6 +15,7 @@ import xlsxwriter
 import chainrisk_bayes as cr
 from chainrisk_bayes.cli import main
 from chainrisk_bayes.errors import LedgerError, LimitError
+from chainrisk_bayes.ledger import json_files
 from chainrisk_bayes.ledger.traces import documents
 
 AGENT = cr.Pipeline({"nodes": {"agent": {"error": "unknown"}}})
@@ -311,3 +312,101 @@ def test_each_ledger_of_a_command_has_its_own_columns(tmp_path, monkeypatch, cap
         assert (stop.value.code or 0) == (0 if correct else 2), capsys.readouterr().err
     if correct:
         assert outcomes("out.csv")["correct"] == correct
+
+
+@pytest.mark.parametrize("orient", ["index", "split", "columns"])
+def test_json_of_a_frame_with_named_rows(tmp_path, orient):
+    pd.DataFrame(RUNS, index=list("abc")).to_json(path := tmp_path / "runs.json", orient=orient)
+    assert outcomes(path) == COUNTED
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [dict(zip("abc", RUNS, strict=True)), [None, *RUNS], [{}, *RUNS], {"outcome": ["correct", "correct", "wrong"]}],
+)
+def test_a_summary_is_not_taken_for_the_rows_under_it(tmp_path, rows):
+    summary = {"outcome": "correct", "rows": rows}
+    for document, key in ((summary, "rows"), ({"data": summary}, "data.rows")):
+        (path := tmp_path / "out.json").write_text(json.dumps(document))
+        for sheet in (None, "misspelt"):
+            with pytest.raises(LedgerError, match=f"'{key}'"):
+                reduced(path, sheet=sheet)
+        assert outcomes(path, sheet=key) == COUNTED
+    (path := tmp_path / "out.jsonl").write_text(lines([summary] * 2))
+    assert outcomes(path, sheet="rows") == {"correct": 4, "wrong": 2}
+
+
+@pytest.mark.parametrize(
+    "last", [{"case": 2**64 + 1}, {"case": "x"}, {"case": 1.5}, {"agent": {"defect": 1}}, {"agent": {"wrong": True}}]
+)
+@pytest.mark.parametrize("other", ["note", 'a "note"'])
+def test_a_late_line_may_bring_a_new_field_or_type(tmp_path, monkeypatch, last, other):
+    monkeypatch.setattr(json_files, "BATCH_CHARACTERS", 10)
+    records = [{"case": 1, "agent": {"defect": False}, other: None}] * 5 + [last]
+    (path := tmp_path / "runs.jsonl").write_text(lines(records))
+    pd.testing.assert_frame_equal(reduced(path), reduced(records))
+
+
+def test_a_mapped_field_of_records_by_id_is_kept_in_a_frame():
+    records = [{"outcome": "wrong", "seen": {f"id{n}": 1, "ok": n % 2}} for n in range(300)]
+    assert reduced(records, columns={"seen.ok": "case"})["count"].tolist() == [150, 150]
+
+
+def test_merged_headings_and_remarks_beside_the_table_are_no_rows(tmp_path):
+    rows = [["parameter", "events", "trials"], ["Steps of March"], ["agent", 1, 10]]
+    assert reduced(workbook(tmp_path, rows, ["A2:C2"])).values.tolist() == [["agent.defect", 1, 10]]
+    rows = [["id", "outcome"], [1, "wrong"], ["Exported by Ann"]]
+    assert reduced(workbook(tmp_path, rows, ["A3:B3"], F9="ask Bo")).values.tolist() == [["wrong", 1]]
+
+
+def test_a_sum_of_the_cells_below_is_no_run(tmp_path):
+    rows = [["outcome", "tokens"], [None, "=SUM(B3:B4)"], ["correct", 7], ["wrong", 3]]
+    with pytest.raises(LedgerError, match="B2"):
+        reduced(workbook(tmp_path, rows))
+
+
+def test_long_ids_that_a_sheet_stores_as_numbers_are_refused(tmp_path):
+    with pytest.raises(LedgerError, match="float"):
+        reduced(workbook(tmp_path, [["case", "outcome"], [2**60, "wrong"], [2**60 + 1, "wrong"]]))
+
+
+def test_a_duration_in_a_workbook_that_counts_from_1904(tmp_path):
+    book = openpyxl.load_workbook(path := workbook(tmp_path, [["agent.latency"], [timedelta(seconds=90)]]))
+    book.epoch = datetime(1904, 1, 1)
+    book.save(path)
+    assert reduced(path)["agent.latency_log_sum"].item() == pytest.approx(np.log(90))
+
+
+def test_the_limit_on_cells_is_on_all_sheets_together(tmp_path):
+    book = openpyxl.load_workbook(path := workbook(tmp_path, [["outcome"], ["wrong"]]))
+    for name in "ab":
+        book.create_sheet(name)["S1000000"] = "x"
+    book.save(path)
+    with pytest.raises(LimitError):
+        reduced(path)
+    assert outcomes(path, sheet="Sheet") == {"wrong": 1}
+
+
+@pytest.mark.parametrize("name", ["#REF!", "#N/A", "#BEZUG!"])
+def test_a_formulas_error_does_not_set_a_row_aside(tmp_path, name):
+    (path := tmp_path / "counts.csv").write_text(f"parameter,events,trials\nagent,1,100\n{name},50,100\n")
+    with pytest.raises(LedgerError, match="row 3"):
+        reduced(path)
+
+
+@pytest.mark.parametrize("name", ["b.csv.zip", "b.orc"])
+def test_a_folder_does_not_lose_a_table_that_cannot_be_read(tmp_path, name):
+    (tmp_path / "a.jsonl").write_text(lines(RUNS))
+    (tmp_path / "pictures.zip").write_text("x")
+    assert outcomes(tmp_path) == COUNTED
+    (tmp_path / name).write_text("x")
+    with pytest.raises(LedgerError, match=name):
+        reduced(tmp_path)
+
+
+def test_partitions_of_text_files(tmp_path):
+    files = {"outcome=correct/part-00000.csv": "agent.defect,note\nno,a\n,\n", "outcome=wrong/day.csv": "case\na\n"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(text)
+    assert outcomes(tmp_path) == outcomes([tmp_path / name for name in files]) == COUNTED

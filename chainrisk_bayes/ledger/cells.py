@@ -8,21 +8,24 @@ import polars as pl
 from chainrisk_bayes.errors import LedgerError, together
 from chainrisk_bayes.ledger.decimals import read_numbers, signs_of, unread_key
 from chainrisk_bayes.ledger.mapping import Column
-from chainrisk_bayes.ledger.spelling import Unreadable, as_text, fold, is_empty, labels, whole_number
-from chainrisk_bayes.ledger.tables import ROW, SIZE, VOID, SourceTable
+from chainrisk_bayes.ledger.spelling import Unreadable, as_text, fold, id_labels, is_empty, labels, whole_number
+from chainrisk_bayes.ledger.tables import ROW, SIZE, TOTAL, VOID, SourceTable, totals_refused
 from chainrisk_bayes.ledger.times import times
 
 MOST_BAD_VALUES = 5
 ID_COLUMNS = ("run", "case", "trace", "span", "parent")
 ROUNDED_IDS = (
-    "is an id stored as a float, which has lost its last digits. pandas does that to whole numbers beside a missing "
-    "one: read the column as text, or as Int64."
+    "is an id stored as a float, which has lost its last digits. Spreadsheets do that to long numbers, and pandas to "
+    "those beside a missing one: keep the column as text, or as Int64."
 )
+ROUNDED_TEXT = r"^\s*\d[.,]\d+[eE]\+(1[1-9]|[2-9]\d)\s*$"  # As a spreadsheet or pandas saves a long number.
 _MARKED_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)+")
 
 
 def are_rounded(ids: pl.Series) -> pl.Series:
-    """Return which ids are floats too large for each whole number to have its own."""
+    """Return which ids are floats too large for each whole number to have its own, or the text of such."""
+    if ids.dtype == pl.String:
+        return ids.str.contains(ROUNDED_TEXT).fill_null(False)
     if not ids.dtype.is_float():
         return pl.repeat(False, len(ids), eager=True)
     exact = 2.0**24 if ids.dtype == pl.Float32 else 2.0**53
@@ -76,7 +79,18 @@ class Decoder:
     def repeats(self, count: Column | None) -> pl.Series:
         """Return how often each row counts: once, unless its cell in the column `count` says otherwise."""
         numbers = self.whole_numbers(count) if count else self.empty(pl.Int64)
-        return numbers.fill_null(1)
+        repeats = numbers.fill_null(1)
+        if count and TOTAL in self.rows.columns:
+            self._check_totals(repeats)
+        return repeats
+
+    def _check_totals(self, repeats: pl.Series) -> None:
+        """Refuse rows called Total that add up the others: once, or twice as subtotals and a grand total do."""
+        runs = repeats.cast(pl.Float64) * (self.rows[SIZE] if SIZE in self.rows.columns else 1)
+        is_total = self.rows[TOTAL]
+        others = runs.filter(~is_total).sum()
+        if others and runs.filter(is_total).sum() in (others, 2 * others):
+            raise totals_refused(self.table, self.rows[ROW].filter(is_total).min())
 
     def numbers(self, column: Column, wanted: str) -> pl.Series:
         """Return the cells as numbers, after the column's mapping, and durations in seconds."""
@@ -90,7 +104,7 @@ class Decoder:
         if column.name in ID_COLUMNS and (is_rounded := are_rounded(cells)).any():
             self.complain(column, is_rounded, str(cells.filter(is_rounded)[0]), ROUNDED_IDS)
         if column.meaning.values is None and not column.meaning.negated:
-            return labels(cells)
+            return id_labels(cells) if column.name in ID_COLUMNS else labels(cells)
         return labels(self.decode(column, lambda text: text, pl.String))
 
     def times(self, column: Column) -> pl.Series:

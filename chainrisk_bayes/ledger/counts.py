@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -27,6 +28,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 
 USED_COLUMNS = (*COUNTS_COLUMNS, "count")
+_FORMULA_ERROR = re.compile(r"\s*#(N/?[AVD]|\S+[!?])\s*", re.IGNORECASE)  # Such as #N/A, or #REF! in any language.
 
 type Totals = Mapping[str, tuple[int, int]]  # Events and trials by parameter.
 
@@ -143,10 +145,12 @@ def _counted_rows(rows: pl.DataFrame, columns: Mapping[str, Column]) -> pl.DataF
 
 
 def _is_unfilled(cell: str | None) -> bool:
-    return is_empty(cell) and not (cell or "").lstrip().startswith("#")  # That would be a formula's error.
+    return is_empty(cell) and not _FORMULA_ERROR.fullmatch(cell or "")
 
 
 def _is_set_aside(parameter: Column, name: str) -> bool:
+    if _FORMULA_ERROR.fullmatch(name):
+        return False
     try:
         return name.lstrip().startswith("#") or (not is_empty(name) and parameter.meaning.translate(name) is None)
     except Unreadable:  # It is named when the column is read.

@@ -6,6 +6,7 @@ import io
 import json
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -14,7 +15,7 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger.headers import HEAD_ROWS, find_header
-from chainrisk_bayes.ledger.quotes import Text, quotes_cells, row_pattern, stray_quote, without_backslashes
+from chainrisk_bayes.ledger.quotes import Text, quotes_cells, respellings, row_pattern, stray_quote
 from chainrisk_bayes.ledger.tables import SourceTable, check_width, key, reading, sheet_table
 
 SEPARATORS = ",;\t|"
@@ -22,6 +23,7 @@ HEAD_CHARACTERS = 4_000_000
 HEADER_LINES = 20  # The line breaks that a header may hold.
 CHUNK_BYTES = 2**20
 DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})|-?0,\d+")
+DECIMAL_POINT = re.compile(r"-?0\.\d{2,}|-?\d+\.\d{5,}")  # No day, and hardly a version.
 UTF_8 = ("utf-8", "utf8", "utf-8-sig")
 ADVICE = (
     "Look for a quote that is not closed, a row with more cells than the header, or an `encoding` other than UTF-8. "
@@ -75,10 +77,14 @@ def open_delimited(path: Path, expected: Collection[str], encoding: str) -> Sour
 
 
 def _usual_sign(separator: str, head: Sequence[Sequence[str]]) -> str:
+    """Return the decimal sign that goes with the separator, unless cells of any column speak against it."""
+    cells = [cell for row in head for cell in row]
+    has_comma = any(map(DECIMAL_COMMA.fullmatch, cells))
     if separator == ",":
-        return "."
-    has_decimal_comma = any(DECIMAL_COMMA.fullmatch(cell) for row in head for cell in row)
-    return "," if separator == ";" or has_decimal_comma else ""
+        return "" if has_comma else "."
+    if has_comma or (separator == ";" and not any(map(DECIMAL_POINT.fullmatch, cells))):
+        return ","
+    return ""
 
 
 def _quoting(path: Path, text: Text) -> tuple[Path | bytes, str | None]:
@@ -91,9 +97,10 @@ def _quoting(path: Path, text: Text) -> tuple[Path | bytes, str | None]:
     if not quotes_cells(text):
         return text.source, None
     with _binary(text.source) as file:
-        doubled = without_backslashes(file.read())
-    if stray_quote(str(path), text._replace(source=doubled)) is None:
-        return doubled, '"'
+        content = file.read()
+    for respelt in respellings(content, text.separator):
+        if stray_quote(str(path), text._replace(source=respelt)) is None:
+            return respelt, '"'
     raise LedgerError(
         f"{path} cannot be read: line {line} has a quote that is not closed, or that stands inside a cell. A cell "
         'that holds a quote needs quotes around it and its own doubled, as in "5"" disk".'
@@ -168,7 +175,12 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _first_rows(path: Path, lines: Sequence[str], separator: str) -> list[list[str]]:
     """Return the header and the rows under it. It gets an empty cell for each separator that only ends later lines."""
-    headers, *rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    headers = next(reader)
+    rows = []
+    with suppress(csv.Error):  # A cell longer than the csv module takes, such as a transcript, only ends this look.
+        for row in reader:
+            rows.append(row)
     check_width(str(path), len(headers))
     overhangs = (row[len(headers) :] for row in rows)
     unnamed = max((len(cells) for cells in overhangs if not any(cells)), default=0)

@@ -45,10 +45,11 @@ def engine_table(frame: EngineFrame) -> SourceTable:
     is_spark = frame.implementation.is_spark_like()
     if is_spark:  # Spark reads a dot in a name as a field of a record.
         frame = nw.from_native(cast(_SparkFrame, frame.to_native()).toDF(*keys))
+    elif frame.implementation.is_duckdb():  # By position, since a join may have two columns of one name.
+        positions = ", ".join(f"#{number} AS {column}" for number, column in enumerate(keys, 1))
+        frame = nw.from_native(cast(_Relation, frame.to_native()).project(positions))
     else:
-        frame = frame.rename(dict(zip(headers, keys, strict=True)))
-    if not is_spark and not frame.implementation.is_duckdb():
-        return SourceTable(name, tuple(map(tidy, headers)), frame)
+        return SourceTable(name, tuple(map(tidy, headers)), frame.rename(dict(zip(headers, keys, strict=True))))
 
     header_of = dict(zip(keys, headers, strict=True))
     if is_spark:

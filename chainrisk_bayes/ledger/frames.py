@@ -1,6 +1,6 @@
 """Opening what is already in Python: records, and pandas, polars, Arrow, DuckDB and Spark frames."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
@@ -14,8 +14,7 @@ import pyarrow as pa
 
 from chainrisk_bayes.errors import LedgerError, LimitError
 from chainrisk_bayes.ledger.engines import engine_table
-from chainrisk_bayes.ledger.headers import is_known
-from chainrisk_bayes.ledger.json_fields import MOST_DEPTH, MOST_KEYS
+from chainrisk_bayes.ledger.json_fields import MOST_DEPTH, MOST_KEYS, is_wanted, with_outer_fields
 from chainrisk_bayes.ledger.lineage import frame_lineage
 from chainrisk_bayes.ledger.spelling import tidy
 from chainrisk_bayes.ledger.tables import ROW, SourceTable, check_width, key, local_table, reading
@@ -26,24 +25,24 @@ _EXACT_IN_A_FLOAT = 2**53
 
 
 @reading(FRAME)
-def open_frame(source: object) -> SourceTable:
+def open_frame(source: object, expected: Collection[str] = ()) -> SourceTable:
     """Return a frame, a list of records or a dict of columns as a table."""
     lineage = frame_lineage(source) if isinstance(source, pd.DataFrame) else None
-    return replace(_table_of(source), origin=source, lineage=lineage)
+    return replace(_table_of(source, with_outer_fields(expected)), origin=source, lineage=lineage)
 
 
-def _table_of(source: object) -> SourceTable:
+def _table_of(source: object, wanted: Collection[str]) -> SourceTable:
     if isinstance(source, dict | list | tuple):
         try:
             source = _untouched(source)
         except (ValueError, TypeError) as error:
             raise LedgerError(f"The {type(source).__name__} is no table: {error}.") from error
     if isinstance(source, pd.DataFrame):
-        return _pandas_table(source)
+        return _pandas_table(source, wanted)
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return local_table(FRAME, source.lazy())
-    if isinstance(source, pa.Table):
-        source = source.cast(_in_utc(source.schema))
+    if isinstance(source, pa.Table | pa.RecordBatch):
+        source = pa.table(source).cast(_in_utc(source.schema))
     frame = nw.from_native(source, pass_through=True)
     if isinstance(frame, nw.DataFrame):
         return local_table(FRAME, frame.to_polars().lazy())
@@ -90,18 +89,18 @@ def _field_in_utc(field: pa.Field) -> pa.Field:
     return field
 
 
-def _pandas_table(frame: pd.DataFrame) -> SourceTable:
+def _pandas_table(frame: pd.DataFrame, wanted: Collection[str]) -> SourceTable:
     index_columns = [level for level in frame.index.names if level is not None and level not in frame.columns]
     if index_columns:
         frame = frame.reset_index(index_columns)
     check_width(FRAME, frame.shape[1])
-    leaves = [leaf for label, cells in frame.items() for leaf in _leaves(_dotted(label), cells, depth=0)]
+    leaves = [leaf for label, cells in frame.items() for leaf in _leaves(_dotted(label), cells, wanted, depth=0)]
     check_width(FRAME, len(leaves))
     keyed = pl.DataFrame({key(position): from_pandas(_typed(cells)) for position, (_, cells) in enumerate(leaves)})
     return SourceTable(FRAME, tuple(tidy(header) for header, _ in leaves), keyed.lazy().with_row_index(ROW, 1))
 
 
-def _leaves(header: str, cells: pd.Series, depth: int) -> Iterator[tuple[str, pd.Series]]:
+def _leaves(header: str, cells: pd.Series, wanted: Collection[str], depth: int) -> Iterator[tuple[str, pd.Series]]:
     """Yield a column, or the fields of its records as columns such as ``draft.defect``."""
     if isinstance(cells.dtype, pd.ArrowDtype) and pa.types.is_struct(cells.dtype.pyarrow_dtype):
         cells = pd.Series(pa.array(cells).to_pylist(), dtype=object)
@@ -112,7 +111,7 @@ def _leaves(header: str, cells: pd.Series, depth: int) -> Iterator[tuple[str, pd
     fields = dict.fromkeys(field for record in records for field in record)
     is_sparse = sum(map(len, records)) < _FEW_FILLED * len(fields) * len(records)
     if len(fields) > MOST_KEYS and is_sparse:
-        fields = {field: None for field in fields if is_known(f"{header}.{field}")}
+        fields = {field: None for field in fields if is_wanted(f"{header}.{field}", wanted)}
     if not fields:
         yield header, cells
         return
@@ -123,7 +122,7 @@ def _leaves(header: str, cells: pd.Series, depth: int) -> Iterator[tuple[str, pd
         yield header, others
     for field in fields:
         values = pd.Series([record.get(field) for record in records], dtype=object)
-        yield from _leaves(f"{header}.{field}", values, depth + 1)
+        yield from _leaves(f"{header}.{field}", values, wanted, depth + 1)
 
 
 def _typed(cells: pd.Series) -> pd.Series:
@@ -147,8 +146,8 @@ def _typed(cells: pd.Series) -> pd.Series:
 
 
 def _spelt(cell: object) -> object:
-    if isinstance(cell, timedelta):
-        return cell.total_seconds()
+    if isinstance(cell, timedelta | np.timedelta64):
+        return pd.Timedelta(cell).total_seconds()
     if isinstance(cell, Decimal):
         if not cell.is_finite():
             return float(cell)
@@ -160,7 +159,8 @@ def _spelt(cell: object) -> object:
 
 def _dotted(label: object) -> str:
     """Return a column's label as a header, with dots between the levels of a MultiIndex."""
-    return ".".join(map(str, label)) if isinstance(label, tuple) else str(label)
+    levels = label if isinstance(label, tuple) else (label,)
+    return ".".join(filter(None, map(str, levels)))
 
 
 def from_pandas(cells: pd.Series) -> pl.Series:

@@ -13,7 +13,7 @@ from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
 from chainrisk_bayes.ledger.normal import with_outcome
 from chainrisk_bayes.ledger.plain import plain_cells
 from chainrisk_bayes.ledger.repeated_rows import IDS, with_ids
-from chainrisk_bayes.ledger.spelling import as_text, fold
+from chainrisk_bayes.ledger.spelling import THOUSANDS_OR_DECIMALS, as_text, fold
 from chainrisk_bayes.ledger.tables import ROW, key, reading
 
 
@@ -31,8 +31,8 @@ def joined(host: Export, donor: Export, ids: np.ndarray) -> Part:
     columns = list(with_outcome(host.part.columns))
     for column in _given_columns(donor, is_stretch=int(np.ptp(np.flatnonzero(is_shared))) < len(ids)):
         cells = given[column.key]
-        is_seconds = split(column.name)[1] in ("latency", "duration")
-        if is_seconds and cells.dtype == pl.String:
+        are_numbers = _are_numbers(donor, column, cells)
+        if are_numbers and cells.dtype == pl.String:
             cells = _numbers(donor, given, column)
         name = fold(column.name)
         own = next((each for each in columns if fold(each.name) == name), None)
@@ -42,7 +42,7 @@ def joined(host: Export, donor: Export, ids: np.ndarray) -> Part:
             is_open = plain_cells(rows, own).is_null() & plain_cells(given, column).is_not_null()
             if not is_open.any():
                 continue
-            read = _numbers if is_seconds else _words
+            read = _numbers if are_numbers else _words
             cells = read(donor, given.with_columns(cells), column).zip_with(is_open, read(host, rows, own))
             columns.remove(own)
             column = replace(own, meaning=Meaning(own.name, implied=own.meaning.implied or column.meaning.implied))
@@ -67,10 +67,20 @@ def _given_columns(donor: Export, *, is_stretch: bool) -> list[Column]:
     return [column for column in columns if column.name not in (FILE_COLUMN, *labels)]
 
 
+def _are_numbers(donor: Export, column: Column, cells: pl.Series) -> bool:
+    """Whether the cells are seconds, or are read and have a number such as 1,234, which only their table explains."""
+    word = split(column.name)[1]
+    if word in ("latency", "duration"):
+        return True
+    if cells.dtype != pl.String or word in ("run", "case", "version", "time") or fold(column.name) not in donor.columns:
+        return False
+    return bool(cells.str.contains(rf"^\s*[+-]?{THOUSANDS_OR_DECIMALS.pattern}\s*$").any())
+
+
 def _numbers(export: Export, rows: pl.DataFrame, column: Column) -> pl.Series:
     """Read text as numbers, since each table may have its own decimal sign."""
     decoder = Decoder(export.part.table, rows.with_columns(pl.col(ROW).fill_null(0)))
-    numbers = decoder.numbers(column, "a number of seconds")
+    numbers = decoder.numbers(column, "a number")
     decoder.finish()
     return numbers.alias(column.key)
 

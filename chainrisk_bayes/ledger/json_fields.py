@@ -1,11 +1,14 @@
 """Which columns JSON records have, and of which types. The field of a nested record is one such as `draft.defect`."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from types import NoneType
+from typing import Annotated, cast
 
+import msgspec
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, LimitError
@@ -16,7 +19,9 @@ from chainrisk_bayes.ledger.tables import ROW, SourceTable, check_width, key, un
 MOST_DEPTH = 100
 MOST_KEYS = 200  # A nested record with more is keyed by ids, and only its known and mapped fields are columns.
 MOST_HELD_CELLS = 200_000_000
+_ESCAPED = re.compile(r'["\\\x00-\x1f]')  # msgspec takes no such name for a field.
 _TYPES: dict[type, type[pl.DataType]] = {bool: pl.Boolean, int: pl.Int64, float: pl.Float64, str: pl.String}
+_EXACT_IN_A_FLOAT = cast(type, Annotated[int, msgspec.Meta(ge=-(2**53), le=2**53)])
 
 type Record = dict[str, object]
 
@@ -69,6 +74,28 @@ class _Field:
                 schema[name] = inner.dtype or pl.String
         return schema
 
+    def usual_type(self) -> type:
+        """Return a type for msgspec, whose values would add nothing to what is known of the field."""
+        if self.is_nested or (len(self.kinds) > 1 and self.kinds != {int, float}):
+            return NoneType
+        if self.inner:
+            names = {f"field{number}": name for number, name in enumerate(self.inner)}
+            fields = [(own, self.inner[name].usual_type() | None, None) for own, name in names.items()]
+            return msgspec.defstruct("Usual", fields, rename=names, forbid_unknown_fields=True, gc=False)
+        if self.kinds == {int}:
+            return _EXACT_IN_A_FLOAT
+        return next((kind for kind in (float, bool, str) if kind in self.kinds), NoneType)
+
+
+def with_outer_fields(headers: Collection[str]) -> set[str]:
+    """Return the headers, and those of the records that they lie in."""
+    return {".".join(header.split(".")[:n]) for header in headers for n in range(1, header.count(".") + 2)}
+
+
+def is_wanted(header: str, wanted: Collection[str]) -> bool:
+    """Whether a field of a record that is keyed by ids is a column all the same."""
+    return fold(header) in wanted or is_known(header)
+
 
 class Fields:
     """The fields of all records that were added. The folded headers in `expected` are kept wherever they lie."""
@@ -76,13 +103,19 @@ class Fields:
     def __init__(self, name: str, expected: Collection[str]) -> None:
         self._name = name
         self._root = _Field("")
-        self._record_count = 0
+        self.record_count = 0
         self._field_count = 0
-        self._wanted = {".".join(header.split(".")[:n]) for header in expected for n in range(1, header.count(".") + 2)}
+        self._wanted = with_outer_fields(expected)
 
     def add(self, records: Sequence[Record]) -> None:
-        self._record_count += len(records)
+        self.record_count += len(records)
         self._add(self._root, records, 1)
+
+    def decoder(self) -> msgspec.json.Decoder[object] | None:
+        """Return what decodes only records whose fields and types are known, unless those are too many or too odd."""
+        if self._field_count > MOST_KEYS or any(_ESCAPED.search(path[-1]) for path, _ in self._root.walk()):
+            return None
+        return msgspec.json.Decoder(self._root.usual_type())
 
     def _add(self, outer: _Field, records: Sequence[Record], depth: int) -> None:
         if depth > MOST_DEPTH:
@@ -92,8 +125,8 @@ class Fields:
         if depth > 1 and (outer.is_keyed_by_id or len(names.keys() | outer.inner.keys()) > MOST_KEYS):
             outer.is_keyed_by_id = True
             _check_depth(records, depth)
-            names = {name: None for name in names if self._is_wanted(prefix + name)}
-            outer.inner = {name: inner for name, inner in outer.inner.items() if self._is_wanted(inner.header)}
+            names = {name: None for name in names if is_wanted(prefix + name, self._wanted)}
+            outer.inner = {name: inner for name, inner in outer.inner.items() if is_wanted(inner.header, self._wanted)}
         self._field_count += len(names.keys() - outer.inner.keys())
         if self._field_count:
             check_width(self._name, self._field_count)
@@ -109,9 +142,6 @@ class Fields:
                 _check_depth([value for value in values if isinstance(value, list)], depth + 1)
             if dict in kinds:
                 self._add(inner, [value for value in values if isinstance(value, dict)], depth + 1)
-
-    def _is_wanted(self, header: str) -> bool:
-        return fold(header) in self._wanted or is_known(header)
 
     @property
     def can_be_scanned(self) -> bool:
@@ -141,9 +171,9 @@ class Fields:
         columns = {key(n): (path, column) for n, (path, column) in enumerate(self._columns()) if not column.is_nested}
         if not columns:
             raise LedgerError(f"{self._name} has no records with single values, such as an outcome.")
-        if len(columns) * self._record_count > MOST_HELD_CELLS:
+        if len(columns) * self.record_count > MOST_HELD_CELLS:
             raise LimitError(
-                f"{self._name}: {self._record_count:,} records of {len(columns):,} fields are over the limit of "
+                f"{self._name}: {self.record_count:,} records of {len(columns):,} fields are over the limit of "
                 f"{MOST_HELD_CELLS:,} cells. Leave out the fields that are not used."
             )
         frames = [

@@ -5,26 +5,22 @@ import glob
 import gzip
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
 import msgspec
 import polars as pl
 
-from chainrisk_bayes.errors import LedgerError, LimitError, listed
-from chainrisk_bayes.ledger.headers import DESCRIPTIVE, is_known
+from chainrisk_bayes.errors import LedgerError, LimitError
 from chainrisk_bayes.ledger.json_fields import MOST_DEPTH, Fields, Record, TooDeep
-from chainrisk_bayes.ledger.spelling import fold
+from chainrisk_bayes.ledger.json_rows import ADVICE, checked_records, find_rows, tables_in
 from chainrisk_bayes.ledger.tables import SourceTable
 
 BATCH_CHARACTERS = 200_000
 MOST_CHARACTERS = 250_000_000  # Of a line, or of a document that is not in lines.
-ADVICE = "It must be valid JSON, with one record on each line or all in one array."
-_SILENT_ON_RUNS = {*DESCRIPTIVE, "count", "case", "node", "step", "attempt"}
 _SPACE = re.compile(r"[\s\ufeff]*")
 _STRICT_LINES = msgspec.json.Decoder(dict)
 # Python writes NaN for a missing number, and pandas for a missing value of any type.
@@ -36,14 +32,13 @@ def open_json(path: Path, expected: Collection[str], rows_key: str | None, encod
     file = _JsonFile(path, encoding)
     fields = Fields(str(path), expected)
     with _refusing_deep_values(path):
-        if file.is_in_lines():
-            for batch in file.batches():
-                fields.add(batch)
+        if file.is_in_lines() and not _has_rows_in_each_line(file, expected, rows_key):
+            file.add_lines_to(fields)
             if file.is_strict and fields.can_be_scanned:
                 scan = pl.scan_ndjson(glob.escape(str(path)), schema=fields.schema())
                 return replace(fields.table_of_scan(scan), advice=ADVICE)
             return fields.table_of_records(file.batches())
-        records, rows_key = _records(path, file.documents(), expected, rows_key)
+        records, rows_key = find_rows(path, file.documents(), expected, rows_key)
         fields.add(records)
         return replace(fields.table_of_records([records]), sheet=rows_key)
 
@@ -78,18 +73,40 @@ class _JsonFile:
             return first.startswith("{") and first.endswith("}") and any(filled)
 
     def batches(self) -> Iterator[list[Record]]:
+        return (self._records(text, lines_before) for text, lines_before in self._pieces())
+
+    def add_lines_to(self, fields: Fields) -> None:
+        """Add all records. Those like the ones before are only checked, which is several times faster."""
+        usual = None
+        for text, lines_before in self._pieces():
+            if usual is not None:
+                with suppress(msgspec.MsgspecError):
+                    record_count = len(usual.decode_lines(text))
+                    self._check_one_to_a_line(text, record_count)
+                    fields.record_count += record_count
+                    continue
+            fields.add(self._records(text, lines_before))
+            usual = fields.decoder() if self.is_strict else None
+
+    def _pieces(self) -> Iterator[tuple[str, int]]:
+        """Yield whole lines, and how many came before them."""
         lines_before = 0
         with self._open() as file:
             while text := file.read(BATCH_CHARACTERS) + self._within_limit(file.readline(MOST_CHARACTERS + 1)):
-                line_count = text.count("\n")
-                try:
-                    records = _STRICT_LINES.decode_lines(text)
-                except msgspec.MsgspecError:
-                    self.is_strict = False
-                    records = _checked(self._path, self._values(text, lines_before))
-                self.is_strict &= len(records) == line_count + (not text.endswith("\n"))
-                lines_before += line_count
-                yield records
+                yield text, lines_before
+                lines_before += text.count("\n")
+
+    def _records(self, text: str, lines_before: int) -> list[Record]:
+        try:
+            records = _STRICT_LINES.decode_lines(text)
+        except msgspec.MsgspecError:
+            self.is_strict = False
+            return checked_records(self._path, self._values(text, lines_before))
+        self._check_one_to_a_line(text, len(records))
+        return records
+
+    def _check_one_to_a_line(self, text: str, record_count: int) -> None:
+        self.is_strict &= record_count == text.count("\n") + (not text.endswith("\n"))
 
     def documents(self) -> list[object]:
         with self._open() as file:
@@ -123,68 +140,7 @@ class _JsonFile:
         return values
 
 
-def _checked(path: Path, values: Iterable[object]) -> list[Record]:
-    records = []
-    for value in values:
-        if not isinstance(value, dict):
-            raise LedgerError(f"{path} holds {json.dumps(value)[:40]} in place of a record with named fields. {ADVICE}")
-        records.append(value)
-    return records
-
-
-def _records(
-    path: Path, documents: Sequence[object], expected: Collection[str], rows_key: str | None
-) -> tuple[list[Record], str | None]:
-    """Return the records of a file that is not in lines, and their key if they lie under one."""
-    if len(documents) != 1 or not isinstance(document := documents[0], dict):
-        return _checked(
-            path, chain.from_iterable(each if isinstance(each, list) else [each] for each in documents)
-        ), None
-    lists = dict(_lists_of_records(document))
-    if rows_key in lists:
-        return lists[rows_key], rows_key
-    if not lists:
-        return _from_columns(document) or [document], None
-    own = {name for name in _names(document) if _tells_of_a_run(name, expected)}
-    if own and all(own.isdisjoint(_names(records[0])) for records in lists.values()):
-        return [document], None  # One run, with a list such as its messages.
-    longest_first = sorted(lists, key=lambda name: -len(lists[name]))
-    places = listed(f"{name!r} ({len(lists[name]):,})" for name in longest_first)
-    raise LedgerError(
-        f"{path} is one JSON document, whose rows seem to lie under {places}. Name their key with `sheet`."
-    )
-
-
-def _lists_of_records(record: Record, prefix: str = "") -> Iterator[tuple[str, list[Record]]]:
-    for name, value in record.items():
-        if isinstance(value, dict):
-            yield from _lists_of_records(value, f"{prefix}{name}.")
-        elif isinstance(value, list) and set(map(type, value)) == {dict}:
-            yield f"{prefix}{name}", value
-
-
-def _names(record: Record, prefix: str = "") -> Iterator[str]:
-    for name, value in record.items():
-        if isinstance(value, dict):
-            yield from _names(value, f"{prefix}{name}.")
-        elif not isinstance(value, list):
-            yield f"{prefix}{name}"
-
-
-def _tells_of_a_run(name: str, expected: Collection[str]) -> bool:
-    return fold(name) in expected or (is_known(name) and fold(name) not in _SILENT_ON_RUNS)
-
-
-def _from_columns(document: Record) -> list[Record] | None:
-    """Return the rows of a document of columns: lists of one length, or cells by row number as pandas writes them."""
-    columns = []
-    for cells in document.values():
-        if isinstance(cells, dict) and all(map(str.isdecimal, cells)):
-            columns.append(cells)
-        elif isinstance(cells, list):
-            columns.append(dict(enumerate(cells)))
-        else:
-            return None
-    if not columns or any(cells.keys() != columns[0].keys() for cells in columns):
-        return None
-    return [{name: cells[row] for name, cells in zip(document, columns, strict=True)} for row in columns[0]]
+def _has_rows_in_each_line(file: _JsonFile, expected: Collection[str], rows_key: str | None) -> bool:
+    if rows_key is None:
+        return False
+    return any(rows_key in tables_in(record, expected, rows_key) for record in next(file.batches()))

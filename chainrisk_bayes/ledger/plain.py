@@ -11,7 +11,7 @@ from chainrisk_bayes.ledger.decimals import read_numbers
 from chainrisk_bayes.ledger.headers import DURATION_COLUMNS, MEASURES, is_known, split
 from chainrisk_bayes.ledger.mapping import Column, Part
 from chainrisk_bayes.ledger.normal import with_outcome
-from chainrisk_bayes.ledger.spelling import Unreadable, fold, is_empty, labels, truth
+from chainrisk_bayes.ledger.spelling import Unreadable, fold, id_labels, is_empty, labels, truth
 from chainrisk_bayes.model.chances import SHOCK_LEVELS
 
 # No two tables come by such an id by numbering their own runs: a UUID, or a trace's id. Its letter case says nothing.
@@ -56,7 +56,7 @@ def plain_cells(rows: pl.DataFrame, column: Column) -> pl.Series:
 def identifiers(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_integer():
         return cells.cast(pl.String)
-    text = labels(cells)
+    text = id_labels(cells)
     return text.str.to_lowercase().zip_with(text.str.contains(WORLDWIDE_ID).fill_null(False), text)
 
 

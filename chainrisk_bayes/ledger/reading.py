@@ -25,7 +25,7 @@ from chainrisk_bayes.ledger.runs import read_runs
 from chainrisk_bayes.ledger.sources import SUFFIXES, TableSource, named_apart, open_tables
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.steps import is_long
-from chainrisk_bayes.ledger.tables import SourceTable
+from chainrisk_bayes.ledger.tables import SourceTable, with_totals_marked
 from chainrisk_bayes.ledger.widening import widen
 from chainrisk_bayes.ledger.workbooks import check_formulas, with_sheet_times
 from chainrisk_bayes.model.chances import Parameter
@@ -227,9 +227,16 @@ def read_ledger(
         bound: Sequence[Sequence[Column]] = [part.columns for part in source.parts]
     else:
         bound = bind(tables, meanings)
-    parts = tuple(with_sheet_times(Part(*each)) for each in zip(tables, bound, strict=True))
+    parts = tuple(_with_totals(with_sheet_times(Part(*each))) for each in zip(tables, bound, strict=True))
     _check_one_form(_ledger_name(tables), parts)
     return OpenedLedger(_ledger_name(tables), parts, blank, (*inputs, *inputs_of(columns)))
+
+
+def _with_totals(part: Part) -> Part:
+    """Only a table with counts is looked at, since its first column may otherwise be long and never be read."""
+    if any(column.name in ("count", "trials") for column in part.columns):
+        return part._replace(table=with_totals_marked(part.table))
+    return part
 
 
 def _is_mapped(tables: Sequence[SourceTable], meanings: Meanings) -> bool:

@@ -11,6 +11,7 @@ from chainrisk_bayes.ledger.spelling import fold, is_empty
 
 # A comment, a Markdown fence, a line across the page, or the count that a database prints.
 _MARKUP = r"(?i)^\s*(#+\s+\S|```|~~~|[-=+*_][-=+*_ ]{3,}\s*$|\(?\d[\d,]* (rows?|records?)\b)"
+_COMMENT = r"^\s*#+\s+\S"
 _RULE = r"^\s*:?[-=]{3,}:?\s*$"
 _PROSE = r"[^\W\d]{2}\S*\s+\S|\S\s+\S*[^\W\d]{2}"
 _NUMBER = re.compile(r"\s*[+-]?[.,]?\d")
@@ -19,12 +20,17 @@ _UNIT = re.compile(rf"[\[(]\D+[\])]|{_OTHER_TIMES}|s|secs?|seconds?|%|\$|€|£|
 _NO_UNIT = re.compile(r"[\[(]\D+[\])]|units?:?|text|id|yes/no")
 
 
-def is_markup(width: int) -> pl.Expr:
-    """Whether a row of a frame of `width` columns of text only lays out the table, or comments on it."""
+def is_markup(width: int, *, is_first_terse: bool) -> pl.Expr:
+    """Whether a row of a frame of `width` columns of text only lays out the table, or comments on it.
+
+    Where the first column holds no free text, a comment may have separators, as a row that was set aside has.
+    """
     # A Markdown table starts with its separator, and so with an empty cell.
     lead = pl.coalesce(pl.nth(*range(min(width, 2))))
     is_rule = pl.all_horizontal(_is_blank(_cells(width)) | _cells(width).str.contains(_RULE))
     stands_alone = pl.first().str.contains(_MARKUP).fill_null(False) & _rest_is_blank(width)
+    if is_first_terse:
+        stands_alone |= pl.first().str.contains(_COMMENT).fill_null(False)
     return _only_if(lead.str.contains(f"{_MARKUP}|{_RULE}"), is_rule | stands_alone)
 
 
@@ -43,11 +49,12 @@ def starts_with_units(
     """Whether the first row under the header gives units. Refuse a time that would be read, and is not in seconds."""
     if len(head) < 2:
         return False
+    # Where a dash means not observed, no cell beside it is left empty, and some cell says something.
+    are_dashes_units = "" in head[0] or (len(head[0]) > 1 and set(map(fold, head[0])) == {"-"})
     units = {}
     for position, cell in enumerate(map(fold, head[0][: len(headers)])):
         below = [row[position] for row in head[1:] if position < len(row) and not is_empty(row[position])]
-        # Where a dash means not observed, no cell beside it is left empty.
-        is_unit = "" in head[0] if cell == "-" else _UNIT.fullmatch(cell) and not is_empty(cell)
+        is_unit = are_dashes_units if cell == "-" else _UNIT.fullmatch(cell) and not is_empty(cell)
         if is_unit and below and all(map(_NUMBER.match, below)):
             units[headers[position]] = cell.strip("[()] ")
         elif not (is_empty(cell) or _NO_UNIT.fullmatch(cell)):

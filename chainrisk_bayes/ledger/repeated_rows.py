@@ -7,7 +7,7 @@ import narwhals as nw
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed
-from chainrisk_bayes.ledger.cells import ROUNDED_IDS, are_rounded
+from chainrisk_bayes.ledger.cells import ROUNDED_IDS, ROUNDED_TEXT, are_rounded
 from chainrisk_bayes.ledger.mapping import Column, Part
 from chainrisk_bayes.ledger.plain import WORLDWIDE_ID, plain_cells, row_hashes, telling_columns
 from chainrisk_bayes.ledger.spelling import NOT_AVAILABLE, labels
@@ -92,10 +92,16 @@ def _may_repeat(table: SourceTable, columns: Mapping[str, Column]) -> bool:
 
 
 def _check_exact(table: SourceTable, named: EngineFrame, column: Column) -> None:
+    ids = nw.col(RUN_ID)
     if table.schema[column.key].is_float():
-        largest = named.select(nw.col(RUN_ID).abs().max()).collect(backend="polars").to_polars().to_series()
-        if are_rounded(largest).any():
-            raise LedgerError(f"{table.name}, {column.label}: {largest[0]} {ROUNDED_IDS}")
+        suspects = named.select(ids.abs().max())
+    elif table.schema[column.key] == nw.String:
+        suspects = named.filter(ids.str.contains(ROUNDED_TEXT)).select(ids).head(1)
+    else:
+        return
+    suspect = suspects.collect(backend="polars").to_polars().to_series()
+    if are_rounded(suspect).any():
+        raise LedgerError(f"{table.name}, {column.label}: {suspect[0]} {ROUNDED_IDS}")
 
 
 def _check_agreement(table: SourceTable, named: EngineFrame, columns: dict[str, Column]) -> None:

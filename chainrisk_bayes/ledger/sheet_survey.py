@@ -23,7 +23,7 @@ MOST_CELLS = 20_000_000
 UNCALCULATED = "a formula that was never calculated"
 _ADDRESS = re.compile(r"([A-Z]{1,3})(\d+)")
 # A sum or the like of a range in one column, or of a column of an Excel table.
-_SUMMARY = re.compile(r"(?:SUM|SUBTOTAL|AVERAGE|COUNT\w*)\((?:\d+[,;])?(?:([A-Z]+)\d+:\1(\d+)|\w*\[[^\[@]+\])[^()]*\)")
+_SUMMARY = re.compile(r"(?:SUM|SUBTOTAL|AVERAGE|COUNT\w*)\((?:\d+[,;])?(?:([A-Z]+)\d+:\1\d+|\w*\[[^\[@]+\])[^()]*\)")
 _ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ODS_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 _CALC_TYPE = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
@@ -58,11 +58,16 @@ class Survey:
     summaries: list[Cell] = field(default_factory=list)
     numbers: defaultdict[int, array[int]] = field(default_factory=lambda: defaultdict(lambda: array("L")))
 
+    @property
+    def extent(self) -> int:
+        """The number of cells from A1 to the last filled row and column."""
+        return (self.last.row + 1) * (self.last.column + 1)
+
     def reach(self, row: int, column: int) -> None:
         """Extend the sheet to a filled cell."""
         if row > self.last.row or column > self.last.column:
             self.last = Cell(max(row, self.last.row), max(column, self.last.column))
-            if (self.last.row + 1) * (self.last.column + 1) > MOST_CELLS:
+            if self.extent > MOST_CELLS:
                 raise LimitError(
                     f"with its cell {Cell(row, column).address}, the sheet {self.sheet!r} spans more than the limit of "
                     f"{MOST_CELLS:,} cells. Clear any stray cell, choose another `sheet`, or save the table as CSV."
@@ -72,9 +77,9 @@ class Survey:
         summary = _SUMMARY.fullmatch(formula.replace("$", ""))
         if not summary:
             return
-        letters, last_row = summary.groups()
-        is_of_cells_above = letters and _column(letters) == cell.column and int(last_row) <= cell.row
-        if is_of_cells_above or (not letters and formula.startswith("SUBTOTAL")):
+        letters = summary[1]
+        is_of_own_column = _column(letters) == cell.column if letters else formula.startswith("SUBTOTAL")
+        if is_of_own_column:
             self.summaries.append(cell)
 
 

@@ -22,7 +22,7 @@ from chainrisk_bayes.ledger.json_files import open_json
 from chainrisk_bayes.ledger.lineage import stored_lineage
 from chainrisk_bayes.ledger.origins import ENGINE_PART
 from chainrisk_bayes.ledger.spelling import fold
-from chainrisk_bayes.ledger.tables import SourceTable, key, local_table, reading
+from chainrisk_bayes.ledger.tables import VOID, SourceTable, key, local_table, reading
 from chainrisk_bayes.ledger.workbooks import open_workbook
 from chainrisk_bayes.source_names import source_names
 
@@ -31,6 +31,9 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 PARQUET = (".parquet", ".pq")
 JSON = (".jsonl", ".ndjson", ".json")
 SUFFIXES = (*TEXT, *WORKBOOKS, *PARQUET, *JSON)
+# Tables that are not read. To pass over one in a folder would lose its runs.
+OTHER_TABLES = (".orc", ".avro", ".feather", ".arrow")
+PACKED = (".zip", ".bz2", ".xz", ".zst", ".zstd", ".snappy", ".lz4", ".deflate")
 REPORT_CONTENTS = "0-contents.csv"
 REPORT_TABLE = re.compile(r"0-contents\.csv|a?\d+-\d+-\D.*\.csv")
 EMPTY_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -67,6 +70,7 @@ def _open_all(source: TableSource, expected: Collection[str], sheet: str | None,
         for part in [part for part in source if not _is_empty_part(part)] or source:
             tables += _open_all(part, expected, sheet, encoding)
     elif isinstance(source, str | os.PathLike):
+        _refuse_unread_tables(source)
         files = find_files(source, SUFFIXES)
         _refuse_report_tables(source, [path for path, _ in files])
         # Spark writes its first part even when no row falls in it.
@@ -76,7 +80,7 @@ def _open_all(source: TableSource, expected: Collection[str], sheet: str | None,
                 table = _open_file(path, expected, sheet, encoding)
                 tables.append(_with_partitions(replace(table, path=path), partitions))
     else:
-        tables.append(open_frame(source))
+        tables.append(open_frame(source, expected))
     return tables
 
 
@@ -90,6 +94,20 @@ def _is_empty_part(source: object) -> bool:
 def _is_empty(path: Path) -> bool:
     with reading(str(path)), gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         return not file.read(1)
+
+
+def _refuse_unread_tables(source: PathLike) -> None:
+    paths = Input(expanded(source), (*OTHER_TABLES, *PACKED)).files()
+    unread = [
+        path.name
+        for path in paths
+        if suffix(path) in OTHER_TABLES or (suffix(path) in PACKED and suffix(path.with_suffix("")) in SUFFIXES)
+    ]
+    if unread:
+        raise LedgerError(
+            f"{source}: {listed(unread, 3)} cannot be read. Unpack such a table or save it as Parquet, give its frame, "
+            "or choose the other files with a pattern such as *.csv."
+        )
 
 
 def _refuse_report_tables(source: PathLike, paths: Sequence[Path]) -> None:
@@ -126,10 +144,9 @@ def _refuse_table_formats(files: Sequence[Path]) -> None:
 
 
 def _partitions(path: Path, root: Path) -> dict[str, str]:
-    folders = path.relative_to(root).parts[:-1]
-    if ENGINE_PART.match(path.name) or suffix(path) in PARQUET:  # It keeps its columns however it was picked.
-        above = takewhile(lambda folder: "=" in folder, reversed(root.absolute().parts))
-        folders = (*reversed(list(above)), *folders)
+    """A file keeps its columns however it was picked."""
+    above = takewhile(lambda folder: "=" in folder, reversed(root.absolute().parts))
+    folders = (*reversed(list(above)), *path.relative_to(root).parts[:-1])
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
     return {unquote(name): unquote(value) for name, value in pairs}
 
@@ -141,6 +158,8 @@ def _with_partitions(table: SourceTable, partitions: Mapping[str, str]) -> Sourc
         assert isinstance(table.frame, pl.LazyFrame)  # Files are opened by polars.
         cell = pl.lit(None if value == EMPTY_PARTITION else value, pl.String)
         frame = table.frame.with_columns(cell.alias(key(len(table.headers))))
+        if VOID in table.schema and table.path and ENGINE_PART.match(table.path.name):
+            frame = frame.with_columns(pl.lit(False).alias(VOID))  # The folder's name may be all that a run has.
         table = replace(table, headers=(*table.headers, name), frame=frame)
     return table
 

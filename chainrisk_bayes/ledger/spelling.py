@@ -53,7 +53,7 @@ def tidy(text: object) -> str:
 
 def fold(text: object) -> str:
     """Return the form in which two spellings of one word or whole number are equal."""
-    word = tidy(text).casefold()
+    word = unicodedata.normalize("NFKC", tidy(text)).casefold()
     whole = WHOLE_WITH_DECIMALS.fullmatch(word)
     return whole[1] if whole else word
 
@@ -177,3 +177,11 @@ def labels(cells: pl.Series) -> pl.Series:
         text = text.str.replace(r"^(-?\d+)\.0$", "${1}")
     is_missing = text.str.to_lowercase().is_in(list(NOT_AVAILABLE)).fill_null(False)
     return text.set(is_missing, None)
+
+
+def id_labels(cells: pl.Series) -> pl.Series:
+    """Return `labels` without the .0 that pandas writes after every whole number in a column with a gap."""
+    text = labels(cells)
+    if text.str.ends_with(".0").all() and text.str.contains(r"^\d+\.0$").all():
+        return text.str.strip_suffix(".0")
+    return text

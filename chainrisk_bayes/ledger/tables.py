@@ -17,18 +17,19 @@ from narwhals.typing import IntoLazyFrame
 
 from chainrisk_bayes.errors import LedgerError, LimitError
 from chainrisk_bayes.ledger.forks import check_polars_can_run
-from chainrisk_bayes.ledger.headers import unmarked
+from chainrisk_bayes.ledger.headers import is_known, unmarked
 from chainrisk_bayes.ledger.remarks import is_markup, is_void, starts_with_units
 from chainrisk_bayes.ledger.spelling import fold, tidy
 
 MOST_COLUMNS = 20_000
 LONGEST_CAUSE = 300
 _NAMES_ROWS = re.compile(r"run|case|time|version|(.*[ _.])?id")
+_TOTAL_WORD = r"(?i)^\s*(grand |sub-?)?totals?:?\s*$"
 
 # The columns that a frame may have beside the user's.
 ROW = "row"  # The row's number as its user sees it, or 0 where that is not known. In every polars frame.
 VOID = "void"  # Whether the row has nothing in it, or only the words of a footer. In sheets and text.
-TOTAL = "total"  # Whether the row starts with that word. In sheets and text.
+TOTAL = "total"  # Whether the row starts with that word. In sheets, text, and any table with counts.
 SIZE = "size"  # How many of the source's rows it stands for. After grouping.
 
 type EngineFrame = nw.LazyFrame[IntoLazyFrame]
@@ -134,6 +135,7 @@ def local_table(name: str, frame: pl.LazyFrame) -> SourceTable:
     leaves: list[tuple[str, pl.Expr]] = []
     for position, (header, dtype) in enumerate(schema.items()):
         leaves += _leaves(header, dtype, pl.nth(position))
+    check_width(name, len(leaves))
     headers = tuple(tidy(header) for header, _ in leaves)
     keyed = frame.select(cells.alias(key(position)) for position, (_, cells) in enumerate(leaves))
     return SourceTable(name, headers, keyed.with_row_index(ROW, 1))
@@ -161,26 +163,47 @@ def sheet_table(
     """
     width = len(headers)
     last_above = header_number + starts_with_units(name, headers, head, expected)
-    is_total = pl.first().str.contains(r"(?i)^\s*(grand |sub-?)?totals?:?\s*$").fill_null(False)
-    marks = {VOID: is_void(width, head), TOTAL: is_total, "markup": is_markup(width)}
+    is_total = pl.first().str.contains(_TOTAL_WORD).fill_null(False)
+    # A note or a task's text may itself start with #.
+    first = fold(unmarked(headers, expected)[0])
+    is_terse = first != "case" and (is_known(first) or bool(_NAMES_ROWS.fullmatch(first)))
+    marks = {VOID: is_void(width, head), TOTAL: is_total, "markup": is_markup(width, is_first_terse=is_terse)}
     numbered = frame.with_columns(**marks).with_row_index(ROW, header_number)
     # Filtered, not sliced: a slice lets polars pass over an unclosed quote in the first row, and all that follows.
     body = numbered.filter(pl.col(ROW) > last_above, ~pl.col("markup")).drop("markup")
     return SourceTable(name, tuple(map(tidy, unmarked(headers, expected))), body)
 
 
+def with_totals_marked(table: SourceTable) -> SourceTable:
+    """Return any table with `TOTAL`, since a frame or a Parquet file may well have been made of a sheet."""
+    if TOTAL in table.schema or table.schema[key(0)] not in (nw.String, nw.Categorical):
+        return table
+    is_total = nw.col(key(0)).cast(nw.String).str.contains(_TOTAL_WORD).fill_null(False)
+    return table.with_frame(table.as_narwhals().with_columns(is_total.alias(TOTAL)))
+
+
 def filled_rows(table: SourceTable, rows: pl.DataFrame, *, totals_anywhere: bool = False) -> pl.DataFrame:
-    """Return a sheet's rows without the empty ones, and refuse a row of totals: at its foot, or anywhere."""
-    if VOID not in rows.columns:
+    """Return the rows without a sheet's empty ones, and refuse a row of totals: a lone one, or any."""
+    if VOID in rows.columns:
+        is_kept = ~pl.col(VOID)
+        if key(0) in rows.columns and not _NAMES_ROWS.fullmatch(fold(table.headers[0])):
+            # In a column that is read, words may be a run's only cell as well as a footer.
+            is_kept |= pl.col(key(0)).cast(pl.String).str.strip_chars().fill_null("") != ""
+        rows = rows.filter(is_kept)
+    if TOTAL not in rows.columns:
         return rows
-    is_kept = ~pl.col(VOID)
-    if key(0) in rows.columns and not _NAMES_ROWS.fullmatch(fold(table.headers[0])):
-        # In a column that is read, words may be a run's only cell as well as a footer.
-        is_kept |= pl.col(key(0)).cast(pl.String).str.strip_chars().fill_null("") != ""
-    rows = rows.filter(is_kept)
     totals = rows.filter(TOTAL)
     total_count = totals[SIZE].sum() if SIZE in rows.columns else totals.height
     first = totals[ROW].min()
-    if (totals_anywhere and total_count) or (total_count == 1 and first == rows[ROW].max()):
-        raise LedgerError(f"{table.name}, row {first!s}: a row of totals would be counted as data. Remove it.")
+    is_at_foot = bool(first) and first == rows[ROW].max()
+    may_be_a_case = fold(table.headers[0]) == "case" and not is_at_foot
+    if (totals_anywhere and total_count) or (total_count == 1 and not may_be_a_case):
+        raise totals_refused(table, first)
     return rows
+
+
+def totals_refused(table: SourceTable, row: object) -> LedgerError:
+    return LedgerError(
+        f"{table.name}: {row_prefix(row, ':')}a row of totals would be counted as data. Remove it, or if it is data, "
+        f"write another word under {table.headers[0]!r}."
+    )

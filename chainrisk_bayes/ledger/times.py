@@ -14,7 +14,7 @@ CLOCK_FORMATS = (" %H:%M:%S%.f%#z", " %H:%M:%S%.f", "", " %H:%M%#z", " %H:%M", "
 ISO_FORMATS = tuple(f"%Y-%m-%d{gap}%H:%M:%S{end}" for gap in " T" for end in ("", "%.6f", "%.f", "%.fZ", "%.f%#z"))
 DAY_PAST_12 = r"(1[3-9]|2\d|3[01])"
 # A day, perhaps with its time, in digits alone. As a count from 1970 it would be before 1977 or after 2030.
-COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([T_ -]?[0-2]\d([0-5]\d){0,2}|\d{9})?$"
+COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([T_ -]?[0-2]\d([0-5]\d){0,2}|\d{9}|\d{12})?(\.\d+)?$"
 COMPACT_TIME = r"^(\d{4})(\d\d)(\d\d)[T_ -]?(\d\d)(\d\d)(\d\d)"
 EPOCH_UNITS = ((1e11, 1e6), (1e14, 1e3), (1e17, 1.0))  # Below each size, the microseconds in a number's unit.
 
@@ -62,7 +62,8 @@ def _from_epoch(numbers: pl.Series) -> pl.Series:
 
 def _spelt_out(text: pl.Series) -> pl.Series:
     """Return a time such as 20250131143000 or 20250131T1430 with the usual signs between its parts."""
-    text = text.str.replace(r"^(\d{14})(\d{3})$", "${1}.${2}")
+    text = text.str.replace(r"^(\d+)\.0$", "${1}")  # As pandas writes a column with a gap.
+    text = text.str.replace(r"^(\d{14})(\d{3}|\d{6})$", "${1}.${2}")
     text = text.str.replace(r"^(\d{8}[T_ -]?\d\d)$", "${1}00")
     text = text.str.replace(r"^(\d{8}[T_ -]?\d{4})($|[Z+-])", "${1}00${2}")
     return text.str.replace(COMPACT_TIME, "${1}-${2}-${3} ${4}:${5}:${6}")

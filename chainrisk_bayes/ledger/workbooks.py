@@ -12,15 +12,16 @@ import polars as pl
 from lxml import etree
 
 from chainrisk_bayes.errors import LedgerError, LimitError, listed, suggest
+from chainrisk_bayes.ledger.cells import are_rounded
 from chainrisk_bayes.ledger.headers import HEAD_ROWS, HeaderRow, find_header, is_known, split
 from chainrisk_bayes.ledger.mapping import Part
-from chainrisk_bayes.ledger.sheet_survey import UNCALCULATED, Cell, Ods, Survey, Xlsx
-from chainrisk_bayes.ledger.spelling import Vocabulary, fold
+from chainrisk_bayes.ledger.sheet_survey import MOST_CELLS, UNCALCULATED, Cell, Ods, Survey, Xlsx
+from chainrisk_bayes.ledger.spelling import Vocabulary, fold, is_skipped
 from chainrisk_bayes.ledger.tables import SourceTable, key, sheet_table, unmistakable
 
 MOST_UNPACKED_BYTES = 1_000_000_000
 DAYS_OF_DATES = (20_000, 80_000)  # From 1954 to 2119.
-NO_DURATION = datetime(1899, 12, 31)  # A cell such as 0:01:30 comes as so long after this.
+NO_DURATION = datetime(1899, 12, 31)  # A cell such as 0:01:30 comes as so long after this, or after 1904 began.
 
 
 class _Sheet(NamedTuple):
@@ -38,7 +39,7 @@ def open_workbook(path: Path, expected: Collection[str], sheet: str | None) -> S
     try:
         with zipfile.ZipFile(path) as archive:
             book = _book(archive)
-            surveys = [book.survey(name) for name in _sheets_to_open(path, book.visible, sheet)]
+            surveys = _surveys(book, _sheets_to_open(path, book.visible, sheet))
         reader = fastexcel.read_excel(path)
         sheets = {}
         for survey in surveys:
@@ -73,6 +74,17 @@ def _sheets_to_open(path: Path, visible: Mapping[str, bool], sheet: str | None) 
     if chosen is None:
         raise LedgerError(f"{path} has no sheet {sheet!r}. {suggest(sheet, list(visible))}")
     return [chosen]
+
+
+def _surveys(book: Xlsx | Ods, sheets: Iterable[str]) -> list[Survey]:
+    surveys = []
+    extent = 0
+    for sheet in sheets:
+        surveys.append(book.survey(sheet))
+        extent += surveys[-1].extent
+        if extent > MOST_CELLS:
+            raise LimitError(f"its sheets span more than the limit of {MOST_CELLS:,} cells. Choose one with `sheet`.")
+    return surveys
 
 
 def _placed(values: pl.DataFrame, numbers: Sequence[int], survey: Survey) -> pl.DataFrame:
@@ -122,14 +134,18 @@ def _may_list_choices(sheet: _Sheet, tallest: int) -> bool:
 def _table(path: Path, sheet: _Sheet, expected: Collection[str]) -> SourceTable:
     survey = sheet.survey
     start, headers = _headers(sheet, expected)
-    cells = _unmerged(sheet.cells, [(first, last) for first, last in survey.merged if first.row > start])
+    # A remark beside the table makes no row.
+    width = max((number for number, header in enumerate(headers, 1) if header), default=len(headers))
+    headers = headers[:width]
+    cells = sheet.cells[:, :width]
+    cells = _unmerged(cells, _without_headings(cells, [ends for ends in survey.merged if ends[0].row > start]))
     keys = {int(column): key(position) for position, column in enumerate(cells.columns)}
     titled = {column for column, header in zip(keys, headers, strict=True) if header}
     for cell in survey.summaries:
         if cell.row > start and cell.column in titled:
             raise LedgerError(
-                f"{path}, row {cell.row + 1}: a row of totals would be counted as data, for {cell.address} sums up the "
-                "cells above it. Remove it."
+                f"{path}, row {cell.row + 1}: a row of totals would be counted as data, for {cell.address} sums up its "
+                "column. Remove it."
             )
     texts = {}
     types = {}
@@ -165,6 +181,19 @@ def _headers(sheet: _Sheet, expected: Collection[str]) -> tuple[int, Sequence[st
     return position, headers
 
 
+def _without_headings(cells: pl.DataFrame, merged: Sequence[tuple[Cell, Cell]]) -> list[tuple[Cell, Cell]]:
+    """Leave out the headings and footers: cells that are merged from the first column on, and are all of their row."""
+    filled_counts = cells.select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
+    lone_rows = set((filled_counts == 1).arg_true()) if merged else set()
+    left = int(cells.columns[0])
+    return [
+        (first, last)
+        for first, last in merged
+        if not (first.row == last.row and first.column == left and first.row in lone_rows)
+        or is_skipped(cells[first.row, 0])
+    ]
+
+
 def _unmerged(cells: pl.DataFrame, merged: Sequence[tuple[Cell, Cell]]) -> pl.DataFrame:
     """Return the cells with each merged value in its whole range. A row with nothing of its own stays empty."""
     if not merged:
@@ -186,16 +215,17 @@ def _unmerged(cells: pl.DataFrame, merged: Sequence[tuple[Cell, Cell]]) -> pl.Da
 def _number_type(text: pl.Series, is_number: np.ndarray) -> type[pl.DataType] | None:
     """Return the type of a column in which every cell is a stored number, and none is shown as a date."""
     if text.count() and not text.filter(~is_number).count():
-        for dtype in (pl.Int64, pl.Float64):
-            if text.cast(dtype, strict=False).count() == text.count():
-                return dtype
+        numbers = text.cast(pl.Float64, strict=False)
+        if numbers.count() == text.count():
+            is_whole = text.cast(pl.Int64, strict=False).count() == text.count()
+            return pl.Int64 if is_whole and not are_rounded(numbers).any() else pl.Float64
     return None
 
 
 def _broken_columns(survey: Survey, start: int, keys: Mapping[int, str]) -> dict[str, str]:
     problems: dict[str, str] = {}
     for cell, text in survey.broken.items():
-        if cell.row <= start or keys[cell.column] in problems:
+        if cell.row <= start or cell.column not in keys or keys[cell.column] in problems:
             continue
         if text == UNCALCULATED:
             problem = f"{text}. Open the workbook in a spreadsheet program, calculate it, and save it."
@@ -224,7 +254,7 @@ def with_sheet_times(part: Part) -> Part:
         is_duration = column.name == "duration" or split(column.name)[1] == "latency"
         if column.name == "time" or is_duration:
             cells = frame.select(column.key).collect()[column.key]
-            read = _as_seconds(cells) if is_duration else _as_dates(cells, part.table.day_zero)
+            read = (_as_seconds if is_duration else _as_dates)(cells, part.table.day_zero)
             frame = frame.collect().with_columns(read).lazy()
     return part._replace(table=replace(part.table, frame=frame))
 
@@ -238,9 +268,10 @@ def _as_dates(cells: pl.Series, day_zero: datetime) -> pl.Series:
     return pl.select(text.alias(cells.name)).to_series()
 
 
-def _as_seconds(cells: pl.Series) -> pl.Series:
+def _as_seconds(cells: pl.Series, day_zero: datetime) -> pl.Series:
     if cells.dtype != pl.String:
         return cells
     moments = cells.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False, time_unit="ms")
-    seconds = (moments - NO_DURATION).dt.total_seconds(fractional=True).cast(pl.String)
-    return unmistakable(seconds).zip_with((moments.dt.year() <= 1900).fill_null(False), cells)
+    zero = max(NO_DURATION, day_zero)
+    seconds = (moments - zero).dt.total_seconds(fractional=True).cast(pl.String)
+    return unmistakable(seconds).zip_with((moments.dt.year() <= zero.year + 1).fill_null(False), cells)
