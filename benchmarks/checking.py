@@ -32,9 +32,11 @@ def gain(found):
 def coding_agents():
     independent = fitted(simplified("swebench-panel"), real_runs("swebench-panel"))
     found = independent.suggest()
-    print(f"SWE-bench: the independent fit warns: {bool(refutations(independent))}; {gain(found)} (mark: a latent)")
+    print(
+        f"SWE-bench: the independent fit warns: {bool(refutations(independent))}; {gain(found)} (mark: task_variation)"
+    )
     sonnets = [name for name in found.figures["nodes"] if "sonnet" in name]
-    print(f"  a shock for the shared model on top: {gain(found.result.suggest(nodes=sonnets))} (mark: nothing)")
+    print(f"  a shock for the shared model on top: {gain(found.result.suggest(nodes=sonnets))}")
     if not TASKS.exists():
         print("  the folds are skipped, since the table of tasks is not here")
         return

@@ -20,7 +20,6 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "approximation_too_rough",
         "counts_ambiguous",
         "independence_untested",
-        "counts_dropped",
         "only_flagged_runs",
         "exported_in_doubt",
     ),

@@ -128,8 +128,8 @@ class Pipeline:
             study = fit_study(self.model, evidence, draws, seed, progress)
         warn_of_alarms(study)
         if study.model is self.model:
-            return Result(self, study)
-        return Result(type(self)(replace(study.model, sources={}, edited_from=self.model.origin)), study)
+            return Result(self, study, ledgers)
+        return Result(type(self)(replace(study.model, sources={}, edited_from=self.model.origin)), study, ledgers)
 
     def validate(self, *ledgers: LedgerSource) -> list[str]:
         """Find the mistakes in ledgers without fitting: raise the error that `fit` would, or return the warnings.

@@ -71,9 +71,14 @@ class Result[P: MadeFromModel]:
     {'answer.error': 0.19, 'retrieve.error': 0.09, 'by_design': 0.0}
     """
 
-    def __init__(self, pipeline: P, study: Study) -> None:
+    def __init__(self, pipeline: P, study: Study, ledgers: Sequence[LedgerSource] = ()) -> None:
         self.pipeline = pipeline
         self.study = study
+        self._ledgers = ledgers  # As they were given to the fit, for `suggest` to read their other columns.
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy holds none of the user's rows, and a database's connection cannot be pickled."""
+        return vars(self) | {"_ledgers": ()}
 
     # Figures
 
@@ -240,19 +245,20 @@ class Result[P: MadeFromModel]:
         return self._analysis(check_fit(self.study, ledgers))
 
     def suggest(self, *, nodes: str | list[str] | None = None, tries: int | None = None) -> Suggestion[P, Self]:
-        """Propose a latent and a shock from the misfit, or over these `nodes`, fit them, and say if either is better.
+        """Propose `task_variation`, a shock and a slope, over these `nodes` if any, fit them, and say if one is better.
 
         The answer has the better `pipeline` and its `result`. With `tries`, models that tie are also asked for so many
-        tries of one task. It takes about as long as two fits.
+        tries of one task. To try slopes on the columns that the fit did not use, it reads the ledgers again.
 
         >>> import chainrisk_bayes as cr, warnings
+        >>> alike = cr.Pipeline(cr.stage("agent", "unknown"), task_variation="none")
         >>> with warnings.catch_warnings(action="ignore"):
-        ...     result = cr.Pipeline(cr.stage("agent", "unknown")).fit(cr.example_path("tau-repeats.runs.csv"), seed=1)
-        >>> result.suggest().advice[:32]
-        'Add a latent difficulty on agent'
+        ...     result = alike.fit(cr.example_path("tau-repeats.runs.csv"), seed=1)
+        >>> result.suggest().advice[:27]
+        'Add task_variation on agent'
         """
-        answer, better = suggestion(self.study, nodes, tries)
-        result = self if better is self.study else type(self)(self._pipeline_of(better.model), better)
+        answer, better = suggestion(self.study, self._ledgers, nodes, tries)
+        result = self if better is self.study else type(self)(self._pipeline_of(better.model), better, self._ledgers)
         return Suggestion(**vars(answer), pipeline=result.pipeline, result=result)
 
     def repeats(self, *, tries: int | None = None, tasks: int | None = None) -> Analysis:

@@ -27,6 +27,17 @@ def side_by_side(size, error="unknown", **keys):
     return cr.Pipeline({"nodes": nodes | {"pick": {"kind": "redundant", "select": 1}}, "edges": edges, **keys})
 
 
+def task_chances(mean, spread, tasks, random):
+    size = 1 / spread**2
+    return random.beta(size / (1 - mean), size / mean, tasks)
+
+
+def trials(failures, tries):
+    """A task for each number of failures."""
+    rows = [(case, *cell) for case, k in enumerate(failures) for cell in (("wrong", k), ("correct", tries - k))]
+    return pd.DataFrame(rows, columns=["case", "outcome", "count"]).query("count > 0")
+
+
 def timeline(chances, seed):
     """One run a minute, each wrong with its own chance."""
     wrong = np.random.default_rng(seed).random(len(chances)) < chances
@@ -42,14 +53,15 @@ def real_runs(name):
     return cr.example_path(f"{name}.runs.csv")
 
 
-def simplified(name, error=FLAT):
+def simplified(name, error=FLAT, task_variation="none"):
     """Return a real example with no shock, and with this error at every node."""
-    document = copy.deepcopy(dict(cr.example(name).model.document))
+    document = copy.deepcopy(dict(cr.example(name).model.document)) | {"task_variation": task_variation}
     document.pop("shocks", None)
     if error is SHARED_LOADING:
+        document["latents"] = ["difficulty"]
         document["parameters"] = {"loading": {"half_normal": 3}}
     else:
-        del document["latents"]
+        document.pop("latents", None)
     for keys in document["nodes"].values():
         keys |= {"error": error} if "error" in keys else {}
     return cr.Pipeline(document)

@@ -20,6 +20,7 @@ def folder(tmp_path_factory):
     timeline(np.repeat([0.1, 0.3], 1500), 0).to_csv(path / "timed.csv", index=False)
     for name, error in (("open", "unknown"), ("firm", {"mean": 0.5, "weight": 100_000})):
         cr.Pipeline(cr.stage("agent", error)).save(path / f"{name}.yaml")
+    cr.Pipeline(cr.stage("agent", "unknown"), task_variation="none").save(path / "alike.yaml")
     simplified("alfworld-retries").save(path / "loop.yaml")
     for name in ("tau-repeats", "alfworld-retries"):
         (path / f"{name}.csv").write_bytes(real_runs(name).read_bytes())
@@ -32,14 +33,15 @@ def folder(tmp_path_factory):
     [
         ("dependence before.csv --node a --node b", 0, "8 times as often"),
         ("compare-dependence before.csv after.csv --substituted prompt", 0, "The coupling fell"),
-        ("check-fit open.yaml --ledger tau-repeats.csv --require-fit", 1, "passes all its trials"),
+        ("check-fit open.yaml --ledger tau-repeats.csv --require-fit", 0, "None of"),
+        ("check-fit alike.yaml --ledger tau-repeats.csv --require-fit", 1, "passes all its trials"),
         ("check-fit open.yaml --ledger timed.csv --against timed.csv --require-fit", 0, "None of"),
         ("compare-fits open.yaml firm.yaml --ledger timed.csv", 0, "Use open.yaml"),
         ("repeats --ledger tau-repeats.csv --tries 20", 0, "beyond the 4 tries"),
         ("repeats open.yaml --ledger tau-repeats.csv", 0, "After 4 tries"),
         ("retries loop.yaml --ledger alfworld-retries.csv --tries 7", 0, "After 7 tries"),
         ("drift open.yaml --ledger timed.csv --windows 4", 0, "agent.error rose"),
-        pytest.param("suggest open.yaml --ledger tau-repeats.csv --save new.yaml", 0, "Add a", marks=pytest.mark.slow),
+        ("suggest alike.yaml --ledger tau-repeats.csv --save new.yaml", 0, "Add task_variation"),
     ],
 )
 def test_each_command_prints_json(folder, monkeypatch, line, status, words):
@@ -48,7 +50,7 @@ def test_each_command_prints_json(folder, monkeypatch, line, status, words):
     assert ran.exit_code == status
     assert words in json.loads(ran.stdout)["advice"]
     if "--save" in line:
-        assert "agent.error.difficulty" in cr.load("new.yaml").analyze().parameters().index
+        assert "task_variation.spread" in cr.load("new.yaml").analyze().parameters().index
 
 
 @pytest.mark.slow

@@ -289,16 +289,19 @@ def test_a_place_beyond_the_steps_that_were_seen_is_an_extrapolation():
 
 
 def test_suggest_keeps_the_slopes_and_the_workload():
-    step = cr.stage(
-        "answer", {"base": {"mean": 0.1, "weight": 500}, "slopes": {"tokens": 0.8}, "loadings": {"hard": 2}}
+    step = cr.stage("answer", {"base": {"mean": 0.1, "weight": 500}, "slopes": {"tokens": 0.8}})
+    truth = cr.Pipeline(
+        step, task_variation={"spread": 2}, covariates={"tokens": TOKENS | {"values": {500: 0.5, 8000: 0.5}}}
     )
-    truth = cr.Pipeline(step, latents=["hard"], covariates={"tokens": TOKENS | {"values": {500: 0.5, 8000: 0.5}}})
-    result = fit(sloped(), truth.simulate(2000, seed=1, at="means", repeats=5, columns=["outcome", "tokens"]))
+    result = fit(
+        cr.Pipeline(cr.stage("answer", LEARNT), covariates={"tokens": TOKENS}, task_variation="none"),
+        truth.simulate(2000, seed=1, at="means", repeats=5, columns=["outcome", "tokens"]),
+    )
     assert codes(result, "alarm") == {"model_refuted"}
     better = result.suggest().result
     assert not codes(better, "alarm")
     assert better.pipeline.model.mix == result.pipeline.model.mix
-    assert better.parameters().loc["answer.error.base.tokens", "mean"] == approx(0.8, abs=0.15)
+    assert better.parameters().loc["answer.error.tokens", "mean"] == approx(0.8, abs=0.15)
 
 
 def test_each_window_of_a_drift_has_its_own_workload():

@@ -8,10 +8,11 @@ from scipy.special import expit
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.study.checks.tails import predictive_tail
-from tests.checking_data import about, fitted, panel, real_runs, refutations, side_by_side, simplified
+from tests.checking_data import about, fitted, panel, real_runs, refutations, side_by_side, simplified, trials
 from tests.random_models import random_document
 
 AGENT = cr.Pipeline(cr.stage("agent", "unknown"))
+ALIKE = cr.Pipeline(cr.stage("agent", "unknown"), task_variation="none")
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,9 @@ def test_a_fit_that_assumes_independence_warns_on_real_runs(name, words):
     with pytest.warns(cr.ChainRiskWarning, match=words):
         result = simplified(name).fit(real_runs(name), seed=1)
     assert "warning" in result.summary()
-    assert result.check_fit().advice.startswith("Do not rely")
+    advice = result.check_fit().advice
+    assert advice.startswith("Do not rely")
+    assert "`task_variation`" in advice
 
 
 def test_the_tail_is_the_beta_binomials():
@@ -43,6 +46,25 @@ def test_predictions_are_the_closed_forms():
     row = table.loc["2 or more of the 3 candidates of pick fail"]
     assert row["mean"] == pytest.approx(800 * two)
     assert [row["low"], row["high"]] == pytest.approx(stats.binom.ppf([0.05, 0.95], 800, two), abs=1)
+
+
+def test_predictions_are_the_beta_binomials_where_tasks_differ():
+    tasks = stats.betabinom(3, 0.25 / 0.8, 0.25 / 0.2)
+    result = side_by_side(3, 0.2, task_variation={"spread": 2}).analyze(seed=1)
+    table = result.check_fit(panel(list(itertools.product((0, 1), repeat=3))).assign(count=100)).table
+    assert table.loc["2 or more of the 3 candidates of pick fail", "mean"] == pytest.approx(800 * tasks.sf(1), rel=1e-3)
+    both = tasks.pmf(3) + tasks.pmf(2) / 3
+    assert table.loc["n0.wrong and n1.wrong", "mean"] == pytest.approx(400 * both / 0.2, rel=1e-3)
+    agent = cr.Pipeline(cr.stage("agent", 0.2), task_variation={"spread": 2}).analyze(seed=1)
+    table = agent.check_fit(trials([0, 1, 2, 3] * 25, 3)).table
+    assert table.loc["a task passes none of its trials", "mean"] == pytest.approx(100 * tasks.pmf(3), rel=1e-3)
+
+
+def test_a_default_fit_predicts_other_tasks_of_the_same_kind():
+    random = np.random.default_rng(0)
+    seen, unseen = (trials(random.binomial(8, random.beta(0.3, 1.2, 300)), 8) for _ in range(2))
+    assert fitted(AGENT, seen).check_fit(unseen).figures["misfits"] == 0
+    assert fitted(ALIKE, seen).check_fit(unseen).figures["misfits"] > 0
 
 
 def ledger_of(pipeline, kind, seed):
@@ -109,7 +131,8 @@ def test_trials_that_stop_at_a_pass_are_checked_as_tasks():
     right = cr.Pipeline(cr.stage("agent", {"base": 0.5, "loadings": {"d": 2}}), latents=["d"])
     table = right.analyze(seed=1).check_fit(runs).table
     assert (set(table["kind"]), set(table["verdict"])) == ({"repeats"}, {"fits"})
-    assert "unsolved after" in refutations(fitted(AGENT, runs))[0].text
+    assert "unsolved after" in refutations(fitted(ALIKE, runs))[0].text
+    assert not refutations(fitted(AGENT, runs))
 
 
 def test_a_condition_that_the_model_ignores_is_named():

@@ -4,10 +4,9 @@ import pytest
 
 import chainrisk_bayes as cr
 from chainrisk_bayes import compare_fits
-from chainrisk_bayes.analysis.checking.proposals import with_latent, with_shock
-from tests.checking_data import FLAT, SHARED_LOADING, fitted, panel, real_runs, refutations, side_by_side, simplified
+from tests.checking_data import FLAT, fitted, real_runs
 
-OPEN, FIXED = (cr.Pipeline(cr.stage("agent", error)) for error in (FLAT, 0.5))
+OPEN, FIXED = (cr.Pipeline(cr.stage("agent", error), task_variation="none") for error in (FLAT, 0.5))
 RUNS = pd.DataFrame({"outcome": ["correct", "wrong"], "count": [70, 30]})
 
 
@@ -36,6 +35,33 @@ def test_a_case_is_left_out_whole():
     assert table.loc["open", "se"] == pytest.approx(np.sqrt(50) * exact.std(), rel=0.02)
 
 
+def test_a_task_is_left_out_whole_where_tasks_differ():
+    from scipy import special, stats
+
+    runs = pd.read_csv(real_runs("tau-repeats"))
+    fails = (runs["outcome"] == "wrong").groupby(runs["case"]).sum().to_numpy()[:, None]
+    mean, root = (axis.ravel() for axis in np.meshgrid(np.linspace(0.2, 0.9, 100), np.linspace(0.3, 2.5, 100)))
+    each = stats.betabinom.pmf(fails, 4, root**-4 / (1 - mean), root**-4 / mean) / special.comb(4, fails)
+    posterior = each.prod(axis=0) * np.exp(-(root**2) / 4)
+    exact = np.log(posterior.sum() / (posterior / each).sum(axis=1))
+    varied = fitted(cr.Pipeline(cr.stage("agent", FLAT)), runs, draws=4000)
+    table = compare_fits({"varied": varied, "alike": fitted(OPEN, runs)}).table
+    assert table.loc["varied", "elpd"] == pytest.approx(exact.sum(), rel=0.002)
+    assert table.loc["varied", "se"] == pytest.approx(np.sqrt(50) * exact.std(), rel=0.03)
+    assert table.loc["alike", "verdict"] == "worse"
+
+
+def test_a_fit_with_a_slope_is_compared_with_one_without():
+    runs = pd.DataFrame({"tokens": [1, 1, 9, 9], "outcome": ["correct", "wrong"] * 2, "count": [45, 5, 25, 25]})
+    step = cr.stage("agent", {"base": 0.1, "slopes": {"tokens": 1}})
+    sloped = fitted(cr.Pipeline(step, covariates={"tokens": {"scale": "log"}}), runs)
+    table = compare_fits({"flat": fitted(FIXED, runs), "sloped": sloped}).table
+    gaps = np.repeat(np.log([1.8, 0.2, 1, 1]), runs["count"])
+    assert table.loc["flat", ["behind", "behind_se"]].tolist() == pytest.approx([gaps.sum(), 10 * gaps.std()])
+    with pytest.raises(cr.ChainRiskError, match="not fitted to the same runs"):
+        compare_fits([sloped, fitted(FIXED, runs.assign(count=25))])
+
+
 def test_models_that_tie_but_disagree_are_pointed_out():
     runs = pd.DataFrame({"draft.wrong": ["no", "yes"], "count": [90, 10]})
     fits = [
@@ -59,56 +85,11 @@ def test_fits_of_different_runs_are_refused():
             compare_fits([first, other])
 
 
-def test_a_proposal_keeps_shared_parameters_and_takes_a_free_name():
-    nodes = {"a": {"component": "llm"}, "difficulty": {"component": "llm"}, "c": {"error": 0}}
-    model = cr.Pipeline({"components": {"llm": {"error": FLAT}}, "nodes": nodes, "edges": [list(nodes)]}).model
-    proposal = with_latent(model, list(nodes), shared=False)
-    assert set(proposal.model.parameters) == {"llm.error.base", "llm.error.difficulty 2", "c.error"}
-    assert with_latent(proposal.model, list(nodes), shared=False) is None
-    assert with_shock(model, ["c", "a"]).model.shocks["common cause"].affects == ("a", "c")
-    assert "latents" not in model.document
-
-
-def test_a_suggestion_needs_something_to_go_on():
-    with pytest.raises(cr.ChainRiskError, match="Nothing in the ledger points"):
-        fitted(OPEN, RUNS).suggest()
-    with pytest.raises(cr.ChainRiskError, match="Did you mean 'agent'"):
-        fitted(OPEN, RUNS).suggest(nodes="agnet")
-
-
-@pytest.mark.slow
-def test_a_planted_shock_is_suggested_and_nothing_for_independent_nodes():
-    random = np.random.default_rng(0)
-    failed = random.random((1500, 4)) < 0.1
-    result = fitted(side_by_side(4, FLAT), panel(failed))
-    assert result.suggest().result is result
-    failed[:, 1:3] |= random.random((1500, 1)) < 0.08
-    found = fitted(side_by_side(4, FLAT), panel(failed)).suggest()
-    assert found.figures["nodes"] == ("n1", "n2")
-    assert not refutations(found.result)
-
-
-@pytest.mark.slow
-def test_real_agents_need_difficulty_and_no_shock_on_top():
-    found = fitted(simplified("swebench-panel"), real_runs("swebench-panel")).suggest()
-    assert (found.figures["add"], len(found.figures["nodes"])) == ("latent", 8)
-    row = found.result.summary().iloc[0]
-    assert row["low"] < 0.138 < row["high"]
-    sonnets = [name for name in found.figures["nodes"] if "sonnet" in name]
-    assert found.result.suggest(nodes=sonnets).figures["add"] is None
-
-
-@pytest.mark.slow
-def test_real_judges_of_one_model_need_a_shock():
-    found = fitted(simplified("llmbar-judges", SHARED_LOADING), real_runs("llmbar-judges")).suggest()
-    assert (found.figures["add"], found.figures["nodes"]) == ("shock", ("gpt4 cot", "gpt4 metrics_ref", "gpt4 vanilla"))
-    assert found.figures["gain"] > 2 * found.figures["gain_se"]
-
-
 @pytest.mark.slow
 def test_four_tries_stretched_to_twenty_depend_on_the_model():
     error = {"by": "task", "values": {"easy": {"beta": [1, 3]}, "hard": {"beta": [3, 1]}}}
-    classes = cr.Pipeline(cr.stage("agent", error), conditions={"task": {"dirichlet": {"easy": 1, "hard": 1}}})
+    conditions = {"task": {"dirichlet": {"easy": 1, "hard": 1}}}
+    classes = cr.Pipeline(cr.stage("agent", error), conditions=conditions, task_variation="none")
     fits = [fitted(pipeline, real_runs("tau-repeats")) for pipeline in (cr.example("tau-repeats"), classes)]
     assert not compare_fits(fits).figures["disagreements"]
     assert "all of 20 tries fail" in compare_fits(fits, tries=20).advice

@@ -74,7 +74,7 @@ def suggest(
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Propose the latent or shock that a model lacks, fit it, and weigh it by leave-one-out."""
+    """Propose the task variation, shock or slope that a model lacks, fit it, and weigh it by leave-one-out."""
     output = save and design_output(save, fitting.inputs(model, fitting.ledger), overwrite)
     if output:
         output.check()

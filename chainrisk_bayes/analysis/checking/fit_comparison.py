@@ -15,7 +15,8 @@ from chainrisk_bayes.analysis.checking.leave_one_out import (
     total,
 )
 from chainrisk_bayes.analysis.checking.options import optional_tries
-from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.analysis.checking.same_runs import on_same_rows
+from chainrisk_bayes.errors import listed
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.observed import thinned
@@ -31,9 +32,13 @@ _DRAWS_FOR_TRIES = 1000
 
 
 def compare_fits(fits: Mapping[str, Study], tries: int | None) -> Answer:
-    _check_same_runs(fits)
+    return compare_on_rows(fits, on_same_rows(fits), tries)
+
+
+def compare_on_rows(fits: Mapping[str, Study], aligned: Mapping[str, Study], tries: int | None) -> Answer:
+    """`aligned` has the same fits, as `on_same_rows` gives them."""
     tries = optional_tries(tries)
-    table = _ranking(fits)
+    table = _ranking(aligned)
     best = table.index[0]
     tied = list(table.index[table["verdict"] != "worse"])
     predictions = _predictions({name: fits[name] for name in table.index}, tries)
@@ -77,32 +82,6 @@ def disagreements_in_words(disagreements: Sequence[str]) -> str:
         f"Yet they disagree: {'; '.join(disagreements[:3])}. That figure rests on the choice of model and not "
         "on the data, so plan for the worse one, or measure it directly."
     )
-
-
-def _check_same_runs(fits: Mapping[str, Study]) -> None:
-    for name, study in fits.items():
-        if not study.run_ledgers:
-            raise ChainRiskError(f"{name} was fitted to no run ledger, so it has no runs to leave out.")
-    first, *others = fits
-    for other in others:
-        if unshared := sorted(_columns(fits[first]) ^ _columns(fits[other])):
-            raise ChainRiskError(
-                f"{first} and {other} cannot be compared, since only one of them predicts {listed(unshared)}. Give "
-                "both models the same conditions, shocks and nodes to read: a condition that nothing is `by` will do."
-            )
-        if _fingerprints(fits[first]) != _fingerprints(fits[other]):
-            raise ChainRiskError(
-                f"{first} and {other} were not fitted to the same runs. Give both the same ledgers in the same order, "
-                "read in the same way, and write their conditions' levels in the same order."
-            )
-
-
-def _columns(study: Study) -> set[str]:
-    return {column for runs in study.run_ledgers for column in runs.columns}
-
-
-def _fingerprints(study: Study) -> list[tuple[str, str | None]]:
-    return [(runs.digest, runs.blank) for runs in study.run_ledgers]
 
 
 def _ranking(fits: Mapping[str, Study]) -> pd.DataFrame:
@@ -161,6 +140,8 @@ def _disagreements(predictions: _Predictions, tied: Sequence[str]) -> list[str]:
 
 
 def _advice(table: pd.DataFrame, tied: Sequence[str], disagreements: Sequence[str]) -> str:
+    if len(table) == 1:
+        return ""
     if len(tied) == 1:
         second = table.iloc[1]
         return (

@@ -59,14 +59,21 @@ def pointwise_loo(study: Study) -> pd.DataFrame:
     likelihood.refine(thinned(table, _DRAWS_FOR_GRID))
     effective_draws = min(study.posterior.effective_draws.values(), default=math.inf)
     by_unit = _psis_loo(likelihood.pointwise(table), min(1.0, effective_draws / table.shape[1]))
+    rows, counts = ledger_units(likelihood)
+    return by_unit.iloc[rows].assign(count=counts)
 
-    # Units differ between models of the same runs, so the rows follow the ledger's patterns and cases.
+
+def ledger_units(likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray]:
+    """Return the unit and the count of each pattern outside a case, and then of each case.
+
+    Units differ between models of the same runs, but this order does not.
+    """
     in_case = likelihood.cases >= 0
     _, firsts = np.unique(likelihood.cases[in_case], return_index=True)
     units_of_cases = likelihood.unit_of[in_case][firsts]
     rows = np.concatenate([likelihood.unit_of[~in_case], units_of_cases])
     counts = np.concatenate([likelihood.counts[~in_case], np.ones(len(units_of_cases))])
-    return by_unit.iloc[rows].assign(count=counts)
+    return rows, counts
 
 
 def _psis_loo(log_likelihood: np.ndarray, relative_efficiency: float) -> pd.DataFrame:

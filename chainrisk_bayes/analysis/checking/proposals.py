@@ -1,24 +1,28 @@
-"""The latent and the shock that a fit's misfits point to, each as a model with that one addition."""
+"""The variation between tasks, the shock and the slope that a fit's ledgers point to, each as a model with it."""
 
-import copy
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import count
 
 import numpy as np
 
-from chainrisk_bayes.analysis.checking.leave_one_out import is_clear, total
+from chainrisk_bayes.analysis.checking.screening import (
+    Proposal,
+    counted_names,
+    score_at_mode,
+    unused_name,
+    with_counts_renamed,
+)
+from chainrisk_bayes.analysis.checking.slopes import SlopeSearch
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed, suggest
-from chainrisk_bayes.inference.fitting import sorted_evidence
-from chainrisk_bayes.inference.priors import needing_nuts
-from chainrisk_bayes.inference.sampling import Sampler
-from chainrisk_bayes.ledger.counted import has_meaning
-from chainrisk_bayes.ledger.evidence import Counts, Evidence
-from chainrisk_bayes.model.chances import NEVER, Chance, Fixed, Parameter, latents_of
-from chainrisk_bayes.model.checker import Document
+from chainrisk_bayes.inference.pairing import paired_errors
+from chainrisk_bayes.ledger.counted import first_attempt
+from chainrisk_bayes.ledger.evidence import Evidence
+from chainrisk_bayes.ledger.reading import LedgerSource
+from chainrisk_bayes.model.chances import Parameter, parameters_of
+from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.model.variation import KEY, SPREAD
 from chainrisk_bayes.notices import Notice, notice, texts
 from chainrisk_bayes.study.checks.observed import Observed, thinned
 from chainrisk_bayes.study.checks.questions import answers, pair_questions
@@ -27,140 +31,97 @@ from chainrisk_bayes.study.study import Study
 _LARGEST_GROWN_GROUP = 6
 _MOST_PAIRS = 500
 _SCREENING_DRAWS = 50
+_NAME_NODES = "To try a shock anyway, name its `nodes`."
 
 
-@dataclass(frozen=True)
-class Proposal:
-    """A model with one addition. `words` say what that is, to follow "Add"."""
-
-    kind: str
-    words: str
-    nodes: tuple[str, ...]
-    model: Model
-
-
-def proposals(study: Study, observed: Observed, nodes: Sequence[str]) -> tuple[list[Proposal], list[Notice]]:
-    """Return the most promising latent and the most promising shock, on the user's `nodes` if there are any."""
+def proposals(
+    study: Study, observed: Observed, ledgers: Sequence[LedgerSource], nodes: Sequence[str]
+) -> tuple[list[Proposal], list[Notice]]:
+    """Return the most promising addition of each kind, on the user's `nodes` if there are any."""
     model = study.model
     for name in nodes:
         if name not in model.nodes or model.nodes[name].traits.ends_work:
             raise ChainRiskError(f"nodes: {name!r} is no node that can fail. {suggest(name, model.nodes)}")
-    latents = _latent_candidates(model, nodes or _nodes_for_latent(observed))
+    paired = nodes or _paired_nodes(study, observed)
+    # Where the fit itself found that tasks are alike, it has weighed this already.
+    unsettled = [name for name in paired if name not in study.posterior.paired]
+    found = [with_more_variation(model, study.evidence, unsettled)]
+    notices: list[Notice] = []
     groups = [nodes] if nodes else _groups_for_shock(observed, study.table)
-    shocks = [with_shock(model, group) for group in groups]
+    try:
+        found.append(_narrowest([with_shock(model, study.evidence, group) for group in groups], notices))
+    except LimitError as error:
+        notices.append(notice("left_out", f"A further shock was not tried. {error}"))
+    slopes = SlopeSearch(study, ledgers, nodes)
+    try:
+        found.append(slopes.best())
+    except LimitError as error:
+        notices.append(notice("left_out", f"A slope was not tried. {error}"))
+    notices += slopes.notices
 
-    chosen = []
-    notices = []
-    for candidates in filter(None, (latents, shocks)):
-        try:
-            narrowest, best = _narrowest_and_best(candidates, study.evidence)
-        except LimitError as error:
-            notices.append(notice("left_out", f"A further {candidates[0].kind} was not tried. {error}"))
-            continue
-        chosen.append(narrowest)
-        if narrowest is not best:
-            text = f"The ledger cannot tell {narrowest.words} from {best.words}. The narrower one was fitted."
-            notices.append(notice("not_identified", text, best.nodes))
-    if chosen:
-        return chosen, notices
-    if notices:
-        raise ChainRiskError(" ".join(texts(notices)))
-    raise ChainRiskError(
-        "Nothing in the ledger points to a further latent or shock. That takes two nodes observed in the same runs, "
-        "`case` rows, or a loop's attempts. To try one anyway, name its `nodes`."
-    )
-
-
-def usable_evidence(evidence: Sequence[Evidence], model: Model) -> list[Evidence]:
-    """Drop the counts on a name that a proposed model no longer has."""
-    usable = []
-    for ledger in evidence:
-        if isinstance(ledger, Counts):
-            ledger = replace(ledger, rows=tuple(row for row in ledger.rows if has_meaning(model, row.name)))
-        usable.append(ledger)
-    return usable
+    if not (paired or groups or slopes.tried):
+        raise ChainRiskError(
+            "Nothing in the ledger points to an addition. That takes two nodes observed in the same runs, `case` rows, "
+            f"a loop's attempts, or a column of numbers. {' '.join([*texts(notices), _NAME_NODES])}"
+        )
+    if slopes.tried:
+        notices.append(notice("method", f"A slope was tried on {listed(slopes.tried, 20)}.", slopes.tried))
+    return [proposal for proposal in found if proposal], notices
 
 
 # A model with an addition
 
 
-def with_latent(model: Model, nodes: Sequence[str], *, shared: bool) -> Proposal | None:
-    """Load a new latent on the nodes' errors, or on their `detect` if they are all checks."""
-    key = "detect" if all(model.nodes[name].traits.flags for name in nodes) else "error"
-    chances = {name: getattr(model.nodes[name], key) for name in nodes}
-    loaded = [name for name, chance in chances.items() if not _is_certain(chance)]
-    if all(latents_of(chances[name]) for name in loaded):
+def with_more_variation(model: Model, evidence: Sequence[Evidence], nodes: Sequence[str]) -> Proposal | None:
+    """Let tasks differ for these nodes too. A spread that the model fixes is left to the fit."""
+    able = {name for name in nodes if model.nodes[name].can_vary and model.nodes[name].may_or_may_not_err}
+    added = tuple(name for name in model.nodes if name in able and name not in model.varied)
+    is_fixed = bool(model.varied) and not model.parameters[SPREAD].uncertain
+    if not (added or (is_fixed and able)):
         return None
-
-    document = copy.deepcopy(dict(model.document))
-    latent = _unused_name(model, "difficulty")
-    document["latents"] = [*model.latents, latent]
-    loading: Document = {"half_normal": 3}
-    words = f"a latent {latent} on {listed(loaded, 8)}"
-    if len(loaded) > 1 and shared:
-        parameter = _unused_name(model, f"{latent} loading")
-        document["parameters"] = {**(document.get("parameters") or {}), parameter: loading}
-        loading = {"use": parameter}
-        words += ", with one loading for all"
-    elif len(loaded) > 1:
-        words += ", with a loading for each"
-
-    for section, name in {_where_written(model, document, node, key) for node in loaded}:
-        entry = _own_entry(document, section, name)
-        entry[key] = {"base": entry[key], "loadings": {latent: dict(loading)}}
-    return Proposal("latent", words, tuple(loaded), read_model(document))
+    stated = plain(model.document[KEY]) if model.varied and not is_fixed else {}
+    affected = tuple(name for name in model.nodes if name in able or name in model.varied)
+    varied = read_model({**model.document, KEY: stated | {"affects": list(affected)}})
+    words = f"{KEY} on {listed(added or affected, 8)}"
+    if is_fixed:
+        words += ", with its spread left to the fit"
+    return Proposal(KEY, words, added or affected, varied, evidence)
 
 
-def with_shock(model: Model, nodes: Sequence[str]) -> Proposal:
-    affected = [name for name in model.nodes if name in nodes]
-    shock = {"probability": {"beta": [1, 4]}, "fail": {"beta": [4, 1]}, "affects": affected}
-    document = copy.deepcopy(dict(model.document))
-    document["shocks"] = {**(document.get("shocks") or {}), _unused_name(model, "common cause"): shock}
-    return Proposal("shock", f"a shock on {listed(affected, 8)}", tuple(affected), read_model(document))
+def with_shock(model: Model, evidence: Sequence[Evidence], nodes: Sequence[str]) -> Proposal:
+    affected = tuple(name for name in model.nodes if name in nodes)
+    shock = {"probability": {"beta": [1, 4]}, "fail": {"beta": [4, 1]}, "affects": list(affected)}
+    shocks = {**(model.document.get("shocks") or {}), unused_name(model, "common cause"): shock}
+    shocked = read_model({**model.document, "shocks": shocks})
+    text = "The shock's hits come on top of each node's `error`, so review priors that were measured on all errors."
+    renamed = _counts_of_all_defects(model, evidence, affected)
+    if renamed:
+        text += f" The counts on {listed(renamed)} are now on {listed(renamed.values())}: rename them to fit again."
+    evidence = with_counts_renamed(evidence, renamed)
+    words = f"a shock on {listed(affected, 8)}"
+    return Proposal("shock", words, affected, shocked, evidence, (notice("method", text, affected),))
 
 
-def _is_certain(chance: Chance) -> bool:
-    """Whether a chance is 0 or 1, which no loading on its logit can move."""
-    return chance == NEVER or (isinstance(chance, Parameter) and chance.prior in (Fixed(0), Fixed(1)))
-
-
-def _unused_name(model: Model, wanted: str) -> str:
-    taken = {*model.nodes, *model.contexts, *model.latents, *model.covariates, *model.top_events}
-    for section in ("components", "parameters"):
-        taken.update(model.document.get(section) or ())
-    if wanted not in taken:
-        return wanted
-    numbered = (f"{wanted} {number}" for number in count(2))
-    return next(name for name in numbered if name not in taken)
-
-
-def _where_written(model: Model, document: Document, node: str, key: str) -> tuple[str, str]:
-    """Return the section and the name of the entry that gives a node this key: its own, or its component's."""
-    if key in _own_entry(document, "nodes", node):
-        return "nodes", node
-    return "components", str(model.nodes[node].component)
-
-
-def _own_entry(document: Document, section: str, name: str) -> Document:
-    """Return a node's or component's keys as a mapping of its own, since YAML lets several share one."""
-    key = next(key for key in document[section] if str(key) == name)
-    document[section][key] = dict(document[section][key] or {})
-    return document[section][key]
+def _counts_of_all_defects(model: Model, evidence: Sequence[Evidence], affected: Sequence[str]) -> dict[str, str]:
+    """Counts on the `error` of nodes with no shock were of all their defects, so they hold the new shock's hits too."""
+    renamed = {}
+    for name in sorted(counted_names(evidence) & model.parameters.keys()):
+        users = [node for node in model.nodes.values() if model.parameters[name] in parameters_of(node.error)]
+        is_whole = all(isinstance(node.error, Parameter) and not model.shocks_on[node.name] for node in users)
+        if users and is_whole and all(node.name in affected for node in users):
+            renamed[name] = f"{first_attempt(model, users[0].name)}.defect"
+    return renamed
 
 
 # The nodes to try it on
 
 
-def _latent_candidates(model: Model, nodes: Sequence[str]) -> list[Proposal]:
-    candidates = (with_latent(model, nodes, shared=shared) for shared in (True, False))
-    return [candidate for candidate in candidates if candidate]
-
-
-def _nodes_for_latent(observed: Observed) -> list[str]:
+def _paired_nodes(study: Study, observed: Observed) -> list[str]:
+    """Return the nodes of which the ledgers show two draws on one task, whatever the model says of them."""
     if observed.tasks:
         return list(observed.model.nodes)
-    paired = observed.nodes_of(*observed.failures) if len(observed.failures) > 1 else ()
-    return list(dict.fromkeys([*paired, *_retried_nodes(observed)]))
+    together = observed.nodes_of(*observed.failures) if len(observed.failures) > 1 else ()
+    return [*together, *_retried_nodes(observed), *paired_errors(study.model, study.run_ledgers)]
 
 
 def _retried_nodes(observed: Observed) -> list[str]:
@@ -230,37 +191,17 @@ def _pair_residuals(observed: Observed, table: np.ndarray) -> dict[frozenset[str
 # The choice among candidates
 
 
-def _narrowest_and_best(candidates: Sequence[Proposal], evidence: Sequence[Evidence]) -> tuple[Proposal, Proposal]:
-    """Return the proposal on the fewest nodes that the best does not clearly beat, as it claims least, and the best."""
-    distinct = list({(proposal.words, proposal.nodes): proposal for proposal in candidates}.values())
-    if len(distinct) == 1:
-        return distinct[0], distinct[0]
-    scores = [_score_at_mode(proposal, evidence) for proposal in distinct]
-    scores.sort(key=lambda score: -score.pointwise @ score.counts)
-    best = scores[0]
-    tied = [score.proposal for score in scores if not is_clear(total(best.pointwise - score.pointwise, best.counts))]
-    return min(tied, key=lambda proposal: len(proposal.nodes)), best.proposal
-
-
-@dataclass(frozen=True)
-class _Score:
-    """Each unit's penalised log-likelihood, and how often it counts."""
-
-    proposal: Proposal
-    pointwise: np.ndarray
-    counts: np.ndarray
-
-
-def _score_at_mode(proposal: Proposal, evidence: Sequence[Evidence]) -> _Score:
-    """A parameter costs 1, as it will in elpd."""
-    parameters = proposal.model.parameters
-    totals, likelihood = sorted_evidence(proposal.model, usable_evidence(evidence, proposal.model))
-    assert likelihood is not None
-    uncertain = [name for name, parameter in parameters.items() if parameter.uncertain]
-    sampled = needing_nuts(parameters, totals, uncertain)
-    mode = Sampler(parameters, sampled, totals, likelihood).peaks()[:, 0]
-    # Only the runs are scored: they are the same units under every proposal.
-    units = np.unique(likelihood.unit_of) if likelihood.terms else slice(None)
-    counts = (likelihood.units.counts - likelihood.term_counts)[units]
-    penalty = len(sampled) / counts.sum()
-    return _Score(proposal, likelihood.log_likelihood.at(mode).pointwise[units] - penalty, counts)
+def _narrowest(candidates: Sequence[Proposal], notices: list[Notice]) -> Proposal | None:
+    """Return the proposal on the fewest nodes that the best does not clearly beat, as it claims least."""
+    distinct = list({proposal.nodes: proposal for proposal in candidates}.values())
+    if len(distinct) < 2:
+        return next(iter(distinct), None)
+    scores = {proposal.nodes: score_at_mode(proposal.model, proposal.evidence) for proposal in distinct}
+    distinct.sort(key=lambda proposal: -scores[proposal.nodes].value)
+    best = distinct[0]
+    tied = [proposal for proposal in distinct if not scores[best.nodes].clearly_beats(scores[proposal.nodes])]
+    narrowest = min(tied, key=lambda proposal: len(proposal.nodes))
+    if narrowest is not best:
+        text = f"The ledger cannot tell {narrowest.words} from {best.words}. The narrower one was fitted."
+        notices.append(notice("not_identified", text, best.nodes))
+    return narrowest

@@ -1,111 +1,152 @@
-"""Fits a proposed latent and shock, and weighs them against the model as written by leave-one-out."""
+"""Fits the proposed additions, and weighs them against the model as written by leave-one-out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from chainrisk_bayes.analysis.checking.fit_check import need_observed
-from chainrisk_bayes.analysis.checking.fit_comparison import compare_fits, disagreements_in_words
-from chainrisk_bayes.analysis.checking.leave_one_out import Total, gain_over, is_clear
+from chainrisk_bayes.analysis.checking.fit_comparison import compare_on_rows, disagreements_in_words
+from chainrisk_bayes.analysis.checking.leave_one_out import CLEAR_GAIN, Total, gain_over, is_clear
 from chainrisk_bayes.analysis.checking.options import checked_names, optional_tries
-from chainrisk_bayes.analysis.checking.proposals import Proposal, proposals, usable_evidence
-from chainrisk_bayes.errors import listed
-from chainrisk_bayes.ledger.counted import has_meaning
-from chainrisk_bayes.ledger.evidence import Counts
+from chainrisk_bayes.analysis.checking.proposals import proposals
+from chainrisk_bayes.analysis.checking.same_runs import on_same_rows
+from chainrisk_bayes.analysis.checking.screening import Proposal
+from chainrisk_bayes.errors import LimitError
+from chainrisk_bayes.ledger.reading import LedgerSource
+from chainrisk_bayes.model.variation import KEY
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.fitting import fit_study
 from chainrisk_bayes.study.study import Study
 
 AS_WRITTEN = "as written"
+_NAMES = {KEY: f"with {KEY}", "shock": "with a shock", "slope": "with a slope"}
 _FEWEST_DRAWS = 1000
+_MISFITS = ("model_refuted", "top_event_contradicted")
 
 
-def suggestion(study: Study, nodes: str | Sequence[str] | None, tries: int | None) -> tuple[Answer, Study]:
-    """Return the answer and the better study, which is the one given if no proposal clearly beats it."""
+@dataclass(frozen=True)
+class _Trial:
+    """A proposal's fit, and its `gain` over the model as written. It `mends` a misfit if it has none itself."""
+
+    proposal: Proposal
+    fit: Study
+    gain: Total
+    mends: bool
+
+    @property
+    def wins(self) -> bool:
+        # A gain that comes from a few very hard tasks has a standard error nearly as large as itself.
+        return is_clear(self.gain) or (self.mends and self.gain.value > CLEAR_GAIN)
+
+
+def suggestion(
+    study: Study, ledgers: Sequence[LedgerSource], nodes: str | Sequence[str] | None, tries: int | None
+) -> tuple[Answer, Study]:
+    """Return the answer and the better study, which is the one given if no proposal wins.
+
+    `ledgers` are those that the study was fitted to, if they are still at hand.
+    """
     observed = need_observed(study.observed, "suggest")
     tries = optional_tries(tries)
-    proposed, notices = proposals(study, observed, checked_names(nodes, "nodes"))
-    tried = {f"with a {proposal.kind}": proposal for proposal in proposed}
-    fits = {name: _fitted(proposal, study) for name, proposal in tried.items()}
-    gains = {name: gain_over(fit, study) for name, fit in fits.items()}
-    comparison = compare_fits({AS_WRITTEN: study, **fits}, tries)
+    proposed, notices = proposals(study, observed, ledgers, checked_names(nodes, "nodes"))
+    fits = {AS_WRITTEN: study}
+    for proposal in proposed:
+        try:
+            draws = max(study.draws, _FEWEST_DRAWS)
+            fits[_NAMES[proposal.kind]] = fit_study(proposal.model, proposal.evidence, draws, study.seed, False)
+        except LimitError as error:
+            notices.append(notice("left_out", f"The model with {proposal.words} was not fitted. {error}"))
+    aligned = on_same_rows(fits)
+    comparison = compare_on_rows(fits, aligned, tries)
+    trials = {}
+    for proposal in proposed:
+        name = _NAMES[proposal.kind]
+        if name in fits:
+            mends = _misfits(study) and not _misfits(fits[name])
+            trials[name] = _Trial(proposal, fits[name], gain_over(aligned[name], aligned[AS_WRITTEN]), mends)
 
-    winners = [name for name in comparison.table.index if name in gains and is_clear(gains[name])]
-    if winners:
-        chosen = tried[winners[0]]
-        better = fits[winners[0]]
-        gain = gains[winners[0]]
-        notices += _alarms_of_suggested(better, study)
+    best = _best(trials, aligned)
+    chosen = best if best and best.wins else None
+    if chosen:
+        notices += [alarm.under("The suggested model") for alarm in chosen.fit.alarms]
+        notices += chosen.proposal.notices
     else:
-        chosen = None
-        better = study
-        gain = max(gains.values(), key=lambda gain: gain.value)
         notices += study.alarms
-    notices += _caveats(fits, chosen)
+    notices += _caveats(trials)
     notices += [other for other in comparison.notices if other.severity != "alarm"]
 
     disagreements = comparison.figures["disagreements"]
-    additions = [tried[name].words if name in tried else "" for name in comparison.table.index]
+    additions = [trials[name].proposal.words if name in trials else "" for name in comparison.table.index]
+    gain = best.gain if best else Total(0.0, 0.0)
     answer = replace(
         comparison,
-        title="The model as written against a further latent or shock",
+        title="The model as written against the additions that its ledgers point to",
         table=comparison.table.assign(adds=additions),
-        advice=_advice(chosen, proposed, gain, disagreements),
+        advice=_advice(best, disagreements, is_partial=any(found.code == "left_out" for found in notices)),
         figures={
-            "add": chosen.kind if chosen else None,
-            "nodes": chosen.nodes if chosen else (),
+            "add": chosen.proposal.kind if chosen else None,
+            "nodes": chosen.proposal.nodes if chosen else (),
             "gain": gain.value,
             "gain_se": gain.error,
             "disagreements": disagreements,
         },
         notices=gravest_first(notices),
     )
-    return answer, better
+    return answer, chosen.fit if chosen else study
 
 
-def _fitted(proposal: Proposal, study: Study) -> Study:
-    evidence = usable_evidence(study.evidence, proposal.model)
-    return fit_study(proposal.model, evidence, max(study.draws, _FEWEST_DRAWS), study.seed, progress=False)
+def _misfits(study: Study) -> bool:
+    return any(found.code in _MISFITS for found in study.ledger_alarms)
 
 
-def _alarms_of_suggested(suggested: Study, as_written: Study) -> list[Notice]:
-    alarms = list(suggested.alarms)
-    counts_ledgers = [ledger for ledger in as_written.evidence if isinstance(ledger, Counts)]
-    counted = dict.fromkeys(name for ledger in counts_ledgers for name in ledger.totals)
-    if dropped := [name for name in counted if not has_meaning(suggested.model, name)]:
-        text = f"The new fit leaves out the counts on {listed(dropped)}, since the latent replaces that chance."
-        alarms.append(notice("counts_dropped", text, dropped))
-    return [alarm.under("The suggested model") for alarm in alarms]
+def _best(trials: Mapping[str, _Trial], aligned: Mapping[str, Study]) -> _Trial | None:
+    """Variation keeps every mean, so a shock has to beat it clearly, or mend what it does not."""
+    if not trials:
+        return None
+    name = max(trials, key=lambda name: (trials[name].wins, trials[name].gain.value))
+    best = trials[name]
+    varied = trials.get(_NAMES[KEY])
+    if best.proposal.kind != "shock" or not (varied and varied.wins) or (best.mends and not varied.mends):
+        return best
+    return best if is_clear(gain_over(aligned[name], aligned[_NAMES[KEY]])) else varied
 
 
-def _caveats(fits: Mapping[str, Study], chosen: Proposal | None) -> list[Notice]:
+def _caveats(trials: Mapping[str, _Trial]) -> list[Notice]:
     notices = []
-    for name, fit in fits.items():
-        if fit.alarms:  # Only a warning here: a proposal that was turned down puts no figure of the user's in doubt.
-            alarm = fit.alarms[0]
+    for name, trial in trials.items():
+        # Only a warning here: a proposal that was turned down puts no figure of the user's in doubt.
+        for alarm in trial.fit.alarms[:1]:
             notices.append(notice("proposal_in_doubt", f"{name}: {alarm.text}", alarm.about))
-    if chosen and chosen.kind == "latent":
-        text = "Each chance as written became a `base`, which is that of a median task: review firm priors."
-        notices.append(notice("method", text, chosen.nodes))
-    text = "The nodes were picked on these same runs, so a narrow win is likely to shrink on new ones."
-    notices.append(notice("in_sample", text))
+    if trials:
+        text = "The additions were picked on these same runs, so a narrow win is likely to shrink on new ones."
+        notices.append(notice("in_sample", text))
     return notices
 
 
-def _advice(chosen: Proposal | None, proposed: Sequence[Proposal], gain: Total, disagreements: Sequence[str]) -> str:
-    amount = f"{gain.value:.1f}, with a standard error of {gain.error:.1f}"
-    if chosen:
-        advice = (
-            f"Add {chosen.words}. That predicts runs that were left out better by {amount}. It describes how failures "
-            "cluster, and does not prove a cause. The new model is this answer's `pipeline`, and its fit `result`: "
-            "check that, and ask it for a further suggestion."
+def _advice(best: _Trial | None, disagreements: Sequence[str], *, is_partial: bool) -> str:
+    if best is None or not (best.wins or disagreements or best.gain.value > CLEAR_GAIN):
+        if is_partial:
+            return "Of what could be tried, nothing predicts the runs better. The warnings say what was left out."
+        return (
+            "Add nothing: no further variation between tasks, shock or slope predicts the runs clearly better. If "
+            "check_fit() shows misfits, their reason lies elsewhere."
         )
-    else:
-        additions = " or ".join(proposal.words for proposal in proposed)
-        advice = (
-            f"Add nothing: {additions} does not clearly predict better. The best gain is {amount}. If check_fit() "
-            "shows misfits, their reason lies elsewhere."
-        )
-    if disagreements:
-        advice += f" Several of these models fit equally well. {disagreements_in_words(disagreements)}"
-    return advice
+    words = best.proposal.words
+    amount = f"{best.gain.value:.1f}, with a standard error of {best.gain.error:.1f}"
+    if not best.wins:
+        advice = f"The runs do not settle whether to add {words}. Its gain on runs that were left out is {amount}."
+        return f"{advice} {_ties_in_words(disagreements) or 'Record more runs, or more tasks.'}"
+    sentences = [f"Add {words}. That predicts runs that were left out better by {amount}."]
+    if best.mends:
+        sentences.append("The ledgers refute the model as written, and not this one.")
+    sentences.append(
+        "It describes where failures cluster, and does not prove a cause. The new model is this answer's `pipeline`, "
+        "and its fit `result`: check that, and ask it for a further suggestion."
+    )
+    if disagreements and is_clear(best.gain):  # Otherwise the tie is with a model that is refuted.
+        sentences.append(_ties_in_words(disagreements))
+    return " ".join(sentences)
+
+
+def _ties_in_words(disagreements: Sequence[str]) -> str:
+    return f"Several of these models fit equally well. {disagreements_in_words(disagreements)}" if disagreements else ""

@@ -23,12 +23,14 @@ _QUICK_LEVELS = 64  # With more scenarios than this, counts of several failures 
 _MOST_SUSPECTS = 8
 _SUSPECT = 6.6  # The deviance below which no count can be a misfit.
 _REMEDIES = {
-    "together": "They fail together more or less often than the model allows, so add their common cause, a latent "
-    "difficulty or a shock: result.suggest() fits both.",
-    "repeats": "Tasks differ otherwise than the model says, so give it a latent difficulty or a condition: "
-    "result.suggest() fits the first.",
-    "attempts": "Retries do not go as the model says, so make the error `by: attempt`, or add a latent difficulty: "
-    "result.suggest() fits the second.",
+    "together": "They fail together more or less often than the model allows, so add their common cause: "
+    "`task_variation`, if the model leaves them out of it, or else a shock. result.suggest() tries both.",
+    "repeats": "Tasks differ otherwise than the model says. Let `task_variation` affect its errors, with the spread "
+    "left to the fit, as result.suggest() does. If that is so already, record what sets tasks apart, as a condition or "
+    "a covariate.",
+    "attempts": "Retries do not go as the model says, so make the error `by: attempt`, or add a common cause of the "
+    "attempts: `task_variation`, if the model leaves them out of it, or else a shock. result.suggest() tries both "
+    "causes.",
     "level": "Make the chances behind it `by` that condition.",
     "covariate": "Its chance does not follow that covariate as the model says: give a slope to each chance behind it, "
     "try the other `scale`, or make its stretches the levels of a condition.",
