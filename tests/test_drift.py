@@ -5,7 +5,18 @@ from scipy import integrate, stats
 from scipy.special import expit
 
 import chainrisk_bayes as cr
-from tests.checking_data import START, about, minute, paired, timeline
+from tests.checking_data import (
+    START,
+    about,
+    fitted,
+    minute,
+    paired,
+    panel,
+    side_by_side,
+    task_chances,
+    timeline,
+    trials,
+)
 
 AGENT = cr.Pipeline(cr.stage("agent", "unknown"))
 
@@ -99,7 +110,7 @@ def test_a_small_window_gets_no_number_and_runs_without_a_time_are_named():
 
 
 def test_the_model_is_checked_on_the_last_window_and_not_on_pooled_ones():
-    pipeline = cr.Pipeline(cr.serial(cr.stage("a", "unknown"), cr.stage("b", "unknown")))
+    pipeline = cr.Pipeline(cr.serial(cr.stage("a", "unknown"), cr.stage("b", "unknown")), task_variation="none")
 
     def refuted(old, new):
         runs = pd.concat([paired(*old).assign(version="v1"), paired(*new).assign(version="v2")])
@@ -157,3 +168,43 @@ def test_windows_that_need_the_sampler_agree_with_fits_of_their_own():
     table = pipeline.drift(versions(200, 400), by="version", seed=1).table.loc["failure"]
     alone = pipeline.fit(versions(400), seed=1).summary().iloc[0]
     assert table.loc["v10", ["mean", "low", "high"]].tolist() == pytest.approx(alone.iloc[[0, 2, 3]].tolist(), rel=0.02)
+
+
+def versions_of_tasks(*settings):
+    """Each version has 400 tasks of its own, with a mean and a spread, and tries them 8 times."""
+    random = np.random.default_rng(0)
+    parts = [trials(random.binomial(8, task_chances(*setting, 400, random)), 8) for setting in settings]
+    return pd.concat(part.assign(version=f"v{n}", case=part["case"] + 400 * n) for n, part in enumerate(parts))
+
+
+def test_a_window_has_the_figures_of_its_own_fit_where_tasks_differ():
+    agent = cr.Pipeline(cr.stage("agent", "unknown"))
+    runs = versions_of_tasks(*[(0.2, 3)] * 6)
+    found = agent.drift(runs, by="version", seed=1)
+    assert found.figures["changes"] == 0
+    assert not found.alarms
+    own = fitted(agent, runs.query("version == 'v5'"), draws=4000).parameters()
+    for name in ("agent.error", "task_variation.spread"):
+        row = found.data["parameters"].loc[name, "v5"]
+        assert row[["mean", "sd"]].tolist() == pytest.approx(own.loc[name, ["mean", "sd"]].tolist(), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("after", "name", "value"), [((0.3, 1), "agent.error", 0.3), ((0.2, 2), "task_variation.spread", 2)]
+)
+def test_a_change_in_the_mean_is_told_from_one_in_the_spread(after, name, value):
+    runs = versions_of_tasks((0.2, 1), (0.2, 1), after, after)
+    changes = cr.Pipeline(cr.stage("agent", "unknown")).drift(runs, by="version", draws=200, seed=1).data["changes"]
+    assert changes[["parameter", "since", "verdict"]].to_numpy().tolist() == [[name, "v2", "changed"]]
+    assert changes["after"].item() == pytest.approx(value, rel=0.12)
+
+
+def test_each_window_settles_for_itself_whether_tasks_differ():
+    random = np.random.default_rng(0)
+    alike = panel(random.random((20_000, 3)) < 0.3).assign(version="v1")
+    varied = panel(random.random((1000, 3)) < task_chances(0.3, 2, (1000, 1), random)).assign(version="v2")
+    found = side_by_side(3).drift(pd.concat([alike, varied]), by="version", draws=400, seed=1)
+    assert found.data["parameters"].loc[("task_variation.spread", "v1"), "verdict"] == "tasks alike"
+    all_fail = [(runs.filter(like="wrong") == 1).all(axis=1).mean() for runs in (alike, varied)]
+    assert found.table["mean"].tolist() == pytest.approx(all_fail, rel=0.1)
+    assert not found.alarms

@@ -1,6 +1,7 @@
-"""Each top event and parameter by window or version, from one compiled likelihood, and the change points."""
+"""Each top event and parameter by window or version, and the change points."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,13 @@ from chainrisk_bayes.inference.fitting import fit_likelihood
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.priors import typical_values
 from chainrisk_bayes.inference.selected import run_ledgers
+from chainrisk_bayes.inference.variation import Choice, choose_variation
 from chainrisk_bayes.inference.workload import with_workload
 from chainrisk_bayes.ledger.evidence import Runs
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.edits import with_variation
+from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
@@ -38,10 +42,10 @@ _CHANGE_COLUMNS = ["parameter", "since", "earliest", "latest", "probability", "s
 _LEVEL_COLUMNS = ["before", "before_low", "before_high", "after", "after_low", "after_high"]
 _METHOD = (
     "Each window is fitted on its own from the model's priors; informative ones damp its swings. At a change point, "
-    "one chance or share changes, with the others held at their pooled means. The prior gives a change point a "
-    "probability of 0.5. The change in log odds has median size ln 2. earliest and latest bound its place with 90% "
-    "probability, and share is the probability that this parameter is behind it. A slow trend shows as one or more "
-    "change points."
+    "one chance or share, or the tasks' spread, changes, with the others held at their pooled means. "
+    "The prior gives a change point a probability of 0.5. The change in log odds has median size ln 2. earliest and "
+    "latest bound its place with 90% probability, and share is the probability that this parameter is behind it. A "
+    "slow trend shows as one or more change points."
 )
 
 
@@ -65,17 +69,20 @@ def drift(
 def _drift(written: Model, windows: Windows, by: str, draws: int, seed: int) -> Answer:
     if not windows.runs.columns:
         raise LedgerError(f"{windows.runs.source} holds only durations, and drift looks at chances.")
-    model = with_workload(written, [windows.runs])
-    likelihood = Likelihood(model, run_ledgers(model, [windows.runs]))
+    likelihoods = _Likelihoods(with_workload(written, [windows.runs]), windows.runs)
+    likelihood = likelihoods.under(choose_variation(likelihoods.model, [windows.runs]))
+    model = likelihood.model
     pooled = fit_likelihood(model, {}, likelihood, draws, seed, progress=False)
     with small_matrices():
         search = ChangePointSearch(likelihood, likelihood.unit_counts(windows.block), typical_values(pooled.table))
         change_points, probability = search.run()
-    studies = _window_studies(written, likelihood, windows, draws, seed)
+    studies = _window_studies(written, likelihoods, windows, draws, seed)
 
     top_rows = {window: _top_estimates(study) for window, study in studies.items()}
     tops = _table_by_window(windows, "top_event", list(compiled(model).events), top_rows)
     informed = [name for name in model.parameters if name in pooled.informed]
+    if SPREAD not in informed and any(SPREAD in study.posterior.informed for study in studies.values()):
+        informed.append(SPREAD)
     parameter_rows = {window: _parameter_estimates(study) for window, study in studies.items()}
     parameters = _table_by_window(windows, "parameter", informed, parameter_rows)
     change_rows = [_change_row(change, windows) for change in change_points]
@@ -111,21 +118,38 @@ def _drift(written: Model, windows: Windows, by: str, draws: int, seed: int) -> 
     )
 
 
-def _window_studies(written: Model, likelihood: Likelihood, windows: Windows, draws: int, seed: int) -> _Studies:
-    """Each window is checked against its own runs. Pooled, they would seem dependent merely because they differ."""
-    model = likelihood.model
-    unit_counts = likelihood.unit_counts(windows.window)
-    large_enough = np.flatnonzero(windows.sizes >= FEWEST_RUNS).tolist()
+class _Likelihoods:
+    """The likelihood of all the runs, compiled once for each way in which `task_variation: auto` is settled."""
+
+    def __init__(self, model: Model, runs: Runs) -> None:
+        self.model = model
+        self._ledgers = run_ledgers(model, [runs])
+        self._compiled: dict[tuple[str, ...], Likelihood] = {}
+
+    def under(self, choice: Choice) -> Likelihood:
+        varied = choice.model.varied
+        if varied not in self._compiled:
+            model = self.model if varied == self.model.varied else with_variation(self.model, varied)
+            self._compiled[varied] = Likelihood(model, self._ledgers)
+        return self._compiled[varied]
+
+
+def _window_studies(written: Model, likelihoods: _Likelihoods, windows: Windows, draws: int, seed: int) -> _Studies:
+    """Each window's own runs say whether tasks differ, and check it. Pooled, runs that differ would seem dependent."""
     studies = {}
-    for window in large_enough:
-        part = likelihood.within(unit_counts[[window]].toarray()[0], windows.window == window)
-        posterior = fit_likelihood(model, {}, part, draws, seed + window + 1, progress=False)
+    for window in np.flatnonzero(windows.sizes >= FEWEST_RUNS).tolist():
         runs = windows.runs_of(window)
         try:
             own = with_workload(written, [runs])
         except ModelError:  # None of its rows has the covariates.
-            own = model
-        studies[window] = Study(own, posterior, [runs])
+            own = likelihoods.model
+        choice = choose_variation(own, [runs])
+        likelihood = likelihoods.under(choice)
+        unit_counts = likelihood.unit_counts(windows.window)[[window]].toarray()[0]
+        part = likelihood.within(unit_counts, windows.window == window)
+        posterior = fit_likelihood(likelihood.model, {}, part, draws, seed + window + 1, progress=False)
+        posterior = replace(posterior, notices=[*posterior.notices, *choice.notices], paired=choice.paired)
+        studies[window] = Study(choice.model, posterior, [runs])
     return studies
 
 
@@ -140,7 +164,10 @@ def _top_estimates(study: Study) -> _Estimates:
 
 def _parameter_estimates(study: Study) -> _Estimates:
     draws = {name: study.table[study.model.index[name]] for name in study.posterior.informed}
-    return {name: row | {"verdict": None} for name, row in estimates(draws).to_dict("index").items()}
+    rows = {name: row | {"verdict": None} for name, row in estimates(draws).to_dict("index").items()}
+    if study.posterior.paired and not study.model.varied:
+        rows[SPREAD] = {"verdict": "tasks alike"}
+    return rows
 
 
 def _table_by_window(
