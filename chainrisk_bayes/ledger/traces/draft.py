@@ -56,12 +56,8 @@ class Draft:
         return self._add_node(self._file.new_name(stem), keys, successors, comment)
 
     def _add_silent_stage(self) -> str:
-        error = "unknown"
-        if self._findings.has_cases:
-            self._file.latent = self._file.new_name("difficulty")
-            error = f"{{base: unknown, loadings: {{{quoted(self._file.latent)}: {{half_normal: 3}}}}}}"
         comment = "assumed: every defect that no span shows, wherever it arose."
-        return self._add_new_node("silent defects", f"error: {error}", comment=comment)
+        return self._add_new_node("silent defects", "error: unknown", comment=comment)
 
     def _add_stops(self, answer: str) -> str:
         """Add a choice between the node `answer` and each outcome that withholds one, if there is any."""

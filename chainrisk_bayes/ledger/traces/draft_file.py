@@ -21,7 +21,6 @@ class DraftFile:
     """The lines of each section. Parameters, nodes and edges come from the pipeline's end back to its start."""
 
     def __init__(self, step_names: Iterable[str]) -> None:
-        self.latent: str | None = None
         self.parameters: list[str] = []
         self.shocks: list[str] = []
         self.nodes: list[str] = []
@@ -52,9 +51,6 @@ class DraftFile:
 
     def text(self, name: str, origin: str, silent_stage: str, top_event: str) -> str:
         lines = [HEAD.format(origin=origin, silent_stage=silent_stage, name=quoted(name))]
-        if self.latent:
-            lines += ["", "# assumed: the trials of one case share its difficulty."]
-            lines.append(f"latents: [{quoted(self.latent)}]")
         sections = {
             "parameters": self.parameters[::-1],
             "shocks": self.shocks,

@@ -44,7 +44,6 @@ class Findings:
     latencies: Mapping[str, Latency] = field(default_factory=dict)
     scored: Collection[str] = ()
     stops: Sequence[str] = ()
-    has_cases: bool = False
 
     @cached_property
     def nodes_with_errors(self) -> set[str]:

@@ -211,7 +211,6 @@ def _ledger_and_draft(
         latencies=_latencies(steps),
         scored={_scored_node(step, steps) for step in options.step_rules},
         stops=stops_without_error(runs),
-        has_cases=any(column.name == CASE and column.drop_nulls().is_duplicated().any() for column in copied),
     )
     draft = Draft(findings, "traced pipeline", f"the traces of {runs.height:,} run(s)")
 
