@@ -39,7 +39,7 @@ def oracle(monkeypatch):
 
 
 def test_the_table_of_keys_is_that_of_a_nodes_fields():
-    assert {field.name for field in fields(Node)} == {"name", *KEYS}
+    assert {field.name for field in fields(Node)} == {"name", "spread", *KEYS}  # `task_variation` sets the spread.
     assert {key for kind in KINDS.values() for key in kind.keys} == set(KEYS)
     for kind in KINDS.values():
         assert {*kind.required, *kind.defaults} <= set(kind.keys)

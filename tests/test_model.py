@@ -160,7 +160,7 @@ MISTAKES = {
     f"nodes: {{{A}}}\ntop_events: {{t: {{when: 'a#2.wrong'}}}}": "in 0 loop",
     f"nodes: {{{A}}}\ntop_events: {{t: {{when: []}}}}": "expected a fact",
     f"nodes: {{{A}}}\ntop_events: {{t: {{when: late}}}}": "needs a `deadline`",
-    f"nodes: {{{A}}}\nformat: 2": "reads format 1",
+    f"nodes: {{{A}}}\nformat: 3": "reads formats 1 and 2",
     f"nodes: {{{A}, {B}, v: {{kind: voter, k: 1}}}}\nedges: [[a, v], [b, v]]": "from 2 to 2",
     f"nodes: {{{A}, {B}, r: {{kind: router, routes: {{b: 1}}}}}}\nedges: [[r, a, b]]": "no edge from 'r' to 'b'",
     f"nodes: {{{A}, {B}}}\nedges: [[a, b], {{from: b, to: a, attempts: 2}}]": "starts at a check",

@@ -20,11 +20,13 @@ _MOST_NODES = 3000
 _SIZES_TRIED = 4
 
 
-def bounds(formula: Formula, root: int, order: Sequence[int], chances: np.ndarray) -> tuple[float, float]:
-    """Return a lower and an upper bound on a literal's probability, given each variable's."""
+def bounds(
+    formula: Formula, root: int, order: Sequence[int], chances: np.ndarray, weights: np.ndarray
+) -> tuple[float, float]:
+    """Return a lower and an upper bound on a literal's probability, over cases with chances[variable, case]."""
     gates = formula.under(root)
-    by_level = chances[list(order)]
-    truncation = _Truncation(formula, gates, order, by_level)
+    cases = np.ascontiguousarray(chances[list(order)].T)
+    truncation = _Truncation(formula, gates, order, weights @ cases)
     operations = sum(len(formula.arguments[gate]) for gate in gates)
     largest = min(max(_NODES_IN_ALL // max(1, operations), _FEWEST_NODES), _MOST_NODES)
 
@@ -32,7 +34,7 @@ def bounds(formula: Formula, root: int, order: Sequence[int], chances: np.ndarra
         """What a size drops is a guess, and a smaller one is sometimes luckier. Each gives true bounds."""
         terminal = TRUE if literal == root else FALSE
         bdds = [truncation.implying(literal, largest // 2**halvings) for halvings in range(_SIZES_TRIED)]
-        return [float(_chances(bdd.nodes, by_level, terminal)[bdd.root]) for bdd in bdds]
+        return [float(weights @ [_chances(bdd.nodes, case, terminal)[bdd.root] for case in cases]) for bdd in bdds]
 
     lower, upper = on_all_cores(bounds_from, [root, negation(root)])
     return max(lower), min(upper)

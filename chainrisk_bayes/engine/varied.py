@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numba import uint64 as unsigned  # Such an index needs no test for counting from the end.
+from numpy.typing import ArrayLike
 
 from chainrisk_bayes.engine.beta import quantile_shift
 from chainrisk_bayes.engine.circuit import Circuit
@@ -40,6 +41,15 @@ class Quantiles(NamedTuple):
     def of(cls, circuit: Circuit, solved_from: float) -> Self:
         table = shift_table() if len(circuit.varied) else np.zeros((0, 0, 0))
         return cls(circuit.varied, circuit.first_varied, table, float(solved_from))
+
+
+def varied_chances(mean: ArrayLike, spread: ArrayLike, z: ArrayLike) -> np.ndarray:
+    """Return the quantiles for arrays that broadcast. Those of a single mean and spread are all solved for."""
+    solved_from = SMOOTH_SPREAD if np.ndim(mean) or np.ndim(spread) else 0.0
+    rows = np.stack(np.broadcast_arrays(mean, np.subtract(1, mean), spread, z, 0.0, 0.0), dtype=np.float64)
+    links = np.array([[0, 2, 3]], np.int32)  # The rows of the mean, the spread and z. The last two take the result.
+    forward_varied(rows.reshape(-1), rows[0].size, Quantiles(links, 4, shift_table(), solved_from))
+    return rows[4].copy()
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from typing import ClassVar, Never, assert_never, cast
 
 SOURCES = ("measured", "injected", "benchmark", "assumed")
 SHOCK_LEVELS = ("inactive", "active")
-TASK = "[task]"  # The latent by which tasks differ. No user's name has brackets.
+TASK = "[task difficulty]"  # The latent by which tasks differ. No user's name has brackets.
 Z95 = 1.6448536269514722  # The standard normal's 95% point.
 
 

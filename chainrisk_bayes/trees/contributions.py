@@ -42,7 +42,7 @@ def tree_contributions(quantified: QuantifiedTree, top: str, draws: int) -> Cont
 
 def _quadrature_order(quantified: QuantifiedTree, circuit: Circuit, rows: list[int]) -> int:
     """Return the lowest order that agrees with the next one on a few draws."""
-    pilot = quantified.sample_at(quantified.spread_positions(_PILOT_DRAWS), 1)
+    pilot = quantified.sample_at(quantified.spread_positions(_PILOT_DRAWS), quantified.tree.levels)
     coarse = _integrated(pilot, circuit, rows, _ORDERS[0])
     for order, finer_order in itertools.pairwise(_ORDERS):
         fine = _integrated(pilot, circuit, rows, finer_order)
@@ -61,4 +61,4 @@ def _integrated(sample: Sample, circuit: Circuit, rows: list[int], order: int) -
         scaled.table[rows] = t * sample.table[rows]
         _, slopes = scaled.slopes(circuit)
         mean_slopes += weight * slopes[rows]
-    return np.vstack([mean_slopes * sample.table[rows], sample.at_points(circuit, rows, 0.0)])
+    return sample.summed(np.vstack([mean_slopes * sample.table[rows], sample.at_points(circuit, rows, 0.0)]))

@@ -23,6 +23,7 @@ from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
 MOST_LISTED = 100_000
 _SPARE = 200  # Further sets to look at, where their order by mean chance can differ from that at the mean chances.
 _DIGITS = 12
+_TOGETHER = 4
 _MOST_CELLS = 2e8  # Sets times draws.
 _SINGLE_POINTS_NAMED = 12
 
@@ -110,6 +111,12 @@ class CutSets:
         least = (cutoff or 0.0) * (1 - 10.0**-_DIGITS)
         chances = self.quantified.happenings(sample)[self.order]
         sets = self._candidates(sample.summed(chances).mean(axis=1), len(sample.positions), limit, order, least)
+        if self.quantified.tree.latents:
+            # Events that rise together make a long set far likelier than its mean chances do. By Hölder's inequality,
+            # a product of these norms is at least the chance of a set with up to so many such events.
+            norms = sample.summed(chances**_TOGETHER).mean(axis=1) ** (1 / _TOGETHER)
+            sets += self._candidates(norms, len(sample.positions), limit, order, least)
+            sets = list(map(list, dict.fromkeys(map(tuple, sets))))
         draws = np.array([sample.summed(chances[levels].prod(axis=0)) for levels in sets])
         draws = draws.reshape(-1, len(sample.positions))
         table = self._described(sets, draws)
@@ -176,7 +183,10 @@ class CutSets:
         shown = table.assign(events=table["events"].map(", ".join))[["events", "order", "mean", "low", "high", "share"]]
         title = f"The likeliest {len(table):,} of the {figures['count']:,} minimal cut sets of {self.top}"
         advice = self._advice(single_points)
-        return Answer("cut_sets", title, shown, advice, figures, notices=methods(table.attrs["notes"]))
+        notes = table.attrs["notes"]
+        if self.quantified.tree.latents:
+            notes += self.quantified.tree.notes
+        return Answer("cut_sets", title, shown, advice, figures, notices=methods(notes))
 
     def _advice(self, single_points: int) -> str:
         if not single_points:

@@ -1,10 +1,11 @@
 """A fault tree as plain immutable data, whether it was read from a file or compiled from a pipeline."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from chainrisk_bayes.trees.expressions import Value, is_deviate, parameters_in
+from chainrisk_bayes.trees.expressions import Expression, Value, is_deviate, parameters_in
 
 OPERATORS = ("and", "or", "atleast", "not", "xor", "nand", "nor", "iff", "imply", "cardinality")
 ALARM_NOTE = "The result that this tree was exported from had an alarm, so its chances are in doubt"
@@ -54,6 +55,22 @@ class BasicEvent:
         return self.role not in ("state", "hit")
 
 
+def state(name: str, label: str) -> BasicEvent:
+    return BasicEvent(name, 1.0, label, role="state")
+
+
+def conditional(levels: Sequence[BasicEvent], shares: Sequence[float]) -> list[BasicEvent]:
+    """Give each level of a choice its chance given that no earlier one holds."""
+    left = list(itertools.accumulate(reversed(shares)))[::-1]
+    return [replace(level, chance=share / rest) for level, share, rest in zip(levels, shares, left, strict=True)]
+
+
+def varied_among(events: Mapping[str, BasicEvent]) -> dict[str, Expression]:
+    """Return the chance of each event that differs between tasks."""
+    chances = {name: event.chance for name, event in events.items() if isinstance(event.chance, Expression)}
+    return {name: chance for name, chance in chances.items() if chance.operator == "varied"}
+
+
 @dataclass(frozen=True)
 class HouseEvent:
     name: str
@@ -67,8 +84,9 @@ class Tree:
 
     `occurrences` has, for each importance item that is more than one basic event, the gates or events at which it
     happens. `splits` has, by router and by condition, the gate or event of each route and level. `latents` are
-    standard normal values that chances use and that are summed out on a grid of `levels` points each. `sources` has
-    each input file's SHA-256. In a `whole` tree, events under no top gate have their importance too.
+    standard normal values that chances use and that are summed out on a grid of `levels` points each. `error` is the
+    relative error that any grid leaves in the top event. `sources` has each input file's SHA-256. In a `whole` tree,
+    events under no top gate have their importance too.
     """
 
     name: str
@@ -81,6 +99,7 @@ class Tree:
     splits: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     latents: tuple[str, ...] = ()
     levels: int = 1
+    error: float = 0.0
     whole: bool = False
     targets: Mapping[str, float] = field(default_factory=dict)
     sources: Mapping[str, str] = field(default_factory=dict)
@@ -95,6 +114,10 @@ class Tree:
     def deviates(self) -> tuple[str, ...]:
         """The parameters that are drawn. All else follows from them."""
         return tuple(name for name, value in self.parameters.items() if is_deviate(value))
+
+    @cached_property
+    def varied(self) -> Mapping[str, Expression]:
+        return varied_among(self.events)
 
     @cached_property
     def choices(self) -> Mapping[str, tuple[str, ...]]:

@@ -98,10 +98,13 @@ def _histogram_quantile(arguments: Sequence[Numbers], probability: np.ndarray) -
     return edges[0] + (filled * np.diff(edges, axis=0)).sum(axis=0)
 
 
-def latent_grid(levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return evenly spaced values of a standard normal and their shares. A finer grid also reaches further out."""
+def latent_grid(levels: int, splits: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """Return evenly spaced values of a standard normal and their shares.
+
+    More `levels` also reach further out, while `splits` only divides each step.
+    """
     reach = min(1.15 * (levels - 1) ** 0.5, 9.0)
-    values = np.linspace(-reach, reach, levels)
+    values = np.linspace(-reach, reach, (levels - 1) * splits + 1)
     density = np.exp(-(values**2) / 2)
     return values, density / density.sum()
 

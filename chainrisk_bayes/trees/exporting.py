@@ -4,6 +4,7 @@ Open-PSA has only independent deviates. Where deviates with the draws' means and
 parameters become a table of joint draws, whose row one shared deviate picks.
 """
 
+import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -16,6 +17,7 @@ from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.expressions import Value, call
 from chainrisk_bayes.trees.priors import draw_deviates, matched_to
 from chainrisk_bayes.trees.quantified import QuantifiedTree
+from chainrisk_bayes.trees.task_levels import with_task_levels
 
 _ROWS = (250, 1000, 4000)
 _MOST_CELLS = 150_000  # Of a table. Its file then has about 30 MB, and can be read again.
@@ -30,22 +32,31 @@ def for_file(source: QuantifiedTree, inexact: Collection[str], joint: Collection
 
     The tree's own deviates do not give the draws of the `inexact` ones, and the draws of the `joint` may be correlated.
     """
+    tied: Collection[str] = ()
+    if source.tree.varied:
+        source, tied = with_task_levels(source, _MOST_CELLS // _ROWS[0])
     tree = source.tree
-    inexact = [name for name in tree.deviates if name in inexact]
-    joint = [name for name in tree.deviates if name in joint]
+    inexact = [name for name in tree.deviates if name in inexact or name in tied]
+    joint = [name for name in tree.deviates if name in joint or name in tied]
     if not inexact:
         return tree
     matched = matched_to(tree, {name: source.drawn[name] for name in inexact})
     try:
-        own = {top: source.chance(top) for top in tree.tops}
+        own = {top: _chance(source, top) for top in tree.tops}
     except LimitError:
         return _unchecked(source, matched, inexact, joint)
-    for candidate in _candidates(source, matched, inexact, joint):
+    independent = [] if tied else [_noted(matched, inexact)]
+    for candidate in itertools.chain(independent, _tables(source, matched, inexact, joint)):
         drawn = draw_deviates(candidate, _TRIAL_DRAWS, seed=0)
         trial = QuantifiedTree(candidate, drawn, source.budget, like=source)
-        if all(_agree(chances, trial.chance(top)) for top, chances in own.items()):
+        if all(_agree(chances, _chance(trial, top)) for top, chances in own.items()):
             return candidate
     raise _too_large(tree, joint or inexact)
+
+
+def _chance(source: QuantifiedTree, top: str) -> np.ndarray:
+    """Return a top gate's probability in the draws that can be afforded."""
+    return source.sample().chances(source.solution(top).circuit)[0]
 
 
 def _too_large(tree: Tree, names: Collection[str]) -> LimitError:
@@ -56,10 +67,7 @@ def _too_large(tree: Tree, names: Collection[str]) -> LimitError:
     )
 
 
-def _candidates(
-    source: QuantifiedTree, matched: Tree, inexact: Collection[str], joint: Collection[str]
-) -> Iterator[Tree]:
-    yield _noted(matched, inexact)
+def _tables(source: QuantifiedTree, matched: Tree, inexact: Collection[str], joint: Collection[str]) -> Iterator[Tree]:
     every = source.tree.deviates
     tables = [(joint, _ROWS[0])] if 0 < len(joint) < len(every) else []
     tables += [(every, rows) for rows in _ROWS]
@@ -98,7 +106,7 @@ def _representative(source: QuantifiedTree, names: Collection[str], rows: int) -
         name: values if name in names else np.full_like(values, values.mean()) for name, values in source.drawn.items()
     }
     varied = QuantifiedTree(source.tree, drawn, source.budget, like=source)
-    chances = varied.chance(source.tree.tops[0])
+    chances = _chance(varied, source.tree.tops[0])
     slices = np.array_split(np.argsort(chances), min(rows, len(chances)))
     chosen = np.array([part[np.abs(chances[part] - chances[part].mean()).argmin()] for part in slices])
     positions = varied.sample().positions[chosen]
@@ -123,7 +131,7 @@ def _tabulated(tree: Tree, source: QuantifiedTree, names: Collection[str], posit
         **tree.parameters,
         **{name: _column(picker, source.drawn[name][positions].tolist()) for name in names},
     }
-    note = f"{listed(names)} take their values from {len(positions):,} joint draws, of which {picker} picks one."
+    note = f"{listed(names, 8)} take their values from {len(positions):,} joint draws, of which {picker} picks one."
     return replace(tree, parameters=parameters, notes=(*tree.notes, note))
 
 

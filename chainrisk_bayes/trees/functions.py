@@ -12,6 +12,8 @@ from types import ModuleType
 
 import numpy as np
 
+from chainrisk_bayes.engine.varied import varied_chances
+
 type Numbers = np.ndarray | np.float64
 type Arities = range | tuple[int, ...]
 type _Apply = Callable[..., Numbers]
@@ -162,5 +164,7 @@ FUNCTIONS: Mapping[str, Function] = {
     "GLM": Function(_glm, (4,)),
     "Weibull": Function(_weibull, (4,)),
     "periodic-test": Function(_periodic_test, (4, 5)),
-    "logistic": Function(_logistic, ()),  # Of a base chance and a shift of its logit. It is no element of Open-PSA.
+    # These two are no elements of Open-PSA.
+    "logistic": Function(_logistic, ()),  # Of a base chance and a shift of its logit.
+    "varied": Function(_from_python(varied_chances), ()),  # Of a mean chance, the spread of tasks and one's difficulty.
 }

@@ -1,7 +1,7 @@
 """Importance measures of a top gate's events, or of groups of them, draw by draw."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -240,7 +240,7 @@ class _Unions:
         sample = quantified.sample_at(positions if quantified.drawn else positions[:1], quantified.tree.levels)
         chances = sample.chances(self.circuit)
         if self.bounded:
-            own = Sample(quantified.happenings(sample), sample.weights, sample.positions)
+            own = replace(sample, table=quantified.happenings(sample))
             sum_of_sets = circuit_of(sets.family.nodes, np.array([sets.family.root]), sets.order, products=True)
             _, slopes = own.slopes(sum_of_sets)
             sum_by_level = own.summed(slopes * own.table)[sets.order]

@@ -158,7 +158,9 @@ def _exact(parameter: Parameter) -> Value | None:
             return call("normal-deviate", float(mean), float(sd))
         case LogNormal(mu, sigma) if mu + sigma * (sigma + _NEGLIGIBLE_TAIL) < 0:
             return call("lognormal-deviate", float(mu), float(sigma))
-        case LogNormal() | HalfNormal() | SquaredNormal() | Dirichlet() | Pooled():
+        case SquaredNormal(mean):
+            return call("gamma-deviate", 0.5, 2.0 * mean)
+        case LogNormal() | HalfNormal() | Dirichlet() | Pooled():
             return None
         case _:
             assert_never(parameter.prior)

@@ -1,8 +1,7 @@
 """A fault tree with draws of its deviates, and the diagrams that the questions about it share."""
 
-import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,9 +15,10 @@ from chainrisk_bayes.engine.solving import Solution, circuit_of, diagrams_of, li
 from chainrisk_bayes.engine.truncation import bounds
 from chainrisk_bayes.errors import LimitError, ModelError, listed
 from chainrisk_bayes.trees.description import Tree
-from chainrisk_bayes.trees.deviates import latent_grid, values_given
-from chainrisk_bayes.trees.expressions import compute
+from chainrisk_bayes.trees.deviates import values_given
+from chainrisk_bayes.trees.expressions import Value, compute
 from chainrisk_bayes.trees.formulas import TreeFormula
+from chainrisk_bayes.trees.grids import Points, grid_points, task_splits
 from chainrisk_bayes.trees.priors import Drawn
 
 _MOST_WORK = 1.5e10  # Operations times draws for one question: about ten seconds.
@@ -28,16 +28,18 @@ _FEWEST_DRAWS = 32
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The chance of each event's variable (rows), for the draws at `positions`, at each point of the latents' grid."""
+    """The chance of each event's variable (rows), for the draws at `positions`, at the `points` of any latents."""
 
     table: np.ndarray
-    weights: np.ndarray
+    points: Points | None
     positions: np.ndarray
     notes: tuple[str, ...] = ()
 
     def summed(self, values: np.ndarray) -> np.ndarray:
         """Sum the latents out of an array whose last axis is the table's."""
-        return self.weights @ values.reshape(*values.shape[:-1], len(self.weights), len(self.positions))
+        if self.points is None:
+            return values
+        return np.add.reduceat(values * self.points.weights, self.points.starts, axis=-1)
 
     def _inputs(self, forced: Sequence[int] = (), state: float = 0.0) -> Inputs:
         rows = np.arange(len(self.table))
@@ -70,6 +72,7 @@ class QuantifiedTree:
         # By top gate: its solution, or why it has none.
         self.solutions: dict[str, Solution | str] = like.solutions if like else {}
         self._bounds: dict[str, tuple[float, float]] = {}
+        self._chances: dict[str, np.ndarray] = {}
         self.clipped: dict[str, float] = {}  # The share of each event's draws that lay outside [0, 1].
 
     def solution(self, top: str) -> Solution:
@@ -91,20 +94,27 @@ class QuantifiedTree:
         )
 
     def bounds(self, top: str) -> tuple[float, float]:
-        """Return bounds on a top gate's probability with each event at its mean chance."""
+        """Return bounds on a top gate's probability with each event at its mean chance, given any latents."""
         if top not in self._bounds:
             formula, root = simplified(self.logic.formula, self.logic.literals[top])
-            sample = self.sample()
-            means = sample.summed(sample.table).mean(axis=1)
-            self._bounds[top] = bounds(formula, root, likely_order(formula, root), means)
+            self._bounds[top] = bounds(formula, root, likely_order(formula, root), *self._mean_chances())
         return self._bounds[top]
+
+    def _mean_chances(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return chances[event, point of the latents], and the points' weights."""
+        if not self.tree.latents:
+            return self.sample().table.mean(axis=1, keepdims=True), np.ones(1)
+        means = {name: values.mean(keepdims=True) for name, values in self.drawn.items()}
+        sample = QuantifiedTree(self.tree, means, like=self).sample()
+        assert sample.points is not None
+        return sample.table, sample.points.weights
 
     def order(self, top: str) -> list[int]:
         return self.logic.gathered(self.solution(top).order)
 
     def sample(self, work: float = 0.0, what: str = "The figures") -> Sample:
         """Return all the draws, or as many as can be afforded where each costs so many operations."""
-        points = self.tree.levels ** len(self.tree.latents)
+        points = self._points_a_draw
         most = _MOST_WORK / max(work * points, 1.0)
         if self.tree.latents:
             most = min(most, _MOST_CELLS / (points * (len(self.tree.events) + 1)))
@@ -114,6 +124,20 @@ class QuantifiedTree:
         note = f"{what} come from {count:,} of the {self.draws:,} draws, to bound their cost."
         return self.sample_at(self.spread_positions(count), self.tree.levels, (note,))
 
+    @cached_property
+    def spreads(self) -> np.ndarray:
+        """How much tasks differ in each draw."""
+        known = values_given(self.tree.parameters, self.drawn)
+        spreads = np.zeros(self.draws)
+        for spread in {chance.arguments[1] for chance in self.tree.varied.values()}:
+            spreads = np.maximum(spreads, compute(spread, known))
+        return spreads
+
+    @cached_property
+    def _points_a_draw(self) -> float:
+        points = self.tree.levels ** len(self.tree.latents)
+        return points * float(task_splits(self.spreads, points).mean()) if self.tree.latents else 1.0
+
     def spread_positions(self, count: int) -> np.ndarray:
         """Return the positions of at most so many draws, evenly spread."""
         return np.unique(np.linspace(0, self.draws - 1, count).astype(int))
@@ -122,25 +146,38 @@ class QuantifiedTree:
     def _all_draws(self) -> Sample:
         return self.sample_at(np.arange(self.draws), self.tree.levels)
 
-    def sample_at(self, positions: np.ndarray, levels: int, notes: tuple[str, ...] = ()) -> Sample:
-        """Return the draws at `positions`, with each latent on a grid of so many `levels`."""
+    def sample_at(
+        self, positions: np.ndarray, levels: int, notes: tuple[str, ...] = (), *, refined: bool = True
+    ) -> Sample:
+        """Return the draws at `positions`, with each latent on a grid of so many `levels`.
+
+        A `refined` grid is finer in the draws in which tasks differ much.
+        """
         tree = self.tree
-        drawn = self.drawn
-        if len(positions) != self.draws:
-            drawn = {name: values[positions] for name, values in drawn.items()}
-        known = values_given(tree.parameters, drawn)
-        weights = np.ones(1)
+        points = None
+        columns = positions
         if tree.latents:
-            values, shares = latent_grid(levels)
-            points = np.array(list(itertools.product(range(levels), repeat=len(tree.latents))))
-            weights = shares[points].prod(axis=1)
-            known |= {name: values[column, None] for name, column in zip(tree.latents, points.T, strict=True)}
-        table = np.empty((len(tree.events), len(weights) * len(positions)))
-        for rows, event in zip(table, tree.events.values(), strict=True):
-            rows.reshape(len(weights), -1)[:] = compute(event.chance, known)
+            points = grid_points(tree.latents, levels, self.spreads[positions] if refined else np.zeros(len(positions)))
+            columns = positions[points.draws]
+        drawn = self.drawn
+        if points or len(positions) != self.draws:
+            drawn = {name: values[columns] for name, values in drawn.items()}
+        known = values_given(tree.parameters, drawn)
+        if points:
+            known |= points.values
+        table = np.empty((len(tree.events), len(columns)))
+        computed: dict[Value, np.ndarray] = {}  # The attempts of a loop share a chance, and a varied one is costly.
+        for row, (name, event) in zip(table, tree.events.items(), strict=True):
+            if name not in tree.varied:
+                row[:] = compute(event.chance, known)
+            elif event.chance in computed:
+                row[:] = computed[event.chance]
+            else:
+                row[:] = compute(event.chance, known)
+                computed[event.chance] = row
         if not 0 <= table.min(initial=0) <= table.max(initial=0) <= 1:
             self._clip(table)
-        return Sample(table, weights, positions, notes)
+        return Sample(table, points, positions, notes)
 
     def _clip(self, table: np.ndarray) -> None:
         broken = [name for name, row in zip(self.tree.events, table, strict=True) if np.isnan(row).any()]
@@ -155,7 +192,19 @@ class QuantifiedTree:
 
     def chance(self, top: str) -> np.ndarray:
         """Return a top gate's probability, draw by draw."""
-        return self.sample().chances(self.solution(top).circuit)[0]
+        if top not in self._chances:
+            circuit = self.solution(top).circuit
+            self._chances[top] = np.concatenate([sample.chances(circuit)[0] for sample in self._in_parts()])
+        return self._chances[top]
+
+    def _in_parts(self) -> Iterator[Sample]:
+        """Yield all the draws, as many at a time as memory allows."""
+        parts = math.ceil(self.draws * self._points_a_draw * (len(self.tree.events) + 1) / _MOST_CELLS)
+        if parts == 1 or not self.tree.latents:
+            yield self._all_draws
+            return
+        for positions in np.array_split(np.arange(self.draws), min(parts, self.draws)):
+            yield self.sample_at(positions, self.tree.levels)
 
     def criticality(self, top: str, draws: int = 1000) -> dict[str, float]:
         """Return the mean criticality of each basic event that is something going wrong, from a few draws."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from chainrisk_bayes.ledger.evidence import Counts
 from chainrisk_bayes.ledger.reading import LedgerSource, open_together
 from chainrisk_bayes.model.chances import Beta, Parameter
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.fitting import need_ledgers, prior_table
 from chainrisk_bayes.study.study import Study
@@ -41,16 +42,23 @@ class SourcedTree:
     def tree(self) -> Tree:
         return self.quantified.tree
 
+    @cached_property
+    def alarms(self) -> Sequence[Notice]:
+        """Those of its origin."""
+        if isinstance(self.origin, Model):
+            notices = _on_independence(_prior_study(self.origin, self.tree, DRAWS, seed=0))
+            return [found for found in notices if found.severity == "alarm"]
+        return self.origin.alarms if self.origin else ()
+
     @property
     def in_doubt(self) -> bool:
-        has_alarms = isinstance(self.origin, BaseStudy) and bool(self.origin.alarms)
-        return has_alarms or bool(self.tree.alarm_notes)
+        return bool(self.alarms or self.tree.alarm_notes)
 
     def exported(self) -> Tree:
         """Return the tree for a file, with a note for each of its origin's alarms."""
         tree = self.for_file()
-        alarms = self.origin.alarms if isinstance(self.origin, BaseStudy) else ()
-        notes = [f"{ALARM_NOTE} ({alarm.code}). {alarm.text}" for alarm in alarms if alarm.text not in tree.notes]
+        alarms = [alarm for alarm in self.alarms if alarm.text not in tree.notes]
+        notes = [f"{ALARM_NOTE} ({alarm.code}). {alarm.text}" for alarm in alarms]
         return replace(tree, notes=(*notes, *tree.notes))
 
 
@@ -86,11 +94,26 @@ def analyze(sourced: SourcedTree, draws: int | None, seed: int | None) -> TreeSt
     if isinstance(origin, BaseStudy):
         return _on_draws_of(origin, sourced, draws, seed)
     draws = _checked_draws(sourced.tree, DRAWS if draws is None else draws)
+    record = Posterior(np.empty((0, draws)), chains_for(draws), seed)
     if origin is None:
-        drawn = draw_deviates(sourced.tree, draws, seed)
-    else:
-        drawn = pipeline_draws(origin, prior_table(origin, seed, draws))
-    return TreeStudy(_redrawn(sourced, drawn), Posterior(np.empty((0, draws)), chains_for(draws), seed))
+        return TreeStudy(_redrawn(sourced, draw_deviates(sourced.tree, draws, seed)), record)
+    study = _prior_study(origin, sourced.tree, draws, seed)
+    drawn = pipeline_draws(origin, study.table)
+    return TreeStudy(_redrawn(sourced, drawn), replace(record, notices=_on_independence(study)))
+
+
+def _prior_study(model: Model, tree: Tree, draws: int, seed: int) -> Study:
+    """Return the study of a pipeline's priors, for its tree's top event alone."""
+    narrowed = replace(model, top_events={top: model.top_events[top] for top in tree.tops})
+    return Study(narrowed, Posterior(prior_table(model, seed, draws), chains_for(draws), seed))
+
+
+def _on_independence(study: Study) -> list[Notice]:
+    """Return the alarm, waived or not, that a target rests on untested independence. A tree cannot tell that."""
+    has_target = any(top.target is not None for top in study.model.top_events.values())
+    if not (has_target and study.untested):
+        return []
+    return [found for found in study.notices_of_fit if found.code == "independence_untested"]
 
 
 def _on_draws_of(origin: BaseStudy, sourced: SourcedTree, draws: int | None, seed: int) -> TreeStudy:
@@ -102,6 +125,10 @@ def _on_draws_of(origin: BaseStudy, sourced: SourcedTree, draws: int | None, see
     chosen = np.random.default_rng(seed).choice(origin.draws, draws, replace=draws > origin.draws)
     drawn = {name: values[chosen] for name, values in sourced.quantified.drawn.items()}
     record = replace(record, table=np.empty((0, draws)), chains=1, diverged=[])
+    if isinstance(origin, Study) and all(found.code != "independence_untested" for found in record.notices):
+        # These draws may meet a target that all of them did not, which was then never tested.
+        untested = _on_independence(origin.with_table(origin.table[:, chosen]))
+        record = replace(record, notices=[*record.notices, *untested])
     return TreeStudy(_redrawn(sourced, drawn), record, origin.evidence)
 
 

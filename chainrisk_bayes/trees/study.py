@@ -15,7 +15,7 @@ from chainrisk_bayes.study.base import BaseStudy, TopChance
 from chainrisk_bayes.study.checks.count_sources import CountSources, series_of
 from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions
-from chainrisk_bayes.study.verdicts import EXACT, Accuracy
+from chainrisk_bayes.study.verdicts import Accuracy
 from chainrisk_bayes.trees.contributions import tree_contributions
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.expressions import in_words
@@ -53,7 +53,7 @@ class TreeStudy(BaseStudy):
         return TopChance(draws, self.tree.gates[top].label or f"gate {top}", self.tree.targets.get(top))
 
     def accuracy(self, top: str) -> Accuracy:
-        return EXACT
+        return Accuracy(relative=self.tree.error)
 
     def rests_on(self, top: str) -> list[str]:
         """A pipeline's tree has that pipeline's alarms, which name its parameters rather than the tree's."""

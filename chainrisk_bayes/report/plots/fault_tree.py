@@ -23,6 +23,7 @@ _DROP = 0.15  # From a symbol to the next row.
 _MARGIN = 0.06
 _KEY_HEIGHT = 0.56
 _FOOTER = 0.42  # From the top of the key to its last line.
+_REMARK = 0.2  # From there to a remark below it.
 _FONT = 7.0
 _LETTERS = 21
 _LINES = 4
@@ -82,7 +83,7 @@ def draw(
     cells = list(chain.from_iterable(root.walk() for root in roots))
     labels = {cell: style.label(_words(pages, cell), _LETTERS, _LINES) for cell in cells}
     rows, key_top = _rows(labels)
-    sheet = Sheet(ax, style.WIDTH, key_top + _KEY_HEIGHT)
+    sheet = Sheet(ax, style.WIDTH, key_top + _KEY_HEIGHT + (_REMARK if pages.tree.varied else 0.0))
     for shelf in {root.row for root in roots if root.row}:
         sheet.line([(0, rows[shelf].bus), (style.WIDTH, rows[shelf].bus)], ec=style.GREY, ls=":")
     for cell in cells:
@@ -101,6 +102,9 @@ def draw(
     _key_to_colours(sheet, footer, shaded=bool(importance))
     page_number = f"Tree page {page} of {len(pages.pages):,}"
     sheet.text(style.WIDTH - 0.05, footer, page_number, 7.5, ha="right", color=style.MUTED)
+    if pages.tree.varied:
+        remark = "Tasks differ, so defects come together: a gate's chance does not follow from its inputs' alone."
+        sheet.text(style.WIDTH / 2, footer + _REMARK, remark, 7.5, color=style.MUTED)
     if under_alarm:
         sheet.text(4.95, footer, "Figures in doubt", 8, color=style.RED, weight="bold")
     return sheet.figure

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, assert_never
 
 from chainrisk_bayes.model.chances import (
+    TASK,
     Chance,
     Default,
     Fixed,
@@ -15,13 +16,14 @@ from chainrisk_bayes.model.chances import (
     Shares,
     Slopes,
     Split,
+    Varied,
     contexts_of,
     covariates_of,
     latents_of,
     narrowed,
 )
 from chainrisk_bayes.model.description import Condition, Model, Shock
-from chainrisk_bayes.trees.description import BasicEvent
+from chainrisk_bayes.trees.description import BasicEvent, conditional, state
 from chainrisk_bayes.trees.deviates import latent_grid
 from chainrisk_bayes.trees.expressions import Value, call, complement
 from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES, Sketch
@@ -79,6 +81,10 @@ class _ChanceIn(Fold[_Leaf]):
         shift = terms[0] if len(terms) == 1 else call("add", *terms)
         return _Leaf(base, call("logistic", self.fold(base).value, shift))
 
+    def varied(self, base: Parameter, slopes: Slopes, around: Varied) -> _Leaf:
+        mean = self.fold(base, slopes=slopes).value
+        return _Leaf(base, call("varied", mean, around.spread.name, around.latent))
+
 
 class _PossibleShares(Fold[dict[str, Parameter]]):
     """The options that can be drawn, in the order of their shares' names."""
@@ -94,6 +100,8 @@ class _PossibleShares(Fold[dict[str, Parameter]]):
 class Draws:
     """With `levels`, each latent is a choice among so many values; without, it stays a name in the chances.
 
+    The task's difficulty always stays a name, since most fitted pipelines have it, and levels would swamp their trees.
+
     With `certain`, a chance that is written as 0 or 1 is still an event, which importance can force the other way.
     """
 
@@ -103,7 +111,7 @@ class Draws:
         self.certain = certain
         self.occurrences: dict[str, list[int]] = {}
         self.levelled: set[str] = set()  # The items with an event that counts only at some level.
-        self._grids = {name: self._latent(name, levels) for name in model.latents} if levels else {}
+        self._grids = {name: self._latent(name, levels) for name in model.latents if levels and name != TASK}
         self._workload = self._points_of_workload()
         self.contexts: dict[str, dict[str, int]] = {}
         for name, context in model.contexts.items():
@@ -128,7 +136,7 @@ class Draws:
         if not mix.names:
             return []
         events = [state(f"workload[{label}]", label) for label in mix.labels]
-        parts = self.sketch.choice(_conditional(events, mix.shares))
+        parts = self.sketch.choice(conditional(events, mix.shares))
         xs = self.model.xs(mix.values)
         return [
             _Case((holds,), xs=dict(zip(mix.names, point, strict=True)), suffix=f"[{label}]", words=(label,))
@@ -145,7 +153,7 @@ class Draws:
     def _latent(self, name: str, levels: int) -> list[tuple[int, float]]:
         values, shares = latent_grid(levels)
         events = [state(f"{name}[{value:+.2f}]", f"{name} is {value:+.2f} sd") for value in values]
-        parts = self.sketch.choice(_conditional(events, shares.tolist()))
+        parts = self.sketch.choice(conditional(events, shares.tolist()))
         return list(zip(parts, values.tolist(), strict=True))
 
     def _cases(self, form: Chance | Shares, attempt: int) -> Iterator[tuple[_Case, Chance | Shares]]:
@@ -171,7 +179,7 @@ class Draws:
                     todo.append((finer, narrowed(rest, {context: level})))
 
     def _on_grid(self, case: _Case, latents: Sequence[str]) -> Iterator[_Case]:
-        if not self._grids:
+        if not self._grids or TASK in latents:
             yield replace(case, latents={name: name for name in latents})
             return
         for point in itertools.product(*(self._grids[name] for name in latents)):
@@ -233,18 +241,8 @@ class Draws:
             levels = [case.event(events[option], conditional_name(share.name)) for option, share in shares.items()]
             fixed = [share.prior.value for share in shares.values() if isinstance(share.prior, Fixed)]
             if fixed:  # Shares are all fixed, or all uncertain.
-                levels = _conditional(levels, fixed)
+                levels = conditional(levels, fixed)
             levels[-1] = replace(levels[-1], chance=1.0)
             for option, chosen in zip(shares, self.sketch.choice(levels), strict=True):
                 cases[option].append(self.sketch.all([*case.given, chosen]))
         return {option: self.sketch.any(parts, events[option].label) for option, parts in cases.items()}
-
-
-def state(name: str, label: str) -> BasicEvent:
-    return BasicEvent(name, 1.0, label, role="state")
-
-
-def _conditional(levels: Sequence[BasicEvent], shares: Sequence[float]) -> list[BasicEvent]:
-    """Give each level its chance given that no earlier one holds."""
-    left = list(itertools.accumulate(reversed(shares)))[::-1]
-    return [replace(level, chance=share / rest) for level, share, rest in zip(levels, shares, left, strict=True)]

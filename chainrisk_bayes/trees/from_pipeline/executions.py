@@ -7,8 +7,8 @@ from typing import NamedTuple
 from chainrisk_bayes.model.chances import Chance
 from chainrisk_bayes.model.description import Node, Shock
 from chainrisk_bayes.model.kinds import UnhandledKind
-from chainrisk_bayes.trees.description import BasicEvent
-from chainrisk_bayes.trees.from_pipeline.draws import Draws, state
+from chainrisk_bayes.trees.description import BasicEvent, state
+from chainrisk_bayes.trees.from_pipeline.draws import Draws
 from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES
 from chainrisk_bayes.trees.from_pipeline.work import Route, Work, aligned, merged, spoilt, stopped, with_stop
 
@@ -113,7 +113,7 @@ class Execution:
 
     def _causes(self) -> list[_Cause]:
         node = self.node
-        defect = self.draw(node.error, "error", f"defect in {self.at}")
+        defect = self.draw(node.error_on_task, "error", f"defect in {self.at}")
         causes = [_Cause(defect, f"{self.at} defect", node.detect, node.recover)]
         for shock in self.draws.model.shocks_on[node.name]:
             causes.append(_Cause(self._hit(shock), f"{shock.name} at {self.at}", shock.detect, shock.recover, shock))

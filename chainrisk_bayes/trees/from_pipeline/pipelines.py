@@ -1,10 +1,11 @@
 """The fault tree of a pipeline's top event, written gate by gate with every loop unrolled."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.description import BasicEvent, Tree, varied_among
 from chainrisk_bayes.trees.expressions import Value, parameters_in
 from chainrisk_bayes.trees.from_pipeline.draws import Draws
 from chainrisk_bayes.trees.from_pipeline.facts import Facts
@@ -41,6 +42,7 @@ def pipeline_tree(
     def named(parts: Mapping[str, int]) -> dict[str, str]:
         return {key: names[part] for key, part in parts.items()}
 
+    events = _lone_at_mean(events)
     used = {name for basic in events.values() for name in parameters_in(basic.chance)}
     return Tree(
         model.name,
@@ -55,6 +57,15 @@ def pipeline_tree(
         whole=whole,
         targets={} if event.target is None else {top: event.target},
     )
+
+
+def _lone_at_mean(events: dict[str, BasicEvent]) -> dict[str, BasicEvent]:
+    """An event that alone differs between tasks is independent of the rest, and its mean says all."""
+    varied = varied_among(events)
+    if len(varied) != 1:
+        return events
+    ((name, chance),) = varied.items()
+    return events | {name: replace(events[name], chance=chance.arguments[0])}
 
 
 def _not_one_event(draws: Draws) -> dict[str, list[int]]:

@@ -1,24 +1,23 @@
 """The fault trees of a pipeline for a table of draws, with each latent's grid as fine as it needs to be."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from chainrisk_bayes.errors import LimitError, listed
-from chainrisk_bayes.model.chances import LogNormal, Pooled
+from chainrisk_bayes.model.chances import TASK, LogNormal, Pooled
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.trees.cut_sets import CutSets
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.exporting import for_file
 from chainrisk_bayes.trees.from_pipeline.pipelines import pipeline_tree
+from chainrisk_bayes.trees.grids import LEVELS, MOST_POINTS, TOLERANCE
 from chainrisk_bayes.trees.priors import conditional_name, pipeline_deviates, pipeline_draws
 from chainrisk_bayes.trees.quantified import QuantifiedTree
 
-_LEVELS = (3, 5, 9, 13, 19, 27, 41, 61, 91, 137, 205)
-_TOLERANCE = 1e-6
-_MOST_POINTS = 20_000
+_USUAL_LEVELS = 41
 _TRIAL_DRAWS = 32
 
 
@@ -50,12 +49,12 @@ class PipelineTreeSet:
 
     @cached_property
     def shown(self) -> QuantifiedTree:
-        """The tree that users get, in which a latent is a choice among levels."""
+        """The tree that users get, in which each latent that has loadings is a choice among levels."""
         plain = self.plain.tree
-        if not plain.latents:
+        if set(plain.latents) <= {TASK}:
             return self.plain
         tree = pipeline_tree(self.model, self.top, self._parameters, levels=plain.levels)
-        return QuantifiedTree(replace(tree, notes=plain.notes), self._drawn)
+        return QuantifiedTree(replace(tree, levels=plain.levels, error=plain.error, notes=plain.notes), self._drawn)
 
     def for_file(self) -> Tree:
         """Return the shown tree as a file can hold it."""
@@ -68,27 +67,49 @@ class PipelineTreeSet:
         if self.fitted:  # Only the sampler moves a lognormal.
             unmoved = {name for name in parameters if isinstance(parameters[name].prior, LogNormal)} - joint
             inexact |= self._drawn.keys() - unmoved
+        if self.shown.tree.varied:
+            return for_file(self.shown, inexact, joint)
         written = for_file(self.plain, inexact, joint)
         return replace(self.shown.tree, parameters=written.parameters, notes=written.notes)
 
     def _on_fine_grid(self, tree: Tree) -> QuantifiedTree:
-        quantified = QuantifiedTree(tree, self._drawn)
         if not tree.latents:
-            return quantified
-        grids = [levels for levels in _LEVELS if levels ** len(tree.latents) <= _MOST_POINTS]
+            return QuantifiedTree(tree, self._drawn)
+        grids = [levels for levels in LEVELS if levels ** len(tree.latents) <= MOST_POINTS]
         if len(grids) < 2:
             raise LimitError(
                 f"A fault tree can have at most 6 latents, and that of {self.top} has {len(tree.latents)}."
             )
-        positions = quantified.spread_positions(_TRIAL_DRAWS)
-        circuit = quantified.solution(self.top).circuit
+        usual = max(levels for levels in grids if levels <= _USUAL_LEVELS)
+        quantified = QuantifiedTree(replace(tree, levels=usual), self._drawn)
+        try:
+            circuit = quantified.solution(self.top).circuit
+        except LimitError:  # It still has bounds.
+            note = " ".join([*_on_latents(tree, usual), "The error of that was not measured."])
+            return QuantifiedTree(replace(quantified.tree, notes=(note,)), self._drawn, like=quantified)
+        positions = np.union1d(quantified.spread_positions(_TRIAL_DRAWS), [quantified.spreads.argmax()])
         chances = np.array([quantified.sample_at(positions, levels).chances(circuit)[0] for levels in grids])
         scale = np.maximum(chances[-1], 1e-300)
         # Each grid is held against all finer ones, as two neighbours can agree by luck.
         errors = [np.max(np.abs(chances[n] - chances[n + 1 :]) / scale) for n in range(len(grids) - 1)]
-        chosen = next((n for n, error in enumerate(errors) if error <= _TOLERANCE), len(errors) - 1)
-        note = (
-            f"Each latent ({listed(tree.latents)}) enters as {grids[chosen]} discrete levels. Against finer grids, "
-            f"the relative error of {self.top} is {errors[chosen]:.1e} in the worst of {len(positions)} draw(s) tried."
+        chosen = next((n for n, error in enumerate(errors) if error <= TOLERANCE), len(errors) - 1)
+        measured = (
+            f"Against finer grids, the relative error of {self.top} is {errors[chosen]:.1e} in the worst of "
+            f"{len(positions)} draw(s) tried."
         )
-        return QuantifiedTree(replace(tree, levels=grids[chosen], notes=(note,)), self._drawn, like=quantified)
+        note = " ".join([*_on_latents(tree, grids[chosen]), measured])
+        fine = replace(tree, levels=grids[chosen], error=float(errors[chosen]), notes=(note,))
+        return QuantifiedTree(fine, self._drawn, like=quantified)
+
+
+def _on_latents(tree: Tree, levels: int) -> Iterator[str]:
+    """Yield a sentence on each way in which a tree's latents enter."""
+    if tree.varied:
+        items = dict.fromkeys(tree.events[name].item for name in tree.varied)
+        yield (
+            f"Tasks differ, so the events of {listed(items, 8)} happen together more often than by chance. Every "
+            "figure is summed over a grid of the task's difficulty."
+        )
+    loaded = [name for name in tree.latents if name != TASK]
+    if loaded:
+        yield f"Each latent ({listed(loaded)}) enters as {levels} discrete levels."

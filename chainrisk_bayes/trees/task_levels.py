@@ -1,0 +1,117 @@
+"""A tree in which tasks differ, spelt out for Open-PSA, which has neither latents nor the quantiles of a Beta.
+
+The task's difficulty becomes a choice among levels. An event that differs between tasks becomes a gate over an event
+for each level, whose chance is a number or, if it is uncertain, a parameter with draws of its own.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from chainrisk_bayes.errors import LimitError, listed
+from chainrisk_bayes.model.chances import TASK
+from chainrisk_bayes.trees.description import BasicEvent, Gate, Tree, conditional, state
+from chainrisk_bayes.trees.deviates import latent_grid, values_given
+from chainrisk_bayes.trees.expressions import Value, call, compute, parameters_in
+from chainrisk_bayes.trees.grids import LEVELS, TOLERANCE
+from chainrisk_bayes.trees.quantified import QuantifiedTree
+
+_LEVELS = (*LEVELS, 307, 461)  # A file grows with the square of their number.
+_MOST_EVENTS = 20_000
+_TRIAL_DRAWS = 200
+_TABLE_TOLERANCE = 1e-3  # A table of joint draws is itself less exact than this.
+_WORST_ERROR = 5e-3
+_NEGLIGIBLE = 1e-100  # Other programs refuse numbers that are too near to 0.
+_FROM_DRAWS = call("uniform-deviate", 0.0, 1.0)  # It only marks a parameter as drawn.
+
+
+def with_task_levels(source: QuantifiedTree, most_parameters: int) -> tuple[QuantifiedTree, Collection[str]]:
+    """Return the tree in levels, and its new parameters, whose draws only a joint table can hold."""
+    tree = source.tree
+    levels, error = _fewest_levels(source, most_parameters)
+    values, shares = latent_grid(levels)
+    suffixes = [f"[{value:+.2f}]" for value in values]
+    states = [state(f"task difficulty[{value:+.2f}]", f"the task's difficulty is {value:+.2f} sd") for value in values]
+    events = {level.name: replace(level, choice=TASK) for level in conditional(states, shares.tolist())}
+    chances, drawn = _chances_by_level(source, values, suffixes)
+    gates: dict[str, Gate] = {}
+    for name, event in tree.events.items():
+        if name not in tree.varied:
+            events[name] = event
+            continue
+        cases = []
+        for level, suffix, chance in zip(states, suffixes, chances[event.chance], strict=True):
+            own = replace(event, name=name + suffix, chance=chance, label=f"{event.label} ({level.label})")
+            events[own.name] = own
+            cases.append(Gate(f"{own.name} at its level", "and", (level.name, own.name)))
+        gates |= {case.name: case for case in cases}
+        gates[name] = Gate(name, "or", tuple(case.name for case in cases), label=event.label)
+    note = f"In this file the task's difficulty has {levels} levels, which leave a relative error of {error:.1e}."
+    in_levels = replace(
+        tree,
+        gates=gates | dict(tree.gates),
+        events=events,
+        parameters=_still_used(tree, events.values()) | dict.fromkeys(drawn, _FROM_DRAWS),
+        latents=(),
+        notes=(*tree.notes, note),
+    )
+    return QuantifiedTree(in_levels, source.drawn | drawn, source.budget), drawn.keys()
+
+
+def _uncertain_chances(tree: Tree) -> set[Value]:
+    return {chance for chance in tree.varied.values() if tree.rests_on(chance) - {TASK}}
+
+
+def _fewest_levels(source: QuantifiedTree, most_parameters: int) -> tuple[int, float]:
+    """Return the number of levels, and the relative error that it leaves in a typical draw of a top event."""
+    tree = source.tree
+    uncertain = len(_uncertain_chances(tree))
+    most = min(most_parameters / max(uncertain, 1), _MOST_EVENTS / len(tree.varied))
+    positions = source.spread_positions(_TRIAL_DRAWS)
+    (top,) = tree.tops
+    circuit = source.solution(top).circuit
+    right = source.chance(top)[positions]
+    errors = {}
+    for levels in (levels for levels in _LEVELS if levels <= most):
+        found = source.sample_at(positions, levels, refined=False).chances(circuit)[0]
+        errors[levels] = float(np.mean(np.abs(found - right) / np.maximum(right, 1e-300)))
+        if errors[levels] <= (_TABLE_TOLERANCE if uncertain else TOLERANCE):
+            break
+    best = min(errors, key=errors.__getitem__, default=None)
+    if best is None or errors[best] > _WORST_ERROR:
+        items = dict.fromkeys(tree.events[name].item for name in tree.varied)
+        raise LimitError(
+            f"The tree of {top} cannot be written as Open-PSA. The format lacks `task_variation`, and for "
+            f"{listed(items, 8)} it would take more levels of the task's difficulty than a file can hold. Save the "
+            "result itself, or let `task_variation` affect fewer nodes or have a smaller spread."
+        )
+    return best, errors[best]
+
+
+def _chances_by_level(
+    source: QuantifiedTree, values: np.ndarray, suffixes: list[str]
+) -> tuple[dict[Value, list[Value]], dict[str, np.ndarray]]:
+    """Return what stands for each varied chance at each level, and the draws of the parameters among those."""
+    tree = source.tree
+    known = values_given(tree.parameters, source.drawn) | {TASK: values[:, None]}
+    uncertain = _uncertain_chances(tree)
+    chances: dict[Value, list[Value]] = {}
+    drawn: dict[str, np.ndarray] = {}
+    for event, chance in tree.varied.items():
+        if chance in chances:
+            continue
+        rows = compute(chance, known)
+        rows = np.where(rows < _NEGLIGIBLE, 0.0, rows)
+        if chance in uncertain:
+            names = [f"chance of {event}{suffix}" for suffix in suffixes]
+            drawn |= zip(names, rows, strict=True)
+            chances[chance] = list(names)
+        else:
+            chances[chance] = rows[:, 0].tolist()
+    return chances, drawn
+
+
+def _still_used(tree: Tree, events: Collection[BasicEvent]) -> dict[str, Value]:
+    used = {name for event in events for name in parameters_in(event.chance)}
+    return {name: value for name, value in tree.parameters.items() if name in used}
