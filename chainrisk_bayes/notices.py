@@ -75,6 +75,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "fit_carried",
         "fewer_draws",
         "not_like_for_like",
+        "needs_independence",
         "not_proven_optimal",
         "faults_injected",
         "in_sample",

@@ -154,9 +154,13 @@ def set_attempts(model: Model, check: str, attempts: int, back_to: str | None) -
     return draft.finished()
 
 
-def with_variation(model: Model, nodes: Sequence[str]) -> Model:
-    """Return the model which states that tasks differ for these nodes' errors, or for none."""
-    stated = {"affects": list(nodes)} if nodes else "none"
+def with_variation(model: Model, nodes: Sequence[str], like: Model | None = None) -> Model:
+    """Return the model which states that tasks differ for these nodes' errors, or for none.
+
+    The spread is written as in `like`, and else has its default prior.
+    """
+    keys = like.document["task_variation"] if like and like.varied else {}
+    stated = {**keys, "affects": list(nodes)} if nodes else "none"
     edited = read_model({**model.document, "task_variation": stated})
     return replace(edited, notices=model.notices, sources=model.sources, edited_from=model.edited_from)
 

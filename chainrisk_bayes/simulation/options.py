@@ -7,6 +7,7 @@ import numpy as np
 
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest, together
+from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import NEVER, Split, contexts_of, parts
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.names import names_in
@@ -108,6 +109,8 @@ def _set_values(model: Model, values: np.ndarray, given: Mapping[str, float]) ->
             problems.append(f"{written!r}: {value!r} is not a chance between 0 and 1.")
         elif not isinstance(value, Real) or not np.isfinite(float(value)):
             problems.append(f"{written!r}: {value!r} is not a number.")
+        elif model.parameters[name].role == "variation" and not 0 <= float(value) <= limits.SPREAD:
+            problems.append(f"{written!r}: {value!r} is not a spread from 0 to {limits.SPREAD}; 1 to 4 is usual.")
         elif row in given_rows and values[row] != value:
             problems.append(f"{written!r} is the parameter {name!r}, which is given another value too.")
         else:

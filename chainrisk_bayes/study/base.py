@@ -190,6 +190,15 @@ class BaseStudy(ABC):
         """Return whether the model meets a target only through independence that nothing has tested."""
         return False
 
+    def is_waived(self, code: str, top: str) -> bool:
+        return self._waived(notice(code, "", [top])).severity != "alarm"
+
+    def rests_on_independence(self, top: str, target: float) -> bool:
+        """Return whether a target is undecided only since it `needs_independence`, and no waiver accepts that."""
+        if self.doubts_on_fit(top) or self.is_waived("independence_untested", top):
+            return False
+        return self.needs_independence(top, target)
+
     def _waived(self, found: Notice) -> Notice:
         return found
 
@@ -268,6 +277,10 @@ class BaseStudy(ABC):
         """Return the alarms that bear on a top event, when the `replaced` parameters are given other values."""
         return [alarm for alarm in self.alarms if self._bears_on(alarm, top, replaced)]
 
+    def doubts_on_fit(self, top: str, replaced: Collection[str] = ()) -> list[Notice]:
+        """Return the alarms on a top event that hold at other values too. Independence is tested anew at each."""
+        return [alarm for alarm in self.alarms_on(top, replaced) if alarm.code != "independence_untested"]
+
     def _bears_on(self, alarm: Notice, top: str, replaced: Collection[str]) -> bool:
         if alarm.code == "top_event_contradicted":
             (other,) = alarm.about
@@ -303,23 +316,36 @@ class BaseStudy(ABC):
         if own:
             return word if own.complete else "undecided"
         # A top event's own target has raised the alarm by now. Any other has to pass the same test.
-        is_waived = self._waived(notice("independence_untested", "", [top])).severity != "alarm"
-        return "undecided" if not is_waived and self.needs_independence(top, target) else word
+        return "undecided" if self.rests_on_independence(top, target) else word
 
     def chance_of_meeting(self, top: str, target: float) -> float | None:
         """Return the probability behind a verdict, unless neither the model nor the ledger can give one."""
         if not self.alarms_on(top):
+            if self.rests_on_independence(top, target):
+                return None
             return stated_chance_met(self.chance(top).draws, target, self.accuracy(top))
         own = self.standing_count(top)
         return chance_met(own.standing.draws, target) if own and own.complete else None
 
     def verdict_if(
-        self, top: str, draws: np.ndarray, accuracy: Accuracy, target: float | None, replaced: Collection[str] = ()
+        self,
+        top: str,
+        draws: np.ndarray,
+        accuracy: Accuracy,
+        target: float | None,
+        replaced: Collection[str],
+        needs_independence: Callable[[float], bool],
     ) -> Verdict | None:
-        """Return the verdict on draws with other values of some parameters. No ledger has counted that system."""
+        """Return the verdict on draws with other values of some parameters. No ledger has counted that system.
+
+        `needs_independence` tells whether that system meets a target only through independence that nothing has tested.
+        """
         if target is None:
             return None
-        return verdict(draws, target, accuracy, self.alarms_on(top, replaced))
+        word = verdict(draws, target, accuracy, self.doubts_on_fit(top, replaced))
+        if word != "met" or self.is_waived("independence_untested", top):
+            return word
+        return "undecided" if needs_independence(target) else word
 
     @cached_property
     def tops(self) -> Mapping[str, TopEstimate]:

@@ -18,15 +18,19 @@ USUAL_SPREAD = 2.0  # The median of nine public systems is 1.9.
 _TRIED = Parameter("[usual spread]", Fixed(USUAL_SPREAD), role="variation")
 
 
-def untested_errors(model: Model, posterior: Posterior) -> list[str]:
-    """Return the redundant errors that are independent only because nothing says otherwise."""
+def untested_errors(model: Model, posterior: Posterior, *, at_any_value: bool = False) -> list[str]:
+    """Return the redundant errors that are independent only because nothing says otherwise.
+
+    Those that are fixed at 0 or 1 count only `at_any_value`, as when they are stressed.
+    """
     was_left_to_fit = model.variation_is_auto or bool(posterior.paired)
     if not was_left_to_fit or posterior.keeps_figures:
         return []
     redundant = redundant_nodes(model)
-    nodes = [node for node in model.nodes.values() if node.name in redundant and node.may_or_may_not_err]
+    nodes = [node for node in model.nodes.values() if node.name in redundant]
+    nodes = [node for node in nodes if at_any_value or node.may_or_may_not_err]
     causes = {node.name: _common_causes(model, node) for node in nodes}
-    sharing = Counter(cause for own in causes.values() for cause in own)
+    sharing = Counter(cause for node in nodes if node.may_or_may_not_err for cause in causes[node.name])
     untested = []
     for node in nodes:
         is_retried = any(loop.attempts > 1 for loop in model.loops_around[node.name])

@@ -241,23 +241,31 @@ class Study(BaseStudy):
         """The redundant errors whose independence is neither stated nor measured."""
         return untested_errors(self.model, self.posterior)
 
-    def if_tasks_differ(self, table: np.ndarray | None = None) -> "Study":
-        """Return the study, or one with other draws, in which the `untested` errors have the usual spread."""
-        draws = thinned(self.table if table is None else table, _UNTESTED_DRAWS)
-        model, draws = at_usual_spread(self.model, draws, self.untested)
+    def if_tasks_differ(self, errors: Collection[str]) -> "Study":
+        """Return the study in which these errors have the usual spread, with its draws `thinned`."""
+        model, draws = at_usual_spread(self.model, thinned(self.table, _UNTESTED_DRAWS), errors)
         return Study(model, replace(self.posterior, table=draws), self.evidence)
 
     @cached_property
-    def _at_usual_spread(self) -> "Study":
-        return self.if_tasks_differ()
+    def at_usual_spread(self) -> "Study":
+        return self.if_tasks_differ(self.untested)
+
+    def ledger_meets(self, top: str, target: float) -> bool:
+        """Return whether the ledger's own count meets a target, which takes no independence."""
+        own = self._own_count(top)
+        return bool(own and own.complete and verdict(own.standing.draws, target) == "met")
 
     def needs_independence(self, top: str, target: float) -> bool:
         if not self.untested or verdict(self.chance(top).draws, target, self.accuracy(top)) != "met":
             return False
-        own = self._own_count(top)
-        if own and own.complete and verdict(own.standing.draws, target) == "met":
+        if self.ledger_meets(top, target):
             return False
-        return verdict(self._at_usual_spread.chance(top).draws, target) != "met"
+        return verdict(self.at_usual_spread.chance(top).draws, target) != "met"
+
+    def independence_alarm(self, top: str) -> Notice:
+        """Return the alarm for a top event with a target that `needs_independence`."""
+        alike, varied = (float(each.chance(top).draws.mean()) for each in (self, self.at_usual_spread))
+        return untested_alarm(self.model, top, self.untested, alike, varied)
 
     def _independence_alarms(self, others: Sequence[Notice]) -> Iterator[Notice]:
         """One cause raises one alarm, so a top event that is in doubt already gets none."""
@@ -266,8 +274,7 @@ class Study(BaseStudy):
             if top.target is None or any(self._bears_on(alarm, name, ()) for alarm in alarms):
                 continue
             if self.needs_independence(name, top.target):
-                alike, varied = (float(each.chance(name).draws.mean()) for each in (self, self._at_usual_spread))
-                yield untested_alarm(self.model, name, self.untested, alike, varied)
+                yield self.independence_alarm(name)
 
     # Notices
 

@@ -12,7 +12,7 @@ from chainrisk_bayes.inference.priors import generator
 from chainrisk_bayes.model.chances import Form, Logit, Sloped, parameters_of, parts
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.verdicts import sides
+from chainrisk_bayes.study.verdicts import sides, within
 
 _CANDIDATES = 8
 _DRAWS_FOR_RANKING = 8000
@@ -54,7 +54,10 @@ def try_campaigns(what_if: WhatIf, goal: float, sizes: Sequence[int], prices: Ma
     study = what_if.study
     table = what_if.reshuffled()
     summed = what_if.on(table)
-    standing = Sides(*sides(summed.draws, goal, summed.accuracy))
+    is_within, is_over = sides(summed.draws, goal, summed.accuracy)
+    if what_if.at_usual_spread and not study.is_waived("independence_untested", what_if.top):
+        is_within &= within(summed.ask(what_if.at_usual_spread).draws, goal)  # No count tests independence.
+    standing = Sides(is_within, is_over)
     draws = {name: table[study.model.index[name]] for name in _measurable(study, what_if.top)}
     ranked = _most_informative(draws, standing.is_within.astype(float) - standing.is_over, prices)
     draws[what_if.top] = summed.draws
@@ -95,10 +98,13 @@ def _of_each_size(
 
 
 def _measurable(study: Study, top: str) -> list[str]:
-    """Return the parameters that a count bears on directly. A shifted one is never seen on its own."""
+    """Return the chances and shares that a count bears on directly. A shifted one is never seen on its own."""
     logits = [part for form in study.model.forms() for part in parts(form) if isinstance(part, Logit | Sloped)]
     shifted = {parameter.name for logit in logits for parameter in parameters_of(logit)}
-    return [name for name in study.rests_on(top) if study.parameters[name].uncertain and name not in shifted]
+    uncertain = [study.parameters[name] for name in study.rests_on(top) if study.parameters[name].uncertain]
+    return [
+        parameter.name for parameter in uncertain if parameter.name not in shifted and parameter.role != "variation"
+    ]
 
 
 def _most_informative(draws: Mapping[str, np.ndarray], side: np.ndarray, prices: Mapping[str, float]) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from chainrisk_bayes.analysis.decisions.caveats import design_caveats, fit_caveats, redefined
+from chainrisk_bayes.analysis.decisions.hard_tasks import on_tasks_of
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters, generator, share_groups
@@ -16,18 +17,19 @@ from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.base import ALARMS_ON_NAMES
 from chainrisk_bayes.study.study import Study
 
-_OF_THE_SUM = ("approximation", "numerical_error")  # Each design has its own.
+_OF_ONE_DESIGN = ("approximation", "numerical_error", "independence_untested")  # Each design has its own.
 
 
 def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     """Return another design on the same draws, and notices of all that the fit could not take along."""
-    model = _on_workload_of(study.model, model)
+    model, paired, of_tasks = on_tasks_of(study, _on_workload_of(study.model, model))
     kept = _unchanged(study.model, model)
     given = {name: study.table[study.model.index[name]] for name in kept}
     # Another seed, since a new prior under an old name would otherwise move in step with the old draws.
     table = draw_parameters(model.parameters, study.draws, study.seed + 1, given=given)
     caveats = [*fit_caveats(study, model, kept), *design_caveats(study.model, model), *_duration_caveats(study, model)]
-    design = Study(model, _restricted(study, table, kept, model, caveats))
+    caveats += of_tasks
+    design = Study(model, replace(_restricted(study, table, kept, model, caveats), paired=paired))
     return _with_latencies_of(study, design), caveats
 
 
@@ -136,8 +138,9 @@ def _restricted(
     statistics = study.latencies.statistics
     learnt = [name for name in _same_latencies(study.model, model) if name in statistics]
     ledgers = study.ledger_names
-    notices = [*_still_standing(study.alarms, remaining), *caveats]
-    notices += [found for found in study.notices_of_fit if found.severity != "alarm" and found.code not in _OF_THE_SUM]
+    alarms = [alarm for alarm in study.alarms if alarm.code not in _OF_ONE_DESIGN]
+    others = [found for found in study.notices_of_fit if found.severity != "alarm" and found.code not in _OF_ONE_DESIGN]
+    notices = [*_still_standing(alarms, remaining), *caveats, *others]
     if ledgers:
         text = f"The draws come from the fit of another design to {listed(ledgers)}. No ledger has seen this one."
         notices.append(notice("fit_carried", text))

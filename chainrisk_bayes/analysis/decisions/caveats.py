@@ -67,8 +67,8 @@ def design_caveats(old: Model, new: Model) -> Iterator[Notice]:
     longer = [check for check in in_both if new.loops[check].attempts > old.loops[check].attempts]
     if longer:
         text = (
-            f"More attempts at {listed(longer)} are an extrapolation: each draws afresh, unless a shock, condition or "
-            "latent holds what makes a failure repeat."
+            f"More attempts at {listed(longer)} are an extrapolation: each draws afresh, unless `task_variation`, a "
+            "shock, a condition or a latent holds what makes a failure repeat."
         )
         yield notice("extrapolated", text, longer)
 

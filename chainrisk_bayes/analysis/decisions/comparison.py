@@ -62,6 +62,10 @@ def _notices(comparison: Comparison, caveats: Sequence[Notice]) -> tuple[Notice,
         for top in comparison.tops:
             on_sums = [*approximation_notices(design, top), *simulation_notices(design, top)]
             notices += [found.under(name) for found in on_sums]
+        notices += [alarm.under(name) for alarm in comparison.independence_alarms(name)]
+        if alike := comparison.taken_as_alike(name):
+            text = f"Tasks are taken as alike for {listed(alike, 6)} here and not in another design, which flatters it."
+            notices.append(notice("not_like_for_like", text, alike).under(name))
     notices += caveats
     for name in comparison.alternatives:
         notices += differences_of_setting(comparison.baseline.model, name, comparison.designs[name].model)
@@ -219,9 +223,17 @@ def _worsening_in_words(worsenings: Sequence[Worsening]) -> str:
 
 def _choice_in_words(comparison: Comparison) -> str:
     top = comparison.top
-    if any(design.alarms_on(top) for design in comparison.designs.values()):
+    if any(design.doubts_on_fit(top) for design in comparison.designs.values()):
         return "Choose none on these figures until the doubt about the fit is cleared."
     leader = comparison.leader
+    if alike := comparison.taken_as_alike(leader):
+        return (
+            f"Choose none on these figures: {leader} leads, but takes tasks as alike for {listed(alike, 6)}, and "
+            "another design does not. Compare its pipeline with the fitted result, and leave out its `task_variation`."
+        )
+    if comparison.rests_on_independence(leader):
+        untested = listed(comparison.designs[leader].untested, 6)
+        return f"Choose none on these figures: {leader} leads, but rests on the untested independence of {untested}."
     probability = comparison.probability_best[leader]
     lost = [worse.event for worse in comparison.worsenings if worse.design == leader and worse.loses_target]
     if probability < CONFIDENCE:

@@ -9,8 +9,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from chainrisk_bayes.analysis.decisions.judging import Judgement, as_it_stands
+from chainrisk_bayes.analysis.decisions.hard_tasks import taken_as_alike
+from chainrisk_bayes.analysis.decisions.judging import Judgement, as_it_stands, independence_alarms
 from chainrisk_bayes.model.description import OUTCOMES
+from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.contributions import BY_DESIGN
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.losses import expected_loss
@@ -124,6 +126,20 @@ class Comparison:
         design = self.designs[name]
         verdicts = {top: design.verdict(top, self._target(name, top)) for top in design.top_names}
         return {top: verdict for top, verdict in verdicts.items() if verdict and verdict != "met"}
+
+    def independence_alarms(self, name: str) -> list[Notice]:
+        """Return the alarms that the baseline's targets raise on a design, beyond those of its own targets."""
+        design = self.designs[name]
+        alarms = [alarm for top in self.tops for alarm in independence_alarms(design, top, self._target(name, top))]
+        return [alarm for alarm in alarms if alarm not in design.alarms]
+
+    def rests_on_independence(self, name: str) -> bool:
+        return bool(independence_alarms(self.designs[name], self.top, self._target(name, self.top)))
+
+    def taken_as_alike(self, name: str) -> list[str]:
+        """Return a design's redundant errors that lack the variation between tasks which they have in another."""
+        errors = (error for other in self.designs.values() for error in taken_as_alike(self.designs[name], other))
+        return list(dict.fromkeys(errors))
 
     def change(self, name: str, top: str) -> Change:
         return Change.of_top(self.baseline, self.designs[name], top)

@@ -32,7 +32,7 @@ class Guesswork:
         self.needed = self._fewest_optimistic()
 
     def _judged(self, held: dict[str, float]) -> Judgement:
-        return judged(self._what_if.study, self._what_if.top, self._what_if.at(held), self._goal)
+        return judged(self._what_if, self._what_if.at(held), self._goal)
 
     def _with_optimistic(self, count: int) -> Judgement:
         return self._judged({guess.name: guess.optimistic for guess in self._guesses[:count]})

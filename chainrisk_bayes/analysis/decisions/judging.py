@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainrisk_bayes.analysis.decisions import options
-from chainrisk_bayes.analysis.decisions.what_if import Summed
+from chainrisk_bayes.analysis.decisions.what_if import Summed, WhatIf
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
@@ -44,12 +44,12 @@ def as_it_stands(study: Study, top: str, target: float | None) -> Judgement:
     )
 
 
-def judged(study: Study, top: str, summed: Summed, target: float | None, replaced: Collection[str] = ()) -> Judgement:
+def judged(what_if: WhatIf, summed: Summed, target: float | None, replaced: Collection[str] = ()) -> Judgement:
     """Judge a top event with other values of the `replaced` parameters."""
     return Judgement(
         **interval(summed.draws),
         probability_met=None if target is None else chance_met(summed.draws, target),
-        verdict=study.verdict_if(top, summed.draws, summed.accuracy, target, replaced),
+        verdict=what_if.verdict(summed, target, replaced),
         relative_error=summed.relative_error,
         basis=None,
     )
@@ -57,7 +57,7 @@ def judged(study: Study, top: str, summed: Summed, target: float | None, replace
 
 def is_blurred(study: Study, top: str, target: float) -> bool:
     """Return whether only the error of computation keeps the model from a verdict."""
-    if study.alarms_on(top) or study.verdict(top, target) != "undecided":
+    if study.alarms_on(top) or study.verdict(top, target) != "undecided" or study.needs_independence(top, target):
         return False
     return verdict(study.chance(top).draws, target) != "undecided"
 
@@ -81,9 +81,24 @@ def target_of(study: Study, top: str, given: float | str | None) -> float | None
     return options.chance_or_tier(given)
 
 
+def independence_alarms(study: Study, top: str, target: float | None) -> list[Notice]:
+    """Return the alarm that the study would raise if this target were the top event's own."""
+    if target is None or not study.rests_on_independence(top, target):
+        return []
+    return [study.independence_alarm(top)]
+
+
+def in_words(study: Study, name: str) -> str:
+    """Return a parameter's name, with what it means where that is no chance of a node."""
+    return f"{name} (how much tasks differ)" if study.parameters[name].role == "variation" else name
+
+
 def why_undecided(study: Study, top: str, target: float | None, replaced: Collection[str] = ()) -> str:
     """Say why the model can give no verdict on a top event, if so. The `replaced` parameters no longer count."""
-    alarms = study.alarms_on(top, replaced)
+    if replaced:
+        alarms = study.doubts_on_fit(top, replaced)
+    else:
+        alarms = study.alarms_on(top) or independence_alarms(study, top, target)
     if not alarms:
         return ""
     doubt = f"The model can give no verdict on {top}. {alarms[0].text}"

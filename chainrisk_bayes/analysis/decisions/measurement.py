@@ -10,11 +10,14 @@ from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.campaigns import Campaign, how_to_measure, try_campaigns, try_counting
 from chainrisk_bayes.analysis.decisions.judging import (
     approximation_notices,
+    in_words,
+    independence_alarms,
     is_blurred,
     require_exact,
     target_of,
     why_undecided,
 )
+from chainrisk_bayes.analysis.decisions.variance import main_effect
 from chainrisk_bayes.analysis.decisions.what_if import SHUFFLES, WhatIf, parameter_named
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.engine.jit import small_matrices
@@ -22,9 +25,11 @@ from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.names import names_in
+from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice, methods, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import within
 from chainrisk_bayes.wording import percent
 
 TRIALS = (20, 50, 100, 200, 500, 1000, 2000, 5000)
@@ -34,10 +39,11 @@ MOST_SIZES = 50
 _MOST_TRIALS = 10**9
 _WORTH_DOING = 0.05  # The chance of settling the verdict, for a plan to be advised.
 _WORTH_SHOWING = 0.005
+_WORTH_REPEATING = 0.2  # The spread's part of the top event's variance, for repeated tasks to be advised.
 
 _METHOD = (
-    "A verdict is settled when it is met or missed. Trials are taken as independent, labelled without error, and "
-    "like the work that the stage really sees; an injected fault has to be as hard to catch as a natural one.",
+    "A verdict is settled when it is met or missed. Trials are taken as on separate tasks, labelled without error, "
+    "and like the work that the stage really sees; an injected fault has to be as hard to catch as a natural one.",
     "The chances come from reweighting the draws, and are good to a few points. With several measures, each "
     "gets that many trials. A trial costs 1 unless `costs` says otherwise.",
 )
@@ -71,11 +77,12 @@ def plan_measurement(
     now = study.judged(top)
     verdict = study.verdict(top, goal)
     campaigns: list[Campaign] = []
-    notices = approximation_notices(study, top)
+    untested = independence_alarms(study, top, goal)
+    notices = [*untested, *approximation_notices(study, top)]
     with small_matrices():
         if verdict == "undecided" and now.counted:
             campaigns = try_counting(study, top, goal, sizes, prices)
-        elif verdict == "undecided":
+        elif verdict == "undecided" and not untested:
             what_if = WhatIf(study, top, SHUFFLES)
             campaigns = try_campaigns(what_if, goal, sizes, prices)
             notices = what_if.notices
@@ -94,13 +101,15 @@ def plan_measurement(
         advice = f"The target of {percent(goal)} for {top} is {verdict} already, so there is nothing to settle."
         if not now.counted:
             advice += " See sensitivity for the guesses that this rests on."
+    elif plans.empty and untested:
+        advice = f"No count on single steps can settle it. {untested[0].text}"
     elif plans.empty and is_blurred(study, top, goal):
         advice = "No campaign can settle it."
     elif plans.empty:
         advice = "Too few draws are left in play to plan on. Analyse again with more draws, or try fewer trials."
     else:
         best = plans.reset_index().iloc[0].to_dict()
-        advice = _advice(top, _Plan(**best), wanted, curves)
+        advice = _advice(top, _Plan(**best), wanted, curves) + _pairs_in_words(study, top, goal)
         details["The chance of settling it, by the number of trials"] = _by_trials(curves, plans.index)
         is_cut_short = len(campaigns) < len(names_of) * len(sizes)
         notices += [*methods(_METHOD), *_omissions(study, top, useless, is_cut_short)]
@@ -131,19 +140,38 @@ def _read_goal(study: Study, top: str, target: float | str | None) -> float:
     goal = target_of(study, top, target)
     if goal is None:
         raise ChainRiskError(f"{top} has no target, so there is no verdict to settle. Give `target`.")
-    if study.chance_of_meeting(top, goal) is None and study.verdict(top, goal) == "undecided":
+    has_no_figure = study.chance_of_meeting(top, goal) is None and study.verdict(top, goal) == "undecided"
+    if has_no_figure and not study.rests_on_independence(top, goal):
         raise ChainRiskError(f"No measurement can settle the verdict yet. {why_undecided(study, top, goal)}")
     return goal
 
 
 def _basis_in_words(study: Study, top: str, goal: float) -> str:
-    if study.alarms_on(top):
+    if study.judged(top).counted:
         return "The model is in doubt, so the verdict is the ledger's own count, which only whole runs add to. "
     if is_blurred(study, top, goal):
         return (
             f"{top} is undecided through the error of the sum over scenarios, which no trial removes. Merge shocks "
             "or latents that act alike. "
         )
+    return ""
+
+
+def _pairs_in_words(study: Study, top: str, goal: float) -> str:
+    """Say if the verdict rests on how errors go together, which no count on one step shows."""
+    if study.alarms_on(top):
+        return ""
+    remedy = "record several steps in each run's row, or repeat tasks under `case`"
+    draws = study.chance(top).draws
+    if SPREAD in study.rests_on(top) and study.parameters[SPREAD].uncertain:
+        explained = main_effect(study.table[study.model.index[SPREAD]], draws)
+        if explained > _WORTH_REPEATING * draws.var():
+            share = explained / draws.var()
+            return f" {in_words(study, SPREAD)} holds {share:.0%} of the variance. To narrow it, {remedy}."
+    if not study.untested or study.is_waived("independence_untested", top):
+        return ""
+    if within(draws.mean(), goal) and not within(study.at_usual_spread.chance(top).draws.mean(), goal):
+        return f" To be met, it also needs the errors of {listed(study.untested, 6)} to be shown independent: {remedy}."
     return ""
 
 
@@ -170,6 +198,8 @@ def _read_prices(model: Model, top: str, costs: Mapping[str, object] | None) -> 
     prices = {}
     for written_name, cost in costs.items():
         name = top if written_name == top else parameter_named(model, written_name)
+        if name == SPREAD:
+            raise ChainRiskError(f"costs: {SPREAD} is no chance, so it has no trials of its own. Leave it out.")
         prices[name] = options.number(cost, written_name, above=0)
     return prices
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from chainrisk_bayes.errors import ChainRiskError, together
+from chainrisk_bayes.model import limits
+from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.checker import Checker, plain
 from chainrisk_bayes.model.top_events import read_target
 
@@ -25,6 +27,14 @@ def chance(value: object, name: str) -> float:
 def chance_or_tier(value: object, name: str = "target") -> float:
     with _checking() as check:
         return read_target(check, plain(value), (name,))
+
+
+def value_of(parameter: Parameter, value: object, name: str) -> float:
+    """Read a value that a parameter can take."""
+    if parameter.role == "variation":
+        with _checking() as check:
+            return check.number(plain(value), (name,), least=0, most=limits.SPREAD)
+    return number(value, name) if parameter.shifts else chance(value, name)
 
 
 def number(value: object, name: str, *, above: float | None = None, least: float | None = None) -> float:

@@ -11,6 +11,8 @@ from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.guesses import Guess, Guesswork
 from chainrisk_bayes.analysis.decisions.judging import (
     exceeds,
+    in_words,
+    independence_alarms,
     require_exact,
     target_of,
     why_undecided,
@@ -18,6 +20,8 @@ from chainrisk_bayes.analysis.decisions.judging import (
 from chainrisk_bayes.analysis.decisions.variance import KNOTS, OneAtATime, Variation
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named
 from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.inference.variation import SLIGHT_SPREAD
+from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.names import names_in
@@ -104,10 +108,10 @@ def sensitivity(
         kind="sensitivity",
         title=f"What moves {top}",
         table=_table(ranked, _COLUMNS if goal is None else (*_COLUMNS, "critical")),
-        advice=why_undecided(study, top, goal) or _advice(top, ranked, guesswork, goal),
+        advice=why_undecided(study, top, goal) or _advice(study, top, ranked, guesswork, goal),
         figures=figures,
         details=details,
-        notices=(*what_if.notices, *method),
+        notices=(*independence_alarms(study, top, goal), *what_if.notices, *method),
     )
 
 
@@ -124,8 +128,7 @@ def _read_ranges(study: Study, written: Mapping[str, object] | None) -> dict[str
         parameter = study.parameters[parameter_named(study.model, name)]
         if parameter.uncertain:
             raise ChainRiskError(f"{name} has a prior, which is its range. `ranges` is for fixed numbers.")
-        read = options.number if parameter.shifts else options.chance
-        ends = [read(end, name) for end in names_in(plain(written_ends))]
+        ends = [options.value_of(parameter, end, name) for end in names_in(plain(written_ends))]
         if len(ends) != 2 or ends[0] > ends[1]:
             raise ChainRiskError(f"{name}: a range is a low and then a high end, not {written_ends!r}.")
         ranges[parameter.name] = _Range(*ends)
@@ -139,6 +142,8 @@ def _assumed_range(study: Study, name: str, factor: float) -> _Range | None:
     if parameter.uncertain or not is_doubtful:
         return None
     value = float(study.table[study.model.index[name], 0])
+    if parameter.role == "variation":
+        return _Range(value / factor, min(value * factor, limits.SPREAD) or SLIGHT_SPREAD)
     if parameter.shifts:
         return _Range(*sorted((value / factor, value * factor)))
     if value == 0:
@@ -195,8 +200,8 @@ def _influence(
         top_at_high=float(variation.at_high.draws.mean()),
         variance_share=variation.variance_share,
         total_share=variation.total_share,
-        verdict_at_low=study.verdict_if(what_if.top, variation.at_low.draws, variation.at_low.accuracy, goal),
-        verdict_at_high=study.verdict_if(what_if.top, variation.at_high.draws, variation.at_high.accuracy, goal),
+        verdict_at_low=what_if.verdict(variation.at_low, goal),
+        verdict_at_high=what_if.verdict(variation.at_high, goal),
     )
     if goal is None:
         return influence
@@ -243,8 +248,8 @@ def _method(
     if not all(study.parameters[name].uncertain for name in varied):
         text = (
             f"Unless `ranges` says otherwise, an assumed fixed number ranges over its odds divided and multiplied by "
-            f"{factor:g} (a loading over its value), and 0 or 1 may be off by {_EDGE:g}. It has no part in the "
-            "variance."
+            f"{factor:g} (a loading, a slope or the spread of tasks over its value), and 0 or 1 may be off by "
+            f"{_EDGE:g}. It has no part in the variance."
         )
         notices.append(notice("method", text))
     if exempt:
@@ -266,19 +271,19 @@ def _method(
     return notices
 
 
-def _advice(top: str, ranked: Sequence[_Influence], guesswork: Guesswork, goal: float | None) -> str:
+def _advice(study: Study, top: str, ranked: Sequence[_Influence], guesswork: Guesswork, goal: float | None) -> str:
     if not ranked:
         return f"{top} rests on no parameter with a range."
     leader = ranked[0]
     lowest, highest = sorted([leader.top_at_low, leader.top_at_high])
     share = "" if math.isnan(leader.variance_share) else f", and holds {leader.variance_share:.0%} of its variance"
-    opening = f"{leader.name} moves {top} most, from {percent(lowest)} to {percent(highest)}{share}."
+    opening = f"{in_words(study, leader.name)} moves {top} most, from {percent(lowest)} to {percent(highest)}{share}."
     if goal is None:
         return f"{opening} Give a target to see which parameters decide the release."
     sentences = [opening]
     if guesswork.names:
         sentences.append(guesswork.in_words())
-    critical = [influence.name for influence in ranked if influence.critical]
+    critical = [in_words(study, influence.name) for influence in ranked if influence.critical]
     if critical:
         sentences.append(f"The decision turns on {listed(critical, 5)}: measure before relying on it.")
     else:

@@ -12,6 +12,7 @@ import pandas as pd
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.judging import (
     Judgement,
+    in_words,
     judged,
     require_exact,
     target_of,
@@ -30,6 +31,7 @@ from chainrisk_bayes.wording import percent
 MOST_POINTS = 10_000
 _BISECTIONS = 20
 _RARE = 0.05
+_SPREADS = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)  # Real systems run from 1 to 4.
 _DECIDED: tuple[Verdict, ...] = ("met", "missed")
 _ONE_TWO_FIVE = tuple(float(f"{digit}e{power}") for power in range(-20, 0) for digit in (1, 2, 5))
 
@@ -80,7 +82,7 @@ def stress(
     verb = "changes" if len(names) == 1 else "change"
     return Answer(
         kind="stress",
-        title=f"{top} as {' and '.join(names)} {verb}",
+        title=f"{top} as {' and '.join(in_words(study, name) for name in names)} {verb}",
         table=table,
         advice=why_undecided(study, top, goal, names) or _advice(top, table, crossings, now, goal),
         figures={"top": top, "target": goal, "now": now, "crossings": crossing_rows},
@@ -111,14 +113,15 @@ def _read_grid(study: Study, name: str, written: object) -> list[float]:
         raise ChainRiskError(f"{name} only shapes the prior of a pool's levels. Stress one of the levels.")
     if written is None:
         return _default_grid(role, _posterior_mean(study, name))
-    read = options.number if study.parameters[name].shifts else options.chance
-    values = sorted({read(value, name) for value in names_in(plain(written))})
+    values = sorted({options.value_of(study.parameters[name], value, name) for value in names_in(plain(written))})
     if not values:
         raise ChainRiskError(f"{name}: give at least one value to try.")
     return values
 
 
 def _default_grid(role: str, now: float) -> list[float]:
+    if role == "variation":
+        return [*_SPREADS, *(spread for spread in (10.0, 20.0) if spread < 2.5 * now)]
     if role == "loading":
         return sorted(np.linspace(0, 3 * now or 3, 11).tolist())
     if role == "slope":
@@ -167,7 +170,7 @@ class _Line:
 
     def at(self, value: float) -> Judgement:
         point = {self.name: value, **self.held}
-        return judged(self.what_if.study, self.what_if.top, self.what_if.at(point), self.goal, replaced=point)
+        return judged(self.what_if, self.what_if.at(point), self.goal, replaced=point)
 
     def sweep(self, grid: Sequence[float]) -> dict[float, Judgement]:
         """Judge each value that a held share of the same whole leaves room for."""

@@ -9,14 +9,15 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.judging import is_blurred
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.description import TIERS, Model, Workload
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.checks.observed import thinned
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.losses import loss_per_run, loss_table
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.verdicts import CONFIDENCE, EXACT, Accuracy, Verdict, sides
+from chainrisk_bayes.study.verdicts import CONFIDENCE, EXACT, Verdict, sides, within
 from chainrisk_bayes.wording import counted, percent
 
 _FEWEST_EFFECTIVE_DRAWS = 50
@@ -106,7 +107,6 @@ def _levels(study: Study, name: str) -> dict[str, _Level]:
     if top.target is not None:
         targets[_OWN_TARGET] = top.target
     in_doubt = study.chance_of_meeting(name, 1) is None
-    accuracy = EXACT if top.counted else study.accuracy(name)
     levels = {}
     for label, target in targets.items():
         word = study.verdict(name, target)
@@ -115,7 +115,7 @@ def _levels(study: Study, name: str) -> dict[str, _Level]:
             target=target,
             probability_met=study.chance_of_meeting(name, target),
             verdict=word,
-            clean_runs=math.nan if in_doubt or spread_is_hidden else _clean_runs(top.headline, target, accuracy),
+            clean_runs=math.nan if in_doubt or spread_is_hidden else _clean_runs_for(study, name, target),
             clean_runs_alone=_clean_runs_alone(target),
         )
     return levels
@@ -134,12 +134,21 @@ def _clean_runs_alone(target: float) -> float:
     return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-target))
 
 
-def _clean_runs(draws: np.ndarray, target: float, accuracy: Accuracy) -> float:
-    """Return how many further runs without the event would make a target met, or NaN if too few draws can tell.
+def _clean_runs_for(study: Study, name: str, target: float) -> float:
+    """Return how many further runs without the event would make a target met, or NaN if too few draws can tell."""
+    top = study.tops[name]
+    is_within, _ = sides(top.headline, target, EXACT if top.counted else study.accuracy(name))
+    runs = _clean_runs(top.headline, is_within)
+    is_tested = top.counted or not study.untested or study.is_waived("independence_untested", name)
+    if is_tested or study.verdict(name, target) == "met":
+        return runs
+    varied = study.at_usual_spread.chance(name).draws
+    (same_draws,) = thinned(top.draws[None], len(varied))
+    return float(np.maximum(runs, _clean_runs(same_draws, within(varied, target))))
 
-    The posterior after those runs is the present draws, reweighted by their likelihood.
-    """
-    is_within, _ = sides(draws, target, accuracy)
+
+def _clean_runs(draws: np.ndarray, is_within: np.ndarray) -> float:
+    """The posterior after clean runs is the present draws, reweighted by their likelihood."""
     if is_within.mean() >= CONFIDENCE:
         return 0
     if is_within.sum() < _FEWEST_EFFECTIVE_DRAWS:
@@ -208,6 +217,8 @@ def _next_aim_in_words(study: Study, name: str, levels: Mapping[str, _Level]) ->
         return f"; it misses {aim}, which calls for another design rather than more runs"
     if is_blurred(study, name, level.target):
         return f"; {aim} is undecided through the error of computation, which no run removes"
+    if not study.alarms_on(name) and study.rests_on_independence(name, level.target):
+        return f"; {aim} is met only if the errors of {listed(study.untested, 6)} are independent, which is untested"
     if level.clean_runs > 0:
         return f"; {counted(level.clean_runs, 'clean run')} in a row would show {aim} met"
     if level.clean_runs_alone < math.inf:

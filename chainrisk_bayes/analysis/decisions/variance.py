@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from chainrisk_bayes.study.estimates import HIGH, LOW
 
 KNOTS = (0.0, LOW, 0.5, HIGH, 0.99, 1.0)  # The quantiles at which an uncertain parameter is held.
 _BINS = 40
-_TAIL = 0.1  # The draws in each tail this wide have their middle at the 5% and 95% points.
 _DEGREE = 5
 
 
@@ -45,8 +44,7 @@ class OneAtATime:
 
     def __init__(self, what_if: WhatIf) -> None:
         self._what_if = what_if
-        self._as_given = what_if.at({})
-        self.chances = self._as_given.draws
+        self.chances = what_if.as_given.draws
         self._scale = float(self.chances.max()) or 1.0  # Squares of tiny chances would underflow.
         # Pairing the draws anew takes out the chance correlations between parameters.
         reshuffled = what_if.on(what_if.reshuffled()).draws
@@ -70,11 +68,9 @@ class OneAtATime:
         """Holding it alone would leave the posterior, so look at the draws in which it is low, and high."""
         values = self._what_if.draws_of(name)
         low, high = np.quantile(values, (LOW, HIGH)).tolist()
-        ordered = self.chances[values.argsort()]
-        tail = max(1, round(_TAIL * len(values)))
         first_order = self._share(main_effect(values, self.chances / self._scale))
-        at_low = replace(self._as_given, draws=ordered[:tail])
-        at_high = replace(self._as_given, draws=ordered[-tail:])
+        at_low = self._what_if.in_tail(name, high=False)
+        at_high = self._what_if.in_tail(name, high=True)
         return Variation(low, high, at_low, at_high, first_order)
 
     def _sobol_indices(self, values: np.ndarray, draws_at: Mapping[float, np.ndarray]) -> tuple[float, float]:

@@ -1,10 +1,10 @@
 """A top event's draws with some parameters held at chosen values, on the circuit that is compiled already."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,16 +17,19 @@ from chainrisk_bayes.exact.summation import Summation
 from chainrisk_bayes.inference.priors import generator, share_groups
 from chainrisk_bayes.model.chances import Split, parts
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.variation import KEY, SPREAD
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import ALARMING_ERROR, approximation_code
+from chainrisk_bayes.study.independence import USUAL_SPREAD, untested_errors
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.verdicts import Accuracy
+from chainrisk_bayes.study.verdicts import Accuracy, Verdict, verdict, within
 
 SHUFFLES = 8
 _MOST_WORK = 1.5e10  # Operations times scenarios, draws and evaluations: a few seconds.
 _FEWEST_DRAWS = 200
 _MOST_SHUFFLED_DRAWS = 32_000
 _MOST_SHUFFLED_VALUES = 10_000_000
+_TAIL = 0.1  # The draws in each tail this wide have their middle at the 5% and 95% points.
 _CORRELATED_BLOCK = ""  # No parameter has this name.
 
 
@@ -36,6 +39,8 @@ def parameter_named(model: Model, name: object) -> str:
     own_name = model.aliases.get(wanted, wanted)
     if own_name in model.parameters:
         return own_name
+    if wanted in (KEY, SPREAD) and not model.varied:
+        raise ChainRiskError(f"Tasks are alike in this model, so it has no {SPREAD}. State `{KEY}: {{spread: 2}}`.")
     known = [*model.parameters, *model.aliases]
     inner = [other for other in known if other.startswith((f"{wanted}[", f"{wanted}."))]
     if inner:
@@ -46,11 +51,16 @@ def parameter_named(model: Model, name: object) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Summed:
-    """A top event's draws at some values, with the error of the sum there. That is None for an exact sum."""
+    """A top event's draws at some values, with the error of the sum there. That is None for an exact sum.
+
+    `ask` puts the same question to another study's what-if. It `is_changed` unless all values are the posterior's.
+    """
 
     draws: np.ndarray
     relative_error: float | None
     unseen: float
+    ask: Callable[["WhatIf"], "Summed"]
+    is_changed: bool = False
 
     @property
     def accuracy(self) -> Accuracy:
@@ -69,6 +79,9 @@ class WhatIf:
         self.study = study
         self.top = top
         self._model = study.model
+        self._evaluations = evaluations
+        self._farthest = farthest
+        self._needed_independence = False
         self._exact = compiled(study.model)
         self._summation = study.chances.summation
         self._roughest: tuple[float, Summation] | None = None
@@ -105,6 +118,14 @@ class WhatIf:
         if draws < self._all_draws:
             text = f"To bound the cost, this uses {draws:,} of the {self._all_draws:,} draws."
             notices.append(notice("fewer_draws", text, [self.top]))
+        if self._needed_independence:
+            text = (
+                f"At some of the values tried, {self.top} meets its target only if the errors of "
+                f"{listed(self._untested, 8)} are independent, and nothing has tested that. It is undecided there, "
+                f"since it is not met if tasks differ as in most real systems (a spread of {USUAL_SPREAD:g}). Fit runs "
+                f"that show two of those errors on one task, or if tasks are alike, state `{KEY}: none`."
+            )
+            notices.append(notice("needs_independence", text, [self.top]))
         return notices
 
     @cached_property
@@ -129,14 +150,58 @@ class WhatIf:
 
     def on(self, table: np.ndarray) -> Summed:
         """Return the top event in each draw of another table from the same posterior."""
-        return self._summed(table, self._summation)
+        return self._summed(table, self._summation, lambda other: other.on(other.extended(table)))
+
+    def extended(self, table: np.ndarray) -> np.ndarray:
+        """Return a table with the rows that it lacks, which have to be of fixed numbers."""
+        return np.vstack([table, np.repeat(self._table[len(table) :, :1], table.shape[1], axis=1)])
 
     def at(self, held: Mapping[str, float]) -> Summed:
         """Return the top event with these values. The other shares of a whole make room in proportion."""
         with self._holding(held) as summation:
-            return self._summed(self._table, summation)
+            summed = self._summed(self._table, summation, lambda other: other.at(held))
+        return replace(summed, is_changed=bool(held))
 
-    def _summed(self, table: np.ndarray, summation: Summation) -> Summed:
+    @cached_property
+    def as_given(self) -> Summed:
+        return self.at({})
+
+    def in_tail(self, name: str, *, high: bool) -> Summed:
+        """Return the top event in the tenth of the draws in which a parameter is highest, or lowest."""
+        ordered = self.as_given.draws[self.draws_of(name).argsort()]
+        size = max(1, round(_TAIL * len(ordered)))
+        draws = ordered[-size:] if high else ordered[:size]
+        return replace(self.as_given, draws=draws, ask=lambda other: other.in_tail(name, high=high))
+
+    def verdict(self, summed: Summed, target: float | None, replaced: Collection[str] = ()) -> Verdict | None:
+        """Return the study's verdict on the top event with other values of the `replaced` parameters."""
+        needs_independence = partial(self._needs_independence, summed)
+        return self.study.verdict_if(self.top, summed.draws, summed.accuracy, target, replaced, needs_independence)
+
+    @cached_property
+    def _untested(self) -> list[str]:
+        return untested_errors(self._model, self.study.posterior, at_any_value=True)
+
+    @cached_property
+    def at_usual_spread(self) -> "WhatIf | None":
+        """The what-if in which the errors that nothing has tested for independence differ between tasks, if any."""
+        if not self._untested:
+            return None
+        return WhatIf(self.study.if_tasks_differ(self._untested), self.top, self._evaluations, self._farthest)
+
+    def _needs_independence(self, summed: Summed, target: float) -> bool:
+        varied = self.at_usual_spread
+        if varied is None:
+            return False
+        draws = summed.ask(varied).draws
+        # The ledger's own count speaks for the system as it is, and so for one that is no worse on hard tasks.
+        is_no_worse = not summed.is_changed or within(draws.mean(), varied.as_given.draws.mean())
+        if verdict(draws, target) == "met" or (is_no_worse and self.study.ledger_meets(self.top, target)):
+            return False
+        self._needed_independence = True
+        return True
+
+    def _summed(self, table: np.ndarray, summation: Summation, ask: Callable[["WhatIf"], Summed]) -> Summed:
         def total(circuit: Circuit) -> np.ndarray:
             return evaluate(circuit, replace(self._inputs[circuit], table=table), summation.scenarios)[0]
 
@@ -146,7 +211,7 @@ class WhatIf:
         error = self._exact.errors_under(summation).get(self.top)
         if error and (self._roughest is None or error > self._roughest[0]):
             self._roughest = (error, summation)
-        return Summed(np.minimum(chances, 1.0), error, summation.unseen)
+        return Summed(np.minimum(chances, 1.0), error, summation.unseen, ask)
 
     @contextmanager
     def _holding(self, held: Mapping[str, float]) -> Iterator[Summation]:

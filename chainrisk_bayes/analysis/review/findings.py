@@ -13,8 +13,9 @@ from chainrisk_bayes.analysis.review.flow import Flow
 from chainrisk_bayes.analysis.review.reach import downstream_table
 from chainrisk_bayes.analysis.review.step_types import step_type_notices, step_type_table
 from chainrisk_bayes.analysis.review.unwatched import unwatched_actions
-from chainrisk_bayes.errors import ModelError, suggest, together
+from chainrisk_bayes.errors import ModelError, listed, suggest, together
 from chainrisk_bayes.model.description import Fact, Model, Waiver, When
+from chainrisk_bayes.model.redundancy import redundant_nodes
 from chainrisk_bayes.notices import ALARMS, Notice, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import HIGH, LOW
@@ -63,7 +64,7 @@ def review(study: Study) -> Answer:
     waived = [row for row in rows if row.reason is not None]
 
     notices = [notice("method", METHOD)] if findings else []
-    notices += [*chance_notices, *_stale_waivers(model, findings), *step_type_notices(flow)]
+    notices += [*chance_notices, *_stale_waivers(model, findings), *step_type_notices(flow), *_hard_tasks(model)]
     details = {
         "Waived": _ranked(waived).drop(columns="mend"),
         "If a step was wrong": downstream_table(flow),
@@ -99,6 +100,16 @@ def _stale_waivers(model: Model, findings: Sequence[Finding]) -> Iterator[Notice
         place = f" at {waiver.at}" if waiver.at else ""
         text = f"The waiver of {waiver.finding}{place} matches no finding. Remove it, or correct its `at`."
         yield notice("key_unused", text, [waiver.at] if waiver.at else [])
+
+
+def _hard_tasks(model: Model) -> Iterator[Notice]:
+    redundant = redundant_nodes(model) if model.varied else frozenset()
+    if names := [name for name in model.varied if name in redundant]:
+        text = (
+            f"Some tasks are hard for {listed(names, 6)}, so branches and attempts fail together more often than by "
+            "chance. The chances here include that. It is no finding, since every design gets the same tasks."
+        )
+        yield notice("method", text, names)
 
 
 def _row(model: Model, finding: Finding, chances: Mapping[When, np.ndarray]) -> _Row:

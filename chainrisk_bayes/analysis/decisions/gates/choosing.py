@@ -13,6 +13,7 @@ from chainrisk_bayes.analysis.decisions.contrasts import Change
 from chainrisk_bayes.analysis.decisions.gates.circuit import PlacementCircuit
 from chainrisk_bayes.analysis.decisions.gates.request import Request
 from chainrisk_bayes.analysis.decisions.gates.search import Search
+from chainrisk_bayes.analysis.decisions.judging import independence_alarms
 from chainrisk_bayes.model.edit_gates import Gate, with_gates
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.notices import Notice
@@ -61,6 +62,24 @@ class Choice:
 
 
 def choose(study: Study, request: Request) -> Choice:
+    """Where the best placement does its job only through untested independence, look for one that needs none."""
+    choice = _narrowed(study, request)
+    if not (choice.is_reached and untested_limits(request, choice.trial.study)):
+        return choice
+    sounder = _narrowed(study, replace(request, at_usual_spread=True))
+    placed = sounder.trial.study
+    is_met = placed.verdict(request.top, request.target) in ("met", None)
+    if sounder.is_reached and is_met and not untested_limits(request, placed):
+        return replace(sounder, is_optimal=False)
+    return choice
+
+
+def untested_limits(request: Request, placed: Study) -> list[Notice]:
+    """Return an alarm for each limit that a design keeps only through independence that nothing has tested."""
+    return [alarm for top, limit in request.limits.items() for alarm in independence_alarms(placed, top, limit)]
+
+
+def _narrowed(study: Study, request: Request) -> Choice:
     """Where a timed limit refuses more placements than can be tried, search again without the check most to blame."""
     choices = [_choice(study, request)]
     for _ in range(_MOST_NARROWINGS):
@@ -86,7 +105,8 @@ def gated(study: Study, gates: Sequence[Gate]) -> tuple[Study, list[Notice]]:
 
 def _choice(study: Study, request: Request) -> Choice:
     goal = request.goal
-    search = Search(PlacementCircuit(study, request.gates, request.searched), goal, request.method)
+    circuit = PlacementCircuit(study, request.gates, request.searched, at_usual_spread=request.at_usual_spread)
+    search = Search(circuit, goal, request.method)
     placements, risks = search.judged.all()
     order = goal.order(placements, risks)
     reaching = order[goal.reaches(placements, risks)[order]]
@@ -114,6 +134,8 @@ def _trial(study: Study, request: Request, placement: np.ndarray) -> Trial:
         limits[request.top] = float(goal.limits[0])
     broken = [top for top, limit in limits.items() if _sureness(placed, top, limit) < goal.probability - 1e-9]
     broken += [top for top, target in request.kept.items() if not _keeps(study, placed, top, target)]
+    if request.at_usual_spread:
+        broken += [top for alarm in untested_limits(request, placed) for top in alarm.about]
     return Trial(placement, gates, placed, caveats, broken)
 
 

@@ -34,10 +34,14 @@ class PlacementCircuit:
     `cost` is the work for one placement and one draw.
     """
 
-    def __init__(self, study: Study, gates: Sequence[Gate], tops: Sequence[str]) -> None:
+    def __init__(
+        self, study: Study, gates: Sequence[Gate], tops: Sequence[str], *, at_usual_spread: bool = False
+    ) -> None:
         _check_loops(study.model, gates)
-        model = read_model(with_gates(study.model, gates))
-        with_all_gates, _ = carried(study, model)
+        with_all_gates, _ = carried(study, read_model(with_gates(study.model, gates)))
+        if at_usual_spread:
+            with_all_gates = with_all_gates.at_usual_spread
+        model = with_all_gates.model
         self._table = distinct_draws(with_all_gates.table).copy()
         self._gate_names = {gate.name for gate in gates}
         self.draws = self._table.shape[1]

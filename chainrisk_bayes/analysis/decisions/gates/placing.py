@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions.gates.choosing import WITHOUT_FIT, Choice, choose, gated
+from chainrisk_bayes.analysis.decisions.gates.choosing import WITHOUT_FIT, Choice, choose, gated, untested_limits
 from chainrisk_bayes.analysis.decisions.gates.obstacles import find_obstacle
 from chainrisk_bayes.analysis.decisions.gates.request import Request, Wanted, read_request
 from chainrisk_bayes.analysis.decisions.judging import (
@@ -23,6 +23,7 @@ from chainrisk_bayes.model.kinds import STOPS
 from chainrisk_bayes.notices import Notice, gravest_first, notice, texts
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import interval
+from chainrisk_bayes.study.independence import USUAL_SPREAD
 from chainrisk_bayes.study.losses import loss_per_run
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.timed import MARGIN, simulated_chances
@@ -175,7 +176,12 @@ def _search_notice(choice: Choice) -> Notice:
     search = choice.search
     if choice.is_optimal:
         return notice("method", f"Optimal: all {len(search.judged):,} placements were judged on all draws.")
-    if search.is_exhaustive:
+    if choice.request.at_usual_spread:
+        text = (
+            "Not proven optimal: the best placement on the model's figures rests on independence that nothing has "
+            f"tested. This is the best found that also holds if tasks differ by a spread of {USUAL_SPREAD:g}."
+        )
+    elif search.is_exhaustive:
         text = "Not proven optimal: too many placements broke a limit when they were built for all to be tried."
     else:
         text = (
@@ -193,7 +199,8 @@ def _notices(study: Study, choice: Choice) -> tuple[Notice, ...]:
     for top in placed.top_names:
         notices += [*approximation_notices(placed, top), *simulation_notices(placed, top)]
     # The study's own alarms go with every answer. The gates can raise more, as by bringing the first uncertainty.
-    notices += [alarm for alarm in placed.alarms if alarm.text not in texts(study.alarms)]
+    alarms = [*placed.alarms, *untested_limits(request, placed)]
+    notices += [alarm for alarm in alarms if alarm.text not in texts(study.alarms)]
     if study.ledger_names:
         notices.append(notice("fit_carried", WITHOUT_FIT))
     timed = [top for top in request.limits if top not in request.searched]
@@ -224,6 +231,8 @@ def _placement_in_words(choice: Choice, effects: pd.DataFrame) -> str:
     merit = "cheapest placement" if budget is None else f"safest placement within a budget of {budget:g}"
     if not choice.is_optimal:
         merit += " found"
+    if request.at_usual_spread:
+        merit += " that does not rest on untested independence"
     before = row["model_before" if row.get("basis_before") == "ledger" else "before"]
     advice = (
         f"Add {listed(names, 4)}, at a cost of {choice.cost:g}: the {merit}. It takes {top} from "

@@ -40,6 +40,7 @@ class Request:
 
     `held` has the limits that were asked for on other top events. `kept` has the targets of all the rest: one that is
     met stays so, and one that is not gets no worse. `searched` names the goal's top events, which are not timed.
+    The search goes by the figures `at_usual_spread` of the errors whose independence is untested, if that is set.
     """
 
     top: str
@@ -50,6 +51,7 @@ class Request:
     gates: Sequence[Gate]
     goal: Goal
     method: str
+    at_usual_spread: bool = False
 
     @property
     def limits(self) -> dict[str, float | None]:
