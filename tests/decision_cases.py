@@ -28,7 +28,8 @@ def placement_problem(seed, *, places=12, draws=200):
     """Return a result, a check for each place, and options whose target lies between no gate and all of them."""
     source, uncertain = random.Random(seed), seed % 4 != 0
     for attempt in range(100):
-        pipeline = cr.Pipeline(random_document(100 * seed + attempt, size=places + 5, uncertain=uncertain, shocks=1))
+        document = random_document(100 * seed + attempt, size=places + 5, uncertain=uncertain, shocks=1)
+        pipeline = cr.Pipeline(document | {"task_variation": "none"})
         steps = [name for name, node in pipeline.model.nodes.items() if node.has_defects and node.kind != "router"]
         if len(steps) >= places:
             break

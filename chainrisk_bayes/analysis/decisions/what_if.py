@@ -1,7 +1,7 @@
 """A top event's draws with some parameters held at chosen values, on the circuit that is compiled already."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -84,6 +84,7 @@ class WhatIf:
         self._needed_independence = False
         self._exact = compiled(study.model)
         self._summation = study.chances.summation
+        self._grids: dict[Hashable, Summation] = {}
         self._roughest: tuple[float, Summation] | None = None
         self._circuit, self._mass_circuit = self._exact.circuits_of(top)
         self._table = np.array(distinct_draws(study.table), order="C")
@@ -223,9 +224,19 @@ class WhatIf:
         saved = {name: self.draws_of(name).copy() for name in changed}
         try:
             self._write(changed)
-            yield self._exact.summation_after(self._summation, self._means, self._table) if held else self._summation
+            yield self._summation_at(held) if held else self._summation
         finally:
             self._write(saved)
+
+    def _summation_at(self, held: Mapping[str, float]) -> Summation:
+        """Choosing a grid can cost more than the sum, so the last one serves values that agree to two digits."""
+        nearby = tuple((name, f"{value:.2g}", f"{1 - value:.2g}") for name, value in held.items())
+        if nearby in self._grids:
+            return self._grids[nearby]
+        summation = self._exact.summation_after(self._summation, self._means, self._table)
+        if summation.grid:
+            self._grids = {nearby: summation}
+        return summation
 
     def _write(self, rows: Mapping[str, float | np.ndarray]) -> None:
         for name, values in rows.items():
