@@ -271,7 +271,7 @@ def test_a_curve_a_breakdown_and_a_breaker_follow_the_variation():
     assert curve.table["mean"].tolist() == approx(at_least(2, 3, np.array([0.1, 0.5]), 2), rel=1e-4)
 
     shocked = vote(shocks={"outage": {"probability": 0.01, "affects": ["model"]}}, **stated).analyze(draws=1)
-    (chances,) = shocked.breaker("outage", 60, anomaly="top", normal=6000).details.values()
+    (chances,) = shocked.breaker("outage", window=60, anomaly="top", normal=6000).details.values()
     assert chances["mean"].iloc[0] == approx(at_least(2, 3, 0.1, 2), rel=1e-4)
 
 
