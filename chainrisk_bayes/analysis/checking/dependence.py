@@ -6,10 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.checking import difficulty
 from chainrisk_bayes.analysis.checking.pairs import (
     APART,
-    BOTH,
     DRAWS,
     FEWEST_FAILURES,
     FEWEST_RUNS,
@@ -19,13 +17,13 @@ from chainrisk_bayes.analysis.checking.pairs import (
     TOO_FEW,
     Judgement,
     Pair,
-    association,
     pair_frame,
     pairs_of,
     ratio_to,
     with_intervals,
 )
 from chainrisk_bayes.analysis.checking.panel import Panel
+from chainrisk_bayes.analysis.checking.remainder import FEWEST_PAIRS, fit_difficulty, remainders
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.rows import distinct_rows
@@ -33,7 +31,7 @@ from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.observed import YES
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS, design_effect
-from chainrisk_bayes.study.estimates import HIGH, LOW
+from chainrisk_bayes.study.estimates import HIGH, LOW, interval
 
 MOST_STRATUM_ROWS = 5000
 RATIOS = ["runs", "both", "expected", "ratio", "low", "high", "verdict"]
@@ -48,10 +46,11 @@ _GROUP_PATTERNS = 1000
 
 def dependence(panel: Panel, by: Sequence[str], seed: int) -> Answer:
     with small_matrices():
-        return _dependence(panel, by, np.random.default_rng(seed))
+        return _dependence(panel, by, seed)
 
 
-def _dependence(panel: Panel, by: Sequence[str], random: np.random.Generator) -> Answer:
+def _dependence(panel: Panel, by: Sequence[str], seed: int) -> Answer:
+    random = np.random.default_rng(seed)
     pairs = list(pairs_of(panel))
     level = FALSE_ALARMS / max(1, sum(not pair.lack for pair in pairs))
     rows = [_row(pair, level, random) for pair in pairs]
@@ -77,7 +76,7 @@ def _dependence(panel: Panel, by: Sequence[str], random: np.random.Generator) ->
         rows = [_ratio_row(pair, pair.judged(level), random) for pair in within]
         rivals[f"within {listed(by)}"] = pair_frame(panel, within, rows, RATIOS)
         details[f"Each stratum of {listed(by)}"] = _strata(panel, within, random, notices)
-    remaining = _after_difficulty(panel, pairs, level, random, notices)
+    remaining = _after_difficulty(panel, pairs, level, seed, notices)
     if remaining is not None:
         rivals["after difficulty"] = remaining
     details = {f"What remains {words}": frame for words, frame in rivals.items()} | details
@@ -133,32 +132,24 @@ def _strata(panel: Panel, within: Sequence[Pair], random: np.random.Generator, n
 
 
 def _after_difficulty(
-    panel: Panel, pairs: Sequence[Pair], level: float, random: np.random.Generator, notices: list[Notice]
+    panel: Panel, pairs: Sequence[Pair], level: float, seed: int, notices: list[Notice]
 ) -> pd.DataFrame | None:
     judged = [pair for pair in pairs if not pair.lack]
-    if len(judged) < difficulty.FEWEST_NODES:  # Three pairs have at least three nodes.
+    if len(judged) < FEWEST_PAIRS:
         text = "Telling task difficulty from a shared cause takes three nodes that are observed together."
         notices.append(notice("not_checked", text))
         return None
-    tables = difficulty.expected_tables(panel)
-    if tables is None:
-        text = f"Difficulty is fitted only up to {difficulty.MOST_PATTERNS:,} patterns. Name fewer `nodes`."
-        notices.append(notice("not_checked", text))
-        return None
-    rows = []
-    for pair in pairs:
-        if pair.lack:
-            judgement = Judgement(verdict=pair.lack)
-        else:
-            chances = tables[pair.first, pair.second]
-            more, tail = difficulty.residual_tail(pair.table, chances, pair.effect)
-            judgement = Judgement(expected=chances[BOTH] * pair.runs, verdict=association(more, tail, level))
-        rows.append(_ratio_row(pair, judgement, random))
+    difficulty = fit_difficulty(panel, judged, seed)
+    remaining = iter(remainders(judged, difficulty, level))
+    random = np.random.default_rng(seed)
+    rows = [_ratio_row(pair, Judgement(verdict=pair.lack) if pair.lack else next(remaining), random) for pair in pairs]
+    spread = interval(difficulty.spreads)
     method = (
-        "Difficulty is one normal latent that moves all nodes' log-odds of failing alike. It is fitted to the same "
-        "runs, so it also takes up any cause that all the nodes share. result.suggest() weighs one against the other."
+        f"Difficulty is `task_variation` on all nodes, with a spread of {spread['mean']:.2g} ({spread['low']:.2g} to "
+        f"{spread['high']:.2g}). It is fitted to {'' if difficulty.is_whole else 'a sample of '}the same runs, so it "
+        "also takes up any cause that all the nodes share. result.suggest() weighs one against the other."
     )
-    notices.append(notice("method", method))
+    notices += [*difficulty.alarms, notice("method", method)]
     return pair_frame(panel, pairs, rows, RATIOS)
 
 

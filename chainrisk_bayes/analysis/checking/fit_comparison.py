@@ -20,7 +20,7 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.observed import thinned
-from chainrisk_bayes.study.checks.tasks import need_one_workload, task_grid, task_mix
+from chainrisk_bayes.study.checks.task_mixes import need_one_workload, task_mix
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.study.study import Study
 
@@ -121,7 +121,7 @@ def _predicted_by(study: Study, tries: int | None) -> dict[str, np.ndarray]:
     if tries:
         need_one_workload(study.model, "tries")
         table = thinned(study.table, _DRAWS_FOR_TRIES)
-        mix = task_mix(study.model, table, task_grid(study.model, table, tries))
+        mix = task_mix(study.model, table, tries)
         predicted[f"all of {tries} tries fail"] = mix.none_pass(tries)[-1]
         predicted[f"all of {tries} tries pass"] = mix.all_pass(tries)[-1]
     return predicted

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.errors import ChainRiskError
 
-MOST_TRIES = 200
+MOST_TRIES = 10_000
+_MOST_UNASKED = 200
 
 
-def checked_tries(tries: int | None, default: int) -> int:
+def checked_tries(tries: int | None, default: int, most: int = MOST_TRIES) -> int:
     if tries is None:
-        return min(default, MOST_TRIES)
-    return whole_number("tries", tries, 1, MOST_TRIES)
+        return min(default, _MOST_UNASKED)
+    return whole_number("tries", tries, 1, most)
 
 
 def optional_tries(tries: int | None) -> int | None:

@@ -1,24 +1,23 @@
 """What repeating a task buys: pass^k, pass@k, and the gain from each further try."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.checking import rivals
 from chainrisk_bayes.analysis.checking.fit_comparison import disagree
-from chainrisk_bayes.analysis.checking.leave_one_out import is_clear, total
 from chainrisk_bayes.notices import Notice, gravest_first, methods, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.tails import predicted_shares
-from chainrisk_bayes.study.checks.tasks import TaskMix, Tasks
-from chainrisk_bayes.study.estimates import estimates, interval
+from chainrisk_bayes.study.checks.task_mixes import TaskMix
+from chainrisk_bayes.study.checks.tasks import Tasks
+from chainrisk_bayes.study.estimates import HIGH, LOW, estimates, interval
 
 ALL = "pass^k"
 ANY = "pass@k"
-BY_DEGREES = "a latent difficulty"
-BY_CLASS = "easy and hard tasks"
+_RIVAL = "one stage with `task_variation`"
+_MOST_PREDICTED = 500  # Numbers of tries, on a logarithmic scale.
 _WORTHWHILE = 0.01
 
 
@@ -38,40 +37,14 @@ class Curves:
 class Repeats:
     """A model's curves, with the record of `tasks` that they are set against, if there is one.
 
-    `others` are rival curves that fit those tasks as well. `unsolved` is what the ledger shows after each try.
+    `unsolved` is what the ledger shows after each try. `rival` is a fit to those tasks alone, if it is as good.
     """
 
     curves: Curves
     tasks: Tasks | None
     unsolved: np.ndarray
-    others: Mapping[str, Curves] = field(default_factory=dict)
+    rival: Curves | None = None
     notices: Sequence[Notice] = ()
-
-
-def rival_curves(
-    tasks: Tasks, tries: int, random: np.random.Generator, *, with_all: bool, own: TaskMix | None = None
-) -> tuple[Curves, dict[str, Curves], str]:
-    """Return the curves of the latent account unless the classes fit clearly better, those that tie, and its name.
-
-    A model's `own` mix takes the place of the account that the others have to match.
-    """
-    mixes = {BY_DEGREES: rivals.by_difficulty(tasks, tries, random), BY_CLASS: rivals.by_class(tasks, random)}
-    scores = {name: rivals.pointwise_loo(mix, tasks) for name, mix in mixes.items()}
-    main = BY_CLASS if is_clear(total(scores[BY_CLASS] - scores[BY_DEGREES], tasks.counts)) else BY_DEGREES
-    bar = scores[main] if own is None else rivals.pointwise_loo(own, tasks)
-    curves = {name: Curves.of(mix, tries, with_all=with_all) for name, mix in mixes.items()}
-    tied = {name: curves[name] for name in mixes if not is_clear(total(bar - scores[name], tasks.counts))}
-    return curves[main], tied, main
-
-
-def from_tasks(tasks: Tasks, tries: int, seed: int, notices: Sequence[Notice]) -> Repeats:
-    curves, tied, main = rival_curves(tasks, tries, np.random.default_rng(seed), with_all=not tasks.stopped)
-    method = (
-        f"mean, low and high come from a fit of {main} to the tasks' passes and fails, with flat priors on its "
-        "chances. It takes every try of a task to be like the first."
-    )
-    others = {name: rival for name, rival in tied.items() if name != main}
-    return Repeats(curves, tasks, tasks.none_pass(tries), others, [*notices, notice("method", method)])
 
 
 def repeats_answer(repeats: Repeats, title: str, new_tasks: int | None, seed: int) -> Answer:
@@ -85,9 +58,9 @@ def repeats_answer(repeats: Repeats, title: str, new_tasks: int | None, seed: in
     gains = _gains(repeats)
     details = {"The share of all tasks that each try solves": gains}
     disagreements = []
-    if repeats.others and tries > tries_observed:
-        disagreements = _disagreements(repeats)
-        draws = {name: each.unsolved[-1] for name, each in {"this model": curves, **repeats.others}.items()}
+    if repeats.rival:
+        disagreements = _disagreements(curves, repeats.rival)
+        draws = {"this model": curves.unsolved[-1], _RIVAL: repeats.rival.unsolved[-1]}
         details[f"Unsolved after {tries} tries, by models that fit as well or better"] = estimates(draws, "model")
     unsolved = interval(curves.unsolved[-1], "unsolved")
     unsolved["unsolved_independent"] = curves.unsolved[0].mean() ** tries
@@ -98,8 +71,10 @@ def repeats_answer(repeats: Repeats, title: str, new_tasks: int | None, seed: in
         "disagreements": disagreements,
         **unsolved,
     }
-    advice = [*_findings(table, gains, unsolved), *_limits(tries, tries_observed, disagreements)]
-    notices = gravest_first([*repeats.notices, *methods(_method(repeats, new_tasks))])
+    limits = _limits(tries, tries_observed, disagreements)
+    advice = [*_findings(table, gains, unsolved), *limits]
+    beyond = [notice("extrapolated", text) for text in limits]
+    notices = gravest_first([*beyond, *repeats.notices, *methods(_method(repeats, new_tasks))])
     return Answer("repeats", title, table, " ".join(advice), figures, details, notices)
 
 
@@ -112,7 +87,7 @@ def _pass_rates(repeats: Repeats, new_tasks: int | None, random: np.random.Gener
     def rates(draws: np.ndarray, observed: np.ndarray, independent: np.ndarray) -> pd.DataFrame:
         frame = _by_tries(draws, observed)
         if new_tasks:
-            frame[["new_low", "new_high"]] = [predicted_shares(new_tasks, row, random) for row in draws]
+            frame[["new_low", "new_high"]] = _new_shares(draws, new_tasks, random)
         return frame.assign(independent=independent)
 
     frames = {}
@@ -136,24 +111,28 @@ def _gains(repeats: Repeats) -> pd.DataFrame:
 
 
 def _by_tries(draws: np.ndarray, observed: np.ndarray) -> pd.DataFrame:
-    frame = pd.DataFrame(map(interval, draws), pd.RangeIndex(1, len(draws) + 1, name="k"))
-    frame.insert(0, "observed", observed)
-    return frame
+    low, high = np.quantile(draws, (LOW, HIGH), axis=1)
+    mean = np.clip(draws.mean(axis=1), draws.min(axis=1), draws.max(axis=1))  # Equal draws keep their very value.
+    columns = {"observed": observed, "mean": mean, "low": low, "high": high}
+    return pd.DataFrame(columns, pd.RangeIndex(1, len(draws) + 1, name="k"))
 
 
-def _disagreements(repeats: Repeats) -> list[str]:
-    curves = repeats.curves
-    tries = len(curves.unsolved)
-    disagreements = []
-    for name, other in repeats.others.items():
-        sides = {"fail": (curves.unsolved, other.unsolved), "pass": (curves.all_pass, other.all_pass)}
-        for words, (own, theirs) in sides.items():
-            if own is not None and theirs is not None and disagree(own[-1], theirs[-1]):
-                disagreements.append(
-                    f"a model of {name} fits no worse, yet puts the chance that all {tries} tries {words} at "
-                    f"{theirs[-1].mean():.3g}, not {own[-1].mean():.3g}"
-                )
-    return disagreements
+def _new_shares(draws: np.ndarray, new_tasks: int, random: np.random.Generator) -> np.ndarray:
+    """Return the bounds on the share among new tasks. Far out they change slowly, and are drawn for some tries only."""
+    tries = np.arange(1, len(draws) + 1)
+    drawn = np.unique(np.geomspace(1, len(draws), _MOST_PREDICTED).round().astype(int))
+    bounds = np.array([predicted_shares(new_tasks, draws[k - 1], random) for k in drawn])
+    return np.column_stack([np.interp(tries, drawn, bound) for bound in bounds.T])
+
+
+def _disagreements(curves: Curves, rival: Curves) -> list[str]:
+    sides = {"fail": (curves.unsolved, rival.unsolved), "pass": (curves.all_pass, rival.all_pass)}
+    return [
+        f"{_RIVAL} fits no worse, yet puts the chance that all {len(own):,} tries {words} at "
+        f"{theirs[-1].mean():.3g}, not {own[-1].mean():.3g}"
+        for words, (own, theirs) in sides.items()
+        if own is not None and theirs is not None and disagree(own[-1], theirs[-1])
+    ]
 
 
 def _method(repeats: Repeats, new_tasks: int | None) -> list[str]:
@@ -181,7 +160,7 @@ def _findings(table: pd.DataFrame, gains: pd.DataFrame, unsolved: Mapping[str, f
         _percent(unsolved[f"unsolved{end}"]) for end in ("", "_low", "_high", "_independent")
     )
     sentences = [
-        f"After {tries} {'try' if tries == 1 else 'tries'}, {mean} of tasks are still unsolved ({low} to {high}), "
+        f"After {tries:,} {'try' if tries == 1 else 'tries'}, {mean} of tasks are still unsolved ({low} to {high}), "
         f"where independent tries would leave {independent}."
     ]
     if ALL in table.index:
@@ -191,16 +170,16 @@ def _findings(table: pd.DataFrame, gains: pd.DataFrame, unsolved: Mapping[str, f
     if last < tries:
         sentences.append(f"Each try after number {last} solves under {_WORTHWHILE:.0%} of all tasks.")
     elif tries > 1:
-        sentences.append(f"Try number {tries} still solves {gains['mean'].iloc[-1]:.1%} of all tasks.")
+        sentences.append(f"Try number {tries:,} still solves {gains['mean'].iloc[-1]:.1%} of all tasks.")
     return sentences
 
 
 def _limits(tries: int, tries_observed: int, disagreements: Sequence[str]) -> list[str]:
     if tries_observed < 2 <= tries:
         return ["No task was seen to be tried twice, so all this rests on the model's assumptions."]
-    beyond = f"the {tries_observed} tries observed"
+    beyond = f"the {tries_observed:,} tries observed"
     if disagreements:
         return [f"Do not rely on figures beyond {beyond}: {disagreements[0]}. Run more tries."]
     if tries > tries_observed:
-        return [f"Beyond {beyond}, these figures rest on the shape of the model."]
+        return [f"Figures beyond {beyond} in the ledger rest on the model's account of how tasks differ."]
     return []

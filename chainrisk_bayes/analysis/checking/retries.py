@@ -5,15 +5,11 @@ import copy
 import numpy as np
 import polars as pl
 
+from chainrisk_bayes.analysis.checking.leave_one_out import is_clear, total
 from chainrisk_bayes.analysis.checking.options import checked_tries
 from chainrisk_bayes.analysis.checking.panel import natural_rows, need_runs, numbered
-from chainrisk_bayes.analysis.checking.repeats import (
-    Curves,
-    Repeats,
-    from_tasks,
-    repeats_answer,
-    rival_curves,
-)
+from chainrisk_bayes.analysis.checking.repeats import Curves, Repeats, repeats_answer
+from chainrisk_bayes.analysis.checking.small_fits import MOST_TASKS, fit_tasks
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.errors import ChainRiskError, LedgerError, listed, suggest
 from chainrisk_bayes.exact.circuits import Exact
@@ -23,36 +19,54 @@ from chainrisk_bayes.ledger.reading import OpenedLedger
 from chainrisk_bayes.model.checker import as_name
 from chainrisk_bayes.model.description import Loop, Model
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.observed import Observed, thinned
-from chainrisk_bayes.study.checks.tasks import Tasks, need_one_workload, task_grid, task_mix
+from chainrisk_bayes.study.checks.task_mixes import KindMix, TaskMix, need_one_workload, task_mix
+from chainrisk_bayes.study.checks.tasks import Tasks
+from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.study import Study
 
 _DRAWS = 2000
+_MOST_VALUES = 10_000_000  # Draws times tries.
+_MOST_ATTEMPTS = 200  # Each limit on a loop has a circuit of its own.
 _TRIES_WITHOUT_LEDGER = 8
 
 
 def repeats_of_ledger(ledger: OpenedLedger, tries: int | None, new_tasks: int | None, seed: int) -> Answer:
     new_tasks = _checked_tasks(new_tasks)
     tasks, notices = ledger_tasks(ledger)
-    repeats = from_tasks(tasks, checked_tries(tries, tasks.longest), seed, notices)
+    tries = checked_tries(tries, tasks.longest)
+    study = fit_tasks(tasks, ledger.name, seed)
+    curves = Curves.of(task_mix(study.model, _draws_for(study, tries), tries), tries, with_all=not tasks.stopped)
+    repeats = Repeats(curves, tasks, tasks.none_pass(tries), notices=[*notices, *_fit_notices(study, tasks)])
     return repeats_answer(repeats, f"Repeated tries of the tasks in {ledger.name}", new_tasks, seed)
+
+
+def _fit_notices(study: Study, tasks: Tasks) -> list[Notice]:
+    spread = interval(study.table[study.model.index[SPREAD]])
+    fitted = f"a random {MOST_TASKS:,} of the tasks" if tasks.total > MOST_TASKS else "the tasks"
+    method = (
+        f"mean, low and high come from a fit of one stage with `task_variation` to {fitted}. Their spread is "
+        f"{spread['mean']:.2g} ({spread['low']:.2g} to {spread['high']:.2g}). Every try is taken to be like the first."
+    )
+    return [*study.alarms, notice("method", method)]
 
 
 def repeats_of_study(study: Study, tries: int | None, new_tasks: int | None) -> Answer:
     new_tasks = _checked_tasks(new_tasks)
     observed = study.observed
     tries = checked_tries(tries, observed.tasks.longest if observed and observed.tasks else _TRIES_WITHOUT_LEDGER)
-    repeats = of_trials(study.model, study.table, observed, tries, study.seed)
+    repeats = of_trials(study, tries)
     return repeats_answer(repeats, f"Repeated tries of one task by {study.name}", new_tasks, study.seed)
 
 
 def retries_of_study(study: Study, tries: int | None, new_tasks: int | None, check: str | None) -> Answer:
     new_tasks = _checked_tasks(new_tasks)
     loop = one_loop(study.model, check)
-    tries = checked_tries(tries, loop.attempts)
-    repeats = of_loop(study.model, study.table, study.observed, loop, tries, study.seed)
+    tries = checked_tries(tries, loop.attempts, _MOST_ATTEMPTS)
+    repeats = of_loop(study, loop, tries)
     return repeats_answer(repeats, f"What each attempt of {loop.start} buys", new_tasks, study.seed)
 
 
@@ -117,21 +131,43 @@ def _judge_notes(model: Model) -> list[Notice]:
     return [notice("method", "`observed` is as the judge saw it; the model's figures have its errors taken out.")]
 
 
-def of_trials(model: Model, table: np.ndarray, observed: Observed | None, tries: int, seed: int) -> Repeats:
-    """Whole runs of one task, which share its conditions and latents."""
-    table = thinned(table, _DRAWS)
-    tasks = observed.tasks if observed else None
+def of_trials(study: Study, tries: int) -> Repeats:
+    """Whole runs of one task, which share its difficulty, conditions and latents."""
+    model = study.model
+    tasks = study.observed.tasks if study.observed else None
     need_one_workload(model, "repeats")
-    mix = task_mix(model, table, task_grid(model, table, max(tries, tasks.longest if tasks else 1)))
+    mix = task_mix(model, _draws_for(study, tries), max(tries, tasks.longest if tasks else 1))
     notices = _judge_notes(model)
-    others = {}
-    if len(mix.shares) == 1:
-        text = "This model has no condition or latent, so it takes the tries of a task to be independent."
+    if isinstance(mix, KindMix) and mix.is_coarse:
+        text = "So many conditions and latents leave only a coarse grid of tasks, so figures for many tries are rough."
+        notices.append(notice("approximation", text))
+    if isinstance(mix, KindMix) and mix.shares.shape[1] == 1:
+        text = "Tasks are alike in this model, so it takes the tries of one to be independent."
         notices.append(notice("method", text))
-    if tasks and tries > tasks.longest and not model.judge:
-        others = rival_curves(tasks, tries, np.random.default_rng(seed), with_all=True, own=mix)[1]
+    rival = _rival(tasks, tries, study.seed, mix) if tasks and tries > tasks.longest and not model.judge else None
     unsolved = tasks.none_pass(tries) if tasks else np.full(tries, np.nan)
-    return Repeats(Curves.of(mix, tries), tasks, unsolved, others, notices)
+    return Repeats(Curves.of(mix, tries), tasks, unsolved, rival, notices)
+
+
+def _draws_for(study: Study, tries: int) -> np.ndarray:
+    return thinned(study.table, min(_DRAWS, _MOST_VALUES // tries))
+
+
+def _rival(tasks: Tasks, tries: int, seed: int, own: TaskMix | None = None) -> Curves | None:
+    """Return the curves of a fit to the tasks alone, unless a model's `own` mix predicts them clearly better."""
+    study = fit_tasks(tasks, "the ledger", seed)
+    mix = task_mix(study.model, _draws_for(study, tries), tries)
+    if own and is_clear(total(_left_out(own, tasks) - _left_out(mix, tasks), tasks.counts)):
+        return None
+    return Curves.of(mix, tries)
+
+
+def _left_out(mix: TaskMix, tasks: Tasks) -> np.ndarray:
+    """Return the log-chance of each kind of record under a fit to the other tasks, by importance sampling."""
+    from scipy.special import logsumexp
+
+    logs = mix.log_chances(tasks.passes, tasks.fails)
+    return np.log(logs.shape[1]) - logsumexp(-logs, axis=1)
 
 
 def one_loop(model: Model, check: str | None) -> Loop:
@@ -144,27 +180,32 @@ def one_loop(model: Model, check: str | None) -> Loop:
     return model.loops[check or next(iter(model.loops))]
 
 
-def of_loop(model: Model, table: np.ndarray, observed: Observed | None, loop: Loop, tries: int, seed: int) -> Repeats:
+def of_loop(study: Study, loop: Loop, tries: int) -> Repeats:
     """One run whose loop is allowed 1, 2, ... attempts, which share its shocks too."""
-    table = thinned(table, _DRAWS)
+    model = study.model
+    tasks = _loop_tasks(study.observed, loop) if study.observed else None
+    unsolved_in_ledger = np.full(tries, np.nan)
+    rival = None
+    if tasks:
+        solved = np.bincount(tasks.sizes, tasks.counts * tasks.passes, loop.attempts + 1)[1:].cumsum()
+        unsolved_in_ledger[: loop.attempts] = (1 - solved / tasks.total)[:tries]
+        # The rival knows only tasks that go on until they pass or run out of attempts.
+        if tries > tasks.longest > 1 and not model.judge and (tasks.sizes[tasks.passes == 0] == loop.attempts).all():
+            rival = _rival(tasks, tries, study.seed)
+    notices = _judge_notes(model)
+    notices.append(notice("method", f"A try is an attempt of the loop from {loop.check} to {loop.start}."))
+    unsolved = _unsolved_by_limit(model, _draws_for(study, tries), loop, tries)
+    return Repeats(Curves(unsolved), tasks, unsolved_in_ledger, rival, notices)
+
+
+def _unsolved_by_limit(model: Model, table: np.ndarray, loop: Loop, tries: int) -> np.ndarray:
     unsolved = []
     for attempts in range(1, tries + 1):
         allowed = _allowing(model, loop, attempts)
         rows = [model.index[name] for name in allowed.parameters]
         outcomes = Exact(allowed, {}).evaluate(np.ascontiguousarray(table[rows])).outcomes
         unsolved.append(sum(draws for name, draws in outcomes.items() if name != "correct"))
-    tasks = _loop_tasks(observed, loop) if observed else None
-    unsolved_in_ledger = np.full(tries, np.nan)
-    others = {}
-    if tasks:
-        solved = np.bincount(tasks.sizes, tasks.counts * tasks.passes, loop.attempts + 1)[1:].cumsum()
-        unsolved_in_ledger[: loop.attempts] = (1 - solved / tasks.total)[:tries]
-        # The rivals know only tasks that go on until they pass or run out of attempts.
-        if tries > tasks.longest > 1 and not model.judge and (tasks.sizes[tasks.passes == 0] == loop.attempts).all():
-            others = rival_curves(tasks, tries, np.random.default_rng(seed), with_all=False)[1]
-    notices = _judge_notes(model)
-    notices.append(notice("method", f"A try is an attempt of the loop from {loop.check} to {loop.start}."))
-    return Repeats(Curves(np.array(unsolved)), tasks, unsolved_in_ledger, others, notices)
+    return np.array(unsolved)
 
 
 def _allowing(model: Model, loop: Loop, attempts: int) -> Model:

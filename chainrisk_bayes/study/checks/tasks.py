@@ -1,24 +1,11 @@
-"""Repeated trials of tasks: what a ledger shows of them, and how a model spreads the chance of passing over tasks."""
+"""What a ledger shows of the repeated trials of its tasks."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from chainrisk_bayes.engine.evaluation import Inputs, Scenarios, evaluate
-from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
-from chainrisk_bayes.exact.circuits import compiled
-from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
-from chainrisk_bayes.model.chances import Chance, Default, Parameter
-from chainrisk_bayes.model.description import OUTCOMES, Model
-from chainrisk_bayes.simulation.options import trials_per_case
-
-MOST_KINDS = 5000  # Of task: levels of conditions times points of the latents' grid.
-_MOST_SCENARIOS = 200_000
 _RELATED = 2.5  # A z-score.
-_GRID_REACH = 6  # Standard deviations.
-_TINY = 1e-300
 
 
 @dataclass(frozen=True)
@@ -123,125 +110,3 @@ def _stop_at_first_pass(passes: np.ndarray, fails: np.ndarray, counts: np.ndarra
     trials_if_solved = np.average(sizes[solved], weights=counts[solved])
     trials_if_unsolved = np.average(sizes[~solved], weights=counts[~solved])
     return bool(trials_if_solved < trials_if_unsolved)
-
-
-@dataclass(frozen=True)
-class TaskMix:
-    """Kinds of task (rows), for each draw (columns): their shares, and their chances of passing and of failing."""
-
-    shares: np.ndarray
-    passing: np.ndarray
-    failing: np.ndarray
-
-    def all_pass(self, tries: int) -> np.ndarray:
-        return self._moments(self.passing, tries)
-
-    def none_pass(self, tries: int) -> np.ndarray:
-        return self._moments(self.failing, tries)
-
-    def log_chances(self, passes: np.ndarray, fails: np.ndarray) -> np.ndarray:
-        """Return the log-chance of so many passes and fails in one given order, for each draw (columns)."""
-        log_shares = np.log(np.maximum(self.shares, _TINY))
-        log_passing = np.log(np.maximum(self.passing, _TINY))
-        log_failing = np.log(np.maximum(self.failing, _TINY))
-        log_chances = np.empty((len(passes), self.shares.shape[1]))
-        for row, passed, failed in zip(log_chances, passes, fails, strict=True):
-            terms = log_shares + passed * log_passing + failed * log_failing
-            largest = terms.max(axis=0)
-            row[:] = largest + np.log(np.exp(terms - largest).sum(axis=0))
-        return log_chances
-
-    def _moments(self, chances: np.ndarray, tries: int) -> np.ndarray:
-        moments = np.empty((tries, self.shares.shape[1]))
-        terms = self.shares.copy()
-        for row in moments:
-            terms *= chances
-            row[:] = terms.sum(axis=0)
-        return np.minimum(moments, 1)
-
-
-def has_plain_judge(model: Model) -> bool:
-    if model.judge is None:
-        return True
-    rates = (model.judge.false_positive, model.judge.false_negative)
-    return all(isinstance(rate, Parameter | Default) for rate in rates)
-
-
-def need_one_workload(model: Model, job: str) -> None:
-    """Refuse to predict the trials of a task where that rests on whether they share their covariates."""
-    if len(model.mix.shares) > 1:
-        raise ChainRiskError(
-            f"{job}: the model does not say whether the trials of one task share their {listed(model.mix.names)}. "
-            "Ask at one value, stated as in `values: {8000: 1}`, or make it a condition, which trials share."
-        )
-
-
-def task_grid(model: Model, table: np.ndarray, trials: int) -> Grid:
-    """Return a grid that follows the steepest loadings through so many trials, as far as `MOST_KINDS` allows."""
-    exact = compiled(model)
-    is_loading = [parameter.steepens for parameter in model.parameters.values()]
-    steepest = 1.0
-    if any(is_loading):
-        steepest_by_draw = np.abs(table[is_loading]).max(axis=0)
-        steepest = max(1.0, float(np.quantile(steepest_by_draw, 0.95)))
-    grid = Grid(min(0.25, 1.5 / steepest / np.sqrt(trials)), _GRID_REACH)
-    levels = count_levels(model, [name for name in exact.contexts if name in model.conditions])
-    while exact.latents and levels * grid.size(len(exact.latents)) > MOST_KINDS and grid.step < 0.5:
-        grid = Grid(grid.step * 1.2, _GRID_REACH)
-    return grid
-
-
-def task_mix(model: Model, table: np.ndarray, grid: Grid, *, judged: bool = False) -> TaskMix:
-    """Return the mix whose kinds are the conditions' levels and the latents' values. Each trial draws its shocks.
-
-    It draws its covariates too.
-    With `judged`, a pass is what the model's judge calls one. That needs `has_plain_judge`.
-    """
-    trials_per_case(model, 2)  # Refuses a model whose trials cannot share a task.
-    exact = compiled(model)
-    inputs = Inputs.of(exact.circuit, table, model.index)
-    kinds = []
-    for scenarios in _scenarios_by_kind(model, grid):
-        outputs = evaluate(exact.circuit, inputs, scenarios)
-        share, correct, wrong, *stops = outputs[: 1 + len(OUTCOMES)]
-        kinds.append((share, correct, wrong, sum(stops)))
-    shares, correct, wrong, stopped = np.array(kinds).transpose(1, 0, 2)
-
-    passed = correct
-    failed = wrong
-    if judged and model.judge:
-        false_positive = _plain_rate(model, table, model.judge.false_positive)
-        false_negative = _plain_rate(model, table, model.judge.false_negative)
-        passed = correct * (1 - false_positive) + wrong * false_negative
-        failed = correct * false_positive + wrong * (1 - false_negative)
-    divisor = np.maximum(shares, _TINY)
-    return TaskMix(shares / shares.sum(axis=0), passed / divisor, (failed + stopped) / divisor)
-
-
-def _scenarios_by_kind(model: Model, grid: Grid) -> Iterator[Scenarios]:
-    """Yield, for each kind of task, its scenarios: one for each state of the shocks."""
-    exact = compiled(model)
-    conditions = [name for name in exact.contexts if name in model.conditions]
-    shocks = [name for name in exact.contexts if name not in model.conditions]
-    contexts = [*conditions, *shocks]  # The last vary fastest, so the scenarios of a kind follow one another.
-    shock_states = count_levels(model, shocks)
-    points = grid.size(len(exact.latents)) if exact.latents else 1
-    size = count_levels(model, contexts) * points
-    if size > _MOST_SCENARIOS or size / shock_states > MOST_KINDS:
-        raise LimitError(
-            f"{listed([*exact.latents, *contexts])} make over {MOST_KINDS:,} kinds of task or {_MOST_SCENARIOS:,} "
-            "scenarios, the limits for repeated trials."
-        )
-    scenarios = all_scenarios(model, contexts, exact.latents, grid)
-    for start in range(0, len(scenarios), shock_states):
-        kind = slice(start, start + shock_states)
-        settings = {key: values[kind] for key, values in scenarios.settings.items()}
-        yield Scenarios(scenarios.weights[kind], settings)
-
-
-def _plain_rate(model: Model, table: np.ndarray, rate: Chance) -> np.ndarray | float:
-    if isinstance(rate, Parameter):
-        return table[model.index[rate.name]]
-    if isinstance(rate, Default):
-        return rate.value
-    raise TypeError(f"A judge's rate has to be a plain chance here, not {rate!r}.")

@@ -19,7 +19,8 @@ from chainrisk_bayes.model.description import Fact, Model
 from chainrisk_bayes.study.checks.covariates import like_trials_checks
 from chainrisk_bayes.study.checks.observed import YES, Check, Observed
 from chainrisk_bayes.study.checks.tails import deviance
-from chainrisk_bayes.study.checks.tasks import TaskMix, Tasks, has_plain_judge, task_grid, task_mix
+from chainrisk_bayes.study.checks.task_mixes import TaskMix, has_plain_judge, task_mix
+from chainrisk_bayes.study.checks.tasks import Tasks
 from chainrisk_bayes.wording import percent
 
 MOST_COUNTED = 16  # Failures in one run that are told apart.
@@ -118,7 +119,7 @@ def repeat_checks(observed: Observed, table: np.ndarray) -> Iterator[Check]:
         return
     if not tasks.stopped:
         tasks = _sampled(tasks)
-    mix = task_mix(model, table, task_grid(model, table, min(tasks.longest, MOST_TRIALS)), judged=True)
+    mix = task_mix(model, table, tasks.longest, judged=True, far=False)
     yield from _unsolved_checks(tasks, mix) if tasks.stopped else _spread_checks(tasks, mix)
 
 
