@@ -25,12 +25,15 @@ _TOLERATED_RISE = 3  # Of a sample's error at other values, before a new sample 
 _STUDENT = 4.78  # Two-sided 99.9% for that many copies.
 _MISSED = 7  # What a sample should meet this often on average, it misses less than once in 1,000.
 _LAST_RESORT = 2**17
+_TINY = 1e-300
 _PILOT_DRAWS = 48
 _STEEPEST_DRAWS = 8
 _FIRST_GRID = Grid(0.7, 6)
+_FARTHEST_GRID = Grid(0.7, 34)
 _STEP_TIMES_SQUARED_SPREAD = 2.0  # So fine a step follows a varied chance whatever its mean.
 _FEW_DRAWS = 8  # For so many, every varied chance is solved for.
-_TABLE_TOLERANCE = 1e-5  # For more, a finer grid would gain nothing on the table's own error.
+_FEW_ATTEMPTS = 10  # A loop with more multiplies the table's error, so there too.
+_TABLE_TOLERANCE = 1e-5  # Elsewhere, a finer grid would gain nothing on the table's own error.
 
 type Outputs = Callable[[Scenarios], np.ndarray]  # Returns chances[output, pilot draw].
 
@@ -96,7 +99,8 @@ def _integrated(
     levels = count_levels(model, contexts)
     # The error falls faster than any power of the step, so a smaller cut shows it where halving costs too much.
     refinement = 2 if len(latents) < 3 else 1.3
-    uses_table = TASK in latents and pilot.shape[1] > _FEW_DRAWS
+    has_many_spreads = TASK in latents and pilot.shape[1] > _FEW_DRAWS
+    uses_table = has_many_spreads and all(loop.attempts <= _FEW_ATTEMPTS for loop in model.loops.values())
     tolerance = _TABLE_TOLERANCE if uses_table else _GRID_TOLERANCE
     spreads = pilot[[parameter.role == "variation" for parameter in model.parameters.values()]].max(axis=0, initial=0)
     coarser: list[tuple[float, Scenarios]] = []
@@ -107,9 +111,9 @@ def _integrated(
 
     def relative_change(chances: np.ndarray, better_scenarios: Scenarios) -> np.ndarray:
         better = outputs(better_scenarios)
-        return np.abs(chances - better) / np.maximum(better, 1e-300)
+        return np.abs(chances - better) / np.maximum(better, _TINY)
 
-    grid = _FIRST_GRID
+    grid = _reaching(lambda grid: outputs(on(grid))) if len(latents) == 1 and model.loops else _FIRST_GRID
     while True:
         scenarios = on(grid)
         chances = outputs(scenarios)
@@ -121,24 +125,33 @@ def _integrated(
         next_grid = wider if is_narrow else Grid(grid.step / 1.4, grid.reach)
         too_large = levels * next_grid.size(len(latents)) > _MOST_POINTS or not next_grid.is_sound
         is_off = by_draw.max(axis=0) > tolerance
-        if uses_table:  # The pilot may lack the steepest means of a spread, which are those near a half.
+        if has_many_spreads:  # The pilot may lack the steepest means of a spread, which are those near a half.
             is_off |= spreads > math.sqrt(_STEP_TIMES_SQUARED_SPREAD / grid.step)
         if not is_off.any() or too_large:
             break
         suited = spreads[spreads < spreads[is_off].min()]
-        if uses_table and len(suited) >= _FEW_DRAWS and (not coarser or suited.max() > coarser[-1][0]):
+        if has_many_spreads and len(suited) >= _FEW_DRAWS and (not coarser or suited.max() > coarser[-1][0]):
             coarser.append((float(suited.max()), replace(scenarios, coarser=())))
         grid = next_grid
-    errors = by_draw.max(axis=1)
+    errors = np.maximum(by_draw.max(axis=1), tolerance if coarser else 0.0)
     if uses_table:
         solved = replace(scenarios, coarser=tuple((limit, replace(own, solved_from=0.0)) for limit, own in coarser))
         table_error = relative_change(chances, replace(solved, solved_from=0.0)).max(axis=1)
-        errors = np.maximum(errors, tolerance if coarser else 0.0) + 2 * table_error
+        errors += 2 * table_error
     method = (
         f"Integrated over {listed(map(latent_in_words, latents))} on an even grid of step {grid.step:.3g} out to "
         f"±{grid.reach:g}, checked against a finer and a wider one"
     )
     return Summation(scenarios, method, errors, grid)
+
+
+def _reaching(chances_on: Callable[[Grid], np.ndarray]) -> Grid:
+    """Return the first grid that sees every output. Many attempts can all fail on so few tasks that one finds 0."""
+    is_possible = chances_on(_FARTHEST_GRID) > _TINY
+    grid = _FIRST_GRID
+    while (chances_on(grid)[is_possible] <= _TINY).any():
+        grid = Grid(grid.step, grid.reach + 2)
+    return grid
 
 
 def _sampled(

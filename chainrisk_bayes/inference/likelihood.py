@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 MOST_SCENARIOS = 50_000
 GRID_TOLERANCE = 0.01  # In log-likelihood, between draws: it moves a posterior by about 1% of its spread.
 _TABLE_TOLERANCE = 0.1  # Likewise. Solving for each varied chance costs ten times as much.
+_MANY_TRIALS = 20  # Or attempts, on one task. Their likelihood is so steep that a sampler feels the grid's ripples.
+_TASK_TOLERANCE = 3e-7  # In the log-likelihood of each unit, where there is such a task.
 _NO_CASE = -1
 
 
@@ -89,7 +91,11 @@ class Likelihood:
         self.unit_of, self._selecting_unit_of, self.term_units = np.split(unit_of, ends)
         # The closed form takes the place of a grid, so it is for a task's difficulty alone.
         self._powers = lone_powers(self.circuit, self.units) if self._logic.latents == [TASK] else None
-        self.solved_from = math.inf  # The spread past which varied chances are solved for.
+        has_case = self.cases != _NO_CASE
+        trials = np.bincount(self.cases[has_case], self.counts[has_case]).max(initial=0)
+        attempts = max((loop.attempts for loop in model.loops.values()), default=1)
+        self._is_steep = checked and self.gridded == [TASK] and max(trials, attempts) >= _MANY_TRIALS
+        self.solved_from = 0.0 if self._is_steep else math.inf  # The spread past which varied chances are solved for.
         self.start_on(grid)
 
     def start_on(self, grid: Grid | None) -> None:
@@ -151,13 +157,12 @@ class Likelihood:
             current = self.pointwise(table)
             wider = Grid(self.grid.step, self.grid.reach + 1.5)
             finer = Grid(self.grid.step / 1.4, self.grid.reach)
-            reach_error = self._change(current, wider, table)
-            step_error = self._change(current, finer, table)
-            error = reach_error + step_error
-            better = wider if reach_error > step_error else finer
-            if error <= tolerance or not self._affordable(better):
+            reach_error, reach_excess = self._change(current, wider, table, tolerance)
+            step_error, step_excess = self._change(current, finer, table, tolerance)
+            better = wider if reach_excess > step_excess else finer
+            if reach_excess + step_excess <= 1 or not self._affordable(better):
                 self._solve_if_steep(current, table)
-                return error
+                return reach_error + step_error
             self.log_likelihood = self._on_grid(better)
             self.grid = better
 
@@ -172,12 +177,14 @@ class Likelihood:
             return LedgerError(f"{self.where(pattern)}: no one task can give all the rows of this `case`.")
         return LedgerError(f"{self.where(pattern)}: this row's chance is below 1e-308. Fit fewer columns at a time.")
 
-    def _change(self, current: np.ndarray, grid: Grid, table: np.ndarray) -> float:
-        """Return the most by which another grid changes the log-likelihood of a draw."""
+    def _change(self, current: np.ndarray, grid: Grid, table: np.ndarray, tolerance: float) -> tuple[float, float]:
+        """Return the most by which another grid changes a draw's log-likelihood, and how many tolerances that is."""
         other = _pointwise(self._on_grid(grid), table)
         with np.errstate(invalid="ignore"):
-            changes = self.units.counts @ np.nan_to_num(other - current, posinf=1e3, neginf=-1e3)
-        return float(np.abs(changes).max())
+            changes = np.nan_to_num(other - current, posinf=1e3, neginf=-1e3)
+        error = float(np.abs(self.units.counts @ changes).max())
+        of_one_unit = float(np.abs(changes).max()) if self._is_steep else 0.0
+        return error, max(error / tolerance, of_one_unit / _TASK_TOLERANCE)
 
     def _solve_if_steep(self, current: np.ndarray, table: np.ndarray) -> None:
         """Solve for varied chances if the table's error differs between draws, and so moves the posterior."""
