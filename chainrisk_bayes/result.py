@@ -265,7 +265,7 @@ class Result[P: MadeFromModel]:
         """Return pass^k, pass@k and what each further try buys, for whole runs of one task, beside the `case` rows.
 
         k goes up to `tries`, by default as far as the ledger does. `tasks` is the number of new tasks that the
-        predictive interval is for. Trials share a task's conditions and latents, and not its shocks.
+        predictive interval is for. Trials share a task's difficulty, conditions and latents, and not its shocks.
 
         >>> import chainrisk_bayes as cr
         >>> found = cr.Pipeline(cr.stage("agent", 0.1)).analyze().repeats(tries=3)

@@ -87,6 +87,16 @@ def test_difficulty_leaves_only_a_real_shared_cause(shock):
     assert rest.index[rest["verdict"] == "fail together"].tolist() == ([("n0", "n1")] if shock else [])
 
 
+def test_a_sample_of_many_nodes_and_runs_leaves_only_a_real_shared_cause():
+    random = np.random.default_rng(3)
+    means = np.linspace(0.05, 0.4, 18)
+    failed = random.random((4000, 18)) < stats.beta.ppf(random.random((4000, 1)), 0.5 / (1 - means), 0.5 / means)
+    failed[:, 3:5] |= random.random((4000, 1)) < 0.08
+    rest = dependence(panel(failed)).details["What remains after difficulty"]
+    assert rest.index[rest["verdict"] == "fail together"].tolist() == [("n3", "n4")]
+    assert rest.loc[("n16", "n17"), "ratio"] == pytest.approx(1, rel=0.05)
+
+
 def test_real_judges_of_one_model_stay_coupled_and_real_agents_do_not():
     left = {}
     for name in ("llmbar-judges", "swebench-panel"):

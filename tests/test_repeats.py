@@ -2,14 +2,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import expit
+from scipy.special import betaln, expit
 
 import chainrisk_bayes as cr
 from chainrisk_bayes import repeats
-from tests.checking_data import fitted, real_runs, simplified
+from chainrisk_bayes.analysis.checking import small_fits
+from tests.checking_data import about, fitted, real_runs, simplified
 
 TAU = [0.420, 0.273, 0.220, 0.200]
 LOOP = [["agent", "test"], {"from": "test", "to": "agent", "attempts": 3}]
+
+
+def trials(passes, tries):
+    rows = [(i, outcome, n) for i, k in enumerate(passes) for outcome, n in (("correct", k), ("wrong", tries - k)) if n]
+    return pd.DataFrame(rows, columns=["case", "outcome", "count"])
 
 
 def test_the_real_pass_rates_are_reproduced_inside_the_intervals():
@@ -20,13 +26,70 @@ def test_the_real_pass_rates_are_reproduced_inside_the_intervals():
         table = found.table.loc["pass^k"]
         assert table["observed"].round(3).tolist() == TAU
         assert ((table["low"] < TAU) & (table["high"] > TAU)).all()
-        # The posterior mean of a failure, by numerical integration of this model.
-        assert table.loc[1, "mean"] == pytest.approx(1 - 0.5692, abs=0.008)
+    # The posterior mean of a failure, by numerical integration of the example's model.
+    assert table.loc[1, "mean"] == pytest.approx(1 - 0.5692, abs=0.008)
 
 
 def test_stretching_four_tries_to_twenty_brings_a_warning():
-    assert "Do not rely on figures beyond the 4 tries" in repeats(real_runs("tau-repeats"), tries=20).advice
-    assert "beyond" not in repeats(real_runs("tau-repeats")).advice.lower()
+    assert about(repeats(real_runs("tau-repeats"), tries=20), "extrapolated")
+    assert not about(repeats(real_runs("tau-repeats")), "extrapolated")
+
+
+def test_far_beyond_the_ledger_both_ways_in_give_the_posterior_of_the_beta_binomial():
+    """The reference sums the posterior over a grid of the mean and of the root of the spread."""
+    random = np.random.default_rng(0)
+    passes = random.binomial(20, random.beta(0.2, 20, 200))
+    mean = np.sin(np.linspace(1.3, np.pi / 2 - 0.005, 300)[:, None]) ** 2  # Jeffreys' prior is even in the angle.
+    root = np.linspace(0.02, 4, 300)
+    a, b = root**-4 / (1 - mean), root**-4 / mean
+    logs = sum(n * (betaln(a + 20 - k, b + k) - betaln(a, b)) for k, n in enumerate(np.bincount(passes))) - root**2 / 4
+    weights = np.exp(logs - logs.max())
+    unsolved = np.exp(betaln(a + 5000, b) - betaln(a, b))
+    low, high = np.quantile(unsolved, (0.05, 0.95), weights=weights, method="inverted_cdf")
+    ledger = trials(passes, 20)
+    result = fitted(cr.Pipeline(cr.stage("agent", "unknown")), ledger, draws=2000)
+    for found in (repeats(ledger, tries=5000), result.repeats(tries=5000)):
+        assert found.figures["unsolved"] == pytest.approx(np.average(unsolved, weights=weights), rel=0.04)
+        assert (found.figures["unsolved_low"], found.figures["unsolved_high"]) == pytest.approx((low, high), rel=0.15)
+        assert not found.figures["disagreements"]
+        assert len(found.table) == 10_000
+        assert len(repr(found).splitlines()) < 150
+
+
+@pytest.mark.parametrize("spread", [0.1, 1, 2, 5])
+@pytest.mark.parametrize("closed", [True, False])
+def test_a_stated_spread_gives_the_beta_binomial_up_to_ten_thousand_tries(spread, closed):
+    means = {"easy": 0.97} if closed else {"easy": 0.3, "hard": 0.999}
+    keys = {} if closed else {"conditions": {"kind": {"easy": 0.5, "hard": 0.5}}}
+    stage = cr.stage("agent", 0.97 if closed else {"by": "kind", "values": means})
+    table = cr.Pipeline(stage, task_variation={"spread": spread}, **keys).analyze(draws=4).repeats(tries=10_000).table
+    k = np.arange(1, 10_001)
+    shapes = [(spread**-2 / (1 - mean), spread**-2 / mean) for mean in means.values()]
+    all_pass = np.mean([stats.betabinom.pmf(0, k, *each) for each in shapes], axis=0)
+    none_pass = np.mean([stats.betabinom.pmf(k, k, *each) for each in shapes], axis=0)
+    assert table.loc["pass^k", "mean"].to_numpy() == pytest.approx(all_pass, rel=1e-6, abs=1e-15)
+    assert 1 - table.loc["pass@k", "mean"].to_numpy() == pytest.approx(none_pass, rel=1e-6, abs=1e-15)
+
+
+@pytest.mark.parametrize("other_error", [None, 0.05])
+def test_the_check_of_a_fit_predicts_with_the_fitted_variation(other_error):
+    random = np.random.default_rng(1)
+    passing = random.beta(0.2, 0.1, 2000) * (1 - (other_error or 0))
+    ledger = trials(random.binomial(10, passing), 10)
+    stages = [cr.stage("agent", "unknown"), *([cr.stage("tool", other_error)] if other_error else [])]
+    result = fitted(cr.Pipeline(cr.serial(*stages), task_variation={"affects": ["agent"]}), ledger)
+    checks = result.check_fit().table.query("kind == 'repeats'")
+    expected = checks.loc["a task passes none of its trials", "mean"]
+    assert expected == pytest.approx(((1 - passing) ** 10).sum(), rel=0.05)
+    assert not about(result, "model_refuted")
+    assert about(fitted(cr.Pipeline(cr.serial(*stages), task_variation="none"), ledger), "model_refuted")
+
+
+def test_very_many_tasks_are_sampled(monkeypatch):
+    monkeypatch.setattr(small_fits, "MOST_TASKS", 2000)
+    rows = [(1, "correct", 5 * 10**9), (2, "correct", 10**10 // 6), (2, "blocked", 10**10 // 3)]  # Even chances.
+    found = repeats(pd.DataFrame(rows, columns=["agent.attempts", "outcome", "count"]), tries=9)
+    assert found.figures["unsolved"] == pytest.approx(1 / 10, rel=0.3)
 
 
 def test_three_real_attempts_predict_seven():
@@ -36,9 +99,11 @@ def test_three_real_attempts_predict_seven():
         assert (table["observed"][:3] * 134).tolist() == pytest.approx([84, 94, 97])
         assert table["observed"][3:].isna().all()
         assert table.loc[7, "new_low"] < 101 / 134 < table.loc[7, "new_high"]
-    independent = fitted(simplified("alfworld-retries"), runs).retries(tries=7)
+    plain = simplified("alfworld-retries")
+    assert fitted(plain, runs).retries(tries=7).figures["unsolved"] == pytest.approx(33 / 134, rel=0.15)
+    independent = fitted(cr.Pipeline({**plain.model.document, "task_variation": "none"}), runs).retries(tries=7)
     assert independent.figures["unsolved"] == pytest.approx(0.02, abs=0.004)
-    assert "Do not rely" in independent.advice
+    assert independent.figures["disagreements"]
 
 
 def test_trials_share_conditions_and_latents_while_attempts_share_shocks_too():
@@ -78,7 +143,12 @@ def test_the_fit_from_a_ledger_alone_recovers_a_known_mix():
     runs = pd.DataFrame({"case": np.repeat(range(3000), 5), "outcome": np.where(wrong.ravel(), "wrong", "correct")})
     found = repeats(runs, tries=10)
     assert found.figures["unsolved"] == pytest.approx(0.2 * 0.95**10, rel=0.15)
-    assert "easy and hard tasks" in found.notes[0]
+    assert not found.alarms
+
+
+def test_tasks_that_no_small_pipeline_fits_raise_an_alarm():
+    passes = np.repeat([0, 3, 6, 9], 300)
+    assert about(repeats(trials(passes, 9), tries=100), "model_refuted")
 
 
 def test_mistakes_are_named():
@@ -93,4 +163,4 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(cr.ChainRiskError, match=words):
             call()
-    assert "rests on the model's assumptions" in result.repeats().advice
+    assert about(result.repeats(), "extrapolated")

@@ -79,14 +79,22 @@ def _main_causes(causes: ContributionTable, definition: str) -> Section:
     return Section(f"Main causes of {causes.top} ({definition})", shown)
 
 
+def _abridged(answer: Answer, table: pd.DataFrame) -> pd.DataFrame:
+    """An answer with very long tables names, by level of their index, the rows that are worth showing."""
+    for level, shown in answer.data.get("shown", {}).items():
+        if level in table.index.names:
+            table = table[table.index.isin(shown, level)]
+    return table
+
+
 def answer_sections(answer: Answer, *, advice_first: bool = False) -> list[Section]:
     """A notebook is read from the top and a terminal from the bottom, and the advice goes where it is read first."""
     sections = [Section(_IN_DOUBT, answer.alarms, alarm=True)] if answer.alarms else []
     advice = Section("Advice", [answer.advice])
     if advice_first:
         sections.append(advice)
-    sections.append(Section(answer.title, answer.table))
-    sections += [Section(title, table) for title, table in answer.details.items() if len(table)]
+    sections.append(Section(answer.title, _abridged(answer, answer.table)))
+    sections += [Section(title, _abridged(answer, table)) for title, table in answer.details.items() if len(table)]
     if answer.notes:
         sections.append(Section("Notes", answer.notes))
     if not advice_first:

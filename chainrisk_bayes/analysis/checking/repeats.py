@@ -18,6 +18,7 @@ ALL = "pass^k"
 ANY = "pass@k"
 _RIVAL = "one stage with `task_variation`"
 _MOST_PREDICTED = 500  # Numbers of tries, on a logarithmic scale.
+_ALL_SHOWN = 20
 _WORTHWHILE = 0.01
 
 
@@ -75,7 +76,13 @@ def repeats_answer(repeats: Repeats, title: str, new_tasks: int | None, seed: in
     advice = [*_findings(table, gains, unsolved), *limits]
     beyond = [notice("extrapolated", text) for text in limits]
     notices = gravest_first([*beyond, *repeats.notices, *methods(_method(repeats, new_tasks))])
-    return Answer("repeats", title, table, " ".join(advice), figures, details, notices)
+    return Answer("repeats", title, table, " ".join(advice), figures, details, notices, {"shown": {"k": _shown(tries)}})
+
+
+def _shown(tries: int) -> list[int]:
+    """Return the tries that a display lists: the first ones, round numbers, and the last."""
+    rounded = (digit * 10**power for power in range(len(str(tries))) for digit in (1, 2, 5))
+    return [*range(1, _ALL_SHOWN + 1), *rounded, tries]
 
 
 def _pass_rates(repeats: Repeats, new_tasks: int | None, random: np.random.Generator) -> pd.DataFrame:
@@ -142,6 +149,8 @@ def _method(repeats: Repeats, new_tasks: int | None) -> list[str]:
         f"pass@k is the chance that a task is solved within k tries{and_all}. low and high are its 90% credible "
         f"interval{and_new}. independent is what k tries would give if each had the first one's mean chance."
     ]
+    if len(repeats.curves.unsolved) > _ALL_SHOWN + 1:
+        notes.append(f"Past {_ALL_SHOWN} tries a display lists only round numbers. `table` and JSON have every k.")
     if repeats.tasks and repeats.tasks.stopped:
         notes.append("A task's tries end at its first pass. One that never passed is censored at its last try.")
     elif repeats.tasks and repeats.tasks.uneven:

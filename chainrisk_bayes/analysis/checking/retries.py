@@ -47,8 +47,9 @@ def repeats_of_ledger(ledger: OpenedLedger, tries: int | None, new_tasks: int | 
 def _fit_notices(study: Study, tasks: Tasks) -> list[Notice]:
     spread = interval(study.table[study.model.index[SPREAD]])
     fitted = f"a random {MOST_TASKS:,} of the tasks" if tasks.total > MOST_TASKS else "the tasks"
+    kinds = ", with an error for easy ones and one for hard ones" if study.model.conditions else ""
     method = (
-        f"mean, low and high come from a fit of one stage with `task_variation` to {fitted}. Their spread is "
+        f"mean, low and high come from a fit of one stage with `task_variation` to {fitted}{kinds}. The spread is "
         f"{spread['mean']:.2g} ({spread['low']:.2g} to {spread['high']:.2g}). Every try is taken to be like the first."
     )
     return [*study.alarms, notice("method", method)]
@@ -142,7 +143,7 @@ def of_trials(study: Study, tries: int) -> Repeats:
         text = "So many conditions and latents leave only a coarse grid of tasks, so figures for many tries are rough."
         notices.append(notice("approximation", text))
     if isinstance(mix, KindMix) and mix.shares.shape[1] == 1:
-        text = "Tasks are alike in this model, so it takes the tries of one to be independent."
+        text = "Tasks are alike in this model, so tries are independent. Real ones seldom are: see `task_variation`."
         notices.append(notice("method", text))
     rival = _rival(tasks, tries, study.seed, mix) if tasks and tries > tasks.longest and not model.judge else None
     unsolved = tasks.none_pass(tries) if tasks else np.full(tries, np.nan)
@@ -156,7 +157,7 @@ def _draws_for(study: Study, tries: int) -> np.ndarray:
 def _rival(tasks: Tasks, tries: int, seed: int, own: TaskMix | None = None) -> Curves | None:
     """Return the curves of a fit to the tasks alone, unless a model's `own` mix predicts them clearly better."""
     study = fit_tasks(tasks, "the ledger", seed)
-    mix = task_mix(study.model, _draws_for(study, tries), tries)
+    mix = task_mix(study.model, _draws_for(study, tries), max(tries, tasks.longest))
     if own and is_clear(total(_left_out(own, tasks) - _left_out(mix, tasks), tasks.counts)):
         return None
     return Curves.of(mix, tries)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -149,8 +149,8 @@ def need_one_workload(model: Model, job: str) -> None:
 def task_mix(model: Model, table: np.ndarray, trials: int, *, judged: bool = False, far: bool = True) -> TaskMix:
     """Return the mix for up to so many trials. They share conditions and latents, and draw shocks and covariates.
 
-    With `judged`, a pass is what the model's judge calls one. That needs `has_plain_judge`. Without `far`, chances
-    below a billionth are rough.
+    With `judged`, a pass is what the model's judge calls one. That needs `has_plain_judge`. Without `far`, it is
+    quicker, and small chances of long runs are rough.
     """
     trials_per_case(model, 2)  # Refuses a model whose trials cannot share a task.
     judge = model.judge if judged else None
@@ -162,7 +162,7 @@ def task_mix(model: Model, table: np.ndarray, trials: int, *, judged: bool = Fal
     grid = _affordable(model, wanted)
     kinds = []
     for scenarios in _scenarios_by_kind(model, grid):
-        outputs = evaluate(exact.circuit, inputs, scenarios)
+        outputs = evaluate(exact.circuit, inputs, replace(scenarios, solved_from=0.0) if far else scenarios)
         share, correct, wrong, *stops = outputs[: 1 + len(OUTCOMES)]
         kinds.append((share, correct, wrong, sum(stops)))
     shares, correct, wrong, stopped = np.array(kinds).transpose(1, 0, 2)
