@@ -99,9 +99,9 @@ def test_three_real_attempts_predict_seven():
         assert (table["observed"][:3] * 134).tolist() == pytest.approx([84, 94, 97])
         assert table["observed"][3:].isna().all()
         assert table.loc[7, "new_low"] < 101 / 134 < table.loc[7, "new_high"]
-    plain = simplified("alfworld-retries")
-    assert fitted(plain, runs).retries(tries=7).figures["unsolved"] == pytest.approx(33 / 134, rel=0.15)
-    independent = fitted(cr.Pipeline({**plain.model.document, "task_variation": "none"}), runs).retries(tries=7)
+    unaided = fitted(simplified("alfworld-retries", task_variation="auto"), runs)
+    assert unaided.retries(tries=7).figures["unsolved"] == pytest.approx(33 / 134, rel=0.15)
+    independent = fitted(simplified("alfworld-retries"), runs).retries(tries=7)
     assert independent.figures["unsolved"] == pytest.approx(0.02, abs=0.004)
     assert independent.figures["disagreements"]
 
