@@ -146,10 +146,10 @@ def test_a_column_that_predicts_errors_gets_a_slope(tmp_path):
     assert found.result.suggest().figures["add"] is None
 
 
-@pytest.mark.parametrize("is_counted", [True, False])
-def test_a_slope_keeps_a_measured_mean(is_counted):
+@pytest.mark.parametrize(("is_counted", "declared"), [(True, {}), (False, {}), (False, {"tokens": {"scale": "log"}})])
+def test_a_slope_keeps_a_measured_mean(is_counted, declared):
     ledgers = [long_contexts(1, runs=1000), *([counts("agent.error")] if is_counted else [])]
-    result = fitted(agent("unknown" if is_counted else MEASURED), *ledgers)
+    result = fitted(agent("unknown" if is_counted else MEASURED, covariates=declared), *ledgers)
     found = result.suggest()
     assert found.figures["add"] == "slope"
     assert mean_of(found.result) == pytest.approx(mean_of(result), rel=0.02)

@@ -24,7 +24,7 @@ from chainrisk_bayes.ledger.counted import has_meaning
 from chainrisk_bayes.ledger.covariates import values_in
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.ledger.reading import LedgerSource, OpenedLedger, open_together
-from chainrisk_bayes.model.chances import Chance, parameters_of, slopes_of
+from chainrisk_bayes.model.chances import Chance, Shares, parameters_of, slopes_of
 from chainrisk_bayes.model.checker import Document, plain
 from chainrisk_bayes.model.covariates import Covariate
 from chainrisk_bayes.model.description import Model
@@ -66,9 +66,12 @@ class _Axis:
     def deviation(self) -> float:
         return math.sqrt(np.cov(self.xs, aweights=self.weights, ddof=0))
 
+    def centred(self) -> "_Axis":
+        return self.centred_at(float(np.average(self.xs, weights=self.weights)))
+
     def centred_at(self, x: float) -> "_Axis":
         reference = float(self.covariate.values_at(np.array(x)))
-        precision = reference * self.deviation if self.covariate.is_log else self.covariate.unit
+        precision = self.deviation * (reference if self.covariate.is_log else self.covariate.unit)
         reference = round(reference, 2 - math.floor(math.log10(precision)))
         return replace(self, covariate=replace(self.covariate, reference=reference))
 
@@ -194,7 +197,7 @@ class SlopeSearch:
     def _keeping_means(self, axis: _Axis, score: Score) -> Proposal | None:
         """A slope makes a prior that of the chance at the reference, which is put where that is still the mean."""
         name = axis.covariate.name
-        if name not in self._model.covariates:
+        if _is_new(self._model, name):
             for _ in range(_CENTRINGS):
                 axis, score = self._scored(axis.centred_at(_Bases(self._model, axis, score).x_of_mean()))
             if not axis.at:  # Its bins follow its scale.
@@ -227,8 +230,13 @@ def _with_open_workload(model: Model, evidence: Sequence[Evidence]) -> Model:
         return model
 
 
-def _has_slope(error: Chance, covariate: str) -> bool:
-    return any(slope.covariate == covariate for slope in slopes_of(error))
+def _has_slope(form: Chance | Shares, covariate: str) -> bool:
+    return any(slope.covariate == covariate for slope in slopes_of(form))
+
+
+def _is_new(model: Model, covariate: str) -> bool:
+    """Whether no chance has a slope on it yet, so that its reference can still be moved."""
+    return not any(_has_slope(form, covariate) for form in model.forms())
 
 
 def _axes_of(model: Model, name: str, nodes: Sequence[str], evidence: Sequence[Evidence]) -> Iterator[_Axis]:
@@ -241,7 +249,10 @@ def _axes_of(model: Model, name: str, nodes: Sequence[str], evidence: Sequence[E
         return
     weights = np.concatenate([runs.counts for runs in ledgers])
     axis = _Axis(model.covariates.get(name, Covariate(name)), values[filled], weights[filled], tuple(nodes), evidence)
-    yield from [axis] if name in model.covariates else _on_each_scale(axis)
+    if name not in model.covariates:
+        yield from _on_each_scale(axis)
+    else:
+        yield axis.centred() if _is_new(model, name) else axis
 
 
 def _on_each_scale(axis: _Axis) -> Iterator[_Axis]:
@@ -249,8 +260,7 @@ def _on_each_scale(axis: _Axis) -> Iterator[_Axis]:
     covariates = [Covariate(name, "log", 1.0)] if axis.values.min() > 0 else []
     covariates.append(Covariate(name, unit=_round(axis.deviation)))
     for covariate in covariates:
-        scaled = replace(axis, covariate=covariate)
-        yield scaled.centred_at(float(np.average(scaled.xs, weights=axis.weights)))
+        yield replace(axis, covariate=covariate).centred()
 
 
 def _round(number: float) -> float:
@@ -286,11 +296,11 @@ def _with_slope(model: Model, axis: _Axis) -> Proposal:
     covariate = axis.covariate
     name = covariate.name
     document = plain(model.document)
-    if name not in model.covariates:
+    if _is_new(model, name):
+        covariates = document.get("covariates") or {}
         scale = {"scale": "log"} if covariate.is_log else {"unit": covariate.unit}
-        document["covariates"] = {
-            **(document.get("covariates") or {}),
-            name: scale | {"reference": covariate.reference},
+        document["covariates"] = covariates | {
+            name: (covariates.get(name) or scale) | {"reference": covariate.reference}
         }
     slope: Document = {"normal": [0, _round(2 / axis.deviation)]}
     entries = _by_entry(model, axis.nodes)
@@ -311,7 +321,7 @@ def _with_slope(model: Model, axis: _Axis) -> Proposal:
     along = "their place in the chain" if axis.at else name
     words = f"a slope on {along}, on the {covariate.scale} scale, for the errors of {listed(nodes, 8)}"
     texts = []
-    if name not in model.covariates:
+    if _is_new(model, name):
         texts.append(f"Each `base` is the chance where {name} is {covariate.reference:g}, and there about its mean.")
     if not axis.at:
         texts.append(f"The slope holds only if {name} is known before the run, and is no result of how it went.")
