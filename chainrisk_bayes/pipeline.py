@@ -364,6 +364,7 @@ class Pipeline:
         """Return a `DiscreteBayesianNetwork` with the parameters at their prior means.
 
         It has a variable for the outcome and for each top event, condition, shock, covariate and node outside loops.
+        If tasks differ, it also has ``[task difficulty]``, in standard deviations.
         Its ``graph["notes"]`` state the error of a latent's grid, and name each top event whose mean it does not give.
 
         >>> import chainrisk_bayes as cr

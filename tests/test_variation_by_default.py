@@ -116,4 +116,4 @@ def test_the_summary_and_the_report_say_what_the_variation_does(tmp_path):
     result.report(tmp_path / "report.html")
     page = html.parse(tmp_path / "report.html").getroot().text_content()
     assert variation["text"] in page
-    assert "[task]" not in page
+    assert "[task" not in page
