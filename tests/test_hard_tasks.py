@@ -278,5 +278,5 @@ def test_a_curve_a_breakdown_and_a_breaker_follow_the_variation():
 def test_no_analysis_shows_the_latents_own_name(fitted):
     result = fitted.place_gates({"retry": RETRY}, target=0.2).result
     for analysis in (result.review(), result.sensitivity(), result.stress(SPREAD), result.tiers()):
-        assert "[task]" not in str(analysis.to_dict())
+        assert "[task" not in str(analysis.to_dict())
     assert "a" in about(result.review(), "method")
