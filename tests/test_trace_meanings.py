@@ -1,5 +1,6 @@
 """Which traces count, what their scores say, and the envelopes that they come in."""
 
+import gzip
 import json
 
 import numpy as np
@@ -110,18 +111,6 @@ def test_runs_that_were_kept_at_unlike_rates_become_a_fair_sample(always, rarely
         cr.import_traces(request(*others, *run(99, True)))
 
 
-def test_a_tail_sampler_with_no_rates_is_refused():
-    scopes = [
-        {
-            "scope": {"attributes": [{"key": "tailsampling.policy", "value": {"stringValue": name}}]},
-            "spans": run(number),
-        }
-        for number, name in enumerate(["errors", "some"], 1)
-    ]
-    with pytest.raises(cr.ChainRiskError, match="tail sampler"):
-        cr.import_traces({"resourceSpans": [{"scopeSpans": scopes}]})
-
-
 @pytest.mark.parametrize("asked_after_failure", [False, True])
 @pytest.mark.parametrize("share_asked", [1, 0.2])
 def test_a_missing_score_leaves_the_share_of_wrong_runs_as_it_is(asked_after_failure, share_asked):
@@ -220,6 +209,7 @@ def test_otlp_in_an_envelope(tmp_path, monkeypatch, envelope, window):
         ({"object": "trace.span", "id": "s", "trace_id": "t", "span_data": {"name": "x"}}, "Agents SDK"),
         ([{"traceId": "1", "id": "2", "name": "x", "localEndpoint": {}}], "Zipkin"),
         (b"\n\x9a\x02\n\x1c\n\x1a\n\x0cservice.name\x12\n\n\x08an agent", "binary OTLP"),
+        (b"\x00\x00\x00\x30\x28\xb5\x2f\xfd\x00\x58", "compressed"),
         (b"\x00\x00\x01\x1d\n\x9a\x02\n\x1c\n\x1a\n\x0cservice.name", "binary OTLP"),
     ],
 )
@@ -242,3 +232,155 @@ def test_the_limits_on_nesting_and_size(tmp_path, monkeypatch):
     monkeypatch.setattr(spans, "MOST_ROWS", 3)
     with pytest.raises(cr.ChainRiskError, match="limit of 3"):
         cr.import_traces(request(*run(1), *run(2)))
+
+
+def test_a_storage_export_has_more_in_its_folder_than_traces(tmp_path):
+    files = {
+        "manifests/1.json": json.dumps({"version": 1, "exportSource": "EVENTS", "files": []}).encode(),
+        "DEPRECATION_NOTICE.txt": b"This export will end.",
+        "scores/1.json": b"[]",
+        "scores/2.csv.gz": gzip.compress(b""),
+        "observations/1.json": json.dumps(storage_export()["observations"]).encode(),
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    assert cr.import_traces(tmp_path).ledger["run"].tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("form", ["no nulls", "datetimes", "milliseconds", "no names"])
+def test_observations_as_other_tools_pass_them_on(form):
+    times = {"start_time": pd.Timestamp("2026-01-01"), "end_time": pd.Timestamp("2026-01-01 00:00:02")}
+    if form == "milliseconds":
+        times = {key: time.value // 10**6 for key, time in times.items()}
+    shared = {"trace_id": "a", "project_id": "p", **times}
+    root = {"id": "r", "type": "SPAN", "name": "run", "level": "ERROR", **shared}
+    root |= {} if form == "no nulls" else {"parent_observation_id": None}
+    call = {"id": "c", "type": "TOOL", "name": "tool", "level": "DEFAULT", "parent_observation_id": "r", **shared}
+    source = pd.DataFrame([root, call | {"name": None}]) if form == "no names" else [root, call]
+    ledger = cr.import_traces(source).ledger
+    assert ledger[["outcome", "tool.latency"]].values.tolist() == [["blocked", 2]]
+
+
+def test_observations_with_no_level_are_not_called_clean():
+    core = [record | {"name": None, "level": None} for record in storage_export()["observations"]]
+    with pytest.raises(cr.ChainRiskError, match="level"):
+        cr.import_traces(core)
+
+
+CALL = {"traceId": "1", "id": "2", "name": "find", "startTime": "2026-01-01T00:00:00"}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        [CALL | {"status": "error"}],
+        [CALL | {"status": {"code": 2}}],
+        {"trace": [1], "name": ["find"], "error.type": ["Timeout"]},
+        pd.DataFrame({"trace": [1], "name": ["find"], "attributes.error": [{"type": "Timeout"}]}),
+        request(span(1, "find", None, 1, 2, langfuse__observation__level="ERROR")),
+        {"resource_spans": [{"scope_spans": [{"spans": [span(1, "find", None, 1, 2, error=True)]}]}]},
+    ],
+)
+def test_each_sign_of_an_error_is_seen(source):
+    assert cr.import_traces(source).ledger["find.detected"].tolist() == ["yes"]
+
+
+@pytest.mark.parametrize(("header", "suffix"), [("gen_ai.request.model", ""), ("model", "-2026-01-01")])
+def test_a_step_outlives_its_model_however_a_table_names_it(header, suffix):
+    table = {"trace": [1, 2], "name": ["chat a", "chat b"], header: [f"a{suffix}", f"b{suffix}"]}
+    assert cr.import_traces(table).ledger["chat.version"].tolist() == table[header]
+
+
+def test_clickhouse_has_durations_in_nanoseconds():
+    table = {"TraceId": ["t"], "SpanName": ["find"], "Timestamp": ["2026-01-01"], "Duration": [1_500_000_000]}
+    assert cr.import_traces(table).ledger["find.latency"].tolist() == [1.5]
+
+
+def test_a_judges_trace_is_known_in_spans_and_in_printed_metadata():
+    judge = span(2, "grade", None, 1, 2, error=True, langfuse__environment="langfuse-llm-as-a-judge")
+    printed = ["{}", "{'metadata': {'reference_run_id': UUID('0b1c')}}"]
+    for source in (request(*run(1), judge), {"trace": [1, 2], "name": ["answer", "grade"], "extra": printed}):
+        assert len(cr.import_traces(source).ledger) == 1
+
+
+def test_a_judge_that_comes_later_does_not_lengthen_the_run():
+    judge = span(1, "judge", "run", 3600, 3601, openinference__span__kind="EVALUATOR")
+    assert cr.import_traces(request(*run(1), judge)).ledger["duration"].tolist() == [8]
+
+
+def attribute(key, value):
+    return {"attributes": [{"key": key, "value": {"stringValue": str(value)}}]}
+
+
+@pytest.mark.parametrize("holder", ["span", "resource"])
+def test_many_rates_with_few_runs_at_each_are_evened_out(holder):
+    """The failures stand for 1 + 2 + ... + 20 = 210 runs, and the others for 10,000."""
+    resources = []
+    for number in range(1, 121):
+        rate = attribute("SampleRate", number if number <= 20 else 100)
+        scopes = [{"spans": run(number, number <= 20, **(rate if holder == "span" else {}))}]
+        resources.append({"resource": rate if holder == "resource" else {}, "scopeSpans": scopes})
+    found = outcomes(cr.import_traces({"resourceSpans": resources}))
+    assert (len(found), found.count("blocked")) == (102, 2)
+
+
+@pytest.mark.parametrize("key", ["tailsampling.policy", "tailsampling.composite_policy"])
+@pytest.mark.parametrize("state", ["", "vendor=1", "ot=th:0"])
+def test_a_tail_sampler_with_no_rates_is_refused(key, state):
+    names = ["errors", "some"]
+    scopes = [
+        {"scope": attribute(key, name), "spans": run(number, traceState=state)} for number, name in enumerate(names, 1)
+    ]
+    for source in ({"resourceSpans": [{"scopeSpans": scopes}]}, {"trace": [1, 2], "name": ["a", "a"], key: names}):
+        with pytest.raises(cr.ChainRiskError, match="tail sampler"):
+            cr.import_traces(source)
+
+
+def test_a_part_of_a_trace_from_tempo_is_refused():
+    with pytest.raises(cr.ChainRiskError, match="Tempo"):
+        cr.import_traces({"trace": request(*run(1)), "status": "PARTIAL"})
+
+
+@pytest.mark.parametrize(
+    ("rule", "labels", "values"),
+    [
+        ("q = no", ["no", "maybe"], [1, 0]),
+        ("q = no", ["no", "yes"], [0, 0]),
+        ("q = 1", ["1", "2"], [0, 1]),
+        ("q = true", ["CORRECT", "INCORRECT"], [1, 0]),
+    ],
+)
+@pytest.mark.parametrize("header", ["label", "string_value"])
+def test_a_word_is_compared_with_the_label_and_a_numeral_with_the_number(rule, labels, values, header):
+    table = {"trace_id": ["a", "b"], "name": ["q", "q"], "value": values, header: labels}
+    if header == "string_value":
+        table["config_id"] = ["c", "c"]
+    traces = cr.import_traces({"trace": ["a", "b"], "name": ["x", "x"]}, labels=table, correct=rule)
+    assert outcomes(traces) == ["correct", "wrong"]
+
+
+def test_a_score_has_the_decimal_sign_of_its_file(tmp_path):
+    def first_outcome(text):
+        (tmp_path / "labels.csv").write_text(text)
+        traces = cr.import_traces({"trace": ["a"], "name": ["x"]}, labels=tmp_path / "labels.csv", correct="cost < 50")
+        return outcomes(traces)[0]
+
+    assert first_outcome('run,cost\na,"1,200"\n') == "wrong"
+    assert first_outcome("run;cost\na;1,200\n") == "correct"
+    with pytest.raises(cr.ChainRiskError, match=r"1\.200"):
+        first_outcome("run;cost\na;1.200\n")
+
+
+def test_a_stored_score_is_never_parsed_as_text():
+    scores = [
+        {"traceId": run, "name": "q", "dataType": "NUMERIC", "value": q} for run, q in (("a", 1.125), ("b", "2,5"))
+    ]
+    traces = cr.import_traces({"trace": ["a", "b"], "name": ["x", "x"]}, scores, correct="q < 2")
+    assert outcomes(traces) == ["correct", "wrong"]
+
+
+def test_a_scores_name_is_the_same_in_any_letter_case():
+    labels = {"run": ["a", "b"], "name": ["ok", "OK"], "score": [1, 0]}
+    traces = cr.import_traces({"trace": ["a", "b"], "name": ["x", "x"]}, labels=labels, correct="ok = 1")
+    assert outcomes(traces) == ["correct", "wrong"]

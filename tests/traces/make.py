@@ -2,11 +2,13 @@
 
 In an environment of its own:
 
-    pip install inspect-ai langchain langfuse opentelemetry-instrumentation-langchain \
-        openinference-instrumentation-langchain
+    pip install inspect-ai langchain langfuse arize-phoenix mlflow-skinny openai-agents \
+        opentelemetry-instrumentation-langchain openinference-instrumentation-langchain \
+        openinference-instrumentation-openai-agents "opentelemetry-sdk<1.46"  # Phoenix does not start with 1.46.
     python make.py
 
-Nothing is sent anywhere but to a server that this script starts. Stack traces and what else tells of the machine are
+Phoenix gives up if its server is slow to start, so use a quiet machine.
+Nothing is sent anywhere but to servers that this script starts. Stack traces and what else tells of the machine are
 taken out. `versions.txt` has the releases that wrote the files.
 """
 
@@ -15,20 +17,27 @@ import gzip
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TypedDict
 
 HERE = Path(__file__).resolve().parent
 LIBRARIES = (
+    "arize-phoenix",
+    "mlflow-skinny",
+    "openai-agents",
+    "openinference-instrumentation-openai-agents",
     "inspect-ai",
     "langgraph",
     "langsmith",
@@ -38,6 +47,7 @@ LIBRARIES = (
     "openinference-instrumentation-langchain",
 )
 OF_THE_MACHINE = re.compile(r"traceback.*|.*stacktrace|runtime|revision|packages|(host|process|service\.instance)\..*")
+OWN_SERVERS = set()
 
 
 class Sink(BaseHTTPRequestHandler):
@@ -53,10 +63,11 @@ def stay_local():
     """Return the address of a server that takes anything, and let no other connection be made."""
     server = HTTPServer(("127.0.0.1", 0), Sink)
     threading.Thread(target=server.serve_forever, daemon=True).start()
+    OWN_SERVERS.add(server.server_address)
 
     def refuse_others(event, arguments):
         address = {"socket.connect": arguments[1:2], "socket.getaddrinfo": (arguments[:2],)}.get(event)
-        if address and address[0] != server.server_address:
+        if address and address[0] not in OWN_SERVERS:
             raise ConnectionRefusedError(address[0])
 
     sys.addaudithook(refuse_others)
@@ -77,10 +88,17 @@ def scrubbed(value):
 
 
 def write(name, records):
-    text = "".join(json.dumps(scrubbed(record)) + "\n" for record in records)
-    for private in (sys.prefix, sys.base_prefix, str(HERE), socket.gethostname(), f"/{getpass.getuser()}"):
-        assert not re.search(rf"(?<!\w){re.escape(private)}\b", text), private
-    (HERE / f"{name}.jsonl.gz").write_bytes(gzip.compress(text.encode(), mtime=0))
+    write_bytes(f"{name}.jsonl", "".join(json.dumps(scrubbed(record)) + "\n" for record in records).encode())
+
+
+def write_bytes(name, content):
+    check_public(content.decode(errors="replace"))
+    (HERE / f"{name}.gz").write_bytes(gzip.compress(content, mtime=0))
+
+
+def check_public(text):
+    for private in (sys.prefix, sys.base_prefix, HERE, Path.cwd(), socket.gethostname(), f"/{getpass.getuser()}"):
+        assert not re.search(rf"(?<!\w){re.escape(str(private))}\b", text), private
 
 
 class State(TypedDict):
@@ -138,7 +156,36 @@ def run_graph(callbacks):
     invoke("c", Command(resume="yes"))
 
 
-def langsmith(_):
+def run_loop(callbacks):
+    """Make four runs of an agent that calls its tools twice, in two turns of each of two conversations.
+
+    In the first, it stops for a person after each call. In the second, it crashes once on its way back and is resumed.
+    """
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import END, START, StateGraph
+
+    crashes = [ValueError("broken")]
+
+    def agent(state):
+        if state["task"] == "crashes." and crashes:
+            raise crashes.pop()
+
+    def tools(state):
+        return {"task": state["task"] + "."}
+
+    graph = StateGraph(State).add_node(agent).add_node(tools).add_edge(START, "agent").add_edge("tools", "agent")
+    graph.add_conditional_edges("agent", lambda state: END if state["task"].endswith("..") else "tools")
+    loop = graph.compile(checkpointer=InMemorySaver())
+    for task, stops in [("stops", ["tools"])] * 2 + [("crashes", [])] * 2:
+        config = {"callbacks": callbacks, "configurable": {"thread_id": task}}
+        given = {"task": task}
+        while given or loop.get_state(config).next:
+            with suppress(ValueError):
+                loop.invoke(given, config, interrupt_after=stops)
+            given = None
+
+
+def langsmith(name, script):
     from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
     from langsmith.schemas import Run
 
@@ -149,12 +196,12 @@ def langsmith(_):
             yield from records(child)
 
     collector = RunCollectorCallbackHandler()
-    run_graph([collector])
-    write("langsmith", [record for run in collector.traced_runs for record in records(run)])
+    script([collector])
+    write(name, [record for run in collector.traced_runs for record in records(run)])
 
 
-def opentelemetry(tracer, server):
-    from google.protobuf.json_format import MessageToDict
+def recorder():
+    """Return a provider of tracers, and a function that gives its spans as an OTLP request."""
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -163,6 +210,17 @@ def opentelemetry(tracer, server):
     provider = TracerProvider()
     exporter = InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
+    return provider, lambda: encode_spans(exporter.get_finished_spans())
+
+
+def write_otlp(name, request):
+    from google.protobuf.json_format import MessageToDict
+
+    write(name, [MessageToDict(request)])
+
+
+def opentelemetry(tracer, server):
+    provider, recorded = recorder()
     callbacks = []
     if tracer == "langfuse":
         from langfuse import Langfuse
@@ -179,7 +237,129 @@ def opentelemetry(tracer, server):
 
         LangchainInstrumentor().instrument(tracer_provider=provider)
     run_graph(callbacks)
-    write(tracer, [MessageToDict(encode_spans(exporter.get_finished_spans()))])
+    write_otlp(tracer, recorded())
+
+
+def langfuse_experiment(server):
+    """Make three runs of `search` and `answer`. The judge of the second fails, and the third crashes in `answer`."""
+    from langfuse import Evaluation, Langfuse, observe
+
+    provider, recorded = recorder()
+    client = Langfuse(public_key="public", secret_key="secret", base_url=server, tracer_provider=provider, release="r1")
+
+    @observe(as_type="retriever")
+    def search():
+        pass
+
+    @observe(as_type="generation")
+    def answer(question):
+        if question == "crashes":
+            raise ValueError("broken")
+
+    def task(*, item, **_):
+        search()
+        answer(item["input"])
+
+    def judge(*, input, **_):
+        time.sleep(0.5)
+        if input == "unjudged":
+            raise ConnectionError("down")
+        return Evaluation(name="right", value=1)
+
+    data = [{"input": question} for question in ("plain", "unjudged", "crashes")]
+    client.run_experiment(name="quiz", data=data, task=task, evaluators=[judge], max_concurrency=1)
+    write_otlp("langfuse-experiment", recorded())
+
+
+def phoenix(_):
+    """Send the five runs to a Phoenix server, annotate them, and fetch both in each way that its client has.
+
+    The first run is annotated as invented and then as not, and the second as invented.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        host, port = free.getsockname()
+    OWN_SERVERS.add((host, port))
+    os.environ |= {"PHOENIX_HOST": host, "PHOENIX_PORT": str(port), "PHOENIX_WORKING_DIR": str(Path.cwd())}
+    os.environ |= {"PHOENIX_TELEMETRY_ENABLED": "false", "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false"}
+    os.environ |= {"PHOENIX_ALLOWED_SANDBOX_PROVIDERS": "NONE", "PHOENIX_DISABLE_AGENT_ASSISTANT": "true"}
+    import httpx
+    import phoenix.server.app
+    from openinference.instrumentation.langchain import LangChainInstrumentor
+    from phoenix.client import Client
+
+    phoenix.server.app.GrpcServer = lambda *_, **__: nullcontext()  # It would listen on every interface.
+    phoenix.launch_app()
+    provider, recorded = recorder()
+    LangChainInstrumentor().instrument(tracer_provider=provider)
+    run_graph([])
+    request = recorded()
+    http = httpx.Client(base_url=f"http://{host}:{port}", trust_env=False, timeout=60)
+    protobuf = {"content-type": "application/x-protobuf"}
+    http.post("/v1/traces", content=request.SerializeToString(), headers=protobuf).raise_for_status()
+    client = Client(http_client=http).spans
+    while len(spans := client.get_spans_dataframe()) < len(request.resource_spans[0].scope_spans[0].spans):
+        time.sleep(1)
+
+    first, second = spans[spans["parent_id"].isna()].sort_values("start_time").index[:2]
+    for span, label in (first, "yes"), (first, "no"), (second, "yes"):
+        score = int(label == "no")
+        client.add_span_annotation(span_id=span, annotation_name="invented", label=label, score=score, sync=True)
+    annotations = client.get_span_annotations_dataframe(spans_dataframe=spans, project_identifier="default")
+    write("phoenix", [http.get("/v1/projects/default/spans", params={"limit": 1000}).json()])
+    write("phoenix-otlp", [http.get("/v1/projects/default/spans/otlpv1", params={"limit": 1000}).json()])
+    write_bytes("phoenix.csv", spans.map(scrubbed).to_csv().encode())
+    write_bytes("phoenix-annotations.csv", annotations.to_csv().encode())
+
+
+def openai_agents(_):
+    """Make two runs in which `triage` hands over to `billing`, whose tool fails in the second."""
+    from agents import Agent, Model, ModelResponse, Runner, Usage, function_tool, set_trace_processors
+    from agents.tracing.processors import BatchTraceProcessor
+    from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseOutputText
+    from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
+
+    def call(name, **arguments):
+        return ResponseFunctionToolCall(type="function_call", call_id=name, name=name, arguments=json.dumps(arguments))
+
+    class Scripted(Model):
+        stream_response = None
+
+        async def get_response(self, *_, **__):
+            return ModelResponse([replies.pop(0)], Usage(), None)
+
+    @function_tool
+    def refund(fails: bool):
+        if fails:
+            raise ValueError("broken")
+
+    exported = []
+    own = BatchTraceProcessor(SimpleNamespace(export=lambda items: exported.extend(item.export() for item in items)))
+    set_trace_processors([own])
+    provider, recorded = recorder()
+    OpenAIAgentsInstrumentor().instrument(tracer_provider=provider, exclusive_processor=False)
+    triage = Agent("triage", model=Scripted(), handoffs=[Agent("billing", model=Scripted(), tools=[refund])])
+    text = ResponseOutputText(type="output_text", text="SYNTHETIC REPLY", annotations=[])
+    answer = ResponseOutputMessage(id="m", type="message", role="assistant", status="completed", content=[text])
+    for fails in (False, True):
+        replies = [call("transfer_to_billing"), call("refund", fails=fails), answer]
+        Runner.run_sync(triage, "SYNTHETIC PROMPT")
+    own.force_flush()
+    write("agents-own", [{"data": exported}])
+    write_otlp("agents", recorded())
+    write_bytes("agents.pb", recorded().SerializeToString())
+
+
+def mlflow(_):
+    os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ALLOW_FILE_STORE": "true"}
+    import mlflow
+
+    mlflow.set_tracking_uri(Path("store").absolute().as_uri())
+    mlflow.trace(lambda: None, name="answer")()
+    mlflow.flush_trace_async_logging()
+    [trace] = mlflow.search_traces(return_type="list")
+    trace.info.trace_metadata = trace.info.tags = {}
+    write("mlflow", [json.loads(trace.to_json())])
+    write_bytes("mlflow.csv", mlflow.search_traces().head(0).to_csv().encode())
 
 
 def inspect(_):
@@ -239,10 +419,20 @@ def inspect(_):
     save("invalidated", [invalidate_samples(log, [log.samples[2].uuid], ProvenanceData(author="reviewer"))])
     eval_set(task([prepare(fails=3), generate()]), "set", retry_wait=0.01, retry_cleanup=False)
     save("log-retried", [read_eval_log(log) for log in list_eval_logs("set")])
+    folder = HERE / "inspect-set"
+    shutil.rmtree(folder, ignore_errors=True)
+    _, [log] = eval_set(task(), "clean")
+    check_public(read_eval_log(log.location).model_dump_json())
+    shutil.copytree("clean", folder, ignore=shutil.ignore_patterns(".*"))
 
 
 MAKERS = {
-    "langsmith": langsmith,
+    "langsmith": lambda _: langsmith("langsmith", run_graph),
+    "langsmith-loop": lambda _: langsmith("langsmith-loop", run_loop),
+    "langfuse-experiment": langfuse_experiment,
+    "phoenix": phoenix,
+    "agents": openai_agents,
+    "mlflow": mlflow,
     "langfuse": lambda server: opentelemetry("langfuse", server),
     "openinference": lambda server: opentelemetry("openinference", server),
     "openllmetry": lambda server: opentelemetry("openllmetry", server),

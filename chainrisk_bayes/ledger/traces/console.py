@@ -1,6 +1,6 @@
 """What the OpenTelemetry Python SDK's console exporter prints, and any-agent's variant of it."""
 
-from chainrisk_bayes.ledger.traces.conventions import EMPTY_SLOTS, EVALUATION, MESSAGE_SLOT, SAMPLING_SLOT, SLOTS
+from chainrisk_bayes.ledger.traces.conventions import EVALUATION, MESSAGE_SLOT, SAMPLING_SLOT, SLOTS, slots_of
 from chainrisk_bayes.ledger.traces.otlp import (
     FAILED,
     SPAN_DIGITS,
@@ -36,14 +36,11 @@ def _read_span(record: JsonObject, spans: Spans) -> None:
     failed = FAILED.get(status.get("status_code", status.get("code")))
     start = nanoseconds(record.get("start_time"))
     end = nanoseconds(record.get("end_time"))
-    release = text(shared.get("service.version"))
+    slots = slots_of({key: field_text(value) for key, value in attributes.items() if key in SLOTS})
 
-    row = [trace, span, parent, start, end, failed, release, record.get("name"), *EMPTY_SLOTS]
-    row[MESSAGE_SLOT] = text(status.get("description"))
-    row[SAMPLING_SLOT] = text(record["context"].get("trace_state"))
-    for key, value in attributes.items():
-        if key in SLOTS:
-            row[SLOTS[key]] = field_text(value)
+    row = [trace, span, parent, start, end, failed, record.get("name"), *slots]
+    row[MESSAGE_SLOT] = row[MESSAGE_SLOT] or text(status.get("description"))
+    row[SAMPLING_SLOT] = row[SAMPLING_SLOT] or text(record["context"].get("trace_state"))
     spans.raw_rows.append(row)
     spans.add_wanted(trace, span, attributes)
     for event in record.get("events") or ():

@@ -1,5 +1,7 @@
 """What a span's attributes say of it, by the GenAI and OpenInference conventions and LangGraph's metadata."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
 RESPONSE = "gen_ai.response.id"
@@ -25,6 +27,7 @@ MODEL_CALL = r"^(chat|text_completion|generate_content|embeddings) "
 # Langfuse keeps this prefix for its own work, of which only an experiment runs the user's prompts.
 JUDGES_ENVIRONMENT = "langfuse-"
 EXPERIMENT_ENVIRONMENT = "langfuse-prompt-experiment"
+EXPERIMENTS_JUDGES = "experiment-item-evaluation"  # The plain span that Langfuse's SDK puts around its evaluators.
 # The keys of metadata that are read, by their fields. LangSmith's evaluators name the run that they have `judged`.
 METADATA_KEYS = {
     "node": "langgraph_node",
@@ -39,6 +42,13 @@ METADATA_PREFIXES = (
     "langfuse.observation.metadata.",
     "traceloop.association.properties.",
 )
+# The attributes that may also stand on a span's resource or scope, with their fields. Of two, the later holds.
+SHARED_FIELDS = {
+    **dict.fromkeys(("service.version", "langfuse.release"), "release"),
+    "langfuse.environment": "environment",
+    **dict.fromkeys(("SampleRate", "sampleRate"), "sampling"),
+    **dict.fromkeys(("tailsampling.policy", "tailsampling.composite_policy"), "policy"),
+}
 # Each attribute that is read, with the field that it fills.
 FIELDS = {
     "gen_ai.operation.name": "operation",
@@ -49,18 +59,19 @@ FIELDS = {
         ("gen_ai.request.model", "llm.model_name", "embedding.model_name", "langfuse.observation.model.name"), "model"
     ),
     "gen_ai.response.model": "served",
-    "gen_ai.agent.version": "version",
+    **dict.fromkeys(("gen_ai.agent.version", "langfuse.version"), "version"),
     "graph.node.id": "node",
     **{f"{prefix}{key}": field for prefix in METADATA_PREFIXES for field, key in METADATA_KEYS.items()},
     "metadata": "metadata",
     "error.type": "error type",
+    "langfuse.observation.level": "level",
     "langfuse.observation.status_message": "message",
-    **dict.fromkeys(("SampleRate", "sampleRate"), "sampling"),
+    **SHARED_FIELDS,
     RESPONSE: "response",
     **dict.fromkeys(PLUMBING_KEYS, "plumbing"),
 }
 # Metadata comes as JSON, or as Python prints a mapping.
-IN_METADATA = {field: rf"""["']{key}["']:\s*(["'][^"']+["']|\d+)""" for field, key in METADATA_KEYS.items()}
+IN_METADATA = {field: rf"""["']{key}["']:\s*(?:UUID\()?(["'][^"']+["']|\d+)""" for field, key in METADATA_KEYS.items()}
 QUOTES = "\"'"
 # A span as it is read: its own fields, then a slot for each of the FIELDS. Rows are plain lists, for speed.
 # Its `error` is null where the status is unset.
@@ -69,19 +80,28 @@ RAW = pl.Schema(
         **dict.fromkeys(("trace", "span", "parent"), pl.String()),
         **dict.fromkeys(("start", "end"), pl.Int64()),
         "error": pl.Boolean(),
-        **dict.fromkeys(("release", "name", *FIELDS.values()), pl.String()),
+        **dict.fromkeys(("name", *FIELDS.values()), pl.String()),
     }
 )
 SLOTS = {attribute: RAW.names().index(field) for attribute, field in FIELDS.items()}
 MESSAGE_SLOT = RAW.names().index("message")
 SAMPLING_SLOT = RAW.names().index("sampling")
-EMPTY_SLOTS = (None,) * len(set(SLOTS.values()))
+FIRST_SLOT = min(SLOTS.values())
+
+
+def slots_of(attributes: Mapping[str, str | None]) -> list[str | None]:
+    """Return the slots of a `RAW` span with these attributes."""
+    row: list[str | None] = [None] * len(RAW)
+    for key, value in attributes.items():
+        row[SLOTS[key]] = value
+    return row[FIRST_SLOT:]
 
 
 def describe(raw: pl.DataFrame) -> pl.DataFrame:
     """Return `RAW` spans with the name, kind, node, step, model and version that their attributes give them."""
     ids = pl.col("trace", "span", "parent")
     times = pl.col("start", "end")
+    has_sign_of_error = pl.col("error type").is_not_null() | pl.col("level").eq_missing("ERROR")
     spans = raw.with_columns(
         # OpenTelemetry writes zeros for an id or a time that is not there.
         pl.when(ids.str.strip_chars_start("0") != "").then(ids.str.to_lowercase()).name.keep(),
@@ -89,7 +109,7 @@ def describe(raw: pl.DataFrame) -> pl.DataFrame:
         kind=_kind(),
         model=pl.coalesce("model", "served"),
         version=pl.coalesce("version", "served", "model"),
-        error=pl.coalesce("error", pl.col("error type").is_not_null()),  # A status of Ok is the last word.
+        error=pl.coalesce("error", has_sign_of_error),  # A status of Ok is the last word.
         message=pl.when(pl.col("error type").str.contains(f"{PAUSE}|{HANDOFF}"))
         .then("error type")
         .otherwise("message"),
@@ -105,15 +125,16 @@ def interpret(spans: pl.DataFrame) -> pl.DataFrame:
     message = pl.col("message")
     environment = pl.col("environment")
     is_langfuses_own = environment.str.starts_with(JUDGES_ENVIRONMENT) & (environment != EXPERIMENT_ENVIRONMENT)
-    # A call is named "chat MODEL", but the step outlives its model.
+    is_judge = is_langfuses_own | pl.col("judged").is_not_null() | (pl.col("name") == EXPERIMENTS_JUDGES)
+    # A call is named "chat MODEL", but the step outlives its model. The model that answered may have a date added.
     operation = pl.col("name").str.extract(MODEL_CALL)
-    is_named_for_model = pl.col("name") == pl.concat_str(operation, "model", separator=" ")
+    is_named_for_model = pl.concat_str(operation, "model", separator=" ").str.starts_with(pl.col("name"))
     return spans.with_columns(
         pl.col("step").str.strip_chars(QUOTES).str.strip_suffix(".0"),
         pl.col("node", "thread").str.strip_chars(QUOTES),  # Langfuse's SDK writes each value as JSON.
         error=pl.when(message.str.contains(f"{PAUSE}|{HANDOFF}")).then(False).otherwise("error"),
         paused=message.str.contains(PAUSE).fill_null(False),
-        kind=pl.when(is_langfuses_own | pl.col("judged").is_not_null()).then(pl.lit("judge")).otherwise("kind"),
+        kind=pl.when(is_judge).then(pl.lit("judge")).otherwise("kind"),
         name=pl.when(is_named_for_model).then(operation).otherwise("name"),
     ).drop("message", "environment", "judged")
 
@@ -127,7 +148,8 @@ def _kind() -> pl.Expr:
 
 def _name() -> pl.Expr:
     kind = pl.col("kind")
-    is_named_for_model = pl.col("name") == pl.concat_str("operation", "model", separator=" ")
+    is_named_for_model = pl.concat_str("operation", "model", separator=" ").str.starts_with(pl.col("name"))
+    is_named_for_model &= pl.col("name").str.contains(" ", literal=True)
     by_kind = (
         pl.when(kind == "tool")
         .then("tool")

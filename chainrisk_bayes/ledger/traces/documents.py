@@ -22,8 +22,9 @@ MOST_MISSES = 3  # After so many lines in a row that the quick way cannot read, 
 LISTS = frozenset(
     {"resourceSpans", "batches", "scopeSpans", "instrumentationLibrarySpans", "spans"}
     | {"resourceLogs", "scopeLogs", "logRecords", "observations", "scores", "data", "runs", "samples"}
+    | {"resource_spans", "scope_spans", "resource_logs", "scope_logs", "log_records"}
 )
-ENVELOPES = frozenset({"trace", "result"})  # And the objects around such lists.
+ENVELOPES = ("trace", "result")  # And the objects that Tempo and Jaeger put around such lists.
 NOT_SPACE = re.compile(r"[^\s\ufeff]")
 LOOSE_END = re.compile(r"[\w\\.+-]{0,12}\s*")  # What is left of a word, number or escape that was cut.
 DECODER = json.JSONDecoder()

@@ -105,7 +105,7 @@ def _runs(spans: pl.DataFrame, tally: Counter[str]) -> pl.DataFrame:
     traces = spans.group_by("run").agg(
         pl.col("first").first().alias("trace"),
         pl.col("start").min(),
-        pl.col("end").max() - pl.col("waited").first(),
+        pl.when(~pl.col("is_judges")).then("end").max() - pl.col("waited").first(),  # A judge may come hours later.
         pl.col("release").max(),
         failed=pl.col("is_fatal").any(),
         finished=pl.col("is_whole").first() & ~has_open_part,

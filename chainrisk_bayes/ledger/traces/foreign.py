@@ -31,6 +31,7 @@ FOREIGN = (
 BINARY_OTLP = re.compile(
     rb"(\x00...)?\n[\x80-\xff]{0,4}[\x01-\x7f][\n\x12][\x80-\xff]{0,4}[\x00-\x7f][\n\x12]", re.DOTALL
 )
+COMPRESSED_OTLP = re.compile(rb"\x00...\x28\xb5\x2f\xfd", re.DOTALL)  # A length, and then a Zstandard frame.
 NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 
 
@@ -44,6 +45,10 @@ def refuse_foreign(name: str, keys: Collection[str]) -> None:
 
 
 def refuse_binary(name: str, head: bytes) -> None:
+    if COMPRESSED_OTLP.match(head):
+        raise _refusal(
+            name, "the Collector's compressed format", f"Send the spans to {COLLECTOR} and no `compression`."
+        )
     if BINARY_OTLP.match(head) and NOT_TEXT.search(head):
         raise _refusal(name, "binary OTLP (protobuf)", f"Send the spans to {COLLECTOR}.")
 

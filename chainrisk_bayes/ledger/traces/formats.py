@@ -36,12 +36,15 @@ class Format(NamedTuple):
 OTLP = "OTLP JSON"
 LANGFUSE = "Langfuse export"
 TABLE = "table of spans"
+INDEX = "index of an export"
 # A further JSON format is a module with these two functions: one knows a document, the other adds its spans.
 FORMATS = (
     Format(OTLP, otlp.is_otlp, otlp.read_otlp),
     Format("Inspect log", inspect_logs.is_inspect, inspect_logs.read_inspect),
     Format(LANGFUSE, langfuse.is_langfuse, langfuse.read_langfuse),
     Format("OpenTelemetry console output", console.is_console, console.read_console),
+    Format(INDEX, inspect_logs.is_index, lambda *_: None),
+    Format(INDEX, langfuse.is_manifest, lambda *_: None),
 )
 KNOWN = (
     "Known: OTLP JSON and JSON Lines, OpenTelemetry console output, Langfuse exports, Inspect logs (.json and .eval), "
@@ -72,12 +75,14 @@ def read_sources(
     formats: Counter[str] = Counter()
     for number, (item, size) in enumerate(zip(items, sizes, strict=True)):
         spans.file = number
-        if not isinstance(item, Path):
-            formats[reader.read_object(item)] += 1
-        elif size:
-            formats[reader.read_file(item, report)] += 1
-        else:
+        spans.decimal_sign = ""
+        title = reader.read_file(item, report) if isinstance(item, Path) else reader.read_object(item)
+        if title is None:
             spans.tally["empty files"] += 1
+        elif title == INDEX:
+            spans.tally["files that only describe an export"] += 1
+        else:
+            formats[title] += 1
         spans.flush()
         done += size
         report(0)
@@ -95,7 +100,7 @@ def _files_and_objects(given: Sequence[sources.TableSource]) -> list[sources.Tab
 
 
 class _Reader:
-    """Each way of reading adds one source's spans, and returns the title of its format."""
+    """Each way of reading adds one source's spans, and returns the title of its format, or None if it is empty."""
 
     def __init__(self, meanings: Meanings, spans: Spans, encoding: str) -> None:
         self._meanings = meanings
@@ -105,10 +110,14 @@ class _Reader:
         for name in (*meanings, *spans.wanted):
             self._useful_headers |= {fold(name), fold(f"attributes.{name}")}
 
-    def read_file(self, path: Path, report: Callable[[int], None]) -> str:
+    def read_file(self, path: Path, report: Callable[[int], None]) -> str | None:
+        head = _head(path)
+        if not head:
+            return None
+        if path.name == langfuse.NOTICE_FILE:
+            return INDEX
         if path.suffix == ".eval":
             return self._read_documents(str(path), inspect_logs.eval_documents(path))
-        head = _head(path)
         foreign.refuse_binary(str(path), head)
         encoding = marked_encoding(path) or self._encoding
         start = head.decode(encoding, errors="ignore").lstrip("\ufeff \t\r\n")
@@ -118,17 +127,21 @@ class _Reader:
             raise _unknown_format(str(path))
         return self._open_and_read_table(path)
 
-    def read_object(self, source: sources.TableSource) -> str:
+    def read_object(self, source: sources.TableSource) -> str | None:
         if isinstance(source, list):
             return self._read_documents(IN_MEMORY, source)
         if isinstance(source, dict) and _is_document(source):
             return self._read_documents(IN_MEMORY, [source])
         if isinstance(source, pd.DataFrame):
             foreign.refuse_foreign(IN_MEMORY, source.columns)
-            useful = [name for name in source.columns if fold(name) in self._useful_headers]
+            useful = [name for name in source.columns if self._is_useful(fold(name))]
             if useful:  # So that its prompts are never copied.
                 source = source[useful]
         return self._open_and_read_table(source)
+
+    def _is_useful(self, header: str) -> bool:
+        """Whether a column is read, or may hold mappings with a field that is."""
+        return any(f"{useful}.".startswith(f"{header}.") for useful in self._useful_headers)
 
     def _open_and_read_table(self, source: sources.TableSource) -> str:
         opened = sources.open_tables(source, expected=self._useful_headers, encoding=self._encoding)
@@ -136,6 +149,7 @@ class _Reader:
 
     def _read_table(self, table: SourceTable) -> str:
         foreign.refuse_foreign(table.name, table.headers)
+        self._spans.decimal_sign = table.decimal_sign
         if tables.is_langfuse_table(table, self._meanings):
             tables.read_langfuse_table(table, self._spans)
             return LANGFUSE
@@ -145,22 +159,26 @@ class _Reader:
             tables.read_table(table, self._meanings, self._spans)
         return TABLE
 
-    def _read_documents(self, name: str, documents: Iterable[object]) -> str:
+    def _read_documents(self, name: str, documents: Iterable[object]) -> str | None:
         stream = _DocumentStream(name, self._spans, self._useful_headers, self._meanings.keys())
         with reading(name):
             stream.read(documents)
-            return stream.title or self._read_table(stream.as_table())
+            if stream.title:
+                self._spans.tally["records that are neither spans nor scores"] += stream.others
+                return stream.title
+            return self._read_table(stream.as_table()) if stream.others else None
 
 
 class _DocumentStream:
     """One source's JSON documents. If none is in a known format, which gives the `title`, they are a table's rows.
 
-    So are those with a key that the user has `mapped`.
+    So are those with a key that the user has `mapped`. `others` counts the records in no known format.
     """
 
     def __init__(self, name: str, spans: Spans, useful_headers: set[str], mapped: Collection[str]) -> None:
         self._mapped = mapped
         self.title: str | None = None
+        self.others = 0
         self._name = name
         self._spans = spans
         self._useful_headers = useful_headers
@@ -213,8 +231,6 @@ class _DocumentStream:
             return
         for record in page:
             self._add(record)
-        if not page and not self._rows and not self._batches and "meta" in document:
-            self.title = LANGFUSE
 
     def _add_record(self, document: JsonObject) -> None:
         known = _format_of(document)
@@ -222,9 +238,9 @@ class _DocumentStream:
         if known and not is_mapped_row:
             self.title = known.title
             known.read(document, self._spans)
-        elif self.title:
-            self._spans.tally["records that are neither spans nor scores"] += 1
-        else:
+            return
+        self.others += 1
+        if not self.title:
             self._rows.append(dict(tables.flat_fields(document, self._useful_headers)))
             if len(self._rows) == BATCH:
                 self._close_batch()

@@ -30,7 +30,19 @@ def is_inspect(document: JsonObject) -> bool:
     return isinstance(document.get("eval"), dict) and "task" in document["eval"]
 
 
+def is_index(document: JsonObject) -> bool:
+    """Whether it is one of the lists that an eval set keeps beside its logs."""
+    if "eval_set_id" in document and "tasks" in document:
+        return True
+    return bool(document) and all(isinstance(log, dict) and is_inspect(log) for log in document.values())
+
+
 def read_inspect(document: JsonObject, spans: Spans) -> None:
+    if document.get("samples") is None and document.get("results"):
+        raise LedgerError(
+            f"An Inspect log of {str(document['eval']['task'])[:80]!r} has results but no samples. Give the whole log, "
+            "of an evaluation that logs its samples."
+        )
     for sample in document.get("samples") or ():
         _Sample(document["eval"], sample, spans).read()
 
@@ -130,6 +142,8 @@ class _Sample:
         start = end = nanoseconds(started)
         if start:
             end = start + round(1e9 * float(self._sample.get("total_time") or 0))
+            scoring = next(filter(_starts_scoring, self._events), {})  # The judge's time is no part of the run.
+            end = min(end, nanoseconds(scoring.get("timestamp")) or end)
         self._add(ROOT, None, start, end, self._task, "stage", error=failed, model=self._model)
         return start
 
@@ -205,10 +219,12 @@ def eval_documents(path: Path) -> Iterator[JsonObject]:
             headers = [name for name in HEADER_FILES if name in members]
             if not headers:
                 raise LedgerError(f"{path} is no Inspect log: it has no header.json.")
-            header = load(headers[0])["eval"]
-            for name in members:
-                if name.startswith("samples/") and name.endswith(".json"):
-                    yield {"eval": header, "samples": [load(name)]}
+            header = load(headers[0])
+            samples = [name for name in members if name.startswith("samples/") and name.endswith(".json")]
+            if not samples:
+                yield header
+            for name in samples:
+                yield {"eval": header["eval"], "samples": [load(name)]}
     except (zipfile.BadZipFile, NotImplementedError, lzma.LZMAError, struct.error) as error:
         raise LedgerError(f"{path} cannot be read as an Inspect log: {error}.") from error
 

@@ -45,6 +45,7 @@ def read_labels(
     labels = Spans(wanted)
     expected = KNOWN_HEADERS | set(map(fold, (*meanings, *wanted)))
     for table in open_tables(source, expected=expected, encoding=encoding):
+        labels.decimal_sign = table.decimal_sign
         with reading(table.name):
             if is_langfuse_table(table, meanings):
                 read_langfuse_table(table, labels)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection
 
+from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger.traces.conventions import IN_METADATA, KINDS, METADATA_KEYS
 from chainrisk_bayes.ledger.traces.spans import JsonObject, Spans, nanoseconds, text
 
@@ -26,6 +27,9 @@ API_NAMES = {
 KEYS = frozenset(
     {*API_NAMES, *API_NAMES.values(), "id", "timestamp", "name", "value", "release", "version", "metadata"}
 )
+# A record with one of these says its error in a way that Langfuse does not.
+OTHERS_KEYS = ("spanId", "error", "status", "statusCode")
+NOTICE_FILE = "DEPRECATION_NOTICE.txt"  # Lies in the folder of an older storage export.
 _BY_LETTERS = {key.lower(): key for key in KEYS}
 
 
@@ -35,13 +39,23 @@ def key_of(header: str) -> str:
 
 
 def is_langfuse(document: JsonObject) -> bool:
-    is_observation = "traceId" in document and "startTime" in document
-    is_stored_observation = "trace_id" in document and "parent_observation_id" in document
-    return is_observation or is_stored_observation or "observations" in document or is_trace_or_score(document)
+    return _is_observation(document) or "observations" in document or is_trace_or_score(document)
+
+
+def _is_observation(record: JsonObject) -> bool:
+    """A root may lack the key of its parent, since some writers leave out what is null."""
+    if "traceId" in record and "startTime" in record:
+        return ("id" in record and "level" in record) or record.keys().isdisjoint(OTHERS_KEYS)
+    is_stored = "parent_observation_id" in record or record.keys() >= {"id", "project_id", "type", "level"}
+    return "trace_id" in record and is_stored
+
+
+def is_manifest(document: JsonObject) -> bool:
+    return "exportSource" in document and "files" in document
 
 
 def is_trace_or_score(keys: Collection[str]) -> bool:
-    if "name" in keys and ("dataType" in keys or "data_type" in keys):
+    if "name" in keys and any(key in keys for key in ("dataType", "data_type", "stringValue", "string_value")):
         return "value" in keys or "stringValue" in keys
     is_in_a_trace = any(key in keys for key in ("traceId", "trace_id", "trace", "run"))
     is_of_a_project = any(key in keys for key in ("projectId", "project_id", "release"))
@@ -52,7 +66,7 @@ def read_langfuse(document: JsonObject, spans: Spans) -> None:
     record = {**document, **{API_NAMES[key]: document[key] for key in API_NAMES.keys() & document.keys()}}
     if "startTime" in record or "parentObservationId" in record:
         _read_observation(record, spans)
-    elif "dataType" in record:
+    elif "dataType" in record or "stringValue" in record:
         _read_score(record, spans)
     else:
         _read_trace(record, spans)
@@ -79,6 +93,11 @@ def _records(holder: JsonObject, key: str) -> list[JsonObject]:
 
 
 def _read_observation(record: JsonObject, spans: Spans) -> None:
+    if not record.get("name") and not record.get("level"):
+        raise LedgerError(
+            "Langfuse's observations have neither `name` nor `level`, so no error could be seen. Export them with the "
+            "field group `basic`."
+        )
     trace = str(record["traceId"])
     span = str(record["id"])
     kind = str(record.get("type")).lower()
@@ -117,7 +136,8 @@ def _read_score(record: JsonObject, spans: Spans) -> None:
     value = record.get("value")
     label = record.get("stringValue")
     # A category has a number only by a config. Without one, Langfuse writes 0 for every category.
-    is_category = record.get("dataType") not in (None, "NUMERIC", "BOOLEAN")
+    data_type = record.get("dataType") or ("BOOLEAN" if label == "False" else "CATEGORICAL")
+    is_category = data_type not in ("NUMERIC", "BOOLEAN")
     if is_category and label and not record.get("configId") and text(value) in ("0", "0.0"):
         value = None
     trace, span = _subject(record)

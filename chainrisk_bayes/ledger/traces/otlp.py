@@ -1,27 +1,37 @@
-"""OpenTelemetry's OTLP JSON, with its usual deviations: base64 ids, named enums, older keys and envelopes."""
+"""OpenTelemetry's OTLP JSON, with its usual deviations: base64 ids, named enums, other keys and envelopes."""
 
 import base64
+import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 import msgspec
 
+from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger.traces.conventions import (
-    EMPTY_SLOTS,
     EVALUATION,
     MESSAGE_SLOT,
     RESPONSE,
     SAMPLING_SLOT,
+    SHARED_FIELDS,
     SLOTS,
+    slots_of,
 )
-from chainrisk_bayes.ledger.traces.spans import POLICY, JsonObject, Spans, text
+from chainrisk_bayes.ledger.traces.documents import ENVELOPES
+from chainrisk_bayes.ledger.traces.spans import JsonObject, Spans, text
 
 # Whether a span failed, for each status but the unset one.
 FAILED: dict[object, bool] = {
     **dict.fromkeys((2, "2", "STATUS_CODE_ERROR", "ERROR", "Error", "error"), True),
     **dict.fromkeys((1, "1", "STATUS_CODE_OK", "OK", "Ok", "ok"), False),
 }
-ENVELOPES = ("trace", "result")  # Tempo's and Jaeger's.
-SAMPLING_POLICY = "tailsampling.policy"
+REQUEST_KEYS = ("resourceSpans", "batches", "resourceLogs")
+PROTOBUF_KEYS = ("resource_spans", "resource_logs")  # As the messages' own definitions spell them.
+SPAN_KEYS = re.compile(
+    r"(trace|span|parent_?span)_?id|trace_?state|(start|end)_?time_?unix_?nano|dropped\w+"
+    r"|name|kind|flags|status|attributes|events|links",
+    re.IGNORECASE,
+)
 LONGEST_MESSAGE = 80
 TRACE_DIGITS = 32
 SPAN_DIGITS = 16
@@ -115,11 +125,41 @@ def read_line(line: str) -> Request | None:
 
 
 def is_otlp(document: JsonObject) -> bool:
-    return not _unwrapped(document).keys().isdisjoint(("resourceSpans", "batches", "resourceLogs"))
+    return not _unwrapped(document).keys().isdisjoint((*REQUEST_KEYS, *PROTOBUF_KEYS)) or _is_span(document)
+
+
+def _is_span(document: JsonObject) -> bool:
+    """Phoenix's API gives spans with no request around them. A table's row has other keys, or plainer values."""
+    if "start_time_unix_nano" not in document and "startTimeUnixNano" not in document:
+        return False
+    is_plain = isinstance(document.get("attributes"), dict) or isinstance(document.get("status"), str)
+    return not is_plain and all(map(SPAN_KEYS.fullmatch, document))
 
 
 def read_otlp(document: JsonObject, spans: Spans) -> None:
-    read_request(msgspec.convert(_unwrapped(document), Request, strict=False), spans)
+    if document.get("status") == "PARTIAL":
+        raise LedgerError(
+            "Tempo gave only a part of a trace, whose other steps would pass for skipped. Raise its "
+            "`max_bytes_per_trace`, and fetch the trace again."
+        )
+    request: object = _unwrapped(document)
+    if _is_span(document):
+        request = {"resourceSpans": [{"scopeSpans": [{"spans": [_in_camel_case(document)]}]}]}
+    elif not _unwrapped(document).keys().isdisjoint(PROTOBUF_KEYS):
+        request = _in_camel_case(request)
+    read_request(msgspec.convert(request, Request, strict=False), spans)
+
+
+def _in_camel_case(value: object) -> object:
+    if isinstance(value, dict):
+        return {_camel_case(key): _in_camel_case(inner) for key, inner in value.items()}
+    return [_in_camel_case(inner) for inner in value] if isinstance(value, list) else value
+
+
+@lru_cache(maxsize=256)
+def _camel_case(key: str) -> str:
+    first, *others = key.split("_")
+    return first + "".join(map(str.capitalize, others))
 
 
 def _unwrapped(document: JsonObject) -> JsonObject:
@@ -133,8 +173,8 @@ def read_request(request: Request, spans: Spans) -> None:
     for resource in request.resources:
         shared = resource.resource.values() if resource.resource else {}
         for scope in resource.scopes:
-            policy = scope.scope.values().get(SAMPLING_POLICY) if scope.scope else None
-            _read_spans(scope.spans or (), shared, f"{POLICY}{policy}" if policy else None, spans)
+            of_scope = scope.scope.values() if scope.scope else {}
+            _read_spans(scope.spans or (), shared | of_scope, spans)
             for record in scope.log_records or ():
                 _read_log_record(record, spans)
 
@@ -147,9 +187,9 @@ def _read_log_record(record: _Record, spans: Spans) -> None:
         add_evaluation(trace, span, attributes, spans)
 
 
-def _read_spans(records: Sequence[_Span], shared: JsonObject, policy: str | None, spans: Spans) -> None:
+def _read_spans(records: Sequence[_Span], shared: JsonObject, spans: Spans) -> None:
     """This loop is most of a large import, so its usual path makes no calls of its own."""
-    release = text(shared.get("service.version"))
+    slots = slots_of({key: text(shared[key]) for key in SHARED_FIELDS if key in shared})
     wanted = spans.wanted
     inherited = {name: shared[name] for name in wanted if name in shared}
     add_row = spans.raw_rows.append
@@ -163,8 +203,8 @@ def _read_spans(records: Sequence[_Span], shared: JsonObject, policy: str | None
         failed = FAILED.get(status.code)
         start = record.start_time_unix_nano
         end = record.end_time_unix_nano
-        row: list[object] = [trace, span, parent, start, end, failed, release, record.name, *EMPTY_SLOTS]
-        row[SAMPLING_SLOT] = record.trace_state or policy
+        row: list[object] = [trace, span, parent, start, end, failed, record.name, *slots]
+        row[SAMPLING_SLOT] = row[SAMPLING_SLOT] or record.trace_state
         row[MESSAGE_SLOT] = status.message and status.message[:LONGEST_MESSAGE]
         for attribute in record.attributes or ():
             key = attribute.key

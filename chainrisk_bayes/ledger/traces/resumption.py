@@ -63,7 +63,9 @@ def _later_parts(spans: pl.DataFrame, forest: Forest) -> pl.DataFrame:
     ahead = step - before["last_step"]
     last_was_done = ~(before["paused"] | before["failed"])
     is_near = ahead.is_between(0, STEPS_TO_NEXT_RUN - 2 + last_was_done.cast(pl.Int64))
-    resumes = (is_near & ~pl.col("is_entry")) | (before["paused"] & (ahead == 0))
+    # A loop may go on at the node where runs begin. A thread with no checkpoints begins each run at the first step.
+    goes_on = (step > FIRST_STEP) & (ahead == last_was_done.cast(pl.Int64))
+    resumes = (is_near & ~pl.col("is_entry")) | goes_on | (before["paused"] & (ahead == 0))
     traces = traces.with_columns(
         resumes=resumes.fill_null(False), previous=before["run"], waited=pl.col("start") - before["end"]
     )

@@ -5,14 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from itertools import product
 from math import ceil, isfinite
 
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed, suggest
 from chainrisk_bayes.ledger.decimals import read_numbers
-from chainrisk_bayes.ledger.spelling import THOUSANDS_OR_DECIMALS, Vocabulary, fold, is_empty, truth
+from chainrisk_bayes.ledger.spelling import THOUSANDS_OR_DECIMALS, fold, is_empty, truth
 from chainrisk_bayes.ledger.traces.conventions import RESPONSE
 from chainrisk_bayes.ledger.traces.selection import shuffled
 from chainrisk_bayes.ledger.traces.spans import LONGEST_VALUE
@@ -67,8 +66,7 @@ class Comparison:
         is_bare_number = is_empty(label) and _number(value) is not None and truth(value) is None
         if is_bare_number and _number(self.bound) is None:
             raise LedgerError(f"The score {self.score} is the number {value}, which cannot equal {self.bound!r}.")
-        readings = [reading for reading in (value, label) if reading]
-        return any(_same(reading, word) for reading, word in product(readings, self.bound.split("|")))
+        return any(_same(_meant(word, value, label), word) for word in self.bound.split("|"))
 
 
 # Correct work passes all of a rule's comparisons.
@@ -85,9 +83,22 @@ def _number(text: str | None) -> float | None:
     return number if isfinite(number) else None
 
 
-def _plain_numbers(texts: Sequence[str], what: str) -> dict[str, str]:
+def _meant(word: str, value: str | None, label: str | None) -> str:
+    """Return the one of a score's number and label that a rule's word speaks of. The label "no" may well score 1."""
+    if not value or not label:
+        return value or label or ""
+    if _is_numeral(word):
+        return label if _is_numeral(label) else value
+    return value if fold(word) in ("true", "false") and _number(label) is None else label
+
+
+def _is_numeral(text: str) -> bool:
+    return _number(text) is not None and fold(text) not in TRUTH_VALUES
+
+
+def _plain_numbers(texts: Sequence[str], what: str, usual_sign: str = "") -> dict[str, str]:
     """Return the texts that are numbers in another notation than Python's, each in that. All share a decimal sign."""
-    numbers, unread = read_numbers(pl.Series(texts, dtype=pl.String), usual_sign="")
+    numbers, unread = read_numbers(pl.Series(texts, dtype=pl.String), usual_sign)
     for text in sorted(unread.drop_nulls()):
         if THOUSANDS_OR_DECIMALS.fullmatch(text.lstrip("+-")):
             raise LedgerError(
@@ -173,10 +184,11 @@ class Scores:
 
     def _final_rows(self, name: str, node: str | None = None) -> pl.DataFrame:
         """Return a name's rows for each trace: those on the trace or its root, or else those on its last span."""
-        spelt = Vocabulary(self.names).find(name)
-        if spelt is None:
+        spellings = [known for known in self.names if fold(known) == fold(name)]
+        if not spellings:
             raise LedgerError(f"No score, label or attribute is called {name!r}. {suggest(name, self.names)}")
-        rows = self._rows.filter(pl.col("name") == spelt, pl.any_horizontal(pl.col("value", "label").is_not_null()))
+        is_filled = pl.any_horizontal(pl.col("value", "label").is_not_null())
+        rows = self._rows.filter(pl.col("name").is_in(spellings), is_filled)
         if node is not None and rows["node"].count():
             rows = rows.filter(pl.col("node") == node)
             if rows.is_empty():
@@ -188,8 +200,7 @@ class Scores:
 
     def _compared(self, comparison: Comparison, node: str | None) -> pl.DataFrame:
         rows = _one_value_each(self._final_rows(comparison.score, node))
-        numbers = _plain_numbers(rows["value"].drop_nulls().unique().to_list(), f"The score {comparison.score}")
-        rows = rows.with_columns(pl.col("value").replace(numbers))
+        rows = _in_plain_numbers(rows, f"The score {comparison.score}")
         cells = rows.select("value", "label").unique()
         passes = [comparison.passes(value, label) for value, label in cells.iter_rows()]
         judged = cells.with_columns(correct=pl.Series(passes, dtype=pl.Boolean))
@@ -233,6 +244,15 @@ def _one_value_each(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([rows.filter(inside.is_null()), listing])
 
 
+def _in_plain_numbers(rows: pl.DataFrame, what: str) -> pl.DataFrame:
+    """Values from sources with the same usual decimal sign are read together."""
+    parts = [rows.clear()]
+    for (sign,), part in rows.group_by(pl.col("decimal_sign").fill_null("")):
+        numbers = _plain_numbers(part["value"].drop_nulls().unique().to_list(), what, sign)
+        parts.append(part.with_columns(pl.col("value").replace(numbers)))
+    return pl.concat(parts)
+
+
 def _last_revisions(values: pl.DataFrame, tally: Counter[str]) -> pl.DataFrame:
     latest = pl.col("updated").max().over("id", "name", "trace", "span")
     current = values.filter(~(pl.col("id").is_not_null() & (pl.col("updated") < latest)).fill_null(False))
@@ -247,9 +267,8 @@ def _on_spans_of_responses(values: pl.DataFrame) -> pl.DataFrame:
     has_owner = pl.any_horizontal(pl.col("trace", "span", "response").is_not_null())
     values = values.filter(~is_response & has_owner)
     values = values.join(responses.unique("response"), "response", "left", maintain_order="left")
-    return values.select(
-        "name", "value", "label", trace=pl.coalesce("its_trace", "trace"), span=pl.coalesce("its_span", "span")
-    )
+    owners = {"trace": pl.coalesce("its_trace", "trace"), "span": pl.coalesce("its_span", "span")}
+    return values.select("name", "value", "label", "decimal_sign", **owners)
 
 
 def _with_traces(values: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:

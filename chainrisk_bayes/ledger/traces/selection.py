@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed
-from chainrisk_bayes.ledger.traces.spans import POLICY, Spans, Try
+from chainrisk_bayes.ledger.traces.spans import Spans, Try
 
 RETRIED = "errors after which a sample was run again, and which are left out"
 THINNED = "runs that the sampler kept at a higher rate than others, left out to even the rates"
@@ -66,11 +66,13 @@ def oversampled(spans: pl.DataFrame, runs: pl.DataFrame) -> list[str]:
 
     To count a run 16 times, where 1 in 16 was kept, would claim evidence that nobody has.
     """
-    declared = spans.select("run", "sampling").drop_nulls().join(runs, "run", "semi")
-    states = declared["sampling"].unique().to_list()
+    declared = spans.select("run", "sampling", "policy")
+    declared = declared.filter(pl.any_horizontal(pl.col("sampling", "policy").is_not_null())).join(runs, "run", "semi")
+    states = declared["sampling"].drop_nulls().unique()
     shares = {state: share for state in states if (share := _share_kept(state))}
+    if len(set(shares.values())) < 2:  # One rate for all is that of a sampler before the tail sampler.
+        _refuse_policies(declared["policy"].drop_nulls().unique().sort())
     if not shares:
-        _refuse_policies(states)
         return []
     by_run = declared.group_by("run").agg(share=pl.col("sampling").replace_strict(shares, default=None).min())
     runs = runs.join(by_run, "run", "left")
@@ -81,10 +83,13 @@ def oversampled(spans: pl.DataFrame, runs: pl.DataFrame) -> list[str]:
             "rate, so they cannot be weighed against each other. Have every sampler declare its rate, or export "
             "the traces before they are sampled."
         )
+    # A dynamic sampler has few runs at each of many rates, so the fractions of a run are carried from rate to rate.
+    rates = runs.drop_nulls("share").group_by("share").agg("trace").sort("share", descending=True)
+    due = (pl.col("trace").list.len() * lowest / pl.col("share")).cum_sum().round(mode="half_away_from_zero")
+    due = due.clip(lower_bound=1).cast(pl.Int64)
     left_out = []
-    for (share,), group in runs.drop_nulls("share").group_by("share"):
-        kept = max(1, round(group.height * lowest / share))
-        left_out += shuffled(group["trace"])[kept:] if kept < group.height else []
+    for traces, kept in rates.select("trace", kept=due - due.shift(fill_value=0)).iter_rows():
+        left_out += shuffled(traces)[kept:] if kept < len(traces) else []
     return left_out
 
 
@@ -94,11 +99,11 @@ def _share_kept(state: str) -> float | None:
     return 1 / float(state) if ONE_IN.fullmatch(state) else None
 
 
-def _refuse_policies(states: Iterable[str]) -> None:
-    policies = sorted(state.removeprefix(POLICY)[:40] for state in states if state.startswith(POLICY))
+def _refuse_policies(policies: pl.Series) -> None:
     if len(policies) > 1:
+        names = listed(policies.str.slice(0, 40))
         raise LedgerError(
-            f"A tail sampler kept these traces by several policies ({listed(policies)}), and declares no rates, so "
+            f"A tail sampler kept these traces by several policies ({names}), and declares no rate for each, so "
             "they are no fair sample. Export the traces before they are sampled, or sample them all at one rate."
         )
 

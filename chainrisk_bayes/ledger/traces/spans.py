@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from chainrisk_bayes.errors import LimitError
+from chainrisk_bayes.ledger.times import EPOCH_UNITS
 from chainrisk_bayes.ledger.traces.conventions import RAW, RESPONSE, describe, interpret
 
 # A JSON object as a file has it. Readers take its fields on trust, and `formats` reports those that are amiss.
@@ -16,25 +17,27 @@ type JsonObject = Mapping[str, Any]
 
 # `node` and `step` place a span in an agent graph. `start` and `end` are nanoseconds from 1970. Spans with no times
 # ran in the order of their rows. `version` is the step's and `release` the whole pipeline's. `message` is the
-# start of a status's text, and `sampling` is what the span declares of the rate at which traces were kept.
+# start of a status's text. `sampling` may declare the rate at which traces were kept, and `policy` is a tail sampler's.
 SPANS = pl.Schema(
     {
         **dict.fromkeys(("trace", "span", "parent"), pl.String()),
         **dict.fromkeys(("start", "end"), pl.Int64()),
         "error": pl.Boolean(),
         **dict.fromkeys(("release", "name", "kind", "node", "step", "model", "version"), pl.String()),
-        **dict.fromkeys(("thread", "judged", "environment", "message", "sampling"), pl.String()),
+        **dict.fromkeys(("thread", "judged", "environment", "message", "sampling", "policy"), pl.String()),
     }
 )
 # A score has a `value`, a `label` or both. It names its trace, its span, or the model's response that it judges.
-# Of those with one `id`, the last to be `updated` has overwritten the others.
+# Of those with one `id`, the last to be `updated` has overwritten the others. `decimal_sign` is its source's usual one.
 VALUES = pl.Schema(
-    {**dict.fromkeys(("trace", "span", "response", "name", "value", "label", "id"), pl.String()), "updated": pl.Int64()}
+    {
+        **dict.fromkeys(("trace", "span", "response", "name", "value", "label", "decimal_sign", "id"), pl.String()),
+        "updated": pl.Int64(),
+    }
 )
 CASE = "case"
 OUTCOME = "outcome"
 FLAT = "(the run)"  # The parent of every span in a table that has no parents.
-POLICY = "policy "  # Comes before its name in `sampling`, where a tail sampler declares no rate.
 LONGEST_VALUE = 200
 MOST_PARTS = 5  # In the dotted name of a score within a score.
 MOST_ROWS = 20_000_000
@@ -60,13 +63,15 @@ class Try(NamedTuple):
 class Spans:
     """Gathers spans in batches. Of their attributes it keeps only those in `wanted`, so no prompt is ever held.
 
-    `file` is the number of the source that is being read. `tally` counts all that was left out, mended or assumed.
+    `file` is the number of the source that is being read, and `decimal_sign` the one that is usual in it, if any.
+    `tally` counts all that was left out, mended or assumed.
     `left_out` has the traces that are no runs, each with the reason, and `releases` what is said of a whole trace.
     """
 
     def __init__(self, wanted: Collection[str] = ()) -> None:
         self.wanted = frozenset(wanted)
         self.file = 0
+        self.decimal_sign = ""
         self.tally: Counter[str] = Counter()
         self.left_out: dict[str, str] = {}
         self.releases: dict[str, str] = {}
@@ -99,7 +104,7 @@ class Spans:
         message: str | None = None,
     ) -> None:
         row = (trace, span, parent, start, end, error, release, name, kind, node, step, model, version)
-        self._span_rows.append((*row, thread, None, environment, message, None))
+        self._span_rows.append((*row, thread, None, environment, message, None, None))
 
     def add_value(
         self,
@@ -119,7 +124,9 @@ class Spans:
             return
         if isinstance(value, list) and value:
             value = json.dumps(value, default=str, ensure_ascii=False)
-        self._value_rows.append((trace, span, text(response), str(name), text(value), text(label), identifier, updated))
+        sign = "." if isinstance(value, int | float) else self.decimal_sign
+        row = (trace, span, text(response), str(name), text(value), text(label))
+        self._value_rows.append((*row, sign, identifier, updated))
 
     def add_wanted(self, trace: str | None, span: str | None, attributes: JsonObject) -> None:
         for name in self.wanted & attributes.keys():
@@ -131,7 +138,8 @@ class Spans:
 
     def add_value_frame(self, values: pl.DataFrame) -> None:
         self._count(values)
-        self._value_frames.append(_completed(values, VALUES))
+        sign = pl.col("decimal_sign").fill_null(self.decimal_sign)
+        self._value_frames.append(_completed(values, VALUES).with_columns(sign))
 
     def _count(self, frame: pl.DataFrame) -> None:
         self._height += frame.height
@@ -197,12 +205,15 @@ def text(value: object) -> str | None:
     return str(value)[: LONGEST_VALUE + 1]
 
 
-def nanoseconds(moment: str | float | None) -> int | None:
-    """Return a time that is written in ISO form or in nanoseconds. One with no zone is in UTC."""
-    if not moment:
+def nanoseconds(moment: datetime | str | float | None) -> int | None:
+    """Return a time that may be in ISO form, or a count from 1970 whose size shows its unit. With no zone it is UTC."""
+    if not moment or moment != moment:
         return None
-    if not isinstance(moment, str) or moment.isdecimal():
-        return int(moment) or None
-    written = datetime.fromisoformat(moment)
+    if isinstance(moment, str) and moment.isdecimal():
+        moment = int(moment)
+    if isinstance(moment, int | float):
+        unit = next((int(1000 * microseconds) for size, microseconds in EPOCH_UNITS if moment < size), 1)
+        return round(moment * unit) or None
+    written = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
     since_epoch = written.replace(tzinfo=written.tzinfo or UTC) - EPOCH
     return since_epoch // timedelta(microseconds=1) * 1000

@@ -17,7 +17,7 @@ def mark_steps(spans: pl.DataFrame, forest: Forest, nodes: Sequence[str] | None)
 
     Each span gains `title` (what it would be called as a step) and `is_step`. Of the step that holds it or is it,
     it gains the row as `owner` and the name as `owner_node`, which are null outside any step. One that `is_around`
-    holds steps.
+    holds steps, and one that `is_judges` is a judge or lies in one, outside any step.
     """
     spans, forest = _with_tools_beside_calls(spans, forest, nodes)
     title = pl.coalesce("node", "name")
@@ -46,7 +46,11 @@ def mark_steps(spans: pl.DataFrame, forest: Forest, nodes: Sequence[str] | None)
     spans = spans.with_columns(error=pl.col("error") & pl.Series(~judges_a_step))
     owner = pl.Series(owners).replace(NO_SPAN, None)
     return spans.with_columns(
-        is_step=is_step, owner=owner, owner_node=names.gather(owner), is_around=forest.holds(is_step)
+        is_step=is_step,
+        owner=owner,
+        owner_node=names.gather(owner),
+        is_around=forest.holds(is_step),
+        is_judges=is_judges & (owners == NO_SPAN),
     )
 
 

@@ -12,7 +12,7 @@ from chainrisk_bayes.ledger.normal import normal_table
 from chainrisk_bayes.ledger.spelling import Unreadable, fold, is_empty, labels, truth
 from chainrisk_bayes.ledger.tables import ROW, TOTAL, VOID, SourceTable, filled_rows, key, reading
 from chainrisk_bayes.ledger.traces import langfuse
-from chainrisk_bayes.ledger.traces.conventions import IN_METADATA, KINDS, METADATA_KEYS, PLUMBING_KEYS
+from chainrisk_bayes.ledger.traces.conventions import FIELDS, IN_METADATA, KINDS, METADATA_KEYS, SHARED_FIELDS
 from chainrisk_bayes.ledger.traces.otlp import FAILED as STATUS_CODES
 from chainrisk_bayes.ledger.traces.spans import FLAT, LONGEST_VALUE, JsonObject, Spans
 
@@ -34,8 +34,8 @@ HEADERS = {
     ),
     "name": ("name", "span_name", "spanname"),
     "kind": ("kind", "span_kind", "attributes.openinference.span.kind", "run_type", "type"),
-    "start": ("start", "start_time", "starttime", "time", "timestamp"),
-    "end": ("end", "end_time", "endtime"),
+    "start": ("start", "start_time", "starttime", "start_time_unix_nano", "starttimeunixnano", "time", "timestamp"),
+    "end": ("end", "end_time", "endtime", "end_time_unix_nano", "endtimeunixnano"),
     "duration": ("duration",),
     "order": ("order",),
     "error": ("error",),
@@ -45,30 +45,41 @@ HEADERS = {
     "metadata": ("metadata", "attributes.metadata", "extra"),
     "model": (
         "model",
-        "attributes.llm.model_name",
-        "attributes.gen_ai.request.model",
         "extra.metadata.ls_model_name",
-        "attributes.embedding.model_name",
         "providedmodelname",
         "provided_model_name",
     ),
     "version": ("version",),
 }
-# The same for the fields that only tracers write.
+# The attributes that are read from a column of their own, each with the field whose empty cells it fills.
+ATTRIBUTES = {
+    attribute: field
+    for attribute, field in FIELDS.items()
+    if field in ("model", "served", "operation", "error type", "plumbing") or attribute in SHARED_FIELDS
+}
+# The headers of the fields that only tracers write.
 TRACERS_HEADERS = {
     **{field: tuple(f"{metadata}.{METADATA_KEYS[field]}" for metadata in METADATA) for field in ("thread", "judged")},
     "release": ("release",),
     "environment": ("environment",),
     "message": ("status_message", "statusmessage", "status.message"),
-    "sampling": ("trace_state", "tracestate", "context.trace_state", "samplerate", "attributes.samplerate"),
-    "error type": ("error.type", "attributes.error.type"),
-    **{key: (f"attributes.{key}",) for key in PLUMBING_KEYS},
+    "trace state": ("trace_state", "tracestate", "context.trace_state"),
+    **{attribute: (fold(f"attributes.{attribute}"), fold(attribute)) for attribute in ATTRIBUTES},
 }
 KNOWN_HEADERS = frozenset[str]().union(*HEADERS.values(), *TRACERS_HEADERS.values())
+# Each field with one that stands in for it, in the order in which they are tried.
+FALLBACKS = (
+    ("message", "error type"),
+    ("sampling", "trace state"),
+    ("model", "served"),
+    ("version", "served"),
+    ("version", "model"),
+)
 NEEDED_FIELDS = ("trace", "name")
 TEXT_FIELDS = ("trace", "span", "parent", "name", "node", "step", "model", "version", *TRACERS_HEADERS)
 FAILED = frozenset({"error", "status_code_error", "failed", "failure", "fail"})
 CLEAN = frozenset({"ok", "unset", "success", "default", "debug", "warning", "pending", "interrupted", "completed"})
+CLICKHOUSE_HEADERS = {"TraceId", "SpanName", "Duration"}  # OpenTelemetry's table there has durations in nanoseconds.
 DEEPEST_FIELD = 3  # The most dots in a name that is read.
 LONGEST_FIELD = 10_000
 
@@ -144,7 +155,7 @@ def is_span_table(table: SourceTable, meanings: Meanings) -> bool:
 
 def is_langfuse_table(table: SourceTable, meanings: Meanings) -> bool:
     """Whether it holds Langfuse's traces or scores. Its observations are spans like any others."""
-    is_mapped = any(header in meanings for header in table.headers)
+    is_mapped = any(header in meanings and fold(header) not in HEADERS["trace"] for header in table.headers)
     return not is_mapped and langfuse.is_trace_or_score([langfuse.key_of(header) for header in table.headers])
 
 
@@ -219,49 +230,61 @@ def _attribute_keys(table: SourceTable, wanted: Collection[str]) -> dict[str, st
 def _span_frame(decoder: Decoder, fields: Fields, file: int) -> pl.DataFrame:
     cells = {field: decoder.labels(fields[field]) for field in TEXT_FIELDS if field in fields}
     cells |= {field: whole_ids(cells[field]) for field in ("trace", "span", "parent") if field in cells}
+    for attribute, field in reversed(ATTRIBUTES.items()):
+        if attribute in cells:
+            _fill(cells, field, cells.pop(attribute))
+    if "kind" in fields and "parent" in fields and "observation" in fold(fields["parent"].header):
+        _fill(cells, "name", decoder.labels(fields["kind"]).str.to_lowercase())  # Langfuse asks for no name.
     for field in NEEDED_FIELDS:
         if cells[field].has_nulls():
             decoder.complain(fields[field], cells[field].is_null(), "", f"is empty, but each span needs its {field}.")
     if "kind" in fields:
         cells["kind"] = decoder.decode(fields["kind"], lambda text: KINDS.get(fold(text)), pl.String)
-    if "metadata" in fields and "node" not in fields:
+    if "metadata" in fields and not ("node" in fields and fields["node"].mapped):
         metadata = decoder.rows[fields["metadata"].key].cast(pl.String)
-        cells |= {field: metadata.str.extract(pattern) for field, pattern in IN_METADATA.items()}
-    cells["error"] = _errors(decoder, fields)
+        for field, pattern in IN_METADATA.items():
+            _fill(cells, field, metadata.str.extract(pattern))
+    cells["error"] = _errors(decoder, fields, cells.get("error type"))
     cells |= _times(decoder, fields)
     decoder.finish()
 
-    frame = pl.DataFrame(cells)
-    frame = _filled(frame, "span", pl.format("{}:{}", pl.lit(file), decoder.rows[ROW]))
+    _fill(cells, "span", f"{file}:" + decoder.rows[ROW].cast(pl.String))
     if "error" in fields:
-        frame = _filled(frame, "message", decoder.labels(fields["error"]))
-    if "error type" in cells:
-        frame = _filled(frame, "message", pl.col("error type"))
-    for plumbing in PLUMBING_KEYS & cells.keys():
-        frame = _filled(frame, "kind", pl.when(pl.col(plumbing).is_not_null()).then(pl.lit("plumbing")))
-    if "model" in cells:
-        frame = _filled(frame, "version", pl.col("model"))
+        _fill(cells, "message", decoder.labels(fields["error"]))
+    _fill_from_attributes(cells)
+    frame = pl.DataFrame(cells)
     if "parent" not in cells:  # Every row is a step, of a run that has no span of its own.
         frame = frame.with_columns(parent=pl.lit(FLAT))
     return frame
 
 
-def _filled(frame: pl.DataFrame, column: str, default: pl.Expr | pl.Series) -> pl.DataFrame:
-    cells = pl.coalesce(column, default) if column in frame.columns else default
-    return frame.with_columns(cells.alias(column))
+def _fill(cells: dict[str, pl.Series], field: str, default: pl.Series) -> None:
+    cells[field] = cells[field].fill_null(default) if field in cells else default
 
 
-def _errors(decoder: Decoder, fields: Fields) -> pl.Series:
-    """Return whether each span failed, or null where the table does not say."""
+def _fill_from_attributes(cells: dict[str, pl.Series]) -> None:
+    if "operation" in cells:
+        _fill(cells, "kind", cells["operation"].replace_strict(KINDS, default=None, return_dtype=pl.String))
+    if "plumbing" in cells:
+        _fill(cells, "kind", cells["plumbing"].set(cells["plumbing"].is_not_null(), "plumbing"))
+    for field, other in FALLBACKS:
+        if other in cells:
+            _fill(cells, field, cells[other])
+
+
+def _errors(decoder: Decoder, fields: Fields, types: pl.Series | None) -> pl.Series:
+    """Return whether each span failed, or null where the table does not say. `types` are those of the errors."""
     errors = decoder.empty(pl.Boolean)
+    if types is not None and "status" not in fields:
+        errors = types.is_not_null()
     if "error" in fields:
         errors = _error_flags(decoder.labels(fields["error"]).str.to_lowercase())
     if "status" in fields:
         # Under any other header, 1 may as well be an exit code or a yes.
         is_coded = fold(fields["status"].header).replace(" ", "_") in OPENTELEMETRY_STATUS
         failed = decoder.decode(fields["status"], _is_error_code if is_coded else _is_error_status, pl.Boolean)
-        if "error type" in fields:
-            failed = failed.fill_null(decoder.labels(fields["error type"]).is_not_null())
+        if types is not None:
+            failed = failed.fill_null(types.is_not_null())
         errors = errors.fill_null(False) | failed.fill_null(False)
     return errors
 
@@ -299,6 +322,7 @@ def _times(decoder: Decoder, fields: Fields) -> dict[str, pl.Series]:
         times["end"] = times["start"]
         if "duration" in fields:
             column = Column(fields["duration"].key, fields["duration"].header, Meaning("duration"))
-            seconds = normal_table(decoder.table, [column], None)["duration"]
-            times["end"] = times["start"] + (seconds.fill_null(0) * 1e9).round().cast(pl.Int64)
+            durations = normal_table(decoder.table, [column], None)["duration"]
+            unit = 1 if CLICKHOUSE_HEADERS.issubset(decoder.table.headers) else 1e9
+            times["end"] = times["start"] + (durations.fill_null(0) * unit).round().cast(pl.Int64)
     return times
