@@ -16,6 +16,7 @@ ZERO = 0
 ONE = 1
 FIRST_PARAMETER = 2
 _ROWS_OF_A_QUANTILE = 200  # So many operations take as long.
+_POINTS_OF_AN_AVERAGE = 30  # Likewise.
 _LEAF = (-1, -1, -1, -1)  # Stands in for the operation of a value that is an input.
 
 
@@ -26,14 +27,26 @@ class Constant:
     value: float
 
 
+class _InnerLatent(Constant):
+    """Only an inner circuit gives it values. In a circuit that was built `flat`, it is at its median."""
+
+
+INNER_LATENT = _InnerLatent(0.0)
+
+
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    """Rows, in order: 0, 1, parameters, settings, links, varied chances and `ops`. A chance's complement follows it.
+    """Rows, in order: 0, 1, parameters, settings, averages, links, varied chances and `ops`.
+
+    The complement of a parameter, a link or a varied chance follows it.
 
     A *parameter* changes from draw to draw and a *setting* from scenario to scenario. A *link* is a parameter
     shifted on the logit scale by parameters times settings: `links[i]` holds the row of the base and then
     pairs of rows to multiply. A *varied* chance is a quantile around a parameter or a link: `varied[i]` holds the rows
     of that, of the spread and of the latent. The first `static` operations read only parameters, and run once a draw.
+
+    An *average* is an output of the `inner` circuit, integrated over `INNER_LATENT`. The inner circuit's other inputs
+    are this one's too, and it multiplies at most `degree` varied chances together.
     """
 
     parameters: tuple[Hashable, ...]
@@ -43,14 +56,20 @@ class Circuit:
     settings: tuple[Hashable, ...] = ()
     links: np.ndarray = field(default_factory=lambda: np.zeros((0, 1), np.int32))
     varied: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.int32))
+    inner: "Circuit | None" = None
+    degree: int = 0
 
     @property
     def first_setting(self) -> int:
         return FIRST_PARAMETER + 2 * len(self.parameters)
 
     @property
-    def first_link(self) -> int:
+    def first_average(self) -> int:
         return self.first_setting + len(self.settings)
+
+    @property
+    def first_link(self) -> int:
+        return self.first_average + (len(self.inner.outputs) if self.inner else 0)
 
     @property
     def first_varied(self) -> int:
@@ -73,7 +92,8 @@ class Circuit:
     def cost(self, scenarios: int) -> int:
         """Return the rows that one draw computes over so many scenarios."""
         each = len(self.ops) - self.static + _ROWS_OF_A_QUANTILE * len(self.varied)
-        return self.first_op + self.static + each * scenarios
+        of_inner = _POINTS_OF_AN_AVERAGE * self.inner.cost(1) if self.inner else 0
+        return self.first_op + self.static + of_inner + each * scenarios
 
     @cached_property
     def compacted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -91,6 +111,8 @@ class CircuitBuilder:
         self._settings: dict[Hashable, int] = {}
         self._links: dict[tuple[int, ...], int] = {}
         self._varied: dict[tuple[int, ...], int] = {}
+        self._averages: dict[int, int] = {}
+        self._degree = 0
 
     def __len__(self) -> int:
         return len(self._ops)
@@ -121,6 +143,13 @@ class CircuitBuilder:
         """Return the Φ(latent) quantile of a Beta around a parameter's or a link's value, and its complement."""
         value = self._input(self._varied, (mean, self.parameter(spread)[0], self.setting(latent)), 2)
         return value, value + 1
+
+    def average(self, value: int, degree: int) -> int:
+        """Return a value's mean over `INNER_LATENT`. It rests on no other average, and on `degree` varied chances."""
+        if value <= ONE:
+            return value
+        self._degree = max(self._degree, degree)
+        return self._input(self._averages, value, 1)
 
     def pair(self, a: int, b: int, c: int = ZERO, d: int = ZERO) -> int:
         """Return a*b + c*d."""
@@ -155,15 +184,25 @@ class CircuitBuilder:
     def total(self, values: Iterable[int]) -> int:
         return self.dot((value, ONE) for value in values)
 
-    def build(self, outputs: Sequence[int] | np.ndarray) -> Circuit:
+    def build(self, outputs: Sequence[int] | np.ndarray, *, flat: bool = False) -> Circuit:
+        """In a `flat` circuit, each average is just the value that it is of."""
         ops = np.array(self._ops, np.int32)
+        if flat:
+            for value, average in self._averages.items():
+                ops[average] = (value, ONE, ZERO, ZERO)
         wanted = np.asarray(outputs, np.int64)
         needed = np.zeros(len(ops), np.bool_)
         needed[wanted] = True
         varying = np.zeros(len(ops), np.bool_)
         varying[[*self._settings.values(), *_with_complements([*self._links.values(), *self._varied.values()])]] = True
+        varying[list(self._averages.values())] = True
         _propagate(ops, needed, varying)
 
+        averages = {value: average for value, average in self._averages.items() if needed[average] and not flat}
+        inner = self.build(list(averages)) if averages else None
+        if inner:
+            needed[[self._parameters[key] for key in inner.parameters]] = True
+            needed[[self._settings[key] for key in inner.settings]] = True
         varied = _needed_pairs(self._varied, needed)
         needed[[row for operands in varied for row in operands]] = True
         links = _needed_pairs(self._links, needed)
@@ -175,6 +214,7 @@ class CircuitBuilder:
             ONE,
             *_with_complements(parameters.values()),
             *settings.values(),
+            *averages.values(),
             *_with_complements(links.values()),
             *_with_complements(varied.values()),
         ]
@@ -189,7 +229,15 @@ class CircuitBuilder:
             padded[: len(operands)] = row_of[list(operands)]
         varied_rows = row_of[np.array(list(varied), np.int64).reshape(-1, 3)]
         return Circuit(
-            tuple(parameters), row_of[ops[order]], row_of[wanted], len(static), tuple(settings), link_rows, varied_rows
+            parameters=tuple(parameters),
+            ops=row_of[ops[order]],
+            outputs=row_of[wanted],
+            static=len(static),
+            settings=tuple(settings),
+            links=link_rows,
+            varied=varied_rows,
+            inner=inner,
+            degree=self._degree,
         )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
+from chainrisk_bayes.engine.averages import Averages, forward_averages, reverse_averages, settings_read
 from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE, Circuit, Constant
 from chainrisk_bayes.engine.jit import CORES, kernel, on_all_cores
 from chainrisk_bayes.engine.passes import (
@@ -21,6 +22,7 @@ from chainrisk_bayes.engine.passes import (
 )
 from chainrisk_bayes.engine.varied import SMOOTH_SPREAD, Quantiles, forward_varied, reverse_varied
 
+FEW_DRAWS = 8  # For so many, every varied chance is solved for.
 _WIDEST = 32
 _CACHE_BYTES = 2**20
 _STEPS_WORTH_THREADS = 2**19
@@ -110,17 +112,23 @@ class _Plan(NamedTuple):
     settings: np.ndarray
     weights: np.ndarray
     moves_links: np.ndarray
+    averages: Averages | None
+    moves_averages: np.ndarray
 
 
-def _moves_links(circuit: Circuit, settings: np.ndarray) -> np.ndarray:
-    """Return whether each scenario's links and varied chances differ from those of the one before it."""
-    rows = np.arange(circuit.first_setting, circuit.first_link)
-    read = settings[:, np.isin(rows, circuit.links) | np.isin(rows, circuit.varied)]
-    return (np.diff(read, axis=0, prepend=np.nan) != 0).any(axis=1) | (np.arange(len(settings)) == 0)
+def _moves(settings: np.ndarray) -> np.ndarray:
+    """Return whether each scenario is the first, or has other settings than the one before it."""
+    return np.append(True, (settings[1:] != settings[:-1]).any(axis=1))
 
 
 def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarray, targets: np.ndarray) -> _Plan:
     settings = scenarios.table(circuit)
+    weights = np.asarray(scenarios.weights, np.float64)
+    if circuit.inner and circuit.inner.settings:  # Scenarios that share their averages then follow one another.
+        order = np.lexsort(settings_read(circuit, settings).T)
+        settings, weights = settings[order], weights[order]
+    rows = np.arange(circuit.first_setting, circuit.first_average)
+    solved_from = scenarios.solved_from if inputs.table.shape[1] > FEW_DRAWS else 0.0
     return _Plan(
         table=inputs.table,
         rows=inputs.rows,
@@ -134,8 +142,10 @@ def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarra
         first_link=circuit.first_link,
         first_op=circuit.first_op,
         settings=settings,
-        weights=np.asarray(scenarios.weights, np.float64),
-        moves_links=_moves_links(circuit, settings),
+        weights=weights,
+        moves_links=_moves(settings[:, np.isin(rows, circuit.links) | np.isin(rows, circuit.varied)]),
+        averages=Averages.of(circuit, solved_from, np.arange(_WIDEST)),
+        moves_averages=_moves(settings_read(circuit, settings)),
     )
 
 
@@ -239,6 +249,8 @@ def _forward_scenario(plan: _Plan, scenario: int, values: np.ndarray, width: int
     for i in range(plan.settings.shape[1]):
         at = (plan.first_setting + i) * width
         fill(values, at, at + width, plan.settings[scenario, i])
+    if plan.moves_averages[scenario]:
+        forward_averages(values, width, plan.averages)
     if plan.moves_links[scenario]:
         forward_links(values, width, plan.links, plan.first_link)
         forward_varied(values, width, plan.varied)
@@ -288,7 +300,7 @@ def _differentiate(
         fill(adjoints, 0, first_varying * width, 0.0)
         for scenario in range(len(weights)):
             _forward_scenario(plan, scenario, values, width)
-            # The adjoints of parameters and static values add up over the scenarios. All others start afresh.
+            # The adjoints of parameters, static values and averages add up over the scenarios. All others start afresh.
             fill(adjoints, plan.first_link * width, plan.first_op * width, 0.0)
             fill(adjoints, first_varying * width, len(adjoints), 0.0)
             for lane in range(lanes):
@@ -297,6 +309,8 @@ def _differentiate(
             reverse(values, adjoints, width, plan.ops[static:], plan.targets[static:])
             reverse_varied(values, adjoints, width, plan.varied)
             reverse_links(values, adjoints, width, plan.links, plan.first_link)
+            if scenario + 1 == len(weights) or plan.moves_averages[scenario + 1]:
+                reverse_averages(values, adjoints, width, plan.averages)
         reverse(values, adjoints, width, plan.ops[:static], plan.targets[:static])
         for i in range(len(positions)):
             at = (FIRST_PARAMETER + 2 * positions[i]) * width

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chainrisk_bayes.engine.evaluation import Scenarios
+from chainrisk_bayes.engine.evaluation import FEW_DRAWS, Scenarios
 from chainrisk_bayes.engine.varied import SMOOTH_SPREAD
 from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.exact.sampling import Samples, sampled_scenarios
@@ -31,7 +31,6 @@ _STEEPEST_DRAWS = 8
 _FIRST_GRID = Grid(0.7, 6)
 _FARTHEST_GRID = Grid(0.7, 34)
 _STEP_TIMES_SQUARED_SPREAD = 2.0  # So fine a step follows a varied chance whatever its mean.
-_FEW_DRAWS = 8  # For so many, every varied chance is solved for.
 _FEW_ATTEMPTS = 10  # A loop with more multiplies the table's error, so there too.
 _TABLE_TOLERANCE = 1e-5  # Elsewhere, a finer grid would gain nothing on the table's own error.
 
@@ -99,7 +98,7 @@ def _integrated(
     levels = count_levels(model, contexts)
     # The error falls faster than any power of the step, so a smaller cut shows it where halving costs too much.
     refinement = 2 if len(latents) < 3 else 1.3
-    has_many_spreads = TASK in latents and pilot.shape[1] > _FEW_DRAWS
+    has_many_spreads = TASK in latents and pilot.shape[1] > FEW_DRAWS
     uses_table = has_many_spreads and all(loop.attempts <= _FEW_ATTEMPTS for loop in model.loops.values())
     tolerance = _TABLE_TOLERANCE if uses_table else _GRID_TOLERANCE
     spreads = pilot[[parameter.role == "variation" for parameter in model.parameters.values()]].max(axis=0, initial=0)
@@ -130,7 +129,7 @@ def _integrated(
         if not is_off.any() or too_large:
             break
         suited = spreads[spreads < spreads[is_off].min()]
-        if has_many_spreads and len(suited) >= _FEW_DRAWS and (not coarser or suited.max() > coarser[-1][0]):
+        if has_many_spreads and len(suited) >= FEW_DRAWS and (not coarser or suited.max() > coarser[-1][0]):
             coarser.append((float(suited.max()), replace(scenarios, coarser=())))
         grid = next_grid
     errors = np.maximum(by_draw.max(axis=1), tolerance if coarser else 0.0)

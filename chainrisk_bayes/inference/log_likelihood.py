@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from chainrisk_bayes.engine.averages import Averages, forward_averages, reverse_averages, settings_read
 from chainrisk_bayes.engine.beta import log_moment
 from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE, Circuit, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Scenarios
@@ -60,6 +61,8 @@ class LogLikelihood(NamedTuple):
     settings: np.ndarray  # A row for each setting, and a lane for each scenario.
     weights: np.ndarray  # Of the scenarios.
     shock_states: int  # So many scenarios in a row differ only in their shocks, which a task's trials do not share.
+    averages: Averages | None
+    first_link: int
     links: np.ndarray
     varied: Quantiles
     powers: np.ndarray  # Those of `lone_powers`, if tasks are averaged over in closed form. Otherwise it is empty.
@@ -88,6 +91,7 @@ class LogLikelihood(NamedTuple):
             )
         settings = np.zeros((len(circuit.settings), width))
         settings[:, : len(scenarios)] = scenarios.table(circuit).T
+        _, first_lanes, alike = np.unique(settings_read(circuit, settings.T), axis=0, return_index=True, return_inverse=True)
         outputs = circuit.outputs[units.outputs].astype(np.int64)
         sizes = np.diff(units.starts)
         trial_rows = np.unique(outputs[np.repeat(sizes > 1, sizes)])
@@ -96,6 +100,8 @@ class LogLikelihood(NamedTuple):
             settings=settings,
             weights=np.ascontiguousarray(scenarios.weights, np.float64),
             shock_states=shock_states,
+            averages=Averages.of(circuit, scenarios.solved_from, first_lanes[alike]),
+            first_link=circuit.first_link,
             links=circuit.links,
             varied=Quantiles.of(circuit, scenarios.solved_from),
             powers=np.zeros((0, 3), np.int64) if powers is None else powers,
@@ -137,7 +143,6 @@ def evaluate(
     settings = function.settings
     width = settings.shape[1]
     first_setting = FIRST_PARAMETER + 2 * len(sources)
-    first_link = first_setting + len(settings)
 
     fill(values, ONE * width, (ONE + 1) * width, 1.0)
     for i in range(len(sources)):
@@ -147,7 +152,8 @@ def evaluate(
     for i in range(len(settings)):
         for lane in range(width):
             values[(first_setting + i) * width + lane] = settings[i, lane]
-    forward_links(values, width, function.links, first_link)
+    forward_averages(values, width, function.averages)
+    forward_links(values, width, function.links, function.first_link)
     varied = function.varied
     is_closed = len(function.powers) > 0
     if is_closed:  # Each output is then the factor in front of its powers of the varied chance.
@@ -172,7 +178,8 @@ def evaluate(
     reverse(values, adjoints, width, function.ops, function.targets)
     if not is_closed:
         reverse_varied(values, adjoints, width, varied)
-    reverse_links(values, adjoints, width, function.links, first_link)
+    reverse_links(values, adjoints, width, function.links, function.first_link)
+    reverse_averages(values, adjoints, width, function.averages)
     fill(gradient, 0, len(gradient), 0.0)
     for i in range(len(sources)):
         at = (FIRST_PARAMETER + 2 * i) * width

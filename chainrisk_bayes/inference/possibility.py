@@ -28,7 +28,7 @@ def possible(logic: RowLogic, cells: np.ndarray) -> np.ndarray:
         return np.zeros(0, bool)
     hidden = hidden_contexts(logic, cells)
     rows = logic.multiplied(logic.of_runs(cells), logic.of_contexts(cells, logic.contexts, hidden))
-    circuit = logic.builder.build(rows)
+    circuit = logic.builder.build(rows, flat=True)
     scenarios = all_scenarios(logic.model, hidden, logic.latents, Grid(1, 0))
 
     positive = np.zeros(circuit.rows, np.bool_)
