@@ -32,6 +32,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "shock_hits_nothing",
         "node_isolated",
         "router_bypassed",
+        "panel_meant",
         # The ledgers
         "columns_unused",
         "rows_empty",

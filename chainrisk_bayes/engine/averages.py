@@ -68,14 +68,20 @@ def settings_read(circuit: Circuit, settings: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def grid_for(spread: float, degree: int) -> tuple[float, float]:
+    """Return the step and the reach for a product of varied chances. Both were measured against the beta-binomial."""
+    spread = min(spread, _STEEPEST)
+    return 1 / (1.3 + 0.2 * math.sqrt(degree) * spread * (1 + spread)), min(4.5 + math.sqrt(2 * degree), 20.0)
+
+
+@kernel
 def _grid(values: np.ndarray, width: int, lane: int, averages: Averages) -> tuple[np.ndarray, np.ndarray]:
-    """Return points and weights. The step and the reach were measured against the beta-binomial."""
+    """Return the points and the weights for one outer lane."""
     spread = 0.0
     for link in averages.varied.links:
         spread = max(spread, values[averages.sources[link[1] - FIRST_PARAMETER] * width + lane])
-    spread = min(spread, _STEEPEST)
-    step = 1 / (1.3 + 0.2 * math.sqrt(averages.degree) * spread * (1 + spread))
-    half = int(min(4.5 + math.sqrt(2 * averages.degree), 20) / step)
+    step, reach = grid_for(spread, averages.degree)
+    half = int(reach / step)
     points = np.zeros(VECTOR * math.ceil((2 * half + 1) / VECTOR))
     weights = np.zeros(len(points))
     total = 0.0
@@ -148,7 +154,9 @@ def reverse_averages(values: np.ndarray, adjoints: np.ndarray, width: int, avera
             fill(inner_adjoints, 0, averages.rows * lanes, 0.0)
             for i, output in enumerate(averages.outputs):
                 for point in range(lanes):
-                    inner_adjoints[output * lanes + point] += weights[start + point] * adjoints[first + i * width + lane]
+                    inner_adjoints[output * lanes + point] += (
+                        weights[start + point] * adjoints[first + i * width + lane]
+                    )
             _reverse_inner(adjoints, width, lane, averages, lanes, inner, inner_adjoints)
     fill(adjoints, first, first + len(averages.outputs) * width, 0.0)
 

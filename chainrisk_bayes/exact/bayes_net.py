@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from chainrisk_bayes.errors import LimitError
+from chainrisk_bayes.engine.averages import grid_for
+from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import context_event, contexts_behind
@@ -16,7 +17,7 @@ from chainrisk_bayes.exact.network import Branch, DecisionTree, Event, Variable,
 from chainrisk_bayes.exact.numbers import Numbers, event_chances
 from chainrisk_bayes.exact.scenarios import Grid, with_xs
 from chainrisk_bayes.exact.tables import ConditionalTable, sum_out_internal
-from chainrisk_bayes.model.chances import latents_of
+from chainrisk_bayes.model.chances import WORK, latents_of
 from chainrisk_bayes.model.covariates import MIX
 from chainrisk_bayes.model.description import OUTCOMES, Model
 
@@ -49,6 +50,8 @@ def to_pgmpy(model: Model, means: np.ndarray, remarks: Sequence[str] = ()) -> "D
             state_names={name: tables[name].states for name in table.variables},
         )
         network.cpds.append(cpd)
+    if panels := [name for name in model.panels if model.nodes[name].spread]:
+        notes.append(f"The spread of {listed(panels)} is a grid, with a relative error of about a millionth.")
     notes += [f"{name} is left out: only simulation gives it." for name, top in model.top_events.items() if top.timed]
     network.graph.update(name=model.name, notes=[*remarks, *notes])
     return network
@@ -99,6 +102,7 @@ class _Tabulator:
         self._axes = {name: np.arange(len(model.levels(name))) for name in model.contexts}
         self._axes |= dict.fromkeys(model.latents, self._points)
         self._axes[MIX] = np.arange(len(model.mix.shares))
+        self._of_ballots: dict[str, ConditionalTable] = {}
         self._public = _public_variables(model)
         self._labelled: dict[Variable, _Labelled] = {}
         self._name_counts: Counter[str] = Counter()
@@ -110,8 +114,22 @@ class _Tabulator:
         yield from self._of_workload()
         for name in self._model.contexts:
             yield self._of_context(name)
-        for variable in with_ancestors(self._public):
-            yield self._of_variable(variable)
+        tables = [self._of_variable(variable) for variable in with_ancestors(self._public)]
+        yield from self._of_ballots.values()
+        yield from tables
+
+    def _enter_ballot(self, vote: Event) -> str:
+        """Put `WORK` on the grid of a vote's panel, and return the name of its variable in that execution."""
+        member = self._model.nodes[vote.owner]
+        assert member.panel
+        assert member.spread
+        points, weights = Grid(
+            *grid_for(self._values[member.spread.name], len(self._model.panels[member.panel]))
+        ).line()
+        self._axes[WORK] = points
+        name = f"{vote.ballot} {WORK}"
+        self._of_ballots[name] = ConditionalTable(name, [f"{point:.6g}" for point in points], [], weights)
+        return name
 
     def _of_workload(self) -> Iterator[ConditionalTable]:
         """Yield the joint draw of the covariates, and each under its own name, for users to enter evidence on."""
@@ -166,6 +184,7 @@ class _Tabulator:
         """
         events = list(dict.fromkeys(itertools.chain.from_iterable(map(_events, trees))))
         behind = _contexts_and_latents(events)
+        names = [self._enter_ballot(events[0]) if name == WORK else name for name in behind]
         axes = [self._axes[name] for name in behind]
         context_sizes = [len(axis) for axis in axes]
         shape = (len(variable.states), len(trees), *context_sizes)
@@ -186,7 +205,7 @@ class _Tabulator:
 
         for column, tree in enumerate(trees):
             add_leaves(tree, column, 1.0)
-        return behind, table.reshape(len(rows), *parent_sizes, *context_sizes)
+        return names, table.reshape(len(rows), *parent_sizes, *context_sizes)
 
 
 def _public_variables(model: Model) -> dict[Variable, _Labelled]:

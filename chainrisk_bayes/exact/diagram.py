@@ -3,8 +3,9 @@
 States that no later result can tell apart are merged, so a pipeline's diagram grows in step with its length.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial, reduce
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.exact.network import Branch, DecisionTree, Event, Variable, with_ancestors
+from chainrisk_bayes.model.chances import WORK, latents_of
 
 MOST_STATES = 100_000  # At one point of a run.
 MOST_STATES_IN_ALL = 1_000_000  # Beyond those that a plain pipeline of the same length has.
@@ -36,7 +38,7 @@ class Layer:
     roots: list[int]
     observed: tuple[Variable, ...]
 
-    @property
+    @cached_property
     def events(self) -> set[Event]:
         return {node.event for node in self.nodes if isinstance(node, Branch)}
 
@@ -71,6 +73,19 @@ def _mixture[K](builder: CircuitBuilder, ways: Sequence[int], children: Sequence
     return mixture
 
 
+class Stretch(NamedTuple):
+    """A single layer, or those of one ballot with a spread, whose product is averaged over `WORK`.
+
+    `degree` counts the layers that rest on that latent.
+    """
+
+    layers: range
+    degree: int = 0
+
+    def averaged(self, builder: CircuitBuilder, value: int) -> int:
+        return builder.average(value, self.degree) if self.degree else value
+
+
 @dataclass(frozen=True)
 class StateDiagram:
     """`endings` holds the values of the results for each state after the last layer."""
@@ -78,17 +93,42 @@ class StateDiagram:
     layers: list[Layer]
     endings: list[State]
 
+    @cached_property
+    def stretches(self) -> list[Stretch]:
+        by_ballot: dict[str, set[int]] = {}
+        for number, layer in enumerate(self.layers):
+            for event in layer.events:
+                if event.ballot and WORK in latents_of(event.form):
+                    by_ballot.setdefault(event.ballot, set()).add(number)
+        ballots = {min(own): Stretch(range(min(own), max(own) + 1), len(own)) for own in by_ballot.values()}
+        stretches = []
+        start = 0
+        while start < len(self.layers):
+            stretches.append(ballots.get(start, Stretch(range(start, start + 1))))
+            start = stretches[-1].layers.stop
+        return stretches
+
     def chances(self, builder: CircuitBuilder, chances: EventChances) -> dict[State, int]:
         """Return the chance of each ending."""
         mass = {0: ONE}
-        for layer in self.layers:
-            weights = layer.weights(builder, chances, attrgetter("state"))
-            flows: dict[int, list[tuple[int, int]]] = {}
-            for state, row in mass.items():
-                for target, weight in weights[state].items():
-                    flows.setdefault(target, []).append((row, weight))
-            mass = {target: builder.dot(terms) for target, terms in flows.items()}
+        for stretch in self.stretches:
+            first, *others = (
+                self.layers[layer].weights(builder, chances, attrgetter("state")) for layer in stretch.layers
+            )
+            if stretch.degree:
+                whole = (reduce(partial(_flowed, builder), others, of_state) for of_state in first)
+                first = [{end: stretch.averaged(builder, row) for end, row in ends.items()} for ends in whole]
+            mass = _flowed(builder, mass, first)
         return {self.endings[state]: row for state, row in mass.items()}
+
+
+def _flowed(builder: CircuitBuilder, mass: Mapping[int, int], weights: Sequence[Mapping[int, int]]) -> dict[int, int]:
+    """Return the chance of each state after a layer, from that of each state before it."""
+    flows: dict[int, list[tuple[int, int]]] = {}
+    for state, row in mass.items():
+        for target, weight in weights[state].items():
+            flows.setdefault(target, []).append((row, weight))
+    return {target: builder.dot(terms) for target, terms in flows.items()}
 
 
 def build_diagram(results: Sequence[Variable], observed: Sequence[Variable] = ()) -> StateDiagram:

@@ -64,7 +64,7 @@ class Effects:
         self.network = network
         self.model = network.model
         self._receipts: dict[Execution, Variable] = {}
-        checks = [run for run in network.executions if run.node.traits.flags]
+        checks = [run for run in network.executions if run.node.traits.flags and not run.node.panel]
         self._check_bits = {run: 1 << number for number, run in enumerate(checks)}
 
     def fact(self, name: str, nodes: Collection[str]) -> Variable:
@@ -132,7 +132,7 @@ class Effects:
             downstream = 0
             for successor in successors:
                 downstream |= own_bits[successor] | undoers[successor].otherwise
-            around = sum(own_bits[loop.check] for loop in model.loops_around[name])
+            around = sum(own_bits[check] for loop in model.loops_around[name] for check in loop.checks)
             undoers[name] = Undoers(going_back=around, otherwise=downstream)
         return undoers
 

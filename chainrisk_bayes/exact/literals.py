@@ -6,9 +6,10 @@ each latent and covariate, for its value or x. The workload counts as a context,
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
-from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder, Constant
+from chainrisk_bayes.engine.circuit import INNER_LATENT, ONE, ZERO, CircuitBuilder, Constant
 from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.model.chances import (
+    WORK,
     Default,
     Fold,
     Loadings,
@@ -47,7 +48,7 @@ def contexts_behind(event: Event) -> list[str]:
 
 
 def with_their_parents(model: Model, events: Collection[Event]) -> tuple[list[str], list[str]]:
-    """Return the contexts and the latents that the events' chances rest on, at any remove, in the model's order."""
+    """Return the contexts and a run's latents that the events' chances rest on, at any remove, in the model's order."""
     contexts: set[str] = set()
     latents: set[str] = set()
     for event in events:
@@ -58,7 +59,7 @@ def with_their_parents(model: Model, events: Collection[Event]) -> tuple[list[st
             event = context_event(model, name)
             contexts.update(contexts_behind(event))
             latents.update(latents_of(event.form))
-    return [name for name in (MIX, *model.contexts) if name in contexts], sorted(latents)
+    return [name for name in (MIX, *model.contexts) if name in contexts], sorted(latents - {WORK})
 
 
 class Literals:
@@ -149,7 +150,8 @@ class _InCircuit(Fold[Sequence[int]]):
 
     def varied(self, base: Parameter, slopes: Slopes, around: Varied) -> Sequence[int]:
         _, mean = self.fold(base, slopes=slopes)
-        yes, no = self._builder.varied(mean, around.spread.name, around.latent)
+        latent = INNER_LATENT if around.latent == WORK else around.latent
+        yes, no = self._builder.varied(mean, around.spread.name, latent)
         return no, yes
 
     def split(self, form: Split) -> Sequence[int]:

@@ -16,7 +16,8 @@ class Event:
     """One independent draw: yes or no with the chance `form`, or one of `options` with the shares `form`.
 
     `owner` and `key` say where it is written, such as ``draft`` and ``error``. It can only happen while the shock
-    `given` is active, and it is certain in a ledger's row whose `injected` cell is `forced_by`.
+    `given` is active, and it is certain in a ledger's row whose `injected` cell is `forced_by`. The events with
+    one `ballot` are the votes in one execution of a panel, and share the latent `WORK`.
     """
 
     owner: str
@@ -25,6 +26,7 @@ class Event:
     options: tuple[str, ...] = ()
     given: str | None = None
     forced_by: str | None = None
+    ballot: str | None = None
 
     @property
     def initiator(self) -> str | None:

@@ -139,17 +139,22 @@ MENDED = "mended"
 BACK = "back"
 FALLBACK = "fallback"
 STOPPED = "stopped"
+VOTED = "voted"  # The flag of a panel's member.
 
 
-def judge(draw: Draw, node: Node, work: Work, flag: Event, recover: Event, remedy: str) -> Sent:
-    """Check work that reached a check which is not blind. `remedy` is the first of going back, fallback and stop."""
-    if not draw(flag):
-        return Sent(work)
+def after_flag(draw: Draw, node: Node, recover: Event, remedy: str) -> Sent:
+    """Deal with flagged work. `remedy` is the first of going back, fallback and stop."""
     if draw(recover):
         return Sent(CORRECT, MENDED)
     if remedy == STOPPED:
         return Sent(node.on_flag, STOPPED)
     return Sent(None, remedy)
+
+
+def count_vote(panel: Node, to_come: int, vote: Sent, flags: int = 0) -> int:
+    """Count a member's flag, if the `to_come` members after it leave the verdict open."""
+    flags = min(flags + (vote.way == VOTED), panel.k)
+    return flags if flags + to_come >= panel.k else 0
 
 
 def on_edge(source: Node, output: Work | Sent, target: str, is_fallback: bool) -> Work:

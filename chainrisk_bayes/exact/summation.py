@@ -59,7 +59,8 @@ class Summation:
 def pilot_draws(model: Model, table: np.ndarray) -> np.ndarray:
     """Return some draws on which to try a method: an even spread, and those with the steepest loadings."""
     picked = np.linspace(0, table.shape[1] - 1, _PILOT_DRAWS).astype(int)
-    loadings = table[[parameter.steepens for parameter in model.parameters.values()]]
+    loadings = table[[parameter.role == "loading" for parameter in model.parameters.values()]]
+    loadings = np.vstack([loadings, table[model.rows_of_task_spreads]])
     if len(loadings):
         steepest = np.argsort(np.abs(loadings).sum(axis=0))[-_STEEPEST_DRAWS:]
         picked = np.concatenate([picked, steepest])
@@ -101,7 +102,7 @@ def _integrated(
     has_many_spreads = TASK in latents and pilot.shape[1] > FEW_DRAWS
     uses_table = has_many_spreads and all(loop.attempts <= _FEW_ATTEMPTS for loop in model.loops.values())
     tolerance = _TABLE_TOLERANCE if uses_table else _GRID_TOLERANCE
-    spreads = pilot[[parameter.role == "variation" for parameter in model.parameters.values()]].max(axis=0, initial=0)
+    spreads = pilot[model.rows_of_task_spreads].max(axis=0, initial=0)
     coarser: list[tuple[float, Scenarios]] = []
 
     def on(grid: Grid) -> Scenarios:

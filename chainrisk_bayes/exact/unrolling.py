@@ -31,7 +31,7 @@ class Execution:
 
     @property
     def label(self) -> str:
-        return _label(self.node, self.attempts)
+        return _label(self.node.name, self.attempts)
 
     def event(
         self,
@@ -45,8 +45,9 @@ class Execution:
         """Return a draw of one of the node's chances, or of a shock's at this node."""
         owner = shock or self.node
         attempt = self.attempts[-1] if self.attempts else 1
-        form = narrowed(self.node.error_on_task if key == "error" else getattr(owner, key), {}, attempt)
-        return Event(owner.name, key, form, options, given, forced_by)
+        form = narrowed(getattr(shock, key) if shock else self.node.drawn(key), {}, attempt)
+        ballot = _label(self.node.panel, self.attempts) if self.node.panel else None
+        return Event(owner.name, key, form, options, given, forced_by, ballot)
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ class _Injectable:
         return self.later if is_spent else self.first
 
 
-def _label(node: Node, attempts: tuple[int, ...]) -> str:
-    return node.name + "".join(f"#{attempt}" for attempt in attempts)
+def _label(node: str, attempts: tuple[int, ...]) -> str:
+    return node + "".join(f"#{attempt}" for attempt in attempts)
 
 
 def _present(*variables: Variable | None) -> list[Variable]:
@@ -87,6 +88,7 @@ class Unrolled(Network):
         self.outputs: dict[str, Variable] = {}
         self._shocks: dict[str, Variable] = {}
         self._spent: dict[str, Variable] = {}
+        self._polled: dict[str, tuple[Variable, Variable]] = {}  # A panel's work and flags, while its members vote.
         self._fallbacks_to: dict[str, list[str]] = {name: [] for name in model.nodes}
         for name in model.nodes:
             if name in model.fallbacks:
@@ -120,13 +122,12 @@ class Unrolled(Network):
         for step in schedule:
             if isinstance(step, Loop):
                 self._run_loop(step, attempts, live)
-            else:
-                self._execute(self.model.nodes[step], attempts, live)
+                continue
+            self._execute(self.model.nodes[step], attempts, live)
+            if step in self.model.loop_of and step not in self.model.loops:  # It may end the attempt early.
+                live = self.derived(f"{step} lets work on", _present(self.outputs[step], live), _goes_on)
 
     def _run_loop(self, loop: Loop, attempts: tuple[int, ...], live: Variable | None) -> None:
-        def went_back(verdict: Sent) -> bool:
-            return verdict.way == rules.BACK
-
         def latest(repeated: bool, before: Hashable, after: Hashable) -> Hashable:
             return after if repeated else before
 
@@ -135,14 +136,17 @@ class Unrolled(Network):
         leaving = sorted({loop.check} | loop.body.intersection(self.model.ends))
         for attempt in range(2, loop.attempts + 1):
             before = {name: self.outputs[name] for name in leaving}
-            repeated = self.derived(f"{loop.check} goes back", (before[loop.check],), went_back)
+            repeated = self.folded(
+                f"{loop.check} goes back", map(self.outputs.__getitem__, loop.checks), False, _went_back
+            )
             self._run(loop.schedule, (*attempts, attempt), repeated)
             for name in leaving:
                 parents = (repeated, before[name], self.outputs[name])
                 self.outputs[name] = self.derived(f"{name} so far", parents, latest)
 
     def _execute(self, node: Node, attempts: tuple[int, ...], live: Variable | None) -> None:
-        arrived = self._arrival(node, _label(node, attempts), live)
+        polled = self._polled.get(node.panel or node.name)
+        arrived = polled[0] if polled else self._arrival(node, _label(node.name, attempts), live)
         run = Execution(node, attempts, arrived, work=arrived, output=arrived)
         self._BY_KIND[node.kind](self, run)
         self.executions.append(run)
@@ -256,7 +260,7 @@ class Unrolled(Network):
 
     def _remedy(self, run: Execution) -> str:
         """Return what a check does with flagged work that it does not mend."""
-        loop = self.model.loops.get(run.node.name)
+        loop = self.model.loop_of.get(run.node.name)
         if loop and run.attempts[-1] < loop.attempts:
             return rules.BACK
         return rules.FALLBACK if run.node.name in self.model.fallbacks else rules.STOPPED
@@ -296,16 +300,35 @@ class Unrolled(Network):
     def _check(self, run: Execution) -> None:
         blind = self._blindness(run)
         flags = {CORRECT: run.event("false_alarm"), WRONG: run.event("detect")}
-        recover = run.event("recover")
-        remedy = self._remedy(run)
-        node = run.node
+        after_flag = self._after_flag(run)
 
         def rule(draw: Draw, work: Work, is_blind: bool = False) -> Sent:
-            if is_blind or work not in flags:
+            if is_blind or work not in flags or not draw(flags[work]):
                 return Sent(work)
-            return rules.judge(draw, node, work, flags[work], recover, remedy)
+            return Sent(work, rules.VOTED) if run.node.panel else after_flag(draw)
 
         run.output = self.drawn(f"{run.label} verdict", _present(run.arrived, blind), rule, self.layer)
+        if run.node.panel:
+            self._count_vote(run, self.model.nodes[run.node.panel])
+
+    def _count_vote(self, run: Execution, panel: Node) -> None:
+        members = self.model.panels[panel.name]
+        count = partial(rules.count_vote, panel, len(members) - 1 - members.index(run.node.name))
+        _, so_far = self._polled.get(panel.name, (None, None))
+        self._polled[panel.name] = run.arrived, self.derived(f"{run.label} flags", _present(run.output, so_far), count)
+
+    def _panel(self, run: Execution) -> None:
+        _, flags = self._polled.pop(run.node.name)
+        blind = self._blindness(run)
+        after_flag = self._after_flag(run)
+
+        def rule(draw: Draw, work: Work, flags: int, is_blind: bool = False) -> Sent:
+            return Sent(work) if is_blind or flags < run.node.k else after_flag(draw)
+
+        run.output = self.drawn(f"{run.label} verdict", _present(run.arrived, flags, blind), rule, self.layer)
+
+    def _after_flag(self, run: Execution) -> Callable[[Draw], Sent]:
+        return partial(rules.after_flag, node=run.node, recover=run.event("recover"), remedy=self._remedy(run))
 
     def _stop(self, run: Execution) -> None:
         outcome = run.node.outcome
@@ -313,8 +336,23 @@ class Unrolled(Network):
 
     # Each fills in an execution whose `arrived` is set.
     _BY_KIND: ClassVar[ByKind[Callable[["Unrolled", Execution], None]]] = ByKind(
-        "the exact logic", stage=_stage, router=_router, redundant=_redundant, voter=_voter, check=_check, stop=_stop
+        "the exact logic",
+        stage=_stage,
+        router=_router,
+        redundant=_redundant,
+        voter=_voter,
+        check=_check,
+        panel=_panel,
+        stop=_stop,
     )
+
+
+def _goes_on(verdict: Sent, is_live: bool = True) -> bool:
+    return is_live and verdict.way != rules.BACK
+
+
+def _went_back(already: bool, verdict: Sent) -> bool:
+    return already or verdict.way == rules.BACK
 
 
 def _fresh_work(_: Draw, is_live: bool = True) -> Work:

@@ -33,6 +33,7 @@ _REMEDIES = {
     "readback": "inject {node}.timeout and record {node}.applied and {node}.unknown_effect",
     "compensate": "record {node}.compensated",
 }
+_REPEAT = "repeat tasks, tied by the column `case`"
 _AUDIT_FLAGS = "record {node}.flagged beside whether the work that reached it was wrong, or inject a defect before it"
 _CHECK_REMEDIES = {
     "detect": _AUDIT_FLAGS,
@@ -65,8 +66,8 @@ def remedies(model: Model, names: Iterable[str]) -> str:
     remedy_of: dict[str, str] = {}
     for form, remedy in _remedies_by_form(model):
         for parameter in parameters_of(form):
-            if parameter.steepens:
-                remedy_of.setdefault(parameter.name, "repeat tasks, tied by the column `case`")
+            if parameter.role == "loading":
+                remedy_of.setdefault(parameter.name, _REPEAT)
             elif parameter.role == "slope":
                 remedy_of.setdefault(parameter.name, f"{remedy}, in runs that differ in the covariate")
             else:
@@ -89,8 +90,13 @@ def _remedies_by_form(model: Model) -> Iterator[tuple[Form, str]]:
         for key, form in node.forms.items():
             if parameters_of(form):
                 yield form, templates[key].format(node=node.name)
-        if node.spread:
-            yield node.spread, ""
+        if node.task_spread:
+            yield node.task_spread, _REPEAT
+        if node.traits.polls and node.spread:
+            yield (
+                node.spread,
+                f"record {listed((f'{name}.flagged' for name in model.panels[node.name]), 3)} in each row",
+            )
 
 
 def confounded(likelihood: Likelihood, density: Density, point: np.ndarray, prior: np.ndarray) -> list[list[str]]:

@@ -91,7 +91,9 @@ class LogLikelihood(NamedTuple):
             )
         settings = np.zeros((len(circuit.settings), width))
         settings[:, : len(scenarios)] = scenarios.table(circuit).T
-        _, first_lanes, alike = np.unique(settings_read(circuit, settings.T), axis=0, return_index=True, return_inverse=True)
+        _, first_lanes, alike = np.unique(
+            settings_read(circuit, settings.T), axis=0, return_index=True, return_inverse=True
+        )
         outputs = circuit.outputs[units.outputs].astype(np.int64)
         sizes = np.diff(units.starts)
         trial_rows = np.unique(outputs[np.repeat(sizes > 1, sizes)])

@@ -1,4 +1,7 @@
-"""Finds the errors of which run ledgers show two draws on one task. Only those can say how much tasks differ."""
+"""Finds the errors of which run ledgers show two draws on one task. Only those can say how much tasks differ.
+
+Likewise, only several votes on one piece of work can say how much a panel's members err together.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -46,6 +49,22 @@ def paired_errors(model: Model, ledgers: Sequence[Runs]) -> list[str]:
                 break
             paired |= reader.paired_in([shown[column] for column in np.flatnonzero(row)])
     return [name for name in model.nodes if name in paired]
+
+
+def paired_panels(model: Model, ledgers: Sequence[Runs]) -> list[str]:
+    """Return the panels with no stated spread of which some row shows several votes in one execution."""
+    paired = set()
+    for runs in ledgers:
+        ballots: dict[tuple[str, tuple[int, ...]], list[int]] = {}
+        for column, name in enumerate(runs.columns):
+            node, _, fact = name.rpartition(".")
+            member = model.nodes.get(node.partition("#")[0])
+            if member and member.panel and fact == "flagged" and not member.spread:
+                ballots.setdefault((member.panel, parse_fact(model, name).attempts), []).append(column)
+        for (panel, _), columns in ballots.items():
+            if ((runs.cells[:, columns] >= 0).sum(axis=1) > 1).any():
+                paired.add(panel)
+    return [name for name in model.panels if name in paired]
 
 
 def _under_hidden_shocks(model: Model, ledgers: Sequence[Runs]) -> set[str]:

@@ -69,6 +69,11 @@ class _ByRow[T]:
         return _ByRow(which, values)
 
 
+def _together[T](parts: Sequence[_ByRow[T]]) -> _ByRow[tuple[T, ...]]:
+    first, which = distinct_rows(np.column_stack([part.which for part in parts]))
+    return _ByRow(which, [tuple(part.values[part.which[row]] for part in parts) for row in first])
+
+
 def distinct_rows(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the first position of each distinct row of codes, and which of them each row is."""
     # Each row becomes one number, with a digit for each column, as NumPy sorts those far sooner than rows.
@@ -112,6 +117,7 @@ class RowLogic:
             model, tuple((name, tuple(values)) for name, values in columns.items()), tuple((questions or {}).items())
         )
         self._layers = diagram.layers
+        self._ballots = {stretch.layers[-1]: stretch for stretch in diagram.stretches if stretch.degree}
         self._events = [{node.event for node in layer.nodes if isinstance(node, Branch)} for layer in self._layers]
         self._observed_in, self._spanned = self._place_observations()
 
@@ -124,9 +130,11 @@ class RowLogic:
         )
         self._x_codes = {0.0: 0}  # A code for each x that a row has had.
         self._moves = functools.cache(self._layer_moves)
+        self._within_ballot = functools.cache(self._rest_of_ballot)
+        self._ballot_moves = functools.cache(self._averaged_moves)
 
     def _place_observations(self) -> tuple[list[list[int]], np.ndarray]:
-        """Return the observations of each layer, and whether one spans the boundary before each."""
+        """Return the observations of each layer, and whether one, or a ballot, spans the boundary before each."""
         layer_of = {site: i for i, layer in enumerate(self._layers) for site in layer.observed}
         observed_in: list[list[int]] = [[] for _ in self._layers]
         spanned = np.zeros(len(self._layers) + 1, bool)
@@ -135,6 +143,8 @@ class RowLogic:
             for layer in layers:
                 observed_in[layer].append(number)
             spanned[layers[0] + 1 : layers[-1] + 1] = True
+        for ballot in self._ballots.values():
+            spanned[ballot.layers[1:]] = True
         return observed_in, spanned
 
     def hidden(self, cells: np.ndarray) -> list[str]:
@@ -252,8 +262,14 @@ class RowLogic:
             return before.paired(after, self._product)
         identity: _Matrix = {(state, (), state): ONE for state in range(self._states(stop))}
         matrices = _ByRow(np.zeros(rows, np.int64), [identity])
-        for layer in reversed(range(start, stop)):
-            matrices = matrices.paired(by_layer[layer], functools.partial(self._step_back, layer))
+        while stop > start:
+            if ballot := self._ballots.get(stop - 1):
+                votes = _together([by_layer[layer] for layer in ballot.layers])
+                matrices = matrices.paired(votes, functools.partial(self._step_back, self._ballot_moves, stop - 1))
+                stop = ballot.layers.start
+            else:
+                stop -= 1
+                matrices = matrices.paired(by_layer[stop], functools.partial(self._step_back, self._moves, stop))
         return matrices
 
     def _best_cut(self, by_layer: list[_ByRow[_Given]], start: int, stop: int) -> int | None:
@@ -277,12 +293,29 @@ class RowLogic:
                     terms.setdefault((source, (), end), []).append((a, b))
         return {entry: self.builder.dot(pairs) for entry, pairs in terms.items()}
 
-    def _step_back(self, layer: int, after: _Matrix, given: _Given) -> _Matrix:
+    def _step_back[G](
+        self, moves: Callable[[int, G, _Pending], _Moves], layer: int, after: _Matrix, given: G
+    ) -> _Matrix:
         terms: dict[_Entry, list[tuple[int, int]]] = {}
         for (state, pending, end), onward in after.items():
-            for source, still_pending, chance in self._moves(layer, given, pending).get(state, ()):
+            for source, still_pending, chance in moves(layer, given, pending).get(state, ()):
                 terms.setdefault((source, still_pending, end), []).append((chance, onward))
         return {entry: self.builder.dot(pairs) for entry, pairs in terms.items()}
+
+    def _averaged_moves(self, last: int, givens: tuple[_Given, ...], pending: _Pending) -> _Moves:
+        """Return the ways through all the layers of the ballot that ends at one."""
+        ballot = self._ballots[last]
+        moves: _Moves = {}
+        for (source, still_pending, state), chance in self._within_ballot(last, givens, pending).items():
+            moves.setdefault(state, []).append((source, still_pending, ballot.averaged(self.builder, chance)))
+        return moves
+
+    def _rest_of_ballot(self, last: int, givens: tuple[_Given, ...], pending: _Pending) -> _Matrix:
+        """Return the product of a ballot's last layers, one for each of the `givens`."""
+        if not givens:
+            return {(state, pending, state): ONE for state in range(self._states(last + 1))}
+        after = self._within_ballot(last, givens[1:], pending)
+        return self._step_back(self._moves, last + 1 - len(givens), after, givens[0])
 
     def _layer_moves(self, layer: int, given: _Given, pending: _Pending) -> _Moves:
         """Return the ways into each state after a layer that agree with a row's cells, with their chances."""

@@ -12,7 +12,7 @@ from chainrisk_bayes.inference.counts import sorted_counts
 from chainrisk_bayes.inference.density import Density
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.modes import maximise
-from chainrisk_bayes.inference.pairing import paired_errors
+from chainrisk_bayes.inference.pairing import paired_errors, paired_panels
 from chainrisk_bayes.inference.priors import Totals, draw_parameters, needing_nuts, typical_values
 from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.ledger.evidence import Evidence
@@ -31,7 +31,7 @@ _GRID_TOLERANCE = 0.05
 
 
 class Choice(NamedTuple):
-    """The model that states what was chosen, and the errors that the ledgers show in pairs.
+    """The model that states what was chosen, and the errors and panels that the ledgers show in pairs.
 
     `evidence` has that model's counts and likelihood, if they were compiled on the way.
     """
@@ -45,10 +45,13 @@ class Choice(NamedTuple):
 def choose_variation(model: Model, evidence: Sequence[Evidence]) -> Choice:
     """Let tasks differ wherever the ledgers could show that, unless they show that tasks are alike."""
     ledgers = run_ledgers(model, evidence) if model.variation_is_auto else []
-    paired = paired_errors(model, ledgers) if ledgers else []
-    if not paired:
+    if not ledgers:
         return Choice(model, [], [])
-    varied = with_variation(model, paired)
+    panels = paired_panels(model, ledgers)
+    paired = paired_errors(model, ledgers)
+    if not paired:
+        return Choice(with_variation(model, panels) if panels else model, panels, [])
+    varied = with_variation(model, [*paired, *panels])
     totals, terms = sorted_counts(varied, evidence)
     try:
         likelihood = Likelihood(varied, ledgers, terms, grid=_COARSE_GRID)
@@ -56,15 +59,15 @@ def choose_variation(model: Model, evidence: Sequence[Evidence]) -> Choice:
             chance_slight = _Profile(likelihood, totals).chance_slight()
         if chance_slight < _CONFIDENCE:
             likelihood.start_on(None)
-            return Choice(varied, paired, [], (totals, likelihood))
+            return Choice(varied, [*paired, *panels], [], (totals, likelihood))
     except LimitError as error:
         text = f"Whether tasks differ for {listed(paired, 8)} was not fitted, so they are taken as alike. {error}"
-        return Choice(model, [], [notice("not_checked", text, paired)])
+        return Choice(with_variation(model, panels) if panels else model, panels, [notice("not_checked", text, paired)])
     text = (
         f"Tasks are taken as alike for {listed(paired, 8)}: the ledgers put their spread under {SLIGHT_SPREAD} with "
         f"probability {min(chance_slight, 0.999):.3g}."
     )
-    return Choice(with_variation(model, []), paired, [notice("tasks_alike", text, paired)])
+    return Choice(with_variation(model, panels), [*paired, *panels], [notice("tasks_alike", text, paired)])
 
 
 class _Point(NamedTuple):

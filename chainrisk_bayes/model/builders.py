@@ -1,12 +1,13 @@
 """Builders that nest, for writing a pipeline in a few lines of a notebook. `Pipeline` takes what they return."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, product
 
 from chainrisk_bayes.errors import ModelError, listed
 from chainrisk_bayes.model.checker import Checker, Document, plain
+from chainrisk_bayes.model.names import names_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +132,17 @@ def voter(name: str, *candidates: Block, **keys: object) -> Block:
     return _chosen_among(candidates, stage(name, kind="voter", **keys))
 
 
+def panel(name: str, *checks: Block, **keys: object) -> Block:
+    """Checks on one piece of work, and the panel `name`, which flags it when `k` of them do: a majority unless given.
+
+    >>> import chainrisk_bayes as cr
+    >>> review = cr.panel("review", *(cr.check(name, 0.9) for name in "abc"))
+    >>> cr.Pipeline(cr.serial(cr.stage("draft", 0.5), review)).analyze().outcomes().loc["wrong", "mean"].round(3).item()
+    0.014
+    """
+    return serial(parallel(*checks), stage(name, kind="panel", **keys))
+
+
 def router(name: str, *branches: Block, **keys: object) -> Block:
     """The router `name` and its branches. In `routes`, a branch goes by the name of its first node.
 
@@ -142,8 +154,10 @@ def router(name: str, *branches: Block, **keys: object) -> Block:
     return serial(stage(name, kind="router", **keys), parallel(*map(_with_one_entry, branches)))
 
 
-def loop(*blocks: Block, attempts: int) -> Block:
+def loop(*blocks: Block, attempts: int, checks: str | Iterable[str] = ()) -> Block:
     """Steps that end in a check, which sends flagged work back to the first. `attempts` counts the first one too.
+
+    `checks` names earlier checks among the steps that send work back as well, and share those attempts.
 
     >>> import chainrisk_bayes as cr
     >>> retried = cr.loop(cr.stage("draft", 0.2), cr.check("review", 0.9), attempts=3)
@@ -151,7 +165,9 @@ def loop(*blocks: Block, attempts: int) -> Block:
     0.024248
     """
     body = _with_one_entry(serial(*blocks))
-    back = {"from": _last_check(body, "loop"), "to": body.entries[0], "attempts": attempts}
+    last = _last_check(body, "loop")
+    earlier = [name for name in names_in(checks) if name != last]
+    back = {"from": [*earlier, last] if earlier else last, "to": body.entries[0], "attempts": attempts}
     return replace(body, edges=(*body.edges, back))
 
 

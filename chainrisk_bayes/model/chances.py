@@ -8,6 +8,7 @@ from typing import ClassVar, Never, assert_never, cast
 SOURCES = ("measured", "injected", "benchmark", "assumed")
 SHOCK_LEVELS = ("inactive", "active")
 TASK = "[task difficulty]"  # The latent by which tasks differ. No user's name has brackets.
+WORK = "[work]"  # The latent by which a panel's members err together. Each execution draws it anew.
 Z95 = 1.6448536269514722  # The standard normal's 95% point.
 
 
@@ -124,7 +125,8 @@ type Prior = Fixed | Beta | LogNormal | HalfNormal | SquaredNormal | Normal | Di
 class Parameter:
     """One named number of a model.
 
-    Its `role` is chance, share, loading, slope, spread (between pooled levels) or variation (between tasks).
+    Its `role` is chance, share, loading, slope, spread (between pooled levels) or variation (between tasks, or
+    between the pieces of work that a panel sees).
     """
 
     name: str
@@ -315,7 +317,7 @@ class Fold[T]:
         raise UnhandledForm(self.part, Sloped)
 
     def varied(self, base: Parameter, slopes: Slopes, around: Varied) -> T:
-        """A leaf that any slopes shift first, and that then differs between tasks by the spread of `around`."""
+        """A leaf that any slopes shift first, and that then differs with the latent of `around`."""
         raise UnhandledForm(self.part, Varied)
 
     def by(self, context: str, values: Mapping[str, T]) -> T:

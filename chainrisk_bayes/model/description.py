@@ -10,6 +10,7 @@ import numpy as np
 from chainrisk_bayes.errors import ModelError, listed
 from chainrisk_bayes.model.chances import (
     SHOCK_LEVELS,
+    WORK,
     Chance,
     Duration,
     Fixed,
@@ -29,6 +30,7 @@ OUTCOMES = ("correct", "wrong", *STOPS)
 EFFECT_FACTS = ("wrong_effect", "duplicate_effect", "unknown_effect", "compensated")
 TIMED_FACTS = ("late", "over_budget")  # Only simulation gives these.
 RUN_FACTS = (*OUTCOMES, *EFFECT_FACTS, *TIMED_FACTS)
+VOTE_KEYS = ("detect", "false_alarm")
 BUDGETS = ("steps", "calls", "effects")
 ROUNDING = 1e-12  # So that fixed latencies of 0.1 and 0.2 meet a deadline of 0.3.
 TIERS = {"tier 1": 0.3, "tier 2": 0.1, "tier 3": 0.02, "tier 4": 0.001}
@@ -48,6 +50,7 @@ class Node:
     routes: Shares | None
     select: Chance
     k: int
+    spread: Parameter | None  # Of a panel, and so of its members.
     agree: Chance
     on_split: str
     false_alarm: Chance
@@ -65,17 +68,27 @@ class Node:
     step_type: str | None
     at: tuple[tuple[str, float], ...]  # The covariates that it fixes, with their values. Its slopes have their x.
     note: str
-    spread: Parameter | None = None  # By which its `error` differs between tasks. `error` stays the mean over them.
+    task_spread: Parameter | None = None  # By which its `error` differs between tasks. `error` stays their mean.
+    panel: str | None = None  # That of a member, whose flag is only a vote.
 
     @cached_property
     def error_on_task(self) -> Chance:
         """The chance that each of its defects is drawn with."""
-        return Varied(self.error, self.spread) if self.spread else self.error
+        return Varied(self.error, self.task_spread) if self.task_spread else self.error
+
+    def drawn(self, key: str) -> Chance | Shares:
+        """Return the form that one of its chances is drawn with, on a given task and piece of work."""
+        if key == "error":
+            return self.error_on_task
+        form = self.forms[key]
+        if self.panel and self.spread and key in VOTE_KEYS and _can_vary(chance := getattr(self, key)):
+            return Varied(chance, self.spread, WORK)
+        return form
 
     @property
     def can_vary(self) -> bool:
         """Whether `task_variation` can affect it: it has an `error` of its own, with no loadings."""
-        return any(isinstance(part, Parameter) for part in parts(self.error)) and not latents_of(self.error)
+        return _can_vary(self.error)
 
     @property
     def may_or_may_not_err(self) -> bool:
@@ -117,6 +130,10 @@ class Node:
         return chances if self.routes is None else {"routes": self.routes} | chances
 
 
+def _can_vary(chance: Chance) -> bool:
+    return any(isinstance(part, Parameter) for part in parts(chance)) and not latents_of(chance)
+
+
 def members_of(nodes: Mapping[str, Node]) -> dict[str, list[Node]]:
     """Return the nodes that each name stands for: a node's for itself, and a component's for all that take it."""
     members = {name: [node] for name, node in nodes.items()}
@@ -148,13 +165,21 @@ class Shock:
 
 @dataclass(frozen=True)
 class Loop:
-    """A retry loop. `schedule` holds its body in running order, with inner loops nested and the check last."""
+    """A retry loop. `schedule` holds its body in running order, with inner loops nested and `check` last.
 
-    check: str
+    Its `checks` share its attempts. They are in running order, and all work passes each.
+    """
+
+    checks: tuple[str, ...]
     start: str
     attempts: int
     body: frozenset[str]
     schedule: "Schedule"
+
+    @property
+    def check(self) -> str:
+        """The last of its checks, from which work leaves it."""
+        return self.checks[-1]
 
 
 type Schedule = tuple[str | Loop, ...]
@@ -296,7 +321,12 @@ class Model:
     @cached_property
     def varied(self) -> tuple[str, ...]:
         """The nodes whose errors differ between tasks."""
-        return tuple(name for name, node in self.nodes.items() if node.spread)
+        return tuple(name for name, node in self.nodes.items() if node.task_spread)
+
+    @cached_property
+    def rows_of_task_spreads(self) -> list[int]:
+        """Where a table of draws has the spread of tasks, as against those of panels."""
+        return sorted({self.index[node.task_spread.name] for node in self.nodes.values() if node.task_spread})
 
     @cached_property
     def free_covariates(self) -> tuple[str, ...]:
@@ -371,8 +401,18 @@ class Model:
 
     @cached_property
     def loops(self) -> Mapping[str, Loop]:
-        """The loops, by their checks."""
+        """Each loop once, by its last check."""
         return {loop.check: loop for around in self.loops_around.values() for loop in around}
+
+    @cached_property
+    def loop_of(self) -> Mapping[str, Loop]:
+        """The loop round which a check sends flagged work, by each check that has one."""
+        return {check: loop for loop in self.loops.values() for check in loop.checks}
+
+    @cached_property
+    def panels(self) -> Mapping[str, tuple[str, ...]]:
+        """Each panel's members. They run one after another, just before it."""
+        return {name: self.predecessors[name] for name, node in self.nodes.items() if node.traits.polls}
 
     @cached_property
     def shocks_on(self) -> Mapping[str, tuple[Shock, ...]]:
@@ -394,6 +434,7 @@ class Model:
         if self.judge:
             yield from (self.judge.false_positive, self.judge.false_negative)
         yield from (self.nodes[name].error_on_task for name in self.varied)
+        yield from (spread for name in self.panels if (spread := self.nodes[name].spread))
 
     def levels(self, context: str) -> tuple[str, ...]:
         if context == MIX:

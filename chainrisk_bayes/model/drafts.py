@@ -6,7 +6,7 @@ from itertools import count
 from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.model.checker import Document, as_name, plain
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.model.edges import edge_entries
+from chainrisk_bayes.model.edges import edge_entries, with_shared_loops
 from chainrisk_bayes.model.kinds import DRAWN_KEYS
 from chainrisk_bayes.model.names import known, names_in
 
@@ -40,7 +40,7 @@ class Draft:
                 last.append(edge["to"])
             else:
                 entries.append([edge["from"], edge["to"]])
-        return self.document | {"edges": entries}
+        return self.document | {"edges": with_shared_loops(entries)}
 
     def new_name(self, name: object, default: str) -> str:
         """Return a new node's name: the one given, or else the default, numbered if it is taken."""
@@ -90,7 +90,7 @@ class Draft:
     def vary_like(self, node: str, like: str) -> None:
         """Let tasks differ for a new node if they do for another."""
         stated = self.document.get("task_variation")
-        if self.model.nodes[like].spread and "affects" in stated:
+        if self.model.nodes[like].task_spread and "affects" in stated:
             stated["affects"] = [*names_in(stated["affects"]), node]
 
     def twin_keys(self, node: str, overrides: Mapping[str, object]) -> Document:

@@ -17,6 +17,7 @@ from chainrisk_bayes.model.chances import (
     Duration,
     Fixed,
     Form,
+    HalfNormal,
     Latency,
     Logit,
     Parameter,
@@ -135,6 +136,7 @@ class FormReader:
             "latency": self.latency,
             "loading": self.loading,
             "slope": self.slope,
+            "spread": self.variation,
             "at": self.at,
         }
         return readers[value_type.name](value, site)
@@ -165,7 +167,16 @@ class FormReader:
         return self._number(value, site, SLOPE_FORMS, "slope")
 
     def variation(self, value: object, site: Site) -> Parameter:
-        return self._number(value, site, VARIATION_FORMS, "variation")
+        """Return the spread of tasks, or of a panel."""
+        spread = self._number(value, site, VARIATION_FORMS, "variation")
+        match spread.prior:
+            case Fixed(size) if size < 0:
+                self.check.fail(
+                    site.place, f"{size:g} is negative. Write 0 for work that is all alike; 1 to 4 is usual."
+                )
+            case Fixed(size) | HalfNormal(size) if size > limits.SPREAD:
+                self.check.fail(site.place, f"{size:g} is above the limit of {limits.SPREAD}; 1 to 4 is usual.")
+        return spread
 
     def at(self, value: object, site: Site) -> tuple[tuple[str, float], ...]:
         """Return the covariates that a node fixes, with their values."""

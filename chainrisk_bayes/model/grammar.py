@@ -20,6 +20,7 @@ from chainrisk_bayes.model.values import (
     PROBABILITY,
     SHARES,
     SLOPE,
+    SPREAD,
     TEXT,
     AnyOf,
     Choice,
@@ -35,7 +36,6 @@ from chainrisk_bayes.model.values import (
 )
 
 FORMAT = 2
-NEW_IN_FORMAT_2 = ("covariates", "joint_values", "task_variation")
 
 # Forms. Each is marked by its first key, and a mapping has the first form whose mark it holds.
 
@@ -124,7 +124,13 @@ COVARIATE = Record(
     {"scale": SCALE, "reference": NUMBER, "unit": POSITIVE, "values": MappingOf(PROBABILITY), "note": TEXT}
 )
 EDGE = Record(
-    {"from": NAME, "to": NAME, "attempts": ATTEMPTS, "when": Constant("flagged"), "note": TEXT},
+    {
+        "from": AnyOf(NAME, ListOf(NAME, least=1)),
+        "to": NAME,
+        "attempts": ATTEMPTS,
+        "when": Constant("flagged"),
+        "note": TEXT,
+    },
     required=("from", "to"),
 )
 TOP_EVENT = Record(
@@ -136,9 +142,7 @@ WORKLOAD = Record({"runs_per_day": POSITIVE, "horizon_days": POSITIVE}, required
 LOSSES = Record(dict.fromkeys(OUTCOMES, NUMBER))
 JUDGE = Record({"false_positive": CHANCE, "false_negative": CHANCE}, required=("false_positive", "false_negative"))
 VARIATION_WORDS = ("auto", "none")
-VARIATION = Record(
-    {"spread": AnyOf(NON_NEGATIVE, *VARIATION_FORMS.values()), "affects": AnyOf(ListOf(NAME), NAME), "note": TEXT}
-)
+VARIATION = Record({"spread": SPREAD, "affects": AnyOf(ListOf(NAME), NAME), "note": TEXT})
 WAIVER = Record({"finding": TEXT, "at": NAME, "reason": TEXT}, required=("finding", "reason"))
 
 # In the order in which a file is written.
@@ -172,17 +176,13 @@ DEFINITIONS: Mapping[Reference, HasSchema] = {
     CHANCE: AnyOf(BARE_CHANCE, *CHANCE_FORMS.values()),
     LOADING: AnyOf(NUMBER, *LOADING_FORMS.values()),
     SLOPE: AnyOf(NUMBER, *SLOPE_FORMS.values()),
+    SPREAD: AnyOf(NON_NEGATIVE, *VARIATION_FORMS.values()),
     AT: MappingOf(NUMBER),
     SHARES: AnyOf(MappingOf(PROBABILITY, exempt=tuple(ANNOTATIONS)), *SHARES_FORMS.values()),
     LATENCY: AnyOf(NON_NEGATIVE, *LATENCY_FORMS.values()),
     WHEN: AnyOf(TEXT, ListOf(WHEN, least=1), *(Record({word: WHEN}, required=(word,)) for word in OPERATORS)),
     NODE: Record({name: key.type for name, key in KEYS.items()}),
 }
-
-
-def format_of(document: Mapping[str, object]) -> int:
-    """Return the oldest format that holds a model, so that every release that can read its file does."""
-    return FORMAT if any(key in document for key in NEW_IN_FORMAT_2) else 1
 
 
 def mark_of(written: Mapping[str, object], forms: Forms) -> str | None:

@@ -8,7 +8,7 @@ import networkx as nx
 from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.model.checker import Document, as_name
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.model.edges import edge_entries
+from chainrisk_bayes.model.edges import edge_entries, with_shared_loops
 
 # What layout and drawing functions leave on a graph. None of it can be mistaken for a key of the model.
 _FOR_DRAWING = {"pos", "color", "label", "layer", "subset", "shape", "style", "size", "node_default", "edge_default"}
@@ -22,7 +22,7 @@ def document_of(graph: nx.DiGraph) -> Document:
             raise ModelError(f"The graph has an attribute {key!r}; add those with add_node and add_edge instead.")
     nodes = {name: _model_keys(attributes) for name, attributes in graph.nodes(data=True)}
     edges = [_edge_entry(source, target, attributes) for source, target, attributes in graph.edges(data=True)]
-    return _model_keys(graph.graph) | {"nodes": nodes, "edges": edges}
+    return _model_keys(graph.graph) | {"nodes": nodes, "edges": with_shared_loops(edges)}
 
 
 def _model_keys(attributes: Mapping[str, object]) -> Document:

@@ -17,6 +17,7 @@ from chainrisk_bayes.model.values import (
     NAME,
     NON_NEGATIVE,
     SHARES,
+    SPREAD,
     TEXT,
     Choice,
     Flag,
@@ -44,6 +45,7 @@ class Kind:
     calls: bool  # It makes calls, which may time out or be effects.
     routes: bool  # It hands the work to one of its successors.
     flags: bool  # It flags work, so a loop or a fallback may start at it. A shock's hit blinds it.
+    polls: bool  # Its inputs are its members, and it flags when `k` of them do.
     votes: bool  # It needs `k` of its inputs to agree, and else stops the work as `on_split`.
     ends_work: bool  # No work leaves it, and no shock hits it.
     candidate_chance: str | None  # If its inputs are candidates: the key that holds for their number only.
@@ -66,6 +68,7 @@ _COMMON_KEYS = ("kind", "component", "latency", "cost", "step_type", "at", "note
 _DEFECT_KEYS = ("error", "detect", "recover", "on_unrecovered")
 EFFECT_KEYS = ("applied", "readback", "compensate", "idempotent")
 _DEFECT_FACTS = ("ran", "defect", "detected", "recovered", "wrong")
+_CHECK_FACTS = ("ran", "flagged", "recovered", "wrong")
 
 KINDS: Mapping[str, Kind] = {
     "stage": Kind(
@@ -76,6 +79,7 @@ KINDS: Mapping[str, Kind] = {
         calls=True,
         routes=False,
         flags=False,
+        polls=False,
         votes=False,
         ends_work=False,
         candidate_chance=None,
@@ -88,6 +92,7 @@ KINDS: Mapping[str, Kind] = {
         calls=False,
         routes=True,
         flags=False,
+        polls=False,
         votes=False,
         ends_work=False,
         candidate_chance=None,
@@ -100,6 +105,7 @@ KINDS: Mapping[str, Kind] = {
         calls=False,
         routes=False,
         flags=False,
+        polls=False,
         votes=False,
         ends_work=False,
         candidate_chance="select",
@@ -113,6 +119,7 @@ KINDS: Mapping[str, Kind] = {
         calls=False,
         routes=False,
         flags=False,
+        polls=False,
         votes=True,
         ends_work=False,
         candidate_chance="agree",
@@ -120,11 +127,25 @@ KINDS: Mapping[str, Kind] = {
     "check": Kind(
         own_keys=("detect", "false_alarm", "recover", "on_flag"),
         required={"detect": ""},
-        facts=("ran", "flagged", "recovered", "wrong"),
+        facts=_CHECK_FACTS,
         has_defects=False,
         calls=False,
         routes=False,
         flags=True,
+        polls=False,
+        votes=False,
+        ends_work=False,
+        candidate_chance=None,
+    ),
+    "panel": Kind(
+        own_keys=("k", "spread", "recover", "on_flag"),
+        required={},
+        facts=_CHECK_FACTS,
+        has_defects=False,
+        calls=False,
+        routes=False,
+        flags=True,
+        polls=True,
         votes=False,
         ends_work=False,
         candidate_chance=None,
@@ -137,6 +158,7 @@ KINDS: Mapping[str, Kind] = {
         calls=False,
         routes=False,
         flags=False,
+        polls=False,
         votes=False,
         ends_work=True,
         candidate_chance=None,
@@ -176,7 +198,8 @@ KEYS: Mapping[str, Key] = {
     "action": Key(Choice(ACTIONS), "read"),
     "retries": Key(Whole(0, limits.RETRIES), 0),
     "idempotent": Key(Flag(), False),
-    "k": Key(NodeCount(), 1),  # A majority, at a node that votes.
+    "k": Key(NodeCount(), 1),  # A majority, at a node that votes or polls.
+    "spread": Key(SPREAD, None),
     "on_split": Key(Choice(STOPS), "abstained"),
     "on_flag": Key(Choice(STOPS), "blocked"),
     "outcome": Key(Choice(STOPS), "blocked"),

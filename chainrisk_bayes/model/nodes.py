@@ -7,7 +7,7 @@ from chainrisk_bayes.model.chances import NEVER, held_at, slopes_of
 from chainrisk_bayes.model.checker import Checker, Place
 from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.model.forms import FormReader, Site
-from chainrisk_bayes.model.kinds import CHANCE_KEYS, DEFAULT_KIND, EFFECT_KEYS, KEYS, KINDS
+from chainrisk_bayes.model.kinds import CHANCE_KEYS, DEFAULT_KIND, EFFECT_KEYS, KEYS, KINDS, Kind
 from chainrisk_bayes.model.values import Nested
 
 type Values = dict[str, Any]  # By key. Each has the type of its field of `Node`.
@@ -63,8 +63,10 @@ def read_node(forms: FormReader, name: str, written: object, components: Mapping
         _check_required_keys(check, name, kind, values)
     if traits.joins and not incoming:
         check.fail(place, f"a {kind} node needs incoming edges from its candidates.")
-    elif traits.votes:
-        values["k"] = _votes_needed(check, name, values.get("k"), incoming)
+    elif traits.polls and not incoming:
+        check.fail(place, "a panel needs incoming edges from its members, which are checks.")
+    elif traits.votes or traits.polls:
+        values["k"] = _votes_needed(check, name, traits, values.get("k"), incoming)
     _check_effect_keys(check, name, values)
     if "at" in values:
         values |= _fixed_at(forms, name, values, dict(shared.get("at", ())) | dict(own.get("at", ())))
@@ -101,13 +103,15 @@ def _check_required_keys(check: Checker, name: str, kind: str, values: Values) -
             check.fail(("nodes", name), f"a {kind} requires the key {key!r}. {advice}".rstrip())
 
 
-def _votes_needed(check: Checker, name: str, k: int | None, incoming: int) -> int:
-    least = majority(incoming)
+def _votes_needed(check: Checker, name: str, traits: Kind, k: int | None, incoming: int) -> int:
     if k is None:
-        return least
+        return majority(incoming)
+    least = 1 if traits.polls else majority(incoming)
     if not least <= k <= incoming:
-        message = f"k is {k}, but with {incoming} incoming edges it has to be from {least} to {incoming}."
-        check.fail(("nodes", name, "k"), message)
+        inputs = "members" if traits.polls else "incoming edges"
+        message = f"k is {k}, but with {incoming} {inputs} it has to be from {least} to {incoming}."
+        remedy = " For checks that vote on one piece of work, write `kind: panel`." if k < least else ""
+        check.fail(("nodes", name, "k"), message + remedy)
     return k
 
 

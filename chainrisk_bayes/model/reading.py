@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
 import networkx as nx
 
@@ -15,9 +16,10 @@ from chainrisk_bayes.model.contexts import Section, context_levels, read_context
 from chainrisk_bayes.model.description import Judge, Model, Node, Schedule, TopEvent, Waiver, Workload, enclosing_loops
 from chainrisk_bayes.model.edges import Edge, read_edges
 from chainrisk_bayes.model.forms import FormReader, Site
-from chainrisk_bayes.model.grammar import BUDGET_LIMITS, FORMAT, JUDGE, LOSSES, MODEL, WAIVER, WORKLOAD, format_of
+from chainrisk_bayes.model.grammar import BUDGET_LIMITS, FORMAT, JUDGE, LOSSES, MODEL, WAIVER, WORKLOAD
 from chainrisk_bayes.model.names import check_derived_names, check_namespace
 from chainrisk_bayes.model.nodes import read_components, read_node
+from chainrisk_bayes.model.panels import Wiring, with_panels
 from chainrisk_bayes.model.schedule import find_schedule
 from chainrisk_bayes.model.top_events import default_top_event, read_top_event
 from chainrisk_bayes.model.topology import forward_graph, shape_warnings
@@ -25,6 +27,7 @@ from chainrisk_bayes.model.values import COUNT, NUMBER, POSITIVE
 from chainrisk_bayes.model.variation import read_variation, word_of
 from chainrisk_bayes.model.workloads import read_covariates, with_covariates
 
+_NEW_IN_FORMAT_2 = ("covariates", "joint_values", "task_variation")
 _SECTIONS = ("parameters", "conditions", "covariates", "shocks", "components", "nodes", "top_events")
 
 
@@ -47,14 +50,17 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
     all_edges_read = len(check.problems) == problems_before
     incoming = Counter(edge.target for edge in edges if not edge.is_loop)
     nodes = {name: read_node(forms, name, keys, components, incoming[name]) for name, keys in sections["nodes"].items()}
+    wiring = Wiring(nodes, edges)
+    if all_edges_read:
+        nodes = with_panels(check, wiring, partial(_written_keys, sections, nodes))
     variation = written.get("task_variation", "auto")
     nodes = read_variation(forms, variation, nodes, components)
-    of_tasks = [TASK] if any(node.spread for node in nodes.values()) else []
+    of_tasks = [TASK] if any(node.task_spread for node in nodes.values()) else []
     contexts = read_contexts(forms, sections["conditions"], sections["shocks"], nodes, components)
     judge = _read_judge(forms, written["judge"]) if "judge" in written else None
     forms.read_unused()
 
-    graph, schedule = _read_shape(check, nodes, edges, all_edges_read)
+    graph, schedule = _read_shape(check, wiring, edges, all_edges_read)
     if schedule:
         nodes = {name: nodes[name] for name, _ in enclosing_loops(schedule)}
     fallbacks = {edge.source: edge.target for edge in edges if edge.is_fallback}
@@ -69,7 +75,7 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
         parameters=forms.parameters,
         aliases=forms.aliases,
         top_events={},
-        document={"format": FORMAT} | written | {"format": format_of(written)},
+        document={"format": FORMAT} | written | {"format": _oldest_format(written, nodes, edges)},
         judge=judge,
         variation_is_auto=word_of(variation) == "auto",
     )
@@ -91,6 +97,19 @@ def _check_format(check: Checker, written: object) -> None:
         check.raise_problems()
 
 
+def _oldest_format(written: Section, nodes: Mapping[str, Node], edges: Collection[Edge]) -> int:
+    """Return the oldest format that holds a model, so that every release that can read its file does."""
+    has_new_key = any(key in written for key in _NEW_IN_FORMAT_2)
+    has_new_shape = any(node.traits.polls for node in nodes.values()) or any(edge.shared_by for edge in edges)
+    return FORMAT if has_new_key or has_new_shape else 1
+
+
+def _written_keys(sections: Mapping[str, Section], nodes: Mapping[str, Node], name: str) -> set[str]:
+    """Return the keys of a node and of its component."""
+    entries = sections["nodes"][name], sections["components"].get(nodes[name].component or "")
+    return {key for entry in entries if isinstance(entry, dict) for key in entry}
+
+
 def _check_node_count(check: Checker, count: int) -> None:
     if count > limits.NODES:
         raise LimitError(f"A model may have {limits.NODES:,} nodes; this one has {count:,}.")
@@ -99,12 +118,12 @@ def _check_node_count(check: Checker, count: int) -> None:
 
 
 def _read_shape(
-    check: Checker, nodes: Mapping[str, Node], edges: Collection[Edge], all_edges_read: bool
+    check: Checker, wiring: Wiring, edges: Collection[Edge], all_edges_read: bool
 ) -> tuple[nx.DiGraph, Schedule]:
     """Return the forward graph, and the schedule, which is empty where the shape has a mistake."""
     # The shape has a checker of its own, since mistakes elsewhere do not keep its loops from being found.
     shape = Checker(lines=check.lines)
-    graph = forward_graph(shape, nodes, edges)
+    graph = forward_graph(shape, wiring, edges)
     schedule = find_schedule(shape, graph, edges) if all_edges_read and not shape.problems else ()
     check.problems += shape.problems
     return graph, schedule

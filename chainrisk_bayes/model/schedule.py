@@ -1,7 +1,7 @@
 """Finds the loops of a pipeline, and puts its nodes in running order."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 import networkx as nx
 
@@ -29,8 +29,12 @@ def find_schedule(check: Checker, graph: nx.DiGraph, edges: Iterable[Edge]) -> S
     for edge in loop_edges:
         if len(check.problems) >= MOST_PROBLEMS_SHOWN:  # Each wrong loop may take a walk through the whole graph.
             break
-        body = _body(check, graph, position, edge)
-        if not body:
+        checks = tuple(sorted(edge.shared_by or [edge.source], key=position.__getitem__))
+        body = _body(check, graph, position, edge) if edge.source == checks[-1] else frozenset()
+        problems = list(_misplaced_checks(graph, edge, body, step_of)) if body else []
+        for problem in problems:
+            check.fail(edge.place, problem)
+        if problems or not body:
             continue
         steps = {step_of[name] for name in body}
         crossed = [step for step in steps if step in loops and not loops[step].body <= body]
@@ -40,7 +44,7 @@ def find_schedule(check: Checker, graph: nx.DiGraph, edges: Iterable[Edge]) -> S
         depth[edge.source] = 1 + max(depth[step] for step in steps)
         if depth[edge.source] > limits.LOOP_DEPTH:
             raise LimitError(f"Loops may nest {limits.LOOP_DEPTH} deep; that of {edge.source!r} is deeper.")
-        loops[edge.source] = Loop(edge.source, edge.target, edge.attempts or 1, body, schedule_of(body))
+        loops[edge.source] = Loop(checks, edge.target, edge.attempts or 1, body, schedule_of(body))
         step_of |= dict.fromkeys(body, edge.source)
     return () if check.problems else schedule_of(graph.nodes)
 
@@ -69,6 +73,21 @@ def _body(check: Checker, graph: nx.DiGraph, position: Mapping[str, int], edge: 
         check.fail(edge.place, message)
         return frozenset()
     return body
+
+
+def _misplaced_checks(graph: nx.DiGraph, edge: Edge, body: frozenset[str], step_of: Mapping[str, str]) -> Iterator[str]:
+    """Yield what is wrong with each of a shared loop's earlier checks. `edge` is that of its last."""
+    rule = "Every path through a loop has to pass each of its checks."
+    path = f"path from {edge.target!r} to {edge.source!r}"
+    for name in sorted(edge.shared_by - {edge.source}):
+        if name == edge.target:
+            yield f"a loop goes back to another node before its checks, and {name!r} is one of them."
+        elif name not in body:
+            yield f"{name!r} is on no {path}. {rule} For checks side by side, use a panel."
+        elif edge.source in _reached(edge.target, graph.succ, (body - {name}).__contains__):
+            yield f"a {path} goes round {name!r}. {rule}"
+        elif step_of[name] != name:
+            yield f"{name!r} lies in the inner loop of {step_of[name]!r}, so it cannot share this one."
 
 
 def _reached(start: str, neighbours: Mapping[str, Iterable[str]], allowed: Callable[[str], bool]) -> set[str]:

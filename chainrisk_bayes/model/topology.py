@@ -12,31 +12,35 @@ from chainrisk_bayes.model.chances import options_of
 from chainrisk_bayes.model.checker import Checker
 from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.model.edges import Edge
+from chainrisk_bayes.model.panels import Wiring
 from chainrisk_bayes.notices import Notice, notice
 
 
-def forward_graph(check: Checker, nodes: Mapping[str, Node], edges: Collection[Edge]) -> nx.DiGraph:
+def forward_graph(check: Checker, wiring: Wiring, edges: Collection[Edge]) -> nx.DiGraph:
     """Return the graph of plain and fallback edges, after noting what is wrong with any edge."""
+    nodes = wiring.nodes
     graph: nx.DiGraph = nx.DiGraph()
     graph.add_nodes_from(nodes)
     graph.add_edges_from((edge.source, edge.target, {"edge": edge}) for edge in edges if not edge.is_loop)
-    _check_loops_and_fallbacks(check, nodes, edges)
+    _check_loops_and_fallbacks(check, wiring, edges)
     _check_acyclic(check, graph)
     for node in nodes.values():
         _check_routes(check, node, graph[node.name])
     return graph
 
 
-def _check_loops_and_fallbacks(check: Checker, nodes: Mapping[str, Node], edges: Iterable[Edge]) -> None:
+def _check_loops_and_fallbacks(check: Checker, wiring: Wiring, edges: Iterable[Edge]) -> None:
     taken: set[tuple[str, str]] = set()
     for edge in edges:
         if not (edge.is_loop or edge.is_fallback):
             continue
         what = "loop" if edge.is_loop else "fallback"
-        source = nodes[edge.source]
+        source = wiring.nodes[edge.source]
         if not source.traits.flags:
-            message = f"a {what} starts at a check, and {source.name!r} is a {source.kind}. Add a check after it."
-            check.fail(edge.place, message)
+            remedy = (
+                wiring.panel_advice(source.name) if wiring.is_meant_as_panel(source.name) else "Add a check after it."
+            )
+            check.fail(edge.place, f"a {what} starts at a check, and {source.name!r} is a {source.kind}. {remedy}")
         elif (source.name, what) in taken:
             check.fail(edge.place, f"the check {source.name!r} may have only one {what}.")
         taken.add((source.name, what))

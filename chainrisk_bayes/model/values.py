@@ -124,7 +124,7 @@ class Reference:
 class Nested(Reference):
     """A value that defines parameters or rests on the rest of the model, so that a `FormReader` reads it."""
 
-    name: Literal["chance", "shares", "latency", "loading", "slope", "at"]
+    name: Literal["chance", "shares", "latency", "loading", "slope", "spread", "at"]
 
 
 @dataclass(frozen=True)
@@ -206,4 +206,5 @@ SHARES = Nested("shares")
 LATENCY = Nested("latency")
 LOADING = Nested("loading")
 SLOPE = Nested("slope")
+SPREAD = Nested("spread")
 AT = Nested("at")

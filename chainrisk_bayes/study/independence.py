@@ -35,7 +35,7 @@ def untested_errors(model: Model, posterior: Posterior, *, at_any_value: bool = 
     for node in nodes:
         is_retried = any(loop.attempts > 1 for loop in model.loops_around[node.name])
         shares_cause = any(is_retried or sharing[cause] > 1 for cause in causes[node.name])
-        if node.can_vary and not (shares_cause or node.spread or node.name in posterior.paired):
+        if node.can_vary and not (shares_cause or node.task_spread or node.name in posterior.paired):
             untested.append(node.name)
     return untested
 
@@ -47,7 +47,7 @@ def _common_causes(model: Model, node: Node) -> set[str]:
 
 def at_usual_spread(model: Model, table: np.ndarray, errors: Collection[str]) -> tuple[Model, np.ndarray]:
     """Return a model in which these errors differ between tasks as they usually do, and the same draws for it."""
-    nodes = {name: replace(node, spread=_TRIED) if name in errors else node for name, node in model.nodes.items()}
+    nodes = {name: replace(node, task_spread=_TRIED) if name in errors else node for name, node in model.nodes.items()}
     latents = tuple(dict.fromkeys((*model.latents, TASK)))
     varied = replace(model, nodes=nodes, latents=latents, parameters={**model.parameters, _TRIED.name: _TRIED})
     return varied, np.vstack([table, np.full(table.shape[1], USUAL_SPREAD)])

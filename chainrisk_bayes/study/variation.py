@@ -28,12 +28,12 @@ class Variation:
 
 def described(model: Model, table: np.ndarray, tops: Mapping[str, np.ndarray]) -> Variation:
     """`tops` has the draws of the top events in a model whose tasks differ."""
-    nodes = {name: replace(node, spread=None) for name, node in model.nodes.items()}
+    nodes = {name: replace(node, task_spread=None) for name, node in model.nodes.items()}
     latents = tuple(name for name in model.latents if name != TASK)
     alike = compiled(replace(model, nodes=nodes, latents=latents)).evaluate(table).tops
     if_alike = {top: estimate(alike[top]) for top in tops}
     means = {top: (float(draws.mean()), if_alike[top]["mean"]) for top, draws in tops.items()}
-    spreads = dict.fromkeys(node.spread.name for node in model.nodes.values() if node.spread)
+    spreads = dict.fromkeys(node.task_spread.name for node in model.nodes.values() if node.task_spread)
     sentences = [_how_much(model, name, table[model.index[name]]) for name in spreads]
     return Variation(" ".join([*sentences, _effect(means)]).strip(), model.varied, if_alike)
 
@@ -45,7 +45,7 @@ def unmeasured(errors: Sequence[str]) -> Variation:
 
 
 def _how_much(model: Model, name: str, draws: np.ndarray) -> str:
-    affected = [node.name for node in model.nodes.values() if node.spread and node.spread.name == name]
+    affected = [node.name for node in model.nodes.values() if node.task_spread and node.task_spread.name == name]
     low, middle, high = np.quantile(draws, [0.05, 0.5, 0.95])
     spread = f"{draws.mean():.2g}" + (f", {low:.2g} to {high:.2g}" if low < high else "")
     verb = "may differ" if low < SLIGHT_SPREAD else "differ"
