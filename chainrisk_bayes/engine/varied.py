@@ -25,6 +25,7 @@ _Z_REACH = 10.0  # Beyond it, quantiles are solved for.
 _Z_STEP = 0.25
 _ZS = 2 * round(_Z_REACH / _Z_STEP) + 1
 _MIDDLE_SPREAD = 3.0
+_SATURATED = 1e-14  # At a large spread most quantiles are so far below their mean, and count for nothing beside it.
 _DIFFERENCE = 1e-5  # The relative step of finite differences.
 _FACTORS = np.array([1 / math.prod(i - j for j in range(_NODES) if j != i) for i in range(_NODES)])
 
@@ -208,9 +209,11 @@ def forward_varied(values: np.ndarray, width: int, varied: Quantiles) -> None:
                 z = values[z_at + lane]
                 first_z = _stencil(_z_place(z), _ZS, work, _BY_Z)
                 shift = _on_curve(work, _CURVE, first_z) * spread * (1 + spread)
-                if spread > solved_from or abs(z) > _Z_REACH:
-                    shift = quantile_shift(z, mean, rest, spread, shift)
-                values[out + lane], values[out + width + lane] = shifted(mean, rest, shift)
+                yes, no = shifted(mean, rest, shift)
+                is_saturated = spread > SMOOTH_SPREAD and (yes < _SATURATED * mean or no < _SATURATED * rest)
+                if abs(z) > _Z_REACH or (spread > solved_from and not is_saturated):
+                    yes, no = shifted(mean, rest, quantile_shift(z, mean, rest, spread, shift))
+                values[out + lane], values[out + width + lane] = yes, no
 
 
 @kernel

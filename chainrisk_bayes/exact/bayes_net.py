@@ -50,8 +50,10 @@ def to_pgmpy(model: Model, means: np.ndarray, remarks: Sequence[str] = ()) -> "D
             state_names={name: tables[name].states for name in table.variables},
         )
         network.cpds.append(cpd)
-    if panels := [name for name in model.panels if model.nodes[name].spread]:
-        notes.append(f"The spread of {listed(panels)} is a grid, with a relative error of about a millionth.")
+    if model.varied_panels:
+        notes.append(
+            f"The spread of {listed(model.varied_panels)} is a grid, with a relative error of about a millionth."
+        )
     notes += [f"{name} is left out: only simulation gives it." for name, top in model.top_events.items() if top.timed]
     network.graph.update(name=model.name, notes=[*remarks, *notes])
     return network

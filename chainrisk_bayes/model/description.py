@@ -324,6 +324,11 @@ class Model:
         return tuple(name for name, node in self.nodes.items() if node.task_spread)
 
     @cached_property
+    def varied_panels(self) -> tuple[str, ...]:
+        """The panels that have a spread."""
+        return tuple(name for name in self.panels if self.nodes[name].spread)
+
+    @cached_property
     def rows_of_task_spreads(self) -> list[int]:
         """Where a table of draws has the spread of tasks, as against those of panels."""
         return sorted({self.index[node.task_spread.name] for node in self.nodes.values() if node.task_spread})

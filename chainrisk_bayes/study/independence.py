@@ -8,7 +8,7 @@ import numpy as np
 
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.posterior import Posterior
-from chainrisk_bayes.model.chances import TASK, Fixed, Parameter, contexts_of, latents_of
+from chainrisk_bayes.model.chances import TASK, Chance, Fixed, Parameter, contexts_of, latents_of
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.redundancy import redundant_nodes
 from chainrisk_bayes.notices import Notice, notice
@@ -21,7 +21,8 @@ _TRIED = Parameter("[usual spread]", Fixed(USUAL_SPREAD), role="variation")
 def untested_errors(model: Model, posterior: Posterior, *, at_any_value: bool = False) -> list[str]:
     """Return the redundant errors that are independent only because nothing says otherwise.
 
-    Those that are fixed at 0 or 1 count only `at_any_value`, as when they are stressed.
+    A panel stands for the errors of its members. Those that are fixed at 0 or 1 count only `at_any_value`, as when they
+    are stressed.
     """
     was_left_to_fit = model.variation_is_auto or bool(posterior.paired)
     if not was_left_to_fit or posterior.keeps_figures:
@@ -29,7 +30,7 @@ def untested_errors(model: Model, posterior: Posterior, *, at_any_value: bool = 
     redundant = redundant_nodes(model)
     nodes = [node for node in model.nodes.values() if node.name in redundant]
     nodes = [node for node in nodes if at_any_value or node.may_or_may_not_err]
-    causes = {node.name: _common_causes(model, node) for node in nodes}
+    causes = {node.name: _common_causes(model, node, node.error) for node in nodes}
     sharing = Counter(cause for node in nodes if node.may_or_may_not_err for cause in causes[node.name])
     untested = []
     for node in nodes:
@@ -37,32 +38,58 @@ def untested_errors(model: Model, posterior: Posterior, *, at_any_value: bool = 
         shares_cause = any(is_retried or sharing[cause] > 1 for cause in causes[node.name])
         if node.can_vary and not (shares_cause or node.task_spread or node.name in posterior.paired):
             untested.append(node.name)
-    return untested
+    open_panels = [name for name in model.panels if not model.nodes[name].spread and name not in posterior.paired]
+    return untested + [name for name in open_panels if _votes_apart(model, name)]
 
 
-def _common_causes(model: Model, node: Node) -> set[str]:
-    shocks = (shock.name for shock in model.shocks_on[node.name])
-    return {*shocks, *contexts_of(node.error), *latents_of(node.error)}
+def _votes_apart(model: Model, panel: str) -> bool:
+    """Return whether one of a panel's several members shares no cause of error with any other."""
+    members = [model.nodes[name] for name in model.panels[panel]]
+    causes = [_common_causes(model, member, member.detect, member.false_alarm) for member in members]
+    sharing = Counter(cause for own in causes for cause in own)
+    return len(members) > 1 and any(all(sharing[cause] == 1 for cause in own) for own in causes)
+
+
+def _common_causes(model: Model, node: Node, *chances: Chance) -> set[str]:
+    shocks = {shock.name for shock in model.shocks_on[node.name]}
+    return shocks.union(*map(contexts_of, chances), *map(latents_of, chances))
 
 
 def at_usual_spread(model: Model, table: np.ndarray, errors: Collection[str]) -> tuple[Model, np.ndarray]:
     """Return a model in which these errors differ between tasks as they usually do, and the same draws for it."""
-    nodes = {name: replace(node, task_spread=_TRIED) if name in errors else node for name, node in model.nodes.items()}
-    latents = tuple(dict.fromkeys((*model.latents, TASK)))
+    nodes = dict(model.nodes)
+    for name in errors:
+        if name in model.panels:
+            nodes |= {each: replace(nodes[each], spread=_TRIED) for each in (name, *model.panels[name])}
+        else:
+            nodes[name] = replace(nodes[name], task_spread=_TRIED)
+    of_tasks = [TASK] if any(node.task_spread for node in nodes.values()) else []
+    latents = tuple(dict.fromkeys((*model.latents, *of_tasks)))
     varied = replace(model, nodes=nodes, latents=latents, parameters={**model.parameters, _TRIED.name: _TRIED})
     return varied, np.vstack([table, np.full(table.shape[1], USUAL_SPREAD)])
 
 
 def untested_alarm(model: Model, top: str, errors: Sequence[str], alike: float, varied: float) -> Notice:
     """Return the alarm for a top event whose mean goes from `alike` to `varied` at the usual spread."""
-    columns = []
-    for name in errors:
-        is_retried = any(loop.attempts > 1 for loop in model.loops_around[name])
-        columns += [f"{model.loops_around[name][0].start}.attempts", "outcome"] if is_retried else [f"{name}.defect"]
+    columns = dict.fromkeys(column for name in errors for column in _settling_columns(model, name))
+    repeats = "" if model.panels.keys() >= set(errors) else ", or repeat tasks under `case`"
     text = (
-        f"{top} meets its target only if the errors of {listed(errors, 8)} are independent, and nothing has tested "
-        f"that. If tasks differ as in most real systems (a spread of {USUAL_SPREAD:g}), it is {percent(varied)} and "
-        f"not {percent(alike)}. To settle it, fit runs with {listed(dict.fromkeys(columns), 8)} in each row, or "
-        "repeat tasks under `case`. If you know that tasks are alike, state `task_variation: none`."
+        f"{top} meets its target only if the errors of {listed(erring(model, errors), 8)} are independent, and nothing "
+        f"has tested that. If tasks differ as in most real systems (a spread of {USUAL_SPREAD:g}), it is "
+        f"{percent(varied)} and not {percent(alike)}. To settle it, fit runs with {listed(columns, 8)} in each row"
+        f"{repeats}. If you know that tasks are alike, state `task_variation: none`."
     )
     return notice("independence_untested", text, [top])
+
+
+def erring(model: Model, errors: Sequence[str]) -> list[str]:
+    """Return these nodes, with each panel's members in its place."""
+    return [each for name in errors for each in model.panels.get(name, [name])]
+
+
+def _settling_columns(model: Model, name: str) -> list[str]:
+    if name in model.panels:
+        return [f"{member}.flagged" for member in model.panels[name]]
+    if any(loop.attempts > 1 for loop in model.loops_around[name]):
+        return [f"{model.loops_around[name][0].start}.attempts", "outcome"]
+    return [f"{name}.defect"]

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from chainrisk_bayes.engine.averages import RELATIVE_ERROR
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.exact.circuits import Chances, compiled
 from chainrisk_bayes.inference.fitting import fit
@@ -27,7 +28,7 @@ from chainrisk_bayes.study.counts.evidence import REFIT_DRAWS, Agreement, CountE
 from chainrisk_bayes.study.counts.timed_parts import timed_misfit
 from chainrisk_bayes.study.durations import Latencies, learn_latencies
 from chainrisk_bayes.study.extrapolation import beyond_ledgers
-from chainrisk_bayes.study.independence import at_usual_spread, untested_alarm, untested_errors
+from chainrisk_bayes.study.independence import at_usual_spread, erring, untested_alarm, untested_errors
 from chainrisk_bayes.study.provenance import selected_work
 from chainrisk_bayes.study.timed import TimedChance, simulated_chances, timed_top_events
 from chainrisk_bayes.study.variation import Variation, described, unmeasured
@@ -229,12 +230,12 @@ class Study(BaseStudy):
 
     @cached_property
     def variation(self) -> Variation:
-        if self.model.varied:
+        if self.model.varied or self.model.varied_panels:
             return described(self.model, self.table, self.chances.tops)
         if alike := [found.text for found in self.posterior.notices if found.code == "tasks_alike"]:
             return Variation(alike[0])
         is_said = any(found.code == "independence_untested" for found in self.notices_of_fit)
-        return unmeasured(self.untested) if self.untested and not is_said else Variation()
+        return unmeasured(erring(self.model, self.untested)) if self.untested and not is_said else Variation()
 
     @cached_property
     def untested(self) -> list[str]:
@@ -304,6 +305,9 @@ class Study(BaseStudy):
 
     def _remarks(self) -> list[Notice]:
         notices = [*self.model.notices, *self._inverted_checks(), *beyond_ledgers(self.model, self.posterior.ranges)]
+        if panels := self.model.varied_panels:
+            text = f"The spread of {listed(panels)} is summed on a grid, to a relative error of {RELATIVE_ERROR:g}."
+            notices.append(notice("numerical_error", text, panels))
         if self.run_evidence:
             notices += self.run_evidence.warnings()
         if any(isinstance(ledger, Runs) and ledger.durations for ledger in self.evidence):

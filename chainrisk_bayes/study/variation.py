@@ -27,15 +27,19 @@ class Variation:
 
 
 def described(model: Model, table: np.ndarray, tops: Mapping[str, np.ndarray]) -> Variation:
-    """`tops` has the draws of the top events in a model whose tasks differ."""
-    nodes = {name: replace(node, task_spread=None) for name, node in model.nodes.items()}
+    """`tops` has the draws of the top events in a model whose tasks differ, or whose panels have a spread."""
+    nodes = {name: replace(node, task_spread=None, spread=None) for name, node in model.nodes.items()}
     latents = tuple(name for name in model.latents if name != TASK)
     alike = compiled(replace(model, nodes=nodes, latents=latents)).evaluate(table).tops
     if_alike = {top: estimate(alike[top]) for top in tops}
     means = {top: (float(draws.mean()), if_alike[top]["mean"]) for top, draws in tops.items()}
     spreads = dict.fromkeys(node.task_spread.name for node in model.nodes.values() if node.task_spread)
     sentences = [_how_much(model, name, table[model.index[name]]) for name in spreads]
-    return Variation(" ".join([*sentences, _effect(means)]).strip(), model.varied, if_alike)
+    for panel in model.varied_panels:
+        spread = model.nodes[panel].spread
+        assert spread
+        sentences.append(_of_panel(panel, table[model.index[spread.name]]))
+    return Variation(" ".join([*sentences, _effect(means)]).strip(), (*model.varied, *model.varied_panels), if_alike)
 
 
 def unmeasured(errors: Sequence[str]) -> Variation:
@@ -46,15 +50,26 @@ def unmeasured(errors: Sequence[str]) -> Variation:
 
 def _how_much(model: Model, name: str, draws: np.ndarray) -> str:
     affected = [node.name for node in model.nodes.values() if node.task_spread and node.task_spread.name == name]
+    verb = _as_plainly(draws, "differ")
+    return f"Tasks {verb} for {listed(affected)} {_size(draws, 'errors on one task')}"
+
+
+def _of_panel(panel: str, draws: np.ndarray) -> str:
+    return f"The members of {panel} {_as_plainly(draws, 'err on the same work')} {_size(draws, 'misses')}"
+
+
+def _as_plainly(draws: np.ndarray, verb: str) -> str:
+    """Qualify a verb by how plainly the spread is above 0."""
+    low, high = np.quantile(draws, [0.05, 0.95])
+    if high < SLIGHT_SPREAD:
+        return f"hardly {verb}"
+    return f"may {verb}" if low < SLIGHT_SPREAD else verb
+
+
+def _size(draws: np.ndarray, errors: str) -> str:
     low, middle, high = np.quantile(draws, [0.05, 0.5, 0.95])
     spread = f"{draws.mean():.2g}" + (f", {low:.2g} to {high:.2g}" if low < high else "")
-    verb = "may differ" if low < SLIGHT_SPREAD else "differ"
-    if high < SLIGHT_SPREAD:
-        verb = "hardly differ"
-    return (
-        f"Tasks {verb} for {listed(affected)} (spread {spread}): two rare errors on one task come together about "
-        f"{1 + middle**2:,.1f} times as often as by chance."
-    )
+    return f"(spread {spread}): two rare {errors} come together about {1 + middle**2:,.1f} times as often as by chance."
 
 
 def _effect(means: Mapping[str, tuple[float, float]]) -> str:
