@@ -9,9 +9,10 @@ from chainrisk_bayes.model.reading import read_model
 class Generator:
     """Grows a pipeline block by block. A block is its entry node and its exit nodes."""
 
-    def __init__(self, seed, *, effects, uncertain, shocks, conditions, latents, scale):
+    def __init__(self, seed, *, effects, uncertain, shocks, conditions, latents, scale, panels=False):
         self.random = random.Random(seed)
         self.effects, self.uncertain, self.scale = effects, uncertain, scale
+        self.panels, self.members = panels, {}
         self.nodes, self.edges, self.latents = {}, [], ["difficulty"] * latents
         self.levels = {"task": ["easy", "hard"]} if conditions else {}
         self.levels |= {f"shock {i}": ["active", "inactive"] for i in range(shocks)}
@@ -53,7 +54,8 @@ class Generator:
         return name
 
     def link(self, sources, target):
-        self.edges += [[source, target] for source in sources]
+        """Lead edges to a node, or to all the members of a panel."""
+        self.edges += [[source, name] for source in sources for name in self.members.get(target, [target])]
 
     def defects(self):
         keys = {"error": self.fault()}
@@ -77,20 +79,75 @@ class Generator:
                     keys |= {"readback": self.chance(0.2, 0.9)} if self.maybe() else {}
         return self.add("stage", **keys)
 
-    def checked(self, size):
-        entry, exits = self.block(size)
+    def check(self):
+        if self.panels and self.maybe():
+            return self.panel()
         keys = {"detect": self.chance(0.5, 0.95), "on_flag": self.random.choice(STOPS)}
         keys |= {"false_alarm": self.fault()} if self.maybe() else {}
         keys |= {"recover": self.chance(0.1, 0.6)} if self.maybe(0.3) else {}
-        check = self.add("check", **keys)
+        return self.add("check", **keys)
+
+    def member(self):
+        keys = {"false_alarm": self.fault()} if self.maybe(0.8) else {}
+        return self.add("check", detect=self.chance(0.4, 0.9), **keys)
+
+    def panel(self):
+        members = [self.member() for _ in range(self.random.choice([1, 2, 2, 3, 3, 4]))]
+        keys = {"on_flag": self.random.choice(STOPS)}
+        keys |= {"k": self.random.randint(1, len(members))} if self.maybe(0.7) else {}
+        keys |= {"recover": self.chance(0.1, 0.6)} if self.maybe(0.3) else {}
+        if self.maybe():
+            spread = round(self.random.uniform(0.5, 3), 2)
+            keys["spread"] = {"half_normal": spread} if self.uncertain else spread
+        panel = self.add("panel", **keys)
+        self.link(members, panel)
+        self.members[panel] = members
+        return panel
+
+    def checked(self, size):
+        entry, exits = self.block(size)
+        check = self.check()
         self.link(exits, check)
         return entry, check
+
+    def shared_loop(self, size):
+        """Return the entry of a loop with two or three checks, and the last of them."""
+        count = self.random.choice([2, 2, 3])
+        start, check = self.checked(size // count)
+        checks, later = [check], []
+        for _ in range(count - 1):
+            exits = [check]
+            if self.maybe(0.25):  # An earlier check's fallback stays within the body.
+                exits.append(self.stage())
+                self.edges.append({"from": check, "to": exits[-1], "when": "flagged"})
+            then, check = self.checked(size // count) if self.maybe(0.7) else [self.check()] * 2
+            self.link(exits, then)
+            checks.append(check)
+            later += [then, check]
+        self.edges.append({"from": checks, "to": start, "attempts": self.random.choice([1, 2, 2, 3])})
+        if self.maybe():
+            return start, check
+        context = self.stage()
+        self.link([context], start)
+        self.link([context], self.random.choice(later))
+        return context, check
+
+    def shared(self, size):
+        entry, check = self.shared_loop(size - 1)
+        if self.maybe(0.7):
+            return entry, [check]
+        other = self.stage()
+        self.edges.append({"from": check, "to": other, "when": "flagged"})
+        return entry, [check, other]
 
     def block(self, size):
         if size <= 1:
             name = self.stage()
             return name, [name]
-        shape = self.random.choice(["serial", "serial", "check", "loop", "fallback", "router", "join", "bridge"])
+        shapes = ["serial", "serial", "check", "loop", "fallback", "router", "join", "bridge"]
+        shape = self.random.choice([*shapes, "loop", "shared", "shared"] if self.panels else shapes)
+        if shape == "shared":
+            return self.shared(size)
         if shape == "serial":
             cut = self.random.randint(1, size - 1)
             (entry, middle), (then, exits) = self.block(cut), self.block(size - cut)
@@ -187,11 +244,15 @@ class Generator:
         return f"{node.name}{''.join(f'#{number}' for number in numbers)}.{name}"
 
 
-def random_document(seed, *, size=7, effects=False, uncertain=False, shocks=2, conditions=True, latents=False):
-    """Return a model of about `size` nodes, whose chances are large enough for a simulation to see."""
-    source = Generator(
-        seed, effects=effects, uncertain=uncertain, shocks=shocks, conditions=conditions, latents=latents, scale=1
-    )
+def random_document(
+    seed, *, size=7, effects=False, uncertain=False, shocks=2, conditions=True, latents=False, panels=False
+):
+    """Return a model of about `size` nodes, whose chances are large enough for a simulation to see.
+
+    With `panels`, half of its checks are panels, whose members come on top of `size`, and checks may share a loop.
+    """
+    contexts = {"shocks": shocks, "conditions": conditions, "latents": latents}
+    source = Generator(seed, effects=effects, uncertain=uncertain, panels=panels, scale=1, **contexts)
     source.block(size)
     document = {"name": f"random {seed}", "nodes": source.nodes, "edges": source.edges, **source.contexts(affected=3)}
     model = read_model(document)
