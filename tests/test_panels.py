@@ -199,3 +199,12 @@ def test_a_check_in_an_inner_loop_cannot_share_an_outer_one():
     inner = cr.loop(cr.stage("write", 0.1), cr.check("lint", 0.5), cr.check("types", 0.5), attempts=2)
     with pytest.raises(ModelError, match="'lint' lies in the inner loop of 'types'"):
         cr.Pipeline(cr.loop(inner, cr.check("test", 0.5), attempts=2, checks=["lint"]))
+
+
+@pytest.mark.slow
+def test_the_fit_holds_the_share_of_real_items_that_a_majority_gets_wrong():
+    runs = pd.read_csv(cr.example_path("llmbar-panel.runs.csv"))
+    majority = runs.filter(like="flagged").sum(axis=1) >= 2
+    assert runs["count"][majority != runs["draft.wrong"]].sum() == 12
+    top = fitted(cr.example("llmbar-panel"), runs).summary().loc["misjudged"]
+    assert (top["mean"], top["basis"]) == (pytest.approx(0.12, rel=0.1), "model")

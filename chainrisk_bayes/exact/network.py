@@ -125,14 +125,18 @@ class Network:
 
     def __init__(self) -> None:
         self._made = 0
+        self._decisions_of: dict[Callable[..., Hashable], dict[tuple[Hashable, ...], Decision]] = {}
 
     def drawn(self, name: str, parents: Sequence[Variable], rule: Rule, layer: int) -> Variable:
         self._made += 1
         return Variable(name, tuple(parents), rule, layer, self._made)
 
     def derived(self, name: str, parents: Sequence[Variable], function: Callable[..., Hashable]) -> Variable:
+        """Variables with one function share their table."""
         layer = max((parent.layer for parent in parents), default=0)
-        return self.drawn(name, parents, lambda _, *values: function(*values), layer)
+        decisions = self._decisions_of.setdefault(function, {})
+        self._made += 1
+        return Variable(name, tuple(parents), lambda _, *values: function(*values), layer, self._made, decisions)
 
     def folded(
         self, name: str, variables: Iterable[Variable], start: Hashable, add: Callable[..., Hashable]

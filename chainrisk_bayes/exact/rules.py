@@ -151,10 +151,10 @@ def after_flag(draw: Draw, node: Node, recover: Event, remedy: str) -> Sent:
     return Sent(None, remedy)
 
 
-def count_vote(panel: Node, to_come: int, vote: Sent, flags: int = 0) -> int:
+def count_vote(k: int, to_come: int, vote: Sent, flags: int = 0) -> int:
     """Count a member's flag, if the `to_come` members after it leave the verdict open."""
-    flags = min(flags + (vote.way == VOTED), panel.k)
-    return flags if flags + to_come >= panel.k else 0
+    flags = min(flags + (vote.way == VOTED), k)
+    return flags if flags + to_come >= k else 0
 
 
 def on_edge(source: Node, output: Work | Sent, target: str, is_fallback: bool) -> Work:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import ClassVar
 
 from chainrisk_bayes.errors import LimitError
@@ -313,7 +313,7 @@ class Unrolled(Network):
 
     def _count_vote(self, run: Execution, panel: Node) -> None:
         members = self.model.panels[panel.name]
-        count = partial(rules.count_vote, panel, len(members) - 1 - members.index(run.node.name))
+        count = _vote_counter(panel.k, len(members) - 1 - members.index(run.node.name))
         _, so_far = self._polled.get(panel.name, (None, None))
         self._polled[panel.name] = run.arrived, self.derived(f"{run.label} flags", _present(run.output, so_far), count)
 
@@ -345,6 +345,12 @@ class Unrolled(Network):
         panel=_panel,
         stop=_stop,
     )
+
+
+@cache
+def _vote_counter(k: int, to_come: int) -> Callable[..., int]:
+    """All attempts get one function, and so one table."""
+    return partial(rules.count_vote, k, to_come)
 
 
 def _goes_on(verdict: Sent, is_live: bool = True) -> bool:
