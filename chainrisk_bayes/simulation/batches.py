@@ -13,7 +13,7 @@ from chainrisk_bayes.model.description import OUTCOMES, ROUNDING, Fact, Model, W
 from chainrisk_bayes.simulation import clock, layout
 from chainrisk_bayes.simulation.blame import blame_words
 from chainrisk_bayes.simulation.encoding import encode
-from chainrisk_bayes.simulation.forms import draw_values, fixed_xs
+from chainrisk_bayes.simulation.forms import draw_values, latent_rows
 from chainrisk_bayes.simulation.kernel.words import run_words
 from chainrisk_bayes.simulation.latencies import draw_latencies
 from chainrisk_bayes.simulation.layout import LANES
@@ -59,7 +59,7 @@ class Simulation:
         self.code, self.slots = encode(model, list(faults))
         self.values = draw_values(self.table, latencies, list(faults.values()))
         # A word's latents and xs. The kernel draws all but those that nodes fix.
-        self._shifts = np.array([0.0] * (len(model.latents) + len(model.free_covariates)) + fixed_xs(model))
+        self._shifts = np.array([0.0 if isinstance(row, str) else row for row in latent_rows(model)])
         self._key = np.random.SeedSequence([self.seed, Stream.RUNS]).generate_state(1, np.uint64)[0]
         self._batch_words = min(max(BATCH_SLOTS // self.slots.count, 4), 1024)
         self._scratch = threading.local()

@@ -17,7 +17,7 @@ MEASURES = ("duration", "cost", "steps", "calls", "effects")
 DURATION, COST, STEPS, CALLS, EFFECTS, SLOWEST, NODE_SECONDS = range(7)
 
 # What the clock is told of each node. A node overruns by what it takes beyond its `usual_seconds`, and by all that it
-# takes on a repeated attempt. If `row` is not 0, that row of the measures gets the seconds of its last execution.
+# takes when it runs again. If `row` is not 0, that row of the measures gets the seconds of its last execution.
 NODE = np.dtype([("cost", np.float64), ("usual_seconds", np.float64), ("row", np.int64)])
 
 
@@ -47,22 +47,29 @@ def _start_step(paths: CriticalPaths, index: int, step: Step, masks: np.ndarray,
         paths.finish[index, lane] = 0.0
         paths.slowest[index, lane] = -1
         paths.overrun[index, lane] = -np.inf
-    if step.is_repeat:
-        _wait_for(paths, index, step.sent_by, masks[step.gate])
+    for edge in range(step.senders, step.senders_end):
+        _wait_for(paths, index, inputs[edge].source, masks[inputs[edge].carried] & masks[step.gate])
     for edge in range(step.inputs, step.inputs_end):
         _wait_for(paths, index, inputs[edge].source, masks[inputs[edge].carried])
 
 
 @inlined
 def _finish_step(
-    paths: CriticalPaths, index: int, step: Step, ran: Lanes, seconds: np.ndarray, nodes: np.ndarray, totals: np.ndarray
+    paths: CriticalPaths,
+    index: int,
+    step: Step,
+    ran: Lanes,
+    ran_before: Lanes,
+    seconds: np.ndarray,
+    nodes: np.ndarray,
+    totals: np.ndarray,
 ) -> None:
     """Add the seconds that a step took to its time."""
     node = nodes[step.node]
-    allowed = 0.0 if step.is_repeat else node.usual_seconds
     while ran != 0:
         lane = lowest_lane(ran)
         paths.finish[index, lane] += seconds[lane]
+        allowed = 0.0 if (ran_before >> lane) & 1 else node.usual_seconds
         overrun = seconds[lane] - allowed
         if overrun > paths.overrun[index, lane]:
             paths.slowest[index, lane] = step.node
@@ -147,11 +154,13 @@ def time_words(
     paths = CriticalPaths(np.zeros(shape), np.zeros(shape, np.int32), np.zeros(shape))
     seconds = np.zeros(layout.LANES)
     ever_applied = np.zeros(len(nodes), np.int64)
+    ever_ran = np.zeros(len(nodes), np.int64)
     for row in range(len(words)):
         masks = trace[row]
         drawn = values[words[row].draw]
         totals = measured[row]
         ever_applied[:] = 0
+        ever_ran[:] = 0
         for index in range(len(code.steps)):
             step = code.steps[index]
             if masks[step.gate] == 0:
@@ -163,7 +172,8 @@ def time_words(
             _count_work(totals, step, masks, nodes[step.node].cost, ever_applied)
             if step.latency:
                 _draw_seconds(seconds, step, masks, drawn, code.leaves, code.links, random)
-                _finish_step(paths, index, step, ran, seconds, nodes, totals)
+                _finish_step(paths, index, step, ran, ever_ran[step.node], seconds, nodes, totals)
+            ever_ran[step.node] |= ran
         for lane in range(layout.LANES):
             totals[DURATION, lane] = paths.finish[-1, lane]
             totals[SLOWEST, lane] = paths.slowest[-1, lane]

@@ -4,10 +4,11 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from chainrisk_bayes.model.chances import NEVER, Chance
+from chainrisk_bayes.model.chances import NEVER, WORK, Chance
 from chainrisk_bayes.model.description import OUTCOMES, Judge, Loop, Model, Node, Shock
 from chainrisk_bayes.model.kinds import ByKind
 from chainrisk_bayes.simulation import layout
@@ -42,6 +43,15 @@ def encode(model: Model, faults: Sequence[str]) -> tuple[Code, SlotMap]:
     return _Encoder(model, slots).encode(), slots
 
 
+class _Place(NamedTuple):
+    """Where a step stands in the unrolled loops. Fields that are named as a `Step`'s become those."""
+
+    attempts: tuple[int, ...] = ()
+    gate: int = layout.EVERYBODY
+    senders: range = range(0)
+    next_attempt: int = layout.NOBODY  # Of the innermost loop.
+
+
 class _Encoder:
     """Collects the records of one model. The step that is being filled gets the number `len(self.steps)`."""
 
@@ -65,7 +75,7 @@ class _Encoder:
         slots = self.slots
         slots.causes[BY_DESIGN] = 0
         contexts = list(self._contexts())
-        self._unroll(model.schedule, (), None)
+        self._unroll(model.schedule, _Place())
         self._add_end()
         judge = model.judge or Judge(NEVER, NEVER)
         false_positive = self.leaves.add(judge.false_positive)
@@ -110,28 +120,48 @@ class _Encoder:
                 shares = self.leaves.add(context.shares, options=context.levels)
                 yield Context(shares, base, len(context.levels), per_case=True)
 
-    def _unroll(self, schedule: Sequence[str | Loop], attempts: tuple[int, ...], sent_by: Execution | None) -> None:
+    def _unroll(self, schedule: Sequence[str | Loop], place: _Place) -> None:
         for entry in schedule:
-            if not isinstance(entry, Loop):
-                self._add_step(self.model.nodes[entry], attempts, sent_by)
+            if isinstance(entry, Loop):
+                self._unroll_loop(entry, place)
                 continue
-            for attempt in range(1, entry.attempts + 1):
-                sender = sent_by if attempt == 1 else self.slots.executions(entry.check)[-1]
-                self._unroll(entry.schedule, (*attempts, attempt), sender)
+            step = self._add_step(self.model.nodes[entry], place)
+            if step.next_attempt:  # Work that it sends back skips the rest of the body.
+                place = place._replace(gate=step.base + layout.WENT_ON)
 
-    def _add_step(self, node: Node, attempts: tuple[int, ...], sent_by: Execution | None) -> None:
-        attempt = attempts[-1] if attempts else 1
-        step = Step(self.slots.take(layout.STEP_SLOTS), gate=layout.EVERYBODY, node=self._node_numbers[node.name])
-        if sent_by is not None:
-            step.gate = sent_by.base + layout.WENT_BACK
-            step.is_repeat = True
-            step.sent_by = sent_by.step
+    def _unroll_loop(self, loop: Loop, outer: _Place) -> None:
+        gate = outer.gate
+        senders = outer.senders
+        for attempt in range(1, loop.attempts):
+            next_attempt = self.slots.take()
+            self._unroll(loop.schedule, _Place((*outer.attempts, attempt), gate, senders, next_attempt))
+            gate = next_attempt
+            senders = self._add_edges_back(loop)
+        self._unroll(loop.schedule, _Place((*outer.attempts, loop.attempts), gate, senders))
+
+    def _add_edges_back(self, loop: Loop) -> range:
+        """Add an input from each check of the attempt that was just unrolled, and return where they are."""
+        start = len(self.inputs)
+        for check in loop.checks:
+            sender = self.slots.executions(check)[-1]
+            went_back = sender.base + layout.WENT_BACK
+            self.inputs.append(Input(sender.step, sender.base, went_back, False, True, carried=went_back))
+        return range(start, len(self.inputs))
+
+    def _add_step(self, node: Node, place: _Place) -> Step:
+        attempt = place.attempts[-1] if place.attempts else 1
+        step = Step(self.slots.take(layout.STEP_SLOTS), place.gate, node=self._node_numbers[node.name])
+        step.senders = place.senders.start
+        step.senders_end = place.senders.stop
+        if node.name in self.model.loop_of:
+            step.next_attempt = place.next_attempt
         step.latency = self.leaves.add(node.latency, attempt)
-        self._add_inputs(step, node.name, attempts)
+        self._add_inputs(step, node.name, place.attempts)
         self._add_causes(step, node, attempt)
         _FILL_STEP[node.kind](self, step, node, attempt)
-        self.slots.add_execution(node.name, Execution(attempts, len(self.steps), step.base))
+        self.slots.add_execution(node.name, Execution(place.attempts, len(self.steps), step.base))
         self.steps.append(step)
+        return step
 
     def _add_end(self) -> None:
         step = Step(self.slots.outcome, gate=layout.EVERYBODY, kind=layout.END, join=layout.MERGE_ENDS)
@@ -228,15 +258,29 @@ class _Encoder:
         step.stop = OUTCOMES.index(node.on_split)
 
     def fill_check(self, step: Step, node: Node, attempt: int) -> None:
-        loop = self.model.loops.get(node.name)
-        step.kind = layout.CHECK
         step.join = layout.MERGE
-        step.detect = self.leaves.add(node.detect, attempt)
-        step.false_alarm = self.leaves.add(node.false_alarm, attempt)
+        step.detect = self.leaves.add(node.drawn("detect"), attempt)
+        step.false_alarm = self.leaves.add(node.drawn("false_alarm"), attempt)
+        if node.panel:
+            step.kind = layout.MEMBER
+            step.draws_latent = node.spread is not None and node.name == self.model.panels[node.panel][0]
+            step.latent = self.leaves.rows[WORK]
+        else:
+            step.kind = layout.CHECK
+            step.origin = self._add_origin(f"{node.name}.false_alarm")
+            self._fill_remedies(step, node, attempt)
+
+    def fill_panel(self, step: Step, node: Node, attempt: int) -> None:
+        step.kind = layout.PANEL
+        step.join = layout.MERGE
+        step.k = node.k
+        origins = [self._add_origin(f"{member}.false_alarm") for member in self.model.panels[node.name]]
+        step.origin = origins[0]
+        self._fill_remedies(step, node, attempt)
+
+    def _fill_remedies(self, step: Step, node: Node, attempt: int) -> None:
         step.recover = self.leaves.add(node.recover, attempt)
         step.stop = OUTCOMES.index(node.on_flag)
-        step.origin = self._add_origin(f"{node.name}.false_alarm")
-        step.may_loop = loop is not None and attempt < loop.attempts
         step.has_fallback = node.name in self.model.fallbacks
         step.compensations, step.compensations_end = self._compensation_span(node.name)
 
@@ -261,7 +305,7 @@ class _Encoder:
     def _compensation_span(self, check: str) -> tuple[int, int]:
         """Return where in `compensations` those of a check start and end. All its attempts share them."""
         if check not in self._compensation_spans:
-            loop = self.model.loops.get(check)
+            loop = self.model.loop_of.get(check)
             start = len(self.compensations)
             for name in sorted(self._undoable_before[check]):
                 in_loop = loop is not None and name in loop.body
@@ -277,5 +321,6 @@ _FILL_STEP = ByKind(
     redundant=_Encoder.fill_redundant,
     voter=_Encoder.fill_voter,
     check=_Encoder.fill_check,
+    panel=_Encoder.fill_panel,
     stop=_Encoder.fill_stop,
 )

@@ -7,6 +7,7 @@ import numpy as np
 
 from chainrisk_bayes.model.chances import (
     NEVER,
+    WORK,
     Default,
     Duration,
     Fold,
@@ -38,10 +39,15 @@ def draw_values(table: np.ndarray, latencies: np.ndarray, fault_shares: Sequence
     return np.ascontiguousarray(rows.T, np.float64)
 
 
-def fixed_xs(model: Model) -> list[float]:
+def _fixed_xs(model: Model) -> list[float]:
     """Return the distinct xs that nodes fix."""
     forms = (form for node in model.nodes.values() if node.at for form in node.forms.values())
     return sorted({slope.at for form in forms for slope in slopes_of(form) if slope.at is not None})
+
+
+def latent_rows(model: Model) -> list[str | float]:
+    """Return what each row of a word's `latents` holds: a latent or a covariate, by name, or an x that nodes fix."""
+    return [*model.latents, *model.free_covariates, *_fixed_xs(model), WORK]
 
 
 class _Case(NamedTuple):
@@ -65,15 +71,13 @@ class Leaves:
         self.durations = {name: first_duration + 2 * number for number, name in enumerate(model.durations)}
         self.first_fault = first_duration + 2 * len(model.durations)
 
-        # Rows of a word's `latents`.
-        self._x_rows = {
-            key: row for row, key in enumerate((*model.free_covariates, *fixed_xs(model)), len(model.latents))
-        }
+        self.rows = {key: row for row, key in enumerate(latent_rows(model))}
 
         self.leaves = [Leaf(self.zero, last=True)]
         self.loadings: list[Loading] = []
         self.links: list[int] = []
         self._first_leaves: dict[tuple[int, int, tuple[str, ...]], int] = {}
+        self._added: list[Form] = []  # Kept alive, so that no other form takes the id of one.
 
     def add(self, form: Form | None, attempt: int = 1, options: tuple[str, ...] = ()) -> int:
         """Return the first leaf of a form, as it stands at this attempt. Shares need their `options`."""
@@ -83,10 +87,11 @@ class Leaves:
         if key not in self._first_leaves:
             cases = _Flattener(self, options).fold(narrowed(form, {}, attempt))
             self._first_leaves[key] = self._add_cases(cases)
+            self._added.append(form)
         return self._first_leaves[key]
 
     def x_row(self, slope: Slope) -> int:
-        return self._x_rows[slope.covariate if slope.at is None else slope.at]
+        return self.rows[slope.covariate if slope.at is None else slope.at]
 
     def add_fault_shares(self, options: int) -> int:
         places = range(self.first_fault, self.first_fault + options)
@@ -108,7 +113,7 @@ class Leaves:
             if case.around:
                 leaf.varies = True
                 leaf.spread = self.model.index[case.around.spread.name]
-                leaf.latent = self.model.latents.index(case.around.latent)
+                leaf.latent = self.rows[case.around.latent]
             self.leaves.append(leaf)
         self.leaves[-1].last = True
         return first
@@ -141,7 +146,7 @@ class _Flattener(Fold[list[_Case]]):
 
     def sloped(self, base: Default | Parameter, loadings: Loadings, slopes: Slopes) -> list[_Case]:
         model = self._model
-        records = tuple(Loading(model.latents.index(latent), model.index[loading.name]) for latent, loading in loadings)
+        records = tuple(Loading(self._leaves.rows[latent], model.index[loading.name]) for latent, loading in loadings)
         records += tuple(Loading(self._leaves.x_row(slope), model.index[slope.parameter.name]) for slope in slopes)
         return [case._replace(loadings=records) for case in self.fold(base)]
 

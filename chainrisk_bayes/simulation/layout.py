@@ -18,8 +18,8 @@ ALL_LANES = cast(int, np.int64(-1))
 # The first slots of every row. RANDOM_STATE holds the state of the generator, and no lanes.
 NOBODY, EVERYBODY, RANDOM_STATE, FIRST_FREE = range(4)
 
-# What a step does. END gathers the pipeline's ends into the outcome.
-STAGE, ROUTER, REDUNDANT, VOTER, CHECK, STOP, END = range(7)
+# What a step does. A MEMBER is a check that only votes. END gathers the pipeline's ends into the outcome.
+STAGE, ROUTER, REDUNDANT, VOTER, CHECK, MEMBER, PANEL, STOP, END = range(9)
 # How a step joins its inputs.
 MERGE, SELECT, VOTE, MERGE_ENDS = range(4)
 
@@ -35,6 +35,7 @@ STOPS_END = STOPPED
 FLAGGED = DEFECT
 WENT_BACK = DETECTED
 FELL_BACK = TIMED_OUT
+WENT_ON = APPLIED  # The attempt goes on past a check that might have sent the work back.
 
 # An effect node's slots. First come its facts, in the order of EFFECT_FACTS, and then two counts of its applied calls.
 WRONG_EFFECT, DUPLICATE_EFFECT, UNKNOWN_EFFECT, COMPENSATED = range(4)

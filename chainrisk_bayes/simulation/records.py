@@ -48,7 +48,7 @@ class Context:
 
 @dataclass
 class Input:
-    """An edge into a step. One that leaves a loop has an input for each attempt, the latest first."""
+    """An edge into a step, or back round a loop. One that leaves a loop has an input per attempt, the latest first."""
 
     source: int  # A step.
     base: int  # The source's.
@@ -99,12 +99,12 @@ class Step:
     """One possible execution of a node. Fields named as a node's chances are their first leaves."""
 
     base: int  # Its first slot.
-    gate: int  # The slot of the lanes that reach this attempt.
+    gate: int  # The slot of the lanes that get this far in this attempt.
     kind: int = 0
     join: int = 0
     node: int = 0
-    is_repeat: bool = False
-    sent_by: int = 0  # In a repeat, the step that sent the work round.
+    senders: int = 0  # In `inputs`: the edges by which work comes back for this attempt.
+    senders_end: int = 0
     latency: int = 0
     inputs: int = 0
     inputs_end: int = 0
@@ -113,23 +113,25 @@ class Step:
     causes_end: int = 0
     on_unrecovered: int = 0
     stop: int = 0  # A voter's on_split, a check's on_flag or a stop's outcome.
-    origin: int = 0  # The slot for a false alarm, a timeout or a stop by design.
+    origin: int = 0  # The slot for a false alarm, a timeout or a stop by design. A panel has one for each member.
     # Of a router.
     routes: int = 0
     route_slots: int = 0
     options: int = 0
-    # Of a redundant node or a voter.
+    # Of a redundant node, a voter or a panel.
     select: int = 0
     agree: int = 0
     k: int = 0
-    # Of a check.
+    # Of a check, a member or a panel.
     detect: int = 0
     false_alarm: int = 0
     recover: int = 0
-    may_loop: bool = False
+    next_attempt: int = 0  # The slot of the lanes that go round its loop once more, if it may send work back.
     has_fallback: bool = False
     compensations: int = 0
     compensations_end: int = 0
+    draws_latent: bool = False  # The first member to vote draws its panel's latent, into the row `latent`.
+    latent: int = 0
     # Of a stage.
     retries: int = 0
     calls_made: int = 0  # Starts a slot for each call.

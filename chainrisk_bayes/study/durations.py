@@ -162,7 +162,10 @@ def _runs_at_every_attempt(model: Model, node: Node) -> bool:
     loop, *other_loops = model.loops_around[node.name]
     if other_loops:
         return False
-    if node.name in (loop.start, loop.check):
+    if node.name == loop.start or loop.checks == (node.name,):
         return True
-    body = loop.body - {loop.check}
+    order = [name for name in model.nodes if name in loop.body]
+    if order.index(node.name) > order.index(loop.checks[0]):  # That check may end an attempt before it.
+        return False
+    body = loop.body.difference(loop.checks)
     return not any(model.nodes[name].traits.routes or name in model.fallbacks for name in body)

@@ -28,7 +28,7 @@ METHOD = (
 )
 BLAME = (
     "A late run is put down to the node on its critical path that overran most: beyond its median in punctual runs, or "
-    "by all its time on a repeated attempt."
+    "by all its time when it ran again."
 )
 
 
@@ -122,7 +122,8 @@ def _notices(study: Study, chances: Mapping[str, Estimate], late_nodes: pd.DataF
         if is_too_rare(chance):
             yield notice("simulation_too_short", too_rare(name, chance), [name])
     nodes = study.model.nodes.values()
-    untimed = [node.name for node in nodes if node.latency is None and not node.traits.ends_work]
+    workers = [node for node in nodes if not (node.traits.ends_work or node.traits.polls)]
+    untimed = [node.name for node in workers if node.latency is None]
     if study.model.durations and untimed:
         yield notice("left_out", f"With no `latency`, these take no time: {listed(untimed)}.", untimed)
     yield notice("method", METHOD)

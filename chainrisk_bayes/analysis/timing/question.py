@@ -125,6 +125,8 @@ def _any_signal(model: Model) -> When:
 
 def _signals(model: Model, node: Node) -> list[str]:
     """Return the facts by which a node can show, while it runs, that something is amiss."""
+    if node.panel:  # Its flag is only a vote.
+        return []
     if node.traits.flags:
         return ["flagged"]
     signals = []

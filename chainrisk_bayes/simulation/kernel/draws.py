@@ -43,10 +43,18 @@ def _uniform(masks: np.ndarray) -> float:
 
 
 @inlined
-def standard_normal(masks: np.ndarray) -> float:
+def _standard_normal(masks: np.ndarray) -> float:
     """Draw by the Box-Muller transform."""
     radius = math.sqrt(-2.0 * math.log(_uniform(masks)))
     return radius * math.cos(2.0 * math.pi * _uniform(masks))
+
+
+@inlined
+def draw_latent(word: Word, row: int, lanes: Lanes) -> None:
+    """Give a latent a new value in these lanes."""
+    while lanes != 0:
+        word.latents[row, lowest_lane(lanes)] = _standard_normal(word.masks)
+        lanes &= lanes - 1
 
 
 @inlined

@@ -74,8 +74,8 @@ def _start(masks: np.ndarray, step: Step, ran: Lanes) -> None:
 
 
 @inlined
-def _quorum(masks: np.ndarray, step: Step, inputs: np.ndarray, state: int, at_least: np.ndarray) -> Lanes:
-    """Return the lanes with k or more candidates in this state. at_least[n] holds those with n or more so far."""
+def quorum(masks: np.ndarray, step: Step, inputs: np.ndarray, state: int, at_least: np.ndarray) -> Lanes:
+    """Return the lanes with k or more inputs in this state. at_least[n] holds those with n or more so far."""
     for count in range(step.k + 1):
         at_least[count] = 0 if count else layout.ALL_LANES
     for index in range(step.inputs, step.inputs_end):
@@ -106,9 +106,9 @@ def join_inputs(word: Word, step: Step, inputs: np.ndarray, at_least: np.ndarray
         wrong = any_wrong & ~draw(word, step.select, any_correct & any_wrong)
     elif step.join == layout.VOTE:
         ran = any_correct | any_wrong
-        received_wrong = _quorum(masks, step, inputs, layout.WRONG, at_least)
+        received_wrong = quorum(masks, step, inputs, layout.WRONG, at_least)
         wrong = draw(word, step.agree, received_wrong)
-        working = wrong | _quorum(masks, step, inputs, layout.CORRECT, at_least)
+        working = wrong | quorum(masks, step, inputs, layout.CORRECT, at_least)
     else:
         raise NotImplementedError("The simulator's kernel does not handle this way of joining inputs.")
     _start(masks, step, ran)

@@ -4,6 +4,7 @@ import numpy as np
 
 from chainrisk_bayes.engine.jit import inlined
 from chainrisk_bayes.simulation import layout
+from chainrisk_bayes.simulation.kernel.checks import act_on_flags, raise_flags
 from chainrisk_bayes.simulation.kernel.draws import Word, choose, draw
 from chainrisk_bayes.simulation.kernel.effects import compensate, make_calls
 from chainrisk_bayes.simulation.kernel.joins import join_inputs, stop_with
@@ -52,36 +53,10 @@ def _clear_causes(masks: np.ndarray, step: Step, causes: np.ndarray, lanes: Lane
 
 
 @inlined
-def _check(word: Word, step: Step, causes: np.ndarray, working: Lanes, wrong: Lanes) -> tuple[Lanes, Lanes]:
-    """Return the lanes whose work goes on, and those in which it is wrong. A shock that hits a check blinds it."""
-    masks = word.masks
-    blind = 0
-    for index in range(step.causes, step.causes_end):
-        cause = causes[index]
-        blind |= draw(word, cause.chance, working & masks[cause.exposed])
-    checked = working & ~blind
-    flagged = draw(word, step.detect, checked & wrong)
-    flagged |= draw(word, step.false_alarm, checked & ~wrong)
-    recovered = draw(word, step.recover, flagged)
-    masks[step.base + layout.FLAGGED] = flagged
-    masks[step.base + layout.RECOVERED] = recovered
-
-    held = flagged & ~recovered
-    if step.may_loop:
-        masks[step.base + layout.WENT_BACK] = held
-    elif step.has_fallback:
-        masks[step.base + layout.FELL_BACK] = held
-    else:
-        stop_with(masks, step, step.stop, held)
-        masks[step.origin] = held & ~wrong
-    return working & ~held, wrong & ~flagged
-
-
-@inlined
 def run_step(
     word: Word, step: Step, inputs: np.ndarray, causes: np.ndarray, compensations: np.ndarray, at_least: np.ndarray
 ) -> None:
-    """Fill a step's slots. `at_least` is room for a voter's count."""
+    """Fill a step's slots. `at_least` is room for a count of votes."""
     masks = word.masks
     kind = step.kind
     masks[step.base + layout.REACHED] = masks[step.gate]
@@ -99,9 +74,12 @@ def run_step(
             if exhausted != 0:
                 _clear_causes(masks, step, causes, exhausted)
             halted |= exhausted
-    elif kind == layout.CHECK:
-        working, wrong = _check(word, step, causes, working, wrong)
-        compensate(masks, step, compensations)
+    elif kind == layout.CHECK or kind == layout.MEMBER or kind == layout.PANEL:
+        flagged = raise_flags(word, step, inputs, causes, at_least, working, wrong)
+        if kind != layout.MEMBER:
+            working &= ~act_on_flags(word, step, inputs, flagged, wrong)
+            wrong &= ~flagged
+            compensate(masks, step, compensations)
     elif kind == layout.STOP:
         stop_with(masks, step, step.stop, working)
         masks[step.origin] = halted = working

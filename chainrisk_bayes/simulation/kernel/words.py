@@ -4,7 +4,7 @@ import numpy as np
 
 from chainrisk_bayes.engine.jit import inlined, kernel
 from chainrisk_bayes.simulation import layout
-from chainrisk_bayes.simulation.kernel.draws import GOLDEN_GAMMA, Word, choose, draw, mix, pick, standard_normal
+from chainrisk_bayes.simulation.kernel.draws import GOLDEN_GAMMA, Word, choose, draw, draw_latent, mix, pick
 from chainrisk_bayes.simulation.kernel.effects import settle_effect
 from chainrisk_bayes.simulation.kernel.steps import run_step
 from chainrisk_bayes.simulation.records import Code
@@ -29,8 +29,7 @@ def _draw_contexts(word: Word, contexts: np.ndarray, latents: int, case_state: n
     masks = word.masks
     masks[layout.RANDOM_STATE] = case_state
     for latent in range(latents):
-        for lane in range(layout.LANES):
-            word.latents[latent, lane] = standard_normal(masks)
+        draw_latent(word, latent, layout.ALL_LANES)
     case_state = np.uint64(masks[layout.RANDOM_STATE])
     for context in contexts:
         masks[layout.RANDOM_STATE] = case_state if context.per_case else run_state
@@ -67,7 +66,7 @@ def run_words(
 ) -> None:
     """Fill a row of `trace` for each word. Its random numbers depend on nothing but `key` and its place.
 
-    `latents` and `at_least` are room to work in. The last rows of `latents` hold the xs that nodes fix.
+    `latents` and `at_least` are room to work in. `latents` comes with the xs that nodes fix.
     """
     outcome = code.steps[len(code.steps) - 1].base
     for row in range(len(words)):
