@@ -267,6 +267,11 @@ def random_document(
     return document | {"top_events": {name: {"when": when} for name, when in tops.items()}}
 
 
+def seeds(count, *, with_panels, first=0):
+    """Return a test's pairs of `seed` and `panels`."""
+    return [(first + number, number >= count) for number in range(count + with_panels)]
+
+
 def long_document(nodes, *, shocks=4, seed=0):
     """Return a chain of random blocks with exactly `nodes` nodes, overlapping shocks, and every chance uncertain."""
     source = Generator(seed, effects=False, uncertain=True, shocks=shocks, conditions=False, latents=False, scale=0.1)

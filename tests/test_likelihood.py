@@ -14,7 +14,7 @@ from chainrisk_bayes.inference.density import Density
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.priors import draw_parameters, prior_means
 from chainrisk_bayes.simulation.runs import simulate
-from tests.random_models import random_document
+from tests.random_models import random_document, seeds
 
 
 def likelihood_of(model, frame, **options):
@@ -25,10 +25,12 @@ def logical(frame):
     return frame.drop(columns="first_cause", errors="ignore")
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_a_rows_chance_is_how_often_the_simulator_shows_it(seed):
+@pytest.mark.parametrize(("seed", "panels"), seeds(60, with_panels=20))
+def test_a_rows_chance_is_how_often_the_simulator_shows_it(seed, panels):
     """Some columns of a complete ledger, which may have an injected fault in every run."""
-    document = random_document(seed, size=4 + seed % 6, effects=seed % 2 == 1, latents=seed % 7 == 0, shocks=seed % 6)
+    document = random_document(
+        seed, size=4 + seed % 6, effects=seed % 2 == 1, latents=seed % 7 == 0, shocks=seed % 6, panels=panels
+    )
     model, pick, runs = cr.Pipeline(document).model, random.Random(seed), 40_000
     forced = [name for name, node in model.nodes.items() if node.has_defects] + list(model.shocks)
     forced += [f"{name}.timeout" for name, keys in document["nodes"].items() if "timeout" in keys]
@@ -41,9 +43,9 @@ def test_a_rows_chance_is_how_often_the_simulator_shows_it(seed):
         assert stats.binomtest(int(count), runs, min(chance, 1)).pvalue > 1e-7
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_sharing_work_between_rows_changes_no_chance(seed):
-    model = cr.Pipeline(random_document(seed, size=5 if seed % 2 else 8, effects=seed % 2 == 1)).model
+@pytest.mark.parametrize(("seed", "panels"), seeds(12, with_panels=4))
+def test_sharing_work_between_rows_changes_no_chance(seed, panels):
+    model = cr.Pipeline(random_document(seed, size=5 if seed % 2 else 8, effects=seed % 2 == 1, panels=panels)).model
     table = prior_means(model.parameters)[:, None]
     frame = logical(simulate(model, table, 150, seed)).astype(object)
     frame = frame.mask(np.random.default_rng(seed).random(frame.shape) < 0.6)

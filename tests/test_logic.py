@@ -13,7 +13,7 @@ from chainrisk_bayes.exact.circuits import Exact, compiled
 from chainrisk_bayes.model.chances import UnhandledForm
 from chainrisk_bayes.model.kinds import KINDS, UnhandledKind
 from chainrisk_bayes.simulation.tally import tally
-from tests.random_models import long_document, random_document
+from tests.random_models import long_document, random_document, seeds
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -33,9 +33,10 @@ def query(network, name, evidence=None):
     return dict(zip(factor.state_names[name], factor.values, strict=True))
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_circuit_equals_pgmpy(seed):
-    pipeline = random_pipeline(seed, size=4 + seed % 4, latents=seed % 6 == 0, shocks=6 if seed % 8 == 2 else 2)
+@pytest.mark.parametrize(("seed", "panels"), seeds(24, with_panels=12))
+def test_circuit_equals_pgmpy(seed, panels):
+    shocks = 6 if seed % 8 == 2 else 2
+    pipeline = random_pipeline(seed, size=4 + seed % 4, latents=seed % 6 == 0, shocks=shocks, panels=panels)
     result, network = pipeline.analyze(draws=1), pipeline.to_pgmpy()
     assert network.check_model()
     assert query(network, "outcome") == pytest.approx(result.outcomes()["mean"].to_dict(), rel=1e-7, abs=0)
@@ -43,9 +44,9 @@ def test_circuit_equals_pgmpy(seed):
         assert query(network, top)["yes"] == pytest.approx(chance, rel=1e-7, abs=0)
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_circuit_equals_the_simulator(seed):
-    pipeline = random_pipeline(seed, latents=seed % 5 == 0, uncertain=seed % 3 == 0, shocks=seed % 7)
+@pytest.mark.parametrize(("seed", "panels"), seeds(120, with_panels=30))
+def test_circuit_equals_the_simulator(seed, panels):
+    pipeline = random_pipeline(seed, latents=seed % 5 == 0, uncertain=seed % 3 == 0, shocks=seed % 7, panels=panels)
     result, runs = pipeline.analyze(draws=20, seed=seed), 100_000
     counted = tally(pipeline.model, result.study.posterior.table, runs, seed)
     for counts, table in ((counted.outcomes, result.outcomes()), (counted.top_events, result.summary())):

@@ -18,7 +18,7 @@ from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.simulation import batches
 from chainrisk_bayes.simulation.runs import simulate
 from chainrisk_bayes.simulation.tally import tally
-from tests.random_models import random_document
+from tests.random_models import random_document, seeds
 
 LOOP = {
     "conditions": {"task": {"easy": 0.7, "hard": 0.3}},
@@ -57,9 +57,10 @@ def test_runs_are_independent_of_their_neighbours():
         assert_frequency((wrong[lag:] == wrong[:-lag]).sum(), len(wrong) - lag, 0.5, f"lag {lag}")
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_the_tally_agrees_with_the_exact_logic(seed):
-    model, table = drawn(random_document(seed, size=9, effects=True, uncertain=True, latents=seed % 4 == 0), 5)
+@pytest.mark.parametrize(("seed", "panels"), seeds(40, with_panels=10))
+def test_the_tally_agrees_with_the_exact_logic(seed, panels):
+    document = random_document(seed, size=9, effects=True, uncertain=True, latents=seed % 4 == 0, panels=panels)
+    model, table = drawn(document, 5)
     exact, runs = Exact(model).evaluate(table), 400_000
     found = tally(model, table, runs, seed)
     for name, draws in exact.outcomes.items():
@@ -70,9 +71,9 @@ def test_the_tally_agrees_with_the_exact_logic(seed):
     assert sum(sum(row.values()) for row in found.causes.values()) == runs - found.outcomes["correct"]
 
 
-@pytest.mark.parametrize("seed", range(100, 108))
-def test_every_column_agrees_with_the_exact_logic_and_is_read_back(seed):
-    model, table = drawn(random_document(seed, size=5, effects=True))
+@pytest.mark.parametrize(("seed", "panels"), seeds(8, with_panels=6, first=100))
+def test_every_column_agrees_with_the_exact_logic_and_is_read_back(seed, panels):
+    model, table = drawn(random_document(seed, size=5, effects=True, panels=panels))
     ledger = simulate(model, table, 50_000, seed)
     facts = {name: parse_fact(model, name) for name in ledger if "yes" in getattr(ledger[name].dtype, "categories", ())}
     for name, chance in Exact(model, facts).evaluate(table).tops.items():
