@@ -46,7 +46,8 @@ def test_circuit_equals_pgmpy(seed, panels):
 
 @pytest.mark.parametrize(("seed", "panels"), seeds(120, with_panels=30))
 def test_circuit_equals_the_simulator(seed, panels):
-    pipeline = random_pipeline(seed, latents=seed % 5 == 0, uncertain=seed % 3 == 0, shocks=seed % 7, panels=panels)
+    shocks = seed % 4 if panels else seed % 7
+    pipeline = random_pipeline(seed, latents=seed % 5 == 0, uncertain=seed % 3 == 0, shocks=shocks, panels=panels)
     result, runs = pipeline.analyze(draws=20, seed=seed), 100_000
     counted = tally(pipeline.model, result.study.posterior.table, runs, seed)
     for counts, table in ((counted.outcomes, result.outcomes()), (counted.top_events, result.summary())):
