@@ -8,6 +8,8 @@ from scipy import special, stats
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.inference import sampling
+from chainrisk_bayes.inference.pairing import paired_errors
+from chainrisk_bayes.study.fitting import read_evidence
 from tests.checking_data import about, fitted
 from tests.test_task_variation import shapes
 from tests.verdict_cases import agent, alarms, wrong
@@ -117,3 +119,84 @@ def test_the_summary_and_the_report_say_what_the_variation_does(tmp_path):
     page = html.parse(tmp_path / "report.html").getroot().text_content()
     assert variation["text"] in page
     assert "[task" not in page
+
+
+def two_steps_and_a_vote():
+    steps = cr.voter("vote", *(cr.stage(name, 0.1) for name in "abc"))
+    nodes = cr.serial(cr.stage("s", FLAT), cr.stage("t", FLAT), steps)
+    return cr.Pipeline(nodes, top_events={"top": {"when": {"all": ["a.defect", "b.defect"]}, "target": 0.02}})
+
+
+@pytest.mark.parametrize(("counts", "varied"), [([850, 50, 50, 50], ("s", "t")), ([25_000] * 4, ())])
+def test_a_fits_pipeline_does_not_state_independence_that_the_fit_left_untested(counts, varied, tmp_path):
+    runs = pd.DataFrame({"s.defect": [0, 1, 0, 1], "t.defect": [0, 0, 1, 1], "count": counts})
+    result = fitted(two_steps_and_a_vote(), runs)
+    result.pipeline.save(tmp_path / "model.yaml")
+    again = fitted(cr.load(tmp_path / "model.yaml"), runs)
+    for each in (result, again, result.pipeline.analyze(draws=100)):
+        assert each.pipeline.model.varied == varied
+        assert (each.summary().loc["top", "verdict"], alarms(each)) == ("undecided", {"independence_untested"})
+
+
+def test_a_further_fit_of_a_fits_pipeline_takes_in_the_errors_that_it_pairs():
+    first = fitted(vote(), votes(2, 600)[["a.defect", "b.defect"]])
+    assert fitted(first.pipeline, votes(2, 600)).pipeline.model.varied == ("a", "b", "c")
+    stated = vote(task_variation={"affects": ["a", "b"]})
+    assert fitted(stated, votes(0, 100)).pipeline.model.varied == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    ("groups", "probability", "verdict"),
+    [
+        (["ab", "cd"], 1e-4, "undecided"),
+        (["abcd"], 0, "undecided"),
+        (["ac", "bd"], 1e-4, "met"),
+        (["abcd"], 1e-4, "met"),
+    ],
+)
+def test_only_a_cause_across_the_branches_answers_for_their_independence(groups, probability, verdict):
+    branches = (cr.serial(*(cr.stage(name, 0.05) for name in names)) for names in ("ab", "cd"))
+    shocks = {group: {"probability": probability, "affects": list(group)} for group in groups}
+    top = cr.Pipeline(cr.voter("vote", *branches), shocks=shocks, top_events=wrong(0.02)).analyze().summary().loc["top"]
+    assert (top["verdict"], top["mean"]) == (verdict, pytest.approx((1 - 0.95**2) ** 2, rel=0.03))
+
+
+def test_a_shock_on_two_voters_leaves_the_third_untested():
+    result = vote(0.1, shocks={"outage": {"probability": {"beta": [10, 1e5]}, "affects": ["a", "b"]}}).analyze(seed=1)
+    (alarm,) = [found for found in result.notices if found.code == "independence_untested"]
+    assert f"{stats.betabinom.sf(1, 3, *shapes(0.1, 2)):.1%}"[:-1] in alarm.text
+    assert "outage" in alarm.text  # Without that column, a fit would spare a and b.
+
+
+def test_a_fact_of_the_whole_run_is_a_side_of_all():
+    nodes = {"a": {"error": 0.1}, "pay": {"error": 0.1, "action": "write"}}
+    top = {"when": {"all": ["a.wrong", "wrong_effect"]}, "target": 0.02}
+    assert alarms(cr.Pipeline({"nodes": nodes, "top_events": {"top": top}}).analyze()) == {"independence_untested"}
+
+
+CHECKED = {"x": {"error": FLAT}, "check": {"kind": "check", "detect": 1}}
+LOOPED = {"nodes": CHECKED, "edges": [["x", "check"], {"from": "check", "to": "x", "attempts": 3}]}
+CASCADE = {
+    "nodes": CHECKED | {"y": {"error": FLAT}},
+    "edges": [["x", "check"], {"from": "check", "to": "y", "when": "flagged"}],
+}
+BOTH = {"nodes": {name: {"error": FLAT, "detect": 0.5, "recover": 0.5} for name in "xy"}, "edges": [["x", "y"]]}
+
+
+@pytest.mark.parametrize(
+    ("model", "runs", "paired"),
+    [
+        (CASCADE, {"y.ran": [0, 1, 1], "outcome": ["correct", "correct", "wrong"]}, "xy"),
+        (CASCADE, {"y.ran": [0, 1], "check.flagged": [0, 1]}, ""),
+        (LOOPED, {"x#2.ran": [0, 1, 1], "x#3.ran": [0, 0, 1]}, "x"),
+        (LOOPED, {"x#2.ran": [0, 1], "x#1.defect": [0, 1]}, ""),
+        (BOTH, {"x.recovered": [0, 1], "y.recovered": [0, 1]}, "xy"),
+        (BOTH, {"injected": "x", "x.defect": [1, 1], "y.defect": [0, 1]}, ""),
+        (BOTH, {"injected": ["x", None], "x.defect": [1, 0], "case": 1}, ""),
+        (BOTH, {"injected": "x", "y.defect": [0, 1], "case": 1}, "y"),
+        (BOTH, {"x.defect": [1, None], "case": 1, "count": 1}, ""),
+    ],
+)
+def test_what_counts_as_two_draws_on_one_task(model, runs, paired):
+    model = cr.Pipeline(model).model
+    assert paired_errors(model, read_evidence(model, [pd.DataFrame(runs)])) == list(paired)

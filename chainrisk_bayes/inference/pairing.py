@@ -3,7 +3,7 @@
 Likewise, only several votes on one piece of work can say how much a panel's members err together.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import networkx as nx
@@ -14,10 +14,10 @@ from chainrisk_bayes.ledger.evidence import NO_CASE, Runs
 from chainrisk_bayes.model.chances import contexts_of, parameters_of
 from chainrisk_bayes.model.description import EFFECT_FACTS, Fact, Model
 from chainrisk_bayes.model.facts import parse_fact
-from chainrisk_bayes.model.redundancy import forward_graph, redundant_nodes
+from chainrisk_bayes.model.redundancy import forward_graph, reached_only_by, redundant_nodes
 
-_OF_OWN_DEFECT = ("defect", "detected")
-_OF_WORK = ("wrong", "flagged", "wrong_effect")
+_OF_OWN_DEFECT = ("defect", "detected", "recovered")
+_OF_WORK = ("wrong", "flagged", "recovered", "wrong_effect")
 
 
 class _Shown(NamedTuple):
@@ -29,25 +29,39 @@ class _Shown(NamedTuple):
     of_whole_run: bool = False
 
 
+class _Part(NamedTuple):
+    """The `rows` of a ledger that have one forced fault, or none. `filled` marks their cells that show an error."""
+
+    rows: np.ndarray
+    shown: list[_Shown]
+    filled: np.ndarray
+
+
+def open_errors(model: Model) -> set[str]:
+    """Return the nodes to which it matters whether tasks differ."""
+    return {name for name, node in model.nodes.items() if node.can_vary and node.may_or_may_not_err}
+
+
 def paired_errors(model: Model, ledgers: Sequence[Runs]) -> list[str]:
     """Return the nodes that `task_variation: auto` affects, in running order."""
-    candidates = {name for name, node in model.nodes.items() if node.can_vary and node.may_or_may_not_err}
-    candidates -= _under_hidden_shocks(model, ledgers)
+    # Under a hidden shock the model has its own cause of joint errors, which the ledgers could not tell from this one.
+    hidden = {name for name in model.shocks if not any((runs.column(name) >= 0).any() for runs in ledgers)}
+    candidates = {name for name in open_errors(model) if hidden.isdisjoint(uncertain_shocks_on(model, name))}
     if not candidates:
         return []
     reader = _Reader(model, candidates)
+    parts = [list(reader.parts_of(runs)) for runs in ledgers]
     paired: set[str] = set()
-    for runs, is_repeated in zip(ledgers, _on_repeated_tasks(ledgers), strict=True):
-        shown = [reader.shown_by(name) for name in runs.columns]
-        filled = runs.cells >= 0
-        for column in np.flatnonzero(filled[is_repeated].any(axis=0)):
-            paired |= shown[column].errors
-        first, _ = distinct_rows(filled.astype(np.int8))
-        wanted = frozenset().union(*(each.errors for each in shown))
-        for row in filled[first]:
-            if paired >= wanted:
-                break
-            paired |= reader.paired_in([shown[column] for column in np.flatnonzero(row)])
+    for of_ledger, is_repeated in zip(parts, _on_repeated_tasks(ledgers, parts), strict=True):
+        for rows, shown, filled in of_ledger:
+            for column in np.flatnonzero(filled[is_repeated[rows]].any(axis=0)):
+                paired |= shown[column].errors
+            first, _ = distinct_rows(filled.astype(np.int8))
+            wanted = frozenset().union(*(each.errors for each in shown))
+            for row in filled[first]:
+                if paired >= wanted:
+                    break
+                paired |= reader.paired_in([shown[column] for column in np.flatnonzero(row)])
     return [name for name in model.nodes if name in paired]
 
 
@@ -67,24 +81,22 @@ def paired_panels(model: Model, ledgers: Sequence[Runs]) -> list[str]:
     return [name for name in model.panels if name in paired]
 
 
-def _under_hidden_shocks(model: Model, ledgers: Sequence[Runs]) -> set[str]:
-    """There the model has its own cause of joint errors, which the ledgers could not tell from this one."""
-    hidden = set()
-    for name, shock in model.shocks.items():
-        is_recorded = any((runs.column(name) >= 0).any() for runs in ledgers)
-        if not is_recorded and any(parameter.uncertain for parameter in parameters_of(shock.probability)):
-            hidden.add(name)
-    hit = {node for name in hidden for node in model.shocks[name].affects}
-    return hit | {name for name, node in model.nodes.items() if not hidden.isdisjoint(contexts_of(node.error))}
+def uncertain_shocks_on(model: Model, node: str) -> list[str]:
+    """Return the shocks of uncertain probability that hit a node, or that its `error` is `by`."""
+    names = [*(shock.name for shock in model.shocks_on[node]), *contexts_of(model.nodes[node].error)]
+    shocks = [model.shocks[name] for name in dict.fromkeys(names) if name in model.shocks]
+    return [shock.name for shock in shocks if any(each.uncertain for each in parameters_of(shock.probability))]
 
 
-def _on_repeated_tasks(ledgers: Sequence[Runs]) -> list[np.ndarray]:
-    """Return, for each ledger, which patterns are of a `case` with several trials, in whichever ledgers."""
+def _on_repeated_tasks(ledgers: Sequence[Runs], parts: Sequence[Sequence[_Part]]) -> list[np.ndarray]:
+    """Return, for each ledger, which patterns are of a `case` with several trials that show an error, in any ledger."""
     trials: dict[str, float] = {}
     names = [runs.case_names or [str(code) for code in range(runs.cases.max(initial=NO_CASE) + 1)] for runs in ledgers]
-    for runs, own in zip(ledgers, names, strict=True):
-        has_case = runs.cases != NO_CASE
-        for name, count in zip(own, np.bincount(runs.cases[has_case], runs.counts[has_case], len(own)), strict=True):
+    for runs, of_ledger, own in zip(ledgers, parts, names, strict=True):
+        is_trial = runs.cases != NO_CASE
+        for part in of_ledger:
+            is_trial[part.rows] &= part.filled.any(axis=1)
+        for name, count in zip(own, np.bincount(runs.cases[is_trial], runs.counts[is_trial], len(own)), strict=True):
             trials[name] = trials.get(name, 0) + count
     repeated = [np.array([*(trials[name] > 1 for name in own), False]) for own in names]
     return [of_case[runs.cases] for runs, of_case in zip(ledgers, repeated, strict=True)]
@@ -96,8 +108,23 @@ class _Reader:
         self._candidates = frozenset(candidates)
         self._redundant = redundant_nodes(model) & self._candidates
         self._behind = _errors_behind(model, self._candidates)
+        graph = forward_graph(model)
+        self._checks_before = {
+            name: check for check, first in model.fallbacks.items() for name in reached_only_by(graph, first, model)
+        }
 
-    def shown_by(self, column: str) -> _Shown:
+    def parts_of(self, runs: Runs) -> Iterator[_Part]:
+        """A forced fault is no draw. Only in a loop does its node draw again."""
+        by_column = [self._shown_by(name) for name in runs.columns]
+        injected = runs.column("injected")
+        for code in np.unique(injected).tolist():
+            name = runs.columns["injected"][code] if code >= 0 else ""
+            forced = set() if self._model.loops_around.get(name) else {name}
+            shown = [each._replace(errors=each.errors - forced) for each in by_column]
+            rows = np.flatnonzero(injected == code)
+            yield _Part(rows, shown, (runs.cells[rows] >= 0) & np.array([bool(each.errors) for each in shown], bool))
+
+    def _shown_by(self, column: str) -> _Shown:
         model = self._model
         if column in ("outcome", "wrong_effect"):
             return _Shown(self._candidates, "outcome", of_whole_run=True)
@@ -106,12 +133,14 @@ class _Reader:
         fact = parse_fact(model, column, columns=True)
         if fact.node is None:
             return _Shown(frozenset())
-        if fact.name == "attempts":
+        if fact.name == "attempts" and self._model.loops_around[fact.node]:
             return self._by_attempts(fact.node)
+        if fact.name in ("ran", "attempts"):
+            return self._by_running(fact.node, fact.attempts)
         return _Shown(self._errors_of(fact.node, fact), fact.attempts, twice=max(fact.attempts, default=1) > 1)
 
     def _errors_of(self, node: str, fact: Fact) -> frozenset[str]:
-        if fact.name in _OF_OWN_DEFECT:
+        if fact.name in _OF_OWN_DEFECT and self._model.nodes[node].has_defects:
             return self._candidates & {node}
         return self._behind[node] if fact.name in _OF_WORK else frozenset()
 
@@ -121,9 +150,16 @@ class _Reader:
         errors = frozenset(name for loop in loops for name in self._behind[loop.check] & loop.body)
         return _Shown(errors, "earlier", twice=any(loop.attempts > 2 for loop in loops))
 
+    def _by_running(self, node: str, attempts: tuple[int, ...]) -> _Shown:
+        """A later attempt, or a fallback, runs only if the work before it was flagged."""
+        if max(attempts, default=1) > 1:
+            before = tuple(max(attempt - 1, 1) for attempt in attempts)
+            return _Shown(self._by_attempts(node).errors, before, twice=max(before) > 1)
+        check = self._checks_before.get(node)
+        return _Shown(self._behind[check] if check else frozenset())
+
     def paired_in(self, cells: Sequence[_Shown]) -> frozenset[str]:
         """Return the errors behind one row's filled cells, if those tell two draws apart."""
-        cells = [cell for cell in cells if cell.errors]
         errors = frozenset().union(*(cell.errors for cell in cells))
         distinct = {(cell.errors, cell.execution) for cell in cells if not cell.of_whole_run}
         if len(distinct) > 1 or any(cell.twice for cell in cells):

@@ -12,12 +12,12 @@ from chainrisk_bayes.inference.counts import sorted_counts
 from chainrisk_bayes.inference.density import Density
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.modes import maximise
-from chainrisk_bayes.inference.pairing import paired_errors, paired_panels
+from chainrisk_bayes.inference.pairing import open_errors, paired_errors, paired_panels
 from chainrisk_bayes.inference.priors import Totals, draw_parameters, needing_nuts, typical_values
 from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.model.edits import with_variation
+from chainrisk_bayes.model.edits import with_more_varied, with_variation
 from chainrisk_bayes.model.variation import DEFAULT_SPREAD, SPREAD
 from chainrisk_bayes.notices import Notice, notice
 
@@ -48,10 +48,11 @@ def choose_variation(model: Model, evidence: Sequence[Evidence]) -> Choice:
     if not ledgers:
         return Choice(model, [], [])
     panels = paired_panels(model, ledgers)
-    paired = paired_errors(model, ledgers)
-    if not paired:
-        return Choice(with_variation(model, panels) if panels else model, panels, [])
-    varied = with_variation(model, [*paired, *panels])
+    shown = paired_errors(model, ledgers)
+    paired = [name for name in shown if name not in model.varied]
+    varied = with_more_varied(model, [*paired, *panels])
+    if model.varied or not paired:
+        return Choice(varied, [*shown, *panels], [])
     totals, terms = sorted_counts(varied, evidence)
     try:
         likelihood = Likelihood(varied, ledgers, terms, grid=_COARSE_GRID)
@@ -62,12 +63,19 @@ def choose_variation(model: Model, evidence: Sequence[Evidence]) -> Choice:
             return Choice(varied, [*paired, *panels], [], (totals, likelihood))
     except LimitError as error:
         text = f"Whether tasks differ for {listed(paired, 8)} was not fitted, so they are taken as alike. {error}"
-        return Choice(with_variation(model, panels) if panels else model, panels, [notice("not_checked", text, paired)])
+        return Choice(with_more_varied(model, panels), panels, [notice("not_checked", text, paired)])
     text = (
         f"Tasks are taken as alike for {listed(paired, 8)}: the ledgers put their spread under {SLIGHT_SPREAD} with "
         f"probability {min(chance_slight, 0.999):.3g}."
     )
-    return Choice(with_variation(model, panels), [*paired, *panels], [notice("tasks_alike", text, paired)])
+    return Choice(_taken_as_alike(model, paired, panels), [*paired, *panels], [notice("tasks_alike", text, paired)])
+
+
+def _taken_as_alike(model: Model, paired: Sequence[str], panels: Sequence[str]) -> Model:
+    """`none` speaks of every error and panel, so it is stated only where the ledgers have shown them all."""
+    if not model.panels and set(paired) >= open_errors(model):
+        return with_variation(model, "none")
+    return with_more_varied(model, panels)
 
 
 class _Point(NamedTuple):

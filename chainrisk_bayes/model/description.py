@@ -298,7 +298,7 @@ class Model:
     losses: Mapping[str, float] = field(default_factory=dict)
     judge: Judge | None = None
     waivers: tuple[Waiver, ...] = ()
-    variation_is_auto: bool = True  # Whether it leaves `task_variation` to a fit.
+    variation_is_auto: bool = True  # Whether a fit decides how tasks differ for the nodes that are not `varied`.
     covariates: Mapping[str, Covariate] = field(default_factory=dict)
     stated_mix: Mix = field(default_factory=Mix)  # Of those `free_covariates` whose workload is known.
     notices: tuple[Notice, ...] = ()

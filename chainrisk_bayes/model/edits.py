@@ -12,6 +12,7 @@ from chainrisk_bayes.model.kinds import KINDS
 from chainrisk_bayes.model.names import known, names_in
 from chainrisk_bayes.model.nodes import majority
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.model.variation import KEY
 
 type Keys = Mapping[str, object]
 
@@ -154,15 +155,19 @@ def set_attempts(model: Model, check: str, attempts: int, back_to: str | None) -
     return draft.finished()
 
 
-def with_variation(model: Model, nodes: Sequence[str], like: Model | None = None) -> Model:
-    """Return the model which states that tasks differ for these nodes' errors, or for none.
-
-    The spread is written as in `like`, and else has its default prior.
-    """
-    keys = like.document["task_variation"] if like and like.varied else {}
-    stated = {**keys, "affects": list(nodes)} if nodes else "none"
-    edited = read_model({**model.document, "task_variation": stated})
+def with_variation(model: Model, stated: object) -> Model:
+    """Return the same model with another `task_variation`."""
+    edited = read_model({**model.document, KEY: stated})
     return replace(edited, notices=model.notices, sources=model.sources, edited_from=model.edited_from)
+
+
+def with_more_varied(model: Model, names: Sequence[str]) -> Model:
+    """Return the model in which tasks differ for these nodes too. All others are still left to a fit."""
+    if not names:
+        return model
+    stated = model.document.get(KEY)
+    keys = stated if isinstance(stated, dict) else {}
+    return with_variation(model, {**keys, "affects": [*names_in(keys.get("affects", ())), *names], "others": "auto"})
 
 
 def _node(model: Model, name: str) -> Node:

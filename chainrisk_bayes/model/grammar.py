@@ -142,7 +142,8 @@ WORKLOAD = Record({"runs_per_day": POSITIVE, "horizon_days": POSITIVE}, required
 LOSSES = Record(dict.fromkeys(OUTCOMES, NUMBER))
 JUDGE = Record({"false_positive": CHANCE, "false_negative": CHANCE}, required=("false_positive", "false_negative"))
 VARIATION_WORDS = ("auto", "none")
-VARIATION = Record({"spread": SPREAD, "affects": AnyOf(ListOf(NAME), NAME), "note": TEXT})
+OTHERS = Choice(VARIATION_WORDS)
+VARIATION = Record({"spread": SPREAD, "affects": AnyOf(ListOf(NAME), NAME), "others": OTHERS, "note": TEXT})
 WAIVER = Record({"finding": TEXT, "at": NAME, "reason": TEXT}, required=("finding", "reason"))
 
 # In the order in which a file is written.

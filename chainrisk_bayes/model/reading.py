@@ -24,7 +24,7 @@ from chainrisk_bayes.model.schedule import find_schedule
 from chainrisk_bayes.model.top_events import default_top_event, read_top_event
 from chainrisk_bayes.model.topology import forward_graph, shape_warnings
 from chainrisk_bayes.model.values import COUNT, NUMBER, POSITIVE
-from chainrisk_bayes.model.variation import read_variation, word_of
+from chainrisk_bayes.model.variation import is_auto, read_variation
 from chainrisk_bayes.model.workloads import read_covariates, with_covariates
 
 _NEW_IN_FORMAT_2 = ("covariates", "joint_values", "task_variation")
@@ -77,7 +77,7 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
         top_events={},
         document={"format": FORMAT} | written | {"format": _oldest_format(written, nodes, edges)},
         judge=judge,
-        variation_is_auto=word_of(variation) == "auto",
+        variation_is_auto=is_auto(variation),
     )
     model = _with_operation(check, model, written)
     model = with_covariates(check, model, declared)

@@ -1,11 +1,10 @@
 """The nodes whose errors other draws can make up for, so that a top event rests on how often they err together."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import networkx as nx
 
-from chainrisk_bayes.model.description import Combination, Model, When, facts_of
+from chainrisk_bayes.model.description import RUN_FACTS, Combination, Model, When, facts_of
 
 
 def forward_graph(model: Model) -> nx.DiGraph:
@@ -19,33 +18,43 @@ def forward_graph(model: Model) -> nx.DiGraph:
 
 def redundant_nodes(model: Model) -> frozenset[str]:
     """Return the nodes on the branches of a join, in a loop, around a fallback, or joined by `all` in a top event."""
+    return frozenset(name for sides in redundancies(model) for side in sides for name in side)
+
+
+def redundancies(model: Model) -> Iterator[list[set[str]]]:
+    """Yield each redundancy as its sides, which can make up for one another. A loop's one side does so for itself."""
     graph = forward_graph(model)
-    nodes: set[str] = set()
     for name, node in model.nodes.items():
         if node.traits.joins:
-            nodes |= _on_branches(graph, model.predecessors[name])
+            branches = [_up_to(graph, [end]) for end in model.predecessors[name]]
+            common = set(model.nodes).intersection(*branches)
+            yield [branch - common for branch in branches]
     for loop in model.loops.values():
         if loop.attempts > 1:
-            nodes |= loop.body
+            yield [set(loop.body)]
     for check, fallback in model.fallbacks.items():
-        nodes |= _up_to(graph, check) | _on_branches(graph, (check, *_reached_only_by(graph, fallback, model)))
+        first = _up_to(graph, [check])
+        yield [first, _up_to(graph, reached_only_by(graph, fallback, model)) - first]
     for top in model.top_events.values():
-        for named in _joined_by_all(top.when):
-            nodes.update(*(_up_to(graph, name) for name in named))
-    return frozenset(nodes)
+        for terms in _joined_by_all(top.when):
+            sides = [side for term in terms if (side := _behind(graph, term))]
+            if len(sides) > 1:
+                yield sides
 
 
-def _up_to(graph: nx.DiGraph, name: str) -> set[str]:
-    return {name, *nx.ancestors(graph, name)}
+def _up_to(graph: nx.DiGraph, names: Collection[str]) -> set[str]:
+    return set(names).union(*(nx.ancestors(graph, name) for name in names))
 
 
-def _on_branches(graph: nx.DiGraph, ends: tuple[str, ...]) -> set[str]:
-    """Return the nodes that lead to some of these ends, but not to all."""
-    reached = Counter(name for end in ends for name in _up_to(graph, end))
-    return {name for name, count in reached.items() if count < len(ends)}
+def _behind(graph: nx.DiGraph, when: When) -> set[str]:
+    """Return the nodes that a part of a top event may rest on: all, if it speaks of the whole run."""
+    facts = list(facts_of(when))
+    if any(fact.node is None and fact.name in RUN_FACTS for fact in facts):
+        return set(graph)
+    return _up_to(graph, {fact.node for fact in facts if fact.node})
 
 
-def _reached_only_by(graph: nx.DiGraph, fallback: str, model: Model) -> list[str]:
+def reached_only_by(graph: nx.DiGraph, fallback: str, model: Model) -> list[str]:
     """Return a fallback, and the nodes after it that unflagged work never comes to."""
     own = {fallback: None}
     for name in model.nodes:
@@ -55,10 +64,10 @@ def _reached_only_by(graph: nx.DiGraph, fallback: str, model: Model) -> list[str
     return list(own)
 
 
-def _joined_by_all(when: When, negated: bool = False) -> Iterator[set[str]]:
+def _joined_by_all(when: When, negated: bool = False) -> Iterator[tuple[When, ...]]:
     if not isinstance(when, Combination):
         return
     if when.operator == ("any" if negated else "all") and len(when.terms) > 1:
-        yield {fact.node for fact in facts_of(when) if fact.node}
+        yield when.terms
     for term in when.terms:
         yield from _joined_by_all(term, negated != (when.operator == "not"))

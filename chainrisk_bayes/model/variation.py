@@ -7,7 +7,7 @@ from chainrisk_bayes.model.chances import Parameter, SquaredNormal, latents_of
 from chainrisk_bayes.model.checker import Checker, as_name, shown
 from chainrisk_bayes.model.description import Node, members_of
 from chainrisk_bayes.model.forms import FormReader, Site
-from chainrisk_bayes.model.grammar import VARIATION, VARIATION_WORDS
+from chainrisk_bayes.model.grammar import OTHERS, VARIATION, VARIATION_WORDS
 from chainrisk_bayes.model.names import names_in
 
 KEY = "task_variation"
@@ -21,10 +21,11 @@ def read_variation(
     """Return the nodes, with the spread on those that it affects. Members get their panel's."""
     check = forms.check
     if not isinstance(written, dict):
-        if word_of(written) not in VARIATION_WORDS:
+        if _word_of(written) not in VARIATION_WORDS:
             check.fail((KEY,), f"{shown(written)} is not known. Write auto, none, or a spread, as in {{spread: 2}}.")
         return _with_members(nodes)
     keys = VARIATION.read(check, written, (KEY,))
+    OTHERS.read(check, keys.get("others", "none"), (KEY, "others"))
     spread = _read_spread(forms, keys)
     affected = _read_affected(check, keys["affects"], nodes, components) if "affects" in keys else nodes
     varied = {name: replace(nodes[name], task_spread=spread) for name in affected if nodes[name].can_vary}
@@ -43,7 +44,12 @@ def _with_members(nodes: Mapping[str, Node]) -> dict[str, Node]:
     }
 
 
-def word_of(written: object) -> str | None:
+def is_auto(written: object) -> bool:
+    """Return whether the errors that a `task_variation` does not name are left to a fit."""
+    return _word_of(written.get("others") if isinstance(written, dict) else written) == "auto"
+
+
+def _word_of(written: object) -> str | None:
     return written.strip().casefold() if isinstance(written, str) else None
 
 

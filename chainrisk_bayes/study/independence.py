@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from chainrisk_bayes.errors import listed
+from chainrisk_bayes.inference.pairing import uncertain_shocks_on
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.model.chances import TASK, Chance, Fixed, Parameter, contexts_of, latents_of
-from chainrisk_bayes.model.description import Model, Node
-from chainrisk_bayes.model.redundancy import redundant_nodes
+from chainrisk_bayes.model.description import Model, Node, Shock
+from chainrisk_bayes.model.redundancy import redundancies
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.wording import percent
 
@@ -27,19 +28,24 @@ def untested_errors(model: Model, posterior: Posterior, *, at_any_value: bool = 
     was_left_to_fit = model.variation_is_auto or bool(posterior.paired)
     if not was_left_to_fit or posterior.keeps_figures:
         return []
-    redundant = redundant_nodes(model)
-    nodes = [node for node in model.nodes.values() if node.name in redundant]
+    apart = {name for sides in redundancies(model) for name in _erring_apart(model, sides)}
+    nodes = [node for node in model.nodes.values() if node.name in apart and node.name not in posterior.paired]
     nodes = [node for node in nodes if at_any_value or node.may_or_may_not_err]
-    causes = {node.name: _common_causes(model, node, node.error) for node in nodes}
-    sharing = Counter(cause for node in nodes if node.may_or_may_not_err for cause in causes[node.name])
-    untested = []
-    for node in nodes:
-        is_retried = any(loop.attempts > 1 for loop in model.loops_around[node.name])
-        shares_cause = any(is_retried or sharing[cause] > 1 for cause in causes[node.name])
-        if node.can_vary and not (shares_cause or node.task_spread or node.name in posterior.paired):
-            untested.append(node.name)
+    untested = [node.name for node in nodes if node.can_vary and not node.task_spread]
     open_panels = [name for name in model.panels if not model.nodes[name].spread and name not in posterior.paired]
     return untested + [name for name in open_panels if _votes_apart(model, name)]
+
+
+def _erring_apart(model: Model, sides: Sequence[set[str]]) -> set[str]:
+    """Return the nodes of a redundancy that share no cause of error with one of its sides.
+
+    A cause along one branch, or on only some of the branches, says nothing of how the others fail with it.
+    """
+    nodes = [model.nodes[name] for name in set().union(*sides)]
+    causes = {node.name: _common_causes(model, node, node.error) for node in nodes}
+    fallible = {node.name for node in nodes if node.may_or_may_not_err}
+    of_sides = {frozenset().union(*(causes[name] for name in side & fallible)) for side in sides if side & fallible}
+    return {name for name, own in causes.items() if not own or any(map(own.isdisjoint, of_sides))}
 
 
 def _votes_apart(model: Model, panel: str) -> bool:
@@ -51,8 +57,12 @@ def _votes_apart(model: Model, panel: str) -> bool:
 
 
 def _common_causes(model: Model, node: Node, *chances: Chance) -> set[str]:
-    shocks = {shock.name for shock in model.shocks_on[node.name]}
+    shocks = {shock.name for shock in model.shocks_on[node.name] if _can_hit(shock)}
     return shocks.union(*map(contexts_of, chances), *map(latents_of, chances))
+
+
+def _can_hit(shock: Shock) -> bool:
+    return not any(isinstance(each, Parameter) and each.prior == Fixed(0) for each in (shock.probability, shock.fail))
 
 
 def at_usual_spread(model: Model, table: np.ndarray, errors: Collection[str]) -> tuple[Model, np.ndarray]:
@@ -90,6 +100,7 @@ def erring(model: Model, errors: Sequence[str]) -> list[str]:
 def _settling_columns(model: Model, name: str) -> list[str]:
     if name in model.panels:
         return [f"{member}.flagged" for member in model.panels[name]]
+    shocks = uncertain_shocks_on(model, name)  # A fit spares the error unless they are recorded.
     if any(loop.attempts > 1 for loop in model.loops_around[name]):
-        return [f"{model.loops_around[name][0].start}.attempts", "outcome"]
-    return [f"{name}.defect"]
+        return [f"{model.loops_around[name][0].start}.attempts", "outcome", *shocks]
+    return [f"{name}.defect", *shocks]

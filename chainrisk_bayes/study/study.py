@@ -9,7 +9,7 @@ import numpy as np
 from chainrisk_bayes.engine.averages import RELATIVE_ERROR
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.exact.circuits import Chances, compiled
-from chainrisk_bayes.inference.fitting import fit
+from chainrisk_bayes.inference.fitting import fit_likelihood, sorted_evidence
 from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
@@ -158,7 +158,10 @@ class Study(BaseStudy):
         return CountEvidence(self, self.model, self.run_evidence, self._refit)
 
     def _refit(self, evidence: Sequence[Evidence]) -> "Study":
-        return Study(*fit(self.model, evidence, REFIT_DRAWS, self.seed, progress=False), evidence)
+        """The workload and the choice of how tasks differ stay, so that the draws suit this study's model."""
+        totals, likelihood = sorted_evidence(self.model, evidence)
+        posterior = fit_likelihood(self.model, totals, likelihood, REFIT_DRAWS, self.seed, progress=False)
+        return Study(self.model, posterior, evidence)
 
     def _own_count(self, top: str) -> OwnCount | None:
         if counts := self._count_evidence():

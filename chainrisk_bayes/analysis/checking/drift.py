@@ -23,7 +23,7 @@ from chainrisk_bayes.ledger.evidence import Runs
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.edits import with_variation
-from chainrisk_bayes.model.variation import SPREAD
+from chainrisk_bayes.model.variation import KEY, SPREAD
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
@@ -127,9 +127,9 @@ class _Likelihoods:
         self._compiled: dict[tuple[str, ...], Likelihood] = {}
 
     def under(self, choice: Choice) -> Likelihood:
-        varied = choice.model.varied
+        varied = (*choice.model.varied, *choice.model.varied_panels)
         if varied not in self._compiled:
-            model = self.model if varied == self.model.varied else with_variation(self.model, varied)
+            model = with_variation(self.model, choice.model.document.get(KEY, "auto"))
             self._compiled[varied] = Likelihood(model, self._ledgers)
         return self._compiled[varied]
 

@@ -80,6 +80,8 @@ def with_more_variation(model: Model, evidence: Sequence[Evidence], nodes: Seque
     if not (added or (is_fixed and able)):
         return None
     stated = plain(model.document[KEY]) if model.varied and not is_fixed else {}
+    if model.variation_is_auto:
+        stated["others"] = "auto"
     affected = tuple(name for name in model.nodes if name in able or name in model.varied)
     varied = read_model({**model.document, KEY: stated | {"affects": list(affected)}})
     words = f"{KEY} on {listed(added or affected, 8)}"

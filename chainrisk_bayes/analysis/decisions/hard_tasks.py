@@ -28,7 +28,7 @@ def on_tasks_of(study: Study, new: Model) -> OnSameTasks:
     """
     old = study.model
     paired = study.posterior.paired
-    if not (new.variation_is_auto or (paired and _repeats_choice(old, new))):
+    if not (new.variation_is_auto or _repeats_choice(study, new)):
         return OnSameTasks(new, [], [])
     added = [node for node in new.nodes.values() if _is_open(node) and not _is_open(old.nodes.get(node.name))]
     known = _error_parameters(old, [name for name, node in old.nodes.items() if _is_open(node)])
@@ -41,7 +41,9 @@ def on_tasks_of(study: Study, new: Model) -> OnSameTasks:
     wanted = {*old.varied, *new.varied, *copies, *strangers}
     varied = [name for name, node in new.nodes.items() if name in wanted and node.can_vary]
     if varied != list(new.varied):
-        new = with_variation(new, varied, like=old if new.variation_is_auto else new)
+        like = new if new.varied else old
+        keys = like.document[KEY] if like.varied else {}
+        new = with_variation(new, {**keys, "affects": varied})
     return OnSameTasks(new, [*paired, *(name for name in own if own[name] & of_paired)], list(_borrowed(strangers)))
 
 
@@ -55,11 +57,9 @@ def _error_parameters(model: Model, names: Collection[str]) -> set[str]:
     return {parameter.name for error in errors for parameter in parameters_of(error)}
 
 
-def _repeats_choice(old: Model, new: Model) -> bool:
-    """Return whether a design states what a fit chose for another, as an edit of `result.pipeline` does."""
-    if isinstance(old.document.get(KEY), dict) != isinstance(new.document.get(KEY), dict):
-        return False
-    return all(name in new.varied for name in old.varied if _is_open(new.nodes.get(name)))
+def _repeats_choice(study: Study, new: Model) -> bool:
+    """Return whether a design states the `none` that a fit chose, as an edit of `result.pipeline` does."""
+    return bool(study.posterior.paired) and study.model.document.get(KEY) == new.document.get(KEY) == "none"
 
 
 def _borrowed(names: Collection[str]) -> Iterator[Notice]:
