@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from math import ceil, isfinite
 
 import polars as pl
@@ -23,8 +24,11 @@ ORDERINGS: dict[str, Callable[[float, float], bool]] = {
     "<": operator.lt,
 }
 TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+# A few runs may well all lie at one end of these, so another word of the same scale is no mistake.
+SCALES = ({"0", "1", *TRUTH_VALUES}, {"c", "p", "i", "n"}, {"pass", "fail"})
+NEAR_MISS = 0.75  # How alike "godo" and "good" are.
 COMPARISON = re.compile(r"(?P<score>[^<>=!]*[^<>=!\s])\s*(?P<sign>>=|<=|==|!=|=|<|>)\s*(?P<bound>[^<>=\s][^<>=]*)")
-EXAMPLES = "'accuracy >= 0.5', 'hallucination < 0.2' or 'match = C'"
+EXAMPLES = "'accuracy >= 0.5', 'match = C' or 'verdict = ok|good', or several joined by 'and'"
 # Names under which the formats keep prompts and replies.
 CONTENT = r"(^|[._])((input|output|prompt|completion|message|instruction|argument)s?|content)(\.value|\.\d.*)?$"
 AFTER_ALL_SPANS = 2**63 - 1
@@ -61,6 +65,24 @@ class Comparison:
                 f"The score {self.score} holds {shown!r}, which is no number. Write '{self.score} = VALUE'."
             )
         return ORDERINGS[self.sign](number, bound)
+
+    def check_words(self, cells: Sequence[tuple[str | None, str | None]]) -> None:
+        """Refuse an equality that none of the values and labels in `cells` meets, or that misspells one of them."""
+        filled = [cell for cell in cells if not all(map(is_empty, cell))]
+        if not self.is_equality or not filled:
+            return
+        words = self.bound.split("|")
+        unnamed = [cell for cell in filled if not self._equals(*cell)]
+        for word in words:
+            seen = {fold(_meant(word, *cell)) for cell in filled}
+            if any(_same(text, word) for text in seen) or any({fold(word), *seen} <= scale for scale in SCALES):
+                continue
+            if len(unnamed) == len(filled) or _resembles(word, {fold(_meant(word, *cell)) for cell in unnamed}):
+                values = sorted({repr(_meant(word, *cell)[:40]) for cell in filled})
+                raise LedgerError(
+                    f"No score {self.score} has the value {word!r}. Its values are {listed(values)}. Write the rule "
+                    f"with those, and join several with a bar, as in '{self.score} {self.sign} ok|good'."
+                )
 
     def _equals(self, value: str | None, label: str | None) -> bool:
         is_bare_number = is_empty(label) and _number(value) is not None and truth(value) is None
@@ -113,14 +135,20 @@ def _same(first: str, second: str) -> bool:
     return fold(first) == fold(second) or (number is not None and number == _number(second))
 
 
+def _resembles(word: str, values: Collection[str]) -> bool:
+    """Whether a rule's word is nearly one of the folded values, or has one in it, as "ok or good" has."""
+    has_value = any(part in values for part in re.findall(r"\w+", fold(word)))
+    return has_value or (not _is_numeral(word) and bool(get_close_matches(fold(word), values, cutoff=NEAR_MISS)))
+
+
 def read_rule(rule: str) -> Rule:
     """Read a rule such as ``"accuracy >= 0.5 and toxicity < 0.1"``."""
     comparisons = []
-    for part in re.split(r"\s+and\s+", str(rule).strip()):
+    for part in re.split(r"\s+and\s+", str(rule).strip(), flags=re.IGNORECASE):
         match = COMPARISON.fullmatch(part)
         if not match:
             raise LedgerError(f"The rule {rule!r} must say which scores are correct, as in {EXAMPLES}.")
-        bounds = match["bound"].strip("'\"").split("|")
+        bounds = [word.strip(" '\"") for word in match["bound"].split("|")]
         numbers = _plain_numbers(bounds, f"The rule {rule!r}")
         bound = "|".join(numbers.get(word, word) for word in bounds)
         comparison = Comparison(match["score"].strip("'\""), match["sign"], bound)
@@ -203,13 +231,9 @@ class Scores:
         rows = _in_plain_numbers(rows, f"The score {comparison.score}")
         cells = rows.select("value", "label").unique()
         passes = [comparison.passes(value, label) for value, label in cells.iter_rows()]
+        comparison.check_words(cells.rows())
         judged = cells.with_columns(correct=pl.Series(passes, dtype=pl.Boolean))
         rows = rows.join(judged, ["value", "label"], nulls_equal=True)
-        is_never_equal = comparison.is_equality and set(passes) == {comparison.is_negated}
-        if is_never_equal:  # The bound may be misspelt.
-            words = cells.select(pl.coalesce("label", "value").str.slice(0, 20)).to_series().sort()
-            what = f"scores {comparison.score}, of which none is {comparison.bound!r}: they are {listed(words, 6)}"
-            self._tally[what] += rows.height
         return self._unanimous(rows.drop_nulls("correct"), "correct", comparison.score)
 
     def _unanimous(self, rows: pl.DataFrame, column: str, name: str) -> pl.DataFrame:
