@@ -135,11 +135,10 @@ def test_another_encoding_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "advice"),
     [
-        ("runs.csv", "outcome,note\n" + "correct,\n" * 5000 + "wrong,Läufe\n", "`encoding`"),
         ("runs.jsonl", '{"outcome": "wrong"}\n{"outcome": ', "valid JSON"),
         ("runs.json", '[{"outcome": "wrong"}', "valid JSON"),
     ],
-    ids=["another encoding far down", "cut line", "cut array"],
+    ids=["cut line", "cut array"],
 )
 def test_a_parsers_cause_is_passed_on_with_advice_on_the_format(tmp_path, name, text, advice):
     with pytest.raises(cr.ChainRiskError, match=advice) as refusal:

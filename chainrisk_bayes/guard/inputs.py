@@ -52,6 +52,11 @@ class Input:
         root = self.root
         return sorted(path for path in paths if path.is_file() and not _is_hidden(path.relative_to(root)))
 
+    def linked_folders(self) -> list[Path]:
+        """Return the links to folders inside a folder, which `files` does not follow."""
+        links = filter(Path.is_symlink, self.place.rglob("*")) if self.is_folder else ()
+        return sorted(link for link in links if link.is_dir() and not _is_hidden(link.relative_to(self.place)))
+
     def includes(self, path: Path) -> bool:
         """Whether `path` is one of the files, under whatever name."""
         return path.exists() and any(is_same_file(path, file) for file in self.files())

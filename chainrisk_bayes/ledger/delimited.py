@@ -1,13 +1,16 @@
 """Opening CSV and other delimited text: its encoding, its separator and the line of its header."""
 
+import codecs
 import csv
 import gzip
 import io
 import json
 import re
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -25,10 +28,8 @@ CHUNK_BYTES = 2**20
 DECIMAL_COMMA = re.compile(r"-?\d+,(\d\d?|\d{4,})|-?0,\d+")
 DECIMAL_POINT = re.compile(r"-?0\.\d{2,}|-?\d+\.\d{5,}")  # No day, and hardly a version.
 UTF_8 = ("utf-8", "utf8", "utf-8-sig")
-ADVICE = (
-    "Look for a quote that is not closed, a row with more cells than the header, or an `encoding` other than UTF-8. "
-    'A cell that holds the separator or a quote needs quotes around it, as in "1,000" and "5"" disk".'
-)
+UNDECODED = re.compile("[\udc80-\udcff]")  # What "surrogateescape" makes of a byte that is not UTF-8.
+QUOTING = 'A cell that holds the separator or a quote needs quotes around it, as in "1,000" and "5"" disk".'
 
 
 class _Layout(NamedTuple):
@@ -50,7 +51,6 @@ def checked_encoding(encoding: str) -> str:
 
 def open_delimited(path: Path, expected: Collection[str], encoding: str) -> SourceTable:
     """Return a text file as a table whose cells are all text."""
-    encoding = marked_encoding(path) or checked_encoding(encoding)
     lines = _first_lines(path, encoding)
     if not any(line.strip() for line in lines):
         raise LedgerError(f"{path} is empty.")
@@ -59,7 +59,7 @@ def open_delimited(path: Path, expected: Collection[str], encoding: str) -> Sour
     headers, *head = _first_rows(path, lines[layout.header_line :], layout.separator)
     line_end = "\r" if lines[layout.header_line].endswith("\r") else "\n"
     text = Text(_in_utf_8(path, encoding), layout.separator, line_end, layout.header_line, len(headers))
-    with reading(str(path), ADVICE):
+    with reading(str(path), partial(_fault, text, '"')):
         source, quote = _quoting(path, text)
     frame = pl.scan_csv(
         source,
@@ -73,7 +73,41 @@ def open_delimited(path: Path, expected: Collection[str], encoding: str) -> Sour
         glob=False,
     )
     table = sheet_table(str(path), headers, frame, layout.header_line + 1, head, expected)
-    return replace(table, decimal_sign=_usual_sign(layout.separator, head), advice=ADVICE)
+    advice = partial(_fault, text._replace(source=source), quote)
+    return replace(table, decimal_sign=_usual_sign(layout.separator, head), advice=advice)
+
+
+def _fault(text: Text, quote: str | None, complaint: str) -> str:
+    """Say which line polars has refused, since its `complaint` does not."""
+    if fault := _undecodable_line(text.source):
+        return fault
+    with _open(text.source, "utf-8-sig") as file, suppress(csv.Error):
+        rows = csv.reader(islice(file, text.skipped, None), delimiter=text.separator, quotechar=quote)
+        for row in rows:
+            if len(row) > text.width:
+                return f"line {text.skipped + rows.line_num} has more cells than the header. {QUOTING}"
+    return f"{complaint}. Look for a quote that is not closed, or a row with more cells than the header. {QUOTING}"
+
+
+def _undecodable_line(source: Path | bytes) -> str | None:
+    with io.TextIOWrapper(_binary(source), "utf-8", "surrogateescape") as file:
+        for number, line in enumerate(file, 1):
+            if UNDECODED.search(line):
+                return (
+                    f"line {number} is not in UTF-8. Save the file as UTF-8, or name its `encoding`, as in "
+                    "encoding='cp1252'."
+                )
+    return None
+
+
+@contextmanager
+def naming_undecodable_line(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        if error.encoding == "utf-8" and (fault := _undecodable_line(path)):
+            raise LedgerError(f"{path} cannot be read: {fault}") from error
+        raise
 
 
 def _usual_sign(separator: str, head: Sequence[Sequence[str]]) -> str:
@@ -113,15 +147,24 @@ def _binary(source: Path | bytes) -> io.BufferedReader | io.BytesIO | gzip.GzipF
     return gzip.open(source) if source.suffix.lower() == ".gz" else source.open("rb")
 
 
-def marked_encoding(path: Path) -> str | None:
-    """Return the encoding that the file's first bytes state, which comes before any that is named for it."""
+def encoding_of(path: Path, named: str) -> str:
+    """Return the encoding that the file's byte-order mark states, or else the `named` one."""
     with _binary(path) as file:
-        encoding = json.detect_encoding(file.read(4))
-    return encoding if encoding in ("utf-8-sig", "utf-16", "utf-32") else None
+        start = file.read(4)
+    shown = json.detect_encoding(start)
+    if shown in ("utf-8-sig", "utf-16", "utf-32"):
+        return shown
+    is_text = start.decode(shown, "replace").strip().isprintable()
+    if shown not in ("utf-8", codecs.lookup(checked_encoding(named)).name) and is_text:
+        raise LedgerError(
+            f"{path} seems to be in {shown.upper()} with no byte-order mark. Save it as UTF-8, or name its `encoding`: "
+            f"encoding={shown!r}."
+        )
+    return named
 
 
-def _open(path: Path, encoding: str) -> TextIO:
-    return io.TextIOWrapper(_binary(path), encoding, newline="")
+def _open(source: Path | bytes, encoding: str) -> TextIO:
+    return io.TextIOWrapper(_binary(source), encoding, newline="")
 
 
 def _in_utf_8(path: Path, encoding: str) -> Path | bytes:

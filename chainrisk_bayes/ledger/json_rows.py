@@ -37,7 +37,10 @@ def find_rows(
     if len(documents) != 1 or not isinstance(document := documents[0], dict):
         return records, None
     own = _telling_names([document], expected)
-    if not own and (rows := _from_columns(document, expected) or _from_ids(document, expected)):
+    if not own and (rows := _from_columns(document, expected)):
+        return rows, None
+    # An id before a fact, as in 17.draft.defect, looks like a name of the document's own.
+    if not any(fold(name) in expected for name in own) and (rows := _from_ids(document, expected)):
         return rows, None
     tables = tables_in(document, expected, rows_key)
     if not tables:

@@ -15,6 +15,7 @@ from chainrisk_bayes.ledger.blocks import coarsened
 from chainrisk_bayes.ledger.counts import is_counts, read_counts
 from chainrisk_bayes.ledger.covariates import with_few_values
 from chainrisk_bayes.ledger.evidence import FILE, TIME, Counts, Evidence, Runs, case_digests, stratum_series
+from chainrisk_bayes.ledger.footers import without_footers
 from chainrisk_bayes.ledger.mapping import Column, Meanings, Part, bind, read_mapping
 from chainrisk_bayes.ledger.names import nodes_with_facts
 from chainrisk_bayes.ledger.normal import normal_table
@@ -43,7 +44,7 @@ def _options_placed() -> Iterator[None]:
         yield
     except LedgerError as error:
         advised = [option for option in ("columns", "sheet", "encoding") if f"`{option}`" in str(error)]
-        if advised:
+        if advised and "In Python, pass read_ledger(" not in str(error):
             keywords = ", ".join(f"{option}=..." for option in advised)
             flags = " and ".join(f"--{option}" for option in advised)
             advice = f"In Python, pass read_ledger(source, {keywords}) as the ledger; in a command, {flags}."
@@ -304,7 +305,8 @@ def _counted_once(
     """Return each ledger with a row for each run and no repeat, or None if others have all its runs."""
     names = [*names, *(model.circumstances if model else ())]
     check_formulas((part for ledger in ledgers for part in ledger.parts), names)
-    distinct, notices = sources_once([ledger.parts for ledger in ledgers], names)
+    bodies = [[without_footers(part, names if model else None) for part in ledger.parts] for ledger in ledgers]
+    distinct, notices = sources_once(bodies, names)
     wide = []
     for ledger, parts in zip(ledgers, distinct, strict=True):
         tables, repeats = replace(ledger, parts=tuple(parts)).widened(model) if parts else ((), [])

@@ -39,8 +39,16 @@ def is_void(width: int, head: Sequence[Sequence[str]]) -> pl.Expr:
     is_idle = _is_blank(pl.first())
     firsts = pl.Series([row[0] for row in head if any(cell.strip() for cell in row[1:])], dtype=pl.String)
     if len(firsts) and not firsts.str.contains(_PROSE).any():
-        is_idle |= _only_if(_is_blank(pl.nth(1)), pl.first().str.contains(_PROSE))
+        is_idle |= _only_if(_is_blank(pl.nth(1)), is_prose(pl.first()))
     return _only_if(is_idle, _rest_is_blank(width))
+
+
+def is_prose(cells: pl.Expr) -> pl.Expr:
+    return cells.str.contains(_PROSE)
+
+
+def are_blank(cells: pl.Expr) -> pl.Expr:
+    return pl.all_horizontal(_is_blank(cells))
 
 
 def starts_with_units(
@@ -77,7 +85,7 @@ def _is_blank(cells: pl.Expr) -> pl.Expr:
 
 
 def _rest_is_blank(width: int) -> pl.Expr:
-    return pl.all_horizontal(_is_blank(pl.nth(*range(1, width)))) if width > 1 else pl.lit(True)
+    return are_blank(pl.nth(*range(1, width))) if width > 1 else pl.lit(True)
 
 
 def _only_if(quick: pl.Expr, slow: pl.Expr) -> pl.Expr:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import PurePosixPath
@@ -20,12 +20,15 @@ from lxml import etree
 from chainrisk_bayes.errors import LimitError
 
 MOST_CELLS = 20_000_000
+MOST_CHARACTERS = 250_000_000
 UNCALCULATED = "a formula that was never calculated"
 _ADDRESS = re.compile(r"([A-Z]{1,3})(\d+)")
 # A sum or the like of a range in one column, or of a column of an Excel table.
 _SUMMARY = re.compile(r"(?:SUM|SUBTOTAL|AVERAGE|COUNT\w*)\((?:\d+[,;])?(?:([A-Z]+)\d+:\1\d+|\w*\[[^\[@]+\])[^()]*\)")
 _ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_ODS_TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
 _ODS_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
+_ODS_STRING = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}string-value"
 _CALC_TYPE = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 
 type Element = etree._Element  # noqa: SLF001 (lxml documents it under this name)
@@ -53,6 +56,7 @@ class Survey:
 
     sheet: str
     last: Cell = Cell(0, 0)  # noqa: RUF009 (it is immutable)
+    characters: int = 0  # Of text that is stored once, and copied into each cell that shows it.
     merged: list[tuple[Cell, Cell]] = field(default_factory=list)
     broken: dict[Cell, str] = field(default_factory=dict)
     summaries: list[Cell] = field(default_factory=list)
@@ -83,6 +87,14 @@ class Survey:
             self.summaries.append(cell)
 
 
+def check_characters(surveys: Iterable[Survey]) -> None:
+    if sum(survey.characters for survey in surveys) > MOST_CHARACTERS:
+        raise LimitError(
+            f"with each repeated text spelt out, its cells hold more than the limit of {MOST_CHARACTERS:,} characters. "
+            "Remove the columns of long text, or save the table as CSV."
+        )
+
+
 @cache
 def _column(letters: str) -> int:
     number = 0
@@ -101,6 +113,10 @@ def _elements(archive: ZipFile, member: str, *tags: str) -> Iterator[Element]:
                 element.getparent().remove(previous)
 
 
+def _text_length(element: Element) -> int:
+    return sum(map(len, element.itertext()))
+
+
 class Xlsx:
     """An Excel workbook. `visible` tells of each sheet whether it is shown."""
 
@@ -109,6 +125,8 @@ class Xlsx:
         members = {PurePosixPath(member).name.lower(): member for member in archive.namelist()}
         links = _elements(archive, members["workbook.xml.rels"], "{*}Relationship")
         targets = {link.get("Id"): PurePosixPath(link.get("Target", "")) for link in links}
+        shared = _elements(archive, members["sharedstrings.xml"], "{*}si") if "sharedstrings.xml" in members else ()
+        self._shared_lengths = array("L", map(_text_length, shared))
         self._members: dict[str, str] = {}
         self.visible: dict[str, bool] = {}
         self.counts_from_1904 = False
@@ -147,6 +165,8 @@ class Xlsx:
             kind = cell.get("t", "n")
             if kind == "n":
                 survey.numbers[column].append(row)
+            elif kind == "s" and (number := cell.findtext("{*}v")):
+                survey.characters += self._shared_lengths[int(number)]
             elif kind == "e":
                 survey.broken[Cell(row, column)] = cell.findtext("{*}v") or "#VALUE!"
             if cell[0].tag.endswith("}f"):
@@ -183,6 +203,7 @@ class Ods:
                 rows = range(row, row + _ods_count(element, "rows-repeated"))
                 _add_ods_rows(self._surveys[name], rows, element)
                 row = rows.stop
+        check_characters(self._surveys.values())  # All its sheets are loaded, whichever is asked for.
 
     def survey(self, sheet: str) -> Survey:
         return self._surveys[sheet]
@@ -202,6 +223,9 @@ def _add_ods_rows(survey: Survey, rows: range, cells: Element) -> None:
             continue
         first = Cell(rows.start, columns.start)
         survey.reach(rows.stop - 1, columns.stop - 1)
+        spaces = sum(int(run.get(f"{_ODS_TEXT}c", 1)) for run in cell.iter(f"{_ODS_TEXT}s"))
+        length = _text_length(cell) + spaces + len(cell.get(_ODS_STRING, ""))
+        survey.characters += length * len(rows) * len(columns)
         height, width = _ods_count(cell, "rows-spanned"), _ods_count(cell, "columns-spanned")
         if height * width > 1:
             survey.merged.append((first, Cell(first.row + height - 1, first.column + width - 1)))

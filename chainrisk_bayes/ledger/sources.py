@@ -14,9 +14,9 @@ import polars as pl
 from narwhals.typing import IntoFrame
 
 from chainrisk_bayes.errors import LedgerError, listed
-from chainrisk_bayes.files import PathLike, expanded
+from chainrisk_bayes.files import PathLike, expanded, real_path
 from chainrisk_bayes.guard.inputs import Input, suffix
-from chainrisk_bayes.ledger.delimited import checked_encoding, marked_encoding, open_delimited
+from chainrisk_bayes.ledger.delimited import encoding_of, naming_undecodable_line, open_delimited
 from chainrisk_bayes.ledger.frames import open_frame, scan_parquet
 from chainrisk_bayes.ledger.json_files import open_json
 from chainrisk_bayes.ledger.lineage import stored_lineage
@@ -76,7 +76,7 @@ def _open_all(source: TableSource, expected: Collection[str], sheet: str | None,
         # Spark writes its first part even when no row falls in it.
         filled = [(path, partitions) for path, partitions in files if not _is_empty_part(path)]
         for path, partitions in filled or files:
-            with reading(str(path)):
+            with reading(str(path)), naming_undecodable_line(path):
                 table = _open_file(path, expected, sheet, encoding)
                 tables.append(_with_partitions(replace(table, path=path), partitions))
     else:
@@ -126,11 +126,25 @@ def find_files(source: PathLike, suffixes: Collection[str]) -> list[tuple[Path, 
     """Return the files that a path, folder or glob names, each with the ``name=value`` folders that it lies in."""
     place = Input(expanded(source), suffixes)
     files = place.files()
+    _refuse_linked_folders(place, files)
     if not files:
         raise LedgerError(f"{str(source)[:300]}: no such file, nor a folder or pattern with files that can be read.")
     _refuse_table_formats(files)
     root = place.root
     return [(path, _partitions(path, root)) for path in files]
+
+
+def _refuse_linked_folders(place: Input, files: Sequence[Path]) -> None:
+    """A link may lead to runs that belong here, or to an archive. One such as `latest` leads to no others."""
+    links = place.linked_folders()
+    taken = set(map(real_path, files)) if links else set()
+    for link in links:
+        if unread := [path for path in Input(link, place.endings).files() if real_path(path) not in taken]:
+            pattern = place.root / "**" / f"*{unread[0].suffix}"
+            raise LedgerError(
+                f"{link} is a link to a folder, whose files would be left out. To read them too, give a pattern such "
+                f"as '{pattern}'. Otherwise move the link, or start its name with _."
+            )
 
 
 def _refuse_table_formats(files: Sequence[Path]) -> None:
@@ -178,7 +192,7 @@ def _open_file(path: Path, expected: Collection[str], sheet: str | None, encodin
         table = local_table(str(path), scan_parquet(path))
         return replace(table, lineage=stored_lineage(path))
     if ending in JSON:
-        return open_json(path, expected, sheet, marked_encoding(path) or checked_encoding(encoding))
+        return open_json(path, expected, sheet, encoding_of(path, encoding))
     if ending in TEXT or not ending:
-        return open_delimited(path, expected, encoding)
+        return open_delimited(path, expected, encoding_of(path, encoding))
     raise LedgerError(f"{path}: {ending} is no known kind of table. Known: {listed(SUFFIXES, 20)}.")

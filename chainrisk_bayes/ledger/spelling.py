@@ -83,7 +83,10 @@ def fact_word(text: str | None) -> str | None:
         return "skipped"
     is_true = truth(text)
     if is_true is None:
-        raise Unreadable("is not yes or no. Write yes, no, skipped, or nothing if it was not observed.")
+        raise Unreadable(
+            "is not yes or no. Write yes, no, skipped, or nothing if it was not observed. `columns` can say what your "
+            "own values mean."
+        )
     return "yes" if is_true else "no"
 
 

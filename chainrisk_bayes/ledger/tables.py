@@ -3,7 +3,7 @@
 import csv
 import re
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -24,7 +24,11 @@ from chainrisk_bayes.ledger.spelling import fold, tidy
 MOST_COLUMNS = 20_000
 LONGEST_CAUSE = 300
 _NAMES_ROWS = re.compile(r"run|case|time|version|(.*[ _.])?id")
-_TOTAL_WORD = r"(?i)^\s*(grand |sub-?)?totals?:?\s*$"
+# As spreadsheets write it in the usual languages. In small letters, "sum" may well be a step.
+_TOTAL_WORD = (
+    r"(?i)^\s*((grand |sub-?|sous-)?totals?|total g[eé]n[eé]ral|totale|totaal|(?-i:Sum|SUM)|somme"
+    r"|(gesamt|zwischen)?summe|(ins)?gesamt|gesamtergebnis|Итого|合计|合計|总计|総計):?\s*$"
+)
 
 # The columns that a frame may have beside the user's.
 ROW = "row"  # The row's number as its user sees it, or 0 where that is not known. In every polars frame.
@@ -33,6 +37,8 @@ TOTAL = "total"  # Whether the row starts with that word. In sheets, text, and a
 SIZE = "size"  # How many of the source's rows it stands for. After grouping.
 
 type EngineFrame = nw.LazyFrame[IntoLazyFrame]
+# Words to follow a parser's complaint, or a function that looks into the file and returns words to replace it.
+type Advice = str | Callable[[str], str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +54,7 @@ class SourceTable:
     headers: tuple[str, ...]
     frame: pl.LazyFrame | EngineFrame
     decimal_sign: str = ""
-    advice: str = ""
+    advice: Advice = ""
     path: Path | None = None
     sheet: str | None = None
     origin: object = None  # The frame that was given, by which it is known if it is given again.
@@ -93,7 +99,7 @@ def row_prefix(row: object, separator: str) -> str:
 
 
 @contextmanager
-def reading(name: str, advice: str = "") -> Iterator[None]:
+def reading(name: str, advice: Advice = "") -> Iterator[None]:
     """Turn a library's error about a file into a `LedgerError`. `advice` follows an error of polars' parsers."""
     check_polars_can_run()
     try:
@@ -109,7 +115,8 @@ def reading(name: str, advice: str = "") -> Iterator[None]:
             "encoding='cp1252'."
         ) from error
     except (pl.exceptions.PolarsError, nw.exceptions.NarwhalsError) as error:
-        raise LedgerError(f"{name} cannot be read: {_cause(error)}. {advice}".strip()) from error
+        fault = advice(_cause(error)) if callable(advice) else f"{_cause(error)}. {advice}"
+        raise LedgerError(f"{name} cannot be read: {fault}".strip()) from error
     # polars' Parquet reader panics on some damaged files.
     except (OSError, EOFError, csv.Error, zlib.error, pl.exceptions.PanicException) as error:
         raise LedgerError(f"{name} cannot be read: {_cause(error)}.") from error

@@ -15,7 +15,7 @@ from chainrisk_bayes.errors import LedgerError, LimitError, listed, suggest
 from chainrisk_bayes.ledger.cells import are_rounded
 from chainrisk_bayes.ledger.headers import HEAD_ROWS, HeaderRow, find_header, is_known, split
 from chainrisk_bayes.ledger.mapping import Part
-from chainrisk_bayes.ledger.sheet_survey import MOST_CELLS, UNCALCULATED, Cell, Ods, Survey, Xlsx
+from chainrisk_bayes.ledger.sheet_survey import MOST_CELLS, UNCALCULATED, Cell, Ods, Survey, Xlsx, check_characters
 from chainrisk_bayes.ledger.spelling import Vocabulary, fold, is_skipped
 from chainrisk_bayes.ledger.tables import SourceTable, key, sheet_table, unmistakable
 
@@ -84,6 +84,7 @@ def _surveys(book: Xlsx | Ods, sheets: Iterable[str]) -> list[Survey]:
         extent += surveys[-1].extent
         if extent > MOST_CELLS:
             raise LimitError(f"its sheets span more than the limit of {MOST_CELLS:,} cells. Choose one with `sheet`.")
+    check_characters(surveys)
     return surveys
 
 

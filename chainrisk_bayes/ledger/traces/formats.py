@@ -15,7 +15,7 @@ import polars as pl
 from chainrisk_bayes.errors import LedgerError, LimitError
 from chainrisk_bayes.guard.inputs import suffix
 from chainrisk_bayes.ledger import sources
-from chainrisk_bayes.ledger.delimited import checked_encoding, marked_encoding
+from chainrisk_bayes.ledger.delimited import checked_encoding, encoding_of
 from chainrisk_bayes.ledger.mapping import Meanings
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.tables import SourceTable, local_table, reading
@@ -119,7 +119,7 @@ class _Reader:
         if path.suffix == ".eval":
             return self._read_documents(str(path), inspect_logs.eval_documents(path))
         foreign.refuse_binary(str(path), head)
-        encoding = marked_encoding(path) or self._encoding
+        encoding = encoding_of(path, self._encoding)
         start = head.decode(encoding, errors="ignore").lstrip("\ufeff \t\r\n")
         if suffix(path) in sources.JSON or start.startswith(("{", "[")):
             return self._read_documents(str(path), _json_documents(path, encoding, report))
