@@ -19,9 +19,9 @@ class Report:
     importance: dict
 
 
-def scram(*paths, options=()):
-    """Return what SCRAM finds for each top gate."""
-    command = ["scram", "--bdd", "--probability", "1", "--importance", "1", "--ccf", "1", "-l", "99", *options]
+def scram(*paths, options=(), order=99):
+    """Return what SCRAM finds for each top gate. It lists the cut sets up to an `order`."""
+    command = ["scram", "--bdd", "--probability", "1", "--importance", "1", "--ccf", "1", "-l", str(order), *options]
     done = subprocess.run([*command, *map(str, paths)], capture_output=True, check=False)
     assert done.returncode == 0, done.stderr.decode()
     results = etree.fromstring(done.stdout).find("results")

@@ -21,6 +21,7 @@ _HEAD_START = 30_000  # Steps in which the first order finishes most modules, wi
 _LONGEST_ROUND = 2**21
 _LEADERS = 2  # So many orders get a whole round's steps, and the others a quarter.
 _STEPS_PER_NODE = 3  # A race ends after this many steps in all for each node of the budget.
+_SHARES_OF_BUDGET = (16, 1)  # So that a bad order seldom uses up a whole budget.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,20 @@ def solve(formula: Formula, root: int, budget: int = MOST_NODES, hints: Sequence
             )
     orders = {gate: order for gate, (order, _) in built.items()}
     return Solution(formula, root, _flat_order(formula, root, orders), _joined_circuit(formula, root, built))
+
+
+def solve_whole(formula: Formula, root: int, orders: Sequence[list[int]], budget: int) -> Solution:
+    """Return the circuit of a literal as one diagram with no modules, in whichever of the orders makes it smallest."""
+    for share in _SHARES_OF_BUDGET:
+        diagrams = [(order, *diagrams_of(formula, [root], order, budget // share)) for order in orders]
+        if built := [(order, nodes, roots) for order, nodes, roots in diagrams if roots[0] >= 0]:
+            order, nodes, roots = min(built, key=lambda diagram: len(diagram[1]))
+            return Solution(formula, root, order, circuit_of(nodes, roots, order))
+    raise _over_budget(budget)
+
+
+def _over_budget(budget: int) -> TooManyNodes:
+    return TooManyNodes(f"No order of the basic events that was tried fits the budget of {budget:,} diagram nodes.")
 
 
 def likely_order(formula: Formula, root: int) -> list[int]:
@@ -138,7 +153,7 @@ def _race(formula: Formula, module: Module, orders: Iterator[list[int]], budget:
         runners.sort(key=lambda runner: -runner.diagram.line)
         steps = min(steps * 4 // 3, _LONGEST_ROUND)
         shares = dict.fromkeys(runners[:_LEADERS], steps) | dict.fromkeys(runners[_LEADERS:], steps // 4)
-    raise TooManyNodes(f"No order of the basic events that was tried fits the budget of {budget:,} diagram nodes.")
+    raise _over_budget(budget)
 
 
 def _run_round(shares: Mapping[_Runner, int]) -> None:

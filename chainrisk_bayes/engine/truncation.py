@@ -9,10 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from chainrisk_bayes.engine.apply import AND, OR
+from chainrisk_bayes.engine.circuit import Circuit
 from chainrisk_bayes.engine.diagram import Diagram
 from chainrisk_bayes.engine.formula import FALSE, TRUE, Formula, is_negated, literal_of, negation, node_of, signed_as
 from chainrisk_bayes.engine.jit import kernel, on_all_cores
 from chainrisk_bayes.engine.nodes import HIGH, LEVEL, LOW, TERMINALS, Rooted, terminals
+from chainrisk_bayes.engine.solving import circuit_of
 
 _NODES_IN_ALL = 6_000_000  # Shared out among the operations, which bounds the time.
 _FEWEST_NODES = 30
@@ -20,24 +22,22 @@ _MOST_NODES = 3000
 _SIZES_TRIED = 4
 
 
-def bounds(
-    formula: Formula, root: int, order: Sequence[int], chances: np.ndarray, weights: np.ndarray
-) -> tuple[float, float]:
-    """Return a lower and an upper bound on a literal's probability, over cases with chances[variable, case]."""
+def bounding_circuits(
+    formula: Formula, root: int, order: Sequence[int], chances: np.ndarray
+) -> tuple[list[Circuit], list[Circuit]]:
+    """Return circuits of lower and of upper bounds on a literal's probability, which are tight near these chances."""
     gates = formula.under(root)
-    cases = np.ascontiguousarray(chances[list(order)].T)
-    truncation = _Truncation(formula, gates, order, weights @ cases)
+    truncation = _Truncation(formula, gates, order, chances[list(order)])
     operations = sum(len(formula.arguments[gate]) for gate in gates)
     largest = min(max(_NODES_IN_ALL // max(1, operations), _FEWEST_NODES), _MOST_NODES)
 
-    def bounds_from(literal: int) -> list[float]:
+    def bounds_from(literal: int) -> list[Circuit]:
         """What a size drops is a guess, and a smaller one is sometimes luckier. Each gives true bounds."""
-        terminal = TRUE if literal == root else FALSE
         bdds = [truncation.implying(literal, largest // 2**halvings) for halvings in range(_SIZES_TRIED)]
-        return [float(weights @ [_chances(bdd.nodes, case, terminal)[bdd.root] for case in cases]) for bdd in bdds]
+        return [circuit_of(bdd.nodes, np.array([bdd.root]), order, negated=literal != root) for bdd in bdds]
 
     lower, upper = on_all_cores(bounds_from, [root, negation(root)])
-    return max(lower), min(upper)
+    return lower, upper
 
 
 class _Truncation:
@@ -103,7 +103,7 @@ def _truncated(bdd: Rooted, chances: np.ndarray, size: int, monotone: bool) -> R
     nodes, root = bdd
     if len(nodes) <= size:
         return bdd
-    losses = _losses(nodes, chances, _chances(nodes, chances, TRUE), monotone)
+    losses = _losses(nodes, chances, _chances(nodes, chances), monotone)
     costliest = np.argpartition(-losses, size)[:size]
     kept = np.union1d(costliest, [FALSE, TRUE, root])
     number = _renumbered(nodes, kept, monotone)
@@ -113,10 +113,10 @@ def _truncated(bdd: Rooted, chances: np.ndarray, size: int, monotone: bool) -> R
 
 
 @kernel
-def _chances(nodes: np.ndarray, chances: np.ndarray, terminal: int) -> np.ndarray:
-    """Return each node's chance of leading to a terminal."""
+def _chances(nodes: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Return each node's chance of leading to true."""
     onward = np.zeros(len(nodes))
-    onward[terminal] = 1.0
+    onward[TRUE] = 1.0
     for node in range(TERMINALS, len(nodes)):
         chance = chances[nodes[node, LEVEL]]
         onward[node] = chance * onward[nodes[node, HIGH]] + (1.0 - chance) * onward[nodes[node, LOW]]

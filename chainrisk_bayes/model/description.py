@@ -80,10 +80,12 @@ class Node:
         """Return the form that one of its chances is drawn with, on a given task and piece of work."""
         if key == "error":
             return self.error_on_task
-        form = self.forms[key]
-        if self.panel and self.spread and key in VOTE_KEYS and _can_vary(chance := getattr(self, key)):
-            return Varied(chance, self.spread, WORK)
-        return form
+        return self.drawn_vote(key) if key in VOTE_KEYS else self.forms[key]
+
+    def drawn_vote(self, key: str) -> Chance:
+        """Return the form that one of `VOTE_KEYS` is drawn with, which for a member varies with its panel's spread."""
+        chance: Chance = getattr(self, key)
+        return Varied(chance, self.spread, WORK) if self.panel and self.spread and _can_vary(chance) else chance
 
     @property
     def can_vary(self) -> bool:

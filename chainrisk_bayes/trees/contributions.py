@@ -1,7 +1,6 @@
 """Splits a fault tree's top gate among its initiators: their Aumann–Shapley values."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 
@@ -55,10 +54,8 @@ def _quadrature_order(quantified: QuantifiedTree, circuit: Circuit, rows: list[i
 def _integrated(sample: Sample, circuit: Circuit, rows: list[int], order: int) -> np.ndarray:
     """Return each row's part, and last what remains at t = 0."""
     points, weights = np.polynomial.legendre.leggauss(order)
-    scaled = replace(sample, table=sample.table.copy())
     mean_slopes = np.zeros((len(rows), sample.table.shape[1]))
     for t, weight in zip((points + 1) / 2, weights / 2, strict=True):
-        scaled.table[rows] = t * sample.table[rows]
-        _, slopes = scaled.slopes(circuit)
+        _, slopes = sample.scaled(rows, t).slopes(circuit)
         mean_slopes += weight * slopes[rows]
     return sample.summed(np.vstack([mean_slopes * sample.table[rows], sample.at_points(circuit, rows, 0.0)]))

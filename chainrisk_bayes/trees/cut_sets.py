@@ -3,7 +3,7 @@
 import itertools
 import numbers
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -109,15 +109,13 @@ class CutSets:
         if cutoff is not None and not (isinstance(cutoff, numbers.Real) and 0 <= cutoff <= 1):
             raise ChainRiskError(f"cutoff has to be a chance between 0 and 1, not {cutoff!r}.")
         least = (cutoff or 0.0) * (1 - 10.0**-_DIGITS)
-        chances = self.quantified.happenings(sample)[self.order]
-        sets = self._candidates(sample.summed(chances).mean(axis=1), len(sample.positions), limit, order, least)
-        if self.quantified.tree.latents:
-            # Events that rise together make a long set far likelier than its mean chances do. By Hölder's inequality,
-            # a product of these norms is at least the chance of a set with up to so many such events.
-            norms = sample.summed(chances**_TOGETHER).mean(axis=1) ** (1 / _TOGETHER)
-            sets += self._candidates(norms, len(sample.positions), limit, order, least)
+        sample = replace(sample, table=self.quantified.happenings(sample))
+        mean_chances = sample.summed(sample.table).mean(axis=1)
+        sets = self._candidates(mean_chances[self.order], len(sample.positions), limit, order, least)
+        if self.quantified.tree.has_latents:
+            sets += self._candidates(self._norms(sample)[self.order], len(sample.positions), limit, order, least)
             sets = list(map(list, dict.fromkeys(map(tuple, sets))))
-        draws = np.array([sample.summed(chances[levels].prod(axis=0)) for levels in sets])
+        draws = np.array([sample.together([self.order[level] for level in levels]) for levels in sets])
         draws = draws.reshape(-1, len(sample.positions))
         table = self._described(sets, draws)
 
@@ -134,6 +132,18 @@ class CutSets:
                 "every event at its mean chance.",
             )
         return table, draws[kept]
+
+    def _norms(self, sample: Sample) -> np.ndarray:
+        """Return a norm of each event's chance, since events that rise together make a long set far likelier.
+
+        By Hölder's inequality, a product of pth norms is at least the chance of a set with up to p such events.
+        """
+        power = _TOGETHER if sample.points else 1
+        norms = sample.summed(sample.table**power).mean(axis=1) ** (1 / power)
+        if sample.ballots:
+            of_ballots = sample.ballots.norms(self.quantified.tree.most_members)
+            norms[list(of_ballots)] = list(of_ballots.values())
+        return norms
 
     def _candidates(
         self, means: np.ndarray, draws: int, limit: int | None, order: int | None, least: float
@@ -184,7 +194,7 @@ class CutSets:
         title = f"The likeliest {len(table):,} of the {figures['count']:,} minimal cut sets of {self.top}"
         advice = self._advice(single_points)
         notes = table.attrs["notes"]
-        if self.quantified.tree.latents:
+        if self.quantified.tree.has_latents:
             notes += self.quantified.tree.notes
         return Answer("cut_sets", title, shown, advice, figures, notices=methods(notes))
 

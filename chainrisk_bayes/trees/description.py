@@ -1,10 +1,11 @@
 """A fault tree as plain immutable data, whether it was read from a file or compiled from a pipeline."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from chainrisk_bayes.model.chances import TASK, WORK
 from chainrisk_bayes.trees.expressions import Expression, Value, is_deviate, parameters_in
 
 OPERATORS = ("and", "or", "atleast", "not", "xor", "nand", "nor", "iff", "imply", "cardinality")
@@ -29,13 +30,14 @@ class Gate:
 
 @dataclass(frozen=True)
 class BasicEvent:
-    """An event that is independent of all others, unless it is a level of a `choice`.
+    """An event that is independent of all others, given the latents, unless it is a level of a `choice`.
 
     Exactly one level of a choice happens, and a level's `chance` is its chance given that no earlier level did.
 
     `role` is initiator, barrier, hit, or state: a route, level or flag, which is nothing going wrong. `item` is the
     row of the importance table that the event belongs to, and `node` and `layer` group those rows. `short` is its name
-    in a cut set, where the levels stand beside it.
+    in a cut set, where the levels stand beside it. `ballot` names the execution of a panel with a spread that the event
+    is part of: each has its own value of the latent `WORK`.
     """
 
     name: str
@@ -48,6 +50,7 @@ class BasicEvent:
     choice: str = ""
     short: str = ""
     undeveloped: bool = False
+    ballot: str = ""
 
     @property
     def counts_in_order(self) -> bool:
@@ -65,10 +68,11 @@ def conditional(levels: Sequence[BasicEvent], shares: Sequence[float]) -> list[B
     return [replace(level, chance=share / rest) for level, share, rest in zip(levels, shares, left, strict=True)]
 
 
-def varied_among(events: Mapping[str, BasicEvent]) -> dict[str, Expression]:
-    """Return the chance of each event that differs between tasks."""
+def varied_among(events: Mapping[str, BasicEvent], latent: str) -> dict[str, Expression]:
+    """Return the chance of each event that differs with a latent: `TASK` or `WORK`."""
     chances = {name: event.chance for name, event in events.items() if isinstance(event.chance, Expression)}
-    return {name: chance for name, chance in chances.items() if chance.operator == "varied"}
+    varied = {name: chance for name, chance in chances.items() if chance.operator == "varied"}
+    return {name: chance for name, chance in varied.items() if chance.arguments[-1] == latent}
 
 
 @dataclass(frozen=True)
@@ -117,16 +121,41 @@ class Tree:
 
     @cached_property
     def varied(self) -> Mapping[str, Expression]:
-        return varied_among(self.events)
+        """The chance of each event that differs between tasks."""
+        return varied_among(self.events, TASK)
+
+    @cached_property
+    def votes(self) -> Mapping[str, Expression]:
+        """The chance of each event that differs with a panel's latent."""
+        return varied_among(self.events, WORK)
+
+    @cached_property
+    def ballots(self) -> Mapping[str, tuple[str, ...]]:
+        """The events of each ballot."""
+        return self._grouped(lambda event: event.ballot)
+
+    @cached_property
+    def most_members(self) -> int:
+        """The most members that one ballot has events of."""
+        members = ({self.events[name].node for name in names if name in self.votes} for names in self.ballots.values())
+        return max(map(len, members), default=0)
+
+    @property
+    def has_latents(self) -> bool:
+        """Whether its figures are summed over any latent, be it a panel's."""
+        return bool(self.latents or self.ballots)
 
     @cached_property
     def choices(self) -> Mapping[str, tuple[str, ...]]:
         """The levels of each choice, in order."""
-        by_choice: dict[str, list[str]] = {}
+        return self._grouped(lambda event: event.choice)
+
+    def _grouped(self, group_of: Callable[[BasicEvent], str]) -> dict[str, tuple[str, ...]]:
+        groups: dict[str, list[str]] = {}
         for event in self.events.values():
-            if event.choice:
-                by_choice.setdefault(event.choice, []).append(event.name)
-        return {choice: tuple(levels) for choice, levels in by_choice.items()}
+            if group := group_of(event):
+                groups.setdefault(group, []).append(event.name)
+        return {group: tuple(names) for group, names in groups.items()}
 
     def rests_on(self, value: Value) -> frozenset[str]:
         """Return the deviates and latents that a value depends on."""
@@ -134,7 +163,7 @@ class Tree:
 
     @cached_property
     def _random_under(self) -> Mapping[str, frozenset[str]]:
-        under = {name: frozenset([name]) for name in (*self.deviates, *self.latents)}
+        under = {name: frozenset([name]) for name in (*self.deviates, *self.latents, WORK)}
         for name, value in self.parameters.items():
             under[name] = under.get(name, frozenset()).union(*(under[used] for used in parameters_in(value)))
         return under

@@ -15,9 +15,9 @@ from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.expressions import Value, call
+from chainrisk_bayes.trees.levels import with_levels
 from chainrisk_bayes.trees.priors import draw_deviates, matched_to
 from chainrisk_bayes.trees.quantified import QuantifiedTree
-from chainrisk_bayes.trees.task_levels import with_task_levels
 
 _ROWS = (250, 1000, 4000)
 _MOST_CELLS = 150_000  # Of a table. Its file then has about 30 MB, and can be read again.
@@ -33,8 +33,8 @@ def for_file(source: QuantifiedTree, inexact: Collection[str], joint: Collection
     The tree's own deviates do not give the draws of the `inexact` ones, and the draws of the `joint` may be correlated.
     """
     tied: Collection[str] = ()
-    if source.tree.varied:
-        source, tied = with_task_levels(source, _MOST_CELLS // _ROWS[0])
+    if source.tree.varied or source.tree.ballots:
+        source, tied = with_levels(source, _MOST_CELLS // _ROWS[0])
     tree = source.tree
     inexact = [name for name in tree.deviates if name in inexact or name in tied]
     joint = [name for name in tree.deviates if name in joint or name in tied]
@@ -107,7 +107,9 @@ def _representative(source: QuantifiedTree, names: Collection[str], rows: int) -
     }
     varied = QuantifiedTree(source.tree, drawn, source.budget, like=source)
     chances = _chance(varied, source.tree.tops[0])
-    slices = np.array_split(np.argsort(chances), min(rows, len(chances)))
+    # Where the slices cannot be of one size, the longer ones must not all lie at one end.
+    ends = np.linspace(0, len(chances), min(rows, len(chances)) + 1).round().astype(int)
+    slices = np.split(np.argsort(chances), ends[1:-1])
     chosen = np.array([part[np.abs(chances[part] - chances[part].mean()).argmin()] for part in slices])
     positions = varied.sample().positions[chosen]
 

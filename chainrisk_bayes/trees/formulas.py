@@ -85,9 +85,11 @@ class TreeFormula:
         return formula, true[top]
 
     def gathered(self, order: Iterable[int]) -> list[int]:
-        """Return an order with the levels of each choice side by side, where the first of them stood."""
-        events = list(self.tree.events.values())
-        groups = (self.tree.choices.get(events[number].choice, (events[number].name,)) for number in order)
+        """Return an order with the events of each choice or ballot side by side, where the first of them stood."""
+        tree = self.tree
+        names = list(tree.events)
+        group_of = {name: group for group in (*tree.choices.values(), *tree.ballots.values()) for name in group}
+        groups = (group_of.get(names[number], (names[number],)) for number in order)
         return [self.number[name] for group in dict.fromkeys(groups) for name in group]
 
     def hints(self) -> Sequence[Sequence[int]]:

@@ -28,10 +28,19 @@ _ROUNDING = 1e-14
 
 @dataclass
 class _Row:
-    """`events` are forced together. The row's event has occurred where any of `occurrences` is true."""
+    """`events` are forced together. The row's event has occurred where any of `occurrences` is true.
+
+    If it `votes`, one of them is in a ballot, so that it is not independent of the rest even at one point.
+    """
 
     events: list[int] = field(default_factory=list)
     occurrences: dict[str, None] = field(default_factory=dict)
+    votes: bool = False
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the top gate's chance is linear in the row's, so that its slope says all."""
+        return len(self.events) == 1 and not self.votes
 
 
 class _Forced(NamedTuple):
@@ -49,10 +58,12 @@ def importance(quantified: QuantifiedTree, top: str, by: str, cut_sets: Callable
     rows = _most_critical_first(quantified, top, by)
     circuit = quantified.solution(top).circuit
     names = list(quantified.tree.events)
-    levelled = [name for name, row in rows.items() if row.occurrences.keys() != {names[n] for n in row.events}]
+    levelled = [
+        name for name, row in rows.items() if row.votes or row.occurrences.keys() != {names[n] for n in row.events}
+    ]
     joint_circuit, fits_budget = _joint_circuit(quantified, top, [rows[name] for name in levelled])
     unions = _Unions(list(rows), by, cut_sets)
-    grouped = sum(len(row.events) > 1 for row in rows.values())
+    grouped = sum(not row.is_linear for row in rows.values())
     work = len(circuit.ops) * (10 + 2 * grouped) + len(joint_circuit.ops) + unions.work + _WORK_OF_A_ROW * len(rows)
     sample = quantified.sample(2 * work, "The measures")
 
@@ -115,6 +126,7 @@ def _rows(tree: Tree, top: str, by: str) -> dict[str, _Row]:
         if key and name in below:
             row = rows.setdefault(key, _Row())
             row.events.append(number)
+            row.votes |= name in tree.votes
             row.occurrences |= dict.fromkeys(tree.occurrences.get(event.item, (name,)))
     return rows
 
@@ -136,7 +148,7 @@ def _forced(sample: Sample, circuit: Circuit, rows: Mapping[str, _Row]) -> tuple
     total = sample.summed(value)
     figures = np.empty((len(_Forced._fields), len(rows), len(total)))
     for number, row in enumerate(rows.values()):
-        if len(row.events) == 1:
+        if row.is_linear:
             at_points = _one_forced(sample, circuit, value, row.events[0], slopes[row.events[0]])
         else:
             at_points = _several_forced(sample, circuit, value, row.events)

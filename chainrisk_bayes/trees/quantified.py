@@ -1,8 +1,8 @@
 """A fault tree with draws of its deviates, and the diagrams that the questions about it share."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,14 +11,16 @@ from chainrisk_bayes.engine.circuit import Circuit
 from chainrisk_bayes.engine.diagram import MOST_NODES, TooManyNodes
 from chainrisk_bayes.engine.evaluation import Inputs, differentiate, evaluate
 from chainrisk_bayes.engine.modules import simplified
-from chainrisk_bayes.engine.solving import Solution, circuit_of, diagrams_of, likely_order, solve
-from chainrisk_bayes.engine.truncation import bounds
+from chainrisk_bayes.engine.solving import Solution, circuit_of, diagrams_of, likely_order, solve, solve_whole
+from chainrisk_bayes.engine.truncation import bounding_circuits
 from chainrisk_bayes.errors import LimitError, ModelError, listed
+from chainrisk_bayes.model.chances import WORK
+from chainrisk_bayes.trees.ballots import MOST_BALLOT_NODES, Ballots
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.deviates import values_given
-from chainrisk_bayes.trees.expressions import Value, compute
+from chainrisk_bayes.trees.expressions import Expression, Value, compute
 from chainrisk_bayes.trees.formulas import TreeFormula
-from chainrisk_bayes.trees.grids import Points, grid_points, task_splits
+from chainrisk_bayes.trees.grids import Points, ballot_points, ballot_sizes, grid_points, task_splits
 from chainrisk_bayes.trees.priors import Drawn
 
 _MOST_WORK = 1.5e10  # Operations times draws for one question: about ten seconds.
@@ -28,18 +30,32 @@ _FEWEST_DRAWS = 32
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The chance of each event's variable (rows), for the draws at `positions`, at the `points` of any latents."""
+    """The chance of each event's variable (rows), for the draws at `positions`, at the `points` of any latents.
+
+    An event of a ballot has its mean there, and `ballots` has its chance at each point of the panel's latent.
+    """
 
     table: np.ndarray
     points: Points | None
     positions: np.ndarray
     notes: tuple[str, ...] = ()
+    ballots: Ballots | None = None
 
     def summed(self, values: np.ndarray) -> np.ndarray:
         """Sum the latents out of an array whose last axis is the table's."""
-        if self.points is None:
-            return values
-        return np.add.reduceat(values * self.points.weights, self.points.starts, axis=-1)
+        return self.points.summed(values) if self.points else values
+
+    def scaled(self, events: Sequence[int], factor: float) -> "Sample":
+        """Return the sample with these events' chances multiplied, at every point."""
+        table = self.table.copy()
+        table[list(events)] *= factor
+        return replace(self, table=table, ballots=self.ballots and self.ballots.scaled(events, factor))
+
+    def together(self, events: Sequence[int]) -> np.ndarray:
+        """Return for each draw the mean of the product of these events' chances."""
+        voting = [event for event in events if self.ballots and self.ballots.names[event]]
+        others = self.summed(self.table[[event for event in events if event not in voting]].prod(axis=0))
+        return others * self.ballots.together(voting) if self.ballots else others
 
     def _inputs(self, forced: Sequence[int] = (), state: float = 0.0) -> Inputs:
         rows = np.arange(len(self.table))
@@ -47,13 +63,20 @@ class Sample:
         return Inputs(self.table, rows, np.full(len(rows), state))
 
     def at_points(self, circuit: Circuit, forced: Sequence[int] = (), state: float = 0.0) -> np.ndarray:
+        if self.ballots:
+            return self.ballots.evaluate(circuit, self.table, self.points, dict.fromkeys(forced, state))
         return evaluate(circuit, self._inputs(forced, state))
 
     def chances(self, circuit: Circuit) -> np.ndarray:
         return np.minimum(self.summed(self.at_points(circuit)), 1.0)
 
     def slopes(self, circuit: Circuit) -> tuple[np.ndarray, np.ndarray]:
-        """Return a circuit's value at each point, and its derivative by each variable's chance."""
+        """Return a circuit's value at each point, and its derivative by each variable's chance.
+
+        That of a ballot's event is by its mean, as `scaled` would move it, and is already summed over the points.
+        """
+        if self.ballots:
+            return self.ballots.slopes(circuit, self.table, self.points)
         return differentiate(circuit, self._inputs(), np.arange(len(self.table)))
 
 
@@ -65,7 +88,7 @@ class QuantifiedTree:
     ) -> None:
         """A tree with the same gates, `like`, shares its diagrams with this one."""
         self.tree = tree
-        self.budget = budget
+        self.budget = min(budget, MOST_BALLOT_NODES) if tree.ballots else budget
         self.drawn = {name: drawn[name] for name in tree.deviates}
         self.draws = max(map(len, self.drawn.values()), default=1)
         self.logic: TreeFormula = like.logic if like else TreeFormula(tree)
@@ -79,8 +102,7 @@ class QuantifiedTree:
         """Return a top gate's circuit, or raise a `LimitError` that holds its bounds."""
         if top not in self.solutions:
             try:
-                logic = self.logic
-                self.solutions[top] = solve(logic.formula, logic.literals[top], self.budget, logic.hints())
+                self.solutions[top] = self._solved(top)
             except TooManyNodes as error:
                 self.solutions[top] = str(error)
         outcome = self.solutions[top]
@@ -93,21 +115,35 @@ class QuantifiedTree:
             "to three digits. `FaultTree.bounds()` gives them with the cut sets of low order."
         )
 
+    def _solved(self, top: str) -> Solution:
+        logic = self.logic
+        if not self.tree.ballots:
+            return solve(logic.formula, logic.literals[top], self.budget, logic.hints())
+        # A module would be taken as independent of the other events of its ballots.
+        formula, root = simplified(logic.formula, logic.literals[top])
+        orders = [logic.gathered(order) for order in (*logic.hints(), likely_order(formula, root))]
+        return solve_whole(formula, root, orders, self.budget)
+
     def bounds(self, top: str) -> tuple[float, float]:
         """Return bounds on a top gate's probability with each event at its mean chance, given any latents."""
         if top not in self._bounds:
             formula, root = simplified(self.logic.formula, self.logic.literals[top])
-            self._bounds[top] = bounds(formula, root, likely_order(formula, root), *self._mean_chances())
+            order = likely_order(formula, root)
+            if self.tree.ballots:
+                order = self.logic.gathered(order)
+            sample = self._at_means()
+            lower, upper = bounding_circuits(formula, root, order, sample.summed(sample.table)[:, 0])
+            self._bounds[top] = (
+                max(sample.chances(circuit).item() for circuit in lower),
+                min(sample.chances(circuit).item() for circuit in upper),
+            )
         return self._bounds[top]
 
-    def _mean_chances(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return chances[event, point of the latents], and the points' weights."""
-        if not self.tree.latents:
-            return self.sample().table.mean(axis=1, keepdims=True), np.ones(1)
+    def _at_means(self) -> Sample:
+        if not self.tree.has_latents:
+            return Sample(self.sample().table.mean(axis=1, keepdims=True), None, np.zeros(1, int))
         means = {name: values.mean(keepdims=True) for name, values in self.drawn.items()}
-        sample = QuantifiedTree(self.tree, means, like=self).sample()
-        assert sample.points is not None
-        return sample.table, sample.points.weights
+        return QuantifiedTree(self.tree, means, like=self).sample()
 
     def order(self, top: str) -> list[int]:
         return self.logic.gathered(self.solution(top).order)
@@ -116,7 +152,7 @@ class QuantifiedTree:
         """Return all the draws, or as many as can be afforded where each costs so many operations."""
         points = self._points_a_draw
         most = _MOST_WORK / max(work * points, 1.0)
-        if self.tree.latents:
+        if self.tree.has_latents:
             most = min(most, _MOST_CELLS / (points * (len(self.tree.events) + 1)))
         count = max(int(most), _FEWEST_DRAWS)
         if count >= self.draws:
@@ -127,16 +163,24 @@ class QuantifiedTree:
     @cached_property
     def spreads(self) -> np.ndarray:
         """How much tasks differ in each draw."""
+        return self._largest_spreads(self.tree.varied.values())
+
+    @cached_property
+    def _ballot_sizes(self) -> np.ndarray:
+        return ballot_sizes(self._largest_spreads(self.tree.votes.values()), self.tree.most_members)
+
+    def _largest_spreads(self, chances: Iterable[Expression]) -> np.ndarray:
         known = values_given(self.tree.parameters, self.drawn)
         spreads = np.zeros(self.draws)
-        for spread in {chance.arguments[1] for chance in self.tree.varied.values()}:
+        for spread in {chance.arguments[1] for chance in chances}:
             spreads = np.maximum(spreads, compute(spread, known))
         return spreads
 
     @cached_property
     def _points_a_draw(self) -> float:
         points = self.tree.levels ** len(self.tree.latents)
-        return points * float(task_splits(self.spreads, points).mean()) if self.tree.latents else 1.0
+        of_runs = points * float(task_splits(self.spreads, points).mean()) if self.tree.latents else 1.0
+        return of_runs + float(self._ballot_sizes.mean()) if self.tree.ballots else of_runs
 
     def spread_positions(self, count: int) -> np.ndarray:
         """Return the positions of at most so many draws, evenly spread."""
@@ -151,7 +195,7 @@ class QuantifiedTree:
     ) -> Sample:
         """Return the draws at `positions`, with each latent on a grid of so many `levels`.
 
-        A `refined` grid is finer in the draws in which tasks differ much.
+        A `refined` grid is finer in the draws in which tasks differ much, and that of panels has no need of `levels`.
         """
         tree = self.tree
         points = None
@@ -168,7 +212,9 @@ class QuantifiedTree:
         table = np.empty((len(tree.events), len(columns)))
         computed: dict[Value, np.ndarray] = {}  # The attempts of a loop share a chance, and a varied one is costly.
         for row, (name, event) in zip(table, tree.events.items(), strict=True):
-            if name not in tree.varied:
+            if name in tree.votes:
+                row[:] = compute(tree.votes[name].arguments[0], known)
+            elif name not in tree.varied:
                 row[:] = compute(event.chance, known)
             elif event.chance in computed:
                 row[:] = computed[event.chance]
@@ -177,7 +223,24 @@ class QuantifiedTree:
                 computed[event.chance] = row
         if not 0 <= table.min(initial=0) <= table.max(initial=0) <= 1:
             self._clip(table)
-        return Sample(table, points, positions, notes)
+        ballots = self._ballots_at(positions, None if refined else levels) if tree.ballots else None
+        return Sample(table, points, positions, notes, ballots)
+
+    def _ballots_at(self, positions: np.ndarray, levels: int | None) -> Ballots:
+        tree = self.tree
+        if levels:
+            points = grid_points([WORK], levels, np.zeros(len(positions)))
+        else:
+            points = ballot_points(self._ballot_sizes[positions], tree.most_members)
+        drawn = {name: values[positions][points.draws] for name, values in self.drawn.items()}
+        known = values_given(tree.parameters, drawn) | points.values
+        chances = {number: event.chance for number, event in enumerate(tree.events.values()) if event.ballot}
+        row_of = {chance: row for row, chance in enumerate(dict.fromkeys(chances.values()))}
+        table = np.empty((len(row_of), len(points.draws)))
+        for chance, row in row_of.items():
+            table[row] = compute(chance, known)
+        rows = {number: row_of[chance] for number, chance in chances.items()}
+        return Ballots(tuple(event.ballot for event in tree.events.values()), rows, table, points)
 
     def _clip(self, table: np.ndarray) -> None:
         broken = [name for name, row in zip(self.tree.events, table, strict=True) if np.isnan(row).any()]
@@ -200,7 +263,7 @@ class QuantifiedTree:
     def _in_parts(self) -> Iterator[Sample]:
         """Yield all the draws, as many at a time as memory allows."""
         parts = math.ceil(self.draws * self._points_a_draw * (len(self.tree.events) + 1) / _MOST_CELLS)
-        if parts == 1 or not self.tree.latents:
+        if parts == 1 or not self.tree.has_latents:
             yield self._all_draws
             return
         for positions in np.array_split(np.arange(self.draws), min(parts, self.draws)):

@@ -49,7 +49,7 @@ def _importance(study: AnyStudy, top: str, by: str) -> pd.DataFrame:
 
 def _with_notes(table: pd.DataFrame, study: BaseStudy, quantified: QuantifiedTree) -> pd.DataFrame:
     notes = (*texts(resting_on_model(study, study.top_names)), *table.attrs["notes"])
-    if quantified.tree.latents:
+    if quantified.tree.has_latents:
         notes += quantified.tree.notes
     table = marked(table, study.alarms)
     table.attrs["notes"] = notes

@@ -83,7 +83,8 @@ def draw(
     cells = list(chain.from_iterable(root.walk() for root in roots))
     labels = {cell: style.label(_words(pages, cell), _LETTERS, _LINES) for cell in cells}
     rows, key_top = _rows(labels)
-    sheet = Sheet(ax, style.WIDTH, key_top + _KEY_HEIGHT + (_REMARK if pages.tree.varied else 0.0))
+    remark = _remark(pages.tree)
+    sheet = Sheet(ax, style.WIDTH, key_top + _KEY_HEIGHT + (_REMARK if remark else 0.0))
     for shelf in {root.row for root in roots if root.row}:
         sheet.line([(0, rows[shelf].bus), (style.WIDTH, rows[shelf].bus)], ec=style.GREY, ls=":")
     for cell in cells:
@@ -102,12 +103,23 @@ def draw(
     _key_to_colours(sheet, footer, shaded=bool(importance))
     page_number = f"Tree page {page} of {len(pages.pages):,}"
     sheet.text(style.WIDTH - 0.05, footer, page_number, 7.5, ha="right", color=style.MUTED)
-    if pages.tree.varied:
-        remark = "Tasks differ, so defects come together: a gate's chance does not follow from its inputs' alone."
+    if remark:
         sheet.text(style.WIDTH / 2, footer + _REMARK, remark, 7.5, color=style.MUTED)
     if under_alarm:
         sheet.text(4.95, footer, "Figures in doubt", 8, color=style.RED, weight="bold")
     return sheet.figure
+
+
+def _remark(tree: Tree) -> str:
+    if tree.varied and tree.ballots:
+        cause = "Tasks differ, and a panel's members err together"
+    elif tree.varied:
+        cause = "Tasks differ, so defects come together"
+    elif tree.ballots:
+        cause = "A panel's members err together"
+    else:
+        return ""
+    return f"{cause}: a gate's chance does not follow from its inputs' alone."
 
 
 def _rows(labels: Mapping[Cell, str]) -> tuple[list[_Row], float]:

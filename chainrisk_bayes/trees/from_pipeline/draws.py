@@ -7,6 +7,7 @@ from typing import NamedTuple, assert_never
 
 from chainrisk_bayes.model.chances import (
     TASK,
+    WORK,
     Chance,
     Default,
     Fixed,
@@ -25,7 +26,7 @@ from chainrisk_bayes.model.chances import (
 from chainrisk_bayes.model.description import Condition, Model, Shock
 from chainrisk_bayes.trees.description import BasicEvent, conditional, state
 from chainrisk_bayes.trees.deviates import latent_grid
-from chainrisk_bayes.trees.expressions import Value, call, complement
+from chainrisk_bayes.trees.expressions import Expression, Value, call, complement
 from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES, Sketch
 from chainrisk_bayes.trees.priors import conditional_name
 
@@ -97,10 +98,22 @@ class _PossibleShares(Fold[dict[str, Parameter]]):
         return {option: shares[option] for option in options if shares[option].prior != Fixed(0.0)}
 
 
+def _opposite(chance: Value) -> Value:
+    """The complement of a varied chance varies around the complement of its mean, with the latent turned round.
+
+    That is safe for a member's miss, since no piece of work can suffer both a miss and a false alarm.
+    """
+    if isinstance(chance, Expression) and chance.operator == "varied":
+        mean, *around = chance.arguments
+        return call("varied", complement(mean), *around)
+    return complement(chance)
+
+
 class Draws:
     """With `levels`, each latent is a choice among so many values; without, it stays a name in the chances.
 
     The task's difficulty always stays a name, since most fitted pipelines have it, and levels would swamp their trees.
+    So does a panel's latent.
 
     With `certain`, a chance that is written as 0 or 1 is still an event, which importance can force the other way.
     """
@@ -179,7 +192,7 @@ class Draws:
                     todo.append((finer, narrowed(rest, {context: level})))
 
     def _on_grid(self, case: _Case, latents: Sequence[str]) -> Iterator[_Case]:
-        if not self._grids or TASK in latents:
+        if not self._grids or TASK in latents or WORK in latents:
             yield replace(case, latents={name: name for name in latents})
             return
         for point in itertools.product(*(self._grids[name] for name in latents)):
@@ -212,7 +225,7 @@ class Draws:
         with_opposite = []
         for case, chance in self._cases(form, attempt):
             base, value = _ChanceIn(case).fold(chance)
-            drawn = case.event(event, complement(value) if inverted else value)
+            drawn = case.event(event, _opposite(value) if inverted else value)
             outcome = self._known_outcome(base, event, inverted)
             if outcome is not None:
                 happens, does_not = (YES, NO) if outcome else (NO, YES)

@@ -35,11 +35,19 @@ class _Cause(NamedTuple):
     shock: Shock | None = None
 
 
+class _Vote(NamedTuple):
+    """Where a member would let wrong work pass, and where it would flag correct work."""
+
+    passes_wrong: int = YES
+    flags_correct: int = NO
+
+
 @dataclass
 class Execution:
     """`facts` and `calls` suppose all of `given`: that this attempt takes place, on the node's routes.
 
     `calls` has where each call of an effect is applied. `unmended` is a check's flagged work that it does not mend.
+    A panel has the executions of its `members`, each of which has a `vote`.
     """
 
     draws: Draws
@@ -51,19 +59,24 @@ class Execution:
     unmended: int = NO
     goes_back: bool = False
     routes: dict[str, int] = field(default_factory=dict)
+    members: Sequence["Execution"] = ()
+    vote: _Vote = field(default_factory=_Vote)
 
     def __post_init__(self) -> None:
         self.sketch = self.draws.sketch
-        self.at = self.node.name + "".join(f"#{attempt}" for attempt in self.attempts)
+        numbers = "".join(f"#{attempt}" for attempt in self.attempts)
+        self.at = self.node.name + numbers
+        self.ballot = self.node.panel + numbers if self.node.panel else ""
         self.attempt = self.attempts[-1] if self.attempts else 1
 
     def _event(self, key: str, label: str, call: str = "", shock: Shock | None = None) -> BasicEvent:
         owner = shock.name if shock else self.node.name
         name = f"{owner}.{key}[{self.at}]" if shock else f"{self.at}.{key}{call}"
         if key not in _LAYERS:
-            return BasicEvent(name, 0.0, label, role="hit")
+            return BasicEvent(name, 0.0, label, role="hit", ballot=self.ballot)
         role = "initiator" if key in _INITIATORS else "barrier"
-        return BasicEvent(name, 0.0, label, role, item=f"{owner}.{key}", node=owner, layer=_LAYERS[key])
+        item = f"{owner}.{key}"
+        return BasicEvent(name, 0.0, label, role, item, node=owner, layer=_LAYERS[key], ballot=self.ballot)
 
     def draw(self, chance: Chance, key: str, label: str, call: str = "", shock: Shock | None = None) -> int:
         """Add an initiator or hit with this chance, or the failure of a barrier with one minus it."""
@@ -87,8 +100,12 @@ class Execution:
                 work = self._defects(self._begun(self._select(aligned(self.sketch, inputs), work)))
             case "voter":
                 work = self._defects(self._begun(self._vote(aligned(self.sketch, inputs), work)))
+            case "check" if self.node.panel:
+                self._cast_vote(self._begun(work))
             case "check":
                 work = self._check(self._begun(work))
+            case "panel":
+                work = self._poll(self._begun(work))
             case "stop":
                 work = stopped(self.sketch, self._begun(work), {self.node.outcome: YES}, self.at)
             case kind:
@@ -188,20 +205,56 @@ class Execution:
         wrong_wins = sketch.all([enough_wrong, agrees], f"wrong work wins the vote at {at}")
         return with_stop(sketch, replace(work, live=decides, wrong=wrong_wins), node.on_split, splits, at)
 
-    def _check(self, work: Work) -> Work:
+    def _blindness(self) -> int:
+        hits = [self._hit(shock) for shock in self.draws.model.shocks_on[self.node.name]]
+        return self.sketch.any(hits, f"{self.at} is blinded")
+
+    def _cast_vote(self, work: Work) -> None:
+        """A member's flag is no state of its own, or cut sets would list every majority that could send work back."""
         sketch = self.sketch
+        at = self.at
+        blind = self._blindness()
+        missed = self.draw(self.node.drawn_vote("detect"), "missed", f"{at} misses wrong work")
+        false_alarm = self.draw(self.node.drawn_vote("false_alarm"), "false_alarm", f"false alarm at {at}")
+        self.vote = _Vote(
+            passes_wrong=sketch.any([missed, blind], f"{at} fails to flag"),
+            flags_correct=sketch.all([false_alarm, sketch.no(blind)], f"false alarm at {at}, unblinded"),
+        )
+        self.facts["flagged"] = self._flag(work, sketch.no(self.vote.passes_wrong), self.vote.flags_correct)
+        self.facts["recovered"] = NO
+
+    def _poll(self, work: Work) -> Work:
+        sketch = self.sketch
+        k = self.node.k
+        passes, alarms = zip(*(member.vote for member in self.members), strict=True)
+        enough = len(passes) - k + 1
+        whose = f"of the {len(passes)} members of {self.at}"
+        missed = sketch.at_least(enough, passes, f"{enough} {whose} miss wrong work")
+        false_alarm = sketch.at_least(k, alarms, f"{k} {whose} raise a false alarm")
+        return self._verdict(work, self._blindness(), missed, sketch.no(missed), false_alarm)
+
+    def _check(self, work: Work) -> Work:
         node = self.node
         at = self.at
-        blind = sketch.any([self._hit(shock) for shock in self.draws.model.shocks_on[node.name]], f"{at} is blinded")
+        blind = self._blindness()
         miss = self._event("missed", f"{at} misses wrong work")
         flag = state(f"{at}.flagged", f"{at} detects wrong work")
         missed, detects = self.draws.either(node.detect, self.attempt, miss, flag, inverted=True)
         false_alarm = self.draw(node.false_alarm, "false_alarm", f"false alarm at {at}")
-        unrecovered = self.draw(node.recover, "unrecovered", f"{at} does not mend flagged work")
+        return self._verdict(work, blind, missed, detects, false_alarm)
 
+    def _flag(self, work: Work, detects: int, false_alarm: int) -> int:
+        sketch = self.sketch
+        at = self.at
         rightly = sketch.all([work.wrong, detects], f"{at} flags wrong work")
         falsely = sketch.all([work.live, sketch.no(work.wrong), false_alarm], f"{at} flags correct work")
-        would_flag = sketch.any([rightly, falsely], f"{at} flags the work")
+        return sketch.any([rightly, falsely], f"{at} flags the work")
+
+    def _verdict(self, work: Work, blind: int, missed: int, detects: int, false_alarm: int) -> Work:
+        sketch = self.sketch
+        at = self.at
+        unrecovered = self.draw(self.node.recover, "unrecovered", f"{at} does not mend flagged work")
+        would_flag = self._flag(work, detects, false_alarm)
         flagged = sketch.all([would_flag, sketch.no(blind)], f"{at} flags, unblinded")
         self.unmended = sketch.all([flagged, unrecovered], f"flagged work at {at} stays unmended")
         self.facts["flagged"] = flagged

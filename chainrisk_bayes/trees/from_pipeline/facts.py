@@ -99,7 +99,7 @@ class Facts:
         latest_first: dict[str, list[int]] = {fact: [] for fact in EFFECT_FACTS}
         flagged_later = NO
         for execution in reversed(self.run.executions):
-            if execution.node.traits.flags and execution.node.name in downstream:
+            if execution.node.traits.flags and not execution.node.panel and execution.node.name in downstream:
                 words = f"{execution.at} or a later check flags the work of {name}"
                 flagged_later = sketch.any([self._flags(execution, name), flagged_later], words, loose=True)
             elif execution.node.name == name:
@@ -116,7 +116,7 @@ class Facts:
 
     def _flags(self, check: Execution, effect: str) -> int:
         """Return where a check flags in a way that counts for an effect, which a loop without it does not."""
-        loops_without_it = check.goes_back and effect not in self.model.loops[check.node.name].body
+        loops_without_it = check.goes_back and effect not in self.model.loop_of[check.node.name].body
         return self.sketch.all([*check.given, check.facts["recovered" if loops_without_it else "flagged"]])
 
     def _effects_of(self, execution: Execution, flagged_later: int) -> dict[str, list[int]]:

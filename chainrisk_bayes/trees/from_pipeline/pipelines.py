@@ -1,9 +1,10 @@
 """The fault tree of a pipeline's top event, written gate by gate with every loop unrolled."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from chainrisk_bayes.errors import ModelError
+from chainrisk_bayes.model.chances import TASK, WORK
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.trees.description import BasicEvent, Tree, varied_among
 from chainrisk_bayes.trees.expressions import Value, parameters_in
@@ -42,7 +43,7 @@ def pipeline_tree(
     def named(parts: Mapping[str, int]) -> dict[str, str]:
         return {key: names[part] for key, part in parts.items()}
 
-    events = _lone_at_mean(events)
+    events = _with_ballots(_lone_at_mean(events), model.latents)
     used = {name for basic in events.values() for name in parameters_in(basic.chance)}
     return Tree(
         model.name,
@@ -61,11 +62,22 @@ def pipeline_tree(
 
 def _lone_at_mean(events: dict[str, BasicEvent]) -> dict[str, BasicEvent]:
     """An event that alone differs between tasks is independent of the rest, and its mean says all."""
-    varied = varied_among(events)
+    varied = varied_among(events, TASK)
     if len(varied) != 1:
         return events
     ((name, chance),) = varied.items()
     return events | {name: replace(events[name], chance=chance.arguments[0])}
+
+
+def _with_ballots(events: dict[str, BasicEvent], latents: Collection[str]) -> dict[str, BasicEvent]:
+    """Keep the ballots that a spread acts in. They are summed once a draw, so they hold nothing on a run's latents."""
+    varied = {events[name].ballot for name in varied_among(events, WORK)}
+
+    def belongs(event: BasicEvent) -> bool:
+        return event.ballot in varied and not any(name in latents for name in parameters_in(event.chance))
+
+    outside = [event for event in events.values() if event.ballot and not belongs(event)]
+    return events | {event.name: replace(event, ballot="") for event in outside}
 
 
 def _not_one_event(draws: Draws) -> dict[str, list[int]]:

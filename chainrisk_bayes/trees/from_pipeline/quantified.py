@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from chainrisk_bayes.engine.averages import RELATIVE_ERROR
 from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.model.chances import TASK, LogNormal, Pooled
 from chainrisk_bayes.model.description import Model
@@ -67,12 +68,14 @@ class PipelineTreeSet:
         if self.fitted:  # Only the sampler moves a lognormal.
             unmoved = {name for name in parameters if isinstance(parameters[name].prior, LogNormal)} - joint
             inexact |= self._drawn.keys() - unmoved
-        if self.shown.tree.varied:
+        if self.shown.tree.varied or self.shown.tree.ballots:
             return for_file(self.shown, inexact, joint)
         written = for_file(self.plain, inexact, joint)
         return replace(self.shown.tree, parameters=written.parameters, notes=written.notes)
 
     def _on_fine_grid(self, tree: Tree) -> QuantifiedTree:
+        if tree.ballots:
+            tree = replace(tree, error=RELATIVE_ERROR, notes=(_on_ballots(tree),))
         if not tree.latents:
             return QuantifiedTree(tree, self._drawn)
         grids = [levels for levels in LEVELS if levels ** len(tree.latents) <= MOST_POINTS]
@@ -86,7 +89,7 @@ class PipelineTreeSet:
             circuit = quantified.solution(self.top).circuit
         except LimitError:  # It still has bounds.
             note = " ".join([*_on_latents(tree, usual), "The error of that was not measured."])
-            return QuantifiedTree(replace(quantified.tree, notes=(note,)), self._drawn, like=quantified)
+            return QuantifiedTree(replace(quantified.tree, notes=(*tree.notes, note)), self._drawn, like=quantified)
         positions = np.union1d(quantified.spread_positions(_TRIAL_DRAWS), [quantified.spreads.argmax()])
         chances = np.array([quantified.sample_at(positions, levels).chances(circuit)[0] for levels in grids])
         scale = np.maximum(chances[-1], 1e-300)
@@ -98,8 +101,16 @@ class PipelineTreeSet:
             f"{len(positions)} draw(s) tried."
         )
         note = " ".join([*_on_latents(tree, grids[chosen]), measured])
-        fine = replace(tree, levels=grids[chosen], error=float(errors[chosen]), notes=(note,))
+        fine = replace(tree, levels=grids[chosen], error=tree.error + float(errors[chosen]), notes=(*tree.notes, note))
         return QuantifiedTree(fine, self._drawn, like=quantified)
+
+
+def _on_ballots(tree: Tree) -> str:
+    items = dict.fromkeys(tree.events[name].item for name in tree.votes)
+    return (
+        f"A panel's members err on the same work, so the events of {listed(items, 8)} happen together in one vote more "
+        f"often than by chance. Every figure is summed over that, to a relative error of {RELATIVE_ERROR:g}."
+    )
 
 
 def _on_latents(tree: Tree, levels: int) -> Iterator[str]:

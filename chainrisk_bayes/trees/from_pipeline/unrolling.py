@@ -21,6 +21,7 @@ class Unrolled:
         self.outputs: dict[str, Work] = {}
         self.routed: dict[str, Mapping[str, Work]] = {}
         self._fallback_work: dict[str, Work] = {}  # By check.
+        self._goes_on: dict[str, int] = {}  # By loop: no check has sent the work back so far in this attempt.
         self._checks_falling_to: dict[str, list[str]] = {}
         for check in model.nodes:
             if check in model.fallbacks:
@@ -37,23 +38,27 @@ class Unrolled:
     def _execute(self, name: str, attempts: tuple[int, ...], happens: int) -> None:
         node = self.model.nodes[name]
         execution = Execution(self.draws, node, attempts, [happens])
+        execution.members = [self.by_node[member][-1] for member in self.model.panels.get(name, ())]
         output = execution.run(self._inputs(execution))
         self.executions.append(execution)
         self.by_node[name].append(execution)
         if node.traits.routes:
             self.routed[name] = execution.route(output, self.model.successors[name])
-        if node.traits.flags:
+        if node.traits.flags and not node.panel:
             output = self._after_flags(execution, output)
         self.outputs[name] = output
 
     def _inputs(self, execution: Execution) -> list[Work]:
         sketch = self.sketch
         name = execution.node.name
-        inputs = [
-            self.routed[source][name] if source in self.routed else self.outputs[source]
-            for source in self.model.predecessors[name]
-        ]
-        fallbacks = [self._fallback_work[check] for check in self._checks_falling_to.get(name, ())]
+        if execution.members:  # Each hands on the same work.
+            return [self.outputs[execution.members[0].node.name]]
+        inputs = []
+        for source in self.model.predecessors[name]:
+            work = self.routed[source][name] if source in self.routed else self.outputs[source]
+            inputs.append(self._unless_sent_back(work, source, execution))
+        checks = self._checks_falling_to.get(name, ())
+        fallbacks = [self._unless_sent_back(self._fallback_work[check], check, execution) for check in checks]
         if not fallbacks:
             return inputs or [Work()]
         arrivals = []
@@ -63,15 +68,34 @@ class Unrolled:
         context = [only_if(sketch, lifted(sketch, work, 0), used, f"as context for {execution.at}") for work in inputs]
         return context + fallbacks
 
+    def _unless_sent_back(self, work: Work, source: str, target: Execution) -> Work:
+        """Work from outside a shared loop is withheld once a check has ended the attempt, so nothing runs on it."""
+        entered = [loop for loop in self.model.loops_around[target.node.name] if source not in loop.body]
+        goes_on = self.sketch.all(self._goes_on[loop.check] for loop in entered)
+        return only_if(self.sketch, work, goes_on, f"from {source} to {target.at}")
+
     def _after_flags(self, check: Execution, output: Work) -> Work:
         """Send a check's unmended work back, or to its fallback, or stop it. Return the check's output."""
         name = check.node.name
-        check.goes_back = name in self.model.loops and check.attempts[-1] < self.model.loops[name].attempts
+        loop = self.model.loop_of.get(name)
+        check.goes_back = loop is not None and check.attempts[-1] < loop.attempts
+        if loop and check.goes_back and name != loop.check:
+            back = self.sketch.all([*output.taken, check.unmended])
+            self._goes_on[loop.check] = self.sketch.all([self._goes_on[loop.check], self.sketch.no(back)])
         leaves = NO if check.goes_back else check.unmended
         if name in self.model.fallbacks:
             self._fallback_work[name] = Work(leaves, NO, output.stops, output.routes)
             return output
         return with_stop(self.sketch, output, check.node.on_flag, leaves, check.at)
+
+    def _sent_back(self, loop: Loop, made: int, depth: int) -> int:
+        """Return where the latest attempt is `made` and sends the work back, supposing the first `depth` routes."""
+        checks = [self.by_node[name][-1] for name in loop.checks]
+        ways = [[*self.outputs[check.node.name].taken[depth:], check.unmended] for check in checks]
+        words = f"{' or '.join(check.at for check in checks)} sends the work back"
+        if len(ways) == 1:
+            return self.sketch.all([made, *ways[0]], words)
+        return self.sketch.all([made, self.sketch.any(map(self.sketch.all, ways), words)], f"{words} again")
 
     def _loop(self, loop: Loop, outer: tuple[int, ...], happens: int) -> None:
         """Each attempt is written as if it took place, and then joined to the flags that make it take place."""
@@ -83,6 +107,7 @@ class Unrolled:
         # A check whose only way on is its fallback is an end inside the body: the last attempt made gives its output.
         ends: dict[str, list[Work]] = {end: [] for end in self.model.ends if end in loop.body and end != loop.check}
         for attempt in range(1, loop.attempts + 1):
+            self._goes_on[loop.check] = YES
             self._steps(loop.schedule, (*outer, attempt), sketch.all([happens, *outer_routes, again]))
             check = self.executions[-1]
             output = self.outputs[loop.check]
@@ -95,7 +120,7 @@ class Unrolled:
 
             is_made = sketch.all([*outer_routes, again])
             outer_routes = output.taken[:depth]
-            again = sketch.all([again, *output.taken[depth:], check.unmended], f"{check.at} sends the work back")
+            again = self._sent_back(loop, again, depth)
             no_next = sketch.no(sketch.all([*outer_routes, again])) if check.goes_back else YES
             is_last = sketch.all([is_made, no_next], f"{check.at} ends the loop")
             for end, works in ends.items():

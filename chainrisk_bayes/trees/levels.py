@@ -1,7 +1,8 @@
-"""A tree in which tasks differ, spelt out for Open-PSA, which has neither latents nor the quantiles of a Beta.
+"""A tree with varied chances, spelt out for Open-PSA, which has neither latents nor the quantiles of a Beta.
 
-The task's difficulty becomes a choice among levels. An event that differs between tasks becomes a gate over an event
-for each level, whose chance is a number or, if it is uncertain, a parameter with draws of its own.
+The task's difficulty becomes a choice among levels, and so does the latent of each execution of a panel. An event that
+differs with one becomes a gate over an event for each level, whose chance is a number or, if it is uncertain, a
+parameter with draws of its own.
 """
 
 from collections.abc import Collection
@@ -10,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from chainrisk_bayes.errors import LimitError, listed
-from chainrisk_bayes.model.chances import TASK
+from chainrisk_bayes.model.chances import TASK, WORK
 from chainrisk_bayes.trees.description import BasicEvent, Gate, Tree, conditional, state
 from chainrisk_bayes.trees.deviates import latent_grid, values_given
-from chainrisk_bayes.trees.expressions import Value, call, compute, parameters_in
+from chainrisk_bayes.trees.expressions import Expression, Value, call, compute, parameters_in
 from chainrisk_bayes.trees.grids import LEVELS, TOLERANCE
 from chainrisk_bayes.trees.quantified import QuantifiedTree
 
@@ -26,28 +27,32 @@ _NEGLIGIBLE = 1e-100  # Other programs refuse numbers that are too near to 0.
 _FROM_DRAWS = call("uniform-deviate", 0.0, 1.0)  # It only marks a parameter as drawn.
 
 
-def with_task_levels(source: QuantifiedTree, most_parameters: int) -> tuple[QuantifiedTree, Collection[str]]:
+def with_levels(source: QuantifiedTree, most_parameters: int) -> tuple[QuantifiedTree, Collection[str]]:
     """Return the tree in levels, and its new parameters, whose draws only a joint table can hold."""
     tree = source.tree
     levels, error = _fewest_levels(source, most_parameters)
     values, shares = latent_grid(levels)
     suffixes = [f"[{value:+.2f}]" for value in values]
-    states = [state(f"task difficulty[{value:+.2f}]", f"the task's difficulty is {value:+.2f} sd") for value in values]
-    events = {level.name: replace(level, choice=TASK) for level in conditional(states, shares.tolist())}
     chances, drawn = _chances_by_level(source, values, suffixes)
+    choices = {TASK: _choice("", values, shares)} if tree.varied else {}
+    events = {level.name: level for level in choices.get(TASK, ())}
     gates: dict[str, Gate] = {}
     for name, event in tree.events.items():
-        if name not in tree.varied:
-            events[name] = event
+        if event.ballot and event.ballot not in choices:
+            choices[event.ballot] = _choice(event.ballot, values, shares)
+            events |= {level.name: level for level in choices[event.ballot]}
+        if event.chance not in chances:
+            events[name] = replace(event, ballot="")
             continue
         cases = []
-        for level, suffix, chance in zip(states, suffixes, chances[event.chance], strict=True):
-            own = replace(event, name=name + suffix, chance=chance, label=f"{event.label} ({level.label})")
+        for level, suffix, chance in zip(choices[event.ballot or TASK], suffixes, chances[event.chance], strict=True):
+            own = replace(event, name=name + suffix, chance=chance, label=f"{event.label} ({level.label})", ballot="")
             events[own.name] = own
             cases.append(Gate(f"{own.name} at its level", "and", (level.name, own.name)))
         gates |= {case.name: case for case in cases}
         gates[name] = Gate(name, "or", tuple(case.name for case in cases), label=event.label)
-    note = f"In this file the task's difficulty has {levels} levels, which leave a relative error of {error:.1e}."
+    what = "each difficulty" if tree.ballots else "the task's difficulty"
+    note = f"In this file {what} has {levels} levels, which leave a relative error of {error:.1e}."
     in_levels = replace(
         tree,
         gates=gates | dict(tree.gates),
@@ -59,15 +64,27 @@ def with_task_levels(source: QuantifiedTree, most_parameters: int) -> tuple[Quan
     return QuantifiedTree(in_levels, source.drawn | drawn, source.budget), drawn.keys()
 
 
+def _choice(ballot: str, values: np.ndarray, shares: np.ndarray) -> list[BasicEvent]:
+    """Return the levels of the difficulty of the work at a ballot, or with none, of the task."""
+    name = f"{ballot or 'task'} difficulty"
+    words = f"the difficulty of the work at {ballot}" if ballot else "the task's difficulty"
+    states = [state(f"{name}[{value:+.2f}]", f"{words} is {value:+.2f} sd") for value in values]
+    return [replace(level, choice=name) for level in conditional(states, shares.tolist())]
+
+
+def _varied(tree: Tree) -> dict[str, Expression]:
+    return {**tree.varied, **tree.votes}
+
+
 def _uncertain_chances(tree: Tree) -> set[Value]:
-    return {chance for chance in tree.varied.values() if tree.rests_on(chance) - {TASK}}
+    return {chance for chance in _varied(tree).values() if tree.rests_on(chance) - {TASK, WORK}}
 
 
 def _fewest_levels(source: QuantifiedTree, most_parameters: int) -> tuple[int, float]:
     """Return the number of levels, and the relative error that it leaves in a typical draw of a top event."""
     tree = source.tree
     uncertain = len(_uncertain_chances(tree))
-    most = min(most_parameters / max(uncertain, 1), _MOST_EVENTS / len(tree.varied))
+    most = min(most_parameters / max(uncertain, 1), _MOST_EVENTS / len(_varied(tree)))
     positions = source.spread_positions(_TRIAL_DRAWS)
     (top,) = tree.tops
     circuit = source.solution(top).circuit
@@ -80,13 +97,25 @@ def _fewest_levels(source: QuantifiedTree, most_parameters: int) -> tuple[int, f
             break
     best = min(errors, key=errors.__getitem__, default=None)
     if best is None or errors[best] > _WORST_ERROR:
-        items = dict.fromkeys(tree.events[name].item for name in tree.varied)
-        raise LimitError(
-            f"The tree of {top} cannot be written as Open-PSA. The format lacks `task_variation`, and for "
-            f"{listed(items, 8)} it would take more levels of the task's difficulty than a file can hold. Save the "
-            "result itself, or let `task_variation` affect fewer nodes or have a smaller spread."
-        )
+        raise _too_many_levels(tree)
     return best, errors[best]
+
+
+def _too_many_levels(tree: Tree) -> LimitError:
+    lacked = []
+    remedies = []
+    if tree.varied:
+        lacked.append("`task_variation`")
+        remedies.append("let `task_variation` affect fewer nodes or have a smaller spread")
+    if tree.ballots:
+        lacked.append("a panel's `spread`")
+        remedies.append("give the panel fewer members, members of one component, or a smaller spread")
+    items = dict.fromkeys(tree.events[name].item for name in _varied(tree))
+    return LimitError(
+        f"The tree of {listed(tree.tops)} cannot be written as Open-PSA. The format lacks {' and '.join(lacked)}, and "
+        f"for {listed(items, 8)} it would take more levels of difficulty than a file can hold. Save the result itself, "
+        f"or {', or '.join(remedies)}."
+    )
 
 
 def _chances_by_level(
@@ -94,11 +123,11 @@ def _chances_by_level(
 ) -> tuple[dict[Value, list[Value]], dict[str, np.ndarray]]:
     """Return what stands for each varied chance at each level, and the draws of the parameters among those."""
     tree = source.tree
-    known = values_given(tree.parameters, source.drawn) | {TASK: values[:, None]}
+    known = values_given(tree.parameters, source.drawn) | dict.fromkeys((TASK, WORK), values[:, None])
     uncertain = _uncertain_chances(tree)
     chances: dict[Value, list[Value]] = {}
     drawn: dict[str, np.ndarray] = {}
-    for event, chance in tree.varied.items():
+    for event, chance in _varied(tree).items():
         if chance in chances:
             continue
         rows = compute(chance, known)
