@@ -148,7 +148,9 @@ def test_the_fit_from_a_ledger_alone_recovers_a_known_mix():
 
 def test_tasks_that_no_small_pipeline_fits_raise_an_alarm():
     passes = np.repeat([0, 3, 6, 9], 300)
-    assert about(repeats(trials(passes, 9), tries=100), "model_refuted")
+    answer = repeats(trials(passes, 9), tries=100)
+    assert about(answer, "model_refuted")
+    assert not [found for found in answer.notices if "result." in found.text]  # This user has none.
 
 
 def test_mistakes_are_named():

@@ -21,7 +21,7 @@ from chainrisk_bayes.inference.log_likelihood import LogLikelihood, evaluate
 from chainrisk_bayes.inference.possibility import possible
 from chainrisk_bayes.inference.rows import RowLogic
 from chainrisk_bayes.inference.units import compile_units
-from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
+from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs, joint_cases
 from chainrisk_bayes.model.chances import TASK, contexts_of, latent_in_words
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
@@ -241,21 +241,15 @@ class Likelihood:
             )
 
     def _joint_cases(self) -> np.ndarray:
-        numbers: dict[str, int] = {}
-        cases = [np.zeros(0, np.int64)]
-        shared = 0
-        for runs in self.ledgers:
-            names = runs.case_names or [str(code) for code in range(runs.cases.max(initial=_NO_CASE) + 1)]
-            shared += len(numbers.keys() & set(names))
-            joint_numbers = [numbers.setdefault(name, len(numbers)) for name in names]
-            cases.append(np.array([*joint_numbers, _NO_CASE])[runs.cases])
+        names = [name for runs in self.ledgers for name in runs.task_names]
+        shared = len(names) - len(set(names))
         if shared:
             text = (
                 f"{shared:,} values of `case` stand in several ledgers, and each was taken as one task. If the ledgers "
                 "number their tasks apart, give their cases different names."
             )
             self.notices.append(notice("cases_shared", text, ["case"]))
-        return np.concatenate(cases)
+        return joint_cases(self.ledgers)
 
     def _selections(self) -> _Selecting:
         """Counts are negative. A task's trials share its conditions, so all but one get back the chance of those."""

@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 
 from chainrisk_bayes.inference.rows import distinct_rows
-from chainrisk_bayes.ledger.evidence import NO_CASE, Runs
+from chainrisk_bayes.ledger.evidence import NO_CASE, Runs, joint_cases
 from chainrisk_bayes.model.chances import contexts_of, parameters_of
 from chainrisk_bayes.model.description import EFFECT_FACTS, Fact, Model
 from chainrisk_bayes.model.facts import parse_fact
@@ -47,7 +47,7 @@ def paired_errors(model: Model, ledgers: Sequence[Runs]) -> list[str]:
     # Under a hidden shock the model has its own cause of joint errors, which the ledgers could not tell from this one.
     hidden = {name for name in model.shocks if not any((runs.column(name) >= 0).any() for runs in ledgers)}
     candidates = {name for name in open_errors(model) if hidden.isdisjoint(uncertain_shocks_on(model, name))}
-    if not candidates:
+    if not (candidates and ledgers):
         return []
     reader = _Reader(model, candidates)
     parts = [list(reader.parts_of(runs)) for runs in ledgers]
@@ -90,16 +90,13 @@ def uncertain_shocks_on(model: Model, node: str) -> list[str]:
 
 def _on_repeated_tasks(ledgers: Sequence[Runs], parts: Sequence[Sequence[_Part]]) -> list[np.ndarray]:
     """Return, for each ledger, which patterns are of a `case` with several trials that show an error, in any ledger."""
-    trials: dict[str, float] = {}
-    names = [runs.case_names or [str(code) for code in range(runs.cases.max(initial=NO_CASE) + 1)] for runs in ledgers]
-    for runs, of_ledger, own in zip(ledgers, parts, names, strict=True):
-        is_trial = runs.cases != NO_CASE
+    counts = [np.zeros(len(runs.counts)) for runs in ledgers]
+    for runs, of_ledger, own in zip(ledgers, parts, counts, strict=True):
         for part in of_ledger:
-            is_trial[part.rows] &= part.filled.any(axis=1)
-        for name, count in zip(own, np.bincount(runs.cases[is_trial], runs.counts[is_trial], len(own)), strict=True):
-            trials[name] = trials.get(name, 0) + count
-    repeated = [np.array([*(trials[name] > 1 for name in own), False]) for own in names]
-    return [of_case[runs.cases] for runs, of_case in zip(ledgers, repeated, strict=True)]
+            own[part.rows] = runs.counts[part.rows] * part.filled.any(axis=1)
+    cases = joint_cases(ledgers)
+    trials = np.bincount(cases - NO_CASE, np.concatenate(counts))[cases - NO_CASE]
+    return np.split((trials > 1) & (cases != NO_CASE), np.cumsum([len(own) for own in counts])[:-1])
 
 
 class _Reader:

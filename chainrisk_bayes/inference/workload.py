@@ -2,39 +2,71 @@
 
 from collections.abc import Iterator, Sequence
 
+import networkx as nx
 import numpy as np
 
 from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.ledger.covariates import values_in
-from chainrisk_bayes.ledger.evidence import EMPTY, Evidence, Runs
+from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, Evidence, Runs, joint_cases
+from chainrisk_bayes.model.chances import contexts_of, covariates_of
 from chainrisk_bayes.model.covariates import Mix
 from chainrisk_bayes.model.description import Model, Node
-from chainrisk_bayes.model.workloads import with_mix
+from chainrisk_bayes.model.redundancy import forward_graph
+from chainrisk_bayes.model.workloads import with_mix, with_open_workload
+
+_RELATED = 2.5  # A z-score.
+_OF_OWN_DRAWS = ("defect", "detected", "timed_out")
 
 
 def with_workload(model: Model, evidence: Sequence[Evidence]) -> Model:
-    """Return the model that states the ledgers' own rows as the workload of each covariate that has none."""
-    names = model.open_covariates
-    if not names:
+    """Return the model with the ledgers' own rows as the workload of each covariate for which the user states none.
+
+    One from an earlier fit stays only if these ledgers have no sample of real work.
+    """
+    opened = with_open_workload(model)
+    if not opened.open_covariates:
         return model
     ledgers = [ledger for ledger in evidence if isinstance(ledger, Runs)]
-    of_all = _mix_of(names, ledgers, [runs.counts for runs in ledgers])
+    of_all = _mix_of(opened, ledgers, [runs.counts for runs in ledgers])
     if of_all is None:
         model.need_mix()
         return model
+    on_all = with_mix(opened, of_all)
     # Tests with a forced fault, and ledgers of one route or level, are no sample of real work.
-    ledgers = run_ledgers(with_mix(model, of_all), ledgers)
+    ledgers = run_ledgers(on_all, ledgers)
     fair = [runs.counts * (runs.column("injected") == EMPTY) * (not runs.given) for runs in ledgers]
-    return with_mix(model, _mix_of(names, ledgers, fair) or of_all)
+    if of_fair := _mix_of(opened, ledgers, fair):
+        return with_mix(opened, of_fair)
+    return on_all if model.open_covariates else model
 
 
-def _mix_of(names: Sequence[str], ledgers: Sequence[Runs], counts: Sequence[np.ndarray]) -> Mix | None:
-    """Return the mix of the rows that have all these covariates, if there are any."""
+def _mix_of(model: Model, ledgers: Sequence[Runs], counts: Sequence[np.ndarray]) -> Mix | None:
+    """Return the mix of the rows that have all the open covariates, if there are any."""
     if not ledgers:
         return None
+    names = model.open_covariates
     values = np.concatenate([values_in(runs, names) for runs in ledgers])
-    weights = np.concatenate(counts) * ~np.isnan(values).any(axis=1)
-    return Mix.of(names, values, weights) if weights.any() else None
+    kept = (np.concatenate(counts) > 0) & ~np.isnan(values).any(axis=1)
+    if not kept.any():
+        return None
+    values = values[kept]
+    xs = [model.covariates[name].x(column) for name, column in zip(names, values.T, strict=True)]
+    return Mix.of(names, values, _weights(xs, np.concatenate(counts)[kept], joint_cases(ledgers)[kept]))
+
+
+def _weights(xs: Sequence[np.ndarray], counts: np.ndarray, cases: np.ndarray) -> np.ndarray:
+    """Return each pattern's runs. But if how often a task was tried goes with a covariate, each task weighs one run."""
+    tied = cases != NO_CASE
+    trials = np.ones(len(counts))
+    trials[tied] = np.bincount(cases[tied], counts[tied])[cases[tied]]
+    if not np.ptp(trials):
+        return counts
+    tasks = counts / trials
+    for x in filter(np.ptp, xs):
+        (of_trials, covariance), (_, of_x) = np.cov(trials, x, aweights=tasks, ddof=0)
+        if covariance**2 * tasks.sum() > _RELATED**2 * of_trials * of_x:
+            return tasks
+    return counts
 
 
 def _nodes_seen(model: Model, evidence: Sequence[Evidence]) -> Iterator[Node]:
@@ -47,7 +79,7 @@ def _nodes_seen(model: Model, evidence: Sequence[Evidence]) -> Iterator[Node]:
 
 
 def covariate_ranges(model: Model, evidence: Sequence[Evidence]) -> dict[str, list[float]]:
-    """Return each covariate's least and greatest value in the rows that also say how a run went.
+    """Return each covariate's least and greatest value in the rows that show something that has a slope on it.
 
     For one that is fixed wherever it is used, those are the `at` of the nodes that the ledgers speak of.
     """
@@ -56,11 +88,53 @@ def covariate_ranges(model: Model, evidence: Sequence[Evidence]) -> dict[str, li
         for name, value in node.at:
             if name not in model.free_covariates:
                 seen.setdefault(name, []).append(value)
-    for runs in evidence:
-        if not isinstance(runs, Runs) or not model.free_covariates:
-            continue
-        of_results = [name not in (*model.conditions, *model.free_covariates, "injected") for name in runs.columns]
-        values = values_in(runs, model.free_covariates)[(runs.cells[:, of_results] != EMPTY).any(axis=1)]
-        for name, column in zip(model.free_covariates, values.T, strict=True):
-            seen.setdefault(name, []).extend(np.unique(column[~np.isnan(column)]).tolist())
+    for name in model.free_covariates:
+        for runs in (ledger for ledger in evidence if isinstance(ledger, Runs)):
+            values = values_in(runs, [name])[_rows_on_slopes(model, name, runs), 0]
+            seen.setdefault(name, []).extend(np.unique(values[~np.isnan(values)]).tolist())
     return {name: [min(values), max(values)] for name, values in seen.items() if values}
+
+
+def _rows_on_slopes(model: Model, covariate: str, runs: Runs) -> np.ndarray:
+    """Return which patterns have a cell that may follow a covariate. A skipped or forced node shows nothing."""
+    sloped = _sloped_nodes(model, covariate)
+    graph = forward_graph(model)
+    for loop in model.loops.values():
+        graph.add_edge(loop.check, loop.start)
+    later = {name for layer in nx.bfs_layers(graph, list(sloped)) for name in layer}
+
+    def may_follow(column: str) -> bool:
+        if column in model.shocks:
+            return covariate in covariates_of(model.shocks[column].probability)
+        if column in (*model.circumstances, "injected"):
+            return False
+        place, _, word = column.rpartition(".")
+        node = place.partition("#")[0]
+        return not node or node in (sloped if word in _OF_OWN_DRAWS else later)
+
+    forced = [
+        code
+        for code, name in enumerate(runs.columns.get("injected", ()))
+        if sloped == {name} and _sloped_keys(model.nodes[name], covariate) == ["error"]
+    ]
+    shows = (runs.cells[:, [may_follow(column) for column in runs.columns]] >= 0).any(axis=1)
+    return shows & ~np.isin(runs.column("injected"), forced)
+
+
+def _sloped_keys(node: Node, covariate: str) -> list[str]:
+    return [key for key, form in node.forms.items() if covariate in covariates_of(form)]
+
+
+def _sloped_nodes(model: Model, covariate: str) -> set[str]:
+    """Return the nodes with a slope on a covariate in their own chances, or in a shock that bears on them."""
+    shocks = {
+        name
+        for name, shock in model.shocks.items()
+        for form in (shock.probability, shock.fail, shock.detect, shock.recover)
+        if covariate in covariates_of(form)
+    }
+    sloped = {node for name in shocks for node in model.shocks[name].affects}
+    for name, node in model.nodes.items():
+        if _sloped_keys(node, covariate) or any(shocks.intersection(contexts_of(form)) for form in node.forms.values()):
+            sloped.add(name)
+    return sloped

@@ -1,7 +1,7 @@
 """A ledger reduced to counts and matched to a model: all that a fit needs, and all that a saved result keeps."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -82,6 +82,11 @@ class Runs:
     given: tuple[str, ...] = ()  # The columns that it was selected by. A fit works them out, and they are not stored.
     inputs: tuple[Input, ...] = ()  # As of `Counts`.
 
+    @property
+    def task_names(self) -> Sequence[str]:
+        """Its `case_names`, or their numbers if it was not read from a ledger."""
+        return self.case_names or [str(code) for code in range(self.cases.max(initial=NO_CASE) + 1)]
+
     def where(self, pattern: int) -> str:
         """Return the place where a pattern first stands, for a message."""
         source = self.source if self.origins is None else self.files[self.origins[pattern]]
@@ -96,6 +101,16 @@ class Runs:
 
 
 type Evidence = Counts | Runs
+
+
+def joint_cases(ledgers: Iterable[Runs]) -> np.ndarray:
+    """Return the task of each pattern, one ledger after another. A `case` that stands in several is one task."""
+    numbers: dict[str, int] = {}
+    cases = [np.zeros(0, np.int64)]
+    for runs in ledgers:
+        own = [numbers.setdefault(name, len(numbers)) for name in runs.task_names]
+        cases.append(np.array([*own, NO_CASE])[runs.cases])
+    return np.concatenate(cases)
 
 
 def version_columns(names: Iterable[str]) -> list[str]:

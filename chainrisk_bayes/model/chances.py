@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Never, assert_never, cast
 
+from chainrisk_bayes.model.covariates import MIX
+
 SOURCES = ("measured", "injected", "benchmark", "assumed")
 SHOCK_LEVELS = ("inactive", "active")
 TASK = "[task difficulty]"  # The latent by which tasks differ. No user's name has brackets.
@@ -419,7 +421,7 @@ def latents_of(form: Form | None) -> list[str]:
 
 
 def latent_in_words(name: str) -> str:
-    return "the task's difficulty" if name == TASK else name
+    return {TASK: "the task's difficulty", MIX: "the workload"}.get(name, name)
 
 
 def base_of(chance: Chance) -> Chance:

@@ -11,12 +11,16 @@ MIX = "[workload]"  # The draw of a run's covariates, among conditions and shock
 
 @dataclass(frozen=True)
 class Covariate:
-    """A number that is known of each run. Slopes multiply its `x`."""
+    """A number that is known of each run. Slopes multiply its `x`.
+
+    If its workload is `from_ledger`, a fit wrote that, and the next fit replaces it.
+    """
 
     name: str
     scale: str = "linear"
     reference: float = 0.0
     unit: float = 1.0
+    from_ledger: bool = False
 
     @property
     def is_log(self) -> bool:

@@ -25,6 +25,7 @@ from chainrisk_bayes.model.values import (
     AnyOf,
     Choice,
     Constant,
+    Flag,
     HasSchema,
     ListOf,
     MappingOf,
@@ -121,7 +122,14 @@ SHOCK = Record(
 )
 SCALE = Choice(("linear", "log"))
 COVARIATE = Record(
-    {"scale": SCALE, "reference": NUMBER, "unit": POSITIVE, "values": MappingOf(PROBABILITY), "note": TEXT}
+    {
+        "scale": SCALE,
+        "reference": NUMBER,
+        "unit": POSITIVE,
+        "values": MappingOf(PROBABILITY),
+        "from_ledger": Flag(),
+        "note": TEXT,
+    }
 )
 EDGE = Record(
     {

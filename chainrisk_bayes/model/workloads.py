@@ -9,7 +9,7 @@ import numpy as np
 from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import covariates_of, slopes_of
-from chainrisk_bayes.model.checker import Checker, Place, as_number, plain, shown
+from chainrisk_bayes.model.checker import Checker, Document, Place, as_number, plain, shown
 from chainrisk_bayes.model.covariates import Covariate, Mix
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.grammar import COVARIATE, SCALE
@@ -31,7 +31,8 @@ def read_covariates(check: Checker, section: Mapping[str, object], joint: object
     for name in sorted(section):
         place = ("covariates", name)
         keys = COVARIATE.read(check, section[name], place)
-        covariates[name] = _read_scale(check, name, keys, place)
+        from_ledger = check.flag(keys.get("from_ledger", False), (*place, "from_ledger"))
+        covariates[name] = replace(_read_scale(check, name, keys, place), from_ledger=from_ledger)
         if "values" in keys:
             mixes.append(_read_values(check, covariates[name], keys["values"], (*place, "values")))
     if joint is not None:
@@ -140,15 +141,38 @@ def _check_uses(check: Checker, model: Model) -> None:
 
 
 def with_mix(model: Model, mix: Mix) -> Model:
-    """Return the model that states this mix of the covariates that it has left open."""
+    """Return the model with this mix, which comes from ledgers, of the covariates that it has left open."""
+    _check_size(len(model.stated_mix.shares) * len(mix.shares), model.free_covariates)
     document = plain(model.document)
+    for name in mix.names:
+        document["covariates"][name] = (document["covariates"][name] or {}) | {"from_ledger": True}
     if len(mix.names) == 1:
         (name,) = mix.names
         values = {repr(value).removesuffix(".0"): share for (value,), share in zip(mix.points, mix.shares, strict=True)}
-        document["covariates"][name] = (document["covariates"][name] or {}) | {"values": values}
+        document["covariates"][name]["values"] = values
     else:
-        document["joint_values"] = _joint_rows(model, mix)
-    _check_size(len(model.stated_mix.shares) * len(mix.shares), model.free_covariates)
+        # A model has one list of joint values, so any that it states already are crossed with the new ones.
+        document["joint_values"] = _joint_rows(_joint_mix(model).crossed(mix))
+    return _with_workload_in(model, document)
+
+
+def with_open_workload(model: Model) -> Model:
+    """Return the model without the part of its workload that came from ledgers."""
+    learnt = [name for name, covariate in model.covariates.items() if covariate.from_ledger]
+    if not learnt:
+        return model
+    document = plain(model.document)
+    for name in learnt:
+        del document["covariates"][name]["from_ledger"]
+        document["covariates"][name].pop("values", None)
+    document.pop("joint_values", None)
+    joint = _joint_mix(model)
+    if stated := [name for name in joint.names if name not in learnt]:
+        document["joint_values"] = _joint_rows(joint.marginal(stated))
+    return _with_workload_in(model, document)
+
+
+def _with_workload_in(model: Model, document: Document) -> Model:
     # Read back, so that a saved copy has the same shares to the last digit.
     check = Checker()
     stated = with_covariates(check, model, read_covariates(check, document["covariates"], document.get("joint_values")))
@@ -156,10 +180,13 @@ def with_mix(model: Model, mix: Mix) -> Model:
     return replace(stated, document=document)
 
 
-def _joint_rows(model: Model, mix: Mix) -> list[dict[str, float]]:
-    """A model has one list of joint values, so any that it states already are crossed with the new ones."""
-    if "joint_values" in model.document:
-        mix = _read_joint(Checker(), model.covariates, (), model.document["joint_values"]).crossed(mix)
+def _joint_mix(model: Model) -> Mix:
+    if "joint_values" not in model.document:
+        return Mix()
+    return _read_joint(Checker(), model.covariates, (), model.document["joint_values"])
+
+
+def _joint_rows(mix: Mix) -> list[dict[str, float]]:
     return [
         {**dict(zip(mix.names, point, strict=True)), "share": share}
         for point, share in zip(mix.points, mix.shares, strict=True)

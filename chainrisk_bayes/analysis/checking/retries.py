@@ -1,6 +1,7 @@
 """Where the curves of repeats come from: a ledger alone, a model's trials of one task, or one of its loops."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -32,6 +33,10 @@ _DRAWS = 2000
 _MOST_VALUES = 10_000_000  # Draws times tries.
 _MOST_ATTEMPTS = 200  # Each limit on a loop has a circuit of its own.
 _TRIES_WITHOUT_LEDGER = 8
+_MISFIT = (
+    "The ledger refutes the one stage that was fitted to its tasks, so mean, low and high may be far off. Go by "
+    "`observed`, or fit a pipeline with what sets the tasks apart as a condition, and ask its result for repeats."
+)
 
 
 def repeats_of_ledger(ledger: OpenedLedger, tries: int | None, new_tasks: int | None, seed: int) -> Answer:
@@ -52,7 +57,8 @@ def _fit_notices(study: Study, tasks: Tasks) -> list[Notice]:
         f"mean, low and high come from a fit of one stage with `task_variation` to {fitted}{kinds}. The spread is "
         f"{spread['mean']:.2g} ({spread['low']:.2g} to {spread['high']:.2g}). Every try is taken to be like the first."
     )
-    return [*study.alarms, notice("method", method)]
+    alarms = [replace(alarm, text=_MISFIT) if alarm in study.ledger_alarms else alarm for alarm in study.alarms]
+    return [*dict.fromkeys(alarms), notice("method", method)]
 
 
 def repeats_of_study(study: Study, tries: int | None, new_tasks: int | None) -> Answer:

@@ -17,9 +17,8 @@ from chainrisk_bayes.analysis.checking.screening import (
     unused_name,
     with_counts_renamed,
 )
-from chainrisk_bayes.errors import ChainRiskError, LedgerError, ModelError, listed
+from chainrisk_bayes.errors import LedgerError, ModelError, listed
 from chainrisk_bayes.inference.priors import draw_parameters
-from chainrisk_bayes.inference.workload import with_workload
 from chainrisk_bayes.ledger.counted import has_meaning
 from chainrisk_bayes.ledger.covariates import values_in
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
@@ -30,6 +29,7 @@ from chainrisk_bayes.model.covariates import Covariate
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.model.redundancy import forward_graph
+from chainrisk_bayes.model.workloads import with_open_workload
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.fitting import read_evidence
 from chainrisk_bayes.study.study import Study
@@ -84,7 +84,7 @@ class SlopeSearch:
         self.tried: list[str] = []
         self._study = study
         self._ledgers = ledgers
-        self._model = _with_open_workload(study.model, study.evidence)
+        self._model = with_open_workload(study.model)  # So that a new covariate is taken jointly with it.
         self._nodes = [name for name in nodes or study.model.nodes if study.model.nodes[name].may_or_may_not_err]
 
     def best(self) -> Proposal | None:
@@ -213,21 +213,6 @@ class SlopeSearch:
         if not nodes or (moved and axis.at):
             return None
         return _with_slope(self._model, replace(axis, nodes=nodes))
-
-
-def _with_open_workload(model: Model, evidence: Sequence[Evidence]) -> Model:
-    """Leave to the ledgers again a workload that came from them, so that a new covariate is taken jointly with it."""
-    if not model.free_covariates:
-        return model
-    document = plain(model.document)
-    document.pop("joint_values", None)
-    for keys in filter(None, document["covariates"].values()):
-        keys.pop("values", None)
-    opened = read_model(document)
-    try:
-        return opened if with_workload(opened, evidence).mix == model.mix else model
-    except ChainRiskError:  # The ledgers give no workload.
-        return model
 
 
 def _has_slope(form: Chance | Shares, covariate: str) -> bool:

@@ -12,6 +12,8 @@ from chainrisk_bayes.model.description import OUTCOMES
 from chainrisk_bayes.study.checks.observed import Check, Observed, thinned
 
 _KOLMOGOROV = 1.63  # The distance, times the root of the runs, that 1 fair sample in 100 exceeds.
+_SURPRISE = 8.0  # Minus the log-chance of so few runs in a tail, as in Berk and Jones' test.
+_ROUNDING = 1e-12
 _MOST_TASKS = 5000
 _DRAWS_FOR_GRID = 6
 
@@ -28,10 +30,26 @@ def samples_workload(observed: Observed) -> bool:
     own = observed.model_of(np.arange(len(weights)), weights).mix
     xs = model.xs(np.concatenate([own.values, model.mix.values]))
     xs /= np.maximum(xs.std(axis=0), 1e-300)
-    gaps = np.concatenate([own.shares, np.negative(model.mix.shares)])
+    is_own = np.arange(len(xs)) < len(own.shares)
+    shares = np.concatenate([own.shares, model.mix.shares])
     directions = [*xs.T, *(first + sign * second for first, second in combinations(xs.T, 2) for sign in (1, -1))]
-    distance = max(np.abs(np.bincount(np.unique(x, return_inverse=True)[1], gaps).cumsum()).max() for x in directions)
-    return bool(distance * np.sqrt(weights.sum()) <= _KOLMOGOROV)
+    for x in directions:
+        _, rank = np.unique(x, return_inverse=True)
+        seen, stated = (np.bincount(rank, shares * side).cumsum()[:-1].clip(0, 1) for side in (is_own, ~is_own))
+        is_far = np.abs(seen - stated) * np.sqrt(weights.sum()) > _KOLMOGOROV
+        if is_far.any() or _lacks(seen, stated, weights.sum()) or _lacks(1 - seen, 1 - stated, weights.sum()):
+            return False
+    return True
+
+
+def _lacks(seen: np.ndarray, stated: np.ndarray, runs: float) -> bool:
+    """Whether the runs have too few from some tail of the workload. A small one can hold most of the failures."""
+    from scipy.special import rel_entr
+
+    is_short = seen < stated - _ROUNDING
+    seen = seen[is_short]
+    stated = np.minimum(stated[is_short], 1 - _ROUNDING)
+    return bool((runs * (rel_entr(seen, stated) + rel_entr(1 - seen, 1 - stated)) > _SURPRISE).any())
 
 
 def like_trials_checks(observed: Observed, table: np.ndarray) -> Iterator[Check]:

@@ -224,7 +224,7 @@ def _scenarios_by_kind(model: Model, grid: Grid) -> Iterator[Scenarios]:
     size = count_levels(model, contexts) * points
     if size > _MOST_SCENARIOS or size / shock_states > MOST_KINDS:
         raise LimitError(
-            f"{listed([*map(latent_in_words, exact.latents), *contexts])} make over {MOST_KINDS:,} kinds of task or "
+            f"{listed(map(latent_in_words, [*exact.latents, *contexts]))} make over {MOST_KINDS:,} kinds of task or "
             f"{_MOST_SCENARIOS:,} scenarios, the limits for repeated trials."
         )
     scenarios = all_scenarios(model, contexts, exact.latents, grid)
