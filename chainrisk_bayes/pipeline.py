@@ -284,7 +284,8 @@ class Pipeline:
         """Return the pipeline with a second check like this one, on the work that it passes.
 
         The two share their parameters, shocks and fallback, but not a loop. For a reviewer of another family, give
-        its own `blinded_by` and `keys`.
+        its own `blinded_by` and `keys`. For a member of a panel, the new check is one more member, and `keys` has to
+        give the panel's `k` unless that is a majority.
 
         >>> import chainrisk_bayes as cr
         >>> list(cr.example("second-reviewer").add_reviewer("review").to_networkx())
@@ -318,6 +319,8 @@ class Pipeline:
 
     def set_attempts(self, check: str, attempts: int, *, back_to: str | None = None) -> Self:
         """Return the pipeline with this many attempts in a check's loop. `back_to` starts a new loop, or moves it.
+
+        A loop that several checks share changes for them all.
 
         >>> import chainrisk_bayes as cr
         >>> cr.example("refund-assistant").set_attempts("authority", 4).to_networkx().edges["authority", "proposal"]

@@ -277,8 +277,8 @@ class Result[P: MadeFromModel]:
     def retries(self, *, tries: int | None = None, tasks: int | None = None, check: str | None = None) -> Analysis:
         """Return the chance of a correct outcome if a loop is allowed 1, 2, ... `tries` attempts.
 
-        `check` names the loop, if there are several. `tasks` is the number of new runs that the predictive interval is
-        for. Attempts share a run's shocks as well as its conditions and latents.
+        `check` names the loop by any of its checks, if there are several. `tasks` is the number of new runs that the
+        predictive interval is for. Attempts share a run's shocks as well as its conditions and latents.
 
         >>> import chainrisk_bayes as cr
         >>> steps = {"agent": {"error": 0.5}, "test": {"kind": "check", "detect": 1}}

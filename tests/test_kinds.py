@@ -39,7 +39,7 @@ def oracle(monkeypatch):
 
 
 def test_the_table_of_keys_is_that_of_a_nodes_fields():
-    assert {field.name for field in fields(Node)} == {"name", "spread", *KEYS}  # `task_variation` sets the spread.
+    assert {field.name for field in fields(Node)} == {"name", "task_spread", "panel", *KEYS}  # No key gives those.
     assert {key for kind in KINDS.values() for key in kind.keys} == set(KEYS)
     for kind in KINDS.values():
         assert {*kind.required, *kind.defaults} <= set(kind.keys)
@@ -61,8 +61,9 @@ def test_a_made_up_kind_fails_in_each_part(part, oracle):
 
 
 def test_a_made_up_kind_fails_in_the_reviews_own_logic(oracle):
+    model = cr.Pipeline(oracle).model
     with pytest.raises(UnhandledKind, match="'oracle' are not handled in the review"):
-        is_gate(cr.Pipeline(oracle).model.nodes["ask"])
+        is_gate(model, model.nodes["ask"])
 
 
 def test_the_reports_tables_have_every_kind():

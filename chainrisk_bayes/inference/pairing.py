@@ -66,14 +66,14 @@ def paired_errors(model: Model, ledgers: Sequence[Runs]) -> list[str]:
 
 
 def paired_panels(model: Model, ledgers: Sequence[Runs]) -> list[str]:
-    """Return the panels with no stated spread of which some row shows several votes in one execution."""
+    """Return the panels of which some row shows several votes in one execution."""
     paired = set()
     for runs in ledgers:
         ballots: dict[tuple[str, tuple[int, ...]], list[int]] = {}
         for column, name in enumerate(runs.columns):
             node, _, fact = name.rpartition(".")
             member = model.nodes.get(node.partition("#")[0])
-            if member and member.panel and fact == "flagged" and not member.spread:
+            if member and member.panel and fact == "flagged":
                 ballots.setdefault((member.panel, parse_fact(model, name).attempts), []).append(column)
         for (panel, _), columns in ballots.items():
             if ((runs.cells[:, columns] >= 0).sum(axis=1) > 1).any():

@@ -18,7 +18,8 @@ from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.edits import with_more_varied, with_variation
-from chainrisk_bayes.model.variation import DEFAULT_SPREAD, SPREAD
+from chainrisk_bayes.model.priors import DEFAULT_SPREAD
+from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice, notice
 
 SLIGHT_SPREAD = 0.25
@@ -47,7 +48,7 @@ def choose_variation(model: Model, evidence: Sequence[Evidence]) -> Choice:
     ledgers = run_ledgers(model, evidence) if model.variation_is_auto else []
     if not ledgers:
         return Choice(model, [], [])
-    panels = paired_panels(model, ledgers)
+    panels = [name for name in paired_panels(model, ledgers) if name not in model.varied_panels]
     shown = paired_errors(model, ledgers)
     paired = [name for name in shown if name not in model.varied]
     varied = with_more_varied(model, [*paired, *panels])

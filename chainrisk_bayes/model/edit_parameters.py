@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from chainrisk_bayes.errors import ModelError, suggest
+from chainrisk_bayes.errors import ModelError, listed, suggest
 from chainrisk_bayes.model.chances import Dirichlet, Pooled
 from chainrisk_bayes.model.checker import Document, as_number, plain
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.forms import levels_written, shares_mark
 from chainrisk_bayes.model.grammar import SHOCK_CHANCES
 from chainrisk_bayes.model.kinds import KEYS
+from chainrisk_bayes.model.priors import written_spread
 from chainrisk_bayes.model.values import SHARES
-from chainrisk_bayes.model.variation import KEY, SPREAD
+from chainrisk_bayes.model.variation import KEY, SPREAD, following_panels
 
 
 class _Slot(NamedTuple):
@@ -28,8 +29,9 @@ def set_parameter(model: Model, name: str, value: object) -> Document:
     document = plain(model.document)
     # Reversed, so that a named parameter wins over a node's key of the same name.
     slots = {slot.name: slot for slot in reversed(list(_slots(model, document)))}
-    if name == SPREAD and not model.varied:
-        raise ModelError(f"This model has no {SPREAD}. Give it one with the key `task_variation: {{spread: ...}}`.")
+    if name == SPREAD:
+        _need_task_spread(model)
+        _part_from_panels(model, document)
     if name in model.shocks:
         name = f"{name}.probability"
     if name in model.parameters and isinstance(model.parameters[name].prior, Dirichlet | Pooled):
@@ -44,6 +46,21 @@ def set_parameter(model: Model, name: str, value: object) -> Document:
         _make_room(slot, value)
     slot.holder[slot.key] = plain(value)
     return document
+
+
+def _need_task_spread(model: Model) -> None:
+    if model.varied:
+        return
+    own = listed(f"{panel}.spread" for panel in model.panels)
+    of_panels = f" For a panel, set {own}." if own else ""
+    raise ModelError(f"This model has no {SPREAD}. Give it one with the key `{KEY}: {{spread: ...}}`.{of_panels}")
+
+
+def _part_from_panels(model: Model, document: Document) -> None:
+    """A panel follows a fixed spread. From an uncertain one it took only the prior, and a fit learns its own value."""
+    for panel, spread in following_panels(model).items():
+        if spread.uncertain:
+            document["nodes"][panel]["spread"] = written_spread(spread.prior)
 
 
 def _without_level(name: str) -> str:

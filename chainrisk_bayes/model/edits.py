@@ -4,25 +4,32 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from chainrisk_bayes.errors import ModelError, listed
-from chainrisk_bayes.model.chances import Default, contexts_of
+from chainrisk_bayes.model.chances import Default, Prior, contexts_of
 from chainrisk_bayes.model.checker import Document, plain
 from chainrisk_bayes.model.description import Model, Node, members_of
 from chainrisk_bayes.model.drafts import Draft
 from chainrisk_bayes.model.kinds import KINDS
 from chainrisk_bayes.model.names import known, names_in
 from chainrisk_bayes.model.nodes import majority
+from chainrisk_bayes.model.priors import written_spread
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.model.variation import KEY
 
 type Keys = Mapping[str, object]
 
-# What `add_candidate` gives to the voter or selector, and not to the candidate.
+# What an edit gives to the voter, selector or panel, and not to its new input.
 _JOIN_KEYS = (*(kind.candidate_chance for kind in KINDS.values() if kind.candidate_chance), "k")
 
 
 def check_place(model: Model, after: str) -> str:
     """Return the name of a node, if a check can be put after it."""
-    traits = _node(model, after).traits
+    node = _node(model, after)
+    traits = node.traits
+    if node.panel:
+        raise ModelError(
+            f"{after!r} only votes in the panel {node.panel!r}. Put the check after {node.panel!r}, or add a member "
+            "with add_reviewer."
+        )
     if traits.routes:
         raise ModelError(f"A check after the router {after!r} would join its routes. Put it after one of their steps.")
     if traits.ends_work:
@@ -46,11 +53,20 @@ def insert_check(
 
 def add_reviewer(model: Model, check: str, name: str | None, blinded_by: object, keys: Keys) -> Document:
     node = _node(model, check)
+    if node.traits.polls:
+        members = listed(model.panels[check], 6)
+        raise ModelError(
+            f"{check!r} is a panel. For one more member, name the one that it is like: {members}. "
+            "For a check after the panel, use insert_check."
+        )
     if node.kind != "check":
         raise ModelError(f"{check!r} is a {node.kind}, not a check. Use insert_check to give it a first reviewer.")
     draft = Draft(model)
     name = draft.new_name(name, f"second {check}")
-    draft.splice(check, name, draft.twin_keys(check, keys))
+    if node.panel:
+        _add_beside(draft, check, name, model.nodes[node.panel], keys)
+    else:
+        draft.splice(check, name, draft.twin_keys(check, keys))
     draft.set_shocks(name, _shocks_on(model, check) if blinded_by is None else names_in(blinded_by))
     if check in model.fallbacks:
         draft.add_edge(name, model.fallbacks[check], when="flagged")
@@ -59,23 +75,31 @@ def add_reviewer(model: Model, check: str, name: str | None, blinded_by: object,
 
 def add_candidate(model: Model, like: str, name: str | None, keys: Keys) -> Document:
     join = _join_after(model, like)
-    join_keys = _join_keys(join, len(model.predecessors[join.name]), keys)
-    own_keys = {key: value for key, value in keys.items() if key not in _JOIN_KEYS}
     draft = Draft(model)
     name = draft.new_name(name, like)
-    draft.add_node(like, name, draft.twin_keys(like, own_keys))
-    draft.nodes[join.name] |= join_keys
-    for source in model.predecessors[like]:
-        draft.add_edge(source, name)
-    draft.add_edge(name, join.name)
+    _add_beside(draft, like, name, join, keys)
     draft.set_shocks(name, _shocks_on(model, like))
     draft.vary_like(name, like)
     return draft.finished()
 
 
+def _add_beside(draft: Draft, like: str, name: str, join: Node, keys: Keys) -> None:
+    """Give a voter, selector or panel one more input, which is a twin of another."""
+    predecessors = draft.model.predecessors
+    join_keys = _join_keys(join, len(predecessors[join.name]), keys)
+    own_keys = {key: value for key, value in keys.items() if key not in _JOIN_KEYS}
+    draft.add_node(like, name, draft.twin_keys(like, own_keys))
+    draft.nodes[join.name] |= join_keys
+    for source in predecessors[like]:
+        draft.add_edge(source, name)
+    draft.add_edge(name, join.name)
+
+
 def _join_after(model: Model, candidate: str) -> Node:
     """Return the voter or selector of a candidate that can have a twin beside it."""
     node = _node(model, candidate)
+    if node.panel:
+        raise ModelError(f"{candidate!r} is a member of the panel {node.panel!r}. Add one like it with add_reviewer.")
     successors = [model.nodes[name] for name in model.successors[candidate]]
     if node.kind != "stage" or len(successors) != 1 or not successors[0].traits.joins:
         raise ModelError(f"{candidate!r} is no candidate: a stage whose only successor is a voter or a redundant node.")
@@ -89,14 +113,14 @@ def _join_after(model: Model, candidate: str) -> Node:
 
 
 def _join_keys(join: Node, candidates: int, keys: Keys) -> Document:
-    """Return what changes at a voter or selector with one more candidate."""
+    """Return what changes at a voter, selector or panel with one more input."""
     chance = join.traits.candidate_chance
     if chance and chance not in keys and not isinstance(join.forms[chance], Default):
         raise ModelError(
             f"{join.name}.{chance} holds for {candidates} candidates only. Give `{chance}` for {candidates + 1}."
         )
     changes: Document = {}
-    if join.traits.votes:
+    if join.traits.votes or join.traits.polls:
         if "k" not in keys and join.k != majority(candidates):
             raise ModelError(f"{join.name!r} needs {join.k} of its {candidates} votes. Give `k` for {candidates + 1}.")
         changes["k"] = majority(candidates + 1)
@@ -144,20 +168,40 @@ def _check_not_by(node: Node, shock: str) -> None:
 def set_attempts(model: Model, check: str, attempts: int, back_to: str | None) -> Document:
     node = _node(model, check)
     if not node.traits.flags:
-        loops = f" Loops end at {listed(model.loops)}." if model.loops else ""
+        loops = f" Loops go back from {listed(model.loop_of)}." if model.loops else ""
         raise ModelError(f"{check!r} is a {node.kind}, not a check; its calls are set by '{check}.retries'.{loops}")
-    if back_to is None and check not in model.loops:
+    if node.panel:
+        raise ModelError(f"{check!r} only votes, and sends no work back. Name its panel, {node.panel!r}.")
+    loop = model.loop_of.get(check)
+    if back_to is None and loop is None:
         raise ModelError(f"The check {check!r} has no loop yet. Say with back_to where flagged work starts again.")
-    start = model.loops[check].start if back_to is None else known(back_to, model.nodes, "node")
+    start = {} if back_to is None else {"to": known(back_to, model.nodes, "node")}
+    changes = {**start, "attempts": attempts}
     draft = Draft(model)
-    draft.edges = [edge for edge in draft.edges if not (edge["from"] == check and "attempts" in edge)]
-    draft.add_edge(check, start, attempts=attempts)
+    if loop is None:
+        draft.edges.append({"from": check, **changes})
+        return draft.finished()
+    for edge in draft.edges:
+        if edge["from"] in loop.checks and "attempts" in edge:
+            edge |= changes
     return draft.finished()
 
 
 def with_variation(model: Model, stated: object) -> Model:
     """Return the same model with another `task_variation`."""
-    edited = read_model({**model.document, KEY: stated})
+    return _restated(model, {KEY: stated})
+
+
+def with_spreads(model: Model, priors: Mapping[str, Prior]) -> Model:
+    """Return the model in which these panels state their spreads."""
+    nodes = plain(model.document["nodes"])
+    for panel, prior in priors.items():
+        nodes[panel]["spread"] = written_spread(prior)
+    return _restated(model, {"nodes": nodes})
+
+
+def _restated(model: Model, sections: Keys) -> Model:
+    edited = read_model({**model.document, **sections})
     return replace(edited, notices=model.notices, sources=model.sources, edited_from=model.edited_from)
 
 

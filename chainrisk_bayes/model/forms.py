@@ -17,7 +17,6 @@ from chainrisk_bayes.model.chances import (
     Duration,
     Fixed,
     Form,
-    HalfNormal,
     Latency,
     Logit,
     Parameter,
@@ -45,7 +44,15 @@ from chainrisk_bayes.model.grammar import (
     all_keys,
     mark_of,
 )
-from chainrisk_bayes.model.priors import Keys, read_bare_prior, read_loading_prior, read_prior
+from chainrisk_bayes.model.priors import (
+    DEFAULT_SPREAD,
+    Keys,
+    check_spread,
+    is_unknown,
+    read_bare_prior,
+    read_loading_prior,
+    read_prior,
+)
 from chainrisk_bayes.model.values import NON_NEGATIVE, POSITIVE, Nested, Record, ValueType
 from chainrisk_bayes.model.workloads import read_value
 
@@ -168,14 +175,10 @@ class FormReader:
 
     def variation(self, value: object, site: Site) -> Parameter:
         """Return the spread of tasks, or of a panel."""
+        if is_unknown(value):
+            return self.define(site, DEFAULT_SPREAD, "variation")
         spread = self._number(value, site, VARIATION_FORMS, "variation")
-        match spread.prior:
-            case Fixed(size) if size < 0:
-                self.check.fail(
-                    site.place, f"{size:g} is negative. Write 0 for work that is all alike; 1 to 4 is usual."
-                )
-            case Fixed(size) | HalfNormal(size) if size > limits.SPREAD:
-                self.check.fail(site.place, f"{size:g} is above the limit of {limits.SPREAD}; 1 to 4 is usual.")
+        check_spread(self.check, spread.prior, site.place)
         return spread
 
     def at(self, value: object, site: Site) -> tuple[tuple[str, float], ...]:

@@ -185,7 +185,7 @@ DEFINITIONS: Mapping[Reference, HasSchema] = {
     CHANCE: AnyOf(BARE_CHANCE, *CHANCE_FORMS.values()),
     LOADING: AnyOf(NUMBER, *LOADING_FORMS.values()),
     SLOPE: AnyOf(NUMBER, *SLOPE_FORMS.values()),
-    SPREAD: AnyOf(NON_NEGATIVE, *VARIATION_FORMS.values()),
+    SPREAD: AnyOf(NON_NEGATIVE, Constant("unknown"), *VARIATION_FORMS.values()),
     AT: MappingOf(NUMBER),
     SHARES: AnyOf(MappingOf(PROBABILITY, exempt=tuple(ANNOTATIONS)), *SHARES_FORMS.values()),
     LATENCY: AnyOf(NON_NEGATIVE, *LATENCY_FORMS.values()),

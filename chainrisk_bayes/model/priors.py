@@ -4,7 +4,8 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 
-from chainrisk_bayes.model.chances import Z95, Beta, Fixed, HalfNormal, LogNormal, Normal, Prior
+from chainrisk_bayes.model import limits
+from chainrisk_bayes.model.chances import Z95, Beta, Fixed, HalfNormal, LogNormal, Normal, Prior, SquaredNormal
 from chainrisk_bayes.model.checker import Checker, Place, as_number, shown
 from chainrisk_bayes.model.grammar import ERROR_FACTOR, OPEN_PROBABILITY, WEIGHT
 from chainrisk_bayes.model.values import COUNT, NUMBER, POSITIVE
@@ -15,10 +16,15 @@ type Keys = Mapping[str, object]
 _LEAST_WEIGHT = 1e-3
 _MOST_WEIGHT = 1e305
 _STAND_IN = Beta(1, 1)
+DEFAULT_SPREAD = SquaredNormal(2.0)
+
+
+def is_unknown(value: object) -> bool:
+    return isinstance(value, str) and value.strip().casefold() == "unknown"
 
 
 def read_bare_prior(check: Checker, value: object, place: Place) -> Prior:
-    if isinstance(value, str) and value.strip().casefold() == "unknown":
+    if is_unknown(value):
         return Beta(0.5, 0.5)
     has_comma = isinstance(value, str) and "," in value  # Reading it as a number gives better advice.
     if as_number(value) is None and not has_comma:
@@ -131,3 +137,22 @@ def _beta_between(low: float, high: float) -> Beta | None:
     except (ValueError, ArithmeticError, RuntimeError):
         return None
     return Beta(float(btdtria(0.05, b, low)), b)
+
+
+def check_spread(check: Checker, prior: Prior, place: Place) -> None:
+    match prior:
+        case Fixed(size) if size < 0:
+            check.fail(place, f"{size:g} is negative. Write 0 for work that is all alike; 1 to 4 is usual.")
+        case Fixed(size) | HalfNormal(size) if size > limits.SPREAD:
+            check.fail(place, f"{size:g} is above the limit of {limits.SPREAD}; 1 to 4 is usual.")
+
+
+def written_spread(prior: Prior) -> object:
+    """Return a spread's prior as a model file has it."""
+    match prior:
+        case Fixed(size):
+            return size
+        case HalfNormal(scale):
+            return {"half_normal": scale}
+    assert prior == DEFAULT_SPREAD
+    return "unknown"

@@ -3,16 +3,15 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from chainrisk_bayes.model.chances import Parameter, SquaredNormal, latents_of
+from chainrisk_bayes.model.chances import Parameter, latents_of
 from chainrisk_bayes.model.checker import Checker, as_name, shown
-from chainrisk_bayes.model.description import Node, members_of
+from chainrisk_bayes.model.description import Model, Node, members_of
 from chainrisk_bayes.model.forms import FormReader, Site
 from chainrisk_bayes.model.grammar import OTHERS, VARIATION, VARIATION_WORDS
 from chainrisk_bayes.model.names import names_in
 
 KEY = "task_variation"
 SPREAD = f"{KEY}.spread"
-DEFAULT_SPREAD = SquaredNormal(2.0)
 
 
 def read_variation(
@@ -26,7 +25,7 @@ def read_variation(
         return _with_members(nodes)
     keys = VARIATION.read(check, written, (KEY,))
     OTHERS.read(check, keys.get("others", "none"), (KEY, "others"))
-    spread = _read_spread(forms, keys)
+    spread = forms.variation(keys.get("spread", "unknown"), Site((KEY, "spread"), SPREAD))
     affected = _read_affected(check, keys["affects"], nodes, components) if "affects" in keys else nodes
     varied = {name: replace(nodes[name], task_spread=spread) for name in affected if nodes[name].can_vary}
     panels = [nodes[name] for name in affected if nodes[name].traits.polls]
@@ -53,11 +52,14 @@ def _word_of(written: object) -> str | None:
     return written.strip().casefold() if isinstance(written, str) else None
 
 
-def _read_spread(forms: FormReader, keys: Mapping[str, object]) -> Parameter:
-    site = Site((KEY, "spread"), SPREAD)
-    if "spread" not in keys:
-        return forms.define(site, DEFAULT_SPREAD, "variation")
-    return forms.variation(keys["spread"], site)
+def following_panels(model: Model) -> dict[str, Parameter]:
+    """Return the spread of each panel that states none of its own, and has it from `task_variation`."""
+    spreads = {name: model.nodes[name].spread for name in model.panels}
+    return {
+        name: spread
+        for name, spread in spreads.items()
+        if spread and spread.name == f"{name}.spread" and "spread" not in model.document["nodes"][name]
+    }
 
 
 def _read_affected(

@@ -101,7 +101,7 @@ def _edges(model: Model) -> Iterator[tuple[str, str, LinkKind]]:
             yield source, target, "flow"
     for check, fallback in model.fallbacks.items():
         yield check, fallback, "fallback"
-    for check, loop in model.loops.items():
+    for check, loop in model.loop_of.items():
         yield loop.start, check, "loop"
 
 

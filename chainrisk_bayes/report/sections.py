@@ -26,6 +26,8 @@ def model_in_words(model: Model) -> str:
         lines.append(f"  shocks: {listed(model.shocks)}")
     if model.varied:
         lines.append(f"  tasks differ for: {listed(model.varied)}")
+    for name, members in model.panels.items():
+        lines.append(f"  panel {name}: {model.nodes[name].k} of {listed(members)}")
     for name, top in model.top_events.items():
         target = "" if top.target is None else f" (target {top.target:g})"
         lines.append(f"  top event {name}: {top.when}{target}")

@@ -14,7 +14,7 @@ import numpy as np
 
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.priors import fixed_share_groups, share_groups
-from chainrisk_bayes.model.variation import SPREAD
+from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.study.estimates import HIGH, LOW
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _CHANGE_SCALE = 0.7  # Of the Cauchy prior on a change in log odds, whose median
 _LARGEST_LOGIT = 16.0
 _KNOTS = 33  # Logits at which the likelihood is evaluated.
 _GRID_POINTS = 161  # Logits to which it is interpolated.
-_WIDEST_SPREAD = 10.0  # The tasks' spread is searched as a share of this.
+_WIDEST_SPREAD = 10.0  # A spread is searched as a share of this.
 _RIVAL_SHARE = 0.15  # Another parameter is named if it is this probable, relative to the likeliest one.
 
 
@@ -64,6 +64,7 @@ class _Segment:
     """One parameter over blocks in which it is taken to be steady. `log_likelihood` is [block, logit]."""
 
     parameter: str
+    scale: float
     start: int
     logits: np.ndarray
     log_likelihood: np.ndarray
@@ -98,7 +99,7 @@ class _Segment:
         likelihood, _ = _scaled_to_peak(self.log_likelihood.sum(axis=0))
         weights = likelihood * _jeffreys(self.logits) * np.gradient(self.logits)
         weights /= weights.sum()
-        chances = _scale(self.parameter) / (1 + np.exp(-self.logits))
+        chances = self.scale / (1 + np.exp(-self.logits))
         low, high = np.interp((LOW, HIGH), weights.cumsum() - weights / 2, chances)
         return Level(float(weights @ chances), float(low), float(high))
 
@@ -115,6 +116,7 @@ class ChangePointSearch:
 
         parameters = likelihood.model.parameters
         groups = [*map(list, share_groups(parameters).values()), *fixed_share_groups(parameters).values()]
+        self._scales = {name: _scale(parameter) for name, parameter in parameters.items()}
         self._other_shares: dict[str, list[int]] = {}
         for group in groups:
             for name in group:
@@ -141,7 +143,7 @@ class ChangePointSearch:
         name = candidate.parameter
         self._bounds[name] = sorted([*self._bounds[name], candidate.block])
         for start, stop in self._sides(candidate):
-            mean = self._segment(name, start, stop).level().mean / _scale(name)
+            mean = self._segment(name, start, stop).level().mean / self._scales[name]
             self._values[:, start:stop] = self._with_value(self._values[:, start:stop], name, mean, 1 - mean)
 
     def _with_levels(self, candidate: Candidate) -> ChangePoint:
@@ -158,7 +160,7 @@ class ChangePointSearch:
         table = table.copy()
         if others := self._other_shares.get(name):
             table[others] *= complement / table[others].sum(axis=0)
-        table[self._index[name]] = chance * _scale(name)
+        table[self._index[name]] = chance * self._scales[name]
         return table
 
     def _likeliest(self) -> Candidate | None:
@@ -190,7 +192,7 @@ class ChangePointSearch:
         from scipy.interpolate import CubicSpline
         from scipy.special import logit
 
-        current = float(logit(self._values[self._index[name], start] / _scale(name)))
+        current = float(logit(self._values[self._index[name], start] / self._scales[name]))
         knots = _logit_grid(current, 1.0, _KNOTS)
         at_knots = self._log_likelihood_by_block(name, start, stop, knots)
         total = CubicSpline(knots, at_knots.sum(axis=0))
@@ -198,7 +200,7 @@ class ChangePointSearch:
         mode = float(even_grid[total(even_grid).argmax()])
         curvature = max(-total(mode, 2), 1.0)
         logits = _logit_grid(mode, 2 / np.sqrt(curvature), _GRID_POINTS)
-        return _Segment(name, start, logits, CubicSpline(knots, at_knots, axis=1)(logits))
+        return _Segment(name, self._scales[name], start, logits, CubicSpline(knots, at_knots, axis=1)(logits))
 
     def _log_likelihood_by_block(self, name: str, start: int, stop: int, logits: np.ndarray) -> np.ndarray:
         """Return [block, logit]. The other parameters' values are steady only between their own change points."""
@@ -214,17 +216,17 @@ class ChangePointSearch:
 
 
 def _searchable(likelihood: Likelihood, pooled: np.ndarray, groups: Sequence[Sequence[str]]) -> list[str]:
-    """Return the likelihood's chances, shares and spread. Of two shares of one whole, the first stands for both."""
+    """Return the likelihood's chances, shares and spreads. Of two shares of one whole, the first stands for both."""
     complements = {group[1] for group in groups if len(group) == 2}
     eligible = set(likelihood.circuit.parameters) - complements
     model = likelihood.model
     roles = ("chance", "share", "variation")
-    chances = [name for name, parameter in model.parameters.items() if parameter.role in roles]
-    return [name for name in chances if name in eligible and 0 < pooled[model.index[name]] < _scale(name)]
+    scales = {name: _scale(parameter) for name, parameter in model.parameters.items() if parameter.role in roles}
+    return [name for name, scale in scales.items() if name in eligible and 0 < pooled[model.index[name]] < scale]
 
 
-def _scale(name: str) -> float:
-    return _WIDEST_SPREAD if name == SPREAD else 1.0
+def _scale(parameter: Parameter) -> float:
+    return _WIDEST_SPREAD if parameter.role == "variation" else 1.0
 
 
 def _shares_by_parameter(segments: Sequence[_Segment], masses: np.ndarray, best: str) -> dict[str, float]:

@@ -42,7 +42,7 @@ _CHANGE_COLUMNS = ["parameter", "since", "earliest", "latest", "probability", "s
 _LEVEL_COLUMNS = ["before", "before_low", "before_high", "after", "after_low", "after_high"]
 _METHOD = (
     "Each window is fitted on its own from the model's priors; informative ones damp its swings. At a change point, "
-    "one chance or share, or the tasks' spread, changes, with the others held at their pooled means. "
+    "one chance or share, or a spread, changes, with the others held at their pooled means. "
     "The prior gives a change point a probability of 0.5. The change in log odds has median size ln 2. earliest and "
     "latest bound its place with 90% probability, and share is the probability that this parameter is behind it. A "
     "slow trend shows as one or more change points."
@@ -165,7 +165,8 @@ def _top_estimates(study: Study) -> _Estimates:
 def _parameter_estimates(study: Study) -> _Estimates:
     draws = {name: study.table[study.model.index[name]] for name in study.posterior.informed}
     rows = {name: row | {"verdict": None} for name, row in estimates(draws).to_dict("index").items()}
-    if study.posterior.paired and not study.model.varied:
+    paired_errors = set(study.posterior.paired) - study.model.panels.keys()
+    if paired_errors and not study.model.varied:
         rows[SPREAD] = {"verdict": "tasks alike"}
     return rows
 

@@ -14,7 +14,7 @@ from chainrisk_bayes.analysis.checking.screening import (
 )
 from chainrisk_bayes.analysis.checking.slopes import SlopeSearch
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed, suggest
-from chainrisk_bayes.inference.pairing import paired_errors
+from chainrisk_bayes.inference.pairing import paired_errors, paired_panels
 from chainrisk_bayes.ledger.counted import first_attempt
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.ledger.reading import LedgerSource
@@ -22,7 +22,7 @@ from chainrisk_bayes.model.chances import Parameter, parameters_of
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.reading import read_model
-from chainrisk_bayes.model.variation import KEY, SPREAD
+from chainrisk_bayes.model.variation import KEY, following_panels
 from chainrisk_bayes.notices import Notice, notice, texts
 from chainrisk_bayes.study.checks.observed import Observed, thinned
 from chainrisk_bayes.study.checks.questions import answers, pair_questions
@@ -42,7 +42,7 @@ def proposals(
     for name in nodes:
         if name not in model.nodes or model.nodes[name].traits.ends_work:
             raise ChainRiskError(f"nodes: {name!r} is no node that can fail. {suggest(name, model.nodes)}")
-    paired = nodes or _paired_nodes(study, observed)
+    paired = [model.nodes[name].panel or name for name in nodes] or _paired_nodes(study, observed)
     # Where the fit itself found that tasks are alike, it has weighed this already.
     unsettled = [name for name in paired if name not in study.posterior.paired]
     found = [with_more_variation(model, study.evidence, unsettled)]
@@ -73,16 +73,19 @@ def proposals(
 
 
 def with_more_variation(model: Model, evidence: Sequence[Evidence], nodes: Sequence[str]) -> Proposal | None:
-    """Let tasks differ for these nodes too. A spread that the model fixes is left to the fit."""
+    """Let tasks differ for these nodes and panels too. A spread that `task_variation` fixes is left to the fit."""
+    spreads = {name: spread for name, node in model.nodes.items() if (spread := node.task_spread)}
+    spreads |= following_panels(model)
     able = {name for name in nodes if model.nodes[name].can_vary and model.nodes[name].may_or_may_not_err}
-    added = tuple(name for name in model.nodes if name in able and name not in model.varied)
-    is_fixed = bool(model.varied) and not model.parameters[SPREAD].uncertain
+    able |= {name for name in nodes if name in model.panels and (name in spreads or not model.nodes[name].spread)}
+    added = tuple(name for name in model.nodes if name in able and name not in spreads)
+    is_fixed = any(not spread.uncertain for spread in spreads.values())
     if not (added or (is_fixed and able)):
         return None
-    stated = plain(model.document[KEY]) if model.varied and not is_fixed else {}
+    stated = plain(model.document[KEY]) if spreads and not is_fixed else {}
     if model.variation_is_auto:
         stated["others"] = "auto"
-    affected = tuple(name for name in model.nodes if name in able or name in model.varied)
+    affected = tuple(name for name in model.nodes if name in able or name in spreads)
     varied = read_model({**model.document, KEY: stated | {"affects": list(affected)}})
     words = f"{KEY} on {listed(added or affected, 8)}"
     if is_fixed:
@@ -120,10 +123,12 @@ def _counts_of_all_defects(model: Model, evidence: Sequence[Evidence], affected:
 
 def _paired_nodes(study: Study, observed: Observed) -> list[str]:
     """Return the nodes of which the ledgers show two draws on one task, whatever the model says of them."""
+    model = study.model
+    panels = paired_panels(model, study.run_ledgers)
     if observed.tasks:
-        return list(observed.model.nodes)
+        return [*(name for name in model.nodes if name not in model.panels), *panels]
     together = observed.nodes_of(*observed.failures) if len(observed.failures) > 1 else ()
-    return [*together, *_retried_nodes(observed), *paired_errors(study.model, study.run_ledgers)]
+    return [*together, *_retried_nodes(observed), *paired_errors(model, study.run_ledgers), *panels]
 
 
 def _retried_nodes(observed: Observed) -> list[str]:

@@ -1,6 +1,5 @@
 """Where the curves of repeats come from: a ledger alone, a model's trials of one task, or one of its loops."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +16,8 @@ from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.ledger.headers import split
 from chainrisk_bayes.ledger.reading import OpenedLedger
-from chainrisk_bayes.model.checker import as_name
 from chainrisk_bayes.model.description import Loop, Model
+from chainrisk_bayes.model.edits import set_attempts
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice, notice
@@ -182,9 +181,9 @@ def one_loop(model: Model, check: str | None) -> Loop:
         raise ChainRiskError("This pipeline has no retry loop. For whole runs of one task, use repeats().")
     if check is None and len(model.loops) > 1:
         raise ChainRiskError(f"Say which loop is meant, by its check: {listed(model.loops)}.")
-    if check is not None and check not in model.loops:
-        raise ChainRiskError(f"No loop goes back from {check!r}. {suggest(check, model.loops)}")
-    return model.loops[check or next(iter(model.loops))]
+    if check is not None and check not in model.loop_of:
+        raise ChainRiskError(f"No loop goes back from {check!r}. {suggest(check, model.loop_of)}")
+    return model.loop_of[check or next(iter(model.loops))]
 
 
 def of_loop(study: Study, loop: Loop, tries: int) -> Repeats:
@@ -200,7 +199,7 @@ def of_loop(study: Study, loop: Loop, tries: int) -> Repeats:
         if tries > tasks.longest > 1 and not model.judge and (tasks.sizes[tasks.passes == 0] == loop.attempts).all():
             rival = _rival(tasks, tries, study.seed)
     notices = _judge_notes(model)
-    notices.append(notice("method", f"A try is an attempt of the loop from {loop.check} to {loop.start}."))
+    notices.append(notice("method", f"A try is an attempt of the loop from {listed(loop.checks)} to {loop.start}."))
     unsolved = _unsolved_by_limit(model, _draws_for(study, tries), loop, tries)
     return Repeats(Curves(unsolved), tasks, unsolved_in_ledger, rival, notices)
 
@@ -216,10 +215,7 @@ def _unsolved_by_limit(model: Model, table: np.ndarray, loop: Loop, tries: int) 
 
 
 def _allowing(model: Model, loop: Loop, attempts: int) -> Model:
-    document = copy.deepcopy(dict(model.document))
-    for edge in document["edges"]:
-        if isinstance(edge, dict) and "attempts" in edge and as_name(edge["from"]) == loop.check:
-            edge["attempts"] = attempts
+    document = set_attempts(model, loop.check, attempts, back_to=None)
     document.pop("top_events", None)  # They may name attempts that no longer exist.
     return read_model(document)
 
@@ -229,8 +225,8 @@ def _loop_tasks(observed: Observed, loop: Loop) -> Tasks | None:
     model = observed.model
     column = f"{loop.start}.attempts"
     if column not in observed.position:
-        column = f"{loop.check}.attempts"
-    if not {column, "outcome"} <= observed.position.keys() or loop.check in model.fallbacks:
+        column = f"{loop.checks[0]}.attempts"  # Later checks miss the attempts that this one sends back.
+    if not {column, "outcome"} <= observed.position.keys() or not model.fallbacks.keys().isdisjoint(loop.checks):
         return None
     attempts = observed.codes(column).astype(np.int64)
     outcomes = observed.codes("outcome")

@@ -22,13 +22,14 @@ _OF_ONE_DESIGN = ("approximation", "numerical_error", "independence_untested")  
 
 def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     """Return another design on the same draws, and notices of all that the fit could not take along."""
-    model, paired, of_tasks = on_tasks_of(study, _on_workload_of(study.model, model))
+    model, paired, borrowed, of_tasks = on_tasks_of(study, _on_workload_of(study.model, model))
     kept = _unchanged(study.model, model)
     given = {name: study.table[study.model.index[name]] for name in kept}
+    given |= {name: study.table[study.model.index[source]] for name, source in borrowed.items()}
     # Another seed, since a new prior under an old name would otherwise move in step with the old draws.
     table = draw_parameters(model.parameters, study.draws, study.seed + 1, given=given)
-    caveats = [*fit_caveats(study, model, kept), *design_caveats(study.model, model), *_duration_caveats(study, model)]
-    caveats += of_tasks
+    caveats = [*fit_caveats(study, model, {*kept, *borrowed}), *design_caveats(study.model, model)]
+    caveats += [*_duration_caveats(study, model), *of_tasks]
     design = Study(model, replace(_restricted(study, table, kept, model, caveats), paired=paired))
     return _with_latencies_of(study, design), caveats
 

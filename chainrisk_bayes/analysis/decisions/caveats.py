@@ -63,8 +63,8 @@ def design_caveats(old: Model, new: Model) -> Iterator[Notice]:
         )
         yield notice("extrapolated", text, stale)
 
-    in_both = [check for check in new.loops if check in old.loops]
-    longer = [check for check in in_both if new.loops[check].attempts > old.loops[check].attempts]
+    in_both = [check for check in new.loop_of if check in old.loop_of]
+    longer = [check for check in in_both if new.loop_of[check].attempts > old.loop_of[check].attempts]
     if longer:
         text = (
             f"More attempts at {listed(longer)} are an extrapolation: each draws afresh, unless `task_variation`, a "
@@ -72,10 +72,28 @@ def design_caveats(old: Model, new: Model) -> Iterator[Notice]:
         )
         yield notice("extrapolated", text, longer)
 
-    added_checks = [name for name, node in new.nodes.items() if node.traits.flags and name not in old.nodes]
+    yield from _panel_caveats(old, new)
+    added = [node for node in new.nodes.values() if node.name not in old.nodes]
+    added_checks = [node.name for node in added if node.traits.flags and not node.panel]
     if added_checks:
         text = "An added check draws afresh, even on a defect that another has missed; only shocks tie their misses."
         yield notice("method", text, added_checks)
+
+
+def _panel_caveats(old: Model, new: Model) -> Iterator[Notice]:
+    for name, members in new.panels.items():
+        panel = new.nodes[name]
+        if set(old.panels.get(name, ())) == set(members) and old.nodes[name].k == panel.k:
+            continue
+        if panel.spread:
+            basis = f"{panel.spread.name} is taken to hold for them all"
+        else:
+            basis = "it has no spread, so only shocks, conditions and latents tie their errors"
+        text = (
+            f"{name} now flags when {panel.k} of {listed(members, 6)} do. What that buys rests on how often they err "
+            f"on the same work: {basis}."
+        )
+        yield notice("extrapolated", text, [name])
 
 
 def fit_caveats(study: Study, new: Model, kept: Collection[str]) -> Iterator[Notice]:
@@ -89,7 +107,8 @@ def fit_caveats(study: Study, new: Model, kept: Collection[str]) -> Iterator[Not
         )
         yield notice("evidence_unused", text, replaced)
 
-    added = [name for name, parameter in new.parameters.items() if parameter.uncertain and name not in study.parameters]
+    known = {*study.parameters, *kept}
+    added = [name for name, parameter in new.parameters.items() if parameter.uncertain and name not in known]
     if added and study.ledger_names:
         yield notice("not_informed", f"No ledger stands behind the new {listed(added, 6)}.", added)
 

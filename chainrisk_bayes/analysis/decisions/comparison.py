@@ -14,6 +14,7 @@ from chainrisk_bayes.model.description import Node, Shock
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.estimates import interval
+from chainrisk_bayes.study.independence import erring
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import CONFIDENCE
 from chainrisk_bayes.wording import belief, percent
@@ -232,7 +233,8 @@ def _choice_in_words(comparison: Comparison) -> str:
             "another design does not. Compare its pipeline with the fitted result, and leave out its `task_variation`."
         )
     if comparison.rests_on_independence(leader):
-        untested = listed(comparison.designs[leader].untested, 6)
+        design = comparison.designs[leader]
+        untested = listed(erring(design.model, design.untested), 6)
         return f"Choose none on these figures: {leader} leads, but rests on the untested independence of {untested}."
     probability = comparison.probability_best[leader]
     lost = [worse.event for worse in comparison.worsenings if worse.design == leader and worse.loses_target]

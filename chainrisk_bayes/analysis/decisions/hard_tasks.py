@@ -4,20 +4,24 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.model.chances import parameters_of
+from chainrisk_bayes.model.chances import Parameter, parameters_of
 from chainrisk_bayes.model.description import Model, Node
-from chainrisk_bayes.model.edits import with_variation
+from chainrisk_bayes.model.edits import with_spreads, with_variation
 from chainrisk_bayes.model.redundancy import redundant_nodes
-from chainrisk_bayes.model.variation import KEY
+from chainrisk_bayes.model.variation import KEY, following_panels
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.study import Study
 
 
 class OnSameTasks(NamedTuple):
-    """A design that states how its tasks differ. `paired` is as in `Posterior`."""
+    """A design that states how its tasks differ. `paired` is as in `Posterior`.
+
+    `borrowed` maps the spreads that take the draws of one with another name to that name.
+    """
 
     model: Model
     paired: list[str]
+    borrowed: dict[str, str]
     notices: list[Notice]
 
 
@@ -25,11 +29,12 @@ def on_tasks_of(study: Study, new: Model) -> OnSameTasks:
     """Return a design with the study's task variation, unless it states one of its own.
 
     A copy of a step is as that step is. Any other new error differs between tasks if some of the study's do.
+    Panels go likewise.
     """
     old = study.model
     paired = study.posterior.paired
     if not (new.variation_is_auto or _repeats_choice(study, new)):
-        return OnSameTasks(new, [], [])
+        return OnSameTasks(new, [], {}, [])
     added = [node for node in new.nodes.values() if _is_open(node) and not _is_open(old.nodes.get(node.name))]
     known = _error_parameters(old, [name for name, node in old.nodes.items() if _is_open(node)])
     of_varied = _error_parameters(old, old.varied)
@@ -43,8 +48,42 @@ def on_tasks_of(study: Study, new: Model) -> OnSameTasks:
     if varied != list(new.varied):
         like = new if new.varied else old
         keys = like.document[KEY] if like.varied else {}
-        new = with_variation(new, {**keys, "affects": varied})
-    return OnSameTasks(new, [*paired, *(name for name in own if own[name] & of_paired)], list(_borrowed(strangers)))
+        new = with_variation(new, {**keys, "affects": [*varied, *following_panels(new)]})
+
+    spreads = _spreads_for_panels(study, new)
+    if spreads:
+        new = with_spreads(new, {panel: spread.prior for panel, spread in spreads.items()})
+    renamed = [panel for panel, spread in spreads.items() if spread.name != f"{panel}.spread"]
+    borrowed = {f"{panel}.spread": spreads[panel].name for panel in renamed}
+    strangers += [panel for panel in spreads if not _counterpart(old, new, panel)]
+    paired_too = [name for name in own if own[name] & of_paired]
+    return OnSameTasks(new, [*paired, *paired_too], borrowed, list(_borrowed(strangers)))
+
+
+def _spreads_for_panels(study: Study, new: Model) -> dict[str, Parameter]:
+    """Return the study's spread for each panel that lacks one: its counterpart's, or else the widest of any."""
+    old = study.model
+    of_panels = [spread for name in old.panels if (spread := old.nodes[name].spread)]
+    on_offer = of_panels or [spread for node in old.nodes.values() if (spread := node.task_spread)]
+    widest = max(on_offer, key=lambda spread: study.table[old.index[spread.name]].mean(), default=None)
+    spreads = {}
+    for panel in _independent_panels(new):
+        counterpart = _counterpart(old, new, panel)
+        if spread := (counterpart.spread if counterpart else widest):
+            spreads[panel] = spread
+    return spreads
+
+
+def _independent_panels(model: Model) -> list[str]:
+    return [name for name in model.panels if not model.nodes[name].spread]
+
+
+def _counterpart(old: Model, new: Model, panel: str) -> Node | None:
+    """Return the old design's panel of this name, or else one with a member in common."""
+    if panel in old.panels:
+        return old.nodes[panel]
+    shared = (name for name, members in old.panels.items() if not set(members).isdisjoint(new.panels[panel]))
+    return next((old.nodes[name] for name in shared), None)
 
 
 def _is_open(node: Node | None) -> bool:
@@ -72,10 +111,18 @@ def _borrowed(names: Collection[str]) -> Iterator[Notice]:
 
 
 def taken_as_alike(design: Study, other: Study) -> list[str]:
-    """Return a design's redundant errors that differ between tasks in another, and that no ledger shows to be alike."""
+    """Return a design's redundant errors that differ between tasks in another, and that no ledger shows to be alike.
+
+    A panel whose members err together only in the other design counts too.
+    """
     model = design.model
     lost = [name for name in other.model.varied if _is_open(model.nodes.get(name)) and name not in model.varied]
-    if not lost:
-        return []
-    redundant = redundant_nodes(model)
-    return [name for name in lost if name in redundant and name not in design.posterior.paired]
+    redundant = redundant_nodes(model) if lost else frozenset()
+    errors = [name for name in lost if name in redundant and name not in design.posterior.paired]
+    return errors + [panel for panel in _independent_panels(model) if _lacks_spread_of(other.model, model, panel)]
+
+
+def _lacks_spread_of(other: Model, model: Model, panel: str) -> bool:
+    counterpart = _counterpart(other, model, panel)
+    has_spread = counterpart.spread if counterpart else other.varied_panels
+    return bool(has_spread) and len(model.panels[panel]) > 1

@@ -8,6 +8,7 @@ import numpy as np
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.what_if import Summed, WhatIf
 from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.estimates import interval
@@ -90,7 +91,9 @@ def independence_alarms(study: Study, top: str, target: float | None) -> list[No
 
 def in_words(study: Study, name: str) -> str:
     """Return a parameter's name, with what it means where that is no chance of a node."""
-    return f"{name} (how much tasks differ)" if study.parameters[name].role == "variation" else name
+    if study.parameters[name].role != "variation":
+        return name
+    return f"{name} (how much tasks differ)" if name == SPREAD else f"{name} (how much members err on the same work)"
 
 
 def why_undecided(study: Study, top: str, target: float | None, replaced: Collection[str] = ()) -> str:

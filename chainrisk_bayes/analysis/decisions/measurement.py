@@ -28,6 +28,7 @@ from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice, methods, notice
 from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.independence import erring
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import within
 from chainrisk_bayes.wording import percent
@@ -41,6 +42,8 @@ _WORTH_DOING = 0.05  # The chance of settling the verdict, for a plan to be advi
 _WORTH_SHOWING = 0.005
 _WORTH_REPEATING = 0.2  # The spread's part of the top event's variance, for repeated tasks to be advised.
 
+_PAIRS = "record several steps in each run's row, or repeat tasks under `case`"
+_VOTES = "record each member's `flagged` in each run's row"
 _METHOD = (
     "A verdict is settled when it is met or missed. Trials are taken as on separate tasks, labelled without error, "
     "and like the work that the stage really sees; an injected fault has to be as hard to catch as a natural one.",
@@ -161,17 +164,21 @@ def _pairs_in_words(study: Study, top: str, goal: float) -> str:
     """Say if the verdict rests on how errors go together, which no count on one step shows."""
     if study.alarms_on(top):
         return ""
-    remedy = "record several steps in each run's row, or repeat tasks under `case`"
     draws = study.chance(top).draws
-    if SPREAD in study.rests_on(top) and study.parameters[SPREAD].uncertain:
-        explained = main_effect(study.table[study.model.index[SPREAD]], draws)
-        if explained > _WORTH_REPEATING * draws.var():
-            share = explained / draws.var()
-            return f" {in_words(study, SPREAD)} holds {share:.0%} of the variance. To narrow it, {remedy}."
+    behind = (study.parameters[name] for name in study.rests_on(top))
+    spreads = [parameter.name for parameter in behind if parameter.role == "variation" and parameter.uncertain]
+    explained = {name: main_effect(study.table[study.model.index[name]], draws) for name in spreads}
+    weightiest = max(spreads, key=explained.__getitem__, default=None)
+    if weightiest and explained[weightiest] > _WORTH_REPEATING * draws.var():
+        share = explained[weightiest] / draws.var()
+        remedy = _PAIRS if weightiest == SPREAD else _VOTES
+        return f" {in_words(study, weightiest)} holds {share:.0%} of the variance. To narrow it, {remedy}."
     if not study.untested or study.is_waived("independence_untested", top):
         return ""
     if within(draws.mean(), goal) and not within(study.at_usual_spread.chance(top).draws.mean(), goal):
-        return f" To be met, it also needs the errors of {listed(study.untested, 6)} to be shown independent: {remedy}."
+        errors = listed(erring(study.model, study.untested), 6)
+        remedies = dict.fromkeys(_VOTES if name in study.model.panels else _PAIRS for name in study.untested)
+        return f" To be met, it also needs the errors of {errors} to be shown independent: {'; '.join(remedies)}."
     return ""
 
 
@@ -198,8 +205,8 @@ def _read_prices(model: Model, top: str, costs: Mapping[str, object] | None) -> 
     prices = {}
     for written_name, cost in costs.items():
         name = top if written_name == top else parameter_named(model, written_name)
-        if name == SPREAD:
-            raise ChainRiskError(f"costs: {SPREAD} is no chance, so it has no trials of its own. Leave it out.")
+        if name != top and model.parameters[name].role == "variation":
+            raise ChainRiskError(f"costs: {name} is no chance, so it has no trials of its own. Leave it out.")
         prices[name] = options.number(cost, written_name, above=0)
     return prices
 

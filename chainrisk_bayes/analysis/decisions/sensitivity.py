@@ -248,7 +248,7 @@ def _method(
     if not all(study.parameters[name].uncertain for name in varied):
         text = (
             f"Unless `ranges` says otherwise, an assumed fixed number ranges over its odds divided and multiplied by "
-            f"{factor:g} (a loading, a slope or the spread of tasks over its value), and 0 or 1 may be off by "
+            f"{factor:g} (a loading, a slope or a spread over its value), and 0 or 1 may be off by "
             f"{_EDGE:g}. It has no part in the variance."
         )
         notices.append(notice("method", text))

@@ -15,6 +15,7 @@ from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.observed import thinned
 from chainrisk_bayes.study.estimates import interval
+from chainrisk_bayes.study.independence import erring
 from chainrisk_bayes.study.losses import loss_per_run, loss_table
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import CONFIDENCE, EXACT, Verdict, sides, within
@@ -218,7 +219,8 @@ def _next_aim_in_words(study: Study, name: str, levels: Mapping[str, _Level]) ->
     if is_blurred(study, name, level.target):
         return f"; {aim} is undecided through the error of computation, which no run removes"
     if not study.alarms_on(name) and study.rests_on_independence(name, level.target):
-        return f"; {aim} is met only if the errors of {listed(study.untested, 6)} are independent, which is untested"
+        untested = listed(erring(study.model, study.untested), 6)
+        return f"; {aim} is met only if the errors of {untested} are independent, which is untested"
     if level.clean_runs > 0:
         return f"; {counted(level.clean_runs, 'clean run')} in a row would show {aim} met"
     if level.clean_runs_alone < math.inf:

@@ -20,7 +20,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.variation import KEY, SPREAD
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import ALARMING_ERROR, approximation_code
-from chainrisk_bayes.study.independence import USUAL_SPREAD, untested_errors
+from chainrisk_bayes.study.independence import USUAL_SPREAD, erring, untested_errors
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import Accuracy, Verdict, verdict, within
 
@@ -40,7 +40,14 @@ def parameter_named(model: Model, name: object) -> str:
     if own_name in model.parameters:
         return own_name
     if wanted in (KEY, SPREAD) and not model.varied:
-        raise ChainRiskError(f"Tasks are alike in this model, so it has no {SPREAD}. State `{KEY}: {{spread: 2}}`.")
+        own = listed(f"{panel}.spread" for panel in model.varied_panels)
+        remedy = f"Name {own}, or state" if own else "State"
+        raise ChainRiskError(f"Tasks are alike in this model, so it has no {SPREAD}. {remedy} `{KEY}: {{spread: 2}}`.")
+    panel, _, key = wanted.rpartition(".")
+    if key == "spread" and panel in model.panels:
+        raise ChainRiskError(f"The panel {panel!r} has no spread in this model. Give it one, as in `spread: 2`.")
+    if key == "k" and panel in model.panels:
+        raise ChainRiskError(f"{wanted} is part of the design. Compare designs that set_parameter gives another `k`.")
     known = [*model.parameters, *model.aliases]
     inner = [other for other in known if other.startswith((f"{wanted}[", f"{wanted}."))]
     if inner:
@@ -120,9 +127,10 @@ class WhatIf:
             text = f"To bound the cost, this uses {draws:,} of the {self._all_draws:,} draws."
             notices.append(notice("fewer_draws", text, [self.top]))
         if self._needed_independence:
+            untested = listed(erring(self._model, self._untested), 8)
             text = (
                 f"At some of the values tried, {self.top} meets its target only if the errors of "
-                f"{listed(self._untested, 8)} are independent, and nothing has tested that. It is undecided there, "
+                f"{untested} are independent, and nothing has tested that. It is undecided there, "
                 f"since it is not met if tasks differ as in most real systems (a spread of {USUAL_SPREAD:g}). Fit runs "
                 f"that show two of those errors on one task, or if tasks are alike, state `{KEY}: none`."
             )

@@ -110,6 +110,9 @@ def _hard_tasks(model: Model) -> Iterator[Notice]:
             "chance. The chances here include that. It is no finding, since every design gets the same tasks."
         )
         yield notice("method", text, names)
+    if panels := model.varied_panels:
+        text = f"The members of {listed(panels, 6)} tend to err on the same work. The chances here include that."
+        yield notice("method", text, panels)
 
 
 def _row(model: Model, finding: Finding, chances: Mapping[When, np.ndarray]) -> _Row:

@@ -7,6 +7,7 @@ from operator import and_
 
 from chainrisk_bayes.analysis.review.flow import PERSON, Flow, NodeSet, possible, union
 from chainrisk_bayes.analysis.review.unwatched import Unwatched
+from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.description import Fact, Model, Node, facts_of
 
 SEVERITIES = ("high", "medium", "low")
@@ -53,6 +54,7 @@ def find_flaws(flow: Flow, unwatched: Unwatched) -> list[Finding]:
         findings += _unchecked_crossing(flow, node)
         findings += _same_route_check(flow, node)
         findings += _dependent_candidates(flow, node)
+        findings += _dependent_members(flow, node)
         findings += _dependent_fallback(flow, node)
         findings += _unsafe_retry(flow, node)
         findings += _no_readback(node)
@@ -98,10 +100,16 @@ def _shared_causes(flow: Flow, name: str, others: NodeSet) -> str:
 
 
 def _same_route_check(flow: Flow, node: Node) -> Iterator[Finding]:
-    if not node.traits.flags:
+    if not node.traits.flags or node.panel:
         return
-    if shared := _shared_causes(flow, node.name, flow.feeding[node.name]):
-        problem = f"{node.name} is no check by a different route: it shares {shared}."
+    members = flow.model.panels.get(node.name, ())
+    checked = flow.feeding[node.name] & ~flow.mask(members)
+    clauses = []
+    for name in (node.name, *members):
+        if shared := _shared_causes(flow, name, checked):
+            clauses.append(f"{'it' if name == node.name else name} shares {shared}")
+    if clauses:
+        problem = f"{node.name} is no check by a different route: {listed(clauses, 3)}."
         mend = "Check with another model, another source or a fixed rule, so that one cause cannot fool both."
         yield Finding("same_route_check", node.name, _severity_downstream(flow, node.name), problem, mend)
 
@@ -122,6 +130,20 @@ def _dependent_candidates(flow: Flow, node: Node) -> Iterator[Finding]:
         yield Finding("nominal_redundancy", node.name, _severity_downstream(flow, node.name), problem, _DIVERSIFY)
 
 
+def _dependent_members(flow: Flow, node: Node) -> Iterator[Finding]:
+    if not node.traits.polls:
+        return
+    members = flow.mask(flow.model.panels[node.name])
+    shared = []
+    for cause, exposed in flow.exposed.items():
+        if (exposed & members).bit_count() > 1:
+            shared.append(f"{cause} ({flow.listed(exposed & members)})")
+    shared += [f"the shock {shock.name} (the whole panel)" for shock in flow.model.shocks_on[node.name]]
+    if shared:
+        problem = f"The members of {node.name} can miss together: they share {'; '.join(shared)}."
+        yield Finding("nominal_redundancy", node.name, _severity_downstream(flow, node.name), problem, _DIVERSIFY)
+
+
 def _dependent_fallback(flow: Flow, node: Node) -> Iterator[Finding]:
     fallback = flow.model.fallbacks.get(node.name)
     if fallback is None or not flow.model.nodes[fallback].has_defects:
@@ -137,7 +159,7 @@ def _dependent_fallback(flow: Flow, node: Node) -> Iterator[Finding]:
 def _unsafe_retry(flow: Flow, node: Node) -> Iterator[Finding]:
     loops = [loop for loop in flow.model.loops_around[node.name] if loop.attempts > 1]
     repeats = [f"retried up to {node.retries} time(s)"] if node.retries else []
-    repeats += [f"run again when {loop.check} loops" for loop in loops]
+    repeats += [f"run again when {' or '.join(loop.checks)} loops" for loop in loops]
     if node.is_effect and repeats and not node.idempotent:
         problem = f"{node.name} is {' and '.join(repeats)}, but is not idempotent."
         mend = "Give the call an idempotency key that stays the same in every attempt (`idempotent: true`)."
@@ -205,7 +227,7 @@ def _no_route_to_person(flow: Flow, node: Node) -> Iterator[Finding]:
 
 
 def _quiet_loop_limit(flow: Flow, node: Node) -> Iterator[Finding]:
-    loop = flow.model.loops.get(node.name)
+    loop = flow.model.loop_of.get(node.name)
     if loop and node.name not in flow.model.fallbacks and node.on_flag not in PERSON:
         problem = f"After {loop.attempts} attempt(s), {node.name} ends the run as {node.on_flag}, and nobody is told."
         mend = "Hand the work to a person when the attempts are spent (`on_flag: escalated`, or a fallback)."

@@ -26,11 +26,13 @@ def possible(chance: Chance) -> bool:
     return False
 
 
-def is_gate(node: Node) -> bool:
-    """Return whether a node can hold wrong work back: a check that can detect it, or a vote."""
+def is_gate(model: Model, node: Node) -> bool:
+    """Return whether a node can hold wrong work back: a check or panel that can detect it, or a vote."""
     match node.kind:
         case "check":
-            return possible(node.detect)
+            return possible(node.detect) and not node.panel
+        case "panel":
+            return sum(possible(model.nodes[member].detect) for member in model.panels[node.name]) >= node.k
         case "voter":
             return node.k > 1
         case "stage" | "router" | "redundant" | "stop":
@@ -64,7 +66,7 @@ class Flow:
         self.before = self._closure(self.names, self.previous)
         self.after = self._closure(reversed(self.names), self.next)
         self.feeding = self._closure(self.names, model.predecessors)  # No work comes along a fallback edge.
-        self.checks = self.mask(name for name, node in model.nodes.items() if node.traits.flags)
+        self.checks = self.mask(name for name, node in model.nodes.items() if node.traits.flags and not node.panel)
         self.effects = self.mask(name for name, node in model.nodes.items() if node.is_effect)
 
     def _closure(self, order: Iterable[str], neighbours: Mapping[str, Sequence[str]]) -> dict[str, NodeSet]:
@@ -124,7 +126,7 @@ class Flow:
 
     def _after(self, node: Node, work: _Work) -> _Work:
         action = node.action if node.traits.calls else work.action
-        unchecked = not is_gate(node) and (work.unchecked or self.can_err(node))
+        unchecked = not is_gate(self.model, node) and (work.unchecked or self.can_err(node))
         return _Work(action, unchecked)
 
     @cached_property

@@ -31,7 +31,7 @@ def downstream_table(flow: Flow) -> pd.DataFrame:
         onward = [of_input[name] for name in _onward(flow, node)]
         reach = _reach_from(flow, node, onward)
         of_output[node.name] = reach
-        of_input[node.name] = _behind_gate(flow, node, reach) if is_gate(node) else reach
+        of_input[node.name] = _behind_gate(flow, node, reach) if is_gate(flow.model, node) else reach
     rows = {node.name: _row(flow, node, of_output[node.name]) for node in nodes if node.has_defects}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("step")
 

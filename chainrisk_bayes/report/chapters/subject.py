@@ -149,11 +149,17 @@ def _workload_in_words(model: Model, name: str) -> tuple[str, ...]:
 
 def _flagged_work(model: Model, node: Node) -> str:
     steps = []
-    if loop := model.loops.get(node.name):
-        steps.append(f"back to {loop.start} (attempts in all: {loop.attempts})")
+    if loop := model.loop_of.get(node.name):
+        others = [check for check in loop.checks if check != node.name]
+        shared = f", shared with {listed(others)}" if others else ""
+        steps.append(f"back to {loop.start} (attempts in all: {loop.attempts}{shared})")
     fallback = model.fallbacks.get(node.name)
     steps.append(f"to {fallback}" if fallback else node.on_flag)
     return f"flagged work: {', then '.join(steps)}"
+
+
+def _vote(model: Model, node: Node) -> str:
+    return f"flags when {node.k} of {len(model.panels[node.name])} do; {_flagged_work(model, node)}"
 
 
 _BEHAVIOURS = ByKind[Callable[[Model, Node], str] | None](
@@ -162,7 +168,8 @@ _BEHAVIOURS = ByKind[Callable[[Model, Node], str] | None](
     router=None,
     redundant=None,
     voter=lambda _, node: f"{node.k} must agree, else {node.on_split}",
-    check=_flagged_work,
+    check=lambda model, node: f"votes in {node.panel}" if node.panel else _flagged_work(model, node),
+    panel=_vote,
     stop=lambda _, node: f"ends as {node.outcome}",
 )
 
@@ -191,12 +198,14 @@ _ASSUMPTIONS = ByKind(
     voter=_PRESENT_CANDIDATES,
     check="A check draws afresh each time, even on a defect that it has missed before. A miss that repeats counts "
     "only where a shock, condition or latent stands for it.",
+    panel="",
     stop="",
 )
 
 
 def _assumptions(model: Model) -> list[str]:
     shared = [*model.circumstances, *map(latent_in_words, model.latents)]
+    shared += [f"the spread of {panel}" for panel in model.varied_panels]
     if shared:
         independence = f"Nodes fail independently of one another, apart from what they share through {listed(shared)}."
     else:
@@ -206,10 +215,23 @@ def _assumptions(model: Model) -> list[str]:
         )
     of_kinds = {_ASSUMPTIONS[node.kind] for node in model.nodes.values()}
     lines = [independence, *sorted(filter(None, of_kinds))]
+    lines += [_assumption_on_votes(model.nodes[panel]) for panel in model.panels]
     for waiver in model.waivers:
         where = f"at {waiver.at}" if waiver.at else "everywhere"
         lines.append(f"The finding {waiver.finding} is waived {where}: {waiver.reason}")
     return lines
+
+
+def _assumption_on_votes(panel: Node) -> str:
+    if panel.spread:
+        return (
+            f"The members of {panel.name} err on the same work, as far as {panel.spread.name} says. How hard a piece "
+            "of work is to judge is drawn anew at each attempt."
+        )
+    return (
+        f"{panel.name} has no spread, so its members vote independently, apart from shocks, conditions and latents. "
+        "Real judges tend to miss the same work, and then a vote buys less than is shown here."
+    )
 
 
 # A fault tree

@@ -58,8 +58,17 @@ def _stage_role(_: Model, node: Node) -> str:
 
 
 def _check_role(model: Model, node: Node) -> str:
-    loop = model.loops.get(node.name)
-    return f"check, {counted(loop.attempts, 'attempt')}" if loop else "check"
+    return "check, votes" if node.panel else _with_attempts(model, node, "check")
+
+
+def _panel_role(model: Model, node: Node) -> str:
+    vote = f"{node.k} of {len(model.panels[node.name])}"
+    return _with_attempts(model, node, vote) if node.name in model.loop_of else f"panel, {vote}"
+
+
+def _with_attempts(model: Model, node: Node, role: str) -> str:
+    loop = model.loop_of.get(node.name)
+    return f"{role}, {counted(loop.attempts, 'attempt')}" if loop else role
 
 
 _BOXES = ByKind(
@@ -69,6 +78,7 @@ _BOXES = ByKind(
     redundant=_Box("#e9f6f7", style.TEAL, lambda _, node: node.kind),
     voter=_Box("#e9f6f7", style.TEAL, lambda _, node: f"voter, {node.k} must agree"),
     check=_Box("#ebf6ef", style.GREEN, _check_role),
+    panel=_Box("#d7eddf", style.GREEN, _panel_role),
     stop=_Box("#f1f3f5", style.MUTED, lambda _, node: f"stop: {node.outcome}", corner=0.2),
 )
 
