@@ -55,7 +55,7 @@ def judges_and_repeats():
     rates = ", ".join(f"{row.observed:.3f} ({row.low:.3f} to {row.high:.3f})" for row in table.itertuples())
     print(f"tau-bench pass^k: {rates} (mark: 0.420, 0.273, 0.220, 0.200, inside)")
     for words, model in (
-        ("a latent", cr.example("alfworld-retries")),
+        ("the default", cr.example("alfworld-retries")),
         ("independence", simplified("alfworld-retries")),
     ):
         row = fitted(model, real_runs("alfworld-retries")).retries(tries=7, tasks=134).table.iloc[-1]

@@ -53,9 +53,9 @@ def real_runs(name):
     return cr.example_path(f"{name}.runs.csv")
 
 
-def simplified(name, error=FLAT, task_variation="none"):
+def simplified(name, error=FLAT):
     """Return a real example with no shock, and with this error at every node."""
-    document = copy.deepcopy(dict(cr.example(name).model.document)) | {"task_variation": task_variation}
+    document = copy.deepcopy(dict(cr.example(name).model.document)) | {"task_variation": "none"}
     document.pop("shocks", None)
     if error is SHARED_LOADING:
         document["latents"] = ["difficulty"]

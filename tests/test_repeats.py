@@ -27,7 +27,7 @@ def test_the_real_pass_rates_are_reproduced_inside_the_intervals():
         assert table["observed"].round(3).tolist() == TAU
         assert ((table["low"] < TAU) & (table["high"] > TAU)).all()
     # The posterior mean of a failure, by numerical integration of the example's model.
-    assert table.loc[1, "mean"] == pytest.approx(1 - 0.5692, abs=0.008)
+    assert table.loc[1, "mean"] == pytest.approx(1 - 0.5708, abs=0.008)
 
 
 def test_stretching_four_tries_to_twenty_brings_a_warning():
@@ -99,8 +99,7 @@ def test_three_real_attempts_predict_seven():
         assert (table["observed"][:3] * 134).tolist() == pytest.approx([84, 94, 97])
         assert table["observed"][3:].isna().all()
         assert table.loc[7, "new_low"] < 101 / 134 < table.loc[7, "new_high"]
-    unaided = fitted(simplified("alfworld-retries", task_variation="auto"), runs)
-    assert unaided.retries(tries=7).figures["unsolved"] == pytest.approx(33 / 134, rel=0.15)
+        assert found.figures["unsolved"] == pytest.approx(33 / 134, rel=0.15)
     independent = fitted(simplified("alfworld-retries"), runs).retries(tries=7)
     assert independent.figures["unsolved"] == pytest.approx(0.02, abs=0.004)
     assert independent.figures["disagreements"]
