@@ -180,6 +180,10 @@ CASCADE = {
     "nodes": CHECKED | {"y": {"error": FLAT}},
     "edges": [["x", "check"], {"from": "check", "to": "y", "when": "flagged"}],
 }
+ROUTED = {
+    "nodes": {"pick": {"kind": "router", "routes": {"x": 0.9, "y": 0.1}}, "x": {"error": FLAT}, "y": {"error": FLAT}},
+    "edges": [["pick", "x"], ["pick", "y"]],
+}
 BOTH = {"nodes": {name: {"error": FLAT, "detect": 0.5, "recover": 0.5} for name in "xy"}, "edges": [["x", "y"]]}
 
 
@@ -190,6 +194,8 @@ BOTH = {"nodes": {name: {"error": FLAT, "detect": 0.5, "recover": 0.5} for name 
         (CASCADE, {"y.ran": [0, 1], "check.flagged": [0, 1]}, ""),
         (LOOPED, {"x#2.ran": [0, 1, 1], "x#3.ran": [0, 0, 1]}, "x"),
         (LOOPED, {"x#2.ran": [0, 1], "x#1.defect": [0, 1]}, ""),
+        (ROUTED, {"pick.route": "x", "outcome": ["correct", "wrong"], "case": 1}, "x"),
+        (ROUTED, {"pick.route": ["x", None], "outcome": ["correct", "wrong"], "case": 1}, "xy"),
         (BOTH, {"x.recovered": [0, 1], "y.recovered": [0, 1]}, "xy"),
         (BOTH, {"injected": "x", "x.defect": [1, 1], "y.defect": [0, 1]}, ""),
         (BOTH, {"injected": ["x", None], "x.defect": [1, 0], "case": 1}, ""),

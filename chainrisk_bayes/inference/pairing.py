@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 
 from chainrisk_bayes.inference.rows import distinct_rows
-from chainrisk_bayes.ledger.evidence import NO_CASE, Runs, joint_cases
+from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, Runs, joint_cases
 from chainrisk_bayes.model.chances import contexts_of, parameters_of
 from chainrisk_bayes.model.description import EFFECT_FACTS, Fact, Model
 from chainrisk_bayes.model.facts import parse_fact
@@ -105,21 +105,35 @@ class _Reader:
         self._candidates = frozenset(candidates)
         self._redundant = redundant_nodes(model) & self._candidates
         self._behind = _errors_behind(model, self._candidates)
-        graph = forward_graph(model)
+        self._graph = forward_graph(model)
         self._checks_before = {
-            name: check for check, first in model.fallbacks.items() for name in reached_only_by(graph, first, model)
+            name: check
+            for check, first in model.fallbacks.items()
+            for name in reached_only_by(self._graph, first, model)
         }
 
     def parts_of(self, runs: Runs) -> Iterator[_Part]:
         """A forced fault is no draw. Only in a loop does its node draw again."""
         by_column = [self._shown_by(name) for name in runs.columns]
+        unreached = set(self._on_routes_not_taken(runs))
         injected = runs.column("injected")
         for code in np.unique(injected).tolist():
             name = runs.columns["injected"][code] if code >= 0 else ""
             forced = set() if self._model.loops_around.get(name) else {name}
-            shown = [each._replace(errors=each.errors - forced) for each in by_column]
+            shown = [each._replace(errors=each.errors - forced - unreached) for each in by_column]
             rows = np.flatnonzero(injected == code)
             yield _Part(rows, shown, (runs.cells[rows] >= 0) & np.array([bool(each.errors) for each in shown], bool))
+
+    def _on_routes_not_taken(self, runs: Runs) -> Iterator[str]:
+        """Yield the nodes that no run came to. In a loop, a route speaks only of the last attempt."""
+        model = self._model
+        for router, node in model.nodes.items():
+            column = f"{router}.route"
+            if not node.traits.routes or model.loops_around[router] or (runs.column(column) == EMPTY).any():
+                continue
+            for code, first in enumerate(runs.columns.get(column, ())):
+                if self._graph.in_degree(first) == 1 and code not in runs.column(column):
+                    yield from reached_only_by(self._graph, first, model)
 
     def _shown_by(self, column: str) -> _Shown:
         model = self._model

@@ -54,9 +54,9 @@ def _behind(graph: nx.DiGraph, when: When) -> set[str]:
     return _up_to(graph, {fact.node for fact in facts if fact.node})
 
 
-def reached_only_by(graph: nx.DiGraph, fallback: str, model: Model) -> list[str]:
-    """Return a fallback, and the nodes after it that unflagged work never comes to."""
-    own = {fallback: None}
+def reached_only_by(graph: nx.DiGraph, first: str, model: Model) -> list[str]:
+    """Return the first node of a fallback or a route, and the nodes after it that no other work comes to."""
+    own = {first: None}
     for name in model.nodes:
         sources = list(graph.predecessors(name))
         if sources and all(source in own for source in sources):
