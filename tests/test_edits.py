@@ -102,7 +102,7 @@ def test_every_parameter_can_be_set_by_its_name_without_compiling_again(seed):
         (lambda p: p.set_attempts("authority", 0), "whole number from 1"),
         (lambda p: p.set_attempts("authority", 2, back_to="triage"), "edges out of its loop"),
         (lambda p: p.set_attempts("authority", 2, back_to="reply"), "is not before"),
-        (lambda p: p.set_attempts("reply", 2), "Loops end at authority"),
+        (lambda p: p.set_attempts("reply", 2), "Loops go back from authority"),
     ],
 )
 def test_a_bad_edit_says_what_is_wrong(edit, words):
