@@ -9,7 +9,7 @@ from chainrisk_bayes.errors import LedgerError, listed, together
 from chainrisk_bayes.inference.possibility import possible
 from chainrisk_bayes.inference.rows import RowLogic, distinct_rows
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs
-from chainrisk_bayes.model.description import Fact, Model
+from chainrisk_bayes.model.description import OUTCOME_COLUMNS, Fact, Model
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.notices import Notice, notice
 
@@ -27,7 +27,7 @@ def node_columns(model: Model, runs: Runs) -> dict[Fact, list[str]]:
     """Group a ledger's columns by node, each numbered attempt apart, under the fact that the node ran."""
     groups: dict[Fact, list[str]] = {}
     for name in runs.columns:
-        if name in ("outcome", "injected") or name in model.circumstances:
+        if name in (*OUTCOME_COLUMNS, "injected") or name in model.circumstances:
             continue
         fact = parse_fact(model, name, columns=True)
         if fact.node is not None:

@@ -10,15 +10,14 @@ import numpy as np
 
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.engine.varied import SMOOTH_SPREAD
-from chainrisk_bayes.errors import LedgerError, LimitError, listed, together
+from chainrisk_bayes.errors import LedgerError, LimitError, listed
 from chainrisk_bayes.exact.literals import context_event
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
 from chainrisk_bayes.inference.beta_binomial import lone_powers
 from chainrisk_bayes.inference.blanks import empty_rows, settle_blanks
 from chainrisk_bayes.inference.counts import Term
-from chainrisk_bayes.inference.impossible_rows import refuse_impossible
+from chainrisk_bayes.inference.impossible_rows import refuse_impossible, refuse_impossible_counts
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, evaluate
-from chainrisk_bayes.inference.possibility import possible
 from chainrisk_bayes.inference.rows import RowLogic
 from chainrisk_bayes.inference.units import compile_units
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED, Runs, joint_cases
@@ -228,17 +227,8 @@ class Likelihood:
         return cells
 
     def _check_terms(self, cells: np.ndarray) -> None:
-        can_happen = possible(self._logic, cells)
-        problems = [
-            f"{term.impossible}, which no run of this model can."
-            for term, is_possible in zip(self.terms, can_happen, strict=True)
-            if term.power > 0 and not is_possible
-        ]
-        if problems:
-            raise LedgerError(
-                f"{together(problems)}\nCorrect the counts, or let the model produce them: a chance that is left out, "
-                "or fixed at 0 or 1, may need a prior such as `unknown`."
-            )
+        has_happened = np.array([term.power > 0 for term in self.terms], bool)
+        refuse_impossible_counts(self._logic, cells[has_happened], [term for term in self.terms if term.power > 0])
 
     def _joint_cases(self) -> np.ndarray:
         names = [name for runs in self.ledgers for name in runs.task_names]

@@ -10,10 +10,11 @@ from chainrisk_bayes.exact.rules import CORRECT, WRONG, Work
 from chainrisk_bayes.ledger.counted import Ending, Happening, MeanChance, Question
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.model.chances import narrowed
-from chainrisk_bayes.model.description import EFFECT_FACTS, Fact
+from chainrisk_bayes.model.description import CORRECT_OR_WRONG, DELIVERED, EFFECT_FACTS, OUTCOME_COLUMNS, Fact
 from chainrisk_bayes.model.facts import parse_fact
 
 IGNORED = object()  # What a cell asks for when it says nothing.
+DELIVERY = "[delivery]"  # A column that the checks derive: `delivered`, or the stop. No user's column has brackets.
 _NO_YES = (False, True)
 
 
@@ -72,12 +73,27 @@ def observations_of(
     for column, (name, values) in enumerate(columns.items()):
         if name in questions:
             observations.append(Observation(column, [_answer(network, questions[name], judged, column)], _NO_YES))
-        elif name == "outcome":
-            observations.append(Observation(column, [judged()], values))
+        elif name == DELIVERY:
+            observations.append(Observation(column, [network.derived(name, (network.outcome,), _delivery)], values))
+        elif name in OUTCOME_COLUMNS:
+            outcome = judged() if name == "outcome" else network.outcome
+            observations += _of_outcome(network, outcome, column, values)
         elif name != "injected" and name not in network.model.circumstances:
             fact = parse_fact(network.model, name, columns=True)
             observations += _of_fact(network, fact, column, values)
     return observations
+
+
+def _delivery(outcome: Work) -> Work:
+    return DELIVERED if outcome in CORRECT_OR_WRONG else outcome
+
+
+def _of_outcome(network: Facts, outcome: Variable, column: int, values: Sequence[str]) -> Iterator[Observation]:
+    exact = [IGNORED if value == DELIVERED else value for value in values]
+    yield Observation(column, [network.derived("outcome", (outcome,), lambda work: work)], exact)
+    if DELIVERED in values:
+        vague = [value if value == DELIVERED else IGNORED for value in values]
+        yield Observation(column, [network.derived(DELIVERED, (outcome,), _delivery)], vague)
 
 
 def _answer(network: Facts, question: Question, judged: Callable[[], Variable], column: int) -> Variable:
@@ -118,7 +134,7 @@ def _as_judged(network: Facts) -> Variable:
     """Return the outcome as the ledger has it, which a fallible judge may have turned round."""
     judge = network.model.judge
     if judge is None:
-        return network.derived("outcome", (network.outcome,), lambda outcome: outcome)
+        return network.outcome
     false_positive = Event("judge", "false_positive", narrowed(judge.false_positive, {}, 1))
     false_negative = Event("judge", "false_negative", narrowed(judge.false_negative, {}, 1))
 

@@ -10,9 +10,10 @@ import networkx as nx
 import numpy as np
 
 from chainrisk_bayes.inference.rows import distinct_rows
-from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, Runs, joint_cases
+from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, ONLY_DELIVERED, Runs, joint_cases
+from chainrisk_bayes.ledger.names import node_can_stop
 from chainrisk_bayes.model.chances import contexts_of, parameters_of
-from chainrisk_bayes.model.description import EFFECT_FACTS, Fact, Model
+from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOME_COLUMNS, Fact, Model
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.model.redundancy import forward_graph, reached_only_by, redundant_nodes
 
@@ -114,15 +115,17 @@ class _Reader:
 
     def parts_of(self, runs: Runs) -> Iterator[_Part]:
         """A forced fault is no draw. Only in a loop does its node draw again."""
-        by_column = [self._shown_by(name) for name in runs.columns]
         unreached = set(self._on_routes_not_taken(runs))
+        by_column = [*map(self._shown_by, runs.columns), self._by_delivery()]
+        is_vague = np.isin(list(runs.columns), OUTCOME_COLUMNS) & (runs.cells == ONLY_DELIVERED)
+        filled = np.column_stack([(runs.cells >= 0) & ~is_vague, is_vague.any(axis=1)])
         injected = runs.column("injected")
         for code in np.unique(injected).tolist():
             name = runs.columns["injected"][code] if code >= 0 else ""
             forced = set() if self._model.loops_around.get(name) else {name}
             shown = [each._replace(errors=each.errors - forced - unreached) for each in by_column]
             rows = np.flatnonzero(injected == code)
-            yield _Part(rows, shown, (runs.cells[rows] >= 0) & np.array([bool(each.errors) for each in shown], bool))
+            yield _Part(rows, shown, filled[rows] & np.array([bool(each.errors) for each in shown], bool))
 
     def _on_routes_not_taken(self, runs: Runs) -> Iterator[str]:
         """Yield the nodes that no run came to. In a loop, a route speaks only of the last attempt."""
@@ -137,7 +140,7 @@ class _Reader:
 
     def _shown_by(self, column: str) -> _Shown:
         model = self._model
-        if column in ("outcome", "wrong_effect"):
+        if column in (*OUTCOME_COLUMNS, "wrong_effect"):
             return _Shown(self._candidates, "outcome", of_whole_run=True)
         if column == "injected" or column in (*model.circumstances, *EFFECT_FACTS):
             return _Shown(frozenset())
@@ -149,6 +152,14 @@ class _Reader:
         if fact.name in ("ran", "attempts"):
             return self._by_running(fact.node, fact.attempts)
         return _Shown(self._errors_of(fact.node, fact), fact.attempts, twice=max(fact.attempts, default=1) > 1)
+
+    def _by_delivery(self) -> _Shown:
+        """The cell `delivered` shows only the errors that could have stopped the run."""
+        model = self._model
+        stopping = [node for node in model.nodes.values() if node_can_stop(model, node)]
+        judging = [node for node in stopping if node.traits.flags or node.traits.votes]
+        own = self._candidates & {node.name for node in stopping if node.on_unrecovered}
+        return _Shown(own.union(*(self._behind[node.name] for node in judging)), "outcome", of_whole_run=True)
 
     def _errors_of(self, node: str, fact: Fact) -> frozenset[str]:
         if fact.name in _OF_OWN_DEFECT and self._model.nodes[node].has_defects:

@@ -110,11 +110,12 @@ class RowLogic:
     ) -> None:
         self.model = model
         self.columns = columns
+        self.questions = questions or {}
         self.position = {name: i for i, name in enumerate(columns)}
         self.builder = CircuitBuilder()
         self._faults = tuple(columns.get("injected", ()))
         self._observations, diagram = _observed_diagram(
-            model, tuple((name, tuple(values)) for name, values in columns.items()), tuple((questions or {}).items())
+            model, tuple((name, tuple(values)) for name, values in columns.items()), tuple(self.questions.items())
         )
         self._layers = diagram.layers
         self._ballots = {stretch.layers[-1]: stretch for stretch in diagram.stretches if stretch.degree}

@@ -103,7 +103,7 @@ class Decoder:
         cells = self.rows[column.key]
         if column.name in ID_COLUMNS and (is_rounded := are_rounded(cells)).any():
             self.complain(column, is_rounded, str(cells.filter(is_rounded)[0]), ROUNDED_IDS)
-        if column.meaning.values is None and not column.meaning.negated:
+        if not column.meaning.translates:
             return id_labels(cells) if column.name in ID_COLUMNS else labels(cells)
         return labels(self.decode(column, lambda text: text, pl.String))
 

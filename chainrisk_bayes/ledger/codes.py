@@ -8,6 +8,7 @@ from typing import NamedTuple
 from chainrisk_bayes.errors import suggest
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.ledger.names import node_word
+from chainrisk_bayes.ledger.outcomes import outcome_word
 from chainrisk_bayes.ledger.spelling import (
     Unreadable,
     Vocabulary,
@@ -19,7 +20,7 @@ from chainrisk_bayes.ledger.spelling import (
     truth,
 )
 from chainrisk_bayes.model.chances import SHOCK_LEVELS
-from chainrisk_bayes.model.description import OUTCOMES, Model
+from chainrisk_bayes.model.description import OUTCOME_CELLS, OUTCOME_COLUMNS, Model
 
 YES_NO = ("no", "yes")
 FACT_CODES = {None: EMPTY, "skipped": SKIPPED, "no": 0, "yes": 1}
@@ -44,8 +45,8 @@ def coding_of(model: Model, name: str) -> Coding:
     """Return the coding of the column that has this name in the model."""
     if name in model.conditions:
         return _choice(model.conditions[name].levels, f"level of {name}")
-    if name == "outcome":
-        return _choice(OUTCOMES, "outcome", hint="`columns` can say what your own values mean.")
+    if name in OUTCOME_COLUMNS:
+        return Coding(OUTCOME_CELLS, _outcome)
     if name == "injected":
         return _injected(model)
     word = node_word(model, name)
@@ -63,6 +64,11 @@ def coding_of(model: Model, name: str) -> Coding:
     return Coding(YES_NO, lambda text: codes[fact_word(text)])
 
 
+def _outcome(text: str | None) -> int:
+    word = outcome_word(text)
+    return EMPTY if word is None else OUTCOME_CELLS.index(word)
+
+
 def _injected(model: Model) -> Coding:
     synonyms = {}
     for name, node in model.nodes.items():
@@ -77,7 +83,6 @@ def _choice(
     values: tuple[str, ...],
     what: str,
     *,
-    hint: str = "",
     synonyms: Mapping[str, str] | None = None,
     may_be_skipped: bool = False,
     no_is_empty: bool = False,
@@ -96,7 +101,7 @@ def _choice(
             return EMPTY
         if may_be_skipped and is_skipped(text):
             return SKIPPED
-        raise Unreadable(f"is no {what}. {suggest(text, values)} {hint}".strip())
+        raise Unreadable(f"is no {what}. {suggest(text, values)}".strip())
 
     return Coding(values, read)
 
@@ -118,5 +123,8 @@ def _attempts(node: str, most: int, text: str | None) -> int:
     if number is None:
         return EMPTY
     if number > most:
-        raise Unreadable(f"is more than the {most} time(s) that {node} can run. A call's retries do not count.")
+        raise Unreadable(
+            f"is more than the {most} time(s) that {node} can run, which the `attempts` of a loop set. A call's "
+            "retries do not count."
+        )
     return number

@@ -11,11 +11,13 @@ import polars as pl
 
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.guard.inputs import Input
+from chainrisk_bayes.model.description import DELIVERED, OUTCOME_CELLS
 from chainrisk_bayes.notices import Notice, notice
 
 EMPTY = -1  # The code of a cell that was not observed.
 SKIPPED = -2  # The code of a cell of a node that did not run.
 NO_CASE = -1
+ONLY_DELIVERED = OUTCOME_CELLS.index(DELIVERED)  # The code of an outcome that is correct or wrong.
 # Beside versions and the timed facts, a fit keeps these strata, by which it tells whether its sources differ.
 TIME = "time"
 FILE = "file"
@@ -60,8 +62,8 @@ class Runs:
     """A run ledger as its distinct rows, the patterns. Every array has one entry, or one row, for each pattern.
 
     `columns` maps each column, by the model's name for it, to the values that its codes stand for: ``("no", "yes")``
-    for a fact or shock, `OUTCOMES`, a condition's levels, a router's successors, ``("0", "1", ...)`` for attempts, and
-    the forced draws for `injected`.
+    for a fact or shock, a condition's levels, a router's successors, ``("0", "1", ...)`` for attempts, the forced draws
+    for `injected`, and `OUTCOMES`, followed by `delivered` if a cell says that.
     """
 
     source: str

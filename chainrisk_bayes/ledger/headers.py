@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from chainrisk_bayes.ledger.spelling import fold, truth
-from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS
+from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOME_CELLS, OUTCOME_COLUMNS, TIMED_FACTS
 
 COUNTS_COLUMNS = ("parameter", "events", "trials")
 STEP_FACTS = ("ran", "defect", "detected", "recovered", "wrong", "flagged", "timed_out", "applied")
@@ -28,7 +28,7 @@ LIMIT_COLUMNS = {"late": "ledger_deadline", "over_budget": "ledger_budgets"}  # 
 MEASURES = ("duration", "cost", "steps", "calls", "effects")
 # These describe a run, and are no evidence on any chance.
 DESCRIPTIVE = ("time", "run", "version", "first_cause", FILE_COLUMN, *LIMIT_COLUMNS.values(), *MEASURES, *TIMED_FACTS)
-RUN_COLUMNS = ("outcome", "injected", "case", "count", *EFFECT_FACTS)
+RUN_COLUMNS = (*OUTCOME_COLUMNS, "injected", "case", "count", *EFFECT_FACTS)
 WORDS = frozenset({*COUNTS_COLUMNS, *DESCRIPTIVE, *RUN_COLUMNS, "node", "step", "attempt"})
 SQL_COUNTS = ("count(*)", "count(1)", "count()", "count_star()")  # These can mean nothing else.
 HEAD_ROWS = 60  # The header is looked for in so many rows.
@@ -137,4 +137,4 @@ def _is_comment(cells: Sequence[str]) -> bool:
 
 
 def _is_data(cells: Sequence[str]) -> bool:
-    return any(truth(cell) is not None or fold(cell) in (*OUTCOMES, "skipped") for cell in cells)
+    return any(truth(cell) is not None or fold(cell) in (*OUTCOME_CELLS, "skipped") for cell in cells)

@@ -11,14 +11,15 @@ from chainrisk_bayes.ledger.exports import Export, id_hashes
 from chainrisk_bayes.ledger.headers import FILE_COLUMN, split
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
 from chainrisk_bayes.ledger.normal import with_outcome
-from chainrisk_bayes.ledger.plain import plain_cells
+from chainrisk_bayes.ledger.plain import adds_to, plain_cells
 from chainrisk_bayes.ledger.repeated_rows import IDS, with_ids
 from chainrisk_bayes.ledger.spelling import THOUSANDS_OR_DECIMALS, as_text, fold
 from chainrisk_bayes.ledger.tables import ROW, key, reading
+from chainrisk_bayes.model.description import DELIVERED
 
 
 def joined(host: Export, donor: Export, ids: np.ndarray) -> Part:
-    """Return the host with the donor's further columns, and its cells where the host's are empty, for these runs."""
+    """Return the host with the donor's further columns, and its cells where the host's say less, for these runs."""
     table = host.part.table
     rows, own_ids = _collected(host)
     given, given_ids = _collected(donor)
@@ -39,13 +40,16 @@ def joined(host: Export, donor: Export, ids: np.ndarray) -> Part:
         if own is not None:
             if name not in host.joinable & donor.joinable:
                 continue
-            is_open = plain_cells(rows, own).is_null() & plain_cells(given, column).is_not_null()
+            said = plain_cells(rows, own)
+            is_open = adds_to(name, plain_cells(given, column), said)
             if not is_open.any():
                 continue
             read = _numbers if are_numbers else _words
             cells = read(donor, given.with_columns(cells), column).zip_with(is_open, read(host, rows, own))
             columns.remove(own)
-            column = replace(own, meaning=Meaning(own.name, implied=own.meaning.implied or column.meaning.implied))
+            # A delivery log tells the stops, so an audit's yes or no cannot be hiding one.
+            is_implied = own.meaning.implied or (column.meaning.implied and DELIVERED not in said)
+            column = replace(own, meaning=Meaning(own.name, implied=is_implied))
         columns.append(replace(column, key=key(len(headers))))
         rows = rows.with_columns(cells.alias(key(len(headers))))
         headers.append(column.header)
@@ -87,7 +91,7 @@ def _numbers(export: Export, rows: pl.DataFrame, column: Column) -> pl.Series:
 
 def _words(export: Export, rows: pl.DataFrame, column: Column) -> pl.Series:
     """Return cells as text in the ledger's own words, since each table may have its own mapping."""
-    if column.meaning.values is None and not column.meaning.negated:
+    if not column.meaning.translates:
         return as_text(rows[column.key])
     decoder = Decoder(export.part.table, rows.with_columns(pl.col(ROW).fill_null(0)))
     words = decoder.decode(column, lambda text: text, pl.String)

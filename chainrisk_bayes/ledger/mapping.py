@@ -11,6 +11,7 @@ from chainrisk_bayes.errors import LedgerError, suggest, together
 from chainrisk_bayes.ledger.headers import standard
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, tidy, truth
 from chainrisk_bayes.ledger.tables import SourceTable, key, reading
+from chainrisk_bayes.model.description import OUTCOME_COLUMNS
 from chainrisk_bayes.model.files import read_document
 
 FORMS = "a name, 'not NAME', {NAME: {cell: meaning, ...}}, a list of these, or None to leave the column out"
@@ -28,6 +29,11 @@ class Meaning:
     @cached_property
     def _cells(self) -> Vocabulary:
         return Vocabulary(self.values or ())
+
+    @property
+    def translates(self) -> bool:
+        """Whether it changes any cell."""
+        return self.values is not None or self.negated
 
     def translate(self, text: str | None) -> str | None:
         """Return a cell in the ledger's own words."""
@@ -173,8 +179,8 @@ def _columns(table: SourceTable, meanings: Meanings) -> list[Column]:
             columns += [Column(key(position), header, meaning, mapped=True) for meaning in meanings[header]]
         elif header:
             columns.append(Column(key(position), header, Meaning(standard(header))))
-    # A column that is mapped to a name takes the place of one that happens to have it.
-    taken = {column.name for column in columns if column.mapped}
+    # A column that is mapped to a name takes the place of one that happens to have it. Outcomes are joined later.
+    taken = {column.name for column in columns if column.mapped}.difference(OUTCOME_COLUMNS)
     return [column for column in columns if column.mapped or column.name not in taken]
 
 

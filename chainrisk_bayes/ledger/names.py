@@ -27,13 +27,13 @@ class Matched:
 
 def can_stop(model: Model) -> bool:
     """Whether the model has any node that can end a run as neither correct nor wrong."""
-    return any(_node_can_stop(model, node) for node in model.nodes.values())
+    return any(node_can_stop(model, node) for node in model.nodes.values())
 
 
-def _node_can_stop(model: Model, node: Node) -> bool:
+def node_can_stop(model: Model, node: Node) -> bool:
     if node.traits.votes or node.traits.ends_work:
         return True
-    if node.traits.flags and node.name not in model.fallbacks:
+    if node.traits.flags and not node.panel and node.name not in model.fallbacks:
         return True
     return bool(node.on_unrecovered) or node.timeout != NEVER
 
@@ -138,7 +138,7 @@ def _unknown_problem(model: Model, column: Column, matched: Matched) -> str | No
             "to that name, or to None to leave it out."
         )
     node, _ = split(column.name)
-    if column.mapped and (node or column.meaning.values or column.meaning.negated):
+    if column.mapped and (node or column.meaning.translates):
         return f"{column.label} is nothing in this model. {suggest(column.name, _known_columns(model))}"
     return None
 

@@ -5,15 +5,14 @@ from dataclasses import replace
 
 import polars as pl
 
-from chainrisk_bayes.errors import LedgerError, suggest
+from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.headers import NODE_FACTS, split
 from chainrisk_bayes.ledger.mapping import Column, Part, find_column, outcome_meaning
-from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, attempt_count, fact_word, fold, is_empty
+from chainrisk_bayes.ledger.outcomes import outcome_word
+from chainrisk_bayes.ledger.spelling import attempt_count, fact_word, fold
 from chainrisk_bayes.ledger.tables import ROW, TOTAL, VOID, SourceTable, filled_rows, reading
-from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS
-
-OUTCOME_WORDS = Vocabulary(OUTCOMES)
+from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOME_COLUMNS, TIMED_FACTS
 
 
 def normal_table(table: SourceTable, columns: Sequence[Column], names: Sequence[str] | None) -> pl.DataFrame:
@@ -72,19 +71,10 @@ def _cells(decoder: Decoder, column: Column) -> pl.Series:
         return decoder.repeats(column)
     if column.name == "time":
         return decoder.times(column)
-    if column.name == "outcome":
-        return decoder.decode(column, _outcome, pl.String)
+    if column.name in OUTCOME_COLUMNS:
+        return decoder.decode(column, outcome_word, pl.String)
     if word in facts:
         return decoder.decode(column, fact_word, pl.String)
     if node and word == "attempts":
         return decoder.decode(column, attempt_count, pl.Int64).cast(pl.String)
     return decoder.labels(column)
-
-
-def _outcome(text: str | None) -> str | None:
-    if is_empty(text):
-        return None
-    outcome = OUTCOME_WORDS.find_value(str(text))
-    if outcome is None:
-        raise Unreadable(f"is no outcome. {suggest(text, OUTCOMES)} `columns` can say what your own values mean.")
-    return outcome

@@ -7,7 +7,7 @@ from chainrisk_bayes.errors import ModelError, listed, suggest
 from chainrisk_bayes.ledger.counted import first_attempt, loaded_chances, meaning, needs_judge, of_fact
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, is_empty, tidy
 from chainrisk_bayes.model.chances import Default, Fixed, Parameter, parameters_of
-from chainrisk_bayes.model.description import RUN_FACTS, Model, members_of
+from chainrisk_bayes.model.description import RUN_FACTS, VOTE_KEYS, Model, members_of
 from chainrisk_bayes.model.facts import parse_fact
 
 
@@ -65,6 +65,12 @@ class ParameterFinder:
 
     def _defect_of(self, model: Model, place: str) -> str:
         node = model.nodes[place.partition("#")[0]]
+        if node.traits.polls:
+            member = model.panels[node.name][0]
+            raise Unreadable(
+                f"is a panel, which has no defects. Write {place}.flagged for its flags among all the work that it "
+                f"saw, or count its members, as in {member}.detect and {member}.false_alarm."
+            )
         if node.traits.flags:
             raise Unreadable(
                 f"is a check, which has no defects. Write {place}.flagged for its flags among all the work that it "
@@ -140,7 +146,7 @@ def _left_out_chances(model: Model) -> dict[str, float]:
     of_nodes = {}
     of_components = {}
     for node in model.nodes.values():
-        for key in node.traits.chance_keys:
+        for key in VOTE_KEYS if node.panel else node.traits.chance_keys:
             of_nodes[f"{node.name}.{key}"] = getattr(node, key)
             if node.component:
                 of_components[f"{node.component}.{key}"] = getattr(node, key)

@@ -10,6 +10,7 @@ import polars as pl
 
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Runs, stratum_series, version_columns
 from chainrisk_bayes.ledger.forks import check_polars_can_run
+from chainrisk_bayes.model.description import OUTCOME_COLUMNS
 
 KEY_CAPACITY = 2**62
 LOWEST_CODE = SKIPPED
@@ -118,7 +119,9 @@ def _all_columns(parts: Sequence[Runs]) -> dict[str, tuple[str, ...]]:
     for part in parts:
         for name, values in part.columns.items():
             known = columns.setdefault(name, values)
-            if known != values:  # Only numbers differ: attempts and covariates.
+            if name in OUTCOME_COLUMNS:
+                columns[name] = max(known, values, key=len)
+            elif known != values:  # Only numbers differ: attempts and covariates.
                 columns[name] = tuple(sorted({*known, *values}, key=float))
     return dict(sorted(columns.items()))
 

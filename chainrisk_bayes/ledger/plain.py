@@ -11,8 +11,10 @@ from chainrisk_bayes.ledger.decimals import read_numbers
 from chainrisk_bayes.ledger.headers import DURATION_COLUMNS, MEASURES, is_known, split
 from chainrisk_bayes.ledger.mapping import Column, Part
 from chainrisk_bayes.ledger.normal import with_outcome
+from chainrisk_bayes.ledger.outcomes import says_more
 from chainrisk_bayes.ledger.spelling import Unreadable, fold, id_labels, is_empty, labels, truth
 from chainrisk_bayes.model.chances import SHOCK_LEVELS
+from chainrisk_bayes.model.description import OUTCOME_COLUMNS
 
 # No two tables come by such an id by numbering their own runs: a UUID, or a trace's id. Its letter case says nothing.
 WORLDWIDE_ID = r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|^(0x)?[\da-f]{32}$"
@@ -51,6 +53,12 @@ def plain_cells(rows: pl.DataFrame, column: Column) -> pl.Series:
     if not words.count():
         return pl.repeat(None, len(cells), dtype=pl.String, eager=True)
     return cells.replace_strict(values, words, return_dtype=pl.String)
+
+
+def adds_to(name: str, cells: pl.Series, others: pl.Series) -> pl.Series:
+    """Return where the plain cells of a column say more than those of another table."""
+    fills = cells.is_not_null() & others.is_null()
+    return fills | says_more(cells, others) if name in OUTCOME_COLUMNS else fills
 
 
 def identifiers(cells: pl.Series) -> pl.Series:

@@ -21,6 +21,7 @@ from chainrisk_bayes.ledger.names import nodes_with_facts
 from chainrisk_bayes.ledger.normal import normal_table
 from chainrisk_bayes.ledger.once import counts_once, runs_once, sources_once
 from chainrisk_bayes.ledger.origins import table_sources
+from chainrisk_bayes.ledger.outcomes import with_outcomes_joined
 from chainrisk_bayes.ledger.patterns import canonical, merge
 from chainrisk_bayes.ledger.runs import read_runs
 from chainrisk_bayes.ledger.sources import SUFFIXES, TableSource, named_apart, open_tables
@@ -229,6 +230,7 @@ def read_ledger(
     else:
         bound = bind(tables, meanings)
     parts = tuple(_with_totals(with_sheet_times(Part(*each))) for each in zip(tables, bound, strict=True))
+    parts = tuple(map(with_outcomes_joined, parts))
     _check_one_form(_ledger_name(tables), parts)
     return OpenedLedger(_ledger_name(tables), parts, blank, (*inputs, *inputs_of(columns)))
 

@@ -6,6 +6,7 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.ledger.headers import FILE_COLUMN
+from chainrisk_bayes.ledger.outcomes import most_exact
 from chainrisk_bayes.ledger.repeated_rows import repeated_rows
 from chainrisk_bayes.ledger.steps import RUN_PREFIX
 from chainrisk_bayes.ledger.tables import ROW
@@ -41,7 +42,7 @@ def _tables_disagree(rows: pl.DataFrame) -> bool:
         return True
     if _OUTCOME not in rows.columns:
         return False
-    ended = rows.drop_nulls(_OUTCOME)
+    ended = rows.with_columns(most_exact(_OUTCOME)).drop_nulls(_OUTCOME)
     return ended.n_unique(["run", _OUTCOME]) > ended.n_unique("run")
 
 

@@ -11,7 +11,7 @@ from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.codes import coding_of
 from chainrisk_bayes.ledger.covariates import read_covariate
 from chainrisk_bayes.ledger.durations import read_durations
-from chainrisk_bayes.ledger.evidence import EMPTY, Runs, unused_columns
+from chainrisk_bayes.ledger.evidence import EMPTY, ONLY_DELIVERED, Runs, unused_columns
 from chainrisk_bayes.ledger.grouping import distinct_rows
 from chainrisk_bayes.ledger.headers import DURATION_COLUMNS
 from chainrisk_bayes.ledger.mapping import Column, Part, find_column
@@ -20,7 +20,7 @@ from chainrisk_bayes.ledger.patterns import canonical, code_type
 from chainrisk_bayes.ledger.spelling import MOST_RUNS
 from chainrisk_bayes.ledger.strata import kept_of
 from chainrisk_bayes.ledger.tables import ROW, SIZE, VOID, SourceTable, filled_rows
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.description import OUTCOME_COLUMNS, OUTCOMES, Model
 from chainrisk_bayes.notices import Notice, notice
 
 _EACH_ROW = "[row]"  # No user's column has brackets.
@@ -121,6 +121,8 @@ def _coded_cells(
         if not ((column_codes != EMPTY) & is_counted).any():
             continue
         values[name] = words or _numbers_up_to(column_codes[is_counted].max())
+        if name in OUTCOME_COLUMNS and ONLY_DELIVERED not in column_codes[is_counted]:
+            values[name] = OUTCOMES  # A ledger's digest then stays that of earlier releases.
         codes[name] = column_codes.astype(code_type([values[name]]))
     cells = np.empty((decoder.rows.height, len(values)), code_type(values.values()), order="F")
     for position, name in enumerate(values):

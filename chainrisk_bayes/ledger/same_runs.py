@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.ledger.evidence import version_columns
 from chainrisk_bayes.ledger.exports import Export, positions
 from chainrisk_bayes.ledger.headers import FILE_COLUMN, split
-from chainrisk_bayes.ledger.plain import identifiers
+from chainrisk_bayes.ledger.outcomes import says_more
+from chainrisk_bayes.ledger.plain import adds_to, identifiers
 from chainrisk_bayes.ledger.repeated_rows import REMEDIES, RUN_ID
+from chainrisk_bayes.model.description import CORRECT_OR_WRONG, DELIVERED, OUTCOME_COLUMNS
 from chainrisk_bayes.wording import counted
 
 _FIRST_LOOKS = (1000, 30_000)  # Rows. Most tables that number their own runs show it within these,
@@ -21,7 +24,7 @@ _CLOSER = 4  # The same runs disagree so many times less often than neighbouring
 _MOST_CORRECTED = 0.1
 _DENSE = 0.8  # The share of the numbers in its range that a table has, if it numbers its own.
 # Unlike levels, routes or forced faults, these do not follow from a test's plan.
-_RESULTS = ("outcome", "defect", "wrong", "flagged", "detected", "recovered", "timed_out", "latency", "duration")
+_RESULTS = (*OUTCOME_COLUMNS, "defect", "wrong", "flagged", "detected", "recovered", "timed_out", "latency", "duration")
 
 
 class _Overlap:
@@ -44,7 +47,34 @@ class _Overlap:
         """What each table says, as codes[column, run], with 0 where either has nothing."""
         own, others = (each.codes_of(self.ids, self.names, self.most) for each in (self.export, self.fuller))
         is_filled = (own != 0) & (others != 0)
+        for name, (first, second) in self._outcomes.items():
+            is_audited = says_more(first, second) | says_more(second, first)
+            is_filled[sorted(self.names).index(name)] &= ~is_audited.to_numpy()
         return own * is_filled, others * is_filled
+
+    @cached_property
+    def _outcomes(self) -> dict[str, tuple[pl.Series, pl.Series]]:
+        """The cells of both tables, in the columns where either says `delivered`."""
+        delivered = pl.Series([DELIVERED]).hash().item()
+        tables = (self.export, self.fuller)
+        codes = [each.codes_of(self.ids, self.names, self.most) for each in tables]
+        names = [
+            name
+            for position, name in enumerate(sorted(self.names))
+            if name in OUTCOME_COLUMNS and any(delivered in own[position] for own in codes)
+        ]
+        if not names:
+            return {}
+        own, others = (each.cells_of(self.ids, names, self.most) for each in tables)
+        return {name: (own[name], others[name]) for name in names}
+
+    def _is_audit_of_log(self) -> bool:
+        """Whether one table only ever says `delivered` of such work, and the other never leaves it at that."""
+        for first, second in self._outcomes.values():
+            for log, audit in ((first, second), (second, first)):
+                if not log.is_in(CORRECT_OR_WRONG).any() and DELIVERED not in audit and says_more(audit, log).any():
+                    return not self.conflicts
+        return False
 
     @cached_property
     def conflicts(self) -> dict[str, np.ndarray]:
@@ -63,7 +93,7 @@ class _Overlap:
     @cached_property
     def is_evident(self) -> bool:
         """Whether more than their ids' being equal shows that these are the same runs."""
-        if self.export.has_worldwide_ids or self._has_same_times():
+        if self.export.has_worldwide_ids or self._has_same_times() or self._is_audit_of_log():
             return True
         labels = self.conflicts.keys() & {"time", *version_columns(self.names)}
         if any(self.conflicts[name].mean() > 1 / 2 for name in labels):
@@ -172,7 +202,8 @@ def adds_cells(export: Export, other: Export, ids: np.ndarray) -> bool:
     own = export.cells_of(ids, names, None)
     others = other.cells_of(ids, names & other.joinable, None)
     return any(
-        (cells.is_not_null() & (name not in others or others[name].is_null())).any() for name, cells in own.items()
+        (adds_to(name, cells, others[name]) if name in others else cells.is_not_null()).any()
+        for name, cells in own.items()
     )
 
 

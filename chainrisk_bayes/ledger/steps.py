@@ -12,7 +12,7 @@ from chainrisk_bayes.ledger.near_misses import OTHER_FACTS, is_near
 from chainrisk_bayes.ledger.plain import identifiers
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fact_word, fold, is_empty, tidy, whole_number
 from chainrisk_bayes.ledger.tables import ROW, filled_rows, reading
-from chainrisk_bayes.model.description import OUTCOMES, Model
+from chainrisk_bayes.model.description import OUTCOME_CELLS, Model
 
 STEP_COLUMNS = (*STEP_FACTS, "route", "latency")
 RUN_PREFIX = "of run: "  # Marks the columns about the whole run, whose names may be any of the user's.
@@ -117,7 +117,7 @@ def _attempt(text: str | None) -> str:
 def _run_word(text: str | None) -> str | None:
     if text is None or not text.strip():
         return None
-    return fold(text) if fold(text) in OUTCOMES else tidy(text)
+    return fold(text) if fold(text) in OUTCOME_CELLS else tidy(text)
 
 
 def _near_miss(name: str, present: Collection[str], model: Model | None) -> str | None:

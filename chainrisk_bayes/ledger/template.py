@@ -12,7 +12,7 @@ from chainrisk_bayes.ledger.codes import forced_draws
 from chainrisk_bayes.ledger.counted import first_attempt, loaded_chances
 from chainrisk_bayes.ledger.writing import write_table, write_text, write_workbook
 from chainrisk_bayes.model.chances import NEVER, Parameter, base_of
-from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, Model, Node
+from chainrisk_bayes.model.description import CORRECT_OR_WRONG, EFFECT_FACTS, OUTCOME_CELLS, Model, Node
 
 RUNS_ADVICE = (
     "One row for each run. Every column is optional: remove those that you do not record.",
@@ -29,7 +29,7 @@ MEANINGS = {
     "detected": "Was a mistake of its own noticed, as by an error status?",
     "recovered": "Was what it noticed put right?",
     "wrong": "Was its output wrong, from any cause, also an earlier one?",
-    "flagged": "Did the check flag the work?",
+    "flagged": "Did it flag the work?",
     "timed_out": "Did a call time out?",
     "applied": "Was a call applied, by its receipt?",
     "wrong_effect": "Was an effect applied with wrong work, and not undone?",
@@ -120,7 +120,11 @@ def _runs_template(model: Model) -> _Template:
 def _run_entries(model: Model) -> Iterator[_Entry]:
     yield _Entry("run", "any text", "The run's own id. Rows with one id count once.")
     yield _Entry("time", "2025-01-31 14:30", "When the run began. Earlier and later runs are compared.")
-    yield _Entry("outcome", listed(OUTCOMES), "How the run ended.")
+    by_judge = ", in the judge's word" if model.judge else ""
+    in_part = "Write delivered for work that went out, if nobody knows whether it was correct or wrong."
+    yield _Entry("outcome", listed(OUTCOME_CELLS), f"How the run ended{by_judge}. {in_part}")
+    if model.judge:
+        yield _Entry("true_outcome", listed(CORRECT_OR_WRONG), "What an audit found. Leave it empty in other runs.")
     for name, condition in model.conditions.items():
         yield _Entry(name, listed(condition.levels), "The run's level of this condition.")
     for name in model.free_covariates:
@@ -144,6 +148,7 @@ def _node_entries(model: Model, node: Node) -> Iterator[_Entry]:
     if loops:
         first_attempt = node.name + "#1" * len(loops)
         which_attempt = f" Of its last attempt; {first_attempt} in a header speaks of the first."
+    if loops and not node.panel:
         yield _Entry(f"{node.name}.attempts", "0 or more", "How many times the node ran in all.")
     if node.traits.routes:
         routes = listed((*model.successors[node.name], "skipped"))
@@ -159,10 +164,10 @@ def _node_entries(model: Model, node: Node) -> Iterator[_Entry]:
 
 def _useful_facts(model: Model, node: Node) -> list[str]:
     """Return the node's facts without those that are never true, or that another column says."""
-    shocks = model.shocks_on[node.name]
+    shocks = model.shocks_on[node.name] if node.has_defects else ()
     is_useful = {
         "ran": node.traits.ends_work,
-        "wrong": not node.traits.ends_work,
+        "wrong": not (node.traits.ends_work or node.panel),
         "detected": node.detect != NEVER or any(shock.detect != NEVER for shock in shocks),
         "recovered": node.recover != NEVER or any(shock.recover != NEVER for shock in shocks),
         "timed_out": node.timeout != NEVER,

@@ -9,11 +9,12 @@ from chainrisk_bayes.errors import LedgerError, LimitError, ModelError, listed, 
 from chainrisk_bayes.ledger.headers import FILE_COLUMN, RUN_COLUMNS
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
 from chainrisk_bayes.ledger.origins import table_sources
+from chainrisk_bayes.ledger.outcomes import most_exact
 from chainrisk_bayes.ledger.repeated_steps import TABLE, each_step_once, with_runs_apart
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.steps import RUN_PREFIX, STEP_COLUMNS, read_steps
 from chainrisk_bayes.ledger.tables import MOST_COLUMNS, ROW, SourceTable, key, row_prefix
-from chainrisk_bayes.model.description import Model, Node
+from chainrisk_bayes.model.description import OUTCOME_COLUMNS, Model, Node
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.notices import Notice
 
@@ -110,6 +111,7 @@ def _run_columns(name: str, rows: pl.DataFrame, model: Model | None) -> pl.DataF
     contexts = model.circumstances if model else ()
     needed = {fold(word) for word in (*RUN_COLUMNS, *contexts)}
     titles = [title for title in rows.columns if title.startswith(RUN_PREFIX)]
+    rows = rows.with_columns(most_exact(title) for title in titles if title.removeprefix(RUN_PREFIX) in OUTCOME_COLUMNS)
     keyed = rows.select("run", ROW, TABLE, *(rows[title].alias(key(position)) for position, title in enumerate(titles)))
     values = []
     for position, title in enumerate(titles):

@@ -26,7 +26,11 @@ from chainrisk_bayes.model.covariates import MIX, Covariate, Mix
 from chainrisk_bayes.model.kinds import CHANCE_KEYS, KINDS, STOPS, Kind
 from chainrisk_bayes.notices import Notice
 
-OUTCOMES = ("correct", "wrong", *STOPS)
+CORRECT_OR_WRONG = ("correct", "wrong")
+OUTCOMES = (*CORRECT_OR_WRONG, *STOPS)
+DELIVERED = "delivered"  # What a ledger says of work that is correct or wrong.
+OUTCOME_CELLS = (*OUTCOMES, DELIVERED)
+OUTCOME_COLUMNS = ("outcome", "true_outcome")  # The word of the model's judge, if it has one, and that of an audit.
 EFFECT_FACTS = ("wrong_effect", "duplicate_effect", "unknown_effect", "compensated")
 TIMED_FACTS = ("late", "over_budget")  # Only simulation gives these.
 RUN_FACTS = (*OUTCOMES, *EFFECT_FACTS, *TIMED_FACTS)

@@ -5,9 +5,9 @@ from typing import Any
 
 from chainrisk_bayes.errors import ModelError, suggest
 from chainrisk_bayes.model.checker import Checker
-from chainrisk_bayes.model.description import RUN_FACTS, Model
+from chainrisk_bayes.model.description import OUTCOME_COLUMNS, RUN_FACTS, Model
 
-_COLUMNS = dict.fromkeys(("outcome", "injected", "case", "count"), "a column of a ledger")
+_COLUMNS = dict.fromkeys((*OUTCOME_COLUMNS, "injected", "case", "count"), "a column of a ledger")
 _BY = {"attempt": "the attempt of a loop, after `by`"}
 _DIMENSIONS = dict.fromkeys(("chain", "draw"), "a dimension of the posterior")
 _OUTCOME = {"outcome": "the outcome of a run"}

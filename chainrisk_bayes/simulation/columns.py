@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from chainrisk_bayes.errors import ChainRiskError, suggest
-from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, Fact, Node
+from chainrisk_bayes.model.description import DELIVERED, EFFECT_FACTS, OUTCOME_CELLS, OUTCOMES, Fact, Node
 from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.clock import MEASURES
 from chainrisk_bayes.simulation.encoding import BY_DESIGN
@@ -39,11 +39,13 @@ class Column(NamedTuple):
     values: tuple[float, ...] = ()
 
 
-def ledger_columns(code: Code, slots: SlotMap) -> Iterator[Column]:
+def ledger_columns(code: Code, slots: SlotMap, *, is_audited: bool) -> Iterator[Column]:
     model = slots.model
     if slots.faults:
         yield _one_of("injected", slots.faults, slots.injected)
-    yield _judged_outcome(slots)
+    yield _delivery(slots) if is_audited and not model.judge else _judged_outcome(slots)
+    if is_audited:
+        yield _one_of("true_outcome", OUTCOMES, slots.outcome)
     for name, condition in model.conditions.items():
         yield _one_of(name, condition.levels, slots.levels[name][condition.levels[0]])
     digits = [Update(slot, 2**digit, adds=True) for digit, slot in enumerate(slots.point_bits)]
@@ -84,6 +86,13 @@ def _judged_outcome(slots: SlotMap) -> Column:
     column = _one_of("outcome", OUTCOMES, slots.outcome)
     misjudged = [Update(slots.judged_wrong, layout.WRONG), Update(slots.judged_correct, layout.CORRECT)]
     return column._replace(updates=[*column.updates, *misjudged])
+
+
+def _delivery(slots: SlotMap) -> Column:
+    """Beside an audit, a log with no judge knows only whether the work went out."""
+    updates = [Update(slots.outcome + code, OUTCOME_CELLS.index(DELIVERED)) for code in (layout.CORRECT, layout.WRONG)]
+    column = _one_of("outcome", OUTCOMES, slots.outcome)
+    return column._replace(labels=OUTCOME_CELLS, updates=[*column.updates, *updates])
 
 
 def _first_cause(code: Code, slots: SlotMap) -> Column:

@@ -36,7 +36,10 @@ def simulate(
 ) -> pd.DataFrame:
     """Return a ledger with a row for each run. Unless `at` holds them, the runs cycle through the table's draws."""
     simulation = Simulation(model, table, runs, seed, at=at, inject=inject, repeats=repeats, latencies=latencies)
-    known = list(ledger_columns(simulation.code, simulation.slots))
+    columns = None if columns is None else as_names(columns)
+    hide = hide if isinstance(hide, Mapping) else as_names(hide)
+    is_audited = "true_outcome" in (*(columns or ()), *hide)
+    known = list(ledger_columns(simulation.code, simulation.slots, is_audited=is_audited))
     wanted, hidden = _selected(known, columns, hide)
     cells = _fill(simulation, wanted)
 

@@ -1,6 +1,7 @@
 """Posterior predictions set against a ledger, count by count."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,12 @@ from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.evidence import RunEvidence
-from chainrisk_bayes.study.checks.misfits import in_words, remedy, unasked_pairs, worst_first
+from chainrisk_bayes.study.checks.misfits import all_questions, in_words, remedy, unasked_pairs, worst_first
 from chainrisk_bayes.study.checks.observed import Check, Observed, observed_in, thinned
-from chainrisk_bayes.study.checks.questions import answers, pair_questions, questions_within, single_questions
+from chainrisk_bayes.study.checks.questions import answers
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS, predicted_shares
 from chainrisk_bayes.study.checks.together import MOST_TRIALS, k_of_n_checks, node_groups, repeat_checks
+from chainrisk_bayes.study.checks.unchecked import unfair_columns, unrecorded
 from chainrisk_bayes.study.fitting import check_evidence, read_evidence
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.waivers import waived
@@ -41,7 +43,8 @@ def check_fit(study: Study, ledgers: Sequence[LedgerSource] = ()) -> Answer:
     table = pd.DataFrame([_row(check, level, random) for check in checks], columns=_COLUMNS).set_index("check")
     misfits = [check for check in checks if check.tail < level]
 
-    notices += _unchecked(observed)
+    notices = [*unfair_columns(observed), *unrecorded(observed), *notices, *_unchecked(observed)]
+    left_out = [found.text for found in notices if found.code == "not_checked"]
     if ledgers:
         notices += [waived(study.model, alarm) for alarm in RunEvidence(observed).sources_alarms()]
     else:
@@ -52,7 +55,7 @@ def check_fit(study: Study, ledgers: Sequence[LedgerSource] = ()) -> Answer:
         "fit_check",
         f"The model's predictions against {observed.runs.source}, worst first",
         table,
-        _advice(checks, misfits, any_judged=bool((table["verdict"] != _TOO_FEW).any())),
+        _advice(checks, misfits, left_out, any_judged=bool((table["verdict"] != _TOO_FEW).any())),
         figures={"checks": len(checks), "misfits": len(misfits), "level": level},
         details={"Checks by kind": _verdicts_by_kind(table)},
         notices=gravest_first(notices),
@@ -73,33 +76,27 @@ def _held_out(study: Study, ledgers: Sequence[LedgerSource]) -> Observed | None:
 
 def _all_checks(observed: Observed, table: np.ndarray) -> tuple[list[Check], list[Notice]]:
     """Return every check, and notices of those that were tried and could not be made."""
-    questions = [
-        *single_questions(observed),
-        *questions_within(observed),
-        *pair_questions(observed, MOST_PAIRS),
-    ]
-    checks = list(answers(observed, questions, table, refine=True).values())
+    checks = list(answers(observed, all_questions(observed, MOST_PAIRS), table, refine=True).values())
     notices = []
+    unseen = {}
     try:
         for columns, words in list(node_groups(observed).items())[-MOST_GROUPS:]:
             of_group = list(k_of_n_checks(observed, columns, words, table))
             checks += of_group
             if not of_group:
-                text = f"How many of the {words} fail together is not checked: no fair sample shows them all."
-                notices.append(notice("not_checked", text, columns))
+                unseen[words] = columns
         checks += repeat_checks(observed, table)
     except LimitError as error:
         notices.append(notice("not_checked", f"Some checks were left out. {error}"))
+    if unseen:
+        text = f"Not checked: how many of the {listed(unseen, 3)} fail together, since no fair sample shows them all."
+        notices.append(notice("not_checked", text, dict.fromkeys(chain(*unseen.values()))))
     return checks, notices
 
 
 def _unchecked(observed: Observed) -> list[Notice]:
     """Return notices of the checks that this ledger rules out."""
     notices = []
-    unfair = [name for name, column in observed.position.items() if _has_no_fair_sample(observed, column)]
-    if unfair:
-        text = f"Not checked, since too much decides which of their cells are filled: {listed(unfair)}."
-        notices.append(notice("not_checked", text, unfair))
     if unasked_pairs(observed, MOST_PAIRS):
         text = f"Of the pairs, only the {MOST_PAIRS:,} that are furthest from independence were checked."
         notices.append(notice("not_checked", text))
@@ -107,19 +104,17 @@ def _unchecked(observed: Observed) -> list[Notice]:
     if tasks and tasks.longest > MOST_TRIALS:
         text = f"Of a task with over {MOST_TRIALS:,} trials, repeats are checked on a sample of so many."
         notices.append(notice("method", text, ["case"]))
-    if tasks and tasks.uneven:
-        how = "checked only as tasks" if tasks.stopped else "not checked"
+    if observed.tries and not (tasks and observed.is_fair("outcome")):
+        text = "Not checked: how the trials of a task fare together, since those with an outcome are no fair sample."
+        notices.append(notice("not_checked", text, ["case"]))
+    if observed.tries and observed.tries.uneven:
+        how = "checked only as tasks" if tasks and tasks.stopped else "not checked"
         text = (
             "How often a task was tried depends on how it fared, so its rows are no fair sample of runs, "
             f"and are {how}."
         )
         notices.append(notice("not_checked", text, ["case"]))
     return notices
-
-
-def _has_no_fair_sample(observed: Observed, column: int) -> bool:
-    selectors = observed.selection.behind({column})
-    return selectors is None or column in selectors
 
 
 def _row(check: Check, level: float, random: np.random.Generator) -> dict[str, object]:
@@ -151,22 +146,25 @@ def _verdicts_by_kind(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(counts)
 
 
-def _advice(checks: Sequence[Check], misfits: Sequence[Check], *, any_judged: bool) -> str:
+def _advice(checks: Sequence[Check], misfits: Sequence[Check], left_out: Sequence[str], *, any_judged: bool) -> str:
+    """Only a misfit goes before what was `left_out`, since agreement on the rest could be taken to vouch for that."""
     if misfits:
         remedies = dict.fromkeys(map(remedy, misfits[:3]))
-        return (
+        advice = (
             f"Do not rely on this model: it misses {len(misfits):,} of {len(checks):,} counts. The worst is that "
             f"{in_words(misfits[0])}. {' '.join(remedies)}"
         )
+        return " ".join([advice, *left_out])
     if not any_judged:
-        return "The ledger holds too little to test the model. Record more runs."
+        return " ".join([*left_out, "The ledger holds too little to test the model. Record more runs."])
+    counts = f"the {len(checks):,} counts that were checked" if left_out else f"{len(checks):,} counts"
     advice = (
-        f"None of {len(checks):,} counts contradicts the model. That does not vouch for what the ledger does not "
-        "record, or for failures too rare to be in it."
+        f"None of {counts} contradicts the model. That does not vouch for what the ledger does not record, or for "
+        "failures too rare to be in it."
     )
     if not any(check.kind in ("pair", "repeats", "attempts") for check in checks):
         advice += " Independence is untested: record whether two or more nodes failed in the same runs."
-    return advice
+    return " ".join([*left_out, advice])
 
 
 def _method_notes(observed: Observed, checks: Sequence[Check], level: float) -> list[Notice]:
@@ -177,7 +175,7 @@ def _method_notes(observed: Observed, checks: Sequence[Check], level: float) -> 
         "which one of the two failed and the other ran."
     )
     notes = [notice("method", method)]
-    if observed.tasks and any(check.effect > 1 for check in checks):
+    if observed.tries and any(check.effect > 1 for check in checks):
         notes.append(
             notice("method", "Trials of one task resemble one another, and the intervals are widened to match.")
         )

@@ -11,6 +11,7 @@ from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.ledger.headers import split
 from chainrisk_bayes.ledger.reading import OpenedLedger
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fact_word, is_empty, truth
+from chainrisk_bayes.model.description import DELIVERED
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.observed import NO, YES
 from chainrisk_bayes.study.checks.selection import Selection
@@ -116,6 +117,9 @@ def read_panel(
     columns = list(by_node.values())
     extras = [name for name in ("case", "outcome") if name in ledger.names and name not in columns]
     table, notices = natural_rows(ledger, [*columns, *by, *extras])
+
+    if "outcome" in extras:  # To be audited is no value that an audit can have been chosen by.
+        table = table.with_columns(pl.col("outcome").replace(DELIVERED, None))
 
     keys = {f"node {number}": _codes(ledger, table, name) for number, name in enumerate(columns)}
     for name in ("case", "outcome"):

@@ -16,7 +16,7 @@ from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.ledger.headers import split
 from chainrisk_bayes.ledger.reading import OpenedLedger
-from chainrisk_bayes.model.description import Loop, Model
+from chainrisk_bayes.model.description import CORRECT_OR_WRONG, DELIVERED, OUTCOME_COLUMNS, Loop, Model
 from chainrisk_bayes.model.edits import set_attempts
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.model.variation import SPREAD
@@ -84,7 +84,7 @@ def ledger_tasks(ledger: OpenedLedger) -> tuple[Tasks, list[Notice]]:
     """Read the trials of each `case`, or else one row for each task with its attempts."""
     need_runs(ledger)
     counters = [name for name in ledger.names if split(name)[1] == "attempts"]
-    passed = next((name for name in ("outcome", "correct", "wrong") if name in ledger.names), None)
+    passed = next((name for name in (*OUTCOME_COLUMNS, *CORRECT_OR_WRONG) if name in ledger.names), None)
     if passed is None or ("case" not in ledger.names and len(counters) != 1):
         raise LedgerError(
             f"{ledger.name}: repeats need the column `outcome`, and either `case` or one column such as "
@@ -97,6 +97,8 @@ def ledger_tasks(ledger: OpenedLedger) -> tuple[Tasks, list[Notice]]:
         key = counters[0]
         table, notices = natural_rows(ledger, [passed, key])
         known = table.drop_nulls([passed, key])
+    if DELIVERED in known[passed]:
+        known = _rated(ledger, known, passed, key)
     if missing := int(table["count"].sum()) - int(known["count"].sum()):
         notices.append(notice("left_out", f"{missing:,} runs with no outcome or no {key} are left out.", [passed, key]))
     solved = (known[passed] == "correct").to_numpy()
@@ -110,6 +112,16 @@ def ledger_tasks(ledger: OpenedLedger) -> tuple[Tasks, list[Notice]]:
     if tasks.longest < 2:
         raise LedgerError(f"{ledger.name}: no task was tried more than once, so it says nothing of repeats.")
     return tasks, notices
+
+
+def _rated(ledger: OpenedLedger, table: pl.DataFrame, passed: str, key: str) -> pl.DataFrame:
+    """Return the trials that are known to be correct or wrong, where those can stand for all."""
+    if key != "case" or not table[passed].is_in((*CORRECT_OR_WRONG, DELIVERED)).all():
+        raise LedgerError(
+            f"{ledger.name} says of some runs only that they were `delivered`, so those with a full outcome are no "
+            "fair sample of its tasks. Fit a model to it, and use result.repeats() or result.retries()."
+        )
+    return table.filter(pl.col(passed) != DELIVERED)
 
 
 def _attempts(ledger: OpenedLedger, table: pl.DataFrame, column: str) -> np.ndarray:
@@ -231,7 +243,7 @@ def _loop_tasks(observed: Observed, loop: Loop) -> Tasks | None:
     attempts = observed.codes(column).astype(np.int64)
     outcomes = observed.codes("outcome")
     kept = observed.natural & (attempts != EMPTY) & (outcomes != EMPTY)
-    fair = observed.selection.behind({observed.position[column], observed.position["outcome"]}) == set()
+    fair = observed.is_fair(column, "outcome")
     if not fair or not kept.any() or len(model.loops_around[column.rpartition(".")[0]]) > 1:
         return None
     solved = outcomes[kept] == observed.runs.columns["outcome"].index("correct")

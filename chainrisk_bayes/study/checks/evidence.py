@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.ledger.evidence import EMPTY
+from chainrisk_bayes.ledger.evidence import EMPTY, ONLY_DELIVERED
 from chainrisk_bayes.model.chances import Form, Parameter, parameters_of
 from chainrisk_bayes.model.description import TIMED_FACTS, Fact, Model, facts_of
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks import sources
 from chainrisk_bayes.study.checks.covariates import samples_workload
+from chainrisk_bayes.study.checks.deliveries import is_rated
 from chainrisk_bayes.study.checks.misfits import misfit_alarm, quick_misfits
 from chainrisk_bayes.study.checks.observed import Check, Observed
 from chainrisk_bayes.study.checks.own_counts import OwnCount, contradiction, own_count
@@ -22,6 +23,7 @@ from chainrisk_bayes.study.checks.silent_sources import (
     has_silent_version,
     selected_present,
 )
+from chainrisk_bayes.study.checks.unchecked import unfair_columns
 from chainrisk_bayes.study.waivers import is_waived
 from chainrisk_bayes.wording import counted
 
@@ -111,11 +113,10 @@ class RunEvidence:
 
     def warnings(self) -> Iterator[Notice]:
         observed = self.observed
-        if "outcome" not in observed.position:
-            return
+        yield from unfair_columns(observed)
         for number, name in enumerate(observed.ledger_names):
             rows = observed.natural & (observed.ledger_of == number)
-            empty = int(observed.runs.counts[rows & (observed.codes("outcome") == EMPTY)].sum())
+            empty = int(observed.runs.counts[rows & (observed.deliveries == EMPTY)].sum())
             total = int(observed.runs.counts[rows].sum())
             if 0 < empty < total:
                 text = (
@@ -123,6 +124,18 @@ class RunEvidence:
                     "others with the same cells. If runs go unlabelled because they failed, every figure is too low."
                 )
                 yield notice("outcomes_missing", text, ["outcome"])
+        yield from _audit_notes(observed)
+
+
+def _audit_notes(observed: Observed) -> Iterator[Notice]:
+    delivered = observed.runs.counts * (observed.natural & (observed.deliveries == ONLY_DELIVERED))
+    audited = int(delivered @ is_rated(observed.runs.column(observed.truth_column)))
+    if 0 < audited < delivered.sum():
+        text = (
+            f"{audited:,} of the {delivered.sum():,} delivered runs were audited, and the others are taken to be like "
+            "those with the same cells. Whatever runs were chosen for audit by has to be a column that the fit reads."
+        )
+        yield notice("method", text, [observed.truth_column])
 
 
 def _follows(model: Model, check: Check, wrong: set[str]) -> bool:

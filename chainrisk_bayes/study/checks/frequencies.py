@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chainrisk_bayes.inference.rows import distinct_rows
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE
-from chainrisk_bayes.model.description import TIMED_FACTS
+from chainrisk_bayes.model.description import TIMED_FACTS, Fact
 from chainrisk_bayes.study.checks.observed import YES, Observed
+from chainrisk_bayes.study.checks.selection import MOST_JOINT, selects_jointly
 from chainrisk_bayes.study.checks.settling import Settling, timed_codes
 from chainrisk_bayes.study.estimates import HIGH, LOW
 
@@ -110,9 +112,9 @@ class _Strata:
         codes = self._settling.cells[rows, variable]
         if (codes != EMPTY).all():
             return self._split(rows, codes, known, weight, variable)
-        selector = self._selector(rows, codes != EMPTY)
-        if selector is not None:
-            return self._split(rows, selector, known, weight, None)
+        for selector in self._selectors(rows, variable):
+            if selector is not None:
+                return self._split(rows, selector, known, weight, None)
         return self.estimate(rows[codes != EMPTY], known, weight * self._counts[rows].sum() / filled[variable])
 
     def _split(
@@ -130,6 +132,21 @@ class _Strata:
         for part, estimate in zip(strata.values(), estimates, strict=True):
             self._influence[part] += weight * (estimate.rate - rate)
         return _Estimate(rate, unsettled)
+
+    def _selectors(self, rows: np.ndarray, variable: int) -> Iterator[np.ndarray | None]:
+        """Yield the ways in which the rows that fill a variable may have been chosen, as codes, the likeliest first."""
+        filled = self._settling.cells[rows, variable] != EMPTY
+        if self._settling.variables[variable] == Fact("true_outcome"):
+            # The judge's word goes so closely with the truth that even a choice too mild to show would bias the count.
+            words = self._observed.runs.column("outcome")[rows]
+            yield words if np.ptp(words) else None
+        yield self._selector(rows, filled)
+        cells = self._observed.cells[rows]
+        counts = self._counts[rows]
+        fuller = cells[:, counts @ (cells != EMPTY) > counts @ filled]
+        if 1 < fuller.shape[1] <= MOST_JOINT:
+            _, fillings = distinct_rows((fuller != EMPTY).astype(np.int8))
+            yield distinct_rows(fuller)[1] if selects_jointly(fuller, fillings, filled, counts) else None
 
     def _selector(self, rows: np.ndarray, filled: np.ndarray) -> np.ndarray | None:
         """Return the codes of the column that best predicts which of these rows are `filled`.

@@ -11,9 +11,10 @@ from chainrisk_bayes.exact.scenarios import count_levels
 from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.observed import Check, Observed, thinned
-from chainrisk_bayes.study.checks.questions import answers, pair_questions, questions_within, single_questions
+from chainrisk_bayes.study.checks.questions import Question, answers, pair_questions, questions_within, single_questions
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS
 from chainrisk_bayes.study.checks.together import k_of_n_checks, looks_independent, node_groups, repeat_checks
+from chainrisk_bayes.study.checks.votes import vote_questions
 
 QUICK_PAIRS = 45
 QUICK_GROUPS = 2
@@ -36,6 +37,9 @@ _REMEDIES = {
     "try the other `scale`, or make its stretches the levels of a condition.",
     "shock": "See whether that shock's `affects` names all the nodes that it hits.",
     "judge": "The judge errs on some kinds of defect more than on others, so its words do not measure them alike.",
+    "audit": "The audit does not bear out the judge's error rates. Loosen them, or leave them `unknown`.",
+    "panel": "The panel's members err together more or less often than the model allows. Give the panel "
+    "`spread: unknown`, loosen their `detect` and `false_alarm`, or add a shock that blinds them.",
     "injected": "Injected faults fare otherwise than natural ones, so fit them apart, or keep them out of this fit.",
 }
 _LOOSEN = "Loosen the fixed numbers and firm priors behind it, or see whether all the ledgers describe the same work."
@@ -45,12 +49,21 @@ def unasked_pairs(observed: Observed, most: int) -> int:
     return max(0, math.comb(len(observed.failures), 2) - most)
 
 
+def all_questions(observed: Observed, most_pairs: int) -> list[Question]:
+    return [
+        *single_questions(observed),
+        *questions_within(observed),
+        *pair_questions(observed, most_pairs),
+        *vote_questions(observed),
+    ]
+
+
 def quick_misfits(observed: Observed, table: np.ndarray) -> tuple[list[Check], list[Notice]]:
     """Return the misfits, worst first, and a warning of any check that is past a limit.
 
     The counts are screened on a few draws, and tails are worked out only for those that look far out.
     """
-    questions = [*single_questions(observed), *questions_within(observed), *pair_questions(observed, QUICK_PAIRS)]
+    questions = all_questions(observed, QUICK_PAIRS)
     notices = []
     with small_matrices():
         screened = answers(observed, questions, thinned(table, _SCREEN_DRAWS), refine=False)

@@ -9,14 +9,25 @@ import pandas as pd
 
 from chainrisk_bayes.inference.blanks import empty_rows, node_columns
 from chainrisk_bayes.inference.likelihood import Likelihood
+from chainrisk_bayes.inference.observations import DELIVERY
 from chainrisk_bayes.inference.rows import distinct_rows
 from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.ledger.covariates import bins_of, numbers_of, values_in
-from chainrisk_bayes.ledger.evidence import EMPTY, FILE, NO_CASE, SKIPPED, Evidence, Runs, version_columns
+from chainrisk_bayes.ledger.evidence import (
+    EMPTY,
+    FILE,
+    NO_CASE,
+    ONLY_DELIVERED,
+    SKIPPED,
+    Evidence,
+    Runs,
+    version_columns,
+)
 from chainrisk_bayes.ledger.patterns import merge
 from chainrisk_bayes.model.covariates import Mix
-from chainrisk_bayes.model.description import TIMED_FACTS, Fact, Model
+from chainrisk_bayes.model.description import OUTCOME_COLUMNS, TIMED_FACTS, Fact, Model
 from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.study.checks.deliveries import CORRECT, deliveries_in, with_delivery_apart
 from chainrisk_bayes.study.checks.selection import Selection
 from chainrisk_bayes.study.checks.tails import design_effect, deviance, predictive_tail
 from chainrisk_bayes.study.checks.tasks import Tasks
@@ -55,6 +66,23 @@ class Check:
         return predictive_tail(self.events / self.effect, self.trials / self.effect, self.chances)
 
 
+@dataclass(frozen=True)
+class Ballot:
+    """The columns with the members' votes in one execution of a panel: a numbered one, or else the last."""
+
+    panel: str
+    attempts: tuple[int, ...]
+    columns: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return self.panel + "".join(f"#{attempt}" for attempt in self.attempts)
+
+
+def header_of(column: str) -> str:
+    """Return what users call one of the observed columns."""
+    return "outcome" if column == DELIVERY else column
+
+
 def thinned(table: np.ndarray, draws: int) -> np.ndarray:
     """Return at most so many draws, spread evenly over all chains."""
     kept = np.linspace(0, table.shape[1] - 1, min(draws, table.shape[1])).astype(int)
@@ -72,7 +100,7 @@ class Observed:
         self.model = model
         self.ledgers = ledgers
         parts = [_with_blanks_read(model, runs) for runs in ledgers]
-        self.runs = parts[0] if len(parts) == 1 else _merged(parts)
+        self.runs = with_delivery_apart(model, parts[0] if len(parts) == 1 else _merged(parts))
         self.ledger_of = self.runs.strata.get(_LEDGER, np.zeros(len(self.runs.counts), int))
         self.cells = np.asfortranarray(self.runs.cells)
         self.position = {name: i for i, name in enumerate(self.runs.columns)}
@@ -83,7 +111,7 @@ class Observed:
             self.given[block] = self.cells[block]
         self.unselected = np.array([not runs.given for runs in ledgers])[self.ledger_of]
         self.counts = self.runs.counts.astype(float)
-        if self.tasks and self.tasks.uneven:
+        if self.tries and self.tries.uneven:
             self.counts[self.runs.cases != NO_CASE] = 0
 
     @cached_property
@@ -102,15 +130,14 @@ class Observed:
     def task_counts(self) -> np.ndarray:
         """What each pattern weighs, if a task that was tried by how it fared weighs one run in each source."""
         counts = self.runs.counts.astype(float)
-        if not (self.tasks and self.tasks.uneven):
+        if not (self.tries and self.tries.uneven):
             return counts
         tied = self.runs.cases != NO_CASE
         # A forced fault is no trial of its task.
         _, task = distinct_rows(np.column_stack([self.runs.cases, self.natural, *self.source_labels.values()])[tied])
         trials = counts[tied]
-        if self.tasks.stopped:  # Only the first trial is a fair one, and that failed if any did.
-            outcomes = self.runs.column("outcome")[tied]
-            failed = (outcomes != EMPTY) & (outcomes != self.runs.columns["outcome"].index("correct"))
+        if self.tries.stopped:  # Only the first trial is a fair one, and that failed if any did.
+            failed = self._passes[tied] == NO
             trials = trials * (failed | (np.bincount(task, failed) == 0)[task])
         counts[tied] = trials / np.bincount(task, trials)[task]
         return counts
@@ -124,33 +151,82 @@ class Observed:
     def flagged_only(self) -> Mapping[int, str]:
         """The ledgers that a check let no run of pass, with the column that shows it, unless selected by that."""
         flags = [name for name, fact in self.facts.items() if fact.name == "flagged" and not fact.attempts]
-        stopped = {name: self.codes(name) == YES for name in flags}
-        if "outcome" in self.position and any(node.traits.flags for node in self.model.nodes.values()):
-            delivered = [self.runs.columns["outcome"].index(name) for name in ("correct", "wrong")]
-            stopped["outcome"] = ~np.isin(self.codes("outcome"), [*delivered, EMPTY])
+        stopped = {name: self.codes(name) for name in flags}
+        for ballot in self.ballots:
+            if not ballot.attempts:
+                stopped.setdefault(f"{ballot.panel}.flagged", self._verdicts(ballot))
+        if any(node.traits.flags for node in self.model.nodes.values()):
+            stopped["outcome"] = np.where(self.deliveries == EMPTY, EMPTY, self.deliveries != ONLY_DELIVERED)
         found: dict[int, str] = {}
         for number in range(len(self.ledgers)):
             counts = self.runs.counts * ((self.ledger_of == number) & self.natural & self.unselected)
             # Gaps hide nothing, but a column that is mostly empty only marks the flags among all runs.
             least = max(_FEWEST_FLAGGED, counts.sum() / 2)
-            for name, is_stopped in stopped.items():
-                if least <= counts @ is_stopped == counts @ (self.codes(name) != EMPTY):
+            for name, codes in stopped.items():
+                if least <= counts @ (codes == YES) == counts @ (codes != EMPTY):
                     found.setdefault(number, name)
         return found
 
+    def _verdicts(self, ballot: Ballot) -> np.ndarray:
+        """Return whether the votes of each pattern are enough for a flag, or `EMPTY` if it has none."""
+        votes = self.cells[:, [self.position[name] for name in ballot.columns]]
+        is_flagged = (votes == YES).sum(axis=1) >= self.model.nodes[ballot.panel].k
+        return np.where((votes == EMPTY).all(axis=1), EMPTY, is_flagged)
+
     @cached_property
-    def tasks(self) -> Tasks | None:
+    def deliveries(self) -> np.ndarray:
+        return deliveries_in(self.runs)
+
+    @property
+    def truth_column(self) -> str:
+        """The column that says whether delivered work was in fact wrong."""
+        return "true_outcome" if self.model.judge else "outcome"
+
+    @cached_property
+    def _is_partly_rated(self) -> bool:
+        """Whether trials of tasks show every stop, and only some of the delivered work as correct or wrong."""
+        trials = self.natural & (self.runs.cases != NO_CASE) & (self.deliveries != EMPTY)
+        is_delivered = self.deliveries[trials] == ONLY_DELIVERED
+        is_unrated = self.runs.column("outcome")[trials] == EMPTY
+        return DELIVERY in self.position and bool(is_unrated.any() and not is_delivered.all())
+
+    @cached_property
+    def _passes(self) -> np.ndarray:
+        """`YES`, `NO` or `EMPTY` for each pattern: whether it was correct or, if few can tell, delivered."""
+        if self._is_partly_rated:
+            return np.where(self.deliveries == EMPTY, EMPTY, self.deliveries == ONLY_DELIVERED)
         outcomes = self.runs.column("outcome")
-        kept = self.natural & self.unselected & (self.runs.cases != NO_CASE) & (outcomes != EMPTY)
+        return np.where(outcomes == EMPTY, EMPTY, outcomes == CORRECT)
+
+    @cached_property
+    def tries(self) -> Tasks | None:
+        """The tasks by their `_passes`, which may have decided how often each was tried."""
+        kept = self.natural & self.unselected & (self.runs.cases != NO_CASE) & (self._passes != EMPTY)
         if not kept.any():
             return None
-        passed = outcomes[kept] == self.runs.columns["outcome"].index("correct")
-        tasks = Tasks.of_trials(self.runs.cases[kept], passed, self.runs.counts[kept])
+        tasks = Tasks.of_trials(self.runs.cases[kept], self._passes[kept] == YES, self.runs.counts[kept])
         return tasks if tasks.longest > 1 else None
+
+    @property
+    def tasks(self) -> Tasks | None:
+        """The tasks by their correct trials, where the ledgers show those."""
+        return None if self._is_partly_rated else self.tries
 
     @cached_property
     def selection(self) -> Selection:
-        return Selection(self.cells, self.task_counts)
+        cells = self.cells
+        if "injected" in self.position:  # That no fault was injected is known too.
+            cells = cells.copy(order="F")
+            cells[self.natural, self.position["injected"]] = len(self.runs.columns["injected"])
+        # Audits go by these so often that a choice too mild to show is allowed for as well.
+        outcomes = [name for name in (DELIVERY, *OUTCOME_COLUMNS) if name in self.position]
+        columns = [self.position[name] for name in outcomes if len(np.setdiff1d(self.codes(name), EMPTY)) > 1]
+        return Selection(cells, self.task_counts, {column: columns[:place] for place, column in enumerate(columns)})
+
+    def is_fair(self, *names: str) -> bool:
+        """Return whether the natural runs that fill these columns are a fair sample of all."""
+        selectors = self.selection.behind({self.position[name] for name in names})
+        return selectors is not None and selectors <= {self.position.get("injected")}
 
     @cached_property
     def many_shocks(self) -> set[int]:
@@ -162,7 +238,7 @@ class Observed:
     @cached_property
     def facts(self) -> Mapping[str, Fact]:
         """The columns of nodes, in running order."""
-        others = ("outcome", "injected", *self.model.circumstances)
+        others = (*OUTCOME_COLUMNS, DELIVERY, "injected", *self.model.circumstances)
         facts = {name: parse_fact(self.model, name, columns=True) for name in self.position if name not in others}
         order = {name: i for i, name in enumerate(self.model.nodes)}
         places = {name: (order[fact.node], fact.attempts, name) for name, fact in facts.items() if fact.node}
@@ -177,6 +253,19 @@ class Observed:
         numbered = {node for node, attempts in column_of if attempts}
         chosen = {name for (node, attempts), name in column_of.items() if attempts or node not in numbered}
         return [name for name in self.facts if name in chosen]
+
+    @cached_property
+    def ballots(self) -> list[Ballot]:
+        """The executions of panels of which some row shows several votes."""
+        votes: dict[tuple[str, tuple[int, ...]], list[str]] = {}
+        for name, fact in self.facts.items():
+            if fact.name == "flagged" and (panel := self.model.nodes[str(fact.node)].panel):
+                votes.setdefault((panel, fact.attempts), []).append(name)
+        return [
+            Ballot(panel, attempts, tuple(names))
+            for (panel, attempts), names in votes.items()
+            if np.sum([self.codes(name) >= 0 for name in names], axis=0).max() > 1
+        ]
 
     @cached_property
     def covariates(self) -> list[str]:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 
 from chainrisk_bayes.inference.likelihood import Likelihood
+from chainrisk_bayes.inference.observations import DELIVERY
 from chainrisk_bayes.inference.rows import distinct_rows
 from chainrisk_bayes.ledger.covariates import numbers_of
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Runs
+from chainrisk_bayes.model.description import CORRECT_OR_WRONG, OUTCOME_COLUMNS
+from chainrisk_bayes.study.checks.deliveries import CORRECT, WRONG
 from chainrisk_bayes.study.checks.observed import NO, YES, Check, Observed, thinned
 
 _MOST_GROUPS = 64  # Of runs with the same selecting cells, in one count. Past that, the largest are counted.
@@ -37,7 +40,12 @@ class Question:
 def of_column(observed: Observed, name: str) -> Iterator[Question]:
     values = observed.runs.columns[name]
     fact = observed.facts.get(name)
-    if name == "outcome" or name in observed.model.conditions:
+    if name == DELIVERY:
+        codes = range(len(CORRECT_OR_WRONG), len(values))
+        yield from (Question("outcome", f"outcome is {values[code]}", name, code) for code in codes)
+    elif name == "true_outcome" or (name == "outcome" and DELIVERY in observed.position):
+        yield of_rating(name)
+    elif name == "outcome" or name in observed.model.conditions:
         kind = "outcome" if name == "outcome" else "condition"
         yield from (Question(kind, f"{name} is {value}", name, code) for code, value in enumerate(values))
     elif fact and fact.name == "route":
@@ -47,6 +55,17 @@ def of_column(observed: Observed, name: str) -> Iterator[Question]:
         yield from (Question("attempts", f"{name} is {value}", name, code) for code, value in enumerate(values))
     elif name != "injected" and name not in observed.covariates:
         yield Question("node" if fact else "outcome", name, name, YES, (NO, YES))
+
+
+def of_rating(name: str) -> Question:
+    """Ask a column of outcomes how much of the delivered work is wrong."""
+    return Question("outcome", f"{name} is wrong", name, WRONG, (CORRECT, WRONG))
+
+
+def answered(observed: Observed, question: Question) -> np.ndarray:
+    """Return which patterns hold one of the values that a question is counted among."""
+    codes = observed.codes(question.column)
+    return np.isin(codes, question.among) if question.among else codes != EMPTY
 
 
 def single_questions(observed: Observed) -> list[Question]:
@@ -65,26 +84,37 @@ def questions_within(observed: Observed) -> Iterator[Question]:
     """
     model = observed.model
     routes = [name for name, fact in observed.facts.items() if fact.name == "route"]
-    outcome = ["outcome"] if "outcome" in observed.position else []
+    outcome = [name for name in (DELIVERY, *OUTCOME_COLUMNS) if name in observed.position]
     shocks = [name for name in model.shocks if name in observed.position]
     for name in observed.position:
         if name == "injected":
-            for code in _shown(observed, name):
+            for code in shown_codes(observed, name):
                 node = observed.runs.columns[name][code]
                 of_node = [column for column, fact in observed.facts.items() if fact.node == node]
                 yield from _where(observed, "injected", name, code, [*outcome, *of_node])
         elif name in model.contexts:
             kind = "level" if name in model.conditions else "shock"
-            for code in _shown(observed, name):
+            for code in shown_codes(observed, name):
                 yield from _where(observed, kind, name, code, [*outcome, *observed.failures, *routes])
         elif name in observed.covariates:
             yield from _along(observed, name, [*outcome, *observed.failures, *routes, *shocks])
-    if model.judge and outcome:
-        for code in _shown(observed, "outcome"):
-            yield from _where(observed, "judge", "outcome", code, observed.failures)
+    if model.judge and "outcome" in outcome:
+        yield from _of_judge(observed)
 
 
-def _shown(observed: Observed, name: str) -> list[int]:
+def _of_judge(observed: Observed) -> Iterator[Question]:
+    """Audits may be chosen by the judge's word, or the judge tried on audited runs, so each is asked by the other."""
+    for code in shown_codes(observed, "outcome"):
+        yield from _where(observed, "judge", "outcome", code, observed.failures)
+    if "true_outcome" in observed.position:
+        for asked, given in permutations(OUTCOME_COLUMNS):
+            plain = of_rating(asked)
+            for code in (CORRECT, WRONG):
+                words = f"{plain.words}, where {given} is {CORRECT_OR_WRONG[code]}"
+                yield replace(plain, kind="audit", words=words, given=((given, code),))
+
+
+def shown_codes(observed: Observed, name: str) -> list[int]:
     codes = observed.codes(name)
     return np.flatnonzero(np.bincount(codes[codes >= 0])).tolist()
 
@@ -152,8 +182,7 @@ class _Count:
 
 def _answering(observed: Observed, question: Question) -> np.ndarray:
     """Return the patterns that answer a question."""
-    codes = observed.codes(question.column)
-    kept = (codes >= 0) if question.among else (codes != EMPTY)
+    kept = answered(observed, question)
     kept &= observed.given[:, observed.position[question.column]] == EMPTY
     if "injected" not in dict(question.given):
         kept &= observed.natural

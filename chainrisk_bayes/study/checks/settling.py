@@ -5,25 +5,37 @@ from functools import cached_property
 
 import numpy as np
 
+from chainrisk_bayes.inference.observations import DELIVERY
 from chainrisk_bayes.inference.possibility import possible
 from chainrisk_bayes.inference.rows import RowLogic, distinct_rows
-from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
-from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS, Fact, When, facts_of
+from chainrisk_bayes.ledger.evidence import EMPTY, ONLY_DELIVERED, SKIPPED
+from chainrisk_bayes.model.description import (
+    CORRECT_OR_WRONG,
+    EFFECT_FACTS,
+    OUTCOMES,
+    TIMED_FACTS,
+    Fact,
+    When,
+    facts_of,
+)
 from chainrisk_bayes.study.checks.observed import NO, YES, Observed
-
-_OUTCOME = Fact("outcome")
-_DELIVERED = len(OUTCOMES)  # The code of an outcome that is correct or wrong.
-_CORRECT_OR_WRONG = (OUTCOMES.index("correct"), OUTCOMES.index("wrong"))
 
 
 class Settling:
-    """`cells` has a code for each pattern and each of the event's `variables`: the outcome, and its other facts."""
+    """`cells` has a code for each pattern and each of the event's `variables`: the outcome, and its other facts.
+
+    Where more runs say whether the work was delivered than whether it was right, the outcome is two variables.
+    """
 
     def __init__(self, observed: Observed, when: When) -> None:
         self._observed = observed
         self._when = when
-        self.variables = list(dict.fromkeys(map(_variable_of, facts_of(when))))
-        self.cells = np.column_stack([_codes(observed, variable) for variable in self.variables])
+        self._outcomes = _outcomes(observed)
+        codes: dict[Fact, np.ndarray] = {}
+        for fact in dict.fromkeys(facts_of(when)):
+            codes |= self._outcomes if fact.node is None and fact.name in OUTCOMES else {fact: _codes(observed, fact)}
+        self.variables = list(codes)
+        self.cells = np.column_stack(list(codes.values())).astype(int)
 
     @cached_property
     def truth(self) -> np.ndarray:
@@ -46,11 +58,12 @@ class Settling:
     def _truth_of(self, cells: np.ndarray) -> np.ndarray:
         """An event is settled where all the outcomes that a row allows agree on it."""
         column = dict(zip(self.variables, cells.T, strict=True))
-        written = column.get(_OUTCOME, np.zeros(len(cells), int))
+        written = [column[variable] for variable in self._outcomes if variable in column]
         may_be_true = np.zeros(len(cells), bool)
         may_be_false = np.zeros(len(cells), bool)
         for code, outcome in enumerate(OUTCOMES):
-            allowed = (written == code) | (written == EMPTY) | ((written == _DELIVERED) & (code in _CORRECT_OR_WRONG))
+            agreeing = (code, EMPTY, ONLY_DELIVERED) if outcome in CORRECT_OR_WRONG else (code, EMPTY)
+            allowed = np.isin(written, agreeing).reshape(-1, len(cells)).all(axis=0)
             if not allowed.any():
                 continue
             column |= {Fact(name): np.full(len(cells), YES if name == outcome else NO) for name in OUTCOMES}
@@ -58,10 +71,6 @@ class Settling:
             may_be_true |= allowed & (truth != NO)
             may_be_false |= allowed & (truth != YES)
         return np.select([~may_be_false, ~may_be_true], [YES, NO], EMPTY)
-
-
-def _variable_of(fact: Fact) -> Fact:
-    return _OUTCOME if fact.node is None and fact.name in OUTCOMES else fact
 
 
 def _three_valued(when: When, codes_of: Callable[[Fact], np.ndarray]) -> np.ndarray:
@@ -76,8 +85,6 @@ def _three_valued(when: When, codes_of: Callable[[Fact], np.ndarray]) -> np.ndar
 
 
 def _codes(observed: Observed, variable: Fact) -> np.ndarray:
-    if variable == _OUTCOME:
-        return _outcomes(observed)
     if variable.node is not None:
         return _of_node(observed, variable)
     if variable.name in TIMED_FACTS:
@@ -102,12 +109,15 @@ def _two_sided(observed: Observed, codes: np.ndarray) -> np.ndarray:
     return np.where(one_sided, EMPTY, codes)
 
 
-def _outcomes(observed: Observed) -> np.ndarray:
-    """A fallible judge's word says only that the work was delivered."""
-    codes = observed.runs.column("outcome").astype(int)
-    if observed.model.judge:
-        codes[np.isin(codes, _CORRECT_OR_WRONG)] = _DELIVERED
-    return codes
+def _outcomes(observed: Observed) -> dict[Fact, np.ndarray]:
+    """Return the variables of the outcome, by their columns. A judge's word says only that the work was delivered."""
+    truth = {Fact(observed.truth_column): observed.runs.column(observed.truth_column)}
+    if DELIVERY in observed.position:
+        return {Fact(DELIVERY): observed.deliveries} | truth
+    if not observed.model.judge:
+        return truth
+    judged = {Fact("outcome"): observed.deliveries}
+    return judged | truth if observed.truth_column in observed.position else judged
 
 
 def _of_any_effect(observed: Observed, name: str) -> np.ndarray:

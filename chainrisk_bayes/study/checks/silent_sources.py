@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.ledger.evidence import EMPTY, TIME, version_columns
+from chainrisk_bayes.ledger.evidence import EMPTY, ONLY_DELIVERED, TIME, version_columns
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.count_sources import FALSE_ALARMS, frequencies_differ
 from chainrisk_bayes.study.checks.frequencies import frequency
@@ -30,7 +30,11 @@ def _is_silent(observed: Observed, settling: Settling, sources: Sources) -> bool
     real = observed.fair_counts > 0
     groups = np.unique(sources.groups[real])
     current = groups[-1:] if sources.ordered else groups
-    return not np.isin(current, sources.groups[real & (settling.truth != EMPTY)]).all()
+    is_settled = settling.truth != EMPTY
+    is_delivered = real & (observed.deliveries == ONLY_DELIVERED)
+    # Stops settle `wrong` too, but say nothing of the work that went out.
+    unaudited = np.setdiff1d(sources.groups[is_delivered], sources.groups[is_delivered & is_settled])
+    return not np.isin(current, np.setdiff1d(sources.groups[real & is_settled], unaudited)).all()
 
 
 def selected_present(observed: Observed, tops: Mapping[str, Settling]) -> list[Difference]:
@@ -81,4 +85,5 @@ def flagged_only_alarms(observed: Observed) -> Iterator[Notice]:
             "does. Give all runs, or fill `flagged` in every row and give a ledger of all flags beside it. Waive this "
             "if the check really flags everything."
         )
-        yield notice("only_flagged_runs", text, observed.nodes_of(column))
+        node, _, _ = column.rpartition(".")
+        yield notice("only_flagged_runs", text, [node] if node else [])

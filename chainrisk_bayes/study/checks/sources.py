@@ -12,7 +12,7 @@ from chainrisk_bayes.inference.rows import distinct_rows
 from chainrisk_bayes.ledger.evidence import EMPTY, FILE, NO_CASE, TIME, version_columns
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.observed import YES, Observed
-from chainrisk_bayes.study.checks.questions import Question, of_column
+from chainrisk_bayes.study.checks.questions import Question, answered, of_column
 from chainrisk_bayes.study.checks.settling import Settling
 from chainrisk_bayes.study.checks.tails import coincidence_tail, design_effect, margins
 from chainrisk_bayes.wording import percent
@@ -115,7 +115,7 @@ def ways_of(observed: Observed) -> list[Sources]:
 
 def _at_first_trial(observed: Observed, blocks: np.ndarray) -> np.ndarray:
     """Where trials stop at a pass, a task stands for its first trial, and so at that one's time."""
-    if not (observed.tasks and observed.tasks.stopped):
+    if not (observed.tries and observed.tries.stopped):
         return blocks
     tied = (observed.runs.cases != NO_CASE) & (blocks >= 0)
     task = [codes[tied] for codes in (observed.runs.cases, *observed.source_labels.values())]
@@ -169,9 +169,8 @@ def _counts_of_column(observed: Observed, name: str, questions: Sequence[Questio
     if selectors is None or column in selectors:
         return
     codes = observed.codes(name)
-    answered = (codes >= 0) if questions[0].among else (codes != EMPTY)
     drawn = observed.natural & (observed.task_counts > 0) & (observed.given[:, column] == EMPTY)
-    rows = np.flatnonzero(answered & drawn)
+    rows = np.flatnonzero(answered(observed, questions[0]) & drawn)
     strata = _strata(observed, rows, selectors, of_condition=name in observed.model.conditions)
     for question in questions:
         happened = codes[rows] == question.code

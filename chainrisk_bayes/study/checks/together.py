@@ -53,14 +53,14 @@ def at_least(model: Model, facts: Sequence[Fact], table: np.ndarray, most: int) 
 
 
 def node_groups(observed: Observed) -> dict[tuple[str, ...], str]:
-    """Return the columns of each voter's candidates, of each component's nodes, and of all nodes, with their names."""
+    """Return the columns of each panel's members, voter's candidates and component's nodes, and of all nodes."""
     model = observed.model
     members = {
         f"candidates of {name}": model.predecessors[name] for name, node in model.nodes.items() if node.traits.joins
     }
     for component in dict.fromkeys(node.component for node in model.nodes.values() if node.component):
         members[f"nodes of {component}"] = tuple(n for n, node in model.nodes.items() if node.component == component)
-    groups: dict[tuple[str, ...], str] = {}
+    groups = {ballot.columns: f"members of {ballot}" for ballot in observed.ballots if len(ballot.columns) > 2}
     for words, nodes in {**members, "observed nodes": tuple(model.nodes)}.items():
         columns = tuple(name for name in observed.failures if observed.facts[name].node in nodes)
         if len(columns) > 2:
@@ -73,14 +73,15 @@ def k_of_n_checks(observed: Observed, columns: Sequence[str], words: str, table:
     positions = [observed.position[name] for name in columns]
     cells = observed.cells[:, positions]
     rows = np.flatnonzero(observed.natural & observed.unselected & (cells != EMPTY).all(axis=1) & (observed.counts > 0))
-    if not len(rows) or observed.selection.behind(set(positions)) != set():
+    if not len(rows) or not observed.is_fair(*columns):
         return
     failed, counts, size = (cells[rows] == YES).sum(axis=1), observed.counts[rows], len(columns)
     most = size if size <= MOST_COUNTED else min(MOST_COUNTED, int(failed.max()) + 1)
     facts = [observed.facts[name] for name in columns]
+    verb = "flag" if all(fact.name == "flagged" for fact in facts) else "fail"
     for k, chances in enumerate(at_least(observed.model_of(rows, counts), facts, table, most), start=1):
         if chances.any():
-            said = f"all {size} {words} fail" if k == size else f"{k} or more of the {size} {words} fail"
+            said = f"all {size} {words} {verb}" if k == size else f"{k} or more of the {size} {words} {verb}"
             effect = observed.effect(rows, failed >= k)
             yield Check(
                 "k of n", said, observed.nodes_of(*columns), counts @ (failed >= k), counts.sum(), chances, effect
@@ -112,7 +113,7 @@ def repeat_checks(observed: Observed, table: np.ndarray) -> Iterator[Check]:
     model = observed.model
     if tasks is None or not has_plain_judge(model) or (tasks.uneven and not tasks.stopped):
         return
-    if observed.selection.behind({observed.position["outcome"]}) != set():
+    if not observed.is_fair("outcome"):
         return
     if observed.covariates:
         yield from like_trials_checks(observed, table)
