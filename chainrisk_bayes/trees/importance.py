@@ -126,7 +126,7 @@ def _rows(tree: Tree, top: str, by: str) -> dict[str, _Row]:
         if key and name in below:
             row = rows.setdefault(key, _Row())
             row.events.append(number)
-            row.votes |= name in tree.votes
+            row.votes |= bool(event.ballot)
             row.occurrences |= dict.fromkeys(tree.occurrences.get(event.item, (name,)))
     return rows
 

@@ -228,9 +228,8 @@ class Execution:
         k = self.node.k
         passes, alarms = zip(*(member.vote for member in self.members), strict=True)
         enough = len(passes) - k + 1
-        whose = f"of the {len(passes)} members of {self.at}"
-        missed = sketch.at_least(enough, passes, f"{enough} {whose} miss wrong work")
-        false_alarm = sketch.at_least(k, alarms, f"{k} {whose} raise a false alarm")
+        missed = sketch.at_least(enough, passes, f"{enough} or more members of {self.at} miss wrong work")
+        false_alarm = sketch.at_least(k, alarms, f"{k} or more members of {self.at} raise a false alarm")
         return self._verdict(work, self._blindness(), missed, sketch.no(missed), false_alarm)
 
     def _check(self, work: Work) -> Work:
