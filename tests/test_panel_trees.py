@@ -9,6 +9,7 @@ import pytest
 import chainrisk_bayes as cr
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.trees import ballots, importance
+from tests.random_models import random_document
 from tests.scram import needs_scram, scram
 from tests.test_panels import TOP, at_least, blinded, escapes, judges
 from tests.test_variation_in_trees import moment, top_draws
@@ -154,6 +155,32 @@ def shared_loop(spread):
 @pytest.mark.parametrize("spread", [{}, {"spread": 1.5}])
 def test_all_facts_of_a_shared_loop_equal_the_circuit(spread):
     hold_equal(shared_loop(spread))
+
+
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 30))])
+def test_any_tree_with_panels_and_shared_loops_equals_the_circuit(seed):
+    hold_equal(cr.Pipeline(random_document(seed, effects=seed % 2 == 1, panels=True)))
+
+
+def test_members_may_have_slopes_and_sure_chances(tmp_path):
+    tokens = {"scale": "log", "reference": 100, "values": {"50": 0.5, "800": 0.5}}
+    sloped = cr.check("a", {"base": 0.8, "slopes": {"tokens": -0.7}}, false_alarm=0.1)
+    review = cr.panel("review", sloped, cr.check("b", 1, false_alarm=0), cr.check("c", 0.6), spread=1)
+    pipeline = once(review, covariates={"tokens": tokens})
+    hold_equal(pipeline, tmp_path)
+    blind = once(
+        cr.panel("review", sloped, cr.check("b", 0), cr.check("c", 0.6), spread=1), covariates={"tokens": tokens}
+    )
+    result = pipeline.analyze(draws=1)
+    right = top_draws(blind.analyze(draws=1)).item() / top_draws(result).item()
+    assert result.importance().loc["b.missed", "raw"] == close(right)
+
+
+def test_a_breakdown_sums_the_spread_out():
+    detect = {"by": "task", "values": {"easy": 0.9, "hard": 0.6}}
+    result = once(judges(3, detect, spread=2), conditions={"task": {"easy": 0.7, "hard": 0.3}}).analyze(draws=1)
+    right = [0.3 * at_least(2, 3, miss, 2) for miss in (0.1, 0.4)]
+    assert result.breakdown().table["mean"].tolist() == close(right)
 
 
 def test_a_member_with_loadings_follows_its_own_latent(tmp_path):
