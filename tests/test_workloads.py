@@ -43,8 +43,8 @@ def test_a_further_fit_keeps_the_joint_values_that_the_user_stated():
     assert mean_of(second) == approx(0.7 * shifted(0.1, 1) + 0.3 * shifted(0.1, 3), rel=1e-12)
 
 
-@pytest.mark.parametrize(("tries", "long"), [([20] * 10 + [1] * 10, 0.5), ([1, 3] * 5 + [1, 2] * 5, 15 / 35)])
-def test_tasks_weigh_alike_only_where_their_tries_go_with_the_covariate(tries, long):
+@pytest.mark.parametrize(("tries", "long"), [(1, 0.5), (np.repeat([1, 9], 10), 0.9)])
+def test_the_workload_weighs_rows_and_not_tasks(tries, long):
     runs = pd.DataFrame({"case": range(20), "tokens": np.repeat([500, 8000], 10), "count": tries})
     assert mean_of(fit(sloped(KNOWN), runs)) == approx(on_share(long), rel=1e-12)
 

@@ -7,14 +7,13 @@ import numpy as np
 
 from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.ledger.covariates import values_in
-from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, Evidence, Runs, joint_cases
+from chainrisk_bayes.ledger.evidence import EMPTY, Evidence, Runs
 from chainrisk_bayes.model.chances import contexts_of, covariates_of
 from chainrisk_bayes.model.covariates import Mix
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.redundancy import forward_graph
 from chainrisk_bayes.model.workloads import with_mix, with_open_workload
 
-_RELATED = 2.5  # A z-score.
 _OF_OWN_DRAWS = ("defect", "detected", "timed_out")
 
 
@@ -49,24 +48,7 @@ def _mix_of(model: Model, ledgers: Sequence[Runs], counts: Sequence[np.ndarray])
     kept = (np.concatenate(counts) > 0) & ~np.isnan(values).any(axis=1)
     if not kept.any():
         return None
-    values = values[kept]
-    xs = [model.covariates[name].x(column) for name, column in zip(names, values.T, strict=True)]
-    return Mix.of(names, values, _weights(xs, np.concatenate(counts)[kept], joint_cases(ledgers)[kept]))
-
-
-def _weights(xs: Sequence[np.ndarray], counts: np.ndarray, cases: np.ndarray) -> np.ndarray:
-    """Return each pattern's runs. But if how often a task was tried goes with a covariate, each task weighs one run."""
-    tied = cases != NO_CASE
-    trials = np.ones(len(counts))
-    trials[tied] = np.bincount(cases[tied], counts[tied])[cases[tied]]
-    if not np.ptp(trials):
-        return counts
-    tasks = counts / trials
-    for x in filter(np.ptp, xs):
-        (of_trials, covariance), (_, of_x) = np.cov(trials, x, aweights=tasks, ddof=0)
-        if covariance**2 * tasks.sum() > _RELATED**2 * of_trials * of_x:
-            return tasks
-    return counts
+    return Mix.of(names, values[kept], np.concatenate(counts)[kept])
 
 
 def _nodes_seen(model: Model, evidence: Sequence[Evidence]) -> Iterator[Node]:
