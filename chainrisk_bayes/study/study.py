@@ -98,7 +98,8 @@ class Study(BaseStudy):
     def accuracy(self, top: str) -> Accuracy:
         if self.model.top_events[top].timed:
             return self.timed[top].accuracy
-        return Accuracy(relative=self.chances.errors.get(top, 0.0), unseen=self.chances.summation.unseen)
+        of_panels = RELATIVE_ERROR if self.model.varied_panels else 0.0
+        return Accuracy(relative=self.chances.errors.get(top, 0.0) + of_panels, unseen=self.chances.summation.unseen)
 
     def has_causes(self, top: str) -> bool:
         return not self.model.top_events[top].timed
