@@ -46,8 +46,8 @@ def test_circuit_equals_pgmpy(seed, panels):
 
 @pytest.mark.parametrize(("seed", "panels"), seeds(120, with_panels=30))
 def test_circuit_equals_the_simulator(seed, panels):
-    shocks = seed % 4 if panels else seed % 7
-    pipeline = random_pipeline(seed, latents=seed % 5 == 0, uncertain=seed % 3 == 0, shocks=shocks, panels=panels)
+    options = {"panels": True, "size": 3 + seed % 4, "shocks": seed % 5} if panels else {"shocks": seed % 7}
+    pipeline = random_pipeline(seed, latents=seed % 5 == 0, uncertain=seed % 3 == 0, **options)
     result, runs = pipeline.analyze(draws=20, seed=seed), 100_000
     counted = tally(pipeline.model, result.study.posterior.table, runs, seed)
     for counts, table in ((counted.outcomes, result.outcomes()), (counted.top_events, result.summary())):

@@ -17,7 +17,7 @@ def raise_flags(
     """Return the lanes in which the step flags its work. A shock that hits it blinds it."""
     masks = word.masks
     if step.draws_latent:
-        draw_latent(word, np.int64(step.latent), working)
+        draw_latent(word, step.latent, working)
     blind = 0
     for index in range(step.causes, step.causes_end):
         cause = causes[index]
