@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from chainrisk_bayes.errors import LimitError, listed
-from chainrisk_bayes.model import limits
+from chainrisk_bayes.model import limits, priors
 from chainrisk_bayes.model.chances import (
     NEVER,
     SHOCK_LEVELS,
@@ -44,15 +44,7 @@ from chainrisk_bayes.model.grammar import (
     all_keys,
     mark_of,
 )
-from chainrisk_bayes.model.priors import (
-    DEFAULT_SPREAD,
-    Keys,
-    check_spread,
-    is_unknown,
-    read_bare_prior,
-    read_loading_prior,
-    read_prior,
-)
+from chainrisk_bayes.model.priors import Keys, read_bare_prior, read_loading_prior, read_prior
 from chainrisk_bayes.model.values import NON_NEGATIVE, POSITIVE, Nested, Record, ValueType
 from chainrisk_bayes.model.workloads import read_value
 
@@ -175,10 +167,10 @@ class FormReader:
 
     def variation(self, value: object, site: Site) -> Parameter:
         """Return the spread of tasks, or of a panel."""
-        if is_unknown(value):
-            return self.define(site, DEFAULT_SPREAD, "variation")
+        if priors.is_unknown(value):
+            return self.define(site, priors.DEFAULT_SPREAD, "variation")
         spread = self._number(value, site, VARIATION_FORMS, "variation")
-        check_spread(self.check, spread.prior, site.place)
+        priors.check_spread(self.check, spread.prior, site.place)
         return spread
 
     def at(self, value: object, site: Site) -> tuple[tuple[str, float], ...]:
