@@ -342,3 +342,29 @@ def test_the_command(tmp_path):
 def test_bad_input_names_the_place_and_the_remedy(ask, named):
     with pytest.raises(cr.ChainRiskError, match=named):
         ask()
+
+
+def test_a_curves_advice_has_its_crossing_and_says_what_is_extrapolated():
+    top_events = {"bad": {"when": "wrong", "target": 0.2}}
+    step = cr.stage("answer", {"base": 0.1, "slopes": {"tokens": 1}})
+    runs = pd.DataFrame({"tokens": [1000, 8000], "outcome": ["correct", "wrong"]})
+    result = fit(cr.Pipeline(step, covariates={"tokens": TOKENS}, top_events=top_events), runs)
+    far = result.curve("tokens", values=[50_000, 1000, 4000, 5000])  # The odds are tokens / 18,000.
+    assert "between 4,000 and 5,000" in far.advice
+    assert [found.code for found in far.notices if found.text in far.advice] == ["extrapolated"]
+    assert far.plot().axes[0].patches
+    assert not result.curve("tokens").plot().axes[0].patches
+
+
+def test_a_failure_is_one_single_point_at_all_values_of_the_workload(tmp_path):
+    steps = cr.serial(cr.stage("answer", {"base": 0.1, "slopes": {"tokens": 1}}), cr.stage("send", 0.001))
+    values = dict.fromkeys(range(1000, 21_000, 1000), 0.05)
+    result = cr.Pipeline(steps, covariates={"tokens": TOKENS | {"values": values}}).analyze()
+    result.save(tmp_path / "fit.nc")
+    found = json.loads(CliRunner().invoke(app, ["cut-sets", str(tmp_path / "fit.nc"), "--json"]).stdout)
+    assert found["figures"] == {"count": 21, "single_points": 2}
+
+
+def test_an_unknown_slope_is_told_its_prior():
+    with pytest.raises(cr.ChainRiskError, match="normal"):
+        sloped({"base": "unknown", "slopes": {"tokens": "unknown"}})

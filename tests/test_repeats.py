@@ -165,3 +165,16 @@ def test_mistakes_are_named():
         with pytest.raises(cr.ChainRiskError, match=words):
             call()
     assert about(result.repeats(), "extrapolated")
+
+
+@pytest.mark.parametrize("analysis", ["repeats", "retries"])
+def test_tries_that_nothing_has_measured_are_also_given_at_the_usual_spread(analysis):
+    loop = cr.loop(cr.stage("agent", 0.4), cr.check("test", 1), attempts=1 if analysis == "repeats" else 2)
+    a, b = 0.25 / 0.6, 0.25 / 0.4
+    found = getattr(cr.Pipeline(loop).analyze(), analysis)(tries=12)
+    usual = np.exp(betaln(a + 12, b) - betaln(a, b))
+    assert found.figures["unsolved_at_usual_spread"] == pytest.approx(usual, rel=1e-3)
+    assert f"{usual:.2%}" in found.advice
+    for stated in ("none", {"spread": 1}):
+        found = getattr(cr.Pipeline(loop, task_variation=stated).analyze(), analysis)(tries=12)
+        assert found.figures["unsolved_at_usual_spread"] is None

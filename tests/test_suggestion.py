@@ -212,3 +212,26 @@ def test_columns_that_are_no_longer_at_hand_are_named(tmp_path):
     path.unlink()
     with pytest.raises(cr.ChainRiskError, match="tokens: the ledgers cannot be read"):
         result.suggest()
+
+
+@pytest.mark.parametrize(("cell", "add"), [("3k", None), (0, "slope")])
+def test_one_stray_cell_does_not_hide_a_slope_in_silence(cell, add):
+    runs = long_contexts(1)[["tokens", "outcome"]].astype(str)
+    runs = runs.assign(prompt="some text", age=np.arange(len(runs)) % 7)
+    runs.loc[5, "tokens"] = str(cell)
+    found = fitted(agent(), runs).suggest()
+    assert found.figures["add"] == add
+    assert about(found, "left_out") == [("tokens",)]
+
+
+def test_counts_on_voters_beside_outcomes_point_to_task_variation():
+    failed = np.random.default_rng(0).random((3000, 3)) < np.random.default_rng(1).beta(0.27, 4.2, (3000, 1))
+    totals = pd.DataFrame({"parameter": list("abc"), "events": failed.sum(axis=0), "trials": 3000})
+    wrong = failed.sum(axis=1) >= 2
+    vote = cr.Pipeline(cr.voter("vote", *(cr.stage(name, "unknown") for name in "abc")))
+    result = fitted(vote, totals, pd.DataFrame({"outcome": np.where(wrong, "wrong", "correct")}))
+    assert "`task_variation: {}`" in result.warnings[0]
+    found = result.suggest()
+    assert found.figures["add"] == "task_variation"
+    assert not found.result.study.alarms
+    assert mean_of(found.result) == pytest.approx(wrong.mean(), rel=0.05)

@@ -1,5 +1,6 @@
 """A top event as one covariate changes, within the ledgers' range and beyond it."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -14,11 +15,12 @@ from chainrisk_bayes.model.covariates import Covariate
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.model.workloads import not_on_log_scale
-from chainrisk_bayes.notices import Notice, gravest_first, notice
+from chainrisk_bayes.notices import Notice, gravest_first, notice, texts
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.estimates import estimates
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.wording import percent
 
 MOST_VALUES = 1000
 _USUAL_VALUES = 15
@@ -42,14 +44,15 @@ def curve(study: Study, name: str, written: object, top: str) -> Answer:
     if ends:
         table["extrapolated"] = (table.index < ends[0]) | (table.index > ends[1])
     target = study.model.top_events[top].target
-    notices = [*_extrapolation(study, name, table), *_method(study.model, name)]
+    beyond = list(_extrapolation(study, name, table))
+    notices = [*beyond, *_method(study.model, name)]
     for kind, (error, code) in errors.items():
         notices.append(notice(code, f"The curve's {_ERRORS[kind]} is at most {error:.1g}.", [top]))
     return Answer(
         kind="curve",
         title=f"{top} by {name}",
         table=table,
-        advice=_advice(table, top, name, target),
+        advice=" ".join([_advice(table, top, name, target), *texts(beyond)]),
         figures={"top": top, "covariate": name, "target": target, "ledger_range": ends},
         notices=gravest_first(notices),
         data={"log": covariate.is_log},
@@ -124,12 +127,19 @@ def _shown(value: float) -> str:
 def _advice(table: pd.DataFrame, top: str, name: str, target: float | None) -> str:
     ends = table.loc[list(dict.fromkeys([table.index.min(), table.index.max()]))]
     figures = [
-        f"{mean:.3g} ({low:.3g} to {high:.3g}) where {name} is {_shown(value)}"
+        f"{percent(mean)} ({percent(low)} to {percent(high)}) where {name} is {_shown(value)}"
         for value, mean, low, high in zip(ends.index, ends["mean"], ends["low"], ends["high"], strict=True)
     ]
-    advice = f"{top} is {', and '.join(figures)}."
-    if target is not None and (
-        over := [value for value, mean in zip(table.index, table["mean"], strict=True) if exceeds(mean, target)]
-    ):
-        advice += f" Its mean is over the target of {target:g} at {listed(map(_shown, over), 6)}."
-    return advice
+    sentences = [f"{top} is {', and '.join(figures)}."]
+    if target is not None:
+        sentences.append(_against_target(table["mean"].sort_index(), target))
+    return " ".join(sentences)
+
+
+def _against_target(means: pd.Series, target: float) -> str:
+    is_over = {value: exceeds(mean, target) for value, mean in zip(means.index, means, strict=True)}
+    crossings = [(one, other) for one, other in itertools.pairwise(is_over) if is_over[one] != is_over[other]]
+    if crossings:
+        between = listed((f"between {_shown(one)} and {_shown(other)}" for one, other in crossings), 4)
+        return f"Its mean crosses the target of {percent(target)} {between}."
+    return f"Its mean is {'over' if any(is_over.values()) else 'within'} the target of {percent(target)} throughout."

@@ -49,6 +49,8 @@ def contradicted(
                 f"The ledger contradicts the prior of {name}, which put it near {typical:.3g}{counted}. The fit, at "
                 f"{median:.3g}, is a compromise that may suit neither: check the prior's source, or loosen it."
             )
+            if ".base" in name:
+                text += " A `base` is not the mean: it is the chance on a median task, at each covariate's `reference`."
             notices.append(notice("prior_contradicted", text, [name]))
     return notices
 

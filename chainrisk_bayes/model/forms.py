@@ -194,6 +194,10 @@ class FormReader:
     def _number(self, value: object, site: Site, forms: Forms, role: str) -> Parameter:
         written = value if isinstance(value, dict) else {"value": value}
         stand_in = Parameter(site.name, Fixed(0.0))
+        if value == "unknown":
+            prior = "{normal: [0, 1]}" if role == "slope" else "{half_normal: 2}"
+            self.check.fail(site.place, f"only a chance can be `unknown`. Write a number, or a prior such as {prior}.")
+            return stand_in
         mark = self._mark(written, site, forms)
         if mark is None:
             return stand_in

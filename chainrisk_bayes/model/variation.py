@@ -21,7 +21,7 @@ def read_variation(
     check = forms.check
     if not isinstance(written, dict):
         if _word_of(written) not in VARIATION_WORDS:
-            check.fail((KEY,), f"{shown(written)} is not known. Write auto, none, or a spread, as in {{spread: 2}}.")
+            check.fail((KEY,), f"expected 'auto', 'none' or a spread, as in {{spread: 2}}, found {shown(written)}.")
         return _with_members(nodes)
     keys = VARIATION.read(check, written, (KEY,))
     OTHERS.read(check, keys.get("others", "none"), (KEY, "others"))

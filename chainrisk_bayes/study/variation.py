@@ -69,7 +69,8 @@ def _as_plainly(draws: np.ndarray, verb: str) -> str:
 def _size(draws: np.ndarray, errors: str) -> str:
     low, middle, high = np.quantile(draws, [0.05, 0.5, 0.95])
     spread = f"{draws.mean():.2g}" + (f", {low:.2g} to {high:.2g}" if low < high else "")
-    return f"(spread {spread}): two rare {errors} come together about {1 + middle**2:,.1f} times as often as by chance."
+    times = f"up to {1 + high**2:,.1f}" if low < min(high, SLIGHT_SPREAD) else f"about {1 + middle**2:,.1f}"
+    return f"(spread {spread}): two rare {errors} come together {times} times as often as by chance."
 
 
 def _effect(means: Mapping[str, tuple[float, float]]) -> str:

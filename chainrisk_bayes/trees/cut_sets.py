@@ -25,6 +25,7 @@ _SPARE = 200  # Further sets to look at, where their order by mean chance can di
 _DIGITS = 12
 _TOGETHER = 4
 _MOST_CELLS = 2e8  # Sets times draws.
+_MOST_MERGED = 20_000
 _SINGLE_POINTS_NAMED = 12
 
 
@@ -74,6 +75,17 @@ class CutSets:
 
     def count(self, order: int | None = None) -> int:
         return self.family.count(_optional_bound("order", order))
+
+    @cached_property
+    def single_points(self) -> int:
+        """The failures that suffice alone. One counts once, at however many levels, routes or values it has a set."""
+        sets = self.family.count(1) - self.family.count(0)
+        events = list(self.quantified.tree.events.values())
+        if sets > _MOST_MERGED or all(event.counts_in_order for event in events):
+            return sets
+        found = self.family.likeliest(np.ones(len(self.order)), order=1)
+        members = (events[self.order[level]] for _, levels in found for level in levels)
+        return len({event.short or event.name for event in members if event.counts_in_order})
 
     def table(self, limit: int | None = 100, order: int | None = None, cutoff: float | None = None) -> pd.DataFrame:
         """Return the likeliest sets, with their share of the top gate's probability."""
@@ -188,24 +200,26 @@ class CutSets:
 
     def answer(self, limit: int | None, order: int | None, cutoff: float | None) -> Answer:
         table = self.table(limit, order, cutoff)
-        single_points = self.family.count(1) - self.family.count(0)
-        figures = {"count": self.count(), "single_points": single_points}
+        figures = {"count": self.count(), "single_points": self.single_points}
         shown = table.assign(events=table["events"].map(", ".join))[["events", "order", "mean", "low", "high", "share"]]
         title = f"The likeliest {len(table):,} of the {figures['count']:,} minimal cut sets of {self.top}"
-        advice = self._advice(single_points)
+        advice = self._advice()
         notes = table.attrs["notes"]
         if self.quantified.tree.has_latents:
             notes += self.quantified.tree.notes
         return Answer("cut_sets", title, shown, advice, figures, notices=methods(notes))
 
-    def _advice(self, single_points: int) -> str:
-        if not single_points:
+    def _advice(self) -> str:
+        if not self.single_points:
             return f"No single failure leads to {self.top}."
         lowest_orders = self.table(_SINGLE_POINTS_NAMED + 1 + self.family.count(0), order=1)
         sets = lowest_orders.query("single_point")["events"][:_SINGLE_POINTS_NAMED]
         hits = {event.short or event.name for event in self.quantified.tree.events.values() if event.role == "hit"}
         names = dict.fromkeys(" with ".join(name for name in events if name not in hits) for events in sets)
-        unnamed = single_points - _SINGLE_POINTS_NAMED
+        failures = {
+            event.short or event.name for event in self.quantified.tree.events.values() if event.counts_in_order
+        }
+        unnamed = self.single_points - len(failures.intersection(itertools.chain(*sets)))
         more = f" and {unnamed:,} more" if unnamed > 0 else ""
         return f"Single points of failure: {listed(names)}{more}. Put a barrier behind the likeliest."
 

@@ -26,6 +26,7 @@ from chainrisk_bayes.model.variation import KEY, following_panels
 from chainrisk_bayes.notices import Notice, notice, texts
 from chainrisk_bayes.study.checks.observed import Observed, thinned
 from chainrisk_bayes.study.checks.questions import answers, pair_questions
+from chainrisk_bayes.study.independence import untested_errors
 from chainrisk_bayes.study.study import Study
 
 _LARGEST_GROWN_GROUP = 6
@@ -60,6 +61,8 @@ def proposals(
     notices += slopes.notices
 
     if not (paired or groups or slopes.tried):
+        if left_out := [found for found in notices if found.code == "left_out"]:
+            raise ChainRiskError(f"No addition could be tried. {' '.join(texts(left_out))}")
         raise ChainRiskError(
             "Nothing in the ledger points to an addition. That takes two nodes observed in the same runs, `case` rows, "
             f"a loop's attempts, or a column of numbers. {' '.join([*texts(notices), _NAME_NODES])}"
@@ -128,7 +131,9 @@ def _paired_nodes(study: Study, observed: Observed) -> list[str]:
     if observed.tasks:
         return [*(name for name in model.nodes if name not in model.panels), *panels]
     together = observed.nodes_of(*observed.failures) if len(observed.failures) > 1 else ()
-    return [*together, *_retried_nodes(observed), *paired_errors(model, study.run_ledgers), *panels]
+    # Outcomes show joint errors too, once counts have fixed each error's mean.
+    counted = untested_errors(study.model, study.posterior) if study.agreement.against_runs else ()
+    return [*together, *counted, *_retried_nodes(observed), *paired_errors(model, study.run_ledgers), *panels]
 
 
 def _retried_nodes(observed: Observed) -> list[str]:

@@ -13,6 +13,7 @@ from chainrisk_bayes.study.checks.tails import predicted_shares
 from chainrisk_bayes.study.checks.task_mixes import TaskMix
 from chainrisk_bayes.study.checks.tasks import Tasks
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates, interval
+from chainrisk_bayes.study.independence import USUAL_SPREAD
 
 ALL = "pass^k"
 ANY = "pass@k"
@@ -39,6 +40,7 @@ class Repeats:
     """A model's curves, with the record of `tasks` that they are set against, if there is one.
 
     `unsolved` is what the ledger shows after each try. `rival` is a fit to those tasks alone, if it is as good.
+    Where nothing has measured how tasks differ, `usual` is the mean share left after the last try at the usual spread.
     """
 
     curves: Curves
@@ -46,6 +48,7 @@ class Repeats:
     unsolved: np.ndarray
     rival: Curves | None = None
     notices: Sequence[Notice] = ()
+    usual: float | None = None
 
 
 def repeats_answer(repeats: Repeats, title: str, new_tasks: int | None, seed: int) -> Answer:
@@ -71,9 +74,15 @@ def repeats_answer(repeats: Repeats, title: str, new_tasks: int | None, seed: in
         "tasks": tasks.total if tasks else 0,
         "disagreements": disagreements,
         **unsolved,
+        "unsolved_at_usual_spread": repeats.usual,
     }
-    limits = _limits(tries, tries_observed, disagreements)
-    advice = [*_findings(table, gains, unsolved), *limits]
+    findings = _findings(table, gains, unsolved)
+    if repeats.usual is None:
+        limits = _limits(tries, tries_observed, disagreements)
+        advice = [*findings, *limits]
+    else:
+        limits = [_unmeasured(tries, repeats.usual)]
+        advice = limits
     beyond = [notice("extrapolated", text) for text in limits]
     notices = gravest_first([*beyond, *repeats.notices, *methods(_method(repeats, new_tasks))])
     return Answer("repeats", title, table, " ".join(advice), figures, details, notices, {"shown": {"k": _shown(tries)}})
@@ -183,9 +192,18 @@ def _findings(table: pd.DataFrame, gains: pd.DataFrame, unsolved: Mapping[str, f
     return sentences
 
 
+def _unmeasured(tries: int, usual: float) -> str:
+    return (
+        "Nothing has measured how much tasks differ, so the table takes tries as independent, and real ones seldom "
+        f"are. If tasks differ as in most real systems (a spread of {USUAL_SPREAD:g}), {_percent(usual)} are still "
+        f"unsolved after {tries:,} tries. To measure it, fit runs with several tries of each task under `case`, or "
+        "with a loop's attempts. If you know that tasks are alike, state `task_variation: none`."
+    )
+
+
 def _limits(tries: int, tries_observed: int, disagreements: Sequence[str]) -> list[str]:
     if tries_observed < 2 <= tries:
-        return ["No task was seen to be tried twice, so all this rests on the model's assumptions."]
+        return ["No ledger shows these tries with their outcomes, so the figures are the model's alone."]
     beyond = f"the {tries_observed:,} tries observed"
     if disagreements:
         return [f"Do not rely on figures beyond {beyond}: {disagreements[0]}. Run more tries."]

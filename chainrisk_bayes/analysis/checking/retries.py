@@ -13,6 +13,7 @@ from chainrisk_bayes.analysis.checking.small_fits import MOST_TASKS, fit_tasks
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.errors import ChainRiskError, LedgerError, listed, suggest
 from chainrisk_bayes.exact.circuits import Exact
+from chainrisk_bayes.inference.pairing import open_errors
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.ledger.headers import split
 from chainrisk_bayes.ledger.reading import OpenedLedger
@@ -26,12 +27,15 @@ from chainrisk_bayes.study.checks.observed import Observed, thinned
 from chainrisk_bayes.study.checks.task_mixes import KindMix, TaskMix, need_one_workload, task_mix
 from chainrisk_bayes.study.checks.tasks import Tasks
 from chainrisk_bayes.study.estimates import interval
+from chainrisk_bayes.study.independence import at_usual_spread, untested_errors
 from chainrisk_bayes.study.study import Study
 
 _DRAWS = 2000
+_USUAL_DRAWS = 200
 _MOST_VALUES = 10_000_000  # Draws times tries.
 _MOST_ATTEMPTS = 200  # Each limit on a loop has a circuit of its own.
 _TRIES_WITHOUT_LEDGER = 8
+_ALIKE = "Tasks are alike in this model, so tries are independent. Real ones seldom are: see `task_variation`."
 _MISFIT = (
     "The ledger refutes the one stage that was fitted to its tasks, so mean, low and high may be far off. Go by "
     "`observed`, or fit a pipeline with what sets the tasks apart as a condition, and ask its result for repeats."
@@ -159,12 +163,23 @@ def of_trials(study: Study, tries: int) -> Repeats:
     if isinstance(mix, KindMix) and mix.is_coarse:
         text = "So many conditions and latents leave only a coarse grid of tasks, so figures for many tries are rough."
         notices.append(notice("approximation", text))
+    usual = None
     if isinstance(mix, KindMix) and mix.shares.shape[1] == 1:
-        text = "Tasks are alike in this model, so tries are independent. Real ones seldom are: see `task_variation`."
-        notices.append(notice("method", text))
+        if tries > 1 and (errors := _left_open(study)):
+            varied = at_usual_spread(model, thinned(study.table, _USUAL_DRAWS), errors)
+            usual = float(task_mix(*varied, tries).none_pass(tries)[-1].mean())
+        else:
+            notices.append(notice("method", _ALIKE))
     rival = _rival(tasks, tries, study.seed, mix) if tasks and tries > tasks.longest and not model.judge else None
     unsolved = tasks.none_pass(tries) if tasks else np.full(tries, np.nan)
-    return Repeats(Curves.of(mix, tries), tasks, unsolved, rival, notices)
+    return Repeats(Curves.of(mix, tries), tasks, unsolved, rival, notices, usual)
+
+
+def _left_open(study: Study) -> list[str]:
+    """Return the errors that neither the model nor a ledger says to be alike on all tasks."""
+    if not study.model.variation_is_auto or (study.observed and study.observed.tasks):
+        return []
+    return sorted(open_errors(study.model).difference(study.posterior.paired))
 
 
 def _draws_for(study: Study, tries: int) -> np.ndarray:
@@ -212,24 +227,29 @@ def of_loop(study: Study, loop: Loop, tries: int) -> Repeats:
             rival = _rival(tasks, tries, study.seed)
     notices = _judge_notes(model)
     notices.append(notice("method", f"A try is an attempt of the loop from {listed(loop.checks)} to {loop.start}."))
-    unsolved = _unsolved_by_limit(model, _draws_for(study, tries), loop, tries)
-    return Repeats(Curves(unsolved), tasks, unsolved_in_ledger, rival, notices)
+    table = _draws_for(study, tries)
+    unsolved = np.array([_unsolved(*_allowing(model, table, loop, attempts)) for attempts in range(1, tries + 1)])
+    usual = None if tasks or tries == 1 else _unsolved_at_usual_spread(study, loop, tries)
+    return Repeats(Curves(unsolved), tasks, unsolved_in_ledger, rival, notices, usual)
 
 
-def _unsolved_by_limit(model: Model, table: np.ndarray, loop: Loop, tries: int) -> np.ndarray:
-    unsolved = []
-    for attempts in range(1, tries + 1):
-        allowed = _allowing(model, loop, attempts)
-        rows = [model.index[name] for name in allowed.parameters]
-        outcomes = Exact(allowed, {}).evaluate(np.ascontiguousarray(table[rows])).outcomes
-        unsolved.append(sum(draws for name, draws in outcomes.items() if name != "correct"))
-    return np.array(unsolved)
+def _unsolved_at_usual_spread(study: Study, loop: Loop, tries: int) -> float | None:
+    allowed, table = _allowing(study.model, thinned(study.table, _USUAL_DRAWS), loop, tries)
+    errors = loop.body.intersection(_left_open(study), untested_errors(allowed, study.posterior))
+    return float(_unsolved(*at_usual_spread(allowed, table, errors)).mean()) if errors else None
 
 
-def _allowing(model: Model, loop: Loop, attempts: int) -> Model:
+def _unsolved(model: Model, table: np.ndarray) -> np.ndarray:
+    outcomes = Exact(model, {}).evaluate(table).outcomes
+    return np.sum([draws for name, draws in outcomes.items() if name != "correct"], axis=0)
+
+
+def _allowing(model: Model, table: np.ndarray, loop: Loop, attempts: int) -> tuple[Model, np.ndarray]:
+    """Return the model with another limit on a loop, and the same draws for it."""
     document = set_attempts(model, loop.check, attempts, back_to=None)
     document.pop("top_events", None)  # They may name attempts that no longer exist.
-    return read_model(document)
+    allowed = read_model(document)
+    return allowed, np.ascontiguousarray(table[[model.index[name] for name in allowed.parameters]])
 
 
 def _loop_tasks(observed: Observed, loop: Loop) -> Tasks | None:

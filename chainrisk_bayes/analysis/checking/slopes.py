@@ -24,7 +24,7 @@ from chainrisk_bayes.ledger.covariates import values_in
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.ledger.reading import LedgerSource, OpenedLedger, open_together
 from chainrisk_bayes.model.chances import Chance, Shares, parameters_of, slopes_of
-from chainrisk_bayes.model.checker import Document, plain
+from chainrisk_bayes.model.checker import Document, as_number, plain
 from chainrisk_bayes.model.covariates import Covariate
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.reading import read_model
@@ -101,6 +101,9 @@ class SlopeSearch:
             narrowed, score = self._narrowed(axis, score)
             if score.value - as_written < _PROMISING:
                 return None
+            if not axis.at and axis.values.min() == 0 and name not in self._model.covariates:
+                text = f"{name} was not tried on the log scale, since it holds 0. Add 1, or leave unknown cells empty."
+                self.notices.append(notice("left_out", text, [name]))
             return self._keeping_means(narrowed, score)
         return None
 
@@ -124,8 +127,11 @@ class SlopeSearch:
         for name in self._unused_columns() if self._nodes else ():
             try:
                 evidence = self._read(model.covariates.get(name, Covariate(name)))
-            except (LedgerError, ModelError):
-                unreadable.append(name)
+            except (LedgerError, ModelError) as error:
+                if self._is_mostly_numbers(name):
+                    self._leave_out([name], str(error))
+                else:
+                    unreadable.append(name)
                 continue
             if fingerprints(evidence, without=[name, *model.free_covariates]) == self._fitted_runs:
                 yield from _axes_of(model, name, self._nodes, evidence)
@@ -134,6 +140,11 @@ class SlopeSearch:
         if unreadable:
             text = f"No slope was tried on {listed(unreadable, 8)}: that takes plain numbers, and a name that is free."
             self.notices.append(notice("method", text, unreadable))
+
+    def _is_mostly_numbers(self, name: str) -> bool:
+        opened = [ledger for ledger in open_together(self._ledgers, self._model) if isinstance(ledger, OpenedLedger)]
+        cells = [cell for ledger in opened if name in ledger.names for cell in ledger.table([name])[name].drop_nulls()]
+        return 2 * sum(as_number(cell) is not None for cell in cells) > len(cells)
 
     @property
     def _fitted_runs(self) -> list[tuple[str, str | None]]:
@@ -243,7 +254,7 @@ def _axes_of(model: Model, name: str, nodes: Sequence[str], evidence: Sequence[E
 def _on_each_scale(axis: _Axis) -> Iterator[_Axis]:
     name = axis.covariate.name
     covariates = [Covariate(name, "log", 1.0)] if axis.values.min() > 0 else []
-    covariates.append(Covariate(name, unit=_round(axis.deviation)))
+    covariates.append(Covariate(name, unit=1.0 if axis.at else _round(axis.deviation)))
     for covariate in covariates:
         yield replace(axis, covariate=covariate).centred()
 

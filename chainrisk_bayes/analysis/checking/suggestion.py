@@ -96,7 +96,7 @@ def suggestion(
 
 
 def _misfits(study: Study) -> bool:
-    return any(found.code in _MISFITS for found in study.ledger_alarms)
+    return study.agreement.against_runs or any(found.code in _MISFITS for found in study.ledger_alarms)
 
 
 def _best(trials: Mapping[str, _Trial], aligned: Mapping[str, Study]) -> _Trial | None:

@@ -265,7 +265,7 @@ def _safe_range(crossings: Sequence[_Crossing], now: Mapping[str, float]) -> str
     else:
         safe = " or ".join(map(str, met))
     unsafe = f", and clearly misses it {' or '.join(map(str, missed))}" if missed else ""
-    return f"only while {name} is {safe}{unsafe}. It now stands at {now[name]:.3g}: watch it."
+    return f"only while {name} is {safe}{unsafe}. It now stands at {now[name]:.3g}."
 
 
 def _safe_region(safe_points: pd.Index, crossings: Sequence[_Crossing], now: Mapping[str, float]) -> str:

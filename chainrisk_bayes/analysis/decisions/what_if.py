@@ -42,7 +42,8 @@ def parameter_named(model: Model, name: object) -> str:
     if wanted in (KEY, SPREAD) and not model.varied:
         own = listed(f"{panel}.spread" for panel in model.varied_panels)
         remedy = f"Name {own}, or state" if own else "State"
-        raise ChainRiskError(f"Tasks are alike in this model, so it has no {SPREAD}. {remedy} `{KEY}: {{spread: 2}}`.")
+        cause = "Nothing has shown how much tasks differ" if model.variation_is_auto else "Tasks are taken as alike"
+        raise ChainRiskError(f"{cause}, so this model has no {SPREAD}. {remedy} `{KEY}: {{spread: 2}}`.")
     panel, _, key = wanted.rpartition(".")
     if key == "spread" and panel in model.panels:
         raise ChainRiskError(f"The panel {panel!r} has no spread in this model. Give it one, as in `spread: 2`.")

@@ -89,9 +89,9 @@ def _cut_sets(study: AnyStudy, top: str) -> CutSetTables:
     likeliest = questions.cut_set_table(study, top, CUT_SETS)
     cut_sets = questions.cut_sets(study, top)
     count = cut_sets.count(None)
-    single_points = cut_sets.count(1) - cut_sets.count(0)
+    single_points = cut_sets.single_points
     single_point_table = None
-    if 0 < single_points < count:
+    if 0 < cut_sets.count(1) - cut_sets.count(0) < count:
         single_point_table = questions.cut_set_table(study, top, CUT_SETS, order=1).query("single_point")
     return CutSetTables(count, single_points, likeliest, single_point_table, methods(likeliest.attrs["notes"]))
 

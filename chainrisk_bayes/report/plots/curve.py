@@ -24,7 +24,7 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     target = answer.figures["target"]
     if target is not None:
         ax.axhline(target, color=style.RED, linestyle="--", linewidth=1, label=f"target {notation.chance(target)}")
-    if answer.figures["ledger_range"]:
+    if answer.figures["ledger_range"] and table["extrapolated"].any():
         _shade_beyond(ax, *answer.figures["ledger_range"])
     ax.set(ylim=(0, None), xlabel=answer.figures["covariate"], ylabel=answer.figures["top"], title=answer.title)
     style.chance_axis(ax, "y")

@@ -32,6 +32,9 @@ _REMEDIES = {
     "attempts": "Retries do not go as the model says, so make the error `by: attempt`, or add a common cause of the "
     "attempts: `task_variation`, if the model leaves them out of it, or else a shock. result.suggest() tries both "
     "causes.",
+    "node": "If steps share one `error`, give each its own, or a slope on its place in the chain, which "
+    "result.suggest() tries. Else loosen the fixed numbers and firm priors behind it, or see whether all the ledgers "
+    "describe the same work.",
     "level": "Make the chances behind it `by` that condition.",
     "covariate": "Its chance does not follow that covariate as the model says: give a slope to each chance behind it, "
     "try the other `scale`, or make its stretches the levels of a condition.",

@@ -21,6 +21,7 @@ from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy
 from chainrisk_bayes.study.checks.count_sources import (
     FALSE_ALARMS,
+    LEDGER,
     CountSources,
     Series,
     frequencies_differ,
@@ -32,6 +33,7 @@ from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.observed import NO, thinned
 from chainrisk_bayes.study.checks.own_counts import OwnCount, contradiction
 from chainrisk_bayes.study.checks.tails import deviance, predictive_tail
+from chainrisk_bayes.study.independence import erring, untested_errors
 from chainrisk_bayes.study.waivers import is_waived
 from chainrisk_bayes.wording import percent
 
@@ -188,7 +190,7 @@ class CountEvidence:
         """
         misfits = [found for found in run_alarms if found.severity == "alarm"]
         unlike, against_runs = self._beside_runs(misfits)
-        differing = self._sources.alarm() or (sources_alarm("counts and runs", unlike) if unlike else None)
+        differing = self._sources.alarm() or (self._against_runs_alarm(unlike) if unlike else None)
         if differing:
             alarms = [differing]
             # A waiver covers the blend, and not the runs' faults.
@@ -202,6 +204,18 @@ class CountEvidence:
         if not (is_named or any(found.severity == "alarm" for found in alarms)):
             alarms += self._misfit()
         return Agreement(alarms, against_runs)
+
+    def _against_runs_alarm(self, unlike: str) -> Notice:
+        """Steps that fail together also give outcomes that their counts do not predict."""
+        errors = untested_errors(self._model, self._study.posterior)
+        if self._unlike_runs or not errors:
+            return sources_alarm("counts and runs", unlike)
+        text = (
+            f"The counts and the runs cannot both hold if the errors of {listed(erring(self._model, errors), 8)} are "
+            f"independent: {unlike}. If both are of the same system, state `task_variation: {{}}`, and a fit measures "
+            "from them how much tasks differ. Otherwise fit the current evidence alone."
+        )
+        return notice("sources_differ", text, [LEDGER])
 
     def _beside_runs(self, misfits: Sequence[Notice]) -> tuple[str | None, bool]:
         """Return in words how the counts differ from the runs as sources, and whether they are against them at all."""
