@@ -214,12 +214,9 @@ class CutSets:
             return f"No single failure leads to {self.top}."
         lowest_orders = self.table(_SINGLE_POINTS_NAMED + 1 + self.family.count(0), order=1)
         sets = lowest_orders.query("single_point")["events"][:_SINGLE_POINTS_NAMED]
-        hits = {event.short or event.name for event in self.quantified.tree.events.values() if event.role == "hit"}
-        names = dict.fromkeys(" with ".join(name for name in events if name not in hits) for events in sets)
-        failures = {
-            event.short or event.name for event in self.quantified.tree.events.values() if event.counts_in_order
-        }
-        unnamed = self.single_points - len(failures.intersection(itertools.chain(*sets)))
+        events = {event.short or event.name: event for event in self.quantified.tree.events.values()}
+        names = dict.fromkeys(name for each in sets for name in each if events[name].counts_in_order)
+        unnamed = self.single_points - len(names)
         more = f" and {unnamed:,} more" if unnamed > 0 else ""
         return f"Single points of failure: {listed(names)}{more}. Put a barrier behind the likeliest."
 
