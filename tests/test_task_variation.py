@@ -149,7 +149,7 @@ def test_loadings_are_never_affected():
         ({"affects": ["d"]}, "task_variation > affects"),
         ({"affects": []}, "task_variation: none"),
         ({"sprad": 2}, "spread"),
-        ("off", "auto, none"),
+        ("off", "'auto', 'none'"),
         (2, "spread: 2"),
     ],
 )
