@@ -108,7 +108,7 @@ def _remedy(logic: RowLogic, row: np.ndarray, sound: np.ndarray) -> str:
     model = logic.model
     cells = _filled(logic, row)
     conflict = _spoken_of(logic, cells)
-    found = []
+    found: list[tuple[Edit, bool]] = []
     if len(model.nodes) <= _MOST_NODES:
         # Where a stop only has another name, to free a chance would explain it by a cause that it does not have.
         for edits in (stop_edits(model, conflict), other_edits(model, conflict)):

@@ -18,6 +18,7 @@ from chainrisk_bayes.study.checks.questions import answers
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS, predicted_shares
 from chainrisk_bayes.study.checks.together import MOST_TRIALS, k_of_n_checks, node_groups, repeat_checks
 from chainrisk_bayes.study.checks.unchecked import unfair_columns, unrecorded
+from chainrisk_bayes.study.checks.votes import NEIGHBOURS
 from chainrisk_bayes.study.fitting import check_evidence, read_evidence
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.waivers import waived
@@ -79,11 +80,13 @@ def _all_checks(observed: Observed, table: np.ndarray) -> tuple[list[Check], lis
     checks = list(answers(observed, all_questions(observed, MOST_PAIRS), table, refine=True).values())
     notices = []
     unseen = {}
+    # Of so few members, each one's vote is counted under those of all the others.
+    voted = {ballot.columns for ballot in observed.ballots if len(ballot.columns) <= NEIGHBOURS + 1}
     try:
         for columns, words in list(node_groups(observed).items())[-MOST_GROUPS:]:
             of_group = list(k_of_n_checks(observed, columns, words, table))
             checks += of_group
-            if not of_group:
+            if not of_group and columns not in voted:
                 unseen[words] = columns
         checks += repeat_checks(observed, table)
     except LimitError as error:

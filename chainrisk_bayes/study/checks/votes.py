@@ -7,7 +7,7 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.study.checks.observed import NO, YES, Ballot, Observed
 from chainrisk_bayes.study.checks.questions import Question, of_column, of_rating, shown_codes
 
-_NEIGHBOURS = 2  # Whose votes a member's is counted under. More would seldom all agree on wrong work.
+NEIGHBOURS = 2  # Whose votes a member's is counted under. More would seldom all agree on wrong work.
 _FEW_MEMBERS = 5  # Among so few, each lone flag is common enough to count under.
 _MOST_FAULTS = 4
 
@@ -63,7 +63,7 @@ def _settings(observed: Observed, work: str | None) -> list[_Given]:
 def _vote_by_others(observed: Observed, columns: Sequence[str], setting: _Given) -> Iterator[Question]:
     on_work = "".join(f", and {name} is {observed.runs.columns[name][code]}" for name, code in setting)
     for place, column in enumerate(columns):
-        others = [*columns[place + 1 :], *columns[:place]][:_NEIGHBOURS]
+        others = [*columns[place + 1 :], *columns[:place]][:NEIGHBOURS]
         for vote, word in ((NO, "no"), (YES, "yes")):
             words = f"{column} is {word}, where {listed(others)} say {word}{on_work}"
             given = (*((other, vote) for other in others), *setting)
