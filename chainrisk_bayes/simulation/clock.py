@@ -87,6 +87,8 @@ def _working(masks: np.ndarray, step: Step, call: int) -> Lanes:
 
 @inlined
 def _add(totals: np.ndarray, measure: int, lanes: Lanes, amount: float) -> None:
+    if amount == 0:
+        return
     for lane in range(layout.LANES):
         totals[measure, lane] += amount * ((lanes >> lane) & 1)
 

@@ -230,8 +230,9 @@ class _Encoder:
         step.retries = node.retries
         step.calls_made = self.slots.take(node.retries + 1)
         step.calls_applied = self.slots.take(node.retries + 1)
-        step.origin = self._add_origin(f"{node.name}.timeout")
         step.forced_timeout = self.slots.of_fault(f"{node.name}.timeout", self.slots.pending)
+        if step.timeout or step.forced_timeout:
+            step.origin = self._add_origin(f"{node.name}.timeout")
         step.effect = self.slots.effects.get(node.name, 0)
         step.idempotent = node.idempotent
 

@@ -22,6 +22,9 @@ def _add_calls(masks: np.ndarray, count: int, once: Lanes, twice: Lanes, wrong: 
 def make_calls(word: Word, step: Step, calling: Lanes, wrong: Lanes) -> Lanes:
     """Make a stage's calls, and return the lanes that they stop."""
     masks = word.masks
+    if not (step.timeout or step.forced_timeout or step.effect):  # One plain call, as most stages make.
+        masks[step.calls_made] = calling
+        return 0
     applied_once = applied_twice = 0
     known = 0  # Where the last call timed out, and the stage knows whether it was applied.
     forced = masks[step.forced_timeout] & calling
