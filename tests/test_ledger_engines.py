@@ -75,6 +75,9 @@ def test_spark(path, tmp_path, monkeypatch):
         typed = spark.sql(f"select 'wrong' as outcome, cast(12 as decimal(9, 3)) as count, {nested}")
         count, logs, _ = cr.read_ledger(typed).opened.evidence(MODEL).durations["b"][0]
         assert (count, logs) == pytest.approx((12, 12 * np.log(25 * 3600)))
+        log = spark.sql("select * from values ('delivered', null), ('delivered', false) as log(status, passed)")
+        audited = cr.read_ledger(log, columns={"status": "outcome", "passed": "correct"}).opened.evidence(MODEL)
+        assert [audited.columns["outcome"][code] for code in audited.column("outcome")] == ["wrong", "delivered"]
     finally:
         spark.stop()
 
