@@ -1,6 +1,6 @@
 """A fault tree and its result, as users hold them. Each gives the other, so they share a file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -14,7 +14,8 @@ from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.plain_json import JsonObject
 from chainrisk_bayes.report.display import as_html, as_text
-from chainrisk_bayes.showing import plot_study, plot_tree, study_sections, write_report
+from chainrisk_bayes.report.frames import ImportanceFrame
+from chainrisk_bayes.showing import plot_study, plot_tree, study_sections, tree_as_html, write_report
 from chainrisk_bayes.storage.results import save_study
 from chainrisk_bayes.study import tables
 from chainrisk_bayes.study.arrays import inference_data
@@ -82,15 +83,19 @@ class FaultTree:
         warn_of_alarms(study)
         return TreeResult(study)
 
-    def with_uncertainty(self, *, error_factor: float) -> Self:
+    def with_uncertainty(
+        self, priors: Mapping[str, object] | None = None, *, error_factor: float | None = None
+    ) -> Self:
         """Return a tree in which each point probability is the mean of a lognormal with this error factor.
+
+        `priors` first gives basic events a prior of their own: as in a model file, or from SciPy or PyMC.
 
         >>> import chainrisk_bayes as cr
         >>> tree = cr.load(cr.example_path("cooling.xml")).with_uncertainty(error_factor=3)
         >>> tree.analyze(seed=1).parameters().loc["tank-leaks", "prior"]
         'lognormal-deviate(0.0001, 3, 0.95)'
         """
-        return type(self)(sources.with_uncertainty(self._sourced, error_factor))
+        return type(self)(sources.with_uncertainty(self._sourced, priors, error_factor))
 
     def probabilities(self) -> dict[str, float]:
         """Return the mean chance of every gate and event, by name.
@@ -146,6 +151,9 @@ class FaultTree:
         lines.append(f"  top events: {listed(tree.tops)}")
         lines += [f"  note: {note}" for note in tree.notes]
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return tree_as_html(self._sourced, repr(self))
 
 
 class TreeResult:
@@ -222,7 +230,7 @@ class TreeResult:
 
     def importance(self, top: str | None = None, *, by: str = "event") -> pd.DataFrame:
         """See `Result.importance`."""
-        return questions.importance_table(self.study, self.study.one_top(top), str(by))
+        return ImportanceFrame.of(questions.importance_table(self.study, self.study.one_top(top), str(by)))
 
     def fault_tree(self, top: str | None = None) -> FaultTree:
         """Return the tree with this result's draws: all of it, or with `top` as its only top event.

@@ -25,14 +25,15 @@ from chainrisk_bayes.model import edits
 from chainrisk_bayes.model.builders import Block
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.edit_parameters import set_parameter
-from chainrisk_bayes.model.graphs import document_of, graph_of
+from chainrisk_bayes.model.graphs import graph_of, need_directed, read_graph
 from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.model.saving import MODEL_FILE, save_model
 from chainrisk_bayes.notices import texts
+from chainrisk_bayes.report.frames import Warnings
 from chainrisk_bayes.report.sections import model_in_words
 from chainrisk_bayes.result import Names, Result
-from chainrisk_bayes.showing import plot_model
+from chainrisk_bayes.showing import model_as_html, plot_model
 from chainrisk_bayes.simulation.options import At, NamedShares
 from chainrisk_bayes.study.fitting import (
     check_evidence,
@@ -55,8 +56,8 @@ if TYPE_CHECKING:
 class Pipeline:
     """A validated pipeline, which nothing changes.
 
-    `steps` is what a builder returns, or the content of a model file. `keys` are further keys of a model file, such
-    as `shocks` and `top_events`.
+    `steps` is a `networkx.DiGraph`, what a builder returns, or the content of a model file. `keys` are further keys
+    of a model file, such as `shocks` and `top_events`, and take the place of any that `steps` has.
 
     >>> import chainrisk_bayes as cr
     >>> pipeline = cr.Pipeline(
@@ -67,23 +68,25 @@ class Pipeline:
     'met'
     """
 
-    def __init__(self, steps: Block | Mapping[str, object] | Model, **keys: object) -> None:
+    def __init__(self, steps: nx.DiGraph | Block | Mapping[str, object] | Model, **keys: object) -> None:
         if isinstance(steps, Block):
             self.model = read_model(steps.document(keys))
+        elif isinstance(steps, nx.Graph):
+            self.model = read_graph(need_directed(steps), keys)
         elif isinstance(steps, Mapping):
             self.model = read_model({**steps, **keys})
         elif isinstance(steps, Model) and not keys:
             self.model = steps
         else:
             raise ModelError(
-                f"A Pipeline is made from builders or a mapping, not from a {type(steps).__name__}. For a file use "
-                "load(path), and for a graph Pipeline.from_networkx(graph)."
+                f"A Pipeline is made from a graph, builders or a mapping, not from a {type(steps).__name__}. For a "
+                "file use load(path)."
             )
         check_some_end_delivers(self.model)
 
     @classmethod
     def from_networkx(cls, graph: nx.DiGraph) -> Self:
-        """Read a graph whose node, edge and graph attributes are the keys of a model file.
+        """Read a graph whose node, edge and graph attributes are the keys of a model file, as `Pipeline(graph)` does.
 
         >>> import chainrisk_bayes as cr
         >>> import networkx as nx
@@ -92,7 +95,7 @@ class Pipeline:
         >>> cr.Pipeline.from_networkx(graph).analyze().summary()["mean"].round(2).item()
         0.19
         """
-        return cls(document_of(graph))
+        return cls(need_directed(graph))
 
     @property
     def name(self) -> str:
@@ -134,12 +137,14 @@ class Pipeline:
     def validate(self, *ledgers: LedgerSource) -> list[str]:
         """Find the mistakes in ledgers without fitting: raise the error that `fit` would, or return the warnings.
 
+        The list is empty if all is well, and then shows as saying so.
+
         >>> import chainrisk_bayes as cr
         >>> cr.example("tau-airline").validate(cr.example_path("tau-airline.counts.csv"))
-        []
+        All is well: no mistakes and no warnings.
         """
         with evidence_of(self.model, ledgers) as evidence:
-            return texts(check_evidence(self.model, evidence))
+            return Warnings(texts(check_evidence(self.model, evidence)))
 
     def drift(
         self,
@@ -355,7 +360,7 @@ class Pipeline:
         save_model(self.model, Output(path, MODEL_FILE, overwrite=overwrite))
 
     def to_networkx(self) -> nx.DiGraph:
-        """Return a new graph, which can be changed and read again.
+        """Return a new graph, which can be changed and read again. It has your own attributes too.
 
         >>> import chainrisk_bayes as cr
         >>> list(cr.example("loop").to_networkx().edges(data=True))
@@ -363,11 +368,12 @@ class Pipeline:
         """
         return graph_of(self.model)
 
-    def to_pgmpy(self) -> "DiscreteBayesianNetwork":
+    def to_pgmpy(self, *, facts: Names = ()) -> "DiscreteBayesianNetwork":
         """Return a `DiscreteBayesianNetwork` with the parameters at their prior means.
 
         It has a variable for the outcome and for each top event, condition, shock, covariate and node outside loops.
-        If tasks differ, it also has ``[task difficulty]``, in standard deviations.
+        Each of `facts`, such as ``review.flagged`` or ``draft#1.defect``, is one too, with the states no and yes; a
+        node's name stands for all its facts. If tasks differ, it has ``_task_difficulty``, in standard deviations.
         Its ``graph["notes"]`` state the error of a latent's grid, and name each top event whose mean it does not give.
 
         >>> import chainrisk_bayes as cr
@@ -375,7 +381,7 @@ class Pipeline:
         ['retrieve']
         """
         means = prior_means(self.model.parameters)
-        return to_pgmpy(self.model, means, gaps(self.model, means, prior_table(self.model, seed=0)))
+        return to_pgmpy(self.model, means, gaps(self.model, means, prior_table(self.model, seed=0)), facts)
 
     def to_pymc(self, *ledgers: LedgerSource) -> "PyMCModel":
         """Return a `pm.Model` with the priors, the ledgers' likelihood, and each top event as a deterministic.
@@ -404,6 +410,9 @@ class Pipeline:
 
     def __repr__(self) -> str:
         return model_in_words(self.model)
+
+    def _repr_html_(self) -> str:
+        return model_as_html(self.model)
 
     def _edited(self, document: Mapping[str, object]) -> Self:
         try:

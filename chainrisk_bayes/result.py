@@ -34,6 +34,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.plain_json import JsonObject
 from chainrisk_bayes.report.display import as_html, as_text
+from chainrisk_bayes.report.frames import ImportanceFrame
 from chainrisk_bayes.showing import plot_study, study_sections, write_report
 from chainrisk_bayes.simulation.options import At, NamedShares
 from chainrisk_bayes.storage.results import save_study
@@ -185,14 +186,14 @@ class Result[P: MadeFromModel]:
         """Return the importance of each event, or for a pipeline `by` "node" or "layer", most critical first.
 
         Each measure has its mean, and as `raw_low`, `raw_high` and `raw_first` do for `raw`, its interval and the
-        chance that the row ranks first by it.
+        chance that the row ranks first by it. The frame shows only the means, until you choose its columns.
 
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("retrieve", 0.1), cr.stage("answer", 0.2))).analyze()
         >>> result.importance()["birnbaum"].round(2).to_dict()
         {'answer.error': 0.9, 'retrieve.error': 0.8}
         """
-        return questions.importance_table(self.study, self.study.one_top(top), str(by))
+        return ImportanceFrame.of(questions.importance_table(self.study, self.study.one_top(top), str(by)))
 
     def fault_tree(self, top: str | None = None) -> FaultTree:
         """Return a top event's fault tree, with this result's draws on its basic events.
@@ -346,7 +347,7 @@ class Result[P: MadeFromModel]:
         return Placement(**vars(of_study(answer, self.study)), pipeline=pipeline, result=result)
 
     def compare(self, *designs: Designs, top: str | None = None) -> Analysis:
-        """Return what `chainrisk_bayes.compare` does, with this result as the first design.
+        """Return what `chainrisk_bayes.compare` does, with this result as the first design. `top` may also come last.
 
         >>> import chainrisk_bayes as cr
         >>> result = cr.example("second-reviewer").analyze(seed=1)
@@ -573,8 +574,8 @@ class Result[P: MadeFromModel]:
         """
         return inference_data(self.study)
 
-    def to_pgmpy(self) -> "DiscreteBayesianNetwork":
-        """Return a pgmpy network with the parameters at their posterior means.
+    def to_pgmpy(self, *, facts: Names = ()) -> "DiscreteBayesianNetwork":
+        """Return a pgmpy network with the parameters at their posterior means, and a variable for each of `facts`.
 
         Its ``graph["notes"]`` hold the result's alarms, and name each top event whose mean the network does not give.
 
@@ -585,7 +586,7 @@ class Result[P: MadeFromModel]:
         study = self.study
         means = study.table.mean(axis=1)
         remarks = [*texts(study.alarms), *gaps(study.model, means, study.table)]
-        return to_pgmpy(study.model, means, remarks)
+        return to_pgmpy(study.model, means, remarks, facts)
 
     def __repr__(self) -> str:
         return as_text(study_sections(self.study))

@@ -3,19 +3,22 @@
 matplotlib and Jinja are slow to import, so what needs them is imported only when it is asked for.
 """
 
+import base64
+import io
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from chainrisk_bayes.analysis.dossier import parts
 from chainrisk_bayes.analysis.dossier.gathering import gather
-from chainrisk_bayes.errors import ChainRiskError, suggest
+from chainrisk_bayes.errors import ChainRiskError, LimitError, suggest
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.ledger.evidence import inputs_behind
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.report.commands import Reword
-from chainrisk_bayes.report.display import Section
+from chainrisk_bayes.report.display import Picture, Section, as_html
 from chainrisk_bayes.report.places import ReportPlaces
-from chainrisk_bayes.report.sections import overview_sections
+from chainrisk_bayes.report.sections import model_in_words, overview_sections
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.trees.questions import AnyStudy, importance_table
@@ -26,6 +29,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PLOTS = ("posterior", "contributions", "importance", "parameters")
+# Merely showing something has to be quick.
+_MOST_NODES_DRAWN = 2000
+_MOST_EVENTS_SOLVED = 300
 
 
 def study_sections(study: BaseStudy) -> list[Section]:
@@ -61,6 +67,35 @@ def plot_tree(sourced: SourcedTree, top: str, page: int, ax: "Axes | None") -> "
     return fault_tree.plot(
         shaded.tree, shaded.chances, shaded.criticality, top=top, page=page, under_alarm=sourced.in_doubt, ax=ax
     )
+
+
+def model_as_html(model: Model) -> str:
+    """Return the first page of the drawing, over what that does not show."""
+    if len(model.nodes) > _MOST_NODES_DRAWN:
+        return as_html([Section("", model_in_words(model).splitlines())])
+    lines = [line for line in model_in_words(model).splitlines() if not line.startswith(("  nodes:", "  shocks:"))]
+    return _with_picture(plot_model(model, 1, None), lines)
+
+
+def tree_as_html(sourced: SourcedTree, words: str) -> str:
+    """Return the first page of the first top event. A large tree is drawn unsolved, so that showing it is quick."""
+    from chainrisk_bayes.report.plots import fault_tree
+
+    tree = sourced.tree
+    lines = words.splitlines()
+    if len(tree.events) <= _MOST_EVENTS_SOLVED:
+        with suppress(LimitError):
+            return _with_picture(plot_tree(sourced, tree.tops[0], 1, None), lines)
+    unsolved = fault_tree.plot(tree, {}, {}, top=tree.tops[0])
+    return _with_picture(unsolved, [*lines, "Its chances are not worked out here: plot() does that."])
+
+
+def _with_picture(figure: "Figure", lines: list[str]) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=200)
+    title, *rest = lines
+    picture = Picture(base64.b64encode(image.getvalue()).decode(), round(100 * figure.get_figwidth()))
+    return as_html([Section(title, [line.strip() for line in rest], picture=picture)])
 
 
 def plot_study(study: AnyStudy, kind: str, top: str | None, by: str, ax: "Axes | None") -> "Figure":

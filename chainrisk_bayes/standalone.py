@@ -38,6 +38,7 @@ def compare(*designs: Designs, top: str | None = None, draws: int = DRAWS, seed:
     A design is a pipeline, a result or a file of one; a mapping gives several with their names. If the first is a
     result, its posterior goes to every parameter that another pipeline has with the same name, prior and meaning.
     Otherwise it is analysed with `draws` and `seed`. The causes and the advice are about `top`, or the first top event.
+    `top` may also follow the designs, as it does in other calls.
 
     >>> import chainrisk_bayes as cr
     >>> pipeline = cr.example("second-reviewer")

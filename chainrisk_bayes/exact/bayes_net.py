@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from chainrisk_bayes.engine.averages import grid_for
-from chainrisk_bayes.errors import LimitError, listed
+from chainrisk_bayes.errors import LimitError, ModelError, listed
+from chainrisk_bayes.exact.bif_names import for_bif, network_name, notes_on_bif
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import context_event, contexts_behind
@@ -19,7 +20,9 @@ from chainrisk_bayes.exact.scenarios import Grid, with_xs
 from chainrisk_bayes.exact.tables import ConditionalTable, sum_out_internal
 from chainrisk_bayes.model.chances import WORK, latents_of
 from chainrisk_bayes.model.covariates import MIX
-from chainrisk_bayes.model.description import OUTCOMES, Model
+from chainrisk_bayes.model.description import OUTCOMES, TIMED_FACTS, Fact, Model
+from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.model.names import names_in
 
 if TYPE_CHECKING:
     from pgmpy.models import DiscreteBayesianNetwork
@@ -28,13 +31,17 @@ MOST_CELLS = 20_000_000  # In one table.
 _GAP = 0.01  # Relative.
 
 
-def to_pgmpy(model: Model, means: np.ndarray, remarks: Sequence[str] = ()) -> "DiscreteBayesianNetwork":
+def to_pgmpy(
+    model: Model, means: np.ndarray, remarks: Sequence[str] = (), facts: str | Iterable[str] = ()
+) -> "DiscreteBayesianNetwork":
     """Return the network at these parameters. Its ``graph["notes"]`` say what it approximates or omits."""
+    asked = _asked_facts(model, facts)
+
     from pgmpy.factors.discrete import TabularCPD
     from pgmpy.models import DiscreteBayesianNetwork
 
     grid, notes = _latent_grid(model, means)
-    tables = sum_out_internal(_Tabulator(model, means, grid).tables())
+    tables = for_bif(sum_out_internal(_Tabulator(model, means, grid, asked).tables()))
     network = DiscreteBayesianNetwork()
     network.add_nodes_from(tables)
     for table in tables.values():
@@ -55,8 +62,26 @@ def to_pgmpy(model: Model, means: np.ndarray, remarks: Sequence[str] = ()) -> "D
             f"The spread of {listed(model.varied_panels)} is a grid, with a relative error of about a millionth."
         )
     notes += [f"{name} is left out: only simulation gives it." for name, top in model.top_events.items() if top.timed]
-    network.graph.update(name=model.name, notes=[*remarks, *notes])
+    network.graph.update(name=network_name(model.name), notes=[*remarks, *notes, *notes_on_bif(tables)])
     return network
+
+
+def _asked_facts(model: Model, written: str | Iterable[str]) -> dict[str, Fact]:
+    """Return the facts that need a variable, by its name. A node stands for all of its facts."""
+    names = []
+    for name in map(str, names_in(written)):
+        names += [f"{name}.{fact}" for fact in model.nodes[name].facts] if name in model.nodes else [name]
+    taken = {*model.nodes, *model.contexts, *model.latents, *model.covariates, *model.top_events}
+    facts = {}
+    for name in names:
+        fact = parse_fact(model, name)
+        if fact.node is None and fact.name in TIMED_FACTS:
+            raise ModelError(f"The network cannot hold {name!r}: only simulation gives it.")
+        if name not in taken:
+            facts[name] = fact
+        elif name not in model.top_events or model.top_events[name].when != fact:
+            raise ModelError(f"The network has a variable {name!r} already. Leave it out of `facts`.")
+    return facts
 
 
 def gaps(model: Model, means: np.ndarray, table: np.ndarray) -> list[str]:
@@ -97,7 +122,7 @@ class _Labelled(NamedTuple):
 class _Tabulator:
     """Works out a model's conditional tables at one value of each parameter."""
 
-    def __init__(self, model: Model, means: np.ndarray, grid: Grid) -> None:
+    def __init__(self, model: Model, means: np.ndarray, grid: Grid, facts: Mapping[str, Fact]) -> None:
         self._model = model
         self._values = dict(zip(model.parameters, means.tolist(), strict=True))
         self._points, self._weights = grid.line()
@@ -105,7 +130,7 @@ class _Tabulator:
         self._axes |= dict.fromkeys(model.latents, self._points)
         self._axes[MIX] = np.arange(len(model.mix.shares))
         self._of_ballots: dict[str, ConditionalTable] = {}
-        self._public = _public_variables(model)
+        self._public = _public_variables(model, facts)
         self._labelled: dict[Variable, _Labelled] = {}
         self._name_counts: Counter[str] = Counter()
 
@@ -210,7 +235,7 @@ class _Tabulator:
         return names, table.reshape(len(rows), *parent_sizes, *context_sizes)
 
 
-def _public_variables(model: Model) -> dict[Variable, _Labelled]:
+def _public_variables(model: Model, facts: Mapping[str, Fact]) -> dict[Variable, _Labelled]:
     """Return the variables that users ask for by name, each with the states that it has whether or not they occur."""
     network = Facts(model)
     public = {}
@@ -222,10 +247,10 @@ def _public_variables(model: Model) -> dict[Variable, _Labelled]:
     # A run with no outcome is refused when the model is read, so here it only fills columns that never occur.
     outcome = network.derived("outcome", (network.outcome,), lambda outcome: outcome or "correct")
     public[outcome] = _Labelled("outcome", OUTCOMES)
-    for name, top in model.top_events.items():
-        if not top.timed:
-            happened = network.derived(name, (network.truth(top.when),), bool)
-            public[happened] = _Labelled(name, (False, True))
+    tops = {name: top.when for name, top in model.top_events.items() if not top.timed}
+    for name, when in {**tops, **facts}.items():
+        happened = network.derived(name, (network.truth(when),), bool)
+        public[happened] = _Labelled(name, (False, True))
     return public
 
 

@@ -7,6 +7,8 @@ from itertools import pairwise, product
 
 from chainrisk_bayes.errors import ModelError, listed
 from chainrisk_bayes.model.checker import Checker, Document, plain
+from chainrisk_bayes.model.distributions import named_shares
+from chainrisk_bayes.model.kinds import KEYS
 from chainrisk_bayes.model.names import names_in
 
 
@@ -32,42 +34,112 @@ class Block:
         return further | {"edges": [*self.edges, *edges], "nodes": {**self.nodes, **nodes}}
 
 
-def stage(name: str, error: object = None, **keys: object) -> Block:
-    """One step, with the keys of a model file: `error`, `detect`, `component`, `action` and so on.
+def stage(
+    name: str,
+    error: object = None,
+    *,
+    detect: object = None,
+    recover: object = None,
+    on_unrecovered: str | None = None,
+    action: str | None = None,
+    timeout: object = None,
+    retries: int | None = None,
+    applied: object = None,
+    readback: object = None,
+    compensate: object = None,
+    idempotent: bool | None = None,
+    component: str | None = None,
+    latency: object = None,
+    cost: float | None = None,
+    step_type: str | None = None,
+    at: Mapping[str, float] | None = None,
+    note: str | None = None,
+    **others: object,
+) -> Block:
+    """One step. A chance is a number, "unknown", a prior such as ``{"mean": 0.02}``, or one of SciPy or PyMC.
+
+    - `error`: the chance of a defect in its own work.
+    - `detect`: the chance that it notices its own defect (0).
+    - `recover`: the chance that it mends a defect that it noticed (0).
+    - `on_unrecovered`: the stop for a defect that it noticed and did not mend, such as "escalated" (the work goes on).
+    - `action`: "read" (the default), or for a step with an effect "write", "external" or "irreversible".
+    - `timeout`: the chance that a call times out (0).
+    - `retries`: how many further calls may follow a timeout (0).
+    - `applied`: the chance that a timed-out call took effect. An effect with `timeout` needs it.
+    - `readback`: the chance of finding out whether a timed-out call took effect (0).
+    - `compensate`: the chance that its effect is undone once a later check flags the work (0).
+    - `idempotent`: whether a repeated call has no further effect (no).
+    - `component`: an entry of `components`, whose keys it takes unless it has its own.
+    - `latency`: seconds, or ``{"median": 1, "p99": 5}``.
+    - `cost`: the cost of one call.
+    - `step_type`: what the review takes it for, such as "money".
+    - `at`: the covariates that it fixes, with their values.
+    - `note`: free text.
+
+    Any `others` are read as in a model file, so a misspelt key is an error.
 
     >>> import chainrisk_bayes as cr
     >>> cr.Pipeline(cr.stage("extract", 0.1, detect=0.8, recover=0.5)).analyze().summary()["mean"].round(3).item()
     0.06
     """
-    if not isinstance(name, str | numbers.Real):
-        raise ModelError(f"A builder takes the node's name first, such as 'draft', not a {type(name).__name__}.")
-    if error is not None:
-        keys = {"error": error} | keys
-    return Block({name: keys}, edges=(), entries=(name,), exits=(name,))
+    return _node(name, None, locals())
 
 
-def check(name: str, detect: object = None, **keys: object) -> Block:
+def check(
+    name: str,
+    detect: object = None,
+    *,
+    false_alarm: object = None,
+    recover: object = None,
+    on_flag: str | None = None,
+    component: str | None = None,
+    latency: object = None,
+    cost: float | None = None,
+    step_type: str | None = None,
+    at: Mapping[str, float] | None = None,
+    note: str | None = None,
+    **others: object,
+) -> Block:
     """A check, which flags wrong work with chance `detect`.
+
+    - `detect`: the chance that it flags wrong work.
+    - `false_alarm`: the chance that it flags correct work (0).
+    - `recover`: the chance that it mends wrong work that it flagged (0).
+    - `on_flag`: the stop for flagged work that goes nowhere else ("blocked").
+
+    The other keys are those of `stage`.
 
     >>> import chainrisk_bayes as cr
     >>> steps = cr.serial(cr.stage("draft", 0.2), cr.check("review", 0.9, on_flag="escalated"))
     >>> cr.Pipeline(steps).analyze().outcomes().loc["escalated", "mean"].round(3).item()
     0.18
     """
-    if detect is not None:
-        keys = {"detect": detect} | keys
-    keys = {"kind": "check"} | keys
-    return stage(name, **keys)
+    return _node(name, "check", locals())
 
 
-def stop(name: str, outcome: str = "escalated", **keys: object) -> Block:
+def stop(
+    name: str,
+    outcome: str = "escalated",
+    *,
+    component: str | None = None,
+    latency: object = None,
+    cost: float | None = None,
+    step_type: str | None = None,
+    at: Mapping[str, float] | None = None,
+    note: str | None = None,
+    **others: object,
+) -> Block:
     """A node that ends the work with `outcome`, such as a hand-over to a person.
+
+    - `outcome`: "escalated", "blocked", "clarified", "abstained" or "unknown_outcome".
+
+    The other keys are those of `stage`.
 
     >>> import chainrisk_bayes as cr
     >>> cr.Pipeline(cr.stop("person")).analyze().outcomes().loc["escalated", "mean"].item()
     1.0
     """
-    return stage(name, kind="stop", outcome=outcome, **keys)
+    return _node(name, "stop", locals())
 
 
 def parallel(*blocks: Block) -> Block:
@@ -110,48 +182,132 @@ def serial(*blocks: Block) -> Block:
     return Block(whole.nodes, (*whole.edges, *links), blocks[0].entries, blocks[-1].exits)
 
 
-def redundant(name: str, *candidates: Block, **keys: object) -> Block:
+def redundant(
+    name: str,
+    *candidates: Block,
+    select: object = None,
+    error: object = None,
+    detect: object = None,
+    recover: object = None,
+    on_unrecovered: str | None = None,
+    component: str | None = None,
+    latency: object = None,
+    cost: float | None = None,
+    step_type: str | None = None,
+    at: Mapping[str, float] | None = None,
+    note: str | None = None,
+    **others: object,
+) -> Block:
     """Candidates, and the selector `name`, which picks a correct one from a mixed field with chance `select`.
+
+    - `select`: the chance of picking a correct candidate from a mixed field.
+
+    The other keys are those of `stage`.
 
     >>> import chainrisk_bayes as cr
     >>> either = cr.redundant("pick", cr.stage("a", 0.05), cr.stage("b", 0.05), select=1)
     >>> cr.Pipeline(either).analyze().summary()["mean"].round(4).item()
     0.0025
     """
-    return _chosen_among(candidates, stage(name, kind="redundant", **keys))
+    return _chosen_among(candidates, _node(name, "redundant", locals()))
 
 
-def voter(name: str, *candidates: Block, **keys: object) -> Block:
+def voter(
+    name: str,
+    *candidates: Block,
+    k: int | None = None,
+    agree: object = None,
+    on_split: str | None = None,
+    error: object = None,
+    detect: object = None,
+    recover: object = None,
+    on_unrecovered: str | None = None,
+    component: str | None = None,
+    latency: object = None,
+    cost: float | None = None,
+    step_type: str | None = None,
+    at: Mapping[str, float] | None = None,
+    note: str | None = None,
+    **others: object,
+) -> Block:
     """Candidates, and the vote `name` among them. `k` is a majority unless given; all of them is an agreement gate.
+
+    - `k`: how many have to agree (a majority).
+    - `agree`: the chance that `k` wrong candidates coincide (1).
+    - `on_split`: the stop where too few agree ("abstained").
+
+    The other keys are those of `stage`.
 
     >>> import chainrisk_bayes as cr
     >>> vote = cr.voter("vote", *(cr.stage(name, 0.1) for name in "abc"))
     >>> cr.Pipeline(vote).analyze().summary()["mean"].round(3).item()
     0.028
     """
-    return _chosen_among(candidates, stage(name, kind="voter", **keys))
+    return _chosen_among(candidates, _node(name, "voter", locals()))
 
 
-def panel(name: str, *checks: Block, **keys: object) -> Block:
+def panel(
+    name: str,
+    *checks: Block,
+    k: int | None = None,
+    spread: object = None,
+    recover: object = None,
+    on_flag: str | None = None,
+    component: str | None = None,
+    latency: object = None,
+    cost: float | None = None,
+    step_type: str | None = None,
+    at: Mapping[str, float] | None = None,
+    note: str | None = None,
+    **others: object,
+) -> Block:
     """Checks on one piece of work, and the panel `name`, which flags it when `k` of them do: a majority unless given.
+
+    - `k`: how many have to flag (a majority).
+    - `spread`: how much its checks err on the same pieces of work.
+    - `recover`: the chance that it mends wrong work that it flagged (0).
+    - `on_flag`: the stop for flagged work that goes nowhere else ("blocked").
+
+    The other keys are those of `stage`.
 
     >>> import chainrisk_bayes as cr
     >>> review = cr.panel("review", *(cr.check(name, 0.9) for name in "abc"))
     >>> cr.Pipeline(cr.serial(cr.stage("draft", 0.5), review)).analyze().outcomes().loc["wrong", "mean"].round(3).item()
     0.014
     """
-    return serial(parallel(*checks), stage(name, kind="panel", **keys))
+    return serial(parallel(*checks), _node(name, "panel", locals()))
 
 
-def router(name: str, *branches: Block, **keys: object) -> Block:
+def router(
+    name: str,
+    *branches: Block,
+    routes: object = None,
+    error: object = None,
+    detect: object = None,
+    recover: object = None,
+    on_unrecovered: str | None = None,
+    component: str | None = None,
+    latency: object = None,
+    cost: float | None = None,
+    step_type: str | None = None,
+    at: Mapping[str, float] | None = None,
+    note: str | None = None,
+    **others: object,
+) -> Block:
     """The router `name` and its branches. In `routes`, a branch goes by the name of its first node.
+
+    - `routes`: the share of each branch, or a Dirichlet with a weight for each in their order.
+
+    The other keys are those of `stage`.
 
     >>> import chainrisk_bayes as cr
     >>> triage = cr.router("triage", cr.stage("short", 0.01), cr.stage("long", 0.2), routes={"short": 0.9, "long": 0.1})
     >>> cr.Pipeline(triage).analyze().summary()["mean"].round(3).item()
     0.029
     """
-    return serial(stage(name, kind="router", **keys), parallel(*map(_with_one_entry, branches)))
+    ways = parallel(*map(_with_one_entry, branches))
+    routes = named_shares(ways.entries, routes) or routes
+    return serial(_node(name, "router", locals()), ways)
 
 
 def loop(*blocks: Block, attempts: int, checks: str | Iterable[str] = ()) -> Block:
@@ -184,6 +340,17 @@ def fallback(*blocks: Block, to: Block) -> Block:
     whole = parallel(first, second)
     handed = {"from": _last_check(first, "fallback"), "to": second.entries[0], "when": "flagged"}
     return replace(whole, edges=(*whole.edges, handed), entries=first.entries)
+
+
+def _node(name: str, kind: str | None, arguments: Mapping[str, object]) -> Block:
+    """Return a block of one node, from its builder's arguments. A key that is None is not given."""
+    if not isinstance(name, str | numbers.Real):
+        raise ModelError(f"A builder takes the node's name first, such as 'draft', not a {type(name).__name__}.")
+    given = {"kind": kind, **arguments}
+    keys = {key: value for key, value in given.items() if key in KEYS and value is not None}
+    others = arguments["others"]
+    assert isinstance(others, dict)
+    return Block({name: keys | others}, edges=(), entries=(name,), exits=(name,))
 
 
 def _checked(block: object) -> Block:

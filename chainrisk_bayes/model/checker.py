@@ -3,18 +3,31 @@
 import math
 import numbers
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from decimal import Decimal
 from typing import Any, overload
 
 from chainrisk_bayes.errors import MOST_PROBLEMS_SHOWN, LimitError, ModelError, suggest, together
 from chainrisk_bayes.model import limits
+from chainrisk_bayes.model.distributions import FAMILIES, Distribution, as_form, is_distribution, named_shares
 from chainrisk_bayes.notices import Notice, notice
 
 type Place = tuple[str | int, ...]
 type Document = dict[str, Any]  # A model file's content, or a part of it, in the shape that `grammar` gives.
 
 _NOT_IN_NAMES = re.compile(r"[#\[\]\x00-\x1f\ud800-\udfff]")  # The last are halves of characters.
+
+
+class Given(dict[str, object]):
+    """Users' own attributes as a file holds them, with the `originals` that a graph gets back. Nothing changes it."""
+
+    def __init__(self, in_file: Mapping[str, object], originals: Mapping[Hashable, object]) -> None:
+        super().__init__(in_file)
+        self.originals = originals
+
+    def __reduce__(self) -> tuple[type[dict[str, object]], tuple[dict[str, object]]]:
+        """An original may be a function or a connection, so a pickle holds what a file does."""
+        return dict, (dict(self),)
 
 
 def shown(value: object) -> str:
@@ -44,7 +57,10 @@ def plain[K](document: Mapping[K, object]) -> Document: ...
 @overload
 def plain(document: object) -> object: ...
 def plain(document: object) -> object:
-    """Return a copy made of dicts with text keys, lists and Python's own scalars, within the limits of size."""
+    """Return a copy made of dicts with text keys, lists and Python's own scalars, within the limits of size.
+
+    A distribution of SciPy or PyMC becomes its form.
+    """
     budget = limits.VALUES
 
     def copy(value: object, depth: int) -> object:
@@ -57,18 +73,28 @@ def plain(document: object) -> object:
         if isinstance(value, str):
             return str(value)
         if isinstance(value, Mapping):
-            copied = {as_name(key): copy(inner, depth + 1) for key, inner in value.items()}
-            if len(copied) < len(value):
-                raise ModelError(f"Two of the keys {shown(list(value))} are the same as text. Rename one.")
-            return copied
+            return copy_mapping(value, depth)
         if isinstance(value, set | frozenset):
             value = sorted(value, key=str)
         if isinstance(value, list | tuple):
             return [copy(inner, depth + 1) for inner in value]
         if isinstance(value, numbers.Real):
             return _plain_number(value)
+        if is_distribution(value):
+            return as_form(value)
         to_list = getattr(type(value), "tolist", None)  # Of arrays and series.
         return copy(to_list(value), depth + 1) if to_list else str(value)
+
+    def copy_mapping(value: Mapping[object, object], depth: int) -> Document:
+        copied: Document = {}
+        for key, inner in value.items():
+            shares = named_shares(key, inner) if isinstance(key, tuple) else None
+            copied |= copy_mapping(dict(shares.items()), depth) if shares else {as_name(key): copy(inner, depth + 1)}
+        if len(copied) < len(value):
+            raise ModelError(f"Two of the keys {shown(list(value))} are the same as text. Rename one.")
+        if isinstance(value, Distribution):
+            return Distribution(copied, value.called, value.flaw)
+        return value if isinstance(value, Given) else copied
 
     return copy(document, 0)
 
@@ -88,6 +114,7 @@ class Checker:
     def __init__(self, source: str = "", lines: Mapping[Place, int] | None = None) -> None:
         self.source = source
         self.lines = lines or {}
+        self.labels: dict[Place, str] = {}  # What to call entries of a list that have no line.
         self.problems: list[str] = []
         self.notices: list[Notice] = []
 
@@ -99,10 +126,18 @@ class Checker:
         line = self._line_of(place)
         if line:
             where.append(f"line {line}")
-        path = " > ".join(f"entry {part + 1}" if isinstance(part, int) else part[:80] for part in place)
+        path = " > ".join(self._label_of(place[: end + 1]) for end in range(len(place)))
         if path:
             where.append(path)
         self.problems.append(f"{', '.join(where)}: {message}" if where else message)
+
+    def _label_of(self, place: Place) -> str:
+        last = place[-1]
+        return self.labels.get(place, f"entry {last + 1}") if isinstance(last, int) else last[:80]
+
+    def refuse(self, distribution: Distribution, place: Place) -> None:
+        sentences = (f"{distribution.called} cannot stand here.", distribution.flaw, FAMILIES)
+        self.fail(place, " ".join(filter(None, sentences)))
 
     def _line_of(self, place: Place) -> int | None:
         """Return the line of a place, or of the nearest one around it that is written."""
@@ -124,6 +159,9 @@ class Checker:
         """Return a mapping's known keys. Nothing written counts as an empty mapping."""
         if value is None:
             value = {}
+        if isinstance(value, Distribution):
+            self.refuse(value, place)
+            return {}
         if not isinstance(value, dict):
             self.fail(place, f"expected a mapping of keys to values, found {shown(value)}.")
             return {}

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from itertools import count
 
 from chainrisk_bayes.errors import ModelError
+from chainrisk_bayes.model.attributes import KEY as OWN
+from chainrisk_bayes.model.attributes import attributes_in, section_of
 from chainrisk_bayes.model.checker import Document, as_name, plain
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.edges import edge_entries, with_shared_loops
@@ -18,6 +20,10 @@ class Draft:
         self.model = model
         self.document = plain(model.document)
         self.edges = [{"from": source, "to": target, **keys} for source, target, keys in edge_entries(self.document)]
+        self._of_graph, self._of_nodes, of_edges = attributes_in(self.document)
+        self.document.pop(OWN, None)
+        for edge in self.edges:  # So that the user's attributes go with an edge that is moved.
+            edge[OWN] = of_edges.get((edge["from"], edge["to"]))
         for shock in self.shocks.values():
             shock["affects"] = [as_name(name) for name in names_in(shock["affects"])]
 
@@ -32,7 +38,9 @@ class Draft:
     def finished(self) -> Document:
         """Return the document, with its plain edges written as paths again."""
         entries: list[Document | list[str]] = []
-        for edge in self.edges:
+        of_edges = {(edge["from"], edge["to"]): edge[OWN] for edge in self.edges if edge.get(OWN) is not None}
+        for with_attributes in self.edges:
+            edge = {key: value for key, value in with_attributes.items() if key != OWN}
             last = entries[-1] if entries else None
             if not _is_bare(edge):
                 entries.append(edge)
@@ -40,7 +48,9 @@ class Draft:
                 last.append(edge["to"])
             else:
                 entries.append([edge["from"], edge["to"]])
-        return self.document | {"edges": with_shared_loops(entries)}
+        return (
+            self.document | {"edges": with_shared_loops(entries)} | section_of(self._of_graph, self._of_nodes, of_edges)
+        )
 
     def new_name(self, name: object, default: str) -> str:
         """Return a new node's name: the one given, or else the default, numbered if it is taken."""

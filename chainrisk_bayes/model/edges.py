@@ -31,11 +31,24 @@ def read_edges(check: Checker, written: object, nodes: Collection[str]) -> list[
     """Return each edge once: paths may overlap."""
     edges: dict[tuple[str, str], Edge] = {}
     for position, entry in enumerate(check.sequence(written, ("edges",))):
+        if not check.lines and (label := _label_of(entry)):
+            check.labels["edges", position] = label
         for edge in _read_entry(check, entry, ("edges", position), nodes):
             first = edges.setdefault((edge.source, edge.target), edge)
             if edge != first:
                 check.fail(edge.place, f"the edge from {edge.source!r} to {edge.target!r} is given in two ways.")
     return list(edges.values())
+
+
+def edge_label(*path: object) -> str:
+    return " to ".join(map(shown, path))
+
+
+def _label_of(entry: object) -> str:
+    """Name an entry by its ends, which says more than its number where there is no file to look at."""
+    if isinstance(entry, dict) and entry.keys() >= set(_ENDS):
+        return edge_label(entry["from"], entry["to"])
+    return edge_label(*entry) if isinstance(entry, list) and len(entry) == 2 else ""
 
 
 def _read_entry(check: Checker, entry: object, place: Place, nodes: Collection[str]) -> list[Edge]:

@@ -51,6 +51,18 @@ def read_yaml(text: str) -> object:
     return _YamlReader(Checker()).read(text.encode())
 
 
+def read_inline(check: Checker, key: str, text: str, place: Place) -> object:
+    """Return the value of a key that is written as text, such as ``{mean: 0.05}``, or else that text."""
+    inner = Checker()
+    try:
+        document = _YamlReader(inner).read(f"{key}: {text.strip()}".encode())
+    except (YAMLError, ValueError, RecursionError):
+        return text
+    if inner.problems:
+        check.fail(place, " ".join(inner.problems))
+    return document[key] if isinstance(document, dict) and len(document) == 1 else text
+
+
 def _parse(path: PathLike, check: Checker) -> object:
     file = expanded(path)
     content = b""
@@ -155,7 +167,8 @@ class _YamlReader:
                 self.check.fail((*place, key), f"{shown(key)} is written again on line {line}. Keep one, or rename it.")
             else:
                 self.lines[(*place, key)] = line
-                values[key] = self._value(value_node, (*place, key), key in _TEXT_KEYS)
+                as_text = key in _TEXT_KEYS and place[:1] != ("attributes",)
+                values[key] = self._value(value_node, (*place, key), as_text)
         return merged | values
 
     def _merged(self, node: Node, place: Place) -> dict[str, object]:

@@ -31,6 +31,7 @@ from chainrisk_bayes.model.chances import (
 )
 from chainrisk_bayes.model.checker import Checker, Place, as_name, as_number
 from chainrisk_bayes.model.covariates import Covariate
+from chainrisk_bayes.model.distributions import Distribution
 from chainrisk_bayes.model.grammar import (
     ANNOTATIONS,
     CHANCE_FORMS,
@@ -78,7 +79,7 @@ class _Named(NamedTuple):
 
 def levels_written(value: object) -> list[str]:
     """Return the names that some shares mention, without judging them: `by` needs these before all is read."""
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or isinstance(value, Distribution):
         return []
     mark = shares_mark(value)
     if mark == "by":
@@ -209,6 +210,8 @@ class FormReader:
 
     def shares(self, value: object, site: Site) -> Shares:
         written = self.check.mapping(value, site.place)
+        if isinstance(value, Distribution):
+            return Split(())
         mark = shares_mark(written)
         if mark is None:
             options = set(levels_written(written))
@@ -280,6 +283,9 @@ class FormReader:
     def _mark(self, written: Keys, site: Site, forms: Forms) -> str | None:
         """Return the mark of a mapping's form, or else note what is wrong with its keys."""
         mark = mark_of(written, forms)
+        if isinstance(written, Distribution) and (mark is None or forms is LATENCY_FORMS):
+            self.check.refuse(written, site.place)
+            return None
         if mark is None:
             known = self.check.mapping(written, site.place, all_keys(forms))
             if len(known) == len(written):
@@ -287,7 +293,7 @@ class FormReader:
         return mark
 
     def _keys(self, written: Keys, site: Site, form: Record) -> tuple[Keys, Site]:
-        keys = form.read(self.check, written, site.place)
+        keys = form.read(self.check, dict(written), site.place)
         return keys, self._annotated(keys, site)
 
     def _annotated(self, keys: Keys, site: Site) -> Site:

@@ -23,6 +23,7 @@ from chainrisk_bayes.model.values import (
     SPREAD,
     TEXT,
     AnyOf,
+    Anything,
     Choice,
     Constant,
     Flag,
@@ -154,6 +155,9 @@ OTHERS = Choice(VARIATION_WORDS)
 VARIATION = Record({"spread": SPREAD, "affects": AnyOf(ListOf(NAME), NAME), "others": OTHERS, "note": TEXT})
 WAIVER = Record({"finding": TEXT, "at": NAME, "reason": TEXT}, required=("finding", "reason"))
 
+OWN = MappingOf(Anything())
+ATTRIBUTES = Record({"graph": OWN, "nodes": MappingOf(OWN), "edges": MappingOf(MappingOf(OWN))})
+
 # In the order in which a file is written.
 MODEL = Record(
     {
@@ -177,6 +181,7 @@ MODEL = Record(
         "losses": LOSSES,
         "judge": JUDGE,
         "waivers": ListOf(WAIVER),
+        "attributes": ATTRIBUTES,
     },
     required=("nodes",),
 )

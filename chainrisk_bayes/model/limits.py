@@ -3,6 +3,7 @@
 FILE_BYTES = 5_000_000
 VALUES = 1_000_000  # With YAML's aliases spelt out.
 NESTING = 40
+ATTRIBUTE_VALUES = 10_000  # In one attribute of the user's own that a file holds.
 AMOUNT = 1e30  # Of seconds, cost, loss or runs, so that no product of them overflows.
 WHOLE = 10**15  # Any whole number, so that a float holds it exactly.
 NODES = 20_000

@@ -10,6 +10,7 @@ import networkx as nx
 
 from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.model import limits
+from chainrisk_bayes.model.attributes import check_attributes
 from chainrisk_bayes.model.chances import TASK, Parameter, Pooled, parameters_of
 from chainrisk_bayes.model.checker import Checker, Place, plain, shown
 from chainrisk_bayes.model.contexts import Section, context_levels, read_contexts
@@ -27,7 +28,7 @@ from chainrisk_bayes.model.values import COUNT, NUMBER, POSITIVE
 from chainrisk_bayes.model.variation import is_auto, read_variation
 from chainrisk_bayes.model.workloads import read_covariates, with_covariates
 
-_NEW_IN_FORMAT_2 = ("covariates", "joint_values", "task_variation")
+_NEW_IN_FORMAT_2 = ("attributes", "covariates", "joint_values", "task_variation")
 _SECTIONS = ("parameters", "conditions", "covariates", "shocks", "components", "nodes", "top_events")
 
 
@@ -52,6 +53,7 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
     nodes = {name: read_node(forms, name, keys, components, incoming[name]) for name, keys in sections["nodes"].items()}
     wiring = Wiring(nodes, edges)
     if all_edges_read:
+        check_attributes(check, written.get("attributes"), nodes, {(edge.source, edge.target) for edge in edges})
         nodes = with_panels(check, wiring, partial(_written_keys, sections, nodes))
     variation = written.get("task_variation", "auto")
     nodes = read_variation(forms, variation, nodes, components)
@@ -123,6 +125,7 @@ def _read_shape(
     """Return the forward graph, and the schedule, which is empty where the shape has a mistake."""
     # The shape has a checker of its own, since mistakes elsewhere do not keep its loops from being found.
     shape = Checker(lines=check.lines)
+    shape.labels = check.labels
     graph = forward_graph(shape, wiring, edges)
     schedule = find_schedule(shape, graph, edges) if all_edges_read and not shape.problems else ()
     check.problems += shape.problems

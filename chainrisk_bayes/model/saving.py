@@ -10,9 +10,11 @@ from difflib import SequenceMatcher
 
 from ruamel.yaml import YAML, CommentedMap, CommentedSeq, YAMLError
 
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.files import sha256_of, writing
 from chainrisk_bayes.guard.outputs import Content, Output
+from chainrisk_bayes.model import limits
+from chainrisk_bayes.model.attributes import warn_of_unsaved
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.files import read_document, read_yaml
 from chainrisk_bayes.model.grammar import MODEL
@@ -34,7 +36,11 @@ def save_model(model: Model, output: Output) -> None:
         text = _revised(revision, model.document)
     else:
         text = yaml_text(model.document)
-    (revision if is_revision else output).write(text.encode())
+    content = text.encode()
+    if len(content) > limits.FILE_BYTES:
+        raise LimitError(f"{output.path}: the file would pass the limit of {limits.FILE_BYTES:,} bytes, and not open.")
+    (revision if is_revision else output).write(content)
+    warn_of_unsaved(model.document)
 
 
 def _is_origin(model: Model, revision: Output) -> bool:

@@ -184,6 +184,12 @@ class Constant:
         return {"const": self.value}
 
 
+@dataclass(frozen=True)
+class Anything:
+    def schema(self) -> Schema:
+        return {}
+
+
 class AnyOf:
     def __init__(self, *options: HasSchema) -> None:
         self.options = options

@@ -33,12 +33,21 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Picture:
+    """A PNG in base64, and the pixels that it is shown across."""
+
+    png: str
+    width: int
+
+
+@dataclass(frozen=True)
 class Section:
     """A heading over a frame or over lines of text. `alarm` marks what must not be overlooked."""
 
     title: str
     body: pd.DataFrame | Sequence[str | Notice]
     alarm: bool = False
+    picture: Picture | None = None  # For a notebook.
 
     @cached_property
     def grid(self) -> Grid | None:

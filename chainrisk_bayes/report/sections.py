@@ -12,7 +12,6 @@ from chainrisk_bayes.report.display import Section
 from chainrisk_bayes.report.notation import STANDS, verdict_of
 from chainrisk_bayes.study.answer import Answer
 
-_CAUSES_SHOWN = 5
 _ESTIMATE = ["mean", "low", "high"]
 _IN_DOUBT = "In doubt: the model's figures"
 
@@ -75,9 +74,7 @@ def _basis(overview: Overview) -> str:
 
 
 def _main_causes(causes: ContributionTable, definition: str) -> Section:
-    table = causes.table.query("mean != 0")
-    main = table.loc[table["mean"].abs().nlargest(_CAUSES_SHOWN).index]
-    shown = main[_ESTIMATE].assign(**{"share, %": 100 * main["share"]})
+    shown = causes.main[_ESTIMATE].assign(**{"share, %": 100 * causes.main["share"]})
     return Section(f"Main causes of {causes.top} ({definition})", shown)
 
 

@@ -13,6 +13,8 @@ from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.openpsa.reading import HOURS_IN_A_YEAR, read_tree
 from chainrisk_bayes.trees.questions import AnyStudy
 
+ENDINGS = (".yaml", ".yml", ".json", ".xml", ".nc")
+
 
 def open_file(
     path: PathLike, more: Sequence[PathLike] = (), mission_time: float | None = None
@@ -27,7 +29,7 @@ def open_file(
         raise ChainRiskError(f"{path}: only an Open-PSA model can stand in several files, or have a mission time.")
     if suffix == ".nc":
         return load_study(path)
-    if suffix not in (".yaml", ".yml", ".json"):
+    if suffix not in ENDINGS:
         raise ChainRiskError(f"{path}: expected a model (.yaml, .json), a fault tree (.xml) or a saved result (.nc).")
     model = load_model(path)
     check_some_end_delivers(model, str(path))

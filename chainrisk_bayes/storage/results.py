@@ -20,6 +20,7 @@ from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence, inputs_behind
 from chainrisk_bayes.ledger.storage import from_arrays, to_arrays
+from chainrisk_bayes.model.attributes import warn_of_unsaved
 from chainrisk_bayes.model.names import array_name
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.notices import notice_from_json
@@ -80,6 +81,8 @@ def save_study(study: AnyStudy, path: PathLike, overwrite: bool) -> None:
     with xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf") as view:
         data = bytes(view)
     Output(path, RESULT_FILE, inputs_behind(study.evidence), overwrite).write(data)
+    if isinstance(study, Study):
+        warn_of_unsaved(study.model.document)
 
 
 def load_study(path: PathLike) -> AnyStudy:

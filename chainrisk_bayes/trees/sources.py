@@ -24,6 +24,7 @@ from chainrisk_bayes.trees.from_pipeline.quantified import PipelineTreeSet
 from chainrisk_bayes.trees.priors import Drawn, draw_deviates, pipeline_draws, widened
 from chainrisk_bayes.trees.quantified import QuantifiedTree
 from chainrisk_bayes.trees.questions import AnyStudy, pipeline_trees
+from chainrisk_bayes.trees.stated_priors import with_priors
 from chainrisk_bayes.trees.study import TreeStudy
 
 
@@ -145,10 +146,13 @@ def fit(sourced: SourcedTree, ledgers: Sequence[LedgerSource | Counts], draws: i
     return TreeStudy(_redrawn(sourced, drawn), record, evidence)
 
 
-def with_uncertainty(sourced: SourcedTree, error_factor: float) -> SourcedTree:
+def with_uncertainty(sourced: SourcedTree, priors: object, error_factor: float | None) -> SourcedTree:
     if sourced.origin:
         raise ChainRiskError("This tree comes from a pipeline or a result. Give the priors in that one's model.")
-    return of_deviates(widened(sourced.tree, error_factor))
+    if priors is None and error_factor is None:
+        raise ChainRiskError("Give an error_factor, such as 3, or priors for some basic events.")
+    tree = with_priors(sourced.tree, priors)
+    return of_deviates(tree if error_factor is None else widened(tree, error_factor))
 
 
 def _redrawn(sourced: SourcedTree, drawn: Drawn) -> QuantifiedTree:

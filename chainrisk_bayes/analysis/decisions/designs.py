@@ -13,7 +13,7 @@ from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.source_names import given_names
-from chainrisk_bayes.storage.opening import open_file
+from chainrisk_bayes.storage.opening import ENDINGS, open_file
 from chainrisk_bayes.study.answer import Answer, under_alarms
 from chainrisk_bayes.study.fitting import fit_study
 from chainrisk_bayes.study.study import Study
@@ -38,6 +38,7 @@ type Designs = Design | Mapping[str, Design]
 
 def compare_designs(designs: Iterable[Designs], top: str | None, draws: int, seed: int | None) -> Answer:
     """Compare each design with the first, which is analysed with `draws` and `seed` unless it is a result."""
+    designs, top = _with_top_apart(list(designs), top)
     (baseline_name, first), *others = _named(designs).items()
     baseline = first if isinstance(first, Study) else fit_study(first, (), draws, seed)
     if top is not None:
@@ -57,6 +58,16 @@ def compare_designs(designs: Iterable[Designs], top: str | None, draws: int, see
     for name, study in studies.items():
         alarms += [warning.under(name) for warning in [*resting_on_model(study, study.top_names), *waivers(study)]]
     return under_alarms(compare(studies, top, caveats), alarms)
+
+
+def _with_top_apart(designs: list[Designs], top: str | None) -> tuple[list[Designs], str | None]:
+    """A last argument in text that has no ending of a file of ours is the top event."""
+    last = designs[-1] if len(designs) > 1 else None
+    if not isinstance(last, str) or Path(last).suffix.casefold() in ENDINGS:
+        return designs, top
+    if top is not None:
+        raise ChainRiskError(f"{last!r} is no file of a design, and `top` is given as well. Name one top event.")
+    return designs[:-1], last
 
 
 def _named(designs: Iterable[Designs]) -> dict[str, Model | Study]:

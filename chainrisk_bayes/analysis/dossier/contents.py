@@ -28,10 +28,14 @@ class GroupedNotices:
 
 @dataclass(frozen=True, eq=False)
 class ContributionTable:
-    """The contributions to one top event. `notices` concern these parts alone, and are not among the study's."""
+    """The contributions to one top event. `notices` concern these parts alone, and are not among the study's.
+
+    `main` has the largest rows of `table`, and then one for all the others.
+    """
 
     top: str
     table: pd.DataFrame
+    main: pd.DataFrame
     notices: tuple[Notice, ...]
 
     @property

@@ -1,8 +1,10 @@
 """The parts that a report shares with a single plot or a display."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 
 from chainrisk_bayes.analysis.dossier.contents import (
     ContributionTable,
@@ -28,6 +30,8 @@ from chainrisk_bayes.trees.study import TreeStudy, row_name
 from chainrisk_bayes.wording import counted
 
 _TOPS_IN_AN_OVERVIEW = 6
+
+_MAIN_CAUSES = 5
 
 
 def overview(study: BaseStudy) -> Overview:
@@ -87,7 +91,19 @@ def grouped_notices(study: BaseStudy) -> GroupedNotices:
 
 def contribution_table(study: BaseStudy, top: str) -> ContributionTable:
     notices = (*tables.resting_on_model(study, [top]), *study.contributions(top).notices)
-    return ContributionTable(top, tables.contributions(study, top), notices)
+    table = tables.contributions(study, top)
+    return ContributionTable(top, table, _main_causes(table, study.contributions(top).parts), notices)
+
+
+def _main_causes(table: pd.DataFrame, draws: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    causes = table.query("mean != 0")
+    main = causes.loc[causes["mean"].abs().nlargest(_MAIN_CAUSES).index]
+    others = causes.drop(main.index)
+    if others.empty:
+        return main
+    total = np.sum([draws[name] for name in others.index], axis=0)
+    row = estimates({f"all others ({len(others):,})": total}, "initiator").assign(share=others["share"].sum())
+    return pd.concat([main, row])
 
 
 def shaded_tree(quantified: QuantifiedTree, top: str) -> ShadedTree:

@@ -100,7 +100,8 @@ def draw(
 
     _key_to_shapes(sheet, pages, cells, key_top)
     footer = key_top + _FOOTER
-    _key_to_colours(sheet, footer, shaded=bool(importance))
+    if pages.chances:
+        _key_to_colours(sheet, footer, shaded=bool(importance))
     page_number = f"Tree page {page} of {len(pages.pages):,}"
     sheet.text(style.WIDTH - 0.05, footer, page_number, 7.5, ha="right", color=style.MUTED)
     if remark:
@@ -189,7 +190,7 @@ def _symbol(sheet: Sheet, pages: TreePages, cell: Cell, y: float, fill: str) -> 
     x = _x(cell)
     shape = _shape(pages, cell)
     left = ""
-    right = "" if cell.first else notation.plain(pages.chances.get(cell.name, math.nan))
+    right = "" if cell.first or not pages.chances else notation.plain(pages.chances.get(cell.name, math.nan))
     if shape == "gate":
         gate = pages.tree.gates[cell.name]
         symbols.gate_symbol(sheet, gate, x, y)
