@@ -45,7 +45,7 @@ from chainrisk_bayes.model.grammar import (
     all_keys,
     mark_of,
 )
-from chainrisk_bayes.model.priors import Keys, read_bare_prior, read_loading_prior, read_prior
+from chainrisk_bayes.model.priors import Keys, likely_role, read_bare_prior, read_loading_prior, read_prior
 from chainrisk_bayes.model.values import NON_NEGATIVE, POSITIVE, Nested, Record, ValueType
 from chainrisk_bayes.model.workloads import read_value
 
@@ -260,7 +260,7 @@ class FormReader:
         """Find the mistakes in named parameters that nothing uses."""
         for name, value in self.named.items():
             if name not in self._used:
-                self._use(name, Site(("parameters", name), name), _likely_role(value))
+                self._use(name, Site(("parameters", name), name), likely_role(value))
 
     def _count(self, chances: int) -> None:
         """Bound the work: a few lines can stand for levels times nodes, or double with each `use`."""
@@ -441,14 +441,3 @@ class FormReader:
             self.check.fail(site.place, f"the shares add up to {total:.7g}, not 1.")
         scale = total if _ROUNDING < gap <= _SHARES_TOLERANCE else 1.0
         return {option: Fixed(share / scale) for option, share in shares.items()}
-
-
-def _likely_role(value: object) -> str:
-    """Tell from how a parameter is written whether it is meant as a chance, a loading or a slope."""
-    if isinstance(value, dict) and "normal" in value:
-        return "slope"
-    if isinstance(value, dict):
-        is_loading = any(key in LOADING_FORMS and key not in CHANCE_FORMS for key in value)
-    else:
-        is_loading = not 0 <= (as_number(value) or 0) <= 1
-    return "loading" if is_loading else "chance"

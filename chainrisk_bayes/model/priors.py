@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import Z95, Beta, Fixed, HalfNormal, LogNormal, Normal, Prior, SquaredNormal
 from chainrisk_bayes.model.checker import Checker, Place, as_number, shown
-from chainrisk_bayes.model.grammar import ERROR_FACTOR, OPEN_PROBABILITY, WEIGHT
+from chainrisk_bayes.model.grammar import CHANCE_FORMS, ERROR_FACTOR, LOADING_FORMS, OPEN_PROBABILITY, WEIGHT
 from chainrisk_bayes.model.values import COUNT, NUMBER, POSITIVE
 
 type Keys = Mapping[str, object]
@@ -55,6 +55,17 @@ def read_loading_prior(check: Checker, mark: str, value: object, place: Place) -
             mean, sd = check.sequence(value, here, length=2) or (0, 1)
             return Normal(NUMBER.read(check, mean, here), POSITIVE.read(check, sd, here))
     raise NotImplementedError(f"Nothing reads a loading or slope that is written with {mark!r}.")
+
+
+def likely_role(value: object) -> str:
+    """Tell from how a parameter is written whether it is meant as a chance, a loading or a slope."""
+    if isinstance(value, dict) and "normal" in value:
+        return "slope"
+    if isinstance(value, dict):
+        is_loading = any(key in LOADING_FORMS and key not in CHANCE_FORMS for key in value)
+    else:
+        is_loading = not 0 <= (as_number(value) or 0) <= 1
+    return "loading" if is_loading else "chance"
 
 
 def _value(check: Checker, keys: Keys, place: Place) -> Prior:
