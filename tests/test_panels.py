@@ -208,3 +208,16 @@ def test_the_fit_holds_the_share_of_real_items_that_a_majority_gets_wrong():
     assert runs["count"][majority != runs["draft.wrong"]].sum() == 12
     top = fitted(cr.example("llmbar-panel"), runs).summary().loc["misjudged"]
     assert (top["mean"], top["basis"]) == (pytest.approx(0.12, rel=0.1), "model")
+
+
+def test_members_chances_may_have_slopes_and_levels():
+    """Such a row's chance is that of the same panel with the row's own numbers."""
+    detect = {"base": {"by": "task", "values": {"easy": 0.9, "hard": 0.5}}, "slopes": {"pages": -1}}
+    keys = {"conditions": {"task": {"easy": 0.7, "hard": 0.3}}, "covariates": {"pages": {"values": {0: 0.4, 1: 0.6}}}}
+    pipeline = cr.Pipeline(cr.serial(cr.stage("draft", 1), judges(3, detect, spread=2)), top_events=TOP, **keys)
+    missed = {x: [at_least(2, 3, special.expit(x - special.logit(d)), 2) for d in (0.9, 0.5)] for x in (0, 1)}
+    by_pages = [np.dot([0.7, 0.3], missed[x]) for x in (0, 1)]
+    assert chance(pipeline) == pytest.approx(np.dot([0.4, 0.6], by_pages), rel=1e-6)
+    likelihood = likelihood_of(pipeline, pd.DataFrame({"pages": [0, 1], "outcome": "wrong"}))
+    values = np.array([[parameter.prior.value] for parameter in pipeline.model.parameters.values()])
+    assert np.exp(likelihood.pointwise(values)[likelihood.unit_of, 0]) == pytest.approx(by_pages, rel=1e-4)

@@ -130,7 +130,7 @@ def test_each_window_is_judged_by_the_same_rule():
 
 def test_a_refuted_number_spares_the_windows_of_a_top_event_that_does_not_rest_on_it():
     steps = cr.serial(cr.stage("a", 0.01), cr.stage("b", "unknown"))
-    pipeline = cr.Pipeline(steps, top_events={"top": {"when": "b.defect", "target": 0.05}})
+    pipeline = cr.Pipeline(steps, top_events={"top": {"when": "b.defect", "target": 0.05}}, task_variation="none")
     cells = pd.DataFrame({"a.defect": [0, 1, 0, 1], "b.defect": [0, 0, 1, 1], "count": [693, 297, 7, 3]})
     drifted = pipeline.drift(pd.concat([cells.assign(version="v1"), cells.assign(version="v2")]), by="version", seed=1)
     assert alarms(drifted) == {"fixed_number_refuted"}

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, INNER_LATENT, ONE, Circuit
-from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.jit import inlined, kernel
 from chainrisk_bayes.engine.passes import VECTOR, fill, forward, forward_links, reverse, reverse_links
 from chainrisk_bayes.engine.varied import Quantiles, forward_varied, reverse_varied
 
@@ -23,12 +23,13 @@ class Averages(NamedTuple):
     """An inner circuit, as kernels take it.
 
     `sources` has the outer row of each inner parameter, complement and setting. An outer lane shares the averages of
-    its entry in `leaders`, which is itself or an earlier lane.
+    its entry in `leaders`, and the varied chances of its entry in `owners`. Each is itself or an earlier lane.
     """
 
     sources: np.ndarray
     first_row: int
     leaders: np.ndarray
+    owners: np.ndarray
     degree: int
     links: np.ndarray
     varied: Quantiles
@@ -38,8 +39,11 @@ class Averages(NamedTuple):
     rows: int
 
     @classmethod
-    def of(cls, circuit: Circuit, solved_from: float, leaders: np.ndarray) -> Self | None:
-        """Return None for a circuit with no averages, whose kernels are then compiled without these passes."""
+    def of(cls, circuit: Circuit, solved_from: float, width: int, settings: np.ndarray | None = None) -> Self | None:
+        """Return None for a circuit with no averages, whose kernels are then compiled without these passes.
+
+        If the outer lanes are scenarios and not draws, `settings` has a row for each.
+        """
         inner = circuit.inner
         if inner is None:
             return None
@@ -47,10 +51,19 @@ class Averages(NamedTuple):
         sources = [FIRST_PARAMETER + 2 * position[key] + side for key in inner.parameters for side in (0, 1)]
         for key in inner.settings:
             sources.append(_LATENT if key == INNER_LATENT else circuit.first_setting + circuit.settings.index(key))
+        leaders = owners = np.arange(width)
+        if settings is not None:
+            read = settings_read(circuit, settings)
+            rows = [
+                inner.first_setting + inner.settings.index(key) for key in circuit.settings if key in inner.settings
+            ]
+            leaders = _first_alike(read, width)
+            owners = _first_alike(read[:, np.isin(rows, inner.links)], width)
         return cls(
             sources=np.array(sources, np.int64),
             first_row=circuit.first_average,
-            leaders=np.asarray(leaders, np.int64),
+            leaders=leaders,
+            owners=owners,
             degree=circuit.degree,
             links=inner.links,
             varied=Quantiles.of(inner, solved_from),
@@ -65,6 +78,12 @@ def settings_read(circuit: Circuit, settings: np.ndarray) -> np.ndarray:
     """Return the columns of settings[scenario, setting] that a circuit's averages rest on."""
     read = circuit.inner.settings if circuit.inner else ()
     return settings[:, [key in read for key in circuit.settings]]
+
+
+def _first_alike(rows: np.ndarray, width: int) -> np.ndarray:
+    """Return the position of the first row that equals each. The spare lanes, up to `width`, get the very first."""
+    _, first, which = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    return np.pad(first[which], (0, width - len(rows)))
 
 
 @kernel
@@ -95,9 +114,8 @@ def _grid(values: np.ndarray, width: int, lane: int, averages: Averages) -> tupl
 
 
 @kernel
-def _run_inner(
-    values: np.ndarray, width: int, lane: int, averages: Averages, points: np.ndarray, inner: np.ndarray
-) -> None:
+def _load(values: np.ndarray, width: int, lane: int, averages: Averages, points: np.ndarray, inner: np.ndarray) -> None:
+    """Give the inner circuit the parameters and settings of one outer lane, and some points of the grid."""
     lanes = len(points)
     fill(inner, 0, lanes, 0.0)
     fill(inner, ONE * lanes, (ONE + 1) * lanes, 1.0)
@@ -105,9 +123,23 @@ def _run_inner(
         at = (FIRST_PARAMETER + i) * lanes
         for point in range(lanes):
             inner[at + point] = points[point] if source == _LATENT else values[source * width + lane]
-    forward_links(inner, lanes, averages.links, FIRST_PARAMETER + len(averages.sources))
-    forward_varied(inner, lanes, averages.varied)
-    forward(inner, lanes, averages.ops, averages.targets)
+
+
+@kernel
+def _run_inner(
+    values: np.ndarray, width: int, lane: int, averages: Averages, points: np.ndarray, inner: np.ndarray
+) -> None:
+    """Run the inner circuit for a leading lane. Its owner's varied chances have to be in place, unless it is that."""
+    _load(values, width, lane, averages, points, inner)
+    if averages.owners[lane] == lane:
+        forward_links(inner, len(points), averages.links, FIRST_PARAMETER + len(averages.sources))
+        forward_varied(inner, len(points), averages.varied)
+    forward(inner, len(points), averages.ops, averages.targets)
+
+
+@inlined
+def _leads_under(averages: Averages, lane: int, owner: int) -> bool:
+    return bool(averages.leaders[lane] == lane and averages.owners[lane] == owner)
 
 
 @kernel
@@ -115,60 +147,67 @@ def forward_averages(values: np.ndarray, width: int, averages: Averages | None) 
     if averages is None:
         return
     inner = np.empty(averages.rows * _WIDEST)
-    first = averages.first_row * width
-    for lane in range(width):
-        leader = averages.leaders[lane]
-        for i in range(len(averages.outputs)):
-            values[first + i * width + lane] = 0.0 if leader == lane else values[first + i * width + leader]
-        if leader != lane:
+    outputs = averages.outputs
+    own = values[averages.first_row * width : (averages.first_row + len(outputs)) * width]
+    fill(own, 0, len(own), 0.0)
+    for owner in range(width):
+        if averages.owners[owner] != owner:
             continue
-        points, weights = _grid(values, width, lane, averages)
+        points, weights = _grid(values, width, owner, averages)
         for start in range(0, len(points), _WIDEST):
             lanes = min(_WIDEST, len(points) - start)
-            _run_inner(values, width, lane, averages, points[start : start + lanes], inner)
-            for i, output in enumerate(averages.outputs):
-                total = 0.0
-                for point in range(lanes):
-                    total += weights[start + point] * inner[output * lanes + point]
-                values[first + i * width + lane] += total
+            for lane in range(owner, width):
+                if not _leads_under(averages, lane, owner):
+                    continue
+                _run_inner(values, width, lane, averages, points[start : start + lanes], inner)
+                for i in range(len(outputs)):
+                    total = 0.0
+                    for point in range(lanes):
+                        total += weights[start + point] * inner[outputs[i] * lanes + point]
+                    own[i * width + lane] += total
+    for i in range(len(outputs)):
+        for lane in range(width):
+            own[i * width + lane] = own[i * width + averages.leaders[lane]]
 
 
 @kernel
 def reverse_averages(values: np.ndarray, adjoints: np.ndarray, width: int, averages: Averages | None) -> None:
-    """Hand the averages' adjoints on to the parameters, in the leading lanes, and clear them."""
+    """Hand the averages' adjoints on to the parameters, in the owners' lanes, and clear them."""
     if averages is None:
         return
-    inner = np.empty(averages.rows * _WIDEST)
-    inner_adjoints = np.empty(len(inner))
-    first = averages.first_row * width
-    for lane in range(width - 1, -1, -1):
-        leader = averages.leaders[lane]
-        if leader != lane:
-            for i in range(len(averages.outputs)):
-                adjoints[first + i * width + leader] += adjoints[first + i * width + lane]
-            continue
-        points, weights = _grid(values, width, lane, averages)
-        for start in range(0, len(points), _WIDEST):
-            lanes = min(_WIDEST, len(points) - start)
-            _run_inner(values, width, lane, averages, points[start : start + lanes], inner)
-            fill(inner_adjoints, 0, averages.rows * lanes, 0.0)
-            for i, output in enumerate(averages.outputs):
-                for point in range(lanes):
-                    inner_adjoints[output * lanes + point] += (
-                        weights[start + point] * adjoints[first + i * width + lane]
-                    )
-            _reverse_inner(adjoints, width, lane, averages, lanes, inner, inner_adjoints)
-    fill(adjoints, first, first + len(averages.outputs) * width, 0.0)
+    outputs = averages.outputs
+    own = adjoints[averages.first_row * width : (averages.first_row + len(outputs)) * width]
+    for i in range(len(outputs)):
+        for lane in range(width):
+            if averages.leaders[lane] != lane:
+                own[i * width + averages.leaders[lane]] += own[i * width + lane]
+    for owner in range(width):
+        if averages.owners[owner] == owner:
+            _reverse_under(values, adjoints, width, owner, averages)
+    fill(own, 0, len(own), 0.0)
 
 
 @kernel
-def _reverse_inner(
-    adjoints: np.ndarray, width: int, lane: int, averages: Averages, lanes: int, inner: np.ndarray, own: np.ndarray
-) -> None:
-    reverse(inner, own, lanes, averages.ops, averages.targets)
-    reverse_varied(inner, own, lanes, averages.varied)
-    reverse_links(inner, own, lanes, averages.links, FIRST_PARAMETER + len(averages.sources))
-    for i, source in enumerate(averages.sources):
-        if source != _LATENT:
-            for point in range(lanes):
-                adjoints[source * width + lane] += own[(FIRST_PARAMETER + i) * lanes + point]
+def _reverse_under(values: np.ndarray, adjoints: np.ndarray, width: int, owner: int, averages: Averages) -> None:
+    inner = np.empty(averages.rows * _WIDEST)
+    slopes = np.empty(len(inner))
+    first_op = averages.rows - len(averages.ops)
+    points, weights = _grid(values, width, owner, averages)
+    for start in range(0, len(points), _WIDEST):
+        lanes = min(_WIDEST, len(points) - start)
+        fill(slopes, 0, first_op * lanes, 0.0)
+        for lane in range(owner, width):
+            if not _leads_under(averages, lane, owner):
+                continue
+            _run_inner(values, width, lane, averages, points[start : start + lanes], inner)
+            fill(slopes, first_op * lanes, averages.rows * lanes, 0.0)
+            for i, output in enumerate(averages.outputs):
+                adjoint = adjoints[(averages.first_row + i) * width + lane]
+                for point in range(lanes):
+                    slopes[output * lanes + point] += weights[start + point] * adjoint
+            reverse(inner, slopes, lanes, averages.ops, averages.targets)
+        reverse_varied(inner, slopes, lanes, averages.varied)
+        reverse_links(inner, slopes, lanes, averages.links, FIRST_PARAMETER + len(averages.sources))
+        for i, source in enumerate(averages.sources):
+            if source != _LATENT:
+                adjoints[source * width + owner] += slopes[(FIRST_PARAMETER + i) * lanes :][:lanes].sum()

@@ -144,7 +144,7 @@ def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarra
         settings=settings,
         weights=weights,
         moves_links=_moves(settings[:, np.isin(rows, circuit.links) | np.isin(rows, circuit.varied)]),
-        averages=Averages.of(circuit, solved_from, np.arange(_WIDEST)),
+        averages=Averages.of(circuit, solved_from, _WIDEST),
         moves_averages=_moves(settings_read(circuit, settings)),
     )
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from chainrisk_bayes.engine.averages import Averages, forward_averages, reverse_averages, settings_read
+from chainrisk_bayes.engine.averages import Averages, forward_averages, reverse_averages
 from chainrisk_bayes.engine.beta import log_moment
 from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE, Circuit, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Scenarios
@@ -91,9 +91,6 @@ class LogLikelihood(NamedTuple):
             )
         settings = np.zeros((len(circuit.settings), width))
         settings[:, : len(scenarios)] = scenarios.table(circuit).T
-        _, first_lanes, alike = np.unique(
-            settings_read(circuit, settings.T), axis=0, return_index=True, return_inverse=True
-        )
         outputs = circuit.outputs[units.outputs].astype(np.int64)
         sizes = np.diff(units.starts)
         trial_rows = np.unique(outputs[np.repeat(sizes > 1, sizes)])
@@ -102,7 +99,7 @@ class LogLikelihood(NamedTuple):
             settings=settings,
             weights=np.ascontiguousarray(scenarios.weights, np.float64),
             shock_states=shock_states,
-            averages=Averages.of(circuit, scenarios.solved_from, first_lanes[alike]),
+            averages=Averages.of(circuit, scenarios.solved_from, width, settings.T[: len(scenarios)]),
             first_link=circuit.first_link,
             links=circuit.links,
             varied=Quantiles.of(circuit, scenarios.solved_from),
