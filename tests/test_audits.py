@@ -95,6 +95,35 @@ def test_a_delivery_log_called_outcome_is_not_displaced_by_its_audit():
     assert tally(cr.read_ledger(log, columns={"QA": "correct"})) == COUNTS
 
 
+def test_an_audit_called_outcome_is_not_displaced_by_its_delivery_log():
+    log = LOG.assign(outcome=LOG["QA"].map(COLUMNS["QA"]["outcome"])).drop(columns="QA")
+    assert tally(cr.read_ledger(log, columns={"Status": COLUMNS["Status"]})) == COUNTS
+
+
+@pytest.mark.parametrize("audit", [{"correct": LOG["QA"]}, {"Wrong": 1 - LOG["QA"]}])
+def test_a_yes_or_no_audit_beside_a_delivery_log_is_read(audit):
+    assert tally(pd.DataFrame({"outcome": LOG["Status"].map(COLUMNS["Status"]["outcome"]), **audit})) == COUNTS
+    assert tally(cr.read_ledger(LOG[["Status"]].assign(**audit), columns={"Status": COLUMNS["Status"]})) == COUNTS
+
+
+def test_a_steps_wrong_is_no_audit():
+    steps = pd.DataFrame({"run": ["ab", "cd"], "node": "triage", "wrong": [1, 0], "outcome": "delivered"})
+    assert tally(steps) == {"delivered": 2}
+
+
+@pytest.mark.parametrize("name", ["delivered", "true_outcome"])
+def test_counts_of_an_audit_are_sent_to_a_run_ledger(name):
+    with pytest.raises(LedgerError, match="run ledger"):
+        triaged().fit({"parameter": [name], "events": [8], "trials": [10]})
+
+
+def test_an_audit_of_the_first_runs_is_joined_to_the_judges_words():
+    log = pd.DataFrame({"run": range(50), "outcome": ["wrong"] * 10 + ["correct"] * 40})
+    audit = pd.DataFrame({"run": range(12), "true_outcome": ["wrong"] * 7 + ["correct"] * 5})
+    (runs,) = read_evidence(triaged(judge=UNKNOWN_JUDGE).model, [log, audit])
+    assert sorted(runs.counts) == [2, 3, 7, 38]
+
+
 @pytest.mark.parametrize("runs", [LOG["run"], range(100, 0, -1)])
 def test_an_audit_is_joined_to_its_log(runs):
     table = LOG.assign(run=runs)
@@ -366,6 +395,7 @@ PANEL = reviewed(0.1, 0.8, 0)
         (VOTER, {"parameter": "blocked", "events": 1, "trials": 9}, "`on_split: blocked` on 'v'."),
         (VOTER, {"outcome": "abstained", "a.wrong": 0, "b.wrong": 0}, "`k: 3` on 'v'"),
         (PANEL, {"outcome": "escalated"}, "`on_flag: escalated` on 'review'."),
+        (PANEL, {"outcome": "blocked", "true_outcome": "wrong"}, "Leave `true_outcome` empty"),
         (PANEL, {"a.flagged": 1, "b.flagged": 1, "review.flagged": 0}, "`k: 3` on 'review'"),
         (PANEL, {"draft.wrong": 0, "review.flagged": 1}, "`false_alarm: unknown` on the members of 'review'"),
         (PANEL, {"draft.wrong": 0, "a.flagged": 1}, "`false_alarm: unknown` on 'a'"),

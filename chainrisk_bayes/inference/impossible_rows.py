@@ -107,6 +107,8 @@ def _remedy(logic: RowLogic, row: np.ndarray, sound: np.ndarray) -> str:
     """Try small edits of the model, and name those after which a row is possible, and the `sound` ones stay so."""
     model = logic.model
     cells = _filled(logic, row)
+    if cells.keys() == set(OUTCOME_COLUMNS) and any(logic.columns[name][code] in STOPS for name, code in cells.items()):
+        return " A run ends in one way, and only delivered work is audited. Leave `true_outcome` empty at a stop."
     conflict = _spoken_of(logic, cells)
     found: list[tuple[Edit, bool]] = []
     if len(model.nodes) <= _MOST_NODES:

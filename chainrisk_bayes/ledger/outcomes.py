@@ -8,7 +8,7 @@ import polars as pl
 
 from chainrisk_bayes.errors import suggest
 from chainrisk_bayes.ledger.grouping import distinct_rows
-from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
+from chainrisk_bayes.ledger.mapping import Column, Meaning, Part, outcome_meaning
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, labels
 from chainrisk_bayes.ledger.tables import SourceTable, reading
 from chainrisk_bayes.model.description import CORRECT_OR_WRONG, DELIVERED, OUTCOME_CELLS, OUTCOME_COLUMNS
@@ -81,23 +81,39 @@ def _advice(words: Sequence[str]) -> str:
     return "A run ends in one way. Correct the row, or map the value that does not apply to None."
 
 
-def with_outcomes_joined(part: Part) -> Part:
-    """Return the table with one column for all that are mapped to `outcome`, and likewise for `true_outcome`."""
+def with_outcomes_joined(part: Part, *, is_long: bool) -> Part:
+    """Return the table with one column for all that speak of `outcome`, and likewise for `true_outcome`."""
     for name in OUTCOME_COLUMNS:
         alike = [column for column in part.columns if column.name == name]
-        if not any(column.mapped for column in alike):
-            continue
-        # A mapped column takes the place of one that happens to have its name, unless that is a delivery log.
-        kept = [column for column in alike if column.mapped or _says_delivered(part.table, column)]
-        others = [column for column in part.columns if column.name != name]
+        mapped = [column for column in alike if column.mapped]
+        audits = _yes_or_no_outcomes(part) if name == "outcome" and not is_long else []  # There, `wrong` is of a step.
+        kept = _speaking(part.table, alike, mapped, audits)
         if len(kept) > 1:
+            keys = {column.key for column in kept if not column.mapped}
+            others = [column for column in part.columns if column.name != name and column.key not in keys]
             part = _joined(part.table, kept, others)
-        else:
-            part = part._replace(columns=[column for column in part.columns if column in kept or column.name != name])
+        elif mapped:
+            part = part._replace(columns=[column for column in part.columns if column.mapped or column.name != name])
     return part
 
 
+def _yes_or_no_outcomes(part: Part) -> list[Column]:
+    """Return the columns that are called `correct` or `wrong`, as outcomes."""
+    meanings = [(column, outcome_meaning(fold(column.name))) for column in part.columns if not column.mapped]
+    return [replace(column, meaning=meaning) for column, meaning in meanings if meaning]
+
+
+def _speaking(table: SourceTable, alike: list[Column], mapped: list[Column], audits: list[Column]) -> list[Column]:
+    """A mapped column takes the place of one that happens to have its name. But a delivery log needs its audit."""
+    has_rivals = audits or 0 < len(mapped) < len(alike)
+    if not (has_rivals and any(_says_delivered(table, column) for column in alike)):
+        return mapped
+    return [column for column in (*alike, *audits) if not table.schema[column.key].is_nested()]
+
+
 def _says_delivered(table: SourceTable, column: Column) -> bool:
+    if DELIVERED in map(fold, (column.meaning.values or {}).values()):
+        return True
     if table.schema[column.key].is_nested():
         return False
     cells = labels(distinct_rows(table, [column.key])[column.key])

@@ -5,10 +5,11 @@ from typing import NoReturn
 
 from chainrisk_bayes.errors import ModelError, listed, suggest
 from chainrisk_bayes.ledger.counted import first_attempt, loaded_chances, meaning, needs_judge, of_fact
-from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, is_empty, tidy
+from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, tidy
 from chainrisk_bayes.model.chances import Default, Fixed, Parameter, parameters_of
-from chainrisk_bayes.model.description import RUN_FACTS, VOTE_KEYS, Model, members_of
+from chainrisk_bayes.model.description import DELIVERED, RUN_FACTS, VOTE_KEYS, Model
 from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.model.names import members_of
 
 
 class ParameterFinder:
@@ -95,6 +96,11 @@ class ParameterFinder:
         if model and written in members_of(model.nodes):
             nodes = listed(node.name for node in members_of(model.nodes)[written])
             raise Unreadable(f"is a component. Name one of its chances, or one of its nodes: {nodes}.")
+        if model and fold(written) in (DELIVERED, "true_outcome"):
+            raise Unreadable(
+                "belongs in a run ledger, since counts cannot say which runs an audit was of. Give one with the "
+                "columns `outcome`, `true_outcome` and `count`."
+            )
         known = (*self._parameters, *self._aliases, *self._events)
         raise Unreadable(f"is no parameter or event of this model. {suggest(written, known)}")
 

@@ -230,7 +230,7 @@ def read_ledger(
     else:
         bound = bind(tables, meanings)
     parts = tuple(_with_totals(with_sheet_times(Part(*each))) for each in zip(tables, bound, strict=True))
-    parts = tuple(map(with_outcomes_joined, parts))
+    parts = tuple(with_outcomes_joined(part, is_long=is_long(part.columns)) for part in parts)
     _check_one_form(_ledger_name(tables), parts)
     return OpenedLedger(_ledger_name(tables), parts, blank, (*inputs, *inputs_of(columns)))
 

@@ -69,7 +69,10 @@ class _Overlap:
         return {name: (own[name], others[name]) for name in names}
 
     def _is_audit_of_log(self) -> bool:
-        """Whether one table only ever says `delivered` of such work, and the other never leaves it at that."""
+        """Whether one table only has the judge's word or `delivered`, and the other only what an audit found."""
+        outcomes = {frozenset(each.columns.keys() & OUTCOME_COLUMNS) for each in (self.export, self.fuller)}
+        if outcomes == {frozenset([name]) for name in OUTCOME_COLUMNS}:
+            return not self.conflicts
         for first, second in self._outcomes.values():
             for log, audit in ((first, second), (second, first)):
                 if not log.is_in(CORRECT_OR_WRONG).any() and DELIVERED not in audit and says_more(audit, log).any():

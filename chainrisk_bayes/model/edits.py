@@ -6,10 +6,10 @@ from dataclasses import replace
 from chainrisk_bayes.errors import ModelError, listed
 from chainrisk_bayes.model.chances import Default, Prior, contexts_of
 from chainrisk_bayes.model.checker import Document, plain
-from chainrisk_bayes.model.description import Model, Node, members_of
+from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.drafts import Draft
 from chainrisk_bayes.model.kinds import KINDS
-from chainrisk_bayes.model.names import known, names_in
+from chainrisk_bayes.model.names import known, members_of, names_in
 from chainrisk_bayes.model.nodes import majority
 from chainrisk_bayes.model.priors import written_spread
 from chainrisk_bayes.model.reading import read_model

@@ -5,7 +5,7 @@ from typing import Any
 
 from chainrisk_bayes.errors import ModelError, suggest
 from chainrisk_bayes.model.checker import Checker
-from chainrisk_bayes.model.description import OUTCOME_COLUMNS, RUN_FACTS, Model
+from chainrisk_bayes.model.description import OUTCOME_COLUMNS, RUN_FACTS, Model, Node
 
 _COLUMNS = dict.fromkeys((*OUTCOME_COLUMNS, "injected", "case", "count"), "a column of a ledger")
 _BY = {"attempt": "the attempt of a loop, after `by`"}
@@ -79,3 +79,12 @@ def check_derived_names(check: Checker, model: Model) -> None:
         check.fail(("top_events", name), f"{name!r} is also the name of a parameter. Choose another name.")
     for name in model.aliases.keys() & model.parameters.keys():
         check.fail(("parameters", name), f"{name!r} also stands for {model.aliases[name]!r}. Choose another name.")
+
+
+def members_of(nodes: Mapping[str, Node]) -> dict[str, list[Node]]:
+    """Return the nodes that each name stands for: a node's for itself, and a component's for all that take it."""
+    members = {name: [node] for name, node in nodes.items()}
+    for node in nodes.values():
+        if node.component:
+            members.setdefault(node.component, []).append(node)
+    return members
