@@ -264,6 +264,12 @@ def test_suggest_proposes_a_panels_spread():
 
 
 @pytest.mark.slow
+def test_suggest_frees_a_spread_that_a_panel_fixes():
+    suggestion = fitted(voted(judges(3, FLAT, spread=0.3)), votes(600, 2)).suggest()
+    assert suggestion.pipeline.model.parameters["review.spread"].uncertain
+
+
+@pytest.mark.slow
 def test_pymc_has_the_beta_binomial_density():
     runs = votes(200, 2)
     model = voted(judges(3, 0.8, spread={"half_normal": 2})).to_pymc(runs)

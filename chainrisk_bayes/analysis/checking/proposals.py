@@ -46,7 +46,7 @@ def proposals(
     paired = [model.nodes[name].panel or name for name in nodes] or _paired_nodes(study, observed)
     # Where the fit itself found that tasks are alike, it has weighed this already.
     unsettled = [name for name in paired if name not in study.posterior.paired]
-    found = [with_more_variation(model, study.evidence, unsettled)]
+    found = [_with_free_spreads(study, paired, with_more_variation(model, study.evidence, unsettled))]
     notices: list[Notice] = []
     groups = [nodes] if nodes else _groups_for_shock(observed, study.table)
     try:
@@ -94,6 +94,25 @@ def with_more_variation(model: Model, evidence: Sequence[Evidence], nodes: Seque
     if is_fixed:
         words += ", with its spread left to the fit"
     return Proposal(KEY, words, added or affected, varied, evidence)
+
+
+def _with_free_spreads(study: Study, nodes: Sequence[str], varied: Proposal | None) -> Proposal | None:
+    """Also leave to the fit the spreads that the panels among these nodes fix for themselves."""
+    model = varied.model if varied else study.model
+    spreads = {name: model.nodes[name].spread for name in model.panels if name in nodes}
+    following = following_panels(model)
+    fixed = tuple(name for name, spread in spreads.items() if spread and not spread.uncertain and name not in following)
+    if not fixed:
+        return varied
+    document = plain(model.document)
+    for name in fixed:
+        document["nodes"][name]["spread"] = "unknown"
+    words = f"a fitted spread on {listed(fixed, 8)}"
+    if varied:
+        return Proposal(
+            KEY, f"{varied.words}, and {words}", (*varied.nodes, *fixed), read_model(document), study.evidence
+        )
+    return Proposal(KEY, words, fixed, read_model(document), study.evidence)
 
 
 def with_shock(model: Model, evidence: Sequence[Evidence], nodes: Sequence[str]) -> Proposal:
