@@ -123,6 +123,48 @@ def test_a_panel_follows_the_models_task_variation():
     assert chance(panel(task_variation={"spread": 2, "affects": "draft"})) == pytest.approx(0.028)
 
 
+BY_TASK = {"by": "task", "values": {"easy": 0.9, "hard": 0.89}}
+RARELY = {"by": "task", "values": {"easy": 0.05, "hard": 0.06}}
+
+
+@pytest.mark.parametrize(
+    ("detect", "false_alarm", "groups", "is_untested"),
+    [
+        (0.9, RARELY, [], True),
+        (BY_TASK, 0.05, [], False),
+        (0.9, 0.05, [["j0", "j1"], ["j2", "j3"]], True),
+        (0.9, 0.05, [["j0", "j1", "j2", "j3"]], False),
+    ],
+)
+def test_only_a_common_cause_of_all_members_misses_spares_the_alarm(detect, false_alarm, groups, is_untested):
+    pipeline = cr.Pipeline(
+        cr.serial(cr.stage("draft", 1), judges(4, detect, false_alarm, k=2)),
+        conditions={"task": {"easy": 0.5, "hard": 0.5}},
+        shocks={f"outage {i}": {"probability": 0.001, "affects": group} for i, group in enumerate(groups)},
+        top_events=wrong(0.02),
+    )
+    assert at_least(3, 4, 0.11, 0) < 0.01 < 0.03 < at_least(3, 4, 0.1, 2)
+    assert alarms(pipeline.analyze(draws=1)) == ({"independence_untested"} if is_untested else set())
+
+
+def test_a_miswritten_spread_for_a_panel_alone_is_named():
+    with pytest.raises(ModelError, match="task_variation > spread"):
+        cr.Pipeline(judges(3, 0.9), task_variation={"spread": {"mean": 2}, "affects": "review"})
+
+
+def test_a_large_spread_is_solved_for_where_the_table_would_move_the_fit():
+    pipeline = cr.Pipeline(cr.serial(cr.stage("draft", 1), judges(3, 0.8, spread="unknown")))
+    votes = pd.DataFrame(np.tri(4, 3, -1, dtype=int), columns=[f"j{i}.flagged" for i in range(3)])
+    likelihood = likelihood_of(pipeline, votes.assign(count=100_000))
+    spreads = np.array([4.0, 5.0, 7.0])
+    parameters = pipeline.model.parameters.values()
+    values = np.array([spreads if each.uncertain else np.full(3, each.prior.value) for each in parameters])
+    likelihood.refine(values)
+    flags = likelihood.cells.sum(axis=1)[:, None]
+    right = stats.betabinom.pmf(flags, 3, *shapes(0.8, spreads)) / special.comb(3, flags)
+    assert np.exp(likelihood.pointwise(values)[likelihood.unit_of]) == pytest.approx(right, rel=2e-6)
+
+
 def shared_loop(**keys):
     steps = cr.stage("write", 0.3), cr.check("lint", 0.5), cr.stage("build", 0.1), cr.check("test", 0.8)
     return cr.Pipeline(cr.loop(*steps, attempts=3, checks="lint"), top_events=TOP, **keys)

@@ -151,6 +151,8 @@ class Likelihood:
     def refine(self, table: np.ndarray, tolerance: float = GRID_TOLERANCE) -> float:
         """Make the latents' grid fine and wide enough for these draws, if it can be. Return the error that is left."""
         if not self.gridded:
+            if self.log_likelihood.averages:
+                self._solve_if_steep(self.pointwise(table), table)
             return 0.0
         while True:
             current = self.pointwise(table)
@@ -191,6 +193,8 @@ class Likelihood:
         if not SMOOTH_SPREAD < spreads.max(initial=0) < self.solved_from:
             return
         solved = self.log_likelihood._replace(varied=self.log_likelihood.varied._replace(solved_from=SMOOTH_SPREAD))
+        if panels := solved.averages:
+            solved = solved._replace(averages=panels._replace(varied=panels.varied._replace(solved_from=SMOOTH_SPREAD)))
         with np.errstate(invalid="ignore"):
             changes = self.units.counts @ np.nan_to_num(_pointwise(solved, table) - current, posinf=0, neginf=0)
         if changes.std() > _TABLE_TOLERANCE:

@@ -74,6 +74,7 @@ class Node:
     note: str
     task_spread: Parameter | None = None  # By which its `error` differs between tasks. `error` stays their mean.
     panel: str | None = None  # That of a member, whose flag is only a vote.
+    varied_votes: tuple[str, ...] = VOTE_KEYS  # The chances of a member that its panel's spread is on.
 
     @cached_property
     def error_on_task(self) -> Chance:
@@ -89,7 +90,8 @@ class Node:
     def drawn_vote(self, key: str) -> Chance:
         """Return the form that one of `VOTE_KEYS` is drawn with, which for a member varies with its panel's spread."""
         chance: Chance = getattr(self, key)
-        return Varied(chance, self.spread, WORK) if self.panel and self.spread and _can_vary(chance) else chance
+        spread = self.spread if self.panel and key in self.varied_votes else None
+        return Varied(chance, spread, WORK) if spread and _can_vary(chance) else chance
 
     @property
     def can_vary(self) -> bool:
@@ -138,15 +140,6 @@ class Node:
 
 def _can_vary(chance: Chance) -> bool:
     return any(isinstance(part, Parameter) for part in parts(chance)) and not latents_of(chance)
-
-
-def members_of(nodes: Mapping[str, Node]) -> dict[str, list[Node]]:
-    """Return the nodes that each name stands for: a node's for itself, and a component's for all that take it."""
-    members = {name: [node] for name, node in nodes.items()}
-    for node in nodes.values():
-        if node.component:
-            members.setdefault(node.component, []).append(node)
-    return members
 
 
 @dataclass(frozen=True)
@@ -205,8 +198,7 @@ class Fact:
     def __str__(self) -> str:
         if self.node is None:
             return self.name
-        numbers = "".join(f"#{attempt}" for attempt in self.attempts)
-        return f"{self.node}{numbers}.{self.name}"
+        return "#".join(map(str, (self.node, *self.attempts))) + f".{self.name}"
 
 
 @dataclass(frozen=True)
@@ -217,17 +209,13 @@ class Combination:
     terms: tuple["Fact | Combination", ...]
 
     def __str__(self) -> str:
-        words = [_bracketed(term) for term in self.terms]
+        words = [f"({t})" if isinstance(t, Combination) and len(t.terms) > 1 else str(t) for t in self.terms]
         if self.operator == "not":
             return f"not {words[0]}"
         return {"any": " or ", "all": " and "}[self.operator].join(words)
 
 
 type When = Fact | Combination
-
-
-def _bracketed(term: When) -> str:
-    return f"({term})" if isinstance(term, Combination) and len(term.terms) > 1 else str(term)
 
 
 def facts_of(when: When) -> Iterator[Fact]:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from chainrisk_bayes.model.chances import Parameter, latents_of
 from chainrisk_bayes.model.checker import Checker, as_name, shown
-from chainrisk_bayes.model.description import Model, Node, members_of
+from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.forms import FormReader, Site
 from chainrisk_bayes.model.grammar import OTHERS, VARIATION, VARIATION_WORDS
-from chainrisk_bayes.model.names import names_in
+from chainrisk_bayes.model.names import members_of, names_in
 
 KEY = "task_variation"
 SPREAD = f"{KEY}.spread"
@@ -30,7 +30,7 @@ def read_variation(
     varied = {name: replace(nodes[name], task_spread=spread) for name in affected if nodes[name].can_vary}
     panels = [nodes[name] for name in affected if nodes[name].traits.polls]
     if panels and not varied:
-        del forms.parameters[SPREAD]
+        forms.parameters.pop(SPREAD, None)  # One that is miswritten was never defined.
     for panel in panels:
         own = panel.spread or forms.define(Site((KEY,), f"{panel.name}.spread"), spread.prior, "variation")
         varied[panel.name] = replace(panel, spread=own)

@@ -1,16 +1,16 @@
 """What the difference between tasks does to a top event, and the targets that are met only if there is none."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.pairing import uncertain_shocks_on
 from chainrisk_bayes.inference.posterior import Posterior
-from chainrisk_bayes.model.chances import TASK, Chance, Fixed, Parameter, contexts_of, latents_of
-from chainrisk_bayes.model.description import Model, Node, Shock
+from chainrisk_bayes.model.chances import TASK, Chance, Fixed, Parameter, contexts_of, latents_of, parameters_of
+from chainrisk_bayes.model.description import VOTE_KEYS, Model, Node, Shock
 from chainrisk_bayes.model.redundancy import redundancies
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.wording import percent
@@ -48,17 +48,24 @@ def _erring_apart(model: Model, sides: Sequence[set[str]]) -> set[str]:
     return {name for name, own in causes.items() if not own or any(map(own.isdisjoint, of_sides))}
 
 
-def _votes_apart(model: Model, panel: str) -> bool:
-    """Return whether one of a panel's several members shares no cause of error with any other."""
+def _votes_apart(model: Model, panel: str) -> tuple[str, ...]:
+    """Return those of `VOTE_KEYS` in which two of a panel's members share no cause of error.
+
+    A common cause of false alarms says nothing of whether members miss the same work, nor the other way round.
+    """
     members = [model.nodes[name] for name in model.panels[panel]]
-    causes = [_common_causes(model, member, member.detect, member.false_alarm) for member in members]
-    sharing = Counter(cause for own in causes for cause in own)
-    return len(members) > 1 and any(all(sharing[cause] == 1 for cause in own) for own in causes)
+
+    def is_apart(key: str) -> bool:
+        written = [member for member in members if parameters_of(member.forms[key])]
+        causes = [_common_causes(model, member, getattr(member, key)) for member in written]
+        return any(own.isdisjoint(other) for own, other in combinations(causes, 2))
+
+    return tuple(filter(is_apart, VOTE_KEYS))
 
 
-def _common_causes(model: Model, node: Node, *chances: Chance) -> set[str]:
+def _common_causes(model: Model, node: Node, chance: Chance) -> set[str]:
     shocks = {shock.name for shock in model.shocks_on[node.name] if _can_hit(shock)}
-    return shocks.union(*map(contexts_of, chances), *map(latents_of, chances))
+    return shocks.union(contexts_of(chance), latents_of(chance))
 
 
 def _can_hit(shock: Shock) -> bool:
@@ -70,7 +77,9 @@ def at_usual_spread(model: Model, table: np.ndarray, errors: Collection[str]) ->
     nodes = dict(model.nodes)
     for name in errors:
         if name in model.panels:
-            nodes |= {each: replace(nodes[each], spread=_TRIED) for each in (name, *model.panels[name])}
+            apart = _votes_apart(model, name)
+            for each in (name, *model.panels[name]):
+                nodes[each] = replace(nodes[each], spread=_TRIED, varied_votes=apart)
         else:
             nodes[name] = replace(nodes[name], task_spread=_TRIED)
     of_tasks = [TASK] if any(node.task_spread for node in nodes.values()) else []
