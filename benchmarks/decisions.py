@@ -1,6 +1,7 @@
-"""Gate placement, variance shares and measurement plans, each beside its peer. All pipelines are synthetic."""
+"""Diagnoses, improvements, gates, variance shares and measurement plans, each beside its peer. All are synthetic."""
 
 import time
+from functools import partial
 
 import numpy as np
 
@@ -105,7 +106,36 @@ def speed():
     placement_speed("loops, routers and votes", branching, checks, target=target)
 
 
+def weekly_questions():
+    chain, _ = long_chain(200)
+    steps = cr.serial(*(cr.stage(f"step {number}", {"mean": 0.002}) for number in range(199)))
+    one_loop = cr.loop(steps, cr.check("verify", {"mean": 0.9}, false_alarm=0.02), attempts=2)
+    pipelines = {
+        "a chain": chain,
+        "a chain whose tasks differ": cr.Pipeline(chain.model.document, task_variation={"spread": 2}),
+        "loops, routers and votes": cr.Pipeline(long_document(200)),
+        "one loop": cr.Pipeline(one_loop, top_events={"wrong_answer": "wrong"}),
+    }
+    questions = {
+        "importance": lambda result: result.importance("wrong_answer"),
+        "diagnose": lambda result: result.diagnose({"outcome": "wrong"}),
+        "improvements": lambda result: result.improvements("wrong_answer"),
+    }
+    for ask in questions.values():  # So that no time goes to loading kernels.
+        ask(long_chain(5)[0].analyze(seed=1))
+    for name, pipeline in pipelines.items():
+        seconds = {}
+        for question, ask in questions.items():
+            result = pipeline.analyze(seed=1)  # A new one, since a result keeps its trees.
+            result.summary()
+            seconds[question], _ = timed(partial(ask, result))
+        peer = seconds.pop("importance")
+        ratios = ", ".join(f"{question} {own / peer:.2f}" for question, own in seconds.items())
+        print(f"200 nodes, {name}: importance {peer:.2f} s; ratios {ratios} (mark: 2)")
+
+
 def main():
+    weekly_questions()
     speed()
     recompiling()
     placement_quality()

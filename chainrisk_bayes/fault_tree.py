@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 import pandas as pd
 
 from chainrisk_bayes.analyses import Analysis, as_analysis
+from chainrisk_bayes.analysis.decisions.improvements import HALF, improvements
 from chainrisk_bayes.arguments import DRAWS, one_top
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.files import PathLike
@@ -18,6 +19,7 @@ from chainrisk_bayes.report.frames import ImportanceFrame
 from chainrisk_bayes.showing import plot_study, plot_tree, study_sections, tree_as_html, write_report
 from chainrisk_bayes.storage.results import save_study
 from chainrisk_bayes.study import tables
+from chainrisk_bayes.study.answer import of_study
 from chainrisk_bayes.study.arrays import inference_data
 from chainrisk_bayes.study.fitting import warn_of_alarms
 from chainrisk_bayes.trees import questions, sources
@@ -214,9 +216,9 @@ class TreeResult:
 
     # Causes
 
-    def contributions(self, top: str | None = None) -> pd.DataFrame:
+    def contributions(self, top: str | None = None, *, by: str = "event") -> pd.DataFrame:
         """See `Result.contributions`."""
-        return tables.contributions(self.study, self.study.one_top(top))
+        return tables.contributions(self.study, self.study.one_top(top), str(by))
 
     def cut_sets(
         self, top: str | None = None, limit: int | None = 100, *, order: int | None = None, cutoff: float | None = None
@@ -231,6 +233,10 @@ class TreeResult:
     def importance(self, top: str | None = None, *, by: str = "event") -> pd.DataFrame:
         """See `Result.importance`."""
         return ImportanceFrame.of(questions.importance_table(self.study, self.study.one_top(top), str(by)))
+
+    def improvements(self, top: str | None = None, factor: float = HALF) -> Analysis:
+        """See `Result.improvements`."""
+        return as_analysis(of_study(improvements(self.study, self.study.one_top(top), factor), self.study))
 
     def fault_tree(self, top: str | None = None) -> FaultTree:
         """Return the tree with this result's draws: all of it, or with `top` as its only top event.

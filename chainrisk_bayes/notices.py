@@ -78,6 +78,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "not_like_for_like",
         "needs_independence",
         "not_proven_optimal",
+        "no_clear_leader",
         "faults_injected",
         "in_sample",
         "proposal_in_doubt",

@@ -16,11 +16,14 @@ from chainrisk_bayes.analysis.curve import curve
 from chainrisk_bayes.analysis.decisions.designs import Designs, compare_designs
 from chainrisk_bayes.analysis.decisions.gates.placing import place_gates
 from chainrisk_bayes.analysis.decisions.gates.request import Wanted
+from chainrisk_bayes.analysis.decisions.improvements import HALF, improvements
 from chainrisk_bayes.analysis.decisions.measurement import plan_measurement
 from chainrisk_bayes.analysis.decisions.sensitivity import sensitivity
 from chainrisk_bayes.analysis.decisions.steps import riskiest_steps
 from chainrisk_bayes.analysis.decisions.stress import stress
 from chainrisk_bayes.analysis.decisions.tiers import tiers
+from chainrisk_bayes.analysis.diagnosis.answering import diagnose
+from chainrisk_bayes.analysis.diagnosis.cells import Cells, given_run
 from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.simulating import simulated_ledger, simulated_tally
 from chainrisk_bayes.analysis.timing.breaker import size_breaker
@@ -62,7 +65,7 @@ class MadeFromModel(Protocol):
 class Result[P: MadeFromModel]:
     """Draws of a pipeline's parameters, and all that follows from them. `analyze`, `fit` and `load` return one.
 
-    A fault tree's result has the same figures, causes, plots, report and saving, and none of the other analyses.
+    A fault tree's result has the same figures, causes, improvements, plots, report and saving, and no other analysis.
 
     What is costly is computed when it is first asked for. `pipeline` is the pipeline that was analysed.
 
@@ -148,14 +151,16 @@ class Result[P: MadeFromModel]:
 
     # Causes
 
-    def contributions(self, top: str | None = None) -> pd.DataFrame:
+    def contributions(self, top: str | None = None, *, by: str = "event") -> pd.DataFrame:
         """Return each initiator's part of a top event's chance, largest first. The parts add up to that chance.
+
+        `by="component"` adds up the parts of all the nodes that take one component. Any other node has its own row.
 
         >>> import chainrisk_bayes as cr
         >>> cr.example("router").analyze(seed=1).contributions().index[0]
         'long.error'
         """
-        return tables.contributions(self.study, self.study.one_top(top))
+        return tables.contributions(self.study, self.study.one_top(top), str(by))
 
     def cut_sets(
         self, top: str | None = None, limit: int | None = 100, *, order: int | None = None, cutoff: float | None = None
@@ -229,6 +234,16 @@ class Result[P: MadeFromModel]:
         [0.1, 0.5]
         """
         return self._analysis(curve(self.study, covariate, values, self.study.one_top(top)))
+
+    def diagnose(self, cells: Cells) -> Analysis:
+        """Return the chance that each initiator happened in one run, given its cells as a ledger would hold them.
+
+        >>> import chainrisk_bayes as cr
+        >>> result = cr.Pipeline(cr.serial(cr.stage("retrieve", 0.1), cr.stage("answer", 0.2))).analyze()
+        >>> result.diagnose({"outcome": "wrong"}).table["mean"].round(2).to_dict()
+        {'answer.error': 0.71, 'retrieve.error': 0.36}
+        """
+        return self._analysis(diagnose(self.study, given_run(self.study.model, cells)))
 
     # Checking
 
@@ -304,6 +319,16 @@ class Result[P: MadeFromModel]:
         [{'tier': 'tier 3', 'per_day': 5.0}]
         """
         return self._analysis(tiers(self.study, runs_per_day, horizon_days))
+
+    def improvements(self, top: str | None = None, factor: float = HALF) -> Analysis:
+        """Return a top event's new chance with each initiator or barrier failing `factor` times as often, best first.
+
+        >>> import chainrisk_bayes as cr
+        >>> result = cr.Pipeline(cr.serial(cr.stage("retrieve", 0.1), cr.stage("answer", 0.2))).analyze()
+        >>> result.improvements().table["mean"].round(2).to_dict()
+        {'answer.error': 0.19, 'retrieve.error': 0.24}
+        """
+        return self._analysis(improvements(self.study, self.study.one_top(top), factor))
 
     def riskiest_steps(self, top: str | None = None) -> Analysis:
         """Return the steps, ranked by their contribution to a top event and by how much lies downstream of them.
@@ -509,7 +534,7 @@ class Result[P: MadeFromModel]:
     ) -> "Figure":
         """Draw one `kind` of plot, and return the matplotlib figure.
 
-        The kinds are "posterior" (against the target), "contributions", "importance" (`by` as in `importance`) and
+        The kinds are "posterior" (against the target), "contributions" and "importance" (with their `by`), and
         "parameters" (prior against posterior). With no `top` or `ax`, the posterior has a panel for each top event.
 
         >>> import chainrisk_bayes as cr

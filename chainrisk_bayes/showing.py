@@ -112,5 +112,5 @@ def plot_study(study: AnyStudy, kind: str, top: str | None, by: str, ax: "Axes |
     if kind == "posterior":
         return plotting.plot_posterior({top: study.tops[top]}, study.alarms, ax)
     if kind == "contributions":
-        return plotting.plot_contributions(parts.contribution_table(study, top), study.alarms, ax)
+        return plotting.plot_contributions(parts.contribution_table(study, top, str(by)), study.alarms, ax)
     return plotting.plot_importance(importance_table(study, top, str(by)), top, study.alarms, ax)

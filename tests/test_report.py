@@ -120,7 +120,7 @@ def test_an_imported_tree_is_reported_like_any_other(tmp_path):
     source = cr.example_path("cooling.xml")
     result = cr.load(source).analyze(draws=200, seed=1)
     page = report(result, tmp_path, tables=tmp_path / "tables.xlsx", sections=[cr.load(source).bounds()])
-    assert titles(page)[:-1] == CHAPTERS
+    assert titles(page)[:-2] == CHAPTERS
     assert hashlib.sha256(source.read_bytes()).hexdigest() in section(page, 11)
     assert f"Minimal cut sets: {result.count_cut_sets()}. Single points of failure: 2." in section(page, 7)
     book = openpyxl.load_workbook(tmp_path / "tables.xlsx")

@@ -9,9 +9,13 @@ import numpy as np
 import typer
 
 from chainrisk_bayes import standalone
+from chainrisk_bayes.analyses import as_analysis
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.gates.choosing import WITHOUT_FIT
+from chainrisk_bayes.analysis.decisions.improvements import HALF
 from chainrisk_bayes.analysis.decisions.stress import MOST_POINTS
+from chainrisk_bayes.analysis.diagnosis import answering
+from chainrisk_bayes.analysis.diagnosis.cells import logged_run
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.cli.app import Job, command
 from chainrisk_bayes.cli.options import (
@@ -27,6 +31,7 @@ from chainrisk_bayes.guard.inputs import inputs_of
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import as_number
 from chainrisk_bayes.pipeline import Pipeline
+from chainrisk_bayes.study.answer import of_study
 
 Target = Annotated[str | None, typer.Option(help="The highest acceptable chance, or a tier, in place of the model's.")]
 
@@ -105,6 +110,45 @@ def steps(
 ) -> None:
     """Rank the steps by their contribution and by how much lies downstream."""
     show(fitting.result(model).riskiest_steps(top), as_json)
+
+
+@command(Job.DECISIONS)
+def improvements(
+    model: ModelPath,
+    fitting: Fitting,
+    top: Top = None,
+    factor: Annotated[float, typer.Option(help="What each chance of going wrong is multiplied by.")] = HALF,
+    as_json: AsJson = False,
+) -> None:
+    """Rank the single fixes by the top event's chance after each."""
+    show(fitting.any_result(model).improvements(top, factor), as_json)
+
+
+@command(Job.DECISIONS)
+def diagnose(
+    model: ModelPath,
+    fitting: Fitting,
+    cells: Annotated[list[str] | None, typer.Argument(metavar="[COLUMN=CELL]...", help="As in outcome=wrong.")] = None,
+    run: Annotated[str | None, typer.Option(help="Take the cells of the run with this id in a ledger.")] = None,
+    case: Annotated[str | None, typer.Option(help="The run's case, if each case numbers its own runs.")] = None,
+    in_: Annotated[Path | None, typer.Option("--in", help="Find the run in this ledger, without fitting it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give the chance that each initiator happened in one run."""
+    if bool(cells) == (run is not None):
+        raise ChainRiskError("Give either the run's cells, as in outcome=wrong, or its id with --run.")
+    if run is None:
+        if in_ or case:
+            raise ChainRiskError("--in and --case say where to find a run. Give its id with --run, and no cells.")
+        given = _pairs(cells, "diagnose")
+        show(fitting.result(model).diagnose(given), as_json)
+        return
+    fitted = fitting.ledger or []
+    ledgers = fitting.open_each([*fitted, in_] if in_ else fitted)
+    study = fitting.result(model, ledgers[: len(fitted)]).study
+    searched = [ledger.opened for ledger in (ledgers[-1:] if in_ else ledgers)]
+    answer = answering.diagnose(study, logged_run(study.model, searched, run, case))
+    show(as_analysis(of_study(answer, study)), as_json)
 
 
 @command(Job.DECISIONS)

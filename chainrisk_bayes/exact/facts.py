@@ -44,6 +44,18 @@ def _latest(so_far: bool, value: Hashable) -> bool:
     return so_far if value is None else bool(value)
 
 
+def _true_or_none(happened: Hashable) -> bool | None:
+    return True if happened else None
+
+
+def _false_alarm(arrived: rules.Work, verdict: rules.Sent) -> bool | None:
+    return _true_or_none(arrived == rules.CORRECT and verdict.way is not None)
+
+
+def _own_defect(cause: rules.Causes) -> bool | None:
+    return _true_or_none(cause.missed or cause.detected)
+
+
 class Facts(Unrolled):
     """An unrolled pipeline that can be asked about.
 
@@ -74,6 +86,22 @@ class Facts(Unrolled):
         if source is run.arrived:
             return self.derived(label, (source,), lambda arrived: if_ran(arrived, arrived))
         return self.derived(label, (run.arrived, source), if_ran)
+
+    def occurrences(self, initiator: str) -> list[Variable]:
+        """Return a variable for each place at which an initiator can happen: True if it does there, and else None."""
+        if initiator in self.model.shocks:
+            return [self.derived(initiator, (self.active(initiator),), _true_or_none)]
+        node, _, key = initiator.rpartition(".")
+        return [self._occurrence(run, key) for run in self.executions_of[node]]
+
+    def _occurrence(self, run: Execution, key: str) -> Variable:
+        label = f"{run.label}.{key}"
+        if key == "false_alarm":
+            return self.derived(label, (run.arrived, run.output), _false_alarm)
+        if key == "timeout":
+            return self.derived(label, (self.fact_of(run, "timed_out"),), _true_or_none)
+        assert run.own_cause is not None
+        return self.derived(label, (run.own_cause,), _own_defect)
 
     def truth(self, when: When) -> Variable:
         """Return a variable that is true in the runs that `when` describes."""

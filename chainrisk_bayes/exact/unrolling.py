@@ -26,6 +26,7 @@ class Execution:
     arrived: Variable
     work: Variable
     output: Variable
+    own_cause: Variable | None = None  # The `causes` without any shock's.
     causes: Variable | None = None
     calls: Variable | None = None
 
@@ -216,6 +217,7 @@ class Unrolled(Network):
             return rules.add_cause(draw, so_far, *events)
 
         causes = self.drawn(f"{run.label} causes", _present(run.work, error.spent), local, self.layer)
+        run.own_cause = causes
         for shock in self.model.shocks_on[node.name]:
             active, hit = self._hit(run, shock)
             rule = partial(shocked, (hit, run.event("detect", shock), run.event("recover", shock)))

@@ -69,11 +69,15 @@ def _left_open(logic: RowLogic, cells: np.ndarray, ran: str, rows: np.ndarray) -
     return rows
 
 
-def settle_blanks(logic: RowLogic, runs: Runs, cells: np.ndarray) -> list[Notice]:
-    """Apply the ledger's `blank` to its `cells` where they leave open whether a node ran. Return the notices."""
+def settle_blanks(logic: RowLogic, runs: Runs, cells: np.ndarray, only: int | None = None) -> list[Notice]:
+    """Apply the ledger's `blank` to its `cells` where they leave open whether a node ran. Return the notices.
+
+    With `only`, all other patterns are left alone.
+    """
     open_rows: dict[str, np.ndarray] = {}
     unobserved = []
-    for ran, (empty, marks_skips) in empty_rows(logic.model, runs).items():
+    for ran, (all_empty, marks_skips) in empty_rows(logic.model, runs).items():
+        empty = all_empty if only is None else all_empty[all_empty == only]
         if not len(empty) or (marks_skips and runs.blank != "skipped"):
             continue
         rows = _left_open(logic, cells, ran, empty)

@@ -19,6 +19,16 @@ _NO_YES = (False, True)
 
 
 @dataclass(frozen=True)
+class Initiated:
+    """Asks whether an initiator happened anywhere in the run."""
+
+    initiator: str
+
+
+type Asked = Question | Initiated
+
+
+@dataclass(frozen=True)
 class Observation:
     """A column speaks of the last of its `sites` at which the node ran, or else `counts` those at which it did.
 
@@ -65,14 +75,17 @@ class Observation:
 
 
 def observations_of(
-    network: Facts, columns: Mapping[str, Sequence[str]], questions: Mapping[str, Question]
+    network: Facts, columns: Mapping[str, Sequence[str]], questions: Mapping[str, Asked]
 ) -> list[Observation]:
-    """The columns in `questions` say no or yes to what a counts ledger names."""
+    """The columns in `questions` say no or yes to what a counts ledger names, or a diagnosis asks."""
     judged = cache(lambda: _as_judged(network))
     observations = []
     for column, (name, values) in enumerate(columns.items()):
-        if name in questions:
-            observations.append(Observation(column, [_answer(network, questions[name], judged, column)], _NO_YES))
+        question = questions.get(name)
+        if isinstance(question, Initiated):
+            observations.append(Observation(column, network.occurrences(question.initiator), (None, True)))
+        elif question is not None:
+            observations.append(Observation(column, [_answer(network, question, judged, column)], _NO_YES))
         elif name == DELIVERY:
             observations.append(Observation(column, [network.derived(name, (network.outcome,), _delivery)], values))
         elif name in OUTCOME_COLUMNS:

@@ -18,8 +18,7 @@ from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import Literals, context_event, contexts_behind, with_their_parents
 from chainrisk_bayes.exact.network import Branch, Event
 from chainrisk_bayes.exact.scenarios import shocks_to_carry
-from chainrisk_bayes.inference.observations import IGNORED, Observation, observations_of
-from chainrisk_bayes.ledger.counted import Question
+from chainrisk_bayes.inference.observations import IGNORED, Asked, Observation, observations_of
 from chainrisk_bayes.ledger.covariates import numbers_of
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.model.chances import covariates_of
@@ -92,7 +91,7 @@ def distinct_rows(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.lru_cache(maxsize=2)
 def _observed_diagram(
-    model: Model, columns: tuple[tuple[str, tuple[str, ...]], ...], questions: tuple[tuple[str, Question], ...]
+    model: Model, columns: tuple[tuple[str, tuple[str, ...]], ...], questions: tuple[tuple[str, Asked], ...]
 ) -> tuple[Sequence[Observation], StateDiagram]:
     """A fit's checks ask about the columns that it has just been fitted to, and so share its diagram."""
     values = dict(columns)
@@ -106,7 +105,7 @@ class RowLogic:
     """Builds the chances of rows with the given columns. Each column maps to the values that its codes stand for."""
 
     def __init__(
-        self, model: Model, columns: Mapping[str, Sequence[str]], questions: Mapping[str, Question] | None = None
+        self, model: Model, columns: Mapping[str, Sequence[str]], questions: Mapping[str, Asked] | None = None
     ) -> None:
         self.model = model
         self.columns = columns

@@ -80,7 +80,7 @@ def match(model: Model, part: Part, by: Collection[str] = ()) -> Matched:
     if not problems and not is_timed and matched.columns.keys() <= no_evidence:
         problems.append(
             f"none of its columns ({listed(matched.unused) or 'none that holds evidence'}) is known to this model. Map "
-            f"them in `columns` to such names as {listed(_known_columns(model), 6)}. A counts ledger has the columns "
+            f"them in `columns` to such names as {listed(known_columns(model), 6)}. A counts ledger has the columns "
             "parameter, events and trials."
         )
     if problems:
@@ -139,11 +139,11 @@ def _unknown_problem(model: Model, column: Column, matched: Matched) -> str | No
         )
     node, _ = split(column.name)
     if column.mapped and (node or column.meaning.translates):
-        return f"{column.label} is nothing in this model. {suggest(column.name, _known_columns(model))}"
+        return f"{column.label} is nothing in this model. {suggest(column.name, known_columns(model))}"
     return None
 
 
-def _known_columns(model: Model) -> list[str]:
+def known_columns(model: Model) -> list[str]:
     names = ["outcome", *model.circumstances]
     for node in model.nodes.values():
         names += [f"{node.name}.{fact}" for fact in node.facts if fact != "ran"]

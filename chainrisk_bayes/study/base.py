@@ -169,6 +169,10 @@ class BaseStudy(ABC):
         """Return whether a top event has contributions and a fault tree."""
 
     @abstractmethod
+    def components(self) -> Mapping[str, str]:
+        """Return the row of each initiator in the contributions by component, if that is not its own."""
+
+    @abstractmethod
     def _split(self, top: str) -> Contributions: ...
 
     @abstractmethod

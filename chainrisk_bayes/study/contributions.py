@@ -1,7 +1,7 @@
 """Splits a top event's chance among its initiators: their Aumann–Shapley values."""
 
 import itertools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +34,14 @@ class Contributions:
     positions: np.ndarray
     notices: tuple[Notice, ...] = ()
 
+    def summed_by(self, groups: Mapping[str, str]) -> dict[str, np.ndarray]:
+        """Return the parts, with those that have a group added up under its name."""
+        sums: dict[str, np.ndarray] = {}
+        for name, part in self.parts.items():
+            group = groups.get(name, name)
+            sums[group] = sums.get(group, 0.0) + part
+        return sums
+
 
 def approximate(top: str, reasons: Iterable[str]) -> tuple[Notice, ...]:
     return tuple(notice("contributions_approximate", text, [top]) for text in reasons)
@@ -44,6 +52,12 @@ def initiators(model: Model) -> list[str]:
     for node in model.nodes.values():
         names += [f"{node.name}.{key}" for key in _INITIATING_KEYS if not isinstance(getattr(node, key), Default)]
     return [*names, *model.shocks]
+
+
+def components_of(model: Model) -> dict[str, str]:
+    """Return the component behind each initiator of a node, or the node itself if it takes none."""
+    nodes = model.nodes.values()
+    return {f"{node.name}.{key}": node.component or node.name for node in nodes for key in _INITIATING_KEYS}
 
 
 def contributions(model: Model, top: str, table: np.ndarray, summation: Summation) -> Contributions:

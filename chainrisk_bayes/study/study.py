@@ -22,7 +22,7 @@ from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.late_steps import latency_findings
 from chainrisk_bayes.study.checks.observed import Observed, observed_in, thinned
 from chainrisk_bayes.study.checks.own_counts import OwnCount
-from chainrisk_bayes.study.contributions import Contributions, contributions
+from chainrisk_bayes.study.contributions import Contributions, components_of, contributions
 from chainrisk_bayes.study.counts.ambiguity import ambiguous_counts
 from chainrisk_bayes.study.counts.evidence import REFIT_DRAWS, Agreement, CountEvidence
 from chainrisk_bayes.study.counts.timed_parts import timed_misfit
@@ -103,6 +103,9 @@ class Study(BaseStudy):
 
     def has_causes(self, top: str) -> bool:
         return not self.model.top_events[top].timed
+
+    def components(self) -> Mapping[str, str]:
+        return components_of(self.model)
 
     def _split(self, top: str) -> Contributions:
         if not self.has_causes(top):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.errors import listed
+from chainrisk_bayes.errors import ChainRiskError, listed, suggest
 from chainrisk_bayes.notices import Notice, notice, texts
 from chainrisk_bayes.plain_json import JsonObject, json_object
 from chainrisk_bayes.study.base import BaseStudy
@@ -16,6 +16,7 @@ from chainrisk_bayes.study.losses import stated_losses
 from chainrisk_bayes.version import __version__
 
 _OBSERVED = {"observed": "mean", "observed_low": "low", "observed_high": "high"}
+_GROUPINGS = {"event": "initiator", "component": "component"}  # With the name of the index.
 _APPROXIMATIONS = ("approximation_too_rough", "approximation", "numerical_error")
 
 
@@ -124,9 +125,17 @@ def parameters(study: BaseStudy) -> pd.DataFrame:
     )
 
 
-def contributions(study: BaseStudy, top: str) -> pd.DataFrame:
+def parts_by(study: BaseStudy, top: str, by: str) -> dict[str, np.ndarray]:
+    """Return the draws of each row of contributions. A component's are added up, so that it has its own interval."""
+    if by not in _GROUPINGS:
+        raise ChainRiskError(f"Contributions are not given by {by!r}. {suggest(by, _GROUPINGS)}")
+    groups = {} if by == "event" else study.components()
+    return study.contributions(top).summed_by(groups)
+
+
+def contributions(study: BaseStudy, top: str, by: str = "event") -> pd.DataFrame:
+    table = estimates(parts_by(study, top, by), _GROUPINGS[by])
     causes = study.contributions(top)
-    table = estimates(causes.parts, "initiator")
     table["share"] = table["mean"] / (table["mean"].sum() or np.nan)
     table = marked(table.sort_values("mean", ascending=False, kind="stable"), study.alarms)
     if not study.alarms and texts(causes.notices, "alarm"):

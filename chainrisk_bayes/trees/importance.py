@@ -21,13 +21,13 @@ from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
 
 MEASURES = ("birnbaum", "criticality", "fussell_vesely", "diagnostic", "raw", "rrw")
 _GROUPINGS = {"event": "item", "node": "node", "layer": "layer"}
-_CANCELLED = 1e-5  # A difference this small a part of its terms has lost digits, and is computed directly instead.
+CANCELLED = 1e-5  # A difference this small a part of its terms has lost digits, and is computed directly instead.
 _WORK_OF_A_ROW = 1000  # Summing up its six measures, as operations a draw. This also bounds the memory.
 _ROUNDING = 1e-14
 
 
 @dataclass
-class _Row:
+class Row:
     """`events` are forced together. The row's event has occurred where any of `occurrences` is true.
 
     If it `votes`, one of them is in a ballot, so that it is not independent of the rest even at one point.
@@ -101,12 +101,12 @@ def importance_answer(table: pd.DataFrame, top: str, *, brief: bool) -> Answer:
     return Answer("importance", f"Importance to {top}", table, advice, notices=methods(notes))
 
 
-def _most_critical_first(quantified: QuantifiedTree, top: str, by: str) -> dict[str, _Row]:
+def _most_critical_first(quantified: QuantifiedTree, top: str, by: str) -> dict[str, Row]:
     """Return the rows in that order, since the budget for Fussell–Vesely may not reach them all."""
     if by not in _GROUPINGS:
         raise ChainRiskError(f"Importance is not given by {by!r}. {suggest(by, _GROUPINGS)}")
     tree = quantified.tree
-    rows = _rows(tree, top, by)
+    rows = rows_of(tree, top, by)
     if not rows and by != "event" and not any(event.layer for event in tree.events.values()):
         raise ChainRiskError(f"Importance by {by} needs the tree of a pipeline. This one has only basic events.")
     names = list(tree.events)
@@ -118,20 +118,20 @@ def _most_critical_first(quantified: QuantifiedTree, top: str, by: str) -> dict[
     return {name: rows[name] for name in sorted(rows, key=rank)}
 
 
-def _rows(tree: Tree, top: str, by: str) -> dict[str, _Row]:
-    rows: dict[str, _Row] = {}
+def rows_of(tree: Tree, top: str, by: str) -> dict[str, Row]:
+    rows: dict[str, Row] = {}
     below = tree.events if tree.whole else tree.below([top])
     for number, (name, event) in enumerate(tree.events.items()):
         key = getattr(event, _GROUPINGS[by])
         if key and name in below:
-            row = rows.setdefault(key, _Row())
+            row = rows.setdefault(key, Row())
             row.events.append(number)
             row.votes |= bool(event.ballot)
             row.occurrences |= dict.fromkeys(tree.occurrences.get(event.item, (name,)))
     return rows
 
 
-def _joint_circuit(quantified: QuantifiedTree, top: str, rows: Sequence[_Row]) -> tuple[Circuit, np.ndarray]:
+def _joint_circuit(quantified: QuantifiedTree, top: str, rows: Sequence[Row]) -> tuple[Circuit, np.ndarray]:
     """Return the circuit of the top gate together with each row's occurrences, and which of those fit the budget."""
     formula = quantified.logic.formula
     literals = quantified.logic.literals
@@ -139,7 +139,7 @@ def _joint_circuit(quantified: QuantifiedTree, top: str, rows: Sequence[_Row]) -
     return quantified.circuit([formula.all_of([literals[top], literal]) for literal in occurred], top)
 
 
-def _forced(sample: Sample, circuit: Circuit, rows: Mapping[str, _Row]) -> tuple[np.ndarray, _Forced]:
+def _forced(sample: Sample, circuit: Circuit, rows: Mapping[str, Row]) -> tuple[np.ndarray, _Forced]:
     """Return P, and what forcing each row makes of it.
 
     One reverse pass gives that for all single events, since P is linear in each.
@@ -159,10 +159,10 @@ def _forced(sample: Sample, circuit: Circuit, rows: Mapping[str, _Row]) -> tuple
 def _one_forced(sample: Sample, circuit: Circuit, value: np.ndarray, event: int, slope: np.ndarray) -> _Forced:
     chance = sample.table[event]
     never = value - chance * slope
-    if (never < _CANCELLED * value).any():
+    if (never < CANCELLED * value).any():
         never = sample.at_points(circuit, [event], 0)[0]
     always = value + (1 - chance) * slope
-    if (always < _CANCELLED * value).any():
+    if (always < CANCELLED * value).any():
         always = sample.at_points(circuit, [event], 1)[0]
     return _Forced(slope, chance * slope, always, never, np.maximum(chance * always, 0.0))
 

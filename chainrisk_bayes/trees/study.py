@@ -1,12 +1,12 @@
 """A fault tree with its draws and its evidence."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from chainrisk_bayes.errors import listed
+from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import Fixed, LogNormal, Parameter
@@ -72,6 +72,9 @@ class TreeStudy(BaseStudy):
 
     def prior_in_words(self, name: str) -> str:
         return in_words(self._deviates[name]) if name in self._deviates else "fixed"
+
+    def components(self) -> Mapping[str, str]:
+        raise ChainRiskError("Contributions by component need a pipeline's result: a fault tree has only basic events.")
 
     def _split(self, top: str) -> Contributions:
         return tree_contributions(self.quantified, top, self.draws)

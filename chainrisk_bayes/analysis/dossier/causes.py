@@ -60,8 +60,8 @@ def _budget(study: AnyStudy) -> _Budget:
     nodes = len(study.model.nodes)
     if nodes > MOST_NODES_FOR_A_TREE:
         text = (
-            f"With over {MOST_NODES_FOR_A_TREE} nodes, the fault tree, its cut sets, importance, the breakdown "
-            "and sensitivity are left out, to save time. The result's own methods give them."
+            f"With over {MOST_NODES_FOR_A_TREE} nodes, the fault tree, its cut sets, importance, improvements, the "
+            "breakdown and sensitivity are left out, to save time. The result's own methods give them."
         )
         return _Budget(MOST_TOPS_IF_LARGE, has_trees=False, savings=(notice("left_out", text),))
     if nodes > LARGE_NODES:

@@ -8,6 +8,7 @@ import pandas as pd
 from chainrisk_bayes.analysis.breakdown import breakdown
 from chainrisk_bayes.analysis.checking.fit_check import check_fit
 from chainrisk_bayes.analysis.curve import curve
+from chainrisk_bayes.analysis.decisions.improvements import improvements
 from chainrisk_bayes.analysis.decisions.sensitivity import sensitivity
 from chainrisk_bayes.analysis.decisions.tiers import tiers
 from chainrisk_bayes.analysis.dossier.causes import causes
@@ -76,8 +77,6 @@ def _checked_sections(sections: object) -> list[Answer]:
 
 def _usual_analyses(study: AnyStudy, tops: list[str]) -> tuple[list[Answer], list[Notice]]:
     """Return the quick analyses that apply, and why any of them could not be made."""
-    if not isinstance(study, Study):
-        return [], []
     analyses = []
     failures = []
     for name, make in _applicable(study, tops):
@@ -88,7 +87,14 @@ def _usual_analyses(study: AnyStudy, tops: list[str]) -> tuple[list[Answer], lis
     return analyses, failures
 
 
-def _applicable(study: Study, tops: list[str]) -> Iterator[tuple[str, Callable[[], Answer]]]:
+def _applicable(study: AnyStudy, tops: list[str]) -> Iterator[tuple[str, Callable[[], Answer]]]:
+    if isinstance(study, Study):
+        yield from _of_pipeline(study, tops)
+    for top in tops:
+        yield f"ranking of fixes for {top}", partial(improvements, study, top)
+
+
+def _of_pipeline(study: Study, tops: list[str]) -> Iterator[tuple[str, Callable[[], Answer]]]:
     model = study.model
     if any(isinstance(ledger, Runs) for ledger in study.evidence):
         yield "check of the model against its ledgers", partial(check_fit, study)

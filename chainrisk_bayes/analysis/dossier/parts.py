@@ -89,10 +89,10 @@ def grouped_notices(study: BaseStudy) -> GroupedNotices:
     return GroupedNotices(study.alarms, warnings, approximations, notes)
 
 
-def contribution_table(study: BaseStudy, top: str) -> ContributionTable:
+def contribution_table(study: BaseStudy, top: str, by: str = "event") -> ContributionTable:
     notices = (*tables.resting_on_model(study, [top]), *study.contributions(top).notices)
-    table = tables.contributions(study, top)
-    return ContributionTable(top, table, _main_causes(table, study.contributions(top).parts), notices)
+    table = tables.contributions(study, top, by)
+    return ContributionTable(top, table, _main_causes(table, tables.parts_by(study, top, by)), notices)
 
 
 def _main_causes(table: pd.DataFrame, draws: Mapping[str, np.ndarray]) -> pd.DataFrame:

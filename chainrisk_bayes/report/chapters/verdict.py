@@ -107,7 +107,8 @@ def _card(dossier: Dossier, subject: Subject, name: str) -> Card:
     if subject.workload and row["mean"] > 0:
         facts.append(("On average", _expected_runs(row, subject.workload)))
     by_model = ", by the model" if top.counted else ""
-    facts += [(label + by_model, words) for label, words in _causes(dossier.causes, name)]
+    of_model = [*_causes(dossier.causes, name), *_best_fix(dossier, name, write)]
+    facts += [(label + by_model, words) for label, words in of_model]
     if not top.counted:
         facts += _errors(top.errors, in_percent=mean.endswith("%"))
     interval = f"{low} to {high}" if row["low"] < row["high"] else "a point value"
@@ -162,6 +163,21 @@ def _causes(causes: Causes, top: str) -> list[Fact]:
         words = alone if cut_sets.single_points else "none: no failure can cause it alone"
         facts.append(("Single points", f"{words} (section 7)"))
     return facts
+
+
+def _best_fix(dossier: Dossier, top: str, write: Callable[[float], str]) -> list[Fact]:
+    for annex, analysis in enumerate(dossier.analyses, 1):
+        figures = analysis.figures
+        if analysis.kind != "improvements" or figures["top"] != top or not figures["best"]:
+            continue
+        best = analysis.table.iloc[0]
+        change = f"halving {best.name}" if figures["factor"] == 0.5 else f"{best.name} at {figures['factor']:g}x"
+        words = f"{change} makes it {share(best['reduction'])} rarer, at {write(best['mean'])}"
+        for found in analysis.notices:
+            if found.code == "no_clear_leader":
+                words += f"; not clearly ahead of {found.about[-1]}"
+        return [("Best fix", f"{words} (section A{annex})")]
+    return []
 
 
 def _errors(errors: Mapping[str, float], *, in_percent: bool) -> list[Fact]:

@@ -25,8 +25,8 @@ def pipeline_tree(
     event = model.top_events[top]
     if event.timed:
         raise ModelError(
-            f"{top} rests on a deadline or budget, so only simulation gives its chance: it has no fault tree, cut sets "
-            "or importance. A top event without `late` and `over_budget` has them."
+            f"{top} rests on a deadline or budget, so only simulation gives its chance: it has no fault tree, cut "
+            "sets, importance or improvements. A top event without `late` and `over_budget` has them."
         )
     sketch = Sketch()
     draws = Draws(model, sketch, levels, certain=whole)

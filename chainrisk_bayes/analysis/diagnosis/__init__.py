@@ -1,0 +1,1 @@
+"""What probably went wrong in one run."""

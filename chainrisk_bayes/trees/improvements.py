@@ -1,0 +1,84 @@
+"""A top gate's chance with one initiator or barrier at a time made to fail less often, draw by draw."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from chainrisk_bayes.engine.circuit import Circuit
+from chainrisk_bayes.trees.expressions import call
+from chainrisk_bayes.trees.importance import CANCELLED, Row, rows_of
+from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
+
+_WORK_OF_A_ROW = 200  # Summing up its draws, as operations a draw. This also bounds the memory.
+
+
+@dataclass(frozen=True, eq=False)
+class Improved:
+    """Draws of a top gate's chance `now`, and `after` each row's improvement. `notes` say if they are not all."""
+
+    now: np.ndarray
+    after: Mapping[str, np.ndarray]
+    notes: tuple[str, ...]
+
+
+def improved(quantified: QuantifiedTree, top: str, factor: float) -> Improved:
+    """The chance is linear in that of a single event, so one reverse pass serves all those. Other rows take a pass."""
+    rows = rows_of(quantified.tree, top, "event")
+    circuit = quantified.solution(top).circuit
+    passes = 10 + sum(not row.is_linear for row in rows.values())
+    sample = quantified.sample(len(circuit.ops) * passes + _WORK_OF_A_ROW * len(rows), "The improvements")
+    mixer = _Mixer(sample, _all_improved(quantified, sample, factor), circuit)
+    return Improved(mixer.now, {name: mixer.after(row) for name, row in rows.items()}, sample.notes)
+
+
+def _all_improved(quantified: QuantifiedTree, sample: Sample, factor: float) -> Sample:
+    """Return the sample with every chance multiplied. One that varies does so around its new mean."""
+    tree = quantified.tree
+    varying = {**tree.varied, **tree.votes}
+    if not varying:
+        return replace(sample, table=factor * sample.table)
+    events = {name: replace(event, chance=call("mul", factor, event.chance)) for name, event in tree.events.items()}
+    for name, chance in varying.items():
+        mean, *around = chance.arguments
+        events[name] = replace(events[name], chance=call("varied", call("mul", factor, mean), *around))
+    better = QuantifiedTree(replace(tree, events=events), quantified.drawn, like=quantified)
+    return better.sample_at(sample.positions, tree.levels)
+
+
+class _Mixer:
+    """Evaluates a circuit with some events' chances taken from a `better` sample on the same points."""
+
+    def __init__(self, sample: Sample, better: Sample, circuit: Circuit) -> None:
+        self._better = better
+        self._circuit = circuit
+        self._value, self._slopes = sample.slopes(circuit)
+        self.now = np.minimum(sample.summed(self._value), 1.0)
+        # The table is changed in place and put back, since a copy of it can cost more than the evaluation.
+        self._sample = replace(sample, table=sample.table.copy())
+        self._better_rows: dict[int, int] = {}
+        if sample.ballots and better.ballots:
+            own = sample.ballots
+            self._better_rows = {event: len(own.table) + row for event, row in better.ballots.rows.items()}
+            both = replace(own, table=np.vstack([own.table, better.ballots.table]))
+            self._sample = replace(self._sample, ballots=both)
+
+    def after(self, row: Row) -> np.ndarray:
+        if row.is_linear:
+            (event,) = row.events
+            change = self._better.table[event] - self._sample.table[event]
+            value = self._value + change * self._slopes[event]
+            if (value >= CANCELLED * self._value).all():
+                return np.minimum(self._sample.summed(value), 1.0)
+        return self._evaluated(row.events)
+
+    def _evaluated(self, events: Sequence[int]) -> np.ndarray:
+        sample = self._sample
+        if sample.ballots:
+            moved = {event: self._better_rows[event] for event in events if event in self._better_rows}
+            sample = replace(sample, ballots=replace(sample.ballots, rows={**sample.ballots.rows, **moved}))
+        before = sample.table[events]
+        sample.table[events] = self._better.table[events]
+        chances = sample.chances(self._circuit)[0]
+        sample.table[events] = before
+        return chances
