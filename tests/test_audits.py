@@ -182,6 +182,25 @@ def test_without_a_judge_an_audit_is_one_more_word_on_the_outcome():
         triaged().fit({"outcome": ["correct"], "true_outcome": ["wrong"]})
 
 
+def test_a_weighted_count_says_which_runs_it_stands_for(tmp_path):
+    """4 of the 42 runs that settle it are wrong, which is not its rate."""
+    result = triaged().fit(cr.read_ledger(LOG, columns=COLUMNS), draws=200, seed=1)
+    result.report(tmp_path / "report.html")
+    assert "42 runs, weighted to all 100" in str(result)
+    assert (tmp_path / "report.html").read_text().count("42 runs, weighted to all 100") == 2
+    assert "weighted" not in str(triaged().fit({"outcome": ["correct", "wrong"]}, draws=200, seed=1))
+
+
+def test_an_unused_column_beside_an_audit_may_have_chosen_it():
+    def unread(log, columns):
+        result = triaged().fit(cr.read_ledger(log.assign(Complaint="no"), columns=columns), draws=200, seed=1)
+        return [found.about for found in result.notices if found.code == "audit_choice_unread"]
+
+    assert unread(LOG, COLUMNS) == [("Complaint",)]
+    assert not unread(LOG, COLUMNS | {"Complaint": None})
+    assert not unread(LOG.dropna(), COLUMNS)
+
+
 def test_delivery_alone_pairs_only_errors_that_could_stop_a_run():
     trials = pd.DataFrame({"case": [1, 1], "outcome": "delivered"})
     steps = cr.serial(cr.stage("draft", "unknown"), cr.check("review", 0.9), cr.stage("send", "unknown"))

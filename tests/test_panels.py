@@ -204,7 +204,11 @@ def graph_with(nodes, edges):
         ({}, [("review", "j1", {"attempts": 2})], "'j1' is a member.*would lead to it alone"),
         ({"j1": {"on_flag": "blocked"}}, [], "'j1' is a member.*no 'on_flag'"),
         ({"other": {"error": 0}}, [("other", "j2")], "'j2' is a member.*the same predecessors"),
-        ({}, [("draft", "review")], "'draft' is a member.*has to be a check"),
+        ({}, [("draft", "review")], "'draft' leads to the members.*Remove that edge"),
+        ({"j1": {"kind": "stage", "error": 0}}, [], "'j1' is a member.*has to be a check"),
+        ({"review": {"on_split": "blocked"}}, [], "Did you mean 'on_flag'"),
+        ({"review": {"threshold": 3}}, [], "Did you mean 'k'"),
+        ({}, [("review", "draft")], "{from: review, to: draft, attempts: 3}"),
         ({"review": {"k": 4}}, [], "review > k: k is 4, but with 3 members"),
         ({"review": {"spread": -1}}, [], "review > spread: -1 is negative"),
         ({"review": {"kind": "voter"}}, [("review", "draft", {"attempts": 2})], "Write `kind: panel`"),
@@ -213,6 +217,29 @@ def graph_with(nodes, edges):
 def test_a_mistake_in_a_panel_names_the_node_and_the_rule(nodes, edges, words):
     with pytest.raises(ModelError, match=words):
         cr.Pipeline.from_networkx(graph_with(nodes, edges))
+
+
+def test_a_members_stray_edge_is_one_mistake_in_a_loop_too():
+    graph = graph_with({}, [("review", "draft", {"attempts": 3}), ("j1", "send")])
+    with pytest.raises(ModelError, match=r"^nodes > j1: [^\n]*$"):
+        cr.Pipeline(graph)
+
+
+def test_loops_that_look_shared_and_are_nested_get_a_warning():
+    graph = shared_loop().to_networkx()
+    assert not about(cr.Pipeline(graph).analyze(), "loops_nested")
+    del graph.edges["lint", "write"]["shared"]
+    assert about(cr.Pipeline(graph).analyze(), "loops_nested") == [("lint", "test")]
+    graph.edges["lint", "write"]["attempts"] = 2
+    assert not about(cr.Pipeline(graph).analyze(), "loops_nested")
+
+
+def test_a_loop_takes_its_checks_as_steps_or_by_name():
+    steps = cr.stage("write", 0.3), cr.check("lint", 0.5), cr.stage("build", 0.1), cr.check("test", 0.8)
+    for checks in (steps[1], steps[1::2]):
+        assert cr.Pipeline(cr.loop(*steps, attempts=3, checks=checks), top_events=TOP) == shared_loop()
+    with pytest.raises(ModelError, match=r"Put a \*"):
+        cr.loop(steps, attempts=3)
 
 
 def test_a_voter_over_checks_is_told_that_it_means_a_panel():

@@ -310,10 +310,10 @@ def router(
     return serial(_node(name, "router", locals()), ways)
 
 
-def loop(*blocks: Block, attempts: int, checks: str | Iterable[str] = ()) -> Block:
+def loop(*blocks: Block, attempts: int, checks: str | Block | Iterable[str | Block] = ()) -> Block:
     """Steps that end in a check, which sends flagged work back to the first. `attempts` counts the first one too.
 
-    `checks` names earlier checks among the steps that send work back as well, and share those attempts.
+    `checks` are earlier checks among the steps, or their names, that send work back as well and share those attempts.
 
     >>> import chainrisk_bayes as cr
     >>> retried = cr.loop(cr.stage("draft", 0.2), cr.check("review", 0.9), attempts=3)
@@ -322,7 +322,8 @@ def loop(*blocks: Block, attempts: int, checks: str | Iterable[str] = ()) -> Blo
     """
     body = _with_one_entry(serial(*blocks))
     last = _last_check(body, "loop")
-    earlier = [name for name in names_in(checks) if name != last]
+    names = [_last_check(check, "loop") if isinstance(check, Block) else check for check in names_in(checks)]
+    earlier = [name for name in names if name != last]
     back = {"from": [*earlier, last] if earlier else last, "to": body.entries[0], "attempts": attempts}
     return replace(body, edges=(*body.edges, back))
 
@@ -354,6 +355,8 @@ def _node(name: str, kind: str | None, arguments: Mapping[str, object]) -> Block
 
 
 def _checked(block: object) -> Block:
+    if isinstance(block, list | tuple):
+        raise ModelError("A builder takes its steps one by one, not in a list. Put a * before the list.")
     if not isinstance(block, Block):
         raise ModelError(f"{block!r} is no step. Make one with stage(), check(), stop() or another builder.")
     return block

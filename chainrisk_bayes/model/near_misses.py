@@ -71,7 +71,7 @@ _OTHER_WORDS = {
     "detect": ("recall", "sensitivity", "tpr"),
     "false_alarm": ("false_positive", "fpr", "fp"),
     "timeout": ("timed_out",),
-    "k": ("quorum",),
+    "k": ("quorum", "threshold", "votes", "min_votes", "min_flags"),
     "attempts": ("tries", "retries", "retry", "iterations"),
 }
 

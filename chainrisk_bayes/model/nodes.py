@@ -15,6 +15,7 @@ type Values = dict[str, Any]  # By key. Each has the type of its field of `Node`
 _DEFAULTS: Values = {name: key.default for name, key in KEYS.items()}
 # Kind by kind, which is how a message lists them.
 _KNOWN_KEYS = dict.fromkeys(key for kind in KINDS.values() for key in kind.keys)
+_STOP_KEYS = ("on_flag", "on_split", "on_unrecovered")
 
 
 def read_keys(forms: FormReader, written: object, place: Place, owner: str) -> Values:
@@ -94,7 +95,9 @@ def _check_own_keys(check: Checker, name: str, kind: str, own: Values) -> None:
     for key in own:
         if key not in KINDS[kind].keys:
             others = " or ".join(other for other, traits in KINDS.items() if key in traits.keys)
-            check.fail(("nodes", name, key), f"a {kind} has no key {key!r}; a node with `kind: {others}` has.")
+            stop = next((other for other in _STOP_KEYS if other in KINDS[kind].keys), None)
+            hint = f" Did you mean {stop!r}?" if stop and key in _STOP_KEYS else ""
+            check.fail(("nodes", name, key), f"a {kind} has no key {key!r}; a node with `kind: {others}` has.{hint}")
 
 
 def _check_required_keys(check: Checker, name: str, kind: str, values: Values) -> None:

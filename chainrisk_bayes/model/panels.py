@@ -1,5 +1,6 @@
 """Checks that a panel's members see one piece of work and only vote on it, and ties them to their panel."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 
@@ -37,7 +38,7 @@ class Wiring:
     def panel_advice(self, voter: str) -> str:
         return (
             f"{listed(self.sources(voter), 6)} all check one piece of work, so {voter!r} is surely meant as a panel. "
-            "Write `kind: panel`, and give it their `on_flag` and any loop."
+            "Write `kind: panel`, with `on_flag` in place of `on_split`. Their own `on_flag` and any loop move to it."
         )
 
 
@@ -51,6 +52,10 @@ def with_panels(check: Checker, wiring: Wiring, keys_of: Callable[[str], Collect
         if not node.traits.polls:
             continue
         members = wiring.sources(name)
+        if source := _before_all_others(wiring, members):
+            remedy = "Remove that edge: only members lead into a panel, and they hand the work on."
+            check.fail(("nodes", source), f"{source!r} leads to the members of {name!r}, and to it as well. {remedy}")
+            members.remove(source)
         for member in members:
             for problem in _problems(wiring, name, member, members[0], keys_of(member)):
                 check.fail(("nodes", member), f"{member!r} is a member of the panel {name!r}, {problem}")
@@ -58,6 +63,12 @@ def with_panels(check: Checker, wiring: Wiring, keys_of: Callable[[str], Collect
         if name in wiring.loop_starts:
             check.fail(wiring.loop_starts[name].place, f"a loop cannot start at the panel {name!r}, after its members.")
     return nodes
+
+
+def _before_all_others(wiring: Wiring, members: Collection[str]) -> str | None:
+    """Return the one of a panel's predecessors that hands its work to all the others."""
+    fed = Counter(source for member in members for source in wiring.sources(member))
+    return next((member for member in members if fed[member] == len(members) - 1 > 0), None)
 
 
 def _problems(wiring: Wiring, panel: str, member: str, first: str, keys: Collection[str]) -> Iterator[str]:

@@ -23,7 +23,7 @@ from chainrisk_bayes.model.nodes import read_components, read_node
 from chainrisk_bayes.model.panels import Wiring, with_panels
 from chainrisk_bayes.model.schedule import find_schedule
 from chainrisk_bayes.model.top_events import default_top_event, read_top_event
-from chainrisk_bayes.model.topology import forward_graph, shape_warnings
+from chainrisk_bayes.model.topology import forward_graph, nesting_warnings, shape_warnings
 from chainrisk_bayes.model.values import COUNT, NUMBER, POSITIVE
 from chainrisk_bayes.model.variation import is_auto, read_variation
 from chainrisk_bayes.model.workloads import read_covariates, with_covariates
@@ -48,13 +48,15 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
     components = read_components(forms, sections["components"])
     problems_before = len(check.problems)
     edges = read_edges(check, written.get("edges"), sections["nodes"])
-    all_edges_read = len(check.problems) == problems_before
+    is_wired = len(check.problems) == problems_before
     incoming = Counter(edge.target for edge in edges if not edge.is_loop)
     nodes = {name: read_node(forms, name, keys, components, incoming[name]) for name, keys in sections["nodes"].items()}
     wiring = Wiring(nodes, edges)
-    if all_edges_read:
+    if is_wired:
         check_attributes(check, written.get("attributes"), nodes, {(edge.source, edge.target) for edge in edges})
+        problems_before = len(check.problems)
         nodes = with_panels(check, wiring, partial(_written_keys, sections, nodes))
+        is_wired = len(check.problems) == problems_before  # A member's stray edge would fail its loop as well.
     variation = written.get("task_variation", "auto")
     nodes = read_variation(forms, variation, nodes, components)
     of_tasks = [TASK] if any(node.task_spread for node in nodes.values()) else []
@@ -62,7 +64,7 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
     judge = _read_judge(forms, written["judge"]) if "judge" in written else None
     forms.read_unused()
 
-    graph, schedule = _read_shape(check, wiring, edges, all_edges_read)
+    graph, schedule = _read_shape(check, wiring, edges, is_wired)
     if schedule:
         nodes = {name: nodes[name] for name, _ in enclosing_loops(schedule)}
     fallbacks = {edge.source: edge.target for edge in edges if edge.is_fallback}
@@ -90,7 +92,8 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
     check.raise_problems()
 
     parameters = _ordered_parameters(check, model)
-    return replace(model, parameters=parameters, notices=(*check.notices, *shape_warnings(graph, nodes)))
+    notices = (*check.notices, *shape_warnings(graph, nodes), *nesting_warnings(model.loops.values()))
+    return replace(model, parameters=parameters, notices=notices)
 
 
 def _check_format(check: Checker, written: object) -> None:
@@ -119,15 +122,13 @@ def _check_node_count(check: Checker, count: int) -> None:
         check.fail((), "a model needs at least one entry under `nodes`, such as `draft: {error: 0.02}`.")
 
 
-def _read_shape(
-    check: Checker, wiring: Wiring, edges: Collection[Edge], all_edges_read: bool
-) -> tuple[nx.DiGraph, Schedule]:
+def _read_shape(check: Checker, wiring: Wiring, edges: Collection[Edge], is_wired: bool) -> tuple[nx.DiGraph, Schedule]:
     """Return the forward graph, and the schedule, which is empty where the shape has a mistake."""
     # The shape has a checker of its own, since mistakes elsewhere do not keep its loops from being found.
     shape = Checker(lines=check.lines)
     shape.labels = check.labels
     graph = forward_graph(shape, wiring, edges)
-    schedule = find_schedule(shape, graph, edges) if all_edges_read and not shape.problems else ()
+    schedule = find_schedule(shape, graph, edges) if is_wired and not shape.problems else ()
     check.problems += shape.problems
     return graph, schedule
 

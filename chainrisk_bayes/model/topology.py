@@ -9,8 +9,8 @@ import networkx as nx
 
 from chainrisk_bayes.errors import MOST_PROBLEMS_SHOWN, listed
 from chainrisk_bayes.model.chances import options_of
-from chainrisk_bayes.model.checker import Checker
-from chainrisk_bayes.model.description import Node
+from chainrisk_bayes.model.checker import Checker, Place
+from chainrisk_bayes.model.description import Loop, Node
 from chainrisk_bayes.model.edges import Edge
 from chainrisk_bayes.model.panels import Wiring
 from chainrisk_bayes.notices import Notice, notice
@@ -23,7 +23,7 @@ def forward_graph(check: Checker, wiring: Wiring, edges: Collection[Edge]) -> nx
     graph.add_nodes_from(nodes)
     graph.add_edges_from((edge.source, edge.target, {"edge": edge}) for edge in edges if not edge.is_loop)
     _check_loops_and_fallbacks(check, wiring, edges)
-    _check_acyclic(check, graph)
+    _check_acyclic(check, graph, nodes)
     for node in nodes.values():
         _check_routes(check, node, graph[node.name])
     return graph
@@ -46,17 +46,25 @@ def _check_loops_and_fallbacks(check: Checker, wiring: Wiring, edges: Iterable[E
         taken.add((source.name, what))
 
 
-def _check_acyclic(check: Checker, graph: nx.DiGraph) -> None:
+def _check_acyclic(check: Checker, graph: nx.DiGraph, nodes: Mapping[str, Node]) -> None:
     if nx.is_directed_acyclic_graph(graph):
         return
     self_loops = set(nx.nodes_with_selfloops(graph))
     component = next(names for names in nx.strongly_connected_components(graph) if len(names) > 1 or names & self_loops)
     cycle = nx.find_cycle(graph.subgraph(component), min(component))
-    last_written = max((graph.edges[ends]["edge"] for ends in cycle), key=lambda edge: edge.place)
+
+    def looks_like_a_loop(edge: Edge) -> tuple[bool, bool, bool, Place]:
+        """A loop leads from the check where work leaves a cycle to where it enters, and is often written last."""
+        may_loop = nodes[edge.source].traits.flags and not nodes[edge.target].traits.polls
+        enters = not component.issuperset(graph.pred[edge.target])
+        leaves = not component.issuperset(graph.succ[edge.source])
+        return may_loop, enters, leaves, edge.place
+
+    back = max((graph.edges[ends]["edge"] for ends in cycle), key=looks_like_a_loop)
     check.fail(
-        last_written.place,
+        back.place,
         f"the cycle {listed(source for source, _ in cycle)} never ends. A loop needs a limit, on its edge from a "
-        f"check: {{from: {last_written.source}, to: {last_written.target}, attempts: 3}}.",
+        f"check: {{from: {back.source}, to: {back.target}, attempts: 3}}.",
     )
 
 
@@ -82,6 +90,23 @@ def shape_warnings(graph: nx.DiGraph, nodes: Mapping[str, Node]) -> list[Notice]
         )
         warnings.append(notice("router_bypassed", text, [name, router]))
     return warnings
+
+
+def nesting_warnings(loops: Iterable[Loop]) -> Iterator[Notice]:
+    """Warn of loops with one start and equal attempts, which is how a shared loop looks if it is not marked."""
+    alike: dict[tuple[str, int], list[Loop]] = {}
+    for loop in loops:
+        alike.setdefault((loop.start, loop.attempts), []).append(loop)
+    for (start, attempts), nested in alike.items():
+        if len(nested) > 1 and attempts > 1:
+            checks = [name for loop in sorted(nested, key=lambda loop: len(loop.body)) for name in loop.checks]
+            text = (
+                f"The loops of {listed(checks)} lie one inside another, each with {attempts} attempts of its own, so "
+                f"{start!r} can run {attempts ** len(nested):,} times. If they share the attempts, write one edge: "
+                f"{{from: [{', '.join(checks)}], to: {start}, attempts: {attempts}}}. In networkx, give each of their "
+                "edges shared=True."
+            )
+            yield notice("loops_nested", text, checks)
 
 
 class _RouteSets:

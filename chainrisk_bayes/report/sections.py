@@ -11,6 +11,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.report.display import Section
 from chainrisk_bayes.report.notation import STANDS, verdict_of
 from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.base import weighted_counts
 
 _ESTIMATE = ["mean", "low", "high"]
 _IN_DOUBT = "In doubt: the model's figures"
@@ -48,6 +49,7 @@ def overview_sections(overview: Overview) -> list[Section]:
         Section("", [overview.variation] if overview.variation else []),
         Section("", [f"{top} is undecided. {step}" for top, step in overview.next_steps.items()]),
         Section("Counted in the ledger, with no model", overview.observed.drop(by_ledger)),
+        Section("", weighted_counts({name: top for name, top in overview.tops.items() if not top.counted})),
         Section("Counted in each source", overview.sources),
         Section("", [STANDS] if len(overview.sources) else []),
     ]

@@ -126,7 +126,15 @@ class TopEstimate(TopChance):
 def runs_behind(count: Frequency) -> str:
     """Return the number of runs in a ledger's count, with their source unless they are all the runs."""
     runs = counted(count.runs, "run")
+    if count.open_runs:
+        runs += f", weighted to all {count.runs + count.open_runs:,}"
     return f"{runs} ({count.source})" if count.source else runs
+
+
+def weighted_counts(tops: Mapping[str, TopEstimate]) -> list[str]:
+    """Say of each count that only some runs settle that its rate is no plain share of those."""
+    counts = {name: top.own_count.standing for name, top in tops.items() if top.own_count}
+    return [f"{name} is settled by {runs_behind(count)}." for name, count in counts.items() if count.open_runs]
 
 
 class BaseStudy(ABC):

@@ -8,6 +8,7 @@ from chainrisk_bayes.analysis.dossier.contents import Dossier
 from chainrisk_bayes.report.document import Block, Column, Picture, Table, Text, estimate, numbers, words
 from chainrisk_bayes.report.notation import STANDS, verdict_of
 from chainrisk_bayes.report.plotting import plot_posterior
+from chainrisk_bayes.study.base import weighted_counts
 from chainrisk_bayes.wording import belief
 
 _ERRORS = {"monte_carlo_error": "Monte Carlo error", "relative_error": "Relative error"}
@@ -18,6 +19,7 @@ def results(dossier: Dossier) -> list[Block]:
     return [
         Table("Top events against their targets", dossier.summary, partial(_summary_columns, dossier), rows=60),
         Table("Top events as the ledgers show them, with no model", dossier.observed, _observed_columns),
+        *(Text(weighted, "note") for weighted in weighted_counts(dossier.tops)),
         Table("Top events in each of the sources that differ", dossier.sources, _source_columns, rows=60),
         Text(STANDS if len(dossier.sources) else "", "note"),
         *(Text(approximation, "note") for approximation in dossier.notices.approximations),

@@ -129,6 +129,7 @@ def with_runs(counts: OwnCount, runs: OwnCount, *, differ: bool) -> OwnCount:
         runs=sum(part.runs for part in parts),
         effective=effective,
         unsettled=runs.pooled.unsettled * runs.pooled.effective / effective,
+        open_runs=runs.pooled.open_runs,
     )
     if not (differ or counts.by_source or runs.by_source):
         return OwnCount(pooled, pooled, complete=counts.complete and runs.complete)

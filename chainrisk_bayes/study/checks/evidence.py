@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.ledger.evidence import EMPTY, ONLY_DELIVERED
 from chainrisk_bayes.model.chances import Form, Parameter, parameters_of
 from chainrisk_bayes.model.description import TIMED_FACTS, Fact, Model, facts_of
@@ -130,12 +130,22 @@ class RunEvidence:
 def _audit_notes(observed: Observed) -> Iterator[Notice]:
     delivered = observed.runs.counts * (observed.natural & (observed.deliveries == ONLY_DELIVERED))
     audited = int(delivered @ is_rated(observed.runs.column(observed.truth_column)))
-    if 0 < audited < delivered.sum():
+    if not 0 < audited < delivered.sum():
+        return
+    text = (
+        f"{audited:,} of the {delivered.sum():,} delivered runs were audited, and the others are taken to be like "
+        "those with the same cells. Whatever runs were chosen for audit by has to be a column that the fit reads."
+    )
+    yield notice("method", text, [observed.truth_column])
+    notices = (found for ledger in observed.ledgers for found in ledger.notices)
+    unused = sorted({header for found in notices if found.code == "columns_unused" for header in found.about})
+    if unused:
         text = (
-            f"{audited:,} of the {delivered.sum():,} delivered runs were audited, and the others are taken to be like "
-            "those with the same cells. Whatever runs were chosen for audit by has to be a column that the fit reads."
+            f"Only some delivered runs were audited. If they were chosen by a column that was not used "
+            f"({listed(unused)}), the figures can be far too high or too low. Map that column to its meaning, such "
+            "as a check's `flagged` or a judge's `outcome`, and the others to None."
         )
-        yield notice("method", text, [observed.truth_column])
+        yield notice("audit_choice_unread", text, unused)
 
 
 def _follows(model: Model, check: Check, wrong: set[str]) -> bool:

@@ -25,7 +25,8 @@ _SELECTION_LEVEL = 0.01
 class Frequency:
     """A top event's `rate` among runs. `runs` settled it, and are worth `effective` independent ones.
 
-    Nothing is known of the share `unsettled` of all runs, so the interval allows them any rate.
+    Nothing is known of the share `unsettled` of all runs, so the interval allows them any rate. `open_runs` do not
+    settle the event, as those that were not audited, and the others are weighted to stand for them.
     """
 
     source: str
@@ -33,6 +34,7 @@ class Frequency:
     runs: int
     effective: float
     unsettled: float = 0.0
+    open_runs: int = 0
 
     @cached_property
     def draws(self) -> np.ndarray:
@@ -71,7 +73,8 @@ def frequency(
         return None
     rate = min(rate / (1 - unsettled), 1.0)
     runs = int(observed.runs.counts[rows[settled]].sum())
-    return Frequency(source, rate, runs, strata.effective_runs(rows, rate), unsettled)
+    open_runs = int(observed.runs.counts[rows[~settled]].sum())
+    return Frequency(source, rate, runs, strata.effective_runs(rows, rate), unsettled, open_runs)
 
 
 class _Estimate(NamedTuple):
