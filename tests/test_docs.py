@@ -67,6 +67,7 @@ CLAIMS = {
         and "complaints" in page.model.named_vars
     ),
     "index.md": lambda page, printed: page.result.summary()["mean"].item() == pytest.approx(0.58, rel=0.02),
+    "judges.md": lambda page, printed: "0.058677" in printed and "spread 1.9" in printed,
     "ledgers.md": lambda page, printed: cr.read_ledger("days").reduce(page.pipeline)["count"].sum() == 2 * 200,
     "model-file.md": lambda page, printed: (
         cr.load("reply.yaml") == cr.Pipeline(page.built.model.document, name="reply")
@@ -83,6 +84,7 @@ CLAIMS = {
         and page.campaign.attrs["parameters"] == page.truth
         and mean(page.result, "too_slow") == pytest.approx(page.timing.figures["late"], rel=0.05)
     ),
+    "task-variation.md": lambda page, printed: mean(page.result, "wrong_answer") == pytest.approx(0.0873, rel=0.02),
     "verdicts.md": lambda page, printed: (
         page.result.summary().loc["wrong_answer", ["mean", "verdict", "basis"]].tolist() == [0.03, "missed", "ledger"]
         and page.result.to_dict()["top_events"]["wrong_answer"]["model"]["mean"] == pytest.approx(0.003, rel=0.15)
