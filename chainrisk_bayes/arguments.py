@@ -44,6 +44,12 @@ def checked_draws(draws: int, parameters: int) -> int:
     return draws
 
 
+def uses_pymc(sampler: str) -> bool:
+    if sampler not in ("auto", "pymc"):
+        raise ChainRiskError(f"sampler has to be 'auto' or 'pymc', not {sampler!r}.")
+    return sampler == "pymc"
+
+
 def one_top(top: str | None, names: Sequence[str]) -> str:
     """Return the top event that is meant, which may be left out when there is only one."""
     if top is None and len(names) == 1:

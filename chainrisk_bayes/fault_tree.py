@@ -8,7 +8,7 @@ import pandas as pd
 
 from chainrisk_bayes.analyses import Analysis, as_analysis
 from chainrisk_bayes.analysis.decisions.improvements import HALF, improvements
-from chainrisk_bayes.arguments import DRAWS, one_top
+from chainrisk_bayes.arguments import DRAWS, one_top, uses_pymc
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.ledger.reading import LedgerSource
@@ -71,8 +71,12 @@ class FaultTree:
         """
         return TreeResult(sources.analyze(self._sourced, draws, seed))
 
-    def fit(self, *ledgers: LedgerSource, draws: int = DRAWS, seed: int | None = None) -> "TreeResult":
+    def fit(
+        self, *ledgers: LedgerSource, draws: int = DRAWS, seed: int | None = None, sampler: str = "auto"
+    ) -> "TreeResult":
         """Return the posterior given counts ledgers, whose column `parameter` names basic events or parameters.
+
+        `sampler` can only be ``"auto"``: a tree's draws are exact where they can be, and PyMC's elsewhere.
 
         >>> import chainrisk_bayes as cr
         >>> tree = cr.load(cr.example_path("cooling.xml"))
@@ -81,6 +85,10 @@ class FaultTree:
         >>> print(tree.fit(counts, seed=1).parameters().loc["valve-a", "mean"].round(2))
         0.03
         """
+        if uses_pymc(sampler):
+            raise ChainRiskError(
+                "sampler 'pymc' is for pipelines. A fault tree's fit goes to PyMC by itself, wherever it is not exact."
+            )
         study = sources.fit(self._sourced, ledgers, draws, seed)
         warn_of_alarms(study)
         return TreeResult(study)

@@ -22,6 +22,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "independence_untested",
         "only_flagged_runs",
         "exported_in_doubt",
+        "draws_contradicted",
     ),
     # The result rests on something that the user should check.
     "warning": (
@@ -66,6 +67,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "not_checked",
         "selected_work",
         "check_inverted",
+        "drawn_elsewhere",
         # The computation
         "approximation",
         "simulated",

@@ -1,7 +1,6 @@
 """A pipeline, as users hold it. Each member hands its model to the function that does the work."""
 
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
@@ -12,10 +11,11 @@ from chainrisk_bayes.analyses import Analysis, as_analysis
 from chainrisk_bayes.analysis.checking.drift import drift
 from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.simulating import simulated_ledger, simulated_tally
-from chainrisk_bayes.arguments import DRAWS, one_top
-from chainrisk_bayes.errors import ChainRiskWarning, ModelError, listed
+from chainrisk_bayes.arguments import DRAWS, one_top, uses_pymc
+from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.exact.bayes_net import gaps, to_pgmpy
 from chainrisk_bayes.exact.circuits import check_some_end_delivers
+from chainrisk_bayes.exchange.adopting import from_draws
 from chainrisk_bayes.fault_tree import FaultTree
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.guard.outputs import Output
@@ -44,9 +44,11 @@ from chainrisk_bayes.study.fitting import (
     read_evidence,
     warn_of_alarms,
 )
+from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees import sources
 
 if TYPE_CHECKING:
+    import xarray as xr
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from pgmpy.models import DiscreteBayesianNetwork
@@ -114,12 +116,18 @@ class Pipeline:
         return Result(self, fit_study(self.model, (), draws, seed))
 
     def fit(
-        self, *ledgers: LedgerSource, draws: int = DRAWS, seed: int | None = None, progress: bool | None = None
+        self,
+        *ledgers: LedgerSource,
+        draws: int = DRAWS,
+        seed: int | None = None,
+        progress: bool | None = None,
+        sampler: str = "auto",
     ) -> Result[Self]:
         """Return the posterior given ledgers of counts or of runs: paths, data frames, or what `read_ledger` returns.
 
         `draws` is the total over all chains. A progress bar shows in a terminal or notebook unless `progress` is set.
-        The result's `pipeline` states what was left to the ledgers: the workload, and how tasks differ.
+        The result's `pipeline` states what was left to the ledgers: the workload, and how tasks differ. With
+        ``sampler="pymc"``, PyMC makes the draws, as an independent check that takes much longer.
 
         >>> import chainrisk_bayes as cr
         >>> result = cr.example("tau-airline").fit(cr.example_path("tau-airline.counts.csv"), seed=1)
@@ -128,8 +136,32 @@ class Pipeline:
         """
         need_ledgers(ledgers)
         with evidence_of(self.model, ledgers) as evidence:
-            study = fit_study(self.model, evidence, draws, seed, progress)
+            if uses_pymc(sampler):
+                from chainrisk_bayes.exchange.pymc_fit import fit_with_pymc
+
+                study = fit_with_pymc(self.model, evidence, draws, seed, progress)
+            else:
+                study = fit_study(self.model, evidence, draws, seed, progress)
         warn_of_alarms(study)
+        return self._result(study, ledgers)
+
+    def from_draws(self, idata: "xr.DataTree", *ledgers: LedgerSource, seed: int = 0) -> Result[Self]:
+        """Return the result on draws made elsewhere, as by `pm.sample` on a model of `to_pymc` that you extended.
+
+        Give the same ledgers as to `to_pymc`. Draws that are missing, out of range or of another model are refused, and
+        those that did not settle or that contradict the ledgers get an alarm. `seed` is for the checks and simulations.
+
+        >>> import chainrisk_bayes as cr
+        >>> pipeline = cr.example("serial")
+        >>> pipeline.from_draws(pipeline.analyze(seed=1).idata).diagnostics()["settled"].all().item()
+        True
+        """
+        with evidence_of(self.model, ledgers) as evidence:
+            study = from_draws(self.model, idata, evidence, seed)
+        warn_of_alarms(study)
+        return self._result(study, ledgers)
+
+    def _result(self, study: Study, ledgers: Sequence[LedgerSource]) -> Result[Self]:
         if study.model is self.model:
             return Result(self, study, ledgers)
         return Result(type(self)(replace(study.model, sources={}, edited_from=self.model.origin)), study, ledgers)
@@ -384,18 +416,15 @@ class Pipeline:
         return to_pgmpy(self.model, means, gaps(self.model, means, prior_table(self.model, seed=0)), facts)
 
     def to_pymc(self, *ledgers: LedgerSource) -> "PyMCModel":
-        """Return a `pm.Model` with the priors, the ledgers' likelihood, and each top event as a deterministic.
+        """Return a `pm.Model` with the priors, the ledgers as observed variables, and the shocks and top events.
 
         >>> import chainrisk_bayes as cr
         >>> cr.example("serial").to_pymc().deterministics
         [failure]
         """
-        from chainrisk_bayes.inference.pymc_model import to_pymc
+        from chainrisk_bayes.exchange.pymc_model import of_pipeline
 
-        timed = [name for name, top in self.model.top_events.items() if top.timed]
-        if timed:
-            warnings.warn(f"{listed(timed)} is left out: only simulation gives it.", ChainRiskWarning, stacklevel=2)
-        return to_pymc(self.model, read_evidence(self.model, ledgers))
+        return of_pipeline(self.model, read_evidence(self.model, ledgers))
 
     def __eq__(self, other: object) -> bool:
         """Pipelines are equal if they mean the same, however they were written."""

@@ -30,6 +30,7 @@ from chainrisk_bayes.analysis.timing.breaker import size_breaker
 from chainrisk_bayes.analysis.timing.percentiles import RUNS, timing
 from chainrisk_bayes.analysis.timing.question import Question
 from chainrisk_bayes.exact.bayes_net import gaps, to_pgmpy
+from chainrisk_bayes.exchange.arviz_tree import to_arviz
 from chainrisk_bayes.fault_tree import FaultTree
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.ledger.reading import LedgerSource
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from pgmpy.models import DiscreteBayesianNetwork
+    from pymc import Model as PyMCModel
 
 type Names = str | Iterable[str]
 
@@ -598,6 +600,28 @@ class Result[P: MadeFromModel]:
         (4, 100)
         """
         return inference_data(self.study)
+
+    def to_arviz(self) -> "xr.DataTree":
+        """Return the whole fit for ArviZ: with the prior, the ledgers, predictive draws and the log likelihood by task.
+
+        Levels, routes and attempts are dimensions. Draws are thinned to keep draws times tasks within 40 million.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.example("refund-assistant").analyze(draws=400).to_arviz()["prior"]["triage.routes"].dims
+        ('chain', 'draw', 'triage.route')
+        """
+        return to_arviz(self.study)
+
+    def to_pymc(self) -> "PyMCModel":
+        """Return the `pm.Model` of this fit, with its own ledgers as observed variables.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.example("tau-airline").fit(cr.example_path("tau-airline.counts.csv")).to_pymc().observed_RVs
+        [counts, counts of task]
+        """
+        from chainrisk_bayes.exchange.pymc_model import of_fit
+
+        return of_fit(self.study)
 
     def to_pgmpy(self, *, facts: Names = ()) -> "DiscreteBayesianNetwork":
         """Return a pgmpy network with the parameters at their posterior means, and a variable for each of `facts`.

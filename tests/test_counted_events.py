@@ -207,7 +207,7 @@ def test_only_what_a_ledger_measures_is_called_measured():
 def test_pymc_has_the_same_likelihood():
     model = two().to_pymc(counts(("wrong", 30, 100)))
     point = {"a.error_logodds__": special.logit(0.1), "b.error_logodds__": special.logit(0.2)}
-    assert model.compile_logp(model.potentials)(point) == pytest.approx(30 * np.log(0.28) + 70 * np.log(0.72))
+    assert model.compile_logp(model.observed_RVs)(point) == pytest.approx(stats.binom.logpmf(30, 100, 0.28))
 
 
 def tree(tmp_path, first, second):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import warnings
 
 import jsonschema
@@ -146,7 +147,10 @@ def test_pymc_has_the_top_event_and_the_likelihood():
     )
     chances = true_chance(runs["tokens"])
     assert built["failure"].eval() == approx(chances.mean(), rel=1e-9)
-    assert built["[runs]"].eval() == approx(np.log(np.where(runs["outcome"] == "wrong", chances, 1 - chances)).sum())
+    orders = sum(math.lgamma(n + 1) for n in runs["tokens"].value_counts())
+    orders -= sum(math.lgamma(n + 1) for n in runs[["tokens", "outcome"]].value_counts())
+    right = np.log(np.where(runs["outcome"] == "wrong", chances, 1 - chances)).sum()
+    assert built.observedlogp.eval() == approx(orders + right)
 
 
 def test_sampled_scenarios_hold_the_workload():

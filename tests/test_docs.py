@@ -64,7 +64,11 @@ CLAIMS = {
     "fitting.md": lambda page, printed: (
         page.result.diagnostics()["settled"].all()
         and page.asked.values[1] > page.result.parameters().loc["stale policy.probability", "mean"]
-        and "complaints" in page.model.named_vars
+    ),
+    "libraries.md": lambda page, printed: (
+        page.ranking.index[0] == "varied"
+        and mean(page.extended, "failure") == pytest.approx(0.51, abs=0.015)
+        and not page.extended.study.alarms
     ),
     "index.md": lambda page, printed: page.result.summary()["mean"].item() == pytest.approx(0.58, rel=0.02),
     "judges.md": lambda page, printed: "0.058677" in printed and "spread 1.9" in printed,

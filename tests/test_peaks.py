@@ -53,12 +53,20 @@ def test_more_peaks_than_can_be_sampled_raise_an_alarm(monkeypatch):
     assert "not_settled" in codes(in_series(FIRM, FIRM, FIRM).fit(RUNS, seed=1))
 
 
+def test_draws_from_elsewhere_are_not_trusted_to_weigh_peaks():
+    pipeline = in_series(FIRM, {"median": 1e-9, "error_factor": 55})
+    with pytest.warns(cr.ChainRiskWarning, match="2 peaks"):
+        assert "not_settled" in codes(pipeline.from_draws(pipeline.fit(RUNS, seed=1).idata, RUNS))
+
+
 @pytest.mark.slow
 def test_pymc_starts_on_the_heaviest_peak_and_warns_of_the_other():
+    import pymc as pm
+
     with pytest.warns(cr.ChainRiskWarning, match="2 peaks"):
         model = in_series(FIRM, {"median": 1e-9, "error_factor": 55}).to_pymc(RUNS)
-    starts = {variable.name: start for variable, start in model.rvs_to_initial_values.items()}
-    assert np.exp(starts["[log s0.error]"]) == pytest.approx(1e-3, rel=0.05)
+    start = pm.do(model, {"s1.error": 0.0}).initial_point()["[log s0.error]_interval__"]
+    assert np.exp(-np.exp(start)) == pytest.approx(1e-3, rel=0.05)
 
 
 @pytest.mark.parametrize("error_factor", [55, 120])

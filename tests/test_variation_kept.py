@@ -58,7 +58,7 @@ def pymc_figures(model, point):
     from pymc.model.transform.conditioning import remove_value_transforms
 
     plain = remove_value_transforms(model)
-    outputs = [plain.potentiallogp, plain.logp(), *plain.replace_rvs_by_values(plain.deterministics)]
+    outputs = [plain.observedlogp, plain.logp(), *plain.replace_rvs_by_values(plain.deterministics)]
     runs, density, *values = plain.compile_fn(outputs, inputs=plain.value_vars, mode="FAST_COMPILE")(point)
     return runs, density, dict(zip((variable.name for variable in plain.deterministics), values, strict=True))
 
@@ -70,7 +70,8 @@ def test_pymc_has_the_beta_binomials_density_and_top_event(root):
     a, b = shapes(0.3, spread)
     point = {"agent.error": 0.3, f"[root of {SPREAD}]": root}
     runs, density, _ = pymc_figures(cr.Pipeline(cr.stage("agent", {"beta": [2, 3]})).to_pymc(trials()), point)
-    right = sum(special.betaln(a + 5 - passes, b + passes) - special.betaln(a, b) for passes in PASSES)
+    tasks = np.bincount(PASSES, minlength=6)
+    right = stats.multinomial.logpmf(tasks, tasks.sum(), stats.betabinom.pmf(range(6), 5, b, a)).item()
     priors = stats.beta.logpdf(0.3, 2, 3) + stats.gamma.logpdf(spread, 0.5, scale=4) + np.log(2 * root)
     assert (runs, density) == pytest.approx((right, right + priors), rel=1e-7)
 
@@ -82,7 +83,9 @@ def test_pymc_has_the_beta_binomials_density_and_top_event(root):
     point |= {f"{name}.error": 0.3 for name in "abc"}
     runs, _, values = pymc_figures(vote("unknown").to_pymc(ledger), point)
     wrong = ledger.sum(axis=1)
-    assert runs == pytest.approx((special.betaln(a + wrong, b + 3 - wrong) - special.betaln(a, b)).sum(), abs=0.02)
+    orders = special.gammaln(len(ledger) + 1) - special.gammaln(ledger.value_counts() + 1).sum()
+    right = (special.betaln(a + wrong, b + 3 - wrong) - special.betaln(a, b)).sum()
+    assert runs == pytest.approx(orders + right, abs=0.02)
     assert values["top"] == pytest.approx(top, rel=1e-4)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from chainrisk_bayes.arguments import DRAWS
+from chainrisk_bayes.arguments import DRAWS, uses_pymc
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.fault_tree import FaultTree, TreeResult
 from chainrisk_bayes.files import expanded
@@ -105,15 +105,18 @@ class Fitting(Reading):
     ledger: Ledgers = None
     draws: Draws = DRAWS
     seed: Seed = None
+    sampler: Annotated[str, typer.Option(help="auto, or pymc for a slower, independent check.")] = "auto"
 
     def any_result(self, path: Path, ledgers: Sequence[Ledger] | None = None) -> Result[Pipeline] | TreeResult:
         """Return the result. `ledgers` are those of `--ledger`, if they are open already."""
         loaded = load(path)
         if ledgers is None:
             ledgers = self.open_each(self.ledger)
+        if uses_pymc(self.sampler) and not ledgers:
+            raise ChainRiskError("--sampler says how to fit, but no --ledger is given.")
         if isinstance(loaded, Pipeline | FaultTree):
             if ledgers:
-                return loaded.fit(*ledgers, draws=self.draws, seed=self.seed)
+                return loaded.fit(*ledgers, draws=self.draws, seed=self.seed, sampler=self.sampler)
             return loaded.analyze(draws=self.draws, seed=self.seed)
         if ledgers:
             raise ChainRiskError(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from chainrisk_bayes.exact.scenarios import Grid
 from chainrisk_bayes.inference.counts import Term, answers_to
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.ledger.counted import Counted, Question, plain_parameter
@@ -12,25 +13,30 @@ from chainrisk_bayes.model.description import Model
 
 
 class CountedChances:
-    """Compiles a circuit only if something is more than a parameter. Nothing may be timed."""
+    """Compiles a circuit only if something is more than a parameter. Nothing may be timed.
 
-    def __init__(self, model: Model, counted: Iterable[Counted]) -> None:
-        self._rows: dict[Counted, int] = {}
-        self._questions: list[Question] = []
+    `parameters` names the plain ones. The `likelihood` has two terms for each of the `questions`: that it happens, and
+    that a run is a trial of it.
+    """
+
+    def __init__(self, model: Model, counted: Iterable[Counted], grid: Grid | None = None) -> None:
+        self._index = model.index
+        self.parameters: dict[Counted, str] = {}
+        self.questions: list[Question] = []
         for each in dict.fromkeys(counted):
             if parameter := plain_parameter(model, each):
-                self._rows[each] = model.index[parameter.name]
+                self.parameters[each] = parameter.name
             elif not isinstance(each, Parameter):
-                self._questions.append(each)
-        terms = [Term(answers, 1) for question in self._questions for answers in answers_to(question)]
-        self._likelihood = Likelihood(model, [], terms, checked=False) if terms else None
+                self.questions.append(each)
+        terms = [Term(answers, 1) for question in self.questions for answers in answers_to(question)]
+        self.likelihood = Likelihood(model, [], terms, checked=False, grid=grid) if terms else None
 
     def at(self, table: np.ndarray) -> dict[Counted, np.ndarray]:
         """Return draws of each chance. It is 0 where there can be no trial."""
-        chances = {counted: table[row] for counted, row in self._rows.items()}
-        if self._likelihood:
-            logs = self._likelihood.pointwise(table)[self._likelihood.term_units]
+        chances = {counted: table[self._index[name]] for counted, name in self.parameters.items()}
+        if self.likelihood:
+            logs = self.likelihood.pointwise(table)[self.likelihood.term_units]
             with np.errstate(invalid="ignore"):
                 ratios = np.nan_to_num(np.exp(logs[::2] - logs[1::2]))
-            chances.update(zip(self._questions, np.minimum(ratios, 1), strict=True))
+            chances.update(zip(self.questions, np.minimum(ratios, 1), strict=True))
         return chances

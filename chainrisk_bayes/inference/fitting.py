@@ -122,7 +122,7 @@ def fit_counts(
     spoken_of = {name for name in sampled if name in entangled or not isinstance(parameters[name].prior, Pooled)}
     told_apart = spoken_of.difference(*sample.confounded)
     priors = {name: row for name, row in zip(parameters, prior_table, strict=True) if name in told_apart}
-    kept = _evenly_spaced(sample.table.shape[1] // CHAINS, draws)
+    kept = evenly_spaced(sample.table.shape[1] // CHAINS, draws)
     return Posterior(
         np.ascontiguousarray(sample.table[:, kept]),
         chains_for(draws),
@@ -138,6 +138,7 @@ def fit_counts(
             "grid_error": sample.grid_error,
         },
         diverged=np.flatnonzero(sample.diverged[kept]).tolist(),
+        energy=[] if sample.energy is None else sample.energy[kept].tolist(),
         r_hat=sample.mixing.r_hat,
         effective_draws=sample.mixing.effective,
         unsettled=sample.mixing.poor() if sample.in_proportion else sampled,
@@ -170,7 +171,7 @@ def _learnt(
     return [name for name in parameters if name in informed], trials
 
 
-def _evenly_spaced(chain_length: int, draws: int) -> np.ndarray:
+def evenly_spaced(chain_length: int, draws: int) -> np.ndarray:
     """Return the positions of so many draws, spread over all the chains."""
     within_chain = np.linspace(0, chain_length - 1, math.ceil(draws / CHAINS)).astype(int)
     chain_starts = np.arange(CHAINS) * chain_length

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chainrisk_bayes.inference.nuts import CHAINS
+from chainrisk_bayes.inference.nuts import CHAINS, Run
 from chainrisk_bayes.inference.peaks import Peak
 
 _FEWEST_VISITS = 5  # Of every chain to a peak, for that peak to need no chains of its own.
@@ -18,14 +18,16 @@ _FEWEST_DRAWS = 50  # Of a chain in a region, to weigh that region by.
 _LEAST_OVERLAP = 10.0  # In draws, between a region and the normal distribution that it is weighed against.
 _BRIDGE_STEPS = 50
 
-type Run = tuple[np.ndarray, np.ndarray]  # Points, one chain after another, and whether a divergence came before each.
-
 
 class Mixture(NamedTuple):
-    """Unless it is `weighed`, the peaks' shares of the points are not to be trusted."""
+    """Unless it is `weighed`, the peaks' shares of the points are not to be trusted.
+
+    It has an `energy` only if its points are those of unbroken chains of NUTS.
+    """
 
     points: np.ndarray
     diverged: np.ndarray
+    energy: np.ndarray | None
     weighed: bool
 
 
@@ -62,16 +64,16 @@ def in_proportion(peaks: Sequence[Peak], run_from: Callable[[Peak], Run], random
     for number, peak in enumerate(peaks):
         if regions.owners[number] < 0:
             regions.owners[number] = len(runs)
-            points, diverged = run_from(peak)
-            regions.claim(len(runs), points)
-            runs.append((points, diverged))
+            run = run_from(peak)
+            regions.claim(len(runs), run.points)
+            runs.append(run)
     if len(runs) == 1:
         return Mixture(*runs[0], weighed=True)
 
     # The runs' draws take turns in each chain, which keeps the order in time that the diagnostics need.
     size = len(peaks[0].point)
-    points = np.stack([points for points, _ in runs], axis=1).reshape(CHAINS, -1, size)
-    diverged = np.stack([diverged for _, diverged in runs], axis=1).reshape(CHAINS, -1)
+    points = np.stack([run.points for run in runs], axis=1).reshape(CHAINS, -1, size)
+    diverged = np.stack([run.diverged for run in runs], axis=1).reshape(CHAINS, -1)
     labels = regions.of(points.reshape(-1, size)).reshape(CHAINS, -1)
     each = labels.shape[1] // len(runs)
     kept = np.empty((CHAINS, each), int)
@@ -83,7 +85,7 @@ def in_proportion(peaks: Sequence[Peak], run_from: Callable[[Peak], Run], random
         cumulative = np.cumsum(weights)
         kept[chain] = np.searchsorted(cumulative, positions * cumulative[-1])
     chains = np.arange(CHAINS)[:, None]
-    return Mixture(points[chains, kept].reshape(-1, size), diverged[chains, kept].ravel(), weighed)
+    return Mixture(points[chains, kept].reshape(-1, size), diverged[chains, kept].ravel(), None, weighed)
 
 
 def _weights(

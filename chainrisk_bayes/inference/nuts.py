@@ -12,14 +12,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from chainrisk_bayes.engine.jit import on_all_cores
-from chainrisk_bayes.inference.density import Density
+from chainrisk_bayes.inference.density import Density, log_densities
 from chainrisk_bayes.inference.modes import matrix_power
 from chainrisk_bayes.inference.peaks import Peak
-from chainrisk_bayes.inference.trajectories import GRADIENT, POSITION, StepSize, advance
+from chainrisk_bayes.inference.trajectories import GRADIENT, MOMENTUM, POSITION, StepSize, advance
 from chainrisk_bayes.progress import progress_bar
 
 CHAINS = 4
@@ -36,6 +37,14 @@ class Effort:
     target_accept: float
     tune: int
     thinning: int
+
+
+class Run(NamedTuple):
+    """Points, one chain after another, whether a divergence came before each, and the Hamiltonian at each."""
+
+    points: np.ndarray
+    diverged: np.ndarray
+    energy: np.ndarray
 
 
 class _Chain:
@@ -100,8 +109,12 @@ class _Chain:
             self.scale @ inverse_root @ matrix_power(root @ position_scatter @ root, 0.25)
         )
 
-    def positions(self) -> np.ndarray:
-        return np.concatenate(self.states)[:, POSITION]
+    def kept(self, thinning: int) -> Run:
+        states = np.concatenate(self.states)[::thinning]
+        points = np.ascontiguousarray(states[:, POSITION])
+        diverged = np.concatenate(self.diverged).reshape(-1, thinning).any(axis=1)
+        kinetic = (states[:, MOMENTUM] ** 2).sum(axis=1) / 2
+        return Run(points, diverged, kinetic - log_densities(points, self.target))
 
 
 def _run_window(
@@ -117,8 +130,8 @@ def _run_window(
 
 def run_nuts(
     density: Density, peak: Peak, each: int, effort: Effort, seed: int, progress: bool | None, *, scattered: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return `each` points from every chain, one chain after another, and whether a divergence came before each.
+) -> Run:
+    """Return `each` points from every chain.
 
     Chains that are not `scattered` start on the peak itself, so that none starts on the slope of another.
     """
@@ -135,6 +148,5 @@ def run_nuts(
                 chain.learn_scale()
         _run_window(chains, warm_up[-1], effort, report, adapting=True)
         _run_window(chains, draws, effort, report, adapting=False)
-    points = np.concatenate([chain.positions()[:: effort.thinning] for chain in chains])
-    diverged = np.concatenate([np.concatenate(chain.diverged) for chain in chains])
-    return points, diverged.reshape(-1, effort.thinning).any(axis=1)
+    runs = [chain.kept(effort.thinning) for chain in chains]
+    return Run(*map(np.concatenate, zip(*runs, strict=True)))

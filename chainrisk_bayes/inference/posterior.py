@@ -24,6 +24,9 @@ class Posterior:
 
     `paired` names the errors of which the ledgers show two draws on one task, if `task_variation` was left to the fit.
 
+    `energy` has the Hamiltonian at each draw, if trajectories made them. Draws that were `drawn_elsewhere` may rest on
+    more than the ledgers, and what that moved is `informed` with its prior's source.
+
     A result from before ledgers had a count of their own `keeps_figures`: its headlines stay the model's, as saved.
     """
 
@@ -48,6 +51,8 @@ class Posterior:
     keeps_figures: bool = False
     ranges: dict[str, list[float]] = field(default_factory=dict)
     paired: list[str] = field(default_factory=list)
+    energy: list[float] = field(default_factory=list)
+    drawn_elsewhere: bool = False
 
 
 def chains_for(draws: int) -> int:

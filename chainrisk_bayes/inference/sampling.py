@@ -9,17 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.inference.conjugacy import probe_points
 from chainrisk_bayes.inference.convergence import LEAST_EFFECTIVE, MOST_DIVERGING, Mixing
 from chainrisk_bayes.inference.density import Density
 from chainrisk_bayes.inference.identification import confounded
 from chainrisk_bayes.inference.likelihood import GRID_TOLERANCE, Likelihood
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood
-from chainrisk_bayes.inference.mixtures import Mixture, Run, in_proportion
+from chainrisk_bayes.inference.mixtures import Mixture, in_proportion
 from chainrisk_bayes.inference.modes import maximise
-from chainrisk_bayes.inference.nuts import CHAINS, Effort, run_nuts
+from chainrisk_bayes.inference.nuts import CHAINS, Effort, Run, run_nuts
 from chainrisk_bayes.inference.peaks import Peak, find_peaks
-from chainrisk_bayes.inference.priors import Totals, draw_parameters, typical_values
+from chainrisk_bayes.inference.priors import Totals, draw_parameters, needing_nuts, typical_values
 from chainrisk_bayes.inference.ridge import sample_along
 from chainrisk_bayes.model.chances import Parameter, Pooled
 
@@ -58,6 +59,7 @@ class Sample:
     confounded: list[list[str]]
     grid_error: float
     in_proportion: bool
+    energy: np.ndarray | None
 
     def is_final(self, *, was_quick: bool) -> bool:
         """Whether the draws can be trusted, or more effort would not help."""
@@ -144,7 +146,7 @@ class Sampler:
         run = sample_along(density, Peak(function, *maximise(function, density.points(peaks)[0])), axes[0], each, seed)
         if run is None:
             raise _UnsuitedError
-        mixture = Mixture(run.points, np.zeros(len(run.points), bool), weighed=True)
+        mixture = Mixture(run.points, np.zeros(len(run.points), bool), None, weighed=True)
         return _Draws(mixture, {"acceptance": run.acceptance, "thinning": run.thinning})
 
     def _confounded(self, peaks: np.ndarray) -> list[list[str]]:
@@ -177,7 +179,33 @@ class Sampler:
                 break
         mixing = Mixing.of(given | dict(derived(table)), CHAINS)
         is_whole = drawn.mixture.weighed and self._has_all_peaks
-        return Sample(table, drawn.mixture.diverged, mixing, drawn.settings, groups, grid_error, is_whole)
+        return Sample(
+            table, drawn.mixture.diverged, mixing, drawn.settings, groups, grid_error, is_whole, drawn.mixture.energy
+        )
+
+
+class Modes(NamedTuple):
+    """How many peaks hold the posterior's mass. `starts` has the heaviest, if a chain could miss it."""
+
+    rivals: int
+    starts: Mapping[str, float]
+
+
+def modes_of(parameters: Mapping[str, Parameter], totals: Totals, likelihood: Likelihood | None) -> Modes:
+    """Search the posterior for another sampler's sake, and fit the latents' grid to it as a fit does."""
+    if likelihood is None:
+        return Modes(1, {})
+    present = [name for name in map(str, likelihood.circuit.parameters) if parameters[name].uncertain]
+    names = needing_nuts(parameters, totals, present)
+    sampler = Sampler(parameters, names, totals, likelihood)
+    with small_matrices():
+        peaks = sampler.peaks()
+    # From a prior's slope on a covariate in its thousands, no chain finds the posterior either.
+    if not (sampler.has_other_peaks or any(parameters[name].role == "slope" for name in names)):
+        return Modes(1, {})
+    heaviest = dict(zip(parameters, peaks[:, 0].tolist(), strict=True))
+    starts = {name: value for name, value in heaviest.items() if name in names or not parameters[name].uncertain}
+    return Modes(peaks.shape[1], starts)
 
 
 def _by_nuts(

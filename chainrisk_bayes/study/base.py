@@ -25,6 +25,7 @@ from chainrisk_bayes.study.variation import Variation
 from chainrisk_bayes.study.verdicts import Accuracy, Verdict, chance_met, stated_chance_met, verdict
 from chainrisk_bayes.wording import counted
 
+_ELSEWHERE = "draws made elsewhere"
 _FEWEST_DRAWS = 40
 _FEWEST_DRAWS_FOR_MIXING = 2000
 # These alarms name the parameter that is wrong, and so explain the counts that it throws off.
@@ -65,6 +66,7 @@ class TopEstimate(TopChance):
     waived: tuple[Notice, ...] = ()
     own_count: OwnCount | None = None
     may_stand: bool = True
+    drawn_elsewhere: bool = False
     verdict: Verdict | None = None
     probability_met: float | None = None
 
@@ -113,7 +115,9 @@ class TopEstimate(TopChance):
         if not self.may_stand:
             return f"{doubt}. It stands as release 0.1.0 saved it: fit again for the ledger's own verdict."
         reason = f"{doubt}, so this is the ledger's own count, of {runs_behind(self.own_count.standing)}."
-        if not self.own_count.complete:
+        if self.drawn_elsewhere:
+            reason += " Evidence that was added elsewhere is not in it, and may be worse."
+        elif not self.own_count.complete:
             reason += " A source that differs has no count of its own, and may be worse."
         return reason
 
@@ -244,8 +248,11 @@ class BaseStudy(ABC):
 
     @property
     def ledger_names(self) -> list[str]:
-        """The ledgers behind the draws, which may have been fitted to another design."""
-        return [ledger.source for ledger in self.evidence] or self.posterior.carried_from
+        """The ledgers behind the draws, which may have been fitted to another design. With none, they are priors."""
+        names = [ledger.source for ledger in self.evidence] or self.posterior.carried_from
+        if self.posterior.drawn_elsewhere and _ELSEWHERE not in names:
+            return [*names, _ELSEWHERE]
+        return names
 
     def source(self, name: str) -> str:
         """Return the kind of evidence that measured a parameter, or else its prior's own source."""
@@ -371,6 +378,7 @@ class BaseStudy(ABC):
             waived=tuple(self.waived_on(top)),
             own_count=self.own_count(top),
             may_stand=not self.posterior.keeps_figures,
+            drawn_elsewhere=self.posterior.drawn_elsewhere,
             verdict=self.verdict(top, chance.target),
             probability_met=None if chance.target is None else self.chance_of_meeting(top, chance.target),
         )

@@ -53,7 +53,8 @@ class Study(BaseStudy):
         return study
 
     def _at(self, table: np.ndarray) -> "Study":
-        return Study(self.model, replace(self.posterior, table=table), self.evidence)
+        chains = 1 if table.shape[1] % self.posterior.chains else self.posterior.chains
+        return Study(self.model, replace(self.posterior, table=table, chains=chains), self.evidence)
 
     # Chances
 
@@ -169,8 +170,11 @@ class Study(BaseStudy):
 
     def _own_count(self, top: str) -> OwnCount | None:
         if counts := self._count_evidence():
-            return counts.own_count(top, self.agreement)
-        return self.run_evidence.own_counts.get(top) if self.run_evidence else None
+            own = counts.own_count(top, self.agreement)
+        else:
+            own = self.run_evidence.own_counts.get(top) if self.run_evidence else None
+        # Evidence that was added elsewhere has no count here, and may be worse.
+        return replace(own, complete=False) if own and self.posterior.drawn_elsewhere else own
 
     def own_count(self, top: str) -> OwnCount | None:
         runs = self.run_evidence
@@ -297,7 +301,12 @@ class Study(BaseStudy):
         if any(found.code == "sources_differ" and not is_waived(self.model, found) for found in self.ledger_alarms):
             # A blend of unlike runs can refute a number that holds for the present ones.
             notices = [found for found in notices if found.code not in OF_PARAMETERS]
-        notices += [*self.ledger_alarms, *self._latency_findings, *self._approximation()]
+        of_ledgers = self.ledger_alarms
+        if any(found.code == "draws_contradicted" and not is_waived(self.model, found) for found in notices):
+            of_ledgers = [
+                found for found in of_ledgers if found.code not in ("top_event_contradicted", "model_refuted")
+            ]
+        notices += [*of_ledgers, *self._latency_findings, *self._approximation()]
         return [*notices, *self._independence_alarms(notices)]
 
     def _approximation(self) -> list[Notice]:

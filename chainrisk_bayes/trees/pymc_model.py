@@ -17,7 +17,7 @@ from scipy.special import logit
 from chainrisk_bayes.engine.circuit import Circuit
 from chainrisk_bayes.engine.evaluation import Scenarios
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Units
-from chainrisk_bayes.inference.pymc_model import LogChance
+from chainrisk_bayes.inference.pymc_op import LogChance
 from chainrisk_bayes.trees.expressions import DEVIATES, Value, call, compute
 from chainrisk_bayes.trees.functions import FUNCTIONS
 from chainrisk_bayes.trees.likelihood import Count, Group, PriorDraws
@@ -181,7 +181,7 @@ def _at_score(operator: str, arguments: Sequence[TensorVariable], score: TensorV
 def _gate_chance(circuit: Circuit, events: TensorVariable) -> TensorVariable:
     index = {str(key): position for position, key in enumerate(circuit.parameters)}
     function = LogLikelihood.of(circuit, index, Scenarios(), Units.single(np.zeros(1), np.ones(1)))
-    log_chance, _ = LogChance(function)(pt.clip(events, 0, 1))
+    log_chance = LogChance(function).total(pt.clip(events, 0, 1), function.units.counts)
     return pt.exp(log_chance)
 
 

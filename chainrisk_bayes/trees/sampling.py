@@ -4,20 +4,17 @@ NUTS takes the smooth posteriors. PyMC's sequential Monte Carlo takes those that
 those on which NUTS does not settle. Importing this module imports PyMC.
 """
 
-import logging
 import math
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import pymc as pm
-import pytensor
 from pymc.exceptions import SamplingError
 
 from chainrisk_bayes.inference.convergence import MOST_DIVERGING, Mixing
 from chainrisk_bayes.inference.priors import generator
+from chainrisk_bayes.inference.pymc_logs import quietly
 from chainrisk_bayes.trees.likelihood import Group, PriorDraws
 from chainrisk_bayes.trees.priors import Drawn
 from chainrisk_bayes.trees.pymc_model import TreeModel
@@ -68,7 +65,7 @@ def sample_groups(groups: Sequence[Group], draws: int, seed: int) -> list[Run]:
     sampler = _Sampler(groups, math.ceil(draws / CHAINS), seed)
     smooth = [group for group in groups if group.suits_gradients(sampler.pilots[group].values)]
     rough = [group for group in groups if group not in smooth]
-    with _quietly():
+    with quietly():
         runs = sampler.together(smooth) if smooth else []
         return runs + [_first_settled(sampler.smc_runs(group)) for group in rough]
 
@@ -166,18 +163,3 @@ def _first_settled(runs: Iterator[Run]) -> Run:
             return run
         tried.append(run)
     return min(tried, key=lambda run: max(run.mixing.r_hat.values(), default=1))
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Keep PyMC's log and its warnings of overflow from the user, since the notices say what matters."""
-    logger = logging.getLogger("pymc")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        # Numba needs no C++ compiler, and one without Python's headers would fail.
-        with pytensor.config.change_flags(cxx=""), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            warnings.filterwarnings("ignore", "QuadPotentialFullAdapt is an experimental")
-            yield
-    finally:
-        logger.setLevel(level)

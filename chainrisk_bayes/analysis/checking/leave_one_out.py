@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.inference.likelihood import Likelihood
+from chainrisk_bayes.inference.tasks import task_groups
 from chainrisk_bayes.study.base import kept_with_study
 from chainrisk_bayes.study.checks.observed import thinned
 from chainrisk_bayes.study.study import Study
@@ -58,9 +59,12 @@ def pointwise_loo(study: Study) -> pd.DataFrame:
     table = thinned(study.table, _MOST_VALUES // units)
     likelihood.refine(thinned(table, _DRAWS_FOR_GRID))
     effective_draws = min(study.posterior.effective_draws.values(), default=math.inf)
-    by_unit = _psis_loo(likelihood.pointwise(table), min(1.0, effective_draws / table.shape[1]))
-    rows, counts = ledger_units(likelihood)
-    return by_unit.iloc[rows].assign(count=counts)
+    _, counts, powers = task_groups(likelihood)
+    lists = powers.tolil()
+    kinds, _ = pd.Series(zip(map(tuple, lists.rows), map(tuple, lists.data), strict=True)).factorize()
+    _, firsts = np.unique(kinds, return_index=True)
+    by_kind = _psis_loo(powers[firsts] @ likelihood.pointwise(table), min(1.0, effective_draws / table.shape[1]))
+    return by_kind.iloc[kinds].assign(count=counts)
 
 
 def ledger_units(likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from chainrisk_bayes.analysis.checking.options import checked_names, optional_tr
 from chainrisk_bayes.analysis.checking.proposals import proposals
 from chainrisk_bayes.analysis.checking.same_runs import on_same_rows
 from chainrisk_bayes.analysis.checking.screening import Proposal
-from chainrisk_bayes.errors import LimitError
+from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.model.variation import KEY
 from chainrisk_bayes.notices import Notice, gravest_first, notice
@@ -46,6 +46,11 @@ def suggestion(
 
     `ledgers` are those that the study was fitted to, if they are still at hand.
     """
+    if study.posterior.drawn_elsewhere:
+        raise ChainRiskError(
+            "suggest fits other models to the ledgers alone, which would drop what was added for from_draws. Ask it of "
+            "the pipeline's own fit."
+        )
     observed = need_observed(study.observed, "suggest")
     tries = optional_tries(tries)
     proposed, notices = proposals(study, observed, ledgers, checked_names(nodes, "nodes"))

@@ -95,6 +95,8 @@ def _convergence(dossier: Dossier) -> list[Block]:
     state = f"They did not settle on {listed(posterior.unsettled)}." if posterior.unsettled else "They settled."
     own = "Metropolis-Hastings" if "acceptance" in posterior.sampler else "The No-U-Turn sampler"
     sampler = "PyMC" if "pymc" in posterior.libraries else own
+    if posterior.drawn_elsewhere:
+        sampler = "A sampler elsewhere"
     chains = int(posterior.sampler.get("chains", posterior.chains))
     account = (
         f"{sampler} drew {len(posterior.sampled):,} of the parameters, in {chains} chains. "
