@@ -16,6 +16,8 @@ import chainrisk_bayes as cr
 from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.model.schema import model_schema
 
+OUTAGE = {"outage": {"probability": 0.5, "affects": ["send"]}}
+
 
 def mean(pipeline):
     return pipeline.analyze(draws=10).summary()["mean"].item()
@@ -139,12 +141,20 @@ def test_ordinary_names_are_the_users_own(where):
 
 @pytest.mark.parametrize(
     ("where", "name", "value"),
-    [("draft", "type", "check"), ("send", "effect", "irreversible"), (("review", "send"), "condition", "flagged")],
+    [
+        ("draft", "type", "check"),
+        ("send", "effect", "irreversible"),
+        (("review", "send"), "condition", "flagged"),
+        ("send", "is_irreversible", True),
+        (("review", "send"), "fallback", np.True_),
+        (None, "common_causes", OUTAGE),
+        (None, "outage", OUTAGE["outage"]),
+    ],
 )
 def test_one_of_our_words_under_another_name_is_an_error(where, name, value):
     graph = looped()
     part_of(graph, where)[name] = value
-    with pytest.raises(ModelError, match=value):
+    with pytest.raises(ModelError, match=repr(name)):
         cr.Pipeline(graph)
 
 
@@ -197,6 +207,27 @@ def test_a_graph_comes_back_from_networkxs_formats(convert):
     retried = cr.loop(cr.stage("router", 0.2), cr.check("a", 0.5), cr.check("b", 0.9), attempts=3, checks="a")
     pipeline = cr.Pipeline(cr.serial(retried, cr.stage("send", 0, action="write", idempotent=True)))
     assert cr.Pipeline(convert(pipeline.to_networkx())) == pipeline
+
+
+def test_keys_that_gexf_drops_are_missed():
+    pipeline = cr.Pipeline(cr.stage("send", 0.1), shocks=OUTAGE, top_events={"t": "wrong"})
+    graph = pipeline.to_networkx()
+    back = through(nx.write_gexf, nx.read_gexf)(graph)
+    with pytest.raises(ModelError, match="shocks"):
+        cr.Pipeline(back, top_events={"t": "wrong"})
+    assert cr.Pipeline(back, shocks=OUTAGE, top_events={"t": "wrong"}) == pipeline
+    del graph.graph["shocks"]
+    assert mean(cr.Pipeline(graph)) == pytest.approx(0.1)
+    assert "attributes" not in cr.Pipeline(graph).model.document
+
+
+def test_shocks_beside_a_graph_drop_none_of_its_own():
+    graph = cr.Pipeline(cr.stage("send", 0), shocks=OUTAGE).to_networkx()
+    rare = {"probability": 0.1, "affects": ["send"]}
+    with pytest.raises(ModelError, match="outage"):
+        cr.Pipeline(graph, shocks={"drift": rare})
+    for shocks, right in (OUTAGE | {"drift": rare}, 0.55), ({"outage": rare}, 0.1), ({}, 0):
+        assert mean(cr.Pipeline(graph, shocks=shocks)) == pytest.approx(right)
 
 
 def test_nested_values_may_be_text():

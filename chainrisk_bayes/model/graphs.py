@@ -24,6 +24,9 @@ from chainrisk_bayes.model.reading import read_model
 _WHOLE = ("attempts", "retries", "k", "component", SHARED)  # A column with empty cells has 3.0 for 3.
 _REAL = (*CHANCE_KEYS, "cost", "latency", "spread")  # GEXF takes one type for a key, so not 0 beside 0.1.
 _TEXT = ("name", "note", SHARED)
+_GRAPH_KEYS = f"{OWN_MARK}graph_keys"  # GEXF keeps a node's attributes and not the graph's, so a node names those.
+_MAY_BE_LOST = ("format", "name", "note")
+_LOST_UNSEEN = ("shocks", "budgets", "losses", "node_default", "edge_default")  # Nothing else need name their entries.
 
 
 class _Sorted(NamedTuple):
@@ -53,7 +56,10 @@ def read_graph(graph: nx.DiGraph, keys: Mapping[str, object]) -> Model:
     names = _names(graph)
     whole = _sorted(check, GRAPH, graph.graph, ())
     _check_own(check, GRAPH, whole, (), GRAPH.keys)
-    settings = whole.keys | plain(keys)
+    beside = plain(keys)
+    _check_none_dropped(check, whole.keys, beside)
+    settings = whole.keys | beside
+    _need_keys_that_gexf_drops(graph, settings)
     node_default = _default(check, NODE, settings.pop("node_default", None), "node_default")
     edge_default = _default(check, LINK, settings.pop("edge_default", None), "edge_default")
 
@@ -80,6 +86,32 @@ def read_graph(graph: nx.DiGraph, keys: Mapping[str, object]) -> Model:
     return read_model(steps.document(settings | own), check)
 
 
+def _check_none_dropped(check: Checker, of_graph: Document, beside: Document) -> None:
+    """Shocks beside a graph may be meant as further ones, or as the only ones."""
+    for key in _LOST_UNSEEN:
+        had, given = of_graph.get(key), beside.get(key)
+        if not (isinstance(had, Mapping) and isinstance(given, Mapping) and given):
+            continue
+        if dropped := [repr(name) for name in had if as_name(name) not in given]:
+            check.fail(
+                (key,),
+                f"the graph has {listed(dropped)}, which {key}= beside it would drop. Give them all there, or first "
+                f"del graph.graph[{key!r}].",
+            )
+
+
+def _need_keys_that_gexf_drops(graph: nx.DiGraph, settings: Document) -> None:
+    is_from_gexf = graph.graph.keys() >= {"mode", "edge_default"}  # Its reader always adds both.
+    if not is_from_gexf:
+        return
+    for node, had in nx.get_node_attributes(graph, _GRAPH_KEYS).items():
+        if lost := [key for key in str(had).split() if key not in settings]:
+            raise ModelError(
+                f"This graph had {listed(lost)}, which GEXF does not keep. Give that again beside the graph, as in "
+                f"Pipeline(graph, {lost[0]}=...). To do without, del graph.nodes[{node!r}][{_GRAPH_KEYS!r}]."
+            )
+
+
 def _names(graph: nx.DiGraph) -> dict[Hashable, str]:
     if any(map(_is_missing, graph)):
         raise ModelError("The graph has a node with no name (NaN). Drop the rows whose source or target is empty.")
@@ -97,7 +129,7 @@ def _is_missing(value: object) -> bool:
 def _sorted(check: Checker, part: Part, attributes: Attributes, place: Place) -> _Sorted:
     keys, own = {}, {}
     for name, value in attributes.items():
-        if _is_missing(value):
+        if _is_missing(value) or name == _GRAPH_KEYS:
             continue
         if not isinstance(name, str) or name not in part.keys:
             own[name] = value
@@ -193,6 +225,8 @@ def graph_of(model: Model) -> nx.DiGraph:
         graph.add_nodes_from([(name, keys | own)])
     for source, target, keys in edge_entries(document):
         graph.add_edges_from([(source, target, keys | _own(LINK, of_edges.get((source, target)), keys, LINK.keys, ()))])
+    if needed := [key for key, value in settings.items() if value and key not in _MAY_BE_LOST]:
+        graph.nodes[list(graph)[-1]][_GRAPH_KEYS] = " ".join(needed)
     return graph
 
 

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from functools import lru_cache
 
+import numpy as np
+
 from chainrisk_bayes.model.checker import as_number
 from chainrisk_bayes.model.distributions import is_distribution
 from chainrisk_bayes.model.edges import SHARED
-from chainrisk_bayes.model.grammar import CHANCE_FORMS, EDGE, MODEL
+from chainrisk_bayes.model.grammar import CHANCE_FORMS, EDGE, MODEL, SHOCK
 from chainrisk_bayes.model.kinds import CHANCE_KEYS, DEFAULT_KIND, KEYS, KINDS
 
 OWN_MARK = "_"  # A name that starts with it is always the user's.
@@ -89,10 +91,18 @@ def objection(part: Part, name: object, value: object, written: Collection[str],
         # Beside an `error`, an `error_budget` is something else.
         if key not in written and (_is_other_word(name, key) or _is_like_a_chance(value)):
             return f"Did you mean {key!r}?"
-    meant = part.telling.get(value.casefold()) if isinstance(value, str) else None
+    if _holds_a_shock(value):
+        return "A shock belongs in `shocks`, on the graph."
+    word = _core(name) if isinstance(value, bool | np.bool_) and value else value  # As in `is_irreversible=True`.
+    meant = part.telling.get(word.casefold()) if isinstance(word, str) else None
     if meant and meant not in written and "attempts" not in written:
-        return f"Did you mean {meant}={value!r}?" if part is NODE else "Did you mean when='flagged'?"
+        return f"Did you mean {meant}={word!r}?" if part is NODE else "Did you mean when='flagged'?"
     return ""
+
+
+def _holds_a_shock(value: object) -> bool:
+    entries = value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else ()
+    return any(isinstance(each, Mapping) and each.keys() >= set(SHOCK.required) for each in (value, *entries))
 
 
 def _in_question(name: str, keys: Collection[str]) -> list[str]:
