@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NoReturn, Self
 
 import pandas as pd
 
@@ -287,6 +287,14 @@ class TreeResult:
     def idata(self) -> "xr.DataTree":
         """See `Result.idata`."""
         return inference_data(self.study)
+
+    def to_arviz(self) -> NoReturn:
+        """See `Result.to_arviz`. It is refused for a fault tree."""
+        raise ChainRiskError("to_arviz is for the results of pipelines. Give ArviZ a fault tree's `idata`.")
+
+    def to_pymc(self) -> NoReturn:
+        """See `Result.to_pymc`. It is refused for a fault tree."""
+        raise ChainRiskError("to_pymc is for the results of pipelines. A fault tree's draws are in `idata`.")
 
     def __repr__(self) -> str:
         return as_text(study_sections(self.study))

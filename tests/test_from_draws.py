@@ -134,3 +134,43 @@ def test_a_sampler_that_cannot_be_used_is_refused_by_name():
         PIPELINE.fault_tree().fit(RUNS, sampler="pymc")
     with pytest.raises(SystemExit, match="2"):
         main(["analyze", str(cr.example_path("serial.yaml")), "--sampler", "pymc"])
+
+
+def counts(events, trials):
+    return pd.DataFrame({"parameter": ["draft.error"], "events": [events], "trials": [trials]})
+
+
+def test_a_slight_conflict_wins_no_target():
+    draws = tree(beta(9600, 90_400))
+    result = PIPELINE.from_draws(draws, counts(10_400, 100_000))
+    assert ("draws_contradicted" in codes(result), verdict(result)) == (True, "undecided")
+    assert verdict(PIPELINE.from_draws(draws, counts(9000, 100_000))) == "met"
+
+
+@pytest.mark.parametrize("ledgers", [(), (counts(16, 100),)], ids=["left out", "newer"])
+def test_the_draws_of_another_fit_meet_no_target(ledgers):
+    old = PIPELINE.fit(counts(80, 1000), seed=1)
+    assert verdict(PIPELINE.from_draws(old.idata, counts(80, 1000))) == "met"
+    result = PIPELINE.from_draws(old.idata, *ledgers)
+    assert ("draws_contradicted" in codes(result), verdict(result)) == (True, "undecided")
+
+
+def test_a_conflict_is_found_in_draws_that_did_not_settle_too():
+    result = PIPELINE.from_draws(tree(beta(100, 9900, (1, 3000))), counts(30, 100))
+    assert codes(result) >= {"not_settled", "draws_contradicted"}
+
+
+def test_the_ledgers_have_to_be_those_that_the_draws_observed():
+    runs = xr.DataArray([980, 20, 0], {"pattern": ["outcome=correct", "outcome=wrong", "any other"]})
+    idata = tree(beta(20, 981), observed_data={"runs": runs})
+    assert verdict(PIPELINE.from_draws(idata, RUNS)) == "met"
+    for ledgers in (RUNS, counts(3, 100)), (RUNS.assign(count=[980, 20]),):
+        with pytest.raises(cr.ChainRiskError, match="other"):
+            PIPELINE.from_draws(idata, *ledgers)
+
+
+@pytest.mark.parametrize("call", ["to_arviz", "to_pymc"])
+def test_a_fault_trees_result_refuses_by_name(call):
+    result = cr.load(cr.example_path("cooling.xml")).analyze(draws=40, seed=1)
+    with pytest.raises(cr.ChainRiskError, match=call):
+        getattr(result, call)()

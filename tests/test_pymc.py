@@ -141,3 +141,11 @@ def test_chains_can_start_on_a_covariate_in_its_thousands():
     model = cr.Pipeline(step, covariates={"tokens": {"reference": 1000}}).to_pymc(runs)
     jittered = {name: value + 1 for name, value in model.initial_point().items()}
     assert -2000 < model.compile_logp(mode="FAST_COMPILE")(jittered) < 0
+
+
+@pytest.mark.slow
+def test_tasks_that_were_tried_until_they_passed_get_a_warning():
+    tries = [["correct"], ["wrong", "correct"], ["wrong"] * 3] * 10
+    runs = pd.DataFrame([(case, end) for case, ends in enumerate(tries) for end in ends], columns=["case", "outcome"])
+    with pytest.warns(cr.ChainRiskWarning, match="check_fit"):
+        cr.Pipeline(cr.stage("a", FLAT), task_variation="none").to_pymc(runs)

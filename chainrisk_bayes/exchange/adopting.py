@@ -32,6 +32,7 @@ from chainrisk_bayes.model.names import array_name
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.fitting import fit_study
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import verdict
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -70,7 +71,9 @@ def from_draws(model: Model, idata: "xr.DataTree", evidence: Sequence[Evidence],
     notices.append(_provenance(moved, bool(evidence)))
     if evidence:
         notices += unlearnt_notices(model, posterior)
-    if not posterior.unsettled:
+    if moved and _is_ours(group_of(idata, "posterior")):
+        notices.append(_of_another_fit(moved))
+    else:
         notices += _conflicts(alone, ours, theirs, moved, draws.table)
     return Study(model, replace(posterior, notices=notices), evidence)
 
@@ -144,22 +147,47 @@ def _doubts_on_all(draws: Draws, stuck: Sequence[str], peaks: int) -> Iterator[s
 def _check_observed(
     model: Model, evidence: Sequence[Evidence], totals: Totals, likelihood: Likelihood | None, observed: "xr.Dataset"
 ) -> None:
-    """A ledger that was left out here would raise none of its alarms."""
-    expected = {tally.name: tally.events for tally in tallies_of(model, evidence, totals)}
+    """A ledger that was left out here would raise none of its alarms, and one left out there would pass for fitted."""
+    tallies = tallies_of(model, evidence, totals)
+    expected = {tally.name: dict(zip(tally.labels, tally.events, strict=True)) for tally in tallies}
     if likelihood and likelihood.ledgers:
-        expected[free_name(model, "runs")] = patterns_of(likelihood).cell_counts
+        patterns = patterns_of(likelihood)
+        expected[free_name(model, "runs")] = dict(zip(patterns.cell_labels, patterns.cell_counts, strict=True))
     dims = (free_name(model, "pattern"), free_name(model, "counted"))
     held = {
-        str(name): values.to_numpy()
+        str(name): values
         for name, values in observed.data_vars.items()
         if any(dim in dims or str(dim).startswith("counted in ") for dim in values.dims)
     }
-    differing = [name for name in held if sorted(held[name]) != sorted(expected.get(name, ()))]
+    differing = [name for name, values in held.items() if not _has_counts(values, expected.get(name, {}))]
+    if held and not _is_ours(observed):
+        differing += [name for name in expected if name not in observed]
     if differing:
         raise ChainRiskError(
             f"from_draws: the draws were fitted to other {listed(differing)} than these ledgers hold. Give the ledgers "
             "that to_pymc had, so that the result can be checked against them."
         )
+
+
+def _has_counts(observed: "xr.DataArray", expected: Mapping[str, int]) -> bool:
+    labels = observed[observed.dims[0]].to_numpy().tolist()
+    counts = observed.to_numpy().tolist()
+    if sorted(labels) == sorted(expected):
+        return counts == [expected[label] for label in labels]
+    return sorted(counts) == sorted(expected.values())  # Labels go by the order of ledgers and columns.
+
+
+def _is_ours(group: "xr.Dataset") -> bool:
+    """Whether it is of a result's `idata` or `to_arviz`, and so of no model that the user extended."""
+    return group.attrs.get("inference_library") == "chainrisk_bayes"
+
+
+def _of_another_fit(moved: Sequence[str]) -> Notice:
+    text = (
+        f"These draws are a result's own, but a fit of this pipeline to the ledgers given here differs on "
+        f"{listed(moved, 8)}. They are of other ledgers or priors: give that fit's ledgers, or fit again."
+    )
+    return notice("draws_contradicted", text)
 
 
 def _check_top_events(draws: Draws, tops: Mapping[str, np.ndarray], errors: Mapping[str, float]) -> None:
@@ -193,12 +221,18 @@ def _conflicts(
     informed = alone.posterior.informed
     spoken_of = [name for name in ours if name in informed]
     spoken_of += [top for top in alone.chances.tops if not informed.keys().isdisjoint(alone.rests_on(top))]
+    # No difference is too slight to matter if it wins a target.
+    wins_a_target = any(
+        verdict(theirs[name], top.target) == "met" != alone.verdict(name, top.target)
+        for name, top in alone.model.top_events.items()
+        if name in theirs and top.target is not None
+    )
     claims = []
     for name in spoken_of:
         own, other = float(np.median(ours[name])), float(np.median(theirs[name]))
         tail = min((ours[name] <= other).mean(), (ours[name] >= other).mean())
         is_chance = name not in alone.parameters or alone.parameters[name].role in ("chance", "share")
-        if tail < _LEAST_TAIL and (not is_chance or differ_materially(own, other)):
+        if tail < _LEAST_TAIL and (wins_a_target or not is_chance or differ_materially(own, other)):
             claims.append(f"{name} is near {other:.3g} in the draws, and {own:.3g} by the ledgers alone")
     if not claims:
         return contradicted(alone.parameters, table, [name for name in moved if name not in informed], {})

@@ -10,7 +10,13 @@ from chainrisk_bayes.errors import ChainRiskWarning
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.exchange.adopting import figures_of
 from chainrisk_bayes.exchange.dimensions import Label, families, free_name
-from chainrisk_bayes.exchange.predicting import PILOT_DRAWS, PredictedRuns, log_likelihood_of, predicted_tally
+from chainrisk_bayes.exchange.predicting import (
+    PILOT_DRAWS,
+    PredictedRuns,
+    doubts_on_predictions,
+    log_likelihood_of,
+    predicted_tally,
+)
 from chainrisk_bayes.exchange.tallies import tallies_of
 from chainrisk_bayes.inference.counted_chances import CountedChances
 from chainrisk_bayes.inference.density import Density, log_densities
@@ -64,12 +70,7 @@ def _limits(study: Study, tasks: int, by_task: bool, draws: int) -> list[str]:
         )
     if draws < study.draws:
         limits.append(f"Only {draws:,} of the {study.draws:,} draws are kept, so that {tasks:,} tasks fit in memory.")
-    if study.observed and study.observed.tasks and study.observed.tasks.uneven:
-        limits.append(
-            "How often a task was tried goes with how it fared, but predictive draws take that number as given, so "
-            "they will not look like the ledger. Use check_fit()."
-        )
-    return limits
+    return [*limits, *doubts_on_predictions(study.observed)]
 
 
 class _Groups:

@@ -7,7 +7,7 @@ import numpy as np
 from chainrisk_bayes.exchange.patterns import OTHER, at_all_covariates, patterns_of
 from chainrisk_bayes.exchange.tallies import Tally
 from chainrisk_bayes.inference.likelihood import Likelihood
-from chainrisk_bayes.study.checks.observed import thinned
+from chainrisk_bayes.study.checks.observed import Observed, thinned
 from chainrisk_bayes.study.study import Study
 
 PILOT_DRAWS = 24
@@ -86,6 +86,15 @@ class PredictedRuns:
                 np.add.at(counts, self._codes[cells], random.multinomial(size, chances[cells].T).T)
             batches.append(counts.T)
         return np.vstack(batches)
+
+
+def doubts_on_predictions(observed: Observed | None) -> list[str]:
+    if not (observed and observed.tries and observed.tries.uneven):
+        return []
+    return [
+        "How often a task was tried goes with how it fared, but predictive draws take that number as given, so they "
+        "will not look like the ledger. Use check_fit()."
+    ]
 
 
 def predicted_tally(tally: Tally, chances: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -13,6 +13,7 @@ from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.exact.scenarios import Grid
 from chainrisk_bayes.exchange.dimensions import free_name
 from chainrisk_bayes.exchange.patterns import Patterns, patterns_of
+from chainrisk_bayes.exchange.predicting import doubts_on_predictions
 from chainrisk_bayes.exchange.pymc_priors import Variables, declare_parameters
 from chainrisk_bayes.exchange.tallies import Tally, tallies_of
 from chainrisk_bayes.inference.counted_chances import CountedChances
@@ -29,6 +30,7 @@ from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.description import OUTCOMES, Fact, Model
 from chainrisk_bayes.model.names import array_name
+from chainrisk_bayes.study.checks.observed import observed_in
 from chainrisk_bayes.study.study import Study
 
 _ALL_SCENARIOS = 0  # The exact circuit's output for the chance of the scenarios. Outcomes follow it, and then events.
@@ -61,6 +63,8 @@ def _with_warnings(
     timed = [name for name, top in model.top_events.items() if top.timed]
     if timed:
         warnings.warn(f"{listed(timed)} is left out: only simulation gives it.", ChainRiskWarning, stacklevel=4)
+    for text in doubts_on_predictions(observed_in(model, evidence)):
+        warnings.warn(text, ChainRiskWarning, stacklevel=4)
     modes = modes_of(model.parameters, totals, likelihood)
     if modes.rivals > 1:
         text = (
