@@ -275,6 +275,9 @@ class Pipeline:
         A node's inherited chance changes for that node alone; name its component to change all. With one fixed share
         set, the others make room in proportion.
 
+        A value such as ``"0.5x"`` is relative: half of what the chance is, draw by draw, so that `compare` keeps its
+        posterior. That also takes a barrier's failure, such as ``review.missed``.
+
         >>> import chainrisk_bayes as cr
         >>> pipeline = cr.Pipeline({"nodes": {"draft": {"error": 0.2}}}).set_parameter("draft.error", 0.1)
         >>> pipeline.analyze().summary()["mean"].tolist()

@@ -189,7 +189,7 @@ def compare(
     model: ModelPath,
     fitting: Fitting,
     others: Annotated[list[Path] | None, typer.Argument(metavar="[OTHER]...", help="Further designs.")] = None,
-    set_: Annotated[list[str] | None, _repeated("--set", "PARAMETER=VALUE", "Set a parameter.")] = None,
+    set_: Annotated[list[str] | None, _repeated("--set", "PARAMETER=VALUE", "Set a parameter; 0.5x halves it.")] = None,
     deterministic: Annotated[list[str] | None, _repeated("--deterministic", "STEP", "Replace a step by code.")] = None,
     reviewer: Annotated[list[str] | None, _repeated("--reviewer", "CHECK", "Add a second check like this.")] = None,
     cut: Annotated[list[str] | None, _repeated("--cut", "SHOCK[=NODE]", "Cut a shock's coupling.")] = None,

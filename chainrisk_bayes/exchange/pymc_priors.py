@@ -22,11 +22,13 @@ from chainrisk_bayes.model.chances import (
     Normal,
     Parameter,
     Pooled,
+    Scaled,
     SquaredNormal,
     slopes_of,
 )
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.names import array_name
+from chainrisk_bayes.model.scaling import cannot_be_fitted
 
 type Variables = dict[str, TensorVariable]
 
@@ -131,5 +133,7 @@ def _variable(
             return pm.Deterministic(label, pm.math.sigmoid(logit))
         case Dirichlet():
             return declared[parameter.name]  # With the rest of its group.
+        case Scaled():
+            raise cannot_be_fitted(parameter.name)
         case _:
             assert_never(parameter.prior)

@@ -18,8 +18,10 @@ from chainrisk_bayes.model.chances import (
     Normal,
     Parameter,
     Pooled,
+    Scaled,
     SquaredNormal,
 )
+from chainrisk_bayes.model.scaling import cannot_be_fitted
 
 # The kinds of coordinate. With p = logistic(x), the parameter is:
 CHANCE = 0  # p
@@ -188,6 +190,8 @@ def _coordinate(parameter: Parameter, rows: Mapping[str, int], totals: Totals, c
             return Coordinate(kind, row, events, others, centre=rows[centre], spread=rows[spread])
         case Fixed() | Dirichlet():
             return Coordinate(CHANCE if parameter.role == "chance" else REAL, row)
+        case Scaled():
+            raise cannot_be_fitted(parameter.name)
         case _:
             assert_never(parameter.prior)
 

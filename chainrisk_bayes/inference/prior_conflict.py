@@ -17,6 +17,7 @@ from chainrisk_bayes.model.chances import (
     Parameter,
     Pooled,
     Prior,
+    Scaled,
     SquaredNormal,
 )
 from chainrisk_bayes.notices import Notice, notice
@@ -62,7 +63,7 @@ def _testable(prior: Prior, weight_of: Mapping[str, float]) -> Beta | LogNormal 
             return prior
         case Dirichlet(group, weight):
             return Beta(weight, weight_of[group] - weight)
-        case Fixed() | HalfNormal() | SquaredNormal() | Pooled():
+        case Fixed() | HalfNormal() | SquaredNormal() | Pooled() | Scaled():
             return None
         case _:
             assert_never(prior)

@@ -18,8 +18,10 @@ from chainrisk_bayes.model.chances import (
     Parameter,
     Pooled,
     Prior,
+    Scaled,
     SquaredNormal,
 )
+from chainrisk_bayes.model.scaling import with_sources
 
 type Totals = Mapping[str, tuple[int, int]]  # Events and trials, by parameter.
 
@@ -62,7 +64,7 @@ def fixed_share_groups(parameters: Mapping[str, Parameter]) -> dict[str, list[st
 def counts_need_sampler(prior: Prior) -> bool:
     """Whether counts on a parameter with this prior leave a posterior that `draw_parameters` cannot draw from."""
     match prior:
-        case LogNormal() | Pooled():
+        case LogNormal() | Pooled() | Scaled():
             return True
         case Beta() | Dirichlet():
             return False
@@ -124,6 +126,8 @@ def draw_parameters(
         if isinstance(prior, Pooled):
             random = generator(seed, parameter.name)
             rows[parameter.name][:] = _draw_level(rows[prior.centre], rows[prior.spread], random)
+        elif isinstance(prior, Scaled):
+            rows[parameter.name][:] = prior.of(rows[prior.before])
     return table
 
 
@@ -142,7 +146,7 @@ def _draw(parameter: Parameter, draws: int, seed: int | None, totals: Totals) ->
             return generator(seed, parameter.name).normal(mean, sd, draws)
         case LogNormal() as prior:
             return _draw_log_normal(prior, draws, generator(seed, parameter.name))
-        case Dirichlet() | Pooled():
+        case Dirichlet() | Pooled() | Scaled():
             return math.nan  # These rest on others, and are drawn after them.
         case _:
             assert_never(parameter.prior)
@@ -173,9 +177,12 @@ def _draw_level(centre: np.ndarray, spread: np.ndarray, random: np.random.Genera
 
 
 def prior_means(parameters: Mapping[str, Parameter]) -> np.ndarray:
-    """Return each parameter's prior mean: exact, but for a pooled level, where 200,000 draws give it."""
+    """Return each parameter's prior mean: exact, but 200,000 draws give a pooled level's or a capped multiple's."""
     weight_of = group_weights(parameters)
     pool_means: dict[Pooled, float] = {}
+
+    def by_drawing(parameter: Parameter) -> float:
+        return float(draw_parameters(with_sources(parameters, [parameter.name]), _POOL_DRAWS, seed=0)[-1].mean())
 
     def mean(parameter: Parameter) -> float:
         prior = parameter.prior
@@ -186,9 +193,10 @@ def prior_means(parameters: Mapping[str, Parameter]) -> np.ndarray:
                 return prior.weight / weight_of[prior.group]
             case Pooled():
                 if prior not in pool_means:
-                    family = {name: parameters[name] for name in (prior.centre, prior.spread, parameter.name)}
-                    pool_means[prior] = float(draw_parameters(family, _POOL_DRAWS, seed=0)[-1].mean())
+                    pool_means[prior] = by_drawing(parameter)
                 return pool_means[prior]
+            case Scaled():
+                return by_drawing(parameter) if prior.factor > 1 else float(prior.of(mean(parameters[prior.before])))
             case _:
                 assert_never(prior)
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Never, assert_never, cast
 
+import numpy as np
+
 from chainrisk_bayes.model.covariates import MIX
 
 SOURCES = ("measured", "injected", "benchmark", "assumed")
@@ -119,8 +121,24 @@ class Pooled:
         return f"pooled around {self.centre}"
 
 
-# Shares and pooled levels rest on other parameters, so they have no `mean` of their own.
-type Prior = Fixed | Beta | LogNormal | HalfNormal | SquaredNormal | Normal | Dirichlet | Pooled
+@dataclass(frozen=True)
+class Scaled:
+    """The parameter `before` times a factor, up to 1. If `failing`, it is one minus the chance that is multiplied."""
+
+    before: str
+    factor: float
+    failing: bool
+
+    def of(self, chance: float | np.ndarray) -> np.ndarray:
+        product = np.minimum(self.factor * (1 - chance if self.failing else chance), 1.0)
+        return 1 - product if self.failing else product
+
+    def in_words(self) -> str:
+        return f"{'failing ' if self.failing else ''}{self.factor:g}x {self.before}"
+
+
+# The last three rest on other parameters, so they have no `mean` of their own.
+type Prior = Fixed | Beta | LogNormal | HalfNormal | SquaredNormal | Normal | Dirichlet | Pooled | Scaled
 
 
 @dataclass(frozen=True)
@@ -136,6 +154,7 @@ class Parameter:
     source: str = "assumed"
     note: str = ""
     role: str = "chance"
+    before: str = ""  # The parameter that it is a multiple of, be that fixed or not.
 
     @property
     def uncertain(self) -> bool:
@@ -359,24 +378,6 @@ def _narrowed(form: Form, levels: Mapping[str, str], attempt: int | None) -> obj
             return ByAttempt(tuple(narrowed(value, levels) for value in form.values))
         case _:
             assert_never(form)
-
-
-def held_at(chance: Chance, xs: Mapping[str, float]) -> Chance:
-    """Return a chance with some covariates fixed at these x."""
-    match chance:
-        case Default() | Parameter():
-            return chance
-        case Logit() | Varied():
-            return replace(chance, base=held_at(chance.base, xs))
-        case Sloped():
-            slopes = tuple(replace(slope, at=xs.get(slope.covariate, slope.at)) for slope in chance.slopes)
-            return Sloped(held_at(chance.base, xs), slopes)
-        case By():
-            return By(chance.context, tuple((level, held_at(value, xs)) for level, value in chance.values))
-        case ByAttempt():
-            return ByAttempt(tuple(held_at(value, xs) for value in chance.values))
-        case _:
-            assert_never(chance)
 
 
 def parts(form: Form | None) -> Iterator[Form]:

@@ -9,9 +9,10 @@ from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import SHOCK_LEVELS, ByAttempt, Chance, contexts_of, parts
 from chainrisk_bayes.model.checker import Checker, Place, as_name
 from chainrisk_bayes.model.description import Condition, Node, Shock
-from chainrisk_bayes.model.forms import FormReader, Site, levels_written
+from chainrisk_bayes.model.forms import FormReader, Site
 from chainrisk_bayes.model.grammar import SHOCK, SHOCK_CHANCES
 from chainrisk_bayes.model.names import members_of
+from chainrisk_bayes.model.shares import levels_written
 
 type Section = Mapping[str, object]
 type Contexts = dict[str, Condition | Shock]

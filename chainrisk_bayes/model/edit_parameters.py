@@ -1,18 +1,29 @@
 """Finds where a parameter is written in a document, in order to change it."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from chainrisk_bayes.errors import ModelError, listed, suggest
 from chainrisk_bayes.model.chances import Dirichlet, Pooled
 from chainrisk_bayes.model.checker import Document, as_number, plain
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.model.forms import levels_written, shares_mark
 from chainrisk_bayes.model.grammar import SHOCK_CHANCES
 from chainrisk_bayes.model.kinds import KEYS
 from chainrisk_bayes.model.priors import written_spread
-from chainrisk_bayes.model.values import SHARES
+from chainrisk_bayes.model.shares import levels_written, shares_mark
+from chainrisk_bayes.model.values import CHANCE, SHARES
 from chainrisk_bayes.model.variation import KEY, SPREAD, following_panels
+
+_RELATIVE = re.compile(r"\s*(?P<factor>-?(\d+\.?\d*|\.\d+)(e-?\d+)?)\s*[x\N{MULTIPLICATION SIGN}]\s*", re.IGNORECASE)
+# Each barrier's failure, as importance names it, with the chance that it is the complement of.
+_BARRIERS = {
+    "missed": "detect",
+    "unrecovered": "recover",
+    "misselected": "select",
+    "unconfirmed": "readback",
+    "uncompensated": "compensate",
+}
 
 
 class _Slot(NamedTuple):
@@ -29,6 +40,9 @@ def set_parameter(model: Model, name: str, value: object) -> Document:
     document = plain(model.document)
     # Reversed, so that a named parameter wins over a node's key of the same name.
     slots = {slot.name: slot for slot in reversed(list(_slots(model, document)))}
+    relative = _RELATIVE.fullmatch(value) if isinstance(value, str) else None
+    if relative:
+        name, failing = _chance_behind(model, name, slots)
     if name == SPREAD:
         _need_task_spread(model)
         _part_from_panels(model, document)
@@ -40,12 +54,46 @@ def set_parameter(model: Model, name: str, value: object) -> Document:
     if name not in slots:
         if name in model.aliases:
             raise ModelError(f"{name} is the shared {model.aliases[name]}. Set that, or the node's whole chance.")
+        if name in model.parameters:
+            raise ModelError(f"{name} is part of a relative change. Set the whole chance that it belongs to.")
         raise ModelError(f"There is no parameter {name!r}. {suggest(name, [*model.parameters, *slots])}")
     slot = slots[name]
+    if relative:
+        multiple = {"times": float(relative["factor"]), "of": _as_it_is(model, document, slot)}
+        value = multiple | {"failing": True} if failing else multiple
     if slot.is_share:
         _make_room(slot, value)
     slot.holder[slot.key] = plain(value)
     return document
+
+
+def _chance_behind(model: Model, name: str, slots: Collection[str]) -> tuple[str, bool]:
+    """Return the chance that a name speaks of, and whether it speaks of its failing, as `review.missed` does."""
+    stem, bracket, levels = name.partition("[")
+    owner, _, key = stem.rpartition(".")
+    if key in _BARRIERS and name not in slots and name not in model.shocks:
+        return f"{owner}.{_BARRIERS[key]}{bracket}{levels}", True
+    return name, False
+
+
+def _as_it_is(model: Model, document: Document, slot: _Slot) -> object:
+    """Return what stands for a slot's present chance. One that a node inherits becomes a named parameter."""
+    own_name = model.aliases.get(slot.name, slot.name)
+    owner, _, key = slot.name.partition("[")[0].rpartition(".")
+    is_other_key = own_name not in model.parameters and key in KEYS and KEYS[key].type != CHANCE
+    has_other_role = own_name in model.parameters and model.parameters[own_name].role != "chance"
+    if is_other_key or has_other_role or slot.name.partition("[")[0] in model.conditions:
+        raise ModelError(f"Only a chance takes a relative change, and {slot.name} is none. Give it its new value.")
+    if isinstance(slot.holder, list) or slot.key in slot.holder:
+        return slot.holder[slot.key]
+    component = model.nodes[owner].component if owner in model.nodes else None
+    shared = document["components"][component] if component else {}
+    if key not in shared:
+        raise ModelError(f"The model leaves {slot.name} out, so there is nothing to multiply. Give it a value.")
+    if not (isinstance(shared[key], dict) and "use" in shared[key]):
+        document["parameters"] = (document.get("parameters") or {}) | {f"{component}.{key}": shared[key]}
+        shared[key] = {"use": f"{component}.{key}"}
+    return shared[key]
 
 
 def _need_task_spread(model: Model) -> None:

@@ -29,11 +29,10 @@ from chainrisk_bayes.model.chances import (
     parameters_of,
     parts,
 )
-from chainrisk_bayes.model.checker import Checker, Place, as_name, as_number
+from chainrisk_bayes.model.checker import Checker, Place, as_name
 from chainrisk_bayes.model.covariates import Covariate
 from chainrisk_bayes.model.distributions import Distribution
 from chainrisk_bayes.model.grammar import (
-    ANNOTATIONS,
     CHANCE_FORMS,
     LATENCY_FORMS,
     LOADING_FORMS,
@@ -46,7 +45,9 @@ from chainrisk_bayes.model.grammar import (
     mark_of,
 )
 from chainrisk_bayes.model.priors import Keys, likely_role, read_bare_prior, read_loading_prior, read_prior
-from chainrisk_bayes.model.values import NON_NEGATIVE, POSITIVE, Nested, Record, ValueType
+from chainrisk_bayes.model.scaling import BEFORE, scaled
+from chainrisk_bayes.model.shares import levels_written, shares_mark
+from chainrisk_bayes.model.values import NON_NEGATIVE, POSITIVE, Flag, Nested, Record, ValueType
 from chainrisk_bayes.model.workloads import read_value
 
 _SHARES_TOLERANCE = 1e-6
@@ -75,29 +76,6 @@ class _Named(NamedTuple):
 
     role: str
     form: Chance
-
-
-def levels_written(value: object) -> list[str]:
-    """Return the names that some shares mention, without judging them: `by` needs these before all is read."""
-    if not isinstance(value, dict) or isinstance(value, Distribution):
-        return []
-    mark = shares_mark(value)
-    if mark == "by":
-        values = value["values"]
-        branches = values.values() if isinstance(values, dict) else values
-        return list(dict.fromkeys(level for branch in branches for level in levels_written(branch)))
-    if mark == "dirichlet":
-        return list(value["dirichlet"])
-    return [key for key, share in value.items() if key not in ANNOTATIONS or as_number(share) is not None]
-
-
-def shares_mark(written: Keys) -> str | None:
-    """Return the mark of some shares' form, or None for fixed ones, whose options may be called `by` as well."""
-    if "by" in written and isinstance(written.get("values"), dict | list):
-        return "by"
-    if isinstance(written.get("dirichlet"), dict):
-        return "dirichlet"
-    return None
 
 
 class FormReader:
@@ -272,12 +250,12 @@ class FormReader:
             )
 
     def define(self, site: Site, prior: Prior, role: str = "chance") -> Parameter:
+        return self._add(Parameter(site.name, prior, site.source or "assumed", site.note, role), site)
+
+    def _add(self, parameter: Parameter, site: Site) -> Parameter:
         self._count(1)
-        parameter = Parameter(site.name, prior, site.source or "assumed", site.note, role)
-        if site.name in self.parameters:
-            self.check.fail(site.place, f"two parameters would both be called {site.name!r}. Rename one's owner.")
-        else:
-            self.parameters[site.name] = parameter
+        if self.parameters.setdefault(parameter.name, parameter) is not parameter:
+            self.check.fail(site.place, f"two parameters would both be called {parameter.name!r}. Rename one's owner.")
         return parameter
 
     def _mark(self, written: Keys, site: Site, forms: Forms) -> str | None:
@@ -311,6 +289,8 @@ class FormReader:
                 return self._by(keys, site, self.chance)
             case "pooled":
                 return self._pooled(keys, site)
+            case "times":
+                return self._multiple(keys, site)
             case "base":
                 return self._logit(keys, site)
         raise NotImplementedError(f"Nothing reads a chance that is written with {mark!r}.")
@@ -378,7 +358,7 @@ class FormReader:
             return NEVER
         if self.levels[context] is SHOCK_LEVELS:
             self.check.fail((*site.place, "by"), f"pooling is over a condition's levels, and {context!r} is a shock.")
-        if not isinstance(centre, Parameter) or centre.prior in (Fixed(0), Fixed(1)):
+        if not isinstance(centre, Parameter) or centre.before or centre.prior in (Fixed(0), Fixed(1)):
             self.check.fail((*site.place, "pooled"), "give one prior for a typical level, such as {mean: 0.05}.")
             return NEVER
         if isinstance(spread.prior, Fixed) and spread.prior.value <= 0:
@@ -386,6 +366,18 @@ class FormReader:
         prior = Pooled(centre.name, spread.name)
         values = {level: self.define(site.inner((), f"[{level}]"), prior) for level in self.levels[context]}
         return By(context, tuple(values.items()))
+
+    def _multiple(self, keys: Keys, site: Site) -> Chance:
+        factor = NON_NEGATIVE.read(self.check, keys["times"], (*site.place, "times"))
+        failing = Flag().read(self.check, keys.get("failing", False), (*site.place, "failing"))
+        before = self.chance(keys.get("of", 0), site.inner(("of",), BEFORE))
+        if any(isinstance(part, Logit | Sloped) for part in parts(before)):
+            self.check.fail(site.place, "a chance with loadings or slopes has no multiple. Change its `base`.")
+            return NEVER
+        chance = scaled(before, site.name, factor, failing=failing)
+        for each in parameters_of(chance):
+            self._add(replace(each, source=site.source or each.source, note=site.note), site)
+        return chance
 
     def _logit(self, keys: Keys, site: Site) -> Chance:
         base = self.chance(keys["base"], site.inner(("base",), ".base"))

@@ -73,6 +73,7 @@ PRIOR_FORMS = _marked(
 CHANCE_FORMS = _marked(
     *PRIOR_FORMS.values(),
     _form({"use": NAME}),
+    _form({"times": NON_NEGATIVE, "of": CHANCE}, failing=Flag()),
     _form({"pooled": CHANCE, "by": NAME}, spread=LOADING),
     _by(CHANCE),
     _form({"base": CHANCE}, loadings=MappingOf(LOADING), slopes=MappingOf(SLOPE)),

@@ -1,9 +1,21 @@
 """Reads nodes and the components whose keys they share."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, assert_never
 
-from chainrisk_bayes.model.chances import NEVER, held_at, slopes_of
+from chainrisk_bayes.model.chances import (
+    NEVER,
+    By,
+    ByAttempt,
+    Chance,
+    Default,
+    Logit,
+    Parameter,
+    Sloped,
+    Varied,
+    slopes_of,
+)
 from chainrisk_bayes.model.checker import Checker, Place
 from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.model.forms import FormReader, Site
@@ -79,7 +91,7 @@ def read_node(forms: FormReader, name: str, written: object, components: Mapping
 def _fixed_at(forms: FormReader, name: str, values: Values, at: Mapping[str, float]) -> Values:
     """Return a node's `at`, and its chances with those covariates fixed."""
     xs = {covariate: forms.covariates[covariate].x([value]).item() for covariate, value in at.items()}
-    chances = {key: held_at(values[key], xs) for key in CHANCE_KEYS if key in values}
+    chances = {key: _held_at(values[key], xs) for key in CHANCE_KEYS if key in values}
     used = {slope.covariate for chance in chances.values() for slope in slopes_of(chance)}
     for covariate in sorted(at.keys() - used):
         text = f"No chance of {name!r} has a slope on {covariate!r}, so its `at` plays no part."
@@ -127,3 +139,21 @@ def _check_effect_keys(check: Checker, name: str, values: Values) -> None:
     elif "timeout" in values and "applied" not in values:
         message = "an effect with `timeout` requires `applied`: the chance that a timed-out call took effect."
         check.fail(("nodes", name), message)
+
+
+def _held_at(chance: Chance, xs: Mapping[str, float]) -> Chance:
+    """Return a chance with some covariates fixed at these x."""
+    match chance:
+        case Default() | Parameter():
+            return chance
+        case Logit() | Varied():
+            return replace(chance, base=_held_at(chance.base, xs))
+        case Sloped():
+            slopes = tuple(replace(slope, at=xs.get(slope.covariate, slope.at)) for slope in chance.slopes)
+            return Sloped(_held_at(chance.base, xs), slopes)
+        case By():
+            return By(chance.context, tuple((level, _held_at(value, xs)) for level, value in chance.values))
+        case ByAttempt():
+            return ByAttempt(tuple(_held_at(value, xs) for value in chance.values))
+        case _:
+            assert_never(chance)

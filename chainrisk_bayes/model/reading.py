@@ -11,7 +11,7 @@ import networkx as nx
 from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.attributes import check_attributes
-from chainrisk_bayes.model.chances import TASK, Parameter, Pooled, parameters_of
+from chainrisk_bayes.model.chances import TASK, Parameter, parameters_of
 from chainrisk_bayes.model.checker import Checker, Place, plain, shown
 from chainrisk_bayes.model.contexts import Section, context_levels, read_contexts
 from chainrisk_bayes.model.description import Judge, Model, Node, Schedule, TopEvent, Waiver, Workload, enclosing_loops
@@ -21,6 +21,7 @@ from chainrisk_bayes.model.grammar import BUDGET_LIMITS, FORMAT, JUDGE, LOSSES, 
 from chainrisk_bayes.model.names import check_derived_names, check_namespace
 from chainrisk_bayes.model.nodes import read_components, read_node
 from chainrisk_bayes.model.panels import Wiring, with_panels
+from chainrisk_bayes.model.scaling import with_sources
 from chainrisk_bayes.model.schedule import find_schedule
 from chainrisk_bayes.model.top_events import default_top_event, read_top_event
 from chainrisk_bayes.model.topology import forward_graph, nesting_warnings, shape_warnings
@@ -207,15 +208,9 @@ def _read_top_events(check: Checker, model: Model, section: Section, loops_known
 
 def _ordered_parameters(check: Checker, model: Model) -> dict[str, Parameter]:
     """Return the parameters in running order, a pool's own before its levels. Unused ones come last, with a warning."""
-    used: dict[str, Parameter] = {}
-    for form in model.forms():
-        for parameter in parameters_of(form):
-            prior = parameter.prior
-            if isinstance(prior, Pooled):
-                used |= {name: model.parameters[name] for name in (prior.centre, prior.spread)}
-            used[parameter.name] = parameter
+    used = with_sources(model.parameters, (each.name for form in model.forms() for each in parameters_of(form)))
     unused = sorted(model.parameters.keys() - used.keys())
     if unused:
         text = f"Nothing uses {listed(unused)}, so neither its value nor counts on it change a result."
         check.warn("parameter_unused", text, *unused)
-    return used | {name: model.parameters[name] for name in unused}
+    return used | with_sources(model.parameters, unused)

@@ -14,6 +14,7 @@ from chainrisk_bayes.inference.workload import with_workload
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.ledger.reading import LedgerSource, open_together
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.scaling import refuse_scaled
 from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.study import Study
@@ -55,6 +56,8 @@ def evidence_of(model: Model, ledgers: Sequence[LedgerSource | Evidence]) -> Ite
 
 def check_evidence(model: Model, evidence: Sequence[Evidence]) -> list[Notice]:
     """Raise the error that a fit would, or return the notices that need no draws."""
+    if evidence:
+        refuse_scaled(model.parameters)
     _, likelihood = sorted_evidence(with_workload(model, evidence), evidence)
     notices = list(model.notices)
     for ledger in evidence:
@@ -75,6 +78,8 @@ def fit_study(
 
     The study's model states the workload that was used, and how tasks differ.
     """
+    if evidence:
+        refuse_scaled(model.parameters)
     draws = checked_draws(draws, len(model.parameters))
     return Study(*fit(model, evidence, draws, checked_seed(seed), progress), evidence)
 

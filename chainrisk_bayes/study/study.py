@@ -13,8 +13,9 @@ from chainrisk_bayes.inference.fitting import fit_likelihood, sorted_evidence
 from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
-from chainrisk_bayes.model.chances import Parameter, Pooled
+from chainrisk_bayes.model.chances import Parameter, Pooled, Scaled
 from chainrisk_bayes.model.description import Model, TopEvent, When
+from chainrisk_bayes.model.scaling import with_sources
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy, TopChance, kept_with_study
@@ -129,8 +130,8 @@ class Study(BaseStudy):
         """The parameters whose draws may depend on each other's, shares of one whole aside."""
         names = set(self.posterior.sampled)
         for name, parameter in self.parameters.items():
-            if isinstance(parameter.prior, Pooled):
-                names |= {name, parameter.prior.centre, parameter.prior.spread}
+            if isinstance(parameter.prior, Pooled | Scaled):
+                names.update(with_sources(self.parameters, [name]))
         return frozenset(name for name in names if self.parameters[name].uncertain)
 
     @cached_property

@@ -19,9 +19,11 @@ from chainrisk_bayes.model.chances import (
     Normal,
     Parameter,
     Pooled,
+    Scaled,
     SquaredNormal,
 )
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.scaling import with_sources
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.deviates import at_score, mean_of, point_values, values_of
 from chainrisk_bayes.trees.expressions import Value, call, compute, parameters_in
@@ -160,7 +162,7 @@ def _exact(parameter: Parameter) -> Value | None:
             return call("lognormal-deviate", float(mu), float(sigma))
         case SquaredNormal(mean):
             return call("gamma-deviate", 0.5, 2.0 * mean)
-        case LogNormal() | HalfNormal() | Dirichlet() | Pooled():
+        case LogNormal() | HalfNormal() | Dirichlet() | Pooled() | Scaled():
             return None
         case _:
             assert_never(parameter.prior)
@@ -168,11 +170,7 @@ def _exact(parameter: Parameter) -> Value | None:
 
 def _matching_priors(model: Model, parameters: Mapping[str, Parameter]) -> dict[str, Value]:
     """Return deviates with the mean and variance of these parameters' priors."""
-    needed: dict[str, Parameter] = {}
-    for parameter in parameters.values():
-        if isinstance(parameter.prior, Pooled):
-            needed |= {name: model.parameters[name] for name in (parameter.prior.centre, parameter.prior.spread)}
-    needed |= parameters
+    needed = with_sources(model.parameters, parameters)
     table = draw_parameters(needed, _MATCHING_DRAWS, 0)
     deviates = {}
     for name, mean, draws in zip(needed, prior_means(needed), table, strict=True):

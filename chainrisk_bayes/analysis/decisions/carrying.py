@@ -1,6 +1,6 @@
 """Takes a posterior over to another design: which draws still hold there, and which have to be made afresh."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters, generator, share_groups
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.scaling import first_written, unscaled
 from chainrisk_bayes.model.workloads import with_mix
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.base import ALARMS_ON_NAMES
@@ -23,14 +24,17 @@ _OF_ONE_DESIGN = ("approximation", "numerical_error", "independence_untested")  
 def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     """Return another design on the same draws, and notices of all that the fit could not take along."""
     model, paired, borrowed, of_tasks = on_tasks_of(study, _on_workload_of(study.model, model))
-    kept = _unchanged(study.model, model)
-    given = {name: study.table[study.model.index[name]] for name in kept}
-    given |= {name: study.table[study.model.index[source]] for name, source in borrowed.items()}
+    heirs = _heirs(study.model, model)
+    multiples = {name: heirs[name] for name in heirs if model.parameters[name].before}
+    taken = {name: source for name, source in (heirs | borrowed).items() if name not in multiples}
+    given = {name: study.table[study.model.index[source]] for name, source in taken.items()}
     # Another seed, since a new prior under an old name would otherwise move in step with the old draws.
     table = draw_parameters(model.parameters, study.draws, study.seed + 1, given=given)
-    caveats = [*fit_caveats(study, model, {*kept, *borrowed}), *design_caveats(study.model, model)]
+    rescaled = [old for name, old in multiples.items() if model.parameters[name] != study.parameters.get(name)]
+    caveats = [*fit_caveats(study, model, {*heirs, *heirs.values(), *borrowed}, rescaled)]
+    caveats += design_caveats(study.model, model)
     caveats += [*_duration_caveats(study, model), *of_tasks]
-    design = Study(model, replace(_restricted(study, table, kept, model, caveats), paired=paired))
+    design = Study(model, replace(_restricted(study, table, heirs, model, caveats), paired=paired))
     return _with_latencies_of(study, design), caveats
 
 
@@ -112,6 +116,21 @@ def _unchanged(old: Model, new: Model) -> set[str]:
     return kept
 
 
+def _heirs(old: Model, new: Model) -> dict[str, str]:
+    """Return the old parameter behind each new one that has its draws, or a multiple of them."""
+    heirs = {name: name for name in _unchanged(old, new) if not new.parameters[name].before}
+    as_written = {first_written(each): name for name, each in old.parameters.items() if not each.before}
+    stale = {unscaled(new.parameters, name) for name in redefined(old, new)}
+    for name, parameter in new.parameters.items():  # Each comes after those that it rests on.
+        prior = parameter.prior
+        source = heirs.get(parameter.before) if parameter.before else as_written.get(first_written(parameter))
+        has_lost_pool = isinstance(prior, Pooled) and not {prior.centre, prior.spread} <= heirs.keys()
+        is_moved = bool(parameter.before) or source != name
+        if source and is_moved and name not in stale and not has_lost_pool:
+            heirs[name] = source
+    return heirs
+
+
 def _known_differently(study: Study, other: Study) -> set[str]:
     """Return the parameters for which one fit's draws cannot stand in for the other's."""
     names = {*study.correlated, *other.correlated}
@@ -131,40 +150,47 @@ def _digests(study: Study) -> list[str]:
 
 
 def _restricted(
-    study: Study, table: np.ndarray, kept: Collection[str], model: Model, caveats: Iterable[Notice]
+    study: Study, table: np.ndarray, heirs: Mapping[str, str], model: Model, caveats: Iterable[Notice]
 ) -> Posterior:
-    """Return the posterior with another table, and only what it says of the kept parameters and of the new model."""
+    """Return the posterior with another table, and only what it says of the `heirs` and of the new model."""
     posterior = study.posterior
-    remaining = {*kept, *model.top_events}
+    remaining = {name: [name] for name in model.top_events}
+    for name in filter(heirs.__contains__, model.parameters):
+        remaining.setdefault(heirs[name], []).append(name)
+
+    def renamed(names: Iterable[str]) -> list[str]:
+        return [heir for name in names for heir in remaining.get(name, ())]
+
     statistics = study.latencies.statistics
     learnt = [name for name in _same_latencies(study.model, model) if name in statistics]
     ledgers = study.ledger_names
     alarms = [alarm for alarm in study.alarms if alarm.code not in _OF_ONE_DESIGN]
     others = [found for found in study.notices_of_fit if found.severity != "alarm" and found.code not in _OF_ONE_DESIGN]
-    notices = [*_still_standing(alarms, remaining), *caveats, *others]
+    notices = [*_still_standing(alarms, renamed), *caveats, *others]
     if ledgers:
         text = f"The draws come from the fit of another design to {listed(ledgers)}. No ledger has seen this one."
         notices.append(notice("fit_carried", text))
     return replace(
         posterior,
         table=table,
-        informed={name: source for name, source in posterior.informed.items() if name in kept},
-        trials={name: trials for name, trials in posterior.trials.items() if name in kept},
-        sampled=[name for name in posterior.sampled if name in kept],
-        refuted=[name for name in posterior.refuted if name in kept],
-        unsettled=[name for name in posterior.unsettled if name in remaining],
+        informed={heir: source for name, source in posterior.informed.items() for heir in renamed([name])},
+        trials={heir: trials for name, trials in posterior.trials.items() for heir in renamed([name])},
+        unmeasured=renamed(posterior.unmeasured),
+        sampled=renamed(posterior.sampled),
+        refuted=renamed(posterior.refuted),
+        unsettled=renamed(posterior.unsettled),
         notices=notices,
         carried_from=ledgers,
         durations={name: statistics[name].tolist() for name in learnt},
     )
 
 
-def _still_standing(alarms: Iterable[Notice], remaining: Collection[str]) -> Iterator[Notice]:
+def _still_standing(alarms: Iterable[Notice], renamed: Callable[[Iterable[str]], list[str]]) -> Iterator[Notice]:
     """Yield the alarms that hold for another design. One about parameters goes when they have all been replaced."""
     for alarm in alarms:
         if alarm.code not in ALARMS_ON_NAMES or not alarm.about:
             yield alarm
             continue
-        about = tuple(name for name in alarm.about if name in remaining)
+        about = tuple(renamed(alarm.about))
         if about:
             yield replace(alarm, about=about)

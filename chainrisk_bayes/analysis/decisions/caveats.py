@@ -96,8 +96,8 @@ def _panel_caveats(old: Model, new: Model) -> Iterator[Notice]:
         yield notice("extrapolated", text, [name])
 
 
-def fit_caveats(study: Study, new: Model, kept: Collection[str]) -> Iterator[Notice]:
-    """Yield the notices on a fit that is used in a new design, where only the `kept` parameters keep their draws."""
+def fit_caveats(study: Study, new: Model, kept: Collection[str], rescaled: Collection[str]) -> Iterator[Notice]:
+    """Yield the notices on a fit in a new design, where the `kept` parameters keep their draws, some `rescaled`."""
     dropped = [name for name in study.posterior.informed if name not in kept]
     replaced = [name for name in dropped if name in new.parameters or name in new.aliases]
     if replaced:
@@ -112,7 +112,7 @@ def fit_caveats(study: Study, new: Model, kept: Collection[str]) -> Iterator[Not
     if added and study.ledger_names:
         yield notice("not_informed", f"No ledger stands behind the new {listed(added, 6)}.", added)
 
-    yield from _confounding_caveats(study, kept)
+    yield from _confounding_caveats(study, set(kept).difference(rescaled))
     yield from _selection_caveats(study, new, kept)
 
 
