@@ -130,6 +130,12 @@ def test_an_injected_fault_happened_and_explains_the_outcome():
         assert means(two_stages(), cells) == pytest.approx({"a.error": 1, "b.error": 0.2})
 
 
+def test_a_judges_word_is_not_the_truth():
+    pipeline = two_stages(0.1, 0, judge={"false_positive": 0.2, "false_negative": 0.3})
+    assert means(pipeline, WRONG)["a.error"] == pytest.approx(0.07 / (0.07 + 0.18))
+    assert means(pipeline, {"correct": False, "TRUE_OUTCOME": "correct"})["a.error"] == 0
+
+
 def test_a_covariate_counts_at_its_value_or_over_the_workload():
     tokens = {"scale": "log", "reference": 1000, "values": {1000: 0.5, 9000: 0.5}}
     pipeline = two_stages({"base": 0.1, "slopes": {"tokens": 1}}, covariates={"tokens": tokens})
@@ -176,6 +182,7 @@ def test_a_simulated_row_is_taken_whole():
     [
         ({"outcome": "correct", "a.wrong": "yes"}, "a.wrong"),
         ({"outcome": "wrong", "retrieval.defect": "yes"}, "retrieval.defect"),
+        ({"verdict": "yes"}, "no cell called verdict"),
         ({"outcome": "wrnog"}, "wrnog"),
         ({"outcome": ["wrong", "correct"]}, "outcome"),
         ({"b.defect": "skipped"}, "b.defect"),

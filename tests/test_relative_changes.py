@@ -157,6 +157,12 @@ def test_what_has_no_multiple_is_refused_by_name(name, value, named):
         cr.Pipeline(steps, conditions=TASK, latents=["skill"]).set_parameter(name, value)
 
 
+def test_the_chance_before_a_change_is_not_stressed_in_vain():
+    result = checked().set_parameter("draft.error", "0.5x").analyze(draws=50, seed=1)
+    with pytest.raises(cr.ChainRiskError, match="multiple"):
+        result.stress("draft.error [before]")
+
+
 def test_the_command_line_has_the_same_spelling(tmp_path, capsys):
     fitted().save(tmp_path / "result.nc")
     with pytest.raises(SystemExit):

@@ -84,7 +84,7 @@ def _as_it_is(model: Model, document: Document, slot: _Slot) -> object:
     has_other_role = own_name in model.parameters and model.parameters[own_name].role != "chance"
     if is_other_key or has_other_role or slot.name.partition("[")[0] in model.conditions:
         raise ModelError(f"Only a chance takes a relative change, and {slot.name} is none. Give it its new value.")
-    if isinstance(slot.holder, list) or slot.key in slot.holder:
+    if isinstance(slot.key, int) or slot.key in slot.holder:
         return slot.holder[slot.key]
     component = model.nodes[owner].component if owner in model.nodes else None
     shared = document["components"][component] if component else {}

@@ -111,6 +111,8 @@ def _set_values(model: Model, values: np.ndarray, given: Mapping[str, float]) ->
             problems.append(f"{written!r}: {value!r} is not a number.")
         elif model.parameters[name].role == "variation" and not 0 <= float(value) <= limits.SPREAD:
             problems.append(f"{written!r}: {value!r} is not a spread from 0 to {limits.SPREAD}; 1 to 4 is usual.")
+        elif multiples := [each.name for each in model.parameters.values() if each.before == name]:
+            problems.append(f"{written!r}: {multiples[0]} is a multiple of it, and would not follow it. Name that.")
         elif row in given_rows and values[row] != value:
             problems.append(f"{written!r} is the parameter {name!r}, which is given another value too.")
         else:

@@ -37,6 +37,8 @@ def parameter_named(model: Model, name: object) -> str:
     """Return a parameter's own name, given that, an alias of it, or a shock's name for its probability."""
     wanted = f"{name}.probability" if name in model.shocks else str(name)
     own_name = model.aliases.get(wanted, wanted)
+    if multiples := [each.name for each in model.parameters.values() if each.before == own_name]:
+        raise ChainRiskError(f"{listed(multiples)} is a multiple of {own_name}, and would not follow it. Name that.")
     if own_name in model.parameters:
         return own_name
     if wanted in (KEY, SPREAD) and not model.varied:

@@ -11,10 +11,11 @@ from chainrisk_bayes.inference.blanks import empty_rows, settle_blanks
 from chainrisk_bayes.inference.rows import RowLogic
 from chainrisk_bayes.ledger.codes import YES_NO
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Runs
-from chainrisk_bayes.ledger.names import known_columns
+from chainrisk_bayes.ledger.names import known_columns, match
 from chainrisk_bayes.ledger.patterns import merge
 from chainrisk_bayes.ledger.reading import OpenedLedger, read_ledger
 from chainrisk_bayes.ledger.runs import read_runs
+from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.model.description import TIMED_FACTS, Model
 from chainrisk_bayes.notices import Notice, notice
 
@@ -51,17 +52,18 @@ def given_run(model: Model, cells: Cells) -> KnownRun:
     several = [name for name, value in row.items() if pd.api.types.is_list_like(value)]
     if several and isinstance(cells, Mapping):
         raise LedgerError(f"A cell holds one value, and that of {listed(several)} holds several.")
-    if list(row) == ["injected"]:  # A ledger of that column alone is refused, since no fit could learn from it.
-        row["outcome"] = None
+    # A ledger that no fit could learn from, such as one of `injected` alone, is refused unless it has such a column.
+    if "true_outcome" not in map(fold, row):
+        row["true_outcome"] = None
     ledger = read_ledger(pd.DataFrame([row]), name="cells")
     if ledger.kind != "runs":
         raise LedgerError(f"diagnose takes the cells of one run, as in {_EXAMPLE}, and not counts.")
-    runs = ledger.evidence(model)
-    assert isinstance(runs, Runs)
-    unknown = [name for found in runs.notices if found.code == "columns_unused" for name in found.about]
+    unknown = match(model, ledger.parts[0]).unused
     if unknown and isinstance(cells, Mapping):
         hint = suggest(unknown[0], known_columns(model))
         raise LedgerError(f"The model knows no cell called {listed(unknown)}. Rename it, or leave it out. {hint}")
+    runs = ledger.evidence(model)
+    assert isinstance(runs, Runs)
     return _known(runs, runs.columns, runs.cells[0], "the cells", runs.notices)
 
 

@@ -17,6 +17,7 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
         return figure
     shown = largest(possible)
     figure, ax = ranked_bars(shown, [notation.share(mean) for mean in shown["mean"]], "chance", ax)
-    ax.set_title(style.label(answer.title, 56, 2))
+    given = ", ".join(f"{name} = {word}" for name, word in answer.figures["cells"].items())
+    ax.set_title(f"What went wrong, given\n{style.label(given, 56, 1)}")
     ax.set_xlabel(axis_words("Chance that it happened", shown, len(possible)))
     return figure
