@@ -82,13 +82,14 @@ def _is_numeric(values: "xr.DataArray") -> bool:
 
 def _parameter_rows(model: Model, posterior: "xr.Dataset") -> dict[str, np.ndarray]:
     """Take each parameter from its family's array, on which the PyMC model builds, or else from its own variable."""
+    drawn = dict(posterior.data_vars)  # xarray would look for a missing `outage.fail` among the attributes of `outage`.
     rows = {}
     for name in model.parameters:
-        values = posterior.data_vars.get(array_name(name))
+        values = drawn.get(array_name(name))
         if values is not None and values.dims == _SAMPLE and _is_numeric(values):
             rows[name] = values.to_numpy().astype(float).ravel()
     for family in families(model):
-        values = posterior.data_vars.get(family.name)
+        values = drawn.get(family.name)
         if values is None or set(values.dims) != {*_SAMPLE, *family.coords} or not _is_numeric(values):
             continue
         if all(set(labels) <= set(values[dim].to_numpy().tolist()) for dim, labels in family.coords.items()):
