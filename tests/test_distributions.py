@@ -88,7 +88,6 @@ def test_pymc_in_any_parametrisation():
         {"error": stats.dirichlet([1, 2])},
         {"error": {"base": 0.1, "loadings": {"hard": stats.halfnorm(2)}}},
         {"error": {"base": 0.1, "loadings": stats.gamma(2)}},
-        {"error": 0, "latency": stats.lognorm(0.5, scale=0.1)},
         {"kind": "router", "routes": stats.dirichlet([1, 2])},
     ],
 )
@@ -96,6 +95,18 @@ def test_others_are_refused_with_the_list(keys):
     with pytest.raises(ModelError, match="A chance takes") as raised:
         cr.Pipeline({"nodes": {"draft": keys}, "latents": ["hard"]})
     assert "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize("median", [0.1, 2])
+def test_a_latency_is_told_its_own_form(median):
+    with pytest.raises(ModelError, match="p99") as raised:
+        cr.Pipeline(cr.stage("draft", 0, latency=stats.lognorm(0.5, scale=median)))
+    assert "chance" not in str(raised.value)
+
+
+def test_a_beta_of_another_make_is_told_which_to_give():
+    with pytest.raises(ModelError, match=r"stats\.beta"):
+        cr.Pipeline(cr.stage("draft", stats.make_distribution(stats.beta)(a=2, b=30)))
 
 
 def test_a_distribution_is_no_setting():

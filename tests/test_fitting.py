@@ -379,3 +379,14 @@ def test_an_impossible_row_names_the_key_that_would_allow_it(columns, named):
         cr.Pipeline(cr.serial(cr.stage("a", "unknown"), cr.stage("b", "unknown"))).fit(runs)
     assert all(words in str(refusal.value) for words in [*named, "row 2, row 4, row 5:"])
     assert "timeout" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("column", "is_asked_for"), [("outcome", True), ("draft.defect", False)])
+def test_a_column_that_every_run_has_is_not_asked_for(column, is_asked_for):
+    shocks = {"outage": {"probability": {"beta": [2, 30]}, "affects": ["draft"]}}
+    pipeline = cr.Pipeline(cr.stage("draft", {"beta": [2, 30]}), shocks=shocks)
+    cells = ["wrong", "correct"] if column == "outcome" else ["yes", "no"]
+    result = pipeline.fit(pd.DataFrame({column: cells, "count": [200, 1800]}), seed=1)
+    text = only(result, "not_identified").text
+    assert "record outage" in text
+    assert ("draft.defect" in text) == is_asked_for

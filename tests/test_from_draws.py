@@ -51,6 +51,23 @@ def test_sound_draws_give_a_whole_result(tmp_path):
         again.suggest()
 
 
+@pytest.mark.parametrize("fail", [{}, {"fail": 0.8}])
+def test_a_shock_with_fixed_numbers_comes_back(fail):
+    shocks = {"outage": {"probability": FLAT, "affects": ["draft"], **fail}}
+    error, outage = beta(20, 981), beta(10, 991)
+    idata = tree(error, {"outage.probability": outage, "outage": outage})
+    result = cr.Pipeline(cr.stage("draft", FLAT), shocks=shocks).from_draws(idata)
+    expected = 1 - (1 - error) * (1 - outage * fail.get("fail", 1))
+    assert result.summary()["mean"].item() == pytest.approx(expected.mean())
+
+
+def test_too_few_draws_are_told_how_many_it_takes():
+    notices = PIPELINE.from_draws(tree(beta(20, 981, (2, 100)))).notices
+    (text,) = (found.text for found in notices if found.code == "not_settled")
+    assert "400" in text
+    assert "more draws" in text
+
+
 @pytest.mark.parametrize(
     "idata",
     [

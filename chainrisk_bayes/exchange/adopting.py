@@ -70,7 +70,7 @@ def from_draws(model: Model, idata: "xr.DataTree", evidence: Sequence[Evidence],
     notices = [found for found in posterior.notices if found.code not in ("not_informed", "not_identified")]
     notices.append(_provenance(moved, bool(evidence)))
     if evidence:
-        notices += unlearnt_notices(model, posterior)
+        notices += unlearnt_notices(model, posterior, evidence)
     if moved and _is_ours(group_of(idata, "posterior")):
         notices.append(_of_another_fit(moved))
     else:
@@ -83,7 +83,7 @@ def with_draws(alone: Study, draws: Draws, tops: Mapping[str, np.ndarray], peaks
     figures = figures_of(alone.model, draws.table, tops)
     sampled = [name for name in figures if name in alone.parameters]
     mixing = Mixing.of(figures, draws.chains)
-    alarms = mixing.notices()
+    alarms = mixing.notices("Sample more draws, and tune for longer if R-hat stays high.")
     unsettled = mixing.poor()
     stuck = [name for name in sampled if name not in mixing.r_hat]
     if sampled and (doubts := list(_doubts_on_all(draws, stuck, peaks))):

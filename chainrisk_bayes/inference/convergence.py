@@ -43,7 +43,7 @@ class Mixing:
         names = [name for name in self.r_hat if not settled(name)]
         return sorted(names, key=lambda name: -self.r_hat[name])
 
-    def notices(self) -> list[Notice]:
+    def notices(self, remedy: str = "") -> list[Notice]:
         names = self.poor()
         if not names:
             return []
@@ -51,9 +51,10 @@ class Mixing:
         fewest = min(self.effective.values())
         text = (
             f"Do not rely on the figures for {listed(names, 8)}: the sampler did not settle on them "
-            f"(R-hat up to {worst:.2f}, as few as {fewest:.0f} effective draws)."
+            f"(R-hat up to {worst:.3f}, where {MOST_R_HAT} is allowed; as few as {np.floor(fewest):.0f} effective "
+            f"draws, where {LEAST_EFFECTIVE} are needed). {remedy}"
         )
-        return [notice("not_settled", text, names)]
+        return [notice("not_settled", text.rstrip(), names)]
 
 
 def _diagnose(chains: np.ndarray) -> tuple[float, float]:

@@ -52,7 +52,7 @@ def fit(
     notices = [*posterior.notices, *of_choice]
     for ledger in evidence:
         notices += ledger.notices
-    notices += unlearnt_notices(model, posterior)
+    notices += unlearnt_notices(model, posterior, evidence)
     return model, replace(posterior, notices=notices, ranges=covariate_ranges(model, evidence), paired=paired)
 
 

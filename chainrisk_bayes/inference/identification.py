@@ -1,6 +1,6 @@
 """What the ledgers could not tell: parameters that are confounded or left at their priors, and what would help."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import networkx as nx
 import numpy as np
@@ -9,6 +9,7 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.density import CENTRED, CHANCE, NO_ROW, STICK, Coordinate, Density
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.posterior import Posterior
+from chainrisk_bayes.ledger.evidence import EMPTY, Evidence, Runs
 from chainrisk_bayes.model.chances import Form, parameters_of
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
@@ -42,13 +43,15 @@ _CHECK_REMEDIES = {
 }
 
 
-def unlearnt_notices(model: Model, posterior: Posterior) -> list[Notice]:
+def unlearnt_notices(model: Model, posterior: Posterior, evidence: Sequence[Evidence]) -> list[Notice]:
     """Return warnings of the parameters that the ledgers confound, and of those that they did not move."""
     notices = []
+    audited = _audited_errors(model, evidence)
     for group in posterior.confounded:
+        unrecorded = [name for name in group if name not in audited]
         text = (
             f"The ledger cannot tell {listed(group, 20)} apart: it fixes only a combination of them, so each one's "
-            f"figure and its contribution rest on the priors. To separate them: {remedies(model, group)}."
+            f"figure and its contribution rest on the priors. To separate them: {remedies(model, unrecorded or group)}."
         )
         notices.append(notice("not_identified", text, group))
     spoken_of = set(posterior.informed).union(*posterior.confounded)
@@ -59,6 +62,17 @@ def unlearnt_notices(model: Model, posterior: Posterior) -> list[Notice]:
         text = f"The ledger left {listed(idle, 20)} at {priors}. To learn more: {remedies(model, guesses or idle)}."
         notices.append(notice("not_informed", text, idle))
     return notices
+
+
+def _audited_errors(model: Model, evidence: Sequence[Evidence]) -> set[str]:
+    """Return the errors of the nodes whose `defect` every run has already, so that an audit would add nothing."""
+    ledgers = [ledger for ledger in evidence if isinstance(ledger, Runs)]
+    audited = set()
+    for name, node in model.nodes.items():
+        is_recorded = bool(ledgers) and all((runs.column(f"{name}.defect") != EMPTY).all() for runs in ledgers)
+        if is_recorded and "error" in node.forms:
+            audited |= {error.name for error in parameters_of(node.forms["error"]) if error.role == "chance"}
+    return audited
 
 
 def remedies(model: Model, names: Iterable[str]) -> str:

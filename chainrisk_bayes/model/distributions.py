@@ -89,7 +89,7 @@ def _of_scipy(value: object) -> _Stated:
             return _Stated("uniform", _attributes(value, "a", "b"))
         case "rv_continuous_frozen" | "rv_discrete_frozen":
             return _of_frozen(value)
-    raise _Unfit("")
+    raise _Unfit("Give one of SciPy's frozen distributions, such as stats.beta(2, 30).")
 
 
 def _attributes(value: object, *names: str) -> list[object]:

@@ -261,7 +261,11 @@ class FormReader:
     def _mark(self, written: Keys, site: Site, forms: Forms) -> str | None:
         """Return the mark of a mapping's form, or else note what is wrong with its keys."""
         mark = mark_of(written, forms)
-        if isinstance(written, Distribution) and (mark is None or forms is LATENCY_FORMS):
+        if isinstance(written, Distribution) and forms is LATENCY_FORMS:
+            remedy = "Give its seconds, or a lognormal as {median: 2, p99: 6}."
+            self.check.fail(site.place, f"a latency takes no distribution of SciPy or PyMC. {remedy}")
+            return None
+        if isinstance(written, Distribution) and mark is None:
             self.check.refuse(written, site.place)
             return None
         if mark is None:

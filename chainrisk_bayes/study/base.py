@@ -399,7 +399,7 @@ class BaseStudy(ABC):
         if not (self.posterior.sampled and can_tell):
             return causes
         parts = {f"the contribution of {name} to {top}": part for name, part in causes.parts.items()}
-        alarms = Mixing.of(parts, self.posterior.chains).notices()
+        alarms = Mixing.of(parts, self.posterior.chains).notices("Take more draws.")
         return replace(causes, notices=(*alarms, *causes.notices))
 
 
