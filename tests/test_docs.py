@@ -47,7 +47,7 @@ def mean(result, top):
 CLAIMS = {
     "checking.md": lambda page, printed: (
         page.plain.notices[0].code == "model_refuted"
-        and page.found.figures["add"] == "latent"
+        and page.found.figures["add"] == "task_variation"
         and page.changed.figures["changes"] == 1
     ),
     "concepts.md": lambda page, printed: "0.024248" in printed and "0.005832" in printed,
