@@ -104,8 +104,10 @@ class _CompileMessage(event.Listener):
     outlook = "later runs reuse them"
 
     def on_start(self, started: event.Event) -> None:
-        module = str(started.data["dispatcher"].py_func.__module__)
-        if not self.printed and module.startswith("chainrisk_bayes."):
+        function = started.data["dispatcher"].py_func
+        is_ours = str(function.__module__).startswith("chainrisk_bayes.")
+        is_kept = not function.__closure__  # A closure holds one model's arrays, and is compiled in every run.
+        if is_ours and is_kept and not self.printed:
             self.printed = True
             print(f"chainrisk: compiling kernels for this machine; {self.outlook}.", file=sys.stderr)
 
