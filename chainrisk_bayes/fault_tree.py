@@ -178,6 +178,10 @@ class TreeResult:
     def __init__(self, study: TreeStudy) -> None:
         self.study = study
 
+    def update(self, *ledgers: LedgerSource, **options: object) -> NoReturn:
+        """Refuse, since only a pipeline's result keeps the evidence of earlier periods apart."""
+        raise ChainRiskError("update is for a pipeline's result. Fit the fault tree to all the counts that still hold.")
+
     @property
     def tree(self) -> Tree:
         """The gates and events as plain data."""

@@ -100,6 +100,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "spans_unused",
         "scores_unused",
         "tasks_alike",
+        "updated",
     ),
 }
 ALARMS = _CODES["alarm"]

@@ -29,6 +29,9 @@ from chainrisk_bayes.analysis.simulating import simulated_ledger, simulated_tall
 from chainrisk_bayes.analysis.timing.breaker import size_breaker
 from chainrisk_bayes.analysis.timing.percentiles import RUNS, timing
 from chainrisk_bayes.analysis.timing.question import Question
+from chainrisk_bayes.analysis.updating.update import Update, updated
+from chainrisk_bayes.arguments import DRAWS
+from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.exact.bayes_net import gaps, to_pgmpy
 from chainrisk_bayes.exchange.arviz_tree import to_arviz
 from chainrisk_bayes.fault_tree import FaultTree
@@ -45,6 +48,7 @@ from chainrisk_bayes.storage.results import save_study
 from chainrisk_bayes.study import tables
 from chainrisk_bayes.study.answer import Answer, of_study
 from chainrisk_bayes.study.arrays import inference_data
+from chainrisk_bayes.study.fitting import warn_of_alarms
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees import questions, sources
 
@@ -60,6 +64,8 @@ type Names = str | Iterable[str]
 
 class MadeFromModel(Protocol):
     """All that a result needs of `Pipeline`, which imports this module."""
+
+    model: Model
 
     def __init__(self, steps: Model) -> None: ...
 
@@ -85,6 +91,35 @@ class Result[P: MadeFromModel]:
     def __getstate__(self) -> dict[str, object]:
         """A copy holds none of the user's rows, and a database's connection cannot be pickled."""
         return vars(self) | {"_ledgers": ()}
+
+    def update(
+        self,
+        *ledgers: LedgerSource,
+        changed: Names = (),
+        keep: float = 1.0,
+        pipeline: P | None = None,
+        draws: int = DRAWS,
+        seed: int | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """Return the fit of new ledgers together with the evidence that this result holds, weighted by `keep`.
+
+        The parameters named in `changed`, or those of the nodes, components, shocks and conditions named there, start
+        again from their priors. `pipeline` is the pipeline as it now is, if it has been edited.
+
+        >>> import chainrisk_bayes as cr, pandas as pd
+        >>> week = lambda *events: pd.DataFrame({"parameter": ["find", "draft"], "events": events, "trials": 1000})
+        >>> last = cr.Pipeline(cr.serial(cr.stage("find", "unknown"), cr.stage("draft", "unknown"))).fit(week(50, 20))
+        >>> last.update(week(54, 90), changed=["draft"], seed=1).parameters()["trials"].to_dict()
+        {'find.error': 2000.0, 'draft.error': 1000.0}
+        """
+        if pipeline is not None and not isinstance(pipeline, type(self.pipeline)):
+            raise ChainRiskError(f"pipeline has to be a Pipeline, as `load` gives, not a {type(pipeline).__name__}.")
+        request = Update(ledgers, None if pipeline is None else pipeline.model, changed, keep, self._ledgers)
+        study = updated(self.study, request, draws, seed, progress)
+        warn_of_alarms(study)
+        stated = replace(study.model, sources={}, edited_from=study.model.origin)
+        return type(self)(type(self.pipeline)(stated), study, ledgers)
 
     # Figures
 

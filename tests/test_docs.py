@@ -70,6 +70,7 @@ CLAIMS = {
         and mean(page.extended, "failure") == pytest.approx(0.51, abs=0.015)
         and not page.extended.study.alarms
     ),
+    "updating.md": lambda page, printed: page.now.parameters()["trials"].tolist() == [1100, 100],
     "index.md": lambda page, printed: page.result.summary()["mean"].item() == pytest.approx(0.58, rel=0.02),
     "judges.md": lambda page, printed: "0.058677" in printed and "spread 1.9" in printed,
     "ledgers.md": lambda page, printed: cr.read_ledger("days").reduce(page.pipeline)["count"].sum() == 2 * 200,

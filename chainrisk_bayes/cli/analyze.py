@@ -15,10 +15,12 @@ from chainrisk_bayes.cli.options import (
     ModelPath,
     Overwrite,
     Reading,
+    Updating,
     load_pipeline,
 )
 from chainrisk_bayes.cli.output import announced, show, streams_are_one, tell
 from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.guard.inputs import inputs_of
 from chainrisk_bayes.guard.outputs import Output, check_all
 from chainrisk_bayes.loading import load
 from chainrisk_bayes.model.schema import model_schema
@@ -34,6 +36,7 @@ from chainrisk_bayes.study.base import BaseStudy
 def analyze(
     model: ModelPath,
     fitting: Fitting,
+    updating: Updating,
     report: Annotated[Path | None, typer.Option(help="Write the HTML report here.")] = None,
     tables: Annotated[Path | None, typer.Option(help="With --report: its tables, as .xlsx or a folder of CSV.")] = None,
     save: Annotated[Path | None, typer.Option(help="Save the result here (.nc), for the other commands.")] = None,
@@ -44,13 +47,13 @@ def analyze(
     """Give each top event's chance with its interval, its verdict and its causes."""
     if tables and not report:
         raise ChainRiskError("--tables writes the report's tables, so it needs --report.")
-    inputs = fitting.inputs(model, fitting.ledger)
+    inputs = [*fitting.inputs(model, fitting.ledger), *inputs_of(updating.pipeline)]
     saved = [Output(save, RESULT_FILE, inputs, overwrite)] if save else []
     if report:
         ReportPlaces(report, tables, inputs, overwrite).check(beside=saved)
     else:
         check_all(saved)
-    result = fitting.any_result(model)
+    result = updating.result(model, fitting)
     verdicts = result.summary()["verdict"].dropna()
     if require_targets and verdicts.empty:
         raise ChainRiskError(f"{model}: --require-targets has nothing to check, since no top event has a `target`.")

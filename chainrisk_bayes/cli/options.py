@@ -109,7 +109,14 @@ class Fitting(Reading):
 
     def any_result(self, path: Path, ledgers: Sequence[Ledger] | None = None) -> Result[Pipeline] | TreeResult:
         """Return the result. `ledgers` are those of `--ledger`, if they are open already."""
-        loaded = load(path)
+        return self.result_of(path, load(path), ledgers)
+
+    def result_of(
+        self,
+        path: Path,
+        loaded: Pipeline | FaultTree | Result[Pipeline] | TreeResult,
+        ledgers: Sequence[Ledger] | None = None,
+    ) -> Result[Pipeline] | TreeResult:
         if ledgers is None:
             ledgers = self.open_each(self.ledger)
         if uses_pymc(self.sampler) and not ledgers:
@@ -120,7 +127,8 @@ class Fitting(Reading):
             return loaded.analyze(draws=self.draws, seed=self.seed)
         if ledgers:
             raise ChainRiskError(
-                f"{path} is a saved result, which is not fitted again. Give its model file with --ledger."
+                f"{path} is a saved result, which is not fitted again. Give its model file with --ledger, or "
+                "update it first with `chainrisk analyze RESULT --ledger NEW --save UPDATED.nc`."
             )
         if self.draws != DRAWS:
             print(f"chainrisk: {path} is a saved result, so it keeps its own draws.", file=sys.stderr)
@@ -132,6 +140,36 @@ class Fitting(Reading):
         if not isinstance(result, Result):
             raise _no_pipeline(path)
         return result
+
+
+@dataclass(frozen=True)
+class Updating:
+    """How new ledgers update a saved result."""
+
+    changed: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="To update a saved result: what has changed. Repeat it for more."),
+    ] = None
+    keep: Annotated[float | None, typer.Option(help="To update a saved result: the weight of its evidence (1).")] = None
+    pipeline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="To update a saved result: the model as it now is.")
+    ] = None
+
+    def result(self, path: Path, fitting: Fitting) -> Result[Pipeline] | TreeResult:
+        """Return a saved result as `--ledger` updates it, or else what any other command would get."""
+        loaded = load(path)
+        if isinstance(loaded, Result | TreeResult) and fitting.ledger:
+            return loaded.update(
+                *fitting.open_each(fitting.ledger),
+                changed=self.changed or (),
+                keep=1.0 if self.keep is None else self.keep,
+                pipeline=load_pipeline(self.pipeline) if self.pipeline else None,
+                draws=fitting.draws,
+                seed=fitting.seed,
+            )
+        if given := [f"--{field.name}" for field in fields(self) if getattr(self, field.name) not in (None, [])]:
+            raise ChainRiskError(f"{listed(given)}: that is for an update, which takes a saved result and a --ledger.")
+        return fitting.result_of(path, loaded)
 
 
 def model_input(path: Path) -> Input:

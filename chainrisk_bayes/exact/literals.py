@@ -63,7 +63,10 @@ def with_their_parents(model: Model, events: Collection[Event]) -> tuple[list[st
 
 
 class Literals:
-    """Gives the chance of each way an event falls. `known` levels and covariates' `xs` need no scenario."""
+    """Gives the chance of each way an event falls. `known` levels and covariates' `xs` need no scenario.
+
+    `keys` has the key of each parameter that does not go by its own name.
+    """
 
     def __init__(
         self,
@@ -72,12 +75,14 @@ class Literals:
         injected: str | None = None,
         adjust: Adjust | None = None,
         xs: Mapping[str, float] | None = None,
+        keys: Mapping[str, str] | None = None,
     ) -> None:
         self.builder = builder
         self.known = known or {}
         self.injected = injected
         self.adjust = adjust
         self.xs = xs or {}
+        self._keys = keys or {}
         self._cache: dict[Event, Sequence[int]] = {}
 
     def __call__(self, event: Event) -> Sequence[int]:
@@ -90,6 +95,9 @@ class Literals:
         if context in self.known:
             return ONE if self.known[context] == level else ZERO
         return self.builder.setting((context, level))
+
+    def key_of(self, parameter: Parameter) -> str:
+        return self._keys.get(parameter.name, parameter.name)
 
     def x_of(self, slope: Slope) -> Hashable:
         """Return the key of the setting that a slope multiplies."""
@@ -128,13 +136,14 @@ class _InCircuit(Fold[Sequence[int]]):
     def __init__(self, literals: Literals, options: tuple[str, ...]) -> None:
         self._literals = literals
         self._builder = literals.builder
+        self._key = literals.key_of
         self._options = options
 
     def default(self, form: Default) -> Sequence[int]:
         return (ZERO, ONE) if form.value else (ONE, ZERO)
 
     def parameter(self, form: Parameter) -> Sequence[int]:
-        yes, no = self._builder.parameter(form.name)
+        yes, no = self._builder.parameter(self._key(form))
         return no, yes
 
     def logit(self, base: Default | Parameter, loadings: Loadings) -> Sequence[int]:
@@ -143,19 +152,19 @@ class _InCircuit(Fold[Sequence[int]]):
     def sloped(self, base: Default | Parameter, loadings: Loadings, slopes: Slopes) -> Sequence[int]:
         if isinstance(base, Default):  # No shift moves a chance of 0 or 1.
             return self.default(base)
-        terms: list[tuple[str, Hashable]] = [(loading.name, latent) for latent, loading in loadings]
-        terms += [(slope.parameter.name, self._literals.x_of(slope)) for slope in slopes]
-        yes, no = self._builder.link(base.name, terms)
+        terms: list[tuple[str, Hashable]] = [(self._key(loading), latent) for latent, loading in loadings]
+        terms += [(self._key(slope.parameter), self._literals.x_of(slope)) for slope in slopes]
+        yes, no = self._builder.link(self._key(base), terms)
         return no, yes
 
     def varied(self, base: Parameter, slopes: Slopes, around: Varied) -> Sequence[int]:
         _, mean = self.fold(base, slopes=slopes)
         latent = INNER_LATENT if around.latent == WORK else around.latent
-        yes, no = self._builder.varied(mean, around.spread.name, latent)
+        yes, no = self._builder.varied(mean, self._key(around.spread), latent)
         return no, yes
 
     def split(self, form: Split) -> Sequence[int]:
-        shares = {option: self._builder.parameter(share.name)[0] for option, share in form.shares}
+        shares = {option: self._builder.parameter(self._key(share))[0] for option, share in form.shares}
         return [shares.get(option, ZERO) for option in self._options]
 
     def by(self, context: str, values: Mapping[str, Sequence[int]]) -> Sequence[int]:

@@ -26,6 +26,7 @@ from chainrisk_bayes.inference.priors import draw_parameters, generator
 from chainrisk_bayes.model.names import array_name
 from chainrisk_bayes.notices import texts
 from chainrisk_bayes.study.checks.observed import thinned
+from chainrisk_bayes.study.earlier import refuse_earlier
 from chainrisk_bayes.study.study import Study
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ type _Coords = Mapping[str, Sequence[Label]]
 def to_arviz(study: Study) -> "xr.DataTree":
     import xarray as xr
 
+    refuse_earlier(study.history, "to_arviz")
     runs = PredictedRuns(study) if study.run_ledgers else None
     by_task = runs is not None and runs.tasks * min(study.draws, _FEWEST_DRAWS) <= MOST_VALUES
     width = 1 if runs is None else runs.tasks if by_task else runs.patterns

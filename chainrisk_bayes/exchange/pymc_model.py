@@ -31,6 +31,7 @@ from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.description import OUTCOMES, Fact, Model
 from chainrisk_bayes.model.names import array_name
 from chainrisk_bayes.study.checks.observed import observed_in
+from chainrisk_bayes.study.earlier import refuse_earlier
 from chainrisk_bayes.study.study import Study
 
 _ALL_SCENARIOS = 0  # The exact circuit's output for the chance of the scenarios. Outcomes follow it, and then events.
@@ -46,6 +47,7 @@ def of_pipeline(model: Model, evidence: Sequence[Evidence]) -> pm.Model:
 
 def of_fit(study: Study) -> pm.Model:
     """Return the model that a fit did sample."""
+    refuse_earlier(study.history, "to_pymc")
     if study.posterior.carried_from:
         raise ChainRiskError(
             "to_pymc: these draws were carried over from the fit of another design, so no model of this one gives "

@@ -35,7 +35,7 @@ def tallies_of(model: Model, evidence: Sequence[Evidence], totals: Totals) -> li
     for name, parameter in model.parameters.items():
         if parameter.role == "chance" and name in totals:
             labels[parameter] = name
-            events[parameter], trials[parameter] = totals[name]
+            events[parameter], trials[parameter] = map(round, totals[name])
     splits: dict[frozenset[Ending], Counter[Ending]] = defaultdict(Counter)
     ledgers = [ledger for ledger in evidence if isinstance(ledger, Counts)]
     for sample in (sample for ledger in ledgers for sample in samples_of(model, ledger)):
@@ -56,7 +56,7 @@ def tallies_of(model: Model, evidence: Sequence[Evidence], totals: Totals) -> li
 
 def _of_shares(model: Model, totals: Totals) -> Iterator[Tally]:
     for group, weights in share_groups(model.parameters).items():
-        events = {model.parameters[name]: totals.get(name, NO_COUNTS)[0] for name in weights}
+        events = {model.parameters[name]: round(totals.get(name, NO_COUNTS)[0]) for name in weights}
         if any(events.values()):
             yield _multinomial(model, group, list(weights), list(events), list(events.values()))
 

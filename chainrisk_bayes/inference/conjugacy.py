@@ -1,7 +1,8 @@
 """Finds the parameters on which run ledgers are plain counts, so that they need no sampler.
 
 A likelihood that holds p only as p^a (1 - p)^b has the slope a - (a + b) p by logit p, wherever the other parameters
-stand, with whole a and b. That is tried at scattered points, and again at draws of the posterior that it leads to.
+stand, with whole a and b unless some runs count in part. That is tried at scattered points, and again at draws of the
+posterior that it leads to.
 """
 
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, draw_parameters,
 from chainrisk_bayes.model.chances import Parameter
 
 _PROBES_EACH = 3
+_DIGITS = 8
 _FAULTS = (".error", ".false_alarm", ".timeout", ".probability")  # Chances that are small in a good pipeline.
 
 
@@ -66,24 +68,24 @@ def plain_counts(likelihood: Likelihood) -> Totals:
     points, slopes = _slopes(likelihood, probes)
     if not points.shape[1]:
         raise likelihood.explain_zero(probes[:, -1])
-    candidates = {}
+    candidates: dict[str, tuple[float, float]] = {}
     for (name, parameter), values, slope in zip(model.parameters.items(), points, slopes, strict=True):
         if not parameter.uncertain:
             continue
         if name not in likelihood.circuit.parameters and parameter.role != "share":
             candidates[name] = NO_COUNTS
         elif parameter.role in ("chance", "share") and len(values) >= 3:
-            events, trials = _counts_behind(values, slope)
+            events, trials = _counts_behind(values, slope, 0 if likelihood.is_whole else _DIGITS)
             if 0 <= events <= trials:
                 candidates[name] = (events, trials)
     return still_plain(likelihood, candidates, probes)
 
 
-def _counts_behind(values: np.ndarray, slopes: np.ndarray) -> tuple[int, int]:
+def _counts_behind(values: np.ndarray, slopes: np.ndarray, digits: int) -> tuple[float, float]:
     """Return the events and trials that fit slope = events - trials * value best."""
     design = np.column_stack([np.ones_like(values), -values])
     (events, trials), *_ = np.linalg.lstsq(design, slopes)
-    return round(events), round(trials)
+    return round(float(events), digits), round(float(trials), digits)
 
 
 def still_plain(likelihood: Likelihood, candidates: Totals, points: np.ndarray) -> Totals:

@@ -16,12 +16,12 @@ class Term(NamedTuple):
     """The chance that a run gives these answers, to the `power`. `impossible` is the error if that is 0."""
 
     answers: Mapping[Question, bool]
-    power: int
+    power: float
     impossible: str = ""
 
 
-def added(*parts: Totals) -> Totals:
-    totals: dict[str, tuple[int, int]] = {}
+def added[N: (int, float)](*parts: Mapping[str, tuple[N, N]]) -> Mapping[str, tuple[N, N]]:
+    totals: dict[str, tuple[N, N]] = {}
     for part in parts:
         for name, (events, trials) in part.items():
             earlier_events, earlier_trials = totals.get(name, NO_COUNTS)

@@ -11,11 +11,13 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference.conjugacy import plain_counts, still_plain
 from chainrisk_bayes.inference.convergence import MOST_DIVERGING
-from chainrisk_bayes.inference.counts import added, sorted_counts
+from chainrisk_bayes.inference.counts import added
 from chainrisk_bayes.inference.identification import unlearnt_notices, unmoved, worth_in_trials
+from chainrisk_bayes.inference.joint import joint_evidence, without_old_values
 from chainrisk_bayes.inference.likelihood import GRID_TOLERANCE, Likelihood
 from chainrisk_bayes.inference.measured import unmeasured
 from chainrisk_bayes.inference.nuts import CHAINS
+from chainrisk_bayes.inference.periods import NO_HISTORY, History
 from chainrisk_bayes.inference.posterior import Posterior, chains_for
 from chainrisk_bayes.inference.prior_conflict import contradicted
 from chainrisk_bayes.inference.priors import (
@@ -26,10 +28,9 @@ from chainrisk_bayes.inference.priors import (
 )
 from chainrisk_bayes.inference.refutation import check_fixed_numbers
 from chainrisk_bayes.inference.sampling import Derived, Sample, Sampler
-from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.inference.variation import choose_variation
 from chainrisk_bayes.inference.workload import covariate_ranges, with_workload
-from chainrisk_bayes.ledger.evidence import EMPTY, Evidence
+from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import Parameter, Pooled, latent_in_words
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
@@ -38,30 +39,38 @@ _PRIOR_DRAWS = 4000
 
 
 def fit(
-    model: Model, evidence: Sequence[Evidence], draws: int, seed: int, progress: bool | None = None
+    model: Model,
+    evidence: Sequence[Evidence],
+    draws: int,
+    seed: int,
+    progress: bool | None = None,
+    history: History = NO_HISTORY,
 ) -> tuple[Model, Posterior]:
     """Return the posterior, with all that a user has to know about the evidence.
 
     It is that of the model beside it, which states what was left to the ledgers: the workload, and how tasks differ.
     """
-    model, paired, of_choice, compiled_evidence = choose_variation(with_workload(model, evidence), evidence)
-    totals, likelihood = compiled_evidence or sorted_evidence(model, evidence)
-    posterior = fit_likelihood(model, totals, likelihood, draws, seed, progress)
-    if not evidence:
+    model, paired, of_choice, compiled_evidence = choose_variation(with_workload(model, evidence), evidence, history)
+    history = history.following(model)
+    totals, likelihood = compiled_evidence or sorted_evidence(model, evidence, history)
+    joint = history.joint(model)
+    posterior = fit_likelihood(joint, totals, likelihood, draws, seed, progress)
+    if not (evidence or history.periods):
         return model, posterior
     notices = [*posterior.notices, *of_choice]
     for ledger in evidence:
         notices += ledger.notices
     notices += unlearnt_notices(model, posterior, evidence)
-    return model, replace(posterior, notices=notices, ranges=covariate_ranges(model, evidence), paired=paired)
+    posterior = replace(posterior, notices=notices, ranges=covariate_ranges(model, evidence), paired=paired)
+    return model, without_old_values(posterior, model, joint)
 
 
-def sorted_evidence(model: Model, evidence: Sequence[Evidence]) -> tuple[Totals, Likelihood | None]:
+def sorted_evidence(
+    model: Model, evidence: Sequence[Evidence], history: History = NO_HISTORY
+) -> tuple[Totals, Likelihood | None]:
     """Return the plain counts on parameters, and the likelihood of all other evidence, after checking that."""
-    totals, terms = sorted_counts(model, evidence)
-    runs = run_ledgers(model, evidence)
-    likelihood = Likelihood(model, runs, terms) if runs or terms else None
-    return totals, likelihood
+    joint = joint_evidence(model, evidence, history)
+    return joint.totals, joint.likelihood()
 
 
 def fit_likelihood(
@@ -218,11 +227,10 @@ def _off_the_ends(model: Model, table: np.ndarray) -> np.ndarray:
 
 def _known_by_injection(likelihood: Likelihood, posterior: Posterior, totals: Totals) -> list[str]:
     """Return the chances of which only runs with an injected fault say anything."""
-    if "injected" not in likelihood.columns:
+    if not likelihood.injected.any():
         return []
     model = likelihood.model
-    injected = likelihood.cells[:, list(likelihood.columns).index("injected")] != EMPTY
-    natural_counts = likelihood.unit_counts(injected.astype(int))[[0]].toarray()[0] + likelihood.term_counts
+    natural_counts = likelihood.units.counts * ~likelihood.injected
     point = _off_the_ends(model, posterior.table[:, :1])[:, 0]
     slopes = likelihood.log_likelihood.recounted(natural_counts).at(point).gradient
     from_runs = [name for name in posterior.informed if name in likelihood.circuit.parameters and name not in totals]

@@ -48,10 +48,11 @@ def unlearnt_notices(model: Model, posterior: Posterior, evidence: Sequence[Evid
     notices = []
     audited = _audited_errors(model, evidence)
     for group in posterior.confounded:
-        unrecorded = [name for name in group if name not in audited]
+        present = [name for name in group if name in model.parameters]  # No record can reach an old value.
+        unrecorded = [name for name in present if name not in audited] or present
         text = (
             f"The ledger cannot tell {listed(group, 20)} apart: it fixes only a combination of them, so each one's "
-            f"figure and its contribution rest on the priors. To separate them: {remedies(model, unrecorded or group)}."
+            f"figure and its contribution rest on the priors. To separate them: {remedies(model, unrecorded)}."
         )
         notices.append(notice("not_identified", text, group))
     spoken_of = set(posterior.informed).union(*posterior.confounded)

@@ -43,8 +43,11 @@ def open_errors(model: Model) -> set[str]:
     return {name for name, node in model.nodes.items() if node.can_vary and node.may_or_may_not_err}
 
 
-def paired_errors(model: Model, ledgers: Sequence[Runs]) -> list[str]:
-    """Return the nodes that `task_variation: auto` affects, in running order."""
+def paired_errors(model: Model, ledgers: Sequence[Runs], elsewhere: Sequence[Runs] = ()) -> list[str]:
+    """Return the nodes that `task_variation: auto` affects, in running order.
+
+    A task may have further trials `elsewhere`, in ledgers of other models.
+    """
     # Under a hidden shock the model has its own cause of joint errors, which the ledgers could not tell from this one.
     hidden = {name for name in model.shocks if not any((runs.column(name) >= 0).any() for runs in ledgers)}
     candidates = {name for name in open_errors(model) if hidden.isdisjoint(uncertain_shocks_on(model, name))}
@@ -53,7 +56,7 @@ def paired_errors(model: Model, ledgers: Sequence[Runs]) -> list[str]:
     reader = _Reader(model, candidates)
     parts = [list(reader.parts_of(runs)) for runs in ledgers]
     paired: set[str] = set()
-    for of_ledger, is_repeated in zip(parts, _on_repeated_tasks(ledgers, parts), strict=True):
+    for of_ledger, is_repeated in zip(parts, _on_repeated_tasks(ledgers, parts, elsewhere), strict=True):
         for rows, shown, filled in of_ledger:
             for column in np.flatnonzero(filled[is_repeated[rows]].any(axis=0)):
                 paired |= shown[column].errors
@@ -89,15 +92,18 @@ def uncertain_shocks_on(model: Model, node: str) -> list[str]:
     return [shock.name for shock in shocks if any(each.uncertain for each in parameters_of(shock.probability))]
 
 
-def _on_repeated_tasks(ledgers: Sequence[Runs], parts: Sequence[Sequence[_Part]]) -> list[np.ndarray]:
+def _on_repeated_tasks(
+    ledgers: Sequence[Runs], parts: Sequence[Sequence[_Part]], elsewhere: Sequence[Runs]
+) -> list[np.ndarray]:
     """Return, for each ledger, which patterns are of a `case` with several trials that show an error, in any ledger."""
     counts = [np.zeros(len(runs.counts)) for runs in ledgers]
     for runs, of_ledger, own in zip(ledgers, parts, counts, strict=True):
         for part in of_ledger:
             own[part.rows] = runs.counts[part.rows] * part.filled.any(axis=1)
-    cases = joint_cases(ledgers)
-    trials = np.bincount(cases - NO_CASE, np.concatenate(counts))[cases - NO_CASE]
-    return np.split((trials > 1) & (cases != NO_CASE), np.cumsum([len(own) for own in counts])[:-1])
+    cases = joint_cases([*ledgers, *elsewhere])
+    trials = np.bincount(cases - NO_CASE, np.concatenate([*counts, *(runs.counts for runs in elsewhere)]))
+    is_repeated = (trials[cases - NO_CASE] > 1) & (cases != NO_CASE)
+    return np.split(is_repeated, np.cumsum([len(own) for own in counts]))[:-1]
 
 
 class _Reader:

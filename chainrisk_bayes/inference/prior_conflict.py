@@ -45,7 +45,7 @@ def contradicted(
         typical = prior.median if isinstance(prior, LogNormal) else prior.mean
         matters = isinstance(prior, Normal) or differ_materially(typical, events / trials if trials else median)
         if matters and _least_tail(prior, median, events, trials) < level:
-            counted = f", against {events:,} in {trials:,}" if trials else ""
+            counted = f", against {events:,.0f} in {trials:,.0f}" if trials else ""
             text = (
                 f"The ledger contradicts the prior of {name}, which put it near {typical:.3g}{counted}. The fit, at "
                 f"{median:.3g}, is a compromise that may suit neither: check the prior's source, or loosen it."
@@ -69,7 +69,7 @@ def _testable(prior: Prior, weight_of: Mapping[str, float]) -> Beta | LogNormal 
             assert_never(prior)
 
 
-def _least_tail(prior: Beta | LogNormal | Normal, median: float, events: int, trials: int) -> float:
+def _least_tail(prior: Beta | LogNormal | Normal, median: float, events: float, trials: float) -> float:
     """Return the least of the prior's tails beyond the posterior's median, and its predictive tails at the counts."""
     tails = [*_tails(prior, np.array(median))]
     # A firm prior holds the posterior back, so only the counts themselves show the conflict.

@@ -23,7 +23,7 @@ from chainrisk_bayes.model.chances import (
 )
 from chainrisk_bayes.model.scaling import with_sources
 
-type Totals = Mapping[str, tuple[int, int]]  # Events and trials, by parameter.
+type Totals = Mapping[str, tuple[float, float]]  # Events and trials, by parameter. Earlier ones may count in part.
 
 NO_COUNTS = (0, 0)
 _POOL_DRAWS = 200_000

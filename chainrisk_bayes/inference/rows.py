@@ -102,16 +102,24 @@ def _observed_diagram(
 
 
 class RowLogic:
-    """Builds the chances of rows with the given columns. Each column maps to the values that its codes stand for."""
+    """Builds the chances of rows with the given columns. Each column maps to the values that its codes stand for.
+
+    Several models can share one `builder`, in which `keys` tell apart the parameters that they do not share.
+    """
 
     def __init__(
-        self, model: Model, columns: Mapping[str, Sequence[str]], questions: Mapping[str, Asked] | None = None
+        self,
+        model: Model,
+        columns: Mapping[str, Sequence[str]],
+        questions: Mapping[str, Asked] | None = None,
+        builder: CircuitBuilder | None = None,
+        keys: Mapping[str, str] | None = None,
     ) -> None:
         self.model = model
         self.columns = columns
         self.questions = questions or {}
         self.position = {name: i for i, name in enumerate(columns)}
-        self.builder = CircuitBuilder()
+        self.builder = builder or CircuitBuilder()
         self._faults = tuple(columns.get("injected", ()))
         self._observations, diagram = _observed_diagram(
             model, tuple((name, tuple(values)) for name, values in columns.items()), tuple(self.questions.items())
@@ -126,7 +134,7 @@ class RowLogic:
         self.contexts = [name for name in model.contexts if name in behind or name in columns]
 
         self._literals = functools.cache(
-            lambda levels, injected, xs: Literals(self.builder, dict(levels), injected, xs=dict(xs))
+            lambda levels, injected, xs: Literals(self.builder, dict(levels), injected, xs=dict(xs), keys=keys)
         )
         self._x_codes = {0.0: 0}  # A code for each x that a row has had.
         self._moves = functools.cache(self._layer_moves)

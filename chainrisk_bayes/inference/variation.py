@@ -8,14 +8,16 @@ import numpy as np
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.exact.scenarios import Grid
-from chainrisk_bayes.inference.counts import sorted_counts
 from chainrisk_bayes.inference.density import Density
+from chainrisk_bayes.inference.joint import joint_evidence, split_by_model
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.modes import maximise
 from chainrisk_bayes.inference.pairing import open_errors, paired_errors, paired_panels
+from chainrisk_bayes.inference.periods import NO_HISTORY, History
 from chainrisk_bayes.inference.priors import Totals, draw_parameters, needing_nuts, typical_values
 from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.ledger.evidence import Evidence
+from chainrisk_bayes.model.chances import parameters_of
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.edits import with_more_varied, with_variation
 from chainrisk_bayes.model.priors import DEFAULT_SPREAD
@@ -43,20 +45,51 @@ class Choice(NamedTuple):
     evidence: tuple[Totals, Likelihood] | None = None
 
 
-def choose_variation(model: Model, evidence: Sequence[Evidence]) -> Choice:
+class _Shown(NamedTuple):
+    """The errors and panels that the ledgers show in pairs. The errors in `since_changed` were shown only before."""
+
+    errors: list[str]
+    panels: list[str]
+    since_changed: set[str]
+
+
+def _shown_in_pairs(model: Model, evidence: Sequence[Evidence], history: History) -> _Shown:
+    own, periods = split_by_model(model, evidence, history)
+    present = run_ledgers(model, own)
+    earlier = {period: run_ledgers(period.fitted, period.ledgers) for period in periods}
+    all_earlier = [runs for ledgers in earlier.values() for runs in ledgers]
+    errors = set(paired_errors(model, present, all_earlier))
+    panels = set(paired_panels(model, present))
+    before: set[str] = set()
+    for period, ledgers in earlier.items():
+        others = [runs for runs in (*present, *all_earlier) if runs not in ledgers]
+        for name in filter(period.follows, paired_errors(period.model, ledgers, others)):
+            is_same = all(each.name not in period.keys for each in parameters_of(period.model.nodes[name].error))
+            (errors if is_same else before).add(name)
+        panels.update(filter(period.follows, paired_panels(period.model, ledgers)))
+    shown = open_errors(model) & (errors | before)
+    return _Shown(
+        [name for name in model.nodes if name in shown],
+        [name for name in model.panels if name in panels],
+        before - errors,
+    )
+
+
+def choose_variation(model: Model, evidence: Sequence[Evidence], history: History = NO_HISTORY) -> Choice:
     """Let tasks differ wherever the ledgers could show that, unless they show that tasks are alike."""
-    ledgers = run_ledgers(model, evidence) if model.variation_is_auto else []
-    if not ledgers:
+    if not model.variation_is_auto or not (evidence or history.periods):
         return Choice(model, [], [])
-    panels = [name for name in paired_panels(model, ledgers) if name not in model.varied_panels]
-    shown = paired_errors(model, ledgers)
+    shown, panels, since_changed = _shown_in_pairs(model, evidence, history)
+    panels = [name for name in panels if name not in model.varied_panels]
     paired = [name for name in shown if name not in model.varied]
     varied = with_more_varied(model, [*paired, *panels])
     if model.varied or not paired:
         return Choice(varied, [*shown, *panels], [])
-    totals, terms = sorted_counts(varied, evidence)
+    joint = joint_evidence(varied, evidence, history.following(varied))
+    totals = joint.totals
     try:
-        likelihood = Likelihood(varied, ledgers, terms, grid=_COARSE_GRID)
+        likelihood = joint.likelihood(_COARSE_GRID)
+        assert likelihood
         with small_matrices():
             chance_slight = _Profile(likelihood, totals).chance_slight()
         if chance_slight < _CONFIDENCE:
@@ -65,11 +98,13 @@ def choose_variation(model: Model, evidence: Sequence[Evidence]) -> Choice:
     except LimitError as error:
         text = f"Whether tasks differ for {listed(paired, 8)} was not fitted, so they are taken as alike. {error}"
         return Choice(with_more_varied(model, panels), panels, [notice("not_checked", text, paired)])
+    paired = [name for name in paired if name not in since_changed]
     text = (
         f"Tasks are taken as alike for {listed(paired, 8)}: the ledgers put their spread under {SLIGHT_SPREAD} with "
         f"probability {min(chance_slight, 0.999):.3g}."
     )
-    return Choice(_taken_as_alike(model, paired, panels), [*paired, *panels], [notice("tasks_alike", text, paired)])
+    notices = [notice("tasks_alike", text, paired)] if paired else []
+    return Choice(_taken_as_alike(model, paired, panels), [*paired, *panels], notices)
 
 
 def _taken_as_alike(model: Model, paired: Sequence[str], panels: Sequence[str]) -> Model:

@@ -21,6 +21,8 @@ ONLY_DELIVERED = OUTCOME_CELLS.index(DELIVERED)  # The code of an outcome that i
 # Beside versions and the timed facts, a fit keeps these strata, by which it tells whether its sources differ.
 TIME = "time"
 FILE = "file"
+# Earlier evidence has this one too: the number of the update that brought it, which is 0 for the first fit.
+UPDATE = "[update]"
 
 
 type Labels = tuple[tuple[str, str], ...]  # A row's filled cells among its versions, `TIME` and `FILE`, by column.
@@ -83,6 +85,8 @@ class Runs:
     origins: np.ndarray | None = None  # Its position in `files`, in a ledger of several.
     given: tuple[str, ...] = ()  # The columns that it was selected by. A fit works them out, and they are not stored.
     inputs: tuple[Input, ...] = ()  # As of `Counts`.
+    marks: tuple[str, ...] = ()  # Those of its files, by which a later update knows them again.
+    openings: tuple[str, ...] = ()  # Likewise of its first rows, from one up. Only the last is stored.
 
     @property
     def task_names(self) -> Sequence[str]:
@@ -113,6 +117,10 @@ def joint_cases(ledgers: Iterable[Runs]) -> np.ndarray:
         own = [numbers.setdefault(name, len(numbers)) for name in runs.task_names]
         cases.append(np.array([*own, NO_CASE])[runs.cases])
     return np.concatenate(cases)
+
+
+def update_in_words(number: int) -> str:
+    return f"update {number}" if number else "the first fit"
 
 
 def version_columns(names: Iterable[str]) -> list[str]:

@@ -17,6 +17,7 @@ from chainrisk_bayes.ledger.covariates import with_few_values
 from chainrisk_bayes.ledger.evidence import FILE, TIME, Counts, Evidence, Runs, case_digests, stratum_series
 from chainrisk_bayes.ledger.footers import without_footers
 from chainrisk_bayes.ledger.mapping import Column, Meanings, Part, bind, read_mapping
+from chainrisk_bayes.ledger.marks import file_marks, openings
 from chainrisk_bayes.ledger.names import nodes_with_facts
 from chainrisk_bayes.ledger.normal import normal_table
 from chainrisk_bayes.ledger.once import counts_once, runs_once, sources_once
@@ -133,13 +134,16 @@ class OpenedLedger:
     def _merged_runs(self, model: Model, parts: Sequence[Part], by: Sequence[str], each_row: bool) -> Runs:
         """Read the tables one by one, and merge them on the way so that memory follows the distinct patterns."""
         pieces: list[Runs] = []
+        marks = []
         for part, source in zip(parts, table_sources([part.table for part in parts]), strict=True):
             runs = read_runs(model, part, by=by, blank=self.blank, ledger_name=self.name, each_row=each_row)
+            marks += file_marks(part, runs)
             pieces.append(runs if source is None or FILE in by else _from_source(runs, source))
             merged, *waiting = (len(piece.counts) for piece in pieces)
             if sum(waiting) > max(MERGE_AT, merged):
                 pieces = [merge(pieces, self.name)]
-        return merge(pieces, self.name) if len(pieces) > 1 else pieces[0]
+        whole = merge(pieces, self.name) if len(pieces) > 1 else pieces[0]
+        return replace(whole, marks=tuple(marks), openings=tuple(openings(parts[0], model.circumstances)))
 
     def _unfilled_notices(self, model: Model, parts: Sequence[Part], runs: Runs) -> list[Notice]:
         if self.blank != "skipped":

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import polars as pl
@@ -33,6 +33,8 @@ class _RunsDescription(TypedDict):
     strata: dict[str, _StratumForm]
     durations: list[str]
     case_names: list[str]
+    marks: NotRequired[list[str]]
+    openings: NotRequired[list[str]]
 
 
 def to_arrays(evidence: Evidence) -> tuple[str, dict[str, np.ndarray]]:
@@ -59,6 +61,8 @@ def to_arrays(evidence: Evidence) -> tuple[str, dict[str, np.ndarray]]:
         "strata": strata,
         "durations": list(evidence.durations),
         "case_names": evidence.case_names,
+        "marks": evidence.marks,
+        "openings": evidence.openings[-1:],
     }
     return json.dumps(description), arrays
 
@@ -120,6 +124,8 @@ def _runs(description: _RunsDescription, arrays: Mapping[str, np.ndarray]) -> Ru
         strata=strata,
         durations={node: array(f"durations_{number}") for number, node in enumerate(description["durations"])},
         case_names=tuple(description["case_names"]),
+        marks=tuple(description.get("marks", ())),
+        openings=tuple(description.get("openings", ())),
     )
 
 

@@ -156,6 +156,12 @@ def with_mix(model: Model, mix: Mix) -> Model:
     return _with_workload_in(model, document)
 
 
+def on_workload_of(old: Model, new: Model) -> Model:
+    """Return a design with the other's workload, where it states none."""
+    names = new.open_covariates
+    return with_mix(new, old.mix.marginal(names)) if names and set(names) <= set(old.mix.names) else new
+
+
 def with_open_workload(model: Model) -> Model:
     """Return the model without the part of its workload that came from ledgers."""
     learnt = [name for name, covariate in model.covariates.items() if covariate.from_ledger]

@@ -46,6 +46,7 @@ def overview_sections(overview: Overview) -> list[Section]:
         Section(_IN_DOUBT, overview.notices.alarms, alarm=True),
         Section(title, tops),
         Section("", [f"{top}: {reason}" for top, reason in summary["reason"].items() if reason]),
+        Section("", [overview.history] if overview.history else []),
         Section("", [overview.variation] if overview.variation else []),
         Section("", [f"{top} is undecided. {step}" for top, step in overview.next_steps.items()]),
         Section("Counted in the ledger, with no model", overview.observed.drop(by_ledger)),

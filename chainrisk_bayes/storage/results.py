@@ -1,8 +1,9 @@
 """A saved result: one netCDF file, which ArviZ opens too.
 
 The groups `posterior`, `constant_data` and `sample_stats` are the result's `idata`. Each ledger's pattern counts are a
-group under `ledgers`. The root's attribute `chainrisk` holds the rest as JSON: the format, the model and the record of
-the fit. `chainrisk_sha256` covers that and the draws, so that a damaged file is refused rather than believed.
+group under `ledgers`, those of earlier periods last. The root's attribute `chainrisk` holds the rest as JSON: the
+format, the model, the record of the fit and its history. `chainrisk_sha256` covers that and the draws, so that a
+damaged file is refused rather than believed.
 """
 
 import hashlib
@@ -26,6 +27,7 @@ from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.notices import notice_from_json
 from chainrisk_bayes.plain_json import JsonObject
 from chainrisk_bayes.storage.migrations import RESULT_FORMAT, migrated
+from chainrisk_bayes.storage.periods import history_to_json, split_by_history
 from chainrisk_bayes.study.arrays import inference_data
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees.quantified import QuantifiedTree
@@ -64,18 +66,20 @@ RESULT_FILE = Content("result", (".nc",), recognises=_is_saved_result)
 def save_study(study: AnyStudy, path: PathLike, overwrite: bool) -> None:
     import xarray as xr
 
+    ledgers = [*study.evidence, *(ledger for period in study.history.periods for ledger in period.ledgers)]
     header = {
         "format": RESULT_FORMAT,
         "written_by": __version__,
         "subject": subject_of(study),
         "parameters": list(study.parameters),
-        "ledgers": len(study.evidence),
+        "ledgers": len(ledgers),
+        "history": history_to_json(study.history),
         "posterior": {key: value for key, value in vars(study.posterior).items() if key != "table"},
     }
     text = json.dumps(header, default=vars)
     groups = {"/": xr.Dataset(attrs={"chainrisk": text, "chainrisk_sha256": _digest(text, study.table)})}
     groups |= {name: group.to_dataset() for name, group in inference_data(study).children.items()}
-    groups |= {f"ledgers/{number}": _ledger_group(ledger) for number, ledger in enumerate(study.evidence)}
+    groups |= {f"ledgers/{number}": _ledger_group(ledger) for number, ledger in enumerate(ledgers)}
     # In memory, since HDF5 crashes the process when a write of its own fails. The view is let go at once: if a
     # traceback holds it, Python 3.12 crashes on collecting that.
     with xr.DataTree.from_dict(groups).to_netcdf(engine="h5netcdf") as view:
@@ -139,7 +143,8 @@ def _table(groups: "xr.DataTree", parameters: list[str]) -> np.ndarray:
     return table
 
 
-def _study(header: JsonObject, table: np.ndarray, evidence: list[Evidence]) -> AnyStudy:
+def _study(header: JsonObject, table: np.ndarray, ledgers: list[Evidence]) -> AnyStudy:
+    evidence, history = split_by_history(header.get("history"), ledgers)
     record = header["posterior"]
     notices = list(map(notice_from_json, record["notices"]))
     posterior = Posterior(table, **record | {"notices": notices, "libraries": tuple(record["libraries"])})
@@ -149,7 +154,7 @@ def _study(header: JsonObject, table: np.ndarray, evidence: list[Evidence]) -> A
     if subject["kind"] == "pipeline":
         model = replace(read_model(subject["model"]), sources=subject.get("sources", {}))
         ordered = np.array([rows[name] for name in model.parameters]).reshape(-1, table.shape[1])
-        return Study(model, replace(posterior, table=ordered), evidence)
+        return Study(model, replace(posterior, table=ordered), evidence, history)
     tree = tree_from_json(subject["tree"])
     drawn = {name: rows[row_name(tree, name)] for name in tree.deviates}
-    return TreeStudy(QuantifiedTree(tree, drawn), posterior, evidence)
+    return TreeStudy(QuantifiedTree(tree, drawn), posterior, evidence, history)

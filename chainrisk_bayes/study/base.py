@@ -13,6 +13,7 @@ import numpy as np
 from chainrisk_bayes.arguments import one_top
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.convergence import Mixing
+from chainrisk_bayes.inference.periods import NO_HISTORY, History
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import Parameter
@@ -20,6 +21,7 @@ from chainrisk_bayes.notices import ALARMS, Notice, gravest_first, notice
 from chainrisk_bayes.study.checks.frequencies import Frequency
 from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions
+from chainrisk_bayes.study.earlier import counting
 from chainrisk_bayes.study.estimates import estimate
 from chainrisk_bayes.study.variation import Variation
 from chainrisk_bayes.study.verdicts import Accuracy, Verdict, chance_met, stated_chance_met, verdict
@@ -148,12 +150,18 @@ class BaseStudy(ABC):
     """
 
     def __init__(
-        self, name: str, parameters: Mapping[str, Parameter], posterior: Posterior, evidence: Sequence[Evidence]
+        self,
+        name: str,
+        parameters: Mapping[str, Parameter],
+        posterior: Posterior,
+        evidence: Sequence[Evidence],
+        history: History = NO_HISTORY,
     ) -> None:
         self.name = name
         self.parameters = parameters
         self.posterior = posterior
         self.evidence = tuple(evidence)
+        self.history = history  # The evidence from before its last update.
         self.kept: dict[Hashable, object] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -249,7 +257,8 @@ class BaseStudy(ABC):
     @property
     def ledger_names(self) -> list[str]:
         """The ledgers behind the draws, which may have been fitted to another design. With none, they are priors."""
-        names = [ledger.source for ledger in self.evidence] or self.posterior.carried_from
+        earlier = [source.name for source in counting(self.history)]
+        names = [*(ledger.source for ledger in self.evidence), *earlier] or self.posterior.carried_from
         if self.posterior.drawn_elsewhere and _ELSEWHERE not in names:
             return [*names, _ELSEWHERE]
         return names

@@ -10,7 +10,9 @@ from chainrisk_bayes.engine.averages import RELATIVE_ERROR
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.exact.circuits import Chances, compiled
 from chainrisk_bayes.inference.fitting import fit_likelihood, sorted_evidence
+from chainrisk_bayes.inference.joint import pooled_evidence, without_old_values
 from chainrisk_bayes.inference.materiality import differ_materially
+from chainrisk_bayes.inference.periods import NO_HISTORY, History
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.model.chances import Parameter, Pooled, Scaled
@@ -19,6 +21,7 @@ from chainrisk_bayes.model.scaling import with_sources
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy, TopChance, kept_with_study
+from chainrisk_bayes.study.checks.earlier import with_earlier
 from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.late_steps import latency_findings
 from chainrisk_bayes.study.checks.observed import Observed, observed_in, thinned
@@ -28,6 +31,7 @@ from chainrisk_bayes.study.counts.ambiguity import ambiguous_counts
 from chainrisk_bayes.study.counts.evidence import REFIT_DRAWS, Agreement, CountEvidence
 from chainrisk_bayes.study.counts.timed_parts import timed_misfit
 from chainrisk_bayes.study.durations import Latencies, learn_latencies
+from chainrisk_bayes.study.earlier import history_in_words
 from chainrisk_bayes.study.extrapolation import beyond_ledgers
 from chainrisk_bayes.study.independence import at_usual_spread, erring, untested_alarm, untested_errors
 from chainrisk_bayes.study.provenance import selected_work
@@ -41,21 +45,24 @@ _UNTESTED_DRAWS = 1000
 
 
 class Study(BaseStudy):
-    def __init__(self, model: Model, posterior: Posterior, evidence: Sequence[Evidence] = ()) -> None:
-        super().__init__(model.name, model.parameters, posterior, evidence)
+    def __init__(
+        self, model: Model, posterior: Posterior, evidence: Sequence[Evidence] = (), history: History = NO_HISTORY
+    ) -> None:
+        super().__init__(model.name, model.parameters, posterior, evidence, history)
         self.model = model
 
     def with_table(self, table: np.ndarray) -> "Study":
         """Return the study with other draws from the same posterior, which need not be checked again."""
         study = self._at(table)
         study.run_evidence = self.run_evidence
+        study.pooled_runs = self.pooled_runs
         study.agreement = self.agreement
         study.ledger_alarms = self.ledger_alarms
         return study
 
     def _at(self, table: np.ndarray) -> "Study":
         chains = 1 if table.shape[1] % self.posterior.chains else self.posterior.chains
-        return Study(self.model, replace(self.posterior, table=table, chains=chains), self.evidence)
+        return Study(self.model, replace(self.posterior, table=table, chains=chains), self.evidence, self.history)
 
     # Chances
 
@@ -157,28 +164,60 @@ class Study(BaseStudy):
     def run_ledgers(self) -> Sequence[Runs]:
         return [runs for runs in self.observed.ledgers if runs.columns] if self.observed else ()
 
+    @cached_property
+    def pooled(self) -> Sequence[Evidence]:
+        """The ledgers that the checks take to be of the system as it is: all since the last change."""
+        return pooled_evidence(self.model, self.evidence, self.history)
+
+    @cached_property
+    def pooled_runs(self) -> RunEvidence | None:
+        if self.pooled is self.evidence:
+            return self.run_evidence
+        observed = observed_in(self.model, self.pooled)
+        return RunEvidence(observed) if observed else None
+
+    @cached_property
+    def _counts_all(self) -> bool:
+        """Whether the own count is of all `pooled` ledgers. Earlier runs count only if they are as good as the new."""
+        if self.pooled is self.evidence:
+            return True
+        has_own_workload = any(covariate.from_ledger for covariate in self.model.covariates.values())
+        if has_own_workload or not self.history.is_pooled_whole:
+            return False
+        return all(alarm.code != "sources_differ" for alarm in self.agreement.alarms)
+
     @kept_with_study
-    def _count_evidence(self) -> CountEvidence | None:
-        if not any(isinstance(ledger, Counts) for ledger in self.evidence):
+    def _count_evidence(self, *, of_all: bool) -> CountEvidence | None:
+        evidence, runs = (self.pooled, self.pooled_runs) if of_all else (self.evidence, self.run_evidence)
+        if not any(isinstance(ledger, Counts) for ledger in evidence):
             return None
-        return CountEvidence(self, self.model, self.run_evidence, self._refit)
+        return CountEvidence(self, self.model, evidence, runs, self._refit)
 
     def _refit(self, evidence: Sequence[Evidence]) -> "Study":
-        """The workload and the choice of how tasks differ stay, so that the draws suit this study's model."""
-        totals, likelihood = sorted_evidence(self.model, evidence)
-        posterior = fit_likelihood(self.model, totals, likelihood, REFIT_DRAWS, self.seed, progress=False)
-        return Study(self.model, posterior, evidence)
+        """Fit a part of the `pooled` ledgers, beside all from before a change.
+
+        The workload and the choice of how tasks differ stay, so that the draws suit this study's model.
+        """
+        history = self.history.only_ended()
+        joint = history.joint(self.model)
+        totals, likelihood = sorted_evidence(self.model, evidence, history)
+        posterior = fit_likelihood(joint, totals, likelihood, REFIT_DRAWS, self.seed, progress=False)
+        return Study(self.model, without_old_values(posterior, self.model, joint), evidence)
+
+    @property
+    def _counted_runs(self) -> RunEvidence | None:
+        return self.pooled_runs if self._counts_all else self.run_evidence
 
     def _own_count(self, top: str) -> OwnCount | None:
-        if counts := self._count_evidence():
+        if counts := self._count_evidence(of_all=self._counts_all):
             own = counts.own_count(top, self.agreement)
         else:
-            own = self.run_evidence.own_counts.get(top) if self.run_evidence else None
+            own = self._counted_runs.own_counts.get(top) if self._counted_runs else None
         # Evidence that was added elsewhere has no count here, and may be worse.
         return replace(own, complete=False) if own and self.posterior.drawn_elsewhere else own
 
     def own_count(self, top: str) -> OwnCount | None:
-        runs = self.run_evidence
+        runs = self._counted_runs
         own = self._own_count(top)
         if own and runs and top in runs.own_counts and self.alarms:
             is_whole = runs.speaks_for_all(top, float(self.chance(top).draws.mean()))
@@ -187,7 +226,7 @@ class Study(BaseStudy):
 
     @cached_property
     def agreement(self) -> Agreement:
-        """What the checks of the posterior against its ledgers find."""
+        """What the checks of the posterior against its `pooled` ledgers find."""
         named = [found for found in self.posterior.notices if found.code in OF_PARAMETERS]
         named = [alarm for alarm in named if not is_waived(self.model, alarm)]
 
@@ -195,15 +234,15 @@ class Study(BaseStudy):
             return any(self._bears_on(alarm, top, ()) for alarm in named)
 
         alarms = []
-        if self.run_evidence:
+        if self.pooled_runs:
             wrong = {name for alarm in named for name in alarm.about}
-            alarms = self.run_evidence.alarms(self.table, lambda top: self.chance(top).draws, explained, wrong)
-        counts = self._count_evidence()
+            alarms = self.pooled_runs.alarms(self.table, lambda top: self.chance(top).draws, explained, wrong)
+        counts = self._count_evidence(of_all=True)
         return counts.agreement(alarms, explained) if counts else Agreement(alarms)
 
     @cached_property
     def ledger_alarms(self) -> list[Notice]:
-        alarms = list(self.agreement.alarms)
+        alarms = with_earlier(self.model, self.pooled, self.history, self.agreement.alarms)
         if not any(self._waived(found).severity == "alarm" for found in alarms):
             alarms += ambiguous_counts(self, self.model, self._at)
         return alarms
@@ -212,17 +251,17 @@ class Study(BaseStudy):
     def _latency_findings(self) -> list[Notice]:
         """What durations and late runs say against the simulation, unless an alarm on the runs has the same cause."""
         timed = {name for name, top in self.model.top_events.items() if top.timed}
-        has_durations = any(isinstance(ledger, Runs) and ledger.durations for ledger in self.evidence)
-        if not (has_durations or (timed and self.evidence)):
+        has_durations = any(isinstance(ledger, Runs) and ledger.durations for ledger in self.pooled)
+        if not (has_durations or (timed and self.pooled)):
             return []
         for alarm in self.ledger_alarms:
             if alarm.code == "sources_differ" and not is_waived(self.model, alarm):
                 return []
             if alarm.code == "top_event_contradicted" and timed.issuperset(alarm.about):
                 return []
-        found = latency_findings(self.model, self.evidence, self.latencies.draws) if has_durations else []
+        found = latency_findings(self.model, self.pooled, self.latencies.draws) if has_durations else []
         if timed and all(finding.severity != "alarm" for finding in found):
-            misfit = timed_misfit(self.model, self.table, self.evidence, self.run_evidence, self._simulated)
+            misfit = timed_misfit(self.model, self.table, self.pooled, self.pooled_runs, self._simulated)
             found += [misfit] if misfit else []
         return found
 
@@ -257,7 +296,7 @@ class Study(BaseStudy):
     def if_tasks_differ(self, errors: Collection[str]) -> "Study":
         """Return the study in which these errors have the usual spread, with its draws `thinned`."""
         model, draws = at_usual_spread(self.model, thinned(self.table, _UNTESTED_DRAWS), errors)
-        return Study(model, replace(self.posterior, table=draws), self.evidence)
+        return Study(model, replace(self.posterior, table=draws), self.evidence, self.history)
 
     @cached_property
     def at_usual_spread(self) -> "Study":
@@ -325,8 +364,10 @@ class Study(BaseStudy):
         if panels := self.model.varied_panels:
             text = f"The spread of {listed(panels)} is summed on a grid, to a relative error of {RELATIVE_ERROR:g}."
             notices.append(notice("numerical_error", text, panels))
-        if self.run_evidence:
-            notices += self.run_evidence.warnings()
+        if self.history.updates:
+            notices.append(notice("updated", history_in_words(self.history)))
+        if self.pooled_runs:
+            notices += self.pooled_runs.warnings()
         if any(isinstance(ledger, Runs) and ledger.durations for ledger in self.evidence):
             notices += self.latencies.notices
         for name, timed in self.timed.items():

@@ -11,6 +11,7 @@ from chainrisk_bayes.notices import Notice, notice, texts
 from chainrisk_bayes.plain_json import JsonObject, json_object
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.checks.frequencies import Frequency
+from chainrisk_bayes.study.earlier import counting
 from chainrisk_bayes.study.estimates import FIGURES, estimates
 from chainrisk_bayes.study.losses import stated_losses
 from chainrisk_bayes.version import __version__
@@ -183,6 +184,7 @@ def _top_events(study: BaseStudy) -> dict[str, dict[str, object]]:
 
 
 def _method(study: BaseStudy) -> dict[str, object]:
+    history = study.history
     return {
         "version": __version__,
         "draws": study.draws,
@@ -191,4 +193,9 @@ def _method(study: BaseStudy) -> dict[str, object]:
         "sampler": study.posterior.sampler,
         "diagnostics": diagnostics(study).to_dict("index"),
         "ledgers": [{"source": ledger.source, "digest": ledger.digest} for ledger in study.evidence],
+        "earlier_ledgers": [
+            {"source": each.name, "digest": each.digest, "update": each.update, "weight": history.weights[each.update]}
+            for each in counting(history)
+        ],
+        "changed": [{"update": update, "names": names} for update, names in history.changes.items()],
     }

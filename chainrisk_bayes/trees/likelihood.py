@@ -9,7 +9,6 @@ import numpy as np
 from chainrisk_bayes.engine.circuit import Circuit
 from chainrisk_bayes.engine.evaluation import Inputs, evaluate
 from chainrisk_bayes.errors import LedgerError, listed, together
-from chainrisk_bayes.inference.priors import Totals
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.deviates import at_score, values_given, values_of
 from chainrisk_bayes.trees.expressions import Value, compute, subexpressions
@@ -143,7 +142,7 @@ class Group:
         return True
 
 
-def counts_of(quantified: QuantifiedTree, totals: Totals) -> list[Count]:
+def counts_of(quantified: QuantifiedTree, totals: Mapping[str, tuple[int, int]]) -> list[Count]:
     """A name in `totals` is a basic event's, or else a parameter's, or else a gate's."""
     tree = quantified.tree
     counts = []

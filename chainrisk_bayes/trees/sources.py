@@ -121,7 +121,7 @@ def _on_draws_of(origin: BaseStudy, sourced: SourcedTree, draws: int | None, see
     """The tree cannot check itself against a pipeline's ledgers, so it takes over the origin's alarms."""
     record = replace(origin.posterior, notices=list(origin.notices_of_fit))
     if draws is None or draws == origin.draws:
-        return TreeStudy(sourced.quantified, record, origin.evidence)
+        return TreeStudy(sourced.quantified, record, origin.evidence, origin.history)
     draws = _checked_draws(sourced.tree, draws)
     chosen = np.random.default_rng(seed).choice(origin.draws, draws, replace=draws > origin.draws)
     drawn = {name: values[chosen] for name, values in sourced.quantified.drawn.items()}
@@ -130,7 +130,7 @@ def _on_draws_of(origin: BaseStudy, sourced: SourcedTree, draws: int | None, see
         # These draws may meet a target that all of them did not, which was then never tested.
         untested = _on_independence(origin.with_table(origin.table[:, chosen]))
         record = replace(record, notices=[*record.notices, *untested])
-    return TreeStudy(_redrawn(sourced, drawn), record, origin.evidence)
+    return TreeStudy(_redrawn(sourced, drawn), record, origin.evidence, origin.history)
 
 
 def fit(sourced: SourcedTree, ledgers: Sequence[LedgerSource | Counts], draws: int, seed: int | None) -> TreeStudy:

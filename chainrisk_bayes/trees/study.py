@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.inference.periods import NO_HISTORY, History
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import Fixed, LogNormal, Parameter
@@ -28,7 +29,13 @@ _A_DEVIATE = LogNormal(math.nan, math.nan)  # It only marks a parameter as uncer
 class TreeStudy(BaseStudy):
     """It has a top event for each top gate, and a parameter for each deviate and each fixed number."""
 
-    def __init__(self, quantified: QuantifiedTree, record: Posterior, evidence: Sequence[Evidence] = ()) -> None:
+    def __init__(
+        self,
+        quantified: QuantifiedTree,
+        record: Posterior,
+        evidence: Sequence[Evidence] = (),
+        history: History = NO_HISTORY,
+    ) -> None:
         """`record` says how the tree's draws were made. Of its table, only the number of draws counts."""
         tree = quantified.tree
         self.quantified = quantified
@@ -40,7 +47,7 @@ class TreeStudy(BaseStudy):
         for row, (name, value) in zip(table, values.items(), strict=True):
             row[:] = value
             parameters[name] = Parameter(name, Fixed(value) if isinstance(value, float) else _A_DEVIATE)
-        super().__init__(tree.name, parameters, replace(record, table=table), evidence)
+        super().__init__(tree.name, parameters, replace(record, table=table), evidence, history)
         for top in tree.tops:
             quantified.solution(top)  # A tree past the budget is refused now, not when it is first shown.
 

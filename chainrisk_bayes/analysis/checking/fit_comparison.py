@@ -21,6 +21,7 @@ from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.checks.observed import thinned
 from chainrisk_bayes.study.checks.task_mixes import need_one_workload, task_mix
+from chainrisk_bayes.study.earlier import refuse_earlier
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.study.study import Study
 
@@ -32,6 +33,8 @@ _DRAWS_FOR_TRIES = 1000
 
 
 def compare_fits(fits: Mapping[str, Study], tries: int | None) -> Answer:
+    for study in fits.values():
+        refuse_earlier(study.history, "compare_fits")
     return compare_on_rows(fits, on_same_rows(fits), tries)
 
 

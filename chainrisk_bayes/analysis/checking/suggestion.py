@@ -15,6 +15,7 @@ from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.model.variation import KEY
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.earlier import refuse_earlier
 from chainrisk_bayes.study.fitting import fit_study
 from chainrisk_bayes.study.study import Study
 
@@ -51,6 +52,7 @@ def suggestion(
             "suggest fits other models to the ledgers alone, which would drop what was added for from_draws. Ask it of "
             "the pipeline's own fit."
         )
+    refuse_earlier(study.history, "suggest")
     observed = need_observed(study.observed, "suggest")
     tries = optional_tries(tries)
     proposed, notices = proposals(study, observed, ledgers, checked_names(nodes, "nodes"))

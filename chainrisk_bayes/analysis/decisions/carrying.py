@@ -13,7 +13,7 @@ from chainrisk_bayes.inference.priors import draw_parameters, generator, share_g
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.scaling import first_written, unscaled
-from chainrisk_bayes.model.workloads import with_mix
+from chainrisk_bayes.model.workloads import on_workload_of
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.base import ALARMS_ON_NAMES
 from chainrisk_bayes.study.study import Study
@@ -23,7 +23,9 @@ _OF_ONE_DESIGN = ("approximation", "numerical_error", "independence_untested")  
 
 def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     """Return another design on the same draws, and notices of all that the fit could not take along."""
-    model, paired, borrowed, of_tasks = on_tasks_of(study, _on_workload_of(study.model, model))
+    model = on_workload_of(study.model, model)
+    model.need_mix()
+    model, paired, borrowed, of_tasks = on_tasks_of(study, model)
     heirs = _heirs(study.model, model)
     multiples = {name: heirs[name] for name in heirs if model.parameters[name].before}
     taken = {name: source for name, source in (heirs | borrowed).items() if name not in multiples}
@@ -38,20 +40,11 @@ def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     return _with_latencies_of(study, design), caveats
 
 
-def _on_workload_of(old: Model, new: Model) -> Model:
-    """Return a design with the other's workload, where it states none."""
-    names = new.open_covariates
-    if names and set(names) <= set(old.mix.names):
-        new = with_mix(new, old.mix.marginal(names))
-    new.need_mix()
-    return new
-
-
 def aligned(study: Study, other: Study) -> tuple[Study, list[Notice]]:
     """Return a design with a fit of its own, sharing the draws of all that the two fits know equally well."""
     if not other.ledger_names and not study.ledger_names:
         return carried(study, other.model)
-    kept = _unchanged(study.model, other.model)
+    kept = unchanged(study.model, other.model)
     in_both = study.parameters.keys() & other.parameters.keys()
     if kept == in_both and _share_draws(study, other, in_both):
         return _with_latencies_of(study, other.with_table(other.table)), []
@@ -100,7 +93,7 @@ def _duration_caveats(study: Study, model: Model) -> Iterator[Notice]:
         yield notice("evidence_unused", text, rewritten)
 
 
-def _unchanged(old: Model, new: Model) -> set[str]:
+def unchanged(old: Model, new: Model) -> set[str]:
     """Return the parameters with the same name, prior and meaning. Shares and pools hold as a whole or not at all."""
     in_both = old.parameters.keys() & new.parameters.keys()
     kept = {name for name in in_both if old.parameters[name].prior == new.parameters[name].prior}
@@ -118,7 +111,7 @@ def _unchanged(old: Model, new: Model) -> set[str]:
 
 def _heirs(old: Model, new: Model) -> dict[str, str]:
     """Return the old parameter behind each new one that has its draws, or a multiple of them."""
-    heirs = {name: name for name in _unchanged(old, new) if not new.parameters[name].before}
+    heirs = {name: name for name in unchanged(old, new) if not new.parameters[name].before}
     as_written = {first_written(each): name for name, each in old.parameters.items() if not each.before}
     stale = {unscaled(new.parameters, name) for name in redefined(old, new)}
     for name, parameter in new.parameters.items():  # Each comes after those that it rests on.
@@ -146,7 +139,10 @@ def _known_differently(study: Study, other: Study) -> set[str]:
 
 
 def _digests(study: Study) -> list[str]:
-    return sorted(ledger.digest for ledger in study.evidence)
+    """Those of an updated study say too how each earlier ledger counts."""
+    history = study.history
+    earlier = [repr((history.sources, history.weights, history.changes))] if history.periods else []
+    return sorted(ledger.digest for ledger in study.evidence) + earlier
 
 
 def _restricted(

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from chainrisk_bayes.errors import listed
@@ -46,7 +47,8 @@ def redefined(old: Model, new: Model) -> list[str]:
 
 def _rescaled(old: Model, new: Model) -> Iterator[str]:
     """Yield the bases and slopes of both designs whose covariate has another scale, reference or unit."""
-    changed = {name for name, covariate in new.covariates.items() if old.covariates.get(name, covariate) != covariate}
+    in_both = [(old.covariates[name], own) for name, own in new.covariates.items() if name in old.covariates]
+    changed = {own.name for before, own in in_both if replace(before, from_ledger=own.from_ledger) != own}
     for form in new.forms() if changed else ():
         if any(slope.covariate in changed for slope in slopes_of(form)):
             yield from (parameter.name for parameter in parameters_of(form) if parameter.name in old.parameters)

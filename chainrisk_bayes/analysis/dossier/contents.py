@@ -165,6 +165,7 @@ class Overview:
     sources: pd.DataFrame
     next_steps: Mapping[str, str]
     variation: str
+    history: str
     contributions: Sequence[ContributionTable]
     outcomes: pd.DataFrame
     losses: pd.DataFrame | None

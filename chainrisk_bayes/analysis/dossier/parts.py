@@ -20,6 +20,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import notice
 from chainrisk_bayes.study import tables
 from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.study.earlier import counting, history_in_words
 from chainrisk_bayes.study.estimates import estimates
 from chainrisk_bayes.study.losses import stated_losses
 from chainrisk_bayes.study.study import Study
@@ -48,6 +49,7 @@ def overview(study: BaseStudy) -> Overview:
         sources=tables.sources(study),
         next_steps=next_steps(study),
         variation=study.variation.text,
+        history=history_in_words(study.history),
         contributions=[contribution_table(study, top) for top in explained[:_TOPS_IN_AN_OVERVIEW]],
         outcomes=tables.outcomes(study),
         losses=stated_losses(study),
@@ -66,6 +68,8 @@ def extent(study: BaseStudy) -> str:
         fewest, most = min(by_name.values()), max(by_name.values())
         span = f"{fewest:,} to " if fewest < most else ""
         parts.append(f"counts of {span}{counted(most, 'trial')}")
+    if counting(study.history):
+        parts.append("the earlier evidence")
     return " and ".join(parts)
 
 

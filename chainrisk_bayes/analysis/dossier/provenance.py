@@ -8,10 +8,12 @@ from importlib.metadata import version
 import pandas as pd
 
 from chainrisk_bayes.analysis.dossier.contents import Provenance
-from chainrisk_bayes.ledger.evidence import Runs
+from chainrisk_bayes.ledger.evidence import Runs, update_in_words
 from chainrisk_bayes.plain_json import json_object
 from chainrisk_bayes.storage.results import subject_of
+from chainrisk_bayes.study.earlier import counting
 from chainrisk_bayes.trees.questions import AnyStudy
+from chainrisk_bayes.wording import percent
 
 # Numba's kernels call SciPy's BLAS, so SciPy takes part even where nothing else imports it.
 _LIBRARIES_OF_EVERY_REPORT = ("numpy", "scipy", "numba", "pandas", "matplotlib")
@@ -43,4 +45,8 @@ def _inputs(study: AnyStudy, model_files: Mapping[str, str]) -> pd.DataFrame:
     for ledger in study.evidence:
         held = f"{ledger.counts.sum():,} runs" if isinstance(ledger, Runs) else "the counts"
         rows.append((ledger.source, f"{held} as read", ledger.digest))
+    for source in counting(study.history):
+        held = f"{source.runs:,} runs" if source.runs else "the counts"
+        weight = percent(study.history.weights[source.update])
+        rows.append((source.name, f"{held} as read for {update_in_words(source.update)}, at {weight}", source.digest))
     return pd.DataFrame(rows, columns=["input", "hash_of", "sha256"])

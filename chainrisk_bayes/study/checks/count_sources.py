@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chainrisk_bayes.inference.materiality import differ_materially
-from chainrisk_bayes.ledger.evidence import FILE, TIME, CountRow, Counts, Evidence, Labels
+from chainrisk_bayes.ledger.evidence import FILE, TIME, UPDATE, CountRow, Counts, Evidence, Labels, update_in_words
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.frequencies import Frequency
 from chainrisk_bayes.study.checks.own_counts import OwnCount
@@ -19,6 +19,7 @@ LEDGER = "ledger"
 FALSE_ALARMS = 0.0007  # Of each kind of check on counts, over all its comparisons together.
 _LEAST_DEVIANCE = 9  # No smaller one is significant here, so its exact tail is not worked out.
 _EMPTY = "(empty)"
+_TOLD_IN_ORDER = {UPDATE: -1, FILE: 1, LEDGER: 2, TIME: 3}  # Versions are at 0.
 
 type Series = Mapping[str, Sequence[CountRow]]  # The rows that speak of each chance.
 
@@ -43,7 +44,7 @@ class _Way:
 
     @property
     def is_time(self) -> bool:
-        return self.column == TIME and self.ordered
+        return self.column in (TIME, UPDATE) and self.ordered
 
 
 class _Contrast(NamedTuple):
@@ -148,11 +149,14 @@ def _frequency(source: str, events: float, trials: float) -> Frequency | None:
 
 def _ways(labelled: Iterable[Labels]) -> Iterator[_Way]:
     rows = [dict(labels) for labels in labelled]
-    columns = sorted(set().union(*rows), key=lambda name: (name == TIME, name == LEDGER, name == FILE, name))
+    columns = sorted(set().union(*rows), key=lambda name: (_TOLD_IN_ORDER.get(name, 0), name))
     are_times = all(_is_moment(row[TIME]) for row in rows if TIME in row)
     for column in columns:
         labels = sorted({row.get(column, _EMPTY) for row in rows})
         ordered = False
+        if column == UPDATE:
+            yield from _updates(sorted(map(int, labels)))
+            continue
         if column == TIME and are_times:
             labels = [label for label in labels if label != _EMPTY]
             ordered = True
@@ -160,6 +164,12 @@ def _ways(labelled: Iterable[Labels]) -> Iterator[_Way]:
             labels, ordered = _in_order(column, rows)
         if len(labels) > 1:
             yield _Way(column, labels, {label: group for group, label in enumerate(labels)}, ordered)
+
+
+def _updates(numbers: Sequence[int]) -> Iterator[_Way]:
+    if len(numbers) > 1:
+        group_of = {str(number): group for group, number in enumerate(numbers)}
+        yield _Way(UPDATE, list(map(update_in_words, numbers)), group_of, ordered=True)
 
 
 def _is_moment(label: str) -> bool:
@@ -198,7 +208,7 @@ def _spans(way: _Way, series: Series, level: float) -> tuple[_Way, str] | None:
     starts = [way.groups[cut.group].removesuffix(" 00:00:00") for cut in cuts]
     spans = [f"before {starts[0]}", *(f"from {start}" for start in starts)]
     span_of = {label: sum(at >= cut.group for cut in cuts) for label, at in way.group_of.items()}
-    return _Way(TIME, spans, span_of, ordered=True), cuts[-1].in_words(spans[-1], "earlier")
+    return _Way(way.column, spans, span_of, ordered=True), cuts[-1].in_words(spans[-1], "earlier")
 
 
 def _clearest(way: _Way, series: Series, level: float) -> _Contrast | None:

@@ -312,13 +312,11 @@ def observed_in(model: Model, evidence: Sequence[Evidence]) -> Observed | None:
 
 
 def _merged(ledgers: Sequence[Runs]) -> Runs:
-    """Keep each ledger's patterns apart, and leave empty the strata that it lacks."""
-    types = {name: values.dtype for runs in ledgers for name, values in runs.strata.items()}
+    """Keep each ledger's patterns apart."""
     parts = []
     for number, runs in enumerate(ledgers):
         size = len(runs.counts)
-        strata = {name: runs.strata.get(name, np.full(size, None, dtype)) for name, dtype in types.items()}
-        parts.append(replace(runs, strata=strata | {_LEDGER: np.full(size, number)}))
+        parts.append(replace(runs, strata={**runs.strata, _LEDGER: np.full(size, number)}))
     return merge(parts, "the ledgers")
 
 

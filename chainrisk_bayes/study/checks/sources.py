@@ -9,7 +9,7 @@ import pandas as pd
 
 from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.inference.rows import distinct_rows
-from chainrisk_bayes.ledger.evidence import EMPTY, FILE, NO_CASE, TIME, version_columns
+from chainrisk_bayes.ledger.evidence import EMPTY, FILE, NO_CASE, TIME, UPDATE, update_in_words, version_columns
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.observed import YES, Observed
 from chainrisk_bayes.study.checks.questions import Question, answered, of_column
@@ -21,7 +21,7 @@ FALSE_ALARMS = 0.004  # Over all comparisons of sources together.
 _ACROSS_TARGET = 0.006  # Over those in which one source is over a target and the rest under it, as a blend would hide.
 _NO_GROUP = -1
 _UNTIMED = "runs"  # Told apart by whether they have a time.
-_POOLED = {"ledger": "ledgers", FILE: "files", TIME: "earlier and later runs", _UNTIMED: "runs"}
+_POOLED = {"ledger": "ledgers", FILE: "files", TIME: "earlier and later runs", UPDATE: "updates", _UNTIMED: "runs"}
 _MOST_GROUPS = 100  # The largest are each set against all the others.
 _LEAST_SCORE = 2.5  # No smaller z-score is significant here, so its exact tail is not worked out.
 _MOST_TAILS = 12
@@ -35,6 +35,11 @@ class Sources:
     groups: np.ndarray
     labels: Sequence[str]
     ordered: bool = False
+
+    @property
+    def is_time(self) -> bool:
+        """Whether each group is set against the earlier ones together with all later ones."""
+        return self.name in (TIME, UPDATE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +77,7 @@ def differences(observed: Observed, tops: Mapping[str, Settling]) -> list[Differ
     counts = [*_counts_of_columns(observed), *_counts_of_tops(observed, tops)]
     share = 1 / max(1, len(ways))
     found = (
-        _spans(observed, sources, counts, share) if sources.name == TIME else _groups(observed, sources, counts, share)
+        _spans(observed, sources, counts, share) if sources.is_time else _groups(observed, sources, counts, share)
         for sources in ways
     )
     differing = [difference for difference in found if difference]
@@ -88,7 +93,7 @@ def alarm_of(found: Sequence[Difference]) -> Notice:
     name = first.sources.name
     pooled = _POOLED.get(name, f"values of {name}")
     advice = "Fit the current runs alone"
-    if name not in ("ledger", FILE, _UNTIMED):
+    if name not in ("ledger", FILE, UPDATE, _UNTIMED):
         advice += f", or see pipeline.drift(ledger, by={name!r})"
     text = f"The fit pools {pooled} that differ: {first.words}. The model's figures are a blend. {advice}."
     return notice("sources_differ", text, [difference.sources.name for difference in found])
@@ -104,13 +109,21 @@ def ways_of(observed: Observed) -> list[Sources]:
     ways.append(Sources("ledger", observed.ledger_of, observed.ledger_names))
     ways = [sources for sources in ways if len(sources.labels) > 1]
     if times is None:
-        return ways
+        return [*_updates(observed), *ways]
     blocks, starts = times
-    ways = [_in_order(sources, blocks, observed.task_counts) for sources in ways]
+    ways = [*_updates(observed), *(_in_order(sources, blocks, observed.task_counts) for sources in ways)]
     if len(starts) > 1:
         labels = [str(pd.Timestamp(start).floor("s")).removesuffix(" 00:00:00") for start in starts]
         ways.append(Sources(TIME, _at_first_trial(observed, blocks), labels, ordered=True))
     return ways
+
+
+def _updates(observed: Observed) -> Iterator[Sources]:
+    """Yield the updates, unless they are just the two ledgers over again."""
+    if UPDATE in observed.runs.strata:
+        groups, numbers = pd.factorize(observed.runs.strata[UPDATE], sort=True)
+        if len(numbers) > 1 and max(len(numbers), len(observed.ledgers)) > 2:
+            yield Sources(UPDATE, groups, list(map(update_in_words, numbers.tolist())), ordered=True)
 
 
 def _at_first_trial(observed: Observed, blocks: np.ndarray) -> np.ndarray:
@@ -225,13 +238,13 @@ def _spans(observed: Observed, sources: Sources, counts: Sequence[_Count], share
     while contrast := _clearest(observed, remaining, counts, share):
         cuts.append(contrast)
         later = np.where(sources.groups >= contrast.group, sources.groups, _NO_GROUP)
-        remaining = Sources(TIME, later, sources.labels)
+        remaining = Sources(sources.name, later, sources.labels)
     if not cuts:
         return None
     starts = [cut.group for cut in cuts]
     span = np.where(sources.groups == _NO_GROUP, _NO_GROUP, np.searchsorted(starts, sources.groups, side="right"))
     labels = [f"before {sources.labels[starts[0]]}", *(f"from {sources.labels[start]}" for start in starts)]
-    return Difference(Sources(TIME, span, labels, ordered=True), _in_words(cuts[-1], labels[-1], "earlier"))
+    return Difference(Sources(sources.name, span, labels, ordered=True), _in_words(cuts[-1], labels[-1], "earlier"))
 
 
 def _clearest(observed: Observed, sources: Sources, counts: Sequence[_Count], share: float) -> _Contrast | None:
@@ -273,7 +286,7 @@ def _straddles_target(sources: Sources, contrast: _Contrast) -> bool:
         return False
     outside_no, outside_yes, inside_no, inside_yes = contrast.tables.sum(axis=0)
     worst = inside_yes / (inside_no + inside_yes)
-    if len(sources.labels) == 2 and not sources.ordered and sources.name != TIME:
+    if len(sources.labels) == 2 and not sources.ordered and not sources.is_time:
         worst = max(worst, outside_yes / (outside_no + outside_yes))
     return bool((inside_yes + outside_yes) / contrast.tables.sum() <= target < worst)
 
@@ -286,7 +299,7 @@ def _tables(observed: Observed, sources: Sources, count: _Count) -> np.ndarray:
     cell = np.ravel_multi_index((groups[kept], count.strata[kept], count.happened[kept]), shape)
     inside = np.bincount(cell, observed.task_counts[count.rows][kept], np.prod(shape)).reshape(shape)
     everything = inside.sum(axis=0)
-    if sources.name == TIME:
+    if sources.is_time:
         inside = np.where(inside.any(axis=(1, 2), keepdims=True), inside[::-1].cumsum(axis=0)[::-1], 0)
     elif len(inside) == 2:  # The second group against the first is the only contrast.
         inside[0] = 0
@@ -319,7 +332,7 @@ def _shares(tables: np.ndarray) -> tuple[float, float]:
 def _design_effect(observed: Observed, sources: Sources, contrast: _Contrast) -> float:
     rows = contrast.of.rows
     groups = sources.groups[rows]
-    inside = (groups >= contrast.group) if sources.name == TIME else (groups == contrast.group)
+    inside = (groups >= contrast.group) if sources.is_time else (groups == contrast.group)
     weights = observed.task_counts[rows] * (groups != _NO_GROUP)
     happened = contrast.of.happened
     gaps = (inside - np.average(inside, weights=weights)) * (happened - np.average(happened, weights=weights))

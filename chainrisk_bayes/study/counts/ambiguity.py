@@ -73,8 +73,17 @@ def _fact_for(row: _Exposed) -> str:
     return of_any_node.get(row.key, "flagged" if row.node.traits.flags else "detected")
 
 
+def _earlier(study: BaseStudy) -> Iterator[Mapping[str, tuple[int, int]]]:
+    """Yield the earlier counts that still speak of a chance."""
+    for period in study.history.periods:
+        for ledger in study.history.weighing(period):
+            if isinstance(ledger, Counts):
+                shared = (name for name in ledger.totals if {name, f"{name}.base"} & period.parameters.keys())
+                yield {name: ledger.totals[name] for name in shared}
+
+
 def _exposed(study: BaseStudy, model: Model) -> Iterator[_Exposed]:
-    totals = added(*(ledger.totals for ledger in study.evidence if isinstance(ledger, Counts)))
+    totals = added(*(ledger.totals for ledger in study.evidence if isinstance(ledger, Counts)), *_earlier(study))
     on_chances: dict[Chance, tuple[str, int, Counted]] = {}
     for name, (_, trials) in totals.items():
         counted = meaning(model, name)

@@ -63,14 +63,16 @@ class CountEvidence:
         self,
         study: BaseStudy,
         model: Model,
+        evidence: Sequence[Evidence],
         runs: RunEvidence | None,
         refit: Callable[[Sequence[Evidence]], BaseStudy],
     ) -> None:
         self._study = study
         self._model = model
+        self._evidence = evidence
         self._runs = runs
         self._refit = refit
-        self._ledgers = [ledger for ledger in study.evidence if isinstance(ledger, Counts)]
+        self._ledgers = [ledger for ledger in evidence if isinstance(ledger, Counts)]
         self._samples = [
             replace(sample, labels=sample.labels + label)
             for ledger, label in zip(self._ledgers, ledger_labels(self._ledgers), strict=True)
@@ -286,7 +288,7 @@ class CountEvidence:
 
     @cached_property
     def _runs_alone(self) -> BaseStudy:
-        return self._refit([ledger for ledger in self._study.evidence if isinstance(ledger, Runs)])
+        return self._refit([ledger for ledger in self._evidence if isinstance(ledger, Runs)])
 
     def _unlike_fit_of_runs(self) -> str | None:
         chances = self._compiled.at(self._runs_alone.table)
@@ -299,9 +301,7 @@ class CountEvidence:
         """Set each of the worst suspects against a fit of all the other evidence."""
         for name in self._suspects[:_MOST_REFITS]:
             shared = {other for sample in self._samples if name in sample.names for other in sample.names}
-            chances = self._compiled.at(
-                self._refit([_without(ledger, shared) for ledger in self._study.evidence]).table
-            )
+            chances = self._compiled.at(self._refit([_without(ledger, shared) for ledger in self._evidence]).table)
             if self._is_against_evidence(chances, name):
                 text = (
                     f"The counts cannot all hold in this model: {self._against(name, chances, 'the others')}. Check "
