@@ -133,7 +133,7 @@ def test_exit_statuses(capsys, tmp_path):
     for arguments in (
         ["analyze", "absent.yaml"],
         ["validate", DEMO[0], "--ledger", DEMO[0]],
-        ["analyze", saved, "--ledger", DEMO[1]],
+        ["tiers", saved, "--ledger", DEMO[1]],
     ):
         status, out, err = run(capsys, *arguments)
         assert (status, out, err[:11]) == (2, "", "chainrisk: ")
