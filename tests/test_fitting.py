@@ -359,8 +359,9 @@ def test_convergence_figures_are_arvizs(memory):
 def test_hard_posteriors_come_out_right_whatever_the_seed(case):
     folder = CASES / "runs" / case
     expected = json.loads((folder / "expected.json").read_text())["parameters"]
+    alike = cr.Pipeline(cr.load(folder / "model.yaml").to_networkx(), task_variation="none")  # As the answers take it.
     for seed in range(12):
-        found = cr.load(folder / "model.yaml").fit(folder / "ledger.csv", draws=8000, seed=seed).parameters()
+        found = alike.fit(folder / "ledger.csv", draws=8000, seed=seed).parameters()
         for name, right in expected.items():
             for key, slack in {"mean": 0.15, "sd": 0.3, "low": 0.6, "high": 0.8}.items():
                 assert found.loc[name, key] == pytest.approx(right[key], abs=slack * right["sd"]), (seed, name, key)

@@ -176,7 +176,8 @@ def test_tau_bench_calls_fit_through_a_mapping():
     calls = SHARED / "tau_airline_calls.csv"
     runs = SHARED / "tau_airline_runs.csv"
     traces = cr.import_traces(calls, columns={"tool": "name"}, labels=runs, correct="reward = 1", blank="skipped")
-    found = traces.pipeline.fit(traces.ledger, seed=1, draws=1000).to_dict()
+    alike = cr.Pipeline(traces.pipeline.to_networkx(), task_variation="none")  # Each call then weighs the same.
+    found = alike.fit(traces.ledger, seed=1, draws=1000).to_dict()
     assert found["top_events"]["failure"]["low"] < 0.58 < found["top_events"]["failure"]["high"]
     for tool, errors in pd.read_csv(calls).groupby("tool")["error"]:
         estimate = found["parameters"][f"{tool}.error"]
