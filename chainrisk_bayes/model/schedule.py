@@ -30,11 +30,10 @@ def find_schedule(check: Checker, graph: nx.DiGraph, edges: Iterable[Edge]) -> S
         if len(check.problems) >= MOST_PROBLEMS_SHOWN:  # Each wrong loop may take a walk through the whole graph.
             break
         checks = tuple(sorted(edge.shared_by or [edge.source], key=position.__getitem__))
-        body = _body(check, graph, position, edge) if edge.source == checks[-1] else frozenset()
-        problems = list(_misplaced_checks(graph, edge, body, step_of)) if body else []
-        for problem in problems:
+        if edge.source != checks[-1] or not (body := _body(check, graph, position, edge)):
+            continue
+        if problem := next(_misplaced_checks(graph, edge, body, step_of), None):
             check.fail(edge.place, problem)
-        if problems or not body:
             continue
         steps = {step_of[name] for name in body}
         crossed = [step for step in steps if step in loops and not loops[step].body <= body]

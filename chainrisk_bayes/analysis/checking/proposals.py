@@ -79,8 +79,7 @@ def with_more_variation(model: Model, evidence: Sequence[Evidence], nodes: Seque
     """Let tasks differ for these nodes and panels too. A spread that `task_variation` fixes is left to the fit."""
     spreads = {name: spread for name, node in model.nodes.items() if (spread := node.task_spread)}
     spreads |= following_panels(model)
-    able = {name for name in nodes if model.nodes[name].can_vary and model.nodes[name].may_or_may_not_err}
-    able |= {name for name in nodes if name in model.panels and (name in spreads or not model.nodes[name].spread)}
+    able = _able_to_vary(model, nodes)
     added = tuple(name for name in model.nodes if name in able and name not in spreads)
     is_fixed = any(not spread.uncertain for spread in spreads.values())
     if not (added or (is_fixed and able)):
@@ -94,6 +93,15 @@ def with_more_variation(model: Model, evidence: Sequence[Evidence], nodes: Seque
     if is_fixed:
         words += ", with its spread left to the fit"
     return Proposal(KEY, words, added or affected, varied, evidence)
+
+
+def _able_to_vary(model: Model, nodes: Sequence[str]) -> set[str]:
+    """Return the errors and the panels among these nodes that `task_variation` can give a spread."""
+    errors = {name for name in nodes if model.nodes[name].can_vary and model.nodes[name].may_or_may_not_err}
+    following = following_panels(model)
+    return errors | {
+        name for name in model.panels if name in nodes and (name in following or not model.nodes[name].spread)
+    }
 
 
 def _with_free_spreads(study: Study, nodes: Sequence[str], varied: Proposal | None) -> Proposal | None:

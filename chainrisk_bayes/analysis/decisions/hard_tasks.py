@@ -35,20 +35,15 @@ def on_tasks_of(study: Study, new: Model) -> OnSameTasks:
     paired = study.posterior.paired
     if not (new.variation_is_auto or _repeats_choice(study, new)):
         return OnSameTasks(new, [], {}, [])
-    added = [node for node in new.nodes.values() if _is_open(node) and not _is_open(old.nodes.get(node.name))]
-    known = _error_parameters(old, [name for name, node in old.nodes.items() if _is_open(node)])
+    were_open = {name for name, node in old.nodes.items() if _is_open(node)}
+    known = _error_parameters(old, were_open)
     of_varied = _error_parameters(old, old.varied)
     of_paired = _error_parameters(old, paired)
-    own = {node.name: _error_parameters(new, [node.name]) for node in added}
+    own = _added_errors(new, were_open)
 
     copies = [name for name in own if own[name] & of_varied]
     strangers = [name for name in own if old.varied and not own[name] & known]
-    wanted = {*old.varied, *new.varied, *copies, *strangers}
-    varied = [name for name, node in new.nodes.items() if name in wanted and node.can_vary]
-    if varied != list(new.varied):
-        like = new if new.varied else old
-        keys = like.document[KEY] if like.varied else {}
-        new = with_variation(new, {**keys, "affects": [*varied, *following_panels(new)]})
+    new = _varied_for({*old.varied, *new.varied, *copies, *strangers}, new, old)
 
     spreads = _spreads_for_panels(study, new)
     if spreads:
@@ -58,6 +53,22 @@ def on_tasks_of(study: Study, new: Model) -> OnSameTasks:
     strangers += [panel for panel in spreads if not _counterpart(old, new, panel)]
     paired_too = [name for name in own if own[name] & of_paired]
     return OnSameTasks(new, [*paired, *paired_too], borrowed, list(_borrowed(strangers)))
+
+
+def _added_errors(new: Model, known: Collection[str]) -> dict[str, set[str]]:
+    """Return the parameters of each error that may differ between tasks, but for the `known` nodes'."""
+    added = [name for name, node in new.nodes.items() if _is_open(node) and name not in known]
+    return {name: _error_parameters(new, [name]) for name in added}
+
+
+def _varied_for(wanted: Collection[str], new: Model, old: Model) -> Model:
+    """Return a design in which tasks differ for these nodes, by its own spread or else by the old design's."""
+    varied = [name for name, node in new.nodes.items() if name in wanted and node.can_vary]
+    if varied == list(new.varied):
+        return new
+    like = new if new.varied else old
+    keys = like.document[KEY] if like.varied else {}
+    return with_variation(new, {**keys, "affects": [*varied, *following_panels(new)]})
 
 
 def _spreads_for_panels(study: Study, new: Model) -> dict[str, Parameter]:
