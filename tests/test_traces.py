@@ -209,7 +209,7 @@ def test_a_mapped_table_with_labels_on_runs_and_steps():
         ["p", "escalated", "no", "no", ""],
         ["q", "wrong", "", "", ""],
     ]
-    assert traces.pipeline.model.latents
+    assert traces.pipeline.model.variation_is_auto
     traces.pipeline.validate(traces.ledger)
     assert cr.import_traces(calls, blank="skipped", **options).ledger["a.detected"][2] == "skipped"
     with pytest.raises(cr.ChainRiskError, match="No label belongs"):
