@@ -232,7 +232,9 @@ def test_each_piece_of_a_huge_document_has_the_keys_after_its_list(monkeypatch):
     monkeypatch.setattr(documents, "WINDOW", 50)
     text = json.dumps({"samples": [{"id": n} for n in range(50)], "status": "error"})
     pieces = list(documents.JsonFile(io.StringIO(text), "log").documents(lambda line: None))
-    assert pieces[:-1] == [{"samples": [{"id": n}], "status": "error"} for n in range(50)]
+    assert [sample["id"] for piece in pieces for sample in piece["samples"]] == list(range(50))
+    assert {piece["status"] for piece in pieces} == {"error"}
+    assert max(len(piece["samples"]) for piece in pieces) < 10
 
 
 @pytest.mark.parametrize("ending", [".json", ".json.gz", ".csv"])

@@ -15,6 +15,7 @@ from chainrisk_bayes.errors import LedgerError, LimitError
 
 CHUNK = 500_000  # Characters at a time: few enough to be still in the cache when they are parsed.
 WINDOW = 8_000_000
+BATCH = 100  # Elements of a list that is cut.
 LONGEST_RECORD = 200_000_000
 DEEPEST = 500  # Values that nest no deeper are read by every Python, whose own guard stops the rest.
 MOST_MISSES = 3  # After so many lines in a row that the quick way cannot read, it is not tried again.
@@ -58,6 +59,7 @@ class JsonFile:
         self._buffer = ""
         self._position = 0
         self._lines_dropped = 0
+        self._reads = 0
         self._ended = False
 
     def documents(self, read_line: Callable[[str], object | None]) -> Iterator[object]:
@@ -108,7 +110,7 @@ class JsonFile:
         return document
 
     def _pieces(self) -> Iterator[object]:
-        """Yield the next value, or if it is too large, a copy of it for each element of its `LISTS`."""
+        """Yield the next value, or if it is too large, a copy of it for each few elements of its `LISTS`."""
         try:
             whole = self.value(may_cut=self._peek() == "{")
         except _TooLarge:
@@ -132,8 +134,7 @@ class JsonFile:
             self._take(":")
             if key in LISTS and self._peek() == "[":
                 envelope[key] = []
-                for piece in self._elements():
-                    _set_aside({key: [piece]}, waiting)
+                self._set_list_aside(key, waiting)
             elif key in ENVELOPES and self._peek() == "{":
                 pieces = self._pieces()
                 envelope[key] = next(pieces)
@@ -142,6 +143,20 @@ class JsonFile:
                     envelope[key] = piece
             else:
                 envelope[key] = self.value()
+
+    def _set_list_aside(self, key: str, waiting: IO[bytes]) -> None:
+        """Set a list aside in batches, which share its envelope. None outlasts a read, and that bounds their size."""
+        batch: list[object] = []
+        reads = self._reads
+        try:
+            for piece in self._elements():
+                batch.append(piece)
+                if self._reads > reads or len(batch) == BATCH:
+                    _set_aside({key: batch}, waiting)
+                    batch, reads = [], self._reads
+        finally:  # What came before a cut is kept.
+            if batch:
+                _set_aside({key: batch}, waiting)
 
     def _elements(self) -> Iterator[object]:
         for _ in self._members("[", "]"):
@@ -182,6 +197,7 @@ class JsonFile:
         doubling = min(self._unread, LONGEST_RECORD - self._unread)  # It keeps the cost of a long value linear.
         more = self._file.read(max(CHUNK, doubling))
         self._ended = not more
+        self._reads += 1
         self._lines_dropped += self._buffer.count("\n", 0, self._position)
         self._buffer = self._buffer[self._position :] + more
         self._position = 0
