@@ -6,7 +6,7 @@ import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.errors import ChainRiskError, ModelError
@@ -275,10 +275,11 @@ def test_pymc_has_the_beta_binomial_density():
     model = voted(judges(3, 0.8, spread={"half_normal": 2})).to_pymc(runs)
     log_density = model.compile_logp(jacobian=False)
     misses = 3 - runs.sum(axis=1)
+    orders = special.gammaln(201) - special.gammaln(runs.value_counts() + 1).sum()  # The patterns are multinomial.
     for spread in (0.3, 2, 3):
         by_count = stats.betabinom.logpmf(misses, 3, *shapes(0.2, spread)) - stats.binom.logpmf(misses, 3, 0.5)
         right = (by_count - np.log(8)).sum() + stats.halfnorm.logpdf(spread, scale=2)
-        assert log_density({"review.spread_log__": np.log(spread)}) == pytest.approx(right, rel=1e-5)
+        assert log_density({"review.spread_log__": np.log(spread)}) - orders == pytest.approx(right, rel=1e-5)
 
 
 # The drawing
