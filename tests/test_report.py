@@ -212,7 +212,7 @@ def test_a_given_analysis_gets_one_section(tmp_path):
 @pytest.mark.slow
 def test_what_is_left_out_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(causes, "MOST_TOPS", 1)
-    monkeypatch.setattr("chainrisk_bayes.report.chapters.causes.TREE_PAGES", 1)
+    monkeypatch.setattr("chainrisk_bayes.report.chapters.trees.TREE_PAGES", 1)
     result = cr.example("refund-assistant").analyze(draws=50, seed=1)
     explained = gather(result.study).causes
     (left_out,) = explained.left_out

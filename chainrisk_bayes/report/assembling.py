@@ -5,7 +5,7 @@ from functools import partial
 
 from chainrisk_bayes.analysis.dossier.contents import Dossier
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.report.chapters import basis, causes, results, verdict
+from chainrisk_bayes.report.chapters import basis, causes, results, trees, verdict
 from chainrisk_bayes.report.chapters.subject import describe, top_events
 from chainrisk_bayes.report.document import Block, Chapter, Document, Picture, Table, Text, notes
 from chainrisk_bayes.report.plotting import has_plot, plot_answer
@@ -22,9 +22,9 @@ def document_of(dossier: Dossier) -> Document:
         Chapter("Assumptions and limits", basis.assumptions(dossier, subject)),
         Chapter("Results", results.results(dossier), alarms),
         Chapter("Contributions", causes.contributions(dossier), dossier.all_alarms),
-        Chapter("Fault tree", causes.fault_trees(dossier), alarms),
-        Chapter("Minimal cut sets", causes.cut_sets(dossier), alarms),
-        Chapter("Importance", causes.importance(dossier), alarms),
+        Chapter("Fault tree", trees.fault_trees(dossier), alarms),
+        Chapter("Minimal cut sets", trees.cut_sets(dossier), alarms),
+        Chapter("Importance", trees.importance(dossier), alarms),
         Chapter("Parameters and their provenance", basis.parameters(dossier), alarms),
         Chapter("Diagnostics", basis.diagnostics(dossier)),
         Chapter("Method and inputs", basis.method(dossier)),
