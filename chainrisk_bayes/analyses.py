@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis(Answer):
-    """What every analysis returns: a pandas `table`, its headline `figures`, its `notices`, and plain `advice`.
+    """What every analysis returns: plain `advice`, a pandas `table`, its main `figures` and its `notices`.
+
+    The advice opens with the `headline`, which is the answer in one sentence. The figure and the doubt follow.
 
     `result.report(path, sections=[analysis])` puts it in the report.
 
@@ -43,7 +45,7 @@ class Analysis(Answer):
         >>> cr.chain(0.97, steps=40).to_dict()["kind"]
         'chain'
         """
-        shown = ("kind", "title", "figures", "table", "details", "alarms", "notes", "advice")
+        shown = ("kind", "title", "figures", "table", "details", "alarms", "notes", "headline", "advice")
         entries = {key: getattr(self, key) for key in shown}
         return json_object(entries | {"notices": [vars(found) for found in self.notices]})
 
@@ -51,7 +53,7 @@ class Analysis(Answer):
         return as_text(answer_sections(self))
 
     def _repr_html_(self) -> str:
-        return as_html(answer_sections(self, advice_first=True))
+        return as_html(answer_sections(self))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -37,3 +37,12 @@ def counted(count: float, noun: str) -> str:
     """
     ending = "" if count == 1 else "s"
     return f"{count:,} {noun}{ending}"
+
+
+def joined(*sentences: str) -> str:
+    """Return the sentences as a paragraph, without those that are empty.
+
+    >>> joined("It is met.", "", "Release it.")
+    'It is met. Release it.'
+    """
+    return " ".join(filter(None, sentences))

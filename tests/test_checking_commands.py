@@ -70,7 +70,7 @@ def test_every_analysis_draws_and_goes_into_the_report(folder):
         own = Figure()
         assert analysis.plot(ax=own.add_subplot()) is own
         analysis.plot().savefig(io.BytesIO(), format="svg")
-        assert "Advice" in repr(analysis)
+        assert repr(analysis).split()[:4] == analysis.headline.split()[:4]
     result.report(folder / "report.html", sections=analyses)
     page = (folder / "report.html").read_text(encoding="utf-8")
     assert all(words in page for words in ("agent.error rose", "The coupling fell", "After 9 tries"))

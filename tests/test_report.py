@@ -135,7 +135,8 @@ def test_alarms_stand_wherever_figures_do(tmp_path):
     page = report(result, tmp_path, tables=tmp_path / "tables")
     assert result.warnings[0] in section(page, "verdict")
     assert "The target for slip is missed" in section(page, "verdict")
-    assert all("The model's figures are in doubt" in section(page, name) for name in (4, 5, 6, 7, 8, 9, "A1"))
+    assert all("The model's figures are in doubt" in section(page, name) for name in (4, 5, 6, 7, 8, 9))
+    assert result.warnings[0] in section(page, "A1")
     assert all("warning" in pd.read_csv(path) for path in (tmp_path / "tables").glob("[4-9]*"))
     assert result.check_fit().title in titles(page)
     for figure in (result.plot(), result.fault_tree().plot()):

@@ -8,7 +8,7 @@ import pandas as pd
 from chainrisk_bayes.analysis.decisions.judging import exceeds
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.notices import gravest_first, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import estimates
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees.quantified import QuantifiedTree
@@ -62,7 +62,7 @@ def breakdown(study: Study, top: str) -> Answer:
         kind="breakdown",
         title=f"{top} by task class and by route",
         table=table,
-        advice=_advice(table, top, split.mean, target),
+        conclusion=Conclusion(_advice(table, top, split.mean, target)),
         figures={"top": top, "mean": split.mean, "target": target},
         notices=gravest_first(notices),
     )

@@ -16,7 +16,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.model.workloads import not_on_log_scale
 from chainrisk_bayes.notices import Notice, gravest_first, notice, texts
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.estimates import estimates
 from chainrisk_bayes.study.study import Study
@@ -52,7 +52,7 @@ def curve(study: Study, name: str, written: object, top: str) -> Answer:
         kind="curve",
         title=f"{top} by {name}",
         table=table,
-        advice=" ".join([_advice(table, top, name, target), *texts(beyond)]),
+        conclusion=Conclusion(" ".join([_advice(table, top, name, target), *texts(beyond)])),
         figures={"top": top, "covariate": name, "target": target, "ledger_range": ends},
         notices=gravest_first(notices),
         data={"log": covariate.is_log},

@@ -9,7 +9,7 @@ from chainrisk_bayes.model.description import OUTCOMES, Model
 from chainrisk_bayes.notices import gravest_first, notice
 from chainrisk_bayes.simulation.encoding import BY_DESIGN
 from chainrisk_bayes.simulation.tally import Tally
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 
 _METHOD = (
     "A run's first cause is the earliest defect, shock hit, false alarm or timeout behind its outcome: one that was "
@@ -31,7 +31,7 @@ def tallied(model: Model, tally: Tally, *, has_injections: bool) -> Answer:
         kind="tally",
         title="Simulated runs by first escaped cause",
         table=causes,
-        advice=_advice(tally, causes),
+        conclusion=Conclusion(_advice(tally, causes)),
         figures={"runs": tally.runs},
         details={"Outcomes": _frequencies(tally.outcomes, tally.runs, "outcome"), "Top events": tops},
         notices=gravest_first(notices),

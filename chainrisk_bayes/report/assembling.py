@@ -50,11 +50,12 @@ def _byline(dossier: Dossier) -> str:
 
 
 def _annex(analysis: Answer) -> Chapter:
-    blocks: list[Block] = [Text(analysis.advice, "advice")]
+    advice = analysis.advice
+    untold = [notice for notice in analysis.notices if notice.text not in advice]
+    blocks: list[Block] = [Text(advice, "alarm" if analysis.alarms else "advice")]
+    blocks += [Text(notice, "alarm") for notice in untold if notice.severity == "alarm"]
     if has_plot(analysis):
         blocks.append(Picture(analysis.title, partial(plot_answer, analysis)))
     blocks.append(Table(analysis.title, analysis.table))
     blocks += [Table(title[:1].upper() + title[1:], table) for title, table in analysis.details.items()]
-    blocks += notes(analysis.notices)
-    alarms = [notice for notice in analysis.notices if notice.severity == "alarm"]
-    return Chapter(analysis.title, blocks, alarms)
+    return Chapter(analysis.title, [*blocks, *notes(untold)])

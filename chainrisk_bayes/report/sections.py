@@ -89,18 +89,20 @@ def _abridged(answer: Answer, table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def answer_sections(answer: Answer, *, advice_first: bool = False) -> list[Section]:
-    """A notebook is read from the top and a terminal from the bottom, and the advice goes where it is read first."""
-    sections = [Section(_IN_DOUBT, answer.alarms, alarm=True)] if answer.alarms else []
-    advice = Section("Advice", [answer.advice])
-    if advice_first:
-        sections.append(advice)
+def answer_sections(answer: Answer) -> list[Section]:
+    found = answer.conclusion
+    doubts = [alarm for alarm in answer.alarms if alarm not in found.doubt]
+    if found.doubt:
+        doubts.append(found.doubt)
+    sections = [Section(answer.headline, [found.figure] if found.figure else [])]
+    if doubts:
+        sections.append(Section(_IN_DOUBT if answer.alarms else "Doubt", doubts, alarm=bool(answer.alarms)))
+    if found.step:
+        sections.append(Section("Next", [found.step]))
     sections.append(Section(answer.title, _abridged(answer, answer.table)))
     sections += [Section(title, _abridged(answer, table)) for title, table in answer.details.items() if len(table)]
-    if answer.notes:
-        sections.append(Section("Notes", answer.notes))
-    if not advice_first:
-        sections.append(advice)
+    if notes := [note for note in answer.notes if note not in found.doubt]:
+        sections.append(Section("Notes", notes))
     return sections
 
 

@@ -6,16 +6,33 @@ from typing import Any
 
 import pandas as pd
 
-from chainrisk_bayes.notices import Notice, gravest_first, texts
+from chainrisk_bayes.notices import ALARMS, Notice, gravest_first, texts
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.tables import resting_on_model, waivers
+from chainrisk_bayes.wording import joined
 
 _NOT_OF_THE_MODEL = ("tiers", "measurement", "fit_check", "fit_comparison")
 
 
+@dataclass(frozen=True)
+class Conclusion:
+    """What an analysis found, in the order in which it is read.
+
+    `answer` is one plain sentence, and `figure` the numbers behind it. `doubt` says what they do not show, and `step`
+    what to do next. None of them has to mention an alarm, which the `Answer` adds. `heeds_alarms` is for an answer that
+    holds under any alarm, such as "Do not rely on this model."
+    """
+
+    answer: str
+    figure: str = ""
+    doubt: str = ""
+    step: str = ""
+    heeds_alarms: bool = False
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Answer:
-    """A table that ends in advice.
+    """A conclusion, and the tables behind it.
 
     `kind` names the analysis, and picks its plot. `figures` are its headline numbers, `details` its further tables by
     title, and `notices` its alarms, warnings and method. `data` is for the plot and for code, and is never shown.
@@ -24,11 +41,31 @@ class Answer:
     kind: str
     title: str
     table: pd.DataFrame
-    advice: str
+    conclusion: Conclusion
     figures: Mapping[str, Any] = field(default_factory=dict)
     details: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
     data: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def headline(self) -> str:
+        """The answer in one sentence, which an alarm keeps from reading as sure."""
+        answer = self.conclusion.answer
+        if self.conclusion.heeds_alarms:
+            return answer
+        if self.alarms:
+            return f"In doubt: {answer}"
+        if any(found.code in ALARMS for found in self.notices):
+            return f"Under a waiver: {answer}"
+        return answer
+
+    @property
+    def advice(self) -> str:
+        """The headline, the figure, the first alarm, any other doubt and the next step, as one paragraph."""
+        found = self.conclusion
+        is_told = any(alarm in found.doubt for alarm in self.alarms)
+        alarm = self.alarms[0] if self.alarms and not is_told else ""
+        return joined(self.headline, found.figure, alarm, found.doubt, found.step)
 
     @property
     def alarms(self) -> tuple[str, ...]:

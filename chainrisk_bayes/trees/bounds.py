@@ -4,7 +4,7 @@ import pandas as pd
 
 from chainrisk_bayes.engine.diagram import TooManyNodes
 from chainrisk_bayes.notices import methods
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.trees.cut_sets import CutSets
 from chainrisk_bayes.trees.quantified import QuantifiedTree
 
@@ -30,7 +30,7 @@ def bounded(quantified: QuantifiedTree, top: str, limit: int | None) -> Answer:
     table = pd.DataFrame({"lower_bound": lower, "upper_bound": upper}, pd.Index([top], name="top_event"))
     advice = "If the bounds are too far apart to decide on, set house events or analyse the subtrees one by one."
     title = f"Bounds on {top}, from truncated cut sets"
-    return Answer("bounds", title, table, advice, figures, details, methods(notes))
+    return Answer("bounds", title, table, Conclusion(advice), figures, details, methods(notes))
 
 
 def _truncated_cut_sets(quantified: QuantifiedTree, top: str) -> tuple[CutSets | None, int]:

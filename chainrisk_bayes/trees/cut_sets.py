@@ -16,7 +16,7 @@ from chainrisk_bayes.engine.modules import simplified
 from chainrisk_bayes.engine.solving import diagrams_of, likely_order
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.notices import methods
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
 
@@ -207,7 +207,7 @@ class CutSets:
         notes = table.attrs["notes"]
         if self.quantified.tree.has_latents:
             notes += self.quantified.tree.notes
-        return Answer("cut_sets", title, shown, advice, figures, notices=methods(notes))
+        return Answer("cut_sets", title, shown, Conclusion(advice), figures, notices=methods(notes))
 
     def _advice(self) -> str:
         if not self.single_points:

@@ -13,7 +13,7 @@ from chainrisk_bayes.engine.diagram import TooManyNodes
 from chainrisk_bayes.engine.solving import circuit_of
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest
 from chainrisk_bayes.notices import methods
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.trees.cut_sets import CutSets
 from chainrisk_bayes.trees.description import Tree
@@ -98,7 +98,7 @@ def importance_answer(table: pd.DataFrame, top: str, *, brief: bool) -> Answer:
         short_names = {f"criticality_{part}": part for part in ("low", "high", "first")}
         table = table[[*MEASURES, *short_names]].rename(columns=short_names)
         notes = ("`low`, `high` and `first`, the chance of ranking first, are of criticality.", *notes)
-    return Answer("importance", f"Importance to {top}", table, advice, notices=methods(notes))
+    return Answer("importance", f"Importance to {top}", table, Conclusion(advice), notices=methods(notes))
 
 
 def _most_critical_first(quantified: QuantifiedTree, top: str, by: str) -> dict[str, Row]:

@@ -28,7 +28,7 @@ from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.rows import distinct_rows
 from chainrisk_bayes.notices import Notice, gravest_first, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.checks.observed import YES
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS, design_effect
 from chainrisk_bayes.study.estimates import HIGH, LOW, interval
@@ -91,7 +91,7 @@ def _dependence(panel: Panel, by: Sequence[str], seed: int) -> Answer:
         "dependence",
         f"Joint failures in {panel.source}, against those that independence predicts",
         table.sort_values("low", ascending=False, kind="stable"),
-        _advice(panel, table, figures, rivals),
+        Conclusion(_advice(panel, table, figures, rivals)),
         {"pairs": len(pairs), **figures},
         details,
         gravest_first([*notices, notice("method", method)]),

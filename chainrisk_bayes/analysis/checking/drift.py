@@ -25,7 +25,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.edits import with_variation
 from chainrisk_bayes.model.variation import KEY, SPREAD
 from chainrisk_bayes.notices import Notice, gravest_first, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import CONFIDENCE
@@ -100,7 +100,7 @@ def _drift(written: Model, windows: Windows, by: str, draws: int, seed: int) -> 
         "drift",
         f"Top events by {by}, with their 90% credible intervals",
         tops,
-        _advice(change_points, probability, windows) + _missed_at_last(tops, windows),
+        Conclusion(_advice(change_points, probability, windows) + _missed_at_last(tops, windows)),
         figures={"probability": probability, "changes": len(change_points)},
         details={
             "Changes, the clearest first": changes[_CHANGE_COLUMNS],

@@ -10,7 +10,7 @@ from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.notices import Notice, gravest_first, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.misfits import all_questions, in_words, remedy, unasked_pairs, worst_first
 from chainrisk_bayes.study.checks.observed import Check, Observed, observed_in, thinned
@@ -56,7 +56,7 @@ def check_fit(study: Study, ledgers: Sequence[LedgerSource] = ()) -> Answer:
         "fit_check",
         f"The model's predictions against {observed.runs.source}, worst first",
         table,
-        _advice(checks, misfits, left_out, any_judged=bool((table["verdict"] != _TOO_FEW).any())),
+        Conclusion(_advice(checks, misfits, left_out, any_judged=bool((table["verdict"] != _TOO_FEW).any()))),
         figures={"checks": len(checks), "misfits": len(misfits), "level": level},
         details={"Checks by kind": _verdicts_by_kind(table)},
         notices=gravest_first(notices),

@@ -18,7 +18,7 @@ from chainrisk_bayes.analysis.checking.options import optional_tries
 from chainrisk_bayes.analysis.checking.same_runs import on_same_rows
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.notices import Notice, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.checks.observed import thinned
 from chainrisk_bayes.study.checks.task_mixes import need_one_workload, task_mix
 from chainrisk_bayes.study.earlier import refuse_earlier
@@ -60,7 +60,7 @@ def compare_on_rows(fits: Mapping[str, Study], aligned: Mapping[str, Study], tri
         "fit_comparison",
         "How well each model predicts runs that were left out",
         table,
-        _advice(table, tied, disagreements),
+        Conclusion(_advice(table, tied, disagreements)),
         figures={"best": best, "as_good": tied[1:], "disagreements": disagreements},
         details={"What each model answers": pd.concat(estimated, names=["question"])},
         notices=tuple(notices),

@@ -8,7 +8,7 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.checking.fit_comparison import disagree
 from chainrisk_bayes.notices import Notice, gravest_first, methods, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.checks.tails import predicted_shares
 from chainrisk_bayes.study.checks.task_mixes import TaskMix
 from chainrisk_bayes.study.checks.tasks import Tasks
@@ -85,7 +85,16 @@ def repeats_answer(repeats: Repeats, title: str, new_tasks: int | None, seed: in
         advice = limits
     beyond = [notice("extrapolated", text) for text in limits]
     notices = gravest_first([*beyond, *repeats.notices, *methods(_method(repeats, new_tasks))])
-    return Answer("repeats", title, table, " ".join(advice), figures, details, notices, {"shown": {"k": _shown(tries)}})
+    return Answer(
+        "repeats",
+        title,
+        table,
+        Conclusion(" ".join(advice)),
+        figures,
+        details,
+        notices,
+        {"shown": {"k": _shown(tries)}},
+    )
 
 
 def _shown(tries: int) -> list[int]:

@@ -10,7 +10,7 @@ from chainrisk_bayes.analysis.checking.pairs import BOTH, Interval, Pair, measur
 from chainrisk_bayes.analysis.checking.panel import Panel
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.notices import gravest_first, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.verdicts import CONFIDENCE
 
@@ -59,7 +59,7 @@ def compare_dependence(before: Panel, after: Panel, substituted: str | None, see
         "dependence_change",
         f"Coupling before ({before.source}) and after ({after.source})",
         table,
-        _advice(table, judged, substituted),
+        Conclusion(_advice(table, judged, substituted)),
         figures={verdict: int((table["verdict"] == verdict).sum()) for verdict in ("fell", "rose")},
         details=details,
         notices=gravest_first([*before.notices, *after.notices, notice("method", method)]),

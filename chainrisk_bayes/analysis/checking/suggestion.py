@@ -14,7 +14,7 @@ from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.model.variation import KEY
 from chainrisk_bayes.notices import Notice, gravest_first, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.earlier import refuse_earlier
 from chainrisk_bayes.study.fitting import fit_study
 from chainrisk_bayes.study.study import Study
@@ -89,7 +89,9 @@ def suggestion(
         comparison,
         title="The model as written against the additions that its ledgers point to",
         table=comparison.table.assign(adds=additions),
-        advice=_advice(best, disagreements, is_partial=any(found.code == "left_out" for found in notices)),
+        conclusion=Conclusion(
+            _advice(best, disagreements, is_partial=any(found.code == "left_out" for found in notices))
+        ),
         figures={
             "add": chosen.proposal.kind if chosen else None,
             "nodes": chosen.proposal.nodes if chosen else (),

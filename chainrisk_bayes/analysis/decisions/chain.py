@@ -13,7 +13,7 @@ from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.notices import methods
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.wording import counted, percent
 
 MOST_STEPS = 100_000
@@ -71,7 +71,7 @@ def chain(success: float | Iterable[float], steps: int | None, target: float | s
         kind="chain",
         title=f"Success along {counted(len(rates), 'step')}",
         table=_success_table(curve, meets_goal, figures.longest_chain),
-        advice=_advice(figures, rates),
+        conclusion=Conclusion(_advice(figures, rates)),
         figures=asdict(figures),
         details=details,
         notices=methods(_method(figures, None if is_uniform else typical_rate)),

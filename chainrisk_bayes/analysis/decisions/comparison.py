@@ -12,7 +12,7 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.chances import contexts_of
 from chainrisk_bayes.model.description import Node, Shock
 from chainrisk_bayes.notices import Notice, gravest_first, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.independence import erring
 from chainrisk_bayes.study.study import Study
@@ -49,7 +49,7 @@ def compare(designs: Mapping[str, Study], top: str | None, caveats: Sequence[Not
         kind="compare",
         title="Designs compared",
         table=_main_table(comparison),
-        advice=_advice(comparison),
+        conclusion=Conclusion(_advice(comparison)),
         figures=figures,
         details={title: table for title, table in details.items() if len(table)},
         notices=_notices(comparison, [*caveats, *left_out]),

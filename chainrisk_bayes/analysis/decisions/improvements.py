@@ -6,7 +6,7 @@ import pandas as pd
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.notices import Notice, gravest_first, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import estimates
 from chainrisk_bayes.trees.improvements import Improved, improved
 from chainrisk_bayes.trees.questions import AnyStudy, whole_tree
@@ -42,7 +42,7 @@ def improvements(study: AnyStudy, top: str, factor: float = HALF) -> Answer:
         kind="improvements",
         title=f"{top} after each fix",
         table=table,
-        advice=advice,
+        conclusion=Conclusion(advice),
         figures={
             "top": top,
             "factor": factor,

@@ -27,7 +27,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice, methods, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.independence import erring
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import within
@@ -129,7 +129,7 @@ def plan_measurement(
         kind="measurement",
         title=f"What to measure next for {top}",
         table=plans,
-        advice=_basis_in_words(study, top, goal) + advice,
+        conclusion=Conclusion(_basis_in_words(study, top, goal) + advice),
         figures=figures,
         details=details,
         notices=tuple(notices),

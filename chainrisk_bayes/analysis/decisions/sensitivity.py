@@ -26,7 +26,7 @@ from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.notices import Notice, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import Verdict
 from chainrisk_bayes.wording import percent
@@ -108,7 +108,7 @@ def sensitivity(
         kind="sensitivity",
         title=f"What moves {top}",
         table=_table(ranked, _COLUMNS if goal is None else (*_COLUMNS, "critical")),
-        advice=why_undecided(study, top, goal) or _advice(study, top, ranked, guesswork, goal),
+        conclusion=Conclusion(why_undecided(study, top, goal) or _advice(study, top, ranked, guesswork, goal)),
         figures=figures,
         details=details,
         notices=(*independence_alarms(study, top, goal), *what_if.notices, *method),

@@ -8,7 +8,7 @@ import pandas as pd
 from chainrisk_bayes.analysis.decisions.judging import approximation_notices
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.contributions import Contributions
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.study import Study
@@ -29,7 +29,7 @@ def riskiest_steps(study: Study, top: str) -> Answer:
         kind="steps",
         title=f"The riskiest steps for {top}",
         table=table,
-        advice=_step_advice(top, table) + _shock_advice(shocks, table),
+        conclusion=Conclusion(_step_advice(top, table) + _shock_advice(shocks, table)),
         figures={"top": top},
         notices=(*approximation_notices(study, top), *causes.notices, notice("method", _METHOD)),
     )

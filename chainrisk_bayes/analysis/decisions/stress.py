@@ -23,7 +23,7 @@ from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.notices import Notice, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import Verdict
 from chainrisk_bayes.wording import percent
@@ -84,7 +84,7 @@ def stress(
         kind="stress",
         title=f"{top} as {' and '.join(in_words(study, name) for name in names)} {verb}",
         table=table,
-        advice=why_undecided(study, top, goal, names) or _advice(top, table, crossings, now, goal),
+        conclusion=Conclusion(why_undecided(study, top, goal, names) or _advice(top, table, crossings, now, goal)),
         figures={"top": top, "target": goal, "now": now, "crossings": crossing_rows},
         details={f"Where the verdict turns along {names[0]}": pd.DataFrame(crossing_rows)} if crossings else {},
         notices=_notices(what_if, names, asked),

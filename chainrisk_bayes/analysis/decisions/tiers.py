@@ -12,7 +12,7 @@ from chainrisk_bayes.analysis.decisions.judging import is_blurred
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.description import TIERS, Model, Workload
 from chainrisk_bayes.notices import methods
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.checks.observed import thinned
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.independence import erring
@@ -71,7 +71,7 @@ def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float |
         kind="tiers",
         title="Trust tiers and workload",
         table=pd.DataFrame.from_dict(rows, "index").rename_axis("top_event"),
-        advice=" ".join(sentences),
+        conclusion=Conclusion(" ".join(sentences)),
         figures=figures,
         details=details,
         notices=methods(_method(workload)),

@@ -9,7 +9,7 @@ from chainrisk_bayes.analysis.diagnosis.cells import KnownRun
 from chainrisk_bayes.analysis.diagnosis.joint import Joint, joint_chances
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.notices import Notice, gravest_first, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.study import Study
@@ -46,7 +46,9 @@ def diagnose(study: Study, run: KnownRun) -> Answer:
         kind="diagnosis",
         title=f"What went wrong, given {cells}",
         table=table,
-        advice=_advice(table) if has_cause else "No initiator happened in this run: its course is by design.",
+        conclusion=Conclusion(
+            _advice(table) if has_cause else "No initiator happened in this run: its course is by design."
+        ),
         figures={"likeliest": table.index[0] if has_cause else None, "cells": run.words},
         notices=gravest_first(notices),
     )

@@ -17,7 +17,7 @@ from chainrisk_bayes.errors import ModelError, listed, suggest, together
 from chainrisk_bayes.model.description import Fact, Model, Waiver, When
 from chainrisk_bayes.model.redundancy import redundant_nodes
 from chainrisk_bayes.notices import ALARMS, Notice, notice
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.wording import counted
@@ -74,7 +74,7 @@ def review(study: Study) -> Answer:
         kind="review",
         title=f"Review of {model.name}",
         table=_ranked(still_open).drop(columns="reason"),
-        advice=_advice(still_open, len(waived), unwatched.actions),
+        conclusion=Conclusion(_advice(still_open, len(waived), unwatched.actions)),
         figures={"findings": len(still_open), "waived": len(waived), "unwatched_irreversible": unwatched.actions},
         details={title: table for title, table in details.items() if len(table)},
         notices=tuple(notices),

@@ -12,7 +12,7 @@ from chainrisk_bayes.analysis.timing.run_chances import RunChances, run_chances
 from chainrisk_bayes.analysis.timing.trip_rule import Rule, Traffic, smallest_quiet_rule
 from chainrisk_bayes.model.description import TopEvent
 from chainrisk_bayes.notices import methods
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.study import Study
 
@@ -44,7 +44,7 @@ def size_breaker(study: Study, asked: Question) -> Answer:
         kind="breaker",
         title=f"A circuit breaker for {asked.shock}",
         table=_table(rules, traffics, chances),
-        advice=_advice(asked, recommended, traffics, chances),
+        conclusion=Conclusion(_advice(asked, recommended, traffics, chances)),
         figures=_headline(asked, recommended, traffics),
         details={"Chances for one run": _chance_table(asked.shock, harm, chances)},
         notices=(*chances.notices, *methods([_definitions(asked, harm), _method(asked.rule)])),

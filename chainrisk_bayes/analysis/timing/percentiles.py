@@ -12,7 +12,7 @@ from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.description import Fact, Model, TopEvent
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.simulation.latencies import Z99
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.denoising import Estimate
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.study import Study
@@ -58,7 +58,7 @@ def timing(study: Study, runs: int) -> Answer:
         kind="timing",
         title="Time, cost and budgets",
         table=percentiles,
-        advice=_advice(percentiles, chances, late_nodes),
+        conclusion=Conclusion(_advice(percentiles, chances, late_nodes)),
         figures={"runs": runs, **means},
         details={title: table for title, table in details.items() if len(table)},
         notices=tuple(_notices(study, chances, late_nodes)),

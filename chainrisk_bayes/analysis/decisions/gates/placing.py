@@ -21,7 +21,7 @@ from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.model.description import Fact, TopEvent, facts_of
 from chainrisk_bayes.model.kinds import STOPS
 from chainrisk_bayes.notices import Notice, gravest_first, notice, texts
-from chainrisk_bayes.study.answer import Answer
+from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.independence import USUAL_SPREAD
 from chainrisk_bayes.study.losses import loss_per_run
@@ -82,7 +82,7 @@ def place_gates(study: Study, checks: Mapping[str, object] | PathLike, wanted: W
         kind="gates",
         title=title,
         table=pd.DataFrame([(g.after, g.check, g.cost) for g in chosen], columns=["after", "check", "cost"]),
-        advice=advice,
+        conclusion=Conclusion(advice),
         figures=figures,
         details=details,
         notices=_notices(study, choice),
