@@ -6,6 +6,7 @@ from chainrisk_bayes.fault_tree import FaultTree
 from chainrisk_bayes.ledgers import Ledger, Traces, import_traces, read_ledger
 from chainrisk_bayes.loading import example, example_path, load
 from chainrisk_bayes.model.builders import (
+    agent,
     check,
     fallback,
     loop,
@@ -35,6 +36,7 @@ __all__ = [
     "Result",
     "Traces",
     "__version__",
+    "agent",
     "chain",
     "check",
     "compare",

@@ -39,6 +39,15 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,} {noun}{ending}"
 
 
+def with_article(kind: str) -> str:
+    """Return a kind of node with "a" or "an".
+
+    >>> with_article("stage"), with_article("agent")
+    ('a stage', 'an agent')
+    """
+    return f"an {kind}" if kind[0] in "aeiou" else f"a {kind}"
+
+
 def joined(*sentences: str) -> str:
     """Return the sentences as a paragraph, without those that are empty.
 

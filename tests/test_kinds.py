@@ -39,7 +39,7 @@ def oracle(monkeypatch):
 
 
 def test_the_table_of_keys_is_that_of_a_nodes_fields():
-    of_no_key = {"name", "task_spread", "panel", "varied_votes"}
+    of_no_key = {"name", "task_spread", "panel", "varied_votes", "agent", "stops_flagged"}
     assert {field.name for field in fields(Node)} == {*of_no_key, *KEYS}
     assert {key for kind in KINDS.values() for key in kind.keys} == set(KEYS)
     for kind in KINDS.values():

@@ -241,7 +241,7 @@ def _public_variables(model: Model, facts: Mapping[str, Fact]) -> dict[Variable,
     public = {}
     for name, node in model.nodes.items():
         around = model.loops_around[name]
-        if not around or around[0].check == name:
+        if not node.agent and (not around or around[0].check == name):
             output = network.put_out(node, network.outputs[name])
             public[output] = _Labelled(name, ("correct", "wrong"))
     # A run with no outcome is refused when the model is read, so here it only fills columns that never occur.

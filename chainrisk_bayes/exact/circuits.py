@@ -202,6 +202,7 @@ def compiled(model: Model) -> Exact:
         _skeleton(tuple(model.nodes.values())),
         _skeleton(tuple(model.contexts.values())),
         model.schedule,
+        model.step_scale,
         tuple(model.successors.items()),
         tuple(model.fallbacks.items()),
         tuple(model.index.items()),

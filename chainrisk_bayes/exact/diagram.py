@@ -59,15 +59,16 @@ class Layer:
 
 def _mixture[K](builder: CircuitBuilder, ways: Sequence[int], children: Sequence[dict[K, int]]) -> dict[K, int]:
     """Return the chance of each key, given its chance after each way that an event falls."""
-    keys: dict[K, int] = {}
-    for child in children:
-        keys |= child
+    terms: dict[K, list[tuple[int, int]]] = {}
+    for way, child in zip(ways, children, strict=True):
+        for key, row in child.items():
+            terms.setdefault(key, []).append((way, row))
     mixture = {}
-    for key in keys:
-        rows = [child.get(key, ZERO) for child in children]
+    for key, pairs in terms.items():
         # Where the draw makes no difference, its chances add up to exactly 1.
-        all_same = rows.count(rows[0]) == len(rows)
-        row = rows[0] if all_same else builder.dot(zip(ways, rows, strict=True))
+        _, first = pairs[0]
+        all_same = len(pairs) == len(ways) and all(row == first for _, row in pairs)
+        row = first if all_same else builder.dot(pairs)
         if row != ZERO:
             mixture[key] = row
     return mixture

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from chainrisk_bayes.exact.agents import Call
 from chainrisk_bayes.exact.network import Draw, Event, Variable
 from chainrisk_bayes.exact.rules import BACK, WRONG, Calls, Sent, Work
 from chainrisk_bayes.exact.unrolling import Execution, Unrolled
@@ -75,7 +76,9 @@ class Effects:
                 calls = [run.calls for run in runs if run.calls]
                 return self.network.folded(name, calls, False, _any_unknown)
             case "wrong_effect":
-                return self._any_standing(name, self._receipt_claims(name, runs, lambda receipt: receipt.wrong))
+                claims = self._receipt_claims(name, runs, lambda receipt: receipt.wrong)
+                claims.lasting.extend(self._wrong_calls(name, nodes))
+                return self._any_standing(name, claims)
             case "duplicate_effect":
                 return self._any_standing(name, self._duplicate_claims(name, runs))
             case "compensated":
@@ -83,6 +86,16 @@ class Effects:
                 _, undone = self._follow(name, claims.undoable)
                 return self.network.any_of(name, undone)
         raise NotImplementedError(f"The fact {name!r} is not handled in the exact logic.")
+
+    def _wrong_calls(self, name: str, nodes: Collection[str]) -> list[Variable]:
+        """A tool's effect is never undone, repeated or unknown, so it can only be wrong."""
+        tools = {tool for tool in nodes if self.model.nodes[tool].agent and self.model.nodes[tool].is_effect}
+
+        def is_wrong(call: Call) -> bool:
+            return call.tool in tools and call.work == WRONG
+
+        runs = [run for run in self.network.executions if not tools.isdisjoint(run.node.tools)]
+        return [self.network.derived(name, (call,), is_wrong) for run in runs for call in run.steps]
 
     def _any_standing(self, name: str, claims: _Claims) -> Variable:
         standing, _ = self._follow(name, claims.undoable)
@@ -166,7 +179,7 @@ class Effects:
         first = network.executions_of[node][0]
         last = network.executions_of[node][-1]
         so_far = network.derived(name, (self._receipt(first),), add)
-        for run in network.executions[first.arrived.layer + 1 : last.arrived.layer + 1]:
+        for run in network.executions[network.executions.index(first) + 1 : network.executions.index(last) + 1]:
             check = self._check_bits.get(run, 0)
             if run.node.name == node:
                 so_far = network.derived(name, (self._receipt(run), so_far), add)

@@ -69,7 +69,9 @@ class Facts(Unrolled):
     def executions_in(self, fact: Fact) -> list[Execution]:
         """Return the executions that a fact of a node may speak of."""
         assert fact.node is not None
-        return [run for run in self.executions_of[fact.node] if run.attempts[: len(fact.attempts)] == fact.attempts]
+        return [
+            run for run in self.executions_of_node(fact.node) if run.attempts[: len(fact.attempts)] == fact.attempts
+        ]
 
     def fact_of(self, run: Execution, name: str) -> Variable:
         """Return a fact of one execution, which is None if the node did not run there."""
@@ -92,7 +94,7 @@ class Facts(Unrolled):
         if initiator in self.model.shocks:
             return [self.derived(initiator, (self.active(initiator),), _true_or_none)]
         node, _, key = initiator.rpartition(".")
-        return [self._occurrence(run, key) for run in self.executions_of[node]]
+        return [self._occurrence(run, key) for run in self.executions_of_node(node)]
 
     def _occurrence(self, run: Execution, key: str) -> Variable:
         label = f"{run.label}.{key}"

@@ -77,7 +77,7 @@ def _leaves(tree: DecisionTree) -> Iterator[Hashable]:
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """`layer` numbers the execution of a node in which it is settled; `serial` orders the variables within one."""
+    """`layer` numbers the execution of a node, or the part of one, that settles it; `serial` gives the order there."""
 
     name: str
     parents: tuple["Variable", ...]
@@ -124,12 +124,22 @@ class Network:
     """Makes variables. One that draws nothing is settled as early as it can be, so that its parents can be dropped."""
 
     def __init__(self) -> None:
+        self.layer = 0  # That in which the next draws are settled.
         self._made = 0
         self._decisions_of: dict[Callable[..., Hashable], dict[tuple[Hashable, ...], Decision]] = {}
+
+    def new_layer(self) -> int:
+        self.layer += 1
+        return self.layer
 
     def drawn(self, name: str, parents: Sequence[Variable], rule: Rule, layer: int) -> Variable:
         self._made += 1
         return Variable(name, tuple(parents), rule, layer, self._made)
+
+    def repeated(self, name: str, parents: Sequence[Variable], rule: Rule, layer: int) -> Variable:
+        """Variables with one rule share their table, though each makes draws of its own."""
+        self._made += 1
+        return Variable(name, tuple(parents), rule, layer, self._made, self._decisions_of.setdefault(rule, {}))
 
     def derived(self, name: str, parents: Sequence[Variable], function: Callable[..., Hashable]) -> Variable:
         """Variables with one function share their table."""

@@ -139,6 +139,7 @@ MENDED = "mended"
 BACK = "back"
 FALLBACK = "fallback"
 STOPPED = "stopped"
+HANDED_ON = "handed on"  # As it is, by an agent's tool.
 VOTED = "voted"  # The flag of a panel's member.
 
 

@@ -106,6 +106,8 @@ def shocks_to_carry(model: Model, forms: Sequence[Form], outside: Sequence[str] 
     if len(model.shocks) <= _FEW_SHOCKS:
         return frozenset()
     barred = set(outside)
+    for agent in model.agents.values():  # A tool's shocks are part of the transition matrix.
+        barred.update(shock.name for tool in agent.tools for shock in model.shocks_on[tool])
     for form in forms:
         barred.update(contexts_of(form))
     spans = _spans(model)

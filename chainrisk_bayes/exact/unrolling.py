@@ -1,12 +1,13 @@
 """A pipeline as a network of variables, with every attempt of every loop spelt out."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import ClassVar
 
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.exact import rules
+from chainrisk_bayes.exact.agents import AgentRules, Call, chain
 from chainrisk_bayes.exact.network import Draw, Event, Network, Rule, Variable
 from chainrisk_bayes.exact.rules import CORRECT, WORK, WRONG, Calls, Causes, Inputs, Sent, Work
 from chainrisk_bayes.model.chances import ALWAYS, narrowed
@@ -15,6 +16,7 @@ from chainrisk_bayes.model.kinds import ByKind
 
 MOST_ROUTES = 250  # Each is carried past all the others, so the work grows with the square.
 _NO_INPUTS = Inputs()
+_PARTS_OF_A_CALL = ("arrived", "work", "output", "own_cause", "causes", "calls")
 
 
 @dataclass(eq=False)
@@ -29,6 +31,7 @@ class Execution:
     own_cause: Variable | None = None  # The `causes` without any shock's.
     causes: Variable | None = None
     calls: Variable | None = None
+    steps: Sequence[Variable] = ()  # An agent's, each a `Call`.
 
     @property
     def label(self) -> str:
@@ -98,10 +101,6 @@ class Unrolled(Network):
         ends = (self.put_out(model.nodes[name], self.outputs[name]) for name in model.ends)
         self.outcome = self.folded("outcome so far", ends, None, rules.at_the_ends)
 
-    @property
-    def layer(self) -> int:
-        return len(self.executions)
-
     def put_out(self, node: Node, output: Variable) -> Variable:
         """Return an output as plain work, without the route or the flag."""
         if node.traits.routes or node.traits.flags:
@@ -153,6 +152,7 @@ class Unrolled(Network):
         self.executions.append(run)
         self.executions_of[node.name].append(run)
         self.outputs[node.name] = run.output
+        self.new_layer()
 
     def _arrival(self, node: Node, label: str, live: Variable | None) -> Variable:
         fallbacks = self._fallbacks_to[node.name]
@@ -332,6 +332,25 @@ class Unrolled(Network):
     def _after_flag(self, run: Execution) -> Callable[[Draw], Sent]:
         return partial(rules.after_flag, node=run.node, recover=run.event("recover"), remedy=self._remedy(run))
 
+    def _agent(self, run: Execution) -> None:
+        agent = AgentRules(self.model, run.node, run.attempts[-1] if run.attempts else 1)
+        never = self.derived("not spent", (), bool)
+        spent = {tool: self._spent.get(tool, never) for tool in run.node.tools if tool in self.injected}
+        run.steps, run.work, spent = chain(self, agent, run.label, run.arrived, spent)
+        self._spent |= spent
+        self._defects(run)
+
+    def executions_of_node(self, name: str) -> list[Execution]:
+        """A tool has one at each step of its agent. Few are ever asked about, so they are made only then."""
+        tool = self.model.nodes[name]
+        if tool.agent and not self.executions_of[name]:
+            readers = {part: partial(Call.part, tool=tool, name=part) for part in _PARTS_OF_A_CALL}
+            for run in self.executions_of[tool.agent]:
+                for call in run.steps:
+                    parts = {part: self.derived(f"{name} {part}", (call,), read) for part, read in readers.items()}
+                    self.executions_of[name].append(Execution(tool, run.attempts, steps=(), **parts))
+        return self.executions_of[name]
+
     def _stop(self, run: Execution) -> None:
         outcome = run.node.outcome
         run.output = self.derived(run.label, (run.arrived,), lambda work: outcome if work in WORK else work)
@@ -345,6 +364,7 @@ class Unrolled(Network):
         voter=_voter,
         check=_check,
         panel=_panel,
+        agent=_agent,
         stop=_stop,
     )
 

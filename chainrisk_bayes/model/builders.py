@@ -310,6 +310,43 @@ def router(
     return serial(_node(name, "router", locals()), ways)
 
 
+def agent(
+    name: str,
+    *tools: Block,
+    steps: int | None = None,
+    next: object = None,
+    on_limit: str | None = None,
+    error: object = None,
+    detect: object = None,
+    recover: object = None,
+    on_unrecovered: str | None = None,
+    component: str | None = None,
+    latency: object = None,
+    cost: float | None = None,
+    step_type: str | None = None,
+    at: Mapping[str, float] | None = None,
+    note: str | None = None,
+    **others: object,
+) -> Block:
+    """An agent, which calls `tools` of its own choosing until it finishes. Each is a `stage`, a `check` or a `stop`.
+
+    - `steps`: the most calls that it may make.
+    - `next`: the shares of its tools and of "finish", a table of those ``by`` the "last" tool, or "unknown".
+    - `on_limit`: the stop where it has not finished within `steps` ("blocked").
+
+    The other keys are those of `stage`, and speak of the answer that it finishes with.
+
+    >>> import chainrisk_bayes as cr
+    >>> assistant = cr.agent("assistant", cr.stage("search", 0.1), steps=5, next={"search": 0.5, "finish": 0.5})
+    >>> cr.Pipeline(assistant).analyze().outcomes().loc["wrong", "mean"].round(4).item()
+    0.0828
+    """
+    together = parallel(*tools)
+    if together.edges:
+        raise ModelError(f"The tools of {name!r} have no edges, since `next` says which follows which. List them.")
+    return _node(name, "agent", locals() | {"tools": dict(together.nodes)})
+
+
 def loop(*blocks: Block, attempts: int, checks: str | Block | Iterable[str | Block] = ()) -> Block:
     """Steps that end in a check, which sends flagged work back to the first. `attempts` counts the first one too.
 

@@ -1,13 +1,13 @@
 """Parameters, their priors, and the forms that turn them into the chance of one draw."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar, Never, assert_never, cast
 
 import numpy as np
 
-from chainrisk_bayes.model.covariates import MIX
+from chainrisk_bayes.model.covariates import MIX, STEP
 
 SOURCES = ("measured", "injected", "benchmark", "assumed")
 SHOCK_LEVELS = ("inactive", "active")
@@ -101,12 +101,18 @@ class Normal:
 
 @dataclass(frozen=True)
 class Dirichlet:
-    """One share of the uncertain shares named `group`, such as ``triage.routes``."""
+    """One share of the uncertain shares named `group`, such as ``triage.routes``.
+
+    The groups of one `table` have the same options and borrow strength: their weights are uncertain, and common to all.
+    """
 
     group: str
     weight: float
+    table: str = ""
 
     def in_words(self) -> str:
+        if self.table:
+            return f"Dirichlet, pooled over {self.table}"
         return f"Dirichlet, weight {self.weight:.3g}"
 
 
@@ -380,6 +386,24 @@ def _narrowed(form: Form, levels: Mapping[str, str], attempt: int | None) -> obj
             assert_never(form)
 
 
+def held_at(chance: Chance, xs: Mapping[str, float]) -> Chance:
+    """Return a chance with some covariates fixed at these x."""
+    match chance:
+        case Default() | Parameter():
+            return chance
+        case Logit() | Varied():
+            return replace(chance, base=held_at(chance.base, xs))
+        case Sloped():
+            slopes = tuple(replace(slope, at=xs.get(slope.covariate, slope.at)) for slope in chance.slopes)
+            return Sloped(held_at(chance.base, xs), slopes)
+        case By():
+            return By(chance.context, tuple((level, held_at(value, xs)) for level, value in chance.values))
+        case ByAttempt():
+            return ByAttempt(tuple(held_at(value, xs) for value in chance.values))
+        case _:
+            assert_never(chance)
+
+
 def parts(form: Form | None) -> Iterator[Form]:
     """Yield a form and everything nested in it, each before what it holds."""
     if form is None:
@@ -432,6 +456,10 @@ def base_of(chance: Chance) -> Chance:
 
 def slopes_of(form: Form | None) -> list[Slope]:
     return [slope for part in parts(form) if isinstance(part, Sloped) for slope in part.slopes]
+
+
+def is_sloped_on_step(forms: Iterable[Form]) -> bool:
+    return any(slope.covariate == STEP.name for form in forms for slope in slopes_of(form))
 
 
 def covariates_of(form: Form | None) -> list[str]:

@@ -34,6 +34,9 @@ class Covariate:
         return self.reference * np.exp(xs) if self.is_log else self.reference + xs * self.unit
 
 
+STEP = Covariate("step", "log", 1.0)  # The number of an agent's call, unless the model declares another scale.
+
+
 class Completed(NamedTuple):
     """Rows of values with no gap. Each stands for the `shares` part of the row `sources`."""
 

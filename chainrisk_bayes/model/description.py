@@ -22,7 +22,7 @@ from chainrisk_bayes.model.chances import (
     latents_of,
     parts,
 )
-from chainrisk_bayes.model.covariates import MIX, Covariate, Mix
+from chainrisk_bayes.model.covariates import MIX, STEP, Covariate, Mix
 from chainrisk_bayes.model.kinds import CHANCE_KEYS, KINDS, STOPS, Kind
 from chainrisk_bayes.notices import Notice
 
@@ -38,6 +38,12 @@ VOTE_KEYS = ("detect", "false_alarm")
 BUDGETS = ("steps", "calls", "effects")
 ROUNDING = 1e-12  # So that fixed latencies of 0.1 and 0.2 meet a deadline of 0.3.
 TIERS = {"tier 1": 0.3, "tier 2": 0.1, "tier 3": 0.02, "tier 4": 0.001}
+START = "start"
+FINISH = "finish"
+DETECTED = ".detected"  # Ends the name of the row of `next` that follows a detected cause, or a flag.
+ANY_CALL = ""  # The one row of a `next` that is plain shares.
+
+type Moves = tuple[tuple[str, Shares], ...]  # An agent's `next`: the shares of its tools and of `FINISH`, by row.
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,12 @@ class Node:
     step_type: str | None
     at: tuple[tuple[str, float], ...]  # The covariates that it fixes, with their values. Its slopes have their x.
     note: str
+    steps: int
+    on_limit: str
+    tools: tuple[str, ...]
+    next: Moves
+    agent: str | None = None  # That of a tool. Slopes on `step` are held at the first call in its chances.
+    stops_flagged: bool = True  # False for a check tool with no `on_flag`, which hands the work on.
     task_spread: Parameter | None = None  # By which its `error` differs between tasks. `error` stays their mean.
     panel: str | None = None  # That of a member, whose flag is only a vote.
     varied_votes: tuple[str, ...] = VOTE_KEYS  # The chances of a member that its panel's spread is on.
@@ -129,13 +141,26 @@ class Node:
         """What may follow this node's name in a ledger's header."""
         if self.traits.routes:
             return (*self.facts, "attempts", "route")
+        if self.traits.uses_tools:
+            return (*self.facts, "attempts", "path")
         return (*self.facts, "attempts")
 
     @property
     def forms(self) -> dict[str, Chance | Shares]:
-        """Its routes, if it has any, and all its chances, by key."""
+        """Its routes or moves, if it has any, and all its chances, by key."""
+        shares = {f"next[{row}]" if row else "next": form for row, form in self.next}
         chances = {key: getattr(self, key) for key in CHANCE_KEYS}
-        return chances if self.routes is None else {"routes": self.routes} | chances
+        return shares | chances if self.routes is None else {"routes": self.routes} | chances
+
+    @cached_property
+    def _rows(self) -> frozenset[str]:
+        return frozenset(row for row, _ in self.next)
+
+    def row_after(self, last: str, is_detected: bool = False) -> str:
+        """Return the row of an agent's `next` that holds after `START`, or after a call of a tool."""
+        if is_detected and last + DETECTED in self._rows:
+            return last + DETECTED
+        return last if last in self._rows else ANY_CALL
 
 
 def _can_vary(chance: Chance) -> bool:
@@ -267,7 +292,8 @@ class Waiver:
 class Model:
     """A whole pipeline.
 
-    `nodes` is in running order, which does not depend on the order of writing. `successors` holds the plain forward
+    `nodes` is in running order, which does not depend on the order of writing. An agent's tools stand just before it,
+    and have no edges and no place in the `schedule`. `successors` holds the plain forward
     edges and `fallbacks` the fallback edges, by check. `contexts` holds conditions and shocks, each after those that
     it is `by`. `parameters` holds all that were written, fixed ones too: a table of draws has a row for each, in this
     order. `aliases` maps the other names of a parameter, at nodes that inherit or `use` it, to its own. `document` is
@@ -391,12 +417,13 @@ class Model:
     @cached_property
     def ends(self) -> tuple[str, ...]:
         """The nodes whose outputs make the outcome."""
-        return tuple(name for name in self.nodes if not self.successors[name])
+        return tuple(name for name, node in self.nodes.items() if not (self.successors[name] or node.agent))
 
     @cached_property
     def loops_around(self) -> Mapping[str, tuple[Loop, ...]]:
-        """The loops that hold each node, outermost first."""
-        return dict(enclosing_loops(self.schedule))
+        """The loops that hold each node, outermost first. A tool has those of its agent."""
+        around = dict(enclosing_loops(self.schedule))
+        return {name: around[node.agent or name] for name, node in self.nodes.items()}
 
     @cached_property
     def loops(self) -> Mapping[str, Loop]:
@@ -412,6 +439,15 @@ class Model:
     def panels(self) -> Mapping[str, tuple[str, ...]]:
         """Each panel's members. They run one after another, just before it."""
         return {name: self.predecessors[name] for name, node in self.nodes.items() if node.traits.polls}
+
+    @cached_property
+    def agents(self) -> Mapping[str, Node]:
+        return {name: node for name, node in self.nodes.items() if node.traits.uses_tools}
+
+    @property
+    def step_scale(self) -> Covariate:
+        """Gives the x of a call's number."""
+        return self.covariates.get(STEP.name, STEP)
 
     @cached_property
     def shocks_on(self) -> Mapping[str, tuple[Shock, ...]]:

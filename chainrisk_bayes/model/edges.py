@@ -27,13 +27,17 @@ class Edge:
         return self.attempts is not None
 
 
-def read_edges(check: Checker, written: object, nodes: Collection[str]) -> list[Edge]:
+def read_edges(check: Checker, written: object, nodes: Collection[str], tools: Collection[str]) -> list[Edge]:
     """Return each edge once: paths may overlap."""
+    known = dict.fromkeys([*nodes, *tools])
     edges: dict[tuple[str, str], Edge] = {}
     for position, entry in enumerate(check.sequence(written, ("edges",))):
         if not check.lines and (label := _label_of(entry)):
             check.labels["edges", position] = label
-        for edge in _read_entry(check, entry, ("edges", position), nodes):
+        for edge in _read_entry(check, entry, ("edges", position), known):
+            if at_tools := [end for end in (edge.source, edge.target) if end not in nodes]:
+                check.fail(edge.place, f"{at_tools[0]!r} is a tool, and has no edges. Name its agent instead.")
+                continue
             first = edges.setdefault((edge.source, edge.target), edge)
             if edge != first:
                 check.fail(edge.place, f"the edge from {edge.source!r} to {edge.target!r} is given in two ways.")

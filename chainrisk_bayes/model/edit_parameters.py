@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from chainrisk_bayes.errors import ModelError, listed, suggest
+from chainrisk_bayes.model.agents import entry_of
 from chainrisk_bayes.model.chances import Dirichlet, Pooled
 from chainrisk_bayes.model.checker import Document, as_number, plain
 from chainrisk_bayes.model.description import Model
@@ -12,7 +13,7 @@ from chainrisk_bayes.model.grammar import SHOCK_CHANCES
 from chainrisk_bayes.model.kinds import KEYS
 from chainrisk_bayes.model.priors import written_spread
 from chainrisk_bayes.model.shares import levels_written, shares_mark
-from chainrisk_bayes.model.values import CHANCE, SHARES
+from chainrisk_bayes.model.values import CHANCE, MOVES, SHARES
 from chainrisk_bayes.model.variation import KEY, SPREAD, following_panels
 
 _RELATIVE = re.compile(r"\s*(?P<factor>-?(\d+\.?\d*|\.\d+)(e-?\d+)?)\s*[x\N{MULTIPLICATION SIGN}]\s*", re.IGNORECASE)
@@ -135,14 +136,14 @@ def _slots(model: Model, document: Document) -> Iterator[_Slot]:
         yield from _slots_within(_Slot(name, document["conditions"], name), are_shares=True)
     for owner, written, keys in _owners(model, document):
         for key in keys:
-            are_shares = key in KEYS and KEYS[key].type == SHARES
+            are_shares = key in KEYS and KEYS[key].type in (SHARES, MOVES)
             yield from _slots_within(_Slot(f"{owner}.{key}", written, key), are_shares)
 
 
 def _owners(model: Model, document: Document) -> Iterator[tuple[str, Document, Iterable[str]]]:
     """Yield each node, shock, component and judge, with what is written for it and the keys that it may have."""
     for name, node in model.nodes.items():
-        yield name, document["nodes"][name], node.traits.keys
+        yield name, entry_of(document, node), node.traits.keys
     for name in model.shocks:
         yield name, document["shocks"][name], SHOCK_CHANCES
     components = document.get("components") or {}

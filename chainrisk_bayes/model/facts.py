@@ -11,7 +11,7 @@ _MOST_DIGITS = 8
 def parse_fact(model: Model, text: str, *, columns: bool = False) -> Fact:
     """Return the fact that `text` names, or raise a `ModelError` that says what is wrong with it.
 
-    With `columns`, ``ROUTER.route`` and ``NODE.attempts`` count as facts too.
+    With `columns`, ``ROUTER.route``, ``AGENT.path`` and ``NODE.attempts`` count as facts too.
     """
     if text in RUN_FACTS or text in model.shocks:
         return Fact(text)

@@ -30,7 +30,7 @@ from chainrisk_bayes.model.chances import (
     parts,
 )
 from chainrisk_bayes.model.checker import Checker, Place, as_name
-from chainrisk_bayes.model.covariates import Covariate
+from chainrisk_bayes.model.covariates import STEP, Covariate
 from chainrisk_bayes.model.distributions import Distribution
 from chainrisk_bayes.model.grammar import (
     CHANCE_FORMS,
@@ -91,12 +91,14 @@ class FormReader:
         latents: Collection[str],
         covariates: Mapping[str, Covariate],
         named: Keys,
+        has_tools: bool = False,
     ) -> None:
         self.check = check
         self.levels = levels
         self.latents = dict.fromkeys(latents)
         self.covariates = covariates
         self.named = named
+        self._sloped_on = [*covariates, STEP.name] if has_tools else list(covariates)
         self.parameters: dict[str, Parameter] = {}
         self.aliases: dict[str, str] = {}
         self._aliases_in: dict[str, dict[str, str]] = {}  # By the whole chance that holds them.
@@ -154,21 +156,21 @@ class FormReader:
 
     def at(self, value: object, site: Site) -> tuple[tuple[str, float], ...]:
         """Return the covariates that a node fixes, with their values."""
-        written = self._by_covariate(value, site.place)
+        written = self._by_covariate(value, site.place, self.covariates)
         return tuple(
             (name, read_value(self.check, self.covariates[name], number, (*site.place, name)))
             for name, number in written.items()
         )
 
-    def _by_covariate(self, value: object, place: Place) -> Keys:
+    def _by_covariate(self, value: object, place: Place, known: Collection[str]) -> Keys:
         written = self.check.mapping(value, place)
-        for name in sorted(written.keys() - self.covariates.keys()):
+        for name in sorted(written.keys() - set(known)):
             self.check.fail(
                 (*place, name),
                 f"there is no covariate {name!r}. Declare it under `covariates`, as in `{name}: {{scale: log}}`. "
-                + (self.check.hint(name, self.covariates) if self.covariates else ""),
+                + (self.check.hint(name, known) if known else ""),
             )
-        return {name: written[name] for name in sorted(written) if name in self.covariates}
+        return {name: written[name] for name in sorted(written) if name in known}
 
     def _number(self, value: object, site: Site, forms: Forms, role: str) -> Parameter:
         written = value if isinstance(value, dict) else {"value": value}
@@ -194,7 +196,7 @@ class FormReader:
         if mark is None:
             options = set(levels_written(written))
             shares = {key: share for key, share in written.items() if key in options}
-            site = self._annotated({key: text for key, text in written.items() if key not in options}, site)
+            site = self.annotated({key: text for key, text in written.items() if key not in options}, site)
             return self._split(self._fixed_shares(shares, site), site)
         keys, site = self._keys(written, site, SHARES_FORMS[mark])
         match mark:
@@ -276,9 +278,9 @@ class FormReader:
 
     def _keys(self, written: Keys, site: Site, form: Record) -> tuple[Keys, Site]:
         keys = form.read(self.check, dict(written), site.place)
-        return keys, self._annotated(keys, site)
+        return keys, self.annotated(keys, site)
 
-    def _annotated(self, keys: Keys, site: Site) -> Site:
+    def annotated(self, keys: Keys, site: Site) -> Site:
         if "source" in keys:
             site = replace(site, source=self.check.choice(keys["source"], (*site.place, "source"), SOURCES))
         if "note" in keys:
@@ -389,7 +391,7 @@ class FormReader:
             self.check.fail(site.place, "the key 'loadings' or 'slopes' is required beside 'base'.")
         slopes = tuple(
             Slope(name, self.slope(value, site.inner(("slopes", name), f".{name}")))
-            for name, value in self._by_covariate(keys.get("slopes"), (*site.place, "slopes")).items()
+            for name, value in self._by_covariate(keys.get("slopes"), (*site.place, "slopes"), self._sloped_on).items()
         )
         if slopes:
             base = Sloped(base, slopes)

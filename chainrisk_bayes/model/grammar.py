@@ -13,6 +13,7 @@ from chainrisk_bayes.model.values import (
     COUNT,
     LATENCY,
     LOADING,
+    MOVES,
     NAME,
     NON_NEGATIVE,
     NUMBER,
@@ -22,6 +23,7 @@ from chainrisk_bayes.model.values import (
     SLOPE,
     SPREAD,
     TEXT,
+    TOOLS,
     AnyOf,
     Anything,
     Choice,
@@ -96,6 +98,7 @@ SHARES_FORMS = _marked(
     _form({"dirichlet": MappingOf(POSITIVE)}),
     _by(SHARES),
 )
+MOVES_BY_LAST = _form({"by": Constant("last"), "values": MappingOf(SHARES)})
 LATENCY_FORMS = _marked(
     _form({"value": NON_NEGATIVE}),
     _form({"median": POSITIVE, "p99": POSITIVE}, weight=POSITIVE),
@@ -195,6 +198,8 @@ DEFINITIONS: Mapping[Reference, HasSchema] = {
     AT: MappingOf(NUMBER),
     SHARES: AnyOf(MappingOf(PROBABILITY, exempt=tuple(ANNOTATIONS)), *SHARES_FORMS.values()),
     LATENCY: AnyOf(NON_NEGATIVE, *LATENCY_FORMS.values()),
+    TOOLS: MappingOf(NODE),
+    MOVES: AnyOf(Constant("unknown"), SHARES),
     WHEN: AnyOf(TEXT, ListOf(WHEN, least=1), *(Record({word: WHEN}, required=(word,)) for word in OPERATORS)),
     NODE: Record({name: key.type for name, key in KEYS.items()}),
 }

@@ -14,11 +14,13 @@ from chainrisk_bayes.model.values import (
     AT,
     CHANCE,
     LATENCY,
+    MOVES,
     NAME,
     NON_NEGATIVE,
     SHARES,
     SPREAD,
     TEXT,
+    TOOLS,
     Choice,
     Flag,
     NodeCount,
@@ -27,6 +29,7 @@ from chainrisk_bayes.model.values import (
 )
 
 DEFAULT_KIND = "stage"
+TOOL_KINDS = ("stage", "check", "stop")
 STOPS = ("unknown_outcome", "escalated", "blocked", "clarified", "abstained")  # Highest rank first.
 ACTIONS = ("read", "write", "external", "irreversible")
 STEP_TYPES = ("classification", "internal_write", "queued_job", "outgoing_message", "money", "external_write")
@@ -48,6 +51,7 @@ class Kind:
     polls: bool  # Its inputs are its members, and it flags when `k` of them do.
     votes: bool  # It needs `k` of its inputs to agree, and else stops the work as `on_split`.
     ends_work: bool  # No work leaves it, and no shock hits it.
+    uses_tools: bool  # It calls tools of its own choosing, before its own defects.
     candidate_chance: str | None  # If its inputs are candidates: the key that holds for their number only.
 
     @property
@@ -82,6 +86,7 @@ KINDS: Mapping[str, Kind] = {
         polls=False,
         votes=False,
         ends_work=False,
+        uses_tools=False,
         candidate_chance=None,
     ),
     "router": Kind(
@@ -95,6 +100,7 @@ KINDS: Mapping[str, Kind] = {
         polls=False,
         votes=False,
         ends_work=False,
+        uses_tools=False,
         candidate_chance=None,
     ),
     "redundant": Kind(
@@ -108,6 +114,7 @@ KINDS: Mapping[str, Kind] = {
         polls=False,
         votes=False,
         ends_work=False,
+        uses_tools=False,
         candidate_chance="select",
     ),
     "voter": Kind(
@@ -122,6 +129,7 @@ KINDS: Mapping[str, Kind] = {
         polls=False,
         votes=True,
         ends_work=False,
+        uses_tools=False,
         candidate_chance="agree",
     ),
     "check": Kind(
@@ -135,6 +143,7 @@ KINDS: Mapping[str, Kind] = {
         polls=False,
         votes=False,
         ends_work=False,
+        uses_tools=False,
         candidate_chance=None,
     ),
     "panel": Kind(
@@ -148,6 +157,25 @@ KINDS: Mapping[str, Kind] = {
         polls=True,
         votes=False,
         ends_work=False,
+        uses_tools=False,
+        candidate_chance=None,
+    ),
+    "agent": Kind(
+        own_keys=(*_DEFECT_KEYS, "steps", "on_limit", "tools", "next"),
+        required={
+            "steps": "That is the most calls that it may make.",
+            "tools": "",
+            "next": "Write `next: unknown` to learn from a ledger which tool follows which.",
+        },
+        facts=_DEFECT_FACTS,
+        has_defects=True,
+        calls=False,
+        routes=False,
+        flags=False,
+        polls=False,
+        votes=False,
+        ends_work=False,
+        uses_tools=True,
         candidate_chance=None,
     ),
     "stop": Kind(
@@ -161,6 +189,7 @@ KINDS: Mapping[str, Kind] = {
         polls=False,
         votes=False,
         ends_work=True,
+        uses_tools=False,
         candidate_chance=None,
     ),
 }
@@ -203,6 +232,10 @@ KEYS: Mapping[str, Key] = {
     "on_split": Key(Choice(STOPS), "abstained"),
     "on_flag": Key(Choice(STOPS), "blocked"),
     "outcome": Key(Choice(STOPS), "blocked"),
+    "steps": Key(Whole(1, limits.STEPS), 0),
+    "on_limit": Key(Choice(STOPS), "blocked"),
+    "tools": Key(TOOLS, ()),
+    "next": Key(MOVES, ()),
 }
 CHANCE_KEYS = tuple(name for name, key in KEYS.items() if key.type == CHANCE)
 DRAWN_KEYS = tuple(name for name, key in KEYS.items() if key.type in (SHARES, CHANCE))

@@ -1,26 +1,16 @@
 """Reads nodes and the components whose keys they share."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, assert_never
+from typing import Any
 
-from chainrisk_bayes.model.chances import (
-    NEVER,
-    By,
-    ByAttempt,
-    Chance,
-    Default,
-    Logit,
-    Parameter,
-    Sloped,
-    Varied,
-    slopes_of,
-)
+from chainrisk_bayes.model.chances import NEVER, held_at, slopes_of
 from chainrisk_bayes.model.checker import Checker, Place
+from chainrisk_bayes.model.covariates import STEP
 from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.model.forms import FormReader, Site
-from chainrisk_bayes.model.kinds import CHANCE_KEYS, DEFAULT_KIND, EFFECT_KEYS, KEYS, KINDS, Kind
+from chainrisk_bayes.model.kinds import CHANCE_KEYS, DEFAULT_KIND, EFFECT_KEYS, KEYS, KINDS, TOOL_KINDS, Kind
 from chainrisk_bayes.model.values import Nested
+from chainrisk_bayes.wording import with_article
 
 type Values = dict[str, Any]  # By key. Each has the type of its field of `Node`.
 
@@ -28,6 +18,7 @@ _DEFAULTS: Values = {name: key.default for name, key in KEYS.items()}
 # Kind by kind, which is how a message lists them.
 _KNOWN_KEYS = dict.fromkeys(key for kind in KINDS.values() for key in kind.keys)
 _STOP_KEYS = ("on_flag", "on_split", "on_unrecovered")
+_NOT_OF_A_TOOL = ("timeout", "retries", "applied", "readback", "compensate", "copies")
 
 
 def read_keys(forms: FormReader, written: object, place: Place, owner: str) -> Values:
@@ -48,19 +39,32 @@ def read_components(forms: FormReader, section: Mapping[str, object]) -> dict[st
     return components
 
 
-def read_node(forms: FormReader, name: str, written: object, components: Mapping[str, Values], incoming: int) -> Node:
-    """Return a node, with its component's keys taken in. `incoming` counts its edges, those of loops aside."""
+def read_node(
+    forms: FormReader,
+    name: str,
+    written: object,
+    components: Mapping[str, Values],
+    incoming: int = 0,
+    agent: str | None = None,
+) -> Node:
+    """Return a node, or a tool of an `agent`, with its component's keys taken in.
+
+    `incoming` counts its edges, those of loops aside.
+    """
     check = forms.check
-    place = ("nodes", name)
+    place = ("nodes", agent, "tools", name) if agent else ("nodes", name)
     own = read_keys(forms, written, place, name)
     component = None
     if "component" in own:
         component = check.reference(own["component"], (*place, "component"), components, "component")
     shared = components[component] if component else {}
     kind: str = (shared | own).get("kind", DEFAULT_KIND)
+    if agent and kind not in TOOL_KINDS:
+        check.fail(place, f"a tool is a stage, a check or a stop, and this is {with_article(kind)}.")
+        return Node(name, **_DEFAULTS, agent=agent)
     traits = KINDS[kind]
 
-    _check_own_keys(check, name, kind, own)
+    _check_own_keys(check, place, kind, own)
     values = {key: value for key, value in (shared | own).items() if key in traits.keys}
     for key in sorted(shared.keys() - own.keys()):
         if key in values:
@@ -73,13 +77,15 @@ def read_node(forms: FormReader, name: str, written: object, components: Mapping
 
     # A misspelt component may well hold what is missing.
     if component or "component" not in own:
-        _check_required_keys(check, name, kind, values)
+        _check_required_keys(check, place, kind, values)
     if traits.joins and not incoming:
         check.fail(place, f"a {kind} node needs incoming edges from its candidates.")
     elif traits.polls and not incoming:
         check.fail(place, "a panel needs incoming edges from its members, which are checks.")
     elif traits.votes or traits.polls:
         values["k"] = _votes_needed(check, name, traits, values.get("k"), incoming)
+    if agent:
+        values = _as_tool(forms, place, values) | {"agent": agent}
     _check_effect_keys(check, name, values)
     if "at" in values:
         values |= _fixed_at(forms, name, values, dict(shared.get("at", ())) | dict(own.get("at", ())))
@@ -88,10 +94,24 @@ def read_node(forms: FormReader, name: str, written: object, components: Mapping
     return Node(name, **fields)
 
 
+def _as_tool(forms: FormReader, place: Place, values: Values) -> Values:
+    """Return a tool's values. Its chances are those of a first call, and each step moves them on from there."""
+    for key in _NOT_OF_A_TOOL:
+        if key in values:
+            remedy = "Count a call that fails loudly under `error` and `detect`, and let `next` call it again."
+            forms.check.fail((*place, key), f"a tool has no {key!r}. {remedy}")
+    if STEP.name in dict(values.get("at", ())):
+        forms.check.fail((*place, "at"), "a tool's `step` is the number of its call, and cannot be fixed.")
+    first = {STEP.name: forms.covariates.get(STEP.name, STEP).x([1]).item()}
+    chances = {key: held_at(values[key], first) for key in CHANCE_KEYS if key in values}
+    kept = {key: value for key, value in values.items() if key not in _NOT_OF_A_TOOL}
+    return kept | chances | {"stops_flagged": "on_flag" in values}
+
+
 def _fixed_at(forms: FormReader, name: str, values: Values, at: Mapping[str, float]) -> Values:
     """Return a node's `at`, and its chances with those covariates fixed."""
     xs = {covariate: forms.covariates[covariate].x([value]).item() for covariate, value in at.items()}
-    chances = {key: _held_at(values[key], xs) for key in CHANCE_KEYS if key in values}
+    chances = {key: held_at(values[key], xs) for key in CHANCE_KEYS if key in values}
     used = {slope.covariate for chance in chances.values() for slope in slopes_of(chance)}
     for covariate in sorted(at.keys() - used):
         text = f"No chance of {name!r} has a slope on {covariate!r}, so its `at` plays no part."
@@ -103,19 +123,21 @@ def majority(votes: int) -> int:
     return votes // 2 + 1
 
 
-def _check_own_keys(check: Checker, name: str, kind: str, own: Values) -> None:
+def _check_own_keys(check: Checker, place: Place, kind: str, own: Values) -> None:
     for key in own:
         if key not in KINDS[kind].keys:
             others = " or ".join(other for other, traits in KINDS.items() if key in traits.keys)
             stop = next((other for other in _STOP_KEYS if other in KINDS[kind].keys), None)
             hint = f" Did you mean {stop!r}?" if stop and key in _STOP_KEYS else ""
-            check.fail(("nodes", name, key), f"a {kind} has no key {key!r}; a node with `kind: {others}` has.{hint}")
+            check.fail(
+                (*place, key), f"{with_article(kind)} has no key {key!r}; a node with `kind: {others}` has.{hint}"
+            )
 
 
-def _check_required_keys(check: Checker, name: str, kind: str, values: Values) -> None:
+def _check_required_keys(check: Checker, place: Place, kind: str, values: Values) -> None:
     for key, advice in KINDS[kind].required.items():
         if key not in values:
-            check.fail(("nodes", name), f"a {kind} requires the key {key!r}. {advice}".rstrip())
+            check.fail(place, f"{with_article(kind)} requires the key {key!r}. {advice}".rstrip())
 
 
 def _votes_needed(check: Checker, name: str, traits: Kind, k: int | None, incoming: int) -> int:
@@ -139,21 +161,3 @@ def _check_effect_keys(check: Checker, name: str, values: Values) -> None:
     elif "timeout" in values and "applied" not in values:
         message = "an effect with `timeout` requires `applied`: the chance that a timed-out call took effect."
         check.fail(("nodes", name), message)
-
-
-def _held_at(chance: Chance, xs: Mapping[str, float]) -> Chance:
-    """Return a chance with some covariates fixed at these x."""
-    match chance:
-        case Default() | Parameter():
-            return chance
-        case Logit() | Varied():
-            return replace(chance, base=_held_at(chance.base, xs))
-        case Sloped():
-            slopes = tuple(replace(slope, at=xs.get(slope.covariate, slope.at)) for slope in chance.slopes)
-            return Sloped(_held_at(chance.base, xs), slopes)
-        case By():
-            return By(chance.context, tuple((level, _held_at(value, xs)) for level, value in chance.values))
-        case ByAttempt():
-            return ByAttempt(tuple(_held_at(value, xs) for value in chance.values))
-        case _:
-            assert_never(chance)

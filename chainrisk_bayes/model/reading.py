@@ -10,11 +10,22 @@ import networkx as nx
 
 from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.model import limits
+from chainrisk_bayes.model.agents import check_step_is_of_tools, in_running_order, read_tools, tool_names, with_moves
 from chainrisk_bayes.model.attributes import check_attributes
-from chainrisk_bayes.model.chances import TASK, Parameter, parameters_of
+from chainrisk_bayes.model.chances import TASK, Parameter, options_of, parameters_of
 from chainrisk_bayes.model.checker import Checker, Place, plain, shown
 from chainrisk_bayes.model.contexts import Section, context_levels, read_contexts
-from chainrisk_bayes.model.description import Judge, Model, Node, Schedule, TopEvent, Waiver, Workload, enclosing_loops
+from chainrisk_bayes.model.description import (
+    Judge,
+    Model,
+    Node,
+    Schedule,
+    Shock,
+    TopEvent,
+    Waiver,
+    Workload,
+    enclosing_loops,
+)
 from chainrisk_bayes.model.edges import Edge, read_edges
 from chainrisk_bayes.model.forms import FormReader, Site
 from chainrisk_bayes.model.grammar import BUDGET_LIMITS, FORMAT, JUDGE, LOSSES, MODEL, WAIVER, WORKLOAD
@@ -41,14 +52,16 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
     sections = {key: check.mapping(written.get(key), (key,)) for key in _SECTIONS}
     _check_node_count(check, len(sections["nodes"]))
     latents = [check.name(name, ("latents",)) for name in check.sequence(written.get("latents"), ("latents",))]
-    check_namespace(check, sections | {"latents": latents, "top_events": sections["top_events"] or ["failure"]})
+    tools = tool_names(sections["nodes"])
+    names = {"nodes": [*sections["nodes"], *tools], "top_events": sections["top_events"] or ["failure"]}
+    check_namespace(check, sections | names | {"latents": latents})
 
     levels = context_levels(sections["conditions"], sections["shocks"])
     declared = read_covariates(check, sections["covariates"], written.get("joint_values"))
-    forms = FormReader(check, levels, latents, declared.covariates, sections["parameters"])
+    forms = FormReader(check, levels, latents, declared.covariates, sections["parameters"], bool(tools))
     components = read_components(forms, sections["components"])
     problems_before = len(check.problems)
-    edges = read_edges(check, written.get("edges"), sections["nodes"])
+    edges = read_edges(check, written.get("edges"), sections["nodes"], tools)
     is_wired = len(check.problems) == problems_before
     incoming = Counter(edge.target for edge in edges if not edge.is_loop)
     nodes = {name: read_node(forms, name, keys, components, incoming[name]) for name, keys in sections["nodes"].items()}
@@ -58,23 +71,24 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
         problems_before = len(check.problems)
         nodes = with_panels(check, wiring, partial(_written_keys, sections, nodes))
         is_wired = len(check.problems) == problems_before  # A member's stray edge would fail its loop as well.
+    nodes = read_tools(forms, sections["nodes"], nodes, components)
     variation = written.get("task_variation", "auto")
     nodes = read_variation(forms, variation, nodes, components)
     of_tasks = [TASK] if any(node.task_spread for node in nodes.values()) else []
     contexts = read_contexts(forms, sections["conditions"], sections["shocks"], nodes, components)
+    nodes = with_moves(forms, sections["nodes"], nodes, [each for each in contexts.values() if isinstance(each, Shock)])
     judge = _read_judge(forms, written["judge"]) if "judge" in written else None
     forms.read_unused()
 
     graph, schedule = _read_shape(check, wiring, edges, is_wired)
-    if schedule:
-        nodes = {name: nodes[name] for name, _ in enclosing_loops(schedule)}
+    nodes = in_running_order(nodes, dict(enclosing_loops(schedule)) or wiring.nodes)
     fallbacks = {edge.source: edge.target for edge in edges if edge.is_fallback}
     model = Model(
         name=check.text(written.get("name"), ("name",)) or "pipeline",
         nodes=nodes,
         successors=_successors(graph, nodes, fallbacks),
         fallbacks=fallbacks,
-        schedule=schedule or tuple(nodes),
+        schedule=schedule or tuple(wiring.nodes),
         contexts=contexts,
         latents=(*sorted(latents), *of_tasks),
         parameters=forms.parameters,
@@ -86,6 +100,7 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
     )
     model = _with_operation(check, model, written)
     model = with_covariates(check, model, declared)
+    check_step_is_of_tools(check, model)
     _check_unrolled_size(model)
     top_events = _read_top_events(check, model, sections["top_events"], loops_known=bool(schedule))
     model = replace(model, top_events=top_events)
@@ -93,7 +108,8 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
     check.raise_problems()
 
     parameters = _ordered_parameters(check, model)
-    notices = (*check.notices, *shape_warnings(graph, nodes), *nesting_warnings(model.loops.values()))
+    wired = {name: node for name, node in nodes.items() if not node.agent}
+    notices = (*check.notices, *shape_warnings(graph, wired), *nesting_warnings(model.loops.values()))
     return replace(model, parameters=parameters, notices=notices)
 
 
@@ -106,8 +122,9 @@ def _check_format(check: Checker, written: object) -> None:
 def _oldest_format(written: Section, nodes: Mapping[str, Node], edges: Collection[Edge]) -> int:
     """Return the oldest format that holds a model, so that every release that can read its file does."""
     has_new_key = any(key in written for key in _NEW_IN_FORMAT_2)
-    has_new_shape = any(node.traits.polls for node in nodes.values()) or any(edge.shared_by for edge in edges)
-    return FORMAT if has_new_key or has_new_shape else 1
+    has_new_kind = any(node.traits.polls or node.tools for node in nodes.values())
+    has_shared_loop = any(edge.shared_by for edge in edges)
+    return FORMAT if has_new_key or has_new_kind or has_shared_loop else 1
 
 
 def _written_keys(sections: Mapping[str, Section], nodes: Mapping[str, Node], name: str) -> set[str]:
@@ -139,7 +156,7 @@ def _successors(graph: nx.DiGraph, order: Collection[str], fallbacks: Mapping[st
     position = {name: i for i, name in enumerate(order)}
     successors = {}
     for name in order:
-        targets = [target for target in graph[name] if target != fallbacks.get(name)]
+        targets = [target for target in graph.succ.get(name, ()) if target != fallbacks.get(name)]
         successors[name] = tuple(sorted(targets, key=position.__getitem__))
     return successors
 
@@ -186,10 +203,17 @@ def _read_waivers(check: Checker, written: object, nodes: Collection[str]) -> tu
 
 
 def _check_unrolled_size(model: Model) -> None:
-    executions = 0
+    executions = moves = 0
     for name, loops in model.loops_around.items():
-        calls = 1 + model.nodes[name].retries
-        executions += calls * math.prod(loop.attempts for loop in loops)
+        node = model.nodes[name]
+        attempts = math.prod(loop.attempts for loop in loops)
+        executions += (1 + node.retries + node.steps) * attempts
+        moves += node.steps * attempts * sum(len(options_of(shares)) for _, shares in node.next)
+    if moves > limits.MOVES:
+        raise LimitError(
+            f"Over all steps and attempts, this model's agents have {moves:,} moves between tools; the limit is "
+            f"{limits.MOVES:,}. Lower `steps`, or merge rare tools."
+        )
     if executions > limits.EXECUTIONS:
         raise LimitError(
             f"With all attempts and retries spelt out, this model has {executions:,} executions of nodes; the limit "

@@ -128,6 +128,16 @@ class Nested(Reference):
 
 
 @dataclass(frozen=True)
+class OfAgent(Reference):
+    """A value that rests on all of an agent's tools, and so is read once they are known."""
+
+    def read(self, check: Checker, value: object, place: Place) -> tuple[()]:
+        if place[0] == "components":
+            check.fail(place, f"a component cannot hold {place[-1]!r}, since each tool belongs to one agent.")
+        return ()
+
+
+@dataclass(frozen=True)
 class Record:
     """A mapping with known keys."""
 
@@ -198,7 +208,8 @@ class AnyOf:
         return {"anyOf": [option.schema() for option in self.options]}
 
 
-type ValueType = Text | Flag | Choice | Whole | NodeCount | Number | Probability | Nested  # What a `FormReader` reads.
+# What a `FormReader` reads.
+type ValueType = Text | Flag | Choice | Whole | NodeCount | Number | Probability | Nested | OfAgent
 
 TEXT = Text()
 NAME = Name()
@@ -214,3 +225,5 @@ LOADING = Nested("loading")
 SLOPE = Nested("slope")
 SPREAD = Nested("spread")
 AT = Nested("at")
+TOOLS = OfAgent("tools")
+MOVES = OfAgent("moves")

@@ -170,6 +170,7 @@ _BEHAVIOURS = ByKind[Callable[[Model, Node], str] | None](
     voter=lambda _, node: f"{node.k} must agree, else {node.on_split}",
     check=lambda model, node: f"votes in {node.panel}" if node.panel else _flagged_work(model, node),
     panel=_vote,
+    agent=lambda _, node: f"calls {listed(node.tools)}; after {node.steps} calls, {node.on_limit}",
     stop=lambda _, node: f"ends as {node.outcome}",
 )
 
@@ -199,6 +200,7 @@ _ASSUMPTIONS = ByKind(
     check="A check draws afresh each time, even on a defect that it has missed before. A miss that repeats counts "
     "only where a shock, condition or latent stands for it.",
     panel="",
+    agent="An agent's next tool rests only on its last call, and not on whether its work is wrong.",
     stop="",
 )
 

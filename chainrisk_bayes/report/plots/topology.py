@@ -79,6 +79,7 @@ _BOXES = ByKind(
     voter=_Box("#e9f6f7", style.TEAL, lambda _, node: f"voter, {node.k} must agree"),
     check=_Box("#ebf6ef", style.GREEN, _check_role),
     panel=_Box("#d7eddf", style.GREEN, _panel_role),
+    agent=_Box("#f3eef9", style.PURPLE, lambda _, node: f"agent, {counted(node.steps, 'call')} at most"),
     stop=_Box("#f1f3f5", style.MUTED, lambda _, node: f"stop: {node.outcome}", corner=0.2),
 )
 

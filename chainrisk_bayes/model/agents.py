@@ -1,0 +1,157 @@
+"""Reads an agent's tools, and the moves between them."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from chainrisk_bayes.errors import LimitError, listed
+from chainrisk_bayes.model import limits, priors
+from chainrisk_bayes.model.chances import Default, Dirichlet, Form, Shares, Split, is_sloped_on_step, options_of
+from chainrisk_bayes.model.checker import Checker, Document, Place, as_name, shown
+from chainrisk_bayes.model.covariates import STEP
+from chainrisk_bayes.model.description import ANY_CALL, DETECTED, FINISH, START, Model, Moves, Node, Shock
+from chainrisk_bayes.model.forms import FormReader, Site
+from chainrisk_bayes.model.grammar import MOVES_BY_LAST
+from chainrisk_bayes.model.nodes import Values, read_node
+
+_UNKNOWN_WEIGHT = 0.5
+_RESERVED = {START: "the first row of `next`", FINISH: "the end of the calls", "skipped": "that a node did not run"}
+
+type Section = Mapping[str, object]
+
+
+def _written(nodes: Section, agent: str, key: str) -> object:
+    keys = nodes[agent]
+    return keys.get(key) if isinstance(keys, dict) else None
+
+
+def tool_names(nodes: Section) -> list[str]:
+    """Return the names of all tools without judging them: the namespace needs these before anything is read."""
+    return [name for agent in nodes if isinstance(tools := _written(nodes, agent, "tools"), dict) for name in tools]
+
+
+def entry_of(document: Mapping[str, Document], node: Node) -> Document:
+    """Return what a valid document writes for a node or a tool."""
+    section = document["nodes"][node.agent]["tools"] if node.agent else document["nodes"]
+    entry: Document = section[node.name]
+    return entry
+
+
+def read_tools(
+    forms: FormReader, written: Section, nodes: Mapping[str, Node], components: Mapping[str, Values]
+) -> dict[str, Node]:
+    """Return the nodes and their tools. An agent's moves are still to be read."""
+    found = dict(nodes)
+    for agent in nodes.values():
+        if not agent.traits.uses_tools:
+            continue
+        place = ("nodes", agent.name, "tools")
+        section = forms.check.mapping(_written(written, agent.name, "tools"), place)
+        _check_names(forms.check, section, place)
+        found[agent.name] = replace(agent, tools=tuple(section))
+        for name, keys in section.items():
+            found[name] = read_node(forms, name, keys, components, agent=agent.name)
+    return found
+
+
+def _check_names(check: Checker, tools: Collection[str], place: Place) -> None:
+    if len(tools) > limits.TOOLS:
+        raise LimitError(f"{place[1]!r} has {len(tools):,} tools; the limit is {limits.TOOLS}. Merge rare ones.")
+    if not tools:
+        check.fail(place, "an agent needs at least one tool, as in `tools: {search: {error: 0.02}}`.")
+    for name in tools:
+        if name in _RESERVED:
+            check.fail((*place, name), f"{name!r} already means {_RESERVED[name]}. Choose another name.")
+        if name.endswith(DETECTED) and name.removesuffix(DETECTED) in tools:
+            check.fail((*place, name), f"{name!r} reads as a row of `next`. Choose another name.")
+
+
+def with_moves(
+    forms: FormReader, written: Section, nodes: Mapping[str, Node], shocks: Collection[Shock]
+) -> dict[str, Node]:
+    """Return the nodes, each agent with its `next`."""
+    noticed = {name for shock in shocks if not isinstance(shock.detect, Default) for name in shock.affects}
+    found = dict(nodes)
+    for agent in nodes.values():
+        value = _written(written, agent.name, "next") if agent.tools else None
+        if value is None:
+            continue
+        tools = [nodes[name] for name in agent.tools]
+        site = Site(("nodes", agent.name, "next"), f"{agent.name}.next")
+        if priors.is_unknown(value):
+            moves = _unknown_moves(forms, tools, noticed, site)
+        else:
+            moves = _stated_moves(forms, tools, value, site)
+        found[agent.name] = replace(agent, next=moves)
+    return found
+
+
+def _unknown_moves(forms: FormReader, tools: Collection[Node], noticed: Collection[str], site: Site) -> Moves:
+    rows = [START]
+    for tool in tools:
+        if tool.traits.ends_work:
+            continue
+        rows.append(tool.name)
+        if tool.name in noticed or not isinstance(tool.detect, Default):
+            rows.append(tool.name + DETECTED)
+    options = [*(tool.name for tool in tools), FINISH]
+
+    def shares_after(row: str) -> Split:
+        own = site.inner((), f"[{row}]")
+        prior = Dirichlet(own.name, _UNKNOWN_WEIGHT, table=site.name)
+        return Split(tuple((option, forms.define(own.inner((), f"[{option}]"), prior, "share")) for option in options))
+
+    return tuple((row, shares_after(row)) for row in rows)
+
+
+def _stated_moves(forms: FormReader, tools: Collection[Node], value: object, site: Site) -> Moves:
+    check = forms.check
+    options = dict.fromkeys([*(tool.name for tool in tools), FINISH])
+
+    def read(written: object, own: Site) -> Shares:
+        shares = forms.shares(written, own)
+        for option in options_of(shares):
+            if option not in options:
+                check.fail(own.place, f"{option!r} is none of its tools, nor `finish`. {check.hint(option, options)}")
+        return shares
+
+    if not isinstance(value, dict):
+        example = "{search: 0.7, finish: 0.3}"
+        check.fail(site.place, f"expected `unknown`, shares such as {example} or `by: last`; found {shown(value)}.")
+        return ()
+    if as_name(value.get("by")) != "last":
+        return ((ANY_CALL, read(value, site)),)
+    keys = MOVES_BY_LAST.read(check, value, site.place)
+    site = forms.annotated(keys, site)
+    needed = [START, *(tool.name for tool in tools if not tool.traits.ends_work)]
+    rows = dict.fromkeys([*needed, *(name + DETECTED for name in needed[1:])])
+    table = check.mapping(keys.get("values"), (*site.place, "values"), rows)
+    if missing := [row for row in needed if row not in table]:
+        rule = "give shares for `start` and for each tool that does not stop"
+        check.fail((*site.place, "values"), f"{rule}; none are given for {listed(missing)}.")
+    return tuple((row, read(table[row], site.inner(("values", row), f"[{row}]"))) for row in rows if row in table)
+
+
+def in_running_order(nodes: Mapping[str, Node], order: Collection[str]) -> dict[str, Node]:
+    """Return the nodes in this order, each agent just after its tools."""
+    return {name: nodes[name] for step in order for name in (*nodes[step].tools, step)}
+
+
+def check_step_is_of_tools(check: Checker, model: Model) -> None:
+    """Only a call has a number, so elsewhere `step` is a covariate like any other."""
+    if STEP.name in model.covariates:
+        return
+    for place in dict.fromkeys(_sloped_on_step(model)):
+        check.fail(place, "only a tool's own chances can have a slope on `step`, the number of its call.")
+
+
+def _sloped_on_step(model: Model) -> Iterator[Place]:
+    forms: list[tuple[Place, Collection[Form]]] = [
+        (("nodes", node.name), node.forms.values()) for node in model.nodes.values() if not node.agent
+    ]
+    for name, shock in model.shocks.items():
+        forms.append((("shocks", name), (shock.probability, shock.fail, shock.detect, shock.recover)))
+    if model.judge:
+        forms.append((("judge",), (model.judge.false_positive, model.judge.false_negative)))
+    for place, own in forms:
+        if is_sloped_on_step(own):
+            yield place
