@@ -23,6 +23,7 @@ from chainrisk_bayes.study.answer import of_study
 from chainrisk_bayes.study.arrays import inference_data
 from chainrisk_bayes.study.fitting import warn_of_alarms
 from chainrisk_bayes.trees import questions, sources
+from chainrisk_bayes.trees.bayes_net import tree_network
 from chainrisk_bayes.trees.bounds import bounded
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.openpsa.writing import write_tree
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from pgmpy.models import DiscreteBayesianNetwork
 
 
 class FaultTree:
@@ -126,6 +128,18 @@ class FaultTree:
         [{'lower_bound': 0.28, 'upper_bound': 0.28}]
         """
         return as_analysis(bounded(self._sourced.quantified, one_top(top, self.tree.tops), limit))
+
+    def to_pgmpy(self) -> "DiscreteBayesianNetwork":
+        """Return a `DiscreteBayesianNetwork` with a variable for each event and gate, whose states are no and yes.
+
+        Each basic event has its mean chance. Its ``graph["notes"]`` name each top gate whose mean that does not give.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.load(cr.example_path("cooling.xml")).to_pgmpy().get_parents("both-trains")
+        ['train-a', 'train-b']
+        """
+        alarms = [*texts(self._sourced.alarms), *self.tree.alarm_notes]
+        return tree_network(self._sourced.quantified, list(dict.fromkeys(alarms)))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write an Open-PSA file. A name that the format forbids becomes a safe one, labelled with the real one.
@@ -291,6 +305,10 @@ class TreeResult:
     def idata(self) -> "xr.DataTree":
         """See `Result.idata`."""
         return inference_data(self.study)
+
+    def to_pgmpy(self) -> "DiscreteBayesianNetwork":
+        """See `FaultTree.to_pgmpy`. The basic events have this result's mean chances."""
+        return self.fault_tree().to_pgmpy()
 
     def to_arviz(self) -> NoReturn:
         """See `Result.to_arviz`. It is refused for a fault tree."""

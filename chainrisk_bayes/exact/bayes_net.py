@@ -36,12 +36,20 @@ def to_pgmpy(
 ) -> "DiscreteBayesianNetwork":
     """Return the network at these parameters. Its ``graph["notes"]`` say what it approximates or omits."""
     asked = _asked_facts(model, facts)
+    grid, notes = _latent_grid(model, means)
+    tables = for_bif(sum_out_internal(_Tabulator(model, means, grid, asked).tables()))
+    if model.varied_panels:
+        notes.append(
+            f"The spread of {listed(model.varied_panels)} is a grid, with a relative error of about a millionth."
+        )
+    notes += [f"{name} is left out: only simulation gives it." for name, top in model.top_events.items() if top.timed]
+    return network_of(tables, model.name, [*remarks, *notes])
 
+
+def network_of(tables: Mapping[str, ConditionalTable], name: str, notes: Sequence[str]) -> "DiscreteBayesianNetwork":
     from pgmpy.factors.discrete import TabularCPD
     from pgmpy.models import DiscreteBayesianNetwork
 
-    grid, notes = _latent_grid(model, means)
-    tables = for_bif(sum_out_internal(_Tabulator(model, means, grid, asked).tables()))
     network = DiscreteBayesianNetwork()
     network.add_nodes_from(tables)
     for table in tables.values():
@@ -54,15 +62,10 @@ def to_pgmpy(
             table.chances.reshape(len(table.states), -1),
             table.parents or None,
             table.chances.shape[1:] or None,
-            state_names={name: tables[name].states for name in table.variables},
+            state_names={variable: list(tables[variable].states) for variable in table.variables},
         )
         network.cpds.append(cpd)
-    if model.varied_panels:
-        notes.append(
-            f"The spread of {listed(model.varied_panels)} is a grid, with a relative error of about a millionth."
-        )
-    notes += [f"{name} is left out: only simulation gives it." for name, top in model.top_events.items() if top.timed]
-    network.graph.update(name=network_name(model.name), notes=[*remarks, *notes, *notes_on_bif(tables)])
+    network.graph.update(name=network_name(name), notes=[*notes, *notes_on_bif(tables)])
     return network
 
 
@@ -91,15 +94,15 @@ def gaps(model: Model, means: np.ndarray, table: np.ndarray) -> list[str]:
         over_draws = compiled(model).evaluate(table).tops
     except LimitError:
         return ["With every parameter at its mean, a top event may have another chance than its own mean."]
-    found = []
-    for name, draws in over_draws.items():
-        chance = float(at_means[name][0])
-        if abs(chance - draws.mean()) > _GAP * draws.mean() + 4 * draws.std() / math.sqrt(len(draws)):
-            found.append(
-                f"This network gives {name} a chance of {chance:.3g}, where its mean is {draws.mean():.3g}: it has "
-                "every parameter at its mean, and so loses their doubt and their correlations."
-            )
-    return found
+    return [note for name, draws in over_draws.items() for note in gap_note(name, float(at_means[name][0]), draws)]
+
+
+def gap_note(top: str, chance: float, draws: np.ndarray) -> Iterator[str]:
+    if abs(chance - draws.mean()) > _GAP * draws.mean() + 4 * draws.std() / math.sqrt(len(draws)):
+        yield (
+            f"This network gives {top} a chance of {chance:.3g}, where its mean is {draws.mean():.3g}: it has "
+            "every parameter at its mean, and so loses their doubt and their correlations."
+        )
 
 
 def _latent_grid(model: Model, means: np.ndarray) -> tuple[Grid, list[str]]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -17,23 +17,23 @@ _STARTS_A_BLOCK = re.compile(r"variable|probability")
 _ANCHOR = "[always]"
 
 
-def for_bif(tables: Mapping[str, ConditionalTable]) -> dict[str, ConditionalTable]:
-    """Give the variables that are not the user's, which have a bracket in their names, plain names and states."""
-    anchored = _anchored(tables)
-    own = [name for name in anchored if "[" not in name]
-    ours = [name for name in anchored if "[" in name]
+def for_bif(tables: Mapping[str, ConditionalTable], kept: Collection[str] = ()) -> dict[str, ConditionalTable]:
+    """Give the variables that are not the user's plain names and states. They have a bracket, and are not `kept`."""
+    own = {name for name in tables if "[" not in name or name in kept}
+    anchored = _anchored(tables, own)
+    ours = [name for name in anchored if name not in own]
     names = {name: name for name in own} | dict(zip(ours, _identifiers(ours, own, "_"), strict=True))
     renamed = {}
     for name, table in anchored.items():
-        states = table.states if "[" not in name else _identifiers(table.states, (), "")
+        states = table.states if name in own else _identifiers(table.states, (), "")
         parents = [names[parent] for parent in table.parents]
         renamed[names[name]] = replace(table, name=names[name], states=states, parents=parents)
     return renamed
 
 
-def _anchored(tables: Mapping[str, ConditionalTable]) -> dict[str, ConditionalTable]:
+def _anchored(tables: Mapping[str, ConditionalTable], own: Collection[str]) -> dict[str, ConditionalTable]:
     """BIF reads a root `stale policy` as `stale` given `policy`, so such a name gets a parent with one state."""
-    roots = [table for name, table in tables.items() if not table.parents and "[" not in name and name.split()[1:]]
+    roots = [table for name, table in tables.items() if not table.parents and name in own and name.split()[1:]]
     if not roots:
         return dict(tables)
     anchor = ConditionalTable(_ANCHOR, ["yes"], [], np.ones(1))

@@ -10,7 +10,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.files import load_model
 from chainrisk_bayes.storage.results import load_study
 from chainrisk_bayes.trees.description import Tree
-from chainrisk_bayes.trees.openpsa.reading import HOURS_IN_A_YEAR, read_tree
+from chainrisk_bayes.trees.openpsa.reading import read_tree
 from chainrisk_bayes.trees.questions import AnyStudy
 
 ENDINGS = (".yaml", ".yml", ".json", ".xml", ".nc")
@@ -24,7 +24,7 @@ def open_file(
     except TypeError:
         raise ChainRiskError(f"load takes the path of a file, not a {type(path).__name__}.") from None
     if suffix == ".xml":
-        return read_tree([path, *more], HOURS_IN_A_YEAR if mission_time is None else mission_time)
+        return read_tree([path, *more], mission_time)
     if more or mission_time is not None:
         raise ChainRiskError(f"{path}: only an Open-PSA model can stand in several files, or have a mission time.")
     if suffix == ".nc":

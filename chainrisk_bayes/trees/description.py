@@ -108,6 +108,7 @@ class Tree:
     targets: Mapping[str, float] = field(default_factory=dict)
     sources: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    units: Mapping[str, str] = field(default_factory=dict)  # Of the parameters that are times or rates.
 
     @property
     def alarm_notes(self) -> list[str]:

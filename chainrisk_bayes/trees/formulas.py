@@ -50,7 +50,9 @@ class TreeFormula:
             case "xor":
                 return reduce(formula.differ, inputs)
             case "iff":
-                return _negated(formula.differ(*inputs))
+                # It is associative: (a iff b) iff c. So an even number of its inputs are false.
+                parity = reduce(formula.differ, inputs)
+                return parity if len(inputs) % 2 else _negated(parity)
             case "imply":
                 premise, conclusion = inputs
                 return formula.any_of([_negated(premise), conclusion])

@@ -17,7 +17,7 @@ from chainrisk_bayes.report.document import Block, Column, Facts, Picture, Table
 from chainrisk_bayes.report.notation import number
 from chainrisk_bayes.report.plots import topology
 from chainrisk_bayes.trees.description import Tree
-from chainrisk_bayes.trees.openpsa.values import MISSION_TIME
+from chainrisk_bayes.trees.times import MISSION_TIME
 from chainrisk_bayes.wording import percent
 
 TOPOLOGY_PAGES = 16

@@ -16,7 +16,7 @@ MOST_BYTES = 50_000_000
 MOST_FILES = 1_000
 MOST_INCLUDE_DEPTH = 20
 MOST_DEPTH = 60  # Of formulas, expressions and components.
-_INCLUDES = ("{http://www.w3.org/2001/XInclude}include", "{http://www.w3.org/2003/XInclude}include")
+_INCLUDE = "{*}include"  # XInclude's has an href, and Open-PSA's own a file.
 _POINTER = re.compile(r"xpointer\(((?:/(?:[A-Za-z_][\w-]*|\*)){1,60})\)", re.ASCII)
 _REMARKS = ("label", "attributes")
 
@@ -39,7 +39,7 @@ class Documents:
         self._files: dict[Element, str] = {}
         self._included: dict[Element, list[Element]] = {}
         self._bytes = 0
-        files = {expanded(path).resolve(): Path(path) for path in paths}
+        files = {_real(expanded(path)): Path(path) for path in paths}
         self.roots = [self._read(file, shown, file.parent, ()) for file, shown in files.items()]
         for root in self.roots:
             if tag_of(root) != "opsa-mef":
@@ -75,16 +75,18 @@ class Documents:
         root = _parsed(data, shown)
         self._files[root] = str(shown)
         self.digests[str(shown)] = hashlib.sha256(data).hexdigest()
-        for include in root.iter(*_INCLUDES):
+        for include in root.iter(_INCLUDE):
             self._included[include] = self._include(include, shown, folder, (*chain, file))
         return root
 
     def _include(self, include: Element, shown: Path, folder: Path, chain: tuple[Path, ...]) -> list[Element]:
         where = self.where(include)
-        written = include.get("href", "")
+        written = include.get("href") or include.get("file", "")
+        if include.get("parse", "xml") != "xml" or include.base:
+            raise ModelError(f"{where}: an include is read only as XML, and with no xml:base. Leave those out.")
         link = unquote(written).replace("\\", "/")
         is_file = link and "\0" not in link and ":" not in link
-        file = (chain[-1].parent / link).resolve() if is_file else None
+        file = _real(chain[-1].parent / link) if is_file else None
         if file is None or not file.is_relative_to(folder):
             raise ModelError(f"{where}: the include {written!r} is no file inside the model's folder. Move it there.")
         if file in chain:
@@ -102,6 +104,10 @@ class Documents:
         if not elements:
             raise ModelError(f"{where}: {pointer!r} is no plain path to some elements, like xpointer(/opsa-mef/*).")
         return elements
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a circle of links.
 
 
 def _parsed(data: bytes, shown: Path) -> Element:

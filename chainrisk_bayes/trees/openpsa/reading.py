@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,18 +24,19 @@ from chainrisk_bayes.trees.openpsa.common_cause import (
 )
 from chainrisk_bayes.trees.openpsa.definitions import Definition, Definitions
 from chainrisk_bayes.trees.openpsa.documents import MOST_DEPTH, Documents, Element, tag_of
-from chainrisk_bayes.trees.openpsa.values import MISSION_TIME, TRUTHS, Values
+from chainrisk_bayes.trees.openpsa.units import Converter, UnitProblem
+from chainrisk_bayes.trees.openpsa.values import TRUTHS, Values
+from chainrisk_bayes.trees.times import MISSION_TIME
 
-HOURS_IN_A_YEAR = 8760.0
 _REFERENCES = ("gate", "basic-event", "house-event", "event")
-_INPUTS = {"not": 1, "iff": 2, "imply": 2}
+_INPUTS = {"not": 1, "imply": 2}
 
 
-def read_tree(paths: Sequence[PathLike], mission_time: float = HOURS_IN_A_YEAR) -> Tree:
+def read_tree(paths: Sequence[PathLike], mission_time: float | None = None) -> Tree:
     """Return the model in one or more files. Its top events are the gates that no other gate uses."""
     if not paths:
         raise ModelError("No Open-PSA file was named.")
-    if not isinstance(mission_time, int | float) or not 0 <= mission_time < math.inf:
+    if mission_time is not None and not (isinstance(mission_time, int | float) and 0 <= mission_time < math.inf):
         raise ModelError(f"mission_time={mission_time!r} is no number of hours.")
     return _Reader(Definitions(Documents(paths)), mission_time).tree(Path(paths[0]))
 
@@ -45,7 +48,7 @@ class _CommonCause(NamedTuple):
 
 
 class _Reader:
-    def __init__(self, definitions: Definitions, mission_time: float) -> None:
+    def __init__(self, definitions: Definitions, mission_time: float | None) -> None:
         self.definitions = definitions
         self.complain = definitions.complain
         self.children = definitions.documents.children
@@ -66,6 +69,8 @@ class _Reader:
         order = definitions.in_order({name: gate.inputs for name, gate in self.gates.items()}, self.places)
         parameters = self.values.ordered()
         definitions.finish()
+        units = self._convert(parameters) if self.values.has_units else {}
+        definitions.finish()
         self._check_chances(self.values.checked(parameters))
         definitions.finish()
         used = {name for gate in self.gates.values() for name in gate.inputs}
@@ -81,7 +86,29 @@ class _Reader:
             parameters,
             sources=by_source_name(definitions.documents.digests),
             notes=tuple(self._notes(used, parameters)),
+            units=units,
         )
+
+    def _convert(self, parameters: dict[str, Value]) -> dict[str, str]:
+        """Write the conversions of units into all expressions, and return the parameters' units."""
+        converter = Converter(self.values.units)
+
+        def converted(convert: Callable[[Value], Value], value: Value, name: str, element: Element) -> Value:
+            try:
+                return convert(value)
+            except UnitProblem as problem:
+                self.complain(element, f"{name} {problem}")
+                return 0.0
+
+        for name, value in parameters.items():
+            parameters[name] = converted(partial(converter.parameter, name), value, name, self.values.places[name])
+        for name, event in self.events.items():
+            self.events[name] = replace(
+                event, chance=converted(converter.chance, event.chance, name, self.places[name])
+            )
+        for group, _, factors in self.common_causes:
+            factors[:] = [converted(converter.chance, factor, group.name, group.element) for factor in factors]
+        return converter.units()
 
     def _notes(self, used: set[str], parameters: Mapping[str, Value]) -> Iterator[str]:
         for root in self.definitions.documents.roots:
@@ -90,7 +117,7 @@ class _Reader:
         unused = [name for name in self.events if name not in used]
         if unused:
             yield f"These basic events are under no gate: {listed(unused)}."
-        if MISSION_TIME in parameters:
+        if isinstance(parameters.get(MISSION_TIME), float):
             yield f"The mission time is {parameters[MISSION_TIME]:g} hours."
         if any(operator_of(value) == "histogram" for value in parameters.values()):
             yield "The values of a histogram's bins are read as their weights, as SCRAM reads them."

@@ -6,14 +6,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from chainrisk_bayes.errors import suggest
+from chainrisk_bayes.errors import listed, suggest
 from chainrisk_bayes.trees.deviates import REQUIREMENTS, point_values
 from chainrisk_bayes.trees.expressions import DEVIATES, Expression, Value, is_deviate, operator_of, parameters_in
 from chainrisk_bayes.trees.functions import FUNCTIONS, Arities, Numbers
 from chainrisk_bayes.trees.openpsa.definitions import Definition, Definitions
 from chainrisk_bayes.trees.openpsa.documents import MOST_DEPTH, Element, tag_of
+from chainrisk_bayes.trees.openpsa.units import PLAIN_UNITS
+from chainrisk_bayes.trees.times import HOURS_IN_A_YEAR, MISSION_TIME, UNITS
 
-MISSION_TIME = "system-mission-time"
 TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 _CAPPED_BETA = [("float", "1.0"), ("beta-deviate", None)]  # As an export writes a Beta.
 _WRAPPERS = {"histogram": "bin", "switch": "case"}
@@ -22,18 +23,21 @@ _WRAPPERS = {"histogram": "bin", "switch": "case"}
 class Values:
     """Collects the parameters. What cannot be read is complained of, and stands as 0."""
 
-    def __init__(self, definitions: Definitions, mission_time: float) -> None:
+    def __init__(self, definitions: Definitions, mission_time: float | None) -> None:
         self.definitions = definitions
         self.children = definitions.documents.children
         self.parameters: dict[str, Value] = {}
         self.places: dict[str, Element] = {}
-        self._mission_time = float(mission_time)
+        self.units: dict[str, str] = {}
+        self.has_units = False
+        self._mission_time = mission_time
         written = [definition for definition in definitions.all if definition.kind == "parameter"]
         self._taken = {definition.name for definition in written}
         self._repeats: Counter[str] = Counter()
         for definition in written:
             self.parameters[definition.name] = self.only(definition.element, definition, hoist=False)
             self.places[definition.name] = definition.element
+            self.units[definition.name] = self._unit(definition.element)
 
     def named(self, name: str, value: Value, element: Element) -> str:
         """Add a parameter under a name that is free."""
@@ -57,18 +61,31 @@ class Values:
 
     def _read(self, element: Element, scope: str, owner: str, depth: int, hoist: bool = True) -> Value:
         tag = tag_of(element)
+        if "unit" in element.attrib and tag not in ("parameter", MISSION_TIME, "mission-time"):
+            self.definitions.complain(element, f"<{tag}> takes no unit. Make it a parameter with that unit.")
         if tag in ("float", "int", "bool"):
             return self._number(element, tag)
         if tag == "pi":
             return math.pi
         if tag == "parameter":
             definition = self.definitions.find(element, scope)
-            return definition.name if definition else 0.0
+            return self._reference(definition.name, element) if definition else 0.0
         if tag in (MISSION_TIME, "mission-time"):
-            self.parameters.setdefault(MISSION_TIME, self._mission_time)
+            self.parameters.setdefault(MISSION_TIME, HOURS_IN_A_YEAR)
             self.places.setdefault(MISSION_TIME, element)
-            return MISSION_TIME
+            return self._reference(MISSION_TIME, element)
         return self._expression(element, scope, owner, depth, hoist)
+
+    def _unit(self, element: Element) -> str:
+        unit = element.get("unit", "").strip()
+        if unit and unit not in (*UNITS, *PLAIN_UNITS):
+            self.definitions.complain(element, f"{unit!r} is no unit of Open-PSA, which has {listed(UNITS)}.")
+        self.has_units |= unit in UNITS
+        return unit
+
+    def _reference(self, name: str, element: Element) -> Value:
+        unit = self._unit(element)
+        return Expression(unit, (name,)) if unit in UNITS else name
 
     def _expression(self, element: Element, scope: str, owner: str, depth: int, hoist: bool) -> Value:
         tag = tag_of(element)
@@ -97,6 +114,8 @@ class Values:
         return 0.0
 
     def ordered(self) -> dict[str, Value]:
+        if self._mission_time is not None and MISSION_TIME in self.parameters:
+            self.parameters[MISSION_TIME] = float(self._mission_time)
         needs = {name: list(parameters_in(value)) for name, value in self.parameters.items()}
         return {name: self.parameters[name] for name in self.definitions.in_order(needs, self.places)}
 

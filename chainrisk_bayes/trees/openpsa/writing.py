@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -11,9 +12,11 @@ from chainrisk_bayes.files import PathLike, expanded, sha256_of
 from chainrisk_bayes.guard.inputs import Input
 from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.trees.description import Gate, Tree
-from chainrisk_bayes.trees.expressions import Expression, Value, call, complement, operator_of
+from chainrisk_bayes.trees.expressions import Expression, Value, call, complement
 from chainrisk_bayes.trees.openpsa.documents import Element
+from chainrisk_bayes.trees.openpsa.domains import within_domains
 from chainrisk_bayes.trees.priors import conditional_name
+from chainrisk_bayes.trees.times import HOURS_IN_A_YEAR, MISSION_TIME
 
 _SAFE = re.compile(r"[A-Za-z_]\w*(-\w+)*", re.ASCII)
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -46,7 +49,9 @@ def _stem(name: str) -> str:
 
 
 def write_tree(tree: Tree, path: PathLike, overwrite: bool) -> None:
-    document = etree.tostring(_Writer(tree).document(), pretty_print=True, xml_declaration=True, encoding="utf-8")
+    document = etree.tostring(
+        _Writer(within_domains(tree)).document(), pretty_print=True, xml_declaration=True, encoding="utf-8"
+    )
     file = expanded(path)
     is_source = sha256_of(file) in tree.sources.values()
     output = Output(path, TREE_FILE, [Input(file, revisable=True)] if is_source else [], overwrite)
@@ -112,10 +117,12 @@ class _Writer:
 
     def _parameters(self, data: Element) -> None:
         for name, value in self.tree.parameters.items():
-            if operator_of(value) == "beta-deviate":
-                # SCRAM 0.16 takes a Beta with any mass over 0.99 to reach past 1, and refuses it without this cap.
-                value = call("min", 1.0, value)
-            self._value(self._define(data, "parameter", name, self.parameters[name]), value)
+            if not self._is_usual_mission(name):
+                self._value(self._define(data, "parameter", name, self.parameters[name]), value)
+
+    def _is_usual_mission(self, name: str) -> bool:
+        """A file cannot set a reader's mission time, so any other than the default is written as a parameter."""
+        return name == MISSION_TIME and self.tree.parameters[name] == HOURS_IN_A_YEAR
 
     def _define(
         self,
@@ -192,7 +199,7 @@ class _Writer:
                 self._connect(parent, gate.operator, inputs)
             case "not" | "nand" | "nor":
                 self._connect(parent, "not", inputs)
-            case "xor":
+            case "xor" | "iff" if gate.operator == "xor" or len(inputs) % 2:
                 self._parity(parent, inputs)
             case "iff":
                 self._parity(etree.SubElement(parent, "not"), inputs)
@@ -215,13 +222,13 @@ class _Writer:
 
     def _value(self, parent: Element, value: Value) -> None:
         if isinstance(value, float):
-            etree.SubElement(parent, "float", value=repr(float(value)))
+            etree.SubElement(parent, "float", value=repr(float(value) if abs(value) >= sys.float_info.min else 0.0))
+        elif isinstance(value, str) and self._is_usual_mission(value):
+            etree.SubElement(parent, MISSION_TIME)
         elif isinstance(value, str):
             etree.SubElement(parent, "parameter", name=self.parameters[value])
         elif value.operator == "logistic":
             self._value(parent, _logistic(*value.arguments))
-        elif value.operator in ("add", "mul", "min", "max", "mean") and len(value.arguments) == 1:
-            self._value(parent, value.arguments[0])
         else:
             self._arguments(etree.SubElement(parent, value.operator), value)
 
