@@ -35,8 +35,9 @@ def are_rounded(ids: pl.Series) -> pl.Series:
 class Decoder:
     """Reads the cells of a frame, each distinct value once, and gathers all that cannot be read."""
 
-    def __init__(self, table: SourceTable, rows: pl.DataFrame) -> None:
+    def __init__(self, table: SourceTable, rows: pl.DataFrame, run: Column | None = None) -> None:
         self.table = table
+        self.run = run  # If given, a problem names its run too.
         self.rows = rows
         self.problems: list[str] = []
 
@@ -140,6 +141,9 @@ class Decoder:
             place = f"row {first}, {column.label}"
         else:
             place = f"row {first} and {row_count - 1:,} more, {column.label}"
+        if self.run and column != self.run and not rows[self.run.key].dtype.is_nested():
+            run = labels(rows.sort(ROW)[self.run.key].head(1))[0]
+            place = f"run {run!r}, {place}" if run else place
         if VOID in rows.columns and rows[VOID].all():
             reason += " If the row is a footer, remove it."
         shown = (text or "")[:80]

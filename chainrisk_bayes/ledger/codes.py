@@ -59,7 +59,11 @@ def coding_of(model: Model, name: str) -> Coding:
         return _choice(model.successors[node], f"successor of {node}", may_be_skipped=True)
     if word == "attempts":
         most = prod(loop.attempts for loop in model.loops_around[node])
-        return Coding(None, partial(_attempts, node, most))
+        if agent := model.nodes[node].agent:
+            steps = model.nodes[agent].steps
+            return Coding(None, partial(_attempts, node, most * steps, f"the `steps` of {agent} set"))
+        limit = "the `attempts` of a loop set. A call's retries do not count"
+        return Coding(None, partial(_attempts, node, most, limit))
     codes = RAN_CODES if word == "ran" else FACT_CODES
     return Coding(YES_NO, lambda text: codes[fact_word(text)])
 
@@ -118,13 +122,10 @@ def _run_fact(levels: tuple[str, ...], text: str | None) -> int:
     return int(is_true)
 
 
-def _attempts(node: str, most: int, text: str | None) -> int:
+def _attempts(node: str, most: int, limit: str, text: str | None) -> int:
     number = attempt_count(text)
     if number is None:
         return EMPTY
     if number > most:
-        raise Unreadable(
-            f"is more than the {most} time(s) that {node} can run, which the `attempts` of a loop set. A call's "
-            "retries do not count."
-        )
+        raise Unreadable(f"is more than the {most} time(s) that {node} can run, which {limit}.")
     return number

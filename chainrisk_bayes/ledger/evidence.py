@@ -65,7 +65,7 @@ class Runs:
 
     `columns` maps each column, by the model's name for it, to the values that its codes stand for: ``("no", "yes")``
     for a fact or shock, a condition's levels, a router's successors, ``("0", "1", ...)`` for attempts, the forced draws
-    for `injected`, and `OUTCOMES`, followed by `delivered` if a cell says that.
+    for `injected`, an agent's distinct paths, and `OUTCOMES`, followed by `delivered` if a cell says that.
     """
 
     source: str

@@ -13,6 +13,7 @@ from chainrisk_bayes.ledger.strata import timed_columns
 from chainrisk_bayes.model.chances import NEVER
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.model.paths import PATH
 
 NO_EVIDENCE_ALONE = frozenset({"count", "case", "injected"})
 
@@ -25,15 +26,21 @@ class Matched:
     unused: list[str] = field(default_factory=list)
 
 
-def can_stop(model: Model) -> bool:
-    """Whether the model has any node that can end a run as neither correct nor wrong."""
-    return any(node_can_stop(model, node) for node in model.nodes.values())
+def can_stop(model: Model, columns: Collection[str] = ()) -> bool:
+    """Whether the model has any node that can end a run as neither correct nor wrong.
+
+    An agent's limit on steps does not count if its path is among the `columns`, since that shows who reached it.
+    """
+    shown = {split(name)[0].partition("#")[0] for name in columns if split(name)[1] == PATH}
+    return any(
+        node.on_unrecovered if node.name in shown else node_can_stop(model, node) for node in model.nodes.values()
+    )
 
 
 def node_can_stop(model: Model, node: Node) -> bool:
-    if node.traits.votes or node.traits.ends_work:
+    if node.traits.votes or node.traits.ends_work or node.traits.uses_tools:
         return True
-    if node.traits.flags and not node.panel and node.name not in model.fallbacks:
+    if node.traits.flags and node.stops_flagged and not node.panel and node.name not in model.fallbacks:
         return True
     return bool(node.on_unrecovered) or node.timeout != NEVER
 
@@ -41,6 +48,21 @@ def node_can_stop(model: Model, node: Node) -> bool:
 def can_skip(model: Model) -> bool:
     """Whether a run of the model can leave a node out."""
     return can_stop(model) or any(node.traits.routes or node.traits.flags for node in model.nodes.values())
+
+
+def always_runs(model: Model, name: str) -> bool:
+    """Whether every run reaches a node: none before it stops the work, or sends it elsewhere."""
+    reached = {name}
+    for node in reversed(model.nodes.values()):
+        if node.name not in reached:
+            continue
+        if node.name in model.fallbacks.values():
+            return False
+        diverts = node_can_stop(model, node) or node.traits.routes or node.traits.flags
+        if diverts and node.name != name:
+            return False
+        reached.update(model.predecessors[node.name])
+    return True
 
 
 def node_word(model: Model, name: str) -> str | None:
@@ -69,11 +91,8 @@ def match(model: Model, part: Part, by: Collection[str] = ()) -> Matched:
     matched.unused = [column.header for column in unused]
     problems += misnamed_measures(model, part, unused)
     outcome = matched.columns.get("outcome")
-    if outcome and outcome.meaning.implied and can_stop(model):
-        problems.append(
-            f"{outcome.label} has two values, but a run of this model can also stop. Say what each means, as in "
-            f"columns={{{outcome.header!r}: {{'outcome': {{1: 'correct', 0: 'wrong'}}}}}}."
-        )
+    if outcome and outcome.meaning.implied and can_stop(model, matched.columns):
+        problems.append(two_values_problem(outcome))
     is_timed = any(column.name in timed_columns(model) for column in part.columns)
     # Covariates alone give a workload, but beside unknown columns the evidence is likely to be among those.
     no_evidence = NO_EVIDENCE_ALONE.union(model.free_covariates if matched.unused else ())
@@ -86,6 +105,13 @@ def match(model: Model, part: Part, by: Collection[str] = ()) -> Matched:
     if problems:
         raise LedgerError(together(problems, part.table.name))
     return matched
+
+
+def two_values_problem(outcome: Column) -> str:
+    return (
+        f"{outcome.label} has two values, but a run of this model can also stop. Say what each means, as in "
+        f"columns={{{outcome.header!r}: {{'outcome': {{1: 'correct', 0: 'wrong'}}}}}}."
+    )
 
 
 def _match_known(model: Model, columns: Iterable[Column], matched: Matched, problems: list[str]) -> list[Column]:
@@ -116,6 +142,11 @@ def _node_column(model: Model, nodes: Vocabulary, header: str) -> str | None:
     node = nodes.find(written)
     if node is None or word not in NODE_COLUMNS:
         return None
+    if word == PATH and not model.nodes[node].tools:  # A file's, say.
+        return None
+    if word == PATH and len(attempts) < len(model.loops_around[node]):
+        first = node + "#1" * len(model.loops_around[node])
+        raise ModelError(f"{header!r}: {node} is in a loop, so each attempt has its own path. Write {first}.path.")
     if word not in DURATION_COLUMNS:
         execution = "#".join((node, *attempts))
         return str(parse_fact(model, f"{execution}.{word}", columns=True))
@@ -147,6 +178,8 @@ def known_columns(model: Model) -> list[str]:
     names = ["outcome", *model.circumstances]
     for node in model.nodes.values():
         names += [f"{node.name}.{fact}" for fact in node.facts if fact != "ran"]
+        if node.tools:
+            names.append(f"{node.name}.{PATH}")
     return names
 
 
@@ -156,6 +189,6 @@ def nodes_with_facts(model: Model, names: Iterable[str]) -> set[str]:
     nodes = set()
     for place, word in map(split, names):
         node = known.find(place.partition("#")[0].strip())
-        if node and word in (*NODE_FACTS, "route", "attempts"):
+        if node and word in (*NODE_FACTS, "route", "attempts", PATH):
             nodes.add(node)
     return nodes

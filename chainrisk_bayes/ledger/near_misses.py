@@ -48,7 +48,8 @@ def _near_node_columns(model: Model, header: str) -> Iterator[str]:
         written, mark, attempts = header[: gap.start()].partition("#")
         for node in model.nodes:
             if is_near(written, node):
-                yield from (f"{node}{mark}{attempts}.{fact}" for fact in facts)
+                has_path = bool(model.nodes[node].tools)
+                yield from (f"{node}{mark}{attempts}.{fact}" for fact in facts if has_path or fact != "path")
 
 
 def is_near(written: str, name: str) -> bool:

@@ -11,6 +11,7 @@ import polars as pl
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Runs, stratum_series, version_columns
 from chainrisk_bayes.ledger.forks import check_polars_can_run
 from chainrisk_bayes.model.description import OUTCOME_COLUMNS
+from chainrisk_bayes.model.paths import PATH
 
 KEY_CAPACITY = 2**62
 LOWEST_CODE = SKIPPED
@@ -121,8 +122,9 @@ def _all_columns(parts: Sequence[Runs]) -> dict[str, tuple[str, ...]]:
             known = columns.setdefault(name, values)
             if name in OUTCOME_COLUMNS:
                 columns[name] = max(known, values, key=len)
-            elif known != values:  # Only numbers differ: attempts and covariates.
-                columns[name] = tuple(sorted({*known, *values}, key=float))
+            elif known != values:  # Only paths and numbers differ: attempts and covariates.
+                is_path = name.endswith(f".{PATH}")
+                columns[name] = tuple(sorted({*known, *values}, key=str if is_path else float))
     return dict(sorted(columns.items()))
 
 

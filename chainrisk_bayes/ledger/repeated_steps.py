@@ -8,14 +8,14 @@ from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.ledger.headers import FILE_COLUMN
 from chainrisk_bayes.ledger.outcomes import most_exact
 from chainrisk_bayes.ledger.repeated_rows import repeated_rows
-from chainrisk_bayes.ledger.steps import RUN_PREFIX
+from chainrisk_bayes.ledger.steps import ORDER, RUN_PREFIX
 from chainrisk_bayes.ledger.tables import ROW
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice
 
 TABLE = "table"  # The position of a row's table.
 WRITTEN_RUN = RUN_PREFIX + "run"  # `run` itself also names the case or table, where that is needed to tell runs apart.
-_STEP = ("run", "node", "attempt")
+_STEP = ("run", "node", "attempt", ORDER)
 _CASE = RUN_PREFIX + "case"
 _OUTCOME = RUN_PREFIX + "outcome"
 

@@ -16,11 +16,13 @@ from chainrisk_bayes.ledger.grouping import distinct_rows
 from chainrisk_bayes.ledger.headers import DURATION_COLUMNS
 from chainrisk_bayes.ledger.mapping import Column, Part, find_column
 from chainrisk_bayes.ledger.names import Matched, can_skip, match, node_word
+from chainrisk_bayes.ledger.paths import Coded, agents_columns, check_outcome_is_plain, read_paths, with_tools_merged
 from chainrisk_bayes.ledger.patterns import canonical, code_type
 from chainrisk_bayes.ledger.spelling import MOST_RUNS
 from chainrisk_bayes.ledger.strata import kept_of
 from chainrisk_bayes.ledger.tables import ROW, SIZE, VOID, SourceTable, filled_rows
 from chainrisk_bayes.model.description import OUTCOME_COLUMNS, OUTCOMES, Model
+from chainrisk_bayes.model.paths import PATH
 from chainrisk_bayes.notices import Notice, notice
 
 _EACH_ROW = "[row]"  # No user's column has brackets.
@@ -111,16 +113,16 @@ def _coded_cells(
     is_counted = runs > 0
     values = {}
     codes = {}
+    of_agents = {name: _coded(model, decoder, name, columns[name], runs) for name in agents_columns(model, columns)}
+    of_agents = with_tools_merged(model, decoder, columns, of_agents)
     for name, column in columns.items():
-        words: tuple[str, ...] | None
-        if name in model.free_covariates:
-            words, column_codes = read_covariate(decoder, column, model.covariates[name], runs)
-        else:
-            words, read = coding_of(model, name)
-            column_codes = decoder.decode(column, read, pl.Int32).fill_null(EMPTY).to_numpy()
+        words, column_codes = of_agents.pop(name, None) or _coded(model, decoder, name, column, runs)
         if not ((column_codes != EMPTY) & is_counted).any():
             continue
-        values[name] = words or _numbers_up_to(column_codes[is_counted].max())
+        is_counting = node_word(model, name) == "attempts"
+        values[name] = _numbers_up_to(column_codes[is_counted].max()) if is_counting else words
+        if node_word(model, name) == PATH:
+            check_outcome_is_plain(model, decoder, columns, name, words)
         if name in OUTCOME_COLUMNS and ONLY_DELIVERED not in column_codes[is_counted]:
             values[name] = OUTCOMES  # A ledger's digest then stays that of earlier releases.
         codes[name] = column_codes.astype(code_type([values[name]]))
@@ -128,6 +130,15 @@ def _coded_cells(
     for position, name in enumerate(values):
         cells[:, position] = codes.pop(name)  # Popped, so that no column is held twice.
     return values, cells
+
+
+def _coded(model: Model, decoder: Decoder, name: str, column: Column, runs: np.ndarray) -> Coded:
+    if name in model.free_covariates:
+        return read_covariate(decoder, column, model.covariates[name], runs)
+    if node_word(model, name) == PATH:
+        return read_paths(model, decoder, column, name)
+    words, read = coding_of(model, name)
+    return words or (), decoder.decode(column, read, pl.Int32).fill_null(EMPTY).to_numpy()
 
 
 def _numbers_up_to(most: int) -> tuple[str, ...]:

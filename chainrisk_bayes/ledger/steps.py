@@ -17,18 +17,22 @@ from chainrisk_bayes.model.description import OUTCOME_CELLS, Model
 STEP_COLUMNS = (*STEP_FACTS, "route", "latency")
 RUN_PREFIX = "of run: "  # Marks the columns about the whole run, whose names may be any of the user's.
 
+_OF_WIDE_FORM = frozenset(NODE_COLUMNS) - {"path"}  # A step may well have a `url.path`.
+ORDER = "order"
+TOOL = "tool"  # Of a call, whose `node` is then its agent.
+
 
 def is_long(columns: Sequence[Column]) -> bool:
     names = {fold(column.name) for column in columns}
-    if any(node and word in NODE_COLUMNS for node, word in map(split, names)):  # Then `node` is a machine, say.
+    if any(node and word in _OF_WIDE_FORM for node, word in map(split, names)):  # Then `node` is a machine, say.
         return False
-    if {"node", "run"} <= names:
+    if {"node", "run"} <= names or {TOOL, ORDER, "run"} <= names:
         return True
     return not names.isdisjoint({"node", "step"}) and not names.isdisjoint(STEP_COLUMNS)
 
 
 def read_steps(part: Part, model: Model | None) -> pl.DataFrame:
-    """Return one table's steps as text: `ROW`, `run`, `node`, `attempt`, and the other columns that it has.
+    """Return one table's steps: `ROW`, `run`, `node`, `attempt`, `ORDER`, `TOOL` and its other columns.
 
     An attempt is written as in a header, such as ``#2#1``, and is empty text if it has no number.
     """
@@ -38,9 +42,12 @@ def read_steps(part: Part, model: Model | None) -> pl.DataFrame:
     columns = _named_columns(part)
     with reading(table.name, table.advice):
         rows = table.frame.collect()
-    decoder = Decoder(table, filled_rows(table, rows))
+    decoder = Decoder(table, filled_rows(table, rows), run=columns["run"])
     cells = {ROW: decoder.rows[ROW].cast(pl.Int64), "attempt": pl.repeat("", decoder.rows.height, eager=True)}
+    cells[ORDER] = _order(decoder, columns, model)
     for name, column in columns.items():
+        if name == ORDER and model and model.agents:
+            continue
         if decoder.rows[column.key].dtype.is_nested():
             if name in ("run", "node", "attempt"):
                 decoder.problems.append(f"{column.label} holds lists, not single values.")
@@ -56,20 +63,52 @@ def read_steps(part: Part, model: Model | None) -> pl.DataFrame:
     decoder.finish()
     steps = pl.DataFrame(cells)
     _check_placed(decoder, columns, steps)
-    return steps.drop_nulls("run")
+    return _with_tools(steps.drop_nulls("run"), model)
+
+
+def has_run(steps: pl.DataFrame) -> pl.Expr:
+    """Return whether each step ran: as its `ran` says, or else unless one of its cells says that it was skipped."""
+    words = [word for word in STEP_COLUMNS if word in steps.columns and word != "ran"]
+    inferred = ~pl.any_horizontal(False, *(pl.col(word).str.to_lowercase().eq_missing("skipped") for word in words))
+    return (pl.col("ran") == "yes").fill_null(inferred) if "ran" in steps.columns else inferred
+
+
+def _order(decoder: Decoder, columns: Mapping[str, Column], model: Model | None) -> pl.Series:
+    """Without a model the column may be about anything, so nothing in it is refused."""
+    column = columns.get(ORDER)
+    if column is None or (model and not model.agents) or decoder.rows[column.key].dtype.is_nested():
+        return decoder.empty(pl.Float64)
+    cells = decoder.rows[column.key]
+    if cells.dtype.is_temporal():
+        return cells.to_physical().cast(pl.Float64)
+    reader = decoder if model else Decoder(decoder.table, decoder.rows)
+    return reader.numbers(column, "a number that rises from each call to the next").cast(pl.Float64)
+
+
+def _with_tools(steps: pl.DataFrame, model: Model | None) -> pl.DataFrame:
+    """Put each call under its agent. Only a call has an order, where a model says which rows are calls."""
+    if model is None or not model.agents:
+        return steps.with_columns(pl.lit(None, pl.String).alias(TOOL))
+    agents = {name: node.agent for name, node in model.nodes.items() if node.agent}
+    is_call = pl.col("node").is_in(list(agents))
+    return steps.with_columns(
+        pl.when(is_call).then("node").alias(TOOL), pl.when(is_call).then(ORDER), pl.col("node").replace(agents)
+    )
 
 
 def _named_columns(part: Part) -> dict[str, Column]:
-    """Return the columns by name. One called `step` stands for `node`, if there is no such."""
+    """Return the columns by name. One called `tool` or `step` stands for `node`, if there is no such."""
 
     def name_of(column: Column) -> str:
-        return fold(column.name) if fold(column.name) in STEP_COLUMNS else column.name
+        return fold(column.name) if fold(column.name) in (*STEP_COLUMNS, ORDER, TOOL) else column.name
 
     source = part.table.name
     columns = {name_of(column): column for column in part.columns}
     for column in part.columns:
         if columns[name_of(column)] is not column:
             raise LedgerError(f"{source}: two columns stand for {column.name}. Keep one.")
+    if "node" not in columns and {TOOL, ORDER} <= columns.keys():
+        columns["node"] = columns.pop(TOOL)
     if "step" in columns:
         columns.setdefault("node", columns.pop("step"))
     if "run" not in columns:
@@ -99,7 +138,8 @@ def _nodes(decoder: Decoder, column: Column, model: Model) -> pl.Series:
     def read(text: str | None) -> str | None:
         node = None if text is None else nodes.find(text)
         if node is None and not is_empty(text):
-            raise Unreadable(f"is no node of this model. {suggest(text, nodes.words)}")
+            unknown = "is no node or tool of this model. If it is a tool, add it to its agent's `tools`."
+            raise Unreadable(f"{unknown if model.agents else 'is no node of this model.'} {suggest(text, nodes.words)}")
         return node
 
     return decoder.decode(column, read, pl.String)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import polars as pl
@@ -12,7 +13,8 @@ from chainrisk_bayes.ledger.codes import forced_draws
 from chainrisk_bayes.ledger.counted import first_attempt, loaded_chances
 from chainrisk_bayes.ledger.writing import write_table, write_text, write_workbook
 from chainrisk_bayes.model.chances import NEVER, Parameter, base_of
-from chainrisk_bayes.model.description import CORRECT_OR_WRONG, EFFECT_FACTS, OUTCOME_CELLS, Model, Node
+from chainrisk_bayes.model.description import CORRECT_OR_WRONG, EFFECT_FACTS, OUTCOME_CELLS, Fact, Model, Node
+from chainrisk_bayes.model.paths import PATH
 
 RUNS_ADVICE = (
     "One row for each run. Every column is optional: remove those that you do not record.",
@@ -100,7 +102,8 @@ def _countable(model: Model) -> list[str]:
     errors = set()
     for name, node in model.nodes.items():
         error = base_of(node.error)
-        if isinstance(error, Parameter) and error.uncertain:
+        # A tool's defect is that of its last call, whereas its `error` is counted over all calls.
+        if isinstance(error, Parameter) and error.uncertain and not node.agent:
             defects.append(f"{first_attempt(model, name)}.defect")
             errors.add(error)
     others = [
@@ -135,7 +138,8 @@ def _run_entries(model: Model) -> Iterator[_Entry]:
     if any(node.is_effect for node in model.nodes.values()):
         yield from (_Entry(fact, YES_NO, MEANINGS[fact]) for fact in EFFECT_FACTS)
     for node in model.nodes.values():
-        yield from _node_entries(model, node)
+        if not node.agent:
+            yield from _node_entries(model, node)
     forced = listed(forced_draws(model), 6)
     yield _Entry("injected", forced, "The defect, timeout or shock that a test forced in this run.")
     yield _Entry("case", "any text", "Rows with the same value are trials of one task.")
@@ -153,6 +157,8 @@ def _node_entries(model: Model, node: Node) -> Iterator[_Entry]:
     if node.traits.routes:
         routes = listed((*model.successors[node.name], "skipped"))
         yield _Entry(f"{node.name}.route", routes, f"The successor taken.{which_attempt}")
+    if node.tools:
+        yield from _path_entries(model, node)
     for fact in _useful_facts(model, node):
         if fact == "ran":
             yield _Entry(f"{node.name}.ran", YES_NO, "Did the run reach it?")
@@ -160,6 +166,16 @@ def _node_entries(model: Model, node: Node) -> Iterator[_Entry]:
             yield _Entry(f"{node.name}.{fact}", YES_NO_SKIPPED, MEANINGS[fact] + which_attempt)
     if node.latency is not None:
         yield _Entry(f"{node.name}.latency", "seconds", "How long its last execution took.")
+
+
+def _path_entries(model: Model, agent: Node) -> Iterator[_Entry]:
+    cells = f"{listed(agent.tools)}, with # between calls; finish for no calls; skipped"
+    meaning = (
+        "All of its calls, in order. What was seen of a call follows in brackets, as in TOOL[detected=yes]. "
+        "The ledger may instead have a row for each call, with the columns run, node and order."
+    )
+    for attempts in product(*(range(1, loop.attempts + 1) for loop in model.loops_around[agent.name])):
+        yield _Entry(str(Fact(PATH, agent.name, attempts)), cells, meaning)
 
 
 def _useful_facts(model: Model, node: Node) -> list[str]:

@@ -6,16 +6,18 @@ from dataclasses import replace
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, LimitError, ModelError, listed, together
+from chainrisk_bayes.ledger.calls import check_calls, last_calls, with_paths, yes_or_no
 from chainrisk_bayes.ledger.headers import FILE_COLUMN, RUN_COLUMNS
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
 from chainrisk_bayes.ledger.origins import table_sources
 from chainrisk_bayes.ledger.outcomes import most_exact
 from chainrisk_bayes.ledger.repeated_steps import TABLE, each_step_once, with_runs_apart
 from chainrisk_bayes.ledger.spelling import fold
-from chainrisk_bayes.ledger.steps import RUN_PREFIX, STEP_COLUMNS, read_steps
+from chainrisk_bayes.ledger.steps import ORDER, RUN_PREFIX, STEP_COLUMNS, TOOL, has_run, read_steps
 from chainrisk_bayes.ledger.tables import MOST_COLUMNS, ROW, SourceTable, key, row_prefix
 from chainrisk_bayes.model.description import OUTCOME_COLUMNS, Model, Node
 from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.model.paths import PATH
 from chainrisk_bayes.notices import Notice
 
 MOST_CELLS = 50_000_000
@@ -28,13 +30,20 @@ def widen(name: str, parts: Sequence[Part], blank: str | None, model: Model | No
     With ``blank="skipped"``, the steps listed are all that ran.
     """
     rows, are_apart = with_runs_apart(_all_steps(parts, model), [part.table.name for part in parts])
-    steps, notices = each_step_once(name, rows.drop_nulls("node"), model)
+    steps = rows.drop_nulls("node").filter(pl.col(TOOL).is_null() | has_run(rows))
+    if model is not None and model.agents:
+        check_calls(name, steps, model)
+    steps, notices = each_step_once(name, steps, model)
     runs = _run_columns(name, rows, model)
+    run_ids = runs.select("run")
+    node_columns = list(_tools_latencies(run_ids, steps))
+    if model is not None and model.agents:
+        steps = with_paths(name, steps, _runs_with_calls_logged(rows, parts), blank, model)
+    elif steps[ORDER].count():
+        steps = last_calls(steps, ["run", "node", "attempt"])  # Its facts are those of the tool.
     _check_size(name, steps, runs.height)
     if model is not None:
         _check_attempts(name, steps, model)
-    run_ids = runs.select("run")
-    node_columns: list[pl.Series] = []
     for (node,), own_steps in sorted(steps.partition_by("node", as_dict=True).items()):
         node_columns += _node_columns(run_ids, str(node), own_steps, blank, model)
     wide = runs.hstack(node_columns).drop("run")
@@ -56,6 +65,20 @@ def _all_steps(parts: Sequence[Part], model: Model | None) -> pl.DataFrame:
     rows = pl.concat(tables, how="diagonal_relaxed")
     # Of several files, a row's number would not say of which.
     return rows.with_columns(pl.lit(0).alias(ROW)) if len(parts) > 1 else rows
+
+
+def _runs_with_calls_logged(rows: pl.DataFrame, parts: Sequence[Part]) -> pl.Series:
+    ordered = [number for number, part in enumerate(parts) if any(fold(each.name) == ORDER for each in part.columns)]
+    return rows.filter(pl.col(TABLE).is_in(ordered))["run"].unique(maintain_order=True)
+
+
+def _tools_latencies(run_ids: pl.DataFrame, steps: pl.DataFrame) -> Iterator[pl.Series]:
+    if "latency" not in steps.columns:
+        return
+    calls = last_calls(steps.drop_nulls(TOOL), ["run", TOOL]).drop_nulls("latency")
+    for (tool,), own in sorted(calls.partition_by(TOOL, as_dict=True).items()):
+        table = _last_latencies(str(tool), own)
+        yield from run_ids.join(table, on="run", how="left", maintain_order="left").drop("run")
 
 
 def _as_part(name: str, runs: pl.DataFrame, long_parts: Sequence[Part]) -> Part:
@@ -140,9 +163,11 @@ def _node_columns(
 ) -> Iterator[pl.Series]:
     """Yield one node's columns, in the order of `run_ids`."""
     words = [word for word in STEP_COLUMNS if word in steps.columns and word != "ran"]
-    steps = steps.with_columns(ran=_ran(steps, words))
+    steps = steps.with_columns(ran=yes_or_no(has_run(steps)))
     if model is not None:
         words = _telling_words(model.nodes[node], steps, words)
+    if PATH in steps.columns:
+        words.append(PATH)
     executed = steps.filter(ran="yes")
 
     tables = _attempt_tables(node, steps, [word for word in words if word != "latency"])
@@ -151,6 +176,7 @@ def _node_columns(
     if_unlisted: dict[str, str | int] = {}
     if blank == "skipped" and (steps["attempt"] == "").all():
         if_unlisted[f"{node}.ran"] = "no"
+        if_unlisted[f"{node}.{PATH}"] = "skipped"
     elif blank == "skipped":
         if_unlisted[f"{node}.attempts"] = 0
         tables.append(executed.group_by("run").len(f"{node}.attempts"))
@@ -158,15 +184,6 @@ def _node_columns(
     for table in tables:
         for cells in run_ids.join(table, on="run", how="left", maintain_order="left").drop("run"):
             yield cells.fill_null(if_unlisted[cells.name]) if cells.name in if_unlisted else cells
-
-
-def _ran(steps: pl.DataFrame, words: Sequence[str]) -> pl.Expr:
-    """Return whether each step ran: as its `ran` says, or else unless one of its cells says that it was skipped."""
-    says_skipped = [pl.col(word).str.to_lowercase().eq_missing("skipped") for word in words]
-    inferred = pl.when(pl.any_horizontal(False, *says_skipped)).then(pl.lit("no")).otherwise(pl.lit("yes"))
-    if "ran" not in steps.columns:
-        return inferred
-    return pl.coalesce("ran", inferred).replace("skipped", "no")
 
 
 def _telling_words(node: Node, steps: pl.DataFrame, words: Sequence[str]) -> list[str]:
@@ -179,7 +196,8 @@ def _attempt_tables(node: str, steps: pl.DataFrame, facts: Sequence[str]) -> lis
     """Return for each attempt the runs that list it, with those of its columns that have a filled cell."""
     tables = []
     for (attempt,), rows in sorted(steps.partition_by("attempt", as_dict=True).items()):
-        filled = [rows[fact].alias(f"{node}{attempt}.{fact}") for fact in ("ran", *facts) if rows[fact].count()]
+        told = facts if PATH in facts and not rows[PATH].has_nulls() else ("ran", *facts)  # A path says that too.
+        filled = [rows[fact].alias(f"{node}{attempt}.{fact}") for fact in told if rows[fact].count()]
         tables.append(rows.select("run", *filled))
     return tables
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from chainrisk_bayes.model.description import FINISH
 
 PATH = "path"
-_BETWEEN = " # "  # No name holds this sign, or a bracket.
+BETWEEN = " # "  # No name holds this sign, or a bracket.
 
 
 class ToolCall(NamedTuple):
@@ -29,7 +29,7 @@ type Path = tuple[ToolCall, ...]
 
 def path_text(path: Iterable[ToolCall]) -> str:
     """Return the cell for a path. That of no calls is ``finish``."""
-    return _BETWEEN.join(map(_call_text, path)) or FINISH
+    return BETWEEN.join(map(_call_text, path)) or FINISH
 
 
 def _call_text(call: ToolCall) -> str:
@@ -39,7 +39,7 @@ def _call_text(call: ToolCall) -> str:
 
 def parse_path(text: str) -> Path:
     """Return the path in a cell that `path_text` wrote."""
-    return () if text == FINISH else tuple(map(_parse_call, text.split(_BETWEEN)))
+    return () if text == FINISH else tuple(map(_parse_call, text.split(BETWEEN)))
 
 
 @lru_cache(maxsize=4096)
