@@ -16,6 +16,17 @@ def percent(chance: float) -> str:
     return text
 
 
+def with_interval(mean: float, low: float, high: float) -> str:
+    """Return a chance with its interval, if it has one.
+
+    >>> with_interval(0.1, 0.05, 0.2), with_interval(0.1, 0.1, 0.1)
+    ('10% (5% to 20%)', '10%')
+    """
+    if percent(low) == percent(high):
+        return percent(mean)
+    return f"{percent(mean)} ({percent(low)} to {percent(high)})"
+
+
 def belief(share: float) -> str:
     """Return a share of the draws as a probability, which no number of draws makes 0 or 100%.
 

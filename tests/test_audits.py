@@ -366,7 +366,8 @@ def test_the_check_leads_with_what_it_left_out():
     check = result.check_fit()
     left_out = [notice for notice in check.notices if notice.code == "not_checked"]
     assert [notice.about for notice in left_out] == [("outcome",), ("review",)]
-    assert check.advice.startswith(left_out[0].text)
+    assert check.conclusion.doubt.startswith(left_out[0].text)
+    assert check.headline.startswith("Only a part")
 
 
 def test_the_reports_first_page_says_that_the_check_is_partial(tmp_path):

@@ -33,9 +33,9 @@ def folder(tmp_path_factory):
     [
         ("dependence before.csv --node a --node b", 0, "8 times as often"),
         ("compare-dependence before.csv after.csv --substituted prompt", 0, "The coupling fell"),
-        ("check-fit open.yaml --ledger tau-repeats.csv --require-fit", 0, "None of"),
+        ("check-fit open.yaml --ledger tau-repeats.csv --require-fit", 0, "does not contradict"),
         ("check-fit alike.yaml --ledger tau-repeats.csv --require-fit", 1, "passes all its trials"),
-        ("check-fit open.yaml --ledger timed.csv --against timed.csv --require-fit", 0, "None of"),
+        ("check-fit open.yaml --ledger timed.csv --against timed.csv --require-fit", 0, "does not contradict"),
         ("compare-fits open.yaml firm.yaml --ledger timed.csv", 0, "Use open.yaml"),
         ("repeats --ledger tau-repeats.csv --tries 20", 0, "beyond the 4 tries"),
         ("repeats open.yaml --ledger tau-repeats.csv", 0, "After 4 tries"),

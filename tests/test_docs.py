@@ -13,6 +13,7 @@ import pytest
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.cli import main
+from chainrisk_bayes.fault_tree import TreeResult
 from chainrisk_bayes.model.schema import model_schema
 from chainrisk_bayes.notices import SEVERITIES
 from tests.random_models import random_document
@@ -135,6 +136,18 @@ def test_every_command_is_in_the_manual_and_runs(scratch, capsys):
     assert set(re.findall(r"^  (\w\S*)", capsys.readouterr().out.partition("The main job:")[2], re.M)) == {
         line.split()[1] for line in lines
     }
+
+
+def test_every_analysis_has_its_question_in_the_manual():
+    table = (ROOT / "docs/questions.md").read_text(encoding="utf-8")
+    owners = {"cr": cr, "result": cr.Result, "pipeline": cr.Pipeline, "tree": cr.FaultTree, "tree_result": TreeResult}
+    named = re.findall(r"`(\w+)\.(\w+)`", table)
+    assert [(owner, name) for owner, name in named if not hasattr(owners[owner], name)] == []
+    calls = [call for owner in owners.values() for call in inspect.getmembers(owner, inspect.isfunction)]
+    returns = {name: str(call.__annotations__.get("return")) for name, call in calls}
+    analyses = {name for name, kind in returns.items() if re.search("Analysis|Placement|Suggestion", kind)}
+    assert {"diagnose", "_analysis"} <= analyses
+    assert analyses - {name for _, name in named} == {"_analysis"}
 
 
 def test_every_command_that_takes_a_ledger_takes_all_of_its_options(capsys):

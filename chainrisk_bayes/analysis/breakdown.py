@@ -13,6 +13,7 @@ from chainrisk_bayes.study.estimates import estimates
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees.quantified import QuantifiedTree
 from chainrisk_bayes.trees.questions import whole_tree
+from chainrisk_bayes.wording import percent, with_interval
 
 NOT_ROUTED = "[none]"
 _STANDS_OUT = 2.0
@@ -62,7 +63,7 @@ def breakdown(study: Study, top: str) -> Answer:
         kind="breakdown",
         title=f"{top} by task class and by route",
         table=table,
-        conclusion=Conclusion(_advice(table, top, split.mean, target)),
+        conclusion=_conclusion(table, top, split.mean, target),
         figures={"top": top, "mean": split.mean, "target": target},
         notices=gravest_first(notices),
     )
@@ -95,23 +96,24 @@ def _table(strata: list[_Stratum], overall_mean: float) -> pd.DataFrame:
     return table
 
 
-def _advice(table: pd.DataFrame, top: str, mean: float, target: float | None) -> str:
+def _conclusion(table: pd.DataFrame, top: str, mean: float, target: float | None) -> Conclusion:
     if table.empty:
-        return "The pipeline has no condition and no router, so all its runs are of one class."
+        return Conclusion("The pipeline has no condition and no router, so all its runs are of one class.")
     by, level = table["mean"].idxmax()
     worst = table.loc[(by, level)]
-    opening = (
-        f"{top} is likeliest where {by} is {level}: {worst['mean']:.3g} ({worst['low']:.3g} to {worst['high']:.3g}), "
-        f"against {mean:.3g} over all runs."
-    )
     over_target = ""
     hidden_by_average = False
     if target is not None and exceeds(worst["mean"], target):
-        over_target = f", and over the target of {target:g}"
+        over_target = f" and over the target of {percent(target)}"
         hidden_by_average = not exceeds(mean, target)
+    where = f"where {by} is {level}"
+    chance = f"{with_interval(*worst[['mean', 'low', 'high']])}{over_target}, against {percent(mean)} over all runs"
     if worst["mean"] <= _STANDS_OUT * mean and not hidden_by_average:
-        return f"{opening} No class has over twice the average."
-    return (
-        f"{opening} That is {worst['runs']:.1%} of runs but {worst['share']:.0%} of the cases{over_target}: look "
-        "there first."
+        return Conclusion(
+            f"No class of runs has over twice the average chance of {top}.", f"The worst, {where}, is at {chance}."
+        )
+    return Conclusion(
+        f"{top} is likeliest {where}.",
+        f"There it is {chance}. That class is {worst['runs']:.1%} of the runs, "
+        f"and {worst['share']:.0%} of those with {top}.",
     )

@@ -20,7 +20,7 @@ from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.estimates import estimates
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.wording import percent
+from chainrisk_bayes.wording import joined, percent, with_interval
 
 MOST_VALUES = 1000
 _USUAL_VALUES = 15
@@ -52,7 +52,7 @@ def curve(study: Study, name: str, written: object, top: str) -> Answer:
         kind="curve",
         title=f"{top} by {name}",
         table=table,
-        conclusion=Conclusion(" ".join([_advice(table, top, name, target), *texts(beyond)])),
+        conclusion=_conclusion(table, top, name, target, joined(*texts(beyond))),
         figures={"top": top, "covariate": name, "target": target, "ledger_range": ends},
         notices=gravest_first(notices),
         data={"log": covariate.is_log},
@@ -124,16 +124,30 @@ def _shown(value: float) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:,.4g}"
 
 
-def _advice(table: pd.DataFrame, top: str, name: str, target: float | None) -> str:
-    ends = table.loc[list(dict.fromkeys([table.index.min(), table.index.max()]))]
-    figures = [
-        f"{percent(mean)} ({percent(low)} to {percent(high)}) where {name} is {_shown(value)}"
+def _conclusion(table: pd.DataFrame, top: str, name: str, target: float | None, doubt: str) -> Conclusion:
+    table = table.sort_index()
+    means = table["mean"]
+    ends = table[~table.index.duplicated()].loc[list(dict.fromkeys(table.index[[0, -1]]))]
+    chances = [
+        f"{with_interval(mean, low, high)} where {name} is {_shown(value)}"
         for value, mean, low, high in zip(ends.index, ends["mean"], ends["low"], ends["high"], strict=True)
     ]
-    sentences = [f"{top} is {', and '.join(figures)}."]
-    if target is not None:
-        sentences.append(_against_target(table["mean"].sort_index(), target))
-    return " ".join(sentences)
+    against = "" if target is None else _against_target(means, target)
+    if len(chances) == 1:
+        return Conclusion(f"{top} is {chances[0]}.", against, doubt)
+    figure = joined(f"It is {', and '.join(chances)}.", against)
+    return Conclusion(f"{top} {_trend(means)} as {name} grows.", figure, doubt)
+
+
+def _trend(means: pd.Series) -> str:
+    steps = list(itertools.pairwise(means))
+    rises = any(exceeds(after, before) for before, after in steps)
+    falls = any(exceeds(before, after) for before, after in steps)
+    if rises and falls:
+        return "both rises and falls"
+    if rises or falls:
+        return "rises" if rises else "falls"
+    return "stays the same"
 
 
 def _against_target(means: pd.Series, target: float) -> str:

@@ -24,14 +24,16 @@ def tallied(model: Model, tally: Tally, *, has_injections: bool) -> Answer:
     tops = _frequencies(tally.top_events, tally.runs, "top event")
     tops["when"] = [str(top.when) for top in model.top_events.values()]
     notices = [notice("method", _METHOD)]
+    injected = ""
     if has_injections:
-        text = "Faults were injected, so these frequencies are not those of real work."
-        notices.append(notice("faults_injected", text))
+        injected = "Faults were injected, so these frequencies are not those of real work."
+        notices.append(notice("faults_injected", injected))
+    answer = f"{tally.outcomes['correct']:,} of {tally.runs:,} simulated runs ended correct."
     return Answer(
         kind="tally",
         title="Simulated runs by first escaped cause",
         table=causes,
-        conclusion=Conclusion(_advice(tally, causes)),
+        conclusion=Conclusion(answer, _causes_in_words(tally, causes), injected),
         figures={"runs": tally.runs},
         details={"Outcomes": _frequencies(tally.outcomes, tally.runs, "outcome"), "Top events": tops},
         notices=gravest_first(notices),
@@ -56,13 +58,12 @@ def _standard_error(count: int, runs: int) -> float:
     return math.sqrt(max(variance_of_count, 1)) / runs
 
 
-def _advice(tally: Tally, causes: pd.DataFrame) -> str:
-    opening = f"{tally.outcomes['correct']:,} of {tally.runs:,} runs ended correct."
+def _causes_in_words(tally: Tally, causes: pd.DataFrame) -> str:
     wrong = tally.outcomes["wrong"]
     if wrong:
         share = causes["wrong"].max() / wrong
-        return f"{opening} Of the {wrong:,} wrong ones, {share:.0%} began with {causes['wrong'].idxmax()}."
+        return f"Of the {wrong:,} wrong ones, {share:.0%} began with {causes['wrong'].idxmax()}."
     faults = causes.drop(BY_DESIGN, errors="ignore")
     if len(faults):
-        return f"{opening} None was wrong; the commonest cause of a stop was {faults.index[0]}."
-    return opening
+        return f"None was wrong; the commonest cause of a stop was {faults.index[0]}."
+    return ""

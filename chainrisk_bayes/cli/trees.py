@@ -1,4 +1,4 @@
-"""The commands on fault trees: the tree itself, its cut sets, importance, and the breakdown by class."""
+"""The commands on fault trees: the tree itself, its cut sets, contributions, importance and the breakdown by class."""
 
 import io
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from chainrisk_bayes.analyses import as_analysis
+from chainrisk_bayes.analysis.decisions.causes import causes
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.cli.app import Job, command
 from chainrisk_bayes.cli.options import AsJson, Fitting, ModelPath, Overwrite, Top
@@ -69,6 +70,19 @@ def cut_sets(
     result = fitting.any_result(model)
     answer = questions.cut_sets(result.study, result.study.one_top(top)).answer(limit, order, cutoff)
     show(as_analysis(of_study(answer, result.study)), as_json)
+
+
+@command(Job.TREES)
+def contributions(
+    model: ModelPath,
+    fitting: Fitting,
+    top: Top = None,
+    by: Annotated[str, typer.Option(help="A row for each event, or for each component that nodes share.")] = "event",
+    as_json: AsJson = False,
+) -> None:
+    """Split a top event's chance by where its failures start."""
+    study = fitting.any_result(model).study
+    show(as_analysis(of_study(causes(study, study.one_top(top), by), study)), as_json)
 
 
 @command(Job.TREES)

@@ -9,8 +9,11 @@ type Reword = Callable[[str], str]
 _COMMANDS = {
     "check_fit": "check-fit MODEL --ledger LEDGER",
     "drift": "drift MODEL --ledger LEDGER",
+    "improvements": "improvements MODEL",
+    "place_gates": "gates MODEL CHECKS",
     "plan_measurement": "measure MODEL --ledger LEDGER",
     "retries": "retries MODEL --ledger LEDGER",
+    "sensitivity": "sensitivity MODEL",
     "suggest": "suggest MODEL --ledger LEDGER",
 }
 _CALL = re.compile(

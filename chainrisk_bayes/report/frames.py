@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from chainrisk_bayes.trees.importance import MEASURES
+from chainrisk_bayes.trees.importance import MEASURES, QUESTION
 
 _DETAILS = [f"{measure}_{part}" for measure in MEASURES for part in ("low", "high", "first")]
-_MORE = "Each measure also has the columns _low, _high and _first, as in criticality_low."
+_MORE = f"Each measure also has the columns _low, _high and _first, as in criticality_low.\n{QUESTION}"
 
 
 class Warnings(list[str]):

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pandas as pd
 
+from chainrisk_bayes.analysis.decisions.causes import QUESTION
 from chainrisk_bayes.analysis.dossier.contents import ContributionTable, Overview
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.ledger.traces.importing import Imported
@@ -57,6 +58,7 @@ def overview_sections(overview: Overview) -> list[Section]:
     for causes in overview.contributions:
         sections.append(_main_causes(causes, tops["definition"][causes.top]))
         sections.append(Section("", causes.notices, alarm=bool(causes.alarms)))
+    sections.append(Section("", [QUESTION] if overview.contributions else []))
     sections.append(
         Section("Outcomes, by the model" if by_ledger else "Outcomes", overview.outcomes.query("mean > 0")[_ESTIMATE])
     )

@@ -12,6 +12,9 @@ from chainrisk_bayes.study.tables import resting_on_model, waivers
 from chainrisk_bayes.wording import joined
 
 _NOT_OF_THE_MODEL = ("tiers", "measurement", "fit_check", "fit_comparison")
+WHICH_FIX = (
+    "For which fix to make, see improvements()."  # Every other ranking says so, since each may lead with another.
+)
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,13 @@ def bounded(quantified: QuantifiedTree, top: str, limit: int | None) -> Answer:
         details[heading] = likeliest.assign(events=likeliest["events"].map(", ".join))
         notes += [f"The cut sets are truncated: those above order {order} are left out.", *cut_sets.notes]
     table = pd.DataFrame({"lower_bound": lower, "upper_bound": upper}, pd.Index([top], name="top_event"))
-    advice = "If the bounds are too far apart to decide on, set house events or analyse the subtrees one by one."
+    conclusion = Conclusion(
+        f"The chance of {top} lies between {lower:.3g} and {upper:.3g}.",
+        doubt="This holds with every event at its mean chance, and is no credible interval.",
+        step="If the bounds are too far apart to decide on, set house events or analyse the subtrees one by one.",
+    )
     title = f"Bounds on {top}, from truncated cut sets"
-    return Answer("bounds", title, table, Conclusion(advice), figures, details, methods(notes))
+    return Answer("bounds", title, table, conclusion, figures, details, methods(notes))
 
 
 def _truncated_cut_sets(quantified: QuantifiedTree, top: str) -> tuple[CutSets | None, int]:

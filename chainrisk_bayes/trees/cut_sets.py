@@ -19,6 +19,7 @@ from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
+from chainrisk_bayes.wording import counted
 
 MOST_LISTED = 100_000
 _SPARE = 200  # Further sets to look at, where their order by mean chance can differ from that at the mean chances.
@@ -203,22 +204,26 @@ class CutSets:
         figures = {"count": self.count(), "single_points": self.single_points}
         shown = table.assign(events=table["events"].map(", ".join))[["events", "order", "mean", "low", "high", "share"]]
         title = f"The likeliest {len(table):,} of the {figures['count']:,} minimal cut sets of {self.top}"
-        advice = self._advice()
         notes = table.attrs["notes"]
         if self.quantified.tree.has_latents:
             notes += self.quantified.tree.notes
-        return Answer("cut_sets", title, shown, Conclusion(advice), figures, notices=methods(notes))
+        return Answer("cut_sets", title, shown, self._conclusion(figures["count"]), figures, notices=methods(notes))
 
-    def _advice(self) -> str:
+    def _conclusion(self, count: int) -> Conclusion:
+        total = f"The tree has {counted(count, 'minimal cut set')}."
         if not self.single_points:
-            return f"No single failure leads to {self.top}."
+            return Conclusion(f"No single failure leads to {self.top}.", total)
         lowest_orders = self.table(_SINGLE_POINTS_NAMED + 1 + self.family.count(0), order=1)
         sets = lowest_orders.query("single_point")["events"][:_SINGLE_POINTS_NAMED]
         events = {event.short or event.name: event for event in self.quantified.tree.events.values()}
         names = dict.fromkeys(name for each in sets for name in each if events[name].counts_in_order)
         unnamed = self.single_points - len(names)
         more = f" and {unnamed:,} more" if unnamed > 0 else ""
-        return f"Single points of failure: {listed(names)}{more}. Put a barrier behind the likeliest."
+        return Conclusion(
+            f"{self.top} has {counted(self.single_points, 'single point')} of failure.",
+            f"Each of these is enough on its own: {listed(names)}{more}. {total}",
+            step="Put a barrier behind the likeliest.",
+        )
 
 
 def _optional_bound(name: str, value: int | None) -> int | None:

@@ -13,14 +13,17 @@ from chainrisk_bayes.engine.diagram import TooManyNodes
 from chainrisk_bayes.engine.solving import circuit_of
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest
 from chainrisk_bayes.notices import methods
-from chainrisk_bayes.study.answer import Answer, Conclusion
+from chainrisk_bayes.study.answer import WHICH_FIX, Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.trees.cut_sets import CutSets
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
+from chainrisk_bayes.wording import belief, with_interval
 
 MEASURES = ("birnbaum", "criticality", "fussell_vesely", "diagnostic", "raw", "rrw")
 _GROUPINGS = {"event": "item", "node": "node", "layer": "layer"}
+QUESTION = f"Importance ranks what would remove most if it were made perfect. {WHICH_FIX}"
+_CLEARLY = 0.95
 CANCELLED = 1e-5  # A difference this small a part of its terms has lost digits, and is computed directly instead.
 _WORK_OF_A_ROW = 1000  # Summing up its six measures, as operations a draw. This also bounds the memory.
 _ROUNDING = 1e-14
@@ -86,19 +89,23 @@ def importance(quantified: QuantifiedTree, top: str, by: str, cut_sets: Callable
 
 def importance_answer(table: pd.DataFrame, top: str, *, brief: bool) -> Answer:
     """Return an importance table with its advice. A `brief` one has intervals for criticality alone."""
-    advice = f"Nothing that goes wrong makes {top} likelier."
+    conclusion = Conclusion(f"Nothing that goes wrong makes {top} likelier.")
     if len(table) and table["criticality"].iloc[0] > 0:
         first = table.iloc[0]
-        advice = (
-            f"Without {first.name}, {top} would be {first['criticality']:.0%} rarer ({first['criticality_low']:.0%} to "
-            f"{first['criticality_high']:.0%}). It ranks first with chance {first['criticality_first']:.0%}."
+        rarer = with_interval(*first[["criticality", "criticality_low", "criticality_high"]])
+        sureness = first["criticality_first"]
+        conclusion = Conclusion(
+            f"{top} depends most on {first.name}.",
+            f"If that never went wrong, {top} would be rarer by {rarer}.",
+            f"It ranks first with a probability of only {belief(sureness)}." if sureness < _CLEARLY else "",
+            QUESTION,
         )
     notes = tuple(table.attrs["notes"])
     if brief:
         short_names = {f"criticality_{part}": part for part in ("low", "high", "first")}
         table = table[[*MEASURES, *short_names]].rename(columns=short_names)
         notes = ("`low`, `high` and `first`, the chance of ranking first, are of criticality.", *notes)
-    return Answer("importance", f"Importance to {top}", table, Conclusion(advice), notices=methods(notes))
+    return Answer("importance", f"Importance to {top}", table, conclusion, notices=methods(notes))
 
 
 def _most_critical_first(quantified: QuantifiedTree, top: str, by: str) -> dict[str, Row]:

@@ -32,6 +32,7 @@ from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.checks.observed import YES
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS, design_effect
 from chainrisk_bayes.study.estimates import HIGH, LOW, interval
+from chainrisk_bayes.wording import joined
 
 MOST_STRATUM_ROWS = 5000
 RATIOS = ["runs", "both", "expected", "ratio", "low", "high", "verdict"]
@@ -85,13 +86,13 @@ def _dependence(panel: Panel, by: Sequence[str], seed: int) -> Answer:
         f"interval. Verdicts are set so that independent nodes raise any in {FALSE_ALARMS:.0%} of ledgers. A pair "
         f"needs {FEWEST_RUNS} runs, with {FEWEST_FAILURES} failures and as many successes of each node."
     )
-    counted = {"fail_together": TOGETHER, "fail_apart": APART}
-    figures |= {key: int((table["verdict"] == word).sum()) for key, word in counted.items()}
+    verdicts = {"fail_together": TOGETHER, "fail_apart": APART}
+    figures |= {key: int((table["verdict"] == word).sum()) for key, word in verdicts.items()}
     return Answer(
         "dependence",
         f"Joint failures in {panel.source}, against those that independence predicts",
         table.sort_values("low", ascending=False, kind="stable"),
-        Conclusion(_advice(panel, table, figures, rivals)),
+        _conclusion(panel, table, figures, rivals),
         {"pairs": len(pairs), **figures},
         details,
         gravest_first([*notices, notice("method", method)]),
@@ -194,53 +195,61 @@ def _pair_words(table: pd.DataFrame, most: int = 3) -> str:
     return listed((f"{first} with {second}" for first, second in table.index), most)
 
 
-def _advice(panel: Panel, table: pd.DataFrame, figures: dict[str, float], rivals: dict[str, pd.DataFrame]) -> str:
+def _conclusion(
+    panel: Panel, table: pd.DataFrame, figures: dict[str, float], rivals: dict[str, pd.DataFrame]
+) -> Conclusion:
     coupled, apart, none_shown, too_few, never_observed = (
         table[table["verdict"] == word] for word in (TOGETHER, APART, NONE_SHOWN, TOO_FEW, NEVER_OBSERVED)
     )
-    sentences = []
-    if len(coupled):
-        sentences.append(_coupling_in_words(coupled, len(table)))
-        if figures.get("all_fail"):
-            sentences.append(
-                f"The {len(panel.nodes)} nodes are worth {figures['worth']:.2f} independent ones "
-                f"({figures['worth_low']:.2f} to {figures['worth_high']:.2f})."
-            )
-        sentences += [_remainder_in_words(explanation, remaining) for explanation, remaining in rivals.items()]
-        sentences.append(
-            "This is a correlation, and names no cause. To test one, change only that model, prompt or source, and "
-            "compare the runs with compare_dependence."
-        )
-    elif len(none_shown):
-        sentences.append(
-            f"No pair is shown to fail together, but the ledger still allows up to {none_shown['high'].max():.3g} "
-            "times as many joint failures as independence predicts."
-        )
+    covering = ""
     if len(apart):
-        sentences.append(
-            f"Failing together less often than by chance, so covering for each other: {_pair_words(apart)}."
-        )
+        covering = f"These fail together less often than by chance, so covering for each other: {_pair_words(apart)}."
+    gaps = []
     if len(too_few):
-        sentences.append(f"Too few runs, failures or successes to judge {_pair_words(too_few)}.")
+        gaps.append(f"There are too few runs, failures or successes to judge {_pair_words(too_few)}.")
     if len(never_observed):
-        sentences.append(f"Never observed together: {_pair_words(never_observed)}. Run them on the same tasks.")
-    return " ".join(sentences)
+        gaps.append(f"Never observed together: {_pair_words(never_observed)}. Run them on the same tasks.")
+    if len(coupled):
+        remainders = [_remainder_in_words(explanation, remaining) for explanation, remaining in rivals.items()]
+        subject = f"{len(coupled):,} of the {len(table):,} pairs of nodes" if len(table) > 1 else "These two nodes"
+        return Conclusion(
+            f"{subject} fail together, so do not multiply their error rates.",
+            joined(_coupling_in_words(coupled), _worth_in_words(panel, figures), *remainders, covering),
+            joined("This is a correlation, and names no cause.", *gaps),
+            "To test a cause, change only that model, prompt or source, and give both ledgers to compare_dependence.",
+        )
+    if len(none_shown):
+        most = f"{none_shown['high'].max():.3g}"
+        allowed = f"The ledger still allows up to {most} times as many joint failures as independence predicts."
+        return Conclusion("No pair of nodes is shown to fail together.", covering, joined(allowed, *gaps))
+    if len(apart):
+        return Conclusion("No pair of nodes is shown to fail together.", covering, joined(*gaps))
+    return Conclusion("The ledger cannot tell whether these nodes fail together.", doubt=joined(*gaps))
 
 
-def _coupling_in_words(coupled: pd.DataFrame, pairs: int) -> str:
+def _coupling_in_words(coupled: pd.DataFrame) -> str:
     (first, second), worst = next(coupled.sort_values("low", ascending=False).iterrows())
-    how_many = f", and {len(coupled):,} of the {pairs:,} pairs are coupled" if pairs > 1 else ""
     return (
-        f"Do not multiply these nodes' error rates: {first} and {second} fail together {worst['ratio']:.3g} times "
-        f"as often as independence predicts ({worst['low']:.3g} to {worst['high']:.3g}){how_many}."
+        f"{first} and {second} both fail {worst['ratio']:.3g} times as often as independence predicts "
+        f"({worst['low']:.3g} to {worst['high']:.3g})."
+    )
+
+
+def _worth_in_words(panel: Panel, figures: dict[str, float]) -> str:
+    if not figures.get("all_fail"):
+        return ""
+    return (
+        f"The {len(panel.nodes)} nodes are worth {figures['worth']:.2f} independent ones "
+        f"({figures['worth_low']:.2f} to {figures['worth_high']:.2f})."
     )
 
 
 def _remainder_in_words(explanation: str, remaining: pd.DataFrame) -> str:
+    explanation = explanation.replace("after difficulty", "among tasks that are equally hard")
     opening = explanation[0].upper() + explanation[1:]
     coupled = remaining[remaining["verdict"] == TOGETHER].sort_values("low", ascending=False)
     if len(coupled):
-        return f"{opening}, coupling remains for {_pair_words(coupled)}."
+        return f"Even {explanation}, coupling remains for {_pair_words(coupled)}."
     if remaining["ratio"].notna().any():
         return f"{opening}, no coupling is shown to remain, so that may be all the explanation."
     return f"{opening}, too little is left to judge."

@@ -29,6 +29,7 @@ from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import CONFIDENCE
+from chainrisk_bayes.wording import belief, joined
 
 type _Studies = Mapping[int, Study]  # By window, for those with enough runs.
 type _Estimates = Mapping[str, Mapping[str, object]]  # A window's rows, by top event or parameter.
@@ -96,11 +97,12 @@ def _drift(written: Model, windows: Windows, by: str, draws: int, seed: int) -> 
         *_omissions(model, change_points),
         notice("method", _METHOD),
     ]
+    starts = windows.starts if windows.by_time else [f"{by} {start}" for start in windows.starts]
     return Answer(
         "drift",
         f"Top events by {by}, with their 90% credible intervals",
         tops,
-        Conclusion(_advice(change_points, probability, windows) + _missed_at_last(tops, windows)),
+        _conclusion(change_points, probability, starts, _missed_at_last(tops, windows)),
         figures={"probability": probability, "changes": len(change_points)},
         details={
             "Changes, the clearest first": changes[_CHANGE_COLUMNS],
@@ -222,34 +224,54 @@ def _omissions(model: Model, change_points: Sequence[ChangePoint]) -> list[Notic
     return notices
 
 
-def _advice(change_points: Sequence[ChangePoint], probability: float | None, windows: Windows) -> str:
+def _conclusion(
+    change_points: Sequence[ChangePoint], probability: float | None, starts: Sequence[str], missed: str
+) -> Conclusion:
     if probability is None:
-        return "No chance of the model is observed on both sides of any point, so a change cannot be judged."
+        doubt = "No chance of the model is observed on both sides of any point."
+        return Conclusion("These runs cannot show whether anything changed.", missed, doubt)
     if not change_points:
-        pooling = "These runs can be pooled." if probability < _UNLIKELY else "The runs cannot rule out a small one."
-        return f"No change shows: the probability of one is {probability:.2f}. {pooling}"
+        figure = joined(f"The probability of one is {belief(probability)}.", missed)
+        if probability < _UNLIKELY:
+            return Conclusion("No change shows, so these runs can be pooled.", figure)
+        return Conclusion("No change shows.", figure, "The runs cannot rule out a small one.")
     clearest = sorted(change_points[:3], key=lambda change: change.block)
-    sentences = [_change_in_words(change, windows) for change in clearest]
-    clear_blocks = [change.block for change in change_points if change.probability >= CONFIDENCE]
-    if clear_blocks:
-        since = windows.starts[max(clear_blocks)]
-        sentences.append(f"Decide on a fit to the runs from {since} on, and find out what changed there.")
-    else:
-        sentences.append("That may still be chance. Collect more runs, and do not pool across that point meanwhile.")
-    return " ".join(sentences)
-
-
-def _change_in_words(change: ChangePoint, windows: Windows) -> str:
-    direction = "rose" if change.after.mean > change.before.mean else "fell"
-    words = (
-        f"{change.parameter} {direction} from {change.before.mean:.3g} to {change.after.mean:.3g} at "
-        f"{windows.starts[change.block]} (probability {min(change.probability, 0.99):.2f})."
+    figure = joined(*(_change_in_words(change, starts) for change in clearest), missed)
+    rivals = joined(*map(_rivals_in_words, clearest))
+    clear = [change for change in change_points if change.probability >= CONFIDENCE]
+    if not clear:
+        first = change_points[0]
+        return Conclusion(
+            f"{first.parameter} may have changed at {starts[first.block]}.",
+            figure,
+            joined("That may still be chance.", rivals),
+            "Collect more runs, and do not pool across that point meanwhile.",
+        )
+    since = starts[max(change.block for change in clear)]
+    when = "at" if len({change.block for change in clear}) == 1 else "more than once, last at"
+    return Conclusion(
+        f"The system changed {when} {since}.",
+        figure,
+        rivals,
+        f"Decide on a fit to the runs from {since} on, and find out what changed there.",
     )
-    if others := [name for name in change.shares if name != change.parameter]:
-        words += f" That could also be, or be joined by, a change in {listed(others, 4)}."
-    return words
+
+
+def _change_in_words(change: ChangePoint, starts: Sequence[str]) -> str:
+    direction = "rose" if change.after.mean > change.before.mean else "fell"
+    return (
+        f"{change.parameter} {direction} from {change.before.mean:.3g} to {change.after.mean:.3g} at "
+        f"{starts[change.block]} (probability {belief(change.probability)})."
+    )
+
+
+def _rivals_in_words(change: ChangePoint) -> str:
+    others = [name for name in change.shares if name != change.parameter]
+    if not others:
+        return ""
+    return f"The change in {change.parameter} could also be, or be joined by, one in {listed(others, 4)}."
 
 
 def _missed_at_last(tops: pd.DataFrame, windows: Windows) -> str:
     missed = [top for top, label in tops.index[tops["verdict"] == "missed"] if label == windows.labels[-1]]
-    return f" In the last window, the target of {listed(missed)} is missed." if missed else ""
+    return f"In the last window, the target of {listed(missed)} is missed." if missed else ""

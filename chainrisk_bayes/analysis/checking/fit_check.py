@@ -22,6 +22,7 @@ from chainrisk_bayes.study.checks.votes import NEIGHBOURS
 from chainrisk_bayes.study.fitting import check_evidence, read_evidence
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.waivers import waived
+from chainrisk_bayes.wording import counted, joined
 
 MOST_PAIRS = 1000
 MOST_GROUPS = 20
@@ -56,7 +57,7 @@ def check_fit(study: Study, ledgers: Sequence[LedgerSource] = ()) -> Answer:
         "fit_check",
         f"The model's predictions against {observed.runs.source}, worst first",
         table,
-        Conclusion(_advice(checks, misfits, left_out, any_judged=bool((table["verdict"] != _TOO_FEW).any()))),
+        _conclusion(checks, misfits, left_out, any_judged=bool((table["verdict"] != _TOO_FEW).any())),
         figures={"checks": len(checks), "misfits": len(misfits), "level": level},
         details={"Checks by kind": _verdicts_by_kind(table)},
         notices=gravest_first(notices),
@@ -149,25 +150,29 @@ def _verdicts_by_kind(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(counts)
 
 
-def _advice(checks: Sequence[Check], misfits: Sequence[Check], left_out: Sequence[str], *, any_judged: bool) -> str:
-    """Only a misfit goes before what was `left_out`, since agreement on the rest could be taken to vouch for that."""
+def _conclusion(
+    checks: Sequence[Check], misfits: Sequence[Check], left_out: Sequence[str], *, any_judged: bool
+) -> Conclusion:
+    """The answer says if something was `left_out`, since agreement on the rest could be taken to vouch for it."""
     if misfits:
-        remedies = dict.fromkeys(map(remedy, misfits[:3]))
-        advice = (
-            f"Do not rely on this model: it misses {len(misfits):,} of {len(checks):,} counts. The worst is that "
-            f"{in_words(misfits[0])}. {' '.join(remedies)}"
+        return Conclusion(
+            "Do not rely on this model: the ledger contradicts it.",
+            f"It misses {len(misfits):,} of {len(checks):,} counts. The worst is that {in_words(misfits[0])}.",
+            joined(*left_out),
+            joined(*dict.fromkeys(map(remedy, misfits[:3]))),
+            heeds_alarms=True,
         )
-        return " ".join([advice, *left_out])
     if not any_judged:
-        return " ".join([*left_out, "The ledger holds too little to test the model. Record more runs."])
-    counts = f"the {len(checks):,} counts that were checked" if left_out else f"{len(checks):,} counts"
-    advice = (
-        f"None of {counts} contradicts the model. That does not vouch for what the ledger does not record, or for "
-        "failures too rare to be in it."
-    )
+        answer = "The ledger holds too little to test the model."
+        return Conclusion(answer, doubt=joined(*left_out), step="Record more runs.", heeds_alarms=True)
+    answer = "The ledger does not contradict the model."
+    if left_out:
+        answer = "Only a part of the model could be checked, and the ledger does not contradict that part."
+    step = ""
     if not any(check.kind in ("pair", "repeats", "attempts") for check in checks):
-        advice += " Independence is untested: record whether two or more nodes failed in the same runs."
-    return " ".join([*left_out, advice])
+        step = "Independence is untested: record whether two or more nodes failed in the same runs."
+    unseen = "This does not vouch for what the ledger does not record, or for failures too rare to be in it."
+    return Conclusion(answer, f"It has no misfit in {counted(len(checks), 'count')}.", joined(*left_out, unseen), step)
 
 
 def _method_notes(observed: Observed, checks: Sequence[Check], level: float) -> list[Notice]:

@@ -60,7 +60,7 @@ def compare_on_rows(fits: Mapping[str, Study], aligned: Mapping[str, Study], tri
         "fit_comparison",
         "How well each model predicts runs that were left out",
         table,
-        Conclusion(_advice(table, tied, disagreements)),
+        _conclusion(table, tied, disagreements, is_best_sound=not fits[best].alarms),
         figures={"best": best, "as_good": tied[1:], "disagreements": disagreements},
         details={"What each model answers": pd.concat(estimated, names=["question"])},
         notices=tuple(notices),
@@ -142,20 +142,23 @@ def _disagreements(predictions: _Predictions, tied: Sequence[str]) -> list[str]:
     return list(words.values())
 
 
-def _advice(table: pd.DataFrame, tied: Sequence[str], disagreements: Sequence[str]) -> str:
+def _conclusion(
+    table: pd.DataFrame, tied: Sequence[str], disagreements: Sequence[str], *, is_best_sound: bool
+) -> Conclusion:
     if len(table) == 1:
-        return ""
+        return Conclusion(f"There is no other model to set against {tied[0]}.")
+    second = table.iloc[1]
+    lead = (
+        f"On runs that were left out, {tied[0]} is ahead of {second.name} by {second['behind']:.1f} in log score, with "
+        f"a standard error of {second['behind_se']:.1f}."
+    )
     if len(tied) == 1:
-        second = table.iloc[1]
-        return (
-            f"Use {tied[0]}: it predicts runs that were left out better than {second.name}, by {second['behind']:.1f} "
-            f"with a standard error of {second['behind_se']:.1f}. The best of these may still be wrong, so see its "
-            "check_fit()."
-        )
-    cannot_choose = f"The ledger cannot choose between {listed(map(repr, tied))}"
+        doubt = "The best of these may still be wrong, which check_fit() tests."
+        return Conclusion(f"Use {tied[0]}: it predicts the runs best.", lead, doubt, heeds_alarms=is_best_sound)
+    answer = f"The ledger cannot choose between {listed(map(repr, tied))}."
     if disagreements:
-        return f"{cannot_choose}. {disagreements_in_words(disagreements)}"
-    return f"{cannot_choose}, and their intervals overlap on what was asked. Use the simplest."
+        return Conclusion(answer, lead, disagreements_in_words(disagreements))
+    return Conclusion(answer, lead, step="Use the simplest, since their intervals overlap on what was asked.")
 
 
 def _method_note(study: Study) -> Notice:

@@ -14,12 +14,17 @@ from chainrisk_bayes.study.checks.task_mixes import TaskMix
 from chainrisk_bayes.study.checks.tasks import Tasks
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates, interval
 from chainrisk_bayes.study.independence import USUAL_SPREAD
+from chainrisk_bayes.wording import joined
 
 ALL = "pass^k"
 ANY = "pass@k"
 _RIVAL = "one stage with `task_variation`"
 _MOST_PREDICTED = 500  # Numbers of tries, on a logarithmic scale.
 _ALL_SHOWN = 20
+_HOW_TO_MEASURE = (
+    "To measure it, fit runs with several tries of each task under `case`, or with a loop's attempts. If you know that "
+    "tasks are alike, state `task_variation: none`."
+)
 _WORTHWHILE = 0.01
 
 
@@ -76,20 +81,23 @@ def repeats_answer(repeats: Repeats, title: str, new_tasks: int | None, seed: in
         **unsolved,
         "unsolved_at_usual_spread": repeats.usual,
     }
-    findings = _findings(table, gains, unsolved)
     if repeats.usual is None:
         limits = _limits(tries, tries_observed, disagreements)
-        advice = [*findings, *limits]
+        conclusion = _conclusion(table, gains, unsolved, limits)
     else:
         limits = [_unmeasured(tries, repeats.usual)]
-        advice = limits
+        conclusion = Conclusion(
+            "What further tries buy is unknown, since nothing has measured how much tasks differ.",
+            doubt=limits[0],
+            step=_HOW_TO_MEASURE,
+        )
     beyond = [notice("extrapolated", text) for text in limits]
     notices = gravest_first([*beyond, *repeats.notices, *methods(_method(repeats, new_tasks))])
     return Answer(
         "repeats",
         title,
         table,
-        Conclusion(" ".join(advice)),
+        conclusion,
         figures,
         details,
         notices,
@@ -181,32 +189,31 @@ def _percent(chance: float) -> str:
     return f"{100 * chance:.{9 if 0.999 < chance < 1 else 3}g}%"
 
 
-def _findings(table: pd.DataFrame, gains: pd.DataFrame, unsolved: Mapping[str, float]) -> list[str]:
+def _conclusion(
+    table: pd.DataFrame, gains: pd.DataFrame, unsolved: Mapping[str, float], limits: Sequence[str]
+) -> Conclusion:
     tries = len(gains)
     mean, low, high, independent = (
         _percent(unsolved[f"unsolved{end}"]) for end in ("", "_low", "_high", "_independent")
     )
-    sentences = [
-        f"After {tries:,} {'try' if tries == 1 else 'tries'}, {mean} of tasks are still unsolved ({low} to {high}), "
-        f"where independent tries would leave {independent}."
-    ]
+    answer = f"After {tries:,} {'try' if tries == 1 else 'tries'}, {mean} of tasks are still unsolved."
+    sentences = [f"The 90% interval is {low} to {high}, and independent tries would leave {independent}."]
     if ALL in table.index:
         mean, low, high = map(_percent, table.loc[ALL].iloc[-1][["mean", "low", "high"]])
-        sentences.append(f"{mean} pass every time ({low} to {high}).")
+        sentences.append(f"{mean} of tasks pass every time ({low} to {high}).")
     last = int(np.flatnonzero(gains["mean"] >= _WORTHWHILE).max(initial=0)) + 1
     if last < tries:
         sentences.append(f"Each try after number {last} solves under {_WORTHWHILE:.0%} of all tasks.")
     elif tries > 1:
         sentences.append(f"Try number {tries:,} still solves {gains['mean'].iloc[-1]:.1%} of all tasks.")
-    return sentences
+    return Conclusion(answer, joined(*sentences), joined(*limits))
 
 
 def _unmeasured(tries: int, usual: float) -> str:
     return (
-        "Nothing has measured how much tasks differ, so the table takes tries as independent, and real ones seldom "
-        f"are. If tasks differ as in most real systems (a spread of {USUAL_SPREAD:g}), {_percent(usual)} are still "
-        f"unsolved after {tries:,} tries. To measure it, fit runs with several tries of each task under `case`, or "
-        "with a loop's attempts. If you know that tasks are alike, state `task_variation: none`."
+        "The table takes tries as independent, which nothing has tested, and real ones seldom are. If tasks differ as "
+        f"in most real systems (a spread of {USUAL_SPREAD:g}), {_percent(usual)} are still unsolved after "
+        f"{tries:,} tries."
     )
 
 

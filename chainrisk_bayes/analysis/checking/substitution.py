@@ -13,6 +13,7 @@ from chainrisk_bayes.notices import gravest_first, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.verdicts import CONFIDENCE
+from chainrisk_bayes.wording import belief, counted, joined
 
 _COLUMNS = ["before", "after", "factor", "low", "high", "probability_fell", "verdict"]
 _DETAIL_COLUMNS = ["before", "before_low", "before_high", "after", "after_low", "after_high"]
@@ -59,7 +60,7 @@ def compare_dependence(before: Panel, after: Panel, substituted: str | None, see
         "dependence_change",
         f"Coupling before ({before.source}) and after ({after.source})",
         table,
-        Conclusion(_advice(table, judged, substituted)),
+        _conclusion(table, judged, substituted),
         figures={verdict: int((table["verdict"] == verdict).sum()) for verdict in ("fell", "rose")},
         details=details,
         notices=gravest_first([*before.notices, *after.notices, notice("method", method)]),
@@ -100,33 +101,40 @@ def _share_of_both(pair: Pair, draws: np.ndarray) -> Interval:
     return Interval(share, min(low, share), high)
 
 
-def _advice(table: pd.DataFrame, judged: int, substituted: str | None) -> str:
-    sentences = _changes_in_words(table)
-    if sentences and substituted:
-        sentences.append(
-            f"If {substituted} was all that changed, on the same mix of tasks, then that caused it. See also that the "
-            "share of runs in which both fail went the right way."
-        )
-    elif sentences:
-        sentences.append("That names no cause, unless just one thing was changed: if so, give it as `substituted`.")
-    elif judged:
-        with_what = f" with {substituted}" if substituted else ""
-        sentences.append(
-            f"The runs do not show that the coupling changed{with_what}: the probability that it fell is at most "
-            f"{table['probability_fell'].max():.2f}. Take no credit for the change."
-        )
+def _conclusion(table: pd.DataFrame, judged: int, substituted: str | None) -> Conclusion:
+    unjudged = ""
     if judged < len(table):
-        sentences.append(f"{len(table) - judged:,} pair(s) cannot be judged on one side or both. Record more runs.")
-    return " ".join(sentences)
+        unjudged = f"{counted(len(table) - judged, 'pair')} cannot be judged on one side or both. Record more runs."
+    if not judged:
+        return Conclusion("The runs cannot show whether the coupling changed.", doubt=unjudged)
+    moves = set(table["verdict"]) & {"fell", "rose"}
+    if not moves:
+        return Conclusion(
+            "The runs do not show that the coupling changed, so take no credit for the change.",
+            f"The probability that it fell is {belief(table['probability_fell'].max())} at best.",
+            unjudged,
+        )
+    answer = "The coupling fell for some pairs of nodes, and rose for others."
+    if len(moves) == 1:
+        (move,) = moves
+        pairs = "" if len(table) == 1 else f" for {(table['verdict'] == move).sum():,} of the {len(table):,} pairs"
+        answer = (
+            f"The coupling {move}{pairs}: the nodes are {'less' if move == 'fell' else 'more'} prone to fail together."
+        )
+    cause = "That names no cause, unless just one thing was changed: if so, give it as `substituted`."
+    if substituted:
+        cause = f"If {substituted} was all that changed, on the same mix of tasks, then that caused it."
+    step = "See also that the share of runs in which both fail went the right way."
+    return Conclusion(answer, joined(*_changes_in_words(table)), joined(cause, unjudged), step)
 
 
 def _changes_in_words(table: pd.DataFrame) -> list[str]:
     sentences = []
     for verdict, probabilities in (("fell", table["probability_fell"]), ("rose", 1 - table["probability_fell"])):
         pairs = [
-            f"{first} with {second} (probability {min(probability, 0.999):.3f})"
+            f"{first} with {second} (probability {belief(probability)})"
             for (first, second), probability in probabilities[table["verdict"] == verdict].items()
         ]
         if pairs:
-            sentences.append(f"The coupling {verdict} for {listed(pairs, 3)}.")
+            sentences.append(f"It {verdict} for {listed(pairs, 3)}.")
     return sentences

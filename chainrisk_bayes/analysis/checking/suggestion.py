@@ -18,6 +18,7 @@ from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.earlier import refuse_earlier
 from chainrisk_bayes.study.fitting import fit_study
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.wording import joined
 
 AS_WRITTEN = "as written"
 _NAMES = {KEY: f"with {KEY}", "shock": "with a shock", "slope": "with a slope"}
@@ -89,9 +90,7 @@ def suggestion(
         comparison,
         title="The model as written against the additions that its ledgers point to",
         table=comparison.table.assign(adds=additions),
-        conclusion=Conclusion(
-            _advice(best, disagreements, is_partial=any(found.code == "left_out" for found in notices))
-        ),
+        conclusion=_conclusion(best, disagreements, is_partial=any(found.code == "left_out" for found in notices)),
         figures={
             "add": chosen.proposal.kind if chosen else None,
             "nodes": chosen.proposal.nodes if chosen else (),
@@ -132,29 +131,32 @@ def _caveats(trials: Mapping[str, _Trial]) -> list[Notice]:
     return notices
 
 
-def _advice(best: _Trial | None, disagreements: Sequence[str], *, is_partial: bool) -> str:
+def _conclusion(best: _Trial | None, disagreements: Sequence[str], *, is_partial: bool) -> Conclusion:
     if best is None or not (best.wins or disagreements or best.gain.value > CLEAR_GAIN):
         if is_partial:
-            return "Of what could be tried, nothing predicts the runs better. The warnings say what was left out."
-        return (
-            "Add nothing: no further variation between tasks, shock or slope predicts the runs clearly better. If "
-            "check_fit() shows misfits, their reason lies elsewhere."
+            answer = "Of what could be tried, nothing predicts the runs better."
+            return Conclusion(answer, doubt="The warnings say what was left out.")
+        return Conclusion(
+            "Add nothing: no further variation between tasks, shock or slope predicts the runs clearly better.",
+            doubt="If check_fit() shows misfits, their reason lies elsewhere.",
         )
     words = best.proposal.words
-    amount = f"{best.gain.value:.1f}, with a standard error of {best.gain.error:.1f}"
-    if not best.wins:
-        advice = f"The runs do not settle whether to add {words}. Its gain on runs that were left out is {amount}."
-        return f"{advice} {_ties_in_words(disagreements) or 'Record more runs, or more tasks.'}"
-    sentences = [f"Add {words}. That predicts runs that were left out better by {amount}."]
-    if best.mends:
-        sentences.append("The ledgers refute the model as written, and not this one.")
-    sentences.append(
-        "It describes where failures cluster, and does not prove a cause. The new model is this answer's `pipeline`, "
-        "and its fit `result`: check that, and ask it for a further suggestion."
+    gain = (
+        f"On runs that were left out, that gains {best.gain.value:.1f} in log score, with a standard error of "
+        f"{best.gain.error:.1f}."
     )
-    if disagreements and is_clear(best.gain):  # Otherwise the tie is with a model that is refuted.
-        sentences.append(_ties_in_words(disagreements))
-    return " ".join(sentences)
+    ties = _ties_in_words(disagreements)
+    if not best.wins:
+        answer = f"The runs do not settle whether to add {words}."
+        return Conclusion(answer, gain, ties, "" if ties else "Record more runs, or more tasks.")
+    if not is_clear(best.gain):  # The tie is then with a model that is refuted.
+        ties = ""
+    return Conclusion(
+        f"Add {words}.",
+        joined(gain, "The ledgers refute the model as written, and not this one." if best.mends else ""),
+        joined("It describes where failures cluster, and does not prove a cause.", ties),
+        "The new model is this answer's `pipeline`, and its fit `result`: check that, and ask it for more.",
+    )
 
 
 def _ties_in_words(disagreements: Sequence[str]) -> str:

@@ -71,7 +71,7 @@ def chain(success: float | Iterable[float], steps: int | None, target: float | s
         kind="chain",
         title=f"Success along {counted(len(rates), 'step')}",
         table=_success_table(curve, meets_goal, figures.longest_chain),
-        conclusion=Conclusion(_advice(figures, rates)),
+        conclusion=_conclusion(figures, rates),
         figures=asdict(figures),
         details=details,
         notices=methods(_method(figures, None if is_uniform else typical_rate)),
@@ -189,20 +189,24 @@ def _percent_rounded_up(rate: float) -> str:
     return f"{100 * (1 - rounded_failure):.12g}%"
 
 
-def _advice(figures: _Figures, rates: np.ndarray) -> str:
+def _conclusion(figures: _Figures, rates: np.ndarray) -> Conclusion:
     goal = percent(figures.target)
     opening = f"End-to-end success over {counted(figures.steps, 'step')} is {percent(figures.success)}"
-    needed = f"each step needs {_percent_rounded_up(figures.needed_per_step)}"
+    doubt = "This takes the steps as independent."
+    needed = _percent_rounded_up(figures.needed_per_step)
     weak_step = _first_weak_step(rates, figures.target)
+    if weak_step is None and not figures.gates:
+        return Conclusion(f"{opening}, which meets {goal} with no gate.", doubt=doubt)
     if weak_step is not None:
-        return (
-            f"{opening}. No gates can keep every segment at {goal}, since step {weak_step} alone gives "
-            f"{percent(rates[weak_step - 1])}. For the whole to reach {goal}, {needed}."
+        figure = (
+            f"No gates can keep every segment at {goal}, since step {weak_step} alone gives "
+            f"{percent(rates[weak_step - 1])}."
         )
-    if not figures.gates:
-        return f"{opening}, which meets {goal} with no gate."
-    return (
-        f"{opening}. The longest chain that meets {goal} has {counted(figures.longest_chain, 'step')}. Either "
-        f"{needed}, or cut it into {figures.segments:,} segments with {counted(figures.gates, 'gate')} between "
-        "them, which have to catch and mend what went wrong."
-    )
+        step = f"Bring each step to {needed}."
+    else:
+        figure = f"The longest chain that meets {goal} has {counted(figures.longest_chain, 'step')}."
+        step = (
+            f"Either bring each step to {needed}, or cut the chain into {figures.segments:,} segments with "
+            f"{counted(figures.gates or 0, 'gate')} between them, which have to catch and mend what went wrong."
+        )
+    return Conclusion(f"{opening}, short of {goal}.", figure, doubt, step)

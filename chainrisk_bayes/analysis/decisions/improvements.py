@@ -10,7 +10,7 @@ from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import estimates
 from chainrisk_bayes.trees.improvements import Improved, improved
 from chainrisk_bayes.trees.questions import AnyStudy, whole_tree
-from chainrisk_bayes.wording import belief, percent
+from chainrisk_bayes.wording import belief, joined, percent, with_interval
 
 HALF = 0.5
 _CLEARLY = 0.95  # The probability with which a clear leader is the best.
@@ -35,21 +35,20 @@ def improvements(study: AnyStudy, top: str, factor: float = HALF) -> Answer:
     notices = [*doubts, notice("method", method), *(notice("fewer_draws", text, [top]) for text in found.notes)]
     if quantified.tree.has_latents:
         notices += [notice("numerical_error", text) for text in quantified.tree.notes]
-    advice = f"No single fix makes {top} rarer."
-    if best:
-        advice = " ".join([_best_in_words(table, top, factor, now), *map(str, doubts)])
     return Answer(
         kind="improvements",
         title=f"{top} after each fix",
         table=table,
-        conclusion=Conclusion(advice),
+        conclusion=_conclusion(table, top, factor, now, doubts)
+        if best
+        else Conclusion(f"No single fix makes {top} rarer."),
         figures={
             "top": top,
             "factor": factor,
             "now": now,
             "target": study.chance(top).target,
             "best": best,
-            "clearly_ahead": best is not None and not doubts,
+            "clearly_ahead": best is not None and not (doubts or study.alarms_on(top)),
         },
         notices=gravest_first(notices),
     )
@@ -96,11 +95,12 @@ def _close_race(table: pd.DataFrame) -> list[Notice]:
     return [notice("no_clear_leader", f"{first.name} is not clearly ahead: {reason}.", [str(first.name), str(rival)])]
 
 
-def _best_in_words(table: pd.DataFrame, top: str, factor: float, now: float) -> str:
+def _conclusion(table: pd.DataFrame, top: str, factor: float, now: float, doubts: list[Notice]) -> Conclusion:
     first = table.iloc[0]
-    interval = f" ({first['low']:.3g} to {first['high']:.3g})" if first["low"] < first["high"] else ""
     change = {0: "If it never happened", HALF: "If it happened half as often"}.get(factor, f"At {factor:g}x its chance")
-    return (
-        f"Fixing {first.name} buys most. {change}, {top} would fall by {percent(first['reduction'])}, from {now:.3g} "
-        f"to {first['mean']:.3g}{interval}."
+    after = with_interval(*first[["mean", "low", "high"]])
+    return Conclusion(
+        f"Fixing {first.name} lowers {top} most{', but not clearly so' if doubts else ''}.",
+        f"{change}, {top} would go from {percent(now)} to {after}, which is {percent(first['reduction'])} rarer.",
+        joined(*map(str, doubts)),
     )

@@ -10,6 +10,7 @@ from chainrisk_bayes.analysis.decisions.what_if import Summed, WhatIf
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.answer import Conclusion
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.study import Study
@@ -96,18 +97,18 @@ def in_words(study: Study, name: str) -> str:
     return f"{name} (how much tasks differ)" if name == SPREAD else f"{name} (how much members err on the same work)"
 
 
-def why_undecided(study: Study, top: str, target: float | None, replaced: Collection[str] = ()) -> str:
+def why_undecided(study: Study, top: str, target: float | None, replaced: Collection[str] = ()) -> Conclusion | None:
     """Say why the model can give no verdict on a top event, if so. The `replaced` parameters no longer count."""
     if replaced:
         alarms = study.doubts_on_fit(top, replaced)
     else:
         alarms = study.alarms_on(top) or independence_alarms(study, top, target)
     if not alarms:
-        return ""
-    doubt = f"The model can give no verdict on {top}. {alarms[0].text}"
-    if target is None or study.standing_count(top) is None:
-        return doubt
-    return f"By the ledger's own count, the target for {top} is {study.verdict(top, target)} as things stand. {doubt}"
+        return None
+    counted = ""
+    if target is not None and study.standing_count(top) is not None:
+        counted = f"By the ledger's own count, its target is {study.verdict(top, target)} as things stand."
+    return Conclusion(f"The model can give no verdict on {top}.", counted, alarms[0].text, heeds_alarms=True)
 
 
 def simulation_notices(study: Study, top: str) -> list[Notice]:

@@ -1,7 +1,7 @@
 """What to measure next: the chance that each campaign of labels or injected faults settles a verdict."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.independence import erring
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import within
-from chainrisk_bayes.wording import percent
+from chainrisk_bayes.wording import joined, percent
 
 TRIALS = (20, 50, 100, 200, 500, 1000, 2000, 5000)
 _EVENTS_AT_TARGET = (1, 3, 10, 30, 100)  # What the further sizes for a rare event would show.
@@ -100,19 +100,12 @@ def plan_measurement(
 
     best = None
     details = {}
-    if verdict != "undecided":
-        advice = f"The target of {percent(goal)} for {top} is {verdict} already, so there is nothing to settle."
-        if not now.counted:
-            advice += " See sensitivity for the guesses that this rests on."
-    elif plans.empty and untested:
-        advice = f"No count on single steps can settle it. {untested[0].text}"
-    elif plans.empty and is_blurred(study, top, goal):
-        advice = "No campaign can settle it."
-    elif plans.empty:
-        advice = "Too few draws are left in play to plan on. Analyse again with more draws, or try fewer trials."
+    if plans.empty:
+        conclusion = _without_plan(study, top, goal, untested)
     else:
         best = plans.reset_index().iloc[0].to_dict()
-        advice = _advice(top, _Plan(**best), wanted, curves) + _pairs_in_words(study, top, goal)
+        doubt = joined(_basis_in_words(study, top, goal), _pairs_in_words(study, top, goal))
+        conclusion = replace(_of_plan(top, _Plan(**best), wanted, curves), doubt=doubt, heeds_alarms=now.counted)
         details["The chance of settling it, by the number of trials"] = _by_trials(curves, plans.index)
         is_cut_short = len(campaigns) < len(names_of) * len(sizes)
         notices += [*methods(_METHOD), *_omissions(study, top, useless, is_cut_short)]
@@ -129,7 +122,7 @@ def plan_measurement(
         kind="measurement",
         title=f"What to measure next for {top}",
         table=plans,
-        conclusion=Conclusion(_basis_in_words(study, top, goal) + advice),
+        conclusion=conclusion,
         figures=figures,
         details=details,
         notices=tuple(notices),
@@ -145,17 +138,18 @@ def _read_goal(study: Study, top: str, target: float | str | None) -> float:
         raise ChainRiskError(f"{top} has no target, so there is no verdict to settle. Give `target`.")
     has_no_figure = study.chance_of_meeting(top, goal) is None and study.verdict(top, goal) == "undecided"
     if has_no_figure and not study.rests_on_independence(top, goal):
-        raise ChainRiskError(f"No measurement can settle the verdict yet. {why_undecided(study, top, goal)}")
+        why = why_undecided(study, top, goal)
+        raise ChainRiskError(joined("No measurement can settle the verdict yet.", why.doubt if why else ""))
     return goal
 
 
 def _basis_in_words(study: Study, top: str, goal: float) -> str:
     if study.judged(top).counted:
-        return "The model is in doubt, so the verdict is the ledger's own count, which only whole runs add to. "
+        return "The model is in doubt, so the verdict is the ledger's own count, which only whole runs add to."
     if is_blurred(study, top, goal):
         return (
             f"{top} is undecided through the error of the sum over scenarios, which no trial removes. Merge shocks "
-            "or latents that act alike. "
+            "or latents that act alike."
         )
     return ""
 
@@ -172,13 +166,13 @@ def _pairs_in_words(study: Study, top: str, goal: float) -> str:
     if weightiest and explained[weightiest] > _WORTH_REPEATING * draws.var():
         share = explained[weightiest] / draws.var()
         remedy = _PAIRS if weightiest == SPREAD else _VOTES
-        return f" {in_words(study, weightiest)} holds {share:.0%} of the variance. To narrow it, {remedy}."
+        return f"{in_words(study, weightiest)} holds {share:.0%} of the variance. To narrow it, {remedy}."
     if not study.untested or study.is_waived("independence_untested", top):
         return ""
     if within(draws.mean(), goal) and not within(study.at_usual_spread.chance(top).draws.mean(), goal):
         errors = listed(erring(study.model, study.untested), 6)
         remedies = dict.fromkeys(_VOTES if name in study.model.panels else _PAIRS for name in study.untested)
-        return f" To be met, it also needs the errors of {errors} to be shown independent: {'; '.join(remedies)}."
+        return f"To be met, it also needs the errors of {errors} to be shown independent: {'; '.join(remedies)}."
     return ""
 
 
@@ -250,27 +244,51 @@ def _omissions(study: Study, top: str, useless: Sequence[str], is_cut_short: boo
     return notices
 
 
-def _advice(top: str, plan: _Plan, wanted: float, curves: pd.DataFrame) -> str:
-    if plan.probability_settled < _WORTH_DOING:
-        return (
-            f"None of these campaigns is likely to settle {top}. Try more trials, or change the design to gain a "
-            "margin."
+def _without_plan(study: Study, top: str, goal: float, untested: Sequence[Notice]) -> Conclusion:
+    verdict = study.verdict(top, goal)
+    basis = _basis_in_words(study, top, goal)
+    if verdict != "undecided":
+        is_counted = study.judged(top).counted
+        return Conclusion(
+            f"Nothing needs measuring: the target of {percent(goal)} for {top} is {verdict} already.",
+            doubt=basis,
+            step="" if is_counted else "For the guesses that this rests on, see sensitivity().",
+            heeds_alarms=is_counted,
         )
-    each = " each" if ";" in plan.how else ""
-    advice = (
-        f"Measure {plan.measure} next, with {plan.trials:,} trials{each}: {plan.how}. That settles {top} with "
-        f"probability {plan.probability_settled:.0%} ({plan.ends_met:.0%} met, {plan.ends_missed:.0%} missed)."
+    if untested:
+        answer = f"No count on single steps can settle {top}."
+        return Conclusion(answer, doubt=joined(basis, untested[0].text), heeds_alarms=True)
+    if is_blurred(study, top, goal):
+        return Conclusion(f"No campaign can settle {top}.", doubt=basis)
+    step = "Analyse again with more draws, or try fewer trials."
+    return Conclusion("Too few draws are left in play to plan on.", doubt=basis, step=step)
+
+
+def _of_plan(top: str, plan: _Plan, wanted: float, curves: pd.DataFrame) -> Conclusion:
+    if plan.probability_settled < _WORTH_DOING:
+        return Conclusion(
+            f"None of these campaigns is likely to settle {top}.",
+            f"The best does so with probability {plan.probability_settled:.0%}.",
+            step="Try more trials, or change the design to gain a margin.",
+        )
+    figure = (
+        f"That settles {top} with probability {plan.probability_settled:.0%} ({plan.ends_met:.0%} met, "
+        f"{plan.ends_missed:.0%} missed)."
     )
-    if plan.probability_settled >= wanted:
-        return advice
-    advice += f" None of those tried reaches {wanted:.0%}; a design with more margin would need fewer."
+    if plan.probability_settled < wanted:
+        short = f"No campaign tried reaches {wanted:.0%}; a design with more margin would need fewer trials."
+        figure = joined(figure, short, _bargain_in_words(plan, curves))
+    each = " each" if ";" in plan.how else ""
+    answer = f"Measure {plan.measure} next, with {plan.trials:,} trials{each}."
+    return Conclusion(answer, figure, step=f"To do so, {plan.how}.")
+
+
+def _bargain_in_words(plan: _Plan, curves: pd.DataFrame) -> str:
     is_nearly_as_likely = curves["probability_settled"] >= 0.8 * plan.probability_settled
     is_far_cheaper = curves["cost"] <= plan.cost / 3
     bargains = curves[is_nearly_as_likely & is_far_cheaper]
     if bargains.empty:
-        return advice
+        return ""
     cheapest = bargains.loc[bargains["cost"].idxmin()]
-    return (
-        f"{advice} For far less, {cheapest['trials']:,} trials of {cheapest['measure']} give "
-        f"{cheapest['probability_settled']:.0%}."
-    )
+    settled = cheapest["probability_settled"]
+    return f"For far less, {cheapest['trials']:,} trials of {cheapest['measure']} give {settled:.0%}."

@@ -29,7 +29,7 @@ from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import Verdict
-from chainrisk_bayes.wording import percent
+from chainrisk_bayes.wording import joined, percent
 
 _EDGE = 0.01  # How far a chance that is assumed to be 0 or 1 may be off.
 _COLUMNS = ("source", "low", "high", "top_at_low", "top_at_high", "variance_share", "total_share")
@@ -108,7 +108,7 @@ def sensitivity(
         kind="sensitivity",
         title=f"What moves {top}",
         table=_table(ranked, _COLUMNS if goal is None else (*_COLUMNS, "critical")),
-        conclusion=Conclusion(why_undecided(study, top, goal) or _advice(study, top, ranked, guesswork, goal)),
+        conclusion=why_undecided(study, top, goal) or _conclusion(study, top, ranked, guesswork, goal),
         figures=figures,
         details=details,
         notices=(*independence_alarms(study, top, goal), *what_if.notices, *method),
@@ -271,21 +271,22 @@ def _method(
     return notices
 
 
-def _advice(study: Study, top: str, ranked: Sequence[_Influence], guesswork: Guesswork, goal: float | None) -> str:
+def _conclusion(
+    study: Study, top: str, ranked: Sequence[_Influence], guesswork: Guesswork, goal: float | None
+) -> Conclusion:
     if not ranked:
-        return f"{top} rests on no parameter with a range."
+        return Conclusion(f"{top} rests on no parameter with a range.")
     leader = ranked[0]
+    name = in_words(study, leader.name)
     lowest, highest = sorted([leader.top_at_low, leader.top_at_high])
     share = "" if math.isnan(leader.variance_share) else f", and holds {leader.variance_share:.0%} of its variance"
-    opening = f"{in_words(study, leader.name)} moves {top} most, from {percent(lowest)} to {percent(highest)}{share}."
+    swing = f"from {percent(lowest)} to {percent(highest)}{share}."
     if goal is None:
-        return f"{opening} Give a target to see which parameters decide the release."
-    sentences = [opening]
-    if guesswork.names:
-        sentences.append(guesswork.in_words())
+        step = "Give a target to see which parameters decide the release."
+        return Conclusion(f"{name} moves {top} most.", f"Over its range, it takes {top} {swing}", step=step)
+    figure = joined(f"{name} moves {top} most, {swing}", guesswork.in_words() if guesswork.names else "")
     critical = [in_words(study, influence.name) for influence in ranked if influence.critical]
-    if critical:
-        sentences.append(f"The decision turns on {listed(critical, 5)}: measure before relying on it.")
-    else:
-        sentences.append("No single parameter turns the decision within its range.")
-    return " ".join(sentences)
+    if not critical:
+        return Conclusion(f"No single parameter turns the decision on {top} within its range.", figure)
+    answer = f"The decision on {top} turns on {listed(critical, 5)}."
+    return Conclusion(answer, figure, step="Measure before relying on it: plan_measurement() says what first.")

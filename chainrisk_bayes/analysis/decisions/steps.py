@@ -8,11 +8,11 @@ import pandas as pd
 from chainrisk_bayes.analysis.decisions.judging import approximation_notices
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import notice
-from chainrisk_bayes.study.answer import Answer, Conclusion
+from chainrisk_bayes.study.answer import WHICH_FIX, Answer, Conclusion
 from chainrisk_bayes.study.contributions import Contributions
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.wording import counted, percent
+from chainrisk_bayes.wording import counted, joined, percent, with_interval
 
 _COLUMNS = ["mean", "low", "high", "downstream", "effects_downstream", "score", "shocks"]
 _METHOD = (
@@ -29,7 +29,7 @@ def riskiest_steps(study: Study, top: str) -> Answer:
         kind="steps",
         title=f"The riskiest steps for {top}",
         table=table,
-        conclusion=Conclusion(_step_advice(top, table) + _shock_advice(shocks, table)),
+        conclusion=_conclusion(top, table, _shock_in_words(shocks, table)),
         figures={"top": top},
         notices=(*approximation_notices(study, top), *causes.notices, notice("method", _METHOD)),
     )
@@ -71,19 +71,24 @@ def count_downstream(model: Model, among: Iterable[str]) -> dict[str, int]:
     return {name: mask.bit_count() for name, mask in reached.items()}
 
 
-def _step_advice(top: str, table: pd.DataFrame) -> str:
+def _conclusion(top: str, table: pd.DataFrame, shock: str) -> Conclusion:
     if table.empty or table["score"].iloc[0] <= 0:
-        return f"No step's own defects add to {top}."
+        return Conclusion(f"No step's own defects add to {top}.", shock, step=WHICH_FIX)
     first = table.iloc[0]
-    return (
-        f"Look at {table.index[0]} first: it adds {percent(first['mean'])} to {top}, with "
+    figure = (
+        f"It adds {with_interval(*first[['mean', 'low', 'high']])} to {top}, with "
         f"{counted(first['downstream'], 'step')} built on its work."
+    )
+    return Conclusion(
+        f"{first.name} is the step whose defects spoil the most work.",
+        joined(figure, shock),
+        step=f"This ranks the steps that most need a gate after them. {WHICH_FIX}",
     )
 
 
-def _shock_advice(shocks: Mapping[str, float], table: pd.DataFrame) -> str:
+def _shock_in_words(shocks: Mapping[str, float], table: pd.DataFrame) -> str:
     worst = max(shocks, key=lambda name: shocks[name], default=None)
     largest_step = max([0.0, *table["mean"]])
     if worst is None or shocks[worst] <= largest_step:
         return ""
-    return f" The shock {worst} adds more than any step, {percent(shocks[worst])}: cut its coupling."
+    return f"The shock {worst} adds more than any step, {percent(shocks[worst])}: cut its coupling."

@@ -26,7 +26,7 @@ from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import Verdict
-from chainrisk_bayes.wording import percent
+from chainrisk_bayes.wording import joined, percent
 
 MOST_POINTS = 10_000
 _BISECTIONS = 20
@@ -84,7 +84,7 @@ def stress(
         kind="stress",
         title=f"{top} as {' and '.join(in_words(study, name) for name in names)} {verb}",
         table=table,
-        conclusion=Conclusion(why_undecided(study, top, goal, names) or _advice(top, table, crossings, now, goal)),
+        conclusion=why_undecided(study, top, goal, names) or _conclusion(top, table, crossings, now, goal),
         figures={"top": top, "target": goal, "now": now, "crossings": crossing_rows},
         details={f"Where the verdict turns along {names[0]}": pd.DataFrame(crossing_rows)} if crossings else {},
         notices=_notices(what_if, names, asked),
@@ -239,21 +239,28 @@ def _notices(what_if: WhatIf, names: Sequence[str], written_names: Iterable[str]
     return tuple(notices)
 
 
-def _advice(
+def _conclusion(
     top: str, table: pd.DataFrame, crossings: Sequence[_Crossing], now: Mapping[str, float], goal: float | None
-) -> str:
-    span = f"from {percent(table['mean'].min())} to {percent(table['mean'].max())}"
+) -> Conclusion:
+    span = f"Over these values, {top} runs from {percent(table['mean'].min())} to {percent(table['mean'].max())}."
+    present = joined(*(f"{name} now stands at {value:.3g}." for name, value in now.items()))
     if goal is None:
-        return f"Over these values {top} runs {span}. Give a target to see where it is lost."
+        return Conclusion(span, present, step="Give a target to see where it is lost.")
+    figure = joined(present, span)
     is_met = table["verdict"] == "met"
     opening = f"{top} meets its target of {percent(goal)}"
     if is_met.all():
-        return f"{opening} at every value tried, running {span}."
+        return Conclusion(f"{opening} at every value tried.", figure)
     if not is_met.any():
-        return f"{opening} at none of the values tried, running {span}. Change the design or measure more."
+        return Conclusion(
+            f"{top} is not shown to meet its target of {percent(goal)} at any value tried.",
+            figure,
+            step="Change the design or measure more.",
+        )
     if len(now) == 1:
-        return f"{opening} {_safe_range(crossings, now)}"
-    return f"{opening} at {is_met.sum()} of {len(is_met)} points. {_safe_region(table.index[is_met], crossings, now)}"
+        return Conclusion(f"{opening} {_safe_range(crossings, now)}", figure)
+    step = _safe_region(table.index[is_met], crossings, now)
+    return Conclusion(f"{opening} at {is_met.sum()} of the {len(is_met)} points tried.", figure, step=step)
 
 
 def _safe_range(crossings: Sequence[_Crossing], now: Mapping[str, float]) -> str:
@@ -265,7 +272,7 @@ def _safe_range(crossings: Sequence[_Crossing], now: Mapping[str, float]) -> str
     else:
         safe = " or ".join(map(str, met))
     unsafe = f", and clearly misses it {' or '.join(map(str, missed))}" if missed else ""
-    return f"only while {name} is {safe}{unsafe}. It now stands at {now[name]:.3g}."
+    return f"only while {name} is {safe}{unsafe}."
 
 
 def _safe_region(safe_points: pd.Index, crossings: Sequence[_Crossing], now: Mapping[str, float]) -> str:

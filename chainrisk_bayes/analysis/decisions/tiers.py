@@ -1,6 +1,7 @@
 """Trust tiers, what a chance per run means under a workload, and the expected loss."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 
@@ -19,10 +20,15 @@ from chainrisk_bayes.study.independence import erring
 from chainrisk_bayes.study.losses import loss_per_run, loss_table
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import CONFIDENCE, EXACT, Verdict, sides, within
-from chainrisk_bayes.wording import counted, percent
+from chainrisk_bayes.wording import counted, joined, percent, with_interval
 
 _FEWEST_EFFECTIVE_DRAWS = 50
 _MOST_CLEAN_RUNS = 2**62
+_SHORTFALLS: Mapping[str | None, str] = {
+    "missed": ", and misses its target",
+    "undecided": ", with its target undecided",
+}
+_MOST_CLAIMS = 4  # In one sentence.
 _OWN_TARGET = "its target"
 
 
@@ -41,7 +47,9 @@ def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float |
     workload = _read_workload(study.model, runs_per_day, horizon_days)
     rows = {}
     level_rows: dict[tuple[str, str], dict[str, object]] = {}
-    sentences = []
+    claims = []
+    chances = []
+    aims = []
     for name, top in study.tops.items():
         levels = _levels(study, name)
         headline = {figure: top.figures[figure] for figure in ("mean", "low", "high")}
@@ -50,12 +58,14 @@ def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float |
             frequency |= {f"per_day_{end}": headline[end] * workload.runs_per_day for end in ("low", "high")}
         rows[name] = {**headline, "tier": _highest_tier(levels), **frequency, "basis": top.basis}
         level_rows |= {(name, label): asdict(level) for label, level in levels.items()}
-        if top.counted:
-            sentences.append(f"By the ledger's own count, {_in_words(study, name, levels, frequency.get('per_day'))}")
-        elif top.alarms:
-            sentences.append(f"No tier can be claimed for {name} while the fit is in doubt.")
-        else:
-            sentences.append(_in_words(study, name, levels, frequency.get("per_day")))
+        if top.alarms and not top.counted:
+            claims.append(f"{name} can claim no tier while the fit is in doubt")
+            continue
+        basis = " by the ledger's own count" if top.counted else ""
+        claims.append(f"{name} meets {_highest_tier(levels) or 'no tier'}{basis}{_SHORTFALLS.get(top.verdict, '')}")
+        often = f", or {_frequency_in_words(frequency['per_day'])}" if frequency else ""
+        chances.append(f"{name} is at {with_interval(**headline)} a run{often}.")
+        aims.append(_next_aim_in_words(study, name, levels))
 
     by_level = pd.DataFrame.from_dict(level_rows, "index").rename_axis(["top_event", "level"])
     details = {"Each tier, and the clean runs that would show it met": by_level}
@@ -66,12 +76,14 @@ def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float |
     if loss is not None:
         details["Expected loss"] = loss_table(loss, workload)
         figures["expected_loss"] = interval(loss)
-        sentences.append(f"The expected loss is {loss.mean():.3g} a run{', by the model' if study.alarms else ''}.")
+        chances.append(f"The expected loss is {loss.mean():.3g} a run{', by the model' if study.alarms else ''}.")
+    answer = "; ".join(claims) if len(claims) <= _MOST_CLAIMS else _tiers_in_brief(rows)
+    is_heeded = all(top.alarms or top.counted for top in study.tops.values())
     return Answer(
         kind="tiers",
         title="Trust tiers and workload",
         table=pd.DataFrame.from_dict(rows, "index").rename_axis("top_event"),
-        conclusion=Conclusion(" ".join(sentences)),
+        conclusion=Conclusion(f"{answer}.", joined(*chances), step=joined(*aims), heeds_alarms=is_heeded),
         figures=figures,
         details=details,
         notices=methods(_method(workload)),
@@ -191,11 +203,10 @@ def _method(workload: Workload | None) -> list[str]:
     return statements
 
 
-def _in_words(study: Study, name: str, levels: Mapping[str, _Level], per_day: float | None) -> str:
-    sentence = f"{name} meets {_highest_tier(levels) or 'no tier'}"
-    if per_day is not None:
-        sentence += f": expect {_frequency_in_words(per_day)}"
-    return f"{sentence}{_next_aim_in_words(study, name, levels)}."
+def _tiers_in_brief(rows: Mapping[str, Mapping[str, object]]) -> str:
+    counts = Counter(row["tier"] or "no tier" for row in rows.values())
+    shares = (f"{counts[tier]:,} at {tier}" for tier in ("no tier", *TIERS) if counts[tier])
+    return f"Of the {len(rows):,} top events, there are {listed(shares)}"
 
 
 def _frequency_in_words(per_day: float) -> str:
@@ -215,14 +226,16 @@ def _next_aim_in_words(study: Study, name: str, levels: Mapping[str, _Level]) ->
     level = levels[label]
     aim = f"{label} ({percent(level.target)})"
     if level.verdict == "missed":
-        return f"; it misses {aim}, which calls for another design rather than more runs"
+        return f"{name} misses {aim}, which calls for another design rather than more runs."
     if is_blurred(study, name, level.target):
-        return f"; {aim} is undecided through the error of computation, which no run removes"
+        return f"For {name}, {aim} is undecided through the error of computation, which no run removes."
     if not study.alarms_on(name) and study.rests_on_independence(name, level.target):
         untested = listed(erring(study.model, study.untested), 6)
-        return f"; {aim} is met only if the errors of {untested} are independent, which is untested"
+        return f"For {name}, {aim} is met only if the errors of {untested} are independent, which is untested."
     if level.clean_runs > 0:
-        return f"; {counted(level.clean_runs, 'clean run')} in a row would show {aim} met"
+        return f"For {name}, {counted(level.clean_runs, 'clean run')} in a row would show {aim} met."
     if level.clean_runs_alone < math.inf:
-        return f"; {counted(level.clean_runs_alone, 'clean run')} in a row would show {aim} met, on their own"
+        return (
+            f"For {name}, {counted(level.clean_runs_alone, 'clean run')} in a row would show {aim} met, on their own."
+        )
     return ""

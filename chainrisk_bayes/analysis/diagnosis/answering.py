@@ -13,13 +13,14 @@ from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.wording import percent
+from chainrisk_bayes.wording import joined, percent, with_interval
 
 _FEWEST_DRAWS = 40
 _LIKELY = 0.5
 _SURE = 0.95
 _CLOSE = 0.8  # Of the leader's chance.
 _DIGITS = 12  # Further ones are rounding, which must not make a certain event read as 99.9999999999999%.
+_BY_DESIGN = "No initiator happened in this run: its course is by design."
 _METHOD = (
     "`mean` is the chance that the initiator happened at least once in this run, in an execution that ran, whether or "
     "not it did harm. Several can happen in one run, so the chances need not add up to 1. The run counts as a new one."
@@ -46,9 +47,7 @@ def diagnose(study: Study, run: KnownRun) -> Answer:
         kind="diagnosis",
         title=f"What went wrong, given {cells}",
         table=table,
-        conclusion=Conclusion(
-            _advice(table) if has_cause else "No initiator happened in this run: its course is by design."
-        ),
+        conclusion=_conclusion(table) if has_cause else Conclusion(_BY_DESIGN),
         figures={"likeliest": table.index[0] if has_cause else None, "cells": run.words},
         notices=gravest_first(notices),
     )
@@ -96,23 +95,19 @@ def _beyond_ledgers(study: Study, run: KnownRun) -> Iterator[Notice]:
             yield notice("extrapolated", text, [name])
 
 
-def _advice(table: pd.DataFrame) -> str:
+def _conclusion(table: pd.DataFrame) -> Conclusion:
     first = table.iloc[0]
-    others = table["mean"].iloc[1:]
-    if first["mean"] == 1:
-        sure = table.index[table["mean"] == 1]
-        sentences = [f"{listed(sure, 6)} happened in this run.", "The cells leave no doubt of that."]
-        others = others.drop(sure[1:])
+    sure = table.index[table["mean"] == 1]
+    others = table["mean"].iloc[max(1, len(sure)) :]
+    if len(sure):
+        answer = f"{listed(sure, 6)} happened in this run."
+        figures = ["The model allows these cells in no other way."]
     else:
-        interval = f" ({percent(first['low'])} to {percent(first['high'])})" if first["low"] < first["high"] else ""
-        sentences = [
-            f"The likeliest thing to have gone wrong in this run is {first.name}.",
-            f"Its chance is {percent(first['mean'])}{interval}.",
-        ]
-    if first["mean"] < _LIKELY:
-        sentences.append("Even so, it more likely did not happen.")
+        answer = f"The likeliest thing to have gone wrong in this run is {first.name}."
+        figures = [f"Its chance is {with_interval(*first[['mean', 'low', 'high']])}."]
+    doubts = ["That is under an even chance, so the cells point to no one cause."] if first["mean"] < _LIKELY else []
     if len(others) and others.iloc[0] > 0:
-        is_close = first["mean"] < _SURE and others.iloc[0] >= _CLOSE * first["mean"]
-        opening = "The cells do not single it out: next" if is_close else "Next"
-        sentences.append(f"{opening} comes {others.index[0]}, at {percent(others.iloc[0])}.")
-    return " ".join(sentences)
+        figures.append(f"Next comes {others.index[0]}, at {percent(others.iloc[0])}.")
+        if first["mean"] < _SURE and others.iloc[0] >= _CLOSE * first["mean"]:
+            doubts.append("The cells do not tell these two apart.")
+    return Conclusion(answer, joined(*figures), joined(*doubts))

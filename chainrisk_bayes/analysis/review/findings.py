@@ -74,7 +74,7 @@ def review(study: Study) -> Answer:
         kind="review",
         title=f"Review of {model.name}",
         table=_ranked(still_open).drop(columns="reason"),
-        conclusion=Conclusion(_advice(still_open, len(waived), unwatched.actions)),
+        conclusion=_conclusion(still_open, len(waived), unwatched.actions),
         figures={"findings": len(still_open), "waived": len(waived), "unwatched_irreversible": unwatched.actions},
         details={title: table for title, table in details.items() if len(table)},
         notices=tuple(notices),
@@ -154,16 +154,14 @@ def _ranked(rows: list[_Row]) -> pd.DataFrame:
     return pd.DataFrame(rows, index=ranks, columns=list(_Row._fields))
 
 
-def _advice(still_open: Sequence[_Row], waived: int, unwatched: int) -> str:
+def _conclusion(still_open: Sequence[_Row], waived: int, unwatched: int) -> Conclusion:
     also = f", and {waived} waived" if waived else ""
     reach = "No irreversible action is unwatched."
     if unwatched:
         reach = f"A run can complete up to {counted(unwatched, 'irreversible action')} unwatched."
     if not still_open:
-        return f"No open findings{also}. {reach}"
+        return Conclusion(f"The design has no open findings{also}.", reach)
     severe = sum(row.severity == "high" for row in still_open)
     worst = still_open[0]
-    return (
-        f"{counted(len(still_open), 'open finding')}, {severe} of high severity{also}. {reach} "
-        f"Start with this: {worst.problem} {worst.mend}"
-    )
+    answer = f"The design has {counted(len(still_open), 'open finding')}, {severe} of high severity{also}."
+    return Conclusion(answer, reach, step=f"Start with this: {worst.problem} {worst.mend}")

@@ -15,6 +15,7 @@ from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.wording import joined
 
 FALSE_TRIPS = "false trips a month"
 SECONDS = "seconds to trip"
@@ -44,7 +45,7 @@ def size_breaker(study: Study, asked: Question) -> Answer:
         kind="breaker",
         title=f"A circuit breaker for {asked.shock}",
         table=_table(rules, traffics, chances),
-        conclusion=Conclusion(_advice(asked, recommended, traffics, chances)),
+        conclusion=_conclusion(asked, recommended, traffics, chances),
         figures=_headline(asked, recommended, traffics),
         details={"Chances for one run": _chance_table(asked.shock, harm, chances)},
         notices=(*chances.notices, *methods([_definitions(asked, harm), _method(asked.rule)])),
@@ -148,32 +149,40 @@ def _method(rule: Rule) -> str:
     )
 
 
-def _advice(asked: Question, rule: Rule | None, traffics: Mapping[str, Traffic], chances: RunChances) -> str:
+def _conclusion(asked: Question, rule: Rule | None, traffics: Mapping[str, Traffic], chances: RunChances) -> Conclusion:
     quiet = float(chances.quiet.mean())
     shocked = float(chances.shocked.mean())
     if shocked <= quiet * (1 + 1e-9):
-        return (
-            f"No breaker on this anomaly can see {asked.shock}: {shocked:.2%} of runs show it during the shock, and "
-            f"{quiet:.2%} without. Count something that the shock makes more common."
+        return Conclusion(
+            f"No breaker on this anomaly can see {asked.shock}.",
+            f"{shocked:.2%} of runs show it during the shock, and {quiet:.2%} without.",
+            step="Count something that the shock makes more common.",
         )
-    allowed = f"{asked.false_trips:g} false trip(s) a month"
+    allowed = f"{asked.false_trips:g} false {'trip' if asked.false_trips == 1 else 'trips'} a month"
     if rule is None:
-        return f"No rule on this window stays within {allowed}. Lengthen the window, or count a rarer anomaly."
+        step = "Lengthen the window, or count a rarer anomaly."
+        return Conclusion(f"No rule on this window stays within {allowed}.", step=step)
 
-    remedy = "Lengthen the window" if rule.as_percent or len(traffics) == 1 else "Try a rule in per cent"
-    lines = [f"Trip at {rule} in {asked.window:g} s: the lowest that stays within {allowed}, with 95% probability."]
+    figures = [f"That is the lowest threshold that stays within {allowed}, with 95% probability."]
+    too_slow = {}
     for name, traffic in traffics.items():
         performance = _performance(rule, traffic, chances)
         medians = {figure: _summary(draws)["median"] for figure, draws in performance.items()}
         if medians[IN_ONE_WINDOW] >= 0.5:
-            lines.append(
+            figures.append(
                 f"At {name} traffic it trips about {math.ceil(medians[SECONDS]):,} s into {asked.shock}, "
                 f"after {medians[HARMED]:,.1f} harmful runs."
             )
         else:
             share = "under 1%" if medians[IN_ONE_WINDOW] < 0.01 else f"{medians[IN_ONE_WINDOW]:.0%}"
-            lines.append(
-                f"At {name} traffic it is too slow: it trips in {share} of the windows during "
-                f"{asked.shock}. {remedy}, or count an anomaly that tells the shock apart better."
-            )
-    return " ".join(lines)
+            too_slow[name] = f"At {name} traffic it trips in {share} of the windows during {asked.shock}."
+    answer = f"Trip at {rule} in {asked.window:g} s"
+    if not too_slow:
+        return Conclusion(f"{answer}.", joined(*figures))
+    remedy = "Lengthen the window" if rule.as_percent or len(traffics) == 1 else "Try a rule in per cent"
+    return Conclusion(
+        f"{answer}, though that is too slow at {' and '.join(too_slow)} traffic.",
+        joined(*figures),
+        joined(*too_slow.values()),
+        f"{remedy}, or count an anomaly that tells the shock apart better.",
+    )

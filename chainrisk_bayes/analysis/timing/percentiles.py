@@ -17,6 +17,7 @@ from chainrisk_bayes.study.denoising import Estimate
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.timed import is_too_rare, simulated_chances, too_rare
+from chainrisk_bayes.wording import percent
 
 RUNS = 500_000
 LEAST_RUNS = 1000
@@ -58,7 +59,7 @@ def timing(study: Study, runs: int) -> Answer:
         kind="timing",
         title="Time, cost and budgets",
         table=percentiles,
-        conclusion=Conclusion(_advice(percentiles, chances, late_nodes)),
+        conclusion=_conclusion(percentiles, chances, late_nodes),
         figures={"runs": runs, **means},
         details={title: table for title, table in details.items() if len(table)},
         notices=tuple(_notices(study, chances, late_nodes)),
@@ -131,24 +132,26 @@ def _notices(study: Study, chances: Mapping[str, Estimate], late_nodes: pd.DataF
         yield notice("method", BLAME)
 
 
-def _advice(percentiles: pd.DataFrame, chances: Mapping[str, Estimate], late_nodes: pd.DataFrame) -> str:
-    lines = []
+def _conclusion(percentiles: pd.DataFrame, chances: Mapping[str, Estimate], late_nodes: pd.DataFrame) -> Conclusion:
+    durations = ""
     if "duration" in percentiles.index:
         median = _seconds(percentiles["p50"]["duration"])
         p99 = _seconds(percentiles["p99"]["duration"])
-        lines.append(f"Half of all runs end within {median}, and 99% within {p99}.")
+        durations = f"Half of all runs end within {median}, and 99% within {p99}."
+    if not chances:
+        steps = f"99.9% of runs take at most {percentiles['p99.9']['steps']:g} steps."
+        unset = "For the chance of passing a limit, give the model a `deadline` or `budgets`."
+        return Conclusion(durations, steps, step=unset) if durations else Conclusion(steps, step=unset)
+    overruns = []
     for name, chance in chances.items():
         mean = chance.draws.mean()
-        share = f"{100 * mean:.3g}% of" if mean else f"None of {chance.runs:,}"
-        failure = "miss the deadline" if name == "late" else "pass a budget"
-        lines.append(f"{share} runs {failure}.")
+        share = f"{percent(mean)} of" if mean else f"0 of {chance.runs:,} simulated"
+        overruns.append(f"{share} runs {'miss the deadline' if name == 'late' else 'go over a budget'}")
+    step = ""
     if len(late_nodes):
         worst = late_nodes.iloc[0]
-        lines.append(f"Speed up {worst.name} first: it is behind {worst['share']:.0%} of the late runs.")
-    if not chances:
-        steps = percentiles["p99.9"]["steps"]
-        lines.append(f"The model sets no `deadline` or `budgets`; 99.9% of runs take at most {steps:g} steps.")
-    return " ".join(lines)
+        step = f"Speed up {worst.name} first: it is behind {worst['share']:.0%} of the late runs."
+    return Conclusion(f"{', and '.join(overruns)}.", durations, step=step)
 
 
 def _seconds(value: float) -> str:

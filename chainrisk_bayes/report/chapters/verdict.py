@@ -217,8 +217,9 @@ def _open_findings(dossier: Dossier) -> list[str]:
     lines = []
     for annex, analysis in enumerate(dossier.analyses, 1):
         if analysis.kind == "review" and analysis.figures["findings"]:
-            tally, _, _ = analysis.advice.partition(" Start with")
-            lines.append(f"Design review: {tally} See section A{annex}.")
+            lines.append(
+                f"Design review: {analysis.conclusion.answer} {analysis.conclusion.figure} See section A{annex}."
+            )
         left_out = [found.text for found in analysis.notices if found.code == "not_checked"]
         if analysis.kind == "fit_check" and left_out:
             lines.append(f"The check of the model is partial. {left_out[0]} See section A{annex}.")

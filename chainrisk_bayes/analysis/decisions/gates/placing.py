@@ -1,6 +1,7 @@
 """Searches for a placement, builds the pipeline with it, and judges that pipeline as any other study is judged."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -28,7 +29,7 @@ from chainrisk_bayes.study.losses import loss_per_run
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.timed import MARGIN, simulated_chances
 from chainrisk_bayes.study.verdicts import chance_met
-from chainrisk_bayes.wording import belief, percent
+from chainrisk_bayes.wording import belief, joined, percent
 
 _STEPS_SHOWN = 10
 _NOTEWORTHY_RISE = 1.05
@@ -43,19 +44,25 @@ def place_gates(study: Study, checks: Mapping[str, object] | PathLike, wanted: W
     goal = request.goal
     placed = choice.trial.study
     chosen = choice.trial.gates
-    doubt = next(filter(None, (why_undecided(placed, name, limit) for name, limit in request.limits.items())), "")
+    doubt = next(filter(None, (why_undecided(placed, name, limit) for name, limit in request.limits.items())), None)
 
     effects = _effects(study, placed, request)
     if choice.is_reached:
         bound = "alarm" if doubt else _short_of_met(request, placed)
         title = f"Gates for {top}"
-        advice = _placement_in_words(choice, effects) + _unmet_in_words(effects) + _rises_in_words(study, choice)
+        costs = joined(_unmet_in_words(effects), _rises_in_words(study, choice))
+        conclusion = replace(_placement_in_words(choice, effects), doubt=costs)
     else:
         bound, remedy = find_obstacle(choice)
         title = f"The closest placement for {top}, which falls short"
-        advice = f"{_shortfall_in_words(choice)} {remedy}"
+        conclusion = Conclusion(_shortfall_in_words(choice), remedy)
     if doubt:
-        advice = f"Do not rely on this placement. {doubt} On the figures as they stand: {advice}"
+        conclusion = Conclusion(
+            "Do not rely on this placement.",
+            joined("On the figures as they stand:", conclusion.answer, conclusion.figure),
+            joined(doubt.answer, doubt.doubt, doubt.figure, conclusion.doubt),
+            heeds_alarms=True,
+        )
 
     frontier = _frontier(study, choice)
     after = effects.loc[top]
@@ -82,7 +89,7 @@ def place_gates(study: Study, checks: Mapping[str, object] | PathLike, wanted: W
         kind="gates",
         title=title,
         table=pd.DataFrame([(g.after, g.check, g.cost) for g in chosen], columns=["after", "check", "cost"]),
-        conclusion=Conclusion(advice),
+        conclusion=conclusion,
         figures=figures,
         details=details,
         notices=_notices(study, choice),
@@ -213,7 +220,7 @@ def _notices(study: Study, choice: Choice) -> tuple[Notice, ...]:
 # Advice
 
 
-def _placement_in_words(choice: Choice, effects: pd.DataFrame) -> str:
+def _placement_in_words(choice: Choice, effects: pd.DataFrame) -> Conclusion:
     request = choice.request
     top = request.top
     budget = request.goal.budget
@@ -224,9 +231,9 @@ def _placement_in_words(choice: Choice, effects: pd.DataFrame) -> str:
         probability = chance_met(choice.trial.study.chance(top).draws, request.target)
         within_target = f"within {percent(request.target)} with probability {belief(probability)}"
     if not names and budget is None:
-        return f"Add no gate: {top} is {within_target} already."
+        return Conclusion(f"Add no gate: {top} is {within_target} already.")
     if not names:
-        return f"Add no gate: none within the budget of {budget:g} and the limits lowers {top}."
+        return Conclusion(f"Add no gate: none within the budget of {budget:g} and the limits lowers {top}.")
 
     merit = "cheapest placement" if budget is None else f"safest placement within a budget of {budget:g}"
     if not choice.is_optimal:
@@ -234,20 +241,17 @@ def _placement_in_words(choice: Choice, effects: pd.DataFrame) -> str:
     if request.at_usual_spread:
         merit += " that does not rest on untested independence"
     before = row["model_before" if row.get("basis_before") == "ledger" else "before"]
-    advice = (
-        f"Add {listed(names, 4)}, at a cost of {choice.cost:g}: the {merit}. It takes {top} from "
-        f"{percent(before)} to {percent(row['mean'])}"
-    )
+    effect = f"That takes {top} from {percent(before)} to {percent(row['mean'])}"
     if within_target:
-        advice += f", {within_target}"
-    return f"{advice}."
+        effect += f", {within_target}"
+    return Conclusion(f"Add {listed(names, 4)}.", f"{effect}. At a cost of {choice.cost:g}, it is the {merit}.")
 
 
 def _unmet_in_words(effects: pd.DataFrame) -> str:
     if "verdict" not in effects:
         return ""
     unmet = [f"{top} ({verdict})" for top, verdict in effects["verdict"].dropna().items() if verdict != "met"]
-    return f" The design does not meet the target of {', '.join(unmet)}." if unmet else ""
+    return f"The design does not meet the target of {', '.join(unmet)}." if unmet else ""
 
 
 def _rises_in_words(before: Study, choice: Choice) -> str:
@@ -261,7 +265,7 @@ def _rises_in_words(before: Study, choice: Choice) -> str:
     rises = [
         f"{name} from {percent(old)} to {percent(new)}" for name, old, new in changes if new > _NOTEWORTHY_RISE * old
     ]
-    return f" It raises {listed(rises)}." if rises else ""
+    return f"It raises {listed(rises)}." if rises else ""
 
 
 def _unwatched_overruns(before: Study, after: Study, request: Request) -> Iterator[tuple[str, float, float]]:
