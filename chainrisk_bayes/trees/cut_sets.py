@@ -100,9 +100,14 @@ class CutSets:
             shares = np.vstack([each.mean(axis=1), np.quantile(each, (LOW, HIGH), axis=1)])
         table[["share", "share_low", "share_high"]] = shares.T
         table["single_point"] = table["order"] == 1
+        table["ids"] = self._ids(table)
         notes = ["Cut sets overlap, so their shares need not add up to 1.", *self.notes, *sample.notes]
         table.attrs["notes"] = (*notes, *table.attrs["notes"])
         return table
+
+    def _ids(self, table: pd.DataFrame) -> pd.Series:
+        ids = self.quantified.tree.ids
+        return pd.Series([tuple(ids[name] for name in names) for names in table["events"]], dtype=object)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -202,7 +207,8 @@ class CutSets:
     def answer(self, limit: int | None, order: int | None, cutoff: float | None) -> Answer:
         table = self.table(limit, order, cutoff)
         figures = {"count": self.count(), "single_points": self.single_points}
-        shown = table.assign(events=table["events"].map(", ".join))[["events", "order", "mean", "low", "high", "share"]]
+        joined = {column: table[column].map(", ".join) for column in ("events", "ids")}
+        shown = table.assign(**joined)[["events", "ids", "order", "mean", "low", "high", "share"]]
         title = f"The likeliest {len(table):,} of the {figures['count']:,} minimal cut sets of {self.top}"
         notes = table.attrs["notes"]
         if self.quantified.tree.has_latents:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from chainrisk_bayes.model.chances import TASK, WORK
 from chainrisk_bayes.trees.expressions import Expression, Value, is_deviate, parameters_in
+from chainrisk_bayes.trees.ids import EventIds, completed
 
 OPERATORS = ("and", "or", "atleast", "not", "xor", "nand", "nor", "iff", "imply", "cardinality")
 ALARM_NOTE = "The result that this tree was exported from had an alarm, so its chances are in doubt"
@@ -90,7 +91,7 @@ class Tree:
     happens. `splits` has, by router and by condition, the gate or event of each route and level. `latents` are
     standard normal values that chances use and that are summed out on a grid of `levels` points each. `error` is the
     relative error that any grid leaves in the top event. `sources` has each input file's SHA-256. In a `whole` tree,
-    events under no top gate have their importance too.
+    events under no top gate have their importance too. `stated_ids` are the `ids` that its source gave it.
     """
 
     name: str
@@ -109,6 +110,37 @@ class Tree:
     sources: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     units: Mapping[str, str] = field(default_factory=dict)  # Of the parameters that are times or rates.
+    stated_ids: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_of_pipeline(self) -> bool:
+        return any(event.layer for event in self.events.values())
+
+    @cached_property
+    def ids(self) -> Mapping[str, str]:
+        """The short id of each gate and event, of each name in a cut set, and of each row of importance.
+
+        An event has one id at all its levels. A NOT that has no name of its own is its input's id after a slash.
+        """
+        known = self.stated_ids
+        if self.is_of_pipeline and not known:  # An earlier release stored it.
+            numbers = EventIds()
+            for event in self.events.values():
+                numbers.add(event.short or event.name, event.item, is_state=event.role == "state")
+            known = numbers.by_name
+        levels = {name: known[event.short] for name, event in self.events.items() if event.short in known}
+        negations = [gate for gate in self.gates.values() if gate.nested and gate.operator == "not"]
+        gates = self.gates.keys() - {gate.name for gate in negations}
+        unnamed = [
+            *((name, "T") for name in self.tops),
+            *((name, "G") for name in reversed(list(self.gates)) if name in gates),
+            *((name, "H" if event.role == "state" else "E") for name, event in self.events.items()),
+            *((name, "H") for name in self.houses),
+        ]
+        ids = completed({**known, **levels}, unnamed, keep_names=not self.is_of_pipeline)
+        for gate in negations:
+            ids[gate.name] = f"/{ids[gate.inputs[0]]}"
+        return ids
 
     @property
     def alarm_notes(self) -> list[str]:

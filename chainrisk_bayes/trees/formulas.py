@@ -97,7 +97,7 @@ class TreeFormula:
     def hints(self) -> Sequence[Sequence[int]]:
         """Return orders that suit a pipeline, whose events come in running order after its shocks and levels."""
         events = list(self.tree.events.values())
-        if not any(event.layer for event in events):
+        if not self.tree.is_of_pipeline:
             return ()
         of_nodes = (n for n, event in enumerate(events) if event.role != "state" and event.layer != "common cause")
         first = next(of_nodes, len(events))

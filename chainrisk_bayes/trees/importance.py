@@ -78,6 +78,8 @@ def importance(quantified: QuantifiedTree, top: str, by: str, cut_sets: Callable
     measures = _measures(total, forced, unions.chances(sample.positions), bounded)
 
     table = _table(measures, total > 0, pd.Index(list(rows), name=by))
+    if by == "event":
+        table["id"] = [quantified.tree.ids[name] for name in table.index]
     if unions.bounded:
         table["fussell_vesely_is_bound"] = table.index.isin(unions.bounded)
     notes = [*sample.notes, *unions.notes]
@@ -103,7 +105,7 @@ def importance_answer(table: pd.DataFrame, top: str, *, brief: bool) -> Answer:
     notes = tuple(table.attrs["notes"])
     if brief:
         short_names = {f"criticality_{part}": part for part in ("low", "high", "first")}
-        table = table[[*MEASURES, *short_names]].rename(columns=short_names)
+        table = table.filter(["id", *MEASURES, *short_names]).rename(columns=short_names)
         notes = ("`low`, `high` and `first`, the chance of ranking first, are of criticality.", *notes)
     return Answer("importance", f"Importance to {top}", table, conclusion, notices=methods(notes))
 
@@ -114,7 +116,7 @@ def _most_critical_first(quantified: QuantifiedTree, top: str, by: str) -> dict[
         raise ChainRiskError(f"Importance is not given by {by!r}. {suggest(by, _GROUPINGS)}")
     tree = quantified.tree
     rows = rows_of(tree, top, by)
-    if not rows and by != "event" and not any(event.layer for event in tree.events.values()):
+    if not rows and by != "event" and not tree.is_of_pipeline:
         raise ChainRiskError(f"Importance by {by} needs the tree of a pipeline. This one has only basic events.")
     names = list(tree.events)
     criticality = quantified.criticality(top, draws=8)

@@ -84,7 +84,7 @@ def of_study(study: AnyStudy, top: str | None) -> SourcedTree:
     posterior = study.posterior
     inexact = {*posterior.informed, *posterior.sampled, *posterior.trials}
     joint: Collection[str] = posterior.sampled
-    if any(event.layer for event in tree.events.values()):  # The draws are a pipeline's, which has other names.
+    if tree.is_of_pipeline:  # The draws are a pipeline's, which has other names.
         inexact = joint = set(tree.deviates)
     return SourcedTree(narrowed, partial(for_file, narrowed, inexact, joint), study)
 

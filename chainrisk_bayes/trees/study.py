@@ -71,8 +71,7 @@ class TreeStudy(BaseStudy):
 
     def own_count(self, top: str) -> OwnCount | None:
         """The ledgers of a pipeline's tree speak of the pipeline, whose study alone can read them."""
-        is_of_pipeline = any(event.layer for event in self.tree.events.values())
-        if is_of_pipeline or top in self.tree.parameters:
+        if self.tree.is_of_pipeline or top in self.tree.parameters:
             return None
         series = series_of(self.evidence)
         return CountSources(series).own_count(series[top]) if top in series else None

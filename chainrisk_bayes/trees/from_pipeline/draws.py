@@ -1,7 +1,7 @@
 """The chances of a pipeline as basic events: one for each execution, and for each level that the chance is `by`."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, assert_never
 
@@ -28,6 +28,7 @@ from chainrisk_bayes.trees.description import BasicEvent, conditional, state
 from chainrisk_bayes.trees.deviates import latent_grid
 from chainrisk_bayes.trees.expressions import Expression, Value, call, complement
 from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES, Sketch
+from chainrisk_bayes.trees.ids import EventIds
 from chainrisk_bayes.trees.priors import conditional_name
 
 
@@ -124,6 +125,8 @@ class Draws:
         self.certain = certain
         self.occurrences: dict[str, list[int]] = {}
         self.levelled: set[str] = set()  # The items with an event that counts only at some level.
+        self.ids = EventIds()
+        self.labels: dict[str, str] = {}  # Of the gates that are one event at all its levels, and have its name.
         self._grids = {name: self._latent(name, levels) for name in model.latents if levels and name != TASK}
         self._workload = self._points_of_workload()
         self.contexts: dict[str, dict[str, int]] = {}
@@ -149,6 +152,8 @@ class Draws:
         if not mix.names:
             return []
         events = [state(f"workload[{label}]", label) for label in mix.labels]
+        for event in events:
+            self.ids.add(event.name, "", is_state=True)
         parts = self.sketch.choice(conditional(events, mix.shares))
         xs = self.model.xs(mix.values)
         return [
@@ -223,9 +228,12 @@ class Draws:
         """
         with_event = []
         with_opposite = []
-        for case, chance in self._cases(form, attempt):
+        cases = list(self._cases(form, attempt))
+        for case, chance in cases:
             base, value = _ChanceIn(case).fold(chance)
             drawn = case.event(event, _opposite(value) if inverted else value)
+            if not isinstance(base, Default):  # Whether or not this tree needs them, so that all trees agree.
+                self._number(case, [event, opposite] if opposite else [event])
             outcome = self._known_outcome(base, event, inverted)
             if outcome is not None:
                 happens, does_not = (YES, NO) if outcome else (NO, YES)
@@ -236,12 +244,27 @@ class Draws:
                 does_not = NO
             if case.given:
                 self.levelled.add(event.item)
-            with_event.append(self.sketch.all([*case.given, happens]))
-            with_opposite.append(self.sketch.all([*case.given, does_not]))
-        in_any_case = self.sketch.any(with_event, event.label)
+            with_event.append(self._in_case(case, event, happens))
+            with_opposite.append(self._in_case(case, opposite or event, does_not))
+        by_shock = any(case.shock_suffix for case, _ in cases)
+        in_any_case = self._in_any_case(event, with_event, by_shock=by_shock)
         if event.item and not isinstance(form, Default):
             self.occurrences.setdefault(event.item, []).append(in_any_case)
-        return in_any_case, self.sketch.any(with_opposite, opposite.label if opposite else "")
+        return in_any_case, self._in_any_case(opposite, with_opposite, by_shock=by_shock) if opposite else NO
+
+    def _number(self, case: _Case, events: Iterable[BasicEvent]) -> None:
+        for event in events:
+            self.ids.add(event.name + case.shock_suffix, event.item, is_state=event.role == "state")
+
+    def _in_case(self, case: _Case, event: BasicEvent, happens: int) -> int:
+        return self.sketch.all([*case.given, happens], f"{event.label}, with {' and '.join(case.words)}")
+
+    def _in_any_case(self, event: BasicEvent, parts: Sequence[int], *, by_shock: bool) -> int:
+        """Cut sets tell apart the events at a shock's levels. At any other levels, they are one event."""
+        if by_shock:
+            return self.sketch.any(parts, event.label)
+        self.labels[event.name] = event.label
+        return self.sketch.any(parts, event.name)
 
     def happens(self, form: Chance, attempt: int, event: BasicEvent, *, inverted: bool = False) -> int:
         return self.either(form, attempt, event, None, inverted=inverted)[0]
@@ -249,13 +272,16 @@ class Draws:
     def shares(self, form: Shares, attempt: int, events: Mapping[str, BasicEvent]) -> dict[str, int]:
         """Return where each option is the one drawn."""
         cases: dict[str, list[int]] = {option: [] for option in events}
+        by_shock = False
         for case, split in self._cases(form, attempt):
+            by_shock |= bool(case.shock_suffix)
             shares = _PossibleShares().fold(split)
+            self._number(case, [events[option] for option in shares])
             levels = [case.event(events[option], conditional_name(share.name)) for option, share in shares.items()]
             fixed = [share.prior.value for share in shares.values() if isinstance(share.prior, Fixed)]
             if fixed:  # Shares are all fixed, or all uncertain.
                 levels = conditional(levels, fixed)
             levels[-1] = replace(levels[-1], chance=1.0)
             for option, chosen in zip(shares, self.sketch.choice(levels), strict=True):
-                cases[option].append(self.sketch.all([*case.given, chosen]))
-        return {option: self.sketch.any(parts, events[option].label) for option, parts in cases.items()}
+                cases[option].append(self._in_case(case, events[option], chosen))
+        return {option: self._in_any_case(events[option], parts, by_shock=by_shock) for option, parts in cases.items()}

@@ -1,4 +1,8 @@
-"""What one execution of each kind of node does, as gates."""
+"""What one execution of each kind of node does, as gates.
+
+The name given to a gate is what its box says in a drawing: a short sentence on what happens, such as "draft#2 goes
+wrong". One on the flow of work starts with "work" or "wrong work", so that "no" can stand before it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,9 +12,10 @@ from chainrisk_bayes.model.chances import Chance
 from chainrisk_bayes.model.description import Node, Shock
 from chainrisk_bayes.model.kinds import UnhandledKind
 from chainrisk_bayes.trees.description import BasicEvent, state
+from chainrisk_bayes.trees.from_pipeline.candidates import Candidates
 from chainrisk_bayes.trees.from_pipeline.draws import Draws
 from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES
-from chainrisk_bayes.trees.from_pipeline.work import Route, Work, aligned, merged, spoilt, stopped, with_stop
+from chainrisk_bayes.trees.from_pipeline.work import Route, Work, merged, spoilt, stopped, with_stop
 
 _LAYERS = {
     "error": "defect",
@@ -97,9 +102,9 @@ class Execution:
             case "router":
                 work = self._defects(self._begun(work))
             case "redundant":
-                work = self._defects(self._begun(self._select(aligned(self.sketch, inputs), work)))
+                work = self._defects(self._begun(self._select(Candidates(self.sketch, inputs, self.at), work)))
             case "voter":
-                work = self._defects(self._begun(self._vote(aligned(self.sketch, inputs), work)))
+                work = self._defects(self._begun(self._vote(Candidates(self.sketch, inputs, self.at), work)))
             case "check" if self.node.panel:
                 self._cast_vote(self._begun(work))
             case "check":
@@ -131,9 +136,11 @@ class Execution:
     def _causes(self) -> list[_Cause]:
         node = self.node
         defect = self.draw(node.error_on_task, "error", f"defect in {self.at}")
-        causes = [_Cause(defect, f"{self.at} defect", node.detect, node.recover)]
+        causes = [_Cause(defect, f"a defect in {self.at}", node.detect, node.recover)]
         for shock in self.draws.model.shocks_on[node.name]:
-            causes.append(_Cause(self._hit(shock), f"{shock.name} at {self.at}", shock.detect, shock.recover, shock))
+            causes.append(
+                _Cause(self._hit(shock), f"the hit of {shock.name} on {self.at}", shock.detect, shock.recover, shock)
+            )
         return causes
 
     def _defects(self, work: Work) -> Work:
@@ -151,55 +158,44 @@ class Execution:
             escapes.append(sketch.all([cause.occurs, uncontained], f"{cause.words} escapes"))
             detected.append(sketch.all([cause.occurs, sketch.no(missed)], f"{cause.words} is detected"))
             stuck.append(sketch.all([detected[-1], unrecovered], f"{cause.words} is detected but not recovered"))
-        any_stuck = sketch.any(stuck, f"a cause at {at} is detected but not recovered")
-        any_occurs = sketch.any([cause.occurs for cause in causes], f"a cause occurs at {at}")
-        self.facts["defect"] = sketch.all([work.live, any_occurs])
-        self.facts["detected"] = sketch.all([work.live, sketch.any(detected, f"a cause at {at} is detected")])
+        any_stuck = sketch.any(stuck, f"{at} detects a fault and cannot recover")
+        any_occurs = sketch.any([cause.occurs for cause in causes], f"{at} goes wrong")
+        self.facts["defect"] = sketch.all([work.live, any_occurs], f"{at} runs and goes wrong")
+        any_detected = sketch.any(detected, f"{at} detects a fault")
+        self.facts["detected"] = sketch.all([work.live, any_detected], f"{at} runs and detects a fault")
         self.facts["recovered"] = sketch.all([self.facts["detected"], sketch.no(any_stuck)], f"{at} recovers")
-        work = spoilt(sketch, work, sketch.any(escapes, f"a cause at {at} escapes", loose=True), at)
+        work = spoilt(sketch, work, sketch.any(escapes, f"a fault of {at} escapes", loose=True), at)
         return stopped(sketch, work, {stop: any_stuck}, at) if stop else work
 
-    def _joined(self, candidates: Sequence[Work], plain: Work) -> tuple[Work, list[int]]:
-        """Return the work before a choice among the candidates, and where each of them is wrong or absent.
-
-        With no candidate, the stops are those of the `plain` merge.
-        """
-        sketch = self.sketch
-        ran = sketch.any([candidate.live for candidate in candidates], f"{self.at} has a candidate")
-        self.facts["ran"] = ran
-        not_correct = [sketch.any([candidate.wrong, sketch.no(candidate.live)]) for candidate in candidates]
-        idle = sketch.no(sketch.all([*candidates[0].taken, ran]))
-        stops = plain.stops
-        if not _arrive_together(candidates):
-            stops = {stop: sketch.all([happens, idle]) for stop, happens in stops.items()}
-        return Work(ran, NO, stops, candidates[0].routes), not_correct
-
-    def _select(self, candidates: Sequence[Work], plain: Work) -> Work:
+    def _select(self, candidates: Candidates, plain: Work) -> Work:
         sketch = self.sketch
         at = self.at
-        work, not_correct = self._joined(candidates, plain)
-        wrong = [candidate.wrong for candidate in candidates]
-        some_wrong = sketch.any(wrong, f"some candidate for {at} is wrong")
-        none_correct = wrong if _arrive_together(candidates) else [some_wrong, *not_correct]
-        all_wrong = sketch.all(none_correct, f"all candidates for {at} are wrong")
+        work = candidates.before_choice(plain)
+        count = len(candidates.works)
+        some_wrong = candidates.enough_wrong(1, f"some candidate for {at} is wrong")
+        words = f"all candidates for {at} are wrong"
+        if candidates.arrive_together:
+            all_wrong = candidates.enough_wrong(count, words)
+        else:
+            all_wrong = sketch.all([some_wrong, candidates.enough_lost(count, f"{words} or missing")], words)
         misselected = self.draw(self.node.select, "misselected", f"{at} picks a wrong candidate")
         passed_over = sketch.all([some_wrong, misselected], f"{at} passes over a correct candidate")
         return replace(work, wrong=sketch.any([all_wrong, passed_over], f"{at} hands on a wrong candidate"))
 
-    def _vote(self, candidates: Sequence[Work], plain: Work) -> Work:
+    def _vote(self, candidates: Candidates, plain: Work) -> Work:
         sketch = self.sketch
         node = self.node
         at = self.at
-        work, not_correct = self._joined(candidates, plain)
-        wrong = [candidate.wrong for candidate in candidates]
+        work = candidates.before_choice(plain)
+        self.facts["ran"] = work.live
         agree = state(f"{at}.agree", f"the wrong votes at {at} coincide")
         differ = state(f"{at}.differ", f"the wrong votes at {at} differ")
         agrees, differs = self.draws.either(node.agree, self.attempt, agree, differ)
-        enough_wrong = sketch.at_least(node.k, wrong, f"{node.k} or more votes at {at} are wrong")
-        lost_votes = wrong if _arrive_together(candidates) else not_correct
-        too_few = sketch.at_least(len(candidates) - node.k + 1, lost_votes, f"too few votes at {at} are correct")
-        scattered = sketch.all([enough_wrong, differs])
-        no_majority = sketch.all([work.live, too_few, sketch.no(enough_wrong)])
+        enough_wrong = candidates.enough_wrong(node.k, f"{node.k} or more votes at {at} are wrong")
+        enough_lost = candidates.enough_wrong if candidates.arrive_together else candidates.enough_lost
+        too_few = enough_lost(len(candidates.works) - node.k + 1, f"too few votes at {at} are correct")
+        scattered = sketch.all([enough_wrong, differs], f"wrong votes at {at} are many, and differ")
+        no_majority = sketch.all([work.live, too_few, sketch.no(enough_wrong)], f"{at} finds no majority")
         splits = sketch.any([scattered, no_majority], f"the vote at {at} splits")
         decides = sketch.all([work.live, sketch.no(splits)], f"{at} reaches a decision")
         wrong_wins = sketch.all([enough_wrong, agrees], f"wrong work wins the vote at {at}")
@@ -218,7 +214,7 @@ class Execution:
         false_alarm = self.draw(self.node.drawn_vote("false_alarm"), "false_alarm", f"false alarm at {at}")
         self.vote = _Vote(
             passes_wrong=sketch.any([missed, blind], f"{at} fails to flag"),
-            flags_correct=sketch.all([false_alarm, sketch.no(blind)], f"false alarm at {at}, unblinded"),
+            flags_correct=sketch.all([false_alarm, sketch.no(blind)], f"{at} is not blinded, and raises a false alarm"),
         )
         self.facts["flagged"] = self._flag(work, sketch.no(self.vote.passes_wrong), self.vote.flags_correct)
         self.facts["recovered"] = NO
@@ -242,20 +238,20 @@ class Execution:
         false_alarm = self.draw(node.false_alarm, "false_alarm", f"false alarm at {at}")
         return self._verdict(work, blind, missed, detects, false_alarm)
 
-    def _flag(self, work: Work, detects: int, false_alarm: int) -> int:
+    def _flag(self, work: Work, detects: int, false_alarm: int, *, can_be_blind: bool = False) -> int:
         sketch = self.sketch
         at = self.at
         rightly = sketch.all([work.wrong, detects], f"{at} flags wrong work")
         falsely = sketch.all([work.live, sketch.no(work.wrong), false_alarm], f"{at} flags correct work")
-        return sketch.any([rightly, falsely], f"{at} flags the work")
+        return sketch.any([rightly, falsely], f"{at} would flag the work" if can_be_blind else f"{at} flags the work")
 
     def _verdict(self, work: Work, blind: int, missed: int, detects: int, false_alarm: int) -> Work:
         sketch = self.sketch
         at = self.at
         unrecovered = self.draw(self.node.recover, "unrecovered", f"{at} does not mend flagged work")
-        would_flag = self._flag(work, detects, false_alarm)
-        flagged = sketch.all([would_flag, sketch.no(blind)], f"{at} flags, unblinded")
-        self.unmended = sketch.all([flagged, unrecovered], f"flagged work at {at} stays unmended")
+        would_flag = self._flag(work, detects, false_alarm, can_be_blind=blind != NO)
+        flagged = sketch.all([would_flag, sketch.no(blind)], f"{at} flags the work")
+        self.unmended = sketch.all([flagged, unrecovered], f"{at} flags the work and does not mend it")
         self.facts["flagged"] = flagged
         self.facts["recovered"] = sketch.all([flagged, sketch.no(unrecovered)], f"{at} mends the work")
 
@@ -275,23 +271,23 @@ class Execution:
             call = f"[call {number}]" if node.retries else ""
             words = f"call {number} of {at}" if node.retries else f"the call of {at}"
             timeout = self.draw(node.timeout, "timeout", f"{words} times out", call)
-            self.facts.setdefault("timed_out", sketch.all([work.live, timeout]))
+            self.facts.setdefault("timed_out", sketch.all([work.live, timeout], f"{at} runs and times out"))
             if node.is_effect:
                 lands = state(f"{at}.applied{call}", f"{words} is applied though it times out")
                 lost = state(f"{at}.not_applied{call}", f"{words} is lost when it times out")
                 applied_anyway, _ = self.draws.either(node.applied, self.attempt, lands, lost)
                 unconfirmed = self.draw(node.readback, "unconfirmed", f"no readback after {words}", call)
-                takes_effect = sketch.any([sketch.no(timeout), applied_anyway])
+                takes_effect = sketch.any([sketch.no(timeout), applied_anyway], f"{words} gets through")
                 is_applied = sketch.all([no_receipt, takes_effect], f"{words} is applied")
-                self.calls.append(sketch.all([work.live, is_applied]))
-                applied_now = sketch.all([no_receipt, applied_anyway])
+                self.calls.append(sketch.all([work.live, is_applied], f"{words} is made and applied"))
+                applied_now = sketch.all([no_receipt, applied_anyway], f"{words} is made, and applied if it times out")
                 applied = sketch.any([applied, applied_now], f"a timed-out call of {at} was applied by call {number}")
             unsure = sketch.any([unconfirmed, sketch.no(applied)], f"{at} sees no receipt after call {number}")
             no_receipt = sketch.all([no_receipt, timeout, unsure], f"{words} ends with no receipt")
         unknown = sketch.all([no_receipt, unconfirmed], f"{at} gives up, not knowing what was applied")
         if node.is_effect:
             self._record_effect(work, unknown)
-        blocked = sketch.all([no_receipt, sketch.no(unconfirmed)])
+        blocked = sketch.all([no_receipt, sketch.no(unconfirmed)], f"{at} gives up, with nothing applied")
         return stopped(sketch, work, {"unknown_outcome": unknown, "blocked": blocked}, at)
 
     def _record_effect(self, work: Work, unknown: int) -> None:
@@ -299,9 +295,5 @@ class Execution:
         applied = self.sketch.any(self.calls, f"{at} is applied")
         self.facts["applied"] = applied
         self.facts["wrong_effect"] = self.sketch.all([applied, work.wrong], f"{at} is applied with wrong work")
-        self.facts["unknown_effect"] = self.sketch.all([work.live, unknown])
+        self.facts["unknown_effect"] = self.sketch.all([work.live, unknown], f"{at} runs, with unknown effect")
         self.facts["uncompensated"] = self.draw(self.node.compensate, "uncompensated", f"compensation of {at} fails")
-
-
-def _arrive_together(candidates: Sequence[Work]) -> bool:
-    return len({candidate.live for candidate in candidates}) == 1

@@ -77,9 +77,10 @@ class Facts:
         so_far = NO
         for execution, fact in zip(executions, facts, strict=True):
             ran = sketch.all([*execution.given, execution.facts["ran"]], f"{execution.at} runs")
-            here = sketch.all([*execution.given, *fact], f"{execution.at} runs and shows {name}")
-            before = so_far if name == "ran" else sketch.all([so_far, sketch.no(ran)])
-            so_far = sketch.any([before, here], f"{name} as of {execution.at}", loose=True)
+            here = sketch.all([*execution.given, *fact], f"{execution.at} runs, with the fact {name}")
+            words = f"the last execution is before {execution.at}, with the fact {name}"
+            before = so_far if name == "ran" else sketch.all([so_far, sketch.no(ran)], words)
+            so_far = sketch.any([before, here], f"the fact {name} holds as of {execution.at}", loose=True)
         return so_far
 
     def _downstream(self, name: str) -> set[str]:
@@ -117,7 +118,8 @@ class Facts:
     def _flags(self, check: Execution, effect: str) -> int:
         """Return where a check flags in a way that counts for an effect, which a loop without it does not."""
         loops_without_it = check.goes_back and effect not in self.model.loop_of[check.node.name].body
-        return self.sketch.all([*check.given, check.facts["recovered" if loops_without_it else "flagged"]])
+        fact = "recovered" if loops_without_it else "flagged"
+        return self.sketch.all([*check.given, check.facts[fact]], f"{check.at} runs, with the fact {fact}")
 
     def _effects_of(self, execution: Execution, flagged_later: int) -> dict[str, list[int]]:
         """Return one execution's parts in each fact on effects, the latest call first."""
@@ -126,9 +128,13 @@ class Facts:
         facts = execution.facts
         at = execution.at
         stands = sketch.any([sketch.no(flagged_later), facts["uncompensated"]], f"{at} is not undone")
+        calls = [
+            sketch.all([*given, call, stands], f"the effect of call {number} of {at} stands")
+            for number, call in enumerate(execution.calls, 1)
+        ]
         return {
-            "wrong_effect": [sketch.all([*given, facts["wrong_effect"], stands], f"wrong effect of {at}")],
-            "duplicate_effect": [sketch.all([*given, call, stands]) for call in reversed(execution.calls)],
-            "unknown_effect": [sketch.all([*given, facts["unknown_effect"]])],
+            "wrong_effect": [sketch.all([*given, facts["wrong_effect"], stands], f"a wrong effect of {at} stands")],
+            "duplicate_effect": calls[::-1],
+            "unknown_effect": [sketch.all([*given, facts["unknown_effect"]], f"the effect of {at} is unknown")],
             "compensated": [sketch.all([*given, facts["applied"], sketch.no(stands)], f"{at} is undone")],
         }

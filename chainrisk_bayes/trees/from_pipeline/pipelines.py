@@ -31,7 +31,11 @@ def pipeline_tree(
     sketch = Sketch()
     draws = Draws(model, sketch, levels, certain=whole)
     facts = Facts(Unrolled(model, draws))
-    root = facts.when(event.when)
+    # A gate that an earlier top event has too keeps its id.
+    position = list(model.top_events).index(top) + 1
+    roots = [facts.when(each.when) for each in list(model.top_events.values())[:position] if not each.timed]
+    root = roots[-1]
+    gate_ids = sketch.gate_ids(roots, draws.ids.by_name)
     occurrences = draws.occurrences if whole else _not_one_event(draws)
     splits = facts.splits() if whole else {}
     others = [part for parts in occurrences.values() for part in parts]
@@ -39,6 +43,8 @@ def pipeline_tree(
         others += split.values()
     label = top if str(event.when) == top else f"{top}: {event.when}"
     names, gates, events, houses = sketch.finish(root, top, label, others, all_events=whole)
+    gates |= {name: replace(gate, label=draws.labels[name]) for name, gate in gates.items() if name in draws.labels}
+    ids = {names[number]: word for number, word in gate_ids.items() if number in names}
 
     def named(parts: Mapping[str, int]) -> dict[str, str]:
         return {key: names[part] for key, part in parts.items()}
@@ -57,6 +63,7 @@ def pipeline_tree(
         latents=tuple(name for name in model.latents if name in used),
         whole=whole,
         targets={} if event.target is None else {top: event.target},
+        stated_ids=draws.ids.by_name | ids | {top: f"T{position}"},
     )
 
 

@@ -1,7 +1,7 @@
 """A fault tree under construction: constants fold away, equal gates are shared, and unused ones are dropped."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -114,6 +114,46 @@ class Sketch:
             distinct.append(self.named(part, "") if part in distinct else part)
         return self._gate(_Draft("atleast", tuple(distinct), name, False, k))
 
+    def apart(self, operator: str, parts: Sequence[int]) -> tuple[list[int], list[list[int]]]:
+        """Write each part as an "and" or an "or", and return the terms that all have, and the others of each."""
+        terms = [self._terms(operator, part) for part in parts]
+        shared = set.intersection(*terms)
+        common: dict[int, None] = {}
+        own = []
+        for part, below in zip(parts, terms, strict=True):
+            sharing = set(shared)
+            for term in sorted(below):
+                if not sharing.isdisjoint(self._inputs(operator, term)):
+                    sharing.add(term)
+            rest = []
+            opened = set()
+            todo = [part]
+            while todo:
+                term = todo.pop()
+                if term in shared:
+                    common[term] = None
+                elif term not in sharing:
+                    rest.append(term)
+                elif term not in opened:
+                    opened.add(term)
+                    todo += reversed(self._inputs(operator, term))
+            own.append(rest)
+        return list(common), own
+
+    def _inputs(self, operator: str, number: int) -> tuple[int, ...]:
+        part = self._parts[number]
+        return part.inputs if isinstance(part, _Draft) and part.operator == operator else ()
+
+    def _terms(self, operator: str, part: int) -> set[int]:
+        """Return a part, and all that is under it through gates of this operator alone."""
+        terms = {part}
+        todo = [part]
+        while todo:
+            fresh = set(self._inputs(operator, todo.pop())) - terms
+            terms |= fresh
+            todo += fresh
+        return terms
+
     def named(self, part: int, name: str) -> int:
         """Return a gate of its own that is true when `part` is."""
         return self._add(_Draft("or", (part,), name, False))
@@ -123,14 +163,8 @@ class Sketch:
         others = set(others)
         if top in others or not isinstance(self._parts[top], _Draft):
             top = self.named(top, name)
-        uses = self._uses([top, *others, *others])  # What is used twice is never merged into a parent.
-        kept = {*uses, *self._kept_events(uses, all_events)}
-        drafts: dict[int, _Draft] = {}
-        for number in sorted(uses, reverse=True):
-            part = self._parts[number]
-            if number in kept and isinstance(part, _Draft):
-                drafts[number] = replace(part, inputs=self._flattened(part, uses, kept))
-
+        kept, drafts = self._flat([top, *others, *others])  # What is used twice is never merged into a parent.
+        kept.update(self._kept_events(kept, all_events))
         finished = Finished(self._names(top, name, kept, drafts), {}, {}, {})
         for number in sorted(kept):
             part = drafts.get(number, self._parts[number])
@@ -145,6 +179,31 @@ class Sketch:
         finished.gates[name] = replace(finished.gates[name], label=label)
         return finished
 
+    def gate_ids(self, tops: Iterable[int], events: Container[str]) -> dict[int, str]:
+        """Number the gates from each top down. One that has the name of one of the `events` is that event."""
+        ids: dict[int, str] = {}
+        for top in tops:
+            _, drafts = self._flat([top])
+            waiting = deque([top])
+            while waiting:
+                draft = drafts.pop(number := waiting.popleft(), None)
+                if draft and draft.name not in events:
+                    waiting += draft.inputs
+                    if draft.operator != "not":
+                        ids.setdefault(number, f"G{len(ids) + 1}")
+        return ids
+
+    def _flat(self, roots: Iterable[int]) -> tuple[set[int], dict[int, _Draft]]:
+        """Return the parts under the roots once loose gates are merged, and the gates among them."""
+        uses = self._uses(roots)
+        kept = set(uses)
+        drafts: dict[int, _Draft] = {}
+        for number in sorted(uses, reverse=True):
+            part = self._parts[number]
+            if number in kept and isinstance(part, _Draft):
+                drafts[number] = replace(part, inputs=self._flattened(part, uses, kept))
+        return kept, drafts
+
     def _uses(self, roots: Iterable[int]) -> Counter[int]:
         """Count how often each part under the roots is a root or an input."""
         uses = Counter(roots)
@@ -154,10 +213,10 @@ class Sketch:
                 uses.update(part.inputs)
         return uses
 
-    def _kept_events(self, uses: Counter[int], all_events: bool) -> list[int]:
+    def _kept_events(self, used: set[int], all_events: bool) -> list[int]:
         """Return the events that stay even if no gate uses them: all, or the levels of any choice that is used."""
         events = {number: part for number, part in enumerate(self._parts) if isinstance(part, BasicEvent)}
-        choices = {event.choice for number, event in events.items() if number in uses} - {""}
+        choices = {event.choice for number, event in events.items() if number in used} - {""}
         return [number for number, event in events.items() if all_events or event.choice in choices]
 
     def _names(self, top: int, name: str, kept: set[int], drafts: Mapping[int, _Draft]) -> dict[int, str]:

@@ -1,6 +1,7 @@
 """Every execution that a run can hold, in running order, with each loop unrolled."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from chainrisk_bayes.model.description import Loop, Model
 from chainrisk_bayes.trees.from_pipeline.draws import Draws
@@ -63,16 +64,21 @@ class Unrolled:
             return inputs or [Work()]
         arrivals = []
         for work in fallbacks:
-            arrivals += [sketch.all([*work.taken, work.live]), *work.stops.values()]
+            arrivals += [sketch.all([*work.taken, work.live], f"{work.source} falls back"), *work.stops.values()]
         used = sketch.any(arrivals, f"a fallback leads to {execution.at}")
-        context = [only_if(sketch, lifted(sketch, work, 0), used, f"as context for {execution.at}") for work in inputs]
+        words = f"as context for {execution.at}"
+        context = [
+            replace(only_if(sketch, lifted(sketch, work, 0), used, words), source=work.source) for work in inputs
+        ]
         return context + fallbacks
 
     def _unless_sent_back(self, work: Work, source: str, target: Execution) -> Work:
         """Work from outside a shared loop is withheld once a check has ended the attempt, so nothing runs on it."""
         entered = [loop for loop in self.model.loops_around[target.node.name] if source not in loop.body]
         goes_on = self.sketch.all(self._goes_on[loop.check] for loop in entered)
-        return only_if(self.sketch, work, goes_on, f"from {source} to {target.at}")
+        depth = len(self.model.loops_around[target.node.name]) - len(entered)
+        source += "".join(f"#{attempt}" for attempt in target.attempts[:depth])
+        return replace(only_if(self.sketch, work, goes_on, f"from {source} to {target.at}"), source=source)
 
     def _after_flags(self, check: Execution, output: Work) -> Work:
         """Send a check's unmended work back, or to its fallback, or stop it. Return the check's output."""
@@ -108,7 +114,8 @@ class Unrolled:
         ends: dict[str, list[Work]] = {end: [] for end in self.model.ends if end in loop.body and end != loop.check}
         for attempt in range(1, loop.attempts + 1):
             self._goes_on[loop.check] = YES
-            self._steps(loop.schedule, (*outer, attempt), sketch.all([happens, *outer_routes, again]))
+            made = f"the loop of {loop.check} runs{attempt_words((*outer, attempt))}"
+            self._steps(loop.schedule, (*outer, attempt), sketch.all([happens, *outer_routes, again], made))
             check = self.executions[-1]
             output = self.outputs[loop.check]
             depth = sum(route.router not in loop.body for route in output.routes)

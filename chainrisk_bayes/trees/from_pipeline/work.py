@@ -6,6 +6,14 @@ from dataclasses import dataclass, field, replace
 from chainrisk_bayes.model.kinds import STOPS
 from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES, Sketch
 
+_STOPPED = {
+    "unknown_outcome": "the outcome is left unknown",
+    "escalated": "the run is escalated",
+    "blocked": "the run is blocked",
+    "clarified": "the user is asked back",
+    "abstained": "the run abstains",
+}
+
 
 @dataclass(frozen=True)
 class Route:
@@ -23,6 +31,7 @@ class Work:
 
     Keeping the routes apart lets one gate say "wrong work on the refund route". With `fresh`, the work is wrong where
     it was `earlier`, or is live and one of the fresh defects escaped, so that a row of stages makes one OR gate.
+    `source` is the node that an input comes from.
     """
 
     live: int = YES
@@ -31,6 +40,7 @@ class Work:
     routes: tuple[Route, ...] = ()
     earlier: int = NO
     fresh: int = NO
+    source: str = ""
 
     @property
     def taken(self) -> list[int]:
@@ -45,8 +55,8 @@ def lifted(sketch: Sketch, work: Work, depth: int) -> Work:
     wrong = work.wrong
     for route in reversed(work.routes[depth:]):
         where = f"on the {route.target} route{attempt_words(route.attempts)}"
-        live = sketch.all([route.taken, live], f"work goes through {where}")
-        wrong = sketch.all([route.taken, wrong], f"wrong work {where}")
+        live = sketch.all([route.taken, live], f"work passes {where}")
+        wrong = sketch.all([route.taken, wrong], f"wrong work passes {where}")
     return Work(live, wrong, work.stops, work.routes[:depth])
 
 
@@ -67,10 +77,11 @@ def one_of(sketch: Sketch, works: Sequence[Work], where: str) -> Work:
     """Join works that never disagree: where one is there, the others are absent or the same stop."""
     works = aligned(sketch, works)
     live = sketch.any([work.live for work in works], f"work arrives {where}")
-    wrong = sketch.any([work.wrong for work in works], f"wrong work {where}", loose=True)
+    wrong = sketch.any([work.wrong for work in works], f"wrong work arrives {where}", loose=True)
     stops = {}
     for stop in STOPS:
-        stops[stop] = sketch.any([work.stops.get(stop, NO) for work in works], f"{stop} {where}", loose=True)
+        parts = [work.stops.get(stop, NO) for work in works]
+        stops[stop] = sketch.any(parts, f"{_STOPPED[stop]}, as seen {where}", loose=True)
     return Work(live, wrong, stops, works[0].routes)
 
 
@@ -85,11 +96,12 @@ def merged(sketch: Sketch, works: Sequence[Work], where: str, *, ends: bool = Fa
     joined = one_of(sketch, works, where)
     stops = {}
     higher = NO  # A stop of higher rank happens.
-    beaten = sketch.all([*joined.taken, joined.wrong]) if ends else NO
+    beaten = sketch.all([*joined.taken, joined.wrong], "wrong work is delivered") if ends else NO
     for stop in STOPS:
         stops[stop] = joined.stops[stop]
         if len({work.stops.get(stop, NO) for work in works}) > 1:  # Else it came from upstream of them all.
-            stops[stop] = sketch.all([stops[stop], sketch.no(higher), sketch.no(beaten)], f"{stop} prevails {where}")
+            words = f"{_STOPPED[stop]}, and that prevails {where}"
+            stops[stop] = sketch.all([stops[stop], sketch.no(higher), sketch.no(beaten)], words)
             higher = sketch.any([higher, joined.stops[stop]], f"a branch stops {where}", loose=True)
     through = YES if ends else sketch.no(higher)
     live = sketch.all([joined.live, through], f"work passes the join {where}")
@@ -114,17 +126,17 @@ def only_if(sketch: Sketch, work: Work, given: int, words: str) -> Work:
     if given == YES:
         return work
     return Work(
-        sketch.all([given, work.live], f"work goes through {words}"),
-        sketch.all([given, work.wrong], f"wrong work {words}"),
-        {stop: sketch.all([given, part], f"{stop} {words}") for stop, part in work.stops.items()},
+        sketch.all([given, work.live], f"work comes {words}"),
+        sketch.all([given, work.wrong], f"wrong work comes {words}"),
+        {stop: sketch.all([given, part], f"{_STOPPED[stop]}, as seen {words}") for stop, part in work.stops.items()},
         work.routes,
     )
 
 
 def with_stop(sketch: Sketch, work: Work, stop: str, happens: int, at: str) -> Work:
     """Add a stop, which `happens` on the work's routes. What that takes from the live work is the caller's to say."""
-    own = sketch.all([*work.taken, happens], f"{stop} at {at}")
-    total = sketch.any([work.stops.get(stop, NO), own], f"{stop} at or before {at}", loose=True)
+    own = sketch.all([*work.taken, happens], f"{_STOPPED[stop]} at {at}")
+    total = sketch.any([work.stops.get(stop, NO), own], f"{_STOPPED[stop]} at or before {at}", loose=True)
     return replace(work, stops={**work.stops, stop: total})
 
 
@@ -134,7 +146,8 @@ def stopped(sketch: Sketch, work: Work, stops: Mapping[str, int], at: str) -> Wo
     if through == YES:
         return work
     for stop, happens in stops.items():
-        work = with_stop(sketch, work, stop, sketch.all([work.live, happens]), at)
+        stops_here = sketch.all([work.live, happens], f"{at} gets the work and ends it as {stop}")
+        work = with_stop(sketch, work, stop, stops_here, at)
     live = sketch.all([work.live, through], f"work passes {at}", loose=True)
     return Work(live, sketch.all([work.wrong, through], f"wrong work passes {at}", loose=True), work.stops, work.routes)
 
@@ -144,9 +157,11 @@ def spoilt(sketch: Sketch, work: Work, escapes: int, at: str) -> Work:
     if escapes == NO:
         return work
     earlier = work.earlier if work.fresh != NO else work.wrong
-    fresh = sketch.any([work.fresh, escapes], f"a defect escapes at or before {at}", loose=True)
-    new = sketch.all([work.live, fresh], f"work is spoilt at or before {at}")
-    wrong = sketch.any([earlier, new], f"wrong work after {at}", loose=True)
+    hands_on = f"wrong work leaves {at}"
+    is_all = earlier == NO and work.live == YES
+    fresh = sketch.any([work.fresh, escapes], hands_on if is_all else f"a new fault escapes up to {at}", loose=True)
+    new = sketch.all([work.live, fresh], hands_on if earlier == NO else f"work that gets to {at} is newly spoilt")
+    wrong = sketch.any([earlier, new], hands_on, loose=True)
     return replace(work, wrong=wrong, earlier=earlier, fresh=fresh)
 
 

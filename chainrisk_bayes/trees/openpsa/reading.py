@@ -14,6 +14,7 @@ from chainrisk_bayes.source_names import by_source_name
 from chainrisk_bayes.trees.description import ALARM_NOTE, OPERATORS, BasicEvent, Gate, HouseEvent, Tree
 from chainrisk_bayes.trees.expressions import Value, compute, operator_of, parameters_in
 from chainrisk_bayes.trees.functions import Numbers
+from chainrisk_bayes.trees.ids import ID_ATTRIBUTE
 from chainrisk_bayes.trees.openpsa.common_cause import (
     MODELS,
     MOST_SUBSETS,
@@ -87,6 +88,7 @@ class _Reader:
             sources=by_source_name(definitions.documents.digests),
             notes=tuple(self._notes(used, parameters)),
             units=units,
+            stated_ids=self._stated_ids(),
         )
 
     def _convert(self, parameters: dict[str, Value]) -> dict[str, str]:
@@ -109,6 +111,11 @@ class _Reader:
         for group, _, factors in self.common_causes:
             factors[:] = [converted(converter.chance, factor, group.name, group.element) for factor in factors]
         return converter.units()
+
+    def _stated_ids(self) -> dict[str, str]:
+        elements = {d.name: d.element for d in self.definitions.all if d.kind in _REFERENCES and not d.in_group}
+        stated = {name: self._remarks(element)[1].get(ID_ATTRIBUTE) for name, element in elements.items()}
+        return {name: word for name, word in stated.items() if word}
 
     def _notes(self, used: set[str], parameters: Mapping[str, Value]) -> Iterator[str]:
         for root in self.definitions.documents.roots:

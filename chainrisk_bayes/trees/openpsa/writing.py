@@ -13,6 +13,7 @@ from chainrisk_bayes.guard.inputs import Input
 from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.trees.description import Gate, Tree
 from chainrisk_bayes.trees.expressions import Expression, Value, call, complement
+from chainrisk_bayes.trees.ids import ID_ATTRIBUTE
 from chainrisk_bayes.trees.openpsa.documents import Element
 from chainrisk_bayes.trees.openpsa.domains import within_domains
 from chainrisk_bayes.trees.priors import conditional_name
@@ -73,6 +74,7 @@ class _Writer:
         every_name = [*tree.tops, *tree.events, *tree.houses, *tree.gates, *self.written.values()]
         self.names = safe_names(dict.fromkeys(every_name))
         self.parameters = safe_names(tree.parameters)
+        self.ids = {**tree.ids, **{written: tree.ids[name] for name, written in self.written.items()}}
 
     def document(self) -> Element:
         tree = self.tree
@@ -135,6 +137,8 @@ class _Writer:
     ) -> Element:
         element = etree.SubElement(parent, f"define-{kind}", name=safe)
         attributes = dict(attributes or {})
+        if kind in ("gate", "basic-event", "house-event") and self.ids[name] != safe:
+            attributes[ID_ATTRIBUTE] = self.ids[name]
         if safe != name and label:
             attributes["description"] = label
         self._remark(element, label if safe == name else name, attributes)
