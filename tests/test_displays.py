@@ -48,7 +48,7 @@ def test_validate_is_an_empty_list_that_does_not_show_as_one():
 
 def test_importance_opens_on_its_means_and_keeps_every_column():
     table = cr.example("serial").analyze(draws=100, seed=1).importance()
-    assert table.shape[1] == 24
+    assert table.shape[1] == 25
     assert "notes" in table.attrs
     for frame in table, table.head(1).round(2):
         assert "raw_low" not in repr(frame) + frame._repr_html_()
