@@ -11,6 +11,7 @@ from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.judging import exceeds
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed, suggest
 from chainrisk_bayes.model.checker import plain
+from chainrisk_bayes.model.copies import width_problem
 from chainrisk_bayes.model.covariates import Covariate
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.names import names_in
@@ -32,6 +33,9 @@ def curve(study: Study, name: str, written: object, top: str) -> Answer:
     covariate = _free_covariate(study.model, name)
     ends = study.posterior.ranges.get(name)
     values = _usual_values(study.model, covariate, ends) if written is None else _read_values(covariate, written)
+    for value in values:
+        if problem := width_problem(study.model, name, value):
+            raise ChainRiskError(f"values: {value:g} {problem}")
     draws = {}
     errors: dict[str, tuple[float, str]] = {}  # The worst of each kind, with its code.
     for row, value in enumerate(values):
@@ -86,6 +90,8 @@ def _usual_values(model: Model, covariate: Covariate, ends: Sequence[float] | No
     greatest = max(known)
     first, last = covariate.x([least, greatest]).tolist()
     between = covariate.values_at(np.linspace(first, last, _USUAL_VALUES))[1:-1]
+    if covariate.name in model.width_covariates:
+        between = np.rint(between)
     rounded = (float(f"{value:.3g}") for value in between)
     return sorted({least, greatest, *(value for value in rounded if least < value < greatest)})
 

@@ -134,6 +134,7 @@ class _Tabulator:
         self._axes[MIX] = np.arange(len(model.mix.shares))
         self._of_ballots: dict[str, ConditionalTable] = {}
         self._public = _public_variables(model, facts)
+        self._variables = dict.fromkeys(with_ancestors(self._public))
         self._labelled: dict[Variable, _Labelled] = {}
         self._name_counts: Counter[str] = Counter()
 
@@ -144,7 +145,7 @@ class _Tabulator:
         yield from self._of_workload()
         for name in self._model.contexts:
             yield self._of_context(name)
-        tables = [self._of_variable(variable) for variable in with_ancestors(self._public)]
+        tables = [self._of_variable(variable) for variable in self._variables]
         yield from self._of_ballots.values()
         yield from tables
 
@@ -181,7 +182,7 @@ class _Tabulator:
     def _of_variable(self, variable: Variable) -> ConditionalTable:
         parents = [self._labelled[parent] for parent in variable.parents]
         combinations = itertools.product(*(parent.states for parent in parents))
-        decisions = [variable.decide(given) for given in combinations]
+        decisions = list(map(variable.decider(self._variables), combinations))
         reached = dict.fromkeys(itertools.chain.from_iterable(values for _, values in decisions))
         labelled = self._label(variable, list(reached))
         self._labelled[variable] = labelled
@@ -260,6 +261,7 @@ def _public_variables(model: Model, facts: Mapping[str, Fact]) -> dict[Variable,
 def _events(tree: DecisionTree) -> Iterator[Event]:
     if isinstance(tree, Branch):
         yield tree.event
+        yield from sorted(tree.event.parts, key=lambda part: (part.owner, part.key))
         for child in tree.children:
             yield from _events(child)
 

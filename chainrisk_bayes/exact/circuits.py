@@ -18,6 +18,7 @@ from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.exact.scenarios import shocks_to_carry
 from chainrisk_bayes.exact.summation import MOST_ENUMERATED, Summation, choose_summation, pilot_draws, reused
 from chainrisk_bayes.model.chances import Parameter
+from chainrisk_bayes.model.copies import widths_of
 from chainrisk_bayes.model.description import OUTCOMES, Fact, Model, When, facts_of
 
 
@@ -202,6 +203,7 @@ def compiled(model: Model) -> Exact:
         _skeleton(tuple(model.nodes.values())),
         _skeleton(tuple(model.contexts.values())),
         model.schedule,
+        tuple(widths_of(model, node) for node in model.nodes.values() if node.is_fan),
         model.step_scale,
         tuple(model.successors.items()),
         tuple(model.fallbacks.items()),

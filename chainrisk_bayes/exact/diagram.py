@@ -40,7 +40,8 @@ class Layer:
 
     @cached_property
     def events(self) -> set[Event]:
-        return {node.event for node in self.nodes if isinstance(node, Branch)}
+        drawn = {node.event for node in self.nodes if isinstance(node, Branch)}
+        return drawn.union(*(event.parts for event in drawn))
 
     def weights[K](
         self, builder: CircuitBuilder, chances: EventChances, key: Callable[[Exit], K | None]
@@ -132,13 +133,17 @@ def _flowed(builder: CircuitBuilder, mass: Mapping[int, int], weights: Sequence[
     return {target: builder.dot(terms) for target, terms in flows.items()}
 
 
-def build_diagram(results: Sequence[Variable], observed: Sequence[Variable] = ()) -> StateDiagram:
+def build_diagram(
+    results: Sequence[Variable], observed: Sequence[Variable] = (), given: Mapping[Variable, Hashable] | None = None
+) -> StateDiagram:
     """Return the diagram that ends in the values of `results`, and gives those of `observed` as it passes them.
 
+    It starts from the values that are `given`.
     A pass forwards finds the states that can occur, and a pass backwards merges those with the same future.
     """
-    order = with_ancestors([*results, *observed])
-    frontier = _Frontier(order, results, observed)
+    given = given or {}
+    order = with_ancestors([*results, *observed], given)
+    frontier = _Frontier(order, results, observed, given)
     unreduced = [frontier.pass_layer(variables) for _, variables in groupby(order, key=attrgetter("layer"))]
     endings = frontier.values_of(results)
 
@@ -163,16 +168,22 @@ class _UnreducedLayer(NamedTuple):
 class _Frontier:
     """The variables that are settled and will still be read, and the combinations of their values that can occur."""
 
-    def __init__(self, order: Sequence[Variable], results: Sequence[Variable], observed: Sequence[Variable]) -> None:
+    def __init__(
+        self,
+        order: Sequence[Variable],
+        results: Sequence[Variable],
+        observed: Sequence[Variable],
+        given: Mapping[Variable, Hashable],
+    ) -> None:
         self._observed = set(observed)
-        self._last_read = dict.fromkeys(order, -1)  # By position in `order`.
+        self._last_read = dict.fromkeys((*given, *order), -1)  # By position in `order`.
         for position, variable in enumerate(order):
             for parent in variable.parents:
                 self._last_read[parent] = position
         self._last_read |= dict.fromkeys(results, len(order))
         self._position = -1  # Of the variable that was settled last.
-        self._variables: list[Variable] = []
-        self._states: list[State] = [()]
+        self._variables = list(given)
+        self._states: list[State] = [tuple(given.values())]
         self._states_in_all = 0
 
     def values_of(self, variables: Sequence[Variable]) -> list[State]:
@@ -205,10 +216,11 @@ class _Frontier:
         parent_values = _picker(self._variables, variable.parents)
         needed_values = _picker(extended, needed)
 
+        decide = variable.decider(self._last_read)
         numbers: dict[State, int] = {}
         transitions: _Transitions = []
         for state in self._states:
-            tree, values = variable.decide(parent_values(state))
+            tree, values = decide(parent_values(state))
             following = {}
             for value in values:
                 next_state = needed_values((*state, value))

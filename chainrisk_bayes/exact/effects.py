@@ -73,8 +73,9 @@ class Effects:
         runs = [run for run in self.network.executions if run.node.is_effect and run.node.name in nodes]
         match name:
             case "unknown_effect":
-                calls = [run.calls for run in runs if run.calls]
-                return self.network.folded(name, calls, False, _any_unknown)
+                derived = self.network.derived
+                unknown = [run.of_any_copy(derived(name, (run.calls,), _is_unknown)) for run in runs if run.calls]
+                return self.network.any_of(name, unknown)
             case "wrong_effect":
                 claims = self._receipt_claims(name, runs, lambda receipt: receipt.wrong)
                 claims.lasting.extend(self._wrong_calls(name, nodes))
@@ -126,8 +127,8 @@ class Effects:
     ) -> _Claims:
         derived = self.network.derived
         return _Claims(
-            [derived(name, (source,), lasting) for source in sources.values()],
-            {run: derived(name, (source,), undoable) for run, source in sources.items()},
+            [run.of_any_copy(derived(name, (source,), lasting)) for run, source in sources.items()],
+            {run: run.of_any_copy(derived(name, (source,), undoable)) for run, source in sources.items()},
         )
 
     @cached_property
@@ -178,11 +179,11 @@ class Effects:
         name = f"{node} applied calls"
         first = network.executions_of[node][0]
         last = network.executions_of[node][-1]
-        so_far = network.derived(name, (self._receipt(first),), add)
+        so_far = network.derived(name, (first.of_any_copy(self._receipt(first), _most_lasting),), add)
         for run in network.executions[network.executions.index(first) + 1 : network.executions.index(last) + 1]:
             check = self._check_bits.get(run, 0)
             if run.node.name == node:
-                so_far = network.derived(name, (self._receipt(run), so_far), add)
+                so_far = network.derived(name, (run.of_any_copy(self._receipt(run), _most_lasting), so_far), add)
             elif undoers.includes(check):
                 so_far = network.derived(name, (run.output, so_far), partial(undo, check))
         return so_far
@@ -217,5 +218,10 @@ class Effects:
         return list(waiting.values()), undone
 
 
-def _any_unknown(so_far: bool, calls: Calls) -> bool:
-    return so_far or calls.stop == "unknown_outcome"
+def _is_unknown(calls: Calls) -> bool:
+    return calls.stop == "unknown_outcome"
+
+
+def _most_lasting(receipt: Receipt) -> int:
+    """Ranks the copies of a fan by how near they are to a duplicate. Those in a loop all have the same calls."""
+    return 2 * receipt.applied + (not receipt.undoable)

@@ -1,6 +1,6 @@
 """Facts and top events as variables of an unrolled pipeline."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ def _is_wrong(output: rules.Work | rules.Sent) -> bool:
 _READERS = {
     "ran": _Reader("arrived", lambda _: True),
     "received_wrong": _Reader("arrived", _is_wrong),
-    "defect": _Reader("causes", lambda causes: causes.missed or causes.detected),
+    "defect": _Reader("causes", rules.Causes.occurred),
     "detected": _Reader("causes", lambda causes: causes.detected),
     "recovered": _Reader("causes", lambda causes: causes.detected and not causes.unrecovered),
     "wrong": _Reader("output", _is_wrong),
@@ -53,7 +53,7 @@ def _false_alarm(arrived: rules.Work, verdict: rules.Sent) -> bool | None:
 
 
 def _own_defect(cause: rules.Causes) -> bool | None:
-    return _true_or_none(cause.missed or cause.detected)
+    return _true_or_none(cause.occurred())
 
 
 class Facts(Unrolled):
@@ -87,7 +87,13 @@ class Facts(Unrolled):
             return self.derived(label, (run.arrived,), lambda arrived: False if arrived in rules.RUNS_ON else None)
         if source is run.arrived:
             return self.derived(label, (source,), lambda arrived: if_ran(arrived, arrived))
-        return self.derived(label, (run.arrived, source), if_ran)
+        return run.of_any_copy(self.derived(label, (run.arrived, source), if_ran))
+
+    def defects_of(self, run: Execution, told: Collection[int]) -> Variable:
+        """Return how many copies had a defect: None if they did not run, and -1 for a count that is not `told`."""
+        assert run.fan is not None
+        parents = (run.arrived, run.fan.defects(told))
+        return self.derived(f"{run.label}.defects", parents, lambda work, count: count if work in rules.WORK else None)
 
     def occurrences(self, initiator: str) -> list[Variable]:
         """Return a variable for each place at which an initiator can happen: True if it does there, and else None."""
@@ -103,7 +109,7 @@ class Facts(Unrolled):
         if key == "timeout":
             return self.derived(label, (self.fact_of(run, "timed_out"),), _true_or_none)
         assert run.own_cause is not None
-        return self.derived(label, (run.own_cause,), _own_defect)
+        return run.of_any_copy(self.derived(label, (run.own_cause,), _own_defect))
 
     def truth(self, when: When) -> Variable:
         """Return a variable that is true in the runs that `when` describes."""

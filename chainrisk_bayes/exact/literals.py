@@ -1,12 +1,15 @@
 """The chances of events, as values of a circuit.
 
 A parameter's key is its name. A scenario's settings are ``(context, level)``, which is 1 or 0, and the name of
-each latent and covariate, for its value or x. The workload counts as a context, `MIX`, whose setting is its share.
+each latent and covariate, for its value or x, and ``(covariate, width)`` for a number of copies.
+The workload counts as a context, `MIX`, whose setting is its share.
 """
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 from chainrisk_bayes.engine.circuit import INNER_LATENT, ONE, ZERO, CircuitBuilder, Constant
+from chainrisk_bayes.exact.fan_draws import FanDraw
+from chainrisk_bayes.exact.fan_sums import Arithmetic
 from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.model.chances import (
     WORK,
@@ -19,7 +22,6 @@ from chainrisk_bayes.model.chances import (
     Split,
     Varied,
     contexts_of,
-    covariates_of,
     latents_of,
 )
 from chainrisk_bayes.model.covariates import MIX
@@ -40,7 +42,7 @@ def context_event(model: Model, name: str) -> Event:
 def contexts_behind(event: Event) -> list[str]:
     """Return the conditions and shocks, and `MIX`, that an event's chance rests on directly."""
     contexts = contexts_of(event.form)
-    if covariates_of(event.form):
+    if event.covariates:
         contexts.append(MIX)
     if event.given and event.given not in contexts:
         contexts.append(event.given)
@@ -111,7 +113,20 @@ class Literals:
         levels = (self.at(name, level) for level in model.levels(name))
         return self.builder.dot(zip(levels, self(context_event(model, name)), strict=True))
 
+    def _constant(self, value: float) -> int:
+        return ONE if value == 1 else self.builder.setting(Constant(value))
+
+    def _widths(self, fan: FanDraw) -> dict[int, int]:
+        if fan.covariate is None:
+            return dict.fromkeys(fan.widths, ONE)
+        name = fan.covariate.name
+        if name in self.xs:
+            return {int(fan.widths_at(self.xs[name])): ONE}
+        return {width: self.builder.setting((name, width)) for width in fan.widths}
+
     def _chances(self, event: Event) -> Sequence[int]:
+        if isinstance(event, FanDraw):
+            return event.chances(Arithmetic(self.builder.dot, self._constant), self, self._widths(event))
         if event.forced_by is not None and event.forced_by == self.injected:
             return ZERO, ONE
         chances = _InCircuit(self, event.options).fold(event.form)

@@ -4,11 +4,11 @@ The meaning of a pipeline is written once, as such functions. Trying a function 
 gives its table, from which the circuit, a ledger's likelihood and the Bayesian network are all made.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from chainrisk_bayes.model.chances import Chance, Default, Shares
+from chainrisk_bayes.model.chances import Chance, Default, Shares, covariates_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,15 @@ class Event:
         if self.key in ("error", "false_alarm", "timeout"):
             return f"{self.owner}.{self.key}"
         return None
+
+    @property
+    def parts(self) -> Collection["Event"]:
+        """The draws that it sums up, if it stands for many."""
+        return ()
+
+    @property
+    def covariates(self) -> list[str]:
+        return covariates_of(self.form)
 
     @property
     def ways(self) -> int:
@@ -94,6 +103,10 @@ class Variable:
             decision = (tree, tuple(dict.fromkeys(_leaves(tree))))
             self._decisions[given] = decision
         return decision
+
+    def decider(self, needed: Container["Variable"]) -> Callable[[tuple[Hashable, ...]], Decision]:
+        """Return its `decide` for where only these variables are needed."""
+        return self.decide
 
     def _explore(self, given: tuple[Hashable, ...], path: tuple[int, ...]) -> DecisionTree:
         """Return the tree that follows once the first draws have fallen as in `path`.
@@ -164,13 +177,13 @@ class Network:
         return self.folded(name, variables, False, lambda total, value: total or bool(value))
 
 
-def with_ancestors(wanted: Iterable[Variable]) -> list[Variable]:
-    """Return the variables and all that they rest on, in the order in which they are settled."""
+def with_ancestors(wanted: Iterable[Variable], known: Container[Variable] = ()) -> list[Variable]:
+    """Return the variables and all that they rest on, short of the `known`, in the order in which they are settled."""
     reached = set(wanted)
     stack = list(reached)
     while stack:
         for parent in stack.pop().parents:
-            if parent not in reached:
+            if parent not in reached and parent not in known:
                 reached.add(parent)
                 stack.append(parent)
     return sorted(reached, key=lambda variable: (variable.layer, variable.serial))

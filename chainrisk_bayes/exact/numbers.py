@@ -5,14 +5,22 @@ from collections.abc import Mapping
 import numpy as np
 
 from chainrisk_bayes.engine.beta import quantiles
+from chainrisk_bayes.exact.fan_draws import FanDraw
+from chainrisk_bayes.exact.fan_sums import Arithmetic
 from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.model.chances import Default, Fold, Loadings, Parameter, Slopes, Split, Varied
 
 type Numbers = float | np.ndarray
 
+_PLAIN = Arithmetic[Numbers](dot=lambda terms: sum((a * b for a, b in terms), 0.0), constant=float)
+
 
 def event_chances(event: Event, values: Mapping[str, float], at: Mapping[str, np.ndarray]) -> list[Numbers]:
     """Return the chance of each way an event falls. `at` holds contexts' level numbers, latents' values and xs."""
+    if isinstance(event, FanDraw):
+        width = event.widths_at(at[event.covariate.name]) if event.covariate else event.widths[0]
+        holds: dict[int, Numbers] = {own: np.equal(width, own).astype(float) for own in event.widths}
+        return event.chances(_PLAIN, lambda part: event_chances(part, values, at), holds)
     if event.options:
         return [_AsNumbers(values, at, option).fold(event.form) for option in event.options]
     yes = _AsNumbers(values, at).fold(event.form)

@@ -18,12 +18,12 @@ RUNS_ON = (CORRECT, WRONG, MIXED, SPLIT)
 
 type Work = str | None
 
-_JOIN_RANK = {work: rank for rank, work in enumerate((None, CORRECT, WRONG, *reversed(STOPS)))}
-_END_RANK = {work: rank for rank, work in enumerate((None, CORRECT, *reversed(STOPS), WRONG))}
+JOIN_RANK = {work: rank for rank, work in enumerate((None, CORRECT, WRONG, *reversed(STOPS)))}
+END_RANK = {work: rank for rank, work in enumerate((None, CORRECT, *reversed(STOPS), WRONG))}
 
 
 def at_the_ends(outcome: Work, work: Work) -> Work:
-    return max(outcome, work, key=_END_RANK.__getitem__)
+    return max(outcome, work, key=END_RANK.__getitem__)
 
 
 class Inputs(NamedTuple):
@@ -51,7 +51,7 @@ def gather(node: Node, so_far: Inputs, work: Work, by_fallback: bool) -> Inputs:
         correct = 0
     if correct or wrong:
         return Inputs(None, correct, wrong, fallback)
-    merged = max(so_far.merged, work, key=_JOIN_RANK.__getitem__)
+    merged = max(so_far.merged, work, key=JOIN_RANK.__getitem__)
     return Inputs(merged, fallback=fallback)
 
 
@@ -86,6 +86,9 @@ class Causes(NamedTuple):
     missed: bool = False
     detected: bool = False
     unrecovered: bool = False
+
+    def occurred(self) -> bool:
+        return self.missed or self.detected
 
 
 def add_cause(draw: Draw, so_far: Causes, occurs: Event, detect: Event, recover: Event) -> Causes:

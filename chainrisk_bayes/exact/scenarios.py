@@ -81,6 +81,10 @@ def settings_of(model: Model, names: Sequence[str], rows: np.ndarray) -> dict[Ha
     for name, column in with_xs(model, dict(zip(names, rows.T, strict=True))).items():
         if name == MIX:
             settings[name] = np.array(model.mix.shares)[column.astype(int)]
+            for covariate in model.width_covariates:
+                widths = model.mix.column(covariate)
+                for width in np.unique(widths):
+                    settings[covariate, int(width)] = (widths[column.astype(int)] == width).astype(np.float64)
         elif name in model.contexts:
             for number, level in enumerate(model.levels(name)):
                 settings[name, level] = (column == number).astype(np.float64)

@@ -1,6 +1,6 @@
 """A pipeline as a network of variables, with every attempt of every loop spelt out."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import ClassVar
@@ -8,6 +8,7 @@ from typing import ClassVar
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.exact import rules
 from chainrisk_bayes.exact.agents import AgentRules, Call, chain
+from chainrisk_bayes.exact.fans import Fan, arrival_at_join, truth_rank
 from chainrisk_bayes.exact.network import Draw, Event, Network, Rule, Variable
 from chainrisk_bayes.exact.rules import CORRECT, WORK, WRONG, Calls, Causes, Inputs, Sent, Work
 from chainrisk_bayes.model.chances import ALWAYS, narrowed
@@ -32,6 +33,10 @@ class Execution:
     causes: Variable | None = None
     calls: Variable | None = None
     steps: Sequence[Variable] = ()  # An agent's, each a `Call`.
+    fan: Fan | None = None  # Then all but `arrived` are those of one copy.
+
+    def of_any_copy(self, variable: Variable, rank: Callable[..., int] = truth_rank) -> Variable:
+        return self.fan.highest(variable, rank) if self.fan else variable
 
     @property
     def label(self) -> str:
@@ -79,14 +84,21 @@ class Unrolled(Network):
     """The executions of a model, in running order.
 
     Shocks named in `inside` are variables; all others are left to the scenarios. `injected` names the draws that a
-    ledger forces in some rows.
+    ledger forces in some rows, and `widths` the numbers of copies that its covariates hold.
     """
 
-    def __init__(self, model: Model, inside: Collection[str] = (), injected: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        model: Model,
+        inside: Collection[str] = (),
+        injected: Collection[str] = (),
+        widths: Mapping[str, Collection[int]] | None = None,
+    ) -> None:
         super().__init__()
         self.model = model
         self.inside = inside
         self.injected = injected
+        self._widths = widths or {}
         self.executions: list[Execution] = []
         self.executions_of: dict[str, list[Execution]] = {name: [] for name in model.nodes}
         self.outputs: dict[str, Variable] = {}
@@ -148,10 +160,10 @@ class Unrolled(Network):
         polled = self._polled.get(node.panel or node.name)
         arrived = polled[0] if polled else self._arrival(node, _label(node.name, attempts), live)
         run = Execution(node, attempts, arrived, work=arrived, output=arrived)
-        self._BY_KIND[node.kind](self, run)
+        (Unrolled._fan if node.is_fan else self._BY_KIND[node.kind])(self, run)
         self.executions.append(run)
         self.executions_of[node.name].append(run)
-        self.outputs[node.name] = run.output
+        self.outputs[node.name] = run.fan.handed_on() if run.fan else run.output
         self.new_layer()
 
     def _arrival(self, node: Node, label: str, live: Variable | None) -> Variable:
@@ -159,6 +171,9 @@ class Unrolled(Network):
         sources = sorted([*self.model.predecessors[node.name], *fallbacks], key=lambda name: self.outputs[name].layer)
         if not sources:
             return self.drawn(f"{label} input", _present(live), _fresh_work, self.layer)
+        if node.traits.joins and any(self.model.nodes[name].is_fan for name in sources):
+            inputs = {name: self.executions_of[name][-1].fan or self.outputs[name] for name in sources}
+            return arrival_at_join(self, self.model, node, label, inputs, live)
 
         def take(source: str, output: Work | Sent, so_far: Inputs = _NO_INPUTS) -> Inputs:
             by_fallback = self.model.fallbacks.get(source) == node.name
@@ -272,6 +287,14 @@ class Unrolled(Network):
         can_time_out = run.event("timeout").certain_way != 0 or f"{run.node.name}.timeout" in self.injected
         if run.node.is_effect or can_time_out:
             self._calls(run)
+
+    def _fan(self, run: Execution) -> None:
+        first = run.work = self.derived(f"{run.label} copy", (run.arrived,), lambda work: work)
+        self._stage(run)
+        assert run.causes is not None
+        run.fan = Fan(self, self.model, run.node, first, run.causes, run.output, self._widths)
+        for fault in self._spent.keys() & {run.node.name, f"{run.node.name}.timeout"}:
+            self._spent[fault] = run.of_any_copy(self._spent[fault])
 
     def _router(self, run: Execution) -> None:
         self._defects(run)

@@ -137,6 +137,9 @@ def _of_fact(network: Facts, fact: Fact, column: int, values: Sequence[str]) -> 
     elif fact.name in EFFECT_FACTS:
         # Any value in a node's column says that the node ran, so an effect's facts say that too.
         yield Observation(column, sites("ran"), (True, True))
+    elif fact.name == "defects":
+        counts = [int(value) for value in values]
+        yield Observation(column, [network.defects_of(run, counts) for run in network.executions_in(fact)], counts)
     elif fact.name == "route":
         yield Observation(column, sites("route"), values)
     else:

@@ -17,7 +17,7 @@ from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOME_COLUMNS, Fac
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.model.redundancy import forward_graph, reached_only_by, redundant_nodes
 
-_OF_OWN_DEFECT = ("defect", "detected", "recovered")
+_OF_OWN_DEFECT = ("defect", "defects", "detected", "recovered")
 _OF_WORK = ("wrong", "flagged", "recovered", "wrong_effect")
 
 
@@ -111,6 +111,8 @@ class _Reader:
         self._model = model
         self._candidates = frozenset(candidates)
         self._redundant = redundant_nodes(model) & self._candidates
+        # How their defects grow with the width shows how often copies err together.
+        self._of_any_width = {name for name, node in model.nodes.items() if isinstance(node.copies, str)}
         self._behind = _errors_behind(model, self._candidates)
         self._graph = forward_graph(model)
         self._checks_before = {
@@ -157,7 +159,10 @@ class _Reader:
             return self._by_attempts(fact.node)
         if fact.name in ("ran", "attempts"):
             return self._by_running(fact.node, fact.attempts)
-        return _Shown(self._errors_of(fact.node, fact), fact.attempts, twice=max(fact.attempts, default=1) > 1)
+        twice = fact.name == "defects" or max(fact.attempts, default=1) > 1
+        # What holds of any copy is another view of them than their vote is.
+        execution = fact.attempts or ("any copy" if model.nodes[fact.node].is_fan else ())
+        return _Shown(self._errors_of(fact.node, fact), execution, twice)
 
     def _by_delivery(self) -> _Shown:
         """The cell `delivered` shows only the errors that could have stopped the run."""
@@ -190,7 +195,7 @@ class _Reader:
         """Return the errors behind one row's filled cells, if those tell two draws apart."""
         errors = frozenset().union(*(cell.errors for cell in cells))
         distinct = {(cell.errors, cell.execution) for cell in cells if not cell.of_whole_run}
-        if len(distinct) > 1 or any(cell.twice for cell in cells):
+        if len(distinct) > 1 or any(cell.twice for cell in cells) or errors & self._of_any_width:
             return errors
         # Beside one node's cell, an outcome tells a second draw apart only where that can make up for the first.
         for own, execution in distinct if any(cell.of_whole_run for cell in cells) else ():

@@ -27,7 +27,10 @@ def possible(logic: RowLogic, cells: np.ndarray) -> np.ndarray:
     if not len(cells):
         return np.zeros(0, bool)
     hidden = hidden_contexts(logic, cells)
-    rows = logic.multiplied(logic.of_runs(cells), logic.of_contexts(cells, logic.contexts, hidden))
+    if logic.model.width_covariates:  # Other covariates make nothing possible or impossible.
+        rows = logic.of_trials(cells, logic.contexts, hidden)
+    else:
+        rows = logic.multiplied(logic.of_runs(cells), logic.of_contexts(cells, logic.contexts, hidden))
     circuit = logic.builder.build(rows, flat=True)
     scenarios = all_scenarios(logic.model, hidden, logic.latents, Grid(1, 0))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from chainrisk_bayes.model.chances import Default, Fixed, Parameter, parameters_of
 from chainrisk_bayes.model.checker import Document, as_name, plain
+from chainrisk_bayes.model.copies import candidates_among
 from chainrisk_bayes.model.description import VOTE_KEYS, Fact, Model, Node
 from chainrisk_bayes.model.edits import insert_check
 from chainrisk_bayes.model.kinds import EFFECT_KEYS
@@ -111,9 +112,10 @@ def _of_members(model: Model, panel: Node) -> Iterator[Edit]:
 
 def _other_majorities(model: Model, node: Node) -> Iterator[Edit]:
     """Yield the next values of `k`, and the least and the greatest."""
-    if not (node.traits.polls or node.traits.votes):
+    sources = [model.nodes[name] for name in model.predecessors[node.name]]
+    if not (node.traits.polls or node.traits.votes) or any(isinstance(source.copies, str) for source in sources):
         return
-    inputs = len(model.predecessors[node.name])
+    inputs = candidates_among(sources)
     least = 1 if node.traits.polls else inputs // 2 + 1
     for k in dict.fromkeys((node.k - 1, node.k + 1, least, inputs)):
         if least <= k <= inputs and k != node.k:

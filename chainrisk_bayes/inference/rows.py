@@ -16,12 +16,11 @@ from chainrisk_bayes.exact.circuits import draws_in
 from chainrisk_bayes.exact.diagram import Exit, StateDiagram, build_diagram
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import Literals, context_event, contexts_behind, with_their_parents
-from chainrisk_bayes.exact.network import Branch, Event
+from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.exact.scenarios import shocks_to_carry
 from chainrisk_bayes.inference.observations import IGNORED, Asked, Observation, observations_of
 from chainrisk_bayes.ledger.covariates import numbers_of
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
-from chainrisk_bayes.model.chances import covariates_of
 from chainrisk_bayes.model.covariates import MIX
 from chainrisk_bayes.model.description import Model
 
@@ -97,7 +96,8 @@ def _observed_diagram(
     values = dict(columns)
     faults = values.get("injected", ())
     carried = shocks_to_carry(model, list(model.forms()), [*values, *faults])
-    observations = observations_of(Facts(model, carried, faults), values, dict(questions))
+    widths = {name: [int(float(word)) for word in values.get(name, ())] for name in model.width_covariates}
+    observations = observations_of(Facts(model, carried, faults, widths), values, dict(questions))
     return observations, build_diagram((), [site for observation in observations for site in observation.sites])
 
 
@@ -126,7 +126,7 @@ class RowLogic:
         )
         self._layers = diagram.layers
         self._ballots = {stretch.layers[-1]: stretch for stretch in diagram.stretches if stretch.degree}
-        self._events = [{node.event for node in layer.nodes if isinstance(node, Branch)} for layer in self._layers]
+        self._events = [layer.events for layer in self._layers]
         self._observed_in, self._spanned = self._place_observations()
 
         observed = [context_event(model, name) for name in model.contexts if name in columns]
@@ -232,7 +232,7 @@ class RowLogic:
         recorded = sorted(behind & self.position.keys())
         context_columns = [self.position[name] for name in recorded]
         part = np.column_stack([cells[:, columns + context_columns], self._injections(cells, events)])
-        covariates = sorted({name for event in events for name in covariates_of(event.form)}) if MIX in behind else []
+        covariates = sorted({name for event in events for name in event.covariates}) if MIX in behind else []
         x_codes = self._x_columns(cells, covariates)
         first, which = distinct_rows(np.column_stack([part, x_codes]) if covariates else part)
         x_of_code = list(self._x_codes)

@@ -14,7 +14,7 @@ from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.redundancy import forward_graph
 from chainrisk_bayes.model.workloads import with_mix, with_open_workload
 
-_OF_OWN_DRAWS = ("defect", "detected", "timed_out")
+_OF_OWN_DRAWS = ("defect", "defects", "detected", "timed_out")
 
 
 def with_workload(model: Model, evidence: Sequence[Evidence]) -> Model:
@@ -117,6 +117,10 @@ def _sloped_nodes(model: Model, covariate: str) -> set[str]:
     }
     sloped = {node for name in shocks for node in model.shocks[name].affects}
     for name, node in model.nodes.items():
-        if _sloped_keys(node, covariate) or any(shocks.intersection(contexts_of(form)) for form in node.forms.values()):
+        if (
+            node.copies == covariate
+            or _sloped_keys(node, covariate)
+            or any(shocks.intersection(contexts_of(form)) for form in node.forms.values())
+        ):
             sloped.add(name)
     return sloped

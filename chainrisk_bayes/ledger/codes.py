@@ -13,12 +13,14 @@ from chainrisk_bayes.ledger.spelling import (
     Unreadable,
     Vocabulary,
     attempt_count,
+    defect_count,
     fact_word,
     fold,
     is_empty,
     is_skipped,
     truth,
 )
+from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import SHOCK_LEVELS
 from chainrisk_bayes.model.description import OUTCOME_CELLS, OUTCOME_COLUMNS, Model
 
@@ -64,6 +66,9 @@ def coding_of(model: Model, name: str) -> Coding:
             return Coding(None, partial(_attempts, node, most * steps, f"the `steps` of {agent} set"))
         limit = "the `attempts` of a loop set. A call's retries do not count"
         return Coding(None, partial(_attempts, node, most, limit))
+    if word == "defects":
+        copies = model.nodes[node].copies
+        return Coding(None, partial(_defects, node, copies if isinstance(copies, int) else limits.COPIES))
     codes = RAN_CODES if word == "ran" else FACT_CODES
     return Coding(YES_NO, lambda text: codes[fact_word(text)])
 
@@ -120,6 +125,15 @@ def _run_fact(levels: tuple[str, ...], text: str | None) -> int:
     if is_true is None:
         raise Unreadable("is not yes or no. Write yes, no, or nothing if it was not observed.")
     return int(is_true)
+
+
+def _defects(node: str, most: int, text: str | None) -> int:
+    word = defect_count(text)
+    if word is None or word == "skipped":
+        return FACT_CODES[word]
+    if int(word) > most:
+        raise Unreadable(f"is more than the {most:,} `copies` that {node} can have. Count copies, not their mistakes.")
+    return int(word)
 
 
 def _attempts(node: str, most: int, limit: str, text: str | None) -> int:

@@ -115,7 +115,8 @@ def _sole_cause(model: Model, fact: Fact, *, is_given_run: bool) -> Chance | Non
     # Where tasks differ, those that reach a node or an attempt may be harder or easier than the rest.
     is_first = not model.predecessors[node.name] and node.name not in model.fallbacks.values()
     sees_all_tasks = node.task_spread is None or (is_first and set(fact.attempts) <= {1})
-    if fact.name == "defect" and is_given_run and is_one_draw and sees_all_tasks and not model.shocks_on[node.name]:
+    has_one_cause = not (model.shocks_on[node.name] or node.is_fan)
+    if fact.name == "defect" and is_given_run and is_one_draw and sees_all_tasks and has_one_cause:
         return narrowed(node.error, {}, fact.attempts[-1] if fact.attempts else 1)
     return None
 

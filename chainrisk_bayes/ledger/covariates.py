@@ -12,6 +12,7 @@ from chainrisk_bayes.ledger.mapping import Column
 from chainrisk_bayes.ledger.patterns import canonical, code_type
 from chainrisk_bayes.ledger.tables import ROW
 from chainrisk_bayes.model import limits
+from chainrisk_bayes.model.copies import width_problem
 from chainrisk_bayes.model.covariates import Covariate
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.workloads import not_on_log_scale
@@ -23,19 +24,21 @@ _NOTEWORTHY_LOSS = 0.02  # Of the variance of x.
 
 
 def read_covariate(
-    decoder: Decoder, column: Column, covariate: Covariate, runs: np.ndarray
+    decoder: Decoder, column: Column, model: Model, name: str, runs: np.ndarray
 ) -> tuple[tuple[str, ...], np.ndarray]:
     """Return a column's values, and the code of each row, which stands for so many `runs`."""
-    numbers = _numbers(decoder, column, covariate)
+    covariate = model.covariates[name]
+    numbers = _numbers(decoder, column, model, covariate)
+    most = limits.COPIES if name in model.width_covariates else _MOST_IN_A_TABLE  # A width is never binned.
     filled = ~np.isnan(numbers) & (runs > 0)
     values, which = np.unique(numbers[filled], return_inverse=True)
-    values, bins = _binned(covariate, values, np.bincount(which, runs[filled]), _MOST_IN_A_TABLE)
+    values, bins = _binned(covariate, values, np.bincount(which, runs[filled]), most)
     codes = np.full(len(numbers), EMPTY)
     codes[filled] = bins[which]
     return _words(values), codes
 
 
-def _numbers(decoder: Decoder, column: Column, covariate: Covariate) -> np.ndarray:
+def _numbers(decoder: Decoder, column: Column, model: Model, covariate: Covariate) -> np.ndarray:
     cells = decoder.rows[column.key]
     if cells.dtype == pl.Duration:
         decoder.problems.append(f"{column.label} holds spans of time. Give plain numbers, in the unit of the model.")
@@ -43,6 +46,11 @@ def _numbers(decoder: Decoder, column: Column, covariate: Covariate) -> np.ndarr
     refused = [(numbers.abs() > limits.AMOUNT, f"is too large: the limit is {limits.AMOUNT:g}.")]
     if covariate.is_log:
         refused.append((numbers <= 0, f"{not_on_log_scale(covariate)} If it stands for not known, leave it empty."))
+    if covariate.name in model.width_covariates:
+        by_problem: dict[str | None, list[float]] = {}
+        for value in numbers.drop_nulls().drop_nans().unique():
+            by_problem.setdefault(width_problem(model, covariate.name, value), []).append(value)
+        refused = [(numbers.is_in(values), problem) for problem, values in by_problem.items() if problem]
     for is_refused, reason in refused:
         if is_refused.any():
             where = is_refused.fill_null(False)
@@ -106,7 +114,7 @@ def with_few_values(model: Model, runs: Runs) -> Runs:
     """Return the runs with each covariate of many values in bins, and with a notice of the error."""
     names = [name for name in model.free_covariates if name in runs.columns]
     most = _MOST_VALUES[min(len(names), len(_MOST_VALUES)) - 1]
-    names = [name for name in names if len(runs.columns[name]) > most]
+    names = [name for name in names if len(runs.columns[name]) > most and name not in model.width_covariates]
     if not names:
         return runs
     columns = dict(runs.columns)

@@ -22,7 +22,7 @@ OVERRUNS = {
 }
 OVERRUN_SUMS = ("latency_compared", *OVERRUNS)
 DURATION_COLUMNS = ("latency", *DURATION_SUMS, *OVERRUN_SUMS)
-NODE_COLUMNS = (*NODE_FACTS, "route", "attempts", "path", *DURATION_COLUMNS)
+NODE_COLUMNS = (*NODE_FACTS, "route", "attempts", "defects", "path", *DURATION_COLUMNS)
 FILE_COLUMN = "ledger_file"  # Where a reduced ledger says which file its runs were in.
 LIMIT_COLUMNS = {"late": "ledger_deadline", "over_budget": "ledger_budgets"}  # And which limits it was reduced under.
 MEASURES = ("duration", "cost", "steps", "calls", "effects")

@@ -189,6 +189,6 @@ def nodes_with_facts(model: Model, names: Iterable[str]) -> set[str]:
     nodes = set()
     for place, word in map(split, names):
         node = known.find(place.partition("#")[0].strip())
-        if node and word in (*NODE_FACTS, "route", "attempts", PATH):
+        if node and word in (*NODE_FACTS, "route", "attempts", "defects", PATH):
             nodes.add(node)
     return nodes

@@ -48,8 +48,8 @@ def _near_node_columns(model: Model, header: str) -> Iterator[str]:
         written, mark, attempts = header[: gap.start()].partition("#")
         for node in model.nodes:
             if is_near(written, node):
-                has_path = bool(model.nodes[node].tools)
-                yield from (f"{node}{mark}{attempts}.{fact}" for fact in facts if has_path or fact != "path")
+                lacking = {"path", "defects"}.difference(model.nodes[node].columns)
+                yield from (f"{node}{mark}{attempts}.{fact}" for fact in facts if fact not in lacking)
 
 
 def is_near(written: str, name: str) -> bool:

@@ -10,7 +10,7 @@ from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.headers import NODE_FACTS, split
 from chainrisk_bayes.ledger.mapping import Column, Part, find_column, outcome_meaning
 from chainrisk_bayes.ledger.outcomes import outcome_word
-from chainrisk_bayes.ledger.spelling import attempt_count, fact_word, fold
+from chainrisk_bayes.ledger.spelling import attempt_count, defect_count, fact_word, fold
 from chainrisk_bayes.ledger.tables import ROW, TOTAL, VOID, SourceTable, filled_rows, reading
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOME_COLUMNS, TIMED_FACTS
 
@@ -77,4 +77,6 @@ def _cells(decoder: Decoder, column: Column) -> pl.Series:
         return decoder.decode(column, fact_word, pl.String)
     if node and word == "attempts":
         return decoder.decode(column, attempt_count, pl.Int64).cast(pl.String)
+    if node and word == "defects":
+        return decoder.decode(column, defect_count, pl.String)
     return decoder.labels(column)

@@ -119,7 +119,7 @@ def _coded_cells(
         words, column_codes = of_agents.pop(name, None) or _coded(model, decoder, name, column, runs)
         if not ((column_codes != EMPTY) & is_counted).any():
             continue
-        is_counting = node_word(model, name) == "attempts"
+        is_counting = node_word(model, name) in ("attempts", "defects")
         values[name] = _numbers_up_to(column_codes[is_counted].max()) if is_counting else words
         if node_word(model, name) == PATH:
             check_outcome_is_plain(model, decoder, columns, name, words)
@@ -134,7 +134,7 @@ def _coded_cells(
 
 def _coded(model: Model, decoder: Decoder, name: str, column: Column, runs: np.ndarray) -> Coded:
     if name in model.free_covariates:
-        return read_covariate(decoder, column, model.covariates[name], runs)
+        return read_covariate(decoder, column, model, name, runs)
     if node_word(model, name) == PATH:
         return read_paths(model, decoder, column, name)
     words, read = coding_of(model, name)

@@ -24,7 +24,18 @@ _CLOSER = 4  # The same runs disagree so many times less often than neighbouring
 _MOST_CORRECTED = 0.1
 _DENSE = 0.8  # The share of the numbers in its range that a table has, if it numbers its own.
 # Unlike levels, routes or forced faults, these do not follow from a test's plan.
-_RESULTS = (*OUTCOME_COLUMNS, "defect", "wrong", "flagged", "detected", "recovered", "timed_out", "latency", "duration")
+_RESULTS = (
+    *OUTCOME_COLUMNS,
+    "defect",
+    "defects",
+    "wrong",
+    "flagged",
+    "detected",
+    "recovered",
+    "timed_out",
+    "latency",
+    "duration",
+)
 
 
 class _Overlap:

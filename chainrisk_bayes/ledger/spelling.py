@@ -97,6 +97,13 @@ def attempt_count(text: str | None) -> int | None:
     return 0 if is_skipped(text) else whole_number(str(text))
 
 
+def defect_count(text: str | None) -> str | None:
+    """Return how many copies had a defect, in digits, or ``skipped``, or None if that was not observed."""
+    if is_empty(text):
+        return None
+    return "skipped" if is_skipped(text) else str(whole_number(str(text)))
+
+
 class Vocabulary:
     """Known words, found by their exact spelling or else by a looser one that fits only one of them."""
 

@@ -102,8 +102,8 @@ def _countable(model: Model) -> list[str]:
     errors = set()
     for name, node in model.nodes.items():
         error = base_of(node.error)
-        # A tool's defect is that of its last call, whereas its `error` is counted over all calls.
-        if isinstance(error, Parameter) and error.uncertain and not node.agent:
+        # A tool's defect is that of its last call and a fan's that of any copy, whereas `error` is counted over all.
+        if isinstance(error, Parameter) and error.uncertain and not (node.agent or node.is_fan):
             defects.append(f"{first_attempt(model, name)}.defect")
             errors.add(error)
     others = [
@@ -132,6 +132,8 @@ def _run_entries(model: Model) -> Iterator[_Entry]:
         yield _Entry(name, listed(condition.levels), "The run's level of this condition.")
     for name in model.free_covariates:
         cells = "a number above 0" if model.covariates[name].is_log else "a number"
+        if name in model.width_covariates:
+            cells = "a whole number from 1"
         yield _Entry(name, cells, "The run's value of this covariate, with no unit.")
     for name in model.shocks:
         yield _Entry(name, YES_NO, "Was this shock active? Leave it empty if nobody knows.")
@@ -159,13 +161,17 @@ def _node_entries(model: Model, node: Node) -> Iterator[_Entry]:
         yield _Entry(f"{node.name}.route", routes, f"The successor taken.{which_attempt}")
     if node.tools:
         yield from _path_entries(model, node)
+    if node.is_fan:
+        meaning = f"How many of its copies made a mistake. Its other columns speak of any copy.{which_attempt}"
+        yield _Entry(f"{node.name}.defects", "0 or more, skipped", meaning)
     for fact in _useful_facts(model, node):
         if fact == "ran":
             yield _Entry(f"{node.name}.ran", YES_NO, "Did the run reach it?")
         else:
             yield _Entry(f"{node.name}.{fact}", YES_NO_SKIPPED, MEANINGS[fact] + which_attempt)
     if node.latency is not None:
-        yield _Entry(f"{node.name}.latency", "seconds", "How long its last execution took.")
+        timed = "one copy" if node.is_fan else "its last execution"
+        yield _Entry(f"{node.name}.latency", "seconds", f"How long {timed} took.")
 
 
 def _path_entries(model: Model, agent: Node) -> Iterator[_Entry]:

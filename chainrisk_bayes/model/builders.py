@@ -48,6 +48,7 @@ def stage(
     readback: object = None,
     compensate: object = None,
     idempotent: bool | None = None,
+    copies: int | str | None = None,
     component: str | None = None,
     latency: object = None,
     cost: float | None = None,
@@ -69,6 +70,7 @@ def stage(
     - `readback`: the chance of finding out whether a timed-out call took effect (0).
     - `compensate`: the chance that its effect is undone once a later check flags the work (0).
     - `idempotent`: whether a repeated call has no further effect (no).
+    - `copies`: how many like steps run side by side (1), or the covariate that holds their number.
     - `component`: an entry of `components`, whose keys it takes unless it has its own.
     - `latency`: seconds, or ``{"median": 1, "p99": 5}``.
     - `cost`: the cost of one call.

@@ -73,6 +73,7 @@ class Node:
     readback: Chance
     compensate: Chance
     idempotent: bool
+    copies: int | str  # Or the covariate that holds their number.
     latency: Latency | None
     cost: float
     step_type: str | None
@@ -130,6 +131,10 @@ class Node:
         return self.action != "read"
 
     @property
+    def is_fan(self) -> bool:
+        return self.copies != 1
+
+    @property
     def facts(self) -> tuple[str, ...]:
         """What may follow this node's name in a top event."""
         if self.is_effect:
@@ -143,7 +148,7 @@ class Node:
             return (*self.facts, "attempts", "route")
         if self.traits.uses_tools:
             return (*self.facts, "attempts", "path")
-        return (*self.facts, "attempts")
+        return (*self.facts, "attempts", "defects") if self.is_fan else (*self.facts, "attempts")
 
     @property
     def forms(self) -> dict[str, Chance | Shares]:
@@ -354,11 +359,16 @@ class Model:
         return sorted({self.index[node.task_spread.name] for node in self.nodes.values() if node.task_spread})
 
     @cached_property
+    def width_covariates(self) -> tuple[str, ...]:
+        """The covariates that are some stage's number of `copies`."""
+        return tuple(sorted({node.copies for node in self.nodes.values() if isinstance(node.copies, str)}))
+
+    @cached_property
     def free_covariates(self) -> tuple[str, ...]:
-        """The covariates that differ from run to run: some chance has a slope on them that no `at` fixes."""
+        """The covariates that differ from run to run: those of widths, and those with a slope that no `at` fixes."""
         if not self.covariates:
             return ()
-        return tuple(sorted({name for form in self.forms() for name in covariates_of(form)}))
+        return tuple(sorted(set(self.width_covariates).union(*map(covariates_of, self.forms()))))
 
     @cached_property
     def circumstances(self) -> tuple[str, ...]:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from chainrisk_bayes.errors import ModelError, listed
 from chainrisk_bayes.model.chances import Default, Prior, contexts_of
 from chainrisk_bayes.model.checker import Document, plain
+from chainrisk_bayes.model.copies import majority
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.drafts import Draft
 from chainrisk_bayes.model.kinds import KINDS
 from chainrisk_bayes.model.names import known, members_of, names_in
-from chainrisk_bayes.model.nodes import majority
 from chainrisk_bayes.model.priors import written_spread
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.model.variation import KEY
@@ -103,6 +103,11 @@ def _join_after(model: Model, candidate: str) -> Node:
     successors = [model.nodes[name] for name in model.successors[candidate]]
     if node.kind != "stage" or len(successors) != 1 or not successors[0].traits.joins:
         raise ModelError(f"{candidate!r} is no candidate: a stage whose only successor is a voter or a redundant node.")
+    if fans := [name for name in model.predecessors[successors[0].name] if model.nodes[name].is_fan]:
+        raise ModelError(
+            f"{fans[0]!r} has `copies`. For more candidates, set '{fans[0]}.copies' with set_parameter, or write the "
+            "new one into the model."
+        )
     starts_loop = any(loop.start == candidate for loop in model.loops.values())
     is_route = any(model.nodes[source].traits.routes for source in model.predecessors[candidate])
     if starts_loop or is_route or candidate in model.fallbacks.values():

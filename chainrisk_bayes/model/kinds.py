@@ -26,9 +26,11 @@ from chainrisk_bayes.model.values import (
     NodeCount,
     ValueType,
     Whole,
+    Width,
 )
 
 DEFAULT_KIND = "stage"
+BY_RUN = 0  # The `k` of a voter whose candidates differ in number from run to run: a majority of them.
 TOOL_KINDS = ("stage", "check", "stop")
 STOPS = ("unknown_outcome", "escalated", "blocked", "clarified", "abstained")  # Highest rank first.
 ACTIONS = ("read", "write", "external", "irreversible")
@@ -76,7 +78,7 @@ _CHECK_FACTS = ("ran", "flagged", "recovered", "wrong")
 
 KINDS: Mapping[str, Kind] = {
     "stage": Kind(
-        own_keys=(*_DEFECT_KEYS, "action", "retries", "timeout", *EFFECT_KEYS),
+        own_keys=(*_DEFECT_KEYS, "action", "retries", "timeout", *EFFECT_KEYS, "copies"),
         required={"error": "Write `error: 0` for a step that cannot fail."},
         facts=(*_DEFECT_FACTS, "timed_out"),
         has_defects=True,
@@ -120,7 +122,7 @@ KINDS: Mapping[str, Kind] = {
     "voter": Kind(
         own_keys=(*_DEFECT_KEYS, "k", "agree", "on_split"),
         required={},
-        defaults={"agree": ALWAYS},
+        defaults={"agree": ALWAYS, "k": BY_RUN},
         facts=_DEFECT_FACTS,
         has_defects=True,
         calls=False,
@@ -226,6 +228,7 @@ KEYS: Mapping[str, Key] = {
     "on_unrecovered": Key(Choice(("none", *STOPS)), None),
     "action": Key(Choice(ACTIONS), "read"),
     "retries": Key(Whole(0, limits.RETRIES), 0),
+    "copies": Key(Width(), 1),
     "idempotent": Key(Flag(), False),
     "k": Key(NodeCount(), 1),  # A majority, at a node that votes or polls.
     "spread": Key(SPREAD, None),

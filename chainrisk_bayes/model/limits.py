@@ -11,6 +11,7 @@ CHANCES = 250_000  # Each level counts, at each node that inherits or uses it.
 HITS = 1_000_000  # Pairs of a shock and a node that it affects.
 ATTEMPTS = 1_000
 RETRIES = 100
+COPIES = 10_000  # Of one stage.
 LOOP_DEPTH = 12
 TOOLS = 100  # Of one agent.
 STEPS = 2_000

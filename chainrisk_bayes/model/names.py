@@ -25,7 +25,18 @@ RESERVED: Mapping[str, Mapping[str, str]] = {
     "top_events": _OUTCOME | _DIMENSIONS,
 }
 # What follows a node's name in ledgers and cut sets, beside its facts.
-_NODE_WORDS = ("route", "path", "attempts", "error", "false_alarm", "timeout", "missed", "unrecovered", "misselected")
+_NODE_WORDS = (
+    "route",
+    "path",
+    "attempts",
+    "defects",
+    "error",
+    "false_alarm",
+    "timeout",
+    "missed",
+    "unrecovered",
+    "misselected",
+)
 
 
 def known(name: object, names: Collection[str], what: str) -> str:

@@ -5,10 +5,11 @@ from typing import Any
 
 from chainrisk_bayes.model.chances import NEVER, held_at, slopes_of
 from chainrisk_bayes.model.checker import Checker, Place
+from chainrisk_bayes.model.copies import majority
 from chainrisk_bayes.model.covariates import STEP
 from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.model.forms import FormReader, Site
-from chainrisk_bayes.model.kinds import CHANCE_KEYS, DEFAULT_KIND, EFFECT_KEYS, KEYS, KINDS, TOOL_KINDS, Kind
+from chainrisk_bayes.model.kinds import CHANCE_KEYS, DEFAULT_KIND, EFFECT_KEYS, KEYS, KINDS, TOOL_KINDS
 from chainrisk_bayes.model.values import Nested
 from chainrisk_bayes.wording import with_article
 
@@ -82,8 +83,8 @@ def read_node(
         check.fail(place, f"a {kind} node needs incoming edges from its candidates.")
     elif traits.polls and not incoming:
         check.fail(place, "a panel needs incoming edges from its members, which are checks.")
-    elif traits.votes or traits.polls:
-        values["k"] = _votes_needed(check, name, traits, values.get("k"), incoming)
+    elif traits.polls:
+        values["k"] = _flags_needed(check, name, values.get("k"), incoming)
     if agent:
         values = _as_tool(forms, place, values) | {"agent": agent}
     _check_effect_keys(check, name, values)
@@ -99,6 +100,8 @@ def _as_tool(forms: FormReader, place: Place, values: Values) -> Values:
     for key in _NOT_OF_A_TOOL:
         if key in values:
             remedy = "Count a call that fails loudly under `error` and `detect`, and let `next` call it again."
+            if key == "copies":
+                remedy = "Let `next` call it again, or put a stage with `copies` beside the agent."
             forms.check.fail((*place, key), f"a tool has no {key!r}. {remedy}")
     if STEP.name in dict(values.get("at", ())):
         forms.check.fail((*place, "at"), "a tool's `step` is the number of its call, and cannot be fixed.")
@@ -113,14 +116,10 @@ def _fixed_at(forms: FormReader, name: str, values: Values, at: Mapping[str, flo
     xs = {covariate: forms.covariates[covariate].x([value]).item() for covariate, value in at.items()}
     chances = {key: held_at(values[key], xs) for key in CHANCE_KEYS if key in values}
     used = {slope.covariate for chance in chances.values() for slope in slopes_of(chance)}
-    for covariate in sorted(at.keys() - used):
+    for covariate in sorted(at.keys() - used - {values.get("copies")}):
         text = f"No chance of {name!r} has a slope on {covariate!r}, so its `at` plays no part."
         forms.check.warn("key_unused", text, name)
     return chances | {"at": tuple(sorted(at.items()))}
-
-
-def majority(votes: int) -> int:
-    return votes // 2 + 1
 
 
 def _check_own_keys(check: Checker, place: Place, kind: str, own: Values) -> None:
@@ -140,15 +139,11 @@ def _check_required_keys(check: Checker, place: Place, kind: str, values: Values
             check.fail(place, f"{with_article(kind)} requires the key {key!r}. {advice}".rstrip())
 
 
-def _votes_needed(check: Checker, name: str, traits: Kind, k: int | None, incoming: int) -> int:
+def _flags_needed(check: Checker, name: str, k: int | None, members: int) -> int:
     if k is None:
-        return majority(incoming)
-    least = 1 if traits.polls else majority(incoming)
-    if not least <= k <= incoming:
-        inputs = "members" if traits.polls else "incoming edges"
-        message = f"k is {k}, but with {incoming} {inputs} it has to be from {least} to {incoming}."
-        remedy = " For checks that vote on one piece of work, write `kind: panel`." if k < least else ""
-        check.fail(("nodes", name, "k"), message + remedy)
+        return majority(members)
+    if k > members:
+        check.fail(("nodes", name, "k"), f"k is {k}, but with {members} members it has to be from 1 to {members}.")
     return k
 
 

@@ -15,6 +15,7 @@ from chainrisk_bayes.model.attributes import check_attributes
 from chainrisk_bayes.model.chances import TASK, Parameter, options_of, parameters_of
 from chainrisk_bayes.model.checker import Checker, Place, plain, shown
 from chainrisk_bayes.model.contexts import Section, context_levels, read_contexts
+from chainrisk_bayes.model.copies import check_fans, widths_of, with_votes_needed
 from chainrisk_bayes.model.description import (
     Judge,
     Model,
@@ -65,6 +66,7 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
     is_wired = len(check.problems) == problems_before
     incoming = Counter(edge.target for edge in edges if not edge.is_loop)
     nodes = {name: read_node(forms, name, keys, components, incoming[name]) for name, keys in sections["nodes"].items()}
+    nodes = with_votes_needed(check, nodes, edges, declared.covariates)
     wiring = Wiring(nodes, edges)
     if is_wired:
         check_attributes(check, written.get("attributes"), nodes, {(edge.source, edge.target) for edge in edges})
@@ -101,6 +103,7 @@ def read_model(document: Mapping[str, object], check: Checker | None = None) -> 
     model = _with_operation(check, model, written)
     model = with_covariates(check, model, declared)
     check_step_is_of_tools(check, model)
+    check_fans(check, model)
     _check_unrolled_size(model)
     top_events = _read_top_events(check, model, sections["top_events"], loops_known=bool(schedule))
     model = replace(model, top_events=top_events)
@@ -122,7 +125,7 @@ def _check_format(check: Checker, written: object) -> None:
 def _oldest_format(written: Section, nodes: Mapping[str, Node], edges: Collection[Edge]) -> int:
     """Return the oldest format that holds a model, so that every release that can read its file does."""
     has_new_key = any(key in written for key in _NEW_IN_FORMAT_2)
-    has_new_kind = any(node.traits.polls or node.tools for node in nodes.values())
+    has_new_kind = any(node.traits.polls or node.tools or node.is_fan for node in nodes.values())
     has_shared_loop = any(edge.shared_by for edge in edges)
     return FORMAT if has_new_key or has_new_kind or has_shared_loop else 1
 
@@ -207,7 +210,7 @@ def _check_unrolled_size(model: Model) -> None:
     for name, loops in model.loops_around.items():
         node = model.nodes[name]
         attempts = math.prod(loop.attempts for loop in loops)
-        executions += (1 + node.retries + node.steps) * attempts
+        executions += (1 + node.retries + node.steps) * attempts * widths_of(model, node)[-1]
         moves += node.steps * attempts * sum(len(options_of(shares)) for _, shares in node.next)
     if moves > limits.MOVES:
         raise LimitError(
@@ -217,7 +220,7 @@ def _check_unrolled_size(model: Model) -> None:
     if executions > limits.EXECUTIONS:
         raise LimitError(
             f"With all attempts and retries spelt out, this model has {executions:,} executions of nodes; the limit "
-            f"is {limits.EXECUTIONS:,}. Lower the `attempts` of its loops."
+            f"is {limits.EXECUTIONS:,}. Lower its `copies`, or the `attempts` of its loops."
         )
 
 

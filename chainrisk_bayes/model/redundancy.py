@@ -22,13 +22,15 @@ def redundant_nodes(model: Model) -> frozenset[str]:
 
 
 def redundancies(model: Model) -> Iterator[list[set[str]]]:
-    """Yield each redundancy as its sides, which can make up for one another. A loop's one side does so for itself."""
+    """Yield each redundancy as its sides, which can make up for one another. A loop or a fan has but one."""
     graph = forward_graph(model)
     for name, node in model.nodes.items():
         if node.traits.joins:
             branches = [_up_to(graph, [end]) for end in model.predecessors[name]]
             common = set(model.nodes).intersection(*branches)
             yield [branch - common for branch in branches]
+        if node.is_fan:  # Under a merge too, how often any copy errs rests on how often they err together.
+            yield [{name}]
     for loop in model.loops.values():
         if loop.attempts > 1:
             yield [set(loop.body)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from chainrisk_bayes.model import limits
-from chainrisk_bayes.model.checker import Checker, Place
+from chainrisk_bayes.model.checker import Checker, Place, as_number
 
 type Schema = dict[str, object]
 
@@ -75,6 +75,19 @@ class NodeCount:
 
     def schema(self) -> Schema:
         return Whole(1).schema()
+
+
+@dataclass(frozen=True)
+class Width:
+    """A number of copies, or the name of the covariate that holds it."""
+
+    def read(self, check: Checker, value: object, place: Place) -> int | str:
+        if isinstance(value, str) and as_number(value) is None:
+            return value
+        return check.whole(value, place, 1, limits.COPIES)
+
+    def schema(self) -> Schema:
+        return {"anyOf": [Whole(1, limits.COPIES).schema(), Text().schema()]}
 
 
 @dataclass(frozen=True)
@@ -209,7 +222,7 @@ class AnyOf:
 
 
 # What a `FormReader` reads.
-type ValueType = Text | Flag | Choice | Whole | NodeCount | Number | Probability | Nested | OfAgent
+type ValueType = Text | Flag | Choice | Whole | NodeCount | Width | Number | Probability | Nested | OfAgent
 
 TEXT = Text()
 NAME = Name()

@@ -126,6 +126,7 @@ def _check_size(points: int, names: Sequence[str]) -> None:
 
 def _check_uses(check: Checker, model: Model) -> None:
     used = {slope.covariate for form in model.forms() for slope in slopes_of(form)}
+    used |= {*model.width_covariates, *(name for node in model.nodes.values() if node.is_fan for name, _ in node.at)}
     for name in model.covariates:
         if name not in used:
             check.warn("key_unused", f"No chance has a slope on the covariate {name!r}, so it plays no part.", name)

@@ -106,9 +106,9 @@ def _count_work(totals: np.ndarray, step: Step, masks: np.ndarray, cost: float, 
             _add(totals, CALLS, masks[step.calls_made + call], 1.0)
         if step.effect:
             applied = masks[step.calls_applied + call]
-            counted = applied & ~ever_applied[step.node] if step.idempotent else applied
+            counted = applied & ~ever_applied[step.unit] if step.idempotent else applied
             _add(totals, EFFECTS, counted, 1.0)
-            ever_applied[step.node] |= applied
+            ever_applied[step.unit] |= applied
 
 
 @inlined
@@ -155,8 +155,8 @@ def time_words(
     shape = (len(code.steps), layout.LANES)
     paths = CriticalPaths(np.zeros(shape), np.zeros(shape, np.int32), np.zeros(shape))
     seconds = np.zeros(layout.LANES)
-    ever_applied = np.zeros(len(nodes), np.int64)
-    ever_ran = np.zeros(len(nodes), np.int64)
+    ever_applied = np.zeros(len(nodes) + len(code.steps), np.int64)
+    ever_ran = np.zeros(len(nodes) + len(code.steps), np.int64)
     for row in range(len(words)):
         masks = trace[row]
         drawn = values[words[row].draw]
@@ -169,13 +169,13 @@ def time_words(
                 continue
             _start_step(paths, index, step, masks, code.inputs)
             ran = masks[step.base + layout.RAN]
-            if step.kind == layout.END or ran == 0:
+            if step.kind in (layout.END, layout.FORK, layout.FAN) or ran == 0:
                 continue
             _count_work(totals, step, masks, nodes[step.node].cost, ever_applied)
             if step.latency:
                 _draw_seconds(seconds, step, masks, drawn, code.leaves, code.links, random)
-                _finish_step(paths, index, step, ran, ever_ran[step.node], seconds, nodes, totals)
-            ever_ran[step.node] |= ran
+                _finish_step(paths, index, step, ran, ever_ran[step.unit], seconds, nodes, totals)
+            ever_ran[step.unit] |= ran
         for lane in range(layout.LANES):
             totals[DURATION, lane] = paths.finish[-1, lane]
             totals[SLOWEST, lane] = paths.slowest[-1, lane]

@@ -121,6 +121,16 @@ def _route(slots: SlotMap, router: str, attempts: tuple[int, ...]) -> Column:
     return Column(str(Fact("route", router, attempts)), router, labels, labels.index("skipped"), updates)
 
 
+def _defects(slots: SlotMap, fan: str, attempts: tuple[int, ...]) -> Column:
+    updates = []
+    executions = slots.executions(fan, attempts)
+    for execution in executions:
+        updates.append(Update(execution.base + layout.RAN, 0))
+        updates += [Update(copy.base + layout.DEFECT, 1, adds=True) for copy in execution.copies]
+    labels = (*map(str, range(len(executions[0].copies) + 1)), "skipped")
+    return Column(str(Fact("defects", fan, attempts)), fan, labels, labels.index("skipped"), updates)
+
+
 def _node_columns(slots: SlotMap, node: Node) -> Iterator[Column]:
     executions = slots.executions(node.name)
     numbered = [execution.attempts for execution in executions if execution.attempts]
@@ -130,6 +140,8 @@ def _node_columns(slots: SlotMap, node: Node) -> Iterator[Column]:
                 yield _yes_or_no(slots, Fact(name, node.name, attempts))
         if node.traits.routes:
             yield _route(slots, node.name, attempts)
+        if node.is_fan:
+            yield _defects(slots, node.name, attempts)
     if numbered:
         updates = [Update(execution.base + layout.RAN, 1, adds=True) for execution in executions]
         yield Column(f"{node.name}.attempts", node.name, updates=updates)

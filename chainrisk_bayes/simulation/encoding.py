@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from chainrisk_bayes.model.chances import NEVER, WORK, Chance
+from chainrisk_bayes.model.copies import widths_of
 from chainrisk_bayes.model.description import OUTCOMES, Judge, Loop, Model, Node, Shock
-from chainrisk_bayes.model.kinds import ByKind
+from chainrisk_bayes.model.kinds import BY_RUN, ByKind
 from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.forms import Leaves
 from chainrisk_bayes.simulation.records import (
@@ -65,6 +66,13 @@ class _Encoder:
         self.compensations: list[Compensation] = []
         self.origins: list[Origin] = []
         self._node_numbers = {name: number for number, name in enumerate(model.nodes)}
+        fans = [node for node in model.nodes.values() if node.is_fan]
+        units = itertools.count(len(model.nodes))
+        self._units = {fan.name: [next(units) for _ in range(widths_of(model, fan)[-1])] for fan in fans}
+        self._effects = {  # The base of each effect, or of each of its copies.
+            name: [slots.take(layout.EFFECT_SLOTS) for _ in self._units[name]] if name in self._units else [base]
+            for name, base in slots.effects.items()
+        }
         self._compensation_spans: dict[str, tuple[int, int]] = {}
         self._fallbacks_into: dict[str, list[str]] = defaultdict(list)
         for check, target in model.fallbacks.items():
@@ -80,7 +88,11 @@ class _Encoder:
         judge = model.judge or Judge(NEVER, NEVER)
         false_positive = self.leaves.add(judge.false_positive)
         false_negative = self.leaves.add(judge.false_negative)
-        effects = [Effect(base, model.nodes[name].idempotent) for name, base in slots.effects.items()]
+        effects = [
+            Effect(base, model.nodes[name].idempotent, slots.effects[name])
+            for name, bases in self._effects.items()
+            for base in bases
+        ]
         return Code(
             steps=as_array(Step, self.steps),
             inputs=as_array(Input, self.inputs),
@@ -104,7 +116,16 @@ class _Encoder:
             workload=np.cumsum(model.mix.shares),
             xs=np.ascontiguousarray(model.xs(model.mix.values)),
             point_bits=slots.point_bits.start,
+            widths=self._widths(),
         )
+
+    def _widths(self) -> np.ndarray:
+        mix = self.model.mix
+        spans = np.empty((len(mix.shares), len(self.slots.has_copy), 2), np.int64)
+        for column, (name, has_copy) in enumerate(self.slots.has_copy.items()):
+            spans[:, column, 0] = has_copy.start
+            spans[:, column, 1] = has_copy.start + mix.column(name)
+        return spans
 
     def _contexts(self) -> Iterator[Context]:
         slots = self.slots
@@ -151,23 +172,75 @@ class _Encoder:
     def _add_step(self, node: Node, place: _Place) -> Step:
         attempt = place.attempts[-1] if place.attempts else 1
         step = Step(self.slots.take(layout.STEP_SLOTS), place.gate, node=self._node_numbers[node.name])
+        step.unit = step.node
         step.senders = place.senders.start
         step.senders_end = place.senders.stop
         if node.name in self.model.loop_of:
             step.next_attempt = place.next_attempt
-        step.latency = self.leaves.add(node.latency, attempt)
         self._add_inputs(step, node.name, place.attempts)
+        if node.is_fan:
+            return self._add_fan(step, node, place, attempt)
+        step.latency = self.leaves.add(node.latency, attempt)
         self._add_causes(step, node, attempt)
         _FILL_STEP[node.kind](self, step, node, attempt)
         self.slots.add_execution(node.name, Execution(place.attempts, len(self.steps), step.base))
         self.steps.append(step)
         return step
 
+    def _add_fan(self, fork: Step, node: Node, place: _Place, attempt: int) -> Step:
+        """Add the step that has the node's inputs as a fork, then each copy, and then their merge."""
+        fork.kind = layout.FORK
+        source = len(self.steps)
+        self.steps.append(fork)
+        copies = []
+        for number, unit in enumerate(self._units[node.name]):
+            copy = Step(self.slots.take(layout.STEP_SLOTS), place.gate, node=fork.node, unit=unit, is_copy=True)
+            copy.latency = self.leaves.add(node.latency, attempt)
+            copy.inputs = len(self.inputs)
+            self.inputs.append(Input(source, fork.base, self._has_copy(node, number), False, True, self.slots.take()))
+            copy.inputs_end = len(self.inputs)
+            self._add_causes(copy, node, attempt)
+            self.fill_stage(copy, node, attempt)
+            copy.effect = self._effects[node.name][number] if node.is_effect else 0
+            copies.append(Execution(place.attempts, len(self.steps), copy.base))
+            self.steps.append(copy)
+        fan = Step(self.slots.take(layout.STEP_SLOTS), place.gate, layout.FAN, layout.MERGE, fork.node)
+        fan.inputs = len(self.inputs)
+        for execution in copies:
+            self._add_edge([execution])
+        fan.inputs_end = len(self.inputs)
+        fan.any_copy = self.slots.take(layout.STEP_SLOTS)
+        fan.forced_error = self.slots.of_fault(node.name, self.slots.pending)
+        fan.forced_timeout = self.slots.of_fault(f"{node.name}.timeout", self.slots.pending)
+        self.slots.add_execution(node.name, Execution(place.attempts, len(self.steps), fan.any_copy, copies))
+        self.steps.append(fan)
+        return fan
+
+    def _has_copy(self, node: Node, number: int) -> int:
+        return self.slots.has_copy[node.copies][number] if isinstance(node.copies, str) else layout.EVERYBODY
+
+    def _add_edges_of_fan(self, node: Node, fan: Execution, target: Node | None) -> None:
+        """A join and the run's end take each copy's output. Any other node would only merge them again."""
+        if target and not target.traits.joins:
+            self._add_edge([fan._replace(base=self.steps[fan.step].base)])
+            return
+        for number, copy in enumerate(fan.copies):
+            self._add_edge([copy])
+            if target and target.k == BY_RUN:
+                self.inputs[-1].counted = self._has_copy(node, number)
+
+    def _add_edges(self, source: str, executions: Sequence[Execution], target: str = "") -> None:
+        node = self.model.nodes[source]
+        if node.is_fan:  # It cannot end a loop, so only one of its executions leads here.
+            self._add_edges_of_fan(node, executions[0], self.model.nodes.get(target))
+        else:
+            self._add_edge(executions, target)
+
     def _add_end(self) -> None:
         step = Step(self.slots.outcome, gate=layout.EVERYBODY, kind=layout.END, join=layout.MERGE_ENDS)
         step.inputs = len(self.inputs)
         for name in self.model.ends:
-            self._add_edge(self.slots.executions(name))
+            self._add_edges(name, self.slots.executions(name))
         step.inputs_end = len(self.inputs)
         self.steps.append(step)
 
@@ -178,7 +251,7 @@ class _Encoder:
 
         step.inputs = len(self.inputs)
         for source in self.model.predecessors[name]:
-            self._add_edge(executions_of(source), name)
+            self._add_edges(source, executions_of(source), name)
         for check in self._fallbacks_into[name]:
             self._add_edge(executions_of(check), name, is_fallback=True)
             step.needs_fallback = True
@@ -255,7 +328,8 @@ class _Encoder:
         step.kind = layout.VOTER
         step.join = layout.VOTE
         step.agree = self.leaves.add(node.agree, attempt)
-        step.k = node.k
+        candidates = sum(edge.latest for edge in self.inputs[step.inputs : step.inputs_end])
+        step.halves = candidates + 1 if node.k == BY_RUN else 2 * node.k
         step.stop = OUTCOMES.index(node.on_split)
 
     def fill_check(self, step: Step, node: Node, attempt: int) -> None:
@@ -274,7 +348,7 @@ class _Encoder:
     def fill_panel(self, step: Step, node: Node, attempt: int) -> None:
         step.kind = layout.PANEL
         step.join = layout.MERGE
-        step.k = node.k
+        step.halves = 2 * node.k
         origins = [self._add_origin(f"{member}.false_alarm") for member in self.model.panels[node.name]]
         step.origin = origins[0]
         self._fill_remedies(step, node, attempt)
@@ -310,7 +384,7 @@ class _Encoder:
             start = len(self.compensations)
             for name in sorted(self._undoable_before[check]):
                 in_loop = loop is not None and name in loop.body
-                self.compensations.append(Compensation(self.slots.effects[name], in_loop))
+                self.compensations += [Compensation(base, in_loop) for base in self._effects[name]]
             self._compensation_spans[check] = (start, len(self.compensations))
         return self._compensation_spans[check]
 

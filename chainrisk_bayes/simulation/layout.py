@@ -19,7 +19,8 @@ ALL_LANES = cast(int, np.int64(-1))
 NOBODY, EVERYBODY, RANDOM_STATE, FIRST_FREE = range(4)
 
 # What a step does. A MEMBER is a check that only votes. END gathers the pipeline's ends into the outcome.
-STAGE, ROUTER, REDUNDANT, VOTER, CHECK, MEMBER, PANEL, STOP, END = range(9)
+# Each copy of a stage is a step. A FORK hands them their work, and a FAN merges their outputs and their facts.
+STAGE, ROUTER, REDUNDANT, VOTER, CHECK, MEMBER, PANEL, STOP, END, FORK, FAN = range(11)
 # How a step joins its inputs.
 MERGE, SELECT, VOTE, MERGE_ENDS = range(4)
 

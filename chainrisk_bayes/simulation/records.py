@@ -56,6 +56,7 @@ class Input:
     is_fallback: bool
     latest: bool
     carried: int  # The slot for the lanes in which it is not absent.
+    counted: int = 0  # For a majority of each run's candidates: the slot of the lanes that have this copy.
 
 
 @dataclass
@@ -75,6 +76,7 @@ class Cause:
 class Effect:
     base: int
     idempotent: bool
+    of_node: int  # Starts the slots of its node's facts, which differ from its own if it is a copy.
 
 
 @dataclass
@@ -103,6 +105,7 @@ class Step:
     kind: int = 0
     join: int = 0
     node: int = 0
+    unit: int = 0  # The node's number too, but each copy has one of its own.
     senders: int = 0  # In `inputs`: the edges by which work comes back for this attempt.
     senders_end: int = 0
     latency: int = 0
@@ -121,7 +124,7 @@ class Step:
     # Of a redundant node, a voter or a panel.
     select: int = 0
     agree: int = 0
-    k: int = 0
+    halves: int = 0  # The half votes that it needs. An input that is no candidate gives one.
     # Of a check, a member or a panel.
     detect: int = 0
     false_alarm: int = 0
@@ -143,6 +146,10 @@ class Step:
     compensate: int = 0
     effect: int = 0  # Its base.
     idempotent: bool = False
+    is_copy: bool = False  # It leaves a forced draw for the other copies too.
+    # Of a fan, which also has `forced_timeout`.
+    forced_error: int = 0
+    any_copy: int = 0  # The base of the facts that hold of any copy.
 
 
 class Code(NamedTuple):
@@ -170,6 +177,7 @@ class Code(NamedTuple):
     workload: np.ndarray  # The cumulative shares of its points.
     xs: np.ndarray  # [point, free covariate]
     point_bits: int  # Starts a slot for each binary digit of the number of a run's point.
+    widths: np.ndarray  # [point, covariate of widths]: where the slots of the copies that it has start and end.
 
 
 type Record = Leaf | Loading | Context | Input | Cause | Effect | Compensation | Origin | Step

@@ -26,6 +26,7 @@ class Execution(NamedTuple):
     attempts: tuple[int, ...]
     step: int
     base: int
+    copies: Sequence["Execution"] = ()  # Of a fan, whose `base` is that of the facts of any copy.
 
 
 class FactSlots(NamedTuple):
@@ -54,6 +55,9 @@ class SlotMap:
         self.outcome = self.take(layout.STEP_SLOTS)  # The base of the last step.
         digits = len(model.mix.shares).bit_length() if model.free_covariates else 0
         self.point_bits = range(self.take(digits), self.count)
+        # For each covariate of widths: a slot for each copy, with the lanes that have it.
+        most = {name: int(model.mix.column(name).max()) for name in model.width_covariates}
+        self.has_copy = {name: range(self.take(count), self.count) for name, count in most.items()}
         self.routes: dict[int, dict[str, int]] = {}  # By a router's step, and then by successor.
         self.causes: dict[str, int] = {}  # The number of each cause's name.
         self._executions: dict[tuple[str, tuple[int, ...]], list[Execution]] = defaultdict(list)

@@ -110,6 +110,8 @@ def _settling_columns(model: Model, name: str) -> list[str]:
     if name in model.panels:
         return [f"{member}.flagged" for member in model.panels[name]]
     shocks = uncertain_shocks_on(model, name)  # A fit spares the error unless they are recorded.
+    if model.nodes[name].is_fan:
+        return [f"{name}.defects", *shocks]
     if any(loop.attempts > 1 for loop in model.loops_around[name]):
         return [f"{model.loops_around[name][0].start}.attempts", "outcome", *shocks]
     return [f"{name}.defect", *shocks]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.chances import parameters_of, slopes_of
+from chainrisk_bayes.model.copies import candidates_among, widths_of
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.provenance import selected_work
@@ -18,13 +19,15 @@ class _Meaning(NamedTuple):
 
     key: str
     at_check: bool
-    candidates: int | None = None
+    candidates: tuple[int, bool] | None = None  # The fixed ones, and whether a covariate adds more.
     k: int | None = None
 
 
 def _meaning(model: Model, node: Node, key: str) -> _Meaning:
     if key == node.traits.candidate_chance:
-        return _Meaning(key, node.traits.flags, len(model.predecessors[node.name]), node.k)
+        sources = [model.nodes[name] for name in model.predecessors[node.name]]
+        candidates = candidates_among(sources), any(isinstance(source.copies, str) for source in sources)
+        return _Meaning(key, node.traits.flags, candidates, node.k)
     return _Meaning(key, node.traits.flags)
 
 
@@ -73,6 +76,14 @@ def design_caveats(old: Model, new: Model) -> Iterator[Notice]:
             "shock, a condition or a latent holds what makes a failure repeat."
         )
         yield notice("extrapolated", text, longer)
+
+    kept = [name for name in new.nodes if name in old.nodes]
+    if wider := [name for name in kept if widths_of(new, new.nodes[name])[-1] > widths_of(old, old.nodes[name])[-1]]:
+        text = (
+            f"More copies of {listed(wider)} are an extrapolation: each errs on its own, unless `task_variation`, a "
+            "shock, a condition or a latent holds what makes them err together."
+        )
+        yield notice("extrapolated", text, wider)
 
     yield from _panel_caveats(old, new)
     added = [node for node in new.nodes.values() if node.name not in old.nodes]

@@ -120,11 +120,12 @@ def _dependent_candidates(flow: Flow, node: Node) -> Iterator[Finding]:
     branches = [flow.up_to(source) for source in flow.previous[node.name]]
     upstream = union(branches)
     common_input = reduce(and_, branches, upstream)  # It was never redundant.
+    fans = flow.mask(name for name in flow.previous[node.name] if flow.model.nodes[name].is_fan)
     shared = []
     for cause, exposed in flow.exposed.items():
         nodes = exposed & upstream & ~common_input
-        if nodes and sum(bool(nodes & branch) for branch in branches) > 1:
-            shared.append(f"{cause} ({flow.listed(nodes)})")
+        if exposed & fans or sum(bool(nodes & branch) for branch in branches) > 1:
+            shared.append(f"{cause} ({flow.listed(nodes | (exposed & fans))})")
     if shared:
         problem = f"The candidates of {node.name} can fail together: they share {'; '.join(shared)}."
         yield Finding("nominal_redundancy", node.name, _severity_downstream(flow, node.name), problem, _DIVERSIFY)

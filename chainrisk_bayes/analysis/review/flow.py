@@ -34,7 +34,7 @@ def is_gate(model: Model, node: Node) -> bool:
         case "panel":
             return sum(possible(model.nodes[member].detect) for member in model.panels[node.name]) >= node.k
         case "voter":
-            return node.k > 1
+            return node.k != 1
         case "stage" | "router" | "redundant" | "stop":
             return False
     raise UnhandledKind("the review", node.kind)

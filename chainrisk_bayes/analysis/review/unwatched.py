@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from chainrisk_bayes.analysis.review.flow import Flow, union
+from chainrisk_bayes.model.copies import widths_of
 from chainrisk_bayes.model.description import Node
 
 MOST_WORK = 500_000  # Choices of routes times nodes. Past it, further routers count as taking all their routes.
@@ -43,10 +44,11 @@ def _is_unwatched(flow: Flow, node: Node) -> bool:
 
 
 def _most_applications(flow: Flow, node: Node) -> int:
+    copies = widths_of(flow.model, node)[-1]
     if node.idempotent:
-        return 1
+        return copies
     attempts = math.prod(loop.attempts for loop in flow.model.loops_around[node.name])
-    return attempts * (1 + node.retries)
+    return copies * attempts * (1 + node.retries)
 
 
 def _choices(flow: Flow, names: Sequence[str]) -> dict[str, list[list[str]]]:

@@ -10,6 +10,7 @@ import pandas as pd
 from chainrisk_bayes.analysis.dossier.contents import Dossier
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.chances import TASK, latent_in_words
+from chainrisk_bayes.model.copies import votes_in_words, width_in_words
 from chainrisk_bayes.model.description import Model, Node, Workload
 from chainrisk_bayes.model.kinds import ByKind
 from chainrisk_bayes.report import layers
@@ -167,7 +168,7 @@ _BEHAVIOURS = ByKind[Callable[[Model, Node], str] | None](
     stage=None,
     router=None,
     redundant=None,
-    voter=lambda _, node: f"{node.k} must agree, else {node.on_split}",
+    voter=lambda _, node: f"{votes_in_words(node)} must agree, else {node.on_split}",
     check=lambda model, node: f"votes in {node.panel}" if node.panel else _flagged_work(model, node),
     panel=_vote,
     agent=lambda _, node: f"calls {listed(node.tools)}; after {node.steps} calls, {node.on_limit}",
@@ -176,7 +177,7 @@ _BEHAVIOURS = ByKind[Callable[[Model, Node], str] | None](
 
 
 def _behaviour(model: Model, node: Node) -> str:
-    phrases = []
+    phrases = [width_in_words(node)] if node.is_fan else []
     if node.component:
         phrases.append(f"component {node.component}")
     if of_kind := _BEHAVIOURS[node.kind]:

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from chainrisk_bayes.model.chances import Split
+from chainrisk_bayes.model.copies import votes_in_words, width_in_words
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.kinds import ByKind
 from chainrisk_bayes.report import layers, notation, style
@@ -49,7 +50,7 @@ class _Box:
 
 
 def _stage_role(_: Model, node: Node) -> str:
-    phrases = []
+    phrases = [width_in_words(node)] if node.is_fan else []
     if node.is_effect:
         phrases.append(node.action)
     if node.retries:
@@ -76,7 +77,7 @@ _BOXES = ByKind(
     stage=_Box("#eef4fa", style.BLUE, _stage_role),
     router=_Box("#f3eef9", style.PURPLE, lambda _, node: node.kind),
     redundant=_Box("#e9f6f7", style.TEAL, lambda _, node: node.kind),
-    voter=_Box("#e9f6f7", style.TEAL, lambda _, node: f"voter, {node.k} must agree"),
+    voter=_Box("#e9f6f7", style.TEAL, lambda _, node: f"voter, {votes_in_words(node)} must agree"),
     check=_Box("#ebf6ef", style.GREEN, _check_role),
     panel=_Box("#d7eddf", style.GREEN, _panel_role),
     agent=_Box("#f3eef9", style.PURPLE, lambda _, node: f"agent, {counted(node.steps, 'call')} at most"),

@@ -28,7 +28,8 @@ def make_calls(word: Word, step: Step, calling: Lanes, wrong: Lanes) -> Lanes:
     applied_once = applied_twice = 0
     known = 0  # Where the last call timed out, and the stage knows whether it was applied.
     forced = masks[step.forced_timeout] & calling
-    masks[step.forced_timeout] &= ~calling
+    if not step.is_copy:
+        masks[step.forced_timeout] &= ~calling
     for call in range(step.retries + 1):
         timed_out = draw(word, step.timeout, calling) | forced
         forced = 0
@@ -83,4 +84,5 @@ def settle_effect(masks: np.ndarray, effect: Effect, run_facts: int) -> None:
     masks[effect.base + layout.WRONG_EFFECT] = masks[lasting + layout.WRONGLY]
     masks[effect.base + layout.DUPLICATE_EFFECT] = 0 if effect.idempotent else masks[lasting + layout.TWICE]
     for fact in range(layout.EFFECT_FACT_SLOTS):
+        masks[effect.of_node + fact] |= masks[effect.base + fact]
         masks[run_facts + fact] |= masks[effect.base + fact]

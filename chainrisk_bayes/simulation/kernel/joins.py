@@ -74,18 +74,47 @@ def _start(masks: np.ndarray, step: Step, ran: Lanes) -> None:
 
 
 @inlined
+def _count_up(counts: np.ndarray, digit: int, digits: int, lanes: Lanes) -> Lanes:
+    """Add one at a binary digit of these lanes' counts, and return the lanes that overflow."""
+    while lanes != 0 and digit < digits:
+        counts[digit] ^= lanes
+        lanes &= ~counts[digit]
+        digit += 1
+    return lanes
+
+
+@inlined
+def merge_facts(masks: np.ndarray, fan: Step, inputs: np.ndarray) -> None:
+    """Note what holds of any copy, and use up the draws that were forced on them."""
+    for index in range(fan.inputs, fan.inputs_end):
+        copy = inputs[index].base
+        masks[fan.any_copy + layout.WRONG] |= masks[copy + layout.WRONG]
+        for fact in range(layout.RAN, layout.INHERITED):
+            masks[fan.any_copy + fact] |= masks[copy + fact]
+    masks[fan.forced_error] &= ~masks[fan.any_copy + layout.RAN]
+    masks[fan.forced_timeout] &= ~masks[fan.any_copy + layout.TIMED_OUT]
+
+
+@inlined
 def quorum(masks: np.ndarray, step: Step, inputs: np.ndarray, state: int, at_least: np.ndarray) -> Lanes:
-    """Return the lanes with k or more inputs in this state. at_least[n] holds those with n or more so far."""
-    for count in range(step.k + 1):
-        at_least[count] = 0 if count else layout.ALL_LANES
+    """Return the lanes with enough inputs in this state.
+
+    `at_least` holds the binary digits of each lane's count, which starts so that it overflows once it has enough.
+    """
+    digits = 0
+    while step.halves >> digits:
+        at_least[digits] = -((-np.int64(step.halves) >> digits) & 1)
+        digits += 1
+    enough = 0
     for index in range(step.inputs, step.inputs_end):
         edge = inputs[index]
         fresh_start = edge.is_fallback and state == layout.CORRECT
         slot = layout.FELL_BACK if fresh_start else state
         vote = masks[edge.carried] & masks[edge.base + slot]
-        for count in range(step.k, 0, -1):
-            at_least[count] |= at_least[count - 1] & vote
-    return at_least[step.k]
+        enough |= _count_up(at_least, 1, digits, vote)
+        if edge.counted:
+            enough |= _count_up(at_least, 0, digits, masks[layout.EVERYBODY] & ~masks[edge.counted])
+    return enough
 
 
 @inlined

@@ -7,7 +7,7 @@ from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.kernel.checks import act_on_flags, raise_flags
 from chainrisk_bayes.simulation.kernel.draws import Word, choose, draw
 from chainrisk_bayes.simulation.kernel.effects import compensate, make_calls
-from chainrisk_bayes.simulation.kernel.joins import join_inputs, stop_with
+from chainrisk_bayes.simulation.kernel.joins import join_inputs, merge_facts, stop_with
 from chainrisk_bayes.simulation.layout import Lanes
 from chainrisk_bayes.simulation.records import Step
 
@@ -23,7 +23,8 @@ def _draw_defects(word: Word, step: Step, causes: np.ndarray, working: Lanes) ->
         occurred = draw(word, cause.chance, working & masks[cause.exposed]) | forced
         if occurred == 0:
             continue
-        masks[cause.forced] &= ~working
+        if not step.is_copy:
+            masks[cause.forced] &= ~working
         detected = draw(word, cause.detect, occurred)
         recovered = draw(word, cause.recover, detected)
         masks[cause.origin] = occurred & ~recovered
@@ -83,7 +84,9 @@ def run_step(
     elif kind == layout.STOP:
         stop_with(masks, step, step.stop, working)
         masks[step.origin] = halted = working
-    elif kind != layout.END:
+    elif kind == layout.FAN:
+        merge_facts(masks, step, inputs)
+    elif kind != layout.END and kind != layout.FORK:
         raise NotImplementedError("The simulator's kernel does not handle this kind of step.")
 
     passed_on = working & ~halted

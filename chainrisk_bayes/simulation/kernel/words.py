@@ -16,6 +16,9 @@ def _draw_covariates(word: Word, code: Code) -> None:
         point = pick(word.masks, code.workload)
         for covariate in range(code.xs.shape[1]):
             word.latents[code.latents + covariate, lane] = code.xs[point, covariate]
+        for covariate in range(code.widths.shape[1]):
+            for has_copy in range(code.widths[point, covariate, 0], code.widths[point, covariate, 1]):
+                word.masks[has_copy] |= 1 << lane
         slot = code.point_bits
         while point:
             word.masks[slot] |= (point & 1) << lane

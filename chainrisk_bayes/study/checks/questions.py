@@ -53,6 +53,9 @@ def of_column(observed: Observed, name: str) -> Iterator[Question]:
         yield from (Question("route", f"{name} is {values[code]}", name, code, routes) for code in routes)
     elif fact and fact.name == "attempts":
         yield from (Question("attempts", f"{name} is {value}", name, code) for code, value in enumerate(values))
+    elif fact and fact.name == "defects":
+        counts = tuple(range(len(values)))
+        yield from (Question("k of n", f"{name} is {values[code]}", name, code, counts) for code in counts)
     elif name != "injected" and name not in observed.covariates:
         yield Question("node" if fact else "outcome", name, name, YES, (NO, YES))
 

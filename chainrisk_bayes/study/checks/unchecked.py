@@ -30,7 +30,7 @@ def unfair_columns(observed: Observed) -> Iterator[Notice]:
 def unrecorded(observed: Observed) -> Iterator[Notice]:
     """Tell of what a model with judges or a delivery log rests on, and no row shows."""
     model = observed.model
-    shows_truth = any(fact.name in ("defect", "wrong") for fact in observed.facts.values())
+    shows_truth = any(fact.name in ("defect", "defects", "wrong") for fact in observed.facts.values())
     if ONLY_DELIVERED in observed.deliveries and not is_rated(observed.runs.column(observed.truth_column)).any():
         if not is_rated(observed.runs.column("outcome")).any():
             yield notice("not_checked", "Not checked: how much of the delivered work is wrong.", ["outcome"])
