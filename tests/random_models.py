@@ -9,10 +9,11 @@ from chainrisk_bayes.model.reading import read_model
 class Generator:
     """Grows a pipeline block by block. A block is its entry node and its exit nodes."""
 
-    def __init__(self, seed, *, effects, uncertain, shocks, conditions, latents, scale, panels=False):
+    def __init__(self, seed, *, effects, uncertain, shocks, conditions, latents, scale, panels=False, agents=0):
         self.random = random.Random(seed)
         self.effects, self.uncertain, self.scale = effects, uncertain, scale
         self.panels, self.members = panels, {}
+        self.agents, self.tools = agents, {}
         self.nodes, self.edges, self.latents = {}, [], ["difficulty"] * latents
         self.levels = {"task": ["easy", "hard"]} if conditions else {}
         self.levels |= {f"shock {i}": ["active", "inactive"] for i in range(shocks)}
@@ -65,7 +66,52 @@ class Generator:
                 keys["on_unrecovered"] = self.random.choice(STOPS)
         return keys
 
+    def sloped(self, chance):
+        if self.maybe(0.7):
+            return chance
+        return {"base": self.number(0.1, 0.5), "slopes": {"step": round(self.random.uniform(-2, 2), 2)}}
+
+    def tool(self, kind):
+        if kind == "stop":
+            keys = {"outcome": self.random.choice(STOPS)}
+        elif kind == "check":
+            keys = {"detect": self.sloped(self.chance(0.5, 0.95)), "false_alarm": self.sloped(self.fault())}
+            keys |= {"recover": self.chance(0.2, 0.8)} if self.maybe(0.7) else {}
+            keys |= {"on_flag": self.random.choice(STOPS)} if self.maybe() else {}
+        else:
+            keys = self.defects()
+            keys |= {key: self.sloped(keys[key]) for key in ("error", "detect", "recover") if key in keys}
+            keys |= {"action": "write"} if self.effects and self.maybe() else {}
+        name = f"{kind} tool {len(self.tools)}"
+        self.tools[name] = {"kind": kind, **keys}
+        return name
+
+    def moves(self, tools):
+        def row():
+            options = [name for name in tools if self.maybe(0.85)] or tools
+            shares = self.shares([*options, "finish"])
+            if "task" in self.levels and self.maybe(0.15):
+                return {"by": "task", "values": {"easy": shares, "hard": self.shares([*tools, "finish"])}}
+            return shares
+
+        if self.maybe(0.25):
+            return "unknown" if self.uncertain else row()
+        going_on = [name for name in tools if self.tools[name]["kind"] != "stop"]
+        rows = ["start", *going_on, *(f"{name}.detected" for name in going_on if self.maybe())]
+        return {"by": "last", "values": {name: row() for name in rows}}
+
+    def agent(self):
+        self.agents -= 1
+        kinds = ["stage", *self.random.choices(["stage", "check", "check", "stop"], k=self.random.randint(0, 3))]
+        tools = [self.tool(kind) for kind in kinds]
+        keys = self.defects() if self.maybe() else {}
+        keys |= {"on_limit": self.random.choice(STOPS)} if self.maybe() else {}
+        keys |= {"tools": {name: self.tools[name] for name in tools}, "next": self.moves(tools)}
+        return self.add("agent", steps=self.random.randint(1, 4), **keys)
+
     def stage(self):
+        if self.agents and self.maybe(0.6):
+            return self.agent()
         keys = self.defects()
         if self.effects and self.maybe(0.6):
             if self.maybe(0.8):
@@ -216,7 +262,7 @@ class Generator:
 
     def contexts(self, affected):
         found = {"latents": self.latents, "shocks": {}, "conditions": {}}
-        hittable = [name for name, keys in self.nodes.items() if keys["kind"] != "stop"]
+        hittable = [name for name, keys in (self.nodes | self.tools).items() if keys["kind"] != "stop"]
         for name in self.levels:
             if name == "task":
                 found["conditions"][name] = self.shares(self.levels[name])
@@ -237,7 +283,9 @@ class Generator:
     def fact(self, model):
         if self.maybe(0.3):
             return self.random.choice([*OUTCOMES, *model.shocks, *(EFFECT_FACTS if self.effects else ())])
-        node = self.random.choice(list(model.nodes.values()))
+        return self.fact_of(model, self.random.choice(list(model.nodes.values())))
+
+    def fact_of(self, model, node):
         name = self.random.choice(node.facts)
         loops = () if name in EFFECT_FACTS else model.loops_around[node.name]
         numbers = [self.random.randint(1, loop.attempts) for loop in loops[: self.random.randint(0, len(loops))]]
@@ -245,15 +293,18 @@ class Generator:
 
 
 def random_document(
-    seed, *, size=7, effects=False, uncertain=False, shocks=2, conditions=True, latents=False, panels=False
+    seed, *, size=7, effects=False, uncertain=False, shocks=2, conditions=True, latents=False, panels=False, agents=0
 ):
     """Return a model of about `size` nodes, whose chances are large enough for a simulation to see.
 
     With `panels`, half of its checks are panels, whose members come on top of `size`, and checks may share a loop.
+    With `agents`, from one to so many stages are agents, and each of their tools has a top event.
     """
     contexts = {"shocks": shocks, "conditions": conditions, "latents": latents}
-    source = Generator(seed, effects=effects, uncertain=uncertain, panels=panels, scale=1, **contexts)
-    source.block(size)
+    source = Generator(seed, effects=effects, uncertain=uncertain, panels=panels, agents=agents, scale=1, **contexts)
+    _, exits = source.block(size)
+    if agents and not source.tools:
+        source.link(exits, source.agent())
     document = {"name": f"random {seed}", "nodes": source.nodes, "edges": source.edges, **source.contexts(affected=3)}
     model = read_model(document)
     tops = {
@@ -262,6 +313,7 @@ def random_document(
         "one_fact": source.fact(model),
         "mixed": [{"all": [source.fact(model), {"not": source.fact(model)}]}, source.fact(model)],
     }
+    tops |= {f"of {name}": source.fact_of(model, model.nodes[name]) for name in source.tools}
     if effects:
         tops |= {f"any_{fact}": fact for fact in EFFECT_FACTS}
     return document | {"top_events": {name: {"when": when} for name, when in tops.items()}}

@@ -102,7 +102,9 @@ def _count_work(totals: np.ndarray, step: Step, masks: np.ndarray, cost: float, 
         if working == 0:
             break
         _add(totals, COST, working, cost)
-        if step.calls_made:
+        if step.is_tool:
+            _add(totals, CALLS, working, 1.0)
+        elif step.calls_made:
             _add(totals, CALLS, masks[step.calls_made + call], 1.0)
         if step.effect:
             applied = masks[step.calls_applied + call]
@@ -169,7 +171,7 @@ def time_words(
                 continue
             _start_step(paths, index, step, masks, code.inputs)
             ran = masks[step.base + layout.RAN]
-            if step.kind in (layout.END, layout.FORK, layout.FAN) or ran == 0:
+            if step.kind in (layout.END, layout.FORK, layout.FAN, layout.TURN) or ran == 0:
                 continue
             _count_work(totals, step, masks, nodes[step.node].cost, ever_applied)
             if step.latency:

@@ -5,30 +5,24 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from chainrisk_bayes.errors import ChainRiskError, suggest
-from chainrisk_bayes.model.description import DELIVERED, EFFECT_FACTS, OUTCOME_CELLS, OUTCOMES, Fact, Node
+from chainrisk_bayes.model.description import DELIVERED, EFFECT_FACTS, OUTCOME_CELLS, OUTCOMES, Fact, Model, Node
+from chainrisk_bayes.model.paths import PATH
 from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.clock import MEASURES
 from chainrisk_bayes.simulation.encoding import BY_DESIGN
 from chainrisk_bayes.simulation.records import Code
 from chainrisk_bayes.simulation.slots import SlotMap
+from chainrisk_bayes.simulation.updates import Update
 
 EMPTY = -1
 NO, YES, SKIPPED = range(3)
-
-
-class Update(NamedTuple):
-    """Sets a cell to `code` in the lanes of `slot`, or else `adds` that to it."""
-
-    slot: int
-    code: int
-    adds: bool = False
 
 
 class Column(NamedTuple):
     """A cell starts as the code `start`, and then takes each of the `updates` in turn.
 
     Codes number the `labels`, or a covariate's `values`, or else are whole numbers. A column without updates is the
-    clock's.
+    clock's, unless it is the path of an agent at the attempts `path_at`.
     """
 
     name: str
@@ -37,6 +31,8 @@ class Column(NamedTuple):
     start: int = 0
     updates: Sequence[Update] = ()
     values: tuple[float, ...] = ()
+    path_at: tuple[int, ...] | None = None
+    yields_to_path: bool = False  # A tool's that a fit cannot read beside its agent's path, which says as much.
 
 
 def ledger_columns(code: Code, slots: SlotMap, *, is_audited: bool) -> Iterator[Column]:
@@ -54,7 +50,8 @@ def ledger_columns(code: Code, slots: SlotMap, *, is_audited: bool) -> Iterator[
     for name in _run_facts(slots):
         yield _yes_or_no(slots, Fact(name))
     for node in model.nodes.values():
-        yield from _node_columns(slots, node)
+        columns = _node_columns(slots, node)
+        yield from (_of_tool(model, column) for column in columns) if node.agent else columns
 
     # A condition, shock or covariate may have the name of one of the columns that follow, and keeps it.
     has_limits = model.deadline is not None or model.budgets
@@ -62,6 +59,13 @@ def ledger_columns(code: Code, slots: SlotMap, *, is_audited: bool) -> Iterator[
         yield from (Column(name) for name in MEASURES if name not in model.circumstances)
     if "first_cause" not in model.circumstances:
         yield _first_cause(code, slots)
+
+
+def _of_tool(model: Model, column: Column) -> Column:
+    place, _, name = column.name.rpartition(".")
+    is_of_one_path = place.count("#") == len(model.loops_around[column.node or ""])
+    is_of_a_call = name == "latency" or (is_of_one_path and name not in (*EFFECT_FACTS, "applied"))
+    return column._replace(yields_to_path=not is_of_a_call)
 
 
 def _run_facts(slots: SlotMap) -> list[str]:
@@ -133,7 +137,7 @@ def _defects(slots: SlotMap, fan: str, attempts: tuple[int, ...]) -> Column:
 
 def _node_columns(slots: SlotMap, node: Node) -> Iterator[Column]:
     executions = slots.executions(node.name)
-    numbered = [execution.attempts for execution in executions if execution.attempts]
+    numbered = list(dict.fromkeys(execution.attempts for execution in executions if execution.attempts))
     for attempts in [(), *numbered]:
         for name in node.facts:
             if not (attempts and name in EFFECT_FACTS):  # Those are over all of a node's executions.
@@ -142,7 +146,10 @@ def _node_columns(slots: SlotMap, node: Node) -> Iterator[Column]:
             yield _route(slots, node.name, attempts)
         if node.is_fan:
             yield _defects(slots, node.name, attempts)
-    if numbered:
+    if node.tools:
+        for attempts in numbered or [()]:
+            yield Column(str(Fact(PATH, node.name, attempts)), node.name, path_at=attempts)
+    if numbered or node.agent:
         updates = [Update(execution.base + layout.RAN, 1, adds=True) for execution in executions]
         yield Column(f"{node.name}.attempts", node.name, updates=updates)
     if node.latency is not None:

@@ -13,6 +13,7 @@ from chainrisk_bayes.model.copies import widths_of
 from chainrisk_bayes.model.description import OUTCOMES, Judge, Loop, Model, Node, Shock
 from chainrisk_bayes.model.kinds import BY_RUN, ByKind
 from chainrisk_bayes.simulation import layout
+from chainrisk_bayes.simulation.agents import Turns
 from chainrisk_bayes.simulation.forms import Leaves
 from chainrisk_bayes.simulation.records import (
     Cause,
@@ -44,6 +45,10 @@ def encode(model: Model, faults: Sequence[str]) -> tuple[Code, SlotMap]:
     return _Encoder(model, slots).encode(), slots
 
 
+def _may_repeat(effect: Node) -> bool:
+    return effect.idempotent or effect.agent is not None
+
+
 class _Place(NamedTuple):
     """Where a step stands in the unrolled loops. Fields that are named as a `Step`'s become those."""
 
@@ -65,6 +70,7 @@ class _Encoder:
         self.causes: list[Cause] = []
         self.compensations: list[Compensation] = []
         self.origins: list[Origin] = []
+        self._turns = Turns(slots, self.leaves, self.steps, self.inputs, self._add_filled)
         self._node_numbers = {name: number for number, name in enumerate(model.nodes)}
         fans = [node for node in model.nodes.values() if node.is_fan]
         units = itertools.count(len(model.nodes))
@@ -89,7 +95,7 @@ class _Encoder:
         false_positive = self.leaves.add(judge.false_positive)
         false_negative = self.leaves.add(judge.false_negative)
         effects = [
-            Effect(base, model.nodes[name].idempotent, slots.effects[name])
+            Effect(base, _may_repeat(model.nodes[name]), slots.effects[name])
             for name, bases in self._effects.items()
             for base in bases
         ]
@@ -172,7 +178,6 @@ class _Encoder:
     def _add_step(self, node: Node, place: _Place) -> Step:
         attempt = place.attempts[-1] if place.attempts else 1
         step = Step(self.slots.take(layout.STEP_SLOTS), place.gate, node=self._node_numbers[node.name])
-        step.unit = step.node
         step.senders = place.senders.start
         step.senders_end = place.senders.stop
         if node.name in self.model.loop_of:
@@ -180,12 +185,19 @@ class _Encoder:
         self._add_inputs(step, node.name, place.attempts)
         if node.is_fan:
             return self._add_fan(step, node, place, attempt)
+        if node.tools:
+            step = self._turns.add(step, node, place.attempts)
+        self._add_filled(step, node, place.attempts)
+        return step
+
+    def _add_filled(self, step: Step, node: Node, attempts: tuple[int, ...]) -> None:
+        attempt = attempts[-1] if attempts else 1
+        step.node = step.unit = self._node_numbers[node.name]
         step.latency = self.leaves.add(node.latency, attempt)
         self._add_causes(step, node, attempt)
         _FILL_STEP[node.kind](self, step, node, attempt)
-        self.slots.add_execution(node.name, Execution(place.attempts, len(self.steps), step.base))
+        self.slots.add_execution(node.name, Execution(attempts, len(self.steps), step.base))
         self.steps.append(step)
-        return step
 
     def _add_fan(self, fork: Step, node: Node, place: _Place, attempt: int) -> Step:
         """Add the step that has the node's inputs as a fork, then each copy, and then their merge."""
@@ -355,9 +367,13 @@ class _Encoder:
 
     def _fill_remedies(self, step: Step, node: Node, attempt: int) -> None:
         step.recover = self.leaves.add(node.recover, attempt)
-        step.stop = OUTCOMES.index(node.on_flag)
+        step.stop = OUTCOMES.index(node.on_flag) if node.stops_flagged else 0
         step.has_fallback = node.name in self.model.fallbacks
         step.compensations, step.compensations_end = self._compensation_span(node.name)
+
+    def fill_agent(self, step: Step, node: Node, attempt: int) -> None:
+        step.kind = layout.AGENT
+        step.join = layout.MERGE
 
     def fill_stop(self, step: Step, node: Node, attempt: int) -> None:
         step.kind = layout.STOP
@@ -397,5 +413,6 @@ _FILL_STEP = ByKind(
     voter=_Encoder.fill_voter,
     check=_Encoder.fill_check,
     panel=_Encoder.fill_panel,
+    agent=_Encoder.fill_agent,
     stop=_Encoder.fill_stop,
 )

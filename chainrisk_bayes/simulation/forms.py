@@ -18,10 +18,11 @@ from chainrisk_bayes.model.chances import (
     Slopes,
     Split,
     Varied,
+    is_sloped_on_step,
     narrowed,
     slopes_of,
 )
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.simulation.records import Leaf, Loading
 
 
@@ -39,10 +40,20 @@ def draw_values(table: np.ndarray, latencies: np.ndarray, fault_shares: Sequence
     return np.ascontiguousarray(rows.T, np.float64)
 
 
+def step_xs(model: Model, agent: Node) -> list[float]:
+    """Return the x of each call that an agent may make."""
+    xs: list[float] = model.step_scale.x(np.arange(1, agent.steps + 1)).tolist()
+    return xs
+
+
 def _fixed_xs(model: Model) -> list[float]:
-    """Return the distinct xs that nodes fix."""
+    """Return the distinct xs that nodes fix, and those of the calls that have a slope on their number."""
     forms = (form for node in model.nodes.values() if node.at for form in node.forms.values())
-    return sorted({slope.at for form in forms for slope in slopes_of(form) if slope.at is not None})
+    xs = {slope.at for form in forms for slope in slopes_of(form) if slope.at is not None}
+    for agent in model.agents.values():
+        if any(is_sloped_on_step(model.nodes[tool].forms.values()) for tool in agent.tools):
+            xs.update(step_xs(model, agent))
+    return sorted(xs)
 
 
 def latent_rows(model: Model) -> list[str | float]:

@@ -20,7 +20,8 @@ NOBODY, EVERYBODY, RANDOM_STATE, FIRST_FREE = range(4)
 
 # What a step does. A MEMBER is a check that only votes. END gathers the pipeline's ends into the outcome.
 # Each copy of a stage is a step. A FORK hands them their work, and a FAN merges their outputs and their facts.
-STAGE, ROUTER, REDUNDANT, VOTER, CHECK, MEMBER, PANEL, STOP, END, FORK, FAN = range(11)
+# An agent is a TURN before each call and after the last, a step for each tool at each turn, and an AGENT at its end.
+STAGE, ROUTER, REDUNDANT, VOTER, CHECK, MEMBER, PANEL, STOP, END, FORK, FAN, TURN, AGENT = range(13)
 # How a step joins its inputs.
 MERGE, SELECT, VOTE, MERGE_ENDS = range(4)
 

@@ -48,7 +48,7 @@ def fault_shares(model: Model, inject: NamedShares) -> dict[str, float]:
 
 def _possible_faults(model: Model) -> list[str]:
     defects = [name for name, node in model.nodes.items() if node.has_defects]
-    timeouts = [f"{name}.timeout" for name, node in model.nodes.items() if node.traits.calls]
+    timeouts = [f"{name}.timeout" for name, node in model.nodes.items() if node.traits.calls and not node.agent]
     return [*defects, *model.shocks, *timeouts]
 
 
@@ -127,9 +127,10 @@ def _set_values(model: Model, values: np.ndarray, given: Mapping[str, float]) ->
 
 def _splits(model: Model) -> list[Split]:
     routes = [node.routes for node in model.nodes.values()]
+    moves = [shares for agent in model.agents.values() for _, shares in agent.next]
     levels = [condition.shares for condition in model.conditions.values()]
     splits = []
-    for form in [*routes, *levels]:
+    for form in [*routes, *moves, *levels]:
         splits += [part for part in parts(form) if isinstance(part, Split)]
     return list(dict.fromkeys(splits))
 

@@ -115,12 +115,17 @@ class Step:
     causes: int = 0
     causes_end: int = 0
     on_unrecovered: int = 0
-    stop: int = 0  # A voter's on_split, a check's on_flag or a stop's outcome.
+    stop: int = 0  # A voter's on_split, a check's on_flag, a stop's outcome or the last turn's on_limit.
     origin: int = 0  # The slot for a false alarm, a timeout or a stop by design. A panel has one for each member.
-    # Of a router.
+    # Of a router. A tool, and an agent's first turn, likewise draw the next of the agent's options.
     routes: int = 0
     route_slots: int = 0
     options: int = 0
+    # Of an agent, its turns and its tools.
+    is_tool: bool = False
+    routes_if_detected: int = 0
+    calling: int = 0  # The slot for the lanes in which a tool is called at this turn.
+    entry: int = 0  # The base of the first turn.
     # Of a redundant node, a voter or a panel.
     select: int = 0
     agree: int = 0

@@ -6,19 +6,19 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
-from chainrisk_bayes.engine.jit import kernel
-from chainrisk_bayes.engine.jit import trailing_zeros as lowest_lane
 from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.model.description import BUDGETS, TIMED_FACTS, Model
 from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.batches import Batch, Simulation
 from chainrisk_bayes.simulation.clock import MEASURES, NODE_SECONDS
-from chainrisk_bayes.simulation.columns import Column, Update, ledger_columns, matching
+from chainrisk_bayes.simulation.columns import Column, ledger_columns, matching
 from chainrisk_bayes.simulation.options import At, NamedShares, as_names, is_chance
+from chainrisk_bayes.simulation.paths import PathCells
 from chainrisk_bayes.simulation.streams import Stream
+from chainrisk_bayes.simulation.updates import apply_updates, update_array
 
 MOST_LEDGER_BYTES = 4 * 10**9
-_UPDATE = np.dtype([(name, np.int64) for name in ("column", *Update._fields)])
+_BYTES_OF_A_CALL = 60  # In the text of a path, with its facts.
 
 
 def simulate(
@@ -41,7 +41,7 @@ def simulate(
     is_audited = "true_outcome" in (*(columns or ()), *hide)
     known = list(ledger_columns(simulation.code, simulation.slots, is_audited=is_audited))
     wanted, hidden = _selected(known, columns, hide)
-    cells = _fill(simulation, wanted)
+    cells = _fill(simulation, wanted, hidden)
 
     ledger: dict[str, np.ndarray | ExtensionArray] = {}
     if repeats > 1:
@@ -50,8 +50,7 @@ def simulate(
     for column in wanted:
         ledger[column.name] = _typed(column, cells[column.name], dtypes[column.labels], nullable=column.name in hidden)
     if hidden:
-        # One number for each run settles all its hidden cells, so that an audited run is audited throughout.
-        uniforms = np.random.default_rng([simulation.seed, Stream.HIDDEN_CELLS]).random(simulation.runs)
+        uniforms = _hiding_numbers(simulation)
         for name, share in hidden.items():
             ledger[name][uniforms < share] = np.nan
 
@@ -61,9 +60,16 @@ def simulate(
     return frame
 
 
+def _hiding_numbers(simulation: Simulation) -> np.ndarray:
+    """One number for each run settles all its hidden cells, so that an audited run is audited throughout."""
+    return np.random.default_rng([simulation.seed, Stream.HIDDEN_CELLS]).random(simulation.runs)
+
+
 def _typed(
     column: Column, cells: np.ndarray, categories: pd.CategoricalDtype, *, nullable: bool
 ) -> np.ndarray | ExtensionArray:
+    if column.path_at is not None:
+        return pd.Categorical(cells)
     if column.labels:
         return pd.Categorical.from_codes(cells, dtype=categories, validate=False)
     if column.values:
@@ -81,11 +87,14 @@ def _selected(
     """Return the columns to write, and the share of runs in which each partly hidden one is empty."""
     if columns is None:
         columns = "*"
-    kept = matching(known, [columns] if isinstance(columns, str) else columns, "columns")
+    names = as_names(columns)
+    kept = matching(known, names, "columns")
     shares = _hidden_shares(known, hide)
     kept.add("injected")  # Without it, a fit would take the forced faults for natural ones.
     shares.pop("injected", None)
     wanted = [column for column in known if column.name in kept and shares.get(column.name, 0) < 1]
+    if any(column.path_at is not None for column in wanted):
+        wanted = [column for column in wanted if column.name in names or not column.yields_to_path]
     if not wanted:
         raise ChainRiskError("columns and hide: no column is left to write.")
     return wanted, {name: share for name, share in shares.items() if 0 < share < 1 and name in kept}
@@ -109,14 +118,12 @@ class _CodedCells:
         self.columns = columns
         starts = np.array([column.start for column in columns], dtype)
         self.cells = np.repeat(starts[:, None], runs, axis=1)
-        updates = []
-        for number, column in enumerate(columns):
-            updates += [(number, *update) for update in column.updates]
-        self._updates = np.array(updates, _UPDATE)
+        numbered = ((number, update) for number, column in enumerate(columns) for update in column.updates)
+        self._updates = update_array(numbered)
 
     def read(self, batch: Batch) -> None:
         used = batch.trace[:, layout.EVERYBODY].copy()
-        _apply_updates(self._updates, batch.trace, used, batch.words, batch.simulation.stride, self.cells)
+        apply_updates(self._updates, batch.trace, used, batch.words, batch.simulation.stride, self.cells)
 
 
 class _MeasuredCells:
@@ -136,13 +143,21 @@ class _MeasuredCells:
         self.cells[:, batch.rows] = by_measure[self._measures][:, batch.used]
 
 
-def _fill(simulation: Simulation, columns: Sequence[Column]) -> dict[str, np.ndarray]:
+def _bytes_of_a_path(model: Model, column: Column) -> int:
+    """Return what a cell takes if no other run has its path, and the run goes a quarter of the way to the limit."""
+    return _BYTES_OF_A_CALL * model.nodes[column.node or ""].steps // 4
+
+
+def _fill(simulation: Simulation, columns: Sequence[Column], hidden: Mapping[str, float]) -> dict[str, np.ndarray]:
     """Simulate the runs, and return each column's cells."""
     narrow: list[Column] = []  # Their codes fit in a byte.
     wide: list[Column] = []
     timed: list[Column] = []
+    of_paths: list[Column] = []
     for column in columns:
-        if not column.updates:
+        if column.path_at is not None:
+            of_paths.append(column)
+        elif not column.updates:
             timed.append(column)
         elif 0 < len(column.labels) < 127:
             narrow.append(column)
@@ -150,6 +165,7 @@ def _fill(simulation: Simulation, columns: Sequence[Column]) -> dict[str, np.nda
             wide.append(column)
     runs = simulation.runs
     bytes_per_run = 1 + len(narrow) + 8 * (len(wide) + len(timed))
+    bytes_per_run += sum(_bytes_of_a_path(simulation.model, column) for column in of_paths)
     if runs * bytes_per_run > MOST_LEDGER_BYTES:
         raise LimitError(
             f"runs: a ledger of {runs:,} runs and {len(columns):,} columns would take over "
@@ -157,6 +173,9 @@ def _fill(simulation: Simulation, columns: Sequence[Column]) -> dict[str, np.nda
         )
     coded = [_CodedCells(narrow, runs, np.int8), _CodedCells(wide, runs, np.int32)]
     measured = _MeasuredCells(timed, runs)
+    shares = {column.name: hidden.get(column.name, 0.0) for column in columns}
+    uniforms = _hiding_numbers(simulation) if of_paths else np.empty(0)
+    paths = [PathCells(column, simulation.slots, shares, uniforms) for column in of_paths]
     needs_clock = timed or any(column.name in TIMED_FACTS for column in columns)
 
     def read(batch: Batch) -> None:
@@ -166,27 +185,12 @@ def _fill(simulation: Simulation, columns: Sequence[Column]) -> dict[str, np.nda
         batch.blame()
         for block in coded:
             block.read(batch)
+        for path in paths:
+            path.read(batch)
 
     for _ in simulation.each(read):
         pass
-    cells: dict[str, np.ndarray] = {}
+    cells = {path.name: path.cells for path in paths}
     for block in (coded[0], coded[1], measured):
         cells |= {column.name: row for column, row in zip(block.columns, block.cells, strict=True)}
     return cells
-
-
-@kernel
-def _apply_updates(
-    updates: np.ndarray, trace: np.ndarray, used: np.ndarray, words: np.ndarray, stride: int, cells: np.ndarray
-) -> None:
-    for update in updates:
-        # Read once, or else each write to a cell would have them read again.
-        column = update.column
-        code = update.code
-        adds = update.adds
-        for row in range(len(words)):
-            lanes = trace[row, update.slot] & used[row]
-            while lanes != 0:
-                run = words[row].first_run + stride * lowest_lane(lanes)
-                cells[column, run] = cells[column, run] + code if adds else code
-                lanes &= lanes - 1

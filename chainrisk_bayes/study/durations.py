@@ -160,7 +160,7 @@ def _last_attempt(model: Model, node: Node, runs: Runs) -> np.ndarray:
 def _runs_at_every_attempt(model: Model, node: Node) -> bool:
     """Return whether a node is in one loop that cannot bypass it, so that its executions count the attempts."""
     loop, *other_loops = model.loops_around[node.name]
-    if other_loops:
+    if other_loops or node.agent:
         return False
     if node.name == loop.start or loop.checks == (node.name,):
         return True

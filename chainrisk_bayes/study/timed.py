@@ -111,7 +111,8 @@ def _in_rounds(
     counts = {top.name: np.zeros(draws, np.int64) for top in tops}
 
     # These are runs for each draw, and a round takes whole words of them.
-    affordable = MOST_WORK // ((len(model.nodes) + OVERHEAD) * draws)
+    calls = sum(agent.steps for agent in model.agents.values())
+    affordable = MOST_WORK // ((len(model.nodes) + calls + OVERHEAD) * draws)
     next_round = LANES * math.ceil(FIRST_RUNS / (LANES * draws))
     done = 0
     while True:

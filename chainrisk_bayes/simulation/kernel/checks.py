@@ -57,6 +57,8 @@ def act_on_flags(word: Word, step: Step, inputs: np.ndarray, flagged: Lanes, wro
         masks[step.base + layout.WENT_ON] = masks[step.gate] & ~held
     elif step.has_fallback:
         masks[step.base + layout.FELL_BACK] = held
+    elif step.stop == 0:  # A tool with no `on_flag` hands the work on as it is.
+        return 0
     else:
         stop_with(masks, step, step.stop, held)
         _note_false_alarms(masks, step, inputs, held & ~wrong)

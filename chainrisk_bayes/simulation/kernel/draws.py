@@ -155,6 +155,8 @@ def choose(word: Word, shares: int, lanes: Lanes, first_slot: int, options: int)
             total += share
             # Each option takes its part of the lanes from those before it; the first with a share takes them all.
             taken = _bernoulli(masks, share / total, eligible) if share > 0 else 0
+            if taken == 0:
+                continue
             for earlier in range(option):
                 masks[first_slot + earlier] &= ~taken
             masks[first_slot + option] |= taken

@@ -4,6 +4,7 @@ import numpy as np
 
 from chainrisk_bayes.engine.jit import inlined
 from chainrisk_bayes.simulation import layout
+from chainrisk_bayes.simulation.kernel.agents import choose_after_call, take_over_entry, take_turn
 from chainrisk_bayes.simulation.kernel.checks import act_on_flags, raise_flags
 from chainrisk_bayes.simulation.kernel.draws import Word, choose, draw
 from chainrisk_bayes.simulation.kernel.effects import compensate, make_calls
@@ -65,7 +66,7 @@ def run_step(
     inherited = wrong | masks[step.base + layout.STOPPED]
 
     halted = 0  # Where the step stops the run of its own accord, whatever came in.
-    if kind == layout.STAGE or kind == layout.ROUTER or kind == layout.REDUNDANT or kind == layout.VOTER:
+    if kind in (layout.STAGE, layout.ROUTER, layout.REDUNDANT, layout.VOTER, layout.AGENT):
         spoilt, halted = _draw_defects(word, step, causes, working)
         wrong |= spoilt
         if kind == layout.ROUTER:
@@ -75,12 +76,16 @@ def run_step(
             if exhausted != 0:
                 _clear_causes(masks, step, causes, exhausted)
             halted |= exhausted
+        elif kind == layout.AGENT:
+            take_over_entry(masks, step)
     elif kind == layout.CHECK or kind == layout.MEMBER or kind == layout.PANEL:
         flagged = raise_flags(word, step, inputs, causes, at_least, working, wrong)
         if kind != layout.MEMBER:
             working &= ~act_on_flags(word, step, inputs, flagged, wrong)
-            wrong &= ~flagged
+            wrong &= ~masks[step.base + layout.RECOVERED]
             compensate(masks, step, compensations)
+    elif kind == layout.TURN:
+        halted = take_turn(word, step, working)
     elif kind == layout.STOP:
         stop_with(masks, step, step.stop, working)
         masks[step.origin] = halted = working
@@ -93,3 +98,5 @@ def run_step(
     masks[step.base + layout.CORRECT] = passed_on & ~wrong
     masks[step.base + layout.WRONG] = passed_on & wrong
     masks[step.base + layout.INHERITED] = inherited & ~halted
+    if step.is_tool:
+        choose_after_call(word, step, passed_on)
