@@ -1,5 +1,6 @@
 """A fault tree and its result, as users hold them. Each gives the other, so they share a file."""
 
+import datetime
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn, Self
@@ -16,6 +17,7 @@ from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.plain_json import JsonObject
 from chainrisk_bayes.report.display import as_html, as_text
 from chainrisk_bayes.report.frames import ImportanceFrame
+from chainrisk_bayes.report.title_block import title_block
 from chainrisk_bayes.showing import plot_study, plot_tree, study_sections, tree_as_html, write_report
 from chainrisk_bayes.storage.results import save_study
 from chainrisk_bayes.study import tables
@@ -288,10 +290,14 @@ class TreeResult:
         *,
         sections: Iterable[Analysis] = (),
         tables: PathLike | None = None,
+        system: str | None = None,
+        author: str | None = None,
+        revision: str | int | None = None,
+        date: str | datetime.date | None = None,
         overwrite: bool = False,
     ) -> None:
         """See `Result.report`."""
-        write_report(self.study, path, sections, tables, overwrite)
+        write_report(self.study, path, sections, tables, overwrite, title_block(system, author, revision, date))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """See `Result.save`."""

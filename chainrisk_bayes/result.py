@@ -1,5 +1,6 @@
 """The result of analysing or fitting a pipeline. Each member hands its study to the function that does the work."""
 
+import datetime
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -42,6 +43,7 @@ from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.plain_json import JsonObject
 from chainrisk_bayes.report.display import as_html, as_text
 from chainrisk_bayes.report.frames import ImportanceFrame
+from chainrisk_bayes.report.title_block import title_block
 from chainrisk_bayes.showing import plot_study, study_sections, write_report
 from chainrisk_bayes.simulation.options import At, NamedShares
 from chainrisk_bayes.storage.results import save_study
@@ -587,12 +589,17 @@ class Result[P: MadeFromModel]:
         *,
         sections: Iterable[Analysis] = (),
         tables: PathLike | None = None,
+        system: str | None = None,
+        author: str | None = None,
+        revision: str | int | None = None,
+        date: str | datetime.date | None = None,
         overwrite: bool = False,
     ) -> None:
         """Write the report: one HTML file that needs no network, and that a browser prints to PDF.
 
-        Each analysis in `sections` gets a section of its own. `tables` names an .xlsx workbook, or a folder for CSV
-        files, that gets every table in full. An earlier report is replaced, and other work only with `overwrite`.
+        Each analysis in `sections` gets an appendix of its own. `tables` names an .xlsx workbook, or a folder for CSV
+        files, that gets every table in full. `system` (by default the model's name), `author`, `revision` and `date`
+        (today) fill the title block. An earlier report is replaced, and other work only with `overwrite`.
 
         >>> import pathlib, tempfile
         >>> import chainrisk_bayes as cr
@@ -601,7 +608,7 @@ class Result[P: MadeFromModel]:
         ...     "Minimal cut sets" in path.read_text(encoding="utf-8")
         True
         """
-        write_report(self.study, path, sections, tables, overwrite)
+        write_report(self.study, path, sections, tables, overwrite, title_block(system, author, revision, date))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write one netCDF file, from which `load` gives a result that answers all that this one does.

@@ -19,6 +19,7 @@ from chainrisk_bayes.report.commands import Reword
 from chainrisk_bayes.report.display import Picture, Section, as_html
 from chainrisk_bayes.report.places import ReportPlaces
 from chainrisk_bayes.report.sections import model_in_words, overview_sections
+from chainrisk_bayes.report.title_block import TitleBlock
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.trees.questions import AnyStudy, importance_table
@@ -44,6 +45,7 @@ def write_report(
     sections: Iterable[Answer],
     tables: PathLike | None,
     overwrite: bool,
+    title: TitleBlock,
     reword: Reword = str,
 ) -> None:
     from chainrisk_bayes.report import writing
@@ -51,7 +53,7 @@ def write_report(
 
     places = ReportPlaces(path, tables, inputs_behind(study.evidence), overwrite)
     places.check()
-    writing.write_document(document_of(gather(study, sections)), places, reword)
+    writing.write_document(document_of(gather(study, sections), title), places, reword)
 
 
 def plot_model(model: Model, page: int, ax: "Axes | None") -> "Figure":

@@ -1,9 +1,22 @@
-"""What files are called in all that is handed on, which does not give away the user's folders."""
+"""What files and frames are called in all that is handed on, which does not give away the user's folders."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path, PureWindowsPath
+
+FRAME = "data frame"
+
+
+def frame_name(number: int) -> str:
+    """Return the name of a frame that was given none, by its place among the frames that are used together."""
+    return f"{FRAME} {number}"
+
+
+def unnumbered(name: str) -> str:
+    """Return a ledger's name without its frames' numbers, which differ from one call to the next."""
+    return re.sub(rf"(?<={FRAME}) \d+", "", name)
 
 
 def source_names(paths: Iterable[str]) -> dict[str, str]:

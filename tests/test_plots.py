@@ -49,8 +49,12 @@ def assert_legible(figure):
         (notation.chance, 0.9999987, "99.99987%"),
         (notation.plain, 0.000445, "4.45e-4"),
         (notation.plain, math.inf, "∞"),
-        (notation.share, 0.9999, ">99.9%"),
-        (notation.share, 1e-9, "<0.1%"),
+        (notation.share, 0.9998, "99.98%"),
+        (notation.share, 1 - 1e-6, "≈100%"),
+        (notation.share, -0.0004, "-0.04%"),
+        (notation.share, -1e-9, "≈0%"),
+        (notation.share, -0.0, "0%"),
+        (notation.share, 1e-9, "≈0%"),
     ],
 )
 def test_numbers_never_round_to_certain_or_impossible(write, value, words):

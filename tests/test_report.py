@@ -16,23 +16,12 @@ from chainrisk_bayes.analysis.dossier import causes
 from chainrisk_bayes.analysis.dossier.gathering import gather
 from chainrisk_bayes.model.kinds import KINDS, UnhandledKind
 from chainrisk_bayes.report.assembling import document_of
+from chainrisk_bayes.report.chapters import titles as named
+from chainrisk_bayes.report.title_block import title_block
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees import questions
 from tests.random_models import long_document
 
-CHAPTERS = [
-    "Top events, workload and horizon",
-    "The system",
-    "Assumptions and limits",
-    "Results",
-    "Contributions",
-    "Fault tree",
-    "Minimal cut sets",
-    "Importance",
-    "Parameters and their provenance",
-    "Diagnostics",
-    "Method and inputs",
-]
 MARKUP = '</text></svg></title><script>document.title="ran"</script><img src="x.png" onerror="alert(1)">'
 FORMULA = "=SUM(A1:A9)"
 
@@ -43,8 +32,13 @@ def report(result, folder, **options):
     return html.parse(path).getroot()
 
 
-def section(page, name):
-    return " ".join(page.get_element_by_id(name if name == "verdict" else f"section-{name}").text_content().split())
+def chapter(page, title):
+    (found,) = page.xpath("//section[@id=$title or h2/text()=$title]", title=title)
+    return found
+
+
+def section(page, title):
+    return " ".join(chapter(page, title).text_content().split())
 
 
 def titles(page):
@@ -54,7 +48,8 @@ def titles(page):
 def rows(page, caption):
     (table,) = page.xpath("//table[contains(caption, $caption)]", caption=caption)
     return [
-        dict(zip(table.xpath(".//th/text()"), (td.text for td in tr), strict=True)) for tr in table.xpath("tbody/tr")
+        dict(zip(table.xpath(".//th/text()"), (next(td.itertext(), None) for td in tr), strict=True))
+        for tr in table.xpath("tbody/tr")
     ]
 
 
@@ -73,13 +68,13 @@ def checked(tmp_path_factory):
     )
     folder = tmp_path_factory.mktemp("checked")
     result = pipeline.analyze(draws=20, seed=77)
-    return report(result, folder, tables=folder / "tables"), folder
+    return report(result, folder, tables=folder / "tables", author=MARKUP, revision='</style>\\"', date=MARKUP), folder
 
 
 def test_the_verdict_comes_first_and_says_what_was_missed(checked):
     page, _ = checked
     assert page.xpath("//section/@id")[0] == "verdict"
-    assert titles(page)[:11] == CHAPTERS
+    assert titles(page)[:5] == [named.RESULTS, named.CAUSES, named.FINDINGS, named.LIMITS, named.SYSTEM]
     verdict = section(page, "verdict")
     assert verdict.startswith("1 of 2 targets is met. Missed: slip.")
     assert "20 of 1,000 runs a day; 600 in 30 days" in verdict
@@ -94,7 +89,7 @@ def test_the_tables_hold_the_closed_forms(checked):
     ]
     importance = {row["Event"]: (row["RAW"], row["RRW"]) for row in rows(page, "Importance by event for slip")}
     assert importance == {f"{FORMULA}.error": ("10", "∞"), f"{MARKUP}.missed": ("5", "∞")}
-    assert "Seed77" in section(page, 11)
+    assert "Seed77" in section(page, named.METHOD)
 
 
 def test_names_stay_text_and_nothing_is_loaded(checked):
@@ -108,23 +103,25 @@ def test_names_stay_text_and_nothing_is_loaded(checked):
 
 def test_csv_tables_are_exact_and_hold_no_formula(checked):
     folder = checked[1] / "tables"
-    table = pd.read_csv(folder / "5-1-contributions-to-slip.csv")
+    table = pd.read_csv(folder / "2-1-contributions-to-slip.csv")
     assert table["initiator"].tolist() == [f"'{FORMULA}.error"]
     assert table["mean"].tolist() == pytest.approx([0.02], rel=1e-12)
-    assert (
-        len(pd.read_csv(folder / "0-contents.csv")) == len(checked[0].xpath("//table")) == len([*folder.iterdir()]) - 1
-    )
+    contents = pd.read_csv(folder / "0-contents.csv", dtype=str)
+    assert len(contents) == len([*folder.iterdir()]) - 1
+    exported = dict(contents.to_numpy().tolist())
+    for caption in checked[0].xpath("//caption/b"):
+        assert exported[caption.text.removeprefix("Table ")] == caption.tail.strip()
 
 
 def test_an_imported_tree_is_reported_like_any_other(tmp_path):
     source = cr.example_path("cooling.xml")
     result = cr.load(source).analyze(draws=200, seed=1)
     page = report(result, tmp_path, tables=tmp_path / "tables.xlsx", sections=[cr.load(source).bounds()])
-    assert titles(page)[:-2] == CHAPTERS
-    assert hashlib.sha256(source.read_bytes()).hexdigest() in section(page, 11)
-    assert f"Minimal cut sets: {result.count_cut_sets()}. Single points of failure: 2." in section(page, 7)
+    assert {named.CAUSES, named.TREES, named.CUT_SETS, named.IMPORTANCE} < set(titles(page))
+    assert hashlib.sha256(source.read_bytes()).hexdigest() in section(page, named.METHOD)
+    assert f"Minimal cut sets: {result.count_cut_sets()}. Single points of failure: 2." in section(page, named.CUT_SETS)
     book = openpyxl.load_workbook(tmp_path / "tables.xlsx")
-    header, first = next(sheet for sheet in book if sheet.title.startswith("4.1")).values
+    header, first = next(sheet for sheet in book if sheet.title.startswith("1.1")).values
     assert first[header.index("mean")] == pytest.approx(result.summary()["mean"].iloc[0], rel=1e-12)
 
 
@@ -135,9 +132,10 @@ def test_alarms_stand_wherever_figures_do(tmp_path):
     page = report(result, tmp_path, tables=tmp_path / "tables")
     assert result.warnings[0] in section(page, "verdict")
     assert "The target for slip is missed" in section(page, "verdict")
-    assert all("The model's figures are in doubt" in section(page, name) for name in (4, 5, 6, 7, 8, 9))
-    assert result.warnings[0] in section(page, "A1")
-    assert all("warning" in pd.read_csv(path) for path in (tmp_path / "tables").glob("[4-9]*"))
+    of_figures = set(titles(page)) - {named.LIMITS, named.SYSTEM, named.METHOD}
+    assert all(chapter(page, title).find_class("alarm") for title in of_figures)
+    tables = [path for path in (tmp_path / "tables").iterdir() if re.match(r"[12]-|a[1-5]-", path.name)]
+    assert {"warning" in pd.read_csv(path) for path in tables} == {True}
     assert result.check_fit().title in titles(page)
     for figure in (result.plot(), result.fault_tree().plot()):
         assert any("in doubt" in text.get_text().lower() for text in figure.axes[0].texts)
@@ -161,11 +159,9 @@ def test_an_alarm_on_the_contributions_alone_stands_in_the_verdict(tmp_path):
 
     page = report(result, tmp_path, tables=tmp_path / "tables")
     assert section(page, "verdict").startswith("The target for slip is met. The contributions are in doubt.")
-    for name in ("verdict", "section-5", "section-10"):
-        assert alarm.text in " ".join(page.xpath(f"//section[@id='{name}']/*[@class='alarm']//text()"))
-    assert alarm.text in section(page, 3)
-    assert "in doubt" not in section(page, 4).lower()
-    assert "warning" in pd.read_csv(tmp_path / "tables" / "5-1-contributions-to-slip.csv")
+    assert alarm.text in chapter(page, "verdict").find_class("alarm")[0].text_content()
+    assert [len(chapter(page, title).find_class("alarm")) for title in (named.RESULTS, named.CAUSES)] == [0, 1]
+    assert "warning" in pd.read_csv(tmp_path / "tables" / "2-1-contributions-to-slip.csv")
     assert alarm.text in result._repr_html_()
     assert any("In doubt" in text.get_text() for text in result.plot("contributions").axes[0].texts)
 
@@ -175,7 +171,7 @@ def test_a_warning_on_the_contributions_stands_under_them(tmp_path, monkeypatch)
     result = cr.example("serial").analyze(draws=200, seed=1)
     (warning,) = result.study.contributions(result.summary().index[0]).notices
     assert warning.severity == "warning"
-    assert warning.text in section(report(result, tmp_path), 5)
+    assert warning.text in section(report(result, tmp_path), named.CAUSES)
 
 
 def test_simulation_and_approximation_state_their_errors(tmp_path):
@@ -188,10 +184,9 @@ def test_simulation_and_approximation_state_their_errors(tmp_path):
     slow, slip = rows(page, "Top events against their targets")
     assert float(slow["Monte Carlo error"]) == pytest.approx(summary.loc["slow", "monte_carlo_error"], rel=0.01)
     assert float(slip["Relative error"]) == pytest.approx(summary.loc["slip", "relative_error"], rel=0.01, abs=0)
-    assert re.search("Monte Carlo error of .* relative error of at most", section(page, "verdict"))
-    assert "Only simulation gives slow" in section(page, 3)
-    assert all("Left out here: slow" in section(page, name) for name in (5, 6, 7, 8))
-    assert "discrete levels" in section(page, 6)
+    assert "Monte Carlo error of" in section(page, "verdict")
+    assert "Only simulation gives slow" in section(page, named.LIMITS)
+    assert "discrete levels" in page.text_content()
     assert result.timing().title in titles(page)
 
 
@@ -200,11 +195,11 @@ def test_a_given_analysis_gets_one_section(tmp_path):
     tally = result.tally(runs=1000, seed=1)
     review = result.review()
     page = report(result, tmp_path, sections=[review, tally])
-    assert titles(page)[titles(page).index("Method and inputs") + 1 :][:2] == [review.title, tally.title]
+    assert titles(page)[titles(page).index(named.PARAMETERS) + 1 :][:2] == [review.title, tally.title]
     assert "From further analyses" in page.text_content()
-    assert hashlib.sha256(cr.example_path("serial.yaml").read_bytes()).hexdigest() in section(page, 11)
+    assert hashlib.sha256(cr.example_path("serial.yaml").read_bytes()).hexdigest() in section(page, named.METHOD)
     assert titles(page).count(review.title) == 1
-    last = page.xpath("//section")[titles(page).index(tally.title) - len(titles(page))]
+    last = chapter(page, tally.title)
     assert last.xpath("figure/svg")
     assert last.xpath("div/table")
     assert all(words in last.text_content() for words in (tally.advice, *tally.notes))
@@ -213,15 +208,13 @@ def test_a_given_analysis_gets_one_section(tmp_path):
 @pytest.mark.slow
 def test_what_is_left_out_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(causes, "MOST_TOPS", 1)
-    monkeypatch.setattr("chainrisk_bayes.report.chapters.trees.TREE_PAGES", 1)
     result = cr.example("refund-assistant").analyze(draws=50, seed=1)
     explained = gather(result.study).causes
     (left_out,) = explained.left_out
     assert left_out.code == "left_out"
     assert set(left_out.about) == set(result.summary().index) - set(explained.contributions)
     page = report(result, tmp_path)
-    assert left_out.text in section(page, 3)
-    assert re.search(r"Tree pages 1 to 1 of \d+ are drawn here", section(page, 6))
+    assert left_out.text in section(page, named.LIMITS)
 
 
 def test_a_part_past_its_limit_leaves_the_rest(tmp_path, monkeypatch):
@@ -230,21 +223,18 @@ def test_a_part_past_its_limit_leaves_the_rest(tmp_path, monkeypatch):
 
     monkeypatch.setattr(questions, "cut_set_table", refuse)
     page = report(cr.example("serial").analyze(draws=50, seed=1), tmp_path)
-    assert "Too many nodes." in section(page, 7)
-    assert "could not all be worked out" in section(page, "verdict")
-    assert "Criticality" in section(page, 8)
+    assert "Too many nodes." in section(page, named.CUT_SETS)
+    assert "could not be worked out" in section(page, "verdict")
+    assert "Criticality" in section(page, named.IMPORTANCE)
 
 
-@pytest.mark.parametrize(
-    ("limit", "has_tree"), [("LARGE_NODES", True), ("MOST_NODES_FOR_A_TREE", False)], ids=["large", "huge"]
-)
-def test_a_large_pipeline_gets_less_and_is_told_so(monkeypatch, limit, has_tree):
-    monkeypatch.setattr(causes, limit, 1)
-    explained = gather(cr.example("serial").analyze(draws=50, seed=1).study).causes
-    assert [notice.code for notice in explained.left_out] == ["left_out"]
-    assert len(explained.contributions) == 1
-    assert bool(explained.trees) == bool(explained.cut_sets) == has_tree
-    assert [list(tables.by) for tables in explained.importance.values()] == ([["event"]] if has_tree else [])
+def test_a_huge_pipeline_gets_less_and_is_told_so(monkeypatch, tmp_path):
+    monkeypatch.setattr(causes, "MOST_NODES_FOR_A_TREE", 1)
+    result = cr.example("serial").analyze(draws=50, seed=1)
+    (left_out,) = gather(result.study).causes.left_out
+    page = report(result, tmp_path)
+    assert left_out.text in section(page, named.LIMITS)
+    assert {named.CAUSES, named.TREES, named.CUT_SETS, named.IMPORTANCE} & set(titles(page)) == {named.CAUSES}
 
 
 def test_an_analysis_that_cannot_be_made_is_named_in_the_verdict(tmp_path, monkeypatch):
@@ -253,7 +243,9 @@ def test_an_analysis_that_cannot_be_made_is_named_in_the_verdict(tmp_path, monke
 
     monkeypatch.setattr("chainrisk_bayes.analysis.dossier.gathering.review", refuse)
     page = report(cr.example("serial").analyze(draws=50, seed=1), tmp_path)
-    assert all("The design review could not be made: Too many nodes." in section(page, at) for at in ("verdict", 3))
+    assert all(
+        "The design review could not be made: Too many nodes." in section(page, at) for at in ("verdict", named.LIMITS)
+    )
 
 
 def test_a_kind_of_node_that_the_report_does_not_know_is_refused(monkeypatch):
@@ -261,7 +253,7 @@ def test_a_kind_of_node_that_the_report_does_not_know_is_refused(monkeypatch):
     dossier = gather(cr.Pipeline(cr.stage("ask", 0.1)).analyze(draws=10).study)
     model = replace(dossier.subject, nodes={"ask": replace(dossier.subject.nodes["ask"], kind="oracle")})
     with pytest.raises(UnhandledKind, match="the report"):
-        document_of(replace(dossier, subject=model))
+        document_of(replace(dossier, subject=model), title_block(None, None, None, None))
 
 
 LIBRARIES = ["numpy", "scipy", "numba", "pandas", "matplotlib"]
@@ -323,6 +315,8 @@ def test_names_stay_text_in_a_notebook():
         ("report.pdf", {}, "print"),
         ("missing/report.html", {}, "folder does not exist"),
         ("report.html", {"tables": "tables.ods"}, "ends in .xlsx"),
+        ("report.html", {"revision": 1.10}, "revision is text"),
+        ("report.html", {"author": "A" * 500}, "500 characters"),
         ("report.html", {"sections": ["review"]}, "not a str"),
         ("report.html", {"sections": pd.DataFrame()}, "not a DataFrame"),
     ],

@@ -27,6 +27,7 @@ from chainrisk_bayes.model.schema import model_schema
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.report.commands import as_commands
 from chainrisk_bayes.report.places import ReportPlaces
+from chainrisk_bayes.report.title_block import title_block
 from chainrisk_bayes.showing import write_report
 from chainrisk_bayes.storage.results import RESULT_FILE
 from chainrisk_bayes.study.base import BaseStudy
@@ -39,14 +40,20 @@ def analyze(
     updating: Updating,
     report: Annotated[Path | None, typer.Option(help="Write the HTML report here.")] = None,
     tables: Annotated[Path | None, typer.Option(help="With --report: its tables, as .xlsx or a folder of CSV.")] = None,
+    system: Annotated[str | None, typer.Option(help="With --report: the system, if not the model's name.")] = None,
+    author: Annotated[str | None, typer.Option(help="With --report: its author.")] = None,
+    revision: Annotated[str | None, typer.Option(help="With --report: its revision.")] = None,
+    date: Annotated[str | None, typer.Option(help="With --report: its date, if not today.")] = None,
     save: Annotated[Path | None, typer.Option(help="Save the result here (.nc), for the other commands.")] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
     require_targets: Annotated[bool, typer.Option("--require-targets", help="Exit with 1 unless all are met.")] = False,
 ) -> None:
     """Give each top event's chance with its interval, its verdict and its causes."""
-    if tables and not report:
-        raise ChainRiskError("--tables writes the report's tables, so it needs --report.")
+    of_report = {"--tables": tables, "--system": system, "--author": author, "--revision": revision, "--date": date}
+    if not report and (given := [option for option, value in of_report.items() if value]):
+        raise ChainRiskError(f"{given[0]} is for the report, so it needs --report.")
+    title = title_block(system, author, revision, date)
     inputs = [*fitting.inputs(model, fitting.ledger), *inputs_of(updating.pipeline)]
     saved = [Output(save, RESULT_FILE, inputs, overwrite)] if save else []
     if report:
@@ -63,7 +70,7 @@ def analyze(
             result.save(save, overwrite=overwrite)
     if report:
         with announced(report, tables):
-            write_report(result.study, report, (), tables, overwrite, as_commands)
+            write_report(result.study, report, (), tables, overwrite, title, as_commands)
     if require_targets:
         if as_json or not streams_are_one():
             _tell_reasons(result.study)

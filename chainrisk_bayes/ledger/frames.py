@@ -18,8 +18,8 @@ from chainrisk_bayes.ledger.json_fields import MOST_DEPTH, MOST_KEYS, is_wanted,
 from chainrisk_bayes.ledger.lineage import frame_lineage
 from chainrisk_bayes.ledger.spelling import tidy
 from chainrisk_bayes.ledger.tables import ROW, SourceTable, check_width, key, local_table, reading
+from chainrisk_bayes.source_names import FRAME
 
-FRAME = "a data frame"
 _FEW_FILLED = 0.05  # Records with many fields, of which a row has less than this share, are keyed by ids.
 _EXACT_IN_A_FLOAT = 2**53
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -24,7 +24,7 @@ from chainrisk_bayes.ledger.origins import ENGINE_PART
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.tables import VOID, SourceTable, key, local_table, reading
 from chainrisk_bayes.ledger.workbooks import open_workbook
-from chainrisk_bayes.source_names import source_names
+from chainrisk_bayes.source_names import FRAME, frame_name, source_names, unnumbered
 
 TEXT = (".csv", ".tsv", ".txt", ".tab")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
@@ -57,9 +57,17 @@ def open_tables(
 
 
 def named_apart(tables: Sequence[SourceTable]) -> list[SourceTable]:
-    """Return the tables with each file under the shortest name that tells it from the others."""
+    """Return the tables with each file under the shortest name that tells it from the others, and frames numbered."""
     names = source_names(str(table.path) for table in tables if table.path)
-    return [replace(table, name=names[str(table.path)]) if table.path else table for table in tables]
+    numbers = count(1)
+
+    def name_of(table: SourceTable) -> str:
+        if table.path:
+            return names[str(table.path)]
+        is_nameless = unnumbered(table.name) == FRAME and not table.is_named
+        return frame_name(next(numbers)) if is_nameless else table.name
+
+    return [replace(table, name=name_of(table)) for table in tables]
 
 
 def _open_all(source: TableSource, expected: Collection[str], sheet: str | None, encoding: str) -> list[SourceTable]:

@@ -1,61 +1,86 @@
-"""Puts the chapters of a report in their order. Their texts refer to one another by these numbers."""
+"""Puts the chapters of a report in their order, and leaves out what is empty or has been said."""
 
-from datetime import date
-from functools import partial
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from chainrisk_bayes.analysis.dossier.contents import Dossier
-from chainrisk_bayes.errors import listed
-from chainrisk_bayes.report.chapters import basis, causes, results, trees, verdict
-from chainrisk_bayes.report.chapters.subject import describe, top_events
-from chainrisk_bayes.report.document import Block, Chapter, Document, Picture, Table, Text, notes
-from chainrisk_bayes.report.plotting import has_plot, plot_answer
-from chainrisk_bayes.study.answer import Answer
-from chainrisk_bayes.version import __version__
+from chainrisk_bayes.notices import Notice
+from chainrisk_bayes.report.chapters import analyses, basis, causes, results, titles, trees, verdict
+from chainrisk_bayes.report.chapters.subject import describe
+from chainrisk_bayes.report.document import Block, Chapter, Document, Line, Points, Table, Text, appendix_numbers
+from chainrisk_bayes.report.title_block import TitleBlock
+
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
-def document_of(dossier: Dossier) -> Document:
+def document_of(dossier: Dossier, title: TitleBlock) -> Document:
     subject = describe(dossier)
     alarms = dossier.notices.alarms
-    chapters = [
-        Chapter("Top events, workload and horizon", top_events(dossier, subject)),
-        Chapter("The system", subject.system),
-        Chapter("Assumptions and limits", basis.assumptions(dossier, subject)),
-        Chapter("Results", results.results(dossier), alarms),
-        Chapter("Contributions", causes.contributions(dossier), dossier.all_alarms),
-        Chapter("Fault tree", trees.fault_trees(dossier), alarms),
-        Chapter("Minimal cut sets", trees.cut_sets(dossier), alarms),
-        Chapter("Importance", trees.importance(dossier), alarms),
-        Chapter("Parameters and their provenance", basis.parameters(dossier), alarms),
-        Chapter("Diagnostics", basis.diagnostics(dossier)),
-        Chapter("Method and inputs", basis.method(dossier)),
-    ]
+    appendices = _with_content(
+        Chapter(titles.TREES, trees.fault_trees(dossier), alarms),
+        Chapter(titles.CUT_SETS, trees.cut_sets(dossier), alarms),
+        Chapter(titles.IMPORTANCE, trees.importance(dossier), alarms),
+        Chapter(titles.PARAMETERS, basis.parameters(dossier), alarms),
+        *analyses.appendices(dossier),
+        Chapter(titles.METHOD, basis.method(dossier)),
+    )
+    places = titles.Places([], appendix_numbers(appendices))
+    chapters = _with_content(
+        Chapter(titles.RESULTS, results.results(dossier, subject), alarms),
+        Chapter(titles.CAUSES, causes.causes(dossier), causes.alarms(dossier)),
+        Chapter(titles.FINDINGS, analyses.findings(dossier, places), analyses.alarms(dossier)),
+        Chapter(titles.LIMITS, basis.limits(dossier, subject)),
+        Chapter(titles.SYSTEM, subject.system),
+    )
+    places = titles.Places(list(enumerate(chapters, 1)), places.appendices)
+    first = Chapter("Verdict", verdict.verdict(dossier, subject, places), dossier.all_alarms)
+    _, chapters, appendices = _said_once([first], chapters, appendices)
     return Document(
-        name=dossier.subject.name,
-        byline=_byline(dossier),
+        title=replace(title, system=title.system or dossier.subject.name),
+        origin=basis.origin(dossier),
         note=subject.note,
         headline=verdict.headline(dossier),
-        verdict=Chapter("Verdict", verdict.verdict(dossier, subject), dossier.all_alarms),
+        verdict=first,
         chapters=chapters,
-        annexes=[_annex(analysis) for analysis in dossier.analyses],
+        appendices=appendices,
     )
 
 
-def _byline(dossier: Dossier) -> str:
-    ledgers = dossier.provenance.ledgers
-    extent = f", with {dossier.extent}" if dossier.extent else ""
-    evidence = (
-        f"Evidence: {listed(ledgers, 3)}{extent}." if ledgers else "From the model's own figures, with no ledger."
-    )
-    return f"{evidence} Written on {date.today()} by chainrisk-bayes {__version__}."
+def _with_content(*chapters: Chapter) -> list[Chapter]:
+    filled = [replace(chapter, blocks=list(filter(_has_content, chapter.blocks))) for chapter in chapters]
+    return [chapter for chapter in filled if chapter.blocks]
 
 
-def _annex(analysis: Answer) -> Chapter:
-    advice = analysis.advice
-    untold = [notice for notice in analysis.notices if notice.text not in advice]
-    blocks: list[Block] = [Text(advice, "alarm" if analysis.alarms else "advice")]
-    blocks += [Text(notice, "alarm") for notice in untold if notice.severity == "alarm"]
-    if has_plot(analysis):
-        blocks.append(Picture(analysis.title, partial(plot_answer, analysis)))
-    blocks.append(Table(analysis.title, analysis.table))
-    blocks += [Table(title[:1].upper() + title[1:], table) for title, table in analysis.details.items()]
-    return Chapter(analysis.title, [*blocks, *notes(untold)])
+def _has_content(block: Block) -> bool:
+    match block:
+        case Table():
+            return len(block.data) > 0
+        case Text():
+            return bool(str(block.words))
+        case Points():
+            return bool(block.lines)
+    return True
+
+
+def _said_once(*parts: Sequence[Chapter]) -> list[list[Chapter]]:
+    """Drop small print that stands in a list of points, or under an earlier table."""
+    points = [block for part in parts for chapter in part for block in chapter.blocks if isinstance(block, Points)]
+    said = {piece for block in points for line in block.lines for piece in _pieces(line)}
+
+    def new(blocks: Sequence[Block]) -> Iterator[Block]:
+        for block in blocks:
+            if not (isinstance(block, Text) and block.kind == "note"):
+                yield block
+            elif unsaid := [piece for piece in _pieces(block.words) if piece not in said]:
+                said.update(unsaid)
+                yield Text(" ".join(unsaid), "note")
+
+    return [[replace(chapter, blocks=list(new(chapter.blocks))) for chapter in part] for part in parts]
+
+
+def _pieces(line: Line) -> list[str]:
+    """Remarks on two top events often differ in one sentence alone. A warning on a result is kept whole."""
+    if isinstance(line, Notice) and line.severity != "note" and line.code != "tree_remark":
+        return [line.text]
+    return _SENTENCE_END.split(str(line))

@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 
 from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.report.notation import in_words, number, plain, share
+from chainrisk_bayes.report.title_block import TitleBlock
 
 type Line = str | Notice
-type ColumnKind = Literal["text", "number", "verdict", "code", "sentence"]
+type ColumnKind = Literal["text", "number", "verdict", "code", "prose", "sentence", "bar"]
 
 _SENTENCE = 55  # Letters in an average cell, past which a column of a crowded table stands under its row.
 _CROWDED = 6
@@ -19,12 +20,13 @@ _CROWDED = 6
 
 @dataclass(frozen=True)
 class Column:
-    """A column of sentences stands under its row. `under` is small print for each cell."""
+    """A column of sentences stands under its row. `under` is small print for each cell, and `lengths` its bar."""
 
     header: str
     cells: Sequence[str]
     kind: ColumnKind = "text"
     under: Sequence[str] = ()
+    lengths: Sequence[float] = ()
 
 
 def words(header: str, values: Iterable[object], kind: ColumnKind = "text") -> Column:
@@ -37,6 +39,12 @@ def numbers(header: str, values: Iterable[object]) -> Column:
 
 def shares(header: str, values: Iterable[float]) -> Column:
     return Column(header, [share(value) for value in values], "number")
+
+
+def bars(header: str, values: pd.Series) -> Column:
+    """Return shares, each with a bar whose full length is the whole."""
+    lengths = values.abs().fillna(0).clip(upper=1).tolist()
+    return Column(header, [share(value) for value in values], "bar", lengths=lengths)
 
 
 def spans(lows: Iterable[float], highs: Iterable[float], write: Callable[[float], str] = plain) -> list[str]:
@@ -72,15 +80,18 @@ def as_they_are(table: pd.DataFrame) -> list[Column]:
         is_wordy = sum(map(len, column.cells)) > _SENTENCE * len(cells)
         if name == "verdict":
             column = words(header, cells, "verdict")
-        elif columns and is_crowded and is_wordy:
-            column = words(header, cells, "sentence")
+        elif columns and is_wordy:
+            column = words(header, cells, "sentence" if is_crowded else "prose")
         columns.append(column)
     return columns
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """The page has the first `rows` of `data` as `show` words them, and the exported tables have all of it."""
+    """The page has the first `rows` of `data` as `show` words them, and the exported tables have all of it.
+
+    A table of no `rows` is only exported.
+    """
 
     title: str
     data: pd.DataFrame
@@ -103,7 +114,7 @@ class Picture:
 @dataclass(frozen=True)
 class Text:
     words: Line
-    kind: Literal["plain", "heading", "note", "advice", "alarm"] = "plain"
+    kind: Literal["plain", "heading", "lead", "note", "advice", "alarm"] = "plain"
 
 
 @dataclass(frozen=True)
@@ -118,13 +129,13 @@ class Facts:
 
 @dataclass(frozen=True)
 class Card:
-    """One top event in the verdict."""
+    """One top event in the verdict. `under` are lines of small print for its chance."""
 
     name: str
     meaning: str
     verdict: str | None
     chance: str
-    interval: str
+    under: Sequence[str]
     facts: Sequence[tuple[str, str]]
 
 
@@ -153,18 +164,23 @@ class Headline:
     tone: str | None
 
 
+def appendix_numbers(appendices: Sequence[Chapter]) -> list[tuple[str, Chapter]]:
+    return [(f"A{position}", appendix) for position, appendix in enumerate(appendices, 1)]
+
+
 @dataclass(frozen=True)
 class Document:
-    name: str
-    byline: str
+    """`origin` says in the title block what the figures were made from."""
+
+    title: TitleBlock
+    origin: Sequence[tuple[str, str]]
     note: str
     headline: Headline
     verdict: Chapter
     chapters: Sequence[Chapter]
-    annexes: Sequence[Chapter] = ()
+    appendices: Sequence[Chapter]
 
     @property
     def numbered(self) -> list[tuple[str, Chapter]]:
         chapters = [(str(position), chapter) for position, chapter in enumerate(self.chapters, 1)]
-        annexes = [(f"A{position}", annex) for position, annex in enumerate(self.annexes, 1)]
-        return chapters + annexes
+        return chapters + appendix_numbers(self.appendices)

@@ -75,6 +75,10 @@ def width_of(page: list[Strip]) -> float:
     return sum(strip.width for strip in page) + _GUTTER * (len(page) - 1)
 
 
+def nodes_on(page: list[Strip]) -> set[str]:
+    return {place.name for strip in page for row in strip.rows for place in row if place.kind == "node"}
+
+
 def _ranks(model: Model) -> dict[str, int]:
     """Put each node in the first row that is under all its sources and has room."""
     targets = {name: list(successors) for name, successors in model.successors.items()}

@@ -10,6 +10,7 @@ import pandas as pd
 from chainrisk_bayes.study.base import TopEstimate
 
 SMALLEST_PERCENT = 1e-4  # A smaller chance is written in powers of ten.
+_ROUNDING = 1e-9
 STANDS = (
     "A count stands if the headline and the verdict rest on it. Under an alarm, that is the latest source's if their "
     "order is known, and otherwise the worst's."
@@ -75,13 +76,20 @@ def plain(value: float) -> str:
 
 
 def share(value: float) -> str:
-    """Return a share of a whole, always in percent."""
-    if 0 < abs(value) < 0.001:
-        return "<0.1%" if value > 0 else ">-0.1%"
-    if 0.999 < value < 1 - 1e-9:
-        return ">99.9%"
-    digits = 3 if abs(value) > 0.99 else 2
-    return chance(value + 0.0, digits)
+    """Return a share of a whole, always in percent. One that would round to nothing or to all is marked ≈.
+
+    >>> share(0.345), share(-0.00032), share(-1e-9), share(0.9996), share(1 - 1e-7)
+    ('34%', '-0.03%', '≈0%', '99.96%', '≈100%')
+    """
+    if _is_tiny(value):
+        return "≈0%"
+    if _ROUNDING < 1 - value < SMALLEST_PERCENT:
+        return "≈100%"
+    if 0.999 < value < 1:
+        return f"{round(100 * value, 2):g}%"
+    if abs(value) < 0.001:
+        return chance(value + 0.0, 1)
+    return chance(value, 3 if abs(value) > 0.99 else 2)
 
 
 def scientific(value: float, digits: int) -> str:

@@ -14,7 +14,7 @@ from chainrisk_bayes.guard.outputs import Content, Output, check_all
 PAGE = Content("report", (".html", ".htm"), "For a PDF, print that.")
 TABLES = Content("report's tables", (".xlsx", ".csv"))
 CONTENTS = "0 Contents"
-_TABLE_FILE = re.compile(r"a?\d-\d+-\D.*\.csv")
+_TABLE_FILE = re.compile(r"a?\d+-\d+-\D.*\.csv")
 
 
 @dataclass(frozen=True)

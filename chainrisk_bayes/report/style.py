@@ -185,7 +185,7 @@ class _Chances(ticker.Formatter):
         in_view = [value for value in values if low <= value <= high]
         if any(0 < value < SMALLEST_PERCENT / 10 for value in in_view):
             return [scientific(value, 6) for value in values]
-        return [f"{100 * value:.6g}%" for value in values]
+        return [f"{round(100 * value, 12):z.6g}%" for value in values]
 
 
 def chance_axis(ax: Axes, which: Literal["x", "y"] = "x", *, log: bool = False) -> None:

@@ -94,7 +94,8 @@ def _tables(document: Document) -> dict[str, pd.DataFrame]:
 
 def _exported(document: Document) -> Iterator[tuple[str, pd.DataFrame]]:
     for number, chapter in document.numbered:
-        tables = (block for block in chapter.blocks if isinstance(block, Table) and len(block.data))
+        tables = [block for block in chapter.blocks if isinstance(block, Table)]
+        tables.sort(key=lambda table: not table.rows)  # Those on the page keep their numbers.
         for position, block in enumerate(tables, 1):
             table = flat(block.data).map(lambda cell: in_words(cell) if isinstance(cell, tuple | list) else cell)
             if chapter.alarms:

@@ -26,7 +26,6 @@ class _Budget:
 
     most_tops: int
     has_trees: bool = True
-    groupings: tuple[str, ...] = ("event",)
     savings: tuple[Notice, ...] = ()
 
 
@@ -39,17 +38,20 @@ def causes(study: AnyStudy, gravest_first: Sequence[str], simulated: Sequence[st
 
     left_out = []
     if simulated:
-        text = f"Only simulation gives {listed(simulated)}, so sections 5 to 8 have nothing on that."
+        text = f"Only simulation gives {listed(simulated)}, so it has no causes, fixes or fault tree."
         left_out.append(notice("left_out", text, simulated))
     if unexplained:
-        text = f"For length, sections 5 to 8 leave out {listed(unexplained)}. The result's own methods give them."
+        text = (
+            f"For length, the causes, fixes and tree of {listed(unexplained)} are left out. The result's "
+            "contributions(top), improvements(top), cut_sets(top) and importance(top) give them."
+        )
         left_out.append(notice("left_out", text, unexplained))
 
     return Causes(
         contributions=_for_each(explained, partial(contribution_table, study)),
         trees=_for_each(with_trees, partial(_tree, study)),
         cut_sets=_for_each(with_trees, partial(_cut_sets, study)),
-        importance=_for_each(with_trees, partial(_importance, study, budget.groupings)),
+        importance=_for_each(with_trees, partial(_importance, study)),
         left_out=(*left_out, *budget.savings),
     )
 
@@ -60,14 +62,11 @@ def _budget(study: AnyStudy) -> _Budget:
     nodes = len(study.model.nodes)
     if nodes > MOST_NODES_FOR_A_TREE:
         text = (
-            f"With over {MOST_NODES_FOR_A_TREE} nodes, the fault tree, its cut sets, importance, improvements, the "
-            "breakdown and sensitivity are left out, to save time. The result's own methods give them."
+            f"With over {MOST_NODES_FOR_A_TREE} nodes, the fault tree, its cut sets, importance, improvements and "
+            "the breakdown are left out, to save time. The result's own methods give them."
         )
         return _Budget(MOST_TOPS_IF_LARGE, has_trees=False, savings=(notice("left_out", text),))
-    if nodes > LARGE_NODES:
-        text = f"With over {LARGE_NODES} nodes, importance by node and by layer is left out, to save time."
-        return _Budget(MOST_TOPS_IF_LARGE, savings=(notice("left_out", text),))
-    return _Budget(MOST_TOPS, groupings=("event", "node", "layer"))
+    return _Budget(MOST_TOPS_IF_LARGE if nodes > LARGE_NODES else MOST_TOPS)
 
 
 def _for_each[T](tops: Sequence[str], work_out: Callable[[str], T]) -> dict[str, Part[T]]:
@@ -96,7 +95,7 @@ def _cut_sets(study: AnyStudy, top: str) -> CutSetTables:
     return CutSetTables(count, single_points, likeliest, single_point_table, methods(likeliest.attrs["notes"]))
 
 
-def _importance(study: AnyStudy, groupings: Sequence[str], top: str) -> ImportanceTables:
-    tables = {by: questions.importance_table(study, top, by) for by in groupings}
+def _importance(study: AnyStudy, top: str) -> ImportanceTables:
+    tables = {by: questions.importance_table(study, top, by) for by in ("event",)}
     notes = dict.fromkeys(note for table in tables.values() for note in table.attrs["notes"])
     return ImportanceTables(tables, methods(notes))

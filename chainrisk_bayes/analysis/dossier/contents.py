@@ -92,15 +92,24 @@ class Causes:
     left_out: tuple[Notice, ...]
 
     @property
+    def _tables(self) -> list[ContributionTable]:
+        return [part for part in self.contributions.values() if isinstance(part, ContributionTable)]
+
+    @property
     def alarms(self) -> tuple[Notice, ...]:
         """The alarms on the contributions."""
-        tables = [part for part in self.contributions.values() if isinstance(part, ContributionTable)]
-        return tuple(alarm for table in tables for alarm in table.alarms)
+        return tuple(alarm for table in self._tables for alarm in table.alarms)
+
+    @property
+    def largest_first(self) -> list[str]:
+        """The initiators, by their largest share in any top event."""
+        shares = [(-abs(share), name) for part in self._tables for name, share in part.table["share"].dropna().items()]
+        return list(dict.fromkeys(str(name) for _, name in sorted(shares)))
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """`ledgers` has their file names, and `libraries` the version of each that took part."""
+    """`ledgers` has each one's name with what it holds, and `libraries` the version of each that took part."""
 
     ledgers: tuple[str, ...]
     has_run_ledger: bool
@@ -113,8 +122,9 @@ class Dossier:
     """All that the report of one study holds.
 
     `simulated` names the top events that only simulation gives. The `asked` analyses are the user's own choice, the
-    `usual` ones come without being asked, and `failures` say which of those could not be made. `extent` says how much
-    evidence there is, `next_steps` what would settle each undecided top event, and `variation` how much tasks differ.
+    `usual` ones come without being asked, `failures` say which of those could not be made, and `left_out` which
+    were not tried. `extent` says how much evidence there is, `next_steps` what would settle each undecided top event,
+    and `variation` how much tasks differ. `rests_on` has each top event's parameters, and `fixed` counts the certain.
     """
 
     subject: Model | Tree
@@ -132,17 +142,25 @@ class Dossier:
     causes: Causes
     parameters: pd.DataFrame
     parameter_means: Mapping[str, float]
-    uncertain: PriorAndPosterior
+    rests_on: Mapping[str, frozenset[str]]
+    fixed: int
     posterior: Posterior
     diagnostics: pd.DataFrame
     provenance: Provenance
     asked: Sequence[Answer]
     usual: Sequence[Answer]
     failures: Sequence[Notice]
+    left_out: Sequence[Notice]
 
     @property
     def analyses(self) -> list[Answer]:
         return [*self.asked, *self.usual]
+
+    @property
+    def fixes(self) -> dict[str, Answer]:
+        """The ranking of fixes for each top event that has one: the user's own, or else the usual."""
+        rankings = [analysis for analysis in self.analyses if analysis.kind == "improvements"]
+        return {ranking.figures["top"]: ranking for ranking in reversed(rankings)}
 
     @property
     def all_alarms(self) -> tuple[Notice, ...]:

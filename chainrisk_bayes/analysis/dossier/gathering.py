@@ -11,13 +11,13 @@ from chainrisk_bayes.analysis.curve import curve
 from chainrisk_bayes.analysis.decisions.improvements import improvements
 from chainrisk_bayes.analysis.decisions.sensitivity import sensitivity
 from chainrisk_bayes.analysis.decisions.tiers import tiers
-from chainrisk_bayes.analysis.dossier.causes import causes
+from chainrisk_bayes.analysis.dossier.causes import LARGE_NODES, causes
 from chainrisk_bayes.analysis.dossier.contents import Dossier
-from chainrisk_bayes.analysis.dossier.parts import extent, grouped_notices, next_steps, prior_and_posterior
+from chainrisk_bayes.analysis.dossier.parts import extent, grouped_notices, next_steps
 from chainrisk_bayes.analysis.dossier.provenance import provenance
 from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.timing.percentiles import RUNS, timing
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.ledger.evidence import Runs
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study import tables
@@ -53,13 +53,15 @@ def gather(study: AnyStudy, sections: Iterable[Answer] = ()) -> Dossier:
         causes=explained,
         parameters=tables.parameters(study),
         parameter_means=dict(zip(study.parameters, study.table.mean(axis=1), strict=True)),
-        uncertain=prior_and_posterior(study),
+        rests_on={top: frozenset(study.rests_on(top)) for top in study.tops},
+        fixed=sum(not parameter.uncertain for parameter in study.parameters.values()),
         posterior=study.posterior,
         diagnostics=tables.diagnostics(study),
         provenance=provenance(study, subject.sources),
         asked=asked,
         usual=[analysis for analysis in usual if (analysis.kind, analysis.title) not in replaced],
         failures=failures,
+        left_out=_not_tried(study, list(explained.contributions)),
     )
 
 
@@ -110,6 +112,21 @@ def _of_pipeline(study: Study, tops: list[str]) -> Iterator[tuple[str, Callable[
             if study.has_causes(top):  # A timed one would take a simulation for each value.
                 yield f"curve of {top} by {name}", partial(curve, study, name, None, top)
     for top in tops:
-        draws = study.tops[top].draws
-        if draws.min() < draws.max():
+        if _could_turn(study, top) and len(model.nodes) <= LARGE_NODES:
             yield f"sensitivity analysis of {top}", partial(sensitivity, study, top, target=None, factor=2, ranges=None)
+
+
+def _could_turn(study: Study, top: str) -> bool:
+    """Sensitivity is the costliest part of a report, so it is kept for the verdicts that a release could rest on."""
+    return study.tops[top].verdict in ("met", "undecided")
+
+
+def _not_tried(study: AnyStudy, tops: list[str]) -> list[Notice]:
+    if not isinstance(study, Study) or len(study.model.nodes) <= LARGE_NODES:
+        return []
+    untried = [top for top in tops if _could_turn(study, top)]
+    text = (
+        f"With over {LARGE_NODES} nodes, it was not tried whether one parameter could turn the verdict on "
+        f"{listed(untried)}. The result's sensitivity(top) does that."
+    )
+    return [notice("left_out", text, untried)] if untried else []

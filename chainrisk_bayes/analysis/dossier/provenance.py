@@ -8,12 +8,13 @@ from importlib.metadata import version
 import pandas as pd
 
 from chainrisk_bayes.analysis.dossier.contents import Provenance
-from chainrisk_bayes.ledger.evidence import Runs, update_in_words
+from chainrisk_bayes.errors import listed
+from chainrisk_bayes.ledger.evidence import Evidence, Runs, update_in_words
 from chainrisk_bayes.plain_json import json_object
 from chainrisk_bayes.storage.results import subject_of
 from chainrisk_bayes.study.earlier import counting
 from chainrisk_bayes.trees.questions import AnyStudy
-from chainrisk_bayes.wording import percent
+from chainrisk_bayes.wording import counted, percent
 
 # Numba's kernels call SciPy's BLAS, so SciPy takes part even where nothing else imports it.
 _LIBRARIES_OF_EVERY_REPORT = ("numpy", "scipy", "numba", "pandas", "matplotlib")
@@ -23,11 +24,23 @@ _LEDGER_LIBRARY = "polars"
 def provenance(study: AnyStudy, model_files: Mapping[str, str]) -> Provenance:
     """`model_files` has the SHA-256 of each file that the model or tree was read from."""
     return Provenance(
-        ledgers=tuple(study.ledger_names),
+        ledgers=_ledgers(study),
         has_run_ledger=any(isinstance(ledger, Runs) for ledger in study.evidence),
         inputs=_inputs(study, model_files),
         libraries={name: version(name) for name in _libraries(study)},
     )
+
+
+def _ledgers(study: AnyStudy) -> tuple[str, ...]:
+    present = [f"{ledger.source} ({_contents(ledger)})" for ledger in study.evidence]
+    earlier = [f"{source.name} (from {update_in_words(source.update)})" for source in counting(study.history)]
+    return (*present, *earlier, *study.ledger_names[len(present) + len(earlier) :])
+
+
+def _contents(ledger: Evidence) -> str:
+    if isinstance(ledger, Runs):
+        return counted(int(ledger.counts.sum()), "run")
+    return f"counts on {listed(ledger.totals, 2)}"
 
 
 def _libraries(study: AnyStudy) -> list[str]:

@@ -18,6 +18,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.scaling import refuse_scaled
 from chainrisk_bayes.model.workloads import on_workload_of
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.source_names import unnumbered
 from chainrisk_bayes.study.fitting import evidence_of
 from chainrisk_bayes.study.study import Study
 
@@ -81,7 +82,8 @@ def _is_held(ledger: Evidence, history: History, *, is_known: bool) -> bool:
         overlaps = not marks.isdisjoint(source.marks)
         if not history.weights[source.update]:
             break
-        if source.digest == ledger.digest and (overlaps or (is_known and source.name == ledger.source)):
+        is_namesake = unnumbered(source.name) == unnumbered(ledger.source)
+        if source.digest == ledger.digest and (overlaps or (is_known and is_namesake)):
             return True
         if overlaps:
             raise LedgerError(

@@ -1,20 +1,19 @@
-"""The chapters on what the figures rest on: assumptions, parameters, diagnostics, method and inputs."""
+"""The chapters on what the figures rest on: warnings, assumptions, parameters, method and inputs."""
 
 import platform
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import pandas as pd
 
 from chainrisk_bayes.analysis.dossier.contents import Dossier
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.report.chapters.subject import Subject
+from chainrisk_bayes.report.chapters.verdict import has_room
 from chainrisk_bayes.report.document import (
     Block,
     Column,
     Facts,
     Line,
-    Picture,
     Points,
     Table,
     Text,
@@ -22,19 +21,36 @@ from chainrisk_bayes.report.document import (
     numbers,
     words,
 )
-from chainrisk_bayes.report.plotting import plot_parameters
+from chainrisk_bayes.report.notation import number
 from chainrisk_bayes.version import __version__
 
-PARAMETER_ROWS = 150
+PARAMETER_ROWS = 30
+_LEDGERS_IN_TITLE = 3
+_SHORT_HASH = 10
+_ELSEWHERE = (
+    "A table that is cut short says so. `report(path, tables=…)` or `--tables` writes all its rows, and the further "
+    "tables of each analysis."
+)
 
 
-def assumptions(dossier: Dossier, subject: Subject) -> list[Block]:
+def origin(dossier: Dossier) -> list[tuple[str, str]]:
+    """Return what a signature is for: the model as its hash fixes it, and the ledgers."""
+    model = dossier.provenance.inputs.iloc[0]
+    evidence = listed(dossier.provenance.ledgers, _LEDGERS_IN_TITLE) or "no ledger: the model's own figures alone"
+    return [("Model", f"{model['input']}, hash {model['sha256'][:_SHORT_HASH]}"), ("Evidence", evidence)]
+
+
+def limits(dossier: Dossier, subject: Subject) -> list[Block]:
+    warnings: Sequence[Line] = dossier.notices.warnings
+    variation = [dossier.variation] if dossier.variation else []
+    if has_room(dossier):
+        warnings = ["They all stand on the first page."] if warnings else []
+        variation = []
     groups: Mapping[str, Sequence[Line]] = {
-        "Assumptions": [*_assumed(dossier, subject), *dossier.notices.notes],
-        "What puts the model's figures in doubt": dossier.all_alarms,
-        "Warnings": dossier.notices.warnings,
+        "Warnings": warnings,
+        "Assumptions": [*_assumed(dossier, subject), *variation, *dossier.notices.notes],
         "Approximations": dossier.notices.approximations,
-        "What this report leaves out": [*dossier.causes.left_out, *dossier.failures],
+        "What this report leaves out": [*dossier.causes.left_out, *dossier.left_out, *dossier.failures, _ELSEWHERE],
     }
     blocks: list[Block] = []
     for title, lines in groups.items():
@@ -59,39 +75,46 @@ def _assumed(dossier: Dossier, subject: Subject) -> list[str]:
 def parameters(dossier: Dossier) -> list[Block]:
     table = dossier.parameters
     if table.empty:
-        return [Text("The model has no parameters.")]
+        return []
     counts = ", ".join(f"{count:,} {source}" for source, count in table["source"].value_counts().items())
-    blocks: list[Block] = [
-        Text(f"By source: {counts}. Trials are those that the ledgers hold on a parameter, or are worth to it.")
-    ]
-    if len(dossier.uncertain.prior):
-        draw = partial(plot_parameters, dossier.uncertain, dossier.notices.alarms)
-        blocks.append(Picture("What is known of the uncertain parameters.", draw))
-    return [*blocks, Table("Parameters", table, _parameter_columns, PARAMETER_ROWS)]
+    account = f"By source: {counts}."
+    if table["trials"].gt(0).any():
+        account += " Trials are those that the ledgers hold on a parameter, or are worth to it."
+    if len(table) > PARAMETER_ROWS:
+        table = _main_causes_first(table, dossier.causes.largest_first)
+        account += " Those of the main causes come first."
+    return [Text(account), Table("Parameters", table, _parameter_columns, PARAMETER_ROWS)]
+
+
+def _main_causes_first(table: pd.DataFrame, causes: Sequence[str]) -> pd.DataFrame:
+    ranks = {cause: rank for rank, cause in enumerate(causes)}
+
+    def rank(name: str) -> int:
+        """A cause is a parameter at any of its levels, or the shock that a parameter belongs to."""
+        stem = name.partition("[")[0]
+        return min(ranks.get(cause, len(ranks)) for cause in (name, stem, stem.rpartition(".")[0]))
+
+    return table.loc[sorted(table.index, key=rank)]
 
 
 def _parameter_columns(table: pd.DataFrame) -> list[Column]:
-    earlier_sources = table["prior_source"].where(table["prior_source"] != table["source"], "")
+    priors = [
+        prior if earlier == source else f"{prior}, {earlier}"
+        for prior, earlier, source in zip(table["prior"], table["prior_source"], table["source"], strict=True)
+    ]
     return [
         Column("Parameter", list(table.index), under=list(table["note"])),
         *estimate("Mean", table),
         words("Source", table["source"]),
         numbers("Trials", [round(trials) if trials > 0 else None for trials in table["trials"]]),
-        Column("Prior", list(table["prior"]), under=list(earlier_sources)),
+        words("Prior", priors),
     ]
 
 
-def diagnostics(dossier: Dossier) -> list[Block]:
-    findings = [f"The ledgers cannot tell {listed(group)} apart." for group in dossier.posterior.confounded]
-    findings += [f"The ledgers refute the fixed value of {name}." for name in dossier.posterior.refuted]
-    alarms = [Text(alarm, "alarm") for alarm in dossier.all_alarms]
-    return [*_convergence(dossier), Points(findings), *alarms]
-
-
-def _convergence(dossier: Dossier) -> list[Block]:
+def _sampling(dossier: Dossier) -> str:
     posterior = dossier.posterior
     if not posterior.sampled:
-        return [Text("Every draw is exact and independent, so there are no chains whose convergence needs checking.")]
+        return "Every draw is exact and independent, so there are no chains whose convergence needs checking."
     state = f"They did not settle on {listed(posterior.unsettled)}." if posterior.unsettled else "They settled."
     own = "Metropolis-Hastings" if "acceptance" in posterior.sampler else "The No-U-Turn sampler"
     sampler = "PyMC" if "pymc" in posterior.libraries else own
@@ -102,8 +125,20 @@ def _convergence(dossier: Dossier) -> list[Block]:
         f"{sampler} drew {len(posterior.sampled):,} of the parameters, in {chains} chains. "
         f"{state} Divergences: {len(posterior.diverged):,}."
     )
+    worst = dossier.diagnostics
+    if worst.empty:
+        return account
+    fewest = number(worst["effective_draws"].min())
+    return f"{account} Largest R-hat: {worst['r_hat'].max():.3f}. Fewest effective draws: {fewest}."
+
+
+def _convergence(dossier: Dossier) -> list[Block]:
+    """The page has the table only if the chains did not settle."""
+    if not dossier.posterior.sampled:
+        return []
     worst_first = dossier.diagnostics.sort_values("r_hat", ascending=False)
-    return [Text(account), Table("Convergence, worst first", worst_first, _convergence_columns, rows=20)]
+    rows = 10 if dossier.posterior.unsettled else 0
+    return [Table("Convergence, worst first", worst_first, _convergence_columns, rows)]
 
 
 def _convergence_columns(table: pd.DataFrame) -> list[Column]:
@@ -116,20 +151,20 @@ def _convergence_columns(table: pd.DataFrame) -> list[Column]:
 
 
 def method(dossier: Dossier) -> list[Block]:
-    exactly = "exactly, apart from the approximations in section 3" if dossier.notices.approximations else "exactly"
+    exactly = "exactly, apart from the stated approximations" if dossier.notices.approximations else "exactly"
     facts = [("Chances", f"The model's logic is evaluated for each draw of the parameters, {exactly}.")]
     if dossier.simulated:
-        facts.append(("Simulation", f"Simulated runs give {listed(dossier.simulated)}, with the error in section 4."))
+        facts.append(("Simulation", f"Simulated runs give {listed(dossier.simulated)}, to the stated error."))
     facts += [
         ("Intervals", "From the 5% point of the draws to the 95% point."),
         ("Contributions", "Aumann–Shapley values of the initiators."),
         ("Cut sets", "From a zero-suppressed decision diagram, counted without being listed."),
-        ("Draws", f"{dossier.posterior.table.shape[1]:,}"),
+        ("Draws", f"{dossier.posterior.table.shape[1]:,}. {_sampling(dossier)}"),
         ("Seed", str(dossier.posterior.seed)),
         ("Written by", f"chainrisk-bayes {__version__}, on Python {platform.python_version()}"),
         ("Libraries", ", ".join(f"{name} {version}" for name, version in dossier.provenance.libraries.items())),
     ]
-    return [Facts(facts), Table("Inputs", dossier.provenance.inputs, _input_columns, rows=60)]
+    return [Facts(facts), Table("Inputs", dossier.provenance.inputs, _input_columns, rows=60), *_convergence(dossier)]
 
 
 def _input_columns(table: pd.DataFrame) -> list[Column]:

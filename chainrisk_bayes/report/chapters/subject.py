@@ -1,5 +1,6 @@
-"""The chapters on what was analysed, and all else in which the reports of a pipeline and of a tree differ."""
+"""The chapter on what was analysed, and all else in which the reports of a pipeline and of a tree differ."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,15 +15,16 @@ from chainrisk_bayes.model.copies import votes_in_words, width_in_words
 from chainrisk_bayes.model.description import Model, Node, Workload
 from chainrisk_bayes.model.kinds import ByKind
 from chainrisk_bayes.report import layers
-from chainrisk_bayes.report.document import Block, Column, Facts, Picture, Table, Text, numbers, words
+from chainrisk_bayes.report.document import Block, Picture, Table, Text
 from chainrisk_bayes.report.notation import number
 from chainrisk_bayes.report.plots import topology
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.times import MISSION_TIME
-from chainrisk_bayes.wording import percent
+from chainrisk_bayes.wording import counted, percent
 
-TOPOLOGY_PAGES = 16
-_ROWS = 80
+TOPOLOGY_PAGES = 2
+NOTE_ON_FIRST_PAGE = 300
+_ROWS = 25
 
 
 @dataclass(frozen=True)
@@ -46,21 +48,7 @@ def describe(dossier: Dossier) -> Subject:
     definitions = {name: top.definition for name, top in dossier.tops.items()}
     if isinstance(dossier.subject, Tree):
         return _of_tree(dossier.subject, definitions)
-    return _of_pipeline(dossier.subject, definitions, dossier.parameter_means)
-
-
-def top_events(dossier: Dossier, subject: Subject) -> list[Block]:
-    def show(table: pd.DataFrame) -> list[Column]:
-        return [
-            words("Top event", table.index),
-            words("Happens when", table["definition"]),
-            words("Meaning", table["note"]),
-            numbers("Target, at most", table["target"]),
-        ]
-
-    top_notes = [subject.top_notes.get(top, "") for top in dossier.summary.index]
-    table = dossier.summary[["definition", "target"]].assign(note=top_notes)
-    return [Table("Top events", table, show, _ROWS), Facts(subject.workload_facts)]
+    return _of_pipeline(dossier.subject, definitions, dossier.parameter_means, dossier.causes.largest_first)
 
 
 def _listing(title: str, header: list[str], rows: Sequence[tuple[object, ...]]) -> Table:
@@ -70,26 +58,34 @@ def _listing(title: str, header: list[str], rows: Sequence[tuple[object, ...]]) 
 # A pipeline
 
 
-def _of_pipeline(model: Model, definitions: Mapping[str, str], means: Mapping[str, float]) -> Subject:
+def _of_pipeline(
+    model: Model, definitions: Mapping[str, str], means: Mapping[str, float], causes: Sequence[str]
+) -> Subject:
     top_notes = {name: top.note for name, top in model.top_events.items()}
     meanings = {
         name: f"{top_notes[name]} ({definition})" if top_notes[name] else f"when {definition}"
         for name, definition in definitions.items()
     }
+    blamed = [node for cause in causes if (node := cause.rpartition(".")[0]) in model.nodes]
+    is_cut = len(model.note) > NOTE_ON_FIRST_PAGE
     return Subject(
         unit="chance per run",
         workload_facts=_workload_facts(model),
-        system=[Text(model.note), *_drawings(model, means), *_listings(model)],
+        system=[
+            Text(model.note if is_cut else ""),
+            *_drawings(model, means, blamed),
+            *_listings(model, blamed),
+        ],
         assumptions=_assumptions(model),
         meanings=meanings,
         top_notes=top_notes,
-        note=model.note,
+        note=textwrap.shorten(model.note, NOTE_ON_FIRST_PAGE, placeholder=" …"),
         workload=model.workload,
     )
 
 
 def _workload_facts(model: Model) -> list[tuple[str, str]]:
-    facts = {"Unit": "one run of the pipeline, retries included", "Workload": "not stated", "Horizon": "not stated"}
+    facts = {"Unit": "one run of the pipeline, retries included"}
     if workload := model.workload:
         facts["Workload"] = f"{number(workload.runs_per_day)} runs a day"
         if days := workload.horizon_days:
@@ -101,24 +97,30 @@ def _workload_facts(model: Model) -> list[tuple[str, str]]:
     return list(facts.items())
 
 
-def _drawings(model: Model, means: Mapping[str, float]) -> list[Block]:
-    pages = layers.pages(model)
+def _drawings(model: Model, means: Mapping[str, float], blamed: Sequence[str]) -> list[Block]:
+    """Of a long pipeline, draw the parts that hold the first of the `blamed` nodes."""
+    pages = dict(enumerate(layers.pages(model), 1))
+    part_of = {name: part for part, page in pages.items() for name in layers.nodes_on(page)}
+    wanted = list(dict.fromkeys([*(part_of[name] for name in blamed), *pages]))
     blocks: list[Block] = []
-    for position, page in enumerate(pages[:TOPOLOGY_PAGES], 1):
-        part = f", part {position} of {len(pages):,}" if len(pages) > 1 else ""
-        caption = f"The pipeline{part}. Work flows from top to bottom."
-        blocks.append(Picture(caption, partial(topology.draw, model, means, page)))
+    for part in sorted(wanted[:TOPOLOGY_PAGES]):
+        which = f", part {part} of {len(pages):,}" if len(pages) > 1 else ""
+        caption = f"The pipeline{which}. Work flows from top to bottom."
+        blocks.append(Picture(caption, partial(topology.draw, model, means, pages[part])))
     if len(pages) > TOPOLOGY_PAGES:
-        blocks.append(
-            Text(f"The first {TOPOLOGY_PAGES} parts are drawn here. pipeline.plot(page=…) draws any.", "note")
+        remark = (
+            f"Of the pipeline's {len(model.nodes):,} nodes, those behind the main causes are drawn and listed here. "
+            f"`pipeline.plot(page=…)` draws any of its {len(pages):,} parts."
         )
+        blocks.insert(0, Text(remark))
     return blocks
 
 
-def _listings(model: Model) -> list[Block]:
+def _listings(model: Model, blamed: Sequence[str]) -> list[Block]:
+    names = dict.fromkeys([*blamed, *model.nodes]) if len(model.nodes) > _ROWS else model.nodes
     nodes = [
-        (name, node.kind, model.successors[name], _behaviour(model, node), node.note)
-        for name, node in model.nodes.items()
+        (node.name, node.kind, model.successors[node.name], _behaviour(model, node), node.note)
+        for node in (model.nodes[name] for name in names)
     ]
     shocks = [
         (f"S{position}", shock.name, shock.affects, shock.coupling)
@@ -218,23 +220,26 @@ def _assumptions(model: Model) -> list[str]:
         )
     of_kinds = {_ASSUMPTIONS[node.kind] for node in model.nodes.values()}
     lines = [independence, *sorted(filter(None, of_kinds))]
-    lines += [_assumption_on_votes(model.nodes[panel]) for panel in model.panels]
+    lines += _assumptions_on_votes(model)
     for waiver in model.waivers:
         where = f"at {waiver.at}" if waiver.at else "everywhere"
         lines.append(f"The finding {waiver.finding} is waived {where}: {waiver.reason}")
     return lines
 
 
-def _assumption_on_votes(panel: Node) -> str:
-    if panel.spread:
-        return (
-            f"The members of {panel.name} err on the same work, as far as {panel.spread.name} says. How hard a piece "
-            "of work is to judge is drawn anew at each attempt."
+def _assumptions_on_votes(model: Model) -> list[str]:
+    lines = []
+    if varied := [panel for panel in model.panels if model.nodes[panel].spread]:
+        lines.append(
+            f"The members of {listed(varied)} err on the same work, as far as their panel's spread says. How hard a "
+            "piece of work is to judge is drawn anew at each attempt."
         )
-    return (
-        f"{panel.name} has no spread, so its members vote independently, apart from shocks, conditions and latents. "
-        "Real judges tend to miss the same work, and then a vote buys less than is shown here."
-    )
+    if others := [panel for panel in model.panels if panel not in varied]:
+        lines.append(
+            f"With no spread, the members of {listed(others)} vote independently, apart from shocks, conditions and "
+            "latents. Real judges tend to miss the same work, and then a vote buys less than is shown here."
+        )
+    return lines
 
 
 # A fault tree
@@ -247,7 +252,7 @@ def _of_tree(tree: Tree, definitions: Mapping[str, str]) -> Subject:
         horizon = "the demand or mission that the basic events hold for"
     return Subject(
         unit="probability",
-        workload_facts=[("Workload", "not stated"), ("Horizon", horizon)],
+        workload_facts=[("Horizon", horizon)],
         system=_gates_and_events(tree),
         assumptions=["Basic events are independent of one another, apart from the common causes that the tree holds."],
         meanings=definitions,
@@ -260,9 +265,9 @@ def _gates_and_events(tree: Tree) -> list[Block]:
     by_operator = ", ".join(f"{count:,} {operator}" for operator, count in operators.most_common())
     labelled = [(name, event.label) for name, event in tree.events.items() if event.label not in ("", name)]
     houses = [(name, house.state, house.label) for name, house in tree.houses.items()]
+    size = f"{counted(len(tree.events), 'basic event')} and {counted(len(named), 'gate')}"
     return [
-        Text("The system is given as a fault tree, which section 6 draws."),
-        Facts([("Gates", f"{len(named):,} ({by_operator})"), ("Basic events", f"{len(tree.events):,}")]),
+        Text(f"A fault tree of {size} ({by_operator})."),
         _listing("Basic events with a description", ["Event", "Description"], labelled),
         _listing("House events", ["Event", "True", "Description"], houses),
     ]

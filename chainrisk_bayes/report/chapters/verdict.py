@@ -1,25 +1,33 @@
-"""The report's opening verdict, for a reader with one minute."""
+"""The report's first page, for a reader with one minute."""
 
 from collections.abc import Callable, Mapping
 
 import pandas as pd
 
-from chainrisk_bayes.analysis.dossier.contents import Causes, Dossier
+from chainrisk_bayes.analysis.dossier.contents import CutSetTables, Dossier
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.description import Workload
-from chainrisk_bayes.notices import ALARMS, Notice, texts
+from chainrisk_bayes.notices import ALARMS, Notice
+from chainrisk_bayes.report.chapters import titles
+from chainrisk_bayes.report.chapters.analyses import alarms_of
+from chainrisk_bayes.report.chapters.causes import BY_DESIGN
 from chainrisk_bayes.report.chapters.subject import Subject
+from chainrisk_bayes.report.chapters.titles import Places
 from chainrisk_bayes.report.document import Block, Card, Headline, Line, Points, Text
 from chainrisk_bayes.report.notation import notation_for, plain, share, verdict_of
 from chainrisk_bayes.study.base import TopEstimate, runs_behind
-from chainrisk_bayes.wording import belief, counted
+from chainrisk_bayes.wording import belief, counted, joined
 
 type Fact = tuple[str, str]
 
 _CARDS = 6
+_FULL_CARDS = 3  # More than these fit the page only without their lesser facts.
 _ESTIMATE = ("mean", "low", "high")
-_MAIN_CAUSES = 2
-_NOT_WORKED_OUT = ("Causes", "could not all be worked out: sections 5 to 8 say why")
+_MAIN_CAUSES = 3
+_NEGLIGIBLE = 1e-4  # A relative error that no printed digit shows.
+# Letters of alarms and warnings that fit on the page, and how many of them a card displaces.
+_ROOM = 2500
+_ROOM_OF_A_CARD = 550
 
 
 def headline(dossier: Dossier) -> Headline:
@@ -77,53 +85,83 @@ def _verdicts_in_words(verdicts: Mapping[str, str]) -> str:
     return " ".join(sentences)
 
 
-def verdict(dossier: Dossier, subject: Subject) -> list[Block]:
-    blocks: list[Block] = [_card(dossier, subject, top) for top in dossier.gravest_first[:_CARDS]]
+def verdict(dossier: Dossier, subject: Subject, places: Places) -> list[Block]:
+    blocks: list[Block] = [_card(dossier, subject, top, places) for top in dossier.gravest_first[:_CARDS]]
     if len(dossier.tops) > _CARDS:
-        blocks.append(Text(f"Section 4 has all {len(dossier.tops):,} top events.", "note"))
+        more = counted(len(dossier.tops) - _CARDS, "more top event")
+        blocks.append(Text(f"The results have {more}{places.see(titles.RESULTS)}.", "note"))
     if dossier.asked:  # These are the user's own choice, so their advice belongs on the first page.
-        advice = [f"{analysis.advice} See section A{annex}." for annex, analysis in enumerate(dossier.asked, 1)]
+        advice = [analysis.advice + places.see(analysis.title) for analysis in dossier.asked]
         blocks += [Text("From further analyses", "heading"), Points(advice)]
-    waived = [warning for warning in dossier.notices.warnings if warning.code in ALARMS]
-    caveats: list[Line] = [*waived, *_caveats(dossier, subject), *_open_findings(dossier), *dossier.failures]
+    caveats = [*_doubts(dossier, places), *_open_findings(dossier, places), _how_to_read(dossier, subject)]
     return [*blocks, Text("Before relying on this", "heading"), Points(caveats)]
 
 
-def _card(dossier: Dossier, subject: Subject, name: str) -> Card:
+def _card(dossier: Dossier, subject: Subject, name: str, places: Places) -> Card:
     top = dossier.tops[name]
     row = dossier.summary.loc[name]
     estimates = [top.model_figures, *([top.own_count.standing.figures] if top.own_count else [])]
     write = notation_for(top.target or 0.0, *(figures[key] for figures in estimates for key in _ESTIMATE))
     mean, low, high = (write(row[key]) for key in _ESTIMATE)
-    target = write(top.target or 0.0)
-    facts = []
-    if top.probability_met is not None:
-        facts.append(("Target", f"at most {target}; the probability that it holds is {belief(top.probability_met)}"))
-    elif top.target is not None:
-        facts.append(("Target", f"at most {target}"))
-    facts += _bases(top, write)
+    facts = [("Rests on", _rests_on(dossier, name, write)), *_other_figure(top, write)]
+    of_model = [("Main causes", _causes(dossier, name, places)), ("Best fix", _best_fix(dossier, name, write, places))]
+    under = [f"{low} to {high}" if row["low"] < row["high"] else "a point value"]
+    if len(dossier.tops) > _FULL_CARDS:
+        if top.target is not None:
+            under.append(f"target {write(top.target)}")
+    else:
+        facts = [*_target(top, write), *facts]
+        if subject.workload and row["mean"] > 0:
+            facts.append(("On average", _expected_runs(row, subject.workload)))
+        of_model.append(("Single points", _single_points(dossier, name, places)))
+    by_model = "by the model, " if top.counted else ""
+    facts += [(label, by_model + words) for label, words in of_model if words]
     if name in dossier.next_steps:
         facts.append(("Next step", dossier.next_steps[name]))
-    if subject.workload and row["mean"] > 0:
-        facts.append(("On average", _expected_runs(row, subject.workload)))
-    by_model = ", by the model" if top.counted else ""
-    of_model = [*_causes(dossier.causes, name), *_best_fix(dossier, name, write)]
-    facts += [(label + by_model, words) for label, words in of_model]
-    if not top.counted:
-        facts += _errors(top.errors, in_percent=mean.endswith("%"))
-    interval = f"{low} to {high}" if row["low"] < row["high"] else "a point value"
-    return Card(name, subject.meanings[name], verdict_of(top), mean, interval, facts)
+    return Card(name, subject.meanings[name], verdict_of(top), mean, under, facts)
 
 
-def _bases(top: TopEstimate, write: Callable[[float], str]) -> list[Fact]:
-    """Say what the headline rests on, and give the other figure beside it."""
-    facts = [("Basis", top.reason)] if top.reason else []
+def _target(top: TopEstimate, write: Callable[[float], str]) -> list[Fact]:
+    if top.target is None:
+        return []
+    words = f"at most {write(top.target)}"
+    if top.probability_met is not None:
+        words += f"; the probability that it holds is {belief(top.probability_met)}"
+    return [("Target", words)]
+
+
+def _rests_on(dossier: Dossier, name: str, write: Callable[[float], str]) -> str:
+    top = dossier.tops[name]
     if top.counted:
-        facts.append(("The model says", _with_interval(top.model_figures, write)))
-    elif top.own_count:
+        return top.reason
+    model = "The model alone."
+    if dossier.provenance.ledgers:
+        model = f"The model, fitted to {dossier.extent or 'the evidence'}."
+    parameters = dossier.parameters
+    sources = parameters.loc[parameters.index.isin(dossier.rests_on[name]), "source"].value_counts()
+    by_source = ", ".join(f"{count:,} {source}" for source, count in sources.items())
+    return joined(model, by_source and f"Its parameters: {by_source}.", *_errors(top.errors, write), top.reason)
+
+
+def _errors(errors: Mapping[str, float], write: Callable[[float], str]) -> list[str]:
+    sentences = []
+    if "monte_carlo_error" in errors:
+        error = errors["monte_carlo_error"]
+        written = plain(error) if write is plain else f"{plain(float(f'{100 * error:.2g}'))}%"
+        sentences.append(f"Simulated, with a Monte Carlo error of {written}.")
+    if errors.get("relative_error", 0) > _NEGLIGIBLE:
+        sentences.append(f"Approximate, with a relative error of at most {errors['relative_error']:.1g}.")
+    return sentences
+
+
+def _other_figure(top: TopEstimate, write: Callable[[float], str]) -> list[Fact]:
+    """Return whichever of the model's figure and the ledger's is not the headline."""
+    if top.counted:
+        return [("The model says", _with_interval(top.model_figures, write))]
+    if top.own_count:
         standing = top.own_count.standing
-        facts.append(("The ledger shows", f"{_with_interval(standing.figures, write)} in {runs_behind(standing)}"))
-    return facts
+        return [("The ledger shows", f"{_with_interval(standing.figures, write)} in {runs_behind(standing)}")]
+    return []
 
 
 def _with_interval(figures: Mapping[str, float], write: Callable[[float], str]) -> str:
@@ -145,82 +183,90 @@ def _expected_runs(row: pd.Series, workload: Workload) -> str:
     return sentence
 
 
-def _causes(causes: Causes, top: str) -> list[Fact]:
-    contributions = causes.contributions.get(top)
+def _causes(dossier: Dossier, top: str, places: Places) -> str:
+    contributions = dossier.causes.contributions.get(top)
     if contributions is None:
-        return []
+        return f"left out{places.see(titles.LIMITS)}"
     if isinstance(contributions, Notice):
-        return [_NOT_WORKED_OUT]
-    facts = []
-    main = contributions.table.query("mean > 0")["share"].head(_MAIN_CAUSES).rename({"by_design": "the design itself"})
-    if len(main):
-        facts.append(("Main causes", ", ".join(f"{name} ({share(part)})" for name, part in main.items())))
-    cut_sets = causes.cut_sets.get(top)
-    if isinstance(cut_sets, Notice):
-        facts.append(_NOT_WORKED_OUT)
-    elif cut_sets is not None:
-        alone = f"{counted(cut_sets.single_points, 'failure')} can cause it alone"
-        words = alone if cut_sets.single_points else "none: no failure can cause it alone"
-        facts.append(("Single points", f"{words} (section 7)"))
-    return facts
+        return f"could not be worked out{places.see(titles.CAUSES)}"
+    parts = contributions.table.query("mean > 0")["share"]
+    # The design is no failure, so it takes the place of none.
+    main = parts.head(_MAIN_CAUSES + (BY_DESIGN in parts.index[:_MAIN_CAUSES]))
+    main = main.rename({BY_DESIGN: "the design itself"})
+    return ", ".join(f"{name} ({share(part)})" for name, part in main.items())
 
 
-def _best_fix(dossier: Dossier, top: str, write: Callable[[float], str]) -> list[Fact]:
-    for annex, analysis in enumerate(dossier.analyses, 1):
-        figures = analysis.figures
-        if analysis.kind != "improvements" or figures["top"] != top or not figures["best"]:
-            continue
-        best = analysis.table.iloc[0]
-        change = f"halving {best.name}" if figures["factor"] == 0.5 else f"{best.name} at {figures['factor']:g}x"
-        words = f"{change} makes it {share(best['reduction'])} rarer, at {write(best['mean'])}"
-        for found in analysis.notices:
-            if found.code == "no_clear_leader":
-                words += f"; not clearly ahead of {found.about[-1]}"
-        return [("Best fix", f"{words} (section A{annex})")]
-    return []
+def _single_points(dossier: Dossier, top: str, places: Places) -> str:
+    cut_sets = dossier.causes.cut_sets.get(top)
+    if cut_sets is None:
+        return ""
+    words = "could not be worked out"
+    if isinstance(cut_sets, CutSetTables):
+        failures = counted(cut_sets.single_points, "failure") if cut_sets.single_points else "no failure"
+        words = f"{failures} can cause it alone"
+    return words + places.see(titles.CUT_SETS)
 
 
-def _errors(errors: Mapping[str, float], *, in_percent: bool) -> list[Fact]:
-    facts = []
-    if "monte_carlo_error" in errors:
-        error = errors["monte_carlo_error"]
-        written = f"{100 * error:.2g}%" if in_percent else plain(error)
-        facts.append(("Simulated", f"with a Monte Carlo error of {written}"))
-    if "relative_error" in errors:
-        facts.append(("Approximate", f"with a relative error of at most {errors['relative_error']:.1g}"))
-    return facts
+def _best_fix(dossier: Dossier, top: str, write: Callable[[float], str], places: Places) -> str:
+    fixes = dossier.fixes.get(top)
+    if fixes is None:
+        return f"left out{places.see(titles.LIMITS)}" if top in dossier.causes.contributions else ""
+    if not fixes.figures["best"]:
+        return "no single fix makes it rarer"
+    best = fixes.table.iloc[0]
+    factor = fixes.figures["factor"]
+    change = f"halving {best.name}" if factor == 0.5 else f"{best.name} at {factor:g}x"
+    words = f"{change} makes it {share(best['reduction'])} rarer, at {write(best['mean'])}"
+    rivals = [found.about[-1] for found in fixes.notices if found.code == "no_clear_leader"]
+    return f"{words}; not clearly ahead of {rivals[0]}" if rivals else words
 
 
-def _caveats(dossier: Dossier, subject: Subject) -> list[str]:
-    reading = f"Each figure is a mean {subject.unit}, with its 90% credible interval."
-    if any(top.verdict for top in dossier.tops.values()):
-        reading += " A target counts as met, or as missed, only with 95% probability."
-    lines = [dossier.variation, reading] if dossier.variation else [reading]
+def _warnings(dossier: Dossier) -> list[Line]:
+    rough = [found for found in dossier.notices.approximations if found.severity == "warning"]
+    return [*dossier.notices.warnings, *rough]
 
-    total = len(dossier.parameters)
-    assumed = int(dossier.parameters["source"].eq("assumed").sum())
-    if assumed:
-        lines.append(f"Parameters that are assumed, not measured: {assumed:,} of {total:,} (section 9).")
-    fixed = total - len(dossier.uncertain.prior)
-    if fixed:
-        lines.append(
-            f"Parameters that are fixed, so that no interval allows for error in them: {fixed:,} of {total:,}."
-        )
 
-    warnings = set(texts([*dossier.notices.warnings, *dossier.notices.approximations], "warning"))
+def has_room(dossier: Dossier) -> bool:
+    """Return whether all warnings, and how tasks differ, fit on the first page."""
+    advice = [analysis.advice for analysis in dossier.asked]
+    lines = (*dossier.all_alarms, *_warnings(dossier), *dossier.failures, *advice, dossier.variation)
+    return sum(len(str(line)) for line in lines) + _ROOM_OF_A_CARD * len(dossier.tops) <= _ROOM
+
+
+def _doubts(dossier: Dossier, places: Places) -> list[Line]:
+    """Waived alarms stand on the first page in any case."""
+    warnings = _warnings(dossier)
+    if has_room(dossier):
+        return [*warnings, *dossier.failures, *filter(None, [dossier.variation])]
+    waived = [warning for warning in dossier.notices.warnings if warning.code in ALARMS]
+    lines: list[Line] = [*waived, *dossier.failures]
     if warnings:
-        lines.append(f"Section 3 has the assumptions and {counted(len(warnings), 'warning')}.")
+        lines.append(f"Read the {counted(len(warnings), 'warning')}{places.see(titles.LIMITS)}.")
+    if confounded := sum(map(len, dossier.posterior.confounded)):
+        lines.append(f"The ledgers cannot tell {confounded:,} parameters apart, so their shares rest on the priors.")
     return lines
 
 
-def _open_findings(dossier: Dossier) -> list[str]:
+def _open_findings(dossier: Dossier, places: Places) -> list[str]:
     lines = []
-    for annex, analysis in enumerate(dossier.analyses, 1):
+    for analysis in dossier.analyses:
+        where = places.see(analysis.title)
+        own_alarms = [alarm for alarm in alarms_of(analysis) if alarm not in dossier.all_alarms]
+        lines += [f"{analysis.title} is in doubt{where}. {alarm}" for alarm in own_alarms]
         if analysis.kind == "review" and analysis.figures["findings"]:
-            lines.append(
-                f"Design review: {analysis.conclusion.answer} {analysis.conclusion.figure} See section A{annex}."
-            )
+            lines.append(f"Design review{where}: {joined(analysis.conclusion.answer, analysis.conclusion.figure)}")
         left_out = [found.text for found in analysis.notices if found.code == "not_checked"]
         if analysis.kind == "fit_check" and left_out:
-            lines.append(f"The check of the model is partial. {left_out[0]} See section A{annex}.")
+            lines.append(f"The check of the model is partial{where}. {left_out[0]}")
     return lines
+
+
+def _how_to_read(dossier: Dossier, subject: Subject) -> str:
+    reading = f"Each figure is a {subject.unit}."
+    if dossier.summary["low"].lt(dossier.summary["high"]).any():
+        reading = f"Each figure is a mean {subject.unit}, with its 90% credible interval."
+        if dossier.fixed:
+            reading += f" No interval allows for error in the {counted(dossier.fixed, 'fixed parameter')}."
+    if any(top.verdict for top in dossier.tops.values()):
+        reading += " A target counts as met, or as missed, only with 95% probability."
+    return reading

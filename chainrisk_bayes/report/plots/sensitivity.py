@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.report import style
+from chainrisk_bayes.report import notation, style
 from chainrisk_bayes.study.answer import Answer
 
 _MOST_ROWS = 15
@@ -40,7 +40,7 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
 def _variance_shares(ax: Axes, table: pd.DataFrame, critical: Collection[str]) -> None:
     labels = []
     for name, source, share in zip(table.index, table["source"], table["variance_share"], strict=True):
-        words = "fixed" if source.endswith("fixed") else f"{share:.0%}"
+        words = "fixed" if source.endswith("fixed") else notation.share(share)
         labels.append(f"{words}, critical" if name in critical else words)
     axis = style.right_labels(ax, labels)
     for name, text in zip(table.index, axis.get_ticklabels(), strict=True):

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from chainrisk_bayes.model.chances import Split
 from chainrisk_bayes.model.copies import votes_in_words, width_in_words
-from chainrisk_bayes.model.description import Model, Node
+from chainrisk_bayes.model.description import Loop, Model, Node
 from chainrisk_bayes.model.kinds import ByKind
 from chainrisk_bayes.report import layers, notation, style
 from chainrisk_bayes.report.layers import NODE_WIDTH, Link, Place, Strip
@@ -36,6 +36,11 @@ _EDGES: Mapping[str, Look] = {
 }
 _PORTS = {"flow": 0.0, "fallback": 0.28, "loop": 0.48}  # To the right of a node's middle.
 _EDGE_KEY = {"loop": "flagged work goes back", "fallback": "flagged work falls back"}
+_LOOP_KEY = {
+    "shared": "shared: attempts in all, whoever flags",
+    "inner": "inner: attempts in each outer attempt",
+    "outer": "outer: attempts round an inner loop",
+}
 _CLEARING = {"fc": "white", "lw": 0, "pad": 0.3}
 
 
@@ -69,7 +74,21 @@ def _panel_role(model: Model, node: Node) -> str:
 
 def _with_attempts(model: Model, node: Node, role: str) -> str:
     loop = model.loop_of.get(node.name)
-    return f"{role}, {counted(loop.attempts, 'attempt')}" if loop else role
+    if not loop:
+        return role
+    if kinds := _loop_kinds(model, loop):
+        return f"{role}, {loop.attempts} {' '.join(kinds)}"  # The key says of what.
+    return f"{role}, {counted(loop.attempts, 'attempt')}"
+
+
+def _loop_kinds(model: Model, loop: Loop) -> list[str]:
+    """Two checks with 3 attempts allow 3 in all if they share a loop, and 9 if one's loop is inside the other's."""
+    kinds = ["shared"] if len(loop.checks) > 1 else []
+    if any(loop.check in other.body for other in model.loops.values() if other is not loop):
+        kinds.append("inner")
+    elif any(isinstance(step, Loop) for step in loop.schedule):
+        kinds.append("outer")
+    return kinds
 
 
 _BOXES = ByKind(
@@ -251,10 +270,12 @@ def _key(model: Model, page: list[Strip]) -> list[tuple[str, str]]:
     for strip in page:
         places += chain(*strip.rows)
         link_kinds.update(link.kind for link in strip.links)
-    names = {place.name for place in places if place.kind == "node"}
+    names = layers.nodes_on(page)
 
     key = _key_to_shocks(model, names)
     key += [(kind, words) for kind, words in _EDGE_KEY.items() if kind in link_kinds]
+    loop_kinds = {kind for name in names & model.loop_of.keys() for kind in _loop_kinds(model, model.loop_of[name])}
+    key += [("loop", words) for kind, words in _LOOP_KEY.items() if kind in loop_kinds]
     if any(model.nodes[name].is_effect for name in names):
         key.append(("effect", "has an effect"))
     if any(place.kind == "connector" for place in places):
