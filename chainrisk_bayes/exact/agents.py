@@ -5,16 +5,19 @@ matrix, so the cost is the steps times the moves, however many sequences of call
 """
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from chainrisk_bayes.exact import rules
 from chainrisk_bayes.exact.network import Draw, Event, Network, Variable
 from chainrisk_bayes.exact.rules import CORRECT, WORK, WRONG, Calls, Causes, Sent, Work
-from chainrisk_bayes.model.chances import Chance, held_at, is_sloped_on_step, narrowed, options_of
+from chainrisk_bayes.model.chances import Chance, Split, held_at, is_sloped_on_step, narrowed, options_of
 from chainrisk_bayes.model.covariates import STEP
 from chainrisk_bayes.model.description import FINISH, START, Model, Node
+from chainrisk_bayes.model.kinds import STOPS
 
+OTHER_PATH = "other path"
 _NO_CAUSES = Causes()
 
 
@@ -91,6 +94,11 @@ class ToolRule:
             for shock in model.shocks_on[tool.name]
         ]
 
+    @property
+    def events(self) -> list[Event]:
+        own = [self._error, self._forced_error, self._detect, self._recover, self._false_alarm]
+        return [*own, *(event for hit in self._hits for event in hit)]
+
     def __call__(self, draw: Draw, work: Work, may_be_forced: bool = False) -> Call:
         tool = self.tool
         if tool.traits.ends_work:
@@ -119,6 +127,7 @@ class AgentRules:
     def __init__(self, model: Model, agent: Node, attempt: int) -> None:
         self.model = model
         self.agent = agent
+        self.names = frozenset(agent.tools)
         self._attempt = attempt
         self.moves: Mapping[str, Event] = {
             row: Event(agent.name, "next", narrowed(shares, {}, attempt), tuple(options_of(shares)))
@@ -159,6 +168,38 @@ class AgentRules:
     def at_the_limit(self, draw: Draw, position: Position) -> Work:
         choice = self.choose(draw, position)
         return choice.work if choice.tool is None else self.agent.on_limit
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Passage(Event):
+    """All the calls of one execution as a single draw: how they leave the work that `arrived`.
+
+    A ledger's row gives its chances, along the path that the row records. The way `OTHER_PATH` has the rest.
+    """
+
+    rules: AgentRules
+    arrived: Work
+
+    @property
+    def parts(self) -> list[Event]:
+        tools = (self.rules.tool(name, 1) for name in self.rules.agent.tools)
+        return [*self.rules.moves.values(), *(event for tool in tools for event in tool.events)]
+
+
+def passage(network: Network, agent: AgentRules, label: str, arrived: Variable) -> Variable:
+    """Add an agent's calls to a network as one `Passage`, in a layer of its own."""
+    tools = [agent.model.nodes[name] for name in agent.agent.tools]
+    stops = {agent.agent.on_limit}.union(*((tool.outcome, tool.on_flag, tool.on_unrecovered) for tool in tools))
+    ways = (*WORK, *(stop for stop in STOPS if stop in stops), OTHER_PATH)
+    name = agent.agent.name
+    events = {work: Passage(name, "path", Split(()), ways, rules=agent, arrived=work) for work in WORK}
+
+    def rule(draw: Draw, work: Work) -> Work:
+        return ways[draw(events[work])] if work in events else work
+
+    passed = network.drawn(f"{label} calls", (arrived,), rule, network.new_layer())
+    network.new_layer()
+    return passed
 
 
 class Chain(NamedTuple):

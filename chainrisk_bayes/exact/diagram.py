@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from itertools import groupby
 from operator import attrgetter, itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder
 from chainrisk_bayes.errors import LimitError
@@ -73,6 +73,17 @@ def _mixture[K](builder: CircuitBuilder, ways: Sequence[int], children: Sequence
         if row != ZERO:
             mixture[key] = row
     return mixture
+
+
+def chances_of_leaves[V, K](
+    builder: CircuitBuilder, chances: EventChances, tree: DecisionTree, key: Callable[[V], K | None]
+) -> dict[K, int]:
+    """Return the chance of reaching a tree's leaves with each key other than None."""
+    if isinstance(tree, Branch):
+        children = [chances_of_leaves(builder, chances, child, key) for child in tree.children]
+        return _mixture(builder, chances(tree.event), children)
+    reached = key(cast(V, tree))
+    return {} if reached is None else {reached: ONE}
 
 
 class Stretch(NamedTuple):

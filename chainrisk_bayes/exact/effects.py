@@ -96,6 +96,7 @@ class Effects:
             return call.tool in tools and call.work == WRONG
 
         runs = [run for run in self.network.executions if not tools.isdisjoint(run.node.tools)]
+        assert all(run.steps for run in runs)
         return [self.network.derived(name, (call,), is_wrong) for run in runs for call in run.steps]
 
     def _any_standing(self, name: str, claims: _Claims) -> Variable:

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.exact import rules
-from chainrisk_bayes.exact.agents import AgentRules, Call, chain
+from chainrisk_bayes.exact.agents import OTHER_PATH, AgentRules, Call, chain, passage
 from chainrisk_bayes.exact.fans import Fan, arrival_at_join, truth_rank
 from chainrisk_bayes.exact.network import Draw, Event, Network, Rule, Variable
 from chainrisk_bayes.exact.rules import CORRECT, WORK, WRONG, Calls, Causes, Inputs, Sent, Work
@@ -33,6 +33,7 @@ class Execution:
     causes: Variable | None = None
     calls: Variable | None = None
     steps: Sequence[Variable] = ()  # An agent's, each a `Call`.
+    passage: Variable | None = None  # In their place, where it is `replayed`.
     fan: Fan | None = None  # Then all but `arrived` are those of one copy.
 
     def of_any_copy(self, variable: Variable, rank: Callable[..., int] = truth_rank) -> Variable:
@@ -84,7 +85,8 @@ class Unrolled(Network):
     """The executions of a model, in running order.
 
     Shocks named in `inside` are variables; all others are left to the scenarios. `injected` names the draws that a
-    ledger forces in some rows, and `widths` the numbers of copies that its covariates hold.
+    ledger forces in some rows, and `widths` the numbers of copies that its covariates hold. The calls of the `replayed`
+    agents are one draw, and cannot be asked about.
     """
 
     def __init__(
@@ -93,12 +95,14 @@ class Unrolled(Network):
         inside: Collection[str] = (),
         injected: Collection[str] = (),
         widths: Mapping[str, Collection[int]] | None = None,
+        replayed: Collection[str] = (),
     ) -> None:
         super().__init__()
         self.model = model
         self.inside = inside
         self.injected = injected
         self._widths = widths or {}
+        self.replayed = replayed
         self.executions: list[Execution] = []
         self.executions_of: dict[str, list[Execution]] = {name: [] for name in model.nodes}
         self.outputs: dict[str, Variable] = {}
@@ -357,15 +361,22 @@ class Unrolled(Network):
 
     def _agent(self, run: Execution) -> None:
         agent = AgentRules(self.model, run.node, run.attempts[-1] if run.attempts else 1)
-        never = self.derived("not spent", (), bool)
-        spent = {tool: self._spent.get(tool, never) for tool in run.node.tools if tool in self.injected}
-        run.steps, run.work, spent = chain(self, agent, run.label, run.arrived, spent)
-        self._spent |= spent
+        if run.node.name in self.replayed:
+            run.passage = passage(self, agent, run.label, run.arrived)
+            run.work = self.derived(
+                f"{run.label} finish", (run.passage,), lambda way: None if way == OTHER_PATH else way
+            )
+        else:
+            never = self.derived("not spent", (), bool)
+            spent = {tool: self._spent.get(tool, never) for tool in run.node.tools if tool in self.injected}
+            run.steps, run.work, spent = chain(self, agent, run.label, run.arrived, spent)
+            self._spent |= spent
         self._defects(run)
 
     def executions_of_node(self, name: str) -> list[Execution]:
         """A tool has one at each step of its agent. Few are ever asked about, so they are made only then."""
         tool = self.model.nodes[name]
+        assert tool.agent not in self.replayed
         if tool.agent and not self.executions_of[name]:
             readers = {part: partial(Call.part, tool=tool, name=part) for part in _PARTS_OF_A_CALL}
             for run in self.executions_of[tool.agent]:

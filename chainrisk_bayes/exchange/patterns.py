@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from chainrisk_bayes.inference.likelihood import Likelihood
+from chainrisk_bayes.inference.paths import path_columns
 from chainrisk_bayes.inference.rows import distinct_rows
 from chainrisk_bayes.inference.tasks import task_groups
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, ONLY_DELIVERED, SKIPPED, Runs
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 OTHER = "any other"
 _MOST_ADDED = 10_000
+_FEWEST_RESULTS = 3
 
 type _Trials = tuple[tuple[int, int], ...]  # Each kind of row in a task, and how often it stands there.
 
@@ -213,13 +215,15 @@ def _in_words(trials: Sequence[tuple[str, int]]) -> str:
 
 
 def at_all_covariates(model: Model, runs: Runs) -> Runs:
-    """Append a row for each common result at each of the ledger's covariates, so that it can be predicted there."""
-    is_covariate = np.isin(list(runs.columns), model.free_covariates)
+    """Append a row for each common result at each of the ledger's covariates and paths, so that it can be predicted."""
+    is_covariate = np.isin(list(runs.columns), [*model.free_covariates, *path_columns(model, runs.columns)])
     if not is_covariate.any():
         return runs
     settings, _ = distinct_rows(runs.cells[:, is_covariate])
     results, which = distinct_rows(np.where(is_covariate, EMPTY, runs.cells))
-    commonest = results[np.argsort(-np.bincount(which, runs.counts))[: max(1, _MOST_ADDED // len(settings))]]
+    commonest = results[
+        np.argsort(-np.bincount(which, runs.counts))[: max(_FEWEST_RESULTS, _MOST_ADDED // len(settings))]
+    ]
     added = np.where(is_covariate, runs.cells[settings][:, None], runs.cells[commonest]).reshape(-1, len(is_covariate))
 
     def extended(values: np.ndarray, filler: int) -> np.ndarray:

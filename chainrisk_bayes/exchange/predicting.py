@@ -1,12 +1,16 @@
 """The ledgers as observed variables, with predictive draws and the log-likelihood, as plain arrays."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from chainrisk_bayes.exchange.patterns import OTHER, at_all_covariates, patterns_of
 from chainrisk_bayes.exchange.tallies import Tally
 from chainrisk_bayes.inference.likelihood import Likelihood
+from chainrisk_bayes.inference.paths import path_columns
+from chainrisk_bayes.ledger.evidence import Runs
+from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.study.checks.observed import Observed, thinned
 from chainrisk_bayes.study.study import Study
 
@@ -20,7 +24,7 @@ class PredictedRuns:
     """Each task's result as a code, which numbers the `words`. The last code may stand for all rare results."""
 
     def __init__(self, study: Study) -> None:
-        fitted = study.run_ledgers
+        fitted = [_given_its_paths(study.model, runs) for runs in study.run_ledgers]
         ledgers = [at_all_covariates(study.model, runs) for runs in fitted]
         is_real = [np.arange(len(more.counts)) < len(runs.counts) for runs, more in zip(fitted, ledgers, strict=True)]
         pilot = thinned(study.table, PILOT_DRAWS)
@@ -86,6 +90,11 @@ class PredictedRuns:
                 np.add.at(counts, self._codes[cells], random.multinomial(size, chances[cells].T).T)
             batches.append(counts.T)
         return np.vstack(batches)
+
+
+def _given_its_paths(model: Model, runs: Runs) -> Runs:
+    """Hardly two paths are equal, so the rest of a run is predicted from its calls."""
+    return replace(runs, given=(*runs.given, *path_columns(model, runs.columns)))
 
 
 def doubts_on_predictions(observed: Observed | None) -> list[str]:

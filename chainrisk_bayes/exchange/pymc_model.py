@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pymc as pm
@@ -20,7 +21,9 @@ from chainrisk_bayes.inference.counted_chances import CountedChances
 from chainrisk_bayes.inference.fitting import sorted_evidence
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Units
-from chainrisk_bayes.inference.priors import Totals, draw_parameters, typical_values
+from chainrisk_bayes.inference.moves import with_borrowed_weights, with_shown_rows
+from chainrisk_bayes.inference.paths import path_columns
+from chainrisk_bayes.inference.priors import Totals, draw_parameters, share_tables, typical_values
 from chainrisk_bayes.inference.pymc_op import LogChance
 from chainrisk_bayes.inference.sampling import Modes, modes_of
 from chainrisk_bayes.inference.variation import choose_variation
@@ -41,7 +44,8 @@ _NEARLY_ONE = 1 - 1e-16
 
 def of_pipeline(model: Model, evidence: Sequence[Evidence]) -> pm.Model:
     """Return the model that `fit` would sample, with the same choice of workload and of how tasks differ."""
-    model, _, _, compiled_evidence = choose_variation(with_workload(model, evidence), evidence)
+    model = with_shown_rows(with_workload(model, evidence), evidence)
+    model, _, _, compiled_evidence = choose_variation(model, evidence)
     return _with_warnings(model, evidence, *(compiled_evidence or sorted_evidence(model, evidence)))
 
 
@@ -67,6 +71,9 @@ def _with_warnings(
         warnings.warn(f"{listed(timed)} is left out: only simulation gives it.", ChainRiskWarning, stacklevel=4)
     for text in doubts_on_predictions(observed_in(model, evidence)):
         warnings.warn(text, ChainRiskWarning, stacklevel=4)
+    if tables := share_tables(model.parameters):
+        text = f"Here the rows of {listed(tables)} have fixed Dirichlet weights, where `fit` leaves those uncertain."
+        warnings.warn(text, ChainRiskWarning, stacklevel=4)
     modes = modes_of(model.parameters, totals, likelihood)
     if modes.rivals > 1:
         text = (
@@ -81,8 +88,9 @@ def built(
     model: Model, evidence: Sequence[Evidence], totals: Totals, likelihood: Likelihood | None, modes: Modes
 ) -> pm.Model:
     typical = draw_parameters(model.parameters, 1000, 0, totals)
+    borrowing, _ = with_borrowed_weights(model.parameters, likelihood.moves if likelihood else {}, model.parameters)
     with pm.Model() as pymc_model:
-        variables = declare_parameters(model, modes.starts)
+        variables = declare_parameters(replace(model, parameters=borrowing), modes.starts)
         graph = _Graph(model, variables, typical_values(typical), likelihood.grid if likelihood else None)
         graph.declare_shocks()
         graph.declare_top_events(typical)
@@ -157,6 +165,9 @@ class _Graph:
 
     def observe_runs(self, likelihood: Likelihood) -> None:
         """Declare how many tasks show each pattern, which is multinomial within each stratum."""
+        if path_columns(self._model, likelihood.columns):  # Hardly two paths are equal, so no pattern has a count.
+            pm.Potential(free_name(self._model, "runs"), self._pointwise(likelihood) @ likelihood.units.counts)
+            return
         patterns = patterns_of(likelihood)
         powers = patterns.powers.tocoo()
         terms = powers.data * self._pointwise(likelihood)[powers.col]

@@ -16,6 +16,7 @@ from chainrisk_bayes.inference.identification import unlearnt_notices, unmoved, 
 from chainrisk_bayes.inference.joint import joint_evidence, without_old_values
 from chainrisk_bayes.inference.likelihood import GRID_TOLERANCE, Likelihood
 from chainrisk_bayes.inference.measured import unmeasured
+from chainrisk_bayes.inference.moves import refuse_many_sampled, with_borrowed_weights, with_shown_rows
 from chainrisk_bayes.inference.nuts import CHAINS
 from chainrisk_bayes.inference.periods import NO_HISTORY, History
 from chainrisk_bayes.inference.posterior import Posterior, chains_for
@@ -50,7 +51,8 @@ def fit(
 
     It is that of the model beside it, which states what was left to the ledgers: the workload, and how tasks differ.
     """
-    model, paired, of_choice, compiled_evidence = choose_variation(with_workload(model, evidence), evidence, history)
+    model = with_shown_rows(with_workload(model, evidence), evidence)
+    model, paired, of_choice, compiled_evidence = choose_variation(model, evidence, history)
     history = history.following(model)
     totals, likelihood = compiled_evidence or sorted_evidence(model, evidence, history)
     joint = history.joint(model)
@@ -91,7 +93,10 @@ def fit_likelihood(
             entangled = needing_nuts(parameters, added(totals, plain), entangled)
             plain = {name: counts for name, counts in plain.items() if name not in entangled}
         all_counts = added(totals, plain)
-        posterior = fit_counts(parameters, all_counts, draws, seed, top_events, progress, likelihood, entangled)
+        refuse_many_sampled(model, entangled)
+        borrowing, notices = with_borrowed_weights(parameters, likelihood.moves, entangled)
+        posterior = fit_counts(borrowing, all_counts, draws, seed, top_events, progress, likelihood, entangled)
+        posterior = replace(posterior, notices=[*posterior.notices, *notices])
         few_draws = posterior.table[:, :: max(1, draws // 4)]
         confirmed = still_plain(likelihood, plain, _off_the_ends(model, few_draws))
         if confirmed == plain:

@@ -9,6 +9,7 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.density import CENTRED, CHANCE, NO_ROW, STICK, Coordinate, Density
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.posterior import Posterior
+from chainrisk_bayes.inference.priors import share_tables
 from chainrisk_bayes.ledger.evidence import EMPTY, Evidence, Runs
 from chainrisk_bayes.model.chances import Form, parameters_of
 from chainrisk_bayes.model.description import Model
@@ -24,6 +25,7 @@ _MOST_REMEDIES = 4
 _AUDIT_CANDIDATES = "record {node}.wrong and whether each of its candidates was wrong"
 _REMEDIES = {
     "routes": "record {node}.route",
+    "next": "record the calls of {node}, in order",
     "error": "record {node}.defect on an audited sample",
     "detect": "inject a defect at {node} and record {node}.detected",
     "recover": "record {node}.detected and {node}.recovered, in runs with an injected defect if need be",
@@ -56,6 +58,10 @@ def unlearnt_notices(model: Model, posterior: Posterior, evidence: Sequence[Evid
         )
         notices.append(notice("not_identified", text, group))
     spoken_of = set(posterior.informed).union(*posterior.confounded)
+    for table in share_tables(model.parameters).values():
+        shares = {name for row in table for name in row}
+        if not spoken_of.isdisjoint(shares):  # A row with no evidence of its own follows the others.
+            spoken_of |= shares
     idle = [name for name, parameter in model.parameters.items() if parameter.uncertain and name not in spoken_of]
     if idle:
         guesses = [name for name in idle if model.parameters[name].source != "measured"]
@@ -104,7 +110,7 @@ def _remedies_by_form(model: Model) -> Iterator[tuple[Form, str]]:
         templates = _CHECK_REMEDIES if node.traits.flags else _REMEDIES
         for key, form in node.forms.items():
             if parameters_of(form):
-                yield form, templates[key].format(node=node.name)
+                yield form, templates[key.partition("[")[0]].format(node=node.name)
         if node.task_spread:
             yield node.task_spread, _REPEAT
         if node.traits.polls and node.spread:

@@ -42,7 +42,8 @@ class Likelihood:
     simply not observed, which suits rows that are questions rather than evidence. `term_units` gives the unit of each
     of the `terms`, which come from counts ledgers. The latents start on `grid`, if one is given.
 
-    `injected` marks the units in all of whose runs a fault was forced.
+    `injected` marks the units in all of whose runs a fault was forced. `moves` counts which tool followed which,
+    where paths leave no doubt. Those are units of their own, so a pattern's chance is given them.
 
     Evidence that other models explain is in `earlier`, and has no patterns here, only units. `model` then has the
     parameters of all. `weights` has that of each earlier update's runs.
@@ -84,7 +85,8 @@ class Likelihood:
         self._earlier_size = sum(float(np.abs(block.counts) @ block.weights) for block in blocks[1:])
         self._latents = sorted({name for block in blocks for name in block.logic.latents})
         self._setting = with_all_contexts(blocks)
-        self.circuit, self.units, unit_of, self._hidden, self.injected = compile_units(blocks, self._setting)
+        compiled = compile_units(blocks, self._setting)
+        self.circuit, self.units, unit_of, self._hidden, self.injected, self.moves = compiled
         ends = np.cumsum([len(self.counts), len(self._rows.selecting.counts), len(terms)])
         self.unit_of, self._selecting_unit_of, self.term_units, _ = np.split(unit_of, ends)
         # The closed form takes the place of a grid, so it is for a task's difficulty alone.
@@ -116,7 +118,8 @@ class Likelihood:
     @property
     def size(self) -> float:
         """The number of runs and trials, which bounds the error of rounding."""
-        return float(self.counts.sum()) + sum(abs(term.power) for term in self.terms) + self._earlier_size
+        of_terms = sum(abs(term.power) for term in self.terms)
+        return float(self.counts.sum()) + of_terms + sum(self.moves.values()) + self._earlier_size
 
     def unit_counts(self, group_of: np.ndarray) -> "csr_array":
         """Return how many of each unit (columns) each group of patterns holds."""

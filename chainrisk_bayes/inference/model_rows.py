@@ -12,6 +12,7 @@ from chainrisk_bayes.exact.literals import context_event
 from chainrisk_bayes.inference.blanks import empty_rows, settle_blanks
 from chainrisk_bayes.inference.counts import Term
 from chainrisk_bayes.inference.impossible_rows import refuse_impossible, refuse_impossible_counts
+from chainrisk_bayes.inference.moves import finishing_chances, finishing_notices
 from chainrisk_bayes.inference.rows import RowLogic
 from chainrisk_bayes.inference.units import Block
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, SKIPPED, Runs
@@ -51,7 +52,10 @@ class ModelRows:
         asked = dict.fromkeys(question for term in self.terms for question in term.answers)
         self._column_of = {question: f"[{number}]" for number, question in enumerate(asked)}  # No name has brackets.
         self.columns = _joint_columns(model, ledgers, checked) | dict.fromkeys(self._column_of.values(), ("no", "yes"))
-        self._logic = RowLogic(model, self.columns, {name: question for question, name in self._column_of.items()})
+        questions = {name: question for question, name in self._column_of.items()}
+        self._finishing = finishing_chances(model, ledgers)
+        self.notices += finishing_notices(self._finishing)
+        self._logic = RowLogic(model, self.columns, questions, finishing=self._finishing)
         self._starts = np.cumsum([0, *(len(runs.counts) for runs in ledgers)])
         self._cells_of_terms = self._term_cells()
         self.cells = np.concatenate([self._cells_of_terms[:0], *(self._recoded(runs) for runs in ledgers)])
@@ -66,7 +70,7 @@ class ModelRows:
         """Return the patterns, then the `selecting` rows, then the terms. `weights` has one for each pattern."""
         logic = self._logic
         if builder:
-            logic = RowLogic(self.model, self.columns, logic.questions, builder, self._keys)
+            logic = RowLogic(self.model, self.columns, logic.questions, builder, self._keys, self._finishing)
         return Block(
             logic,
             np.concatenate([self.cells, self.selecting.cells, self._cells_of_terms]),

@@ -1,17 +1,32 @@
 """What each column of a run ledger says about the variables of the unrolled pipeline."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+import numpy as np
+
+from chainrisk_bayes.exact.agents import OTHER_PATH, Call
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.network import Draw, Event, Variable
-from chainrisk_bayes.exact.rules import CORRECT, WRONG, Work
+from chainrisk_bayes.exact.rules import CORRECT, WORK, WRONG, Work
+from chainrisk_bayes.inference.paths import agrees, at_step, path_columns
 from chainrisk_bayes.ledger.counted import Ending, Happening, MeanChance, Question
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.model.chances import narrowed
-from chainrisk_bayes.model.description import CORRECT_OR_WRONG, DELIVERED, EFFECT_FACTS, OUTCOME_COLUMNS, Fact
+from chainrisk_bayes.model.description import (
+    CORRECT_OR_WRONG,
+    DELIVERED,
+    EFFECT_FACTS,
+    OUTCOME_COLUMNS,
+    Fact,
+    Model,
+    When,
+    facts_of,
+)
 from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.model.paths import PATH, ToolCall, parse_path
 
 IGNORED = object()  # What a cell asks for when it says nothing.
 DELIVERY = "[delivery]"  # A column that the checks derive: `delivered`, or the stop. No user's column has brackets.
@@ -40,10 +55,17 @@ class Observation:
     meanings: Sequence[Hashable]
     if_skipped: Hashable = None
     counts: bool = False
+    matches: Callable[..., bool] = operator.eq  # Whether a site's value is the wanted one.
+    recoding: Sequence[int] = ()  # Its own code for each of the column's, where many of those mean the same to it.
 
     @cached_property
     def site_set(self) -> frozenset[Variable]:
         return frozenset(self.sites)
+
+    def codes_in(self, cells: np.ndarray) -> np.ndarray:
+        codes = cells[:, self.column]
+        # The two marks are -2 and -1, so they index the last two entries.
+        return np.array([*self.recoding, SKIPPED, EMPTY])[codes] if self.recoding else codes
 
     def wanted(self, code: int) -> Hashable:
         if code == EMPTY:
@@ -66,7 +88,7 @@ class Observation:
             agrees = True
         elif ran:
             executions = 1
-            agrees = shown == wanted
+            agrees = self.matches(shown, wanted)
         else:
             agrees = not is_first or wanted is None
         if not agrees:
@@ -140,10 +162,75 @@ def _of_fact(network: Facts, fact: Fact, column: int, values: Sequence[str]) -> 
     elif fact.name == "defects":
         counts = [int(value) for value in values]
         yield Observation(column, [network.defects_of(run, counts) for run in network.executions_in(fact)], counts)
+    elif fact.name == PATH:
+        yield from _of_path(network, fact, column, values)
     elif fact.name == "route":
         yield Observation(column, sites("route"), values)
     else:
         yield Observation(column, sites(fact.name), _NO_YES)
+
+
+def _of_path(network: Facts, fact: Fact, column: int, values: Sequence[str]) -> Iterator[Observation]:
+    runs = network.executions_in(fact)
+    if passage := runs[0].passage:
+        site = network.derived(str(fact), (runs[0].arrived, passage), _is_on_path)
+        yield Observation(column, [site], [True] * len(values))
+        return
+
+    def matches(call: Call, recorded: tuple[ToolCall | None] | None) -> bool:
+        return recorded is not None and agrees(network.model, call, *recorded)
+
+    paths = list(map(parse_path, values))
+    for step in range(runs[0].node.steps):
+        sites = [network.derived(str(fact), (run.arrived, run.steps[step]), _if_it_ran) for run in runs]
+        codes: dict[tuple[ToolCall | None], int] = {}
+        # No step is the call of a path that is too long.
+        calls = (at_step(path, step) if len(path) <= runs[0].node.steps else ToolCall("") for path in paths)
+        recoding = [codes.setdefault((call,), len(codes)) for call in calls]
+        yield Observation(column, sites, list(codes), matches=matches, recoding=recoding)
+
+
+def _is_on_path(arrived: Work, way: Work) -> bool | None:
+    return way != OTHER_PATH if arrived in WORK else None
+
+
+def _if_it_ran(arrived: Work, call: Call) -> Call | None:
+    return call if arrived in WORK else None
+
+
+def replayed_agents(
+    model: Model, columns: Mapping[str, Sequence[str]], questions: Mapping[str, Asked]
+) -> frozenset[str]:
+    """Return the agents of whose calls these columns say nothing but the path of a given execution.
+
+    Their rows cost little. Any other column about a tool has to follow the agent through all its steps.
+    """
+    paths = path_columns(model, columns)
+    if not paths:
+        return frozenset()
+    asked = {model.nodes[node].agent for node in _nodes_spoken_of(model, columns, questions)}
+    forced = {model.nodes[name].agent for name in columns.get("injected", ()) if model.loops_around.get(name)}
+    vague = {
+        path.agent.name for path in paths.values() if len(path.attempts) < len(model.loops_around[path.agent.name])
+    }
+    return frozenset(path.agent.name for path in paths.values()) - asked - forced - vague
+
+
+def _nodes_spoken_of(model: Model, columns: Iterable[str], questions: Mapping[str, Asked]) -> Iterator[str]:
+    whens: list[When] = []
+    for name in columns:
+        question = questions.get(name)
+        if isinstance(question, Initiated):
+            yield from {question.initiator.rpartition(".")[0]} & model.nodes.keys()
+        elif isinstance(question, Happening):
+            whens.append(question.when)
+        elif not question and name not in (DELIVERY, *OUTCOME_COLUMNS, "injected", *model.circumstances):
+            whens.append(parse_fact(model, name, columns=True))
+    for fact in (fact for when in whens for fact in facts_of(when)):
+        if fact.node:
+            yield fact.node
+        elif fact.name == "wrong_effect":
+            yield from (name for name, node in model.nodes.items() if node.is_effect)
 
 
 def _as_judged(network: Facts) -> Variable:

@@ -3,6 +3,7 @@
 Likewise, only several votes on one piece of work can say how much a panel's members err together.
 """
 
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from chainrisk_bayes.ledger.names import node_can_stop
 from chainrisk_bayes.model.chances import contexts_of, parameters_of
 from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOME_COLUMNS, Fact, Model
 from chainrisk_bayes.model.facts import parse_fact
+from chainrisk_bayes.model.paths import PATH, parse_path
 from chainrisk_bayes.model.redundancy import forward_graph, reached_only_by, redundant_nodes
 
 _OF_OWN_DEFECT = ("defect", "defects", "detected", "recovered")
@@ -124,7 +126,7 @@ class _Reader:
     def parts_of(self, runs: Runs) -> Iterator[_Part]:
         """A forced fault is no draw. Only in a loop does its node draw again."""
         unreached = set(self._on_routes_not_taken(runs))
-        by_column = [*map(self._shown_by, runs.columns), self._by_delivery()]
+        by_column = [*(self._shown_by(name, values) for name, values in runs.columns.items()), self._by_delivery()]
         is_vague = np.isin(list(runs.columns), OUTCOME_COLUMNS) & (runs.cells == ONLY_DELIVERED)
         filled = np.column_stack([(runs.cells >= 0) & ~is_vague, is_vague.any(axis=1)])
         injected = runs.column("injected")
@@ -146,7 +148,7 @@ class _Reader:
                 if self._graph.in_degree(first) == 1 and code not in runs.column(column):
                     yield from reached_only_by(self._graph, first, model)
 
-    def _shown_by(self, column: str) -> _Shown:
+    def _shown_by(self, column: str, values: Sequence[str]) -> _Shown:
         model = self._model
         if column in (*OUTCOME_COLUMNS, "wrong_effect"):
             return _Shown(self._candidates, "outcome", of_whole_run=True)
@@ -155,6 +157,8 @@ class _Reader:
         fact = parse_fact(model, column, columns=True)
         if fact.node is None:
             return _Shown(frozenset())
+        if fact.name == PATH:
+            return self._by_path(fact, values)
         if fact.name == "attempts" and self._model.loops_around[fact.node]:
             return self._by_attempts(fact.node)
         if fact.name in ("ran", "attempts"):
@@ -163,6 +167,15 @@ class _Reader:
         # What holds of any copy is another view of them than their vote is.
         execution = fact.attempts or ("any copy" if model.nodes[fact.node].is_fan else ())
         return _Shown(self._errors_of(fact.node, fact), execution, twice)
+
+    def _by_path(self, path: Fact, values: Sequence[str]) -> _Shown:
+        """Each call of which a fact is recorded shows a draw of its own."""
+        shown_by = functools.cache(
+            lambda call: frozenset().union(*(self._errors_of(call.tool, Fact(name)) for name, _ in call.facts))
+        )
+        by_path = [[errors for errors in map(shown_by, parse_path(text)) if errors] for text in values]
+        errors = frozenset().union(*{errors for calls in by_path for errors in calls})
+        return _Shown(errors, path.attempts, twice=any(len(calls) > 1 for calls in by_path))
 
     def _by_delivery(self) -> _Shown:
         """The cell `delivered` shows only the errors that could have stopped the run."""
@@ -180,7 +193,9 @@ class _Reader:
     def _by_attempts(self, node: str) -> _Shown:
         """The number of attempts shows how all but the last one went."""
         loops = [loop for loop in self._model.loops_around[node] if loop.attempts > 1]
-        errors = frozenset(name for loop in loops for name in self._behind[loop.check] & loop.body)
+        errors = frozenset(
+            name for loop in loops for name in self._behind[loop.check] if loop in self._model.loops_around[name]
+        )
         return _Shown(errors, "earlier", twice=any(loop.attempts > 2 for loop in loops))
 
     def _by_running(self, node: str, attempts: tuple[int, ...]) -> _Shown:
@@ -211,4 +226,5 @@ def _errors_behind(model: Model, candidates: frozenset[str]) -> Mapping[str, fro
     behind: dict[str, frozenset[str]] = {}
     for name in model.nodes:
         behind[name] = (candidates & {name}).union(*(behind[source] for source in graph.predecessors(name)))
+        behind |= dict.fromkeys(model.nodes[name].tools, behind[name] - {name})  # Any tool may follow any other.
     return behind

@@ -58,7 +58,8 @@ def _renamed(parameter: Parameter, keys: Mapping[str, str]) -> Parameter:
     name = keys.get(parameter.name, parameter.name)
     prior = parameter.prior
     if isinstance(prior, Dirichlet):
-        prior = replace(prior, group=name.removesuffix(parameter.name) + prior.group)
+        prefix = name.removesuffix(parameter.name)
+        prior = replace(prior, group=prefix + prior.group, table=prior.table and prefix + prior.table)
     elif isinstance(prior, Pooled):
         prior = Pooled(keys.get(prior.centre, prior.centre), keys.get(prior.spread, prior.spread))
     return replace(parameter, name=name, prior=prior, before=keys.get(parameter.before, parameter.before))

@@ -61,8 +61,8 @@ def _testable(prior: Prior, weight_of: Mapping[str, float]) -> Beta | LogNormal 
     match prior:
         case Beta() | LogNormal() | Normal():
             return prior
-        case Dirichlet(group, weight):
-            return Beta(weight, weight_of[group] - weight)
+        case Dirichlet(group, weight, table):
+            return None if table else Beta(weight, weight_of[group] - weight)
         case Fixed() | HalfNormal() | SquaredNormal() | Pooled() | Scaled():
             return None
         case _:

@@ -8,6 +8,7 @@ from typing import assert_never
 import numpy as np
 
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
+from chainrisk_bayes.inference.borrowing import draw_table
 from chainrisk_bayes.model.chances import (
     Beta,
     Dirichlet,
@@ -44,6 +45,20 @@ def share_groups(parameters: Mapping[str, Parameter]) -> dict[str, dict[str, flo
         if isinstance(prior, Dirichlet):
             groups.setdefault(prior.group, {})[name] = prior.weight
     return groups
+
+
+def is_of_table(parameter: Parameter) -> bool:
+    return isinstance(parameter.prior, Dirichlet) and bool(parameter.prior.table)
+
+
+def share_tables(parameters: Mapping[str, Parameter]) -> dict[str, list[list[str]]]:
+    """Return the names of the shares in each table whose rows borrow strength, by row and then by option."""
+    tables: dict[str, list[list[str]]] = {}
+    for _, group in sorted(share_groups(parameters).items()):
+        prior = parameters[min(group)].prior
+        if isinstance(prior, Dirichlet) and prior.table:
+            tables.setdefault(prior.table, []).append(sorted(group))
+    return tables
 
 
 def group_weights(parameters: Mapping[str, Parameter]) -> dict[str, float]:
@@ -117,9 +132,14 @@ def draw_parameters(
             rows[parameter.name][:] = _draw(parameter, draws, seed, totals)
 
     on_all_cores(draw_some, range(CORES))
-    for group, weights in share_groups(parameters).items():
-        if min(weights) not in given:
-            for name, shares in _draw_shares(weights, draws, generator(seed, group), totals).items():
+    for name, groups in share_tables(parameters).items():
+        counts = np.array([[totals.get(share, NO_COUNTS)[0] for share in group] for group in groups], np.float64)
+        for group, shares_of_group in zip(groups, draw_table(counts, draws, generator(seed, name)), strict=True):
+            for share, drawn in zip(group, shares_of_group, strict=True):
+                rows[share][:] = given.get(share, drawn)
+    for group_name, weights in share_groups(parameters).items():
+        if min(weights) not in given and not is_of_table(parameters[min(weights)]):
+            for name, shares in _draw_shares(weights, draws, generator(seed, group_name), totals).items():
                 rows[name][:] = shares
     for parameter in todo:
         prior = parameter.prior

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from chainrisk_bayes.model.agents import entry_of
 from chainrisk_bayes.model.chances import Default, Fixed, Parameter, parameters_of
 from chainrisk_bayes.model.checker import Document, as_name, plain
 from chainrisk_bayes.model.copies import candidates_among
@@ -12,7 +13,7 @@ from chainrisk_bayes.model.edits import insert_check
 from chainrisk_bayes.model.kinds import EFFECT_KEYS
 from chainrisk_bayes.model.names import names_in
 
-STOP_KEYS = ("on_split", "on_flag", "on_unrecovered", "outcome")
+STOP_KEYS = ("on_split", "on_flag", "on_unrecovered", "on_limit", "outcome")
 _SHOCK_KEYS = ("probability", "fail", "detect", "recover")
 
 
@@ -47,14 +48,17 @@ def other_edits(model: Model, conflict: Conflict) -> Iterator[Edit]:
     names = {fact.node for fact in conflict.facts}
     counting = [node for node in model.nodes.values() if node.traits.polls or node.traits.votes]
     names |= {node.name for node in counting if not names.isdisjoint(model.predecessors[node.name])}
-    named = [node for node in model.nodes.values() if node.name in names]
+    named = [node for node in model.nodes.values() if node.name in names or node.agent in names - {None}]
+    for node in named:
+        if node.tools:
+            yield _setting(model, node, {"next": "unknown"})
     for node in named:
         yield from _other_majorities(model, node)
     yield from _of_loops(model, conflict)
     for node in named:
         yield from _of_node(model, node, conflict)
     for node in named:
-        if not (node.traits.routes or node.traits.ends_work or node.panel):
+        if not (node.traits.routes or node.traits.ends_work or node.panel or node.agent):
             words = (
                 f"a node with `kind: check`, `detect: unknown` and `recover: unknown` after {node.name!r}, since "
                 "only a check mends work that came in wrong"
@@ -91,10 +95,10 @@ def _of_node(model: Model, node: Node, conflict: Conflict) -> Iterator[Edit]:
 
 def _freed_chances(model: Model, node: Node, conflict: Conflict) -> Iterator[Edit]:
     certain = [key for key in (VOTE_KEYS if node.panel else node.traits.chance_keys) if _is_certain(getattr(node, key))]
-    if not conflict.is_of_outcome and all(fact.name in ("wrong", "defect") for fact in conflict.facts):
+    if node.agent or (not conflict.is_of_outcome and all(fact.name in ("wrong", "defect") for fact in conflict.facts)):
         # Work that timed out is not wrong either, but that is not what such labels mean.
         certain = [key for key in certain if key != "timeout"]
-    groups = [[key] for key in certain if node.is_effect or key not in EFFECT_KEYS]
+    groups = [[key] for key in certain if (node.is_effect and not node.agent) or key not in EFFECT_KEYS]
     if "detect" in certain and "recover" in certain:  # Nothing is recovered unless it is detected.
         groups.append(["detect", "recover"])
     for keys in groups:
@@ -152,7 +156,7 @@ def _setting(model: Model, node: Node, keys: Mapping[str, object], *, only_adds:
 def _with_keys(model: Model, nodes: Collection[str], keys: Mapping[str, object]) -> Document:
     document = plain(model.document)
     for name in nodes:
-        document["nodes"][name] = {**(document["nodes"][name] or {}), **keys}
+        entry_of(document, model.nodes[name]).update(keys)
     return document
 
 

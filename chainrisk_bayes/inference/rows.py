@@ -12,17 +12,21 @@ from typing import NamedTuple
 import numpy as np
 
 from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder, Constant
+from chainrisk_bayes.exact.agents import Passage
 from chainrisk_bayes.exact.circuits import draws_in
-from chainrisk_bayes.exact.diagram import Exit, StateDiagram, build_diagram
+from chainrisk_bayes.exact.diagram import EventChances, Exit, StateDiagram, build_diagram
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import Literals, context_event, contexts_behind, with_their_parents
 from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.exact.scenarios import shocks_to_carry
-from chainrisk_bayes.inference.observations import IGNORED, Asked, Observation, observations_of
+from chainrisk_bayes.inference.observations import IGNORED, Asked, Observation, observations_of, replayed_agents
+from chainrisk_bayes.inference.paths import path_columns
+from chainrisk_bayes.inference.replay import Replay
 from chainrisk_bayes.ledger.covariates import numbers_of
 from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.model.covariates import MIX
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.paths import Path, parse_path
 
 _FEW_ROWS = 8
 _NARROW = 12  # States at a cut. A half costs this many times what it would as part of one sweep.
@@ -97,7 +101,8 @@ def _observed_diagram(
     faults = values.get("injected", ())
     carried = shocks_to_carry(model, list(model.forms()), [*values, *faults])
     widths = {name: [int(float(word)) for word in values.get(name, ())] for name in model.width_covariates}
-    observations = observations_of(Facts(model, carried, faults, widths), values, dict(questions))
+    network = Facts(model, carried, faults, widths, replayed_agents(model, values, dict(questions)))
+    observations = observations_of(network, values, dict(questions))
     return observations, build_diagram((), [site for observation in observations for site in observation.sites])
 
 
@@ -105,6 +110,7 @@ class RowLogic:
     """Builds the chances of rows with the given columns. Each column maps to the values that its codes stand for.
 
     Several models can share one `builder`, in which `keys` tell apart the parameters that they do not share.
+    The chance of a row with a replayed path lacks its `plain_moves`. `finishing` is by agent, as in `Replay`.
     """
 
     def __init__(
@@ -114,6 +120,7 @@ class RowLogic:
         questions: Mapping[str, Asked] | None = None,
         builder: CircuitBuilder | None = None,
         keys: Mapping[str, str] | None = None,
+        finishing: Mapping[str, float] | None = None,
     ) -> None:
         self.model = model
         self.columns = columns
@@ -135,6 +142,13 @@ class RowLogic:
 
         self._literals = functools.cache(
             lambda levels, injected, xs: Literals(self.builder, dict(levels), injected, xs=dict(xs), keys=keys)
+        )
+        self._path_columns = path_columns(model, columns)
+        self._passages = {
+            layer: event for layer, events in enumerate(self._events) for event in events if isinstance(event, Passage)
+        }
+        self._replay = functools.cache(
+            lambda rules, literals: Replay(rules, literals, (finishing or {}).get(rules.agent.name))
         )
         self._x_codes = {0.0: 0}  # A code for each x that a row has had.
         self._moves = functools.cache(self._layer_moves)
@@ -195,14 +209,23 @@ class RowLogic:
 
         After its cells, a row may have the code of each free covariate's x. Without those, each x is 0.
         """
-        by_layer = []
-        for numbers, events in zip(self._observed_in, self._events, strict=True):
-            columns = [self._observations[number].column for number in numbers]
-            by_layer.append(self._given(cells, columns, events))
+        by_layer = [self._given_at(layer, cells) for layer in range(len(self._layers))]
         matrices = self._stretch(by_layer, 0, len(by_layer), len(cells))
         whole_run: _Entry = (0, (), 0)
         chances = np.array([matrix.get(whole_run, ZERO) for matrix in matrices.values], np.int64)
         return chances[matrices.which]
+
+    def plain_moves(self, cells: np.ndarray, counts: np.ndarray) -> Mapping[str, float]:
+        """Return the share of each move that replayed paths have surely made, and how often these rows made it."""
+        moves: dict[str, float] = {}
+        for layer, passage in self._passages.items():
+            givens = self._given_at(layer, cells)
+            for given, count in zip(givens.values, np.bincount(givens.which, counts).tolist(), strict=True):
+                if (path := self._path_at(layer, given)) is not None:
+                    replay = self._replay(passage.rules, self._literals(given.levels, given.injected, given.xs))
+                    for share in replay.plain_moves(path):
+                        moves[share] = moves.get(share, 0.0) + count
+        return moves
 
     def of_contexts(self, cells: np.ndarray, names: Iterable[str], hidden: Sequence[str]) -> np.ndarray:
         """Return the chance that these contexts are as the scenario has them, and as each row says."""
@@ -216,7 +239,7 @@ class RowLogic:
 
         products = _ByRow(np.zeros(len(cells), np.int64), [ONE])
         for name in names:
-            given = self._given(cells, [], [context_event(self.model, name)], [name])
+            given = self._given(cells, (), [context_event(self.model, name)], [name])
             products = products.paired(given, functools.partial(times_chance, name))
         return np.array(products.values, np.int64)[products.which]
 
@@ -224,14 +247,18 @@ class RowLogic:
         products = [self.builder.pair(a, b) for a, b in zip(first.tolist(), second.tolist(), strict=True)]
         return np.array(products, np.int64)
 
+    def _given_at(self, layer: int, cells: np.ndarray) -> _ByRow[_Given]:
+        columns = [self._observations[number].codes_in(cells) for number in self._observed_in[layer]]
+        return self._given(cells, columns, self._events[layer])
+
     def _given(
-        self, cells: np.ndarray, columns: list[int], events: Collection[Event], contexts: Sequence[str] = ()
+        self, cells: np.ndarray, columns: Sequence[np.ndarray], events: Collection[Event], contexts: Sequence[str] = ()
     ) -> _ByRow[_Given]:
         """Return what each row says in some columns, and of the contexts and the injection that some events rest on."""
         behind = set(contexts).union(*map(contexts_behind, events))
         recorded = sorted(behind & self.position.keys())
         context_columns = [self.position[name] for name in recorded]
-        part = np.column_stack([cells[:, columns + context_columns], self._injections(cells, events)])
+        part = np.column_stack([*columns, cells[:, context_columns], self._injections(cells, events)])
         covariates = sorted({name for event in events for name in event.covariates}) if MIX in behind else []
         x_codes = self._x_columns(cells, covariates)
         first, which = distinct_rows(np.column_stack([part, x_codes]) if covariates else part)
@@ -340,12 +367,31 @@ class RowLogic:
                     executions[number] = count
             return exit_.state, tuple(sorted(executions.items()))
 
-        literals = self._literals(given.levels, given.injected, given.xs)
+        weights = self._layers[layer].weights(self.builder, self._chances_at(layer, given), reached)
         moves: _Moves = {}
-        for source, chances in enumerate(self._layers[layer].weights(self.builder, literals, reached)):
+        for source, chances in enumerate(weights):
             for (state, still_pending), chance in chances.items():
                 moves.setdefault(state, []).append((source, still_pending, chance))
         return moves
+
+    def _chances_at(self, layer: int, given: _Given) -> EventChances:
+        literals = self._literals(given.levels, given.injected, given.xs)
+        if layer not in self._passages:
+            return literals
+        path = self._path_at(layer, given)
+
+        def chances(event: Event) -> Sequence[int]:
+            assert isinstance(event, Passage)
+            return self._replay(event.rules, literals).chances(event, path)
+
+        return functools.cache(chances)
+
+    def _path_at(self, layer: int, given: _Given) -> Path | None:
+        for number, code in zip(self._observed_in[layer], given.codes, strict=True):
+            name = list(self.columns)[self._observations[number].column]
+            if code >= 0 and name in self._path_columns:
+                return parse_path(self.columns[name][code])
+        return None
 
     def _demands(self, layer: int, given: _Given) -> list[_Demand]:
         shown = self._layers[layer].observed

@@ -2,7 +2,8 @@
 
 import functools
 from bisect import bisect_right
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
@@ -39,6 +40,7 @@ class CompiledUnits(NamedTuple):
     unit_of: np.ndarray
     hidden: list[str]
     injected: np.ndarray  # Whether a fault was forced in all the runs of a unit.
+    moves: Mapping[str, float]  # The plain moves of agents, by the name of the share.
 
 
 class _UnitList:
@@ -147,7 +149,8 @@ def _codes(logic: RowLogic, rows: np.ndarray, column: str) -> np.ndarray:
 
 
 def compile_units(blocks: Sequence[Block], setting: Model) -> CompiledUnits:
-    """Make a unit of each distinct run without a case, and of each distinct set of trials that share one.
+    """Make a unit of each distinct run without a case, and of each distinct set of trials that share one. Last comes
+    one for each of the agents' plain moves.
 
     The latest block is first, and `setting` has the contexts of all.
     """
@@ -182,8 +185,18 @@ def compile_units(blocks: Sequence[Block], setting: Model) -> CompiledUnits:
         unit_of_case[case] = unit_of_trials[trials]
         unit_counts[unit_of_trials[trials]] += weight
     unit_of[~alone] = unit_of_case[cases[~alone]]
+    of_any_scenario = chances.once(chances.hidden)
+    moves: Counter[str] = Counter()
+    for block in blocks:
+        moves.update(block.logic.plain_moves(block.cells, block.counts * block.weights))
+    for name, count in moves.items():
+        share, _ = builder.parameter(name)
+        units.append([(builder.pair(share, of_any_scenario), 1)])
+        unit_counts.append(count)
+        injected.append(False)
     counted = units.counted(np.array(unit_counts, np.float64))
-    return CompiledUnits(builder.build(units.outputs), counted, unit_of, chances.hidden, np.array(injected, bool))
+    circuit = builder.build(units.outputs)
+    return CompiledUnits(circuit, counted, unit_of, chances.hidden, np.array(injected, bool), moves)
 
 
 def _tasks(

@@ -30,9 +30,10 @@ def tool_names(nodes: Section) -> list[str]:
 
 
 def entry_of(document: Mapping[str, Document], node: Node) -> Document:
-    """Return what a valid document writes for a node or a tool."""
+    """Return what a valid document writes for a node or a tool, as a mapping that can be edited."""
     section = document["nodes"][node.agent]["tools"] if node.agent else document["nodes"]
-    entry: Document = section[node.name]
+    entry: Document = section[node.name] or {}
+    section[node.name] = entry
     return entry
 
 
@@ -77,21 +78,30 @@ def with_moves(
             continue
         tools = [nodes[name] for name in agent.tools]
         site = Site(("nodes", agent.name, "next"), f"{agent.name}.next")
-        if priors.is_unknown(value):
-            moves = _unknown_moves(forms, tools, noticed, site)
+        detecting = [tool.name for tool in tools if tool.name in noticed or not isinstance(tool.detect, Default)]
+        is_table = isinstance(value, dict) and as_name(value.get("by")) == "last"
+        keys = MOVES_BY_LAST.read(forms.check, value, site.place) if is_table else {"values": value}
+        site = forms.annotated(keys, site)
+        if priors.is_unknown(keys.get("values")):
+            place = (*site.place, "detected")
+            listed_tools = forms.check.sequence(keys.get("detected", detecting), place)
+            with_row = [forms.check.reference(name, place, agent.tools, "tool") for name in listed_tools]
+            moves = _unknown_moves(forms, tools, with_row, site)
+        elif is_table:
+            moves = _stated_table(forms, tools, keys, site)
         else:
-            moves = _stated_moves(forms, tools, value, site)
+            moves = ((ANY_CALL, _stated_shares(forms, tools, value, site)),)
         found[agent.name] = replace(agent, next=moves)
     return found
 
 
-def _unknown_moves(forms: FormReader, tools: Collection[Node], noticed: Collection[str], site: Site) -> Moves:
+def _unknown_moves(forms: FormReader, tools: Collection[Node], with_row: Collection[str | None], site: Site) -> Moves:
     rows = [START]
     for tool in tools:
         if tool.traits.ends_work:
             continue
         rows.append(tool.name)
-        if tool.name in noticed or not isinstance(tool.detect, Default):
+        if tool.name in with_row:
             rows.append(tool.name + DETECTED)
     options = [*(tool.name for tool in tools), FINISH]
 
@@ -103,32 +113,31 @@ def _unknown_moves(forms: FormReader, tools: Collection[Node], noticed: Collecti
     return tuple((row, shares_after(row)) for row in rows)
 
 
-def _stated_moves(forms: FormReader, tools: Collection[Node], value: object, site: Site) -> Moves:
+def _stated_shares(forms: FormReader, tools: Collection[Node], written: object, site: Site) -> Shares:
     check = forms.check
+    if not isinstance(written, dict):
+        check.fail(site.place, f"expected shares such as {{search: 0.7, finish: 0.3}}, found {shown(written)}.")
+        return Split(())
     options = dict.fromkeys([*(tool.name for tool in tools), FINISH])
+    shares = forms.shares(written, site)
+    for option in options_of(shares):
+        if option not in options:
+            check.fail(site.place, f"{option!r} is none of its tools, nor `finish`. {check.hint(option, options)}")
+    return shares
 
-    def read(written: object, own: Site) -> Shares:
-        shares = forms.shares(written, own)
-        for option in options_of(shares):
-            if option not in options:
-                check.fail(own.place, f"{option!r} is none of its tools, nor `finish`. {check.hint(option, options)}")
-        return shares
 
-    if not isinstance(value, dict):
-        example = "{search: 0.7, finish: 0.3}"
-        check.fail(site.place, f"expected `unknown`, shares such as {example} or `by: last`; found {shown(value)}.")
-        return ()
-    if as_name(value.get("by")) != "last":
-        return ((ANY_CALL, read(value, site)),)
-    keys = MOVES_BY_LAST.read(check, value, site.place)
-    site = forms.annotated(keys, site)
+def _stated_table(forms: FormReader, tools: Collection[Node], keys: Section, site: Site) -> Moves:
+    check = forms.check
+    if "detected" in keys:
+        check.fail((*site.place, "detected"), "that is for `values: unknown`. Here, write a row `TOOL.detected`.")
     needed = [START, *(tool.name for tool in tools if not tool.traits.ends_work)]
     rows = dict.fromkeys([*needed, *(name + DETECTED for name in needed[1:])])
     table = check.mapping(keys.get("values"), (*site.place, "values"), rows)
     if missing := [row for row in needed if row not in table]:
         rule = "give shares for `start` and for each tool that does not stop"
         check.fail((*site.place, "values"), f"{rule}; none are given for {listed(missing)}.")
-    return tuple((row, read(table[row], site.inner(("values", row), f"[{row}]"))) for row in rows if row in table)
+    sites = {row: site.inner(("values", row), f"[{row}]") for row in rows if row in table}
+    return tuple((row, _stated_shares(forms, tools, table[row], own)) for row, own in sites.items())
 
 
 def in_running_order(nodes: Mapping[str, Node], order: Collection[str]) -> dict[str, Node]:

@@ -205,6 +205,13 @@ def with_spreads(model: Model, priors: Mapping[str, Prior]) -> Model:
     return _restated(model, {"nodes": nodes})
 
 
+def with_detected_rows(model: Model, agent: str, tools: Sequence[str]) -> Model:
+    """Return the model in which an agent's unknown `next` has a row `TOOL.detected` for these tools only."""
+    nodes = plain(model.document["nodes"])
+    nodes[agent]["next"] = {"by": "last", "values": "unknown", "detected": list(tools)}
+    return _restated(model, {"nodes": nodes})
+
+
 def _restated(model: Model, sections: Keys) -> Model:
     edited = read_model({**model.document, **sections})
     return replace(edited, notices=model.notices, sources=model.sources, edited_from=model.edited_from)

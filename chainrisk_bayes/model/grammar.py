@@ -98,7 +98,9 @@ SHARES_FORMS = _marked(
     _form({"dirichlet": MappingOf(POSITIVE)}),
     _by(SHARES),
 )
-MOVES_BY_LAST = _form({"by": Constant("last"), "values": MappingOf(SHARES)})
+MOVES_BY_LAST = _form(
+    {"by": Constant("last"), "values": AnyOf(MappingOf(SHARES), Constant("unknown"))}, detected=ListOf(NAME)
+)
 LATENCY_FORMS = _marked(
     _form({"value": NON_NEGATIVE}),
     _form({"median": POSITIVE, "p99": POSITIVE}, weight=POSITIVE),
@@ -199,7 +201,7 @@ DEFINITIONS: Mapping[Reference, HasSchema] = {
     SHARES: AnyOf(MappingOf(PROBABILITY, exempt=tuple(ANNOTATIONS)), *SHARES_FORMS.values()),
     LATENCY: AnyOf(NON_NEGATIVE, *LATENCY_FORMS.values()),
     TOOLS: MappingOf(NODE),
-    MOVES: AnyOf(Constant("unknown"), SHARES),
+    MOVES: AnyOf(Constant("unknown"), SHARES, MOVES_BY_LAST),
     WHEN: AnyOf(TEXT, ListOf(WHEN, least=1), *(Record({word: WHEN}, required=(word,)) for word in OPERATORS)),
     NODE: Record({name: key.type for name, key in KEYS.items()}),
 }

@@ -8,11 +8,15 @@ from chainrisk_bayes.model.description import RUN_FACTS, Combination, Model, Whe
 
 
 def forward_graph(model: Model) -> nx.DiGraph:
-    """Return the plain forward edges and the fallbacks."""
+    """Return the plain forward edges and the fallbacks. A tool lies between its agent's sources and its agent."""
     graph: nx.DiGraph = nx.DiGraph()
     graph.add_nodes_from(model.nodes)
     graph.add_edges_from((source, target) for source, targets in model.successors.items() for target in targets)
     graph.add_edges_from(model.fallbacks.items())
+    for agent in model.agents.values():
+        sources = list(graph.predecessors(agent.name))
+        graph.add_edges_from((source, tool) for source in sources for tool in agent.tools)
+        graph.add_edges_from((tool, agent.name) for tool in agent.tools)
     return graph
 
 
@@ -33,7 +37,7 @@ def redundancies(model: Model) -> Iterator[list[set[str]]]:
             yield [{name}]
     for loop in model.loops.values():
         if loop.attempts > 1:
-            yield [set(loop.body)]
+            yield [{name for step in loop.body for name in (step, *model.nodes[step].tools)}]
     for check, fallback in model.fallbacks.items():
         first = _up_to(graph, [check])
         yield [first, _up_to(graph, reached_only_by(graph, fallback, model)) - first]
@@ -58,7 +62,7 @@ def _behind(graph: nx.DiGraph, when: When) -> set[str]:
 
 def reached_only_by(graph: nx.DiGraph, first: str, model: Model) -> list[str]:
     """Return the first node of a fallback or a route, and the nodes after it that no other work comes to."""
-    own = {first: None}
+    own = dict.fromkeys((*model.nodes[first].tools, first))
     for name in model.nodes:
         sources = list(graph.predecessors(name))
         if sources and all(source in own for source in sources):

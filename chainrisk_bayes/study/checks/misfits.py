@@ -10,6 +10,7 @@ from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.exact.scenarios import count_levels
 from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.checks.calls import call_checks
 from chainrisk_bayes.study.checks.observed import Check, Observed, thinned
 from chainrisk_bayes.study.checks.questions import Question, answers, pair_questions, questions_within, single_questions
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS
@@ -35,6 +36,10 @@ _REMEDIES = {
     "node": "If steps share one `error`, give each its own, or a slope on its place in the chain, which "
     "result.suggest() tries. Else loosen the fixed numbers and firm priors behind it, or see whether all the ledgers "
     "describe the same work.",
+    "tool": "Runs that use this tool fail more or less often than its calls explain. Give it an `error` of its own, or "
+    "record the kind of task that needs it, as a condition.",
+    "calls": "Long and short runs do not fail as their calls explain. Give the tools' errors a slope on `step`, or the "
+    "agent an `error` of its own.",
     "level": "Make the chances behind it `by` that condition.",
     "covariate": "Its chance does not follow that covariate as the model says: give a slope to each chance behind it, "
     "try the other `scale`, or make its stretches the levels of a condition.",
@@ -79,6 +84,7 @@ def quick_misfits(observed: Observed, table: np.ndarray) -> tuple[list[Check], l
         except ChainRiskError as error:
             together = []
             notices.append(notice("not_checked", f"How many nodes or trials fail together is not checked. {error}"))
+        together += call_checks(observed, table)
     level = FALSE_ALARMS / max(1, len(screened) + len(together) + unasked_pairs(observed, QUICK_PAIRS))
     return worst_first([check for check in (*checks, *together) if _is_suspect(check) and check.tail < level]), notices
 

@@ -10,6 +10,7 @@ import pandas as pd
 from chainrisk_bayes.inference.blanks import empty_rows, node_columns
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.observations import DELIVERY
+from chainrisk_bayes.inference.paths import path_columns
 from chainrisk_bayes.inference.rows import distinct_rows
 from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.ledger.covariates import bins_of, numbers_of, values_in
@@ -31,6 +32,7 @@ from chainrisk_bayes.study.checks.deliveries import CORRECT, deliveries_in, with
 from chainrisk_bayes.study.checks.selection import Selection
 from chainrisk_bayes.study.checks.tails import design_effect, deviance, predictive_tail
 from chainrisk_bayes.study.checks.tasks import Tasks
+from chainrisk_bayes.study.checks.tool_columns import with_tool_columns
 
 NO, YES = range(2)
 FAILURES = ("defect", "flagged", "wrong", "timed_out", "detected")  # The first that a node has stands for it.
@@ -93,14 +95,15 @@ class Observed:
     """The patterns of all run ledgers.
 
     `given` has the cells that a pattern's ledger was selected by. `counts` leaves out the runs of tasks that were tried
-    more or less often by how they fared.
+    more or less often by how they fared. `runs` has plain columns in the place of agents' paths.
     """
 
     def __init__(self, model: Model, ledgers: Sequence[Runs]) -> None:
         self.model = model
         self.ledgers = ledgers
         parts = [_with_blanks_read(model, runs) for runs in ledgers]
-        self.runs = with_delivery_apart(model, parts[0] if len(parts) == 1 else _merged(parts))
+        self.with_paths = parts[0] if len(parts) == 1 else _merged(parts)
+        self.runs = with_delivery_apart(model, with_tool_columns(model, self.with_paths))
         self.ledger_of = self.runs.strata.get(_LEDGER, np.zeros(len(self.runs.counts), int))
         self.cells = np.asfortranarray(self.runs.cells)
         self.position = {name: i for i, name in enumerate(self.runs.columns)}
@@ -252,7 +255,7 @@ class Observed:
             column_of |= {(fact.node, fact.attempts): name for name, fact in self.facts.items() if fact.name == word}
         numbered = {node for node, attempts in column_of if attempts}
         chosen = {name for (node, attempts), name in column_of.items() if attempts or node not in numbered}
-        return [name for name in self.facts if name in chosen]
+        return [name for name, fact in self.facts.items() if name in chosen and not self.is_of_replayed_tool(fact)]
 
     @cached_property
     def ballots(self) -> list[Ballot]:
@@ -289,6 +292,14 @@ class Observed:
         names = self.model.free_covariates
         sources, values, shares = self.model.mix.completed(values_in(self.runs, names)[rows])
         return replace(self.model, stated_mix=Mix.of(names, values, weights[sources] * shares))
+
+    @cached_property
+    def _agents_with_paths(self) -> set[str]:
+        return {column.agent.name for column in path_columns(self.model, self.with_paths.columns).values()}
+
+    def is_of_replayed_tool(self, fact: Fact) -> bool:
+        """Return whether a column is a tool's, whose calls are checked along their paths instead."""
+        return self.model.nodes[str(fact.node)].agent in self._agents_with_paths
 
     def codes(self, name: str) -> np.ndarray:
         return self.cells[:, self.position[name]]

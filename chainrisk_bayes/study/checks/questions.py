@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, permutations
+from itertools import combinations, compress, permutations
 
 import numpy as np
 
@@ -40,6 +40,8 @@ class Question:
 def of_column(observed: Observed, name: str) -> Iterator[Question]:
     values = observed.runs.columns[name]
     fact = observed.facts.get(name)
+    if fact and observed.is_of_replayed_tool(fact):
+        return
     if name == DELIVERY:
         codes = range(len(CORRECT_OR_WRONG), len(values))
         yield from (Question("outcome", f"outcome is {values[code]}", name, code) for code in codes)
@@ -262,7 +264,11 @@ def answers(
 def _compiled(observed: Observed, counts: Sequence[_Count]) -> Likelihood:
     rows = np.concatenate([count.rows.reshape(-1, len(observed.position)) for count in counts])
     ones = np.ones(len(rows), np.int64)
-    asked = Runs("", "", observed.runs.columns, rows, ones, 0 * ones, NO_CASE * ones)
+    # To follow a tool through all the steps is costly even where no row asks about it.
+    unasked = [name for name, fact in observed.facts.items() if observed.is_of_replayed_tool(fact)]
+    kept = ~np.isin(list(observed.position), unasked) | (rows != EMPTY).any(axis=0)
+    columns = dict(compress(observed.runs.columns.items(), kept))
+    asked = Runs("", "", columns, rows[:, kept], ones, 0 * ones, NO_CASE * ones)
     return Likelihood(observed.model, [asked], checked=False)
 
 
