@@ -29,19 +29,26 @@ def tried(random, chances):
     return pd.DataFrame({"case": np.arange(len(chances)), "outcome": outcomes})
 
 
+def has_alarm(result):
+    return any(found.severity == "alarm" for found in result.notices)
+
+
 def false_alarms(pipeline, series=40, length=10):
-    """Each series has a change half way, which is named."""
-    alarmed = 0
+    """Each series has a change half way, which is named. An alarm is meant to stay, so only its start counts."""
+    raised = 0
+    clear = 0
     for number in range(series):
         result = pipeline.analyze(draws=400)
         for week in range(length):
             runs = pipeline.simulate(
                 runs=500, seed=number * length + week, at="means", columns=["a.defect", "b.defect"]
             )
+            was_clear = not has_alarm(result)
             result = result.update(runs, changed=["b"] if week == length // 2 else [], draws=400, seed=1)
-            alarmed += any(found.severity == "alarm" for found in result.notices)
-    share = alarmed / (series * length)
-    figure(f"alarms in {series * length} sound updates", f"{share:.1%}", "at most 2%", share <= 0.02)
+            clear += was_clear
+            raised += was_clear and has_alarm(result)
+    share = raised / clear
+    figure(f"new alarms in {clear} sound updates", f"{share:.1%}", "at most 2%", share <= 0.02)
 
 
 def main():

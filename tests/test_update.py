@@ -312,6 +312,15 @@ def test_a_change_that_was_not_named_beside_one_that_was(new):
     assert not alarms(last.update(new, changed=["draft", "find"], seed=1))
 
 
+@pytest.mark.parametrize("keep", [0.04, 0.001])
+def test_a_large_ledger_at_a_small_weight_is_still_checked(keep, tmp_path):
+    last = agent(0.05).fit(counts(("agent", 10_000, 1_000_000)), seed=1)
+    last.update(counts(("agent", 30, 300)), keep=keep, seed=1).save(tmp_path / "now.nc")
+    now = cr.load(tmp_path / "now.nc")
+    assert (alarms(now), now.summary().loc["top", "verdict"]) == (["sources_differ"], "undecided")
+    assert not alarms(last.update(counts(("agent", 30, 300)), keep=1e-6, seed=1))
+
+
 def test_a_blend_stays_in_doubt_until_its_cause_is_named():
     blend = two_stages().fit(defects(0.05, 0.1, 2000), seed=1).update(defects(0.15, 0.1, 400), seed=1)
     assert alarms(blend.update(defects(0.1, 0.1, 100), changed="draft", seed=1)) == ["sources_differ"]

@@ -1,6 +1,7 @@
 """The evidence that a result had before its last update, with the models that explain it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -16,7 +17,8 @@ from chainrisk_bayes.model.edits import with_more_varied
 from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice
 
-FADED = 0.05  # Evidence that weighs less is still fitted, but no longer checked.
+FADED = 0.05  # Evidence that weighs less, and that is so small a part of the new, is fitted but no longer checked.
+_RUNS = ""  # Stands beside the names of counts.
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,13 +86,15 @@ class Source(NamedTuple):
 class History:
     """`weights` has the power to which each update's likelihood is raised, from the first fit's to the present 1.
 
-    `periods` are in order of time. `changes` has what each update started again, by its number.
+    `periods` are in order of time. `changes` has what each update started again, by its number. Evidence with a
+    weight under `faded` is not checked.
     """
 
     periods: tuple[Period, ...] = ()
     weights: tuple[float, ...] = (1.0,)
     sources: tuple[Source, ...] = ()
     changes: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    faded: float = FADED
 
     @property
     def updates(self) -> int:
@@ -120,9 +124,21 @@ class History:
     def only_ended(self) -> Self:
         return replace(self, periods=tuple(period for period in self.periods if period.ended))
 
-    def weighing(self, period: Period, least: float = FADED) -> list[Evidence]:
-        """Return the part of a period's ledgers that has at least this weight."""
-        kept = np.array(self.weights) >= least
+    def beside(self, evidence: Sequence[Evidence]) -> Self:
+        """Return the history as it is checked with these new ledgers. A large one at a small weight can swamp them."""
+        present = _sizes(numbered(ledger, self.updates) for ledger in evidence)
+        new = {name: size for (_, name), size in present.items()}
+        least = min(new.values(), default=0)
+        faded = FADED
+        for (update, name), size in _sizes(ledger for period in self.periods for ledger in period.ledgers).items():
+            weight = self.weights[update]
+            if weight * size > FADED * new.get(name, least):
+                faded = min(faded, weight)
+        return replace(self, faded=faded)
+
+    def weighing(self, period: Period, least: float | None = None) -> list[Evidence]:
+        """Return the part of a period's ledgers that has at least this weight, or else that has not faded."""
+        kept = np.array(self.weights) >= (self.faded if least is None else least)
         return [part for ledger in period.ledgers for part in _of_updates(ledger, kept)]
 
     @property
@@ -145,6 +161,18 @@ def numbered(ledger: Evidence, update: int) -> Evidence:
 def update_of(counts: Counts) -> int:
     """Return the update that brought a counts ledger, or -1 for the present one."""
     return int(dict(counts.rows[0].labels).get(UPDATE, -1)) if counts.rows else -1
+
+
+def _sizes(ledgers: Iterable[Evidence]) -> Counter[tuple[int, str]]:
+    """Return the runs, and the trials of each count, that each update brought."""
+    sizes: Counter[tuple[int, str]] = Counter()
+    for ledger in ledgers:
+        if isinstance(ledger, Runs):
+            runs = np.bincount(ledger.strata[UPDATE], ledger.counts)
+            sizes.update({(update, _RUNS): int(size) for update, size in enumerate(runs)})
+        else:
+            sizes.update({(update_of(ledger), name): trials for name, (_, trials) in ledger.totals.items()})
+    return +sizes
 
 
 def _of_updates(ledger: Evidence, kept: np.ndarray) -> Iterator[Evidence]:

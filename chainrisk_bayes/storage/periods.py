@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from chainrisk_bayes.inference.periods import NO_HISTORY, History, Period, Source
+from chainrisk_bayes.inference.periods import FADED, NO_HISTORY, History, Period, Source
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.notices import notice_from_json
@@ -22,7 +22,13 @@ def history_to_json(history: History) -> JsonObject:
         }
         for period in history.periods
     ]
-    return {"periods": periods, "weights": history.weights, "sources": history.sources, "changes": history.changes}
+    return {
+        "periods": periods,
+        "weights": history.weights,
+        "sources": history.sources,
+        "changes": history.changes,
+        "faded": history.faded,
+    }
 
 
 def split_by_history(stored: JsonObject | None, ledgers: Sequence[Evidence]) -> tuple[Sequence[Evidence], History]:
@@ -44,4 +50,6 @@ def split_by_history(stored: JsonObject | None, ledgers: Sequence[Evidence]) -> 
     ]
     sources = tuple(Source(*source) for source in stored["sources"])
     changes = {int(update): names for update, names in stored["changes"].items()}
-    return ledgers[:present], History(tuple(periods), tuple(stored["weights"]), sources, changes)
+    return ledgers[:present], History(
+        tuple(periods), tuple(stored["weights"]), sources, changes, stored.get("faded", FADED)
+    )

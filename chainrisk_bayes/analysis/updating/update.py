@@ -46,6 +46,7 @@ def updated(study: Study, request: Update, draws: int, seed: int | None, progres
     with evidence_of(new, ledgers) as read:
         repeated = [ledger for ledger in read if _is_held(ledger, history, is_known=is_again or bool(ledger.inputs))]
         evidence = [ledger for ledger in read if ledger not in repeated]
+        history = history.beside(evidence)
         fitted, posterior = fit(new, evidence, draws, checked_seed(seed), progress, history)
     posterior = replace(
         posterior,
