@@ -105,7 +105,7 @@ def plan_measurement(
     else:
         best = plans.reset_index().iloc[0].to_dict()
         doubt = joined(_basis_in_words(study, top, goal), _pairs_in_words(study, top, goal))
-        conclusion = replace(_of_plan(top, _Plan(**best), wanted, curves), doubt=doubt, heeds_alarms=now.counted)
+        conclusion = replace(_of_plan(top, _Plan(**best), wanted, curves), doubt=doubt, heeds_alarms=bool(now.counted))
         details["The chance of settling it, by the number of trials"] = _by_trials(curves, plans.index)
         is_cut_short = len(campaigns) < len(names_of) * len(sizes)
         notices += [*methods(_METHOD), *_omissions(study, top, useless, is_cut_short)]
@@ -248,7 +248,7 @@ def _without_plan(study: Study, top: str, goal: float, untested: Sequence[Notice
     verdict = study.verdict(top, goal)
     basis = _basis_in_words(study, top, goal)
     if verdict != "undecided":
-        is_counted = study.judged(top).counted
+        is_counted = bool(study.judged(top).counted)
         return Conclusion(
             f"Nothing needs measuring: the target of {percent(goal)} for {top} is {verdict} already.",
             doubt=basis,
