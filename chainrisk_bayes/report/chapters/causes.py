@@ -62,7 +62,7 @@ def _fixes(fixes: Answer) -> list[Block]:
     if not fixes.figures["best"]:
         return [Text(fixes.headline), *remarks]
     title = f"{fixes.title}: one failure at {fixes.figures['factor']:g}x its chance"
-    return [Table(title, fixes.table, _fix_columns, _FIX_ROWS), *remarks]
+    return [Text(fixes.headline), Table(title, fixes.table, _fix_columns, _FIX_ROWS), *remarks]
 
 
 def _fix_columns(table: pd.DataFrame) -> list[Column]:
