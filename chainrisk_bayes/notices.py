@@ -23,6 +23,11 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "only_flagged_runs",
         "exported_in_doubt",
         "draws_contradicted",
+        # Two results compared
+        "tasks_missing",
+        "pairing_in_doubt",
+        "evidence_shared",
+        "change_unmeasured",
     ),
     # The result rests on something that the user should check.
     "warning": (
@@ -101,6 +106,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "scores_unused",
         "tasks_alike",
         "updated",
+        "unpaired",
     ),
 }
 ALARMS = _CODES["alarm"]

@@ -19,6 +19,7 @@ from chainrisk_bayes.analysis.decisions.gates.placing import place_gates
 from chainrisk_bayes.analysis.decisions.gates.request import Wanted
 from chainrisk_bayes.analysis.decisions.improvements import HALF, improvements
 from chainrisk_bayes.analysis.decisions.measurement import plan_measurement
+from chainrisk_bayes.analysis.decisions.regression.gating import Margin
 from chainrisk_bayes.analysis.decisions.sensitivity import sensitivity
 from chainrisk_bayes.analysis.decisions.steps import riskiest_steps
 from chainrisk_bayes.analysis.decisions.stress import stress
@@ -410,7 +411,9 @@ class Result[P: MadeFromModel]:
         pipeline = result.pipeline if result else None
         return Placement(**vars(of_study(answer, self.study)), pipeline=pipeline, result=result)
 
-    def compare(self, *designs: Designs, top: str | None = None) -> Analysis:
+    def compare(
+        self, *designs: Designs, top: str | None = None, margin: Margin | None = None, cases: LedgerSource | None = None
+    ) -> Analysis:
         """Return what `chainrisk_bayes.compare` does, with this result as the first design. `top` may also come last.
 
         >>> import chainrisk_bayes as cr
@@ -418,7 +421,7 @@ class Result[P: MadeFromModel]:
         >>> result.compare({"no blind spot": result.pipeline.cut_coupling("family blind spot")}).figures["best"]
         'no blind spot'
         """
-        return as_analysis(compare_designs([self, *designs], top, self.study.draws, self.study.seed))
+        return as_analysis(compare_designs([self, *designs], top, self.study.draws, self.study.seed, margin, cases))
 
     def stress(
         self,

@@ -9,6 +9,7 @@ from chainrisk_bayes.analysis.checking.options import checked_names
 from chainrisk_bayes.analysis.checking.panel import failure_columns, read_panel
 from chainrisk_bayes.analysis.decisions import chain as arithmetic
 from chainrisk_bayes.analysis.decisions.designs import Designs, compare_designs
+from chainrisk_bayes.analysis.decisions.regression.gating import Margin
 from chainrisk_bayes.arguments import DRAWS, checked_seed
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger, told_apart
@@ -32,7 +33,14 @@ def chain(success: float | Iterable[float], *, steps: int | None = None, target:
     return as_analysis(arithmetic.chain(rates, steps, target))
 
 
-def compare(*designs: Designs, top: str | None = None, draws: int = DRAWS, seed: int | None = None) -> Analysis:
+def compare(
+    *designs: Designs,
+    top: str | None = None,
+    margin: Margin | None = None,
+    cases: LedgerSource | None = None,
+    draws: int = DRAWS,
+    seed: int | None = None,
+) -> Analysis:
     """Return how each design differs from the first on the same draws, why, and what it makes worse.
 
     A design is a pipeline, a result or a file of one; a mapping gives several with their names. If the first is a
@@ -40,12 +48,16 @@ def compare(*designs: Designs, top: str | None = None, draws: int = DRAWS, seed:
     Otherwise it is analysed with `draws` and `seed`. The causes and the advice are about `top`, or the first top event.
     `top` may also follow the designs, as it does in other calls.
 
+    Results whose ledgers share values of `case` are compared task by task. With a `margin`, the rise in a chance that
+    is acceptable, `figures["gate"]` is ``passed``, ``worse`` or ``undecided``. It is for `top`, or else for every top
+    event; a mapping gives each its own. `cases` is a ledger with the tasks' ids, of which results keep only digests.
+
     >>> import chainrisk_bayes as cr
     >>> pipeline = cr.example("second-reviewer")
     >>> cr.compare(pipeline, {"two reviewers": pipeline.add_reviewer("review")}, seed=1).figures["held_back_by"]
     {'two reviewers': 'family blind spot'}
     """
-    return as_analysis(compare_designs(designs, top, draws, seed))
+    return as_analysis(compare_designs(designs, top, draws, seed, margin, cases))
 
 
 def dependence(ledger: LedgerSource, *, nodes: Names | None = None, by: Names | None = None, seed: int = 0) -> Analysis:

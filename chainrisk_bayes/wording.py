@@ -27,6 +27,16 @@ def with_interval(mean: float, low: float, high: float) -> str:
     return f"{percent(mean)} ({percent(low)} to {percent(high)})"
 
 
+def points(change: float, *, signed: bool = True) -> str:
+    """Return a difference of two chances in percentage points.
+
+    >>> points(-0.01234), points(0.02), points(0.01, signed=False)
+    ('-1.23 points', '+2 points', '1 point')
+    """
+    number = f"{100 * change:{'+' if signed and change else ''}.3g}"
+    return f"{number} point" if number.lstrip("+-") == "1" else f"{number} points"
+
+
 def belief(share: float) -> str:
     """Return a share of the draws as a probability, which no number of draws makes 0 or 100%.
 

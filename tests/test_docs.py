@@ -78,6 +78,9 @@ CLAIMS = {
     "model-file.md": lambda page, printed: (
         cr.load("reply.yaml") == cr.Pipeline(page.built.model.document, name="reply")
     ),
+    "regressions.md": lambda page, printed: (
+        page.gate.figures["gate"] == "worse" and page.gate.figures["changes"][0]["tasks_changed"] == 12
+    ),
     "report.md": lambda page, printed: (
         page.breaker.title in Path("report.html").read_text(encoding="utf-8")
         and all(Path(name).exists() for name in ("tables.xlsx", "tables", "layers.svg", "tree-2.pdf"))

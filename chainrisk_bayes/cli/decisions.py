@@ -11,8 +11,10 @@ import typer
 from chainrisk_bayes import standalone
 from chainrisk_bayes.analyses import as_analysis
 from chainrisk_bayes.analysis.decisions import options
+from chainrisk_bayes.analysis.decisions.designs import Designs
 from chainrisk_bayes.analysis.decisions.gates.choosing import WITHOUT_FIT
 from chainrisk_bayes.analysis.decisions.improvements import HALF
+from chainrisk_bayes.analysis.decisions.regression.gating import Margin
 from chainrisk_bayes.analysis.decisions.stress import MOST_POINTS
 from chainrisk_bayes.analysis.diagnosis import answering
 from chainrisk_bayes.analysis.diagnosis.cells import logged_run
@@ -25,12 +27,14 @@ from chainrisk_bayes.cli.options import (
     Overwrite,
     Top,
 )
-from chainrisk_bayes.cli.output import design_output, save_design, show, tell
+from chainrisk_bayes.cli.output import announced, design_output, save_design, show, tell
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.guard.inputs import inputs_of
+from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import as_number
 from chainrisk_bayes.pipeline import Pipeline
+from chainrisk_bayes.report.markdown import SUMMARY_FILE, gate_summary
 from chainrisk_bayes.study.answer import of_study
 
 Target = Annotated[str | None, typer.Option(help="The highest acceptable chance, or a tier, in place of the model's.")]
@@ -194,18 +198,50 @@ def compare(
     reviewer: Annotated[list[str] | None, _repeated("--reviewer", "CHECK", "Add a second check like this.")] = None,
     cut: Annotated[list[str] | None, _repeated("--cut", "SHOCK[=NODE]", "Cut a shock's coupling.")] = None,
     attempts: Annotated[list[str] | None, _repeated("--attempts", "CHECK=N", "Change a loop's attempts.")] = None,
-    top: Annotated[str | None, typer.Option(help="The top event to explain; else the first.")] = None,
+    top: Annotated[str | None, typer.Option(help="The top event to explain, and the only one to gate.")] = None,
+    margin: Annotated[
+        list[str] | None, _repeated("--margin", "[TOP=]RISE", "Exit with 1 unless any rise is shown to be within this.")
+    ] = None,
+    summary: Annotated[Path | None, typer.Option(help="With --margin: write a summary in Markdown here.")] = None,
+    cases: Annotated[Path | None, typer.Option(help="A ledger with the ids of the tasks, to name them by.")] = None,
+    overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Compare designs with the first on the same draws. Ledgers are fitted to it; each edit is a design of its own."""
-    result = fitting.result(model)
+    """Compare designs or results with the first, or gate on that. Ledgers are fitted to it; each edit is a design."""
+    if summary and not margin:
+        raise ChainRiskError("--summary writes the summary of a gate, so it needs --margin.")
+    inputs = [*fitting.inputs(model, fitting.ledger), *inputs_of(others), *inputs_of(cases)]
+    output = summary and Output(summary, SUMMARY_FILE, inputs, overwrite)
+    if output:
+        output.check()
+    # Without a ledger to fit, the options on reading are for the one with the ids.
+    ids = fitting.open(cases) if cases else None
+    result = fitting.result(model, [] if cases and not fitting.ledger else None)
     base = result.pipeline
     edited = dict(_with_parameter(base, entry) for entry in set_ or ())
     edited |= {f"deterministic {step}": base.make_deterministic(step) for step in deterministic or ()}
     edited |= {f"second {check}": base.add_reviewer(check) for check in reviewer or ()}
     edited |= dict(_with_coupling_cut(base, entry) for entry in cut or ())
     edited |= dict(_with_attempts(base, entry) for entry in attempts or ())
-    show(result.compare(*(others or ()), edited, top=top), as_json)
+    designs: list[Designs] = [result, *(others or ())]
+    if margin and others and model not in others:  # Two versions of one pipeline go by their files.
+        designs = [{str(path.absolute()): result if path is model else path for path in (model, *others)}]
+    compared = standalone.compare(*designs, edited, top=top, margin=_margins(margin), cases=ids)
+    show(compared, as_json)
+    if output:
+        with announced(output.path):
+            output.write(gate_summary(compared).encode())
+    if margin and compared.figures["gate"] != "passed":
+        tell(compared.headline)
+        raise typer.Exit(1)
+
+
+def _margins(entries: list[str] | None) -> Margin | None:
+    if not entries:
+        return None
+    if len(entries) == 1 and "=" not in entries[0]:
+        return entries[0]
+    return _pairs(entries, "--margin")
 
 
 def _with_parameter(base: Pipeline, entry: str) -> tuple[str, Pipeline]:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _MARKUP = "<!-- chainrisk {} -->\n"
-_COMMENTS = {".html": _MARKUP, ".htm": _MARKUP, ".xml": _MARKUP, ".svg": _MARKUP, ".xlsx": "chainrisk {}"}
+_COMMENTS = dict.fromkeys((".html", ".htm", ".xml", ".svg", ".md"), _MARKUP) | {".xlsx": "chainrisk {}"}
 _TICK_NS = 100  # The finest time that Windows keeps.
 _TICKS = 1_000_000  # The time moves back by under 0.1 s, and another file matches once in so many.
 

@@ -9,6 +9,7 @@ import numpy as np
 from chainrisk_bayes.notices import Notice
 
 type Verdict = Literal["met", "missed", "undecided"]
+type Gate = Literal["passed", "worse", "undecided"]
 
 CONFIDENCE = 0.95
 _ROUNDING = 1e-12  # So that a chance which equals its target in arithmetic does not miss it in floats.
@@ -76,4 +77,24 @@ def verdict(
         return "met"
     if is_over.mean() >= CONFIDENCE:
         return "missed"
+    return "undecided"
+
+
+def gate(
+    least: np.ndarray,
+    most: np.ndarray,
+    margin: float,
+    tests: int,
+    alarms: Sequence[Notice] = (),
+    is_counted: bool = False,
+) -> Gate:
+    """Return whether a change is within a margin, from draws of the `least` and the `most` that it can be.
+
+    One change that is worse fails all the `tests` of a gate, so they share the false alarms. Under `alarms` nothing
+    passes, and only a change that `is_counted` in the ledgers can be worse.
+    """
+    if chance_met(most, margin) >= CONFIDENCE:
+        return "undecided" if alarms else "passed"
+    if chance_met(least, margin) <= (1 - CONFIDENCE) / tests and (is_counted or not alarms):
+        return "worse"
     return "undecided"

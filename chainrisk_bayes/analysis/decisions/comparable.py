@@ -1,7 +1,7 @@
 """What can be compared between designs, and where they differ in more than design."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.chances import Parameter, parts
@@ -10,8 +10,9 @@ from chainrisk_bayes.model.description import Combination, Condition, Model, Whe
 from chainrisk_bayes.notices import Notice, notice
 
 
-def shared_tops(models: Sequence[Model], top: str | None) -> tuple[list[str], list[Notice]]:
+def shared_tops(designs: Mapping[str, Model], top: str | None) -> tuple[list[str], list[Notice]]:
     """Return the top events that mean the same in all designs, the one asked about first, and notices of the others."""
+    models = list(designs.values())
     shared = []
     notices = []
     for name in dict.fromkeys(name for model in models for name in model.top_events):
@@ -25,8 +26,15 @@ def shared_tops(models: Sequence[Model], top: str | None) -> tuple[list[str], li
                 notice("left_out", f"{name} is left out, and so is an expected loss that holds it: {reason}.", [name])
             )
     if not shared:
-        raise ChainRiskError(f"The designs have no top event to compare. {' '.join(map(str, notices))}")
+        own = "; ".join(f"{name} has {_tops_in_words(model)}" for name, model in designs.items())
+        raise ChainRiskError(
+            f"The designs have no top event in common: {own}. Give one the same name and definition in all."
+        )
     return sorted(shared, key=lambda name: (name != top, models[0].top_events[name].timed)), notices
+
+
+def _tops_in_words(model: Model) -> str:
+    return listed(f"{name} ({top.when})" for name, top in model.top_events.items())
 
 
 def _why_incomparable(name: str, models: Sequence[Model]) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions.comparable import differences_of_setting, shared_tops
+from chainrisk_bayes.analysis.decisions.comparable import differences_of_setting
 from chainrisk_bayes.analysis.decisions.contrasts import Change, Comparison, Worsening
 from chainrisk_bayes.analysis.decisions.judging import approximation_notices, simulation_notices
 from chainrisk_bayes.analysis.decisions.tiers import under_workload
@@ -15,7 +15,6 @@ from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.independence import erring
-from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import CONFIDENCE
 from chainrisk_bayes.wording import belief, percent
 
@@ -25,10 +24,9 @@ _NEGLIGIBLE_CHANGE = 1e-6  # Of one cause, relative to the top event's chance.
 type Row = Mapping[str, object]
 
 
-def compare(designs: Mapping[str, Study], top: str | None, caveats: Sequence[Notice] = ()) -> Answer:
-    """Compare each design with the first. All have draws that belong together, column by column."""
-    tops, left_out = shared_tops([design.model for design in designs.values()], top)
-    comparison = Comparison(designs, tops)
+def compare(comparison: Comparison, caveats: Sequence[Notice]) -> Answer:
+    """Compare each design with the first."""
+    designs = comparison.designs
     top = comparison.top
     details = {
         f"Which is best on {top}": _ranking(comparison),
@@ -52,7 +50,7 @@ def compare(designs: Mapping[str, Study], top: str | None, caveats: Sequence[Not
         conclusion=Conclusion(_advice(comparison)),
         figures=figures,
         details={title: table for title, table in details.items() if len(table)},
-        notices=_notices(comparison, [*caveats, *left_out]),
+        notices=_notices(comparison, caveats),
         data={"draws": comparison.draws, "target": target, "causes": comparison.causes},
     )
 
@@ -72,7 +70,9 @@ def _notices(comparison: Comparison, caveats: Sequence[Notice]) -> tuple[Notice,
         notices += differences_of_setting(comparison.baseline.model, name, comparison.designs[name].model)
     notices += _notices_on_causes(comparison)
     method = f"Changes are from {comparison.baseline_name}, draw by draw, so what is uncertain in both designs cancels."
-    if comparison.shows_counts:
+    if comparison.counted:
+        method = "Causes, outcomes and losses are model against model, and `mean` is over all of a result's tasks."
+    elif comparison.shows_counts:
         method += " They, the ranking and the causes are model against model, also where a row's basis is the ledger."
     return gravest_first([*notices, notice("method", method)])
 
@@ -166,7 +166,7 @@ def _loss_table(comparison: Comparison) -> pd.DataFrame:
 
 
 def _advice(comparison: Comparison) -> str:
-    sentences = ["Model against model:"] if comparison.shows_counts else []
+    sentences = ["Model against model:"] if comparison.shows_counts and not comparison.counted else []
     for name in comparison.alternatives:
         sentences.append(f"{_effect_in_words(comparison, name)}{_remaining_cause_in_words(comparison, name)}.")
         worsenings = [worsening for worsening in comparison.worsenings if worsening.design == name]

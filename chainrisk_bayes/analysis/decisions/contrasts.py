@@ -78,6 +78,25 @@ class Change:
         return float((self.difference > 0).mean())
 
 
+@dataclass(frozen=True, eq=False)
+class MeasuredChange(Change):
+    """A change between two results' own evidence. Its headline is the `observed` one, which the interval holds."""
+
+    observed: float
+
+    @cached_property
+    def estimate(self) -> dict[str, float]:
+        _, low, high = interval(self.difference).values()
+        return {"change": self.observed, "change_low": min(low, self.observed), "change_high": max(high, self.observed)}
+
+    @property
+    def mean_after(self) -> float:
+        return max(self.mean_before + self.observed, 0.0)
+
+
+type Counted = Mapping[tuple[str, str], Change]  # By design and top event.
+
+
 class Worsening(NamedTuple):
     """An outcome, or a top event beside the one compared on, that a design makes likelier."""
 
@@ -91,11 +110,12 @@ class Worsening(NamedTuple):
 class Comparison:
     """Designs whose draws belong together, column by column. The first is the baseline, and its targets hold for all.
 
-    The designs are compared on `top`, the first of `tops`.
+    The designs are compared on `top`, the first of `tops`. A change that is `counted` in ledgers replaces the models'.
     """
 
-    def __init__(self, designs: Mapping[str, Study], tops: Sequence[str]) -> None:
+    def __init__(self, designs: Mapping[str, Study], tops: Sequence[str], counted: Counted) -> None:
         self.designs = designs
+        self.counted = counted
         self.tops = tops
         self.top = tops[0]
         self.baseline_name, *self.alternatives = designs
@@ -105,7 +125,7 @@ class Comparison:
     def _chances(self, name: str, top: str) -> np.ndarray:
         """Return the draws that a design is ranked on, so that the noise of simulation decides nothing."""
         if self.baseline.model.top_events[top].timed:
-            return self.change(name, top).after
+            return Change.of_top(self.baseline, self.designs[name], top).after
         return self.designs[name].chance(top).draws
 
     def _target(self, name: str, top: str) -> float | None:
@@ -142,19 +162,31 @@ class Comparison:
         return list(dict.fromkeys(errors))
 
     def change(self, name: str, top: str) -> Change:
-        return Change.of_top(self.baseline, self.designs[name], top)
+        return self.counted.get((name, top)) or Change.of_top(self.baseline, self.designs[name], top)
+
+    @cached_property
+    def _ranked(self) -> dict[str, np.ndarray]:
+        """Draws of each design's chance, which are the baseline's plus the change where that is counted."""
+        changes = {name: change.difference for (name, top), change in self.counted.items() if top == self.top}
+        size = max(map(len, (*self.draws.values(), *changes.values())))
+        ranked = {name: np.resize(draws, size) for name, draws in self.draws.items()}
+        return ranked | {name: ranked[self.baseline_name] + np.resize(change, size) for name, change in changes.items()}
 
     @cached_property
     def leader(self) -> str:
         """The design with the lowest mean. Of several that tie, it is the first."""
         before = self.draws[self.baseline_name]
-        return min(self.designs, key=lambda name: Change.between(before, self.draws[name]).difference.mean())
+
+        def change(name: str) -> float:
+            return (self.counted.get((name, self.top)) or Change.between(before, self.draws[name])).mean
+
+        return min(self.designs, key=change)
 
     @cached_property
     def probability_best(self) -> dict[str, float]:
         """The chance that each design is the lowest. A tie is shared."""
-        lowest = np.min(list(self.draws.values()), axis=0)
-        is_lowest = np.array([Change.between(lowest, draws).difference == 0 for draws in self.draws.values()])
+        lowest = np.min(list(self._ranked.values()), axis=0)
+        is_lowest = np.array([Change.between(lowest, draws).difference == 0 for draws in self._ranked.values()])
         shares = (is_lowest / is_lowest.sum(axis=0)).mean(axis=1)
         return dict(zip(self.designs, shares.tolist(), strict=True))
 

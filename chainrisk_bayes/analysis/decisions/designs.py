@@ -7,9 +7,15 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from chainrisk_bayes.analysis.decisions.carrying import aligned, carried
+from chainrisk_bayes.analysis.decisions.comparable import shared_tops
 from chainrisk_bayes.analysis.decisions.comparison import compare
+from chainrisk_bayes.analysis.decisions.contrasts import Comparison
+from chainrisk_bayes.analysis.decisions.regression.changed_tasks import case_texts
+from chainrisk_bayes.analysis.decisions.regression.gating import Margin, findings_of, margins_of
+from chainrisk_bayes.analysis.decisions.regression.telling import with_findings
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.source_names import given_names
@@ -36,14 +42,23 @@ type Design = HoldsModel | HoldsStudy | PathLike
 type Designs = Design | Mapping[str, Design]
 
 
-def compare_designs(designs: Iterable[Designs], top: str | None, draws: int, seed: int | None) -> Answer:
+def compare_designs(
+    designs: Iterable[Designs],
+    top: str | None,
+    draws: int,
+    seed: int | None,
+    margin: Margin | None = None,
+    cases: LedgerSource | None = None,
+) -> Answer:
     """Compare each design with the first, which is analysed with `draws` and `seed` unless it is a result."""
     designs, top = _with_top_apart(list(designs), top)
     (baseline_name, first), *others = _named(designs).items()
     baseline = first if isinstance(first, Study) else fit_study(first, (), draws, seed)
     if top is not None:
         top = baseline.one_top(top)
+    margins = margins_of(margin, baseline, top)
     studies = {baseline_name: baseline}
+    given = dict(studies)
     alarms = list(baseline.alarms)
     caveats: list[Notice] = []
     for name, design in others:
@@ -51,13 +66,18 @@ def compare_designs(designs: Iterable[Designs], top: str | None, draws: int, see
             study, notices = aligned(baseline, design)
         else:
             study, notices = carried(baseline, design)
-        alarms += [alarm.under(name) for alarm in study.alarms if alarm.text not in texts(baseline.alarms)]
+        given[name] = design if isinstance(design, Study) and design.evidence else study
+        alarms += [alarm.under(name) for alarm in given[name].alarms if alarm.text not in texts(baseline.alarms)]
         notices += [notice for notice in study.model.notices if notice not in baseline.model.notices]
         caveats += [notice.under(name) for notice in notices]
         studies[name] = study
     for name, study in studies.items():
         alarms += [warning.under(name) for warning in [*resting_on_model(study, study.top_names), *waivers(study)]]
-    return under_alarms(compare(studies, top, caveats), alarms)
+    tops, left_out = shared_tops({name: study.model for name, study in studies.items()}, top)
+    findings = findings_of(given, studies, tops, margins, {} if cases is None else case_texts(cases))
+    counted = {(found.design, found.top): found.change for found in findings if found.measured.basis != "model"}
+    answer = compare(Comparison(studies, tops, counted), [*caveats, *left_out])
+    return under_alarms(with_findings(answer, findings), alarms)
 
 
 def _with_top_apart(designs: list[Designs], top: str | None) -> tuple[list[Designs], str | None]:

@@ -1,4 +1,4 @@
-"""Designs side by side: each one's chance, split into its main causes."""
+"""Designs side by side: each one's chance, split into its main causes, and the changes that are paired or gated."""
 
 import numpy as np
 import pandas as pd
@@ -7,19 +7,59 @@ from matplotlib.axes import Axes
 from matplotlib.container import BarContainer
 from matplotlib.figure import Figure
 
+from chainrisk_bayes.plain_json import JsonObject
 from chainrisk_bayes.report import style
 from chainrisk_bayes.study.answer import Answer
 
 _MOST_ROWS = 15
 _MOST_CAUSES = 4
+_GATES = {"passed": style.GREEN, "worse": style.RED, "undecided": style.AMBER}
 _MARKS = (("model", "o", "mean, 90% interval"), ("ledger", "D", "the ledger's own count;\nbars are the model's"))
 
 
 @style.styled
 def plot(answer: Answer, ax: Axes | None = None) -> Figure:
+    changes = [own for own in answer.figures.get("changes", ()) if own["gate"] or own["change_by"] != "model"]
+    height = 1.8 + 0.42 * min(len(answer.data["draws"]), _MOST_ROWS)
+    if not changes:
+        return _designs(answer, ax, height)
+    above = 1.4 + 0.45 * min(len(changes), _MOST_ROWS)
+    if ax is None:
+        ax, below = style.new_figure(above + height).subplots(2, height_ratios=[above - 0.8, height - 0.8])
+        _designs(answer, below, height)
+    return _changes(changes, answer.figures["baseline"], ax)
+
+
+def _changes(changes: list[JsonObject], baseline: str, ax: Axes) -> Figure:
+    figure, ax = style.canvas(ax, grid="x")
+    shown = changes[:_MOST_ROWS]
+    ax.axvline(0, color=style.GREY, linewidth=1)
+    for row, change in enumerate(shown):
+        colour = _GATES.get(change["gate"], style.INK)
+        ax.hlines(row, 100 * change["change_low"], 100 * change["change_high"], color=colour, linewidth=3)
+        ax.plot(100 * change["change"], row, "o", color=colour, markersize=7)
+        if change["gate"]:
+            ax.hlines(row, 100 * change["least"], 100 * change["most"], color=colour, linewidth=1)
+            ax.vlines(100 * change["margin"], row - 0.4, row + 0.4, color=style.RED, linestyle="--", linewidth=1)
+    style.named_rows(ax, [style.label(f"{change['top_event']} in {change['design']}", 26) for change in shown])
+    style.right_labels(ax, list(map(_remark, shown)))
+    margins = "\nThin: the gate's bounds. Dashed: the margin." if any(change["gate"] for change in shown) else ""
+    title = style.label(f"Change from {baseline}{style.first_of(_MOST_ROWS, len(changes))}", 55)
+    ax.set(xlabel=f"percentage points, with the 90% interval{margins}", title=title)
+    return figure
+
+
+def _remark(change: JsonObject) -> str:
+    basis = "unpaired"
+    if change["change_by"] == "tasks":
+        basis = f"{change['tasks']:,} paired: {change['tasks_worse']:,} worse, {change['tasks_better']:,} better"
+    return "\n".join(filter(None, (change["gate"], basis)))
+
+
+def _designs(answer: Answer, ax: Axes | None, height: float) -> Figure:
     top = answer.figures["top"]
     table = answer.table.loc[top].head(_MOST_ROWS)
-    figure, ax = style.canvas(ax, height=1.8 + 0.42 * len(table), grid="x")
+    figure, ax = style.canvas(ax, height=height, grid="x")
     causes = pd.DataFrame(answer.data["causes"]).T.fillna(0.0).loc[table.index]
     legend = _stacked_causes(ax, causes)
     rows = np.arange(len(table))

@@ -1,0 +1,157 @@
+"""Adds to a comparison what the results' own evidence shows: the basis of each change, the tasks, and the gate."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from chainrisk_bayes.analysis.decisions.regression.changed_tasks import FALSE_DISCOVERIES
+from chainrisk_bayes.analysis.decisions.regression.differences import tasks_needed
+from chainrisk_bayes.analysis.decisions.regression.gating import Finding, gravest
+from chainrisk_bayes.notices import Notice, gravest_first, notice
+from chainrisk_bayes.study.answer import Answer, Conclusion
+from chainrisk_bayes.study.estimates import HIGH, LOW
+from chainrisk_bayes.study.verdicts import CONFIDENCE
+from chainrisk_bayes.wording import belief, counted, joined, percent, points
+
+_MOST_CHANGED = 50
+_MOST_TO_TRY = 10
+
+
+def with_findings(answer: Answer, findings: Sequence[Finding]) -> Answer:
+    if not findings:
+        return answer
+    figures = {**answer.figures, "changes": [_figures(finding) for finding in findings]}
+    if any(finding.word for finding in findings):
+        deciding = gravest(findings)
+        figures["gate"] = deciding.word
+        conclusion = _conclusion_of_gate(deciding, figures["baseline"])
+    else:
+        on_top = [finding for finding in findings if finding.top == figures["top"]]
+        told = joined(*map(_basis_in_words, on_top)) if len(on_top) == 1 else ""
+        conclusion = replace(answer.conclusion, figure=joined(answer.conclusion.figure, told))
+    tasks = _all_tasks(findings)
+    return replace(
+        answer,
+        table=_with_columns(answer.table, findings),
+        conclusion=conclusion,
+        figures=figures,
+        details={**dict(_task_tables(tasks)), **answer.details},
+        notices=gravest_first([*_notices(findings), *answer.notices]),
+        data={**answer.data, "tasks": tasks},
+    )
+
+
+def _figures(finding: Finding) -> dict[str, object]:
+    measured = finding.measured
+    figures: dict[str, object] = {
+        "top_event": finding.top,
+        "design": finding.design,
+        "change_by": measured.basis,
+        "before": measured.difference.before,
+        "after": measured.difference.after,
+        **finding.change.estimate,
+        "least": float(np.quantile(measured.difference.least, LOW / finding.tests)),
+        "most": float(np.quantile(measured.difference.most, HIGH)),
+        "margin": finding.margin,
+        "probability_worse": finding.probability_worse,
+        "gate": finding.word,
+    }
+    if finding.tasks is None or measured.paired is None:
+        return figures
+    return figures | {
+        "tasks": len(measured.paired.pairs),
+        "tasks_worse": int((finding.tasks["change"] > 0).sum()),
+        "tasks_better": int((finding.tasks["change"] < 0).sum()),
+        "tasks_changed": int(finding.tasks["changed"].sum()),
+    }
+
+
+def _with_columns(table: pd.DataFrame, findings: Sequence[Finding]) -> pd.DataFrame:
+    own = pd.DataFrame(map(_figures, findings)).set_index(["top_event", "design"])
+    return table.join(own[["change_by", "probability_worse", "gate"]].dropna(axis=1, how="all"))
+
+
+def _all_tasks(findings: Sequence[Finding]) -> pd.DataFrame:
+    tables = {(finding.top, finding.design): finding.tasks for finding in findings if finding.tasks is not None}
+    return pd.concat(tables, names=["top_event", "design"]) if tables else pd.DataFrame()
+
+
+def _task_tables(tasks: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    if tasks.empty:
+        return
+    parts = {
+        "Tasks that changed": (tasks["changed"], _MOST_CHANGED),
+        "Tasks that fared worse, which may be chance": (~tasks["changed"] & (tasks["change"] > 0), _MOST_TO_TRY),
+    }
+    for title, (rows, most) in parts.items():
+        if rows.any():
+            shown = tasks[rows].drop(columns="changed").groupby(["top_event", "design"], sort=False).head(most)
+            yield title, shown
+
+
+def _notices(findings: Sequence[Finding]) -> Iterator[Notice]:
+    for finding in findings:
+        yield from (found.under(finding.design) for found in (*finding.objections, *finding.measured.notices()))
+    if any(finding.tasks is not None and len(finding.tasks) for finding in findings):
+        text = (
+            f"A task has changed only if its own trials show that, with {FALSE_DISCOVERIES:.0%} of such claims false. "
+            "One trial never does. A task goes by the start of its id's SHA-256, unless `cases` gives a ledger with it."
+        )
+        yield notice("method", text)
+
+
+def _basis_in_words(finding: Finding) -> str:
+    measured = finding.measured
+    if finding.tasks is None or measured.paired is None:
+        return f"The results are compared unpaired, since {measured.why_unpaired}."
+    change = finding.tasks["change"]
+    text = (
+        f"Of {counted(len(measured.paired.pairs), 'shared task')}, {(change > 0).sum():,} fared worse and "
+        f"{(change < 0).sum():,} better"
+    )
+    if change.empty:
+        return f"{text}."
+    changed = int(finding.tasks["changed"].sum())
+    return f"{text}; {f'{changed:,}' if changed else 'none'} of them changed beyond chance."
+
+
+def _conclusion_of_gate(finding: Finding, baseline: str) -> Conclusion:
+    assert finding.margin is not None
+    assert finding.probability_worse is not None
+    margin = points(finding.margin, signed=False)
+    worse = f"worse than {baseline} on {finding.top} by more than {margin}"
+    answers = {
+        "passed": f"The gate is passed: {finding.design} is not {worse}.",
+        "worse": f"The gate is failed: {finding.design} is {worse}.",
+        "undecided": f"The gate is undecided, and so not passed: {finding.design} may be {worse}.",
+    }
+    difference, estimate = finding.measured.difference, finding.change.estimate
+    figure = (
+        f"It goes from {percent(difference.before)} to {percent(difference.after)}: {points(estimate['change'])} "
+        f"({100 * estimate['change_low']:+.3g} to {100 * estimate['change_high']:+.3g}). It is over the "
+        f"margin with probability {belief(finding.probability_worse)}."
+    )
+    doubt, step = _why_undecided(finding) if finding.word == "undecided" else ("", "")
+    figure = joined(figure, _basis_in_words(finding))
+    return Conclusion(answers[str(finding.word)], figure, doubt, step, heeds_alarms=finding.word == "undecided")
+
+
+def _why_undecided(finding: Finding) -> tuple[str, str]:
+    """Return the doubt and the next step. An alarm has its own remedy."""
+    assert finding.margin is not None
+    assert finding.probability_worse is not None
+    if finding.alarms_of_results:
+        return "No gate is passed while an alarm bears on either result.", ""
+    if any(found.severity == "alarm" for found in finding.objections):
+        return "", ""
+    doubt = ""
+    if max(finding.probability_worse, 1 - finding.probability_worse) >= CONFIDENCE:
+        doubt = "The gate needs a little more, since it allows for what the runs can have missed."
+    paired = finding.measured.paired
+    if paired is None:
+        return doubt, "Record more runs, best of the same tasks in both versions and with their `case`."
+    needed = tasks_needed(paired.pairs, finding.margin)
+    step = f"If the change holds, about {needed:,} tasks would pass." if needed else "Run more tasks, or more trials."
+    return doubt, step
