@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions.comparable import differences_of_setting
-from chainrisk_bayes.analysis.decisions.contrasts import Change, Comparison, Worsening
+from chainrisk_bayes.analysis.decisions.contrasts import Change, Comparison, MeasuredChange, Worsening
 from chainrisk_bayes.analysis.decisions.judging import approximation_notices, simulation_notices
 from chainrisk_bayes.analysis.decisions.tiers import under_workload
 from chainrisk_bayes.errors import listed
@@ -16,7 +16,7 @@ from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.independence import erring
 from chainrisk_bayes.study.verdicts import CONFIDENCE
-from chainrisk_bayes.wording import belief, percent
+from chainrisk_bayes.wording import belief, joined, percent
 
 _CAUSES_SHOWN = 8
 _NEGLIGIBLE_CHANGE = 1e-6  # Of one cause, relative to the top event's chance.
@@ -47,7 +47,7 @@ def compare(comparison: Comparison, caveats: Sequence[Notice]) -> Answer:
         kind="compare",
         title="Designs compared",
         table=_main_table(comparison),
-        conclusion=Conclusion(_advice(comparison)),
+        conclusion=_conclusion(comparison),
         figures=figures,
         details={title: table for title, table in details.items() if len(table)},
         notices=_notices(comparison, caveats),
@@ -165,15 +165,18 @@ def _loss_table(comparison: Comparison) -> pd.DataFrame:
 # Advice
 
 
-def _advice(comparison: Comparison) -> str:
+def _conclusion(comparison: Comparison) -> Conclusion:
     sentences = ["Model against model:"] if comparison.shows_counts and not comparison.counted else []
     for name in comparison.alternatives:
         sentences.append(f"{_effect_in_words(comparison, name)}{_remaining_cause_in_words(comparison, name)}.")
         worsenings = [worsening for worsening in comparison.worsenings if worsening.design == name]
         if worsenings:
-            sentences.append(_worsening_in_words(worsenings))
-    sentences.append(_choice_in_words(comparison))
-    return " ".join(sentences)
+            sentences.append(_worsening_in_words(worsenings, bool(comparison.counted)))
+    figure = joined(*sentences)
+    if doubt := _why_none(comparison):
+        return Conclusion("Choose none on these figures.", figure, doubt, heeds_alarms=True)
+    choice, unmet = _choice_in_words(comparison)
+    return Conclusion(choice, figure, unmet)
 
 
 def _effect_in_words(comparison: Comparison, name: str) -> str:
@@ -214,28 +217,35 @@ def _is_hit(node: Node, shock: Shock) -> bool:
     return node.name in shock.affects or any(shock.name in contexts_of(chance) for chance in chances)
 
 
-def _worsening_in_words(worsenings: Sequence[Worsening]) -> str:
+def _worsening_in_words(worsenings: Sequence[Worsening], beside_counts: bool) -> str:
     """Word the gravest: one that loses a target, or else the largest in a top event, or else in an outcome."""
     gravest = max(worsenings, key=lambda worse: (worse.loses_target, worse.is_top_event, worse.change.mean))
     change = gravest.change
     lost = ", and its target is no longer met" if gravest.loses_target else ""
-    return f"It raises {gravest.event} from {percent(change.mean_before)} to {percent(change.mean_after)}{lost}."
+    subject = "By the models, it" if beside_counts and not isinstance(change, MeasuredChange) else "It"
+    return f"{subject} raises {gravest.event} from {percent(change.mean_before)} to {percent(change.mean_after)}{lost}."
 
 
-def _choice_in_words(comparison: Comparison) -> str:
+def _why_none(comparison: Comparison) -> str:
     top = comparison.top
     if any(design.doubts_on_fit(top) for design in comparison.designs.values()):
-        return "Choose none on these figures until the doubt about the fit is cleared."
+        return "The doubt about the fit has to be cleared first."
     leader = comparison.leader
     if alike := comparison.taken_as_alike(leader):
         return (
-            f"Choose none on these figures: {leader} leads, but takes tasks as alike for {listed(alike, 6)}, and "
+            f"{leader} leads, but takes tasks as alike for {listed(alike, 6)}, and "
             "another design does not. Compare its pipeline with the fitted result, and leave out its `task_variation`."
         )
     if comparison.rests_on_independence(leader):
         design = comparison.designs[leader]
         untested = listed(erring(design.model, design.untested), 6)
-        return f"Choose none on these figures: {leader} leads, but rests on the untested independence of {untested}."
+        return f"{leader} leads, but rests on the untested independence of {untested}."
+    return ""
+
+
+def _choice_in_words(comparison: Comparison) -> tuple[str, str]:
+    """Return the choice, and the targets that the designs which it names do not meet."""
+    top, leader = comparison.top, comparison.leader
     probability = comparison.probability_best[leader]
     lost = [worse.event for worse in comparison.worsenings if worse.design == leader and worse.loses_target]
     if probability < CONFIDENCE:
@@ -251,9 +261,9 @@ def _choice_in_words(comparison: Comparison) -> str:
         loss = interval(comparison.losses[cheapest])["mean"]
         choice += f"; {subject} has the lowest expected loss, {loss:.3g} a run"
         named.append(cheapest)
-    return f"{choice}." + "".join(_unmet_in_words(comparison, name) for name in dict.fromkeys(named))
+    return f"{choice}.", joined(*(_unmet_in_words(comparison, name) for name in dict.fromkeys(named)))
 
 
 def _unmet_in_words(comparison: Comparison, name: str) -> str:
     unmet = [f"{top} ({verdict})" for top, verdict in comparison.unmet(name).items()]
-    return f" {name} does not meet the target of {', '.join(unmet)}." if unmet else ""
+    return f"{name} does not meet the target of {', '.join(unmet)}." if unmet else ""

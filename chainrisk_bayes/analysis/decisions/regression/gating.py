@@ -75,6 +75,10 @@ class Finding:
         alarms = [each.alarm for each in found if each.holds(self.unopposed, self.margin or 0.0, self.tests)]
         return [waived(self.measured.versions.after.model, alarm) for alarm in alarms]
 
+    @property
+    def is_opposed(self) -> bool:
+        return any(found.severity == "alarm" for found in self.objections)
+
     @cached_property
     def alarms_of_results(self) -> list[Notice]:
         before, after, _, _ = self.measured.versions
@@ -84,7 +88,7 @@ class Finding:
     def word(self) -> Gate | None:
         if self.margin is None:
             return None
-        if any(found.severity == "alarm" for found in self.objections):
+        if self.is_opposed:
             return "undecided"
         difference = self.measured.difference
         is_counted = self.measured.basis != "model"

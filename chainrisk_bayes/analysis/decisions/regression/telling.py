@@ -28,9 +28,7 @@ def with_findings(answer: Answer, findings: Sequence[Finding]) -> Answer:
         figures["gate"] = deciding.word
         conclusion = _conclusion_of_gate(deciding, figures["baseline"])
     else:
-        on_top = [finding for finding in findings if finding.top == figures["top"]]
-        told = joined(*map(_basis_in_words, on_top)) if len(on_top) == 1 else ""
-        conclusion = replace(answer.conclusion, figure=joined(answer.conclusion.figure, told))
+        conclusion = _with_basis(answer.conclusion, [each for each in findings if each.top == figures["top"]])
     tasks = _all_tasks(findings)
     return replace(
         answer,
@@ -102,6 +100,14 @@ def _notices(findings: Sequence[Finding]) -> Iterator[Notice]:
         yield notice("method", text)
 
 
+def _with_basis(conclusion: Conclusion, findings: Sequence[Finding]) -> Conclusion:
+    if any(finding.is_opposed for finding in findings):
+        conclusion = Conclusion("Choose none on these figures.", conclusion.figure, heeds_alarms=True)
+    if len(findings) != 1:
+        return conclusion
+    return replace(conclusion, figure=joined(conclusion.figure, _basis_in_words(findings[0])))
+
+
 def _basis_in_words(finding: Finding) -> str:
     measured = finding.measured
     if finding.tasks is None or measured.paired is None:
@@ -144,7 +150,7 @@ def _why_undecided(finding: Finding) -> tuple[str, str]:
     assert finding.probability_worse is not None
     if finding.alarms_of_results:
         return "No gate is passed while an alarm bears on either result.", ""
-    if any(found.severity == "alarm" for found in finding.objections):
+    if finding.is_opposed:
         return "", ""
     doubt = ""
     if max(finding.probability_worse, 1 - finding.probability_worse) >= CONFIDENCE:
