@@ -1,5 +1,6 @@
 """Stages with `copies`, against closed forms and against the same model with each copy written out."""
 
+import itertools
 import random
 
 import numpy as np
@@ -249,3 +250,39 @@ def test_bad_rows_are_refused(copies, row, words):
 def test_too_many_copies_that_can_stop_are_refused():
     with pytest.raises(LimitError, match="1,024"):
         chances(voted(2001, timeout=0.1))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_tree_and_its_export_equal_the_circuit(seed, tmp_path):
+    pipeline = cr.Pipeline(random_fans(seed, size=4 + seed % 2, shocks=seed % 2))
+    for top, right in pipeline.analyze(draws=1).summary()["mean"].items():
+        assert pipeline.fault_tree(top).probabilities()[top] == pytest.approx(right, rel=1e-9, abs=0), top
+    pipeline.fault_tree(top).save(tmp_path / "tree.xml")
+    assert cr.load(tmp_path / "tree.xml").analyze(draws=1).summary()["mean"].item() == pytest.approx(
+        right, rel=1e-9, abs=0
+    )
+
+
+@pytest.mark.parametrize("join", [{}, {"kind": "redundant", "select": 1}])
+def test_cut_sets_name_the_copies_and_keep_the_width(join):
+    result = cr.Pipeline(voted("width", join, model=widths({1: 0.5, 3: 0.5}))).analyze(draws=1)
+    errors = [f"solver[{number}].error" for number in (1, 2, 3)]
+    of_three = [errors] if join else itertools.combinations(errors, 2)
+    expected = [{"workload[width=1]", errors[0]}, *({"workload[width=3]", *own} for own in of_three)]
+    assert set(map(frozenset, result.cut_sets()["events"])) == set(map(frozenset, expected))
+
+
+def test_importance_forces_all_the_copies():
+    table = cr.Pipeline(voted(5)).analyze(draws=1).importance()
+    assert list(table.index) == ["solver.error"]
+    assert table.loc["solver.error", "raw"] == pytest.approx(1 / stats.binom.sf(2, 5, 0.3))
+
+
+def test_a_result_goes_to_arviz_and_to_a_file(tmp_path):
+    """A row that one width allows is impossible at another, and is not predicted there."""
+    document = voted("width", model=widths(None) | {"task_variation": "none"}, error="unknown")
+    rows = {"width": [3, 3, 9], "solver.defects": [0, 2, 4], "outcome": ["correct", "wrong", "correct"], "count": 2}
+    result = cr.Pipeline(document).fit(pd.DataFrame(rows), draws=100, seed=0)
+    assert "posterior_predictive" in result.to_arviz().children
+    result.save(tmp_path / "result.nc")
+    pd.testing.assert_frame_equal(cr.load(tmp_path / "result.nc").summary(), result.summary())

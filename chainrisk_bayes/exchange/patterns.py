@@ -17,7 +17,8 @@ import numpy as np
 
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.paths import path_columns
-from chainrisk_bayes.inference.rows import distinct_rows
+from chainrisk_bayes.inference.possibility import possible
+from chainrisk_bayes.inference.rows import RowLogic, distinct_rows
 from chainrisk_bayes.inference.tasks import task_groups
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, ONLY_DELIVERED, SKIPPED, Runs
 from chainrisk_bayes.model.description import OUTCOME_COLUMNS, Model
@@ -225,6 +226,8 @@ def at_all_covariates(model: Model, runs: Runs) -> Runs:
         np.argsort(-np.bincount(which, runs.counts))[: max(_FEWEST_RESULTS, _MOST_ADDED // len(settings))]
     ]
     added = np.where(is_covariate, runs.cells[settings][:, None], runs.cells[commonest]).reshape(-1, len(is_covariate))
+    if model.width_covariates:  # What one number of copies can show, another may not.
+        added = added[possible(RowLogic(model, runs.columns), added)]
 
     def extended(values: np.ndarray, filler: int) -> np.ndarray:
         return np.append(values, np.full(len(added), filler))

@@ -10,6 +10,7 @@ from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import covariates_of, slopes_of
 from chainrisk_bayes.model.checker import Checker, Document, Place, as_number, plain, shown
+from chainrisk_bayes.model.copies import check_fans
 from chainrisk_bayes.model.covariates import Covariate, Mix
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.grammar import COVARIATE, SCALE
@@ -183,6 +184,7 @@ def _with_workload_in(model: Model, document: Document) -> Model:
     # Read back, so that a saved copy has the same shares to the last digit.
     check = Checker()
     stated = with_covariates(check, model, read_covariates(check, document["covariates"], document.get("joint_values")))
+    check_fans(check, stated)
     check.raise_problems()
     return replace(stated, document=document)
 

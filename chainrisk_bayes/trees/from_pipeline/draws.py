@@ -161,6 +161,15 @@ class Draws:
             for holds, label, point in zip(parts, mix.labels, xs.tolist(), strict=True)
         ]
 
+    def widths(self, copies: int | str) -> dict[int, int]:
+        """Return where a stage has each number of `copies`."""
+        if isinstance(copies, int):
+            return {copies: YES}
+        points: dict[int, list[int]] = {}
+        for width, point in zip(self.model.mix.column(copies).tolist(), self._workload, strict=True):
+            points.setdefault(int(width), []).extend(point.given)
+        return {width: self.sketch.any(parts, f"{copies} is {width}") for width, parts in points.items()}
+
     def _over_workload(self, case: _Case) -> Iterator[_Case]:
         for point in self._workload:
             given = case.given + point.given

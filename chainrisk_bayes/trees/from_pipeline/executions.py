@@ -47,12 +47,21 @@ class _Vote(NamedTuple):
     flags_correct: int = NO
 
 
+class Electorate(NamedTuple):
+    """A voter's candidates and its `k`, in the runs in which `holds`."""
+
+    holds: int
+    candidates: Candidates
+    k: int
+
+
 @dataclass
 class Execution:
     """`facts` and `calls` suppose all of `given`: that this attempt takes place, on the node's routes.
 
     `calls` has where each call of an effect is applied. `unmended` is a check's flagged work that it does not mend.
-    A panel has the executions of its `members`, each of which has a `vote`.
+    A panel has the executions of its `members`, each of which has a `vote`. A fan has those of its `copies`, and a
+    voter after one whose width varies has `electorates`.
     """
 
     draws: Draws
@@ -66,11 +75,14 @@ class Execution:
     routes: dict[str, int] = field(default_factory=dict)
     members: Sequence["Execution"] = ()
     vote: _Vote = field(default_factory=_Vote)
+    copy: int = 0
+    copies: list["Execution"] = field(default_factory=list)
+    electorates: Sequence[Electorate] = ()
 
     def __post_init__(self) -> None:
         self.sketch = self.draws.sketch
         numbers = "".join(f"#{attempt}" for attempt in self.attempts)
-        self.at = self.node.name + numbers
+        self.at = self.node.name + (f"[{self.copy}]" if self.copy else "") + numbers
         self.ballot = self.node.panel + numbers if self.node.panel else ""
         self.attempt = self.attempts[-1] if self.attempts else 1
 
@@ -191,15 +203,28 @@ class Execution:
         agree = state(f"{at}.agree", f"the wrong votes at {at} coincide")
         differ = state(f"{at}.differ", f"the wrong votes at {at} differ")
         agrees, differs = self.draws.either(node.agree, self.attempt, agree, differ)
-        enough_wrong = candidates.enough_wrong(node.k, f"{node.k} or more votes at {at} are wrong")
-        enough_lost = candidates.enough_wrong if candidates.arrive_together else candidates.enough_lost
-        too_few = enough_lost(len(candidates.works) - node.k + 1, f"too few votes at {at} are correct")
+        wrong, lost = zip(*map(self._count, self.electorates or [Electorate(YES, candidates, node.k)]), strict=True)
+        enough_wrong = sketch.any(wrong, f"enough votes at {at} are wrong")
+        too_few = sketch.any(lost, f"too few votes at {at} are correct")
         scattered = sketch.all([enough_wrong, differs], f"wrong votes at {at} are many, and differ")
         no_majority = sketch.all([work.live, too_few, sketch.no(enough_wrong)], f"{at} finds no majority")
         splits = sketch.any([scattered, no_majority], f"the vote at {at} splits")
         decides = sketch.all([work.live, sketch.no(splits)], f"{at} reaches a decision")
         wrong_wins = sketch.all([enough_wrong, agrees], f"wrong work wins the vote at {at}")
         return with_stop(sketch, replace(work, live=decides, wrong=wrong_wins), node.on_split, splits, at)
+
+    def _count(self, electorate: Electorate) -> tuple[int, int]:
+        """Return where enough of the votes are wrong, and where too few are correct."""
+        holds, candidates, k = electorate
+        at = self.at
+        count = len(candidates.works)
+        wrong = candidates.enough_wrong(k, f"{k} or more votes at {at} are wrong")
+        enough_lost = candidates.enough_wrong if candidates.arrive_together else candidates.enough_lost
+        lost = enough_lost(count - k + 1, f"too few votes at {at} are correct")
+        return (
+            self.sketch.all([holds, wrong], f"{at} has {count} candidates, and enough are wrong"),
+            self.sketch.all([holds, lost], f"{at} has {count} candidates, and too few are correct"),
+        )
 
     def _blindness(self) -> int:
         hits = [self._hit(shock) for shock in self.draws.model.shocks_on[self.node.name]]

@@ -53,7 +53,7 @@ class Facts:
     @cached_property
     def _outcomes(self) -> dict[str, int]:
         sketch = self.sketch
-        ends = [self.run.outputs[name] for name in self.model.ends]
+        ends = [work for name in self.model.ends for work in self.run.outputs_of(name)]
         work = lifted(sketch, merged(sketch, ends, "at the end", ends=True), 0)
         outcomes = {"wrong": work.wrong} | {stop: work.stops.get(stop, NO) for stop in STOPS}
         not_correct = sketch.any(outcomes.values(), "the outcome is not correct", loose=True)
@@ -95,6 +95,16 @@ class Facts:
         return reached
 
     def _effect_facts(self, name: str) -> dict[str, int]:
+        """Each copy of an effect has its own calls, and so its own duplicates."""
+        if not self.model.nodes[name].is_fan:
+            return self._of_one_effect(name)
+        copies = [self._of_one_effect(name, number) for number in range(len(self.run.by_node[name][0].copies))]
+        return {
+            fact: self.sketch.any([own[fact] for own in copies], f"{words} at a copy of {name}")
+            for fact, words in _EFFECT_WORDS.items()
+        }
+
+    def _of_one_effect(self, name: str, copy: int | None = None) -> dict[str, int]:
         sketch = self.sketch
         downstream = self._downstream(name)
         latest_first: dict[str, list[int]] = {fact: [] for fact in EFFECT_FACTS}
@@ -104,7 +114,8 @@ class Facts:
                 words = f"{execution.at} or a later check flags the work of {name}"
                 flagged_later = sketch.any([self._flags(execution, name), flagged_later], words, loose=True)
             elif execution.node.name == name:
-                for fact, parts in self._effects_of(execution, flagged_later).items():
+                own = execution if copy is None else execution.copies[copy]
+                for fact, parts in self._effects_of(own, flagged_later).items():
                     latest_first[fact] += parts
         calls = latest_first.pop("duplicate_effect")[::-1]
         twice = NO

@@ -28,8 +28,6 @@ def pipeline_tree(
             f"{top} rests on a deadline or budget, so only simulation gives its chance: it has no fault tree, cut "
             "sets, importance or improvements. A top event without `late` and `over_budget` has them."
         )
-    if any(node.is_fan for node in model.nodes.values()):
-        raise ModelError("A model with `copies` has no fault tree. Write the copies out as nodes.")
     sketch = Sketch()
     draws = Draws(model, sketch, levels, certain=whole)
     facts = Facts(Unrolled(model, draws))

@@ -1,11 +1,14 @@
 """Every execution that a run can hold, in running order, with each loop unrolled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from chainrisk_bayes.model.copies import votes_needed
 from chainrisk_bayes.model.description import Loop, Model
+from chainrisk_bayes.trees.from_pipeline.candidates import Candidates
 from chainrisk_bayes.trees.from_pipeline.draws import Draws
-from chainrisk_bayes.trees.from_pipeline.executions import Execution
+from chainrisk_bayes.trees.from_pipeline.executions import Electorate, Execution
+from chainrisk_bayes.trees.from_pipeline.fans import Fan
 from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES
 from chainrisk_bayes.trees.from_pipeline.work import Work, attempt_words, lifted, one_of, only_if, with_stop
 
@@ -21,6 +24,7 @@ class Unrolled:
         self.by_node: dict[str, list[Execution]] = {name: [] for name in model.nodes}
         self.outputs: dict[str, Work] = {}
         self.routed: dict[str, Mapping[str, Work]] = {}
+        self._fans: dict[str, Fan] = {}  # As of the last attempt, in place of their `outputs`.
         self._fallback_work: dict[str, Work] = {}  # By check.
         self._goes_on: dict[str, int] = {}  # By loop: no check has sent the work back so far in this attempt.
         self._checks_falling_to: dict[str, list[str]] = {}
@@ -40,24 +44,40 @@ class Unrolled:
         node = self.model.nodes[name]
         execution = Execution(self.draws, node, attempts, [happens])
         execution.members = [self.by_node[member][-1] for member in self.model.panels.get(name, ())]
-        output = execution.run(self._inputs(execution))
         self.executions.append(execution)
         self.by_node[name].append(execution)
+        if node.is_fan:
+            self._fans[name] = Fan(execution, self._inputs(execution))
+            return
+        execution.electorates = list(self._electorates(execution))
+        output = execution.run(self._inputs(execution))
         if node.traits.routes:
             self.routed[name] = execution.route(output, self.model.successors[name])
         if node.traits.flags and not node.panel:
             output = self._after_flags(execution, output)
         self.outputs[name] = output
 
-    def _inputs(self, execution: Execution) -> list[Work]:
+    def outputs_of(self, name: str, width: int | None = None) -> list[Work]:
+        """Return a node's output, or those of its copies."""
+        return self._fans[name].outputs(width) if name in self._fans else [self.outputs[name]]
+
+    def _electorates(self, execution: Execution) -> Iterator[Electorate]:
+        voter = execution.node
+        for source in self.model.predecessors[voter.name] if voter.traits.votes else ():
+            if isinstance(self.model.nodes[source].copies, str):
+                for width, holds in self._fans[source].widths.items():
+                    candidates = Candidates(self.sketch, self._inputs(execution, width), execution.at)
+                    yield Electorate(holds, candidates, votes_needed(self.model, voter, width))
+
+    def _inputs(self, execution: Execution, width: int | None = None) -> list[Work]:
         sketch = self.sketch
         name = execution.node.name
         if execution.members:  # Each hands on the same work.
             return [self.outputs[execution.members[0].node.name]]
         inputs = []
         for source in self.model.predecessors[name]:
-            work = self.routed[source][name] if source in self.routed else self.outputs[source]
-            inputs.append(self._unless_sent_back(work, source, execution))
+            works = [self.routed[source][name]] if source in self.routed else self.outputs_of(source, width)
+            inputs += [self._unless_sent_back(work, source, execution) for work in works]
         checks = self._checks_falling_to.get(name, ())
         fallbacks = [self._unless_sent_back(self._fallback_work[check], check, execution) for check in checks]
         if not fallbacks:
@@ -77,7 +97,8 @@ class Unrolled:
         entered = [loop for loop in self.model.loops_around[target.node.name] if source not in loop.body]
         goes_on = self.sketch.all(self._goes_on[loop.check] for loop in entered)
         depth = len(self.model.loops_around[target.node.name]) - len(entered)
-        source += "".join(f"#{attempt}" for attempt in target.attempts[:depth])
+        numbers = "".join(f"#{attempt}" for attempt in target.attempts[:depth])
+        source = work.source if source in self._fans else source + numbers
         return replace(only_if(self.sketch, work, goes_on, f"from {source} to {target.at}"), source=source)
 
     def _after_flags(self, check: Execution, output: Work) -> Work:
