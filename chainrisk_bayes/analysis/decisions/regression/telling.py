@@ -117,10 +117,12 @@ def _basis_in_words(finding: Finding) -> str:
         f"Of {counted(len(measured.paired.pairs), 'shared task')}, {(change > 0).sum():,} fared worse and "
         f"{(change < 0).sum():,} better"
     )
-    if change.empty:
-        return f"{text}."
-    changed = int(finding.tasks["changed"].sum())
-    return f"{text}; {f'{changed:,}' if changed else 'none'} of them changed beyond chance."
+    if changed := int(finding.tasks["changed"].sum()):
+        text += f", and {changed:,} changed beyond chance"
+    elif len(change):
+        text += ", though no single one beyond chance"
+    unmatched = len(measured.paired.dropped) + len(measured.paired.added)
+    return f"{text}. That leaves out {counted(unmatched, 'task')} of only one result." if unmatched else f"{text}."
 
 
 def _conclusion_of_gate(finding: Finding, baseline: str) -> Conclusion:
