@@ -29,6 +29,7 @@ from chainrisk_bayes.trees.bayes_net import tree_network
 from chainrisk_bayes.trees.bounds import bounded
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.openpsa.writing import write_tree
+from chainrisk_bayes.trees.over_time import over_time
 from chainrisk_bayes.trees.sources import SourcedTree
 from chainrisk_bayes.trees.study import TreeStudy
 
@@ -265,6 +266,16 @@ class TreeResult:
     def improvements(self, top: str | None = None, factor: float = HALF) -> Analysis:
         """See `Result.improvements`."""
         return as_analysis(of_study(improvements(self.study, self.study.one_top(top), factor), self.study))
+
+    def over_time(self, top: str | None = None, *, times: Iterable[float] | None = None) -> Analysis:
+        """Return a top gate's average and peak probability over the mission, and its curve at `times`, in hours.
+
+        >>> import chainrisk_bayes as cr
+        >>> figures = cr.load(cr.example_path("cooling.xml")).analyze(seed=1).over_time().figures
+        >>> figures["average"] < figures["peak"]
+        True
+        """
+        return as_analysis(of_study(over_time(self.study.quantified, self.study.one_top(top), times), self.study))
 
     def fault_tree(self, top: str | None = None) -> FaultTree:
         """Return the tree with this result's draws: all of it, or with `top` as its only top event.

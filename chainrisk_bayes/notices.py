@@ -95,6 +95,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "tree_remark",
         "draws_clipped",
         "point_values",
+        "average_higher",
         # Saved results
         "stored_warning",
     ),

@@ -13,7 +13,7 @@ from chainrisk_bayes.cli.app import Job, command
 from chainrisk_bayes.cli.options import AsJson, Fitting, ModelPath, Overwrite, Top
 from chainrisk_bayes.cli.output import announced, show
 from chainrisk_bayes.errors import ChainRiskError
-from chainrisk_bayes.fault_tree import FaultTree
+from chainrisk_bayes.fault_tree import FaultTree, TreeResult
 from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.loading import load
 from chainrisk_bayes.study.answer import of_study
@@ -99,6 +99,24 @@ def importance(
     table = result.importance(top, by=by).head(whole_number("--limit", limit, least=0))
     answer = importance_answer(table, result.study.one_top(top), brief=not as_json)
     show(as_analysis(of_study(answer, result.study)), as_json)
+
+
+@command(Job.TREES)
+def over_time(
+    model: ModelPath,
+    fitting: Fitting,
+    top: Top = None,
+    mission_time: Annotated[float | None, typer.Option(help="In hours: a year unless it is given.")] = None,
+    at: Annotated[list[float] | None, typer.Option(help="A time of the curve, in hours. Repeat it for more.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give an Open-PSA tree's average and peak probability over its mission."""
+    loaded = load(model, mission_time=mission_time)
+    if not isinstance(loaded, FaultTree | TreeResult):
+        raise ChainRiskError(f"{model}: this command needs a fault tree. For a pipeline's ledgers in time, use drift.")
+    result = fitting.result_of(model, loaded)
+    assert isinstance(result, TreeResult)
+    show(result.over_time(top, times=at or None), as_json)
 
 
 @command(Job.TREES)

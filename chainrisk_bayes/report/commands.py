@@ -11,6 +11,7 @@ _COMMANDS = {
     "drift": "drift MODEL --ledger LEDGER",
     "improvements": "improvements MODEL",
     "place_gates": "gates MODEL CHECKS",
+    "over_time": "over-time MODEL",
     "plan_measurement": "measure MODEL --ledger LEDGER",
     "retries": "retries MODEL --ledger LEDGER",
     "sensitivity": "sensitivity MODEL",

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.trees.expressions import Expression, Value, compute, is_deviate
 from chainrisk_bayes.trees.functions import Numbers
 
@@ -89,6 +90,18 @@ def at_score(operator: str, arguments: Sequence[Numbers], score: np.ndarray) -> 
         case "histogram":
             return _histogram_quantile(arguments, special.ndtr(score))
     raise NotImplementedError(f"The quantiles of <{operator}> are not written.")
+
+
+def score_of(name: str, operator: str, arguments: Sequence[Numbers], values: Numbers) -> np.ndarray:
+    """Return the values of a standard normal that match a normal or lognormal deviate's."""
+    if operator not in ("normal-deviate", "lognormal-deviate"):
+        raise ModelError(
+            f"The <{operator}> of {name} has arguments that change with time, which only a normal or lognormal one "
+            "may. Put the deviate on the rate."
+        )
+    mean, sigma = arguments if operator == "normal-deviate" else _mu_and_sigma(arguments)
+    distance = (values if operator == "normal-deviate" else np.log(values)) - mean
+    return np.where(sigma > 0, distance / sigma, 0.0)
 
 
 def _histogram_quantile(arguments: Sequence[Numbers], probability: np.ndarray) -> np.ndarray:

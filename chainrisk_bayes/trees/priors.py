@@ -28,6 +28,7 @@ from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.deviates import at_score, mean_of, point_values, values_of
 from chainrisk_bayes.trees.expressions import Value, call, compute, parameters_in
 from chainrisk_bayes.trees.functions import Numbers
+from chainrisk_bayes.trees.times import changes_with, timed_parameters
 
 type Drawn = Mapping[str, np.ndarray]  # The draws of each deviate, by name.
 
@@ -88,6 +89,7 @@ def widened(tree: Tree, error_factor: float) -> Tree:
     known = point_values(tree.parameters)
     parameters = dict(tree.parameters)
     events = dict(tree.events)
+    timed = timed_parameters(tree.parameters)
     for name, event in tree.events.items():
         mean = float(compute(event.chance, known))
         if tree.rests_on(event.chance) or not 0 < mean < 1:
@@ -96,7 +98,9 @@ def widened(tree: Tree, error_factor: float) -> Tree:
         if deviate in tree.parameters:
             deviate += ".probability"
         parameters[deviate] = call("lognormal-deviate", mean, float(error_factor), 0.95)
-        events[name] = replace(event, chance=deviate)
+        # One that changes with time keeps its course, scaled to the deviate at the mission's end.
+        chance = call("mul", deviate, call("div", event.chance, mean)) if changes_with(timed, event.chance) else deviate
+        events[name] = replace(event, chance=chance)
     note = f"Point probabilities are taken as the means of lognormals with an error factor of {error_factor:g}."
     return replace(tree, events=events, parameters=parameters, notes=(*tree.notes, note))
 

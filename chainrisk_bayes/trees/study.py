@@ -22,6 +22,7 @@ from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.expressions import in_words
 from chainrisk_bayes.trees.priors import fixed_values
 from chainrisk_bayes.trees.quantified import QuantifiedTree
+from chainrisk_bayes.trees.timeline import hidden_averages
 
 _A_DEVIATE = LogNormal(math.nan, math.nan)  # It only marks a parameter as uncertain: its prior is in the tree.
 
@@ -91,6 +92,7 @@ class TreeStudy(BaseStudy):
 
     def _remarks(self) -> list[Notice]:
         notices = [notice("tree_remark", text) for text in self.tree.notes if text not in self.tree.alarm_notes]
+        notices += hidden_averages(self.quantified)
         self.quantified.sample()  # Clipping shows only once the events' chances are worked out.
         clipped = self.quantified.clipped
         if clipped:

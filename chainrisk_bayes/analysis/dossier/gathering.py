@@ -23,7 +23,9 @@ from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study import tables
 from chainrisk_bayes.study.answer import Answer, of_study
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.trees.over_time import over_time
 from chainrisk_bayes.trees.questions import AnyStudy
+from chainrisk_bayes.trees.timeline import changes_in_time
 
 _GRAVITY = ("missed", "undecided", "met", None)
 
@@ -92,6 +94,9 @@ def _usual_analyses(study: AnyStudy, tops: list[str]) -> tuple[list[Answer], lis
 def _applicable(study: AnyStudy, tops: list[str]) -> Iterator[tuple[str, Callable[[], Answer]]]:
     if isinstance(study, Study):
         yield from _of_pipeline(study, tops)
+    else:
+        timed = [top for top in tops if changes_in_time(study.tree, top)]
+        yield from ((f"curve of {top} over time", partial(over_time, study.quantified, top)) for top in timed)
     for top in tops:
         yield f"ranking of fixes for {top}", partial(improvements, study, top)
 

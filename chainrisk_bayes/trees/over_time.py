@@ -1,0 +1,92 @@
+"""A fault tree's curve, average and peak over its mission."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+
+from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.inference.materiality import MATERIAL
+from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.answer import Answer, Conclusion
+from chainrisk_bayes.study.estimates import HIGH, LOW, estimates, interval
+from chainrisk_bayes.trees.quantified import QuantifiedTree
+from chainrisk_bayes.trees.timeline import PILOT_DRAWS, Course, Timeline
+
+_ROWS = 12
+_MOST_ROWS = 1000
+_LEAST_ERROR = 1e-9
+_TOO_ROUGH = 0.01
+
+
+def over_time(quantified: QuantifiedTree, top: str, times: Iterable[float] | None = None) -> Answer:
+    timeline = Timeline(quantified, top)
+    mission = timeline.mission
+    asked = np.linspace(0, mission, _ROWS + 1) if times is None else _checked_times(times, mission)
+    edges = timeline.edges()
+    positions = quantified.spread_positions(max(timeline.affordable_draws(len(edges)), PILOT_DRAWS))
+    course = timeline.course(edges, positions)
+    at_end = timeline.at(np.array([mission]), positions)[0]
+    draws = {"average": course.average, "peak": np.maximum(course.chances.max(axis=0), at_end), "at_end": at_end}
+    curve = _curve(course.times, course.chances)
+    figures = {key: value for name, values in draws.items() for key, value in interval(values, name).items()}
+    figures |= {
+        "peak_time": float(f"{curve['mean'].round(12).idxmax():.8g}"),
+        "mission_time": mission,
+        "relative_error": max(course.average_error, course.peak_error, _LEAST_ERROR),
+    }
+    return Answer(
+        kind="over_time",
+        title=f"{top} over a mission of {mission:,g} hours",
+        table=estimates(draws, "probability").rename({"at_end": "at the end"}),
+        conclusion=_conclusion(top, figures),
+        figures={"top": top, **figures},
+        details={"The curve": _curve(asked, timeline.at(np.maximum(asked, 1e-11 * mission), positions))},
+        notices=tuple(_notices(top, course, figures["relative_error"], quantified.draws)),
+        data={"curve": curve},
+    )
+
+
+def _checked_times(times: Iterable[float], mission: float) -> np.ndarray:
+    try:
+        hours = np.unique(np.array(list(times), float))
+    except (TypeError, ValueError):
+        hours = np.zeros(0)
+    if not (0 < len(hours) <= _MOST_ROWS and ((hours >= 0) & (hours <= mission)).all()):
+        raise ChainRiskError(f"times takes 1 to {_MOST_ROWS:,} numbers of hours, each from 0 to {mission:,g}.")
+    return hours
+
+
+def _curve(times: np.ndarray, chances: np.ndarray) -> pd.DataFrame:
+    low, high = np.quantile(chances, (LOW, HIGH), axis=1)
+    return pd.DataFrame({"mean": chances.mean(axis=1), "low": low, "high": high}, pd.Index(times, name="hours"))
+
+
+def _conclusion(top: str, figures: dict[str, float]) -> Conclusion:
+    average, low, high = (figures[name] for name in ("average", "average_low", "average_high"))
+    spread = f"The average's 90% interval is {low:.3g} to {high:.3g}. " if low < high else ""
+    is_hidden = average > MATERIAL * figures["at_end"]
+    return Conclusion(
+        answer=f"Over the mission, {top} has an average probability of {average:.3g}.",
+        figure=(
+            f"{spread}It peaks at {figures['peak']:.3g}, after {figures['peak_time']:,.6g} hours, and is "
+            f"{figures['at_end']:.3g} at the end."
+        ),
+        doubt="The result's own figures are those at the end, which hide the average." if is_hidden else "",
+        step="Judge a system that waits for a demand by the average, and one that has to last by the peak.",
+    )
+
+
+def _notices(top: str, course: Course, error: float, draws: int) -> Iterator[Notice]:
+    text = (
+        f"The average and the peak come from {len(course.times):,} times in the mission, with an estimated relative "
+        f"error of {error:.1g}. Each draw has its own peak."
+    )
+    yield notice("approximation_too_rough" if error > _TOO_ROUGH else "numerical_error", text, [top])
+    if (used := len(course.average)) < draws:
+        noise = course.average.std() / max(course.average.mean(), 1e-300) / used**0.5
+        text = (
+            f"These figures come from {used:,} of the {draws:,} draws, to bound their cost. That leaves a relative "
+            f"Monte Carlo error of {noise:.1g} in the average."
+        )
+        yield notice("fewer_draws", text, [top])
