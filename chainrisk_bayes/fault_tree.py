@@ -79,7 +79,9 @@ class FaultTree:
     def fit(
         self, *ledgers: LedgerSource, draws: int = DRAWS, seed: int | None = None, sampler: str = "auto"
     ) -> "TreeResult":
-        """Return the posterior given counts ledgers, whose column `parameter` names basic events or parameters.
+        """Return the posterior given counts ledgers, whose column `parameter` names events, gates or parameters.
+
+        A row has `events` and `trials`, or for a rate `events` and an `exposure` time.
 
         `sampler` can only be ``"auto"``: a tree's draws are exact where they can be, and PyMC's elsewhere.
 
@@ -131,6 +133,10 @@ class FaultTree:
         [{'lower_bound': 0.28, 'upper_bound': 0.28}]
         """
         return as_analysis(bounded(self._sourced.quantified, one_top(top, self.tree.tops), limit))
+
+    def to_pymc(self, *ledgers: LedgerSource) -> NoReturn:
+        """Refuse, since only a pipeline has a PyMC model for users to extend."""
+        raise ChainRiskError("to_pymc is for pipelines. A fault tree's `fit` goes to PyMC by itself where it has to.")
 
     def to_pgmpy(self) -> "DiscreteBayesianNetwork":
         """Return a `DiscreteBayesianNetwork` with a variable for each event and gate, whose states are no and yes.

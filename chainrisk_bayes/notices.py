@@ -49,6 +49,8 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "audit_choice_unread",
         "cases_shared",
         "ledger_selective",
+        "trials_alike",
+        "exposure_in_years",
         "counts_on_last_attempt",
         "counts_on_median_task",
         "durations_unused",

@@ -1,9 +1,9 @@
-"""Counts ledgers: events and trials on named chances, facts and events."""
+"""Counts ledgers: events, and trials or an exposure, on named chances, facts and events."""
 
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +12,17 @@ import polars as pl
 from chainrisk_bayes.errors import LedgerError, listed, together
 from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.counted import Ending, Happening, first_attempt, loaded_chances, meaning
-from chainrisk_bayes.ledger.evidence import FILE, TIME, CountRow, Counts, Labels, unused_columns, version_columns
+from chainrisk_bayes.ledger.evidence import (
+    FILE,
+    TIME,
+    CountRow,
+    Counts,
+    ExposureRow,
+    Labels,
+    unused_columns,
+    version_columns,
+)
+from chainrisk_bayes.ledger.exposures import DEMANDS, EXPOSURE, UNIT, is_exposure, read_exposures
 from chainrisk_bayes.ledger.grouping import distinct_rows
 from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DESCRIPTIVE, FILE_COLUMN
 from chainrisk_bayes.ledger.mapping import Column, Part
@@ -20,7 +30,7 @@ from chainrisk_bayes.ledger.near_misses import is_near
 from chainrisk_bayes.ledger.origins import table_sources
 from chainrisk_bayes.ledger.parameters import ParameterFinder
 from chainrisk_bayes.ledger.samples import samples_of
-from chainrisk_bayes.ledger.spelling import MOST_RUNS, Unreadable, as_text, is_empty, is_skipped
+from chainrisk_bayes.ledger.spelling import MOST_RUNS, Unreadable, as_text, fold, is_empty, is_skipped
 from chainrisk_bayes.ledger.tables import ROW, SIZE, filled_rows, key, row_prefix
 from chainrisk_bayes.ledger.times import times
 from chainrisk_bayes.model.chances import Dirichlet, Parameter, base_of, slopes_of
@@ -45,7 +55,8 @@ def is_counts(columns: Sequence[Column]) -> bool:
     if any(column.name == "outcome" for column in columns):
         return False
     present = [name for name in COUNTS_COLUMNS if _near_column(columns, name)]
-    return len(present) >= 2
+    has_exposure = any(is_exposure(column.name) for column in columns)
+    return len(present) >= 2 or (has_exposure and "parameter" in present)
 
 
 def _near_column(columns: Iterable[Column], name: str) -> Column | None:
@@ -62,10 +73,17 @@ def read_counts(
     """Return the tables' rows added up. With a `model`, they may name its facts and events too."""
     finder = ParameterFinder(parameters, aliases, model)
     files = table_sources([part.table for part in parts])
-    written = [row for part, file in zip(parts, files, strict=True) for row in _rows(part, finder, file)]
-    if not written:
+    tables = [_rows(part, finder, file) for part, file in zip(parts, files, strict=True)]
+    written = [row for rows, _ in tables for row in rows]
+    exposed = sorted(row for _, rows in tables for row in rows)
+    if not (written or exposed):
         raise LedgerError(f"{name} has no rows of counts.")
-    counts = Counts(name, "", _added(written))
+    if model and exposed:
+        raise LedgerError(
+            f"{name}: `exposure` is for the rates of a fault tree, and a pipeline has only chances per run. Give "
+            f"{listed(dict.fromkeys(row.name for row in exposed))} the number of runs or draws, under `trials`."
+        )
+    counts = Counts(name, "", _added(written), exposures=tuple(exposed))
     problems = _size_problems(counts.totals) + _share_problems(counts.totals, parameters)
     if model:
         problems += _sharing_problems(model, written, counts)
@@ -73,11 +91,35 @@ def read_counts(
         raise LedgerError(together(problems, name))
     columns = [column for part in parts for column in part.columns]
     known = (*USED_COLUMNS, *DESCRIPTIVE, *_label_names(columns))
-    notices = unused_columns(name, [column.header for column in columns if column.name not in known])
+    used = {column.header for part in parts for column in _used_columns(part).values()}
+    unused = [column.header for column in columns if column.name not in known and column.header not in used]
+    notices = unused_columns(name, unused)
     if model:
         samples_of(model, counts)  # Refuses rows on outcomes that overlap.
+        wholes = {name for name in counts.totals if _is_of_whole(model, name)}
+        of_nodes = [name for name in counts.totals if name.rpartition(".")[2] in ("defect", "error")]
+        notices += alike_trials(counts, dict.fromkeys(wholes, of_nodes))
         notices += _reading_notices(model, counts.totals, finder.bare_in_loops)
     return replace(counts, digest=_digest(counts), notices=tuple(notices))
+
+
+def _is_of_whole(model: Model, name: str) -> bool:
+    return name in model.top_events or isinstance(meaning(model, name), Ending)
+
+
+def alike_trials(counts: Counts, parts_of: Mapping[str, Collection[str]]) -> Iterator[Notice]:
+    """Warn of rows on a whole that have the trials of a row on one of its parts, as one set of runs would give."""
+    samples: dict[tuple[Labels, int], set[str]] = {}
+    for row in counts.rows:
+        samples.setdefault((row.labels, row.trials), set()).add(row.name)
+    alike = [names for (_, trials), names in samples.items() if trials]
+    wholes = sorted({name for names in alike for name in names if names.intersection(parts_of.get(name, ())) - {name}})
+    if wholes:
+        text = (
+            f"{counts.source}: the counts on {listed(wholes)} have as many trials as those on a part. Each row is read "
+            "as trials of its own, so if they are of the same runs, those count twice. Then keep one or the other."
+        )
+        yield notice("trials_alike", text, wholes)
 
 
 def _added(written: Iterable[_Row]) -> tuple[CountRow, ...]:
@@ -90,7 +132,10 @@ def _added(written: Iterable[_Row]) -> tuple[CountRow, ...]:
 
 def _digest(counts: Counts) -> str:
     is_labelled = any(column != FILE for row in counts.rows for column, _ in row.labels)
-    return hashlib.sha256(json.dumps(counts.rows if is_labelled else counts.totals).encode()).hexdigest()
+    text = json.dumps(counts.rows if is_labelled else counts.totals)
+    if counts.exposures:
+        text += json.dumps(counts.exposures)
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _label_names(columns: Sequence[Column]) -> list[str]:
@@ -112,18 +157,28 @@ def _labels(decoder: Decoder, columns: Sequence[Column], file: str | None) -> li
     return [tuple(sorted((name, label) for name, label in zip(cells, row, strict=True) if label)) for row in rows]
 
 
+def _role(column: Column) -> str:
+    """Return the name that a column has in a counts ledger."""
+    if is_exposure(column.name):
+        return EXPOSURE
+    return UNIT if fold(column.name) in (UNIT, "units", "exposure_unit", "exposure unit") else column.name
+
+
 def _used_columns(part: Part) -> dict[str, Column]:
     used = {}
     problems = []
-    for name in USED_COLUMNS:
-        fits = [column for column in part.columns if column.name == name]
+    has_exposure = any(_role(column) == EXPOSURE for column in part.columns)
+    for name in (*USED_COLUMNS, EXPOSURE, UNIT) if has_exposure else USED_COLUMNS:
+        fits = [column for column in part.columns if _role(column) == name]
         if len(fits) == 1:
             used[name] = fits[0]
         elif fits:
             problems.append(f"it has {len(fits)} columns {name!r}. Keep one.")
-        elif name in COUNTS_COLUMNS:
+        elif name in COUNTS_COLUMNS and not (name == "trials" and has_exposure):
             near = _near_column(part.columns, name)
             guess = f" Is it {near.header!r}?" if near else ""
+            if name == "trials":
+                guess += " A fault tree's rate takes 'exposure' instead."
             problems.append(
                 f"a counts ledger needs the column {name!r}.{guess} `columns` can map your own header to it."
             )
@@ -134,12 +189,12 @@ def _used_columns(part: Part) -> dict[str, Column]:
 
 def _counted_rows(rows: pl.DataFrame, columns: Mapping[str, Column]) -> pl.DataFrame:
     """Leave out the rows with no counts, such as headings and a template's, and those that their user set aside."""
-    names, events, trials = (as_text(rows[columns[name].key]) for name in COUNTS_COLUMNS)
+    cells = [as_text(rows[columns[name].key]) for name in (*COUNTS_COLUMNS, EXPOSURE) if name in columns]
     is_counted = [
         not (name is not None and _is_set_aside(columns["parameter"], name))
-        and not is_skipped(event_count)
-        and not (_is_unfilled(event_count) and _is_unfilled(trial_count))
-        for name, event_count, trial_count in zip(names, events, trials, strict=True)
+        and not is_skipped(counts[0])
+        and not all(map(_is_unfilled, counts))
+        for name, *counts in zip(*cells, strict=True)
     ]
     return rows.filter(pl.Series(is_counted, dtype=pl.Boolean))
 
@@ -157,8 +212,8 @@ def _is_set_aside(parameter: Column, name: str) -> bool:
         return False
 
 
-def _rows(part: Part, finder: ParameterFinder, file: str | None) -> list[_Row]:
-    """Return a table's distinct rows."""
+def _rows(part: Part, finder: ParameterFinder, file: str | None) -> tuple[list[_Row], list[ExposureRow]]:
+    """Return a table's distinct rows: those with trials, and those with an exposure."""
     columns = _used_columns(part)
     label_names = _label_names(part.columns)
     labelling = [column for column in part.columns if column.name in label_names]
@@ -170,7 +225,8 @@ def _rows(part: Part, finder: ParameterFinder, file: str | None) -> list[_Row]:
     decoded = zip(
         decoder.decode(columns["parameter"], finder.find, pl.String),
         decoder.whole_numbers(columns["events"]),
-        decoder.whole_numbers(columns["trials"]),
+        decoder.whole_numbers(columns["trials"]) if "trials" in columns else decoder.empty(pl.Int64),
+        read_exposures(decoder, columns.get(EXPOSURE), columns.get(UNIT)),
         decoder.repeats(columns.get("count")),
         _labels(decoder, labelling, file),
         distinct[SIZE],
@@ -179,20 +235,36 @@ def _rows(part: Part, finder: ParameterFinder, file: str | None) -> list[_Row]:
     )
     all_readable = not decoder.problems  # Else an unreadable cell would be named again, as empty.
     rows = []
-    for parameter, events, trials, repeats, row_labels, size, number in decoded:
-        if events is None and trials is None:
-            continue
+    exposed = []
+    for name, events, trials, (time, unit), repeats, row_labels, size, number in decoded:
         at = row_prefix(number, ":")
-        cells = (parameter, events, trials)
-        if None not in cells:
-            if events > trials:
-                decoder.problems.append(f"{at}{parameter} has {events} events in only {trials} trials.")
-            rows.append(_Row(CountRow(parameter, events, trials, row_labels), size * repeats))
-        elif all_readable:
-            empty = columns[COUNTS_COLUMNS[cells.index(None)]]
-            decoder.problems.append(f"{at}{empty.label} is empty. Fill it in, or remove the row.")
+        cells = {"parameter": name, "events": events, "trials": time if trials is None else trials}
+        if empty := [column for column, cell in cells.items() if cell is None]:
+            if all_readable and not {"events", "trials"}.issubset(empty):
+                label = (columns.get(empty[0]) or columns[EXPOSURE]).label
+                decoder.problems.append(f"{at}{label} is empty. Fill it in, or remove the row.")
+        elif problem := _row_problem(events, trials, time, unit):
+            decoder.problems.append(f"{at}{name} {problem}")
+        elif time is None or unit == DEMANDS:
+            rows.append(_Row(CountRow(name, events, int(cells["trials"]), row_labels), size * repeats))
+        else:
+            exposed.append(ExposureRow(name, events * size * repeats, time * size * repeats, unit, row_labels))
     decoder.finish()
-    return rows
+    return rows, exposed
+
+
+def _row_problem(events: int, trials: int | None, time: float | None, unit: str) -> str | None:
+    if time is None:
+        return f"has {events} events in only {trials} trials." if events > (trials or 0) else None
+    if trials is not None:
+        return "has both trials and an exposure. Keep trials for a probability, and the exposure for a rate."
+    if not 0 <= time <= MOST_RUNS:
+        return f"has an exposure of {time:g}, which has to lie between 0 and {MOST_RUNS:.0e}."
+    if unit == DEMANDS and not time.is_integer():
+        return f"has {time:g} demands, which is no whole number."
+    if unit == DEMANDS:
+        return _row_problem(events, int(time), None, "")
+    return f"has {events} events in an exposure of 0." if events and not time else None
 
 
 def _size_problems(totals: Totals) -> list[str]:

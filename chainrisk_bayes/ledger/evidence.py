@@ -35,6 +35,16 @@ class CountRow(NamedTuple):
     labels: Labels = ()
 
 
+class ExposureRow(NamedTuple):
+    """Events in a span of time. With no `unit`, that is in the unit of the rate that the row names."""
+
+    name: str
+    events: int
+    exposure: float
+    unit: str = ""
+    labels: Labels = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Counts:
     """A counts ledger, with its rows added up by name and labels.
@@ -48,6 +58,7 @@ class Counts:
     rows: tuple[CountRow, ...]
     notices: tuple[Notice, ...] = ()
     inputs: tuple[Input, ...] = ()  # Where it was read, which no output may disturb. It is not saved.
+    exposures: tuple[ExposureRow, ...] = ()  # Only a fault tree has rates.
 
     @cached_property
     def totals(self) -> Mapping[str, tuple[int, int]]:

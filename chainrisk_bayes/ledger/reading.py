@@ -104,7 +104,9 @@ class OpenedLedger:
     def counts_on(self, parameters: Mapping[str, Parameter], aliases: Mapping[str, str] | None = None) -> Counts:
         """Return a counts ledger's totals on parameters that belong to no pipeline, such as a fault tree's."""
         if self.kind != "counts":
-            raise LedgerError(f"{self.name} is no counts ledger, which has the columns parameter, events and trials.")
+            raise LedgerError(
+                f"{self.name} is no counts ledger, with the columns parameter, events, and trials or exposure."
+            )
         once = self.once()
         return once.told_in(read_counts(self.name, once.parts, parameters, aliases or {}))
 
@@ -241,7 +243,7 @@ def read_ledger(
 
 def _with_totals(part: Part) -> Part:
     """Only a table with counts is looked at, since its first column may otherwise be long and never be read."""
-    if any(column.name in ("count", "trials") for column in part.columns):
+    if any(column.name in ("count", "trials") for column in part.columns) or is_counts(part.columns):
         return part._replace(table=with_totals_marked(part.table))
     return part
 

@@ -9,7 +9,17 @@ import numpy as np
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError
-from chainrisk_bayes.ledger.evidence import FILE, NO_CASE, SKIPPED, CountRow, Counts, Evidence, Runs, stratum_series
+from chainrisk_bayes.ledger.evidence import (
+    FILE,
+    NO_CASE,
+    SKIPPED,
+    CountRow,
+    Counts,
+    Evidence,
+    ExposureRow,
+    Runs,
+    stratum_series,
+)
 from chainrisk_bayes.ledger.headers import COUNTS_COLUMNS, DURATION_SUMS, FILE_COLUMN, LIMIT_COLUMNS, OVERRUN_SUMS
 from chainrisk_bayes.ledger.strata import limits_in_words, limits_of
 from chainrisk_bayes.model.description import Model
@@ -46,7 +56,8 @@ def to_arrays(evidence: Evidence) -> tuple[str, dict[str, np.ndarray]]:
     common = {"format": FORMAT, "source": evidence.source, "digest": evidence.digest, "notices": notices}
     if isinstance(evidence, Counts):
         labelled = {"rows": evidence.rows} if any(row.labels for row in evidence.rows) else {}
-        return json.dumps({**common, "kind": "counts", "totals": evidence.totals, **labelled}), {}
+        exposed = {"exposures": evidence.exposures} if evidence.exposures else {}
+        return json.dumps({**common, "kind": "counts", "totals": evidence.totals, **labelled, **exposed}), {}
     arrays = {"cells": evidence.cells, "counts": evidence.counts, "cases": evidence.cases}
     for number, sums in enumerate(evidence.durations.values()):
         arrays[f"durations_{number}"] = sums
@@ -96,7 +107,11 @@ def from_arrays(text: str, arrays: Mapping[str, np.ndarray]) -> Evidence:
                 CountRow(name, events, trials, tuple((column, label) for column, label in labels))
                 for name, events, trials, labels in description.get("rows", unlabelled)
             )
-            return Counts(description["source"], description["digest"], rows, notices=notices)
+            exposures = tuple(
+                ExposureRow(name, events, time, unit, tuple((column, label) for column, label in labels))
+                for name, events, time, unit, labels in description.get("exposures", ())
+            )
+            return Counts(description["source"], description["digest"], rows, notices=notices, exposures=exposures)
         return replace(_runs(description, arrays), notices=notices)
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise LedgerError(f"The saved counts are damaged ({error!r}).") from error

@@ -17,6 +17,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.scaling import refuse_scaled
 from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.study.counts.tallied_runs import without_tallies
 from chainrisk_bayes.study.study import Study
 
 _MOST_RUNS_READ_AGAIN = 100_000
@@ -35,7 +36,7 @@ def read_evidence(
             problems.append(str(error))
     if problems:
         raise LedgerError("\n".join(problems))
-    return evidence
+    return without_tallies(model, evidence)
 
 
 @contextmanager

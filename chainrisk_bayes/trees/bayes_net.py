@@ -17,7 +17,7 @@ from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
 if TYPE_CHECKING:
     from pgmpy.models import DiscreteBayesianNetwork
 
-_STATES = ("no", "yes")
+_STATES = ["no", "yes"]
 _MOST_PARENTS = 4
 
 
@@ -64,7 +64,7 @@ def _of_events(tree: Tree, chances: dict[str, float], own: set[str]) -> Iterator
         given_no_earlier = np.array([*(chances[level] for level in levels[:-1]), 1.0])
         shares = given_no_earlier * np.cumprod([1.0, *(1 - given_no_earlier[:-1])])
         picked = _free(f"{choice} [level]", own)
-        yield ConditionalTable(picked, levels, [], shares)
+        yield ConditionalTable(picked, list(levels), [], shares)
         for level, holds in zip(levels, np.eye(len(levels)), strict=True):
             yield ConditionalTable(level, _STATES, [picked], np.array([1 - holds, holds]))
 

@@ -70,9 +70,5 @@ def _log_density(group: Group, points: np.ndarray) -> np.ndarray:
 
 
 def _best_log_likelihood(group: Group) -> float:
-    from scipy.special import entr
-
-    counts = [count for count in group.counts if count.trials]
-    trials = np.array([count.trials for count in counts], float)
-    rates = np.array([count.events for count in counts]) / trials
-    return -float(trials @ (entr(rates) + entr(1 - rates)))
+    counts = [count for count in group.counts if count.trials or count.exposure]
+    return sum(count.log_likelihood(np.array([count.observed])).item() for count in counts)

@@ -22,6 +22,7 @@ from chainrisk_bayes.trees.likelihood import Group, counts_of, groups_of
 from chainrisk_bayes.trees.priors import Drawn, draw_deviates
 from chainrisk_bayes.trees.quadrature import grid_draws
 from chainrisk_bayes.trees.quantified import QuantifiedTree
+from chainrisk_bayes.trees.rates import exposed_rows
 
 if TYPE_CHECKING:
     from chainrisk_bayes.trees.sampling import Run
@@ -32,14 +33,15 @@ _PRIOR_DRAWS = 4000
 def fit_tree(quantified: QuantifiedTree, evidence: Sequence[Counts], draws: int, seed: int) -> tuple[Drawn, Posterior]:
     """Return draws of all the deviates, and the record of the fit, whose table has no rows yet."""
     tree = quantified.tree
-    counts = counts_of(quantified, added(*(ledger.totals for ledger in evidence)))
+    exposed, on_units = exposed_rows(tree, evidence)
+    counts = counts_of(quantified, added(*(ledger.totals for ledger in evidence)), exposed)
     groups = groups_of(tree, counts)
     posterior = Posterior(
         np.empty((0, draws)),
         chains_for(draws),
         seed,
         informed={name: "measured" for group in groups for name in group.deviates},
-        trials={group.deviates[0]: _trials(group) for group in groups if group.is_direct()},
+        trials={group.deviates[0]: _trials(group) for group in groups if group.is_direct() and not _exposure(group)},
     )
     drawn: dict[str, np.ndarray] = {}
     to_sample = []
@@ -65,22 +67,27 @@ def fit_tree(quantified: QuantifiedTree, evidence: Sequence[Counts], draws: int,
     for weighed in in_conflict:
         posterior = _with_weighed(posterior, weighed)
 
-    notices = [remark for ledger in evidence for remark in ledger.notices]
+    notices = [remark for ledger in evidence for remark in ledger.notices] + on_units
     drawn = draw_deviates(tree, draws, seed, drawn)
     priors = draw_deviates(tree, _PRIOR_DRAWS, seed)
-    notices += count_notices(tree, evidence, counts, drawn, priors)
+    notices += count_notices(tree, evidence, exposed, counts, drawn, priors)
     notices += posterior.notices
     weak = [name for group in groups for name in group.deviates if not _is_measured(group, name, drawn, priors)]
     return drawn, replace(posterior, notices=notices, unmeasured=weak)
 
 
 def _is_measured(group: Group, name: str, drawn: Drawn, priors: Drawn) -> bool:
-    """Fewer counts than deviates fix only combinations of them, unless one rests on this deviate alone."""
-    has_own = any(count.rests_on(group.tree) == {name} for count in group.counts)
-    if not has_own and len(group.counts) < len(group.deviates):
+    """Fewer counts than deviates fix only combinations of them, unless one rests on this deviate alone.
+
+    The deviates of a population are learnt through those of its members, and so are not counted.
+    """
+    tree = group.tree
+    population = {above for each in group.deviates for above in tree.rests_on(each) if above != each}
+    has_own = any(count.rests_on(tree) - population == {name} for count in group.counts)
+    if not has_own and len(group.counts) < len(group.deviates) - len(population):
         return False
     prior = priors[name]
-    if group.is_direct():
+    if group.is_direct() and not _exposure(group):
         weight = prior.mean() * (1 - prior.mean()) / max(prior.var(), 1e-300) - 1
         if _trials(group) >= LEAST_SHARE * (_trials(group) + weight):
             return True
@@ -91,15 +98,22 @@ def _trials(group: Group) -> int:
     return sum(count.trials for count in group.counts)
 
 
+def _exposure(group: Group) -> float:
+    return sum(count.exposure for count in group.counts)
+
+
 def _conjugate_draws(group: Group, draws: int, seed: int) -> np.ndarray | None:
-    """Return exact draws if the counts are directly on one Beta deviate, and else None."""
+    """Return exact draws for trials directly on one Beta deviate or exposures on one gamma, and else None."""
     name = group.deviates[0]
     prior = group.parameters[name]
-    if not (group.is_direct() and isinstance(prior, Expression) and prior.operator == "beta-deviate"):
+    families = {"gamma-deviate" if count.exposure else "beta-deviate" for count in group.counts}
+    if not (group.is_direct() and isinstance(prior, Expression) and families == {prior.operator}):
         return None
     known = values_given(group.parameters, {})
     a, b = (compute(argument, known) for argument in prior.arguments)
     events = sum(count.events for count in group.counts)
+    if prior.operator == "gamma-deviate":
+        return generator(seed, name).gamma(a + events, 1 / (1 / b + _exposure(group)), draws)
     return generator(seed, name).beta(a + events, b + (_trials(group) - events), draws)
 
 

@@ -15,6 +15,7 @@ from chainrisk_bayes.trees.expressions import Value, compute, subexpressions
 from chainrisk_bayes.trees.functions import FUNCTIONS
 from chainrisk_bayes.trees.priors import Drawn
 from chainrisk_bayes.trees.quantified import QuantifiedTree
+from chainrisk_bayes.trees.rates import Exposed
 
 _PRIOR_BATCH = 4000
 _FEWEST_POSSIBLE = 10  # Of a batch of prior draws, for each deviate.
@@ -26,6 +27,7 @@ class Count:
     """All the ledgers' events and trials on one basic event, parameter or gate.
 
     Its chance is its one input or, for a gate, that of its `circuit`, which has an input for each basic event.
+    With an `exposure` in place of trials, its input is a rate, and its events are Poisson.
     """
 
     name: str
@@ -33,16 +35,29 @@ class Count:
     events: int
     trials: int
     circuit: Circuit | None = None
+    exposure: float = 0.0
 
     def rests_on(self, tree: Tree) -> frozenset[str]:
         return frozenset[str]().union(*map(tree.rests_on, self.inputs))
 
     def chance(self, known: Mapping[str, np.ndarray | np.float64]) -> np.ndarray:
-        """Return its chance, draw by draw, given the values of the parameters."""
-        values = np.clip(np.broadcast_arrays(*(np.atleast_1d(compute(value, known)) for value in self.inputs)), 0, 1)
+        """Return its chance or rate, draw by draw, given the values of the parameters."""
+        inputs = np.broadcast_arrays(*(np.atleast_1d(compute(value, known)) for value in self.inputs))
+        values = np.clip(inputs, 0, np.inf if self.exposure else 1)
         if self.circuit is None:
             return values[0]
         return np.minimum(evaluate(self.circuit, Inputs(values, np.arange(len(values)), np.zeros(len(values))))[0], 1)
+
+    @property
+    def observed(self) -> float:
+        return self.events / (self.exposure or self.trials)
+
+    def log_likelihood(self, chances: np.ndarray) -> np.ndarray:
+        from scipy.special import xlog1py, xlogy
+
+        with np.errstate(invalid="ignore", over="ignore"):
+            others = -chances * self.exposure if self.exposure else xlog1py(self.trials - self.events, -chances)
+            return xlogy(self.events, chances) + others
 
 
 @dataclass(frozen=True)
@@ -71,7 +86,7 @@ class Group:
     parameters: Mapping[str, Value]
 
     def is_direct(self) -> bool:
-        """Whether there is one deviate, and it is itself the chance of every count."""
+        """Whether there is one deviate, and it is itself the chance or rate of every count."""
         if len(self.deviates) > 1:
             return False
         deviate = self.parameters[self.deviates[0]]
@@ -88,12 +103,8 @@ class Group:
         return np.array([count.chance(known) for count in self.counts])
 
     def log_likelihood(self, drawn: Drawn) -> np.ndarray:
-        from scipy.special import xlog1py, xlogy
-
-        events = np.array([[count.events] for count in self.counts], float)
-        trials = np.array([[count.trials] for count in self.counts], float)
-        chances = self.chances(drawn)
-        total = (xlogy(events, chances) + xlog1py(trials - events, -chances)).sum(axis=0)
+        by_count = zip(self.counts, self.chances(drawn), strict=True)
+        total = np.sum([count.log_likelihood(chances) for count, chances in by_count], axis=0)
         return np.where(np.isnan(total), -np.inf, total)
 
     def possible_draws(self, draws: int, random: np.random.Generator) -> PriorDraws:
@@ -142,7 +153,9 @@ class Group:
         return True
 
 
-def counts_of(quantified: QuantifiedTree, totals: Mapping[str, tuple[int, int]]) -> list[Count]:
+def counts_of(
+    quantified: QuantifiedTree, totals: Mapping[str, tuple[int, int]], exposed: Sequence[Exposed] = ()
+) -> list[Count]:
     """A name in `totals` is a basic event's, or else a parameter's, or else a gate's."""
     tree = quantified.tree
     counts = []
@@ -153,25 +166,31 @@ def counts_of(quantified: QuantifiedTree, totals: Mapping[str, tuple[int, int]])
         below = tree.below([name])
         inputs = tuple(event.chance if event.name in below else 0.0 for event in tree.events.values())
         counts.append(Count(name, inputs, events, trials, quantified.solution(name).circuit))
+    by_name: dict[str, list[Exposed]] = {}
+    for row in exposed:
+        by_name.setdefault(row.name, []).append(row)
+    for name, rows in by_name.items():
+        if exposure := sum(row.exposure for row in rows):
+            counts.append(Count(name, (rows[0].rate,), sum(row.events for row in rows), 0, exposure=exposure))
     return counts
 
 
 def groups_of(tree: Tree, all_counts: Sequence[Count]) -> list[Group]:
     """Return the counts in independent groups. Those on a gate that rests on no deviate are in none."""
-    counts = {count.name: count for count in all_counts}
-    fixed = [name for name, count in counts.items() if not (count.circuit or count.rests_on(tree))]
+    counts = sorted(all_counts, key=lambda count: count.name)
+    fixed = [count.name for count in counts if not (count.circuit or count.rests_on(tree))]
     if fixed:
         remedy = "Give it a deviate, such as <beta-deviate>, or call `with_uncertainty(error_factor=3)` on the tree."
         problems = [f"{name} has a fixed probability, so no ledger moves it. {remedy}" for name in fixed]
         raise LedgerError(together(problems))
 
     graph = nx.Graph()
-    for name, count in counts.items():
-        graph.add_edges_from((("count", name), ("deviate", used)) for used in count.rests_on(tree))
+    for number, count in enumerate(counts):
+        graph.add_edges_from((("count", number), ("deviate", used)) for used in count.rests_on(tree))
     groups = []
     for component in nx.connected_components(graph):
-        counted = sorted(name for kind, name in component if kind == "count")
+        counted = sorted(number for kind, number in component if kind == "count")
         deviates = {name for kind, name in component if kind == "deviate"}
         parameters = {name: value for name, value in tree.parameters.items() if tree.rests_on(name) <= deviates}
-        groups.append(Group(tree, tuple(counts[name] for name in counted), tuple(sorted(deviates)), parameters))
+        groups.append(Group(tree, tuple(counts[number] for number in counted), tuple(sorted(deviates)), parameters))
     return groups

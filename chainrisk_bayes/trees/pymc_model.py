@@ -186,12 +186,13 @@ def _gate_chance(circuit: Circuit, events: TensorVariable) -> TensorVariable:
 
 
 def _log_likelihood(chances: TensorVariable, counts: Sequence[Count]) -> TensorVariable:
-    """Return the binomial log likelihood. A term with no events is left out, as its gradient can be 0 / 0."""
-    chances = pt.clip(chances, 0, 1)
+    """Return the binomial and Poisson terms. One with no events is left out, as its gradient can be 0 / 0."""
+    exposures = np.array([count.exposure for count in counts])
+    chances = pt.clip(chances, 0, np.where(exposures > 0, np.inf, 1.0))
     events = np.array([count.events for count in counts], float)
-    non_events = np.array([count.trials - count.events for count in counts], float)
+    non_events = np.array([0 if count.exposure else count.trials - count.events for count in counts], float)
     total = pt.constant(np.float64(0))
-    for tally, log_chance in ((events, pt.log), (non_events, lambda chance: pt.log1p(-chance))):
+    for tally, log_chance in ((events, pt.log), (non_events, lambda chance: pt.log1p(-chance)), (exposures, pt.neg)):
         rows = np.flatnonzero(tally).tolist()
         if rows:
             total += (tally[rows] * log_chance(_taken(chances, rows, len(counts)))).sum()

@@ -19,6 +19,7 @@ from chainrisk_bayes.model.scaling import refuse_scaled
 from chainrisk_bayes.model.workloads import on_workload_of
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.source_names import unnumbered
+from chainrisk_bayes.study.counts.tallied_runs import untallied
 from chainrisk_bayes.study.fitting import evidence_of
 from chainrisk_bayes.study.study import Study
 
@@ -46,11 +47,13 @@ def updated(study: Study, request: Update, draws: int, seed: int | None, progres
     with evidence_of(new, ledgers) as read:
         repeated = [ledger for ledger in read if _is_held(ledger, history, is_known=is_again or bool(ledger.inputs))]
         evidence = [ledger for ledger in read if ledger not in repeated]
+        is_unchanged = model is None and not change.restarted and keep
+        evidence, of_tallies = untallied(new, evidence, study.pooled if is_unchanged else ())
         history = history.beside(evidence)
         fitted, posterior = fit(new, evidence, draws, checked_seed(seed), progress, history)
     posterior = replace(
         posterior,
-        notices=[*posterior.notices, *_notices(study, change, repeated)],
+        notices=[*posterior.notices, *of_tallies, *_notices(study, change, repeated)],
         durations=_durations(study, change.restarted, float(keep)),
         ranges=_widened(posterior.ranges, _ranges(study, change.restarted) if keep else {}),
     )

@@ -14,8 +14,8 @@ def plot(answer: Answer, ax: Axes | None = None) -> Figure:
     curve = answer.data["curve"]
     figures = answer.figures
     if (curve["low"] < curve["high"]).any():
-        band = {"color": style.BLUE, "alpha": 0.2, "linewidth": 0, "rasterized": len(curve) > 5000}
-        ax.fill_between(curve.index, curve["low"], curve["high"], label="90% interval", **band)
+        band = ax.fill_between(curve.index, curve["low"], curve["high"], color=style.BLUE, alpha=0.2, linewidth=0)
+        band.set(label="90% interval", rasterized=len(curve) > 5000)
     ax.plot(curve.index, curve["mean"], color=style.BLUE, linewidth=1.2, label="mean")
     average, at_end = (notation.chance(figures[name]) for name in ("average", "at_end"))
     ax.axhline(figures["average"], color=style.RED, linestyle="--", linewidth=1, label=f"average {average}")

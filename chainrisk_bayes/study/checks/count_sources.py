@@ -1,6 +1,6 @@
 """Finds the counts ledgers, files, versions and spans of time that differ, and what each says of a top event."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -22,6 +22,7 @@ _EMPTY = "(empty)"
 _TOLD_IN_ORDER = {UPDATE: -1, FILE: 1, LEDGER: 2, TIME: 3}  # Versions are at 0.
 
 type Series = Mapping[str, Sequence[CountRow]]  # The rows that speak of each chance.
+type _Telling = Callable[[str, float, float], str]  # Puts a name's events and trials into words.
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class _Contrast(NamedTuple):
     inside: np.ndarray
     outside: np.ndarray
 
-    def in_words(self, inside: str, outside: str) -> str:
-        within, without = (f"{percent(k / n)} of {n:,.0f} trials" for k, n in (self.inside, self.outside))
+    def in_words(self, inside: str, outside: str, tell: _Telling) -> str:
+        within, without = (tell(self.name, *sums) for sums in (self.inside, self.outside))
         return f"{self.name} has {within} {inside}, and {without} {outside}"
 
 
@@ -79,11 +80,15 @@ def series_of(evidence: Sequence[Evidence]) -> Series:
     return series
 
 
+def _as_share(name: str, events: float, trials: float) -> str:
+    return f"{percent(events / trials)} of {trials:,.0f} trials"
+
+
 class CountSources:
-    def __init__(self, series: Series) -> None:
+    def __init__(self, series: Series, tell: _Telling = _as_share) -> None:
         ways = list(_ways({row.labels for rows in series.values() for row in rows}))
         level = FALSE_ALARMS / max(1, len(ways))
-        found = (_spans(way, series, level) if way.is_time else _groups(way, series, level) for way in ways)
+        found = ((_spans if way.is_time else _groups)(way, series, level, tell) for way in ways)
         self._differences = [difference for difference in found if difference]
 
     def alarm(self) -> Notice | None:
@@ -189,14 +194,14 @@ def _in_order(column: str, rows: Sequence[Mapping[str, str]]) -> tuple[list[str]
     return [*earlier, last], all(max(times[label]) < min(times[last]) for label in earlier)
 
 
-def _groups(way: _Way, series: Series, level: float) -> tuple[_Way, str] | None:
+def _groups(way: _Way, series: Series, level: float, tell: _Telling) -> tuple[_Way, str] | None:
     contrast = _clearest(way, series, level)
     if contrast is None:
         return None
-    return way, contrast.in_words(f"in {way.column} {way.groups[contrast.group]!r}", "elsewhere")
+    return way, contrast.in_words(f"in {way.column} {way.groups[contrast.group]!r}", "elsewhere", tell)
 
 
-def _spans(way: _Way, series: Series, level: float) -> tuple[_Way, str] | None:
+def _spans(way: _Way, series: Series, level: float, tell: _Telling) -> tuple[_Way, str] | None:
     """Cut the time at its clearest change, and then what lies after that, until the last span is all alike."""
     cuts: list[_Contrast] = []
     later = way
@@ -208,7 +213,7 @@ def _spans(way: _Way, series: Series, level: float) -> tuple[_Way, str] | None:
     starts = [way.groups[cut.group].removesuffix(" 00:00:00") for cut in cuts]
     spans = [f"before {starts[0]}", *(f"from {start}" for start in starts)]
     span_of = {label: sum(at >= cut.group for cut in cuts) for label, at in way.group_of.items()}
-    return _Way(way.column, spans, span_of, ordered=True), cuts[-1].in_words(spans[-1], "earlier")
+    return _Way(way.column, spans, span_of, ordered=True), cuts[-1].in_words(spans[-1], "earlier", tell)
 
 
 def _clearest(way: _Way, series: Series, level: float) -> _Contrast | None:

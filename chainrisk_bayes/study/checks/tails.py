@@ -29,6 +29,14 @@ def predictive_tail(events: float, trials: float, chances: np.ndarray) -> float:
     return min(1.0, 2 * min(predictive_tails(events, trials, chances)))
 
 
+def poisson_tail(events: int, means: np.ndarray) -> float:
+    """Return the two-sided chance of a Poisson count as far out as this one, averaged over draws of its mean."""
+    from scipy.special import pdtr, pdtrc
+
+    above = pdtrc(events - 1, means).mean() if events else 1.0
+    return min(1.0, 2 * float(min(pdtr(events, means).mean(), above)))
+
+
 def predicted_shares(trials: float, chances: np.ndarray, random: np.random.Generator) -> tuple[float, float]:
     """Return the 5% and 95% points of the share of events in so many new trials."""
     whole = max(1, round(trials))

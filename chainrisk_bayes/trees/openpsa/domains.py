@@ -186,7 +186,8 @@ def _corners(operator: str, ranges: Sequence[_Range]) -> _Range:
     """The ends of a lognormal or gamma are open at 0, but SCRAM closes them in all that it computes from them."""
     ends = [(0.0, reach.high) if reach.low == TINY and operator not in ("max", "div") else reach for reach in ranges]
     with np.errstate(all="ignore"):
-        return _hull(FUNCTIONS[operator].apply(np, *np.array(list(itertools.product(*ends))).T).tolist())
+        values = FUNCTIONS[operator].apply(np, *np.array(list(itertools.product(*ends))).T)
+    return _hull(np.ravel(values).tolist())
 
 
 def _hull(ends: Sequence[float]) -> _Range:
