@@ -22,7 +22,7 @@ _TOO_ROUGH = 0.01
 def over_time(quantified: QuantifiedTree, top: str, times: Iterable[float] | None = None) -> Answer:
     timeline = Timeline(quantified, top)
     mission = timeline.mission
-    asked = np.linspace(0, mission, _ROWS + 1) if times is None else _checked_times(times, mission)
+    asked = np.linspace(0, mission, _ROWS + 1)[1:] if times is None else _checked_times(times, mission)
     edges = timeline.edges()
     positions = quantified.spread_positions(max(timeline.affordable_draws(len(edges)), PILOT_DRAWS))
     course = timeline.course(edges, positions)
@@ -30,8 +30,9 @@ def over_time(quantified: QuantifiedTree, top: str, times: Iterable[float] | Non
     draws = {"average": course.average, "peak": np.maximum(course.chances.max(axis=0), at_end), "at_end": at_end}
     curve = _curve(course.times, course.chances)
     figures = {key: value for name, values in draws.items() for key, value in interval(values, name).items()}
+    at_peak = curve.index[curve["mean"] >= (1 - _LEAST_ERROR) * curve["mean"].max()]
     figures |= {
-        "peak_time": float(f"{curve['mean'].round(12).idxmax():.8g}"),
+        "peak_time": float(f"{at_peak[0]:.8g}"),
         "mission_time": mission,
         "relative_error": max(course.average_error, course.peak_error, _LEAST_ERROR),
     }
@@ -41,7 +42,7 @@ def over_time(quantified: QuantifiedTree, top: str, times: Iterable[float] | Non
         table=estimates(draws, "probability").rename({"at_end": "at the end"}),
         conclusion=_conclusion(top, figures),
         figures={"top": top, **figures},
-        details={"The curve": _curve(asked, timeline.at(np.maximum(asked, 1e-11 * mission), positions))},
+        details={"The curve": _curve(asked, timeline.at(asked, positions))},
         notices=tuple(_notices(top, course, figures["relative_error"], quantified.draws)),
         data={"curve": curve},
     )
@@ -52,8 +53,8 @@ def _checked_times(times: Iterable[float], mission: float) -> np.ndarray:
         hours = np.unique(np.array(list(times), float))
     except (TypeError, ValueError):
         hours = np.zeros(0)
-    if not (0 < len(hours) <= _MOST_ROWS and ((hours >= 0) & (hours <= mission)).all()):
-        raise ChainRiskError(f"times takes 1 to {_MOST_ROWS:,} numbers of hours, each from 0 to {mission:,g}.")
+    if not (0 < len(hours) <= _MOST_ROWS and ((hours > 0) & (hours <= mission)).all()):
+        raise ChainRiskError(f"times takes 1 to {_MOST_ROWS:,} numbers of hours, each over 0 and up to {mission:,g}.")
     return hours
 
 
@@ -73,7 +74,7 @@ def _conclusion(top: str, figures: dict[str, float]) -> Conclusion:
             f"{figures['at_end']:.3g} at the end."
         ),
         doubt="The result's own figures are those at the end, which hide the average." if is_hidden else "",
-        step="Judge a system that waits for a demand by the average, and one that has to last by the peak.",
+        step="Judge a system that waits for a demand by the average. The peak is its worst moment.",
     )
 
 

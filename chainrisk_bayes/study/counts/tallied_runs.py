@@ -20,7 +20,7 @@ def without_tallies(model: Model, evidence: Sequence[Evidence]) -> list[Evidence
     kept, notices = untallied(model, evidence, evidence)
     if notices:
         first = next(ledger for ledger in kept if isinstance(ledger, Runs))
-        inputs = tuple(dict.fromkeys(inputs_behind(evidence)))
+        inputs = tuple(inputs_behind(evidence))
         kept[kept.index(first)] = replace(first, notices=(*first.notices, *notices), inputs=inputs)
     return kept
 
