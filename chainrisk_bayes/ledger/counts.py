@@ -241,7 +241,8 @@ def _rows(part: Part, finder: ParameterFinder, file: str | None) -> tuple[list[_
         cells = {"parameter": name, "events": events, "trials": time if trials is None else trials}
         if empty := [column for column, cell in cells.items() if cell is None]:
             if all_readable and not {"events", "trials"}.issubset(empty):
-                label = (columns.get(empty[0]) or columns[EXPOSURE]).label
+                wanted = ("trials", EXPOSURE) if empty[0] == "trials" else empty[:1]
+                label = " or ".join(columns[column].label for column in wanted if column in columns)
                 decoder.problems.append(f"{at}{label} is empty. Fill it in, or remove the row.")
         elif problem := _row_problem(events, trials, time, unit):
             decoder.problems.append(f"{at}{name} {problem}")
