@@ -9,8 +9,9 @@ from scipy import special, stats
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.inference.borrowing import draw_table
+from chainrisk_bayes.inference.condensing import condensed
 from chainrisk_bayes.inference.likelihood import Likelihood
-from chainrisk_bayes.inference.priors import prior_means
+from chainrisk_bayes.inference.priors import draw_parameters, prior_means
 from chainrisk_bayes.ledger.evidence import EMPTY, NO_CASE, Runs
 from chainrisk_bayes.model.description import OUTCOMES
 from chainrisk_bayes.model.paths import ToolCall, path_text
@@ -181,3 +182,38 @@ def test_rows_borrow_strength_as_quadrature_has_it():
     right = [np.average((b + n) / (concentration + k + n), weights=weights) for k, n in counts]
     drawn = [draw_table(counts, 1000, np.random.default_rng(seed))[:, 1].mean(axis=1) for seed in range(20)]
     assert np.mean(drawn, axis=0) == pytest.approx(right, rel=0.04)
+
+
+def test_the_samplers_likelihood_is_smaller_and_has_the_same_total_and_gradient():
+    runs = drawn_runs(200, np.array([0.1, 0.2, 0.05]), np.full((4, 4), 0.25), steps=6)
+    model = unknown_agent(3, 6)
+    whole = Likelihood(model, [runs]).log_likelihood
+    short = condensed(whole)
+    point = draw_parameters(model.parameters, 1, seed=0)[:, 0].clip(0.05, 0.95)
+    assert len(short.ops) < len(whole.ops)
+    assert short.at(point).total == pytest.approx(whole.at(point).total, rel=1e-12)
+    assert short.at(point).gradient == pytest.approx(whole.at(point).gradient, rel=1e-9)
+
+
+def test_a_diagnosis_blames_only_the_tools_that_were_called():
+    tools = (cr.stage(name, error) for name, error in {"a": 0.1, "b": 0.2, "c": 0.5}.items())
+    agent = cr.agent("assistant", *tools, steps=5, next=dict.fromkeys(["a", "b", "c", "finish"], 0.25))
+    table = cr.Pipeline(agent).analyze(draws=2).diagnose({"outcome": "wrong", "assistant.path": "a # b # a"}).table
+    wrong = 1 - 0.9**2 * 0.8
+    assert table["mean"].to_dict() == pytest.approx({"a.error": 0.19 / wrong, "b.error": 0.2 / wrong, "c.error": 0})
+
+
+@pytest.mark.slow
+def test_a_simulated_ledger_of_an_agent_in_a_loop_gives_its_chances_back():
+    def pipeline(search, book, moves):
+        tools = cr.stage("search", search, detect=0.5, recover=1), cr.stage("book", book, action="write")
+        steps = cr.loop(cr.agent("assistant", *tools, steps=4, next=moves), cr.check("review", 0.7), attempts=2)
+        return cr.Pipeline(steps, task_variation="none")
+
+    true = pipeline(0.2, 0.1, {"search": 0.4, "book": 0.3, "finish": 0.3})
+    result = pipeline("unknown", "unknown", "unknown").fit(true.simulate(2000, seed=1), draws=1000, seed=1)
+    assert result.parameters().loc[["search.error", "book.error"], "mean"].tolist() == pytest.approx(
+        [0.2, 0.1], rel=0.15
+    )
+    assert result.summary()["mean"].item() == pytest.approx(true.analyze(draws=2).summary()["mean"].item(), rel=0.08)
+    assert not result.study.alarms

@@ -122,6 +122,32 @@ def reverse(values: np.ndarray, adjoints: np.ndarray, width: int, ops: np.ndarra
 
 
 @inlined
+def forward_one(values: np.ndarray, ops: np.ndarray, targets: np.ndarray) -> None:
+    """The forward pass over a single lane, which takes an eighth of a vector's memory."""
+    for i in range(len(ops)):
+        a, b, c, d = _unsigned(ops, i)
+        values[np.uint32(targets[i])] = values[a] * values[b] + values[c] * values[d]
+
+
+@inlined
+def reverse_one(values: np.ndarray, adjoints: np.ndarray, ops: np.ndarray, targets: np.ndarray) -> None:
+    for i in range(len(ops) - 1, -1, -1):
+        adjoint = adjoints[np.uint32(targets[i])]
+        a, b, c, d = _unsigned(ops, i)
+        adjoints[a] += adjoint * values[b]
+        adjoints[b] += adjoint * values[a]
+        if c:
+            adjoints[c] += adjoint * values[d]
+            adjoints[d] += adjoint * values[c]
+
+
+@inlined
+def _unsigned(ops: np.ndarray, i: int) -> tuple[np.uint32, np.uint32, np.uint32, np.uint32]:
+    """Numba then spends nothing on negative indices."""
+    return np.uint32(ops[i, 0]), np.uint32(ops[i, 1]), np.uint32(ops[i, 2]), np.uint32(ops[i, 3])
+
+
+@inlined
 def shifted(chance: float, complement: float, shift: float) -> tuple[float, float]:
     """Return a chance and its complement after a shift on the logit scale."""
     yes = chance * math.exp(min(max(shift, -_MOST_SHIFT), _MOST_SHIFT))

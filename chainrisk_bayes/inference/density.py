@@ -58,7 +58,7 @@ _INTERMEDIATE = np.dtype([("p", float), ("q", float), ("score", float), ("stick"
 
 
 class Target(NamedTuple):
-    """A density as its kernel takes it, with memory for one thread."""
+    """A density as its kernels take it, with memory for one thread."""
 
     coordinates: np.ndarray
     intermediates: np.ndarray

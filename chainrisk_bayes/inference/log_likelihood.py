@@ -11,7 +11,17 @@ from chainrisk_bayes.engine.beta import log_moment
 from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE, Circuit, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Scenarios
 from chainrisk_bayes.engine.jit import inlined, kernel
-from chainrisk_bayes.engine.passes import VECTOR, fill, forward, forward_links, reverse, reverse_links, workspace
+from chainrisk_bayes.engine.passes import (
+    VECTOR,
+    fill,
+    forward,
+    forward_links,
+    forward_one,
+    reverse,
+    reverse_links,
+    reverse_one,
+    workspace,
+)
 from chainrisk_bayes.engine.varied import Quantiles, forward_varied, reverse_varied
 from chainrisk_bayes.errors import LimitError
 
@@ -71,7 +81,7 @@ class LogLikelihood(NamedTuple):
     units: Units  # With rows of the circuit as their outputs.
     trial_rows: np.ndarray  # The distinct outputs of the units that have several members.
     trial_of: np.ndarray  # The position among those of each member.
-    size: int  # Rows times lanes.
+    length: int  # Rows times lanes.
 
     @classmethod
     def of(
@@ -83,7 +93,8 @@ class LogLikelihood(NamedTuple):
         shock_states: int = 1,
         powers: np.ndarray | None = None,
     ) -> Self:
-        width = math.ceil(len(scenarios) / VECTOR) * VECTOR
+        is_scalar = len(scenarios) == 1 and circuit.inner is None
+        width = 1 if is_scalar else math.ceil(len(scenarios) / VECTOR) * VECTOR
         if width * circuit.rows > MOST_VALUES:
             raise LimitError(
                 f"This likelihood needs {circuit.rows:,} values in each of {len(scenarios):,} scenarios; the limit is "
@@ -109,7 +120,7 @@ class LogLikelihood(NamedTuple):
             units=units._replace(outputs=outputs),
             trial_rows=trial_rows,
             trial_of=np.searchsorted(trial_rows, outputs),
-            size=circuit.rows * width,
+            length=circuit.rows * width,
         )
 
     @classmethod
@@ -122,7 +133,7 @@ class LogLikelihood(NamedTuple):
         return self._replace(units=self.units._replace(counts=np.asarray(counts, np.float64)))
 
     def scratch(self) -> Scratch:
-        return Scratch(workspace(self.size, 1), workspace(self.size, 1), np.zeros(len(self.units.counts)))
+        return Scratch(workspace(self.length, 1), workspace(self.length, 1), np.zeros(len(self.units.counts)))
 
     def at(self, point: np.ndarray) -> Evaluation:
         chance = np.array(point, np.float64)
@@ -159,7 +170,10 @@ def evaluate(
         fill(values, varied.first_row * width, (varied.first_row + 2 * len(varied.links)) * width, 1.0)
     else:
         forward_varied(values, width, varied)
-    forward(values, width, function.ops, function.targets)
+    if width == 1:
+        forward_one(values, function.ops, function.targets)
+    else:
+        forward(values, width, function.ops, function.targets)
 
     fill(adjoints, 0, len(adjoints), 0.0)
     _run_terms(values, adjoints, width, function, pointwise)
@@ -174,7 +188,10 @@ def evaluate(
     if not len(gradient):
         return total
 
-    reverse(values, adjoints, width, function.ops, function.targets)
+    if width == 1:
+        reverse_one(values, adjoints, function.ops, function.targets)
+    else:
+        reverse(values, adjoints, width, function.ops, function.targets)
     if not is_closed:
         reverse_varied(values, adjoints, width, varied)
     reverse_links(values, adjoints, width, function.links, function.first_link)

@@ -66,7 +66,7 @@ class LogChance(Op):
     @cached_property
     def compiled(self) -> _Compiled:
         """It is kept, since a model may apply one Op many times."""
-        size = self.function.size
+        size = self.function.length
         position = LogLikelihood._fields.index("units")
         before = tuple(self.function[:position])
         after = tuple(self.function[position + 1 :])

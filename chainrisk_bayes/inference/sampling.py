@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chainrisk_bayes.engine.jit import small_matrices
+from chainrisk_bayes.inference.condensing import condensed
 from chainrisk_bayes.inference.conjugacy import probe_points
 from chainrisk_bayes.inference.convergence import LEAST_EFFECTIVE, MOST_DIVERGING, Mixing
 from chainrisk_bayes.inference.density import Density
@@ -87,7 +88,7 @@ class Sampler:
         self._given_counts = draw_parameters(parameters, 64, 0, totals)
 
     def _density(self, centred: Collection[str] = ()) -> Density:
-        log_likelihood = self.likelihood.log_likelihood if self.likelihood else LogLikelihood.flat()
+        log_likelihood = condensed(self.likelihood.log_likelihood) if self.likelihood else LogLikelihood.flat()
         # The likelihood is a product in which the other parameters stand apart, so any sound value of them will do.
         held = typical_values(self._given_counts)
         return Density(self.parameters, self.names, self.totals, held, log_likelihood, centred)
@@ -167,6 +168,7 @@ class Sampler:
     ) -> Sample:
         """Return draws of all parameters. If they need a finer grid, draw again on that."""
         while True:
+            before = self.likelihood.log_likelihood if self.likelihood else None
             density = self._density(centred)
             drawn = method(density)
             points = drawn.mixture.points
@@ -175,7 +177,7 @@ class Sampler:
             table = draw_parameters(self.parameters, len(points), seed, self.totals, given)
             few_draws = table[:, :: len(points) // _GRID_DRAWS]
             grid_error = self.likelihood.refine(few_draws, 3 * GRID_TOLERANCE) if self.likelihood else 0.0
-            if not self.likelihood or self.likelihood.log_likelihood is density.log_likelihood:
+            if not self.likelihood or self.likelihood.log_likelihood is before:
                 break
         mixing = Mixing.of(given | dict(derived(table)), CHAINS)
         is_whole = drawn.mixture.weighed and self._has_all_peaks

@@ -20,7 +20,7 @@ POSITION, MOMENTUM, GRADIENT = range(3)  # The rows of a *state*, which is one p
 _SUM, _FIRST, _LAST = range(3)  # The rows of a *subtree*: the sum of its momenta, its first and its last.
 
 MOST_DEPTH = 10
-_DIVERGENCE = 1000.0  # An error in the energy.
+_DIVERGENCE = 1000.0  # So large an error in the energy is one.
 _MOST_LOG_WEIGHT = 600.0  # So that a sum of weights does not overflow.
 _GAMMA = 0.1  # Hoffman and Gelman's names for the constants of dual averaging.
 _T0 = 10

@@ -1,0 +1,41 @@
+"""A log-likelihood with the same total and fewer operations, for samplers, which need no unit's own term.
+
+With one scenario, the logarithm of a product is the sum of its factors' logarithms. Runs in which nothing went wrong
+are then only counts on a few factors, however many distinct runs there are.
+"""
+
+import numpy as np
+
+from chainrisk_bayes.engine.circuit import ONE, ZERO
+from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Units
+
+
+def condensed(function: LogLikelihood) -> LogLikelihood:
+    if len(function.weights) > 1 or len(function.powers) or not len(function.ops):
+        return function
+    first_op = int(function.targets[0])
+    rows = first_op + len(function.ops)
+    starts, outputs, powers, counts = function.units
+    times = np.bincount(outputs, np.repeat(counts, np.diff(starts)) * powers, rows).tolist()
+    is_read = [False] * rows
+    for row, (a, b, c, d) in zip(range(rows - 1, -1, -1), reversed(function.ops.tolist()), strict=False):
+        if c == ZERO:
+            times[a] += times[row]
+            times[b] += times[row]
+            times[row] = 0.0
+        if times[row] or is_read[row]:
+            is_read[row] = is_read[a] = is_read[b] = is_read[c] = is_read[d] = True
+    times[ONE] = 0.0
+
+    is_kept = np.array(is_read)
+    is_kept[:first_op] = True
+    row_of = (np.cumsum(is_kept) - 1).astype(np.int32)
+    factors = np.flatnonzero(times)
+    return function._replace(
+        ops=row_of[function.ops[is_kept[first_op:]]],
+        targets=np.arange(first_op, is_kept.sum(), dtype=np.int32),
+        units=Units.single(row_of[factors], np.array(times)[factors]),
+        trial_rows=function.trial_rows[:0],
+        trial_of=np.zeros(len(factors), function.trial_of.dtype),
+        length=function.length // rows * int(is_kept.sum()),
+    )
