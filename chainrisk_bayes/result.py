@@ -10,6 +10,7 @@ import pandas as pd
 
 from chainrisk_bayes.analyses import Analysis, Placement, Suggestion, as_analysis
 from chainrisk_bayes.analysis.breakdown import breakdown
+from chainrisk_bayes.analysis.call_curve import call_curve, is_of_calls
 from chainrisk_bayes.analysis.checking import retries
 from chainrisk_bayes.analysis.checking.fit_check import check_fit
 from chainrisk_bayes.analysis.checking.suggestion import suggestion
@@ -265,6 +266,7 @@ class Result[P: MadeFromModel]:
         """Return a top event's chance at each of a covariate's `values`, by default over the workload and the ledgers.
 
         Other covariates keep their workload. A value beyond those in the ledgers is marked `extrapolated`.
+        ``AGENT.calls`` gives the chance among the runs in which an agent makes so many calls.
 
         >>> import chainrisk_bayes as cr
         >>> step = cr.stage("answer", {"base": 0.1, "slopes": {"tokens": 1}})
@@ -273,7 +275,8 @@ class Result[P: MadeFromModel]:
         >>> result.curve("tokens", values=[1000, 9000]).table["mean"].round(2).tolist()
         [0.1, 0.5]
         """
-        return self._analysis(curve(self.study, covariate, values, self.study.one_top(top)))
+        along = call_curve if is_of_calls(self.study.model, covariate) else curve
+        return self._analysis(along(self.study, covariate, values, self.study.one_top(top)))
 
     def diagnose(self, cells: Cells) -> Analysis:
         """Return the chance that each initiator happened in one run, given its cells as a ledger would hold them.

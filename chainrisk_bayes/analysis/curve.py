@@ -32,7 +32,7 @@ def curve(study: Study, name: str, written: object, top: str) -> Answer:
     """Return the top event's chance with the covariate at each value, and any others over their workload."""
     covariate = _free_covariate(study.model, name)
     ends = study.posterior.ranges.get(name)
-    values = _usual_values(study.model, covariate, ends) if written is None else _read_values(covariate, written)
+    values = _usual_values(study.model, covariate, ends) if written is None else read_values(covariate, written)
     for value in values:
         if problem := width_problem(study.model, name, value):
             raise ChainRiskError(f"values: {value:g} {problem}")
@@ -56,7 +56,7 @@ def curve(study: Study, name: str, written: object, top: str) -> Answer:
         kind="curve",
         title=f"{top} by {name}",
         table=table,
-        conclusion=_conclusion(table, top, name, target, joined(*texts(beyond))),
+        conclusion=curve_conclusion(table, top, name, target, joined(*texts(beyond))),
         figures={"top": top, "covariate": name, "target": target, "ledger_range": ends},
         notices=gravest_first(notices),
         data={"log": covariate.is_log},
@@ -65,14 +65,15 @@ def curve(study: Study, name: str, written: object, top: str) -> Answer:
 
 def _free_covariate(model: Model, name: object) -> Covariate:
     if not isinstance(name, str) or name not in model.covariates:
-        hint = suggest(name, model.covariates) if model.covariates else "Declare it under `covariates`, with a slope."
+        known = [*model.covariates, *(f"{agent}.calls" for agent in model.agents)]
+        hint = suggest(name, known) if known else "Declare it under `covariates`, with a slope."
         raise ChainRiskError(f"curve: the model has no covariate {name!r}. {hint}")
     if name not in model.free_covariates:
         raise ChainRiskError(f"curve: no chance follows {name!r} from run to run. It needs a slope that no `at` fixes.")
     return model.covariates[name]
 
 
-def _read_values(covariate: Covariate, written: object) -> list[float]:
+def read_values(covariate: Covariate, written: object) -> list[float]:
     values = list(dict.fromkeys(options.number(plain(value), "values") for value in names_in(written)))
     if not values:
         raise ChainRiskError("values: give at least one value, or leave it out.")
@@ -130,7 +131,7 @@ def _shown(value: float) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:,.4g}"
 
 
-def _conclusion(table: pd.DataFrame, top: str, name: str, target: float | None, doubt: str) -> Conclusion:
+def curve_conclusion(table: pd.DataFrame, top: str, name: str, target: float | None, doubt: str) -> Conclusion:
     table = table.sort_index()
     means = table["mean"]
     ends = table[~table.index.duplicated()].loc[list(dict.fromkeys(table.index[[0, -1]]))]

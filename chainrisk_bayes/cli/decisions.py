@@ -279,7 +279,7 @@ def stress(
 @command(Job.DECISIONS)
 def curve(
     model: ModelPath,
-    covariate: Annotated[str, typer.Argument(metavar="COVARIATE", help="A covariate of the model, such as tokens.")],
+    covariate: Annotated[str, typer.Argument(metavar="COVARIATE", help="Such as tokens, or AGENT.calls.")],
     fitting: Fitting,
     values: Annotated[str | None, typer.Option(help="500,8000 or FROM:TO:COUNT; else the range that is known.")] = None,
     top: Top = None,

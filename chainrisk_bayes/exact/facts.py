@@ -8,7 +8,7 @@ from chainrisk_bayes.exact import rules
 from chainrisk_bayes.exact.effects import Effects
 from chainrisk_bayes.exact.network import Variable
 from chainrisk_bayes.exact.unrolling import Execution, Unrolled
-from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, Fact, When
+from chainrisk_bayes.model.description import CALL_DETECTED, EFFECT_FACTS, OUTCOMES, Fact, When
 
 
 class _Reader(NamedTuple):
@@ -126,6 +126,9 @@ class Facts(Unrolled):
         if fact.name in EFFECT_FACTS:
             nodes = self.model.nodes if fact.node is None else [fact.node]
             return self._effects.fact(fact.name, nodes)
+        if fact.name == CALL_DETECTED:
+            calls = [call for run in self.executions_in(fact) for call in run.steps]
+            return self.folded(str(fact), calls, False, lambda so_far, call: so_far or call.is_detected)
         if fact.node is not None:
             in_executions = [self.fact_of(run, fact.name) for run in self.executions_in(fact)]
             return self.folded(str(fact), in_executions, False, _latest)

@@ -5,7 +5,16 @@ from dataclasses import replace
 
 from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.model import limits, priors
-from chainrisk_bayes.model.chances import Default, Dirichlet, Form, Shares, Split, is_sloped_on_step, options_of
+from chainrisk_bayes.model.chances import (
+    Default,
+    Dirichlet,
+    Form,
+    Shares,
+    Split,
+    is_sloped_on_step,
+    options_of,
+    parameters_of,
+)
 from chainrisk_bayes.model.checker import Checker, Document, Place, as_name, shown
 from chainrisk_bayes.model.covariates import STEP
 from chainrisk_bayes.model.description import ANY_CALL, DETECTED, FINISH, START, Model, Moves, Node, Shock
@@ -35,6 +44,11 @@ def entry_of(document: Mapping[str, Document], node: Node) -> Document:
     entry: Document = section[node.name] or {}
     section[node.name] = entry
     return entry
+
+
+def shares_of_moves(model: Model) -> set[str]:
+    """Return the names of the shares in all agents' `next`."""
+    return {share.name for agent in model.agents.values() for _, form in agent.next for share in parameters_of(form)}
 
 
 def read_tools(

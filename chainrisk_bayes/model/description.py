@@ -41,6 +41,7 @@ TIERS = {"tier 1": 0.3, "tier 2": 0.1, "tier 3": 0.02, "tier 4": 0.001}
 START = "start"
 FINISH = "finish"
 DETECTED = ".detected"  # Ends the name of the row of `next` that follows a detected cause, or a flag.
+CALL_DETECTED = "call_detected"  # A fact of an agent that users do not write: some call was detected or flagged.
 ANY_CALL = ""  # The one row of a `next` that is plain shares.
 
 type Moves = tuple[tuple[str, Shares], ...]  # An agent's `next`: the shares of its tools and of `FINISH`, by row.

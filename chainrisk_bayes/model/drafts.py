@@ -32,6 +32,12 @@ class Draft:
         return self.document["nodes"]
 
     @property
+    def _entries(self) -> dict[str, Document]:
+        """What is written for each node and each tool."""
+        tools = [keys.get("tools") or {} for keys in self.nodes.values() if keys]
+        return {name: keys or {} for section in (self.nodes, *tools) for name, keys in section.items()}
+
+    @property
     def shocks(self) -> dict[str, Document]:
         return self.document.get("shocks") or {}
 
@@ -54,14 +60,15 @@ class Draft:
 
     def new_name(self, name: object, default: str) -> str:
         """Return a new node's name: the one given, or else the default, numbered if it is taken."""
+        taken = self._entries
         if name is not None:
-            if as_name(name) in self.nodes:
+            if as_name(name) in taken:
                 raise ModelError(f"There is a node {name!r} already. Choose another name.")
             return as_name(name)
-        if default not in self.nodes:
+        if default not in taken:
             return default
         numbered = (f"{default} {number}" for number in count(2))
-        return next(option for option in numbered if option not in self.nodes)
+        return next(option for option in numbered if option not in taken)
 
     def add_entry(self, section: str, name: str, value: object) -> None:
         self.document[section] = (self.document.get(section) or {}) | {name: value}
@@ -87,13 +94,14 @@ class Draft:
     def set_shocks(self, node: str, shocks: Iterable[object]) -> None:
         """Make exactly these shocks affect a node, spelling out any component through which another one would."""
         wanted = {known(shock, self.model.shocks, "shock") for shock in shocks}
-        component = self._component_of(node)
+        components = {name: as_name(keys.get("component", "")) for name, keys in self._entries.items()}
+        component = components[node]
         for shock, keys in self.shocks.items():
             affects = [entry for entry in keys["affects"] if entry != node]
             if shock in wanted and component not in affects:
                 affects.append(node)
             elif shock not in wanted and component in affects:
-                peers = [other for other in self.nodes if other != node and self._component_of(other) == component]
+                peers = [other for other, own in components.items() if other != node and own == component]
                 affects = [entry for entry in affects if entry != component] + peers
             keys["affects"] = affects
 
@@ -117,9 +125,6 @@ class Draft:
                 self.add_entry("parameters", f"{node}.{key}", written[key])
                 written[key] = {"use": f"{node}.{key}"}
         return plain({**written, **overrides})
-
-    def _component_of(self, node: str) -> str:
-        return as_name(self.nodes[node].get("component", ""))
 
 
 def _is_plain(edge: Document) -> bool:

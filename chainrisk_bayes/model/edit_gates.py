@@ -90,7 +90,7 @@ def _read_candidate(forms: FormReader, model: Model, name: str, written: object,
 
 
 def _usual_places(model: Model) -> list[str]:
-    return [name for name, node in model.nodes.items() if node.has_defects and not node.traits.routes]
+    return [name for name, node in model.nodes.items() if node.has_defects and not (node.traits.routes or node.agent)]
 
 
 def _known_names(

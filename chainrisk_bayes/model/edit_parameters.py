@@ -8,7 +8,7 @@ from chainrisk_bayes.errors import ModelError, listed, suggest
 from chainrisk_bayes.model.agents import entry_of
 from chainrisk_bayes.model.chances import Dirichlet, Pooled
 from chainrisk_bayes.model.checker import Document, as_number, plain
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.description import FINISH, Model
 from chainrisk_bayes.model.grammar import SHOCK_CHANCES
 from chainrisk_bayes.model.kinds import KEYS
 from chainrisk_bayes.model.priors import written_spread
@@ -49,6 +49,7 @@ def set_parameter(model: Model, name: str, value: object) -> Document:
         _part_from_panels(model, document)
     if name in model.shocks:
         name = f"{name}.probability"
+    _refuse_part_of_table(model, name)
     if name in model.parameters and isinstance(model.parameters[name].prior, Dirichlet | Pooled):
         whole = _without_level(name)
         raise ModelError(f"{name} is uncertain together with the rest of {whole}. Set {whole!r} as a whole.")
@@ -66,6 +67,15 @@ def set_parameter(model: Model, name: str, value: object) -> Document:
         _make_room(slot, value)
     slot.holder[slot.key] = plain(value)
     return document
+
+
+def _refuse_part_of_table(model: Model, name: str) -> None:
+    share = model.parameters.get(name) or model.parameters.get(f"{name}[{FINISH}]")
+    if share and isinstance(share.prior, Dirichlet) and share.prior.table not in ("", name):
+        raise ModelError(
+            f"{name} is learnt together with the rest of {share.prior.table}. Set {share.prior.table!r} as a whole, or "
+            "try other values of one share with stress."
+        )
 
 
 def _chance_behind(model: Model, name: str, slots: Collection[str]) -> tuple[str, bool]:
@@ -168,8 +178,9 @@ def _slots_within(slot: _Slot, are_shares: bool) -> Iterator[_Slot]:
     if not isinstance(value, dict):
         return
     if shares_mark(value) == "by":
-        for inner in _level_slots(name, value["values"]):
-            yield from _slots_within(inner, are_shares)
+        if not isinstance(value["values"], str):  # An agent's table may be unknown as a whole.
+            for inner in _level_slots(name, value["values"]):
+                yield from _slots_within(inner, are_shares)
     elif are_shares:
         for option in levels_written(value):
             yield _Slot(f"{name}[{option}]", value, option, is_share=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from chainrisk_bayes.errors import ModelError, listed
+from chainrisk_bayes.model.agents import entry_of
 from chainrisk_bayes.model.chances import Default, Prior, contexts_of
 from chainrisk_bayes.model.checker import Document, plain
 from chainrisk_bayes.model.copies import majority
@@ -25,6 +26,11 @@ def check_place(model: Model, after: str) -> str:
     """Return the name of a node, if a check can be put after it."""
     node = _node(model, after)
     traits = node.traits
+    if node.agent:
+        raise ModelError(
+            f"{after!r} is a tool of {node.agent!r}, and has no edges. Put the check after {node.agent!r}, or write it "
+            "among that agent's `tools`, with its place in `next`."
+        )
     if node.panel:
         raise ModelError(
             f"{after!r} only votes in the panel {node.panel!r}. Put the check after {node.panel!r}, or add a member "
@@ -53,6 +59,11 @@ def insert_check(
 
 def add_reviewer(model: Model, check: str, name: str | None, blinded_by: object, keys: Keys) -> Document:
     node = _node(model, check)
+    if node.agent:
+        raise ModelError(
+            f"{check!r} is a tool of {node.agent!r}, which calls it when it chooses. For a check on all its work, use "
+            f"insert_check after {node.agent!r}."
+        )
     if node.traits.polls:
         members = listed(model.panels[check], 6)
         raise ModelError(
@@ -136,12 +147,17 @@ def make_deterministic(model: Model, step: str, error: object, shocks: object) -
     node = _node(model, step)
     if not node.has_defects:
         raise ModelError(f"{step!r} is a {node.kind}, which has no error of its own. Use set_parameter on its chances.")
+    if node.tools:
+        raise ModelError(
+            f"{step!r} is an agent, whose tools would still err. Name one of them ({listed(node.tools, 6)}), or set "
+            f"'{step}.error' with set_parameter."
+        )
     if f"{step}.error" in (model.document.get("parameters") or ()):
         raise ModelError(
             f"Other candidates share {step}.error. Make one of those deterministic, or add them afterwards."
         )
     draft = Draft(model)
-    draft.nodes[step]["error"] = plain(error)
+    entry_of(draft.document, node)["error"] = plain(error)
     draft.set_shocks(step, _shocks_on(model, step) if shocks is None else names_in(shocks))
     return draft.finished()
 
@@ -172,6 +188,11 @@ def _check_not_by(node: Node, shock: str) -> None:
 
 def set_attempts(model: Model, check: str, attempts: int, back_to: str | None) -> Document:
     node = _node(model, check)
+    if node.agent or node.tools:
+        raise ModelError(
+            f"{check!r} sends no work back. Set '{node.agent or check}.steps' with set_parameter for the agent's limit "
+            "on calls, or name a check after it."
+        )
     if not node.traits.flags:
         loops = f" Loops go back from {listed(model.loop_of)}." if model.loops else ""
         raise ModelError(f"{check!r} is a {node.kind}, not a check; its calls are set by '{check}.retries'.{loops}")

@@ -21,7 +21,7 @@ from chainrisk_bayes.model.kinds import CHANCE_KEYS, DEFAULT_KIND, KINDS
 from chainrisk_bayes.model.near_misses import GRAPH, LINK, NODE, OWN_MARK, Part, objection
 from chainrisk_bayes.model.reading import read_model
 
-_WHOLE = ("attempts", "retries", "copies", "k", "component", SHARED)  # A column with empty cells has 3.0 for 3.
+_WHOLE = ("attempts", "steps", "retries", "copies", "k", "component", SHARED)  # A column with gaps has 3.0 for 3.
 _REAL = (*CHANCE_KEYS, "cost", "latency", "spread")  # GEXF takes one type for a key, so not 0 beside 0.1.
 _TEXT = ("name", "note", SHARED)
 _GRAPH_KEYS = f"{OWN_MARK}graph_keys"  # GEXF keeps a node's attributes and not the graph's, so a node names those.

@@ -80,14 +80,14 @@ def nodes_on(page: list[Strip]) -> set[str]:
 
 
 def _ranks(model: Model) -> dict[str, int]:
-    """Put each node in the first row that is under all its sources and has room."""
+    """Put each node in the first row that is under all its sources and has room. Tools are drawn apart."""
     targets = {name: list(successors) for name, successors in model.successors.items()}
     for check, fallback in model.fallbacks.items():
         targets[check].append(fallback)
     ranks = {}
     earliest = dict.fromkeys(model.nodes, 0)
     nodes_in_row = Counter[int]()
-    for name in model.nodes:
+    for name in (name for name, node in model.nodes.items() if not node.agent):
         row = earliest[name]
         while nodes_in_row[row] == _NODES_IN_A_ROW:
             row += 1
@@ -122,7 +122,7 @@ def _layered(model: Model) -> tuple[list[list[Place]], list[list[Link]]]:
     """Return the rows, and the links that leave each row downwards."""
     ranks = _ranks(model)
     rows: list[list[Place]] = [[] for _ in range(max(ranks.values()) + 1)]
-    nodes = {name: Place("node", name) for name in model.nodes}
+    nodes = {name: Place("node", name) for name in ranks}
     for name, place in nodes.items():
         rows[ranks[name]].append(place)
 

@@ -22,7 +22,8 @@ def model_in_words(model: Model) -> str:
     uncertain = sum(parameter.uncertain for parameter in model.parameters.values())
     fixed = len(model.parameters) - uncertain
     lines = [f"Pipeline {model.name!r}: {uncertain} uncertain and {fixed} fixed parameters"]
-    lines.append(f"  nodes: {listed(model.nodes)}")
+    lines.append(f"  nodes: {listed(name for name, node in model.nodes.items() if not node.agent)}")
+    lines += [f"  tools of {name}: {listed(agent.tools)}" for name, agent in model.agents.items()]
     if model.shocks:
         lines.append(f"  shocks: {listed(model.shocks)}")
     if model.varied:

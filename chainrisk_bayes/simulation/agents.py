@@ -7,7 +7,6 @@ from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.model.chances import held_at, is_sloped_on_step
 from chainrisk_bayes.model.covariates import STEP
 from chainrisk_bayes.model.description import FINISH, OUTCOMES, START, Node
-from chainrisk_bayes.model.kinds import CHANCE_KEYS
 from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.forms import Leaves, step_xs
 from chainrisk_bayes.simulation.records import Input, Step
@@ -102,7 +101,13 @@ class Turns:
 
 def _at_step(tool: Node, x: float) -> Node:
     """Return a tool with its chances at the call that has this x."""
-    for key in CHANCE_KEYS:
-        if is_sloped_on_step([chance := getattr(tool, key)]):
-            tool = replace(tool, **{key: held_at(chance, {STEP.name: x})})
-    return tool
+    if not is_sloped_on_step(tool.forms.values()):
+        return tool
+    at = {STEP.name: x}
+    return replace(
+        tool,
+        error=held_at(tool.error, at),
+        detect=held_at(tool.detect, at),
+        recover=held_at(tool.recover, at),
+        false_alarm=held_at(tool.false_alarm, at),
+    )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, Fact, Model
+from chainrisk_bayes.model.description import CALL_DETECTED, EFFECT_FACTS, OUTCOMES, Fact, Model
 from chainrisk_bayes.simulation import layout
 
 _NODE_FACTS = {
@@ -87,6 +87,10 @@ class SlotMap:
         """Return the slots of each step that settles a fact. Later ones overrule earlier ones."""
         if fact.node is None:
             return [FactSlots(layout.EVERYBODY, self._of_run_fact(fact.name))]
+        if fact.name == CALL_DETECTED:
+            tools = [self.model.nodes[name] for name in self.model.nodes[fact.node].tools]
+            signals = [Fact("flagged" if tool.traits.flags else "detected", tool.name, fact.attempts) for tool in tools]
+            return [FactSlots(call.true, call.true) for signal in signals for call in self.of_fact(signal)]
         bases = [execution.base for execution in self.executions(fact.node, fact.attempts)]
         if fact.name in EFFECT_FACTS:
             slot = self.effects[fact.node] + EFFECT_FACTS.index(fact.name)

@@ -21,14 +21,15 @@ def _selecting_edges(model: Model) -> dict[str, _Edges]:
     """Return, for each node, the routes and fallbacks that all its work has taken."""
     check_before = {fallback: check for check, fallback in model.fallbacks.items()}
     taken: dict[str, _Edges] = {}
-    for name in model.nodes:
-        is_fallback = name in check_before
-        sources = (check_before[name],) if is_fallback else model.predecessors[name]
+    for name, node in model.nodes.items():
+        place = node.agent or name
+        is_fallback = place in check_before
+        sources = (check_before[place],) if is_fallback else model.predecessors[place]
         arrivals = []
         for source in sources:
             edges = taken[source]
             if is_fallback or model.nodes[source].traits.routes:
-                edges |= {(source, name)}
+                edges |= {(source, place)}
             arrivals.append(edges)
         taken[name] = frozenset.intersection(*arrivals) if arrivals else frozenset()
     return taken

@@ -30,6 +30,7 @@ _ACTIONS = {
     "readback": "inject timeouts at {owner} and count those after which it learns the truth",
     "compensate": "flag applied effects of {owner} and count those undone",
     "routes": "count the routes that {owner} takes",
+    "next": "record the calls of {owner} in order",
     "probability": "label runs for whether {owner} was active",
     "fail": "force {owner} and count the executions that it hits",
 }
@@ -131,12 +132,13 @@ def how_to_measure(model: Model, top: str, names: Sequence[str]) -> str:
 
 
 def _action(model: Model, name: str) -> str:
-    for owner, key, form in _places(model, name):
+    for owner, place, form in _places(model, name):
         if not any(parameter.name == name for parameter in parameters_of(form)):
             continue
+        key = place.partition("[")[0]  # Each row of `next` has a key of its own.
         action = _ACTIONS[key].format(owner=owner)
         _, bracket, level = name.partition("[")
-        if bracket and key != "routes":
+        if bracket and key not in ("routes", "next"):
             return f"{action}, at [{level}"
         return action
     return f"label runs for {name}"

@@ -9,9 +9,10 @@ from chainrisk_bayes.analysis.decisions.caveats import design_caveats, fit_cavea
 from chainrisk_bayes.analysis.decisions.hard_tasks import on_tasks_of
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.posterior import Posterior
-from chainrisk_bayes.inference.priors import draw_parameters, generator, share_groups
-from chainrisk_bayes.model.chances import Pooled
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.inference.priors import draw_parameters, generator, is_of_table, share_groups
+from chainrisk_bayes.model.chances import Pooled, parameters_of
+from chainrisk_bayes.model.description import DETECTED, Model, Node
+from chainrisk_bayes.model.edits import with_detected_rows
 from chainrisk_bayes.model.scaling import first_written, unscaled
 from chainrisk_bayes.model.workloads import on_workload_of
 from chainrisk_bayes.notices import Notice, notice
@@ -23,7 +24,7 @@ _OF_ONE_DESIGN = ("approximation", "numerical_error", "independence_untested")  
 
 def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     """Return another design on the same draws, and notices of all that the fit could not take along."""
-    model = on_workload_of(study.model, model)
+    model = on_workload_of(study.model, _on_rows_of(study, model))
     model.need_mix()
     model, paired, borrowed, of_tasks = on_tasks_of(study, model)
     heirs = _heirs(study.model, model)
@@ -38,6 +39,25 @@ def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     caveats += [*_duration_caveats(study, model), *of_tasks]
     design = Study(model, replace(_restricted(study, table, heirs, model, caveats), paired=paired))
     return _with_latencies_of(study, design), caveats
+
+
+def _on_rows_of(study: Study, model: Model) -> Model:
+    """Give an unknown `next` the rows that the fit learnt, since any other would be drawn from its prior."""
+    for name, agent in model.agents.items():
+        fitted = study.model.agents.get(name)
+        if not (study.ledger_names and fitted and _is_unknown(fitted) and _is_unknown(agent)):
+            continue
+        written = model.document["nodes"][name].get("next")
+        is_stated = isinstance(written, dict) and "detected" in written
+        rows = dict(fitted.next)
+        if set(agent.tools) == set(fitted.tools) and dict(agent.next).keys() != rows.keys() and not is_stated:
+            model = with_detected_rows(model, name, [tool for tool in agent.tools if tool + DETECTED in rows])
+    return model
+
+
+def _is_unknown(agent: Node) -> bool:
+    _, shares = agent.next[0]
+    return any(map(is_of_table, parameters_of(shares)))
 
 
 def aligned(study: Study, other: Study) -> tuple[Study, list[Notice]]:

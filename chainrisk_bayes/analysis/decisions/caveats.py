@@ -51,6 +51,7 @@ def redefined(old: Model, new: Model) -> list[str]:
 def _rescaled(old: Model, new: Model) -> Iterator[str]:
     """Yield the bases and slopes of both designs whose covariate has another scale, reference or unit."""
     in_both = [(old.covariates[name], own) for name, own in new.covariates.items() if name in old.covariates]
+    in_both.append((old.step_scale, new.step_scale))
     changed = {own.name for before, own in in_both if replace(before, from_ledger=own.from_ledger) != own}
     for form in new.forms() if changed else ():
         if any(slope.covariate in changed for slope in slopes_of(form)):
@@ -85,12 +86,29 @@ def design_caveats(old: Model, new: Model) -> Iterator[Notice]:
         )
         yield notice("extrapolated", text, wider)
 
+    yield from _limit_caveats(old, new)
     yield from _panel_caveats(old, new)
     added = [node for node in new.nodes.values() if node.name not in old.nodes]
     added_checks = [node.name for node in added if node.traits.flags and not node.panel]
     if added_checks:
         text = "An added check draws afresh, even on a defect that another has missed; only shocks tie their misses."
         yield notice("method", text, added_checks)
+
+
+def _limit_caveats(old: Model, new: Model) -> Iterator[Notice]:
+    for name in filter(old.agents.__contains__, new.agents):
+        before = old.nodes[name].steps
+        after = new.nodes[name].steps
+        if after > before:
+            text = (
+                f"Calls {before + 1} to {after} of {name} are an extrapolation, since no run has gone past {before}. "
+                "Runs that reached the limit are taken to go on as any other would, so if they were stuck, this gains "
+                "less. Try the higher limit on some of them."
+            )
+            yield notice("extrapolated", text, [name])
+        elif after < before:
+            text = f"{name} is taken to choose its calls as before, and to be cut off sooner. It is not told its limit."
+            yield notice("method", text, [name])
 
 
 def _panel_caveats(old: Model, new: Model) -> Iterator[Notice]:
@@ -160,7 +178,7 @@ def _selection_caveats(study: Study, new: Model, kept: Collection[str]) -> Itera
 def _selecting_edges(model: Model, name: str) -> set[tuple[str, str]]:
     """Return the routes and fallback edges upstream of the nodes that use a parameter."""
     check_before = {fallback: check for check, fallback in model.fallbacks.items()}
-    pending = [node.name for node in model.nodes.values() if _uses(node, name)]
+    pending = [node.agent or node.name for node in model.nodes.values() if _uses(node, name)]
     visited = set(pending)
     edges = set()
     while pending:

@@ -17,11 +17,13 @@ from chainrisk_bayes.analysis.decisions.judging import (
     target_of,
     why_undecided,
 )
+from chainrisk_bayes.analysis.decisions.moves import MOST_MOVES, left_out, minor_moves
 from chainrisk_bayes.analysis.decisions.variance import KNOTS, OneAtATime, Variation
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.inference.variation import SLIGHT_SPREAD
 from chainrisk_bayes.model import limits
+from chainrisk_bayes.model.agents import shares_of_moves
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.names import names_in
@@ -75,7 +77,11 @@ def sensitivity(
 
     influences = []
     exempt = []
-    for name in _parameters_behind(what_if):
+    behind = _parameters_behind(what_if)
+    minor = minor_moves(what_if, behind, factor).difference(stated)
+    for name in behind:
+        if name in minor:
+            continue
         variation = _vary(varier, study, name, stated.get(name) or _assumed_range(study, name, factor))
         if variation is None:
             exempt.append(name)
@@ -111,7 +117,7 @@ def sensitivity(
         conclusion=why_undecided(study, top, goal) or _conclusion(study, top, ranked, guesswork, goal),
         figures=figures,
         details=details,
-        notices=(*independence_alarms(study, top, goal), *what_if.notices, *method),
+        notices=(*independence_alarms(study, top, goal), *what_if.notices, *method, *left_out(minor)),
     )
 
 
@@ -156,7 +162,10 @@ def _assumed_range(study: Study, name: str, factor: float) -> _Range | None:
 
 
 def _evaluations(study: Study, top: str) -> int:
-    return sum(len(KNOTS) if study.parameters[name].uncertain else 2 for name in study.rests_on(top))
+    moves = shares_of_moves(study.model)
+    behind = study.rests_on(top)
+    varied = [name for name in behind if name not in moves] + [name for name in behind if name in moves][:MOST_MOVES]
+    return sum(len(KNOTS) if study.parameters[name].uncertain else 2 for name in varied)
 
 
 def _parameters_behind(what_if: WhatIf) -> list[str]:

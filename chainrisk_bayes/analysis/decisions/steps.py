@@ -36,7 +36,8 @@ def riskiest_steps(study: Study, top: str) -> Answer:
 
 
 def ranked_steps(model: Model, causes: Contributions) -> pd.DataFrame:
-    steps_after = count_downstream(model, (name for name, node in model.nodes.items() if node.has_defects))
+    steps = (name for name, node in model.nodes.items() if node.has_defects and not node.agent)
+    steps_after = count_downstream(model, steps)
     effects_after = count_downstream(model, (name for name, node in model.nodes.items() if node.is_effect))
     rows = {}
     for name, node in model.nodes.items():
@@ -57,17 +58,24 @@ def ranked_steps(model: Model, causes: Contributions) -> pd.DataFrame:
 
 
 def count_downstream(model: Model, among: Iterable[str]) -> dict[str, int]:
-    """Return how many of these nodes each node's work reaches."""
+    """Return how many of these nodes each node's work reaches. A tool's reaches the other tools, too."""
     # Sets of nodes are bit masks, since a long chain has millions of pairs.
     bit_of = {name: 1 << position for position, name in enumerate(among)}
+
+    def bits(names: Iterable[str]) -> int:
+        return sum(bit_of.get(name, 0) for name in names)
+
     reached: dict[str, int] = {}
     for name in reversed(list(model.nodes)):
+        if agent := model.nodes[name].agent:
+            reached[name] = (reached[agent] | bits(model.nodes[agent].tools)) & ~bits([name])
+            continue
         following = list(model.successors[name])
         if name in model.fallbacks:
             following.append(model.fallbacks[name])
         reached[name] = 0
         for successor in following:
-            reached[name] |= reached[successor] | bit_of.get(successor, 0)
+            reached[name] |= reached[successor] | bits([successor, *model.nodes[successor].tools])
     return {name: mask.bit_count() for name, mask in reached.items()}
 
 

@@ -1,7 +1,7 @@
 """A top event's draws with some parameters held at chosen values, on the circuit that is compiled already."""
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,7 +10,7 @@ import numpy as np
 
 from chainrisk_bayes.analysis.decisions.ranks import stratified
 from chainrisk_bayes.engine.circuit import Circuit
-from chainrisk_bayes.engine.evaluation import Inputs, evaluate
+from chainrisk_bayes.engine.evaluation import Inputs, differentiate, evaluate
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest
 from chainrisk_bayes.exact.circuits import compiled, distinct_draws
 from chainrisk_bayes.exact.summation import Summation
@@ -27,6 +27,7 @@ from chainrisk_bayes.study.verdicts import Accuracy, Verdict, verdict, within
 SHUFFLES = 8
 _MOST_WORK = 1.5e10  # Operations times scenarios, draws and evaluations: a few seconds.
 _FEWEST_DRAWS = 200
+_DRAWS_FOR_SLOPES = 32
 _MOST_SHUFFLED_DRAWS = 32_000
 _MOST_SHUFFLED_VALUES = 10_000_000
 _TAIL = 0.1  # The draws in each tail this wide have their middle at the 5% and 95% points.
@@ -159,6 +160,12 @@ class WhatIf:
 
     def draws_of(self, name: str) -> np.ndarray:
         return self._table[self._model.index[name]]
+
+    def slopes(self, names: Sequence[str]) -> np.ndarray:
+        """Return slopes[name, draw] of the top event in a few draws. The circuit has to use these parameters."""
+        inputs = replace(self._inputs[self._circuit], table=np.ascontiguousarray(self._table[:, :_DRAWS_FOR_SLOPES]))
+        position = {name: place for place, name in enumerate(self._circuit.parameters)}
+        return differentiate(self._circuit, inputs, [position[name] for name in names], self._summation.scenarios)[1]
 
     def on(self, table: np.ndarray) -> Summed:
         """Return the top event in each draw of another table from the same posterior."""

@@ -16,6 +16,7 @@ from chainrisk_bayes.analysis.dossier.contents import (
 from chainrisk_bayes.arguments import DRAWS
 from chainrisk_bayes.inference.priors import draw_parameters, prior_means
 from chainrisk_bayes.ledger.evidence import Counts, Runs
+from chainrisk_bayes.model.agents import shares_of_moves
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import notice
 from chainrisk_bayes.study import tables
@@ -124,6 +125,9 @@ def means_of_priors(model: Model) -> dict[str, float]:
 
 def prior_and_posterior(study: AnyStudy) -> PriorAndPosterior:
     names = [name for name, parameter in study.parameters.items() if parameter.uncertain]
+    if isinstance(study, Study):  # An agent's moves would crowd out all else, and the drawing has them.
+        moves = shares_of_moves(study.model)
+        names = [name for name in names if name not in moves] or names
     current = tables.parameters(study).loc[names]
     all_chances = _all_chances(study)
     # The tree of a pipeline has that pipeline's draws, and not its priors.

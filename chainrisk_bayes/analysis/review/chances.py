@@ -7,6 +7,7 @@ import numpy as np
 
 from chainrisk_bayes.analysis.review.flaws import Finding
 from chainrisk_bayes.exact.circuits import Exact
+from chainrisk_bayes.model.chances import NEVER
 from chainrisk_bayes.model.description import Combination, Fact, Model, When, facts_of
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.simulation.encoding import attempts_of
@@ -40,8 +41,11 @@ def finding_chances(study: Study, findings: Sequence[Finding]) -> tuple[dict[Whe
     events = list(dict.fromkeys([*arrivals, *harms]))
     if not events:
         return {}, []
-    executions = sum(len(attempts_of(model, name)) for name in model.nodes)
-    if len(events) * executions > MOST_EXACT_WORK:
+    sizes = {name: 1 + node.steps * len(node.tools) for name, node in model.nodes.items()}
+    executions = sum(size * len(attempts_of(model, name)) for name, size in sizes.items())
+    # A tool's fact is that of its last call, which shows all earlier wrong work unless a check tool has mended it.
+    can_mend = any(node.agent and node.traits.flags and node.recover != NEVER for node in model.nodes.values())
+    if can_mend or len(events) * executions > MOST_EXACT_WORK:
         return _simulated(study, events)
     return _exact(study, events)
 
@@ -70,7 +74,7 @@ def _simulated(study: Study, events: Sequence[When]) -> tuple[dict[When, np.ndar
     rows = zip(events, counts, strict=True)
     chances = {when: denoised_roughly(row, runs_a_draw, uncertain=uncertain) for when, row in rows if row.any()}
     text = (
-        f"For a model this large, the chances come from {runs:,} simulated runs under {draws} draws. "
+        f"For this model, the chances come from {runs:,} simulated runs under {draws} draws. "
         f"A mean p has a Monte Carlo error of √(p/{runs:,}), and intervals are rough below 1%. "
         f"Under {FEW_EVENTS / runs:.1g}, they are the widest that the mean allows. "
         f"What no run showed has only bounds: its mean is under {3 / runs:.1g}."

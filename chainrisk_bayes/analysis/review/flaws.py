@@ -61,6 +61,7 @@ def find_flaws(flow: Flow, unwatched: Unwatched) -> list[Finding]:
         findings += _no_compensation(flow, node)
         findings += _no_route_to_person(flow, node)
         findings += _quiet_loop_limit(flow, node)
+        findings += _quiet_step_limit(node)
     findings += _missing_budgets(flow.model)
     findings += _uncounted_limits(flow.model)
     findings += _unwatched_irreversible(flow, unwatched)
@@ -87,6 +88,8 @@ def _unchecked_crossing(flow: Flow, node: Node) -> Iterator[Finding]:
         how = "on work that can go wrong after the last check, or bypass it" if checks else "with no check before it"
         problem = f"{node.name} crosses {CROSSINGS[node.action]} {how}."
         mend = f"Put a check right before {node.name}, one that looks at the request by a different route."
+        if node.agent:
+            mend += f" Do not leave it to {node.agent} to call that check."
         yield Finding("unchecked_crossing", node.name, _severity_of_effect(node), problem, mend)
 
 
@@ -166,7 +169,8 @@ def _unsafe_retry(flow: Flow, node: Node) -> Iterator[Finding]:
         mend = "Give the call an idempotency key that stays the same in every attempt (`idempotent: true`)."
         if loops:
             mend += " Or move it after the loop."
-        yield Finding("unsafe_retry", node.name, _severity_of_effect(node), problem, mend, harm="duplicate_effect")
+        harm = None if node.agent else "duplicate_effect"  # The model takes each call of a tool as meant.
+        yield Finding("unsafe_retry", node.name, _severity_of_effect(node), problem, mend, harm=harm)
 
 
 def _no_readback(node: Node) -> Iterator[Finding]:
@@ -186,6 +190,8 @@ def _no_compensation(flow: Flow, node: Node) -> Iterator[Finding]:
         else:
             problem = f"{node.name} writes, and nothing undoes a wrong write."
             mend = "Keep the old value and add an undo (`compensate`), with a later check to set it off."
+        if node.agent:
+            mend = f"A tool has no undo. Let {node.agent} only propose the write, and make it in a stage after a check."
         yield Finding("no_compensation", node.name, "medium", problem, mend, harm="wrong_effect")
 
 
@@ -197,8 +203,8 @@ def _is_gate_to_person(model: Model, node: Node) -> bool:
 
 def _reaches_person(flow: Flow, start: str, *, by_gates: bool) -> bool:
     """Return whether work can get from a node to a person before it has any effect."""
-    visited = {start}
-    pending = [start]
+    pending = flow.entered([start])
+    visited = set(pending)
     while pending:
         node = flow.model.nodes[pending.pop()]
         if node.traits.ends_work and node.outcome in PERSON:
@@ -207,7 +213,7 @@ def _reaches_person(flow: Flow, start: str, *, by_gates: bool) -> bool:
             return True
         if not node.is_effect:
             onward = flow.routes(node) if node.traits.routes else flow.next[node.name]
-            unvisited = set(onward) - visited
+            unvisited = set(flow.moves.get(node.name) or flow.entered(onward)) - visited
             visited |= unvisited
             pending += unvisited
     return False
@@ -232,6 +238,13 @@ def _quiet_loop_limit(flow: Flow, node: Node) -> Iterator[Finding]:
     if loop and node.name not in flow.model.fallbacks and node.on_flag not in PERSON:
         problem = f"After {loop.attempts} attempt(s), {node.name} ends the run as {node.on_flag}, and nobody is told."
         mend = "Hand the work to a person when the attempts are spent (`on_flag: escalated`, or a fallback)."
+        yield Finding("quiet_limit", node.name, "low", problem, mend)
+
+
+def _quiet_step_limit(node: Node) -> Iterator[Finding]:
+    if node.tools and node.on_limit not in PERSON:
+        problem = f"After {node.steps} call(s), {node.name} ends the run as {node.on_limit}, and nobody is told."
+        mend = "Hand the work to a person when the steps are spent (`on_limit: escalated`)."
         yield Finding("quiet_limit", node.name, "low", problem, mend)
 
 

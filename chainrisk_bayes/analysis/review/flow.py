@@ -6,6 +6,9 @@ from functools import cached_property, reduce
 from operator import or_
 from typing import NamedTuple
 
+import networkx as nx
+
+from chainrisk_bayes.analysis.review.moves import first_moves, moves_after
 from chainrisk_bayes.model.chances import ALWAYS, Chance, Fixed, Parameter, Split, contexts_of, latents_of, parts
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.kinds import UnhandledKind
@@ -30,12 +33,12 @@ def is_gate(model: Model, node: Node) -> bool:
     """Return whether a node can hold wrong work back: a check or panel that can detect it, or a vote."""
     match node.kind:
         case "check":
-            return possible(node.detect) and not node.panel
+            return possible(node.detect) and not node.panel and (node.stops_flagged or possible(node.recover))
         case "panel":
             return sum(possible(model.nodes[member].detect) for member in model.panels[node.name]) >= node.k
         case "voter":
             return node.k != 1
-        case "stage" | "router" | "redundant" | "stop":
+        case "stage" | "router" | "redundant" | "agent" | "stop":
             return False
     raise UnhandledKind("the review", node.kind)
 
@@ -52,7 +55,7 @@ class _Work(NamedTuple):
 
 
 class Flow:
-    """The forward edges of a model, fallbacks included."""
+    """The forward edges of a model, fallbacks included. A tool has none: `moves` has what may follow it."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -63,9 +66,12 @@ class Flow:
         for check, target in model.fallbacks.items():
             self.next[check].append(target)
             self.previous[target].append(check)
-        self.before = self._closure(self.names, self.previous)
-        self.after = self._closure(reversed(self.names), self.next)
-        self.feeding = self._closure(self.names, model.predecessors)  # No work comes along a fallback edge.
+        self.moves = {name: moves_after(model, node) for name, node in model.nodes.items() if node.agent}
+        self.before = self._closure(self.names, self._through_tools(self.previous))
+        # No work comes along a fallback edge.
+        self.feeding = self._closure(self.names, self._through_tools(model.predecessors))
+        self.after = self._closure(reversed(self.names), self._onward_through_tools())
+        self._add_other_calls()
         self.checks = self.mask(name for name, node in model.nodes.items() if node.traits.flags and not node.panel)
         self.effects = self.mask(name for name, node in model.nodes.items() if node.is_effect)
 
@@ -74,6 +80,31 @@ class Flow:
         for name in order:
             reached[name] = union(reached[other] | self.bit[other] for other in neighbours[name])
         return reached
+
+    def _through_tools(self, sources: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+        return {name: [*sources[node.agent or name], *node.tools] for name, node in self.model.nodes.items()}
+
+    def _onward_through_tools(self) -> dict[str, list[str]]:
+        nodes = self.model.nodes
+        onward = {name: [each for to in self.next[name] for each in (to, *nodes[to].tools)] for name in nodes}
+        return onward | {tool: [agent.name] for agent in self.model.agents.values() for tool in agent.tools}
+
+    def _add_other_calls(self) -> None:
+        """Put the tools that may be called later after each tool. That can be the tool itself."""
+        graph = nx.DiGraph(self.moves)
+        for tool, options in self.moves.items():
+            for later in set(options).union(nx.descendants(graph, tool)) & self.moves.keys():
+                self.after[tool] |= self.bit[later]
+                if later != tool:
+                    self.before[later] |= self.bit[tool]
+                    self.feeding[later] |= self.bit[tool]
+            if any(option in self.moves and nx.has_path(graph, option, tool) for option in options):
+                self.after[tool] |= self.bit[tool]
+
+    def entered(self, names: Iterable[str]) -> list[str]:
+        """Return where work goes first when it is handed to these nodes, which for an agent is any first move."""
+        nodes = [self.model.nodes[name] for name in names]
+        return [each for node in nodes for each in (first_moves(node) if node.tools else [node.name])]
 
     def mask(self, names: Iterable[str]) -> NodeSet:
         return union(self.bit[name] for name in names)
@@ -114,15 +145,30 @@ class Flow:
 
         Work is unchecked from the start, and again after any node that can err. A path with no stage counts as a read.
         """
-        actions = {}
+        actions: dict[str, set[str]] = {}
         leaving: dict[str, set[_Work]] = {}
         for name, node in self.model.nodes.items():
+            if node.agent:
+                continue
             arriving = set() if self.previous[name] else {_Work("read", unchecked=True)}
             for source in self.previous[name]:
                 arriving |= leaving[source]
-            actions[name] = {work.action for work in arriving if work.unchecked}
+            at_each = self._within(node, arriving) if node.tools else {name: arriving}
+            actions |= {place: {work.action for work in works if work.unchecked} for place, works in at_each.items()}
+            arriving = at_each[name]
             leaving[name] = set() if node.traits.ends_work else {self._after(node, work) for work in arriving}
         return actions
+
+    def _within(self, agent: Node, given: set[_Work]) -> dict[str, set[_Work]]:
+        """Return the work that can arrive at each tool of an agent, and under its own name at its finish."""
+        arriving: dict[str, set[_Work]] = {name: set() for name in (*agent.tools, agent.name)}
+        pending = list(itertools.product(first_moves(agent), given))
+        while pending:
+            name, work = pending.pop()
+            if work not in arriving[name]:
+                arriving[name].add(work)
+                pending += [(option, self._after(self.model.nodes[name], work)) for option in self.moves.get(name, ())]
+        return arriving
 
     def _after(self, node: Node, work: _Work) -> _Work:
         action = node.action if node.traits.calls else work.action

@@ -27,11 +27,25 @@ def downstream_table(flow: Flow) -> pd.DataFrame:
     nodes = list(flow.model.nodes.values())
     of_input: dict[str, _Reach] = {}
     of_output: dict[str, _Reach] = {}
-    for node in reversed(nodes):
+
+    def settle(node: Node) -> bool:
+        before = of_input.get(node.name)
         onward = [of_input[name] for name in _onward(flow, node)]
         reach = _reach_from(flow, node, onward)
         of_output[node.name] = reach
         of_input[node.name] = _behind_gate(flow, node, reach) if is_gate(flow.model, node) else reach
+        return of_input[node.name] != before
+
+    for node in reversed(nodes):
+        if node.agent:
+            continue
+        settle(node)
+        # Calls go round in circles, so start each from what lies beyond the finish, and repeat until none changes.
+        of_input |= dict.fromkeys(node.tools, of_input[node.name])
+        for _ in range(2 * len(node.tools)):
+            changed = [tool for tool in node.tools if settle(flow.model.nodes[tool])]
+            if not changed:
+                break
     rows = {node.name: _row(flow, node, of_output[node.name]) for node in nodes if node.has_defects}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("step")
 
@@ -40,9 +54,9 @@ def _onward(flow: Flow, node: Node) -> Sequence[str]:
     """Return the nodes that wrong work goes on to. It does not take a fallback, which is a fresh start."""
     if node.traits.ends_work:
         return []
-    if node.traits.routes:
-        return flow.routes(node)
-    return flow.model.successors[node.name]
+    if node.agent:
+        return flow.moves[node.name]
+    return flow.entered(flow.routes(node) if node.traits.routes else flow.model.successors[node.name])
 
 
 def _reach_from(flow: Flow, node: Node, onward: Sequence[_Reach]) -> _Reach:

@@ -21,17 +21,30 @@ def unwatched_actions(flow: Flow) -> Unwatched:
     """Try every choice of routes and fallbacks, and return the worst."""
     unwatched = [node for node in flow.model.nodes.values() if _is_unwatched(flow, node)]
     applications = {node.name: _most_applications(flow, node) for node in unwatched}
-    upstream = list(flow.members(union(flow.up_to(name) for name in applications)))
+    upstream = list(flow.members(union(flow.up_to(node.agent or node.name) for node in unwatched)))
     choices = _choices(flow, upstream)
 
     worst = Unwatched(0, ())
     for chosen in itertools.product(*choices.values()):
         reached = _reached(flow, upstream, dict(zip(choices, chosen, strict=True)))
-        acting = tuple(name for name in applications if name in reached)
-        actions = sum(applications[name] for name in acting)
+        acting = tuple(node.name for node in unwatched if (node.agent or node.name) in reached)
+        actions = _in_all(flow, {name: applications[name] for name in acting})
         if actions > worst.actions:
             worst = Unwatched(actions, acting)
     return worst
+
+
+def _in_all(flow: Flow, applications: Mapping[str, int]) -> int:
+    """An agent's tools share its steps."""
+    total = sum(applications.values())
+    for agent in flow.model.agents.values():
+        of_tools = sum(applications.get(tool, 0) for tool in agent.tools)
+        total -= max(0, of_tools - agent.steps * _attempts(flow, agent))
+    return total
+
+
+def _attempts(flow: Flow, node: Node) -> int:
+    return math.prod(loop.attempts for loop in flow.model.loops_around[node.name])
 
 
 def _is_unwatched(flow: Flow, node: Node) -> bool:
@@ -39,6 +52,7 @@ def _is_unwatched(flow: Flow, node: Node) -> bool:
     if node.action != "irreversible":
         return False
     sources = [flow.model.nodes[name] for name in flow.previous[node.name]]
+    sources += [flow.model.nodes[tool] for tool, options in flow.moves.items() if node.name in options]
     follows_another = any(source.action == "irreversible" for source in sources)
     return follows_another or bool(flow.unchecked_from[node.name])
 
@@ -47,8 +61,9 @@ def _most_applications(flow: Flow, node: Node) -> int:
     copies = widths_of(flow.model, node)[-1]
     if node.idempotent:
         return copies
-    attempts = math.prod(loop.attempts for loop in flow.model.loops_around[node.name])
-    return copies * attempts * (1 + node.retries)
+    if node.agent and flow.after[node.name] & flow.bit[node.name]:
+        return flow.model.nodes[node.agent].steps * _attempts(flow, node)
+    return copies * _attempts(flow, node) * (1 + node.retries)
 
 
 def _choices(flow: Flow, names: Sequence[str]) -> dict[str, list[list[str]]]:

@@ -6,7 +6,7 @@ from chainrisk_bayes.analysis.timing.trip_rule import Rule, Traffic
 from chainrisk_bayes.arguments import is_amount, whole_number
 from chainrisk_bayes.errors import ChainRiskError, suggest, together
 from chainrisk_bayes.model.chances import NEVER
-from chainrisk_bayes.model.description import Combination, Fact, Model, Node, When
+from chainrisk_bayes.model.description import CALL_DETECTED, Combination, Fact, Model, Node, When
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.simulation.encoding import attempts_of
@@ -113,6 +113,8 @@ def _named_event(model: Model, name: str) -> When:
 def _any_signal(model: Model) -> When:
     facts = []
     for name, node in model.nodes.items():
+        if node.agent:  # Its own facts speak only of its last call.
+            continue
         signals = _signals(model, node)
         for attempts in attempts_of(model, name):
             facts += [Fact(signal, name, attempts) for signal in signals]
@@ -134,4 +136,6 @@ def _signals(model: Model, node: Node) -> list[str]:
         signals.append("detected")
     if node.timeout != NEVER:
         signals.append("timed_out")
+    if any(_signals(model, model.nodes[tool]) for tool in node.tools):
+        signals.append(CALL_DETECTED)
     return signals

@@ -90,8 +90,9 @@ def _names_of(model: Model) -> dict[str, set[str]]:
             for owner in filter(None, (node.name, node.component)):
                 if held := {name for name in _held(form) if owner == node.name or name.startswith(f"{owner}.")}:
                     names.setdefault(f"{owner}.{key}", set()).update(held)
+                    names.setdefault(f"{owner}.{key.partition('[')[0]}", set()).update(held)
     for name, nodes in members_of(model.nodes).items():
-        members = [model.nodes[member] for node in nodes for member in model.panels.get(node.name, ())]
+        members = [model.nodes[member] for node in nodes for member in model.panels.get(node.name, node.tools)]
         names[name] = set().union(*map(_of_node, (*nodes, *members)))
     for name, condition in model.conditions.items():
         names[name] = _held(condition.shares)

@@ -7,6 +7,8 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.dossier.contents import Dossier
 from chainrisk_bayes.errors import listed
+from chainrisk_bayes.model.agents import shares_of_moves
+from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.report.chapters.subject import Subject
 from chainrisk_bayes.report.chapters.verdict import has_room
 from chainrisk_bayes.report.document import (
@@ -83,6 +85,8 @@ def parameters(dossier: Dossier) -> list[Block]:
     if len(table) > PARAMETER_ROWS:
         table = _main_causes_first(table, dossier.causes.largest_first)
         account += " Those of the main causes come first."
+        if isinstance(dossier.subject, Model):  # An agent's moves have a short table of their own.
+            table = table.iloc[table.index.isin(shares_of_moves(dossier.subject)).argsort(kind="stable")]
     return [Text(account), Table("Parameters", table, _parameter_columns, PARAMETER_ROWS)]
 
 

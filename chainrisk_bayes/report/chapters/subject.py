@@ -12,9 +12,9 @@ from chainrisk_bayes.analysis.dossier.contents import Dossier
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.chances import TASK, latent_in_words
 from chainrisk_bayes.model.copies import votes_in_words, width_in_words
-from chainrisk_bayes.model.description import Model, Node, Workload
+from chainrisk_bayes.model.description import START, Model, Node, Workload
 from chainrisk_bayes.model.kinds import ByKind
-from chainrisk_bayes.report import layers
+from chainrisk_bayes.report import layers, moves
 from chainrisk_bayes.report.document import Block, Picture, Table, Text
 from chainrisk_bayes.report.notation import number
 from chainrisk_bayes.report.plots import topology
@@ -25,6 +25,7 @@ from chainrisk_bayes.wording import counted, percent
 TOPOLOGY_PAGES = 2
 NOTE_ON_FIRST_PAGE = 300
 _ROWS = 25
+_MOVES_LISTED = 4
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ def _of_pipeline(
             Text(model.note if is_cut else ""),
             *_drawings(model, means, blamed),
             *_listings(model, blamed),
+            *(_moves(agent, means) for agent in model.agents.values()),
         ],
         assumptions=_assumptions(model),
         meanings=meanings,
@@ -101,7 +103,7 @@ def _drawings(model: Model, means: Mapping[str, float], blamed: Sequence[str]) -
     """Of a long pipeline, draw the parts that hold the first of the `blamed` nodes."""
     pages = dict(enumerate(layers.pages(model), 1))
     part_of = {name: part for part, page in pages.items() for name in layers.nodes_on(page)}
-    wanted = list(dict.fromkeys([*(part_of[name] for name in blamed), *pages]))
+    wanted = list(dict.fromkeys([*(part_of[model.nodes[name].agent or name] for name in blamed), *pages]))
     blocks: list[Block] = []
     for part in sorted(wanted[:TOPOLOGY_PAGES]):
         which = f", part {part} of {len(pages):,}" if len(pages) > 1 else ""
@@ -136,6 +138,19 @@ def _listings(model: Model, blamed: Sequence[str]) -> list[Block]:
     ]
 
 
+def _moves(agent: Node, means: Mapping[str, float]) -> Table:
+    """The rows after the tools that are called most come first."""
+    order = [START, *moves.tools_in_order(agent, means, _ROWS - 1), *agent.tools]
+    rows = dict(agent.next)
+    listing = []
+    for row in dict.fromkeys(agent.row_after(last, is_detected) for last in order for is_detected in (False, True)):
+        if row in rows:
+            likeliest = moves.likeliest(rows[row], means)[:_MOVES_LISTED]
+            words = [f"{option} {moves.share_in_words(rows[row], share)}" for option, share in likeliest]
+            listing.append((row or "any call", ", ".join(words) or moves.without_a_likeliest(rows[row])))
+    return _listing(f"The likeliest moves of {agent.name}", ["After", "Next"], listing)
+
+
 def _latent_levels(model: Model, name: str) -> tuple[str, ...]:
     if name == TASK:
         return (f"a Beta around the mean error of {listed(model.varied, 8)}",)
@@ -157,7 +172,8 @@ def _flagged_work(model: Model, node: Node) -> str:
         shared = f", shared with {listed(others)}" if others else ""
         steps.append(f"back to {loop.start} (attempts in all: {loop.attempts}{shared})")
     fallback = model.fallbacks.get(node.name)
-    steps.append(f"to {fallback}" if fallback else node.on_flag)
+    ending = node.on_flag if node.stops_flagged else "handed on unless mended"
+    steps.append(f"to {fallback}" if fallback else ending)
     return f"flagged work: {', then '.join(steps)}"
 
 
@@ -173,13 +189,15 @@ _BEHAVIOURS = ByKind[Callable[[Model, Node], str] | None](
     voter=lambda _, node: f"{votes_in_words(node)} must agree, else {node.on_split}",
     check=lambda model, node: f"votes in {node.panel}" if node.panel else _flagged_work(model, node),
     panel=_vote,
-    agent=lambda _, node: f"calls {listed(node.tools)}; after {node.steps} calls, {node.on_limit}",
+    agent=lambda _, node: f"calls {listed(node.tools, 6)}; after {node.steps} calls, {node.on_limit}",
     stop=lambda _, node: f"ends as {node.outcome}",
 )
 
 
 def _behaviour(model: Model, node: Node) -> str:
     phrases = [width_in_words(node)] if node.is_fan else []
+    if node.agent:
+        phrases.append(f"tool of {node.agent}")
     if node.component:
         phrases.append(f"component {node.component}")
     if of_kind := _BEHAVIOURS[node.kind]:

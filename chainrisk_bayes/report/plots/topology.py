@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
+from itertools import accumulate, chain
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,6 +16,7 @@ from chainrisk_bayes.model.description import Loop, Model, Node
 from chainrisk_bayes.model.kinds import ByKind
 from chainrisk_bayes.report import layers, notation, style
 from chainrisk_bayes.report.layers import NODE_WIDTH, Link, Place, Strip
+from chainrisk_bayes.report.plots import tools
 from chainrisk_bayes.report.sheet import Look, Point, Sheet, page_of
 from chainrisk_bayes.wording import counted
 
@@ -99,7 +101,7 @@ _BOXES = ByKind(
     voter=_Box("#e9f6f7", style.TEAL, lambda _, node: f"voter, {votes_in_words(node)} must agree"),
     check=_Box("#ebf6ef", style.GREEN, _check_role),
     panel=_Box("#d7eddf", style.GREEN, _panel_role),
-    agent=_Box("#f3eef9", style.PURPLE, lambda _, node: f"agent, {counted(node.steps, 'call')} at most"),
+    agent=_Box("#f3eef9", style.PURPLE, lambda _, node: f"agent, up to {counted(node.steps, 'call')}"),
     stop=_Box("#f1f3f5", style.MUTED, lambda _, node: f"stop: {node.outcome}", corner=0.2),
 )
 
@@ -127,13 +129,26 @@ def draw(
 ) -> Figure:
     """Draw one page. `means` are the parameters' means, for the shares of routes."""
     key = _key(model, page)
-    key_top = max(map(_height, page)) + 2 * _MARGIN
+    names = layers.nodes_on(page)
+    charts = [tools.ToolChart(model, agent, means) for name, agent in model.agents.items() if name in names]
+    # The charts of agents stand beside the strips if there is room, and else under them.
+    is_beside = bool(charts) and layers.width_of(page) + tools.WIDTH + _MARGIN / 2 <= style.WIDTH
+    beside = tools.WIDTH + _MARGIN / 2 if is_beside else 0.0
+    under_strips = max(map(_height, page)) + 2 * _MARGIN
+    chart_tops = list(
+        accumulate((chart.height + _MARGIN for chart in charts), initial=_MARGIN if is_beside else under_strips)
+    )
+    key_top = max(under_strips, chart_tops[-1])
     key_bottom = key_top + _KEY_ROW * math.ceil(len(key) / 2)
     footer_height = _KEY_ROW if footer else 0.0
-    width = max(layers.width_of(page), 5.4 if key else 2.0)
+    width = max(layers.width_of(page) + beside, 5.4 if key else 2.0, tools.WIDTH + _MARGIN if charts else 0.0)
     sheet = Sheet(ax, width, key_bottom + footer_height + 0.05)
 
-    gutter = (width - sum(strip.width for strip in page)) / (len(page) + 1)
+    chart_left = width - beside if is_beside else (width - tools.WIDTH) / 2
+    for chart, top in zip(charts, chart_tops, strict=False):
+        chart.draw(sheet, chart_left, top, partial(_tool, sheet, model))
+
+    gutter = (width - beside - sum(strip.width for strip in page)) / (len(page) + 1)
     left = gutter
     for strip in page:
         positions = _positions(strip, left)
@@ -232,6 +247,16 @@ def _node(sheet: Sheet, model: Model, node: Node, at: _Position) -> None:
     sheet.text(at.x, at.y + role_below, style.label(role, 21, 1), 7, color=style.MUTED)
 
 
+def _tool(sheet: Sheet, model: Model, tool: Node, x: float, y: float) -> None:
+    box = _BOXES[tool.kind]
+    line_width = _EFFECT_LINE if tool.is_effect else 0.9
+    sheet.box(x, y, tools.BOX_WIDTH, tools.BOX_HEIGHT, corner=0.04, fc=box.fill, ec=box.edge, lw=line_width)
+    marks = [_shock_marks(model)[shock.name] for shock in model.shocks_on[tool.name]]
+    if marks:
+        _badge(sheet, marks[0] if len(marks) == 1 else f"+{len(marks)}", x - tools.BOX_WIDTH / 2 + 0.14, y)
+    sheet.text(x + 0.11 * bool(marks), y, style.label(tool.name, 21 if marks else 25, 1), 7.5)
+
+
 def _route_share(model: Model, means: Mapping[str, float], name: str) -> str:
     """Return the share of its router's work that a node gets, where that is one number. ≈ marks a mean."""
     routes = [model.nodes[source].routes for source in model.predecessors[name] if model.nodes[source].routes]
@@ -270,7 +295,7 @@ def _key(model: Model, page: list[Strip]) -> list[tuple[str, str]]:
     for strip in page:
         places += chain(*strip.rows)
         link_kinds.update(link.kind for link in strip.links)
-    names = layers.nodes_on(page)
+    names = {name for node in layers.nodes_on(page) for name in (node, *model.nodes[node].tools)}
 
     key = _key_to_shocks(model, names)
     key += [(kind, words) for kind, words in _EDGE_KEY.items() if kind in link_kinds]
@@ -278,6 +303,8 @@ def _key(model: Model, page: list[Strip]) -> list[tuple[str, str]]:
     key += [("loop", words) for kind, words in _LOOP_KEY.items() if kind in loop_kinds]
     if any(model.nodes[name].is_effect for name in names):
         key.append(("effect", "has an effect"))
+    if any(model.nodes[name].agent and model.nodes[name].traits.flags for name in names):
+        key.append(("check", "a tool that checks"))
     if any(place.kind == "connector" for place in places):
         key.append(("connector", "goes on at the same number"))
     return key
@@ -297,6 +324,8 @@ def _key_mark(sheet: Sheet, mark: str, x: float, y: float) -> None:
     elif mark == "effect":
         stage = _BOXES["stage"]
         sheet.box(x, y, 0.26, 0.12, corner=0.03, fc=stage.fill, ec=stage.edge, lw=_EFFECT_LINE)
+    elif mark == "check":
+        sheet.box(x, y, 0.26, 0.12, corner=0.03, fc=_BOXES["check"].fill, ec=_BOXES["check"].edge)
     elif mark == "connector":
         sheet.circle(x, y, 0.07, ec=style.MUTED)
     else:

@@ -109,7 +109,7 @@ def _crossed(parameters: np.ndarray, placements: np.ndarray) -> np.ndarray:
 def _check_loops(model: Model, gates: Sequence[Gate]) -> None:
     """Refuse a retrying gate that would change what an attempt means even while it is absent."""
     facts = [fact for top in model.top_events.values() for fact in facts_of(top.when)]
-    numbered = {fact.node for fact in facts if fact.attempts}
+    numbered = {model.nodes[fact.node].agent or fact.node for fact in facts if fact.node and fact.attempts}
     for gate in gates:
         if not (gate.attempts and model.loops_around[gate.after]):
             continue
@@ -124,4 +124,6 @@ def _varies_by_attempt(model: Model, node: Node) -> bool:
     forms = list(node.forms.values())
     for shock in model.shocks_on[node.name]:
         forms += [shock.fail, shock.detect, shock.recover]
+    if any(_varies_by_attempt(model, model.nodes[tool]) for tool in node.tools):
+        return True
     return any(isinstance(part, ByAttempt) for form in forms for part in parts(form))
