@@ -254,7 +254,7 @@ def _open_findings(dossier: Dossier, places: Places) -> list[str]:
         own_alarms = [alarm for alarm in alarms_of(analysis) if alarm not in dossier.all_alarms]
         lines += [f"{analysis.title} is in doubt{where}. {alarm}" for alarm in own_alarms]
         if analysis.kind == "review" and analysis.figures["findings"]:
-            lines.append(f"Design review{where}: {joined(analysis.conclusion.answer, analysis.conclusion.figure)}")
+            lines.append(f"Design review{where}: {joined(analysis.headline, analysis.conclusion.figure)}")
         left_out = [found.text for found in analysis.notices if found.code == "not_checked"]
         if analysis.kind == "fit_check" and left_out:
             lines.append(f"The check of the model is partial{where}. {left_out[0]}")
