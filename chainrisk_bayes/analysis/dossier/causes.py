@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from chainrisk_bayes.analysis.dossier.contents import Causes, CutSetTables, ImportanceTables, Part, ShadedTree
+from chainrisk_bayes.analysis.dossier.contents import Causes, CutSetTables, ImportanceTable, Part, ShadedTree
 from chainrisk_bayes.analysis.dossier.parts import contribution_table, shaded_tree
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.notices import Notice, methods, notice
@@ -95,7 +95,6 @@ def _cut_sets(study: AnyStudy, top: str) -> CutSetTables:
     return CutSetTables(count, single_points, likeliest, single_point_table, methods(likeliest.attrs["notes"]))
 
 
-def _importance(study: AnyStudy, top: str) -> ImportanceTables:
-    tables = {by: questions.importance_table(study, top, by) for by in ("event",)}
-    notes = dict.fromkeys(note for table in tables.values() for note in table.attrs["notes"])
-    return ImportanceTables(tables, methods(notes))
+def _importance(study: AnyStudy, top: str) -> ImportanceTable:
+    table = questions.importance_table(study, top)
+    return ImportanceTable(table, methods(table.attrs["notes"]))

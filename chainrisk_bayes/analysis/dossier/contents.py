@@ -65,10 +65,8 @@ class CutSetTables:
 
 
 @dataclass(frozen=True, eq=False)
-class ImportanceTables:
-    """A table by event, and by each further grouping that the report can afford."""
-
-    by: Mapping[str, pd.DataFrame]
+class ImportanceTable:
+    table: pd.DataFrame
     notices: tuple[Notice, ...]
 
 
@@ -88,7 +86,7 @@ class Causes:
     contributions: Mapping[str, Part[ContributionTable]]
     trees: Mapping[str, Part[ShadedTree]]
     cut_sets: Mapping[str, Part[CutSetTables]]
-    importance: Mapping[str, Part[ImportanceTables]]
+    importance: Mapping[str, Part[ImportanceTable]]
     left_out: tuple[Notice, ...]
 
     @property

@@ -74,9 +74,12 @@ def _of_pipeline(
         workload_facts=_workload_facts(model),
         system=[
             Text(model.note if is_cut else ""),
-            *_drawings(model, means, blamed),
             *_listings(model, blamed),
+<<<<<<< HEAD
             *(_moves(agent, means) for agent in model.agents.values()),
+=======
+            *_drawings(model, means, blamed),
+>>>>>>> c10c663 (Shorten the report's cut sets and importance)
         ],
         assumptions=_assumptions(model),
         meanings=meanings,

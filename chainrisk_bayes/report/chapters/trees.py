@@ -9,7 +9,7 @@ import pandas as pd
 from chainrisk_bayes.analysis.dossier.contents import (
     CutSetTables,
     Dossier,
-    ImportanceTables,
+    ImportanceTable,
     ShadedTree,
 )
 from chainrisk_bayes.report.chapters.causes import by_top_event
@@ -28,12 +28,11 @@ from chainrisk_bayes.report.document import (
 )
 from chainrisk_bayes.report.notation import plain, share
 from chainrisk_bayes.report.plots import fault_tree
-from chainrisk_bayes.report.plotting import plot_importance
 from chainrisk_bayes.report.tree_pages import TreePages
 
 TREE_PAGES = 24  # Over all top events.
-_ROWS = 15
-_IMPORTANCE_ROWS = 10
+_ROWS = 6
+_IMPORTANCE_ROWS = 8
 
 
 def fault_trees(dossier: Dossier) -> list[Block]:
@@ -101,13 +100,10 @@ def _cut_set_columns(table: pd.DataFrame) -> list[Column]:
 
 
 def importance(dossier: Dossier) -> list[Block]:
-    def lay_out(top: str, part: ImportanceTables) -> list[Block]:
-        draw = partial(plot_importance, part.by["event"], top, dossier.notices.alarms)
-        blocks: list[Block] = [Picture(f"The events that matter most to {top}.", draw)]
-        for by, table in part.by.items():
-            ranked = table.sort_values("criticality", key=abs, ascending=False, kind="stable")
-            blocks.append(Table(f"Importance by {by} for {top}", ranked, _importance_columns, _IMPORTANCE_ROWS))
-        return [*blocks, *notes(part.notices)]
+    def lay_out(top: str, part: ImportanceTable) -> list[Block]:
+        ranked = part.table.sort_values("criticality", key=abs, ascending=False, kind="stable")
+        table = Table(f"Importance by event for {top}", ranked, _importance_columns, _IMPORTANCE_ROWS)
+        return [table, *notes(part.notices)]
 
     introduction = (
         "Criticality is the share by which the top event's chance would fall if the event never happened. "
