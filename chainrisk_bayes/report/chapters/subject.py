@@ -75,11 +75,8 @@ def _of_pipeline(
         system=[
             Text(model.note if is_cut else ""),
             *_listings(model, blamed),
-<<<<<<< HEAD
             *(_moves(agent, means) for agent in model.agents.values()),
-=======
             *_drawings(model, means, blamed),
->>>>>>> c10c663 (Shorten the report's cut sets and importance)
         ],
         assumptions=_assumptions(model),
         meanings=meanings,
