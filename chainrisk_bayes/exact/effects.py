@@ -73,9 +73,8 @@ class Effects:
         runs = [run for run in self.network.executions if run.node.is_effect and run.node.name in nodes]
         match name:
             case "unknown_effect":
-                derived = self.network.derived
-                unknown = [run.of_any_copy(derived(name, (run.calls,), _is_unknown)) for run in runs if run.calls]
-                return self.network.any_of(name, unknown)
+                calls = [run.of_any_copy(run.calls, _is_unknown) for run in runs if run.calls]
+                return self.network.folded(name, calls, False, lambda so_far, own: so_far or _is_unknown(own))
             case "wrong_effect":
                 claims = self._receipt_claims(name, runs, lambda receipt: receipt.wrong)
                 claims.lasting.extend(self._wrong_calls(name, nodes))
