@@ -7,6 +7,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.exact.agents import OTHER_PATH, Call
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.network import Draw, Event, Variable
@@ -30,6 +31,7 @@ from chainrisk_bayes.model.paths import PATH, ToolCall, parse_path
 
 IGNORED = object()  # What a cell asks for when it says nothing.
 DELIVERY = "[delivery]"  # A column that the checks derive: `delivered`, or the stop. No user's column has brackets.
+MOST_CALLS_FOLLOWED = 500_000  # Step by step, in the distinct paths of one column.
 _NO_YES = (False, True)
 
 
@@ -181,6 +183,11 @@ def _of_path(network: Facts, fact: Fact, column: int, values: Sequence[str]) -> 
         return recorded is not None and agrees(network.model, call, *recorded)
 
     paths = list(map(parse_path, values))
+    if (calls_in_all := sum(map(len, paths))) > MOST_CALLS_FOLLOWED:
+        raise LimitError(
+            f"The paths of {fact.node} have {calls_in_all:,} calls. Beside other evidence on its tools, such as "
+            f"`wrong_effect` or counts on their facts, the limit is {MOST_CALLS_FOLLOWED:,}. Leave that evidence out."
+        )
     for step in range(runs[0].node.steps):
         sites = [network.derived(str(fact), (run.arrived, run.steps[step]), _if_it_ran) for run in runs]
         codes: dict[tuple[ToolCall | None], int] = {}
