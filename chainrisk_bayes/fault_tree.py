@@ -12,13 +12,22 @@ from chainrisk_bayes.analysis.decisions.improvements import HALF, improvements
 from chainrisk_bayes.arguments import DRAWS, one_top, uses_pymc
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.plain_json import JsonObject
 from chainrisk_bayes.report.display import as_html, as_text
 from chainrisk_bayes.report.frames import ImportanceFrame
 from chainrisk_bayes.report.title_block import title_block
-from chainrisk_bayes.showing import plot_study, plot_tree, study_sections, tree_as_html, write_report
+from chainrisk_bayes.showing import (
+    TREE_DRAWING,
+    plot_study,
+    plot_tree,
+    study_sections,
+    tree_as_html,
+    write_report,
+    write_tree_drawing,
+)
 from chainrisk_bayes.storage.results import save_study
 from chainrisk_bayes.study import tables
 from chainrisk_bayes.study.answer import of_study
@@ -28,7 +37,7 @@ from chainrisk_bayes.trees import questions, sources
 from chainrisk_bayes.trees.bayes_net import tree_network
 from chainrisk_bayes.trees.bounds import bounded
 from chainrisk_bayes.trees.description import Tree
-from chainrisk_bayes.trees.openpsa.writing import write_tree
+from chainrisk_bayes.trees.openpsa.writing import TREE_FILE, write_tree
 from chainrisk_bayes.trees.over_time import over_time
 from chainrisk_bayes.trees.sources import SourcedTree
 from chainrisk_bayes.trees.study import TreeStudy
@@ -150,10 +159,20 @@ class FaultTree:
         alarms = [*texts(self._sourced.alarms), *self.tree.alarm_notes]
         return tree_network(self._sourced.quantified, list(dict.fromkeys(alarms)))
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write an Open-PSA file. A name that the format forbids becomes a safe one, labelled with the real one.
+    def save(
+        self,
+        path: PathLike,
+        *,
+        top: str | None = None,
+        depth: int | None = None,
+        cutoff: float | None = None,
+        page: int | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """Write the exact tree as Open-PSA (.xml), or the drawing of `plot` with all its pages (.pdf, .svg, .png).
 
-        Its top events have this tree's mean and interval, correlations included, or else it is refused.
+        In Open-PSA, a name that the format forbids becomes a safe one, labelled with the real one. Its top events have
+        this tree's mean and interval, correlations included, or else it is refused.
 
         An earlier export is replaced. Other work, or a file that this tree was read from, needs `overwrite`.
 
@@ -165,17 +184,38 @@ class FaultTree:
         ...     cr.load(f"{folder}/cooling.xml").tree.events["pump_a_pump_b"].label
         '[pump-a pump-b]: common cause of pump-a, pump-b'
         """
-        write_tree(self._sourced.exported(), path, overwrite)
+        output = Output(path, TREE_DRAWING, overwrite=overwrite)
+        if output.ending not in TREE_FILE.endings:
+            output.check()
+            outline = self._sourced.outline(one_top(top, self.tree.tops), depth, cutoff)
+            write_tree_drawing(self._sourced, outline, output, page)
+        elif (top, depth, cutoff, page) == (None,) * 4:
+            write_tree(self._sourced.exported(), path, overwrite)
+        else:
+            raise ChainRiskError(
+                f"{path}: Open-PSA holds the whole, exact tree. top, depth, cutoff and page are for a drawing: "
+                f"{listed(TREE_DRAWING.endings)}."
+            )
 
-    def plot(self, top: str | None = None, *, page: int = 1, ax: "Axes | None" = None) -> "Figure":
-        """Draw the tree with its mean chances, shaded by criticality, and return the matplotlib figure.
+    def plot(
+        self,
+        top: str | None = None,
+        *,
+        depth: int | None = None,
+        cutoff: float | None = None,
+        page: int = 1,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Draw a `page` of the tree in failure logic, and return the matplotlib figure. Page 1 is the summary.
 
-        A large tree is split by transfer gates, each of which names the `page` where it goes on.
+        Gates are developed down to `depth`, and where at least the share `cutoff` of the top event comes through
+        them. With neither, the cutoff is 0.01 and there are at most four pages. ``cutoff=0`` develops all.
 
         >>> import chainrisk_bayes as cr
         >>> figure = cr.load(cr.example_path("cooling.xml")).plot()
         """
-        return plot_tree(self._sourced, one_top(top, self.tree.tops), page, ax)
+        outline = self._sourced.outline(one_top(top, self.tree.tops), depth, cutoff)
+        return plot_tree(self._sourced, outline, page, ax)
 
     def __repr__(self) -> str:
         tree = self.tree

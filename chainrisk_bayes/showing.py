@@ -7,12 +7,14 @@ import base64
 import io
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from chainrisk_bayes.analysis.dossier import parts
 from chainrisk_bayes.analysis.dossier.gathering import gather
 from chainrisk_bayes.errors import ChainRiskError, LimitError, suggest
 from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.guard.outputs import Content, Output
 from chainrisk_bayes.ledger.evidence import inputs_behind
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.report.commands import Reword
@@ -22,6 +24,8 @@ from chainrisk_bayes.report.sections import model_in_words, overview_sections
 from chainrisk_bayes.report.title_block import TitleBlock
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.trees.outline.boxes import Outline
+from chainrisk_bayes.trees.outline.outlining import unsolved_outline
 from chainrisk_bayes.trees.questions import AnyStudy, importance_table
 from chainrisk_bayes.trees.sources import SourcedTree
 
@@ -29,10 +33,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+TREE_DRAWING = Content("drawing", (".png", ".svg", ".pdf"), "For Open-PSA, use .xml.")
 _PLOTS = ("posterior", "contributions", "importance", "parameters")
 # Merely showing something has to be quick.
 _MOST_NODES_DRAWN = 2000
 _MOST_EVENTS_SOLVED = 300
+_DOTS_AN_INCH = 200
 
 
 def study_sections(study: BaseStudy) -> list[Section]:
@@ -62,13 +68,31 @@ def plot_model(model: Model, page: int, ax: "Axes | None") -> "Figure":
     return topology.plot(model, parts.means_of_priors(model), page=page, ax=ax)
 
 
-def plot_tree(sourced: SourcedTree, top: str, page: int, ax: "Axes | None") -> "Figure":
+def plot_tree(sourced: SourcedTree, outline: Outline, page: int, ax: "Axes | None") -> "Figure":
     from chainrisk_bayes.report.plots import fault_tree
+    from chainrisk_bayes.report.tree_pages import TreePages
 
-    shaded = parts.shaded_tree(sourced.quantified, top)
-    return fault_tree.plot(
-        shaded.tree, shaded.chances, shaded.criticality, top=top, page=page, under_alarm=sourced.in_doubt, ax=ax
-    )
+    return fault_tree.draw(TreePages(outline), page, under_alarm=sourced.in_doubt, ax=ax)
+
+
+def write_tree_drawing(sourced: SourcedTree, outline: Outline, output: Output, page: int | None) -> None:
+    """Write one page, or all: as a PDF's own pages, or else in one picture with each under the last."""
+    from matplotlib.backends.backend_pdf import PdfPages
+
+    from chainrisk_bayes.report.plots import fault_tree
+    from chainrisk_bayes.report.tree_pages import TreePages
+
+    pages = TreePages(outline)
+    draw = partial(fault_tree.draw, pages, under_alarm=sourced.in_doubt)
+    file = io.BytesIO()
+    if page is None and output.ending == ".pdf":
+        with PdfPages(file) as document:
+            for number in range(1, len(pages.pages) + 1):
+                document.savefig(draw(number))
+    else:
+        figure = fault_tree.draw_all(pages, under_alarm=sourced.in_doubt) if page is None else draw(page)
+        figure.savefig(file, format=output.ending.removeprefix("."), dpi=_DOTS_AN_INCH)
+    output.write(file.getvalue())
 
 
 def model_as_html(model: Model) -> str:
@@ -81,20 +105,18 @@ def model_as_html(model: Model) -> str:
 
 def tree_as_html(sourced: SourcedTree, words: str) -> str:
     """Return the first page of the first top event. A large tree is drawn unsolved, so that showing it is quick."""
-    from chainrisk_bayes.report.plots import fault_tree
-
     tree = sourced.tree
     lines = words.splitlines()
     if len(tree.events) <= _MOST_EVENTS_SOLVED:
         with suppress(LimitError):
-            return _with_picture(plot_tree(sourced, tree.tops[0], 1, None), lines)
-    unsolved = fault_tree.plot(tree, {}, {}, top=tree.tops[0])
+            return _with_picture(plot_tree(sourced, sourced.outline(tree.tops[0]), 1, None), lines)
+    unsolved = plot_tree(sourced, unsolved_outline(tree, tree.tops[0]), 1, None)
     return _with_picture(unsolved, [*lines, "Its chances are not worked out here: plot() does that."])
 
 
 def _with_picture(figure: "Figure", lines: list[str]) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=200)
+    figure.savefig(image, format="png", dpi=_DOTS_AN_INCH)
     title, *rest = lines
     picture = Picture(base64.b64encode(image.getvalue()).decode(), round(100 * figure.get_figwidth()))
     return as_html([Section(title, [line.strip() for line in rest], picture=picture)])

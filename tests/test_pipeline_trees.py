@@ -246,7 +246,7 @@ def test_a_route_stands_only_in_the_cut_sets_that_need_it():
         {"triage.error"},
     ]
     assert routed().cut_sets()["single_point"].all()
-    assert "wrong work passes on the refund route" in routed().fault_tree().tree.gates["wrong_reply"].inputs
+    assert "wrong work comes by the refund route" in routed().fault_tree().tree.gates["wrong_reply"].inputs
 
 
 def test_breakdown_shows_the_class_that_the_average_hides():

@@ -15,9 +15,7 @@ from matplotlib.figure import Figure
 import chainrisk_bayes as cr
 from chainrisk_bayes.model.kinds import UnhandledKind
 from chainrisk_bayes.report import layers, notation, style
-from chainrisk_bayes.report.plots import fault_tree, topology
-from chainrisk_bayes.report.tree_pages import COLUMNS, ROWS, TreePages
-from chainrisk_bayes.trees.description import BasicEvent, Gate, Tree
+from chainrisk_bayes.report.plots import topology
 from tests.random_models import long_document, random_document
 
 AWKWARD = ["cost $\\frac{1 and $2", "日本語のなまえ", "W" * 300]
@@ -186,51 +184,8 @@ def test_the_demos_diagrams_are_legible(demo):
     pipeline = demo.pipeline.plot()
     tree = demo.fault_tree("wrong_refund").plot()
     assert {"shock: stale policy", "check, 2 attempts", "≈55%"} <= set(texts(pipeline))
-    assert float(texts(tree)[texts(tree).index("AND") + 1]) == pytest.approx(
+    assert float(texts(tree)[texts(tree).index("T2") + 1]) == pytest.approx(
         demo.summary().loc["wrong_refund", "mean"], rel=0.005
     )
     assert_legible(pipeline)
     assert_legible(tree)
-
-
-def random_tree(seed):
-    random = np.random.default_rng(seed)
-    events = {f"e{n}": BasicEvent(f"e{n}", 0.1) for n in range(150)}
-    gates = {}
-    for n in range(80):
-        leaves = random.choice(list(events), 120 if n % 37 == 5 else random.integers(1, 5), replace=False)
-        inputs = (*leaves, *random.choice(list(gates)[-8:], min(n, random.integers(4)), replace=False))
-        operator = "not" if len(inputs) == 1 else random.choice(["and", "or", "atleast", "nor"])
-        gates[f"g{n}"] = Gate(f"g{n}", str(operator), tuple(map(str, inputs)), k=2)
-    gates["top"] = Gate("top", "or", tuple(gates)[-12:])
-    return Tree("random", ("top",), gates, events)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_the_pages_hold_the_whole_tree_once(seed):
-    tree = random_tree(seed)
-    pages = TreePages(tree, "top", {})
-    inputs = {}
-    for number, roots in enumerate(pages.pages, 1):
-        cells = [cell for root in roots for cell in root.walk()]
-        assert all(0 <= cell.column <= COLUMNS - 1 + 1e-9 and cell.row < ROWS for cell in cells)
-        assert all(a.row != b.row or abs(a.column - b.column) > 0.999 for a, b in itertools.combinations(cells, 2))
-        assert all(root.key in pages.number or root.name == "top" for root in roots)
-        for cell in (cell for cell in cells if cell.inputs):
-            assert pages.page[cell.key] == number
-            inputs.setdefault(cell.name, []).extend(inner.name for inner in cell.inputs if not inner.first)
-    gates = [name for name in tree.below(["top"]) if name in tree.gates and not pages.negated(name)]
-    assert {name: sorted(found) for name, found in inputs.items()} == {
-        name: sorted(tree.gates[name].inputs) for name in gates
-    }
-
-
-def test_a_crowded_tree_is_legible_and_shaded():
-    tree = random_tree(1)
-    chances = dict.fromkeys([*tree.gates, *tree.events], 1.23e-12)
-    plain, shaded = (
-        fault_tree.plot(tree, chances, dict.fromkeys(tree.events, value), top="top", page=2) for value in (0.0, 0.9)
-    )
-    assert_legible(shaded)
-    white = [sum(p.get_facecolor() == (1, 1, 1, 1) for p in figure.axes[0].patches) for figure in (plain, shaded)]
-    assert white[0] > white[1]

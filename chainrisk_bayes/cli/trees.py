@@ -1,6 +1,5 @@
 """The commands on fault trees: the tree itself, its cut sets, contributions, importance and the breakdown by class."""
 
-import io
 from pathlib import Path
 from typing import Annotated
 
@@ -14,15 +13,15 @@ from chainrisk_bayes.cli.options import AsJson, Fitting, ModelPath, Overwrite, T
 from chainrisk_bayes.cli.output import announced, show
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.fault_tree import FaultTree, TreeResult
-from chainrisk_bayes.guard.outputs import Content, Output
+from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.loading import load
+from chainrisk_bayes.showing import TREE_DRAWING
 from chainrisk_bayes.study.answer import of_study
 from chainrisk_bayes.trees import questions
 from chainrisk_bayes.trees.importance import importance_answer
 from chainrisk_bayes.trees.openpsa.writing import TREE_FILE
 
 Limit = Annotated[int, typer.Option(help="The most rows to show.")]
-_DRAWING = Content("drawing", (".png", ".svg", ".pdf"), "For Open-PSA, use .xml.")
 
 
 @command(Job.TREES)
@@ -32,28 +31,26 @@ def tree(
     out: Annotated[Path | None, typer.Option(help="Write Open-PSA (.xml) or a drawing (.png, .svg, .pdf).")] = None,
     bounds: Annotated[bool, typer.Option("--bounds", help="Give bounds, for a tree too large to solve.")] = False,
     top: Top = None,
+    depth: Annotated[int | None, typer.Option(help="Draw so many levels under the top event.")] = None,
+    cutoff: Annotated[float | None, typer.Option(help="Develop gates with at least this share. 0 draws all.")] = None,
+    page: Annotated[int | None, typer.Option(help="Draw only this page. Page 1 is the summary.")] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
     """Export or draw a top event's fault tree."""
-    content = TREE_FILE if out and out.suffix.casefold() in TREE_FILE.endings else _DRAWING
-    output = Output(out, content, fitting.inputs(model, fitting.ledger), overwrite) if out else None
-    if output:
-        output.check()
+    content = TREE_FILE if out and out.suffix.casefold() in TREE_FILE.endings else TREE_DRAWING
+    if out:
+        Output(out, content, fitting.inputs(model, fitting.ledger), overwrite).check()
     if not (out or bounds):
         raise ChainRiskError("Say where the tree goes with --out, or ask for --bounds.")
     subject = fitting.any_result(model) if fitting != Fitting() else load(model)
     fault_tree = subject if isinstance(subject, FaultTree) else subject.fault_tree(top)
     if bounds:
         show(fault_tree.bounds(top), as_json)
-    if output and content is _DRAWING:
-        picture = io.BytesIO()
-        fault_tree.plot(top).savefig(picture, format=output.ending.removeprefix("."))
+    if out:
+        drawn_top = top if content is TREE_DRAWING else None
         with announced(out):
-            output.write(picture.getvalue())
-    elif out:
-        with announced(out):
-            fault_tree.save(out, overwrite=overwrite)
+            fault_tree.save(out, top=drawn_top, depth=depth, cutoff=cutoff, page=page, overwrite=overwrite)
 
 
 @command(Job.TREES)

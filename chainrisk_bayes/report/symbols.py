@@ -1,12 +1,15 @@
-"""The standard symbols of a fault tree. Each hangs from a point, and is `SIZE` inches high."""
+"""The symbols of a fault tree, as in NUREG-0492 and IEC 61025. Each hangs from a point, and is `SIZE` inches high."""
+
+from itertools import pairwise
+from typing import NamedTuple
 
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
 
 from chainrisk_bayes.report.sheet import Sheet
-from chainrisk_bayes.trees.description import Gate
 
-SIZE = 0.28
+SIZE = 0.22
+_GATE_FILL = "#dfe9f4"
 _AND = Path(
     [(-0.5, 1), (-0.5, 0.5), (-0.5, 0), (0, 0), (0.5, 0), (0.5, 0.5), (0.5, 1), (0, 0)],
     [Path.MOVETO, Path.LINETO, *[Path.CURVE3] * 4, Path.LINETO, Path.CLOSEPOLY],
@@ -15,61 +18,49 @@ _OR = Path(
     [(-0.5, 1), (-0.55, 0.25), (0, 0), (0.55, 0.25), (0.5, 1), (0, 0.6), (-0.5, 1), (0, 0)],
     [Path.MOVETO, *[Path.CURVE3] * 6, Path.CLOSEPOLY],
 )
-_SHAPES = {
-    "and": _AND,
-    "or": _OR,
-    "not": Path([(-0.45, 1), (0, 0.2), (0.45, 1), (0, 0)], closed=True),
-    "undeveloped": Path([(0, 0), (0.65, 0.5), (0, 1), (-0.65, 0.5), (0, 0)], closed=True),
-    "house": Path([(0, 0), (0.45, 0.38), (0.45, 1), (-0.45, 1), (-0.45, 0.38), (0, 0)], closed=True),
-    "transfer": Path([(0, 0), (0.7, 1), (-0.7, 1), (0, 0)], closed=True),
-    "basic": Path.circle((0, 0.5), 0.5),
+
+
+def _polygon(*corners: tuple[float, float]) -> Path:
+    return Path([*corners, corners[0]], closed=True)
+
+
+def _marked(shape: Path, *points: tuple[float, float]) -> Path:
+    return Path.make_compound_path(shape, *(Path(pair) for pair in pairwise(points)))
+
+
+class Look(NamedTuple):
+    """`meaning` is what the legend says."""
+
+    path: Path
+    meaning: str
+    is_gate: bool = False
+
+
+_VOTE = _marked(_OR, (-0.42, 0.52), (0.42, 0.52))
+SYMBOLS = {
+    "and": Look(_AND, "AND", True),
+    "or": Look(_OR, "OR", True),
+    "atleast": Look(_VOTE, "at least k of n", True),
+    "cardinality": Look(_marked(_VOTE, (-0.3, 0.3), (0.3, 0.3)), "between so many of n", True),
+    "xor": Look(_marked(_OR, (-0.5, 1), (0, 0), (0.5, 1)), "exclusive OR", True),
+    "iff": Look(_marked(_AND, (-0.5, 0.7), (0.5, 0.7)), "equivalence", True),
+    "inhibit": Look(
+        _polygon((0, 0), (0.45, 0.25), (0.45, 0.75), (0, 1), (-0.45, 0.75), (-0.45, 0.25)),
+        "INHIBIT: input and condition",
+        True,
+    ),
+    "condition": Look(
+        Path.circle((0, 0), 0.4).transformed(Affine2D().scale(1.8, 1).translate(0, 0.5)), "condition (a slash: not)"
+    ),
+    "basic": Look(Path.circle((0, 0.5), 0.5), "basic event"),
+    "house": Look(_polygon((0, 0), (0.45, 0.38), (0.45, 1), (-0.45, 1), (-0.45, 0.38)), "state or normal event"),
+    "undeveloped": Look(_polygon((0, 0), (0.65, 0.5), (0, 1), (-0.65, 0.5)), "undeveloped"),
+    "transfer": Look(_polygon((0, 0), (0.6, 1), (-0.6, 1)), "transfer"),
+    "like": Look(_polygon((-0.6, 0), (0.6, 0), (0, 1)), "like the gate named, with its own events"),
 }
-_GATE_FILL = "#dfe9f4"
-_GATE_SHAPES = {
-    "and": "and",
-    "nand": "and",
-    "iff": "and",
-    "or": "or",
-    "nor": "or",
-    "xor": "or",
-    "imply": "or",
-    "atleast": "or",
-    "cardinality": "or",
-    "not": "not",
-}
 
 
-def symbol(sheet: Sheet, shape: str, x: float, y: float, *, size: float = SIZE, fill: str = "white") -> None:
-    placed = _SHAPES[shape].transformed(Affine2D().scale(size).translate(x, y))
-    sheet.path(placed, fc=fill, zorder=3)
-
-
-def transfer(sheet: Sheet, number: int, x: float, y: float) -> None:
-    symbol(sheet, "transfer", x, y)
-    sheet.text(x, y + 0.74 * SIZE, str(number), 7 if number < 1000 else 5.5)
-
-
-def gate_symbol(sheet: Sheet, gate: Gate, x: float, y: float) -> None:
-    """Draw a gate. One that only passes its input on is a line."""
-    if _passes_on(gate):
-        return
-    operator = gate.operator
-    symbol(sheet, _GATE_SHAPES[operator], x, y, fill=_GATE_FILL)
-    if operator in ("not", "nand", "nor"):
-        sheet.circle(x, y + 0.02, 0.033, zorder=4)
-    if operator == "xor":
-        sheet.line([(x - SIZE / 2, y + SIZE), (x, y), (x + SIZE / 2, y + SIZE)], zorder=4)
-    if operator == "atleast" and gate.k < 100:
-        sheet.text(x, y + 0.47 * SIZE, str(gate.k), 7)
-
-
-def operator_words(gate: Gate) -> str:
-    if gate.operator == "atleast":
-        return f"{gate.k} of {len(gate.inputs)}"
-    if gate.operator == "cardinality":
-        return f"{gate.k}–{gate.most} of {len(gate.inputs)}"
-    return "" if _passes_on(gate) else gate.operator.upper()
-
-
-def _passes_on(gate: Gate) -> bool:
-    return gate.operator in ("and", "or") and len(gate.inputs) == 1
+def draw_symbol(sheet: Sheet, name: str, x: float, y: float, *, size: float = SIZE, fill: str = "white") -> None:
+    look = SYMBOLS[name]
+    placed = look.path.transformed(Affine2D().scale(size).translate(x, y))
+    sheet.path(placed, fc=_GATE_FILL if look.is_gate else fill, zorder=3)

@@ -1,199 +1,247 @@
-"""Splits a fault tree over pages. Each gate is developed once, and transfers point there from its other places.
+"""Lays an outline out on pages. Each gate is developed once, the weightiest first, and transfers point there.
 
-A page is a grid that is filled from the top with shelves: parts of the tree that stand side by side.
+A page is filled from the top with shelves: parts of the tree that stand side by side. Lengths are in inches.
 """
 
+import heapq
+import itertools
 import math
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
 
-from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.report import tree_text
+from chainrisk_bayes.trees.outline.boxes import Box, Outline
 
 COLUMNS = 5
-ROWS = 9
-_MOST_INPUTS = COLUMNS * (ROWS - 1)
+PAGE_HEIGHT = 8.5  # With a key of two rows.
+HEAD = 0.26
+KEY_ROW = 0.2
+UNDER_BOX = 0.38  # For the symbol, and the wires to the next row.
+_KEY_ROWS = 2
+_OVAL_OVERHANG = 0.25  # How far an oval may reach under its gate's box.
+_HIGHEST_STACK = 6
 _LOOK_AHEAD = 4
+_PER_LEVEL = 0.6
+_HELD_SHARE = 0.15  # A gate that a likeliest cut set passes ranks as if it had at least this.
+_LEAST_ROOM = 3.5  # In less, only a part that fits whole is begun.
 
-type Key = tuple[str, int]  # A cell's name and its `first`.
+type _Rank = tuple[bool, float, int]
+type Contour = list[tuple[float, float]]  # The leftmost and the rightmost column of each row.
 
 
 @dataclass(eq=False)
 class Cell:
-    """One box with its symbol. `inputs` is empty but for a gate that is developed here.
+    """A box in one place. `inputs` is empty but for a gate that is developed here.
 
-    A gate with more inputs than a page holds goes on elsewhere: `first` counts the inputs that come before these.
-    A `stacked` cell shares its column with other inputs of its gate.
+    `column` and `row` count from those of its gate. A `stacked` cell shares its column with other inputs of that gate.
     """
 
-    name: str
-    first: int = 0
+    box: Box
+    depth: int = 0
     inputs: list["Cell"] = field(default_factory=list)
     column: float = 0.0
     row: int = 0
     stacked: bool = False
+    note: str = ""
 
     @property
-    def key(self) -> Key:
-        return self.name, self.first
+    def target(self) -> Box | None:
+        """The gate that has to be developed elsewhere, for this cell to be a transfer."""
+        if self.inputs:
+            return None
+        return self.box if self.box.inputs else self.box.like
 
-    @property
-    def leaves(self) -> list["Cell"]:
-        """The inputs that are not developed here."""
-        return [cell for cell in self.inputs if not cell.inputs]
+    def develop(self) -> None:
+        self.inputs = [Cell(box, self.depth + 1) for box in self.box.inputs]
 
-    @property
-    def branches(self) -> list["Cell"]:
-        return [cell for cell in self.inputs if cell.inputs]
-
-    def walk(self) -> Iterator["Cell"]:
-        yield self
+    def walk(self, column: float = 0.0, row: int = 0) -> Iterator[tuple["Cell", float, int]]:
+        """Yield this cell and all under it, each with its column and row on the shelf."""
+        column += self.column
+        row += self.row
+        yield self, column, row
         for cell in self.inputs:
-            yield from cell.walk()
+            yield from cell.walk(column, row)
+
+
+type Shelf = list[Cell]
+
+
+def placed(shelf: Shelf) -> list[tuple[Cell, float, int]]:
+    return [place for root in shelf for place in root.walk()]
 
 
 class TreePages:
-    """`pages` holds the roots on each page. `page` says where each gate is developed, and `number` its transfer."""
+    """`page` says where each gate is developed. One that is not there is drawn as undeveloped."""
 
-    def __init__(self, tree: Tree, top: str, chances: Mapping[str, float]) -> None:
-        self.tree = tree
-        self.top = top
-        self.chances = chances
-        self.pages: list[list[Cell]] = []
-        self.page: dict[Key, int] = {}
-        self.number: dict[Key, int] = {}
-        self._waiting = deque([(top, 0)])
-        self._free_rows = 0
-        while self._waiting:
-            key = self._waiting.popleft()
-            if key not in self.page:
-                self._add_shelf(key)
+    def __init__(self, outline: Outline) -> None:
+        self.outline = outline
+        self.pages: list[list[Shelf]] = []
+        self.page: dict[Box, int] = {}
+        self.targets: set[Box] = set()
+        self._heights: dict[tuple[Box, bool, str], float] = {}
+        self._numbers = itertools.count()
+        self._waiting: list[tuple[_Rank, Box, str]] = [(self._rank(outline.root), outline.root, "")]
+        while self._next_gates() and len(self.pages) < (outline.most_pages or math.inf):
+            self._fill_page()
 
-    def is_transfer(self, cell: Cell) -> bool:
-        return not cell.inputs and cell.name in self.tree.gates and not self.negated(cell.name)
+    def is_undeveloped(self, cell: Cell) -> bool:
+        return cell.target is not None and cell.target not in self.page
 
-    def negated(self, name: str) -> str:
-        """Return the event of a gate that is only "not this event", which is drawn as one box."""
-        gate = self.tree.gates.get(name)
-        if gate is None or gate.operator != "not" or name == self.top or gate.inputs[0] in self.tree.gates:
-            return ""
-        return gate.inputs[0]
+    @property
+    def ran_out(self) -> bool:
+        """Whether gates stay undeveloped for want of pages."""
+        return any(box not in self.page for _, box, _ in self._waiting)
 
-    def _add_shelf(self, key: Key) -> None:
-        shelf = []
-        root: Cell | None = self._first_root(key)
-        while root:
-            shelf.append(root)
-            for cell in filter(self.is_transfer, root.walk()):
-                self.number.setdefault(cell.key, len(self.number) + 1)
-                self._waiting.append(cell.key)
-            root = self._root_beside(shelf)
-        _place_shelf(shelf, self._free_rows)
-        self.pages[-1] += shelf
-        last_row = max(_last_row(cell) for cell in shelf)
-        self._free_rows = ROWS - 1 - last_row
+    def row_heights(self, shelf: Shelf) -> list[float]:
+        """Return the height of the boxes in each row."""
+        heights: dict[int, float] = {}
+        for cell, _, row in placed(shelf):
+            height = tree_text.STRIP + self._height(cell.box, bool(cell.inputs), cell.note)
+            if cell.inputs and cell.box.condition:
+                height = max(height, self._height(cell.box.condition, False, "") - _OVAL_OVERHANG)
+            heights[row] = max(heights.get(row, 0.0), height)
+        return [heights[row] for row in sorted(heights)]
 
-    def _first_root(self, key: Key) -> Cell:
-        """Develop a gate on what is left of the page, or else on a new one. A small rest has to hold all of it."""
-        if self._free_rows:
-            root = self._developed(key, COLUMNS, whole=self._free_rows < ROWS // 2)
-            if root:
-                return root
+    def shelf_height(self, shelf: Shelf) -> float:
+        return sum(height + UNDER_BOX for height in self.row_heights(shelf))
+
+    def _height(self, box: Box, developed: bool, note: str) -> float:
+        key = (box, developed, note)
+        if key not in self._heights:
+            self._heights[key] = tree_text.height_of(tree_text.lines_of(box, developed=developed, note=note))
+        return self._heights[key]
+
+    def _rank(self, box: Box, depth: int = 0) -> _Rank:
+        """Depth counts against a gate, so that a page shows all the main branches before the detail of one."""
+        weight = max(box.share, _HELD_SHARE if box.held else 0.0) * _PER_LEVEL**depth
+        return self._is_minor(box), -weight, next(self._numbers)
+
+    def _is_minor(self, box: Box) -> bool:
+        """Whether a gate is developed only where there is room, and never by a transfer."""
+        return self.outline.most_pages is not None and box.share < self.outline.cutoff and not box.held
+
+    def _next_gates(self) -> list[Cell]:
+        """Return a root for each of the weightiest gates that transfers are waiting for."""
+        entries: dict[Box, tuple[_Rank, Box, str]] = {}
+        while self._waiting and len(entries) < _LOOK_AHEAD:
+            entry = heapq.heappop(self._waiting)
+            if entry[1] not in self.page:
+                entries.setdefault(entry[1], entry)
+        for entry in entries.values():
+            heapq.heappush(self._waiting, entry)
+        return [Cell(box, note=note) for _, box, note in entries.values()]
+
+    def _fill_page(self) -> None:
+        foot = tree_text.height_of(tree_text.foot_of(self.outline, first=not self.pages))
+        room = PAGE_HEIGHT - HEAD - _KEY_ROWS * KEY_ROW - foot
         self.pages.append([])
-        self._free_rows = ROWS
-        return self._developed(key, COLUMNS, whole=False) or Cell(*key)
+        while shelf := self._shelf(room):
+            self.pages[-1].append(shelf)
+            room -= self.shelf_height(shelf)
 
-    def _root_beside(self, shelf: list[Cell]) -> Cell | None:
-        """Return one of the next gates, if all of it fits in the columns that are left."""
-        while self._waiting and self._waiting[0] in self.page:
-            self._waiting.popleft()
-        columns = COLUMNS - sum(_width(root, self._free_rows) for root in shelf)
-        for key in islice(self._waiting, _LOOK_AHEAD):
-            root = None if key in self.page else self._developed(key, columns, whole=True)
-            if root:
-                return root
-        return None
+    def _shelf(self, room: float) -> Shelf:
+        """Return a shelf of the next gates, if any fits. An empty page takes the first in any case."""
+        shelf: Shelf = []
+        while any(self._added(shelf, root, room) for root in self._next_gates()):
+            self._await_transfers(shelf[-1])
+        if not shelf and not self.pages[-1]:
+            root = self._next_gates()[0]
+            root.develop()
+            self.page[root.box] = len(self.pages)
+            self._await_transfers(root)
+            shelf.append(root)
+        self._placed_height(shelf)  # The last attempt to add to it may have moved its cells.
+        return shelf
 
-    def _developed(self, key: Key, columns: float, *, whole: bool) -> Cell | None:
-        """Develop gates level by level, the likeliest first, for as long as they fit. With `whole`, all have to."""
-        root = Cell(*key)
-        developed = set[Key]()
-        level = [root]
-        while level:
-            for cell in sorted(level, key=self._chance, reverse=True):
-                if not self.is_transfer(cell) or cell.key in self.page or cell.key in developed:
-                    continue
-                cell.inputs = self._inputs(cell)
-                if _width(root, self._free_rows) <= columns:
-                    developed.add(cell.key)
-                elif whole or cell is root:
-                    return None
-                else:
-                    cell.inputs = []
-            level = list(chain.from_iterable(cell.inputs for cell in level))
+    def _await_transfers(self, root: Cell) -> None:
+        for cell, _, _ in root.walk():
+            if cell.target:
+                self.targets.add(cell.target)
+            if cell.target and not self._is_minor(cell.box):
+                heapq.heappush(
+                    self._waiting, (self._rank(cell.box, cell.depth), cell.target, f"from page {len(self.pages)}")
+                )
+
+    def _added(self, shelf: Shelf, root: Cell, room: float) -> bool:
+        """Develop gates, the weightiest first, for as long as they fit. Beside another part, all of them have to."""
+        whole = bool(shelf) or (bool(self.pages[-1]) and room < _LEAST_ROOM)
+        developed: set[Box] = set()
+        more_to_come = len(self._next_gates()) > 1
+        todo = [(self._rank(root.box), root)]
+        while todo:
+            _, cell = heapq.heappop(todo)
+            if not cell.box.inputs or cell.box in self.page or cell.box in developed:
+                continue
+            is_minor = cell is not root and self._is_minor(cell.box)
+            limit = self._placed_height([*shelf, root]) if is_minor and more_to_come else room
+            cell.develop()
+            if self._placed_height([*shelf, root]) <= limit:
+                developed.add(cell.box)
+                for below in cell.inputs:
+                    heapq.heappush(todo, (self._rank(below.box, below.depth), below))
+            elif cell is root or (whole and not is_minor):
+                return False
+            else:
+                cell.inputs = []
+                more_to_come |= not is_minor
         self.page |= dict.fromkeys(developed, len(self.pages))
-        return root
+        shelf.append(root)
+        return True
 
-    def _inputs(self, cell: Cell) -> list[Cell]:
-        names = self.tree.gates[cell.name].inputs[cell.first :]
-        if len(names) <= _MOST_INPUTS:
-            return [Cell(name) for name in names]
-        shown = [Cell(name) for name in names[: _MOST_INPUTS - 1]]
-        return [*shown, Cell(cell.name, first=cell.first + len(shown))]
-
-    def _chance(self, cell: Cell) -> float:
-        chance = self.chances.get(cell.name, 0.0)
-        return 0.0 if math.isnan(chance) else chance
-
-
-def _last_row(root: Cell) -> int:
-    return max(cell.row for cell in root.walk())
-
-
-def _stacks(gate: Cell, rows: int, stack_height: int) -> int:
-    """Return the number of stacks for a gate's leaves. `rows` includes the gate's own."""
-    return math.ceil(len(gate.leaves) / min(stack_height, rows - 1))
-
-
-def _width(cell: Cell, rows: int, stack_height: int = ROWS) -> float:
-    """Return the columns that a cell needs, with its leaves in stacks that are at most so high."""
-    if not cell.inputs:
-        return 1
-    if rows < 2:
+    def _placed_height(self, shelf: Shelf) -> float:
+        """Place a shelf with stacks as low as the page's width allows. Its height is infinite if it is too wide."""
+        for stack, reorder in itertools.product(range(1, _HIGHEST_STACK + 1), (False, True)):
+            contours = [_place(root, stack, reorder) for root in shelf]
+            spare = COLUMNS - sum(map(_width, contours))
+            if spare >= -1e-9:
+                gap = spare / (len(shelf) + 1)
+                left = gap
+                for root, contour in zip(shelf, contours, strict=True):
+                    root.column = left - min(low for low, _ in contour)
+                    left += _width(contour) + gap
+                return self.shelf_height(shelf)
         return math.inf
-    branches = sum(_width(branch, rows - 1, stack_height) for branch in cell.branches)
-    return branches + _stacks(cell, rows, stack_height)
 
 
-def _place_shelf(shelf: list[Cell], free_rows: int) -> None:
-    """Spread roots across the page, with stacks as low as its width allows."""
-    for stack_height in range(1, ROWS + 1):
-        spare = COLUMNS - sum(_width(root, free_rows, stack_height) for root in shelf)
-        if spare >= 0:
-            break
-    gap = spare / (len(shelf) + 1)
-    left = 0.0
-    for root in shelf:
-        left = _place(root, ROWS - free_rows, left + gap, stack_height)
+def _width(contour: Contour) -> float:
+    return max(high for _, high in contour) - min(low for low, _ in contour) + 1
 
 
-def _place(cell: Cell, row: int, left: float, stack_height: int) -> float:
-    """Place a cell and all under it, and return the first column that is still free."""
-    cell.row = row
-    if not cell.inputs:
-        cell.column = left
-        return left + 1
-    leaves = cell.leaves
-    stacks = _stacks(cell, ROWS - row, stack_height)
-    # If no leaf stands under another, inputs keep their written order, which an implication needs.
-    heads = cell.inputs if stacks == len(leaves) else leaves[:stacks] + cell.branches
-    for head in heads:
-        left = _place(head, row + 1, left, stack_height)
-    for position, leaf in enumerate(leaves):
-        depth, stack = divmod(position, stacks)
-        leaf.column = leaves[stack].column
-        leaf.row = row + 1 + depth
-        leaf.stacked = stack + stacks < len(leaves)
-    cell.column = (heads[0].column + heads[-1].column) / 2
-    return left
+def _place(gate: Cell, stack: int, reorder: bool) -> Contour:
+    """Place all under a cell, each part as close to its neighbour as their rows allow, and return the contour."""
+    if not gate.inputs:
+        return [(0.0, 0.0)]
+    leaves = [cell for cell in gate.inputs if not cell.inputs]
+    count = math.ceil(len(leaves) / stack)
+    stacks = {leaves[first]: leaves[first::count] for first in range(count)}
+    contours = {cell: _place(cell, stack, reorder) for cell in gate.inputs if cell.inputs}
+    branches = list(contours)
+    contours |= {head: [(0.0, 0.0)] * len(cells) for head, cells in stacks.items()}
+    written = [cell for cell in gate.inputs if cell in contours]
+    orders = [written, [*stacks, *branches], [*branches, *stacks]] if reorder else [written]
+    packed = [(order, *_side_by_side([contours[cell] for cell in order])) for order in orders]
+    order, columns, contour = min(packed, key=lambda each: _width(each[2]))
+    middle = (columns[0] + columns[-1]) / 2
+    for head, column in zip(order, columns, strict=True):
+        cells = stacks.get(head, [head])
+        for row, cell in enumerate(cells, 1):
+            cell.column = column - middle
+            cell.row = row
+            cell.stacked = len(cells) > 1
+    own_row = (0.0, 1.0 if gate.box.condition else 0.0)
+    return [own_row, *((low - middle, high - middle) for low, high in contour)]
+
+
+def _side_by_side(contours: Sequence[Contour]) -> tuple[list[float], Contour]:
+    """Return the column of each part, and the contour of them all."""
+    columns = []
+    joint: Contour = []
+    for contour in contours:
+        column = max((high + 1 - low for (_, high), (low, _) in zip(joint, contour, strict=False)), default=0.0)
+        columns.append(column)
+        for row, (low, high) in enumerate(contour):
+            if row < len(joint):
+                joint[row] = (joint[row][0], high + column)
+            else:
+                joint.append((low + column, high + column))
+    return columns, joint

@@ -13,12 +13,13 @@ MOST_COUNTING_STEPS = 500_000
 class TreeFormula:
     """A level of a choice is true where its own variable is and no earlier level's. The last one's is never read."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, impossible: Iterable[str] = ()) -> None:
         _check_width(tree)
         self.tree = tree
         self.formula = Formula(len(tree.events))
         self.number = {name: number for number, name in enumerate(tree.events)}
         self.literals = {name: self.formula.variable(number) for name, number in self.number.items()}
+        self.literals |= dict.fromkeys(impossible, FALSE)
         self.literals |= {name: TRUE if house.state else FALSE for name, house in tree.houses.items()}
         for levels in tree.choices.values():
             none_yet = TRUE

@@ -288,10 +288,10 @@ class QuantifiedTree:
             table[rows[1:]] *= np.cumprod(1 - sample.table[rows[:-1]], axis=0)
         return table
 
-    def circuit(self, literals: Sequence[int], top: str, budget: int | None = None) -> tuple[Circuit, np.ndarray]:
+    def circuit(self, literals: Sequence[int], top: str) -> tuple[Circuit, np.ndarray]:
         """Return the circuit of any literals, in the order that suits `top`, and which of them fit the budget."""
         order = self.order(top)
-        nodes, roots = diagrams_of(self.logic.formula, literals, order, budget or self.budget)
+        nodes, roots = diagrams_of(self.logic.formula, literals, order, self.budget)
         return circuit_of(nodes, np.maximum(roots, 0), order), roots >= 0
 
     @cached_property
@@ -310,9 +310,19 @@ class QuantifiedTree:
         return means
 
     def _gate_means(self, gates: Sequence[str], top: str) -> dict[str, float]:
-        circuit, fits_budget = self.circuit([self.logic.literals[name] for name in gates], top, self.budget // 4)
-        means = self.sample(len(circuit.ops) + 500 * len(gates)).chances(circuit).mean(axis=1)
-        return dict(zip(gates, np.where(fits_budget, means, np.nan).tolist(), strict=True))
+        """A pipeline's gates share most nodes with its latest events first. Any past the budget get a second try."""
+        means = dict.fromkeys(gates, math.nan)
+        own_order = self.order(top)
+        for order in (next(iter(self.logic.hints()), own_order), own_order):
+            left = [name for name in gates if math.isnan(means[name])]
+            if not left:
+                break
+            literals = [self.logic.literals[name] for name in left]
+            nodes, roots = diagrams_of(self.logic.formula, literals, order, self.budget // 4)
+            circuit = circuit_of(nodes, np.maximum(roots, 0), order)
+            found = self.sample(len(circuit.ops) + 500 * len(left)).chances(circuit).mean(axis=1)
+            means |= zip(left, np.where(roots >= 0, found, np.nan).tolist(), strict=True)
+        return means
 
     def probabilities(self) -> dict[str, float]:
         """Return the mean chance of every event and of every gate under a top, or NaN for a gate past the budget."""

@@ -17,13 +17,16 @@ from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.fitting import need_ledgers, prior_table
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.trees.cut_sets import CutSets
 from chainrisk_bayes.trees.description import ALARM_NOTE, Tree
 from chainrisk_bayes.trees.exporting import for_file
 from chainrisk_bayes.trees.fitting import fit_tree
 from chainrisk_bayes.trees.from_pipeline.quantified import PipelineTreeSet
+from chainrisk_bayes.trees.outline.boxes import Outline
+from chainrisk_bayes.trees.outline.outlining import outline
 from chainrisk_bayes.trees.priors import Drawn, draw_deviates, pipeline_draws, widened
 from chainrisk_bayes.trees.quantified import QuantifiedTree
-from chainrisk_bayes.trees.questions import AnyStudy, pipeline_trees
+from chainrisk_bayes.trees.questions import AnyStudy, cut_sets, pipeline_trees
 from chainrisk_bayes.trees.stated_priors import with_priors
 from chainrisk_bayes.trees.study import TreeStudy
 
@@ -32,12 +35,13 @@ from chainrisk_bayes.trees.study import TreeStudy
 class SourcedTree:
     """The draws are those of the `origin`, a study or a model's priors, or else come from the tree's own deviates.
 
-    `for_file` gives the tree with deviates that stand for those draws.
+    `for_file` gives the tree with deviates that stand for those draws. A pipeline's tree is one of a `tree_set`.
     """
 
     quantified: QuantifiedTree
     for_file: Callable[[], Tree]
     origin: BaseStudy | Model | None = None
+    tree_set: PipelineTreeSet | None = None
 
     @property
     def tree(self) -> Tree:
@@ -55,6 +59,15 @@ class SourcedTree:
     def in_doubt(self) -> bool:
         return bool(self.alarms or self.tree.alarm_notes)
 
+    def outline(self, top: str, depth: int | None = None, cutoff: float | None = None) -> Outline:
+        """Return what is drawn of a top gate, with the cut sets that its origin lists."""
+        return outline(self.quantified, top, partial(self._cut_sets, top), depth, cutoff)
+
+    def _cut_sets(self, top: str) -> CutSets:
+        if self.tree_set:
+            return self.tree_set.cut_sets
+        return cut_sets(self.origin, top) if isinstance(self.origin, TreeStudy) else CutSets.of(self.quantified, top)
+
     def exported(self) -> Tree:
         """Return the tree for a file, with a note for each of its origin's alarms."""
         tree = self.for_file()
@@ -70,14 +83,14 @@ def of_deviates(tree: Tree) -> SourcedTree:
 
 def of_priors(model: Model, top: str) -> SourcedTree:
     trees = PipelineTreeSet(model, top, prior_table(model, seed=0), fitted=False)
-    return SourcedTree(trees.shown, trees.for_file, model)
+    return SourcedTree(trees.shown, trees.for_file, model, trees)
 
 
 def of_study(study: AnyStudy, top: str | None) -> SourcedTree:
     """Return the tree of one top event. Without `top`, an imported tree keeps all of its own."""
     if isinstance(study, Study):
         trees = pipeline_trees(study, study.one_top(top))
-        return SourcedTree(trees.shown, trees.for_file, study)
+        return SourcedTree(trees.shown, trees.for_file, study, trees)
     whole = study.quantified
     tree = study.tree if top is None else replace(study.tree, tops=(study.one_top(top),))
     narrowed = QuantifiedTree(tree, whole.drawn, whole.budget, like=whole)

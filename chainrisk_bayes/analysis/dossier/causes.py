@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from chainrisk_bayes.analysis.dossier.contents import Causes, CutSetTables, ImportanceTable, Part, ShadedTree
-from chainrisk_bayes.analysis.dossier.parts import contribution_table, shaded_tree
+from chainrisk_bayes.analysis.dossier.parts import contribution_table
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.notices import Notice, methods, notice
 from chainrisk_bayes.study.study import Study
@@ -81,7 +81,8 @@ def _for_each[T](tops: Sequence[str], work_out: Callable[[str], T]) -> dict[str,
 
 
 def _tree(study: AnyStudy, top: str) -> ShadedTree:
-    return shaded_tree(sources.of_study(study, top).quantified, top)
+    outline = sources.of_study(study, top).outline(top)
+    return ShadedTree(outline, tuple(notice("tree_remark", text) for text in outline.tree.notes))
 
 
 def _cut_sets(study: AnyStudy, top: str) -> CutSetTables:

@@ -11,6 +11,7 @@ from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.base import TopEstimate
 from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.outline.boxes import Outline
 
 # A part that could not be worked out is the notice that says why.
 type Part[T] = T | Notice
@@ -45,11 +46,9 @@ class ContributionTable:
 
 @dataclass(frozen=True, eq=False)
 class ShadedTree:
-    """A tree with the mean chance of each gate and event, and the criticality of each basic event."""
+    """What is drawn of a top event's tree, with the remarks on that tree."""
 
-    tree: Tree
-    chances: Mapping[str, float]
-    criticality: Mapping[str, float]
+    outline: Outline
     notices: tuple[Notice, ...]
 
 

@@ -11,14 +11,12 @@ from chainrisk_bayes.analysis.dossier.contents import (
     GroupedNotices,
     Overview,
     PriorAndPosterior,
-    ShadedTree,
 )
 from chainrisk_bayes.arguments import DRAWS
 from chainrisk_bayes.inference.priors import draw_parameters, prior_means
 from chainrisk_bayes.ledger.evidence import Counts, Runs
 from chainrisk_bayes.model.agents import shares_of_moves
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.notices import notice
 from chainrisk_bayes.study import tables
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.earlier import counting, history_in_words
@@ -26,7 +24,6 @@ from chainrisk_bayes.study.estimates import estimates
 from chainrisk_bayes.study.losses import stated_losses
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees.priors import draw_deviates
-from chainrisk_bayes.trees.quantified import QuantifiedTree
 from chainrisk_bayes.trees.questions import AnyStudy
 from chainrisk_bayes.trees.study import TreeStudy, row_name
 from chainrisk_bayes.wording import counted
@@ -112,11 +109,6 @@ def _main_causes(table: pd.DataFrame, draws: Mapping[str, np.ndarray]) -> pd.Dat
     total = np.sum([draws[name] for name in others.index], axis=0)
     row = estimates({f"all others ({len(others):,})": total}, "initiator").assign(share=others["share"].sum())
     return pd.concat([main, row])
-
-
-def shaded_tree(quantified: QuantifiedTree, top: str) -> ShadedTree:
-    remarks = tuple(notice("tree_remark", text) for text in quantified.tree.notes)
-    return ShadedTree(quantified.tree, quantified.probabilities(), quantified.criticality(top), remarks)
 
 
 def means_of_priors(model: Model) -> dict[str, float]:

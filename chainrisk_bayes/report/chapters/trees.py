@@ -1,7 +1,7 @@
 """The chapters on fault trees: their drawings, cut sets and importance."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -26,40 +26,42 @@ from chainrisk_bayes.report.document import (
     spans,
     words,
 )
-from chainrisk_bayes.report.notation import plain, share
+from chainrisk_bayes.report.notation import in_words, plain, share
 from chainrisk_bayes.report.plots import fault_tree
 from chainrisk_bayes.report.tree_pages import TreePages
+from chainrisk_bayes.trees.outline.boxes import Outline
 
-TREE_PAGES = 24  # Over all top events.
+TREE_PAGES = 7  # Over all top events, each of which has at least its summary.
 _ROWS = 6
 _IMPORTANCE_ROWS = 8
 
 
 def fault_trees(dossier: Dossier) -> list[Block]:
     trees = dossier.causes.trees
-    most_pages = TREE_PAGES // max(len(trees), 1)
     introduction = (
-        "Each gate is developed once, beside a triangle with a number if transfers lead to it. An event that "
-        "stands in several places is one event, and the chances allow for that."
+        "Each tree starts with a summary on one page. An event has one id here, in the cut sets and in the importance "
+        "table. A number after a dot is its attempt."
     )
-    lay_out = partial(_tree, most_pages=most_pages, under_alarm=bool(dossier.notices.alarms))
+    pages = _paged({top: part.outline for top, part in trees.items() if isinstance(part, ShadedTree)})
+
+    def lay_out(top: str, part: ShadedTree) -> list[Block]:
+        draw = partial(fault_tree.draw, pages[top], under_alarm=bool(dossier.notices.alarms))
+        numbers = range(1, len(pages[top].pages) + 1)
+        pictures = [Picture(f"The fault tree of {top}, tree page {page}.", partial(draw, page)) for page in numbers]
+        return [*pictures, *notes(part.notices)]
+
     return by_top_event(dossier, introduction, trees, lay_out)
 
 
-def _tree(top: str, part: ShadedTree, *, most_pages: int, under_alarm: bool) -> list[Block]:
-    pages = TreePages(part.tree, top, part.chances)
-    count = len(pages.pages)
-    blocks = notes(part.notices)
-    if count > most_pages:
-        remark = f"Tree pages 1 to {most_pages} of {count:,} are drawn here. fault_tree(top).plot(page=…) draws any."
-        blocks.append(Text(remark, "note"))
-    if any(map(math.isnan, part.chances.values())):
-        remark = "A gate with a dash was too large to quantify on its own. The top event's chance is exact."
-        blocks.append(Text(remark, "note"))
-    for page in range(1, min(count, most_pages) + 1):
-        draw = partial(fault_tree.draw, pages, part.criticality, page, under_alarm=under_alarm)
-        blocks.append(Picture(f"The fault tree of {top}, tree page {page}.", draw))
-    return blocks
+def _paged(outlines: Mapping[str, Outline]) -> dict[str, TreePages]:
+    """Share out the pages. What one tree does not need goes to those after it."""
+    paged: dict[str, TreePages] = {}
+    left = TREE_PAGES
+    for top, outline in outlines.items():
+        allowed = max(left // (len(outlines) - len(paged)), 1)
+        paged[top] = TreePages(replace(outline, most_pages=min(allowed, outline.most_pages or allowed)))
+        left -= len(paged[top].pages)
+    return paged
 
 
 def cut_sets(dossier: Dossier) -> list[Block]:
@@ -91,12 +93,21 @@ def _large_count(count: int) -> str:
 
 def _cut_set_columns(table: pd.DataFrame) -> list[Column]:
     return [
-        words("Events", [" · ".join(events) or "(always)" for events in table["events"]]),
+        Column(
+            "Events",
+            [" · ".join(map(in_words, events)) or "(always)" for events in table["events"]],
+            under=[_ids(events, ids) for events, ids in zip(table["events"], table["ids"], strict=True)],
+        ),
         numbers("Order", table["order"]),
         *estimate("Chance", table),
         shares("Share", table["share"]),
         Column("90% interval", spans(table["share_low"], table["share_high"], share), "number"),
     ]
+
+
+def _ids(names: Sequence[str], ids: Sequence[str]) -> str:
+    """An imported event is mostly its own id."""
+    return "" if ids == names else " · ".join(map(in_words, ids))
 
 
 def importance(dossier: Dossier) -> list[Block]:
@@ -123,7 +134,9 @@ def _importance_columns(table: pd.DataFrame) -> list[Column]:
             cells = [f"≤ {cell}" if is_bound else cell for cell, is_bound in zip(cells, bounds, strict=True)]
         return Column(header, cells, "number", under=spans(table[f"{key}_low"], table[f"{key}_high"], write))
 
+    has_ids = "id" in table and list(table["id"]) != list(table.index)
     return [
+        words("Id", table["id"] if has_ids else ()),
         words(str(table.index.name).capitalize(), table.index),
         measure("Criticality", "criticality", share),
         shares("Ranks first", table["criticality_first"]),

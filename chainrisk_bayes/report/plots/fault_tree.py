@@ -1,140 +1,216 @@
-"""A fault tree in the standard symbols, with each event's chance, shaded by importance."""
+"""The pages of a fault tree's outline, in the standard symbols. Lengths are in inches."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import accumulate, chain
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_hex
 from matplotlib.figure import Figure
 
-from chainrisk_bayes.report import notation, style, symbols
-from chainrisk_bayes.report.sheet import LEADING, Sheet, page_of
-from chainrisk_bayes.report.symbols import SIZE
-from chainrisk_bayes.report.tree_pages import COLUMNS, Cell, TreePages
-from chainrisk_bayes.trees.description import BasicEvent, Gate, HouseEvent, Tree
+from chainrisk_bayes.errors import LimitError
+from chainrisk_bayes.report import notation, style, tree_text
+from chainrisk_bayes.report.sheet import Sheet, TextLook, page_of
+from chainrisk_bayes.report.symbols import SIZE, SYMBOLS, draw_symbol
+from chainrisk_bayes.report.tree_pages import COLUMNS, HEAD, KEY_ROW, UNDER_BOX, Cell, Shelf, TreePages, placed
+from chainrisk_bayes.report.tree_text import FONT, LINE, STRIP, Line
+from chainrisk_bayes.trees.outline.boxes import Box
 
-# Lengths are in inches.
+MOST_IN_ONE_PICTURE = 30
 _COLUMN_WIDTH = style.WIDTH / COLUMNS
-_BOX_WIDTH = 1.27
+_BOX_WIDTH = 1.3
 _STEM = 0.04  # From a box to its symbol.
-_DROP = 0.15  # From a symbol to the next row.
-_MARGIN = 0.06
-_KEY_HEIGHT = 0.56
-_FOOTER = 0.42  # From the top of the key to its last line.
-_REMARK = 0.2  # From there to a remark below it.
-_FONT = 7.0
-_LETTERS = 21
-_LINES = 4
+_BUS = 0.06  # From the horizontal wires to the boxes under them.
+_MARGIN = 0.05
+_HEAVY = 1.7  # The line width of a box on a likely cut set's way.
+_LETTER = 0.056
 _GATE_FILL = "#f1f5f9"
 _SHADES = LinearSegmentedColormap.from_list("criticality", ["#ffffff", "#fde9c4", "#f8c08a", "#ee8f73"])
-_SHADES_IN_KEY = (0.0, 0.01, 0.1, 0.5, 1.0)
-_SHAPES_IN_KEY = {
-    "and": "AND",
-    "or": "OR",
-    "basic": "basic event",
-    "undeveloped": "undeveloped",
-    "house": "house, route or state",
-    "transfer": "transfer to a tree page",
+_SHADES_IN_KEY = (0.01, 0.1, 0.5, 1.0)
+_SHADE_WIDTH = 0.36
+_LOOKS: Mapping[str, TextLook] = {"name": {"weight": "bold"}, "plain": {}, "note": {"color": style.MUTED}}
+_IN_KEY = {name: look.meaning for name, look in SYMBOLS.items()} | {
+    "heavy": "on a likeliest cut set",
+    "shade": "criticality:",
 }
 
 
-@dataclass(frozen=True)
-class _Row:
-    """Where the boxes of one row stand."""
+class _Place(NamedTuple):
+    """Where a box stands: its middle, and its upper and lower edges."""
 
+    x: float
     top: float
-    height: float
-
-    @property
-    def middle(self) -> float:
-        return self.top + self.height / 2
-
-    @property
-    def bottom(self) -> float:
-        return self.top + self.height
-
-    @property
-    def bus(self) -> float:
-        """The level of the horizontal wires over the row."""
-        return self.top - _DROP / 2
+    bottom: float
 
 
-def plot(
-    tree: Tree,
-    probabilities: Mapping[str, float],
-    importance: Mapping[str, float],
-    *,
-    top: str,
-    page: int = 1,
-    under_alarm: bool = False,
-    ax: Axes | None = None,
-) -> Figure:
-    """Draw one page of a tree. `importance` has each basic event's criticality."""
-    return draw(TreePages(tree, top, probabilities), importance, page, under_alarm=under_alarm, ax=ax)
+class _KeyEntry(NamedTuple):
+    name: str
+    x: float
+    row: int
 
 
 @style.styled
-def draw(
-    pages: TreePages, importance: Mapping[str, float], page: int, *, under_alarm: bool, ax: Axes | None = None
-) -> Figure:
-    roots = page_of(pages.pages, page)
-    cells = list(chain.from_iterable(root.walk() for root in roots))
-    labels = {cell: style.label(_words(pages, cell), _LETTERS, _LINES) for cell in cells}
-    rows, key_top = _rows(labels)
-    remark = _remark(pages.tree)
-    sheet = Sheet(ax, style.WIDTH, key_top + _KEY_HEIGHT + (_REMARK if remark else 0.0))
-    for shelf in {root.row for root in roots if root.row}:
-        sheet.line([(0, rows[shelf].bus), (style.WIDTH, rows[shelf].bus)], ec=style.GREY, ls=":")
-    for cell in cells:
-        x = _x(cell)
-        row = rows[cell.row]
-        fill = _shade(importance.get(cell.name, 0.0))
-        sheet.box(x, row.middle, _BOX_WIDTH, row.height, fc=_GATE_FILL if cell.name in pages.tree.gates else fill)
-        sheet.text(x, row.middle, labels[cell], _FONT)
-        sheet.line([(x, row.bottom), (x, row.bottom + _STEM + 0.03)])
-        _symbol(sheet, pages, cell, row.bottom + _STEM, fill)
-        if cell.inputs:
-            _wires(sheet, cell, rows)
-
-    _key_to_shapes(sheet, pages, cells, key_top)
-    footer = key_top + _FOOTER
-    if pages.chances:
-        _key_to_colours(sheet, footer, shaded=bool(importance))
-    page_number = f"Tree page {page} of {len(pages.pages):,}"
-    sheet.text(style.WIDTH - 0.05, footer, page_number, 7.5, ha="right", color=style.MUTED)
-    if remark:
-        sheet.text(style.WIDTH / 2, footer + _REMARK, remark, 7.5, color=style.MUTED)
-    if under_alarm:
-        sheet.text(4.95, footer, "Figures in doubt", 8, color=style.RED, weight="bold")
+def draw(pages: TreePages, page: int, *, under_alarm: bool, ax: Axes | None = None) -> Figure:
+    """Draw one page."""
+    drawing = _Page(pages, page)
+    sheet = Sheet(ax, style.WIDTH, drawing.height)
+    drawing.draw(sheet, under_alarm)
     return sheet.figure
 
 
-def _remark(tree: Tree) -> str:
-    if tree.varied and tree.ballots:
-        cause = "Tasks differ, and a panel's members err together"
-    elif tree.varied:
-        cause = "Tasks differ, so defects come together"
-    elif tree.ballots:
-        cause = "A panel's members err together"
-    else:
-        return ""
-    return f"{cause}: a gate's chance does not follow from its inputs' alone."
+@style.styled
+def draw_all(pages: TreePages, *, under_alarm: bool) -> Figure:
+    """Draw all the pages in one picture, each under the one before."""
+    if len(pages.pages) > MOST_IN_ONE_PICTURE:
+        raise LimitError(
+            f"The drawing has {len(pages.pages):,} pages, and one picture holds {MOST_IN_ONE_PICTURE}. Write a .pdf, "
+            "ask for one page, or raise the cutoff."
+        )
+    drawings = [_Page(pages, page) for page in range(1, len(pages.pages) + 1)]
+    gap = 0.4
+    height = sum(drawing.height + gap for drawing in drawings) - gap
+    figure = style.Drawing(figsize=(style.WIDTH, height))
+    bottom = height + gap
+    for drawing in drawings:
+        bottom -= drawing.height + gap
+        ax = figure.add_axes((0, bottom / height, 1, drawing.height / height))
+        drawing.draw(Sheet(ax, style.WIDTH, drawing.height), under_alarm)
+    return figure
 
 
-def _rows(labels: Mapping[Cell, str]) -> tuple[list[_Row], float]:
-    """Return the rows, each as high as its longest label needs, and where the last one ends."""
-    lines = dict.fromkeys(range(max(cell.row for cell in labels) + 1), 2)
-    for cell, label in labels.items():
-        lines[cell.row] = max(lines[cell.row], label.count("\n") + 1)
-    heights = [count * _FONT * LEADING + 0.07 for count in lines.values()]
-    *tops, end = accumulate((height + _STEM + SIZE + _DROP for height in heights), initial=_MARGIN)
-    return list(map(_Row, tops, heights)), end
+class _Page:
+    def __init__(self, pages: TreePages, number: int) -> None:
+        self.pages = pages
+        self.number = number
+        self.places: dict[Cell, _Place] = {}
+        self.dividers: list[float] = []
+        top = HEAD
+        for shelf in page_of(pages.pages, number):
+            self._place(shelf, top)
+            top += pages.shelf_height(shelf)
+            self.dividers.append(top - _BUS)
+        self.key_top = self.dividers.pop()
+        self.key = list(_key_entries({name for cell in self.places for name in self._uses(cell)}))
+        self.foot_top = self.key_top + (self.key[-1].row + 1) * KEY_ROW + _MARGIN
+        undeveloped = any(self._symbol(cell) == "undeveloped" for cell in self.places)
+        self.foot = tree_text.foot_of(
+            pages.outline, first=number == 1, undeveloped=undeveloped, out_of_pages=pages.ran_out
+        )
+        self.height = self.foot_top + tree_text.height_of(self.foot)
+
+    def _place(self, shelf: Shelf, top: float) -> None:
+        rows = []
+        for height in self.pages.row_heights(shelf):
+            rows.append((top, top + height))
+            top += height + UNDER_BOX
+        for cell, column, row in placed(shelf):
+            self.places[cell] = _Place((column + 0.5) * _COLUMN_WIDTH + 0.015, *rows[row])
+
+    def _symbol(self, cell: Cell) -> str:
+        if self.pages.is_undeveloped(cell):
+            return "undeveloped"
+        if cell.target:
+            return "like" if cell.box.like else "transfer"
+        return cell.box.symbol
+
+    def _is_target(self, cell: Cell) -> bool:
+        return bool(cell.inputs) and cell.box in self.pages.targets
+
+    def _uses(self, cell: Cell) -> Iterator[str]:
+        """Yield what the key has to explain of a cell."""
+        yield self._symbol(cell)
+        if self._is_target(cell):
+            yield "transfer"
+        if cell.inputs and cell.box.condition:
+            yield "condition"
+        if _is_heavy(cell):
+            yield "heavy"
+        if cell.box.criticality > 0:
+            yield "shade"
+
+    def draw(self, sheet: Sheet, under_alarm: bool) -> None:
+        self._head(sheet, under_alarm)
+        for y in self.dividers:
+            sheet.line([(0, y), (style.WIDTH, y)], ec=style.GREY, ls=":")
+        for cell, place in self.places.items():
+            self._box(sheet, cell, place)
+            self._under_box(sheet, cell, place)
+            if cell.inputs:
+                self._wires(sheet, cell, place)
+        sheet.line([(0, self.key_top), (style.WIDTH, self.key_top)], ec=style.GREY, lw=0.5)
+        for entry in self.key:
+            _draw_key_entry(sheet, entry, self.key_top + (entry.row + 0.65) * KEY_ROW)
+        _write(sheet, self.foot, _MARGIN, (self.foot_top + self.height) / 2, ha="left")
+
+    def _head(self, sheet: Sheet, under_alarm: bool) -> None:
+        top = style.label(self.pages.outline.top, 45, 1)
+        count = len(self.pages.pages)
+        part = "" if count == 1 else ": summary" if self.number == 1 else ": detail"
+        sheet.text(_MARGIN, 0.1, f"Fault tree of {top}{part}", 8.5, ha="left", weight="bold")
+        page = f"Tree page {self.number} of {count:,}"
+        sheet.text(style.WIDTH - _MARGIN, 0.1, page, FONT, ha="right", color=style.MUTED)
+        if under_alarm:
+            sheet.text(style.WIDTH - 1.3, 0.1, "Figures in doubt", 8, ha="right", color=style.RED, weight="bold")
+
+    def _box(self, sheet: Sheet, cell: Cell, place: _Place) -> None:
+        box = cell.box
+        x, top, bottom = place
+        fill = _GATE_FILL if cell.inputs or cell.target else _shade(box.criticality)
+        sheet.box(x, (top + bottom) / 2, _BOX_WIDTH, bottom - top, fc=fill, lw=_HEAVY if _is_heavy(cell) else 0.7)
+        left = x - _BOX_WIDTH / 2
+        right = x + _BOX_WIDTH / 2
+        sheet.line([(left, top + STRIP), (right, top + STRIP)], ec=style.GREY, lw=0.4, zorder=3)
+        middle = top + STRIP / 2 + 0.005
+        sheet.text(left + _MARGIN, middle, tree_text.in_strip(box), FONT, ha="left", weight="bold")
+        sheet.text(right - _MARGIN, middle, tree_text.chance_of(box), FONT, ha="right", color=style.BLUE)
+        lines = tree_text.lines_of(box, developed=bool(cell.inputs), note=cell.note)
+        _write(sheet, lines, x, (top + STRIP + bottom) / 2)
+
+    def _under_box(self, sheet: Sheet, cell: Cell, place: _Place) -> None:
+        """Draw the symbol, with a transfer to it on the left, and its condition, rule or page on the right."""
+        box = cell.box
+        x = place.x
+        y = place.bottom + _STEM
+        symbol = self._symbol(cell)
+        if symbol != "line":
+            sheet.line([(x, place.bottom), (x, y + 0.03)])
+            draw_symbol(sheet, symbol, x, y, fill=_shade(box.criticality))
+        if self._is_target(cell):
+            sheet.line([(x - 0.45, place.bottom), (x - 0.45, y)])
+            draw_symbol(sheet, "transfer", x - 0.45, y, size=0.8 * SIZE)
+        middle = y + SIZE / 2
+        words = box.rule if cell.inputs else ""
+        if cell.inputs and box.condition:
+            _draw_condition(sheet, box.condition, x, middle)
+            words = ""
+        elif cell.target in self.pages.page:
+            page = self.pages.page[cell.target]
+            words = "this page" if page == self.number else f"page {page}"
+        sheet.text(x + 0.16, middle, words, FONT, ha="left", color=style.MUTED)
+        if symbol == "like" and box.like:
+            like = style.label(box.like.id, 8, 2)
+            sheet.text(x - 0.16, middle, like, FONT, ha="right", weight="bold")
+
+    def _wires(self, sheet: Sheet, gate: Cell, place: _Place) -> None:
+        """Join a gate to its inputs: from above, or from the side where they stand in a stack."""
+        bus = place.bottom + UNDER_BOX - _BUS
+        sheet.line([(place.x, place.bottom), (place.x, bus)])
+        drops = [place.x]
+        for cell in gate.inputs:
+            x, top, _ = self.places[cell]
+            if cell.stacked:
+                side = x - _BOX_WIDTH / 2
+                drops.append(side - 0.06)
+                sheet.line([(drops[-1], bus), (drops[-1], top + STRIP), (side, top + STRIP)])
+            else:
+                drops.append(x)
+                sheet.line([(x, bus), (x, top)])
+        sheet.line([(min(drops), bus), (max(drops), bus)])
 
 
-def _x(cell: Cell) -> float:
-    return (cell.column + 0.5) * _COLUMN_WIDTH + 0.02
+def _is_heavy(cell: Cell) -> bool:
+    """Whether a box is an event of the likeliest cut sets, or stands for one."""
+    return bool(cell.box.held) and not cell.inputs
 
 
 def _shade(criticality: float) -> str:
@@ -142,112 +218,44 @@ def _shade(criticality: float) -> str:
     return to_hex(_SHADES(darkness))
 
 
-def _element(tree: Tree, name: str) -> Gate | BasicEvent | HouseEvent:
-    return tree.gates.get(name) or tree.events.get(name) or tree.houses[name]
+def _write(sheet: Sheet, lines: Sequence[Line], x: float, middle: float, ha: str = "center") -> None:
+    for row, (words, kind) in enumerate(lines):
+        sheet.text(x, middle + (row - (len(lines) - 1) / 2) * LINE, words, FONT, ha=ha, **_LOOKS[kind])
 
 
-def _is_formula(element: Gate | BasicEvent | HouseEvent) -> bool:
-    return isinstance(element, Gate) and element.nested
+def _draw_condition(sheet: Sheet, condition: Box, gate_x: float, y: float) -> None:
+    """It stands in the next column, and ends above the wires to the gate's inputs."""
+    lines = tree_text.lines_of(condition)
+    height = tree_text.height_of(lines)
+    x = gate_x + _COLUMN_WIDTH
+    middle = y + SIZE / 2 - height / 2
+    sheet.line([(gate_x, y), (x, y)])
+    sheet.box(x, middle, _BOX_WIDTH, height, corner=min(height / 2, 0.22), lw=0.7)
+    _write(sheet, lines, x, middle)
 
 
-def _words(pages: TreePages, cell: Cell) -> str:
-    negated = pages.negated(cell.name)
-    element = _element(pages.tree, negated or cell.name)
-    if isinstance(element, Gate):
-        words = _gate_words(pages.tree, element)
-        return f"further inputs of: {words}" if cell.first else words
-    words = element.label or element.name
-    if pages.tree.sources and words != element.name:  # Tables know an imported event by its name.
-        words = f"{element.name}: {words}"
-    return f"NOT {words}" if negated else words
+def _key_entries(used: set[str]) -> Iterator[_KeyEntry]:
+    x = _MARGIN
+    row = 0
+    for name, words in _IN_KEY.items():
+        if name in used:
+            width = _LETTER * len(words) + (_SHADE_WIDTH * len(_SHADES_IN_KEY) if name == "shade" else 0.36)
+            if x + width > style.WIDTH:
+                x = _MARGIN
+                row += 1
+            yield _KeyEntry(name, x, row)
+            x += width
 
 
-def _gate_words(tree: Tree, gate: Gate) -> str:
-    if gate.label or not gate.nested:
-        return gate.label or gate.name
-    inputs = [_element(tree, name) for name in gate.inputs]
-    if gate.operator == "not" and isinstance(inputs[0], Gate):
-        is_unnamed = inputs[0].nested and not inputs[0].label
-        return "NOT the following" if is_unnamed else f"NOT {_gate_words(tree, inputs[0])}"
-    if gate.operator in ("and", "or") and len(inputs) == 2 and not any(map(_is_formula, inputs)):
-        return f" {gate.operator.upper()} ".join(element.label or element.name for element in inputs)
-    return {"and": "all of these", "or": "any of these"}.get(gate.operator, "this combination")
-
-
-def _shape(pages: TreePages, cell: Cell) -> str:
-    if cell.inputs:
-        return "gate"
-    if pages.is_transfer(cell):
-        return "transfer"
-    event = pages.tree.events.get(pages.negated(cell.name) or cell.name)
-    if event is None or event.role == "state":
-        return "house"
-    return "undeveloped" if event.undeveloped else "basic"
-
-
-def _symbol(sheet: Sheet, pages: TreePages, cell: Cell, y: float, fill: str) -> None:
-    """Draw a cell's symbol, with its operator or page to the left and its chance to the right."""
-    x = _x(cell)
-    shape = _shape(pages, cell)
-    left = ""
-    right = "" if cell.first or not pages.chances else notation.plain(pages.chances.get(cell.name, math.nan))
-    if shape == "gate":
-        gate = pages.tree.gates[cell.name]
-        symbols.gate_symbol(sheet, gate, x, y)
-        if cell.key in pages.number:  # Its transfer takes the room to the left.
-            symbols.transfer(sheet, pages.number[cell.key], x - 0.43, y)
-            sheet.line([(x - 0.43, y - _STEM), (x - 0.43, y)])
-            if gate.operator not in ("and", "or"):
-                right = f"{symbols.operator_words(gate)}\n{right}"
-        else:
-            left = symbols.operator_words(gate)
-    elif shape == "transfer":
-        symbols.transfer(sheet, pages.number[cell.key], x, y)
-        left = f"p. {pages.page[cell.key]}"
+def _draw_key_entry(sheet: Sheet, entry: _KeyEntry, y: float) -> None:
+    words = _IN_KEY[entry.name]
+    sheet.text(entry.x + (0 if entry.name == "shade" else 0.25), y, words, FONT, ha="left", color=style.MUTED)
+    if entry.name == "heavy":
+        sheet.box(entry.x + 0.1, y, 0.18, 0.11, lw=_HEAVY)
+    elif entry.name == "shade":
+        for position, criticality in enumerate(_SHADES_IN_KEY):
+            x = entry.x + _LETTER * len(words) + _SHADE_WIDTH * (position + 0.3)
+            sheet.box(x, y, _SHADE_WIDTH, 0.14, fc=_shade(criticality), ec=style.GREY, lw=0.5)
+            sheet.text(x, y, notation.chance(criticality), FONT)
     else:
-        symbols.symbol(sheet, shape, x, y, fill=fill)
-    middle = y + SIZE / 2
-    sheet.text(x - 0.19, middle, left, _FONT, ha="right", color=style.MUTED)
-    sheet.text(x + 0.2, middle, right, _FONT, ha="left", color=style.BLUE)
-
-
-def _wires(sheet: Sheet, gate: Cell, rows: list[_Row]) -> None:
-    """Join a gate to its inputs: from above, or from the side where they stand in a stack."""
-    bus = rows[gate.row + 1].bus
-    sheet.line([(_x(gate), rows[gate.row].bottom), (_x(gate), bus)])
-    drops = [_x(gate)]
-    for cell in gate.inputs:
-        row = rows[cell.row]
-        if cell.stacked:
-            side = _x(cell) - _BOX_WIDTH / 2
-            drop = side - 0.07
-            sheet.line([(drop, bus), (drop, row.middle), (side, row.middle)])
-        else:
-            drop = _x(cell)
-            sheet.line([(drop, bus), (drop, row.top)])
-        drops.append(drop)
-    sheet.line([(min(drops), bus), (max(drops), bus)])
-
-
-def _key_to_shapes(sheet: Sheet, pages: TreePages, cells: list[Cell], y: float) -> None:
-    sheet.line([(0, y), (style.WIDTH, y)], ec=style.GRID)
-    used = {"and", "or", *(_shape(pages, cell) for cell in cells)}
-    if any(cell.key in pages.number for cell in cells):
-        used.add("transfer")
-    x = 0.14
-    for shape, words in _SHAPES_IN_KEY.items():
-        if shape in used:
-            symbols.symbol(sheet, shape, x, y + 0.09, size=0.16)
-            sheet.text(x + 0.16, y + 0.17, words, 7.5, ha="left", color=style.MUTED)
-            x += 0.42 + 0.058 * len(words)
-
-
-def _key_to_colours(sheet: Sheet, y: float, *, shaded: bool) -> None:
-    words = "Mean chances in blue. Criticality:" if shaded else "Mean chances in blue."
-    sheet.text(0.05, y, words, 7.5, ha="left", color=style.MUTED)
-    if not shaded:
-        return
-    for position, criticality in enumerate(_SHADES_IN_KEY):
-        x = 2.1 + 0.42 * position
-        sheet.box(x, y, 0.42, 0.16, fc=_shade(criticality), ec=style.GREY, lw=0.5)
-        sheet.text(x, y, notation.chance(criticality), 7)
+        draw_symbol(sheet, entry.name, entry.x + 0.1, y - 0.07, size=0.14)

@@ -2,20 +2,41 @@
 
 from collections.abc import Sequence
 
+from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES, Sketch
-from chainrisk_bayes.trees.from_pipeline.work import Work, aligned
+from chainrisk_bayes.trees.from_pipeline.work import STOP_WORDS, Work, aligned
+from chainrisk_bayes.wording import counted
+
+
+def absent_together(model: Model) -> set[str]:
+    """Return nodes whose inputs are all absent if one is: no route, fallback, shared loop or width parts them."""
+    found = set()
+    decided_by: dict[str, tuple[str, ...]] = {}  # What decides whether a node's output is absent.
+    fallen_to = set(model.fallbacks.values())
+    for name in model.nodes:
+        deciders = {
+            (source, name) if model.nodes[source].traits.routes else decided_by[source]
+            for source in model.predecessors[name]
+        }
+        in_shared_loop = any(len(loop.checks) > 1 for loop in model.loops_around[name])
+        width_varies = any(isinstance(model.nodes[source].copies, str) for source in model.predecessors[name])
+        if len(deciders) <= 1 and not (in_shared_loop or width_varies or name in fallen_to):
+            found.add(name)
+        decided_by[name] = next(iter(deciders), ()) if name in found and name not in model.fallbacks else (name,)
+    return found
 
 
 class Candidates:
     """`ran` is where there is any. Given that, `not_correct` is where each is wrong or missing."""
 
-    def __init__(self, sketch: Sketch, inputs: Sequence[Work], at: str) -> None:
+    def __init__(self, sketch: Sketch, inputs: Sequence[Work], at: str, *, absent_together: bool) -> None:
         self.sketch = sketch
         self.at = at
         self.works = aligned(sketch, inputs)
         self.sources = [work.source for work in inputs]
         self.wrong = [work.wrong for work in self.works]
         self.arrive_together = len({work.live for work in self.works}) == 1
+        self.absent_together = absent_together
         common, own = sketch.apart("and", [work.live for work in self.works])
         passes = [
             sketch.all(parts, f"work gets through the branch of {source}")
@@ -33,11 +54,16 @@ class Candidates:
         sketch = self.sketch
         first = self.works[0]
         stops = dict(plain.stops)
-        if not self.arrive_together:
-            idle = sketch.no(sketch.all([*first.taken, self.ran], f"work reaches {self.at} on its route"))
-            for stop, happens in plain.stops.items():
-                if len({work.stops.get(stop, NO) for work in self.works}) > 1:  # Else it stops them all.
-                    stops[stop] = sketch.all([happens, idle], f"{self.at} has no candidate, and hands on {stop}")
+        by_stop = {stop: [work.stops.get(stop, NO) for work in self.works] for stop in stops}
+        # Any other stop comes from upstream, and stops them all.
+        partial = [] if self.arrive_together else [stop for stop, parts in by_stop.items() if len(set(parts)) > 1]
+        for stop in partial:
+            name = f"{STOP_WORDS[stop]} leaves {self.at} with no candidate"
+            if self.absent_together and len(partial) == 1:
+                stops[stop] = self._enough(len(self.works), by_stop[stop], name, "the work is stopped")
+            else:
+                runs = sketch.all([*first.taken, self.ran], f"work reaches {self.at} by its route")
+                stops[stop] = sketch.all([stops[stop], sketch.no(runs)], name)
         return Work(self.ran, NO, stops, first.routes)
 
     def enough_wrong(self, k: int, name: str) -> int:
@@ -61,7 +87,7 @@ class Candidates:
         gate = sketch.at_least(k, parts, f"in {count} branches to {self.at}, {failure}" if layers else name)
         while layers:
             join, common = layers.pop()
-            gate = join([*common, gate], "" if layers else name)
+            gate = join([*common, gate], f"{name}, {counted(len(layers), 'shared part')} aside" if layers else name)
         return gate
 
     def _shared(self, parts: Sequence[int]) -> tuple[str, list[int], list[list[int]]] | None:

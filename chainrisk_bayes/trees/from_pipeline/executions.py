@@ -72,6 +72,7 @@ class Execution:
     calls: list[int] = field(default_factory=list)
     unmended: int = NO
     goes_back: bool = False
+    absent_together: bool = False
     routes: dict[str, int] = field(default_factory=dict)
     members: Sequence["Execution"] = ()
     vote: _Vote = field(default_factory=_Vote)
@@ -114,9 +115,9 @@ class Execution:
             case "router":
                 work = self._defects(self._begun(work))
             case "redundant":
-                work = self._defects(self._begun(self._select(Candidates(self.sketch, inputs, self.at), work)))
+                work = self._defects(self._begun(self._select(self._candidates(inputs), work)))
             case "voter":
-                work = self._defects(self._begun(self._vote(Candidates(self.sketch, inputs, self.at), work)))
+                work = self._defects(self._begun(self._vote(self._candidates(inputs), work)))
             case "check" if self.node.panel:
                 self._cast_vote(self._begun(work))
             case "check":
@@ -178,6 +179,9 @@ class Execution:
         self.facts["recovered"] = sketch.all([self.facts["detected"], sketch.no(any_stuck)], f"{at} recovers")
         work = spoilt(sketch, work, sketch.any(escapes, f"a fault of {at} escapes", loose=True), at)
         return stopped(sketch, work, {stop: any_stuck}, at) if stop else work
+
+    def _candidates(self, inputs: Sequence[Work]) -> Candidates:
+        return Candidates(self.sketch, inputs, self.at, absent_together=self.absent_together)
 
     def _select(self, candidates: Candidates, plain: Work) -> Work:
         sketch = self.sketch
@@ -267,7 +271,8 @@ class Execution:
         sketch = self.sketch
         at = self.at
         rightly = sketch.all([work.wrong, detects], f"{at} flags wrong work")
-        falsely = sketch.all([work.live, sketch.no(work.wrong), false_alarm], f"{at} flags correct work")
+        correct = sketch.all([work.live, sketch.no(work.wrong)], f"correct work reaches {at}")
+        falsely = sketch.all([correct, false_alarm], f"{at} flags correct work")
         return sketch.any([rightly, falsely], f"{at} would flag the work" if can_be_blind else f"{at} flags the work")
 
     def _verdict(self, work: Work, blind: int, missed: int, detects: int, false_alarm: int) -> Work:

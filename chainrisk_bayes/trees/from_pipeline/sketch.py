@@ -37,7 +37,10 @@ class Sketch:
     """Gates and events go by number until `finish` names them."""
 
     def __init__(self) -> None:
-        self._parts: list[HouseEvent | BasicEvent | _Draft] = [HouseEvent("never"), HouseEvent("always", True)]
+        self._parts: list[HouseEvent | BasicEvent | _Draft] = [
+            HouseEvent("never", False, "no run of this model leads here"),
+            HouseEvent("always", True, "every run of this model leads here"),
+        ]
         self._known: dict[tuple[str, int, tuple[int, ...]], int] = {}  # By operator, k and inputs.
         self._opposites = {NO: YES, YES: NO}
 

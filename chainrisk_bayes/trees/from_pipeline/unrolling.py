@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from chainrisk_bayes.model.copies import votes_needed
 from chainrisk_bayes.model.description import Loop, Model
-from chainrisk_bayes.trees.from_pipeline.candidates import Candidates
+from chainrisk_bayes.trees.from_pipeline.candidates import Candidates, absent_together
 from chainrisk_bayes.trees.from_pipeline.draws import Draws
 from chainrisk_bayes.trees.from_pipeline.executions import Electorate, Execution
 from chainrisk_bayes.trees.from_pipeline.fans import Fan
@@ -25,6 +25,7 @@ class Unrolled:
         self.outputs: dict[str, Work] = {}
         self.routed: dict[str, Mapping[str, Work]] = {}
         self._fans: dict[str, Fan] = {}  # As of the last attempt, in place of their `outputs`.
+        self._absent_together = absent_together(model)
         self._fallback_work: dict[str, Work] = {}  # By check.
         self._goes_on: dict[str, int] = {}  # By loop: no check has sent the work back so far in this attempt.
         self._checks_falling_to: dict[str, list[str]] = {}
@@ -44,6 +45,7 @@ class Unrolled:
         node = self.model.nodes[name]
         execution = Execution(self.draws, node, attempts, [happens])
         execution.members = [self.by_node[member][-1] for member in self.model.panels.get(name, ())]
+        execution.absent_together = name in self._absent_together
         self.executions.append(execution)
         self.by_node[name].append(execution)
         if node.is_fan:
@@ -66,7 +68,9 @@ class Unrolled:
         for source in self.model.predecessors[voter.name] if voter.traits.votes else ():
             if isinstance(self.model.nodes[source].copies, str):
                 for width, holds in self._fans[source].widths.items():
-                    candidates = Candidates(self.sketch, self._inputs(execution, width), execution.at)
+                    candidates = Candidates(
+                        self.sketch, self._inputs(execution, width), execution.at, absent_together=False
+                    )
                     yield Electorate(holds, candidates, votes_needed(self.model, voter, width))
 
     def _inputs(self, execution: Execution, width: int | None = None) -> list[Work]:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from chainrisk_bayes.model.kinds import STOPS
 from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES, Sketch
 
-_STOPPED = {
-    "unknown_outcome": "the outcome is left unknown",
-    "escalated": "the run is escalated",
-    "blocked": "the run is blocked",
-    "clarified": "the user is asked back",
-    "abstained": "the run abstains",
+STOP_WORDS = {
+    "unknown_outcome": "an unknown outcome",
+    "escalated": "an escalation",
+    "blocked": "a block",
+    "clarified": "a request to clarify",
+    "abstained": "an abstention",
 }
 
 
@@ -54,9 +54,9 @@ def lifted(sketch: Sketch, work: Work, depth: int) -> Work:
     live = work.live
     wrong = work.wrong
     for route in reversed(work.routes[depth:]):
-        where = f"on the {route.target} route{attempt_words(route.attempts)}"
-        live = sketch.all([route.taken, live], f"work passes {where}")
-        wrong = sketch.all([route.taken, wrong], f"wrong work passes {where}")
+        where = f"by the {route.target} route{attempt_words(route.attempts)}"
+        live = sketch.all([route.taken, live], f"work comes {where}")
+        wrong = sketch.all([route.taken, wrong], f"wrong work comes {where}")
     return Work(live, wrong, work.stops, work.routes[:depth])
 
 
@@ -81,7 +81,7 @@ def one_of(sketch: Sketch, works: Sequence[Work], where: str) -> Work:
     stops = {}
     for stop in STOPS:
         parts = [work.stops.get(stop, NO) for work in works]
-        stops[stop] = sketch.any(parts, f"{_STOPPED[stop]}, as seen {where}", loose=True)
+        stops[stop] = sketch.any(parts, f"{STOP_WORDS[stop]} arrives {where}", loose=True)
     return Work(live, wrong, stops, works[0].routes)
 
 
@@ -100,7 +100,7 @@ def merged(sketch: Sketch, works: Sequence[Work], where: str, *, ends: bool = Fa
     for stop in STOPS:
         stops[stop] = joined.stops[stop]
         if len({work.stops.get(stop, NO) for work in works}) > 1:  # Else it came from upstream of them all.
-            words = f"{_STOPPED[stop]}, and that prevails {where}"
+            words = f"{STOP_WORDS[stop]} prevails {where}"
             stops[stop] = sketch.all([stops[stop], sketch.no(higher), sketch.no(beaten)], words)
             higher = sketch.any([higher, joined.stops[stop]], f"a branch stops {where}", loose=True)
     through = YES if ends else sketch.no(higher)
@@ -128,15 +128,15 @@ def only_if(sketch: Sketch, work: Work, given: int, words: str) -> Work:
     return Work(
         sketch.all([given, work.live], f"work comes {words}"),
         sketch.all([given, work.wrong], f"wrong work comes {words}"),
-        {stop: sketch.all([given, part], f"{_STOPPED[stop]}, as seen {words}") for stop, part in work.stops.items()},
+        {stop: sketch.all([given, part], f"{STOP_WORDS[stop]} comes {words}") for stop, part in work.stops.items()},
         work.routes,
     )
 
 
 def with_stop(sketch: Sketch, work: Work, stop: str, happens: int, at: str) -> Work:
     """Add a stop, which `happens` on the work's routes. What that takes from the live work is the caller's to say."""
-    own = sketch.all([*work.taken, happens], f"{_STOPPED[stop]} at {at}")
-    total = sketch.any([work.stops.get(stop, NO), own], f"{_STOPPED[stop]} at or before {at}", loose=True)
+    own = sketch.all([*work.taken, happens], f"{STOP_WORDS[stop]} arises at {at}")
+    total = sketch.any([work.stops.get(stop, NO), own], f"{STOP_WORDS[stop]} arises at or before {at}", loose=True)
     return replace(work, stops={**work.stops, stop: total})
 
 
@@ -146,7 +146,7 @@ def stopped(sketch: Sketch, work: Work, stops: Mapping[str, int], at: str) -> Wo
     if through == YES:
         return work
     for stop, happens in stops.items():
-        stops_here = sketch.all([work.live, happens], f"{at} gets the work and ends it as {stop}")
+        stops_here = sketch.all([work.live, happens], f"{at} ends the work with {STOP_WORDS[stop]}")
         work = with_stop(sketch, work, stop, stops_here, at)
     live = sketch.all([work.live, through], f"work passes {at}", loose=True)
     return Work(live, sketch.all([work.wrong, through], f"wrong work passes {at}", loose=True), work.stops, work.routes)
