@@ -110,6 +110,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "tasks_alike",
         "updated",
         "unpaired",
+        "blame_attributed",
     ),
 }
 ALARMS = _CODES["alarm"]

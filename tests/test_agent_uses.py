@@ -186,6 +186,21 @@ def test_tools_rank_by_what_they_spoil_and_share_their_agents_place():
     assert table["effects_downstream"].to_dict() == {"a": 1, "b": 0, "c": 1, "intake": 1, "reply": 0}
 
 
+@pytest.mark.parametrize("is_labelled", [True, False])
+def test_a_simulated_ledger_is_fitted_as_it_is_and_unlabelled_blame_is_marked(is_labelled):
+    nodes = assistant({"search": {"error": "unknown"}, "book": {"error": "unknown", "action": "write"}})
+    pipeline = cr.Pipeline({"nodes": nodes, "task_variation": "none"})
+    truth = {"search.error": 0.05, "book.error": 0.3}
+    runs = pipeline.simulate(1500, seed=1, at=truth, columns=None if is_labelled else ["outcome", "assistant.path"])
+    result = pipeline.fit(runs, draws=400, seed=1)
+    fitted = result.parameters().loc[list(truth)]
+    assert (abs(fitted["mean"] - list(truth.values())) < 4 * fitted["sd"]).all()
+    assert fitted["sd"].max() < 0.04
+    marks = [notice for notice in result.notices if notice.code == "blame_attributed"]
+    assert [notice.about for notice in marks] == ([] if is_labelled else [("search", "book")])
+    assert all(notice.text in result.riskiest_steps().advice for notice in marks)
+
+
 def test_sensitivity_varies_the_weightiest_moves_only(monkeypatch):
     random = np.random.default_rng(0)
     tools = {name: {"error": error} for name, error in zip("abcde", (0.3, 0.1, 0.02, 0.01, 0), strict=True)}

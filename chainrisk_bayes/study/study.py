@@ -20,6 +20,7 @@ from chainrisk_bayes.model.description import Model, TopEvent, When
 from chainrisk_bayes.model.scaling import with_sources
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
+from chainrisk_bayes.study.attribution import attributed_blame
 from chainrisk_bayes.study.base import OF_PARAMETERS, BaseStudy, TopChance, kept_with_study
 from chainrisk_bayes.study.checks.earlier import with_earlier
 from chainrisk_bayes.study.checks.evidence import RunEvidence
@@ -364,6 +365,7 @@ class Study(BaseStudy):
         if panels := self.model.varied_panels:
             text = f"The spread of {listed(panels)} is summed on a grid, to a relative error of {RELATIVE_ERROR:g}."
             notices.append(notice("numerical_error", text, panels))
+        notices += attributed_blame(self.model, self.pooled, self.posterior.informed)
         if self.history.updates:
             notices.append(notice("updated", history_in_words(self.history)))
         if self.pooled_runs:

@@ -24,7 +24,7 @@ _OF_ONE_DESIGN = ("approximation", "numerical_error", "independence_untested")  
 
 def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     """Return another design on the same draws, and notices of all that the fit could not take along."""
-    model = on_workload_of(study.model, _on_rows_of(study, model))
+    model = on_workload_of(study.model, on_rows_of(study, model))
     model.need_mix()
     model, paired, borrowed, of_tasks = on_tasks_of(study, model)
     heirs = _heirs(study.model, model)
@@ -41,7 +41,7 @@ def carried(study: Study, model: Model) -> tuple[Study, list[Notice]]:
     return _with_latencies_of(study, design), caveats
 
 
-def _on_rows_of(study: Study, model: Model) -> Model:
+def on_rows_of(study: Study, model: Model) -> Model:
     """Give an unknown `next` the rows that the fit learnt, since any other would be drawn from its prior."""
     for name, agent in model.agents.items():
         fitted = study.model.agents.get(name)

@@ -2,6 +2,7 @@
 
 from chainrisk_bayes.study import tables
 from chainrisk_bayes.study.answer import WHICH_FIX, Answer, Conclusion
+from chainrisk_bayes.study.attribution import doubt_on_blame
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.wording import percent, with_interval
 
@@ -17,6 +18,7 @@ def causes(study: BaseStudy, top: str, by: str) -> Answer:
         conclusion = Conclusion(
             f"The largest part of {top} comes from {first.name}.",
             f"It adds {part} a run, or {percent(first['share'])} of the whole.",
+            doubt_on_blame(study.notices, str(first.name).removesuffix(".error")),
             step=QUESTION,
         )
     return Answer(

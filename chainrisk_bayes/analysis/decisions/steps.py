@@ -9,6 +9,7 @@ from chainrisk_bayes.analysis.decisions.judging import approximation_notices
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import notice
 from chainrisk_bayes.study.answer import WHICH_FIX, Answer, Conclusion
+from chainrisk_bayes.study.attribution import doubt_on_blame
 from chainrisk_bayes.study.contributions import Contributions
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.study import Study
@@ -29,7 +30,7 @@ def riskiest_steps(study: Study, top: str) -> Answer:
         kind="steps",
         title=f"The riskiest steps for {top}",
         table=table,
-        conclusion=_conclusion(top, table, _shock_in_words(shocks, table)),
+        conclusion=_conclusion(study, top, table, _shock_in_words(shocks, table)),
         figures={"top": top},
         notices=(*approximation_notices(study, top), *causes.notices, notice("method", _METHOD)),
     )
@@ -79,7 +80,7 @@ def count_downstream(model: Model, among: Iterable[str]) -> dict[str, int]:
     return {name: mask.bit_count() for name, mask in reached.items()}
 
 
-def _conclusion(top: str, table: pd.DataFrame, shock: str) -> Conclusion:
+def _conclusion(study: Study, top: str, table: pd.DataFrame, shock: str) -> Conclusion:
     if table.empty or table["score"].iloc[0] <= 0:
         return Conclusion(f"No step's own defects add to {top}.", shock, step=WHICH_FIX)
     first = table.iloc[0]
@@ -90,6 +91,7 @@ def _conclusion(top: str, table: pd.DataFrame, shock: str) -> Conclusion:
     return Conclusion(
         f"{first.name} is the step whose defects spoil the most work.",
         joined(figure, shock),
+        doubt_on_blame(study.notices, str(first.name)),
         step=f"This ranks the steps that most need a gate after them. {WHICH_FIX}",
     )
 

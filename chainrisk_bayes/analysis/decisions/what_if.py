@@ -50,8 +50,9 @@ def parameter_named(model: Model, name: object) -> str:
     panel, _, key = wanted.rpartition(".")
     if key == "spread" and panel in model.panels:
         raise ChainRiskError(f"The panel {panel!r} has no spread in this model. Give it one, as in `spread: 2`.")
-    if key == "k" and panel in model.panels:
-        raise ChainRiskError(f"{wanted} is part of the design. Compare designs that set_parameter gives another `k`.")
+    if (key == "k" and panel in model.panels) or (key == "steps" and panel in model.agents):
+        remedy = f"Compare designs that set_parameter gives another `{key}`."
+        raise ChainRiskError(f"{wanted} is part of the design. {remedy}")
     known = [*model.parameters, *model.aliases]
     inner = [other for other in known if other.startswith((f"{wanted}[", f"{wanted}."))]
     if inner:

@@ -6,6 +6,7 @@ from functools import partial
 import pandas as pd
 
 from chainrisk_bayes.analysis.breakdown import breakdown
+from chainrisk_bayes.analysis.call_curve import call_curve
 from chainrisk_bayes.analysis.checking.fit_check import check_fit
 from chainrisk_bayes.analysis.curve import curve
 from chainrisk_bayes.analysis.decisions.improvements import improvements
@@ -112,10 +113,11 @@ def _of_pipeline(study: Study, tops: list[str]) -> Iterator[tuple[str, Callable[
     if model.conditions or any(node.traits.routes for node in model.nodes.values()):
         for top in tops:
             yield f"breakdown of {top}", partial(breakdown, study, top)
-    for name in model.free_covariates:
+    curves = dict.fromkeys(model.free_covariates, curve) | {f"{agent}.calls": call_curve for agent in model.agents}
+    for name, along in curves.items():
         for top in tops:
             if study.has_causes(top):  # A timed one would take a simulation for each value.
-                yield f"curve of {top} by {name}", partial(curve, study, name, None, top)
+                yield f"curve of {top} by {name}", partial(along, study, name, None, top)
     for top in tops:
         if _could_turn(study, top) and len(model.nodes) <= LARGE_NODES:
             yield f"sensitivity analysis of {top}", partial(sensitivity, study, top, target=None, factor=2, ranges=None)

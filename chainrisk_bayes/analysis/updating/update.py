@@ -5,6 +5,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import NamedTuple
 
+from chainrisk_bayes.analysis.decisions.carrying import on_rows_of
 from chainrisk_bayes.analysis.updating.archive import history_after
 from chainrisk_bayes.analysis.updating.changes import Change, as_written, change_between
 from chainrisk_bayes.arguments import checked_draws, checked_seed
@@ -38,7 +39,7 @@ def updated(study: Study, request: Update, draws: int, seed: int | None, progres
     ledgers, model, changed, keep, given_before = request
     _check_request(study, ledgers, keep)
     old = as_written(study, study.model)
-    new = old if model is None else on_workload_of(old, as_written(study, model))
+    new = old if model is None else on_workload_of(old, as_written(study, on_rows_of(study, model)))
     refuse_scaled(new.parameters)
     change = change_between(study, old, new, changed)
     history = history_after(study, old, new, change, float(keep))
