@@ -126,7 +126,7 @@ class Traces:
 
     @cached_property
     def ledger(self) -> pd.DataFrame:
-        """The run ledger, with a row for each run."""
+        """The run ledger, with a row for each run, or for each call if the draft is an agent."""
         return importing.plain(self.imported.ledger).to_pandas()
 
     @property
@@ -206,8 +206,10 @@ def import_traces(
 ) -> Traces:
     """Turn traces into a run ledger and a draft model.
 
-    `sources` are files, folders, globs or frames: OTLP JSON, Langfuse exports, Inspect logs, or tables of spans whose
-    headers `columns` maps. `correct` is the rule on scores that correct runs pass, such as ``"accuracy >= 0.5"``, or a
+    `sources` are files, folders, globs or frames: OTLP JSON, Langfuse exports, Inspect logs, chat logs with tool calls,
+    or tables of spans whose headers `columns` maps.
+
+    `correct` is the rule on scores that correct runs pass, such as ``"accuracy >= 0.5"``, or a
     mapping from ``"outcome"`` and steps to such rules; `labels` is a table of further scores by run or span. `nodes`
     names the spans that are steps, and `graph` is a LangGraph graph, which alone gives only a draft. `case` names the
     attribute or label that ties trials of one task, and `keep` others to copy. ``blank="skipped"`` says that a

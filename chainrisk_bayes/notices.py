@@ -60,7 +60,8 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "looks_grouped",
         "limit_unsettled",
         # Imported traces
-        "draft_coarse",
+        "draft_agent",
+        "tools_renamed",
         "runs_partial",
         "runs_unscored",
         "runs_thinned",

@@ -66,11 +66,18 @@ def test_shapes(runs, expected, repeats):
     traces.pipeline.validate(traces.ledger)
 
 
-def test_free_form_use_is_said_to_be_coarse():
-    traces = cr.import_traces(spans_of("a b a c! c", "c b", "b! b a", "a"))
-    assert "free-form" in traces.to_dict()["notes"][0]
-    assert traces.ledger["c.attempts"].tolist() == [2, 1, 0, 0]
-    assert traces.ledger["c#1.detected"].tolist() == ["yes", "no", "skipped", "skipped"]
+def test_free_form_use_is_an_agent():
+    traces = cr.import_traces(spans_of("a b a c! c", "c b!!", "b! b a", "a ...", "a!! c"))
+    assert "draft_agent" in {notice.code for notice in traces.notices}
+    reduced = cr.read_ledger(traces.ledger).reduce(traces.pipeline).fillna("")
+    calls = reduced["assistant.path"].str.replace(r"\[detected=no.*?\]|detected=yes,?", "", regex=True)
+    assert set(zip(calls, reduced["assistant.detected"], reduced["outcome"], strict=True)) == {
+        ("a # b # a # c[] # c", "no", ""),
+        ("c # b[recovered=no]", "no", "blocked"),
+        ("b[recovered=yes] # b # a", "no", ""),
+        ("", "", ""),
+        ("a[] # c", "yes", "blocked"),
+    }
 
 
 def random_run(draw, shape):
@@ -113,11 +120,16 @@ def test_every_run_is_possible_in_its_draft(seed):
         rules["start"] = "good = 1"
     traces = cr.import_traces(spans_of(*runs), labels=labels, correct=rules)
     finished = [not run.endswith("...") for run in runs]
-    traces.pipeline.validate(traces.ledger[finished])
+    is_agent = bool(traces.pipeline.model.agents)
+    traces.pipeline.validate(traces.ledger if is_agent else traces.ledger[finished])
     traces.pipeline.validate(cr.read_ledger(traces.ledger, blank="unobserved"))
     for node in traces.steps.index:
         seen = [[step.rstrip("!") for step in run.replace("+", " ").split()].count(node) for run in runs]
-        assert traces.ledger[f"{node}.attempts"][finished].tolist() == pd.Series(seen)[finished].tolist()
+        if is_agent:
+            times = (traces.ledger["node"] == node).groupby(traces.ledger["run"].astype(int)).sum()
+        else:
+            times = traces.ledger[f"{node}.attempts"]
+        assert times[finished].tolist() == pd.Series(seen)[finished].tolist()
 
 
 def test_a_draft_from_a_graph_alone():
@@ -176,9 +188,6 @@ def test_tau_bench_calls_fit_through_a_mapping():
     calls = SHARED / "tau_airline_calls.csv"
     runs = SHARED / "tau_airline_runs.csv"
     traces = cr.import_traces(calls, columns={"tool": "name"}, labels=runs, correct="reward = 1", blank="skipped")
-    alike = cr.Pipeline(traces.pipeline.to_networkx(), task_variation="none")  # Each call then weighs the same.
-    found = alike.fit(traces.ledger, seed=1, draws=1000).to_dict()
+    found = traces.pipeline.fit(traces.ledger, seed=1, draws=1000).to_dict()
     assert found["top_events"]["failure"]["low"] < 0.58 < found["top_events"]["failure"]["high"]
-    for tool, errors in pd.read_csv(calls).groupby("tool")["error"]:
-        estimate = found["parameters"][f"{tool}.error"]
-        assert abs(estimate["mean"] - (errors.sum() + 0.5) / (len(errors) + 1)) < 0.25 * estimate["sd"], tool
+    assert traces.steps["errors"].to_dict() == pd.read_csv(calls).groupby("tool")["error"].sum().to_dict()

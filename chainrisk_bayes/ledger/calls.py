@@ -10,12 +10,13 @@ from chainrisk_bayes.ledger.headers import STEP_FACTS
 from chainrisk_bayes.ledger.names import always_runs
 from chainrisk_bayes.ledger.paths import NOT_RUN, PathReader
 from chainrisk_bayes.ledger.repeated_steps import TABLE
-from chainrisk_bayes.ledger.spelling import Unreadable
-from chainrisk_bayes.ledger.steps import ORDER, TOOL, has_run
+from chainrisk_bayes.ledger.spelling import Unreadable, is_empty, truth
+from chainrisk_bayes.ledger.steps import ORDER, RUN_PREFIX, TOOL, has_run
 from chainrisk_bayes.ledger.tables import ROW
 from chainrisk_bayes.model.description import FINISH, Model
 from chainrisk_bayes.model.paths import BETWEEN, PATH
 
+COMPLETE = "calls_complete"  # A column about the run. Where it says no, the run's calls are not observed.
 _EXECUTION = ("run", "node", "attempt")
 
 
@@ -49,12 +50,25 @@ def _first(calls: pl.DataFrame) -> str | None:
     return f"in run {run!r}, the call of {tool!r}" + (f" (row {row})" if row else "")
 
 
+def runs_seen_in_part(name: str, rows: pl.DataFrame) -> pl.Series:
+    column = RUN_PREFIX + COMPLETE
+    if column not in rows.columns:
+        return rows["run"].clear()
+    denials = []
+    for run, word in rows.drop_nulls(column).unique(column).select("run", column).iter_rows():
+        if truth(word) is None and not is_empty(word):
+            raise LedgerError(f"{name}: run {run!r} has {word!r} under {COMPLETE}. Write yes or no.")
+        if truth(word) is False:
+            denials.append(word)
+    return rows.filter(pl.col(column).is_in(denials))["run"]
+
+
 def with_paths(name: str, steps: pl.DataFrame, logged: pl.Series, blank: str | None, model: Model) -> pl.DataFrame:
     """Return the steps with a `PATH` for each execution of an agent, in place of its calls.
 
-    `logged` has the runs of the tables that list calls. Only an agent with a call in some run gets paths.
+    `logged` has the runs whose calls are all listed. Only an agent with a call in some run gets paths.
     """
-    calls = steps.drop_nulls(TOOL).sort(ORDER)
+    calls = steps.drop_nulls(TOOL).filter(pl.col("run").is_in(logged.implode())).sort(ORDER)
     others = steps.filter(pl.col(TOOL).is_null())
     if calls.is_empty():
         return others
@@ -122,8 +136,8 @@ def _read(name: str, executions: pl.DataFrame, reader: PathReader) -> pl.Series:
     return executions[PATH].replace_strict(distinct[PATH], texts, default=None, return_dtype=pl.String)
 
 
-def yes_or_no(truth: pl.Expr) -> pl.Expr:
-    return pl.when(truth).then(pl.lit("yes")).otherwise(pl.lit("no"))
+def yes_or_no(holds: pl.Expr) -> pl.Expr:
+    return pl.when(holds).then(pl.lit("yes")).otherwise(pl.lit("no"))
 
 
 def last_calls(steps: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:

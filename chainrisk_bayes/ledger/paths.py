@@ -37,8 +37,8 @@ class PathReader:
 
     def __call__(self, text: str | None) -> str | None:
         """Return a cell as `path_text` writes it, as `skipped`, or as None if it is empty."""
-        if text is None:
-            return None
+        if text is None or text in (FINISH, NOT_RUN):  # A tool may be called Finish.
+            return text
         if "#" not in text and self._tools.find(text) is None:
             if is_empty(text):
                 return None

@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, LimitError, ModelError, listed, together
-from chainrisk_bayes.ledger.calls import check_calls, last_calls, with_paths, yes_or_no
+from chainrisk_bayes.ledger.calls import COMPLETE, check_calls, last_calls, runs_seen_in_part, with_paths, yes_or_no
 from chainrisk_bayes.ledger.headers import FILE_COLUMN, RUN_COLUMNS
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
 from chainrisk_bayes.ledger.origins import table_sources
@@ -38,7 +38,8 @@ def widen(name: str, parts: Sequence[Part], blank: str | None, model: Model | No
     run_ids = runs.select("run")
     node_columns = list(_tools_latencies(run_ids, steps))
     if model is not None and model.agents:
-        steps = with_paths(name, steps, _runs_with_calls_logged(rows, parts), blank, model)
+        steps = with_paths(name, steps, _runs_with_calls_logged(name, rows, parts), blank, model)
+        runs = runs.drop(RUN_PREFIX + COMPLETE, strict=False)
     elif steps[ORDER].count():
         steps = last_calls(steps, ["run", "node", "attempt"])  # Its facts are those of the tool.
     _check_size(name, steps, runs.height)
@@ -67,9 +68,10 @@ def _all_steps(parts: Sequence[Part], model: Model | None) -> pl.DataFrame:
     return rows.with_columns(pl.lit(0).alias(ROW)) if len(parts) > 1 else rows
 
 
-def _runs_with_calls_logged(rows: pl.DataFrame, parts: Sequence[Part]) -> pl.Series:
+def _runs_with_calls_logged(name: str, rows: pl.DataFrame, parts: Sequence[Part]) -> pl.Series:
     ordered = [number for number, part in enumerate(parts) if any(fold(each.name) == ORDER for each in part.columns)]
-    return rows.filter(pl.col(TABLE).is_in(ordered))["run"].unique(maintain_order=True)
+    is_whole = ~pl.col("run").is_in(runs_seen_in_part(name, rows).implode())
+    return rows.filter(pl.col(TABLE).is_in(ordered), is_whole)["run"].unique(maintain_order=True)
 
 
 def _tools_latencies(run_ids: pl.DataFrame, steps: pl.DataFrame) -> Iterator[pl.Series]:

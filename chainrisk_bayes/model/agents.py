@@ -76,8 +76,17 @@ def _check_names(check: Checker, tools: Collection[str], place: Place) -> None:
     for name in tools:
         if name in _RESERVED:
             check.fail((*place, name), f"{name!r} already means {_RESERVED[name]}. Choose another name.")
-        if name.endswith(DETECTED) and name.removesuffix(DETECTED) in tools:
+        if _reads_as_row(name, tools):
             check.fail((*place, name), f"{name!r} reads as a row of `next`. Choose another name.")
+
+
+def is_name_of_tool(name: str, tools: Collection[str]) -> bool:
+    """Whether a tool may have this name beside these others."""
+    return name not in _RESERVED and not _reads_as_row(name, tools)
+
+
+def _reads_as_row(name: str, tools: Collection[str]) -> bool:
+    return name.endswith(DETECTED) and name.removesuffix(DETECTED) in tools
 
 
 def with_moves(

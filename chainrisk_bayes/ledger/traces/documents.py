@@ -62,8 +62,11 @@ class JsonFile:
         self._reads = 0
         self._ended = False
 
-    def documents(self, read_line: Callable[[str], object | None]) -> Iterator[object]:
-        """Yield each document. `read_line` is a quick way to read a line that holds one, and gives None if not."""
+    def documents(self, read_line: Callable[[str], object | None], after_array: object = None) -> Iterator[object]:
+        """Yield each document. `read_line` is a quick way to read a line that holds one, and gives None if not.
+
+        The elements of an array come one by one, followed by `after_array` if that is given.
+        """
         misses = 0
         while first := self._peek():
             document = self._line(read_line) if misses < MOST_MISSES else None
@@ -73,6 +76,8 @@ class JsonFile:
             else:
                 misses += 1
                 yield from self._elements() if first == "[" else self._pieces()
+                if first == "[" and after_array is not None:
+                    yield after_array
 
     def value(self, *, may_cut: bool = False) -> object:
         """Return the next value in one piece."""

@@ -7,13 +7,16 @@ one last stage stands for all that went wrong unseen: a fit can then tell every 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from chainrisk_bayes.errors import listed
-from chainrisk_bayes.ledger.traces.draft_file import DraftFile, by_attempt, quoted, shares
+from chainrisk_bayes.ledger.traces.draft_file import DraftFile, by_attempt, latency_key, quoted, shares
 from chainrisk_bayes.ledger.traces.findings import Findings, OptionsTaken
 from chainrisk_bayes.ledger.traces.naming import node_name
 from chainrisk_bayes.ledger.traces.shapes import Shape
 
 MOST_SHOCKS = 4
+ASSUMED = """\
+# assumed: a step's `error` is its rate of visible errors, hence `detect: 1`, and `recover` is the chance that one
+#   does no harm. Defects that raised no error are all put down to {silent_stage!r}, which only outcomes inform.
+# assumed: routes and retries are drawn independently of the task and of each other."""
 
 
 @dataclass(frozen=True)
@@ -35,19 +38,18 @@ class Draft:
         self.routers: dict[Shape, Router] = {}
         self.checks: dict[Shape, str] = {}
         self.error_stage: str | None = None
-        self.notes: list[str] = []
         self._findings = findings
         self._file = DraftFile(findings.shape.nodes)
 
         silent_stage = self._add_silent_stage()
-        ending = self._add_error_stage(self._add_stops(silent_stage))
+        ending = self._add_error_stage(self._file.add_stops(silent_stage, findings.stops))
         self._add(findings.shape, [ending])
         self._add_shocks()
-        self.text = self._file.text(name, origin, silent_stage, top_event=self._file.new_name("failure"))
+        assumed = ASSUMED.format(silent_stage=silent_stage)
+        self.text = self._file.text(name, origin, assumed, top_event=self._file.new_name("failure"))
 
     def _add_node(self, name: str, keys: str, successors: Sequence[str] = (), comment: str = "") -> str:
-        if latency := self._findings.latencies.get(name):
-            keys += f", latency: {{median: {latency.median:.3g}, p99: {latency.p99:.3g}, weight: 1}}"
+        keys += latency_key(self._findings.latencies.get(name))
         self._file.add_node(name, keys, successors, comment)
         return name
 
@@ -58,16 +60,6 @@ class Draft:
     def _add_silent_stage(self) -> str:
         comment = "assumed: every defect that no span shows, wherever it arose."
         return self._add_new_node("silent defects", "error: unknown", comment=comment)
-
-    def _add_stops(self, answer: str) -> str:
-        """Add a choice between the node `answer` and each outcome that withholds one, if there is any."""
-        if not self._findings.stops:
-            return answer
-        options = [answer]
-        for outcome in self._findings.stops:
-            options.append(self._add_new_node(f"run {outcome}", f"kind: stop, outcome: {outcome}"))
-        keys = f"kind: router, routes: {shares(options)}"
-        return self._add_new_node("ending", keys, options, "assumed: runs stop only at the end.")
 
     def _add_error_stage(self, successor: str) -> str:
         if not self._findings.unexplained_failures:
@@ -90,8 +82,6 @@ class Draft:
                 return self._add_parallel(shape, successors)
             case "loop":
                 return [self._add_loop(shape, successors)]
-            case "free":
-                return self._add_free(shape, successors)
 
     def _add_with_one_start(self, shape: Shape, successors: list[str]) -> str:
         starts = self._add(shape, successors)
@@ -134,19 +124,6 @@ class Draft:
         for part in reversed(shape.parts):
             starts += self._add(part, successors)
         return starts[::-1]
-
-    def _add_free(self, shape: Shape, successors: list[str]) -> list[str]:
-        for part in reversed(shape.parts):
-            successors = self._add(part, successors)
-        self.notes.append(
-            f"{listed(sorted(shape.nodes), 6)} ran in no order that a model can express, as in free-form tool use. "
-            "The draft keeps how often each is used, called again and fails, but not their order."
-        )
-        self._file.add_comment(
-            "Coarse: the steps below ran in any order. Each is used or not, and called again or not.",
-            "assumed: only a step's last call bears on the outcome.",
-        )
-        return successors
 
     def _add_choice(self, shape: Shape, successors: list[str], chooser: str | None = None) -> str:
         """Add the options and their router, which is the step `chooser` or else a new node."""
@@ -195,7 +172,7 @@ class Draft:
 
     def _check_keys(self, loop: Shape, body: Shape, check: str) -> str:
         # Errors tell a check's catches from its false alarms. Without them, one chance must stand for both.
-        if body.nodes & self._findings.nodes_with_errors and not loop.is_repeat:
+        if body.nodes & self._findings.nodes_with_errors:
             parameters = [self._file.new_name(f"{check} on error"), self._file.new_name(f"{check} otherwise")]
         else:
             parameters = [self._file.new_name(f"{check} rate")]

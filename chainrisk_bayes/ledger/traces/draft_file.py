@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
+from chainrisk_bayes.ledger.traces.findings import Latency
 from chainrisk_bayes.model.names import RESERVED
 
 HEAD = """\
 # A draft, from {origin}. It loads and fits as it is. Check each line marked "assumed".
 #
-# assumed: a step's `error` is its rate of visible errors, hence `detect: 1`, and `recover` is the chance that one
-#   does no harm. Defects that raised no error are all put down to {silent_stage!r}, which only outcomes inform.
-# assumed: routes and retries are drawn independently of the task and of each other.
+{assumed}
 format: 1
 name: {name}"""
 
@@ -41,16 +40,34 @@ class DraftFile:
     def add_node(self, name: str, keys: str, successors: Sequence[str], comment: str) -> None:
         self.nodes.append(f"  {quoted(name)}: {{{keys}}}")
         if comment:
-            self.add_comment(comment)
+            self.nodes.append(f"  # {comment}")
+        self._add_edges(name, successors)
+
+    def add_block(self, name: str, lines: Sequence[str], successors: Sequence[str]) -> None:
+        """Add a node with a line for each key."""
+        self.nodes.append("\n    ".join((f"  {quoted(name)}:", *lines)))
+        self._add_edges(name, successors)
+
+    def _add_edges(self, name: str, successors: Sequence[str]) -> None:
         for successor in reversed(successors):
             self.edges.append(f"  - [{quoted(name)}, {quoted(successor)}]")
 
-    def add_comment(self, *lines: str) -> None:
-        """Put a comment above the nodes that have been added so far."""
-        self.nodes += [f"  # {line}" for line in reversed(lines)]
+    def add_stops(self, answer: str, outcomes: Sequence[str]) -> str:
+        """Add a choice between the node `answer` and each outcome that withholds one, if there is any."""
+        if not outcomes:
+            return answer
+        options = [answer]
+        for outcome in outcomes:
+            options.append(self.new_name(f"run {outcome}"))
+            self.add_node(options[-1], f"kind: stop, outcome: {outcome}", (), "")
+        ending = self.new_name("ending")
+        self.add_node(
+            ending, f"kind: router, routes: {shares(options)}", options, "assumed: runs stop only at the end."
+        )
+        return ending
 
-    def text(self, name: str, origin: str, silent_stage: str, top_event: str) -> str:
-        lines = [HEAD.format(origin=origin, silent_stage=silent_stage, name=quoted(name))]
+    def text(self, name: str, origin: str, assumed: str, top_event: str) -> str:
+        lines = [HEAD.format(origin=origin, assumed=assumed, name=quoted(name))]
         sections = {
             "parameters": self.parameters[::-1],
             "shocks": self.shocks,
@@ -74,6 +91,10 @@ def shares(options: Sequence[str]) -> str:
     """Return a router's routes, with a flat prior if there are several."""
     weights = ", ".join(f"{quoted(option)}: 1" for option in options)
     return f"{{dirichlet: {{{weights}}}}}" if len(options) > 1 else f"{{{weights}}}"
+
+
+def latency_key(latency: Latency | None) -> str:
+    return f", latency: {{median: {latency.median:.3g}, p99: {latency.p99:.3g}, weight: 1}}" if latency else ""
 
 
 def by_attempt(values: Iterable[str]) -> str:

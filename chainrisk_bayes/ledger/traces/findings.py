@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from chainrisk_bayes.ledger.traces.courses import Course
 from chainrisk_bayes.ledger.traces.graphs import Walks
-from chainrisk_bayes.ledger.traces.mining import Miner
+from chainrisk_bayes.ledger.traces.mining import FreeForm, Miner
 from chainrisk_bayes.ledger.traces.replay import Replay, Step, replay
 from chainrisk_bayes.ledger.traces.shapes import Order, Shape
 
@@ -79,7 +80,7 @@ class Findings:
 def find_shape(
     courses: Sequence[Course], parallel: Collection[frozenset[str]], tools: Collection[str], walks: Walks | None
 ) -> Findings:
-    """Return the shape that every finished run fits, with room for what only the graph shows."""
+    """Return the shape that every finished run fits, with room for what only the graph shows. Raises `FreeForm`."""
     graph_orders: set[Order] = set()
     if walks is not None:
         graph_orders = _untraced_orders(walks, courses)
@@ -120,9 +121,10 @@ def _mine(miner: Miner, courses: Sequence[Course], graph_orders: set[Order]) -> 
     misfits = _misfits(shape, cut_short) - orders
     if misfits:
         # Mined as they are, they would make every later step optional.
-        completed_shape = miner.mine(orders | _completed(misfits, orders))
-        if not _misfits(completed_shape, cut_short):
-            return completed_shape
+        with suppress(FreeForm):
+            completed_shape = miner.mine(orders | _completed(misfits, orders))
+            if not _misfits(completed_shape, cut_short):
+                return completed_shape
     while misfits:
         orders |= misfits
         shape = miner.mine(orders)

@@ -19,7 +19,7 @@ from chainrisk_bayes.ledger.delimited import checked_encoding, encoding_of
 from chainrisk_bayes.ledger.mapping import Meanings
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.tables import SourceTable, local_table, reading
-from chainrisk_bayes.ledger.traces import console, foreign, inspect_logs, langfuse, otlp, tables
+from chainrisk_bayes.ledger.traces import chats, console, foreign, inspect_logs, langfuse, otlp, tables
 from chainrisk_bayes.ledger.traces.documents import DEEPEST, CutShort, JsonFile
 from chainrisk_bayes.ledger.traces.spans import BATCH, JsonObject, Spans
 
@@ -36,6 +36,7 @@ class Format(NamedTuple):
 OTLP = "OTLP JSON"
 LANGFUSE = "Langfuse export"
 TABLE = "table of spans"
+CHAT = "chat log"
 INDEX = "index of an export"
 # A further JSON format is a module with these two functions: one knows a document, the other adds its spans.
 FORMATS = (
@@ -48,21 +49,29 @@ FORMATS = (
 )
 KNOWN = (
     "Known: OTLP JSON and JSON Lines, OpenTelemetry console output, Langfuse exports, Inspect logs (.json and .eval), "
-    "Phoenix and LangSmith tables, and any other table of spans whose headers are mapped in `columns`."
+    "chat logs as JSON in OpenAI's or Anthropic's form, Phoenix and LangSmith tables, "
+    "and any other table of spans whose headers are mapped in `columns`."
 )
 SUFFIXES = (*sources.SUFFIXES, ".eval", ".log", *foreign.BINARY_SUFFIXES)
 PAGES = ("data", "runs")  # The keys under which an API gives a page of records.
 IN_MEMORY = "The traces"
 DOCUMENTS_PER_REPORT = 20
+END_OF_ARRAY = object()  # Where a file has a list of messages on each line, it ends a run.
 # What a reader raises on a record that lacks a field, or has one of another type.
 FIELD_ERRORS = (KeyError, TypeError, ValueError, AttributeError, OverflowError, msgspec.ValidationError)
 
 
 def read_sources(
-    given: Sequence[sources.TableSource], meanings: Meanings, spans: Spans, progress: Progress | None, encoding: str
+    given: Sequence[sources.TableSource],
+    meanings: Meanings,
+    spans: Spans,
+    progress: Progress | None,
+    encoding: str,
+    case: str | None,
 ) -> Counter[str]:
     """Add every source's spans, and return how many sources were in each format."""
-    reader = _Reader(meanings, spans, checked_encoding(encoding))
+    chat_reader = chats.ChatReader(spans, case)
+    reader = _Reader(meanings, spans, checked_encoding(encoding), chat_reader)
     items = _files_and_objects(given)
     sizes = [item.stat().st_size if isinstance(item, Path) else 0 for item in items]
     total = sum(sizes)
@@ -86,6 +95,11 @@ def read_sources(
         spans.flush()
         done += size
         report(0)
+    if set(formats) == {CHAT} and not chat_reader.calls:
+        raise LedgerError(
+            "The chat logs hold no tool call in OpenAI's or Anthropic's form. For runs without tools, a ledger with "
+            "each run's outcome is enough."
+        )
     return formats
 
 
@@ -102,7 +116,9 @@ def _files_and_objects(given: Sequence[sources.TableSource]) -> list[sources.Tab
 class _Reader:
     """Each way of reading adds one source's spans, and returns the title of its format, or None if it is empty."""
 
-    def __init__(self, meanings: Meanings, spans: Spans, encoding: str) -> None:
+    def __init__(self, meanings: Meanings, spans: Spans, encoding: str, chat_reader: chats.ChatReader) -> None:
+        self._chat_reader = chat_reader
+        self._chat_files: set[Path] = set()
         self._meanings = meanings
         self._spans = spans
         self._encoding = encoding
@@ -111,6 +127,9 @@ class _Reader:
             self._useful_headers |= {fold(name), fold(f"attributes.{name}")}
 
     def read_file(self, path: Path, report: Callable[[int], None]) -> str | None:
+        if path.resolve() in self._chat_files:  # Its runs may have no ids to know them by.
+            self._spans.tally["files that were given twice, and count once"] += 1
+            return CHAT
         head = _head(path)
         if not head:
             return None
@@ -122,7 +141,10 @@ class _Reader:
         encoding = encoding_of(path, self._encoding)
         start = head.decode(encoding, errors="ignore").lstrip("\ufeff \t\r\n")
         if suffix(path) in sources.JSON or start.startswith(("{", "[")):
-            return self._read_documents(str(path), _json_documents(path, encoding, report))
+            title = self._read_documents(str(path), _json_documents(path, encoding, report))
+            if title == CHAT:
+                self._chat_files.add(path.resolve())
+            return title
         if suffix(path) not in sources.SUFFIXES:
             raise _unknown_format(str(path))
         return self._open_and_read_table(path)
@@ -160,7 +182,7 @@ class _Reader:
         return TABLE
 
     def _read_documents(self, name: str, documents: Iterable[object]) -> str | None:
-        stream = _DocumentStream(name, self._spans, self._useful_headers, self._meanings.keys())
+        stream = _DocumentStream(name, self._spans, self._useful_headers, self._meanings.keys(), self._chat_reader)
         with reading(name):
             stream.read(documents)
             if stream.title:
@@ -175,7 +197,10 @@ class _DocumentStream:
     So are those with a key that the user has `mapped`. `others` counts the records in no known format.
     """
 
-    def __init__(self, name: str, spans: Spans, useful_headers: set[str], mapped: Collection[str]) -> None:
+    def __init__(
+        self, name: str, spans: Spans, useful_headers: set[str], mapped: Collection[str], chat_reader: chats.ChatReader
+    ) -> None:
+        self._chat_reader = chat_reader
         self._mapped = mapped
         self.title: str | None = None
         self.others = 0
@@ -189,6 +214,8 @@ class _DocumentStream:
     def read(self, documents: Iterable[object]) -> None:
         try:
             self._add_all(documents)
+            self._chat_reader.close(self._name)
+            self.others -= self._chat_reader.settle(self._name, is_chat_log=self.title == CHAT)
             self._spans.flush()
         except UnicodeError:  # A ValueError, but one of the file's encoding.
             raise
@@ -208,6 +235,9 @@ class _DocumentStream:
     def _add_all(self, documents: Iterable[object]) -> None:
         try:
             for document in documents:
+                if document is END_OF_ARRAY:
+                    self._chat_reader.close(self._name)
+                    continue
                 self._count += 1
                 self._add(document)
                 if self._spans.is_batch_full:
@@ -221,6 +251,9 @@ class _DocumentStream:
         if isinstance(document, otlp.Request):
             self.title = OTLP
             otlp.read_request(document, self._spans)
+            return
+        if isinstance(document, list) and (chats.is_chat(document) or self.title == CHAT):
+            self._add_chat(document)
             return
         if not isinstance(document, dict):
             raise _unknown_format(self._name)
@@ -239,11 +272,20 @@ class _DocumentStream:
             self.title = known.title
             known.read(document, self._spans)
             return
+        if not any(key in document for key in self._mapped) and chats.is_chat(document):
+            self._add_chat(document)
+            return
+        if "name" not in document and not any(key in document for key in self._mapped):  # Else it may be a span.
+            self._chat_reader.set_aside(document)
         self.others += 1
         if not self.title:
             self._rows.append(dict(tables.flat_fields(document, self._useful_headers)))
             if len(self._rows) == BATCH:
                 self._close_batch()
+
+    def _add_chat(self, document: JsonObject | list[JsonObject]) -> None:
+        self.title = CHAT
+        self._chat_reader.read(document, self._name)
 
     def _close_batch(self) -> None:
         self._batches.append(pl.DataFrame(self._rows, infer_schema_length=None))
@@ -263,7 +305,7 @@ def _is_document(source: JsonObject) -> bool:
     """Whether a mapping is a JSON document, as against a table's columns."""
     foreign.refuse_foreign(IN_MEMORY, source)
     are_columns = all(isinstance(cells, list) for cells in source.values()) and "name" in source
-    return not are_columns and (_page(source) is not None or _format_of(source) is not None)
+    return not are_columns and (_page(source) is not None or _format_of(source) is not None or chats.is_chat(source))
 
 
 def _format_of(document: JsonObject) -> Format | None:
@@ -293,7 +335,7 @@ def _head(path: Path) -> bytes:
 
 def _json_documents(path: Path, encoding: str, report: Callable[[int], None]) -> Iterator[object]:
     with path.open("rb") as file, io.TextIOWrapper(_decompressed(path, file), encoding, newline="") as content:
-        for number, document in enumerate(JsonFile(content, str(path)).documents(otlp.read_line)):
+        for number, document in enumerate(JsonFile(content, str(path)).documents(otlp.read_line, END_OF_ARRAY)):
             yield document
             if number % DOCUMENTS_PER_REPORT == 0:
                 report(file.tell())

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import polars as pl
 from ruamel.yaml import YAML
@@ -14,15 +16,24 @@ from chainrisk_bayes.ledger.mapping import read_mapping
 from chainrisk_bayes.ledger.sources import TableSource
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.traces import remarks
+from chainrisk_bayes.ledger.traces.agent_draft import AgentDraft
+from chainrisk_bayes.ledger.traces.agent_runs import (
+    Tool,
+    calls_of,
+    describe_tools,
+    long_ledger,
+    tool_names,
+    with_endings,
+)
 from chainrisk_bayes.ledger.traces.cells import course_cells
 from chainrisk_bayes.ledger.traces.courses import distinct_courses
 from chainrisk_bayes.ledger.traces.draft import Draft
 from chainrisk_bayes.ledger.traces.executions import SECONDS, Executions, find_executions
 from chainrisk_bayes.ledger.traces.findings import Findings, Latency, find_shape
-from chainrisk_bayes.ledger.traces.formats import Progress, read_sources
+from chainrisk_bayes.ledger.traces.formats import CHAT, Progress, read_sources
 from chainrisk_bayes.ledger.traces.graphs import Walks, read_graph, walk
 from chainrisk_bayes.ledger.traces.labels import read_labels
-from chainrisk_bayes.ledger.traces.mining import MOST_CALLS
+from chainrisk_bayes.ledger.traces.mining import FreeForm
 from chainrisk_bayes.ledger.traces.naming import node_name
 from chainrisk_bayes.ledger.traces.outcomes import stops_without_error, with_outcomes, with_spanless_runs
 from chainrisk_bayes.ledger.traces.run_ledger import copied_columns, run_ledger, wrong_column
@@ -66,6 +77,10 @@ class _Options:
     def step_rules(self) -> dict[str, Rule]:
         return {step: rule for step, rule in self.rules.items() if step != OUTCOME}
 
+    def absent_nodes(self, present: Collection[str]) -> list[str]:
+        """Return the names in `nodes` that no span has."""
+        return sorted({node_name(node) for node in self.nodes or ()}.difference(present))
+
     @property
     def wanted(self) -> set[str]:
         """The scores, labels and attributes that some option names."""
@@ -75,6 +90,16 @@ class _Options:
         for rule in self.rules.values():
             names.update(comparison.score for comparison in rule)
         return names
+
+
+class _Drafted(NamedTuple):
+    """`steps` are the executions, under their names in the draft."""
+
+    ledger: pl.DataFrame
+    draft: str
+    steps: pl.DataFrame
+    absent_nodes: Sequence[str]
+    notices: Sequence[Notice] = ()
 
 
 def import_traces(
@@ -101,7 +126,7 @@ def import_traces(
     check_fields(meanings)
 
     gathered = Spans(options.wanted)
-    formats = read_sources(sources, meanings, gathered, progress, encoding)
+    formats = read_sources(sources, meanings, gathered, progress, encoding, case)
     tally = gathered.tally
     spans = gathered.take_spans()
     if spans.is_empty():
@@ -119,9 +144,15 @@ def import_traces(
     values = pl.concat([gathered.take_values(), label_values])
     scores = Scores(values, executions.spans, executions.parts, left_out, tally)
     labelled = labelled.filter(~labelled.is_in([*left_out, *executions.parts["trace"]]))
-    runs = with_spanless_runs(executions.runs, labelled, blank, tally)
+    is_seen = ~pl.col("trace").is_in(list(gathered.unseen))
+    runs = executions.runs.with_columns(finished=pl.col("finished") & is_seen)
+    runs = with_spanless_runs(runs, labelled, blank, tally)
     runs = with_outcomes(runs, scores, options.rules.get(OUTCOME), tally)
-    ledger, draft, absent_nodes = _ledger_and_draft(runs, executions, scores, walks, options, tally)
+    drafted = None
+    if CHAT not in formats:
+        with suppress(FreeForm):
+            drafted = _ledger_and_draft(runs, executions, scores, walks, options, tally)
+    ledger, draft, steps, absent_nodes, on_draft = drafted or _as_agent(runs, executions, scores, walks, options, tally)
 
     read |= {
         "scores": scores.count(excluded_names=[CASE, case or CASE, *keep]),
@@ -130,9 +161,9 @@ def import_traces(
         "outcomes": runs[OUTCOME].count(),
     }
     on_names = remarks.on_names(executions.passed_over, absent_nodes, _unused_names(scores, options))
-    notices = gravest_first([*_on_draft(draft), *remarks.on_runs(runs, tally), *on_names])
+    notices = gravest_first([*on_draft, *remarks.on_runs(runs, tally), *on_names])
     above_zero = {what: count for what, count in tally.items() if count}
-    return Imported(ledger, draft.text, _step_counts(executions.steps), dict(formats), read, above_zero, notices)
+    return Imported(ledger, draft, _step_counts(steps), dict(formats), read, above_zero, notices)
 
 
 def draft_document(draft: str) -> JsonObject:
@@ -178,18 +209,21 @@ def _from_graph(graph: object) -> Imported:
     if graph is None:
         raise LedgerError("Give traces to import, a `graph` to draft a model from, or both.")
     walks = walk(read_graph(graph), ATTEMPTS_IN_A_GRAPH)
-    findings = find_shape(courses=(), parallel=(), tools=(), walks=walks)
+    nodes = sorted(_nodes_of(walks))
+    steps = pl.DataFrame({"node": nodes}).with_columns(runs=0, executions=0, errors=0)
+    try:
+        findings = find_shape(courses=(), parallel=(), tools=(), walks=walks)
+    except FreeForm:
+        names, renamed = tool_names(steps, ())
+        tools = [Tool(name) for name in dict.fromkeys(names.values())]
+        agent = AgentDraft(tools, max(map(len, walks.orders)), "an agent graph")
+        return Imported(pl.DataFrame(), agent.text, steps, {}, {}, {}, notices=(_on_agent(agent), *renamed))
     draft = Draft(findings, "agent graph", "an agent graph")
     note = (
         f"A graph has no rates or bounds. Each branch takes one route, and loops have {ATTEMPTS_IN_A_GRAPH} attempts."
     )
-    steps = pl.DataFrame({"node": sorted(findings.shape.nodes)}).with_columns(runs=0, executions=0, errors=0)
-    notices = (*_on_draft(draft), notice("method", note))
+    notices = (notice("method", note),)
     return Imported(pl.DataFrame(), draft.text, steps, formats={}, read={}, tally={}, notices=notices)
-
-
-def _on_draft(draft: Draft) -> list[Notice]:
-    return [notice("draft_coarse", text) for text in draft.notes]
 
 
 def _ledger_and_draft(
@@ -199,10 +233,9 @@ def _ledger_and_draft(
     walks: Walks | None,
     options: _Options,
     tally: Counter[str],
-) -> tuple[pl.DataFrame, Draft, list[str]]:
-    """Also return the names in `nodes` that no span has."""
+) -> _Drafted:
+    """Raises `FreeForm` if the steps follow no fixed graph."""
     steps = executions.steps
-    copied = copied_columns(runs, scores, options.keep, options.case)
     courses, course_of_run = distinct_courses(steps, runs)
     tools = steps.filter("calls_tool")["node"].unique().to_list()
     findings = replace(
@@ -212,15 +245,63 @@ def _ledger_and_draft(
         scored={_scored_node(step, steps) for step in options.step_rules},
         stops=stops_without_error(runs),
     )
-    draft = Draft(findings, "traced pipeline", f"the traces of {runs.height:,} run(s)")
+    draft = Draft(findings, "traced pipeline", _origin(runs))
 
-    absent_nodes = sorted({node_name(node) for node in options.nodes or ()} - findings.shape.nodes)
+    absent_nodes = options.absent_nodes(findings.shape.nodes)
     by_course = course_cells(findings, draft, absent_nodes)
     cells = {header: column.gather(course_of_run) for header, column in by_course.items()}
     wrong = [wrong_column(runs, cells, scores, step, rule) for step, rule in options.step_rules.items()]
+    copied = copied_columns(runs, scores, options.keep, options.case)
     ledger = run_ledger(runs, steps, copied, facts=[*cells.values(), *wrong])
     _count_unobserved(runs, findings, course_of_run, tally)
-    return ledger, draft, absent_nodes
+    return _Drafted(ledger, draft.text, steps, absent_nodes)
+
+
+def _as_agent(
+    runs: pl.DataFrame,
+    executions: Executions,
+    scores: Scores,
+    walks: Walks | None,
+    options: _Options,
+    tally: Counter[str],
+) -> _Drafted:
+    names, renamed = tool_names(executions.steps, _nodes_of(walks))
+    scored = {_scored_node(step, executions.steps): rule for step, rule in options.step_rules.items()}
+    steps = executions.steps.with_columns(pl.col("node").replace(names))
+    calls = calls_of(steps, runs)
+    tools = describe_tools(calls, list(dict.fromkeys(names.values())))
+    runs = with_endings(runs, calls, tools)
+    draft = AgentDraft(
+        tools,
+        int(calls.select(pl.col("order").max()).item()),
+        _origin(runs),
+        latencies=_latencies(steps),
+        crashes=runs["crashed"].any(),
+        stops=stops_without_error(runs.filter(~(pl.col("ended") & pl.col("known")))),
+        is_scored=bool(scored),
+    )
+    copied = copied_columns(runs, scores, options.keep, options.case)
+    of_runs = run_ledger(runs, steps, copied, facts=(), latencies=False)
+    verdicts = {names[node]: scores.verdicts(rule, node) for node, rule in scored.items()}
+    ledger = long_ledger(of_runs, runs, calls, draft.agent, verdicts)
+    tally["runs that were logged only in part, whose calls are not observed"] += int((~runs["known"]).sum())
+    return _Drafted(ledger, draft.text, steps, options.absent_nodes(names), [_on_agent(draft), *renamed])
+
+
+def _nodes_of(walks: Walks | None) -> set[str]:
+    return set[str]().union(*walks.orders) if walks else set()
+
+
+def _origin(runs: pl.DataFrame) -> str:
+    return f"the traces of {runs.height:,} run(s)"
+
+
+def _on_agent(draft: AgentDraft) -> Notice:
+    text = (
+        f"The draft is an agent that chooses its own tools, and the ledger has a row for each call. Its limit of "
+        f"{draft.steps:,} `steps` is a guess: put your own."
+    )
+    return notice("draft_agent", text, [draft.agent])
 
 
 def _scored_node(step: str, steps: pl.DataFrame) -> str:
@@ -247,16 +328,9 @@ def _step_counts(steps: pl.DataFrame) -> pl.DataFrame:
 
 def _count_unobserved(runs: pl.DataFrame, findings: Findings, course_of_run: pl.Series, tally: Counter[str]) -> None:
     run_counts = Counter(course_of_run)
-    misfits = 0
-    dropped_calls = 0
-    for course, replay in enumerate(findings.replays):
-        if replay is None:
-            misfits += run_counts[course]
-        else:
-            dropped_calls += run_counts[course] * replay.dropped
+    misfits = sum(run_counts[course] for course, replay in enumerate(findings.replays) if replay is None)
     tally["unfinished runs, whose later steps are not observed"] += int((~runs["finished"] & ~runs["failed"]).sum())
     tally["runs whose steps fit no place in the draft, so are not observed"] += misfits
-    tally[f"calls before a step's last {MOST_CALLS} in a run, which are left out"] += dropped_calls
 
 
 def _unused_names(scores: Scores, options: _Options) -> list[str]:

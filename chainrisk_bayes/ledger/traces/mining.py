@@ -13,7 +13,10 @@ from chainrisk_bayes.ledger.traces.shapes import Order, Shape
 
 MOST_RETRIES = 12  # More turns than this are an agent at work, not attempts at one thing.
 MOST_NESTED_LOOPS = 2
-MOST_CALLS = 50
+
+
+class FreeForm(Exception):
+    """The steps ran in no order that a fixed graph can express."""
 
 
 class Miner:
@@ -27,7 +30,7 @@ class Miner:
         self._tools = frozenset(tools)
 
     def mine(self, orders: set[Order], depth: int = 0) -> Shape:
-        """Return a shape that all `orders` fit. `depth` counts the loops around it."""
+        """Return a shape that all `orders` fit. `depth` counts the loops around it. Raises `FreeForm`."""
         nodes = sorted(set(chain.from_iterable(orders)))
         if not nodes:
             return Shape("series")
@@ -37,13 +40,15 @@ class Miner:
             return Shape("step", node=nodes[0])
         follows = _directly_follows(orders, nodes)
         concurrent = [pair for pair in combinations(nodes, 2) if frozenset(pair) in self._parallel]
-        return (
+        shape = (
             self._choice_cut(orders, follows, depth)
             or self._sequence_cut(orders, follows, concurrent, depth)
             or self._parallel_cut(orders, nodes, concurrent, depth)
             or self._loop_cut(orders, frozenset(nodes), depth)
-            or _free(orders, nodes)
         )
+        if shape is None:
+            raise FreeForm
+        return shape
 
     def _choice_cut(self, orders: set[Order], follows: nx.DiGraph, depth: int) -> Shape | None:
         options = _components(follows.to_undirected())
@@ -100,7 +105,7 @@ class Miner:
         if not 1 < loop.attempts <= MOST_RETRIES:
             return None
         body = self.mine(bodies, depth + 1)
-        if body.kind == "choice" or any(shape.kind == "free" for shape in body.walk()):
+        if body.kind == "choice":
             return None
         loop.parts = [body]
         return loop
@@ -183,18 +188,3 @@ def _merge_optional_neighbours(groups: list[set[str]], orders: set[Order]) -> li
             users |= previous_users
         merged.append((group, users))
     return [group for group, _ in merged]
-
-
-def _free(orders: set[Order], nodes: list[str]) -> Shape:
-    """Return the shape that any order fits: each node is used or not, and called again or not."""
-    parts = []
-    for node in nodes:
-        calls = {order.count(node) for order in orders}
-        part = Shape("step", node=node)
-        if max(calls) > 1:
-            attempts = min(max(calls), MOST_CALLS)
-            part = Shape("loop", [part], attempts=attempts, starts=part.nodes, ends=part.nodes, is_repeat=True)
-        if 0 in calls:
-            part = _optional(part)
-        parts.append(part)
-    return Shape("free", parts)

@@ -24,14 +24,13 @@ class Replay:
     """What one run did. An `unfinished` run may end anywhere; any other ends at the shape's end or a fatal step.
 
     `routes` has the option that each choice took. `exhausted` holds the loops of one step whose last attempt failed,
-    and so ended the run. `dropped` counts the calls that were more than the shape has room for.
+    and so ended the run.
     """
 
     unfinished: bool = False
     steps: dict[tuple[str, Attempts], Step] = field(default_factory=dict)
     routes: dict[tuple[Shape, Attempts], int] = field(default_factory=dict)
     exhausted: set[Shape] = field(default_factory=set)
-    dropped: int = 0
 
     @property
     def executions(self) -> Counter[str]:
@@ -75,11 +74,6 @@ def _follow(run: Replay, shape: Shape, steps: Sequence[Step], attempts: Attempts
             return _loop(run, shape, steps, attempts, may_stop)
         case "parallel":
             return _parallel(run, shape, steps, attempts, may_stop)
-        case "free":
-            # Its parts stand in no true order, so it has no place at which an error could end a run.
-            if any(step.fatal for step in steps):
-                raise _Misfit
-            return _parallel(run, shape, steps, attempts, may_stop)
 
 
 def _series(run: Replay, shape: Shape, steps: Sequence[Step], attempts: Attempts, may_stop: bool) -> bool:
@@ -118,10 +112,7 @@ def _parallel(run: Replay, shape: Shape, steps: Sequence[Step], attempts: Attemp
 def _loop(run: Replay, shape: Shape, steps: Sequence[Step], attempts: Attempts, may_stop: bool) -> bool:
     turns = shape.turns([step.node for step in steps])
     if len(turns) > shape.attempts:
-        if not shape.is_repeat:
-            raise _Misfit
-        run.dropped += len(turns) - shape.attempts
-        turns = turns[-shape.attempts :]
+        raise _Misfit
     for number, turn in enumerate(turns[:-1], 1):
         if not _follow(run, shape.body, steps[turn], (*attempts, number), may_stop=False):
             raise _Misfit

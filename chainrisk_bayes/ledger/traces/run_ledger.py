@@ -22,7 +22,7 @@ def copied_columns(runs: pl.DataFrame, scores: Scores, keep: Sequence[str], case
     for name, header in headers.items():
         values = runs.select("trace").join(scores.column(name), "trace", "left", maintain_order="left")
         columns.append(values["value"].alias(header))
-    _check_distinct(columns)
+    check_distinct(columns)
     return columns
 
 
@@ -47,7 +47,12 @@ def wrong_column(
 
 
 def run_ledger(
-    runs: pl.DataFrame, steps: pl.DataFrame, copied: Sequence[pl.Series], facts: Sequence[pl.Series]
+    runs: pl.DataFrame,
+    steps: pl.DataFrame,
+    copied: Sequence[pl.Series],
+    facts: Sequence[pl.Series],
+    *,
+    latencies: bool = True,
 ) -> pl.DataFrame:
     """Put the ledger together, without its empty columns. `facts` are the columns that say what each node did."""
     head = runs.select(
@@ -59,25 +64,26 @@ def run_ledger(
     # A copied `version` takes the place of the release. What was measured is never replaced.
     if any(column.name == "version" for column in copied):
         head = head.drop("version")
-    columns = [*head, *copied, runs[OUTCOME], *facts, *_latencies_and_versions(runs, steps)]
+    columns = [*head, *copied, runs[OUTCOME], *facts, *_of_last_executions(runs, steps, latencies)]
     columns = [column for column in columns if column.count() or column.name == OUTCOME]
-    _check_distinct(columns)
+    check_distinct(columns)
     return pl.DataFrame(columns)
 
 
-def _check_distinct(columns: Sequence[pl.Series]) -> None:
+def check_distinct(columns: Sequence[pl.Series]) -> None:
     name_counts = Counter(column.name for column in columns)
     repeated = [name for name, count in name_counts.items() if count > 1]
     if repeated:
         raise LedgerError(f"`keep` names {listed(repeated)}, which the import writes itself. Leave it out of `keep`.")
 
 
-def _latencies_and_versions(runs: pl.DataFrame, steps: pl.DataFrame) -> list[pl.Series]:
-    """Return those of each node's last execution in a run."""
+def _of_last_executions(runs: pl.DataFrame, steps: pl.DataFrame, latencies: bool) -> list[pl.Series]:
+    """Return each node's version in its last execution in a run, and with `latencies` how long that took."""
     last = steps.unique(["run", "node"], keep="last").select("run", "node", "version", latency=SECONDS)
     columns = []
     for (node,), executions in sorted(last.partition_by("node", as_dict=True).items()):
         by_run = runs.select("run").join(executions, "run", "left", maintain_order="left")
-        columns.append(by_run["latency"].alias(f"{node}.latency"))
+        if latencies:
+            columns.append(by_run["latency"].alias(f"{node}.latency"))
         columns.append(by_run["version"].alias(f"{node}.version"))
     return columns

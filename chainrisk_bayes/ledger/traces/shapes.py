@@ -14,18 +14,16 @@ type Order = tuple[str, ...]
 class Shape:
     """One step, or a way in which `parts` are put together.
 
-    A series with no parts is nothing at all, and a choice that may be skipped has that as its last part. The parts of
-    a free shape ran in any order. A loop has its body as its one part, and starts again where one of `ends` is
-    followed by one of `starts`. It `is_repeat` if its turns are mere calls, and no attempts at one thing.
+    A series with no parts is nothing at all, and a choice that may be skipped has that as its last part.
+    A loop has its body as its one part, and starts again where one of `ends` is followed by one of `starts`.
     """
 
-    kind: Literal["step", "series", "choice", "parallel", "loop", "free"]
+    kind: Literal["step", "series", "choice", "parallel", "loop"]
     parts: list["Shape"] = field(default_factory=list)
     node: str = ""
     attempts: int = 1
     starts: frozenset[str] = frozenset()
     ends: frozenset[str] = frozenset()
-    is_repeat: bool = False
 
     @cached_property
     def nodes(self) -> frozenset[str]:

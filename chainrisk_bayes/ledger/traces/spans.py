@@ -75,6 +75,7 @@ class Spans:
         self.tally: Counter[str] = Counter()
         self.left_out: dict[str, str] = {}
         self.releases: dict[str, str] = {}
+        self.unseen: set[str] = set()  # Runs whose steps were not logged.
         self.tries: list[Try] = []
         self._height = 0
         self.raw_rows: list[Sequence[object]] = []  # In the order of RAW, for spans that follow the conventions.
@@ -91,7 +92,7 @@ class Spans:
         parent: str | None,
         start: int | None,
         end: int | None,
-        error: bool,
+        error: bool | None,
         release: str | None,
         name: str,
         kind: str | None,
