@@ -9,7 +9,7 @@ from pathlib import Path
 
 from scipy import stats
 
-SILENT = {"change_booking": 0.2, "cancel_booking": 0.04, "get_booking": 0.01}  # The mean chance that a call spoils a run.
+SILENT = {"change_booking": 0.2, "cancel_booking": 0.04, "get_booking": 0.01}  # Mean chances to spoil a run.
 LOUD = {"search_rooms": 0.2, "find_guest": 0.05}  # The chance of an error in the reply, which does no harm.
 OWN_ERROR = 0.03
 SPREAD = 1

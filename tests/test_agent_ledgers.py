@@ -73,6 +73,7 @@ def test_a_typed_path_has_one_spelling():
         (calls("search", "book").drop(columns="order"), ALONE, "`order`"),
         (calls("search", "book", order=[1, None]), ALONE, "`order`"),
         (calls("search", "search", order=[1, 1]), ALONE, "`order`"),
+        (calls("search", None), ALONE, "its node"),
         (calls("hand over", "book"), ALONE, "stage"),
         (calls("search", flagged="yes"), ALONE, "`kind`"),
         (calls("search", "bot", ran=["yes", "no"]), ALONE, "did not run"),
@@ -83,6 +84,11 @@ def test_a_typed_path_has_one_spelling():
 def test_bad_calls_name_the_run_and_the_remedy(table, model, remedy):
     with pytest.raises(LedgerError, match=f"'r7'.*{remedy}"):
         evidence(table, model)
+
+
+def test_a_header_alone_has_no_runs():
+    with pytest.raises(LedgerError, match="no runs"):
+        evidence(CALLS[:0])
 
 
 def test_each_attempt_of_a_loop_has_its_own_path():

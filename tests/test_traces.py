@@ -296,6 +296,6 @@ def test_public_exports():
     assert (rag["traces"], rag["spans"]) == (1, 18)
     graph = cr.import_traces(SHARED / "traces" / "langfuse-langgraph.json")
     assert (graph.to_dict()["read"]["spans"], graph.to_dict()["read"]["scores"]) == (9, 2)
-    assert graph.ledger["agent.attempts"].tolist() == [2]
+    assert graph.steps.loc["agent", "executions"] == 2
     log = cr.import_traces(SHARED / "traces" / "inspect-popularity.json", correct="match = C")
     assert log.ledger["outcome"].tolist() == ["correct", "correct", "wrong"]

@@ -23,6 +23,8 @@ _EXECUTION = ("run", "node", "attempt")
 def check_calls(name: str, steps: pl.DataFrame, model: Model) -> None:
     """Refuse calls that cannot be put in one order, or in one execution of their agent."""
     calls = steps.drop_nulls(TOOL)
+    if calls.is_empty():
+        return
     if found := _first(calls.filter(pl.col(ORDER).is_null())):
         raise LedgerError(
             f"{name}: {found} has no order. Number each run's calls in a column `order`, or map yours to that name in "

@@ -62,7 +62,7 @@ def read_steps(part: Part, model: Model | None) -> pl.DataFrame:
             cells[RUN_PREFIX + name] = decoder.decode(column, _run_word, pl.String)
     decoder.finish()
     steps = pl.DataFrame(cells)
-    _check_placed(decoder, columns, steps)
+    _check_placed(decoder, columns, steps, has_calls=bool(model and model.agents))
     return _with_tools(steps.drop_nulls("run"), model)
 
 
@@ -169,10 +169,12 @@ def _near_miss(name: str, present: Collection[str], model: Model | None) -> str 
     return next((word for word in absent if word == synonym or is_near(name, word)), None)
 
 
-def _check_placed(decoder: Decoder, columns: Mapping[str, Column], steps: pl.DataFrame) -> None:
+def _check_placed(decoder: Decoder, columns: Mapping[str, Column], steps: pl.DataFrame, *, has_calls: bool) -> None:
     """Refuse rows that say something of a step, but lack its run or its node."""
     of_step = [name for name in steps.columns if name in STEP_COLUMNS]
     is_step = steps.select(pl.any_horizontal(pl.col("node", *of_step).is_not_null())).to_series()
+    if has_calls:
+        is_step |= steps[ORDER].fill_null(0) > 0
     for name in ("run", "node"):
         is_unplaced = steps[name].is_null() & is_step
         if is_unplaced.any():

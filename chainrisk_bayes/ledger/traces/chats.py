@@ -66,6 +66,11 @@ def _reply(record: JsonObject) -> list[JsonObject]:
     return output if isinstance(output, list) and output and is_message(output[0]) else []
 
 
+def _plain(value: object) -> object:
+    """Some writers give 7 as 7.0, and both are one task."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 class ChatReader:
     """Adds the runs of one import. A run with no id of its own gets its number, from 1.
 
@@ -198,7 +203,7 @@ class ChatReader:
         """Return the run's id, or None if the same record has been read."""
         self._count += 1
         key = next((key for key in self._ids if text(record.get(key))), None)
-        trace = str(text(record[key]) if key else self._count)
+        trace = str(text(_plain(record[key])) if key else self._count)
         said = json.dumps([record, conversation.calls], sort_keys=True, default=repr) if key else source
         digest = hashlib.sha256(said.encode(errors="replace")).digest()
         if trace not in self._digests:
@@ -227,4 +232,4 @@ class ChatReader:
                 if any(wanted.startswith(f"{fold(name)}.") for wanted in self._wanted):
                     yield from self._single_values(value, f"{name}.")
             elif not isinstance(value, list):
-                yield name, value
+                yield name, _plain(value)
