@@ -25,7 +25,7 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - Describe: [concepts.md, model-file.md, judges.md]
+  - Describe: [concepts.md, model-file.md, judges.md, agents.md]
   - Measure: [ledgers.md, traces.md, fitting.md, updating.md, task-variation.md, verdicts.md, checking.md, libraries.md]
   - Analyse: [questions.md, fault-trees.md, simulation.md, review.md, decisions.md, regressions.md, report.md]
   - Reference: [command-line.md, files.md, api.md, notices.md, limits.md, architecture.md, figures.md]

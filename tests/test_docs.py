@@ -46,6 +46,7 @@ def mean(result, top):
 
 # What each page says that its examples give, from the names that they leave and the text that they print.
 CLAIMS = {
+    "agents.md": lambda page, printed: page.traces.steps["errors"].idxmax() == "search_rooms",
     "checking.md": lambda page, printed: (
         page.plain.notices[0].code == "model_refuted"
         and page.found.figures["add"] == "task_variation"

@@ -124,7 +124,8 @@ def test_every_run_is_possible_in_its_draft(seed):
     traces.pipeline.validate(traces.ledger if is_agent else traces.ledger[finished])
     traces.pipeline.validate(cr.read_ledger(traces.ledger, blank="unobserved"))
     for node in traces.steps.index:
-        seen = [[step.rstrip("!") for step in run.replace("+", " ").split()].count(node) for run in runs]
+        step_name = node.removesuffix(" tool")
+        seen = [[step.rstrip("!") for step in run.replace("+", " ").split()].count(step_name) for run in runs]
         if is_agent:
             times = (traces.ledger["node"] == node).groupby(traces.ledger["run"].astype(int)).sum()
         else:
