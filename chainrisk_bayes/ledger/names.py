@@ -53,7 +53,7 @@ def can_skip(model: Model) -> bool:
 def always_runs(model: Model, name: str) -> bool:
     """Whether every run reaches a node: none before it stops the work, or sends it elsewhere."""
     reached = {name}
-    for node in reversed(model.nodes.values()):
+    for node in reversed(list(model.nodes.values())):
         if node.name not in reached:
             continue
         if node.name in model.fallbacks.values():

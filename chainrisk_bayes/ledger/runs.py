@@ -116,7 +116,7 @@ def _coded_cells(
     of_agents = {name: _coded(model, decoder, name, columns[name], runs) for name in agents_columns(model, columns)}
     of_agents = with_tools_merged(model, decoder, columns, of_agents)
     for name, column in columns.items():
-        words, column_codes = of_agents.pop(name, None) or _coded(model, decoder, name, column, runs)
+        words, column_codes = of_agents[name] if name in of_agents else _coded(model, decoder, name, column, runs)
         if not ((column_codes != EMPTY) & is_counted).any():
             continue
         is_counting = node_word(model, name) in ("attempts", "defects")
