@@ -5,11 +5,11 @@ note: Synthetic. An agent that changes hotel bookings, with tools of its own cho
 nodes:
   assistant:
     kind: agent
-    steps: 20
+    steps: 30
     error: unknown
     next: unknown
     tools:
-      find_guest: {error: unknown, detect: unknown, recover: unknown}
+      find_guest: {error: unknown}
       get_booking: {error: unknown}
       search_rooms: {error: unknown, detect: unknown, recover: unknown}
       change_booking: {error: unknown, action: write}

@@ -10,7 +10,7 @@ from pathlib import Path
 from scipy import stats
 
 SILENT = {"change_booking": 0.2, "cancel_booking": 0.04, "get_booking": 0.01}  # Mean chances to spoil a run.
-LOUD = {"search_rooms": 0.2, "find_guest": 0.05}  # The chance of an error in the reply, which does no harm.
+LOUD = {"search_rooms": 0.2}  # The mean chance of an error in the reply, which does no harm.
 OWN_ERROR = 0.03
 SPREAD = 1
 MOVES = {
@@ -28,7 +28,7 @@ def on_task(mean, difficulty):
     return stats.beta.ppf(difficulty, shape / (1 - mean), shape / mean)
 
 
-def one_run(draw, silent, own_error):
+def one_run(draw, silent, loud, own_error):
     messages = [{"role": "user", "content": "Synthetic."}]
     is_spoilt = draw.random() < own_error
     tool, failed = "start", False
@@ -37,7 +37,7 @@ def one_run(draw, silent, own_error):
             (tool,) = draw.choices(list(MOVES[tool]), MOVES[tool].values())
         if tool == "finish":
             return [*messages, {"role": "assistant", "content": "Done."}], not is_spoilt
-        failed = draw.random() < LOUD.get(tool, 0)
+        failed = draw.random() < loud.get(tool, 0)
         is_spoilt |= draw.random() < silent.get(tool, 0)
         call = {"id": f"c{len(messages) // 2}", "type": "function", "function": {"name": tool, "arguments": "{}"}}
         messages.append({"role": "assistant", "tool_calls": [call]})
@@ -49,11 +49,12 @@ def records(tasks, trials, seed):
     for task in range(tasks):
         difficulty = draw.random()
         silent = {tool: on_task(mean, difficulty) for tool, mean in SILENT.items()}
+        loud = {tool: on_task(mean, difficulty) for tool, mean in LOUD.items()}
         for trial in range(trials):
-            messages, is_correct = one_run(draw, silent, on_task(OWN_ERROR, difficulty))
+            messages, is_correct = one_run(draw, silent, loud, on_task(OWN_ERROR, difficulty))
             yield {"task_id": task, "trial": trial, "reward": int(is_correct), "traj": messages}
 
 
 if __name__ == "__main__":
-    lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records(tasks=150, trials=4, seed=1))
+    lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records(tasks=75, trials=4, seed=1))
     (Path(__file__).parents[1] / "models" / "booking-chats.jsonl").write_text("".join(lines))
