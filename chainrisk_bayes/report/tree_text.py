@@ -99,9 +99,10 @@ def _on_chances(outline: Outline) -> str:
         reasons.append("tasks differ")
     if tree.ballots:
         reasons.append("a panel's members err together")
+    lacking = " A gate with no figure was too large to solve on its own." if outline.lacks_chances else ""
     return (
         f"A figure is the exact mean chance of its box's event in the full tree{supposing}. It need not follow from "
-        f"those under it, since {', and '.join(reasons)}."
+        f"those under it, since {', and '.join(reasons)}.{lacking}"
     )
 
 

@@ -59,3 +59,4 @@ class Outline:
     cutoff: float
     most_pages: int | None
     has_success_terms: bool
+    lacks_chances: bool = False  # Some gates are past the node budget.

@@ -50,8 +50,9 @@ def outline(
     chances = quantified.probabilities()
     likeliest = _likeliest(cut_sets)
     boxes = _Boxes(tree, failure_logic(tree, top, chances), likeliest, quantified.criticality(top))
+    lacks_chances = any(math.isnan(term.chance) for term in boxes.terms)
     root = boxes.root(depth, _LEAST_SHARE if most_pages else cutoff)
-    return Outline(tree, top, root, likeliest, depth, cutoff, most_pages, not boxes.terms[-1].is_plain)
+    return Outline(tree, top, root, likeliest, depth, cutoff, most_pages, not boxes.terms[-1].is_plain, lacks_chances)
 
 
 def unsolved_outline(tree: Tree, top: str) -> Outline:
