@@ -158,7 +158,8 @@ def test_the_commands(tmp_path, capsys):
     model = cr.example_path("refund-assistant.yaml")
     result = cr.load(model).analyze(seed=1)
     top = result.summary().index[0]
-    assert "likeliest where" in run("breakdown", model, "--top", top)
+    mean = json.loads(run("breakdown", model, "--top", top, "--seed", 1, "--json"))["figures"]["mean"]
+    assert mean == pytest.approx(result.summary().loc[top, "mean"], rel=0.02)
     run("tree", model, "--top", top, "--out", tmp_path / "tree.xml")
     exported = cr.load(tmp_path / "tree.xml").analyze(seed=1).summary().loc[top]
     assert exported["mean"] == pytest.approx(result.summary().loc[top, "mean"], abs=0.1 * exported["sd"])
