@@ -36,6 +36,8 @@ def read_evidence(
             problems.append(str(error))
     if problems:
         raise LedgerError("\n".join(problems))
+    if all(isinstance(ledger, Counts | Runs) for ledger in ledgers):  # A study's own, whose tallies are out already.
+        return evidence
     return without_tallies(model, evidence)
 
 

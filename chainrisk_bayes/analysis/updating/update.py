@@ -49,7 +49,7 @@ def updated(study: Study, request: Update, draws: int, seed: int | None, progres
         repeated = [ledger for ledger in read if _is_held(ledger, history, is_known=is_again or bool(ledger.inputs))]
         evidence = [ledger for ledger in read if ledger not in repeated]
         is_unchanged = model is None and not change.restarted and keep
-        evidence, of_tallies = untallied(new, evidence, study.pooled if is_unchanged else ())
+        evidence, of_tallies = untallied(new, evidence, study.evidence if is_unchanged else ())
         history = history.beside(evidence)
         fitted, posterior = fit(new, evidence, draws, checked_seed(seed), progress, history)
     posterior = replace(
@@ -106,6 +106,7 @@ def _notices(study: Study, change: Change, repeated: Sequence[Evidence]) -> Iter
             "runs, give the ledger another name, and each run its own `run`."
         )
         yield notice("runs_repeated", text)
+        yield from (found for found in ledger.notices if found.code == "runs_repeated")  # Of counts that tally it.
     learnt = {*study.posterior.informed, *study.latencies.statistics} if change.rewritten else set()
     if lost := [name for name in change.rewritten if name in learnt]:
         text = (

@@ -1,6 +1,6 @@
 """Finds the rows of a counts ledger that only add up a run ledger beside it, so that those runs count once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,23 +30,26 @@ def untallied(
 ) -> tuple[list[Evidence], list[Notice]]:
     """Leave out counts with just the events and trials of a run ledger `beside` them, or of all those.
 
-    Other runs can match by chance. Leaving those out widens an interval, where counting twice would narrow it.
+    Other runs can match by chance, so each run is left out once at most. To leave out every match would take all
+    the days with one failure out of a series, and keep those with none.
     """
     runs = [ledger for ledger in beside if isinstance(ledger, Runs) and ledger.columns]
     if not runs or not any(isinstance(ledger, Counts) for ledger in evidence):
         return list(evidence), []
     observed = Observed(model, runs)
+    counted = {name for ledger in evidence if isinstance(ledger, Counts) for name in ledger.totals}
+    tallies = {name: _Tallies(observed, name) for name in counted}
     kept: list[Evidence] = []
     notices = []
     for ledger in evidence:
-        repeated = _repeated_rows(observed, ledger) if isinstance(ledger, Counts) else set()
+        repeated = _repeated_rows(tallies, ledger) if isinstance(ledger, Counts) else set()
         if not (isinstance(ledger, Counts) and repeated):
             kept.append(ledger)
             continue
         names = sorted({row.name for row in repeated})
         text = (
-            f"{ledger.source}: the counts on {listed(names)} are just those of a run ledger, so they are taken to be "
-            "of its runs and count once. If they are of other runs, give those as a run ledger, with a `count`."
+            f"{ledger.source}: counts on {listed(names)} have just the events and trials of a run ledger, so they are "
+            "left out as a tally of its runs. If they are of other runs, give those as a run ledger, with a `count`."
         )
         notices.append(notice("runs_repeated", text, names))
         if rows := tuple(row for row in ledger.rows if row not in repeated):
@@ -54,19 +57,29 @@ def untallied(
     return kept, notices
 
 
-def _repeated_rows(observed: Observed, counts: Counts) -> set[CountRow]:
-    tallies = {name: _tallies(observed, name) for name in counts.totals}
-    whole = {name for name, total in counts.totals.items() if total in tallies[name]}
-    return {row for row in counts.rows if row.name in whole or (row.events, row.trials) in tallies[row.name]}
+class _Tallies:
+    """The events and trials that each run ledger shows for one name, until counts are matched to them."""
+
+    def __init__(self, observed: Observed, name: str) -> None:
+        happened, is_trial = _shown(observed, meaning(observed.model, name))
+        runs = observed.runs.counts * observed.natural * is_trial
+        events, trials = (np.bincount(observed.ledger_of, weights).astype(int) for weights in (runs * happened, runs))
+        self._left = [pair for pair in zip(events.tolist(), trials.tolist(), strict=True) if pair[1]]
+
+    def take(self, events: int, trials: int) -> bool:
+        """Return whether these are the counts of one ledger that is left or of them all, and strike those off."""
+        if (events, trials) in self._left:
+            self._left.remove((events, trials))
+            return True
+        if self._left and (events, trials) == tuple(np.sum(self._left, axis=0)):
+            self._left.clear()
+            return True
+        return False
 
 
-def _tallies(observed: Observed, name: str) -> set[tuple[int, int]]:
-    """Return the events and trials that each run ledger shows, and all together."""
-    happened, is_trial = _shown(observed, meaning(observed.model, name))
-    runs = observed.runs.counts * observed.natural * is_trial
-    events, trials = (np.bincount(observed.ledger_of, weights).astype(int) for weights in (runs * happened, runs))
-    pairs = [*zip(events.tolist(), trials.tolist(), strict=True), (int(events.sum()), int(trials.sum()))]
-    return {pair for pair in pairs if pair[1]}
+def _repeated_rows(tallies: Mapping[str, _Tallies], counts: Counts) -> set[CountRow]:
+    whole = {name for name, total in counts.totals.items() if tallies[name].take(*total)}
+    return {row for row in counts.rows if row.name in whole or tallies[row.name].take(row.events, row.trials)}
 
 
 def _shown(observed: Observed, counted: Counted) -> tuple[np.ndarray, np.ndarray]:
