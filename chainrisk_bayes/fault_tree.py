@@ -174,7 +174,7 @@ class FaultTree:
         In Open-PSA, a name that the format forbids becomes a safe one, labelled with the real one. Its top events have
         this tree's mean and interval, correlations included, or else it is refused.
 
-        An earlier export is replaced. Other work, or a file that this tree was read from, needs `overwrite`.
+        An earlier export is replaced. Other work, or the first file that this tree was read from, needs `overwrite`.
 
         >>> import chainrisk_bayes as cr
         >>> tree = cr.load(cr.example_path("cooling.xml"))

@@ -50,7 +50,6 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "cases_shared",
         "ledger_selective",
         "trials_alike",
-        "exposure_in_years",
         "counts_on_last_attempt",
         "counts_on_median_task",
         "durations_unused",

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import chainrisk_bayes as cr
+from chainrisk_bayes.ledger.evidence import Counts
 from chainrisk_bayes.ledger.reading import read_ledger
 from chainrisk_bayes.model.chances import Beta, Parameter
 from chainrisk_bayes.trees.likelihood import counts_of, groups_of
@@ -58,7 +59,7 @@ def interval(result, name):
         ("hours-1", 1, "exposure", 87_600),
         ("hours-1", 1, "Exposure (years)", 10),
         ("", 1, "exposure_days", 3650),
-        ("years-1", 8760, "exposure", 10),
+        ("years-1", 8760, "exposure (years)", 10),
         ("years-1", 8760, "exposure [h]", 87_600),
         ("fit", 1e9, "exposure", 87_600),
         ("fit", 1e9, "exposure (yr)", 10),
@@ -69,7 +70,6 @@ def test_the_same_failures_in_any_unit_give_one_posterior(name, unit, per_hour, 
     result = pump(tmp_path, 1e-5 * per_hour, unit).fit(counts, draws=20_000, seed=1)
     right = stats.gamma(5, scale=1 / (1e5 + 87_600)).ppf([0.05, 0.95])
     assert interval(result, "rate") == pytest.approx(tuple(right * per_hour), rel=0.03)
-    assert ("exposure_in_years" in codes(result)) == ((unit, header) == ("years-1", "exposure"))
     assert result.parameters().loc["rate", "source"] == "measured"
 
 
@@ -105,6 +105,7 @@ def test_a_lognormal_rate_with_no_failures(tmp_path):
         (sheet(("rate", 1, 9, 9), columns=("parameter", "events", "trials", "exposure")), "both"),
         (sheet(("rate", 1, 9, "km"), columns=("parameter", "events", "exposure", "unit")), "no unit"),
         (sheet(("rate", 1, 9, "days"), columns=("parameter", "events", "exposure (h)", "unit")), "one unit"),
+        (sheet(("rate", 1, 9, "y"), ("pump", 1, 8, None), columns=("parameter", "events", "exposure", "unit")), "Fill"),
     ],
 )
 def test_a_row_that_is_no_evidence_on_a_rate_is_refused(counts, words, tmp_path):
@@ -112,15 +113,30 @@ def test_a_row_that_is_no_evidence_on_a_rate_is_refused(counts, words, tmp_path)
         pump(tmp_path, 0.1, "years-1").fit(counts)
 
 
+def exported(tree, folder):
+    tree.save(folder / "again.xml")
+    return cr.load(folder / "again.xml")
+
+
 def test_an_exposure_whose_unit_is_open_is_refused(tmp_path):
-    rates = [define(name, tag("gamma-deviate", 2, 1e-5), unit=f"{name}-1") for name in ("hours", "years")]
-    tree = plant(
-        tmp_path, *rates, a=running("hours"), b=running("years"), c=tag("exponential", tag("gamma-deviate", 2, 1), 1)
-    )
-    with pytest.raises(cr.ChainRiskError, match="could be in either"):
-        tree.fit(sheet(("a", 0, 10), ("b", 0, 10)))
-    with pytest.raises(cr.ChainRiskError, match="no unit"):
-        tree.fit(sheet(("c", 0, 10), columns=("parameter", "events", "exposure (years)")))
+    lifetime = define("lifetime", tag("gamma-deviate", 20, 1), unit="years")
+    by_lifetime = plant(tmp_path, lifetime, pump=tag("exponential", tag("div", 1, named("lifetime")), MISSION))
+    for tree in (pump(tmp_path, 0.1, "years-1"), by_lifetime):
+        for same in (tree, exported(tree, tmp_path)):
+            with pytest.raises(cr.ChainRiskError, match="in hours or in years"):
+                same.fit(sheet(("pump", 0, 10)))
+    with pytest.raises(cr.ChainRiskError, match="gives its rate no unit"):
+        plant(tmp_path, a=tag("exponential", tag("gamma-deviate", 2, 1), 1)).fit(
+            sheet(("a", 0, 10), columns=("parameter", "events", "exposure (years)"))
+        )
+
+
+@pytest.mark.parametrize("name", ["rate", "pump"])
+@pytest.mark.parametrize(("unit", "per_hour", "header"), [("years-1", 8760, "exposure (h)"), ("fit", 1e9, "exposure")])
+def test_an_export_keeps_the_unit_of_a_rate(name, unit, per_hour, header, tmp_path):
+    tree = exported(pump(tmp_path, 1e-5 * per_hour, unit), tmp_path)
+    result = tree.fit(sheet((name, 3, 87_600), columns=("parameter", "events", header)), draws=20_000, seed=1)
+    assert result.parameters().loc["rate", "mean"] == pytest.approx(per_hour * 5 / (1e5 + 87_600), rel=0.02)
 
 
 def test_a_pipeline_refuses_an_exposure():
@@ -152,7 +168,7 @@ def test_the_density_of_a_population_in_pymc(tmp_path):
         {n: Parameter(n, Beta(1, 1)) for n in ("r1", "r2")}
     )
     quantified = QuantifiedTree(tree, dict.fromkeys(tree.deviates, np.ones(1)))
-    (group,) = groups_of(tree, counts_of(quantified, {}, exposed_rows(tree, [ledger])[0]))
+    (group,) = groups_of(tree, counts_of(quantified, {}, exposed_rows(tree, [ledger])))
     built = TreeModel([group])
     prior = group.possible_draws(3, np.random.default_rng(0))
     points = built.points([prior])
@@ -193,6 +209,36 @@ def test_counts_that_add_up_a_run_ledger_count_once(name):
     assert updated.summary()["observed_high"].item() == alone.summary()["observed_high"].item()
     assert "runs_repeated" in codes(updated)
     assert "runs_repeated" not in codes(two_steps(0.02).fit(trials((name, 4, 300)), runs, draws=400, seed=1))
+
+
+ONE_IN_A_HUNDRED = pd.DataFrame({"outcome": ["correct", "wrong"], "count": [99, 1]})
+
+
+def counted(result):
+    totals = [ledger.totals["system"] for ledger in result.study.evidence if isinstance(ledger, Counts)]
+    return [sum(column) for column in zip(*totals, strict=True)]
+
+
+def test_a_run_ledger_takes_only_one_matching_row_out_of_a_series():
+    days = trials(*(("system", day % 2, 100) for day in range(10))).assign(time=pd.date_range("2025-01-01", periods=10))
+    for ledgers in ([days], [days[:4], days[4:]]):
+        result = two_steps(0.02).fit(ONE_IN_A_HUNDRED, *ledgers, draws=400, seed=1)
+        assert counted(result) == [4, 900]
+        assert "runs_repeated" in codes(result)
+    assert counted(two_steps(0.02).fit(*result.study.evidence, draws=400, seed=1)) == [4, 900]
+
+
+def test_later_updates_keep_counts_that_match_old_runs():
+    result = two_steps(0.02).fit(ONE_IN_A_HUNDRED, draws=400, seed=1)
+    for events in (0, 1):
+        result = result.update(trials(("system", events, 100)), draws=400, seed=1)
+    assert counted(result) == [1, 100]
+
+
+def test_a_tally_beside_runs_that_are_given_again_is_told_of():
+    result = two_steps(0.02).fit(ONE_IN_A_HUNDRED, draws=400, seed=1)
+    again = result.update(ONE_IN_A_HUNDRED, trials(("system", 1, 100)), draws=400, seed=1)
+    assert any(found.code == "runs_repeated" and "system" in found.text for found in again.notices)
 
 
 def test_a_whole_with_the_trials_of_a_part_is_warned_of(tmp_path):

@@ -69,6 +69,10 @@ def test_units_are_converted_there_and_back(value, definitions, hazard, tmp_path
         (tag("exponential", RATE, MISSION), [define("rate", 1e-3, "days-1")]),
         (tag("exponential", '<float value="0.01" unit="years-1"/>', MISSION), []),
         (RATE, [YEARLY]),
+        (
+            tag("exponential", '<parameter name="sum"/>', MISSION),
+            [define("rate", 1e-6, "hours-1"), define("sum", tag("add", *[tag("mul", 2, RATE)] * 2), "years-1")],
+        ),
     ],
 )
 def test_a_unit_that_can_be_read_in_two_ways_is_refused(value, definitions, tmp_path):
@@ -104,9 +108,27 @@ def test_an_include_stays_in_the_models_folder(tmp_path):
     for link in ("../data.xml", "%2e%2e/data.xml", "link.xml", "up/data.xml", "circle.xml", outside, outside.as_uri()):
         with pytest.raises(cr.ChainRiskError, match=r"all\.xml, line 1: the include"):
             load(f'<include file="{link}"/>')
+    with pytest.raises(cr.ChainRiskError, match="the include"):  # On Windows, this names a share.
+        load(f'<include file="/{folder.as_posix()}/data.xml"/>')
     for attribute in ('parse="text"', 'xml:base="up/"'):
         with pytest.raises(cr.ChainRiskError, match="only as XML"):
             load(f'<include href="data.xml" {attribute}/>')
+
+
+def test_an_included_file_is_never_replaced_and_a_saved_result_does_without_it(tmp_path):
+    data, whole = tmp_path / "data.xml", tmp_path / "all.xml"
+    data.write_text(tag("opsa-mef", tag("model-data", YEARLY, event("a", tag("exponential", RATE, MISSION)))))
+    logic = tag("define-fault-tree", gate("top", refs("a")), name="t")
+    whole.write_text(tag("opsa-mef", logic, '<include file="data.xml"/>'))
+    cr.load(whole).analyze(draws=10).save(tmp_path / "result.nc")
+    for tree in (cr.load(whole), cr.load(tmp_path / "result.nc").fault_tree()):
+        with pytest.raises(cr.ChainRiskError, match="one of the inputs"):
+            tree.save(data, overwrite=True)
+    data.unlink()
+    saved = cr.load(tmp_path / "result.nc")
+    assert saved.over_time().figures["average"] == pytest.approx(1 + math.expm1(-0.01) / 0.01)
+    saved.fault_tree().save(whole, overwrite=True)
+    assert cr.load(whole).tree.units["rate"] == "years-1"
 
 
 def test_includes_that_multiply_are_refused(tmp_path):
@@ -153,6 +175,12 @@ def test_scram_accepts_every_export_and_gets_the_value_at_the_means(tmp_path):
     cr.load(write(tmp_path, *parts)).save(tmp_path / "again.xml")
     found = {top: report.probability for top, report in scram(tmp_path / "again.xml").items()}
     assert found == pytest.approx({f"g{n}": right for n, (_, right) in enumerate(BEYOND_SCRAMS_RANGES)}, rel=1e-5)
+
+
+@needs_scram
+def test_scram_gets_the_converted_value(tmp_path):
+    one_event(tmp_path, tag("exponential", RATE, MISSION), YEARLY).save(tmp_path / "again.xml")
+    assert scram(tmp_path / "again.xml")["top"].probability == pytest.approx(-math.expm1(-0.01), rel=1e-5)
 
 
 def test_the_bounds_of_an_export_change_no_draw(tmp_path):

@@ -36,7 +36,7 @@ class CountRow(NamedTuple):
 
 
 class ExposureRow(NamedTuple):
-    """Events in a span of time. With no `unit`, that is in the unit of the rate that the row names."""
+    """Events in a span of time. `unit` is empty if the ledger states none."""
 
     name: str
     events: int

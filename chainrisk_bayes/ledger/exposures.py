@@ -48,6 +48,8 @@ def read_exposures(decoder: Decoder, column: Column | None, units: Column | None
     found = {unit for time, unit in rows if time is not None}
     if in_header and not found <= in_header:
         decoder.problems.append(f"{column.label} and the rows do not agree on one unit. State it in a column `unit`.")
+    elif "" in found and not found.isdisjoint(HOURS_IN):
+        decoder.problems.append(f"{column.label} has a unit of time in some rows and none in others. Fill them all in.")
     return rows
 
 

@@ -33,7 +33,7 @@ _PRIOR_DRAWS = 4000
 def fit_tree(quantified: QuantifiedTree, evidence: Sequence[Counts], draws: int, seed: int) -> tuple[Drawn, Posterior]:
     """Return draws of all the deviates, and the record of the fit, whose table has no rows yet."""
     tree = quantified.tree
-    exposed, on_units = exposed_rows(tree, evidence)
+    exposed = exposed_rows(tree, evidence)
     counts = counts_of(quantified, added(*(ledger.totals for ledger in evidence)), exposed)
     groups = groups_of(tree, counts)
     posterior = Posterior(
@@ -67,7 +67,7 @@ def fit_tree(quantified: QuantifiedTree, evidence: Sequence[Counts], draws: int,
     for weighed in in_conflict:
         posterior = _with_weighed(posterior, weighed)
 
-    notices = [remark for ledger in evidence for remark in ledger.notices] + on_units
+    notices = [remark for ledger in evidence for remark in ledger.notices]
     drawn = draw_deviates(tree, draws, seed, drawn)
     priors = draw_deviates(tree, _PRIOR_DRAWS, seed)
     notices += count_notices(tree, evidence, exposed, counts, drawn, priors)

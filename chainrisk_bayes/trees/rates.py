@@ -7,11 +7,10 @@ from functools import cached_property
 from chainrisk_bayes.errors import LedgerError, listed, together
 from chainrisk_bayes.ledger.evidence import Counts, ExposureRow, Labels
 from chainrisk_bayes.ledger.exposures import HOURS_IN
-from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.count_sources import ledger_labels
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.expressions import Expression, Value, subexpressions
-from chainrisk_bayes.trees.times import HOURS_IN_A_YEAR, MISSION_TIME, POWERS, UNITS, Unit
+from chainrisk_bayes.trees.times import MISSION_TIME, POWERS, UNITS, Unit
 
 _PER_HOUR = UNITS["hours-1"]
 
@@ -31,12 +30,10 @@ class _NoRate(Exception):
     """Its text goes on from the row's name."""
 
 
-def exposed_rows(tree: Tree, evidence: Sequence[Counts]) -> tuple[list[Exposed], list[Notice]]:
-    """Return the rows with an exposure, and the warning that any is taken to be in years."""
+def exposed_rows(tree: Tree, evidence: Sequence[Counts]) -> list[Exposed]:
     rates = _Rates(tree)
     rows = []
-    problems = list(_trials_on_times(tree, evidence))
-    implied: dict[str, bool] = {}  # Whether a row with no unit is in years.
+    problems = [*_trials_on_times(tree, evidence), *_open_units(tree, evidence)]
     for ledger, label in zip(evidence, ledger_labels(evidence), strict=True):
         for row in ledger.exposures:
             try:
@@ -44,19 +41,21 @@ def exposed_rows(tree: Tree, evidence: Sequence[Counts]) -> tuple[list[Exposed],
                 rows.append(Exposed(row.name, rate, row.events, _in_unit(row, unit), row.labels + label))
             except _NoRate as reason:
                 problems.append(f"{ledger.source}: {row.name} {reason}")
-                continue
-            if unit and not row.unit:
-                implied[row.name] = unit == UNITS["years-1"]
-    yearly = [name for name, in_years in implied.items() if in_years]
-    if 0 < len(yearly) < len(implied):
-        problems.append(
-            f"The rate of {listed(yearly)} is per year and others are per hour, so an exposure with no unit could be "
-            "in either. Add a column `unit`, or head the column `exposure (hours)`."
-        )
     if problems:
         raise LedgerError(together(list(dict.fromkeys(problems))))
-    text = f"The rate of {listed(yearly)} is per year, so its exposure is read in years. A column `unit` can say so."
-    return rows, [notice("exposure_in_years", text, yearly)] if yearly else []
+    return rows
+
+
+def _open_units(tree: Tree, evidence: Sequence[Counts]) -> Iterator[str]:
+    in_years = [name for name, unit in tree.units.items() if unit in ("years", "years-1")]
+    for ledger in evidence:
+        names = dict.fromkeys(row.name for row in ledger.exposures if not row.unit)
+        if in_years and names:
+            yield (
+                f"{ledger.source}: the exposure of {listed(names)} has no unit, and could be in hours or in years, "
+                f"since the tree counts {listed(in_years)} in years. Head the column `exposure (years)` or "
+                "`exposure (hours)`, or add a column `unit`."
+            )
 
 
 def _trials_on_times(tree: Tree, evidence: Sequence[Counts]) -> Iterator[str]:
@@ -71,9 +70,9 @@ def _trials_on_times(tree: Tree, evidence: Sequence[Counts]) -> Iterator[str]:
 
 
 def _in_unit(row: ExposureRow, unit: Unit | None) -> float:
-    """With no unit of its own, an exposure is in that of its rate. A FIT counts in hours."""
+    """An exposure with no unit is in hours or, if its rate has none either, in the time that the rate is per."""
     if not row.unit:
-        return row.exposure * (HOURS_IN_A_YEAR * unit.size if unit == UNITS["years-1"] else (unit or _PER_HOUR).size)
+        return row.exposure * (unit or _PER_HOUR).size
     if unit is None:
         raise _NoRate(
             f"has an exposure in {row.unit}, but the tree gives its rate no unit. Make the rate a parameter with one, "

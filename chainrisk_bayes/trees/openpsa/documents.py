@@ -85,7 +85,8 @@ class Documents:
         if include.get("parse", "xml") != "xml" or include.base:
             raise ModelError(f"{where}: an include is read only as XML, and with no xml:base. Leave those out.")
         link = unquote(written).replace("\\", "/")
-        is_file = link and "\0" not in link and ":" not in link
+        is_remote = ":" in link or link.startswith("//")  # Windows would reach a share just to resolve its path.
+        is_file = link and "\0" not in link and not is_remote
         file = _real(chain[-1].parent / link) if is_file else None
         if file is None or not file.is_relative_to(folder):
             raise ModelError(f"{where}: the include {written!r} is no file inside the model's folder. Move it there.")

@@ -25,9 +25,9 @@ from chainrisk_bayes.trees.openpsa.common_cause import (
 )
 from chainrisk_bayes.trees.openpsa.definitions import Definition, Definitions
 from chainrisk_bayes.trees.openpsa.documents import MOST_DEPTH, Documents, Element, tag_of
-from chainrisk_bayes.trees.openpsa.units import Converter, UnitProblem
+from chainrisk_bayes.trees.openpsa.units import CONVERTED_UNIT, Converter, UnitProblem
 from chainrisk_bayes.trees.openpsa.values import TRUTHS, Values
-from chainrisk_bayes.trees.times import MISSION_TIME
+from chainrisk_bayes.trees.times import MISSION_TIME, UNITS
 
 _REFERENCES = ("gate", "basic-event", "house-event", "event")
 _INPUTS = {"not": 1, "imply": 2}
@@ -87,7 +87,7 @@ class _Reader:
             parameters,
             sources=by_source_name(definitions.documents.digests),
             notes=tuple(self._notes(used, parameters)),
-            units=units,
+            units=self._converted_units() | units,
             stated_ids=self._stated_ids(),
         )
 
@@ -111,6 +111,12 @@ class _Reader:
         for group, _, factors in self.common_causes:
             factors[:] = [converted(converter.chance, factor, group.name, group.element) for factor in factors]
         return converter.units()
+
+    def _converted_units(self) -> dict[str, str]:
+        """Return the units of an export's parameters, whose conversions are already in its expressions."""
+        elements = {d.name: d.element for d in self.definitions.all if d.kind == "parameter"}
+        stated = {name: self._remarks(element)[1].get(CONVERTED_UNIT, "") for name, element in elements.items()}
+        return {name: unit for name, unit in stated.items() if unit in UNITS}
 
     def _stated_ids(self) -> dict[str, str]:
         elements = {d.name: d.element for d in self.definitions.all if d.kind in _REFERENCES and not d.in_group}

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from chainrisk_bayes.trees.expressions import Value, call, is_deviate
 from chainrisk_bayes.trees.times import HOURS, MISSION_TIME, POWERS, UNITS, Unit
 
+# An export writes conversions as factors, for readers that ignore `unit`. This attribute keeps what the unit was.
+CONVERTED_UNIT = "converted-unit"
 PLAIN_UNITS = ("bool", "int", "float", "demands")
 _COMPARISONS = ("eq", "df", "lt", "gt", "leq", "geq")
 _OF_LIKE_TERMS = ("neg", "abs", "add", "sub", "min", "max", "mean", "uniform-deviate", "normal-deviate")
@@ -91,7 +93,10 @@ class Converter:
                 arguments.append(_converted(part, _RATIO))
             else:
                 arguments.append(part.value)
-        return _Measured(call(operator, *arguments), None if operator in _COMPARISONS else unit)
+        if operator in _COMPARISONS:
+            return _Measured(call(operator, *arguments))
+        is_scaled = unit is None and any(parts[position].scaled for position in like)
+        return _Measured(call(operator, *arguments), unit, is_scaled)
 
 
 def _like_terms(operator: str, arguments: int) -> Sequence[int]:

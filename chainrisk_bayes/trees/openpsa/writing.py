@@ -16,6 +16,7 @@ from chainrisk_bayes.trees.expressions import Expression, Value, call, complemen
 from chainrisk_bayes.trees.ids import ID_ATTRIBUTE
 from chainrisk_bayes.trees.openpsa.documents import Element
 from chainrisk_bayes.trees.openpsa.domains import within_domains
+from chainrisk_bayes.trees.openpsa.units import CONVERTED_UNIT
 from chainrisk_bayes.trees.priors import conditional_name
 from chainrisk_bayes.trees.times import HOURS_IN_A_YEAR, MISSION_TIME
 
@@ -54,8 +55,12 @@ def write_tree(tree: Tree, path: PathLike, overwrite: bool) -> None:
         _Writer(within_domains(tree)).document(), pretty_print=True, xml_declaration=True, encoding="utf-8"
     )
     file = expanded(path)
-    is_source = sha256_of(file) in tree.sources.values()
-    output = Output(path, TREE_FILE, [Input(file, revisable=True)] if is_source else [], overwrite)
+    digest = sha256_of(file)
+    digests = list(tree.sources.values())
+    is_source = digest in digests
+    # The whole tree may replace its first file. In place of an included one, it would break the model.
+    inputs = [Input(file, revisable=digest == digests[0])] if is_source else []
+    output = Output(path, TREE_FILE, inputs, overwrite)
     if not (is_source and output.ending in TREE_FILE.endings and output.holds(document)):
         output.write(document)
 
@@ -120,7 +125,8 @@ class _Writer:
     def _parameters(self, data: Element) -> None:
         for name, value in self.tree.parameters.items():
             if not self._is_usual_mission(name):
-                self._value(self._define(data, "parameter", name, self.parameters[name]), value)
+                attributes = {CONVERTED_UNIT: self.tree.units[name]} if name in self.tree.units else {}
+                self._value(self._define(data, "parameter", name, self.parameters[name], attributes=attributes), value)
 
     def _is_usual_mission(self, name: str) -> bool:
         """A file cannot set a reader's mission time, so any other than the default is written as a parameter."""
