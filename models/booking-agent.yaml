@@ -2,10 +2,11 @@
 format: 1
 name: booking-agent
 note: Synthetic. An agent that changes hotel bookings, with tools of its own choosing.
+task_variation: none  # These synthetic tasks are alike. Leave this out for real ones.
 nodes:
   assistant:
     kind: agent
-    steps: 30
+    steps: 20
     error: unknown
     next: unknown
     tools:

@@ -1,4 +1,4 @@
-"""Chat logs of a scripted booking agent, whose true rates are known.
+"""Chat logs of a scripted booking agent, whose true rates are known and whose tasks are all alike.
 
 `python -m tests.scripted_chats` writes the bundled example again.
 """
@@ -7,12 +7,9 @@ import json
 import random
 from pathlib import Path
 
-from scipy import stats
-
-SILENT = {"change_booking": 0.2, "cancel_booking": 0.04, "get_booking": 0.01}  # Mean chances to spoil a run.
-LOUD = {"search_rooms": 0.2}  # The mean chance of an error in the reply, which does no harm.
+SILENT = {"change_booking": 0.2, "cancel_booking": 0.04, "get_booking": 0.01}  # Each call's chance to spoil a run.
+LOUD = {"search_rooms": 0.2}  # The chance of an error in the reply, which does no harm.
 OWN_ERROR = 0.03
-SPREAD = 1
 MOVES = {
     "start": {"find_guest": 80, "search_rooms": 15, "finish": 5},
     "find_guest": {"get_booking": 70, "search_rooms": 25, "finish": 5},
@@ -23,22 +20,17 @@ MOVES = {
 }
 
 
-def on_task(mean, difficulty):
-    shape = 1 / SPREAD**2
-    return stats.beta.ppf(difficulty, shape / (1 - mean), shape / mean)
-
-
-def one_run(draw, silent, loud, own_error):
+def one_run(draw):
     messages = [{"role": "user", "content": "Synthetic."}]
-    is_spoilt = draw.random() < own_error
+    is_spoilt = draw.random() < OWN_ERROR
     tool, failed = "start", False
     while True:
         if not (failed and draw.random() < 0.8):  # Most failed calls are made again.
             (tool,) = draw.choices(list(MOVES[tool]), MOVES[tool].values())
         if tool == "finish":
             return [*messages, {"role": "assistant", "content": "Done."}], not is_spoilt
-        failed = draw.random() < loud.get(tool, 0)
-        is_spoilt |= draw.random() < silent.get(tool, 0)
+        failed = draw.random() < LOUD.get(tool, 0)
+        is_spoilt |= draw.random() < SILENT.get(tool, 0)
         call = {"id": f"c{len(messages) // 2}", "type": "function", "function": {"name": tool, "arguments": "{}"}}
         messages.append({"role": "assistant", "tool_calls": [call]})
         messages.append({"role": "tool", "tool_call_id": call["id"], "content": "Error: busy" if failed else "OK"})
@@ -47,14 +39,11 @@ def one_run(draw, silent, loud, own_error):
 def records(tasks, trials, seed):
     draw = random.Random(seed)
     for task in range(tasks):
-        difficulty = draw.random()
-        silent = {tool: on_task(mean, difficulty) for tool, mean in SILENT.items()}
-        loud = {tool: on_task(mean, difficulty) for tool, mean in LOUD.items()}
         for trial in range(trials):
-            messages, is_correct = one_run(draw, silent, loud, on_task(OWN_ERROR, difficulty))
+            messages, is_correct = one_run(draw)
             yield {"task_id": task, "trial": trial, "reward": int(is_correct), "traj": messages}
 
 
 if __name__ == "__main__":
-    lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records(tasks=75, trials=4, seed=1))
+    lines = (json.dumps(record, separators=(",", ":")) + "\n" for record in records(tasks=125, trials=4, seed=1))
     (Path(__file__).parents[1] / "models" / "booking-chats.jsonl").write_text("".join(lines))

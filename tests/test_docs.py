@@ -46,7 +46,10 @@ def mean(result, top):
 
 # What each page says that its examples give, from the names that they leave and the text that they print.
 CLAIMS = {
-    "agents.md": lambda page, printed: page.traces.steps["errors"].idxmax() == "search_rooms",
+    "agents.md": lambda page, printed: (
+        page.traces.steps.loc["search_rooms", "errors"] == 111
+        and page.result.contributions("failure").loc["change_booking.error", "share"] == pytest.approx(0.57, abs=0.03)
+    ),
     "checking.md": lambda page, printed: (
         page.plain.notices[0].code == "model_refuted"
         and page.found.figures["add"] == "task_variation"
