@@ -13,6 +13,7 @@ from scipy import stats
 import chainrisk_bayes as cr
 from chainrisk_bayes.analysis.decisions.regression.tasks import Matching, Tally
 from chainrisk_bayes.cli import main
+from chainrisk_bayes.report.markdown import gate_summary
 from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.observed import observed_in
 from chainrisk_bayes.study.fitting import read_evidence
@@ -151,6 +152,7 @@ def test_a_waiver_lets_a_random_sample_of_the_tasks_pass():
     answer = compared(runs(BEFORE), runs(AFTER)[:250], waiving, margin=0.05)
     assert answer.figures["gate"] == "passed"
     assert "tasks_missing" in codes(answer, "warning")
+    assert "**Waived**" in gate_summary(answer)
 
 
 def test_added_tasks_cannot_hide_a_regression_nor_be_passed_if_they_fail():
@@ -206,6 +208,64 @@ def test_a_firm_prior_does_not_vouch_for_the_new_version():
     two = cr.Pipeline(cr.serial(cr.stage("a", firm), cr.stage("b", firm)))
     few = counts(a=(0, 20), b=(1, 20)), counts(a=(1, 20), b=(1, 20))
     assert stopped(compared(*few, two, margin=0.01)) == {"change_unmeasured"}
+
+
+def test_a_firm_prior_beside_a_vague_one_hides_no_rise():
+    pipeline = cr.Pipeline(cr.serial(cr.stage("a", {"mean": 0.02, "weight": 5000}), cr.stage("b", "unknown")))
+    ledgers = counts(a=(10, 500), b=(50, 5000)), counts(a=(18, 500), b=(50, 5000))
+    assert stopped(compared(*ledgers, pipeline, margin=0.01)) == {"change_unmeasured"}
+    assert compared(*ledgers, pipeline, margin=0.05).figures["gate"] == "passed"
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_equal_counts_of_other_runs_do_not_make_the_chances_equal(tmp_path, seed):
+    pipeline = cr.Pipeline(cr.serial(cr.stage("a", "unknown"), cr.stage("b", "unknown")))
+    results = {}
+    for name, own_seed in (("old", 1), ("new", seed)):
+        counts(a=(0, 100), b=(0, 100)).to_csv(tmp_path / f"{name}.csv", index=False)
+        results[name] = pipeline.fit(tmp_path / f"{name}.csv", seed=own_seed)
+    answer = cr.compare(results, margin=0.001)
+    old, new = np.random.default_rng(0).beta(100.5, 0.5, (2, 2, 100_000)).prod(axis=1)
+    assert change(answer)["change_high"] == pytest.approx(np.quantile(old - new, 0.95), rel=0.15)
+    assert answer.figures["gate"] == "undecided"
+
+
+@pytest.mark.parametrize("detects", [[0.9], [{"beta": [900, 100]}], [0.5, 0.8]])
+def test_an_edit_of_the_model_does_not_make_up_for_a_measured_rise(detects):
+    def result(errors, *detects):
+        checks = (cr.check(f"check {number}", detect) for number, detect in enumerate(detects))
+        pipeline = cr.Pipeline(cr.serial(cr.stage("a", "unknown"), *checks), top_events={"t": "wrong"})
+        return fit(counts(a=(errors, 10_000)), pipeline)
+
+    old = result(1000, 0.5)
+    assert stopped(cr.compare(old, result(2000, *detects), margin=0.01)) == {"change_unmeasured"}
+    assert cr.compare(old, result(1001, 0.5), margin=0.01).figures["gate"] == "passed"
+
+
+@pytest.mark.slow
+def test_a_kinder_account_of_the_judge_hides_no_rise():
+    def result(flagged, false_positive):
+        pipeline = agent(judge={"false_positive": false_positive, "false_negative": 0.1})
+        return fit(runs([flagged], 5000).drop(columns="case"), pipeline)
+
+    old = result(500, 0.02)
+    assert stopped(cr.compare(old, result(800, 0.1), margin=0.02)) == {"change_unmeasured"}
+    assert cr.compare(old, result(800, 0.02), margin=0.02).figures["gate"] == "worse"
+
+
+@pytest.mark.slow
+def test_the_causes_of_a_rare_event_do_not_overrule_its_count():
+    pipeline = cr.Pipeline(cr.serial(cr.stage("a", "unknown"), cr.check("c", "unknown")), top_events={"t": "wrong"})
+    old, new = (
+        pipeline.fit(
+            runs(np.arange(200) < wrong),
+            counts(**{"a.error": (600 + wrong, 20_000), "c.detect": (10_000 + wrong, 20_000)}),
+            draws=1000,
+            seed=1,
+        )
+        for wrong in (0, 6)
+    )
+    assert stopped(cr.compare(old, new, margin=0.002)) == {"change_unmeasured"}
 
 
 def test_what_no_ledger_measures_is_not_taken_to_be_as_before():
@@ -286,6 +346,9 @@ def test_every_top_event_is_gated_unless_some_are_named():
     assert cr.compare(results, margin=0.02).table["gate"].dropna().tolist() == ["passed", "worse"]
     assert cr.compare(results, margin=0.02, top="right").figures["gate"] == "passed"
     assert cr.compare(results, margin={"right": 0, "bad": "20%"}).figures["gate"] == "passed"
+    assert "**Not gated**\n\n- `bad`\n\n" in gate_summary(cr.compare(results, margin={"right": 0}))
+    with pytest.raises(cr.ChainRiskError, match="bad"):
+        cr.compare(results, margin={"right": 0}, top="bad")
     other = fit(runs(AFTER), agent(top_events={"bad": "wrong"}))
     with pytest.raises(cr.ChainRiskError, match="right"):
         results["old"].compare(other, margin=0.02)

@@ -200,7 +200,8 @@ def compare(
     attempts: Annotated[list[str] | None, _repeated("--attempts", "CHECK=N", "Change a loop's attempts.")] = None,
     top: Annotated[str | None, typer.Option(help="The top event to explain, and the only one to gate.")] = None,
     margin: Annotated[
-        list[str] | None, _repeated("--margin", "[TOP=]RISE", "Exit with 1 unless any rise is shown to be within this.")
+        list[str] | None,
+        _repeated("--margin", "[TOP=]RISE", "Exit with 1 unless each rise is shown to be within this (1% is a point)."),
     ] = None,
     summary: Annotated[Path | None, typer.Option(help="With --margin: write a summary in Markdown here.")] = None,
     cases: Annotated[Path | None, typer.Option(help="A ledger with the ids of the tasks, to name them by.")] = None,

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import pandas as pd
 
 from chainrisk_bayes.guard.outputs import Content
+from chainrisk_bayes.notices import ALARMS
 from chainrisk_bayes.plain_json import JsonObject
 from chainrisk_bayes.report.commands import as_commands
 from chainrisk_bayes.report.notation import in_words
@@ -43,10 +44,15 @@ def gate_summary(answer: Answer) -> str:
     gated = [change for change in answer.figures["changes"] if change["gate"]]
     gated.sort(key=lambda change: _GRAVEST_FIRST.index(change["gate"]))
     conclusion = answer.conclusion
-    warnings = [found.text for found in answer.notices if found.severity == "warning" or found.code == "unpaired"]
+    to_check = [found for found in answer.notices if found.severity == "warning" or found.code == "unpaired"]
+    waived = [found.text for found in to_check if found.code in ALARMS]
+    warnings = [found.text for found in to_check if found.code not in ALARMS]
+    tops = answer.table.index.unique("top_event")
     lists: Mapping[str, Sequence[str]] = {
         f"Against {code(answer.figures['baseline'])}:": list(map(_change, gated)),
         "**In doubt**": [code(as_commands(text)) for text in answer.alarms],
+        "**Waived**": [code(as_commands(text)) for text in waived],
+        "**Not gated**": [code(top) for top in tops if all(change["top_event"] != top for change in gated)],
         "**Tasks that changed**": list(_changed_tasks(answer.data["tasks"])),
         "**To check**": [code(as_commands(text)) for text in warnings],
     }

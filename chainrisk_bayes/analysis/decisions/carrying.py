@@ -60,19 +60,22 @@ def _is_unknown(agent: Node) -> bool:
     return any(map(is_of_table, parameters_of(shares)))
 
 
-def aligned(study: Study, other: Study) -> tuple[Study, list[Notice]]:
-    """Return a design with a fit of its own, sharing the draws of all that the two fits know equally well."""
+def aligned(study: Study, other: Study, *, of_other_runs: bool = False) -> tuple[Study, list[Notice]]:
+    """Return a design with a fit of its own, sharing the draws of all that the two fits know equally well.
+
+    Ledgers that are `of_other_runs` may hold the same counts by chance, which does not make the chances equal.
+    """
     if not other.ledger_names and not study.ledger_names:
         return carried(study, other.model)
     kept = unchanged(study.model, other.model)
     in_both = study.parameters.keys() & other.parameters.keys()
-    if kept == in_both and _share_draws(study, other, in_both):
+    if not of_other_runs and kept == in_both and _share_draws(study, other, in_both):
         return _with_latencies_of(study, other.with_table(other.table)), []
 
     # Shuffled, since fits with one seed would otherwise err together by accident.
     order = generator(study.seed, "pairing").permutation(other.draws)
     table = other.table[:, np.resize(order, study.draws)]
-    separate = _known_differently(study, other)
+    separate = _known_differently(study, other, of_other_runs)
     for name in kept - separate:
         table[other.model.index[name]] = study.table[study.model.index[name]]
 
@@ -144,10 +147,10 @@ def _heirs(old: Model, new: Model) -> dict[str, str]:
     return heirs
 
 
-def _known_differently(study: Study, other: Study) -> set[str]:
+def _known_differently(study: Study, other: Study, of_other_runs: bool) -> set[str]:
     """Return the parameters for which one fit's draws cannot stand in for the other's."""
     names = {*study.correlated, *other.correlated}
-    same_ledgers = _digests(study) == _digests(other)
+    same_ledgers = not of_other_runs and _digests(study) == _digests(other)
     for name in {*study.posterior.informed, *other.posterior.informed}:
         same_trials = study.posterior.trials.get(name) == other.posterior.trials.get(name)
         if not (same_ledgers and same_trials):

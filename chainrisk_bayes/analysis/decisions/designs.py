@@ -12,6 +12,7 @@ from chainrisk_bayes.analysis.decisions.comparison import compare
 from chainrisk_bayes.analysis.decisions.contrasts import Comparison
 from chainrisk_bayes.analysis.decisions.regression.changed_tasks import case_texts
 from chainrisk_bayes.analysis.decisions.regression.gating import Margin, findings_of, margins_of
+from chainrisk_bayes.analysis.decisions.regression.sides import are_of_other_runs
 from chainrisk_bayes.analysis.decisions.regression.telling import with_findings
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.files import PathLike
@@ -63,7 +64,7 @@ def compare_designs(
     caveats: list[Notice] = []
     for name, design in others:
         if isinstance(design, Study):
-            study, notices = aligned(baseline, design)
+            study, notices = aligned(baseline, design, of_other_runs=are_of_other_runs(baseline, design))
         else:
             study, notices = carried(baseline, design)
         given[name] = design if isinstance(design, Study) and design.evidence else study

@@ -31,7 +31,10 @@ def margins_of(margin: Margin | None, baseline: Study, top: str | None) -> dict[
         return dict.fromkeys([top] if top else baseline.top_names, _checked(margin))
     if not margin:
         raise ChainRiskError("margin names no top event. Give a number, or one for each top event.")
-    return {baseline.one_top(name): _checked(value) for name, value in margin.items()}
+    margins = {baseline.one_top(name): _checked(value) for name, value in margin.items()}
+    if top and top not in margins:
+        raise ChainRiskError(f"top is {top}, but margin names only {listed(margins)}. Give {top} a margin too.")
+    return margins
 
 
 def _checked(value: object) -> float:

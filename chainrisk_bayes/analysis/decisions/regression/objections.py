@@ -11,7 +11,7 @@ from chainrisk_bayes.analysis.decisions.regression.measuring import Measurement
 from chainrisk_bayes.analysis.decisions.regression.tasks import Matching
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.ledger.evidence import EMPTY
-from chainrisk_bayes.model.chances import Parameter, parts
+from chainrisk_bayes.model.chances import Beta, Parameter, parameters_of, parts
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.tails import coincidence_tail
 from chainrisk_bayes.study.independence import erring
@@ -20,6 +20,7 @@ from chainrisk_bayes.study.verdicts import Gate, gate
 from chainrisk_bayes.wording import counted, percent, points
 
 _LEVEL = 0.01
+_VAGUE = 2  # The trials that a uniform prior is worth.
 _SHARES_DIFFER = 3.3  # A z-score: 1 in 1,000.
 
 
@@ -155,6 +156,29 @@ def _to_models(measured: Measurement) -> Iterator[Objection]:
         )
         yield Objection(notice("change_unmeasured", text, [top]), measured.by_runs)
         return
+    if count := measured.by_tasks or measured.by_runs:
+        text = f"By the models {top} is within the margin, but by its own count it is worse. Record more runs."
+        yield Objection(notice("change_unmeasured", text, [top]), count, weak=True)
+    yield from _to_assumptions(measured)
+    if after.untested:
+        text = f"The gate on {top} turns on the untested independence of {listed(erring(after.model, after.untested))}."
+        old, new = (study.at_usual_spread if study.untested else study for study in (before, after))
+        yield Objection(
+            notice("independence_untested", text, [top]), differences.of_models(old, new, top, measured.random)
+        )
+
+
+def _to_assumptions(measured: Measurement) -> Iterator[Objection]:
+    """Yield the ways in which numbers that the models state, and no ledger shows, can hide a change."""
+    before, after, _, _ = measured.versions
+    top = measured.top
+    if restated := _restated(before, after, top):
+        text = (
+            f"The models state {listed(restated, 6)} differently, which moves {top} with no evidence. Measure that in "
+            "both versions, or fit both with the same."
+        )
+        yield Objection(notice("change_unmeasured", text, [top]))
+        return
     if measured.rests_on_priors:
         text = f"The figures of {top} rest largely on priors or fixed numbers, which see no change. Record more runs."
         yield Objection(notice("change_unmeasured", text, [top]))
@@ -163,12 +187,44 @@ def _to_models(measured: Measurement) -> Iterator[Objection]:
         text = f"No ledger measures {listed(unmeasured, 6)}, and the gate on {top} turns on that being as before."
         apart = differences.of_models(before, after, top, measured.random)
         yield Objection(notice("change_unmeasured", text, [top]), apart)
-    if after.untested:
-        text = f"The gate on {top} turns on the untested independence of {listed(erring(after.model, after.untested))}."
-        old, new = (study.at_usual_spread if study.untested else study for study in (before, after))
-        yield Objection(
-            notice("independence_untested", text, [top]), differences.of_models(old, new, top, measured.random)
-        )
+    if firm := list(_firm_priors(before, top) | _firm_priors(after, top)):
+        text = f"The gate on {top} turns on the priors of {listed(firm, 6)}, which see no change. Record more runs."
+        old, new = (_without_firm_priors(study, top, measured.random) for study in (before, after))
+        yield Objection(notice("change_unmeasured", text, [top]), differences.of_models(old, new, top, measured.random))
+
+
+def _restated(before: Study, after: Study, top: str) -> list[str]:
+    """Return what either model only states, and the other states otherwise or lacks."""
+    stated = dict.fromkeys([*_stated(before, top), *_stated(after, top)])
+    old, new = ({name: each.prior for name, each in study.parameters.items()} for study in (before, after))
+    return [name for name in stated if old.get(name) != new.get(name)]
+
+
+def _stated(study: Study, top: str) -> list[str]:
+    """A judge's rates count too, since they turn its words into the event."""
+    judge = study.model.judge
+    rates = (judge.false_positive, judge.false_negative) if judge else ()
+    of_judge = [parameter.name for rate in rates for parameter in parameters_of(rate)]
+    learnt = {name for name in study.posterior.informed if study.parameters[name].uncertain}
+    learnt -= {name for name in study.posterior.unmeasured if study.parameters[name].role != "variation"}
+    return [name for name in (*study.rests_on(top), *of_judge) if name not in learnt]
+
+
+def _firm_priors(study: Study, top: str) -> dict[str, Beta]:
+    """Return the priors that are more than vague, of the chances that the ledgers count directly."""
+    direct = study.posterior.trials.keys() - study.correlated
+    priors = {name: study.parameters[name].prior for name in study.rests_on(top) if name in direct}
+    return {name: prior for name, prior in priors.items() if isinstance(prior, Beta) and prior.a + prior.b > _VAGUE}
+
+
+def _without_firm_priors(study: Study, top: str, random: np.random.Generator) -> Study:
+    """Return the study with Jeffreys' prior in their place."""
+    table = study.table.copy()
+    for name, prior in _firm_priors(study, top).items():
+        row, trials = study.model.index[name], study.posterior.trials[name]
+        events = np.clip(table[row].mean() * (prior.a + prior.b + trials) - prior.a, 0, trials)
+        table[row] = random.beta(events + 0.5, trials - events + 0.5, study.draws)
+    return study.with_table(table)
 
 
 def _unmeasured(study: Study, top: str) -> list[str]:

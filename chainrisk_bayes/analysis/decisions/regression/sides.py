@@ -30,6 +30,10 @@ def own_sides(before: Study, after: Study) -> Sides:
     return Sides(_with_only(before, own), _with_only(after, fresh), list(dict.fromkeys(shared)))
 
 
+def are_of_other_runs(before: Study, after: Study) -> bool:
+    return bool(before.evidence and after.evidence) and not own_sides(before, after).shared
+
+
 def _with_only(study: Study, ledgers: Sequence[Evidence]) -> Study:
     """The draws stay those of all its evidence, so this is only good for counting."""
     if len(ledgers) == len(study.evidence) and not study.history.updates:
