@@ -95,7 +95,7 @@ def _on_chances(outline: Outline) -> str:
     reasons = ["events may be shared"]
     if outline.has_success_terms:
         reasons.append("success terms count")
-    if tree.varied:
+    if tree.by_task:
         reasons.append("tasks differ")
     if tree.ballots:
         reasons.append("a panel's members err together")

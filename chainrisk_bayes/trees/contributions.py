@@ -29,7 +29,7 @@ def tree_contributions(quantified: QuantifiedTree, top: str, draws: int) -> Cont
     if worst > 1e-6:
         notes += (f"The contributions to {top} add up to its chance only to a relative error of {worst:.1g}.",)
 
-    items = [events[row].item for row in rows]
+    items = [events[row].item or events[row].short or events[row].name for row in rows]
     names = [f"{item} (event)" if item == BY_DESIGN else item for item in items]
     by_item: dict[str, np.ndarray] = {}
     for name, part in zip([*names, BY_DESIGN], parts, strict=True):

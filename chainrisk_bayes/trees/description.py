@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from chainrisk_bayes.model.chances import TASK, WORK
+from chainrisk_bayes.trees.agents.passages import Passage
 from chainrisk_bayes.trees.expressions import Expression, Value, is_deviate, parameters_in
 from chainrisk_bayes.trees.ids import EventIds, completed
 
@@ -91,7 +92,8 @@ class Tree:
     happens. `splits` has, by router and by condition, the gate or event of each route and level. `latents` are
     standard normal values that chances use and that are summed out on a grid of `levels` points each. `error` is the
     relative error that any grid leaves in the top event. `sources` has each input file's SHA-256. In a `whole` tree,
-    events under no top gate have their importance too. `stated_ids` are the `ids` that its source gave it.
+    events under no top gate have their importance too. `stated_ids` are the `ids` that its source gave it. The
+    chance of an agent's event is the name of an output of one of the `passages`.
     """
 
     name: str
@@ -111,10 +113,11 @@ class Tree:
     notes: tuple[str, ...] = ()
     units: Mapping[str, str] = field(default_factory=dict)  # Of the parameters that are times or rates.
     stated_ids: Mapping[str, str] = field(default_factory=dict)
+    passages: tuple[Passage, ...] = ()
 
     @property
     def is_of_pipeline(self) -> bool:
-        return any(event.layer for event in self.events.values())
+        return bool(self.passages) or any(event.layer for event in self.events.values())
 
     @cached_property
     def ids(self) -> Mapping[str, str]:
@@ -158,6 +161,26 @@ class Tree:
         return varied_among(self.events, TASK)
 
     @cached_property
+    def varied_in_calls(self) -> Sequence[tuple[str, Expression]]:
+        """Each chance in an agent's calls that differs between tasks, with its item."""
+        inputs = [each for passage in self.passages for each in passage.inputs]
+        chances = dict.fromkeys((each.item, chance) for each in inputs for chance in each.chances)
+        return [
+            (item, chance) for item, chance in chances if isinstance(chance, Expression) and chance.operator == "varied"
+        ]
+
+    @property
+    def by_task(self) -> bool:
+        """Whether any chance differs between tasks."""
+        return bool(self.varied or self.varied_in_calls)
+
+    @cached_property
+    def of_agents(self) -> Mapping[str, int]:
+        """The number of each agent's event, by the name of its chance."""
+        outputs = {name for passage in self.passages for name in passage.outputs}
+        return {str(event.chance): n for n, event in enumerate(self.events.values()) if event.chance in outputs}
+
+    @cached_property
     def votes(self) -> Mapping[str, Expression]:
         """The chance of each event that differs with a panel's latent."""
         return varied_among(self.events, WORK)
@@ -199,6 +222,8 @@ class Tree:
         under = {name: frozenset([name]) for name in (*self.deviates, *self.latents, WORK)}
         for name, value in self.parameters.items():
             under[name] = under.get(name, frozenset()).union(*(under[used] for used in parameters_in(value)))
+        for passage in self.passages:
+            under |= dict.fromkeys(passage.outputs, frozenset[str]().union(*map(under.__getitem__, passage.names_used)))
         return under
 
     def below(self, names: Iterable[str]) -> set[str]:

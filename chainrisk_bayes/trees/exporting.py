@@ -15,7 +15,7 @@ from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.expressions import Value, call
-from chainrisk_bayes.trees.levels import with_levels
+from chainrisk_bayes.trees.levels import with_levels, without_passages
 from chainrisk_bayes.trees.priors import draw_deviates, matched_to
 from chainrisk_bayes.trees.quantified import QuantifiedTree
 
@@ -33,8 +33,11 @@ def for_file(source: QuantifiedTree, inexact: Collection[str], joint: Collection
     The tree's own deviates do not give the draws of the `inexact` ones, and the draws of the `joint` may be correlated.
     """
     tied: Collection[str] = ()
-    if source.tree.varied or source.tree.ballots:
+    if source.tree.by_task or source.tree.ballots:
         source, tied = with_levels(source, _MOST_CELLS // _ROWS[0])
+    if source.tree.passages:
+        source, of_agents = without_passages(source)
+        tied = {*tied, *of_agents}
     tree = source.tree
     inexact = [name for name in tree.deviates if name in inexact or name in tied]
     joint = [name for name in tree.deviates if name in joint or name in tied]

@@ -18,6 +18,10 @@ def in_any_attempt(name: str) -> str:
     return _REPEAT.sub("", name)
 
 
+def without_attempts(name: str) -> str:
+    return _ATTEMPT.sub("", name)
+
+
 class EventIds:
     """Numbers a pipeline's events as they are met. `by_name` has each name in a cut set, and each row of importance.
 
@@ -31,7 +35,7 @@ class EventIds:
         self._counts: Counter[str] = Counter()
 
     def add(self, name: str, item: str, *, is_state: bool) -> None:
-        variant = _ATTEMPT.sub("", name)
+        variant = without_attempts(name)
         family = item or _CALL.sub("", variant)
         if family not in self._stems:
             prefix = "H" if is_state else "E"

@@ -15,6 +15,7 @@ from chainrisk_bayes.errors import ChainRiskError, listed, suggest
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import WHICH_FIX, Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW
+from chainrisk_bayes.trees.agents.passages import PROBES
 from chainrisk_bayes.trees.cut_sets import CutSets
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
@@ -39,11 +40,12 @@ class Row:
     events: list[int] = field(default_factory=list)
     occurrences: dict[str, None] = field(default_factory=dict)
     votes: bool = False
+    in_calls: set[str] = field(default_factory=set)  # Its items that happen in the calls of an agent's tools.
 
     @property
     def is_linear(self) -> bool:
         """Whether the top gate's chance is linear in the row's, so that its slope says all."""
-        return len(self.events) == 1 and not self.votes
+        return len(self.events) == 1 and not self.votes and not self.in_calls
 
 
 class _Forced(NamedTuple):
@@ -62,18 +64,22 @@ def importance(quantified: QuantifiedTree, top: str, by: str, cut_sets: Callable
     circuit = quantified.solution(top).circuit
     names = list(quantified.tree.events)
     levelled = [
-        name for name, row in rows.items() if row.votes or row.occurrences.keys() != {names[n] for n in row.events}
+        name
+        for name, row in rows.items()
+        if row.votes or row.in_calls or row.occurrences.keys() != {names[n] for n in row.events}
     ]
     joint_circuit, fits_budget = _joint_circuit(quantified, top, [rows[name] for name in levelled])
     unions = _Unions(list(rows), by, cut_sets)
     grouped = sum(not row.is_linear for row in rows.values())
     work = len(circuit.ops) * (10 + 2 * grouped) + len(joint_circuit.ops) + unions.work + _WORK_OF_A_ROW * len(rows)
-    sample = quantified.sample(2 * work, "The measures")
+    sample = quantified.sample(2 * work + 3 * work_of_calls(quantified.tree, rows), "The measures")
 
-    total, forced = _forced(sample, circuit, rows)
+    total, forced = _forced(quantified.tree, sample, circuit, rows)
     position = {name: number for number, name in enumerate(rows)}
     levelled_joint = np.where(fits_budget[:, None], sample.chances(joint_circuit), np.nan)
     forced.joint[[position[name] for name in levelled]] = levelled_joint
+    for name in (name for name in levelled if rows[name].in_calls):
+        forced.joint[position[name]] = _joint_with_calls(quantified, top, sample, rows[name], total)
     bounded = [position[name] for name in unions.bounded]
     measures = _measures(total, forced, unions.chances(sample.positions), bounded)
 
@@ -132,12 +138,32 @@ def rows_of(tree: Tree, top: str, by: str) -> dict[str, Row]:
     below = tree.events if tree.whole else tree.below([top])
     for number, (name, event) in enumerate(tree.events.items()):
         key = getattr(event, _GROUPINGS[by])
-        if key and name in below:
+        if key and name in below and event.chance not in tree.of_agents:
             row = rows.setdefault(key, Row())
             row.events.append(number)
             row.votes |= bool(event.ballot)
             row.occurrences |= dict.fromkeys(tree.occurrences.get(event.item, (name,)))
+    for each in (each for passage in tree.passages for each in passage.inputs if each.item):
+        rows.setdefault(getattr(each, _GROUPINGS[by]), Row()).in_calls.add(each.item)
     return rows
+
+
+def work_of_calls(tree: Tree, rows: Mapping[str, Row]) -> int:
+    """Return the operations that it takes to run the agents' chains anew for each row."""
+    items = [({each.item for each in passage.inputs}, passage.chain.cost) for passage in tree.passages]
+    return sum(cost for row in rows.values() for own, cost in items if own & row.in_calls)
+
+
+def _joint_with_calls(quantified: QuantifiedTree, top: str, sample: Sample, row: Row, total: np.ndarray) -> np.ndarray:
+    """Return the chance of the top gate with one of a row's events: its own, less that with none in any call."""
+    tree = quantified.tree
+    if PROBES not in tree.occurrences:
+        return np.full_like(total, np.nan)
+    logic = quantified.logic
+    occurred = logic.formula.any_of(logic.literals[part] for part in (*row.occurrences, *tree.occurrences[PROBES]))
+    circuit, fits_budget = quantified.circuit([logic.formula.all_of([logic.literals[top], occurred ^ 1])], top)
+    without = sample.with_calls(tree, row.in_calls, lambda passage: passage.without(row.in_calls))
+    return np.where(fits_budget, np.maximum(_difference(total, without.chances(circuit)[0]), 0.0), np.nan)
 
 
 def _joint_circuit(quantified: QuantifiedTree, top: str, rows: Sequence[Row]) -> tuple[Circuit, np.ndarray]:
@@ -148,7 +174,7 @@ def _joint_circuit(quantified: QuantifiedTree, top: str, rows: Sequence[Row]) ->
     return quantified.circuit([formula.all_of([literals[top], literal]) for literal in occurred], top)
 
 
-def _forced(sample: Sample, circuit: Circuit, rows: Mapping[str, Row]) -> tuple[np.ndarray, _Forced]:
+def _forced(tree: Tree, sample: Sample, circuit: Circuit, rows: Mapping[str, Row]) -> tuple[np.ndarray, _Forced]:
     """Return P, and what forcing each row makes of it.
 
     One reverse pass gives that for all single events, since P is linear in each.
@@ -160,7 +186,7 @@ def _forced(sample: Sample, circuit: Circuit, rows: Mapping[str, Row]) -> tuple[
         if row.is_linear:
             at_points = _one_forced(sample, circuit, value, row.events[0], slopes[row.events[0]])
         else:
-            at_points = _several_forced(sample, circuit, value, row.events)
+            at_points = _several_forced(tree, sample, circuit, value, row)
         figures[:, number] = sample.summed(np.array(at_points))
     return total, _Forced(*figures)
 
@@ -176,9 +202,15 @@ def _one_forced(sample: Sample, circuit: Circuit, value: np.ndarray, event: int,
     return _Forced(slope, chance * slope, always, never, np.maximum(chance * always, 0.0))
 
 
-def _several_forced(sample: Sample, circuit: Circuit, value: np.ndarray, events: list[int]) -> _Forced:
-    never = sample.at_points(circuit, events, 0)[0]
-    always = sample.at_points(circuit, events, 1)[0]
+def _several_forced(tree: Tree, sample: Sample, circuit: Circuit, value: np.ndarray, row: Row) -> _Forced:
+    events = row.events
+
+    def at(state: float) -> np.ndarray:
+        forced = sample.with_calls(tree, row.in_calls, lambda passage: passage.forced(row.in_calls, state))
+        return forced.at_points(circuit, events, state)[0]
+
+    never = at(0.0)
+    always = at(1.0)
     reduction = _difference(value, never)
     with np.errstate(divide="ignore"):
         some_happens = -np.expm1(np.log1p(-sample.table[events]).sum(axis=0))

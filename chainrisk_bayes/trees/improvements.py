@@ -1,13 +1,14 @@
 """A top gate's chance with one initiator or barrier at a time made to fail less often, draw by draw."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from chainrisk_bayes.engine.circuit import Circuit
-from chainrisk_bayes.trees.expressions import call
-from chainrisk_bayes.trees.importance import CANCELLED, Row, rows_of
+from chainrisk_bayes.trees.description import Tree
+from chainrisk_bayes.trees.expressions import Expression, Value, call
+from chainrisk_bayes.trees.importance import CANCELLED, Row, rows_of, work_of_calls
 from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
 
 _WORK_OF_A_ROW = 200  # Summing up its draws, as operations a draw. This also bounds the memory.
@@ -27,29 +28,39 @@ def improved(quantified: QuantifiedTree, top: str, factor: float) -> Improved:
     rows = rows_of(quantified.tree, top, "event")
     circuit = quantified.solution(top).circuit
     passes = 10 + sum(not row.is_linear for row in rows.values())
-    sample = quantified.sample(len(circuit.ops) * passes + _WORK_OF_A_ROW * len(rows), "The improvements")
-    mixer = _Mixer(sample, _all_improved(quantified, sample, factor), circuit)
+    work = len(circuit.ops) * passes + _WORK_OF_A_ROW * len(rows) + work_of_calls(quantified.tree, rows)
+    sample = quantified.sample(work, "The improvements")
+    mixer = _Mixer(quantified.tree, sample, _all_improved(quantified, sample, factor), circuit)
     return Improved(mixer.now, {name: mixer.after(row) for name, row in rows.items()}, sample.notes)
 
 
 def _all_improved(quantified: QuantifiedTree, sample: Sample, factor: float) -> Sample:
     """Return the sample with every chance multiplied. One that varies does so around its new mean."""
     tree = quantified.tree
-    varying = {**tree.varied, **tree.votes}
-    if not varying:
+    if not (tree.varied or tree.votes or tree.passages):
         return replace(sample, table=factor * sample.table)
-    events = {name: replace(event, chance=call("mul", factor, event.chance)) for name, event in tree.events.items()}
-    for name, chance in varying.items():
-        mean, *around = chance.arguments
-        events[name] = replace(events[name], chance=call("varied", call("mul", factor, mean), *around))
-    better = QuantifiedTree(replace(tree, events=events), quantified.drawn, like=quantified)
+
+    def scaled(chance: Value) -> Value:
+        if isinstance(chance, Expression) and chance.operator == "varied":
+            mean, *around = chance.arguments
+            return call("varied", call("mul", factor, mean), *around)
+        return call("mul", factor, chance)
+
+    events = {name: replace(event, chance=scaled(event.chance)) for name, event in tree.events.items()}
+    passages = tuple(
+        replace(passage, inputs=[each._replace(chances=tuple(map(scaled, each.chances))) for each in passage.inputs])
+        for passage in tree.passages
+    )
+    better = QuantifiedTree(replace(tree, events=events, passages=passages), quantified.drawn, like=quantified)
     return better.sample_at(sample.positions, tree.levels)
 
 
 class _Mixer:
     """Evaluates a circuit with some events' chances taken from a `better` sample on the same points."""
 
-    def __init__(self, sample: Sample, better: Sample, circuit: Circuit) -> None:
+    def __init__(self, tree: Tree, sample: Sample, better: Sample, circuit: Circuit) -> None:
+        self._tree = tree
+        self._better_calls = dict(zip(sample.passages, better.passages, strict=True))
         self._better = better
         self._circuit = circuit
         self._value, self._slopes = sample.slopes(circuit)
@@ -70,10 +81,12 @@ class _Mixer:
             value = self._value + change * self._slopes[event]
             if (value >= CANCELLED * self._value).all():
                 return np.minimum(self._sample.summed(value), 1.0)
-        return self._evaluated(row.events)
+        return self._evaluated(row)
 
-    def _evaluated(self, events: Sequence[int]) -> np.ndarray:
-        sample = self._sample
+    def _evaluated(self, row: Row) -> np.ndarray:
+        events = row.events
+        items = row.in_calls
+        sample = self._sample.with_calls(self._tree, items, lambda own: own.taking(items, self._better_calls[own]))
         if sample.ballots:
             moved = {event: self._better_rows[event] for event in events if event in self._better_rows}
             sample = replace(sample, ballots=replace(sample.ballots, rows={**sample.ballots.rows, **moved}))

@@ -14,7 +14,7 @@ from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.model.chances import TASK, WORK
 from chainrisk_bayes.trees.description import BasicEvent, Gate, Tree, conditional, state
 from chainrisk_bayes.trees.deviates import latent_grid, values_given
-from chainrisk_bayes.trees.expressions import Expression, Value, call, compute, parameters_in
+from chainrisk_bayes.trees.expressions import Value, call, compute, parameters_in
 from chainrisk_bayes.trees.grids import LEVELS, TOLERANCE
 from chainrisk_bayes.trees.quantified import QuantifiedTree
 
@@ -34,7 +34,7 @@ def with_levels(source: QuantifiedTree, most_parameters: int) -> tuple[Quantifie
     values, shares = latent_grid(levels)
     suffixes = [f"[{value:+.2f}]" for value in values]
     chances, drawn = _chances_by_level(source, values, suffixes)
-    choices = {TASK: _choice("", values, shares)} if tree.varied else {}
+    choices = {TASK: _choice("", values, shares)} if tree.by_task else {}
     events = {level.name: level for level in choices.get(TASK, ())}
     gates: dict[str, Gate] = {}
     for name, event in tree.events.items():
@@ -59,9 +59,33 @@ def with_levels(source: QuantifiedTree, most_parameters: int) -> tuple[Quantifie
         events=events,
         parameters=_still_used(tree, events.values()) | dict.fromkeys(drawn, _FROM_DRAWS),
         latents=(),
+        passages=tuple(passage for passage in tree.passages if TASK not in passage.names_used),
         notes=(*tree.notes, note),
     )
     return QuantifiedTree(in_levels, source.drawn | drawn, source.budget), drawn.keys()
+
+
+def without_passages(source: QuantifiedTree) -> tuple[QuantifiedTree, Collection[str]]:
+    """Return a tree that has no latents with its agents' chances as numbers or parameters, and those parameters."""
+    tree = source.tree
+    known = values_given(tree.parameters, source.drawn)
+    for passage in tree.passages:
+        known |= passage.at(known, source.draws).chances()
+    events = dict(tree.events)
+    drawn = {}
+    for name, event in tree.events.items():
+        if event.chance not in tree.of_agents:
+            continue
+        chances = compute(event.chance, known)
+        chances = np.where(chances < _NEGLIGIBLE, 0.0, chances)
+        if tree.rests_on(event.chance):
+            drawn[f"chance of {name}"] = chances
+            events[name] = replace(event, chance=f"chance of {name}")
+        else:
+            events[name] = replace(event, chance=float(chances[0]))
+    parameters = _still_used(tree, events.values()) | dict.fromkeys(drawn, _FROM_DRAWS)
+    plain = replace(tree, events=events, parameters=parameters, passages=())
+    return QuantifiedTree(plain, source.drawn | drawn, source.budget, like=source), drawn.keys()
 
 
 def _choice(ballot: str, values: np.ndarray, shares: np.ndarray) -> list[BasicEvent]:
@@ -72,8 +96,10 @@ def _choice(ballot: str, values: np.ndarray, shares: np.ndarray) -> list[BasicEv
     return [replace(level, choice=name) for level in conditional(states, shares.tolist())]
 
 
-def _varied(tree: Tree) -> dict[str, Expression]:
-    return {**tree.varied, **tree.votes}
+def _varied(tree: Tree) -> dict[str, Value]:
+    chances = {name: event.chance for name, event in tree.events.items() if event.chance in tree.of_agents}
+    of_agents = {name: chance for name, chance in chances.items() if TASK in tree.rests_on(chance)}
+    return {**tree.varied, **tree.votes, **of_agents}
 
 
 def _uncertain_chances(tree: Tree) -> set[Value]:
@@ -104,13 +130,13 @@ def _fewest_levels(source: QuantifiedTree, most_parameters: int) -> tuple[int, f
 def _too_many_levels(tree: Tree) -> LimitError:
     lacked = []
     remedies = []
-    if tree.varied:
+    if tree.by_task:
         lacked.append("`task_variation`")
         remedies.append("let `task_variation` affect fewer nodes or have a smaller spread")
     if tree.ballots:
         lacked.append("a panel's `spread`")
         remedies.append("give the panel fewer members, members of one component, or a smaller spread")
-    items = dict.fromkeys(tree.events[name].item for name in _varied(tree))
+    items = dict.fromkeys(tree.events[name].item or name for name in _varied(tree))
     return LimitError(
         f"The tree of {listed(tree.tops)} cannot be written as Open-PSA. The format lacks {' and '.join(lacked)}, and "
         f"for {listed(items, 8)} it would take more levels of difficulty than a file can hold. Save the result itself, "
@@ -124,6 +150,9 @@ def _chances_by_level(
     """Return what stands for each varied chance at each level, and the draws of the parameters among those."""
     tree = source.tree
     known = values_given(tree.parameters, source.drawn) | dict.fromkeys((TASK, WORK), values[:, None])
+    for passage in (passage for passage in tree.passages if TASK in passage.names_used):
+        by_level = [passage.at(known | {TASK: value}, source.draws).chances() for value in values]
+        known |= {name: np.array([level[name] for level in by_level]) for name in passage.outputs}
     uncertain = _uncertain_chances(tree)
     chances: dict[Value, list[Value]] = {}
     drawn: dict[str, np.ndarray] = {}
@@ -143,4 +172,5 @@ def _chances_by_level(
 
 def _still_used(tree: Tree, events: Collection[BasicEvent]) -> dict[str, Value]:
     used = {name for event in events for name in parameters_in(event.chance)}
+    used.update(*(passage.names_used for passage in tree.passages if not used.isdisjoint(passage.outputs)))
     return {name: value for name, value in tree.parameters.items() if name in used}

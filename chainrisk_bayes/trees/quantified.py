@@ -1,7 +1,7 @@
 """A fault tree with draws of its deviates, and the diagrams that the questions about it share."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,6 +15,7 @@ from chainrisk_bayes.engine.solving import Solution, circuit_of, diagrams_of, li
 from chainrisk_bayes.engine.truncation import bounding_circuits
 from chainrisk_bayes.errors import LimitError, ModelError, listed
 from chainrisk_bayes.model.chances import WORK
+from chainrisk_bayes.trees.agents.passages import Evaluated
 from chainrisk_bayes.trees.ballots import MOST_BALLOT_NODES, Ballots
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.deviates import values_given
@@ -40,6 +41,19 @@ class Sample:
     positions: np.ndarray
     notes: tuple[str, ...] = ()
     ballots: Ballots | None = None
+    passages: Sequence[Evaluated] = ()
+
+    def with_calls(self, tree: Tree, items: Collection[str], change: Callable[[Evaluated], Evaluated]) -> "Sample":
+        """Return the sample with the passages that have these items changed. Their blame is then of no use."""
+        changed = [change(passage) for passage in self.passages if passage.numbers_of(items)]
+        if not changed:
+            return self
+        table = self.table.copy()
+        for passage in changed:
+            for name, chances in passage.chances(blamed=False).items():
+                if name in tree.of_agents:
+                    table[tree.of_agents[name]] = chances
+        return replace(self, table=table)
 
     def summed(self, values: np.ndarray) -> np.ndarray:
         """Sum the latents out of an array whose last axis is the table's."""
@@ -152,18 +166,22 @@ class QuantifiedTree:
         """Return all the draws, or as many as can be afforded where each costs so many operations."""
         points = self._points_a_draw
         most = _MOST_WORK / max(work * points, 1.0)
-        if self.tree.has_latents:
-            most = min(most, _MOST_CELLS / (points * (len(self.tree.events) + 1)))
+        if self.tree.has_latents or self.tree.passages:
+            most = min(most, _MOST_CELLS / (points * self._cells))
         count = max(int(most), _FEWEST_DRAWS)
         if count >= self.draws:
             return self._all_draws
         note = f"{what} come from {count:,} of the {self.draws:,} draws, to bound their cost."
         return self.sample_at(self.spread_positions(count), self.tree.levels, (note,))
 
+    @property
+    def _cells(self) -> int:
+        return len(self.tree.events) + 1 + sum(passage.cells for passage in self.tree.passages)
+
     @cached_property
     def spreads(self) -> np.ndarray:
         """How much tasks differ in each draw."""
-        return self._largest_spreads(self.tree.varied.values())
+        return self._largest_spreads([*self.tree.varied.values(), *(chance for _, chance in self.tree.varied_in_calls)])
 
     @cached_property
     def _ballot_sizes(self) -> np.ndarray:
@@ -209,6 +227,9 @@ class QuantifiedTree:
         known = values_given(tree.parameters, drawn)
         if points:
             known |= points.values
+        passages = [passage.at(known, len(columns)) for passage in tree.passages]
+        for passage in passages:
+            known |= passage.chances()
         table = np.empty((len(tree.events), len(columns)))
         computed: dict[Value, np.ndarray] = {}  # The attempts of a loop share a chance, and a varied one is costly.
         for row, (name, event) in zip(table, tree.events.items(), strict=True):
@@ -224,7 +245,7 @@ class QuantifiedTree:
         if not 0 <= table.min(initial=0) <= table.max(initial=0) <= 1:
             self._clip(table)
         ballots = self._ballots_at(positions, None if refined else levels) if tree.ballots else None
-        return Sample(table, points, positions, notes, ballots)
+        return Sample(table, points, positions, notes, ballots, passages)
 
     def _ballots_at(self, positions: np.ndarray, levels: int | None) -> Ballots:
         tree = self.tree
@@ -262,8 +283,8 @@ class QuantifiedTree:
 
     def _in_parts(self) -> Iterator[Sample]:
         """Yield all the draws, as many at a time as memory allows."""
-        parts = math.ceil(self.draws * self._points_a_draw * (len(self.tree.events) + 1) / _MOST_CELLS)
-        if parts == 1 or not self.tree.has_latents:
+        parts = math.ceil(self.draws * self._points_a_draw * self._cells / _MOST_CELLS)
+        if parts == 1 or not (self.tree.has_latents or self.tree.passages):
             yield self._all_draws
             return
         for positions in np.array_split(np.arange(self.draws), min(parts, self.draws)):

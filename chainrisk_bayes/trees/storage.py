@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import TypedDict, cast
 
+from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.trees.description import BasicEvent, Gate, HouseEvent, Tree
 from chainrisk_bayes.trees.expressions import Expression, Value
 
@@ -24,7 +25,11 @@ class _StoredTree(TypedDict):
 
 
 def tree_to_json(tree: Tree) -> dict[str, object]:
-    stored = {field.name: getattr(tree, field.name) for field in fields(tree)}
+    if tree.passages:
+        raise ChainRiskError(
+            "The analysis of a tree with an agent cannot be saved. Save the pipeline's result, or the tree as Open-PSA."
+        )
+    stored = {field.name: getattr(tree, field.name) for field in fields(tree) if field.name != "passages"}
     stored["gates"] = [vars(gate) for gate in tree.gates.values()]
     stored["events"] = [vars(event) | {"chance": _stored_value(event.chance)} for event in tree.events.values()]
     stored["houses"] = [vars(house) for house in tree.houses.values()]

@@ -24,6 +24,7 @@ from chainrisk_bayes.model.chances import (
     narrowed,
 )
 from chainrisk_bayes.model.description import Condition, Model, Shock
+from chainrisk_bayes.trees.agents.passages import Passage
 from chainrisk_bayes.trees.description import BasicEvent, conditional, state
 from chainrisk_bayes.trees.deviates import latent_grid
 from chainrisk_bayes.trees.expressions import Expression, Value, call, complement
@@ -33,7 +34,7 @@ from chainrisk_bayes.trees.priors import conditional_name
 
 
 @dataclass(frozen=True)
-class _Case:
+class Case:
     """One combination of the levels that a chance depends on, which holds where all of `given` do.
 
     `suffix` names all the levels, `shock_suffix` only those of shocks, and `words` says them in a label.
@@ -45,6 +46,7 @@ class _Case:
     suffix: str = ""
     shock_suffix: str = ""
     words: tuple[str, ...] = ()
+    levels: Mapping[str, str] = field(default_factory=dict)  # Only a joint case has them.
 
     def event(self, event: BasicEvent, chance: Value) -> BasicEvent:
         """Return the event that stands for `event` in this case."""
@@ -63,7 +65,7 @@ class _Leaf(NamedTuple):
 class _ChanceIn(Fold[_Leaf]):
     part = "a fault tree's chances"
 
-    def __init__(self, case: _Case) -> None:
+    def __init__(self, case: Case) -> None:
         self.latents = case.latents
         self.xs = case.xs
 
@@ -99,6 +101,18 @@ class _PossibleShares(Fold[dict[str, Parameter]]):
         return {option: shares[option] for option in options if shares[option].prior != Fixed(0.0)}
 
 
+def _levels_of(shares: Mapping[str, Parameter], events: Sequence[BasicEvent]) -> list[BasicEvent]:
+    """Give each option's event its chance given that no earlier one is drawn."""
+    fixed = [share.prior.value for share in shares.values() if isinstance(share.prior, Fixed)]
+    if fixed:  # Shares are all fixed, or all uncertain.
+        levels = conditional(events, fixed)
+    else:
+        pairs = zip(events, shares.values(), strict=True)
+        levels = [replace(event, chance=conditional_name(share.name)) for event, share in pairs]
+    levels[-1] = replace(levels[-1], chance=1.0)
+    return levels
+
+
 def _opposite(chance: Value) -> Value:
     """The complement of a varied chance varies around the complement of its mean, with the latent turned round.
 
@@ -126,6 +140,8 @@ class Draws:
         self.occurrences: dict[str, list[int]] = {}
         self.levelled: set[str] = set()  # The items with an event that counts only at some level.
         self.ids = EventIds()
+        self.passages: list[Passage] = []
+        self.probes: list[int] = []  # Where each passage is made, and its probe happens.
         self.labels: dict[str, str] = {}  # Of the gates that are one event at all its levels, and have its name.
         self._grids = {name: self._latent(name, levels) for name in model.latents if levels and name != TASK}
         self._workload = self._points_of_workload()
@@ -147,7 +163,7 @@ class Draws:
             case _:
                 assert_never(context)
 
-    def _points_of_workload(self) -> list[_Case]:
+    def _points_of_workload(self) -> list[Case]:
         mix = self.model.mix
         if not mix.names:
             return []
@@ -157,7 +173,7 @@ class Draws:
         parts = self.sketch.choice(conditional(events, mix.shares))
         xs = self.model.xs(mix.values)
         return [
-            _Case((holds,), xs=dict(zip(mix.names, point, strict=True)), suffix=f"[{label}]", words=(label,))
+            Case((holds,), xs=dict(zip(mix.names, point, strict=True)), suffix=f"[{label}]", words=(label,))
             for holds, label, point in zip(parts, mix.labels, xs.tolist(), strict=True)
         ]
 
@@ -170,7 +186,7 @@ class Draws:
             points.setdefault(int(width), []).extend(point.given)
         return {width: self.sketch.any(parts, f"{copies} is {width}") for width, parts in points.items()}
 
-    def _over_workload(self, case: _Case) -> Iterator[_Case]:
+    def _over_workload(self, case: Case) -> Iterator[Case]:
         for point in self._workload:
             given = case.given + point.given
             yield replace(
@@ -183,9 +199,9 @@ class Draws:
         parts = self.sketch.choice(conditional(events, shares.tolist()))
         return list(zip(parts, values.tolist(), strict=True))
 
-    def _cases(self, form: Chance | Shares, attempt: int) -> Iterator[tuple[_Case, Chance | Shares]]:
+    def _cases(self, form: Chance | Shares, attempt: int) -> Iterator[tuple[Case, Chance | Shares]]:
         """Yield each case, with what is left of the form in it."""
-        todo: list[tuple[_Case, Chance | Shares]] = [(_Case(), narrowed(form, {}, attempt))]
+        todo: list[tuple[Case, Chance | Shares]] = [(Case(), narrowed(form, {}, attempt))]
         while todo:
             case, rest = todo.pop()
             contexts = contexts_of(rest)
@@ -205,7 +221,7 @@ class Draws:
                     )
                     todo.append((finer, narrowed(rest, {context: level})))
 
-    def _on_grid(self, case: _Case, latents: Sequence[str]) -> Iterator[_Case]:
+    def _on_grid(self, case: Case, latents: Sequence[str]) -> Iterator[Case]:
         if not self._grids or TASK in latents or WORK in latents:
             yield replace(case, latents={name: name for name in latents})
             return
@@ -218,6 +234,46 @@ class Draws:
                 suffix=case.suffix + "".join(f"[{value:+.2f}]" for value in values.values()),
                 words=(*case.words, *(f"{name} {value:+.2f} sd" for name, value in values.items())),
             )
+
+    def joint_cases(self, forms: Sequence[Chance | Shares], shocks: Iterable[str]) -> Iterator[Case]:
+        """Yield each case that settles some shocks, and all that any of these forms depends on."""
+        needed = {*shocks, *(name for form in forms for name in contexts_of(form))}
+        latents = {name: name for form in forms for name in latents_of(form)}
+        cases = [Case()]
+        for context in (name for name in self.contexts if name in needed):
+            cases = [finer for case in cases for finer in self._at_levels(case, context)]
+        if any(covariates_of(form) for form in forms):
+            cases = [finer for case in cases for finer in self._over_workload(case)]
+        for case in cases:
+            for finer in self._on_grid(case, [name for name in latents if name != TASK]):
+                yield replace(finer, latents={**latents, **finer.latents})
+
+    def _at_levels(self, case: Case, context: str) -> Iterator[Case]:
+        for level, holds in self.contexts[context].items():
+            if holds == NO:
+                continue
+            finer = replace(case, given=(*case.given, holds), levels={**case.levels, context: level})
+            finer = replace(finer, words=(*case.words, f"{context} {level}"))
+            yield finer if context in self.model.shocks else replace(finer, suffix=f"{case.suffix}[{level}]")
+
+    def chance_in(self, case: Case, form: Chance, event: BasicEvent) -> Value | bool:
+        """Return an event's chance in a joint case, or whether it happens if that is sure."""
+        base, value = _ChanceIn(case).fold(narrowed(form, case.levels))
+        inverted = event.role == "barrier"
+        outcome = self._known_outcome(base, event, inverted)
+        if outcome is not None:
+            return outcome
+        return _opposite(value) if inverted else value
+
+    def shares_in(self, case: Case, form: Shares) -> dict[str, Value]:
+        """Return each option's chance in a joint case, given that no earlier one is drawn."""
+        shares = _PossibleShares().fold(narrowed(form, case.levels))
+        levels = _levels_of(shares, [state(option, "") for option in shares])
+        return {level.name: level.chance for level in levels}
+
+    def number(self, event: BasicEvent, form: Chance) -> None:
+        if event.role == "hit" or not isinstance(form, Default):
+            self._number(Case(), [event])
 
     def _known_outcome(self, base: Default | Parameter, event: BasicEvent, inverted: bool) -> bool | None:
         """Return whether the event happens, if that is sure and the tree need not show it."""
@@ -261,11 +317,11 @@ class Draws:
             self.occurrences.setdefault(event.item, []).append(in_any_case)
         return in_any_case, self._in_any_case(opposite, with_opposite, by_shock=by_shock) if opposite else NO
 
-    def _number(self, case: _Case, events: Iterable[BasicEvent]) -> None:
+    def _number(self, case: Case, events: Iterable[BasicEvent]) -> None:
         for event in events:
             self.ids.add(event.name + case.shock_suffix, event.item, is_state=event.role == "state")
 
-    def _in_case(self, case: _Case, event: BasicEvent, happens: int) -> int:
+    def _in_case(self, case: Case, event: BasicEvent, happens: int) -> int:
         return self.sketch.all([*case.given, happens], f"{event.label}, with {' and '.join(case.words)}")
 
     def _in_any_case(self, event: BasicEvent, parts: Sequence[int], *, by_shock: bool) -> int:
@@ -286,11 +342,7 @@ class Draws:
             by_shock |= bool(case.shock_suffix)
             shares = _PossibleShares().fold(split)
             self._number(case, [events[option] for option in shares])
-            levels = [case.event(events[option], conditional_name(share.name)) for option, share in shares.items()]
-            fixed = [share.prior.value for share in shares.values() if isinstance(share.prior, Fixed)]
-            if fixed:  # Shares are all fixed, or all uncertain.
-                levels = conditional(levels, fixed)
-            levels[-1] = replace(levels[-1], chance=1.0)
+            levels = _levels_of(shares, [case.event(events[option], 1.0) for option in shares])
             for option, chosen in zip(shares, self.sketch.choice(levels), strict=True):
                 cases[option].append(self._in_case(case, events[option], chosen))
         return {option: self._in_any_case(events[option], parts, by_shock=by_shock) for option, parts in cases.items()}

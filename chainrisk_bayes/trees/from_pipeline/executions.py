@@ -4,7 +4,7 @@ The name given to a gate is what its box says in a drawing: a short sentence on 
 wrong". One on the flow of work starts with "work" or "wrong work", so that "no" can stand before it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -79,6 +79,7 @@ class Execution:
     copy: int = 0
     copies: list["Execution"] = field(default_factory=list)
     electorates: Sequence[Electorate] = ()
+    call_tools: Callable[[Work], Work] | None = None  # An agent's.
 
     def __post_init__(self) -> None:
         self.sketch = self.draws.sketch
@@ -87,7 +88,7 @@ class Execution:
         self.ballot = self.node.panel + numbers if self.node.panel else ""
         self.attempt = self.attempts[-1] if self.attempts else 1
 
-    def _event(self, key: str, label: str, call: str = "", shock: Shock | None = None) -> BasicEvent:
+    def event(self, key: str, label: str, call: str = "", shock: Shock | None = None) -> BasicEvent:
         owner = shock.name if shock else self.node.name
         name = f"{owner}.{key}[{self.at}]" if shock else f"{self.at}.{key}{call}"
         if key not in _LAYERS:
@@ -98,7 +99,7 @@ class Execution:
 
     def draw(self, chance: Chance, key: str, label: str, call: str = "", shock: Shock | None = None) -> int:
         """Add an initiator or hit with this chance, or the failure of a barrier with one minus it."""
-        event = self._event(key, label, call, shock)
+        event = self.event(key, label, call, shock)
         return self.draws.happens(chance, self.attempt, event, inverted=event.role == "barrier")
 
     def _hit(self, shock: Shock) -> int:
@@ -124,6 +125,10 @@ class Execution:
                 work = self._check(self._begun(work))
             case "panel":
                 work = self._poll(self._begun(work))
+            case "agent":
+                assert self.call_tools is not None
+                work = self._begun(work)
+                work = self._defects(self.call_tools(work))
             case "stop":
                 work = stopped(self.sketch, self._begun(work), {self.node.outcome: YES}, self.at)
             case kind:
@@ -261,7 +266,7 @@ class Execution:
         node = self.node
         at = self.at
         blind = self._blindness()
-        miss = self._event("missed", f"{at} misses wrong work")
+        miss = self.event("missed", f"{at} misses wrong work")
         flag = state(f"{at}.flagged", f"{at} detects wrong work")
         missed, detects = self.draws.either(node.detect, self.attempt, miss, flag, inverted=True)
         false_alarm = self.draw(node.false_alarm, "false_alarm", f"false alarm at {at}")

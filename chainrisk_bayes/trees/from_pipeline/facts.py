@@ -1,6 +1,6 @@
 """The facts of a run, which top events are made of, as gates over its executions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 
 from chainrisk_bayes.model.description import EFFECT_FACTS, Fact, When
@@ -62,7 +62,8 @@ class Facts:
     def _fact(self, fact: Fact) -> int:
         if fact.name in EFFECT_FACTS:
             nodes = [fact.node] if fact.node else [name for name, node in self.model.nodes.items() if node.is_effect]
-            return self.sketch.any([self._effects(name)[fact.name] for name in nodes], _EFFECT_WORDS[fact.name])
+            parts = [self._effects(name)[fact.name] for name in nodes if not self.model.nodes[name].agent]
+            return self.sketch.any([*parts, *self._effects_of_tools(fact)], _EFFECT_WORDS[fact.name])
         if fact.node is None:
             if fact.name in self.model.shocks:
                 return self.run.draws.contexts[fact.name]["active"]
@@ -70,6 +71,14 @@ class Facts:
         depth = len(fact.attempts)
         executions = [one for one in self.run.by_node[fact.node] if one.attempts[:depth] == fact.attempts]
         return self._last(executions, [[execution.facts[fact.name]] for execution in executions], fact.name)
+
+    def _effects_of_tools(self, fact: Fact) -> Iterator[int]:
+        """A tool's effect is never undone, repeated or unknown. An agent has the wrong effects of all its tools."""
+        for name in [fact.node] if fact.node else self.model.agents:
+            if fact.node is None or self.model.nodes[name].agent:
+                for execution in self.run.by_node[name]:
+                    parts = [*execution.given, execution.facts.get(fact.name, NO)]
+                    yield self.sketch.all(parts, f"a wrong effect of {execution.at} stands")
 
     def _last(self, executions: Sequence[Execution], facts: Sequence[list[int]], name: str) -> int:
         """Return a fact of the last of these executions in which the node ran."""

@@ -2,16 +2,24 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cache
 
 from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.model.chances import TASK, WORK
 from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.trees.agents.passages import PROBES
 from chainrisk_bayes.trees.description import BasicEvent, Tree, varied_among
 from chainrisk_bayes.trees.expressions import Value, parameters_in
+from chainrisk_bayes.trees.from_pipeline.agents import watched_in
 from chainrisk_bayes.trees.from_pipeline.draws import Draws
 from chainrisk_bayes.trees.from_pipeline.facts import Facts
 from chainrisk_bayes.trees.from_pipeline.sketch import Sketch
 from chainrisk_bayes.trees.from_pipeline.unrolling import Unrolled
+
+_ON_AGENTS = (
+    "An agent's events stand for all the calls of a tool, so their chances are not those of one call. Each way to end "
+    "has its exact probability, which is shared among the tools by how often each is to blame."
+)
 
 
 def pipeline_tree(
@@ -30,13 +38,19 @@ def pipeline_tree(
         )
     sketch = Sketch()
     draws = Draws(model, sketch, levels, certain=whole)
-    facts = Facts(Unrolled(model, draws))
+    facts_with = cache(lambda watched: Facts(Unrolled(model, draws, watched)))
     # A gate that an earlier top event has too keeps its id.
     position = list(model.top_events).index(top) + 1
-    roots = [facts.when(each.when) for each in list(model.top_events.values())[:position] if not each.timed]
+    whens = [each.when for each in list(model.top_events.values())[:position] if not each.timed]
+    if whole and model.agents:  # Other top events would add events of their own.
+        whens = whens[-1:]
+    roots = [facts_with(watched_in(model, when)).when(when) for when in whens]
+    facts = facts_with(watched_in(model, event.when))
     root = roots[-1]
     gate_ids = sketch.gate_ids(roots, draws.ids.by_name)
     occurrences = draws.occurrences if whole else _not_one_event(draws)
+    if whole and draws.probes:
+        occurrences = occurrences | {PROBES: draws.probes}
     splits = facts.splits() if whole else {}
     others = [part for parts in occurrences.values() for part in parts]
     for split in splits.values():
@@ -49,8 +63,11 @@ def pipeline_tree(
     def named(parts: Mapping[str, int]) -> dict[str, str]:
         return {key: names[part] for key, part in parts.items()}
 
-    events = _with_ballots(_lone_at_mean(events), model.latents)
-    used = {name for basic in events.values() for name in parameters_in(basic.chance)}
+    chances = {basic.chance for basic in events.values()}
+    passages = tuple(passage for passage in draws.passages if not chances.isdisjoint(passage.outputs))
+    used = set[str]().union(*(passage.names_used for passage in passages))
+    events = _with_ballots(events if TASK in used else _lone_at_mean(events), model.latents)
+    used.update(name for basic in events.values() for name in parameters_in(basic.chance))
     return Tree(
         model.name,
         (top,),
@@ -62,6 +79,8 @@ def pipeline_tree(
         splits={by: named(split) for by, split in splits.items()},
         latents=tuple(name for name in model.latents if name in used),
         whole=whole,
+        passages=passages,
+        notes=(_ON_AGENTS,) if passages else (),
         targets={} if event.target is None else {top: event.target},
         stated_ids=draws.ids.by_name | ids | {top: f"T{position}"},
     )

@@ -68,14 +68,14 @@ class PipelineTreeSet:
         if self.fitted:  # Only the sampler moves a lognormal.
             unmoved = {name for name in parameters if isinstance(parameters[name].prior, LogNormal)} - joint
             inexact |= self._drawn.keys() - unmoved
-        if self.shown.tree.varied or self.shown.tree.ballots:
+        if self.shown.tree.varied or self.shown.tree.ballots or self.shown.tree.passages:
             return for_file(self.shown, inexact, joint)
         written = for_file(self.plain, inexact, joint)
         return replace(self.shown.tree, parameters=written.parameters, notes=written.notes)
 
     def _on_fine_grid(self, tree: Tree) -> QuantifiedTree:
         if tree.ballots:
-            tree = replace(tree, error=RELATIVE_ERROR, notes=(_on_ballots(tree),))
+            tree = replace(tree, error=RELATIVE_ERROR, notes=(*tree.notes, _on_ballots(tree)))
         if not tree.latents:
             return QuantifiedTree(tree, self._drawn)
         grids = [levels for levels in LEVELS if levels ** len(tree.latents) <= MOST_POINTS]
@@ -115,8 +115,9 @@ def _on_ballots(tree: Tree) -> str:
 
 def _on_latents(tree: Tree, levels: int) -> Iterator[str]:
     """Yield a sentence on each way in which a tree's latents enter."""
-    if tree.varied:
+    if tree.by_task:
         items = dict.fromkeys(tree.events[name].item for name in tree.varied)
+        items |= dict.fromkeys(item for item, _ in tree.varied_in_calls)
         yield (
             f"Tasks differ, so the events of {listed(items, 8)} happen together more often than by chance. Every "
             "figure is summed over a grid of the task's difficulty."

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from chainrisk_bayes.model.copies import votes_needed
-from chainrisk_bayes.model.description import Loop, Model
+from chainrisk_bayes.model.description import Fact, Loop, Model
+from chainrisk_bayes.trees.from_pipeline.agents import AgentCalls
 from chainrisk_bayes.trees.from_pipeline.candidates import Candidates, absent_together
 from chainrisk_bayes.trees.from_pipeline.draws import Draws
 from chainrisk_bayes.trees.from_pipeline.executions import Electorate, Execution
@@ -16,8 +17,9 @@ from chainrisk_bayes.trees.from_pipeline.work import Work, attempt_words, lifted
 class Unrolled:
     """`outputs` has each node's output as of its last attempt, and `routed` what each router hands to whom."""
 
-    def __init__(self, model: Model, draws: Draws) -> None:
+    def __init__(self, model: Model, draws: Draws, watched: Sequence[Fact] = ()) -> None:
         self.model = model
+        self._watched = watched  # The facts about tools that will be asked for.
         self.draws = draws
         self.sketch = draws.sketch
         self.executions: list[Execution] = []
@@ -51,6 +53,10 @@ class Unrolled:
         if node.is_fan:
             self._fans[name] = Fan(execution, self._inputs(execution))
             return
+        if node.tools:
+            execution.call_tools = calls = AgentCalls(execution, self._watched)
+            for tool, of_tool in calls.tools.items():
+                self.by_node[tool].append(of_tool)
         execution.electorates = list(self._electorates(execution))
         output = execution.run(self._inputs(execution))
         if node.traits.routes:
