@@ -51,6 +51,15 @@ def test_a_results_tree_equals_it_draw_by_draw():
         np.testing.assert_allclose(found, result.idata.posterior[top], rtol=1e-9)
 
 
+def test_covariates_and_latents_reach_the_tools(tmp_path):
+    document = assistant(covariates={"tokens": {"values": {0: 0.5, 2: 0.5}}}, latents=["hard"])
+    error = {"base": 0.1, "slopes": {"tokens": 0.5, "step": 0.3}, "loadings": {"hard": 0.8}}
+    document["nodes"]["assistant"]["tools"]["search"]["error"] = error
+    cr.Pipeline(document).fault_tree("bad").save(tmp_path / "tree.xml")
+    found = means(cr.load(tmp_path / "tree.xml").analyze(draws=1)).item()
+    assert found == pytest.approx(exact(document, "bad"), rel=3e-6)
+
+
 def test_cut_sets_go_by_tool():
     result = cr.Pipeline(assistant()).analyze(draws=1)
     assert sorted(listed_sets(result, "bad"), key=sorted) == [

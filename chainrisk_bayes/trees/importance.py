@@ -81,6 +81,8 @@ def importance(quantified: QuantifiedTree, top: str, by: str, cut_sets: Callable
     for name in (name for name in levelled if rows[name].in_calls):
         forced.joint[position[name]] = _joint_with_calls(quantified, top, sample, rows[name], total)
     bounded = [position[name] for name in unions.bounded]
+    # A tool's events overlap more than its calls do, which can take its cut sets past the diagnostic measure.
+    bounded += [position[name] for name, row in rows.items() if row.in_calls]
     measures = _measures(total, forced, unions.chances(sample.positions), bounded)
 
     table = _table(measures, total > 0, pd.Index(list(rows), name=by))

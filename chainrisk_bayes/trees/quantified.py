@@ -209,11 +209,18 @@ class QuantifiedTree:
         return self.sample_at(np.arange(self.draws), self.tree.levels)
 
     def sample_at(
-        self, positions: np.ndarray, levels: int, notes: tuple[str, ...] = (), *, refined: bool = True
+        self,
+        positions: np.ndarray,
+        levels: int,
+        notes: tuple[str, ...] = (),
+        *,
+        refined: bool = True,
+        blamed: bool = True,
     ) -> Sample:
         """Return the draws at `positions`, with each latent on a grid of so many `levels`.
 
         A `refined` grid is finer in the draws in which tasks differ much, and that of panels has no need of `levels`.
+        A sample that is not `blamed` is quicker for an agent, and gives only the top gate's chance.
         """
         tree = self.tree
         points = None
@@ -229,7 +236,7 @@ class QuantifiedTree:
             known |= points.values
         passages = [passage.at(known, len(columns)) for passage in tree.passages]
         for passage in passages:
-            known |= passage.chances()
+            known |= passage.chances(blamed=blamed)
         table = np.empty((len(tree.events), len(columns)))
         computed: dict[Value, np.ndarray] = {}  # The attempts of a loop share a chance, and a varied one is costly.
         for row, (name, event) in zip(table, tree.events.items(), strict=True):
@@ -288,7 +295,7 @@ class QuantifiedTree:
             yield self._all_draws
             return
         for positions in np.array_split(np.arange(self.draws), min(parts, self.draws)):
-            yield self.sample_at(positions, self.tree.levels)
+            yield self.sample_at(positions, self.tree.levels, blamed=False)
 
     def criticality(self, top: str, draws: int = 1000) -> dict[str, float]:
         """Return the mean criticality of each basic event that is something going wrong, from a few draws."""

@@ -4,6 +4,7 @@ A way to end that has the chance W is an OR of its causes. A cause with the part
 1 - (1 - W)^s: its net risk, as in Chiang's competing risks. That is then divided among an AND of layers.
 """
 
+import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -174,9 +175,9 @@ def _net_risk(chance: np.ndarray, part: np.ndarray, whole: np.ndarray) -> np.nda
 def _blamed(
     chance: np.ndarray, causes: Sequence[Sequence[Layer]], figures: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray]]:
-    blames = [sum(_total(figures, measure) for measure in layers[0].blame.values()) for layers in causes]
-    whole = np.sum(blames, axis=0)
-    for layers, blame in zip(causes, np.array(blames), strict=True):
+    blames = np.array([_total(figures, [*itertools.chain(*layers[0].blame.values())]) for layers in causes])
+    whole = blames.sum(axis=0)
+    for layers, blame in zip(causes, blames, strict=True):
         left = _net_risk(chance, blame, whole)
         for layer in layers:
             met = np.maximum(_total(figures, layer.met), blame)

@@ -101,13 +101,13 @@ class AgentCalls:
             for arrived, holds in arrivals.items():
                 executions = {self._agent.node.name: self._agent, **self.tools}
                 blame = Blame(Calls(rules, executions, case, arrived, self._watched), facts)
-                answers, probe = self._in_case(blame, case, arrived)
-                words = [*case.words, *(["wrong work arriving"] if arrived == WRONG else [])]
+                words = (*case.words, f"{arrived} work arriving") if WRONG in arrivals else case.words
+                answers, probe = self._in_case(blame, replace(case, words=words), arrived)
                 for key, gate in answers.items():
-                    name = f"{self._words(key)}, with {' and '.join(words or ['correct work arriving'])}"
+                    name = f"{self._words(key)}, with {' and '.join(words)}"
                     parts[key].append(sketch.all([*case.given, holds, gate], name))
                 self._draws.probes.append(sketch.all([*self._agent.given, work.live, *case.given, holds, probe]))
-        return {key: sketch.any(gates, f"{self._words(key)} in any case") for key, gates in parts.items()}
+        return {key: sketch.any(gates, self._words(key)) for key, gates in parts.items()}
 
     def _in_case(self, blame: Blame, case: Case, arrived: str) -> tuple[dict[Key, int], int]:
         """Add a passage. Return the gate of each question, and the probe."""
@@ -173,7 +173,7 @@ class _Events:
             by_initiator[share.cause.initiator if share.cause else None].append(share)
         causes = [self._cause(shares, tags, asked.key) for shares in by_initiator.values()]
         self._questions.append(Question(asked.yes, asked.no, [layers for _, layers in causes]))
-        return self._sketch.any([gate for gate, _ in causes], words)
+        return self._sketch.any([gate for gate, _ in causes], self._in_case(words))
 
     def _cause(self, shares: Sequence[Share], tags: Sequence[str], key: Key) -> tuple[int, list[Layer]]:
         """Return the AND of an initiator, the barriers of its own call, and what lets its wrong work go on."""
@@ -187,13 +187,17 @@ class _Events:
             parts.append(self._layer({cause.initiator: [share.figure for share in shares]}, tags, ""))
             barriers = _figures_by((share.cause.barrier, share) for share in shares if share.cause)
             if barriers:
-                parts.append(self._layer(barriers, tags, f"{cause.tool} does not contain it"))
+                parts.append(self._layer(barriers, tags, f"{cause.tool} does not contain its fault"))
         if not cause or any(share.fault and share.fault.check for share in shares):
             checks = _figures_by(((share.fault and share.fault.check) or unchecked, share) for share in shares)
             own_tags = [*tags, _origin(cause)] if cause else tags
-            parts.append(self._layer(checks, own_tags, f"no check tool of {self._at} mends it"))
-        gate = sketch.all([gate for gate, _ in parts], self._cause_words(cause, key))
+            whose = f"the fault of {_origin(cause)}" if cause else "the fault that arrived"
+            parts.append(self._layer(checks, own_tags, f"no check tool of {self._at} mends {whose}"))
+        gate = sketch.all([gate for gate, _ in parts], self._in_case(self._cause_words(cause, key)))
         return gate, [layer for _, layer in parts]
+
+    def _in_case(self, words: str) -> str:
+        return f"{words} ({', '.join(self._case.words)})" if self._case.words else words
 
     def _cause_words(self, cause: Cause | None, key: Key) -> str:
         if cause is None:
@@ -211,7 +215,7 @@ class _Events:
             named[chance] = measure
             numbers.append(self._sketch.event(self._named(event, tags, chance)))
         met = [figure for event in blame for figure in self._blame.uses(event)]
-        return self._sketch.any(numbers, words), Layer(named, met)
+        return self._sketch.any(numbers, self._in_case(words)), Layer(named, met)
 
     def _named(self, event: BasicEvent, tags: Sequence[str], chance: str) -> BasicEvent:
         case = self._case
@@ -222,8 +226,7 @@ class _Events:
         # The tools' facts, which only some trees have, share the number of the limit.
         family = event.item or (f"{self._name}.limit" if event.role == "initiator" else without_attempts(event.name))
         self._draws.ids.add(short, family, is_state=event.role == "state")
-        label = f"{event.label} ({', '.join(case.words)})" if case.words else event.label
-        return replace(event, name=short + case.suffix, short=short, label=label, chance=chance)
+        return replace(event, name=short + case.suffix, short=short, label=self._in_case(event.label), chance=chance)
 
 
 def _figures_by(shares: Iterable[tuple[BasicEvent | None, Share]]) -> dict[BasicEvent, list[int]]:

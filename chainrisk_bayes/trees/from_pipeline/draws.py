@@ -256,7 +256,7 @@ class Draws:
             finer = replace(finer, words=(*case.words, f"{context} {level}"))
             yield finer if context in self.model.shocks else replace(finer, suffix=f"{case.suffix}[{level}]")
 
-    def chance_in(self, case: Case, form: Chance, event: BasicEvent) -> Value | bool:
+    def chance_in(self, case: Case, form: Chance | Shares, event: BasicEvent) -> Value | bool:
         """Return an event's chance in a joint case, or whether it happens if that is sure."""
         base, value = _ChanceIn(case).fold(narrowed(form, case.levels))
         inverted = event.role == "barrier"
@@ -265,13 +265,13 @@ class Draws:
             return outcome
         return _opposite(value) if inverted else value
 
-    def shares_in(self, case: Case, form: Shares) -> dict[str, Value]:
+    def shares_in(self, case: Case, form: Chance | Shares) -> dict[str, Value]:
         """Return each option's chance in a joint case, given that no earlier one is drawn."""
         shares = _PossibleShares().fold(narrowed(form, case.levels))
         levels = _levels_of(shares, [state(option, "") for option in shares])
         return {level.name: level.chance for level in levels}
 
-    def number(self, event: BasicEvent, form: Chance) -> None:
+    def number(self, event: BasicEvent, form: Chance | Shares) -> None:
         if event.role == "hit" or not isinstance(form, Default):
             self._number(Case(), [event])
 

@@ -91,7 +91,8 @@ class PipelineTreeSet:
             note = " ".join([*_on_latents(tree, usual), "The error of that was not measured."])
             return QuantifiedTree(replace(quantified.tree, notes=(*tree.notes, note)), self._drawn, like=quantified)
         positions = np.union1d(quantified.spread_positions(_TRIAL_DRAWS), [quantified.spreads.argmax()])
-        chances = np.array([quantified.sample_at(positions, levels).chances(circuit)[0] for levels in grids])
+        samples = (quantified.sample_at(positions, levels, blamed=False) for levels in grids)
+        chances = np.array([sample.chances(circuit)[0] for sample in samples])
         scale = np.maximum(chances[-1], 1e-300)
         # Each grid is held against all finer ones, as two neighbours can agree by luck.
         errors = [np.max(np.abs(chances[n] - chances[n + 1 :]) / scale) for n in range(len(grids) - 1)]
