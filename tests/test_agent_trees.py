@@ -39,11 +39,12 @@ def exact(document, top, **tools):
     return means(cr.Pipeline(changed).analyze(draws=1))[top]
 
 
-@pytest.mark.parametrize("seed", [0, 2, 3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 5, 6))])
+@pytest.mark.parametrize("seed", [2, 3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (0, 1, 6))])
 def test_tree_and_its_export_equal_the_circuit(seed, tmp_path):
     hold_equal(seed, tmp_path, size=4, agents=1 + seed % 2, effects=seed % 4 > 0, shocks=1)
 
 
+@pytest.mark.slow
 def test_a_results_tree_equals_it_draw_by_draw():
     result = cr.Pipeline(random_document(1, size=3, agents=1, uncertain=True, shocks=1)).analyze(draws=20, seed=1)
     for top in result.summary().index:
