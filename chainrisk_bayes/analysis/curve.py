@@ -20,6 +20,7 @@ from chainrisk_bayes.notices import Notice, gravest_first, notice, texts
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.estimates import estimates
+from chainrisk_bayes.study.extrapolation import trend_in_words
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.wording import joined, percent, with_interval
 
@@ -117,7 +118,7 @@ def _extrapolation(study: Study, name: str, table: pd.DataFrame) -> Iterator[Not
         beyond = listed(map(_shown, table.index[table["extrapolated"]]), 6)
         text = (
             f"In the ledgers {name} runs from {_shown(least)} to {_shown(greatest)}. The figures at {beyond} rest on "
-            "the slopes going on as they do, and their intervals do not cover a change. Measure there."
+            f"{trend_in_words(study.model, name)}, and their intervals do not cover a change. Measure there."
         )
         yield notice("extrapolated", text, [name])
 

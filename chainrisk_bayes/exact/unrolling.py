@@ -382,7 +382,7 @@ class Unrolled(Network):
             for run in self.executions_of[tool.agent]:
                 for call in run.steps:
                     parts = {part: self.derived(f"{name} {part}", (call,), read) for part, read in readers.items()}
-                    self.executions_of[name].append(Execution(tool, run.attempts, steps=(), **parts))
+                    self.executions_of[name].append(Execution(tool, run.attempts, steps=(), fan=None, **parts))
         return self.executions_of[name]
 
     def _stop(self, run: Execution) -> None:

@@ -58,7 +58,7 @@ def other_edits(model: Model, conflict: Conflict) -> Iterator[Edit]:
     for node in named:
         yield from _of_node(model, node, conflict)
     for node in named:
-        if not (node.traits.routes or node.traits.ends_work or node.panel or node.agent):
+        if not (node.traits.routes or node.traits.ends_work or node.panel or node.agent or node.is_fan):
             words = (
                 f"a node with `kind: check`, `detect: unknown` and `recover: unknown` after {node.name!r}, since "
                 "only a check mends work that came in wrong"

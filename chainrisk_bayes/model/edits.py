@@ -40,7 +40,24 @@ def check_place(model: Model, after: str) -> str:
         raise ModelError(f"A check after the router {after!r} would join its routes. Put it after one of their steps.")
     if traits.ends_work:
         raise ModelError(f"No work leaves the stop {after!r}, so a check after it would never run.")
+    if node.is_fan:
+        _check_copies_merge(model, node)
     return after
+
+
+def _check_copies_merge(model: Model, fan: Node) -> None:
+    """One check merges the copies' outputs, which changes the design unless they are merged in that way already."""
+    successors = model.successors[fan.name]
+    if joins := [name for name in successors if model.nodes[name].traits.joins]:
+        raise ModelError(
+            f"A check after {fan.name!r} would merge its `copies` into one candidate. Put it after {joins[0]!r}, or "
+            f"let each copy check itself, with `detect` and `recover` on {fan.name!r}."
+        )
+    if not successors and (fan.on_unrecovered or not isinstance(fan.timeout, Default)):
+        raise ModelError(
+            f"Each of the `copies` of {fan.name!r} delivers on its own, and a check after them would let one that "
+            "stops hold back all. If that is meant, first put a stage after them."
+        )
 
 
 def insert_check(

@@ -10,6 +10,12 @@ from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.wording import percent
 
 
+def trend_in_words(model: Model, covariate: str) -> str:
+    if covariate in model.width_covariates:
+        return "copies erring as they do at those widths"
+    return "the slopes going on as they do"
+
+
 def beyond_ledgers(model: Model, ranges: Mapping[str, Sequence[float]]) -> Iterator[Notice]:
     for name, (least, greatest) in ranges.items():
         beyond = []
@@ -23,6 +29,6 @@ def beyond_ledgers(model: Model, ranges: Mapping[str, Sequence[float]]) -> Itera
         if beyond:
             text = (
                 f"In the ledgers {name} runs from {least:,.8g} to {greatest:,.8g}, and {' and '.join(beyond)} lies "
-                "beyond that. There the figures rest on the slopes going on as they do."
+                f"beyond that. There the figures rest on {trend_in_words(model, name)}."
             )
             yield notice("extrapolated", text, [name])

@@ -171,7 +171,7 @@ def _conclusion(
     if left_out:
         answer = "Only a part of the model could be checked, and the ledger does not contradict that part."
     step = ""
-    if not any(check.kind in ("pair", "repeats", "attempts") for check in checks):
+    if not any(check.kind in ("pair", "k of n", "repeats", "attempts") for check in checks):
         step = "Independence is untested: record whether two or more nodes failed in the same runs."
     unseen = "This does not vouch for what the ledger does not record, or for failures too rare to be in it."
     return Conclusion(answer, f"It has no misfit in {counted(len(checks), 'count')}.", joined(*left_out, unseen), step)

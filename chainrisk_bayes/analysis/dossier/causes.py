@@ -7,6 +7,8 @@ from functools import partial
 from chainrisk_bayes.analysis.dossier.contents import Causes, CutSetTables, ImportanceTable, Part, ShadedTree
 from chainrisk_bayes.analysis.dossier.parts import contribution_table
 from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.model.copies import widths_of
+from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, methods, notice
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees import questions, sources
@@ -17,6 +19,7 @@ MOST_TOPS_IF_LARGE = 2
 LARGE_NODES = 100
 LARGE_GATES = 1000
 MOST_NODES_FOR_A_TREE = 300
+MOST_VOTING_COPIES = 70  # A vote's tree takes time with the square of its candidates, at each width.
 CUT_SETS = 100
 
 
@@ -59,14 +62,23 @@ def causes(study: AnyStudy, gravest_first: Sequence[str], simulated: Sequence[st
 def _budget(study: AnyStudy) -> _Budget:
     if not isinstance(study, Study):
         return _Budget(MOST_TOPS_IF_LARGE if len(study.tree.gates) > LARGE_GATES else MOST_TOPS)
-    nodes = len(study.model.nodes)
-    if nodes > MOST_NODES_FOR_A_TREE:
+    model = study.model
+    nodes = sum(widths_of(model, node)[-1] for node in model.nodes.values())
+    is_large = nodes > MOST_NODES_FOR_A_TREE
+    if is_large or _squares_of_votes(model) > MOST_VOTING_COPIES**2:
+        size = f"over {MOST_NODES_FOR_A_TREE} nodes" if is_large else "so many copies before a voter"
         text = (
-            f"With over {MOST_NODES_FOR_A_TREE} nodes, the fault tree, its cut sets, importance, improvements and "
+            f"With {size}, the fault tree, its cut sets, importance, improvements and "
             "the breakdown are left out, to save time. The result's own methods give them."
         )
         return _Budget(MOST_TOPS_IF_LARGE, has_trees=False, savings=(notice("left_out", text),))
     return _Budget(MOST_TOPS_IF_LARGE if nodes > LARGE_NODES else MOST_TOPS)
+
+
+def _squares_of_votes(model: Model) -> int:
+    voters = [name for name, node in model.nodes.items() if node.traits.votes]
+    candidates = (model.nodes[source] for name in voters for source in model.predecessors[name])
+    return sum(width**2 for node in candidates if node.is_fan for width in widths_of(model, node))
 
 
 def _for_each[T](tops: Sequence[str], work_out: Callable[[str], T]) -> dict[str, Part[T]]:
