@@ -12,12 +12,14 @@ import chainrisk_bayes as cr
 from chainrisk_bayes.analysis.decisions.campaigns import how_to_measure
 from chainrisk_bayes.analysis.decisions.carrying import carried
 from chainrisk_bayes.analysis.decisions.moves import MOST_MOVES
+from chainrisk_bayes.analysis.dossier.parts import parameter_means
 from chainrisk_bayes.analysis.timing.question import Question, anomaly_of
 from chainrisk_bayes.cli import app
 from chainrisk_bayes.errors import ChainRiskError, ModelError
 from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.model.description import facts_of
 from chainrisk_bayes.model.schema import model_schema
+from chainrisk_bayes.report.moves import likeliest
 from chainrisk_bayes.simulation.tally import count_any
 from tests.random_models import random_document
 from tests.test_simulated_agents import assistant
@@ -258,6 +260,12 @@ def test_the_review_sees_through_an_agent_to_its_tools():
 
 
 # The drawing
+
+
+def test_unknown_moves_have_no_likeliest_before_a_fit():
+    result = desk("unknown").analyze(draws=50, seed=1)
+    means = parameter_means(result.study)
+    assert not any(likeliest(shares, means) for _, shares in result.study.model.agents["assistant"].next)
 
 
 @pytest.mark.parametrize("count", [3, 40])

@@ -14,7 +14,7 @@ from chainrisk_bayes.analysis.decisions.sensitivity import sensitivity
 from chainrisk_bayes.analysis.decisions.tiers import tiers
 from chainrisk_bayes.analysis.dossier.causes import LARGE_NODES, causes
 from chainrisk_bayes.analysis.dossier.contents import Dossier
-from chainrisk_bayes.analysis.dossier.parts import extent, grouped_notices, next_steps
+from chainrisk_bayes.analysis.dossier.parts import extent, grouped_notices, next_steps, parameter_means
 from chainrisk_bayes.analysis.dossier.provenance import provenance
 from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.timing.percentiles import RUNS, timing
@@ -55,7 +55,7 @@ def gather(study: AnyStudy, sections: Iterable[Answer] = ()) -> Dossier:
         outcomes=tables.outcomes(study),
         causes=explained,
         parameters=tables.parameters(study),
-        parameter_means=dict(zip(study.parameters, study.table.mean(axis=1), strict=True)),
+        parameter_means=parameter_means(study),
         rests_on={top: frozenset(study.rests_on(top)) for top in study.tops},
         fixed=sum(not parameter.uncertain for parameter in study.parameters.values()),
         posterior=study.posterior,

@@ -115,6 +115,13 @@ def means_of_priors(model: Model) -> dict[str, float]:
     return dict(zip(model.parameters, prior_means(model.parameters), strict=True))
 
 
+def parameter_means(study: AnyStudy) -> dict[str, float]:
+    """With no evidence they are the priors' own, so that the noise of the draws makes no move look likelier."""
+    if isinstance(study, Study) and study.model.agents and not (study.ledger_names or study.posterior.informed):
+        return means_of_priors(study.model)
+    return dict(zip(study.parameters, study.table.mean(axis=1), strict=True))
+
+
 def prior_and_posterior(study: AnyStudy) -> PriorAndPosterior:
     names = [name for name, parameter in study.parameters.items() if parameter.uncertain]
     if isinstance(study, Study):  # An agent's moves would crowd out all else, and the drawing has them.
