@@ -130,7 +130,7 @@ def draw(
     """Draw one page. `means` are the parameters' means, for the shares of routes."""
     key = _key(model, page)
     names = layers.nodes_on(page)
-    charts = [tools.ToolChart(model, agent, means) for name, agent in model.agents.items() if name in names]
+    charts = [tools.ToolChart(model, node, means) for node in model.nodes.values() if node.tools and node.name in names]
     # The charts of agents stand beside the strips if there is room, and else under them.
     is_beside = bool(charts) and layers.width_of(page) + tools.WIDTH + _MARGIN / 2 <= style.WIDTH
     beside = tools.WIDTH + _MARGIN / 2 if is_beside else 0.0
