@@ -10,6 +10,7 @@ import xarray as xr
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.cli import main
+from chainrisk_bayes.report.display import Section, as_text
 
 DEMO = [str(cr.example_path(f"refund-assistant.{ending}")) for ending in ("yaml", "counts.csv")]
 AWKWARD = "<script>$x$/检索"
@@ -147,3 +148,13 @@ def test_the_main_job_imports_no_heavy_library():
         [sys.executable, "-c", code, "analyze", DEMO[0], "--ledger", DEMO[1]], capture_output=True, text=True
     )
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "set()")
+
+
+@pytest.mark.parametrize("width", [80, 100, 120])
+def test_a_table_that_is_too_wide_for_the_terminal_breaks_no_name_or_number(width, monkeypatch):
+    monkeypatch.setenv("COLUMNS", str(width))
+    numbers = {f"change_{number}": 101 + number for number in range(12)}
+    row = {"top_event": "wrong_booking", "design": "branch.nc", "verdict": "undecided", **numbers, "gate": "passed"}
+    text = as_text([Section("", pd.DataFrame([row]).set_index(["top_event", "design"]))])
+    assert set(map(str, row.values())) <= set(text.split())
+    assert max(map(len, text.splitlines())) <= width

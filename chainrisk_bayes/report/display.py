@@ -5,7 +5,7 @@ Rich and Jinja are imported only when they are needed, to keep start-up short.
 
 import io
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -21,15 +21,26 @@ if TYPE_CHECKING:
 
 _VERDICT_COLOURS = {"met": "green", "missed": "red", "undecided": "yellow"}
 _VERDICT_COLOURS |= {"met under a waiver": "yellow", "missed under a waiver": "red"}
+_GAP = 2  # Between columns.
+_WIDEST_UNBROKEN = 24  # Longer text may take several lines.
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A frame's cells in words. `is_number` has an entry for each column."""
+    """A frame's cells in words. `is_number` has an entry for each column. The first `labels` name the row."""
 
     header: list[str]
     rows: list[list[str]]
     is_number: list[bool]
+    labels: int
+
+    def with_columns(self, columns: Sequence[int]) -> "Grid":
+        return Grid(
+            [self.header[column] for column in columns],
+            [[row[column] for column in columns] for row in self.rows],
+            [self.is_number[column] for column in columns],
+            self.labels,
+        )
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,7 @@ class Section:
             header=["" if name == "index" else in_words(name) for name in flat.columns],
             rows=[list(map(in_words, row)) for row in flat.itertuples(index=False)],
             is_number=[dtype.kind in "fiu" for dtype in flat.dtypes],
+            labels=len(flat.columns) - len(self.body.columns),
         )
 
 
@@ -81,13 +93,37 @@ def as_text(sections: Sequence[Section], *, colour: bool = False, reword: Reword
         if section.title:
             console.print(Text(in_words(section.title), "bold red" if section.alarm else "bold"))
         if section.grid:
-            console.print(_for_terminal(section.grid, width))
+            first, *further = _in_parts(section.grid, width)
+            console.print(_for_terminal(first, width))
+            for part in further:
+                console.print()
+                console.print(_for_terminal(part, width))
         else:
             bullet = "- " if len(section.body) > 1 else ""
             for line in section.body:
                 console.print(Padding(Text(bullet + reword(in_words(line))), (0, 0, 0, 1)))
         console.print()
     return "\n".join(line.rstrip() for line in output.getvalue().rstrip().splitlines())
+
+
+def _in_parts(grid: Grid, width: int) -> Iterator[Grid]:
+    """Cut a table that is too wide into several with the same labels, so that no name or verdict is broken up."""
+    widths = [_least_width(grid, column) + _GAP for column in range(len(grid.header))]
+    labels = list(range(grid.labels))
+    room = width - sum(widths[: grid.labels])
+    columns: list[int] = []
+    for column in range(grid.labels, len(widths)):
+        if columns and sum(widths[each] for each in (*columns, column)) > room:
+            yield grid.with_columns(labels + columns)
+            columns = []
+        columns.append(column)
+    yield grid.with_columns(labels + columns)
+
+
+def _least_width(grid: Grid, column: int) -> int:
+    header = grid.header[column]
+    lines = header.split("_", 1) if grid.is_number[column] else [header]
+    return min(_WIDEST_UNBROKEN, max(map(len, [*lines, *(row[column] for row in grid.rows)])))
 
 
 def _for_terminal(grid: Grid, width: int) -> "RenderableType":
