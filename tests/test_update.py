@@ -444,3 +444,14 @@ def test_the_command_updates_a_saved_result(tmp_path, monkeypatch, capsys):
     }.items():
         status, said = run(words)
         assert (status, named in said.err) == (2, True)
+
+
+def test_runs_of_a_check_that_the_model_lacks_point_to_the_new_pipeline():
+    runs = pd.DataFrame({"outcome": ["correct", "escalated"], "audit.flagged": ["no", "yes"]})
+    with pytest.raises(cr.ChainRiskError, match=r"audit\.flagged.*--pipeline"):
+        two_stages().fit(counts(("find", 1, 10)), draws=100).update(runs)
+
+
+def test_names_with_a_comma_are_not_taken_for_one_misspelt_name():
+    with pytest.raises(cr.ChainRiskError, match="--changed"):
+        two_stages().fit(counts(("find", 1, 10)), draws=100).update(counts(("find", 2, 10)), changed="find,draft")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chainrisk_bayes.engine.circuit import CircuitBuilder
-from chainrisk_bayes.errors import LedgerError
+from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.exact.literals import context_event
 from chainrisk_bayes.inference.blanks import empty_rows, settle_blanks
 from chainrisk_bayes.inference.counts import Term
@@ -126,12 +126,23 @@ class ModelRows:
         return _Selecting(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _check(self) -> None:
-        refuse_impossible(self._logic, self.cells, self.counts, self.where)
+        refuse_impossible(self._logic, self.cells, self.counts, self.where, self._on_unused_columns())
         before = self.cells.copy()
         for runs, start in zip(self.ledgers, self._starts, strict=False):
             self.notices += settle_blanks(self._logic, runs, self.cells[start : start + len(runs.counts)])
         if (before != self.cells).any():
             refuse_impossible(self._logic, self.cells, self.counts, self.where, "Empty cells were read as `skipped`. ")
+
+    def _on_unused_columns(self) -> str:
+        """A step that the model lacks can be what makes the rows impossible, and a refusal shows no warnings."""
+        notices = [found for runs in self.ledgers for found in runs.notices if found.code == "columns_unused"]
+        facts = dict.fromkeys(name for found in notices for name in found.about if "." in name)
+        if not facts:
+            return ""
+        return (
+            f"The model knows nothing of {listed(facts, 6)}. If a step is new, add it; an update takes the new model "
+            "as `pipeline`, or --pipeline. "
+        )
 
     def _share_conditions(self) -> None:
         """Give every trial of a task the levels that any of them shows."""

@@ -74,9 +74,11 @@ def _meant(named: Iterable[object], models: Sequence[Model]) -> set[str]:
     found: set[str] = set()
     for each in named:
         if not isinstance(each, str) or each not in offered:
+            hint = suggest(each, list(offered))
+            if "," in str(each):
+                hint = "Give several names as a list, or in a command each with its own --changed."
             raise ChainRiskError(
-                f"changed: there is no node, component, shock, condition or parameter {each!r}. "
-                f"{suggest(each, list(offered))}"
+                f"changed: there is no node, component, shock, condition or parameter {each!r}. {hint}"
             )
         found |= offered[each]
     return found
