@@ -309,9 +309,9 @@ class TreeResult:
         """See `Result.importance`."""
         return ImportanceFrame.of(questions.importance_table(self.study, self.study.one_top(top), str(by)))
 
-    def improvements(self, top: str | None = None, factor: float = HALF) -> Analysis:
+    def improvements(self, top: str | None = None, factor: float = HALF, *, by: str = "event") -> Analysis:
         """See `Result.improvements`."""
-        return as_analysis(of_study(improvements(self.study, self.study.one_top(top), factor), self.study))
+        return as_analysis(of_study(improvements(self.study, self.study.one_top(top), factor, str(by)), self.study))
 
     def over_time(self, top: str | None = None, *, times: Iterable[float] | None = None) -> Analysis:
         """Return a top gate's average and peak probability over the mission, and its curve at `times`, in hours.

@@ -363,15 +363,17 @@ class Result[P: MadeFromModel]:
         """
         return self._analysis(tiers(self.study, runs_per_day, horizon_days))
 
-    def improvements(self, top: str | None = None, factor: float = HALF) -> Analysis:
+    def improvements(self, top: str | None = None, factor: float = HALF, *, by: str = "event") -> Analysis:
         """Return a top event's new chance with each initiator or barrier failing `factor` times as often, best first.
+
+        `by="component"` improves all the nodes that take one component at once. Any other node has its own row.
 
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("retrieve", 0.1), cr.stage("answer", 0.2))).analyze()
         >>> result.improvements().table["mean"].round(2).to_dict()
         {'answer.error': 0.19, 'retrieve.error': 0.24}
         """
-        return self._analysis(improvements(self.study, self.study.one_top(top), factor))
+        return self._analysis(improvements(self.study, self.study.one_top(top), factor, str(by)))
 
     def riskiest_steps(self, top: str | None = None) -> Analysis:
         """Return the steps, ranked by their contribution to a top event and by how much lies downstream of them.

@@ -189,6 +189,8 @@ def test_a_simulated_row_is_taken_whole():
         ({"outcome": None}, "cells"),
         ({}, "cell"),
         ("wrong", "str"),
+        (pd.DataFrame([WRONG, WRONG]), "2 rows"),
+        ({"b": "yes"}, r"are b\.defect"),
     ],
 )
 def test_bad_cells_are_named(cells, named):
@@ -240,3 +242,20 @@ def test_the_command_finds_a_run_in_the_ledger_that_it_fits(command):
 )
 def test_the_command_names_what_is_missing(command, arguments, named):
     assert named in command(*arguments.split())
+
+
+def test_a_saved_result_finds_the_run_in_a_ledger_without_fitting_it(command, capsys):
+    cr.load("m.yaml").analyze(draws=10).save("m.nc")
+    with pytest.raises(SystemExit):
+        main(["diagnose", "m.nc", "--json", "--run", "7", "--ledger", "runs.csv", "--blank", "skipped"])
+    assert json.loads(capsys.readouterr().out)["table"][0]["mean"] == pytest.approx(0.4 / 0.46)
+
+
+def test_a_frame_of_one_row_is_a_run():
+    assert means(two_stages(), pd.DataFrame([WRONG])) == pytest.approx({"a.error": 0.1 / 0.28, "b.error": 0.2 / 0.28})
+
+
+def test_a_run_that_probably_went_well_blames_nothing_in_its_headline():
+    result = cr.Pipeline(cr.stage("draft", 0.1, detect=0.9, recover=1)).analyze(draws=10)
+    assert "draft" not in result.diagnose({"outcome": "correct"}).headline
+    assert "draft" in result.diagnose(WRONG).headline

@@ -123,3 +123,52 @@ def test_a_fault_tree_has_improvements_on_the_command_line_and_in_its_report(tmp
     assert "halving b_error" in (tmp_path / "report.html").read_text(encoding="utf-8")
     with pytest.raises(cr.ChainRiskError, match="component"):
         result.contributions(by="component")
+
+
+def test_by_component_a_shared_model_is_improved_at_all_its_nodes():
+    result = sharing_a_model()
+    error = result.idata["posterior"]["llm.error"].to_numpy()
+    found = result.improvements(by="component")
+    expected = {"llm": np.mean(1 - (1 - error / 2) ** 2 * 0.85), "c": np.mean(1 - (1 - error) ** 2 * 0.925)}
+    assert found.table["mean"].to_dict() == pytest.approx(expected)
+    assert (found.figures["best"], result.improvements().figures["best"]) == ("llm", "c.error")
+    with pytest.raises(cr.ChainRiskError, match="compnent"):
+        result.improvements(by="compnent")
+    with pytest.raises(cr.ChainRiskError, match="component"):
+        result.fault_tree().analyze().improvements(by="component")
+
+
+def test_by_component_a_panel_of_one_model_is_improved_like_its_edit():
+    def result(detect, false_alarm):
+        members = [cr.check(name, detect, false_alarm=false_alarm, component="judge") for name in "xyz"]
+        steps = cr.serial(cr.stage("draft", 0.3), cr.panel("review", *members, spread=1.5))
+        return cr.Pipeline(steps, components={"judge": {}}, top_events={"top": "wrong"}).analyze(draws=8)
+
+    found = result(0.8, 0.1).improvements(by="component").table
+    assert found.loc["judge", "mean"] == pytest.approx(result(0.9, 0.05).summary()["mean"].item(), rel=2e-4)
+
+
+def test_the_command_ranks_by_component_as_its_advice_says(tmp_path, capsys):
+    sharing_a_model().pipeline.save(tmp_path / "m.yaml")
+    with pytest.raises(SystemExit):
+        main(["improvements", str(tmp_path / "m.yaml")])
+    assert "--by component" in " ".join(capsys.readouterr().out.split())
+    with pytest.raises(SystemExit):
+        main(["improvements", str(tmp_path / "m.yaml"), "--by", "component", "--json"])
+    assert json.loads(capsys.readouterr().out)["figures"]["best"] == "llm"
+
+
+def test_a_component_in_place_of_its_chance_is_told_the_name():
+    with pytest.raises(cr.ChainRiskError, match=r"llm\.error"):
+        sharing_a_model().pipeline.set_parameter("llm", "0.5x")
+
+
+def test_an_outcome_that_is_a_top_event_gets_worse_only_once():
+    steps = cr.serial(cr.stage("a", 0.1), cr.check("b", 0.5, on_flag="escalated"))
+    pipeline = cr.Pipeline(steps, top_events={"bad": "wrong", "person": "escalated"})
+    designs = {
+        "sharper": pipeline.set_parameter("b.missed", "0.5x"),
+        "blunter": pipeline.set_parameter("b.detect", 0.2),
+    }
+    worse = cr.compare(pipeline, designs, draws=10).details["What got worse elsewhere"]
+    assert list(worse.index) == [("sharper", "person")]

@@ -122,10 +122,11 @@ def improvements(
     fitting: Fitting,
     top: Top = None,
     factor: Annotated[float, typer.Option(help="What each chance of going wrong is multiplied by.")] = HALF,
+    by: Annotated[str, typer.Option(help="A row for each event, or for each component that nodes share.")] = "event",
     as_json: AsJson = False,
 ) -> None:
     """Rank the single fixes by the top event's chance after each."""
-    show(fitting.any_result(model).improvements(top, factor), as_json)
+    show(fitting.any_result(model).improvements(top, factor, by=by), as_json)
 
 
 @command(Job.DECISIONS)
@@ -149,7 +150,8 @@ def diagnose(
         return
     fitted = fitting.ledger or []
     ledgers = fitting.open_each([*fitted, in_] if in_ else fitted)
-    study = fitting.result(model, ledgers[: len(fitted)]).study
+    is_only_searched = model.suffix.casefold() == ".nc" and not in_  # A saved result is not fitted again.
+    study = fitting.result(model, [] if is_only_searched else ledgers[: len(fitted)]).study
     searched = [ledger.opened for ledger in (ledgers[-1:] if in_ else ledgers)]
     answer = answering.diagnose(study, logged_run(study.model, searched, run, case))
     show(as_analysis(of_study(answer, study)), as_json)
@@ -192,7 +194,9 @@ def gates(
 def compare(
     model: ModelPath,
     fitting: Fitting,
-    others: Annotated[list[Path] | None, typer.Argument(metavar="[OTHER]...", help="Further designs.")] = None,
+    others: Annotated[
+        list[Path] | None, typer.Argument(metavar="[OTHER]...", help="Further designs; MODEL is the baseline.")
+    ] = None,
     set_: Annotated[list[str] | None, _repeated("--set", "PARAMETER=VALUE", "Set a parameter; 0.5x halves it.")] = None,
     deterministic: Annotated[list[str] | None, _repeated("--deterministic", "STEP", "Replace a step by code.")] = None,
     reviewer: Annotated[list[str] | None, _repeated("--reviewer", "CHECK", "Add a second check like this.")] = None,

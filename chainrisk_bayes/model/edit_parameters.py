@@ -58,7 +58,9 @@ def set_parameter(model: Model, name: str, value: object) -> Document:
             raise ModelError(f"{name} is the shared {model.aliases[name]}. Set that, or the node's whole chance.")
         if name in model.parameters:
             raise ModelError(f"{name} is part of a relative change. Set the whole chance that it belongs to.")
-        raise ModelError(f"There is no parameter {name!r}. {suggest(name, [*model.parameters, *slots])}")
+        own = [known for known in (*model.parameters, *model.aliases) if known.startswith(f"{name}.")]
+        hint = f"Name one of its own: {listed(own)}." if own else suggest(name, [*model.parameters, *slots])
+        raise ModelError(f"There is no parameter {name!r}. {hint}")
     slot = slots[name]
     if relative:
         multiple = {"times": float(relative["factor"]), "of": _as_it_is(model, document, slot)}

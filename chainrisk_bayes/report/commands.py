@@ -17,9 +17,10 @@ _COMMANDS = {
     "sensitivity": "sensitivity MODEL",
     "suggest": "suggest MODEL --ledger LEDGER",
 }
+_OPTION = re.compile(r"""(?P<option>by|top)=(?P<quote>['"])(?P<value>.*?)(?P=quote)""")
 _CALL = re.compile(
     rf"(?<![\w.])(?:result\.|pipeline\.)?(?P<call>{'|'.join(_COMMANDS)})"
-    r"""\((?P<ledger>ledger)?(?:, )?(?:(?P<option>by|top)=(?P<quote>['"])(?P<value>.*?)(?P=quote))?\)"""
+    rf"\((?P<ledger>ledger)?(?P<options>(?:(?:, )?{_OPTION.pattern}){{0,2}})\)"
 )
 
 
@@ -36,6 +37,6 @@ def _command(found: re.Match[str]) -> str:
     words = ["chainrisk", _COMMANDS[found["call"]]]
     if found["call"] == "check_fit" and found["ledger"]:
         words.append("--against OTHER")
-    if found["option"]:
-        words += [f"--{found['option']}", shlex.quote(found["value"])]
+    for option in _OPTION.finditer(found["options"]):
+        words += [f"--{option['option']}", shlex.quote(option["value"])]
     return f"`{' '.join(words)}`"

@@ -72,7 +72,7 @@ def _bullets(lines: Sequence[str]) -> str:
 def _change(change: JsonObject) -> str:
     basis = _BASES.get(change["change_by"]) or (
         f"Of {counted(change['tasks'], 'shared task')}, {change['tasks_worse']:,} fared worse and "
-        f"{change['tasks_better']:,} better. Single tasks that changed beyond chance: {change['tasks_changed']:,}."
+        f"{change['tasks_better']:,} better; {change['tasks_changed'] or 'no single one'} changed beyond chance."
     )
     return (
         f"**{change['gate']}**: {code(change['top_event'])} in {code(change['design'])} goes from "

@@ -23,15 +23,30 @@ class Improved:
     notes: tuple[str, ...]
 
 
-def improved(quantified: QuantifiedTree, top: str, factor: float) -> Improved:
-    """The chance is linear in that of a single event, so one reverse pass serves all those. Other rows take a pass."""
-    rows = rows_of(quantified.tree, top, "event")
+def improved(
+    quantified: QuantifiedTree, top: str, factor: float, components: Mapping[str, str] | None = None
+) -> Improved:
+    """The chance is linear in that of a single event, so one reverse pass serves all those. Other rows take a pass.
+
+    With the `components` of nodes, a row is a whole component, or a node or shock that has none.
+    """
+    tree = quantified.tree
+    rows = rows_of(tree, top, "event") if components is None else _merged(rows_of(tree, top, "node"), components)
     circuit = quantified.solution(top).circuit
     passes = 10 + sum(not row.is_linear for row in rows.values())
     work = len(circuit.ops) * passes + _WORK_OF_A_ROW * len(rows) + work_of_calls(quantified.tree, rows)
     sample = quantified.sample(work, "The improvements")
     mixer = _Mixer(quantified.tree, sample, _all_improved(quantified, sample, factor), circuit)
     return Improved(mixer.now, {name: mixer.after(row) for name, row in rows.items()}, sample.notes)
+
+
+def _merged(rows: Mapping[str, Row], components: Mapping[str, str]) -> dict[str, Row]:
+    merged: dict[str, Row] = {}
+    for node, row in rows.items():
+        whole = merged.setdefault(components.get(node, node), Row())
+        whole.events += row.events
+        whole.votes |= row.votes
+    return merged
 
 
 def _all_improved(quantified: QuantifiedTree, sample: Sample, factor: float) -> Sample:

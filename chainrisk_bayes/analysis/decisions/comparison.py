@@ -201,7 +201,8 @@ def _remaining_cause_in_words(comparison: Comparison, name: str) -> str:
         return ""
     causes = comparison.causes[name]
     total = sum(part for part in causes.values() if part > 0)
-    opening = f"; {min(causes[cause] / total, 1):.0%} of what is left comes from"
+    whole = "that" if comparison.change(name, comparison.top).mean > 0 else "what is left"
+    opening = f"; {min(causes[cause] / total, 1):.0%} of {whole} comes from"
     model = comparison.designs[name].model
     if cause not in model.shocks:
         return f"{opening} {cause}"
@@ -223,7 +224,8 @@ def _worsening_in_words(worsenings: Sequence[Worsening], beside_counts: bool) ->
     change = gravest.change
     lost = ", and its target is no longer met" if gravest.loses_target else ""
     subject = "By the models, it" if beside_counts and not isinstance(change, MeasuredChange) else "It"
-    return f"{subject} raises {gravest.event} from {percent(change.mean_before)} to {percent(change.mean_after)}{lost}."
+    verb = "raises" if change.probability_worse >= CONFIDENCE else "may raise"
+    return f"{subject} {verb} {gravest.event} from {percent(change.mean_before)} to {percent(change.mean_after)}{lost}."
 
 
 def _why_none(comparison: Comparison) -> str:

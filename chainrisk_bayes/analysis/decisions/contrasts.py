@@ -11,7 +11,7 @@ import numpy as np
 
 from chainrisk_bayes.analysis.decisions.hard_tasks import taken_as_alike
 from chainrisk_bayes.analysis.decisions.judging import Judgement, as_it_stands, independence_alarms
-from chainrisk_bayes.model.description import OUTCOMES
+from chainrisk_bayes.model.description import OUTCOMES, Fact
 from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.contributions import BY_DESIGN
 from chainrisk_bayes.study.estimates import interval
@@ -203,7 +203,9 @@ class Comparison:
                 yield Worsening(name, top, change, is_top_event=True, loses_target=was_met and not is_met)
 
     def _worse_outcomes(self) -> Iterator[Worsening]:
-        unwanted = [outcome for outcome in OUTCOMES if outcome != "correct"]
+        """An outcome that is itself a top event of the comparison is told of under that name."""
+        told = [self.baseline.model.top_events[top].when for top in self.tops]
+        unwanted = [outcome for outcome in OUTCOMES if outcome != "correct" and Fact(outcome) not in told]
         for name, outcome in itertools.product(self.alternatives, unwanted):
             change = Change.between(self.baseline.outcomes[outcome], self.designs[name].outcomes[outcome])
             if change.mean > 0:

@@ -1,13 +1,17 @@
 """Which one fix buys most: the top event after each initiator or barrier is made to fail less often."""
 
+from collections import Counter
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.errors import ChainRiskError, listed, suggest
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import estimates
+from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees.improvements import Improved, improved
 from chainrisk_bayes.trees.questions import AnyStudy, whole_tree
 from chainrisk_bayes.wording import belief, joined, percent, with_interval
@@ -16,32 +20,40 @@ HALF = 0.5
 _CLEARLY = 0.95  # The probability with which a clear leader is the best.
 _AS_GOOD = 0.9  # A fix that buys this part of what the leader does is about as good.
 _ROUNDING = 1e-12
+_WHAT_A_ROW_CHANGES = {
+    "event": "one chance of going wrong, at that node alone,",
+    "component": "every chance of going wrong of one component's nodes, or of one other node or shock,",
+}
 
 
-def improvements(study: AnyStudy, top: str, factor: float = HALF) -> Answer:
+def improvements(study: AnyStudy, top: str, factor: float = HALF, by: str = "event") -> Answer:
     """No row gets a verdict: that takes the tests of a design, which `compare` makes."""
     factor = _checked(factor)
+    _check_grouping(study, by)
+    components = _components(study)
     quantified = whole_tree(study, top)
-    found = improved(quantified, top, factor)
-    table = _table(found)
+    found = improved(quantified, top, factor, components if by == "component" else None)
+    table = _table(found, by)
     now = float(found.now.mean())
     best = str(table.index[0]) if (table["reduction"] > 0).any() else None
     doubts = _close_race(table) if best else []
     method = (
-        f"Each row multiplies one chance of going wrong by {factor:g}, in all attempts and levels and at that node "
-        f"alone. `reduction` is the part of {top} that this removes, and `probability_best` the probability that no "
+        f"Each row multiplies {_WHAT_A_ROW_CHANGES[by]} by {factor:g}, in all attempts and levels. "
+        f"`reduction` is the part of {top} that this removes, and `probability_best` the probability that no "
         "other row removes more. A fix may make another top event likelier, and no row is judged against a target."
     )
     notices = [*doubts, notice("method", method), *(notice("fewer_draws", text, [top]) for text in found.notes)]
     if quantified.tree.has_latents:
         notices += [notice("numerical_error", text) for text in quantified.tree.notes]
+    conclusion = Conclusion(f"No single fix makes {top} rarer.")
+    if best:
+        step = _on_shared(components, top) if by == "event" else ""
+        conclusion = _conclusion(table, top, factor, now, doubts, step)
     return Answer(
         kind="improvements",
         title=f"{top} after each fix",
         table=table,
-        conclusion=_conclusion(table, top, factor, now, doubts)
-        if best
-        else Conclusion(f"No single fix makes {top} rarer."),
+        conclusion=conclusion,
         figures={
             "top": top,
             "factor": factor,
@@ -64,8 +76,32 @@ def _checked(factor: object) -> float:
     return number
 
 
-def _table(found: Improved) -> pd.DataFrame:
-    table = estimates(found.after, "event").drop(columns="sd")
+def _check_grouping(study: AnyStudy, by: str) -> None:
+    if by not in _WHAT_A_ROW_CHANGES:
+        raise ChainRiskError(f"Improvements are not given by {by!r}. {suggest(by, _WHAT_A_ROW_CHANGES)}")
+    if by == "component" and not isinstance(study, Study):
+        raise ChainRiskError("Improvements by component need a pipeline's result: a fault tree has only basic events.")
+
+
+def _components(study: AnyStudy) -> dict[str, str]:
+    """Return the component of each node that takes one."""
+    if not isinstance(study, Study):
+        return {}
+    return {node.name: node.component for node in study.model.nodes.values() if node.component}
+
+
+def _on_shared(components: Mapping[str, str], top: str) -> str:
+    shared = [name for name, nodes in Counter(components.values()).items() if nodes > 1]
+    if not shared:
+        return ""
+    return (
+        f"Several nodes share {listed(shared, 6)}. For a fix to all of them at once, see "
+        f"result.improvements(top={top!r}, by='component')."
+    )
+
+
+def _table(found: Improved, by: str) -> pd.DataFrame:
+    table = estimates(found.after, by).drop(columns="sd")
     after = np.reshape(list(found.after.values()), (len(table), len(found.now)))
     gains = found.now - after
     gains[np.abs(gains) <= _ROUNDING * found.now] = 0.0
@@ -95,12 +131,16 @@ def _close_race(table: pd.DataFrame) -> list[Notice]:
     return [notice("no_clear_leader", f"{first.name} is not clearly ahead: {reason}.", [str(first.name), str(rival)])]
 
 
-def _conclusion(table: pd.DataFrame, top: str, factor: float, now: float, doubts: list[Notice]) -> Conclusion:
+def _conclusion(
+    table: pd.DataFrame, top: str, factor: float, now: float, doubts: list[Notice], step: str
+) -> Conclusion:
     first = table.iloc[0]
-    change = {0: "If it never happened", HALF: "If it happened half as often"}.get(factor, f"At {factor:g}x its chance")
+    verb = "happened" if table.index.name == "event" else "went wrong"
+    change = {0: f"If it never {verb}", HALF: f"If it {verb} half as often"}.get(factor, f"At {factor:g}x its chance")
     after = with_interval(*first[["mean", "low", "high"]])
     return Conclusion(
         f"Fixing {first.name} lowers {top} most{', but not clearly so' if doubts else ''}.",
         f"{change}, {top} would go from {percent(now)} to {after}, which is {percent(first['reduction'])} rarer.",
         joined(*map(str, doubts)),
+        step,
     )

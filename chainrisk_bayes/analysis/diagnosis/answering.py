@@ -97,6 +97,9 @@ def _beyond_ledgers(study: Study, run: KnownRun) -> Iterator[Notice]:
 
 def _conclusion(table: pd.DataFrame) -> Conclusion:
     first = table.iloc[0]
+    if table["mean"].sum() < _LIKELY:  # The sum bounds the chance that any happened.
+        chance = with_interval(*first[["mean", "low", "high"]])
+        return Conclusion("Probably no initiator happened in this run.", f"The likeliest is {first.name}, at {chance}.")
     sure = table.index[table["mean"] == 1]
     others = table["mean"].iloc[max(1, len(sure)) :]
     if len(sure):

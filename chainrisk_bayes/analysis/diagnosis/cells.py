@@ -19,7 +19,7 @@ from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.model.description import TIMED_FACTS, Model
 from chainrisk_bayes.notices import Notice, notice
 
-type Cells = Mapping[str, object] | pd.Series
+type Cells = Mapping[str, object] | pd.Series | pd.DataFrame
 
 _EXAMPLE = "{'outcome': 'wrong'}"
 
@@ -42,6 +42,10 @@ class KnownRun:
 
 def given_run(model: Model, cells: Cells) -> KnownRun:
     """A row of a frame may have further columns, as a ledger may. In a mapping, each name has to mean something."""
+    if isinstance(cells, pd.DataFrame):
+        if len(cells) != 1:
+            raise LedgerError(f"diagnose takes one run, and this frame has {len(cells):,} rows.")
+        cells = cells.astype(object).iloc[0]
     if not isinstance(cells, Mapping | pd.Series):
         raise LedgerError(
             f"diagnose takes the cells of one run, as in {_EXAMPLE} or frame.iloc[0], not a {type(cells).__name__}."
@@ -60,11 +64,20 @@ def given_run(model: Model, cells: Cells) -> KnownRun:
         raise LedgerError(f"diagnose takes the cells of one run, as in {_EXAMPLE}, and not counts.")
     unknown = match(model, ledger.parts[0]).unused
     if unknown and isinstance(cells, Mapping):
-        hint = suggest(unknown[0], known_columns(model))
+        hint = _cell_meant(model, unknown[0])
         raise LedgerError(f"The model knows no cell called {listed(unknown)}. Rename it, or leave it out. {hint}")
     runs = ledger.evidence(model)
     assert isinstance(runs, Runs)
     return _known(runs, runs.columns, runs.cells[0], "the cells", runs.notices)
+
+
+def _cell_meant(model: Model, name: str) -> str:
+    known = list(known_columns(model))
+    if name in model.top_events:
+        return f"{name} is a top event, so give the outcome or the facts behind it, as in {_EXAMPLE}."
+    if name in model.nodes:
+        return f"Those of the node are {listed(column for column in known if column.startswith(f'{name}.'))}."
+    return suggest(name, known)
 
 
 def logged_run(model: Model, ledgers: Sequence[OpenedLedger], run: str, case: str | None) -> KnownRun:

@@ -161,5 +161,6 @@ def _why_undecided(finding: Finding) -> tuple[str, str]:
     if paired is None:
         return doubt, "Record more runs, best of the same tasks in both versions and with their `case`."
     needed = tasks_needed(paired.pairs, finding.margin)
-    step = f"If the change holds, about {needed:,} tasks would pass." if needed else "Run more tasks, or more trials."
-    return doubt, step
+    if not needed:
+        return doubt, "Run more tasks, or more trials, in both versions."
+    return doubt, f"Run about {needed:,} tasks in both versions: that would pass if they fare as these did."
