@@ -133,6 +133,17 @@ def test_runs_count_once():
     assert evidence(days).columns["bot.path"] == ("book", "search # book")
 
 
+def test_calls_beside_a_table_of_outcomes_have_to_account_for_runs_with_none():
+    outcomes = pd.DataFrame({"run": ["a", "b", "c"], "outcome": ["correct", "wrong", "escalated"]})
+    log = CALLS.drop(columns=["outcome", "case"])
+    (joined,) = open_together([log, outcomes], ALONE)
+    assert rows(joined) == set(zip(PATHS, outcomes["outcome"], strict=True))
+    with pytest.raises(LedgerError, match="calls_complete"):
+        open_together([log.dropna(subset="node"), outcomes], ALONE)
+    (joined,) = open_together([log.assign(calls_complete=log["run"] != "b"), outcomes], ALONE)
+    assert (None, "wrong") in rows(joined)
+
+
 def test_without_a_model_a_tools_facts_are_of_its_last_call():
     table = read_ledger(CALLS).table()
     assert table["search.detected"].to_list() == ["no", None, None]

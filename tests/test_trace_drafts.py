@@ -189,6 +189,7 @@ def test_tau_bench_calls_fit_through_a_mapping():
     calls = SHARED / "tau_airline_calls.csv"
     runs = SHARED / "tau_airline_runs.csv"
     traces = cr.import_traces(calls, columns={"tool": "name"}, labels=runs, correct="reward = 1", blank="skipped")
-    found = traces.pipeline.fit(traces.ledger, seed=1, draws=1000).to_dict()
+    alike = cr.Pipeline(traces.pipeline.to_networkx(), task_variation="none")  # That is far quicker.
+    found = alike.fit(traces.ledger, seed=1, draws=1000).to_dict()
     assert found["top_events"]["failure"]["low"] < 0.58 < found["top_events"]["failure"]["high"]
     assert traces.steps["errors"].to_dict() == pd.read_csv(calls).groupby("tool")["error"].sum().to_dict()

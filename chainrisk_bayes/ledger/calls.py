@@ -6,7 +6,7 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, listed, together
 from chainrisk_bayes.ledger.cells import MOST_BAD_VALUES
-from chainrisk_bayes.ledger.headers import STEP_FACTS
+from chainrisk_bayes.ledger.headers import COMPLETE, STEP_FACTS
 from chainrisk_bayes.ledger.names import always_runs
 from chainrisk_bayes.ledger.paths import NOT_RUN, PathReader
 from chainrisk_bayes.ledger.repeated_steps import TABLE
@@ -16,7 +16,6 @@ from chainrisk_bayes.ledger.tables import ROW
 from chainrisk_bayes.model.description import FINISH, Model
 from chainrisk_bayes.model.paths import BETWEEN, PATH
 
-COMPLETE = "calls_complete"  # A column about the run. Where it says no, the run's calls are not observed.
 _EXECUTION = ("run", "node", "attempt")
 
 

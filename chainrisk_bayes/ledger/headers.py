@@ -25,6 +25,7 @@ DURATION_COLUMNS = ("latency", *DURATION_SUMS, *OVERRUN_SUMS)
 NODE_COLUMNS = (*NODE_FACTS, "route", "attempts", "defects", "path", *DURATION_COLUMNS)
 FILE_COLUMN = "ledger_file"  # Where a reduced ledger says which file its runs were in.
 LIMIT_COLUMNS = {"late": "ledger_deadline", "over_budget": "ledger_budgets"}  # And which limits it was reduced under.
+COMPLETE = "calls_complete"  # In the long form. Where it says no, a run's calls are not observed.
 MEASURES = ("duration", "cost", "steps", "calls", "effects")
 # These describe a run, and are no evidence on any chance.
 DESCRIPTIVE = ("time", "run", "version", "first_cause", FILE_COLUMN, *LIMIT_COLUMNS.values(), *MEASURES, *TIMED_FACTS)

@@ -5,17 +5,19 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.evidence import version_columns
 from chainrisk_bayes.ledger.exports import Export, id_hashes
-from chainrisk_bayes.ledger.headers import FILE_COLUMN, split
+from chainrisk_bayes.ledger.headers import COMPLETE, FILE_COLUMN, split
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
 from chainrisk_bayes.ledger.normal import with_outcome
 from chainrisk_bayes.ledger.plain import adds_to, plain_cells
 from chainrisk_bayes.ledger.repeated_rows import IDS, with_ids
 from chainrisk_bayes.ledger.spelling import THOUSANDS_OR_DECIMALS, as_text, fold
 from chainrisk_bayes.ledger.tables import ROW, key, reading
-from chainrisk_bayes.model.description import DELIVERED
+from chainrisk_bayes.model.description import DELIVERED, FINISH
+from chainrisk_bayes.wording import counted
 
 
 def joined(host: Export, donor: Export, ids: np.ndarray) -> Part:
@@ -37,6 +39,8 @@ def joined(host: Export, donor: Export, ids: np.ndarray) -> Part:
             cells = _numbers(donor, given, column)
         name = fold(column.name)
         own = next((each for each in columns if fold(each.name) == name), None)
+        if own is None and column.is_of_calls:
+            _check_absent_runs(host, donor, cells, is_shared)
         if own is not None:
             if name not in host.joinable & donor.joinable:
                 continue
@@ -54,6 +58,18 @@ def joined(host: Export, donor: Export, ids: np.ndarray) -> Part:
         rows = rows.with_columns(cells.alias(key(len(headers))))
         headers.append(column.header)
     return Part(replace(table, headers=tuple(headers), frame=rows.lazy()), columns)
+
+
+def _check_absent_runs(host: Export, donor: Export, paths: pl.Series, is_shared: np.ndarray) -> None:
+    """A log of calls may lack just the runs that made none, and to leave those unobserved would bias the rest."""
+    listed = paths.filter(is_shared)
+    if is_shared.all() or listed.has_nulls() or FINISH in listed:
+        return
+    raise LedgerError(
+        f"{counted(int((~is_shared).sum()), 'run')} of {host.part.table.name} have no row in {donor.part.table.name}, "
+        "which does not say whether they made no call or were not logged. Give each a row there with only its `run`, "
+        f"and with no under `{COMPLETE}` if its calls were not logged."
+    )
 
 
 def _collected(export: Export) -> tuple[pl.DataFrame, np.ndarray]:

@@ -65,6 +65,7 @@ class Column:
     header: str
     meaning: Meaning
     mapped: bool = False
+    is_of_calls: bool = False  # It was made from a row for each call.
 
     @property
     def name(self) -> str:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, LimitError, ModelError, listed, together
-from chainrisk_bayes.ledger.calls import COMPLETE, check_calls, last_calls, runs_seen_in_part, with_paths, yes_or_no
-from chainrisk_bayes.ledger.headers import FILE_COLUMN, RUN_COLUMNS
+from chainrisk_bayes.ledger.calls import check_calls, last_calls, runs_seen_in_part, with_paths, yes_or_no
+from chainrisk_bayes.ledger.headers import COMPLETE, FILE_COLUMN, RUN_COLUMNS
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Part
 from chainrisk_bayes.ledger.origins import table_sources
 from chainrisk_bayes.ledger.outcomes import most_exact
@@ -90,7 +90,9 @@ def _as_part(name: str, runs: pl.DataFrame, long_parts: Sequence[Part]) -> Part:
     for position, cells in enumerate(runs.drop(ROW)):
         header = cells.name.removeprefix(RUN_PREFIX)
         meaning = Meaning(header, implied=is_implied and header == "outcome")
-        columns.append(Column(key(position), header, meaning))
+        columns.append(
+            Column(key(position), header, meaning, is_of_calls=cells.name == header and header.endswith(f".{PATH}"))
+        )
         keyed.append(cells.alias(key(position)))
     signs = {part.table.decimal_sign for part in long_parts}
     table = SourceTable(

@@ -7,7 +7,7 @@ from itertools import count
 import polars as pl
 
 from chainrisk_bayes.errors import LimitError, listed
-from chainrisk_bayes.ledger.calls import COMPLETE
+from chainrisk_bayes.ledger.headers import COMPLETE
 from chainrisk_bayes.ledger.traces.executions import SECONDS
 from chainrisk_bayes.ledger.traces.run_ledger import check_distinct
 from chainrisk_bayes.ledger.traces.spans import OUTCOME
