@@ -126,12 +126,14 @@ class FaultTree:
     def probabilities(self) -> dict[str, float]:
         """Return the mean chance of every gate and event, by name.
 
+        In a very large tree, all but the top events' come from fewer draws, and a gate too large to solve has NaN.
+
         >>> import chainrisk_bayes as cr
         >>> tree = cr.load(cr.example_path("cooling.xml"))
         >>> round(tree.probabilities()["train-a"], 3)
         0.015
         """
-        return self._sourced.quantified.probabilities()
+        return dict(self._sourced.quantified.means.chances)
 
     def bounds(self, top: str | None = None, limit: int | None = 20) -> Analysis:
         """Return bounds on a top gate's probability and its cut sets of low order, for a tree too large to solve.

@@ -302,3 +302,45 @@ def test_the_command_writes_every_page(tmp_path):
     assert re.findall(rb"Tree page (\d)", written("one.svg", "--page", "2")) == [b"2"]
     assert b"at depth 1" in written("top.svg", "--depth", "1")
     assert written("tree.xml", "--cutoff", "0.1") is None
+
+
+def boxes_under(box):
+    return {box}.union(*map(boxes_under, box.inputs))
+
+
+def test_nodes_that_are_numbered_like_calls_are_not_taken_for_one():
+    first = cr.stage("LLM call 1", 0.1, detect=0.5, recover=0.5)
+    second = cr.stage("LLM call 2", 0.9, detect=0.99, recover=0.99)
+    root = outline_of(cr.Pipeline(cr.serial(first, second)).analyze(draws=1), cutoff=0).root
+    chances = {box.name: box.chance for box in boxes_under(root) if box.symbol == "basic"}
+    assert (chances["LLM call 1.error"], chances["LLM call 2.error"]) == pytest.approx((0.1, 0.9))
+
+
+def test_an_attempt_with_a_chance_of_its_own_is_drawn():
+    nodes = {"draft": {"error": {"by": "attempt", "values": [0.1, 0.6]}}, "review": CHECK}
+    edges = [["draft", "review"], {"from": "review", "to": "draft", "attempts": 3}]
+    result = cr.Pipeline({"nodes": nodes, "edges": edges}, top_events={"slip": "wrong"}).analyze(draws=1)
+    chances = {box.name: box.chance for box in boxes_under(outline_of(result, cutoff=0).root)}
+    assert (chances["draft#1.error"], chances["draft#2.error"]) == pytest.approx((0.1, 0.6))
+
+
+def test_a_support_system_of_both_trains_is_not_cut_off(tmp_path):
+    own = {train: [f"{train}{n}" for n in range(3)] for train in "ab"}
+    faults = [f"s{n}" for n in range(10)]
+    gates = [gate(train, tag("or", refs([*parts, "support"]))) for train, parts in own.items()]
+    gates += [gate("top", tag("and", refs(own))), gate("support", tag("or", refs(faults)))]
+    events = [event(name, 1e-3) for name in (*own["a"], *own["b"])] + [event(name, 9e-7) for name in faults]
+    root = outline_of(cr.load(write(tmp_path, *gates, *events)).analyze(draws=1), cutoff=0.01).root
+    (support,) = (box for box in boxes_under(root) if box.id == "support")
+    assert (support.symbol, support.held) == ("or", [])
+    assert support.share == pytest.approx(0.5, rel=0.01)
+
+
+@pytest.mark.parametrize("affordable", [True, False])
+def test_a_page_says_when_its_figures_come_from_fewer_draws(monkeypatch, affordable):
+    if not affordable:
+        monkeypatch.setattr("chainrisk_bayes.trees.quantified._MOST_WORK", 1)
+    nodes = {"draft": {"error": {"mean": 0.1}}, "review": CHECK}
+    outline = outline_of(cr.Pipeline({"nodes": nodes, "edges": [["draft", "review"]]}).analyze(draws=100, seed=1))
+    foot = " ".join(line.words for line in tree_text.foot_of(outline, first=False))
+    assert ("32 draws" in foot, "exact" in foot) == (not affordable, affordable)

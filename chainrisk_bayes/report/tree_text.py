@@ -91,7 +91,7 @@ def _on_chances(outline: Outline) -> str:
     tree = outline.tree
     if math.isnan(outline.root.chance):
         return "No chances are worked out."
-    supposing = "" if tree.sources else ", supposing any route or attempt that is not under it"
+    supposing = "" if tree.sources else ", as if all runs took any route or attempt not under it"
     reasons = ["events may be shared"]
     if outline.has_success_terms:
         reasons.append("success terms count")
@@ -100,9 +100,11 @@ def _on_chances(outline: Outline) -> str:
     if tree.ballots:
         reasons.append("a panel's members err together")
     lacking = " A gate with no figure was too large to solve on its own." if outline.lacks_chances else ""
+    mean = "mean" if outline.fewer_draws else "exact mean"
+    rough = f" Those under the top event come from only {outline.fewer_draws:,} draws." if outline.fewer_draws else ""
     return (
-        f"A figure is the exact mean chance of its box's event in the full tree{supposing}. It need not follow from "
-        f"those under it, since {', and '.join(reasons)}.{lacking}"
+        f"A figure is the {mean} chance of its box's event in the full tree{supposing}. It need not follow from "
+        f"those under it, since {', and '.join(reasons)}.{rough}{lacking}"
     )
 
 
@@ -116,7 +118,7 @@ def _on_success(outline: Outline) -> str:
 def _on_cuts(outline: Outline, out_of_pages: bool) -> str:
     cuts = []
     if outline.cutoff:
-        cuts.append(f"under {notation.chance(outline.cutoff)} of the top event")
+        cuts.append(f"estimated at under {notation.chance(outline.cutoff)} of the top event")
     if outline.depth:
         cuts.append(f"at depth {outline.depth}")
     if out_of_pages:

@@ -14,12 +14,17 @@ _REPEAT = re.compile(r"(?:(?<=#)|(?<=attempt )|(?<=call ))\d+(?:\.\d+)*")
 
 
 def in_any_attempt(name: str) -> str:
-    """Return what the names of an event or gate have in common in all attempts and calls."""
+    """Return what the names of a gate have in common in all attempts and calls."""
     return _REPEAT.sub("", name)
 
 
 def without_attempts(name: str) -> str:
     return _ATTEMPT.sub("", name)
+
+
+def event_in_any_attempt(name: str) -> str:
+    """Return the same for an event. Its name marks attempts and calls, so nodes "call 1" and "call 2" stay apart."""
+    return _CALL.sub("", without_attempts(name))
 
 
 class EventIds:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -92,6 +93,13 @@ class Sample:
         if self.ballots:
             return self.ballots.slopes(circuit, self.table, self.points)
         return differentiate(circuit, self._inputs(), np.arange(len(self.table)))
+
+
+class Means(NamedTuple):
+    """Mean chances by name, and the fewest draws that any of them comes from."""
+
+    chances: Mapping[str, float]
+    draws: int
 
 
 class QuantifiedTree:
@@ -323,9 +331,11 @@ class QuantifiedTree:
         return circuit_of(nodes, np.maximum(roots, 0), order), roots >= 0
 
     @cached_property
-    def _probabilities(self) -> Mapping[str, float]:
+    def means(self) -> Means:
+        """Those of every event and of every gate under a top. A gate past the budget has NaN."""
         tree = self.tree
         sample = self.sample()
+        draws = len(sample.positions)
         event_means = sample.summed(self.happenings(sample)).mean(axis=1)
         means = dict(zip(tree.events, event_means.tolist(), strict=True))
         means |= {name: float(house.state) for name, house in tree.houses.items()}
@@ -333,13 +343,16 @@ class QuantifiedTree:
             below = tree.below([top])
             gates = [name for name in tree.gates if name in below and name not in means and name != top]
             if gates:
-                means |= self._gate_means(gates, top)
+                of_gates = self._gate_means(gates, top)
+                means |= of_gates.chances
+                draws = min(draws, of_gates.draws)
             means[top] = float(self.chance(top).mean())
-        return means
+        return Means(means, draws)
 
-    def _gate_means(self, gates: Sequence[str], top: str) -> dict[str, float]:
+    def _gate_means(self, gates: Sequence[str], top: str) -> Means:
         """A pipeline's gates share most nodes with its latest events first. Any past the budget get a second try."""
         means = dict.fromkeys(gates, math.nan)
+        draws = self.draws
         own_order = self.order(top)
         for order in (next(iter(self.logic.hints()), own_order), own_order):
             left = [name for name in gates if math.isnan(means[name])]
@@ -348,10 +361,8 @@ class QuantifiedTree:
             literals = [self.logic.literals[name] for name in left]
             nodes, roots = diagrams_of(self.logic.formula, literals, order, self.budget // 4)
             circuit = circuit_of(nodes, np.maximum(roots, 0), order)
-            found = self.sample(len(circuit.ops) + 500 * len(left)).chances(circuit).mean(axis=1)
+            sample = self.sample(len(circuit.ops) + 500 * len(left))
+            draws = min(draws, len(sample.positions))
+            found = sample.chances(circuit).mean(axis=1)
             means |= zip(left, np.where(roots >= 0, found, np.nan).tolist(), strict=True)
-        return means
-
-    def probabilities(self) -> dict[str, float]:
-        """Return the mean chance of every event and of every gate under a top, or NaN for a gate past the budget."""
-        return dict(self._probabilities)
+        return Means(means, draws)

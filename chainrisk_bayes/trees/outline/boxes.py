@@ -60,3 +60,4 @@ class Outline:
     most_pages: int | None
     has_success_terms: bool
     lacks_chances: bool = False  # Some gates are past the node budget.
+    fewer_draws: int | None = None  # The chances under the top come from only so many.

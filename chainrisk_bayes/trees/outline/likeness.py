@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from chainrisk_bayes.trees.description import Tree
-from chainrisk_bayes.trees.ids import in_any_attempt
+from chainrisk_bayes.trees.ids import event_in_any_attempt, in_any_attempt
 from chainrisk_bayes.trees.outline.logic import Term
 
 MOST_OWN_EVENTS = 20  # That one box lists.
@@ -21,7 +21,7 @@ def first_attempts(terms: Sequence[Term]) -> dict[Term, Term]:
     earliest: dict[Hashable, Term] = {}
     first = {}
     for term in terms:
-        says = (in_any_attempt(term.name), term.negated)
+        says = _in_any_attempt(term)
         below = [shape[each] for each in term.inputs]
         if term.operator not in ("and", "or") or not below:
             shape[term] = shapes.setdefault((says, term.k, *below), len(shapes))
@@ -42,6 +42,13 @@ def first_attempts(terms: Sequence[Term]) -> dict[Term, Term]:
         if parts[term] & bits.get(first[term], 0):
             first[term] = term
     return first
+
+
+def _in_any_attempt(term: Term) -> Hashable:
+    """An event whose chance depends on the attempt is another event in each, or the drawing would hide that chance."""
+    if term.is_event:
+        return event_in_any_attempt(term.name), f"{term.chance:.3g}"
+    return in_any_attempt(term.name), term.negated
 
 
 def kind_of(tree: Tree, term: Term) -> Hashable:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -47,12 +47,22 @@ def outline(
             f"cutoff has to be a share of the top event between 0 and 1, such as 0.01, not {cutoff!r}."
         )
     tree = quantified.tree
-    chances = quantified.probabilities()
+    chances, draws = quantified.means
     likeliest = _likeliest(cut_sets)
     boxes = _Boxes(tree, failure_logic(tree, top, chances), likeliest, quantified.criticality(top))
-    lacks_chances = any(math.isnan(term.chance) for term in boxes.terms)
     root = boxes.root(depth, _LEAST_SHARE if most_pages else cutoff)
-    return Outline(tree, top, root, likeliest, depth, cutoff, most_pages, not boxes.terms[-1].is_plain, lacks_chances)
+    return Outline(
+        tree,
+        top,
+        root,
+        likeliest,
+        depth,
+        cutoff,
+        most_pages,
+        has_success_terms=not boxes.terms[-1].is_plain,
+        lacks_chances=any(math.isnan(term.chance) for term in boxes.terms),
+        fewer_draws=draws if draws < quantified.draws else None,
+    )
 
 
 def unsolved_outline(tree: Tree, top: str) -> Outline:
@@ -110,7 +120,22 @@ class _Boxes:
             for condition in term.conditions:
                 shares.setdefault(condition, 0.0)
                 depths.setdefault(condition, depth)
-        return shares, depths
+        return {term: max(shares[term], share) for term, share in self._critical_shares().items()}, depths
+
+    def _critical_shares(self) -> dict[Term, float]:
+        """Return the criticality of the events under each term, each split evenly among the places where it stands.
+
+        A support system of two trains is a small part of each train's chance, yet may be most of the top event.
+        """
+        places = Counter(below for term in self.terms for below in term.inputs)
+        shares: dict[Term, float] = {}
+        for term in self.terms:
+            parts = [shares[below] / places[below] for below in term.inputs]
+            if term.is_event:
+                shares[term] = max(self.criticality[term.id], 0.0)
+            else:
+                shares[term] = min(sum(parts) / max(term.k, 1), 1.0)
+        return shares
 
     def root(self, depth: int | None, cutoff: float) -> Box:
         self.developed = {

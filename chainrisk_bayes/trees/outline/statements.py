@@ -25,11 +25,11 @@ _OF_TWO = {"xor": "either {any} occurs, and not both", "iff": "both or neither o
 
 def name_and_words(tree: Tree, term: Term) -> tuple[str, str]:
     """Return the name by which the tables know a term, unless its id or its words are that name, and its words."""
-    words = _statement(tree, term.name)
     if term.negated:
         words = _short_statement(tree, term.name)
         is_on_work = words.startswith(("work ", "wrong work "))
         return "", f"no {words}" if is_on_work else f"{_quoted(tree, term.name)} does not occur"
+    words = _statement(tree, term.name)
     if tree.sources:
         is_known = term.name == term.id or _is_nested(tree, term.name) or term.name in tree.stated_ids
         return "" if is_known else term.name, words or f"{term.id} occurs"
