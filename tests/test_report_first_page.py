@@ -3,6 +3,7 @@
 import datetime
 import re
 from collections import Counter
+from dataclasses import replace
 from functools import reduce
 
 import pandas as pd
@@ -12,7 +13,14 @@ from lxml import html
 import chainrisk_bayes as cr
 from chainrisk_bayes.analysis.dossier.gathering import gather
 from chainrisk_bayes.cli import main
+from chainrisk_bayes.notices import notice
+from chainrisk_bayes.report.assembling import document_of
 from chainrisk_bayes.report.chapters import titles as named
+from chainrisk_bayes.report.chapters.basis import origin
+from chainrisk_bayes.report.chapters.verdict import headline
+from chainrisk_bayes.report.document import Text
+from chainrisk_bayes.report.title_block import TitleBlock
+from chainrisk_bayes.study.contributions import approximate
 from tests.test_report import chapter, report, rows, section, tab, titles  # noqa: F401 (a fixture)
 
 ERRORS = {"a": 0.01, "b": 0.04, "c": 0.002, "d": 0.02}
@@ -157,3 +165,30 @@ def test_the_verdict_is_one_printed_page(tab, tmp_path, tops):  # noqa: F811
     tab.emulate_media(media="print")
     tab.set_viewport_size({"width": 695, "height": 935})  # Between the margins: A4's width, and Letter's height.
     assert tab.evaluate("document.getElementById('verdict').getBoundingClientRect().bottom") < 935
+
+
+def test_the_banner_is_not_green_beside_the_alarm_of_an_analysis():
+    def tone(*sections):
+        return headline(gather(result.study, sections)).tone
+
+    tops = {"slip": {"when": "wrong", "target": 0.1}}
+    result = cr.Pipeline(cr.stage("a", 0.01), top_events=tops).analyze(draws=10)
+    alarmed = replace(result.review(), notices=(notice("model_refuted", "The ledger refutes the model."),))
+    assert (tone(), tone(alarmed)) == ("met", "undecided")
+
+
+def test_each_rough_table_says_so():
+    dossier = gather(cr.Pipeline(cr.stage("a", 0.01), top_events={"x": "wrong", "y": "wrong"}).analyze(draws=10).study)
+    tables = dossier.causes.contributions
+    rough = {top: replace(table, notices=approximate(top, ["Rough."])) for top, table in tables.items()}
+    dossier = replace(dossier, causes=replace(dossier.causes, contributions=rough))
+    chapters = document_of(dossier, TitleBlock("", "", "", "")).chapters
+    texts = [str(block.words) for each in chapters for block in each.blocks if isinstance(block, Text)]
+    assert texts.count("Rough.") == 2
+
+
+def test_the_title_block_owns_up_to_every_file_of_a_model():
+    dossier = gather(cr.load(cr.example_path("cooling.xml")).analyze(draws=10).study)
+    files = {**dossier.subject.sources, "pumps.xml": "0", "valves.xml": "1"}
+    in_three = replace(dossier, subject=replace(dossier.subject, sources=files))
+    assert dict(origin(in_three))["Model"] == dict(origin(dossier))["Model"] + ", and 2 more files"

@@ -70,13 +70,18 @@ def _said_once(*parts: Sequence[Chapter]) -> list[list[Chapter]]:
 
     def new(blocks: Sequence[Block]) -> Iterator[Block]:
         for block in blocks:
-            if not (isinstance(block, Text) and block.kind == "note"):
+            if not (isinstance(block, Text) and block.kind == "note") or _is_on_its_table(block.words):
                 yield block
             elif unsaid := [piece for piece in _pieces(block.words) if piece not in said]:
                 said.update(unsaid)
                 yield Text(" ".join(unsaid), "note")
 
     return [[replace(chapter, blocks=list(new(chapter.blocks))) for chapter in part] for part in parts]
+
+
+def _is_on_its_table(line: Line) -> bool:
+    """That one table is rough says nothing of the next, so each says it."""
+    return isinstance(line, Notice) and line.code in ("contributions_approximate", "fewer_draws")
 
 
 def _pieces(line: Line) -> list[str]:

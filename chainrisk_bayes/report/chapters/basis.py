@@ -25,6 +25,7 @@ from chainrisk_bayes.report.document import (
 )
 from chainrisk_bayes.report.notation import number
 from chainrisk_bayes.version import __version__
+from chainrisk_bayes.wording import counted
 
 PARAMETER_ROWS = 30
 _LEDGERS_IN_TITLE = 3
@@ -37,9 +38,12 @@ _ELSEWHERE = (
 
 def origin(dossier: Dossier) -> list[tuple[str, str]]:
     """Return what a signature is for: the model as its hash fixes it, and the ledgers."""
-    model = dossier.provenance.inputs.iloc[0]
+    inputs = dossier.provenance.inputs
+    model = f"{inputs['input'].iloc[0]}, hash {inputs['sha256'].iloc[0][:_SHORT_HASH]}"
+    if len(dossier.subject.sources) > 1:
+        model += f", and {counted(len(dossier.subject.sources) - 1, 'more file')}"
     evidence = listed(dossier.provenance.ledgers, _LEDGERS_IN_TITLE) or "no ledger: the model's own figures alone"
-    return [("Model", f"{model['input']}, hash {model['sha256'][:_SHORT_HASH]}"), ("Evidence", evidence)]
+    return [("Model", model), ("Evidence", evidence)]
 
 
 def limits(dossier: Dossier, subject: Subject) -> list[Block]:

@@ -61,6 +61,8 @@ def _doubt(dossier: Dossier) -> str:
         return " The model's figures are in doubt."
     if dossier.causes.alarms:
         return " The contributions are in doubt."
+    if any(map(alarms_of, dossier.analyses)):
+        return " An analysis below has an alarm."
     return ""
 
 
