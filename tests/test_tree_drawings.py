@@ -344,3 +344,13 @@ def test_a_page_says_when_its_figures_come_from_fewer_draws(monkeypatch, afforda
     outline = outline_of(cr.Pipeline({"nodes": nodes, "edges": [["draft", "review"]]}).analyze(draws=100, seed=1))
     foot = " ".join(line.words for line in tree_text.foot_of(outline, first=False))
     assert ("32 draws" in foot, "exact" in foot) == (not affordable, affordable)
+
+
+def test_no_gate_takes_the_id_of_one_in_another_tree():
+    draft = {"error": {"by": "task", "values": {"easy": 0.1, "hard": 0.4}}}
+    document = {"nodes": {"draft": draft, "review": CHECK}, "edges": [["draft", "review"]]}
+    document["conditions"] = {"task": {"easy": 0.5, "hard": 0.5}}
+    pipeline = cr.Pipeline(document, top_events={"held": "blocked", "slip": "wrong"})
+    trees = [pipeline.fault_tree(top).tree for top in ("held", "slip")]
+    pairs = {(tree.ids[name], name) for tree in trees for name in tree.gates}
+    assert len(pairs) == len(dict(pairs))

@@ -58,7 +58,11 @@ def pipeline_tree(
     label = top if str(event.when) == top else f"{top}: {event.when}"
     names, gates, events, houses = sketch.finish(root, top, label, others, all_events=whole)
     gates |= {name: replace(gate, label=draws.labels[name]) for name, gate in gates.items() if name in draws.labels}
-    ids = {names[number]: word for number, word in gate_ids.items() if number in names}
+    ids = draws.ids.by_name | {names[number]: word for number, word in gate_ids.items() if number in names}
+    ids[top] = f"T{position}"
+    # Gates that are never drawn are numbered apart, or they would take the ids of another top event's gates.
+    undrawn = [name for name, gate in gates.items() if name not in ids and gate.operator != "not"]
+    ids |= {name: f"G{position}-{number}" for number, name in enumerate(undrawn, 1)}
 
     def named(parts: Mapping[str, int]) -> dict[str, str]:
         return {key: names[part] for key, part in parts.items()}
@@ -82,7 +86,7 @@ def pipeline_tree(
         passages=passages,
         notes=(_ON_AGENTS,) if passages else (),
         targets={} if event.target is None else {top: event.target},
-        stated_ids=draws.ids.by_name | ids | {top: f"T{position}"},
+        stated_ids=ids,
     )
 
 
