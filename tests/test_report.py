@@ -181,7 +181,7 @@ def test_simulation_and_approximation_state_their_errors(tmp_path):
     result = pipeline.analyze(draws=100, seed=1)
     page = report(result, tmp_path)
     summary = result.summary()
-    slow, slip = rows(page, "Top events against their targets")
+    slow, slip = rows(page, "Top events")
     assert float(slow["Monte Carlo error"]) == pytest.approx(summary.loc["slow", "monte_carlo_error"], rel=0.01)
     assert float(slip["Relative error"]) == pytest.approx(summary.loc["slip", "relative_error"], rel=0.01, abs=0)
     assert "Monte Carlo error of" in section(page, "verdict")

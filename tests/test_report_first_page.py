@@ -21,6 +21,7 @@ from chainrisk_bayes.report.chapters.verdict import headline
 from chainrisk_bayes.report.document import Text
 from chainrisk_bayes.report.title_block import TitleBlock
 from chainrisk_bayes.study.contributions import approximate
+from tests.open_psa import event, gate, refs, tag, write
 from tests.test_report import chapter, report, rows, section, tab, titles  # noqa: F401 (a fixture)
 
 ERRORS = {"a": 0.01, "b": 0.04, "c": 0.002, "d": 0.02}
@@ -192,3 +193,43 @@ def test_the_title_block_owns_up_to_every_file_of_a_model():
     files = {**dossier.subject.sources, "pumps.xml": "0", "valves.xml": "1"}
     in_three = replace(dossier, subject=replace(dossier.subject, sources=files))
     assert dict(origin(in_three))["Model"] == dict(origin(dossier))["Model"] + ", and 2 more files"
+
+
+def test_a_tree_that_is_tested_has_its_average_and_its_exposure(tmp_path):
+    rate = tag("define-parameter", tag("gamma-deviate", 2, 1e-6), name="rate", unit="hours-1")
+    tested = tag("periodic-test", '<parameter name="rate"/>', 4000, 4000, "<system-mission-time/>")
+    path = write(tmp_path, gate("top", tag("or", refs("ab"))), event("a", tested), event("b", 1e-9), rate)
+    field = pd.DataFrame({"parameter": ["rate"], "events": [2], "exposure": [1e6], "unit": ["hours"]})
+    page = report(cr.load(path).fit(field, draws=1000, seed=1), tmp_path)
+    (card,) = page.find_class("card")
+    average, *_, peak = map(float, re.findall(r"([\d.]+)%", facts(card)["Over the mission"]))
+    posterior_rate = (2 + 2) / (1e6 + 1e6)
+    mean_age = (4000**2 + 760**2 / 2) / 8760
+    assert [average, peak] == pytest.approx([100 * posterior_rate * age for age in (mean_age, 4000)], rel=0.06)
+    assert title_block(page)["Evidence"].endswith("(counts on rate)")
+    assert [(row["Events"], row["In"]) for row in rows(page, "ledgers' counts")] == [("2", "1,000,000 hours")]
+    assert {row["Parameter"]: row["Unit"] for row in rows(page, "Parameters")}["rate"] == "hours-1"
+
+
+def test_a_failure_on_two_routes_is_one_single_point_with_the_id_of_its_box(tmp_path):
+    nodes = {
+        "sort": {"kind": "router", "routes": {"x": 0.5, "y": 0.3, "desk": 0.2}},
+        "x": {"error": 0.1},
+        "y": {"error": 0.2},
+        "desk": {"kind": "stop", "outcome": "escalated"},
+        "review": {"kind": "check", "detect": 0.5},
+        "send": {"error": 0.01},
+    }
+    edges = [["sort", "x", "review", "send"], ["sort", "y", "send"], ["sort", "desk"]]
+    result = cr.Pipeline({"nodes": nodes, "edges": edges}).analyze(draws=10)
+    dossier = gather(result.study)
+    (cut_sets,) = dossier.causes.cut_sets.values()
+    assert cut_sets.likeliest["single_point"].sum() == 4
+    assert cut_sets.single_point_table["mean"].tolist() == pytest.approx([0.3 * 0.2, 0.5 * 0.1, 0.5 * 0.01])
+    page = report(result, tmp_path)
+    ids = result.fault_tree().tree.ids
+    named_ids = {row["Cause"]: row["Id"] for row in rows(page, "Contributions to") if row["Id"]}
+    assert named_ids == {name: ids[name] for name in ("x.error", "y.error", "send.error")}
+    assert "sort.route[desk]" in section(page, named.CAUSES)
+    marked = {row["Parameter"] for row in rows(page, "Parameters") if "†" in row["Source"]}
+    assert marked == {"x.error", "y.error", "review.detect"}

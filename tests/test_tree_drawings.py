@@ -342,8 +342,9 @@ def test_a_page_says_when_its_figures_come_from_fewer_draws(monkeypatch, afforda
         monkeypatch.setattr("chainrisk_bayes.trees.quantified._MOST_WORK", 1)
     nodes = {"draft": {"error": {"mean": 0.1}}, "review": CHECK}
     outline = outline_of(cr.Pipeline({"nodes": nodes, "edges": [["draft", "review"]]}).analyze(draws=100, seed=1))
-    foot = " ".join(line.words for line in tree_text.foot_of(outline, first=False))
+    foot = " ".join(line.words for line in tree_text.foot_of(outline, first=True))
     assert ("32 draws" in foot, "exact" in foot) == (not affordable, affordable)
+    assert bool(tree_text.foot_of(outline, first=False, undeveloped=False)) != affordable
 
 
 def test_no_gate_takes_the_id_of_one_in_another_tree():
@@ -354,3 +355,21 @@ def test_no_gate_takes_the_id_of_one_in_another_tree():
     trees = [pipeline.fault_tree(top).tree for top in ("held", "slip")]
     pairs = {(tree.ids[name], name) for tree in trees for name in tree.gates}
     assert len(pairs) == len(dict(pairs))
+
+
+def test_the_first_page_alone_has_the_notes_and_says_where_each_cut_set_is(tmp_path):
+    gates = [
+        gate("top", tag("or", refs(["left", "right", "e"]))),
+        gate("left", tag("and", refs("ab"))),
+        gate("right", tag("and", refs("ac"), tag("not", refs("d")))),
+    ]
+    events = [event(name, chance) for name, chance in zip("abcde", (0.1, 0.2, 0.3, 0.4, 0.001), strict=True)]
+    outline = outline_of(cr.load(write(tmp_path, *gates, *events)).analyze(draws=1))
+    foot = " ".join(line.words for line in tree_text.foot_of(outline, first=True))
+    assert re.findall(r"\(\d\) ([^:]+): ([\d.]+)", foot) == [
+        ("a · c, under right", "0.03"),
+        ("a · b, under left", "0.02"),
+        ("e", "0.001"),
+    ]
+    assert tree_text.foot_of(outline, first=False, undeveloped=False) == []
+    assert not any("/" in box.words for box in outline.root.inputs)

@@ -11,6 +11,7 @@ from chainrisk_bayes.study.base import TopEstimate
 
 SMALLEST_PERCENT = 1e-4  # A smaller chance is written in powers of ten.
 _ROUNDING = 1e-9
+_LEAST_DECIMAL = 9.995e-4  # It rounds to 0.001.
 STANDS = (
     "A count stands if the headline and the verdict rest on it. Under an alarm, that is the latest source's if their "
     "order is known, and otherwise the worst's."
@@ -70,7 +71,7 @@ def plain(value: float) -> str:
         return "–"
     if math.isinf(value):
         return "∞" if value > 0 else "-∞"
-    if 0 < abs(value) < 1e-3 or abs(value) >= 1e7:
+    if 0 < abs(value) < _LEAST_DECIMAL or abs(value) >= 1e7:
         return scientific(value, 3)
     return _decimal(float(value) + 0.0)  # Adding 0 turns -0 into 0.
 

@@ -165,7 +165,7 @@ def _wrapped(words: str, width: int) -> list[str]:
         return sum(map(_letter_width, row.rstrip())) <= width
 
     rows = [""]
-    for piece in re.split(r"(?<=[ _/-])|(?<=\.)(?!\d)|(?=\[)", words):
+    for piece in re.split(r"(?<=[ _-])|(?<=\S/)|(?<=\.)(?!\d)|(?=\[)", words):
         parts = [piece] if fits(piece) else list(piece)
         for part in parts:
             if rows[-1] and not fits(rows[-1] + part):

@@ -41,7 +41,7 @@ SYMBOLS = {
     "and": Look(_AND, "AND", True),
     "or": Look(_OR, "OR", True),
     "atleast": Look(_VOTE, "at least k of n", True),
-    "cardinality": Look(_marked(_VOTE, (-0.3, 0.3), (0.3, 0.3)), "between so many of n", True),
+    "cardinality": Look(_marked(_VOTE, (-0.3, 0.3), (0.3, 0.3)), "a range of k of n", True),
     "xor": Look(_marked(_OR, (-0.5, 1), (0, 0), (0.5, 1)), "exclusive OR", True),
     "iff": Look(_marked(_AND, (-0.5, 0.7), (0.5, 0.7)), "equivalence", True),
     "inhibit": Look(
@@ -50,7 +50,7 @@ SYMBOLS = {
         True,
     ),
     "condition": Look(
-        Path.circle((0, 0), 0.4).transformed(Affine2D().scale(1.8, 1).translate(0, 0.5)), "condition (a slash: not)"
+        Path.circle((0, 0), 0.4).transformed(Affine2D().scale(1.8, 1).translate(0, 0.5)), "condition; /X means not X"
     ),
     "basic": Look(Path.circle((0, 0.5), 0.5), "basic event"),
     "house": Look(_polygon((0, 0), (0.45, 0.38), (0.45, 1), (-0.45, 1), (-0.45, 0.38)), "state or normal event"),

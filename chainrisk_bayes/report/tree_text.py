@@ -39,7 +39,6 @@ def chance_of(box: Box) -> str:
 
 
 def lines_of(box: Box, *, developed: bool = True, note: str = "") -> list[Line]:
-    """A gate that is not `developed` in this place lists the events of the likeliest cut sets that are under it."""
     is_oval = box.symbol == "condition"
     letters = _OVAL_LETTERS if is_oval else _LETTERS
     lines = _wrapped(box.id if is_oval or not in_strip(box) else "", "name", _BOLD_LETTERS, 2)
@@ -47,11 +46,15 @@ def lines_of(box: Box, *, developed: bool = True, note: str = "") -> list[Line]:
     lines += _wrapped(box.words, "plain", letters, 6 if is_oval else 5)
     if box.others:
         lines += _wrapped(f"and {len(box.others):,} more like it{_span(box.others)}", "note", letters, 3)
-    ids = dict.fromkeys([*box.listed, *(() if developed else box.held)])
-    ids.pop(box.id, None)
-    if ids:
+    if ids := ids_inside(box, developed=developed):
         lines += _wrapped(f"with {', '.join(ids)}", "note", letters, len(ids) + 1)
     return lines + _wrapped(note, "note", letters, 1)
+
+
+def ids_inside(box: Box, *, developed: bool) -> list[str]:
+    """A gate that is not `developed` in this place lists the events of the likeliest cut sets that are under it."""
+    ids = dict.fromkeys([*box.listed, *(() if developed else box.held)])
+    return [each for each in ids if each != box.id]
 
 
 def _span(chances: Sequence[float]) -> str:
@@ -70,21 +73,34 @@ def _wrapped(words: str, kind: Literal["name", "plain", "note"], letters: int, m
 
 
 def foot_of(outline: Outline, *, first: bool, undeveloped: bool = True, out_of_pages: bool = True) -> list[Line]:
-    """Return the likeliest cut sets, on the `first` page, and what the figures mean and the drawing leaves out."""
-    sentences = [_on_chances(outline), _on_success(outline), _on_cuts(outline, out_of_pages) if undeveloped else ""]
+    """The `first` page has the likeliest cut sets and what holds for all pages. Each says where it falls short."""
+    sentences = [_on_chances(outline), _on_success(outline)] if first else []
+    if outline.fewer_draws:
+        sentences.append(f"The chances under the top event come from only {outline.fewer_draws:,} draws.")
+    if undeveloped:
+        sentences.append(_on_cuts(outline, out_of_pages))
     notes = _wrapped(" ".join(sentences), "note", _PAGE_LETTERS, 8)
     if not (first and outline.cut_sets):
         return notes
     rows: list[str] = []
     for rank, (ids, chance) in enumerate(outline.cut_sets, 1):
-        entry = f"({rank}) {' · '.join(ids) or 'no event at all'}: {notation.plain(chance)}"
+        entry = f"({rank}) {' · '.join(ids) or 'no event at all'}{_branch_of(outline, ids)}: {notation.plain(chance)}"
         head, *tail = style.label(entry, _PAGE_LETTERS, 2).splitlines()
         if rows and len(rows[-1] + _WIDE_SPACE + entry) <= _PAGE_LETTERS:
             rows[-1] += _WIDE_SPACE + head
         else:
             rows.append(head)
         rows += tail
-    return [Line("The likeliest cut sets", "name"), *(Line(row, "plain") for row in rows), *notes]
+    heading = "The likeliest cut sets" + (", without their success terms" if outline.has_success_terms else "")
+    return [Line(heading, "name"), *(Line(row, "plain") for row in rows), *notes]
+
+
+def _branch_of(outline: Outline, ids: Sequence[str]) -> str:
+    """Name the immediate cause of the top event under which a cut set is found, if there is just one."""
+    branches = [box for box in outline.root.inputs if set(ids) <= set(box.held)]
+    if outline.root.symbol != "or" or len(branches) != 1 or branches[0].id in ids:
+        return ""
+    return f", under {branches[0].id}"
 
 
 def _on_chances(outline: Outline) -> str:
@@ -101,10 +117,9 @@ def _on_chances(outline: Outline) -> str:
         reasons.append("a panel's members err together")
     lacking = " A gate with no figure was too large to solve on its own." if outline.lacks_chances else ""
     mean = "mean" if outline.fewer_draws else "exact mean"
-    rough = f" Those under the top event come from only {outline.fewer_draws:,} draws." if outline.fewer_draws else ""
     return (
-        f"A figure is the {mean} chance of its box's event in the full tree{supposing}. It need not follow from "
-        f"those under it, since {', and '.join(reasons)}.{rough}{lacking}"
+        f"Each box has the {mean} chance of its event{supposing}. That need not be the sum or product of its "
+        f"inputs' chances: {'; '.join(reasons)}.{lacking}"
     )
 
 
@@ -112,7 +127,7 @@ def _on_success(outline: Outline) -> str:
     if not outline.has_success_terms:
         return ""
     left_out = "" if outline.tree.sources else f", and are left out if they change a gate by under {NEGLIGIBLE:.0%}"
-    return f"Success terms are not developed{left_out}."
+    return f"Success terms (that something else goes right) are not developed{left_out}."
 
 
 def _on_cuts(outline: Outline, out_of_pages: bool) -> str:

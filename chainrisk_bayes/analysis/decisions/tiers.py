@@ -79,14 +79,15 @@ def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float |
         chances.append(f"The expected loss is {loss.mean():.3g} a run{', by the model' if study.alarms else ''}.")
     answer = "; ".join(claims) if len(claims) <= _MOST_CLAIMS else _tiers_in_brief(rows)
     is_heeded = all(top.alarms or top.counted for top in study.tops.values())
+    table = pd.DataFrame.from_dict(rows, "index").rename_axis("top_event")
     return Answer(
         kind="tiers",
         title="Trust tiers and workload",
-        table=pd.DataFrame.from_dict(rows, "index").rename_axis("top_event"),
+        table=table,
         conclusion=Conclusion(f"{answer}.", joined(*chances), step=joined(*aims), heeds_alarms=is_heeded),
         figures=figures,
         details=details,
-        notices=methods(_method(workload)),
+        notices=methods(_method(table, workload)),
         data={"draws": {name: top.headline for name, top in study.tops.items()}},
     )
 
@@ -186,13 +187,14 @@ def _clean_runs(draws: np.ndarray, is_within: np.ndarray) -> float:
     return enough if can_tell else math.nan
 
 
-def _method(workload: Workload | None) -> list[str]:
-    statements = [
-        "Tiers 1 to 4 are a chance of at most 30%, 10%, 2% and 0.1% a run, met with 95% probability.",
-        "clean_runs is how many further runs in a row without the event would make the verdict met, given all that is "
-        "known; it is an estimate from the draws, and empty where too few of them can tell. clean_runs_alone ignores "
-        "the model.",
-    ]
+def _method(table: pd.DataFrame, workload: Workload | None) -> list[str]:
+    statements = ["Tiers 1 to 4 are a chance of at most 30%, 10%, 2% and 0.1% a run, met with 95% probability."]
+    if table.filter(like="clean_runs").notna().any(axis=None):
+        statements.append(
+            "clean_runs is how many further runs in a row without the event would make the verdict met, given all "
+            "that is known; it is an estimate from the draws, and empty where too few of them can tell. "
+            "clean_runs_alone ignores the model."
+        )
     if workload:
         statements.append(
             f"At {workload.runs_per_day:,g} runs a day. days_between is 1 / per_day. Runs are taken as independent "

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import pandas as pd
+
 from chainrisk_bayes.analysis.dossier.contents import Causes, CutSetTables, ImportanceTable, Part, ShadedTree
 from chainrisk_bayes.analysis.dossier.parts import contribution_table
 from chainrisk_bayes.errors import ChainRiskError, listed
@@ -12,6 +14,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, methods, notice
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees import questions, sources
+from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.questions import AnyStudy
 
 MOST_TOPS = 6
@@ -104,8 +107,16 @@ def _cut_sets(study: AnyStudy, top: str) -> CutSetTables:
     single_points = cut_sets.single_points
     single_point_table = None
     if 0 < cut_sets.count(1) - cut_sets.count(0) < count:
-        single_point_table = questions.cut_set_table(study, top, CUT_SETS, order=1).query("single_point")
+        sets = questions.cut_set_table(study, top, CUT_SETS, order=1).query("single_point")
+        single_point_table = _one_for_each_failure(sets, cut_sets.quantified.tree)
     return CutSetTables(count, single_points, likeliest, single_point_table, methods(likeliest.attrs["notes"]))
+
+
+def _one_for_each_failure(sets: pd.DataFrame, tree: Tree) -> pd.DataFrame:
+    """One failure may have a set for each route and each way of being flagged."""
+    failures = {tree.ids[event.name] for event in tree.events.values() if event.counts_in_order}
+    of_sets = sets["ids"].map(lambda ids: frozenset(ids) & failures)
+    return sets.loc[~of_sets.duplicated()]
 
 
 def _importance(study: AnyStudy, top: str) -> ImportanceTable:

@@ -54,7 +54,7 @@ class ShadedTree:
 
 @dataclass(frozen=True, eq=False)
 class CutSetTables:
-    """`single_point_table` is None unless some cut sets are single points of failure and others are not."""
+    """`single_point_table` has the likeliest set of each such failure. It is None if all sets or none have one."""
 
     count: int
     single_points: int
@@ -106,10 +106,14 @@ class Causes:
 
 @dataclass(frozen=True)
 class Provenance:
-    """`ledgers` has each one's name with what it holds, and `libraries` the version of each that took part."""
+    """`ledgers` has each one's name with what it holds, and `libraries` the version of each that took part.
+
+    `counts` has the rows of the counts ledgers.
+    """
 
     ledgers: tuple[str, ...]
     has_run_ledger: bool
+    counts: pd.DataFrame
     inputs: pd.DataFrame
     libraries: Mapping[str, str]
 
@@ -122,6 +126,7 @@ class Dossier:
     `usual` ones come without being asked, `failures` say which of those could not be made, and `left_out` which
     were not tried. `extent` says how much evidence there is, `next_steps` what would settle each undecided top event,
     and `variation` how much tasks differ. `rests_on` has each top event's parameters, and `fixed` counts the certain.
+    `scopes` says which work a parameter holds for, and `courses` has `over_time` of each top event that time changes.
     """
 
     subject: Model | Tree
@@ -141,6 +146,8 @@ class Dossier:
     parameter_means: Mapping[str, float]
     rests_on: Mapping[str, frozenset[str]]
     fixed: int
+    scopes: Mapping[str, str]
+    courses: Mapping[str, Answer]
     posterior: Posterior
     diagnostics: pd.DataFrame
     provenance: Provenance

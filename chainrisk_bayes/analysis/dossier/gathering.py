@@ -58,6 +58,8 @@ def gather(study: AnyStudy, sections: Iterable[Answer] = ()) -> Dossier:
         parameter_means=parameter_means(study),
         rests_on={top: frozenset(study.rests_on(top)) for top in study.tops},
         fixed=sum(not parameter.uncertain for parameter in study.parameters.values()),
+        scopes=study.scopes,
+        courses={analysis.figures["top"]: analysis for analysis in usual if analysis.kind == "over_time"},
         posterior=study.posterior,
         diagnostics=tables.diagnostics(study),
         provenance=provenance(study, subject.sources),

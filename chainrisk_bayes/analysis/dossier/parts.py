@@ -67,8 +67,7 @@ def extent(study: BaseStudy) -> str:
         span = f"{fewest:,} to " if fewest < most else ""
         parts.append(f"counts of {span}{counted(most, 'trial')}")
     if exposed := [row for ledger in study.evidence if isinstance(ledger, Counts) for row in ledger.exposures]:
-        rates = counted(len({row.name for row in exposed}), "rate")
-        parts.append(f"{counted(sum(row.events for row in exposed), 'failure')} in the exposure of {rates}")
+        parts.append(f"operating time with {counted(sum(row.events for row in exposed), 'failure')}")
     if counting(study.history):
         parts.append("the earlier evidence")
     return " and ".join(parts)

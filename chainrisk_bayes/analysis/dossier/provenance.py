@@ -9,7 +9,7 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.dossier.contents import Provenance
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.ledger.evidence import Evidence, Runs, update_in_words
+from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs, update_in_words
 from chainrisk_bayes.plain_json import json_object
 from chainrisk_bayes.storage.results import subject_of
 from chainrisk_bayes.study.earlier import counting
@@ -26,6 +26,7 @@ def provenance(study: AnyStudy, model_files: Mapping[str, str]) -> Provenance:
     return Provenance(
         ledgers=_ledgers(study),
         has_run_ledger=any(isinstance(ledger, Runs) for ledger in study.evidence),
+        counts=_counts(study),
         inputs=_inputs(study, model_files),
         libraries={name: version(name) for name in _libraries(study)},
     )
@@ -40,7 +41,17 @@ def _ledgers(study: AnyStudy) -> tuple[str, ...]:
 def _contents(ledger: Evidence) -> str:
     if isinstance(ledger, Runs):
         return counted(int(ledger.counts.sum()), "run")
-    return f"counts on {listed(ledger.totals, 2)}"
+    names = dict.fromkeys([*ledger.totals, *(row.name for row in ledger.exposures)])
+    return f"counts on {listed(names, 2)}"
+
+
+def _counts(study: AnyStudy) -> pd.DataFrame:
+    rows: list[tuple[str, int, float, str, str]] = []
+    for ledger in study.evidence:
+        if isinstance(ledger, Counts):
+            rows += [(name, *total, "trials", ledger.source) for name, total in ledger.totals.items()]
+            rows += [(row.name, row.events, row.exposure, row.unit, ledger.source) for row in ledger.exposures]
+    return pd.DataFrame(rows, columns=["name", "events", "out_of", "unit", "ledger"])
 
 
 def _libraries(study: AnyStudy) -> list[str]:

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import pandas as pd
 
@@ -24,12 +25,14 @@ from chainrisk_bayes.report.document import (
     words,
 )
 from chainrisk_bayes.report.notation import number
+from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.version import __version__
 from chainrisk_bayes.wording import counted
 
 PARAMETER_ROWS = 30
 _LEDGERS_IN_TITLE = 3
 _SHORT_HASH = 10
+_SELECTED = "†"
 _ELSEWHERE = (
     "A table that is cut short says so. `report(path, tables=…)` or `--tables` writes all its rows, and the further "
     "tables of each analysis."
@@ -50,7 +53,7 @@ def limits(dossier: Dossier, subject: Subject) -> list[Block]:
     warnings: Sequence[Line] = dossier.notices.warnings
     variation = [dossier.variation] if dossier.variation else []
     if has_room(dossier):
-        warnings = ["They all stand on the first page."] if warnings else []
+        warnings = []
         variation = []
     groups: Mapping[str, Sequence[Line]] = {
         "Warnings": warnings,
@@ -59,6 +62,8 @@ def limits(dossier: Dossier, subject: Subject) -> list[Block]:
         "What this report leaves out": [*dossier.causes.left_out, *dossier.left_out, *dossier.failures, _ELSEWHERE],
     }
     blocks: list[Block] = []
+    if dossier.notices.warnings and not warnings:
+        blocks.append(Text("The warnings are all on the first page."))
     for title, lines in groups.items():
         if lines:
             blocks += [Text(title, "heading"), Points(lines)]
@@ -86,12 +91,32 @@ def parameters(dossier: Dossier) -> list[Block]:
     account = f"By source: {counts}."
     if table["trials"].gt(0).any():
         account += " Trials are those that the ledgers hold on a parameter, or are worth to it."
+    if dossier.scopes:
+        account += (
+            f" One marked {_SELECTED} holds only for the work that reaches its node, which may be harder than the rest."
+        )
     if len(table) > PARAMETER_ROWS:
         table = _main_causes_first(table, dossier.causes.largest_first)
         account += " Those of the main causes come first."
         if isinstance(dossier.subject, Model):  # An agent's moves have a short table of their own.
             table = table.iloc[table.index.isin(shares_of_moves(dossier.subject)).argsort(kind="stable")]
-    return [Text(account), Table("Parameters", table, _parameter_columns, PARAMETER_ROWS)]
+    blocks: list[Block] = [
+        Text(account),
+        Table("Parameters", table, partial(_parameter_columns, dossier), PARAMETER_ROWS),
+    ]
+    if isinstance(dossier.subject, Tree):  # Exposures, and counts on a gate, are no parameter's trials.
+        blocks.append(Table("The ledgers' counts", dossier.provenance.counts, _count_columns, PARAMETER_ROWS))
+    return blocks
+
+
+def _count_columns(table: pd.DataFrame) -> list[Column]:
+    spans = [f"{number(amount)} {unit}".strip() for amount, unit in zip(table["out_of"], table["unit"], strict=True)]
+    return [
+        words("Counted on", table["name"]),
+        numbers("Events", table["events"]),
+        words("In", spans),
+        words("Ledger", table["ledger"]),
+    ]
 
 
 def _main_causes_first(table: pd.DataFrame, causes: Sequence[str]) -> pd.DataFrame:
@@ -105,18 +130,27 @@ def _main_causes_first(table: pd.DataFrame, causes: Sequence[str]) -> pd.DataFra
     return table.loc[sorted(table.index, key=rank)]
 
 
-def _parameter_columns(table: pd.DataFrame) -> list[Column]:
+def _parameter_columns(dossier: Dossier, table: pd.DataFrame) -> list[Column]:
     priors = [
         prior if earlier == source else f"{prior}, {earlier}"
         for prior, earlier, source in zip(table["prior"], table["prior_source"], table["source"], strict=True)
     ]
+    scopes = dossier.scopes
+    remarks = [_without(scopes.get(name), note) for name, note in zip(table.index, table["note"], strict=True)]
+    sources = [f"{source} {_SELECTED}" if name in scopes else source for name, source in table["source"].items()]
+    units = dossier.subject.units if isinstance(dossier.subject, Tree) else {}
     return [
-        Column("Parameter", list(table.index), under=list(table["note"])),
+        Column("Parameter", list(table.index), under=remarks),
         *estimate("Mean", table),
-        words("Source", table["source"]),
+        words("Unit", map(units.get, table.index)),
+        words("Source", sources),
         numbers("Trials", [round(trials) if trials > 0 else None for trials in table["trials"]]),
         words("Prior", priors),
     ]
+
+
+def _without(remark: str | None, note: str) -> str:
+    return "; ".join(part for part in note.split("; ") if part != remark)
 
 
 def _sampling(dossier: Dossier) -> str:

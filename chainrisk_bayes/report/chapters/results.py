@@ -18,9 +18,10 @@ _ERRORS = {"monte_carlo_error": "Monte Carlo error", "relative_error": "Relative
 
 def results(dossier: Dossier, subject: Subject) -> list[Block]:
     summary = dossier.summary.loc[dossier.gravest_first]
+    title = "Top events against their targets" if summary["target"].notna().any() else "Top events"
     return [
         Facts(subject.workload_facts),
-        Table("Top events against their targets", summary, partial(_summary_columns, dossier, subject), rows=60),
+        Table(title, summary, partial(_summary_columns, dossier, subject), rows=60),
         Table("Top events as the ledgers show them, with no model", dossier.observed, _observed_columns),
         *(Text(weighted, "note") for weighted in weighted_counts(dossier.tops)),
         Table("Top events in each of the sources that differ", dossier.sources, _source_columns, rows=60),

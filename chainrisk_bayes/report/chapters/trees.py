@@ -12,6 +12,7 @@ from chainrisk_bayes.analysis.dossier.contents import (
     ImportanceTable,
     ShadedTree,
 )
+from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.report.chapters.causes import by_top_event
 from chainrisk_bayes.report.document import (
     Block,
@@ -39,9 +40,11 @@ _IMPORTANCE_ROWS = 8
 def fault_trees(dossier: Dossier) -> list[Block]:
     trees = dossier.causes.trees
     introduction = (
-        "Each tree starts with a summary on one page. An event has one id here, in the cut sets and in the importance "
-        "table. A number after a dot is its attempt."
+        "Each tree starts with a summary on one page. Transfers go by the tree's own page numbers, at the top right. "
+        "An event has the same id in every tree and table."
     )
+    if isinstance(dossier.subject, Model):
+        introduction += " A number after # in a name, or after the dot of an id, is the attempt."
     pages = _paged({top: part.outline for top, part in trees.items() if isinstance(part, ShadedTree)})
 
     def lay_out(top: str, part: ShadedTree) -> list[Block]:
@@ -67,8 +70,10 @@ def _paged(outlines: Mapping[str, Outline]) -> dict[str, TreePages]:
 def cut_sets(dossier: Dossier) -> list[Block]:
     introduction = (
         "A minimal cut set is a smallest set of events that together cause the top event. Its order is the number "
-        "of failures in it: routes, levels and flags are no failures."
+        "of failures in it."
     )
+    if isinstance(dossier.subject, Model):
+        introduction += " Routes, levels, flags and a shock's hits do not count."
     return by_top_event(dossier, introduction, dossier.causes.cut_sets, _cut_sets)
 
 
@@ -77,7 +82,9 @@ def _cut_sets(top: str, part: CutSetTables) -> list[Block]:
     counts = f"Minimal cut sets: {_large_count(part.count)}. Single points of failure: {single_points}."
     blocks: list[Block] = [Text(counts, "advice")]
     if part.single_point_table is not None:
-        blocks.append(Table(f"Single points of failure for {top}", part.single_point_table, _cut_set_columns, _ROWS))
+        is_shown_below = part.single_point_table["ids"].isin(part.likeliest["ids"].head(_ROWS)).all()
+        title = f"Single points of failure for {top}, each in its likeliest cut set"
+        blocks.append(Table(title, part.single_point_table, _cut_set_columns, 0 if is_shown_below else _ROWS))
     title = f"Cut sets of {top}"
     if len(part.likeliest) < part.count:
         title += f", the likeliest {len(part.likeliest)}"

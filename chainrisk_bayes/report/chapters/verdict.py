@@ -10,11 +10,12 @@ from chainrisk_bayes.model.description import Workload
 from chainrisk_bayes.notices import ALARMS, Notice
 from chainrisk_bayes.report.chapters import titles
 from chainrisk_bayes.report.chapters.analyses import alarms_of
-from chainrisk_bayes.report.chapters.causes import BY_DESIGN
+from chainrisk_bayes.report.chapters.causes import BY_DESIGN, THE_DESIGN
 from chainrisk_bayes.report.chapters.subject import Subject
 from chainrisk_bayes.report.chapters.titles import Places
 from chainrisk_bayes.report.document import Block, Card, Headline, Line, Points, Text
 from chainrisk_bayes.report.notation import notation_for, plain, share, verdict_of
+from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.base import TopEstimate, runs_behind
 from chainrisk_bayes.wording import belief, counted, joined
 
@@ -103,10 +104,15 @@ def _card(dossier: Dossier, subject: Subject, name: str, places: Places) -> Card
     top = dossier.tops[name]
     row = dossier.summary.loc[name]
     estimates = [top.model_figures, *([top.own_count.standing.figures] if top.own_count else [])]
+    course = dossier.courses.get(name)
+    if course:
+        estimates.append(_average(course))
     write = notation_for(top.target or 0.0, *(figures[key] for figures in estimates for key in _ESTIMATE))
     mean, low, high = (write(row[key]) for key in _ESTIMATE)
     facts = [("Rests on", _rests_on(dossier, name, write)), *_other_figure(top, write)]
     of_model = [("Main causes", _causes(dossier, name, places)), ("Best fix", _best_fix(dossier, name, write, places))]
+    if course:
+        of_model = [(label, f"at the end, {words}") for label, words in of_model if words]
     under = [f"{low} to {high}" if row["low"] < row["high"] else "a point value"]
     if len(dossier.tops) > _FULL_CARDS:
         if top.target is not None:
@@ -117,10 +123,23 @@ def _card(dossier: Dossier, subject: Subject, name: str, places: Places) -> Card
             facts.append(("On average", _expected_runs(row, subject.workload)))
         of_model.append(("Single points", _single_points(dossier, name, places)))
     by_model = "by the model, " if top.counted else ""
+    if course:
+        under.append(f"at {plain(course.figures['mission_time'])} hours")
+        facts.insert(0, ("Over the mission", by_model + _over_the_mission(course, write)))
     facts += [(label, by_model + words) for label, words in of_model if words]
     if name in dossier.next_steps:
         facts.append(("Next step", dossier.next_steps[name]))
     return Card(name, subject.meanings[name], verdict_of(top), mean, under, facts)
+
+
+def _average(course: Answer) -> dict[str, float]:
+    figures = course.figures
+    return {"mean": figures["average"], "low": figures["average_low"], "high": figures["average_high"]}
+
+
+def _over_the_mission(course: Answer, write: Callable[[float], str]) -> str:
+    peak = f"{write(course.figures['peak'])} at its peak, after {plain(course.figures['peak_time'])} hours"
+    return f"{_with_interval(_average(course), write)} on average; {peak}"
 
 
 def _target(top: TopEstimate, write: Callable[[float], str]) -> list[Fact]:
@@ -194,7 +213,7 @@ def _causes(dossier: Dossier, top: str, places: Places) -> str:
     parts = contributions.table.query("mean > 0")["share"]
     # The design is no failure, so it takes the place of none.
     main = parts.head(_MAIN_CAUSES + (BY_DESIGN in parts.index[:_MAIN_CAUSES]))
-    main = main.rename({BY_DESIGN: "the design itself"})
+    main = main.rename({BY_DESIGN: THE_DESIGN})
     return ", ".join(f"{name} ({share(part)})" for name, part in main.items())
 
 

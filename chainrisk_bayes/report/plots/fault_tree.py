@@ -30,7 +30,8 @@ _SHADES_IN_KEY = (0.01, 0.1, 0.5, 1.0)
 _SHADE_WIDTH = 0.36
 _LOOKS: Mapping[str, TextLook] = {"name": {"weight": "bold"}, "plain": {}, "note": {"color": style.MUTED}}
 _IN_KEY = {name: look.meaning for name, look in SYMBOLS.items()} | {
-    "heavy": "on a likeliest cut set",
+    "heavy": "in a likeliest cut set",
+    "with": "ids: events inside",
     "shade": "criticality:",
 }
 
@@ -125,6 +126,8 @@ class _Page:
             yield "condition"
         if _is_heavy(cell):
             yield "heavy"
+        if tree_text.ids_inside(cell.box, developed=bool(cell.inputs)):
+            yield "with"
         if cell.box.criticality > 0:
             yield "shade"
 
@@ -252,6 +255,8 @@ def _draw_key_entry(sheet: Sheet, entry: _KeyEntry, y: float) -> None:
     sheet.text(entry.x + (0 if entry.name == "shade" else 0.25), y, words, FONT, ha="left", color=style.MUTED)
     if entry.name == "heavy":
         sheet.box(entry.x + 0.1, y, 0.18, 0.11, lw=_HEAVY)
+    elif entry.name == "with":
+        sheet.text(entry.x - 0.03, y, "with", FONT, ha="left", weight="bold", color=style.MUTED)
     elif entry.name == "shade":
         for position, criticality in enumerate(_SHADES_IN_KEY):
             x = entry.x + _LETTER * len(words) + _SHADE_WIDTH * (position + 0.3)

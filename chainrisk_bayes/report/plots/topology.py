@@ -29,6 +29,7 @@ _MARGIN = 0.12
 _ARROW = 0.07
 _EFFECT_LINE = 2.0  # Points.
 _MOST_BADGES = 3
+_BADGE_WIDTH = 0.23
 _MOST_SHOCKS_IN_KEY = 6
 _FAN = 3  # So many links at one end of a lane are drawn square, and not curved.
 _EDGES: Mapping[str, Look] = {
@@ -210,6 +211,11 @@ def _link(sheet: Sheet, link: Link, upper: _Position, lower: _Position, *, in_a_
         # Edges that join a lane keep above those that leave one, so that wide fans do not run into each other.
         level = upper.bottom + _GAP * (0.25 if link.lower.is_lane else 0.58)
         sheet.line([start, (start[0], level), (end[0], level), end], **look)
+    elif link.lower.is_lane:
+        # It is in its lane before it comes level with the badges of the nodes beside that.
+        bend = (end[0], end[1] - _GAP / 2)
+        sheet.curve(start, bend, **look)
+        sheet.line([bend, end], **look)
     else:
         sheet.curve(start, end, **look)
 
@@ -280,12 +286,12 @@ def _shock_badges(sheet: Sheet, model: Model, name: str, at: _Position) -> None:
         shown = marks[: _MOST_BADGES - 1]
         marks = [*shown, f"+{len(marks) - len(shown)}"]
     for position, mark in enumerate(marks):
-        _badge(sheet, mark, at.x - NODE_WIDTH / 2 + 0.04 + 0.215 * position, at.top - 0.015)
+        _badge(sheet, mark, at.x - NODE_WIDTH / 2 + 0.04 + (_BADGE_WIDTH + 0.01) * position, at.top - 0.015)
 
 
 def _badge(sheet: Sheet, mark: str, x: float, y: float) -> None:
-    sheet.box(x, y, 0.205, 0.135, corner=0.04, fc=style.RED, lw=0, zorder=4)
-    sheet.text(x, y, mark, 6.5 if len(mark) < 3 else 6, color="white")
+    sheet.box(x, y, _BADGE_WIDTH, 0.135, corner=0.04, fc=style.RED, lw=0, zorder=4)
+    sheet.text(x, y, mark, 7.2 if len(mark) < 4 else 6, color="white")
 
 
 def _key(model: Model, page: list[Strip]) -> list[tuple[str, str]]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.trees.from_pipeline.sketch import NO, YES, Sketch
-from chainrisk_bayes.trees.from_pipeline.work import STOP_WORDS, Work, aligned
+from chainrisk_bayes.trees.from_pipeline.work import STOPPED, Work, aligned
 from chainrisk_bayes.wording import counted
 
 
@@ -58,7 +58,7 @@ class Candidates:
         # Any other stop comes from upstream, and stops them all.
         partial = [] if self.arrive_together else [stop for stop, parts in by_stop.items() if len(set(parts)) > 1]
         for stop in partial:
-            name = f"{STOP_WORDS[stop]} leaves {self.at} with no candidate"
+            name = f"{STOPPED[stop]}, as no candidate reaches {self.at}"
             if self.absent_together and len(partial) == 1:
                 stops[stop] = self._enough(len(self.works), by_stop[stop], name, "the work is stopped")
             else:
@@ -80,11 +80,11 @@ class Candidates:
         layers = []
         while shared := self._shared(parts):
             operator, common, own = shared
-            names = (f"in the branch of {source}, {failure}" for source in self.sources)
+            names = (f"{failure} in the branch of {source}" for source in self.sources)
             parts = list(map(joins[operator], own, names))
             layers.append((joins[operator], common))
         count = "all" if k == len(parts) else f"{k} or more"
-        gate = sketch.at_least(k, parts, f"in {count} branches to {self.at}, {failure}" if layers else name)
+        gate = sketch.at_least(k, parts, f"{failure} in {count} branches to {self.at}" if layers else name)
         while layers:
             join, common = layers.pop()
             gate = join([*common, gate], f"{name}, {counted(len(layers), 'shared part')} aside" if layers else name)

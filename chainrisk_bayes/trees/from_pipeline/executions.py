@@ -276,7 +276,9 @@ class Execution:
         sketch = self.sketch
         at = self.at
         rightly = sketch.all([work.wrong, detects], f"{at} flags wrong work")
-        correct = sketch.all([work.live, sketch.no(work.wrong)], f"correct work reaches {at}")
+        # Checks of one piece of work share this gate, so it is named after their source.
+        arrives = f"comes from {work.source}" if work.source else f"reaches {at}"
+        correct = sketch.all([work.live, sketch.no(work.wrong)], f"correct work {arrives}")
         falsely = sketch.all([correct, false_alarm], f"{at} flags correct work")
         return sketch.any([rightly, falsely], f"{at} would flag the work" if can_be_blind else f"{at} flags the work")
 

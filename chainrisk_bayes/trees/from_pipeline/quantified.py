@@ -17,6 +17,7 @@ from chainrisk_bayes.trees.from_pipeline.pipelines import pipeline_tree
 from chainrisk_bayes.trees.grids import LEVELS, MOST_POINTS, TOLERANCE
 from chainrisk_bayes.trees.priors import conditional_name, pipeline_deviates, pipeline_draws
 from chainrisk_bayes.trees.quantified import QuantifiedTree
+from chainrisk_bayes.wording import counted
 
 _USUAL_LEVELS = 41
 _TRIAL_DRAWS = 32
@@ -99,7 +100,7 @@ class PipelineTreeSet:
         chosen = next((n for n, error in enumerate(errors) if error <= TOLERANCE), len(errors) - 1)
         measured = (
             f"Against finer grids, the relative error of {self.top} is {errors[chosen]:.1e} in the worst of "
-            f"{len(positions)} draw(s) tried."
+            f"{counted(len(positions), 'draw')} tried."
         )
         note = " ".join([*_on_latents(tree, grids[chosen]), measured])
         fine = replace(tree, levels=grids[chosen], error=tree.error + float(errors[chosen]), notes=(*tree.notes, note))

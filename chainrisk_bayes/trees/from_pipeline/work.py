@@ -13,6 +13,13 @@ STOP_WORDS = {
     "clarified": "a request to clarify",
     "abstained": "an abstention",
 }
+STOPPED = {
+    "unknown_outcome": "the outcome becomes unknown",
+    "escalated": "the run is escalated",
+    "blocked": "the run is blocked",
+    "clarified": "the run asks to clarify",
+    "abstained": "the run abstains",
+}
 
 
 @dataclass(frozen=True)
@@ -135,8 +142,8 @@ def only_if(sketch: Sketch, work: Work, given: int, words: str) -> Work:
 
 def with_stop(sketch: Sketch, work: Work, stop: str, happens: int, at: str) -> Work:
     """Add a stop, which `happens` on the work's routes. What that takes from the live work is the caller's to say."""
-    own = sketch.all([*work.taken, happens], f"{STOP_WORDS[stop]} arises at {at}")
-    total = sketch.any([work.stops.get(stop, NO), own], f"{STOP_WORDS[stop]} arises at or before {at}", loose=True)
+    own = sketch.all([*work.taken, happens], f"{STOPPED[stop]} at {at}")
+    total = sketch.any([work.stops.get(stop, NO), own], f"{STOPPED[stop]} at or before {at}", loose=True)
     return replace(work, stops={**work.stops, stop: total})
 
 

@@ -131,7 +131,7 @@ class _Reader:
         if unused:
             yield f"These basic events are under no gate: {listed(unused)}."
         if isinstance(parameters.get(MISSION_TIME), float):
-            yield f"The mission time is {parameters[MISSION_TIME]:g} hours."
+            yield f"The mission time is {parameters[MISSION_TIME]:,g} hours."
         if any(operator_of(value) == "histogram" for value in parameters.values()):
             yield "The values of a histogram's bins are read as their weights, as SCRAM reads them."
 
@@ -303,7 +303,9 @@ class _Reader:
                 self.events[name] = BasicEvent(name, chance, label, item=name)
                 for member in subset:
                     holding[member].append(name)
-        self.gates |= {member: Gate(member, "or", tuple(events)) for member, events in holding.items()}
+        self.gates |= {
+            member: Gate(member, "or", tuple(events), label=f"{member} fails") for member, events in holding.items()
+        }
 
     def _factors(self, group: Definition, model: str, members: int, written: list[Element]) -> list[Value] | None:
         """Return the factors by rising level. One that states no level follows the one before it."""

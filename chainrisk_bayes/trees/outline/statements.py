@@ -80,6 +80,10 @@ def _formula(tree: Tree, gate: Gate) -> str:
     ]
     if len(parts) > _INPUTS_NAMED:
         parts[_INPUTS_NAMED - 1 :] = [f"{len(parts) - _INPUTS_NAMED + 1} more"]
+    absent = [part.removeprefix("/") for part in parts if part.startswith("/")]
+    if gate.operator == "and" and 0 < len(absent) < len(parts) == len(gate.inputs):
+        present = [part for part in parts if not part.startswith("/")]
+        return f"{_joined(present, 'and')} {'occur' if present[1:] else 'occurs'} without {_joined(absent, 'or')}"
     operator = "or" if gate.operator == "and" and len(parts) == 1 else gate.operator
     form = (_FORMULAS | _OF_TWO if len(parts) == 2 else _FORMULAS)[operator]
     joined = {"all": _joined(parts, "and"), "any": _joined(parts, "or")}
