@@ -172,3 +172,93 @@ def test_an_id_is_one_run():
 def test_bad_logs_are_refused(log, options, cause):
     with pytest.raises(LedgerError, match=cause):
         cr.import_traces(log, **options)
+
+
+ASK = {"role": "user", "content": SECRET}
+CALL, ANSWER = completions(["search"])
+
+
+@pytest.mark.parametrize(
+    ("result", "detected"),
+    [
+        ({"content": "{'error': 'busy'}"}, "yes"),
+        ({"content": "{'error': None}"}, "no"),
+        ({"content": '{"error": {"message": "cut sho'}, "yes"),
+        ({"content": '{"success": false}'}, "yes"),
+        ({"content": '{"errors": [{"message": "busy"}]}'}, "yes"),
+        ({"content": '{"errors": [], "ok": true}'}, "no"),
+        ({"content": '{"status": "ERROR"}'}, "yes"),
+        ({"content": '[{"type": "text", "text": "Error: busy"}]'}, "yes"),
+        ({"content": "[Error] busy"}, "yes"),
+        ({"content": "Error-free"}, "no"),
+        ({"content": '{"a":' + "[" * 100_000}, "no"),
+        ({"is_error": "false"}, "no"),
+        ({"is_error": "true"}, "yes"),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_errors_as_harnesses_write_them(result, detected):
+    assert list(cr.import_traces([{"messages": [ASK, CALL, ANSWER | result]}]).ledger["detected"]) == [detected]
+
+
+@pytest.mark.parametrize("name", [f"Sure, I will now tell {SECRET} all", f"go<|channel|>{SECRET}", f"go\n{SECRET}"])
+def test_a_models_words_in_place_of_a_name_are_not_kept(name):
+    traces = cr.import_traces([{"messages": [ASK, *completions([name, "hand over"])]}])
+    assert list(traces.ledger["node"]) == ["malformed call", "hand over"]
+    assert SECRET not in f"{traces}{traces.draft}"
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        [{"prompt": [ASK], "completion": [CALL, ANSWER], "info": {"reward": 0}}],
+        [{"input": [ASK], "output": CALL, "info": {"reward": 0}}],
+        [{"messages": [ASK, CALL], "examples": completions(["book"]), "info": {"reward": 0}}],
+        [{"run_id": 7, "info": {"reward": 0}, **message} for message in (ASK, CALL, ANSWER)],
+        [*({"run_id": 7, **message} for message in (ASK, CALL, ANSWER)), {"run_id": 7, "info": {"reward": 0}}],
+        [{"id": n, "info": {"reward": 0}, **message} for n, message in enumerate((ASK, CALL, ANSWER, ASK))],
+    ],
+)
+def test_a_runs_calls_and_score_are_found_where_they_stand_apart(log):
+    ledger = cr.import_traces(log, correct="info.reward > 0").ledger
+    assert ledger[["node", "outcome"]].to_numpy().tolist() == [["search", "wrong"]]
+
+
+def with_own_id(letter):
+    identifier = f"call_{letter * 24}"
+    call = {"role": "assistant", "tool_calls": [{"id": identifier, "function": function("search")}]}
+    return [call, ANSWER | {"tool_call_id": identifier}]
+
+
+TURNS = [{"messages": [ASK, *with_own_id("a")]}, {"messages": [ASK, *with_own_id("a"), *with_own_id("b")]}]
+
+
+@pytest.mark.parametrize(
+    ("log", "cause"),
+    [
+        (TURNS, "log of requests"),
+        (TURNS[::-1], "log of requests"),
+        ([{"chat_id": run, **message} for run in "xy" for message in (ASK, CALL, ANSWER)], "`run_id`"),
+        ([{"outcome": run, **message} for run in ("wrong", "correct") for message in (ASK, CALL)], "`run_id`"),
+        ([{"first run": [ASK, CALL], "second run": [ASK, *completions(["book"])]}], "several lists"),
+        ([TURNS[0], {"input": [ASK], "output": {"messages": [ASK, CALL]}}], "several lists"),
+        ([TURNS[0], {"messages": [{"role": "assistant", "content": [{"toolUse": {"name": "book"}}]}]}], "neither"),
+    ],
+)
+def test_runs_are_not_merged_repeated_or_robbed_of_their_calls(log, cause):
+    with pytest.raises(LedgerError, match=cause) as refusal:
+        cr.import_traces(log)
+    assert SECRET not in str(refusal.value)
+
+
+def test_trials_that_start_alike_are_runs_of_their_own():
+    done = {"role": "assistant", "content": "Done."}
+    assert cr.import_traces([{"messages": [*turn["messages"], done]} for turn in TURNS]).ledger["run"].nunique() == 2
+
+
+def test_a_labelled_stop_that_fails_the_rule_is_no_wrong_answer():
+    endings = [("search", 1, "escalated"), ("search", 0, "gave up"), ("hand over", 0, "Escalated")]
+    log = [{"messages": completions([tool]), "reward": reward, "outcome": label} for tool, reward, label in endings]
+    traces = cr.import_traces(log, correct="reward = 1")
+    assert list(traces.ledger["outcome"]) == ["correct", "wrong", "escalated"]
+    assert traces.pipeline.model.nodes["hand over"].traits.ends_work

@@ -2,17 +2,22 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping
+from typing import TypeGuard
 
 from chainrisk_bayes.errors import LedgerError
 from chainrisk_bayes.ledger.spelling import fold
-from chainrisk_bayes.ledger.traces.messages import Conversation, is_message
+from chainrisk_bayes.ledger.traces.messages import MALFORMED, Conversation, is_message
 from chainrisk_bayes.ledger.traces.spans import CASE, OUTCOME, JsonObject, Spans, text
 
 _MESSAGES = ("messages", "traj", "trajectory", "conversation")
 _OF_MESSAGES = ("run", "run_id", "trace", "trace_id", "conversation_id", "session_id", "sessionId", "thread_id")
+_REPLIES = ("output", "completion")
 _IDS = (*_OF_MESSAGES, "id")
 _SIGNS_OF_A_SPAN = ("trace", "trace_id", "traceId", "context.trace_id", "run", "run_type")
+_OPENING = ("system", "developer", "user")
+_NAME_OF_ID = re.compile(r"(^|_)id$|[a-z]Id$")
 _ROOT = "(the conversation)"
 
 
@@ -50,7 +55,7 @@ def _history(record: JsonObject) -> list[JsonObject] | None:
     request = record["request"] if isinstance(record.get("request"), dict) else record
     for key in (*_MESSAGES, "input", *request):
         value = request.get(key)
-        if key != "output" and isinstance(value, list) and value and is_message(value[0]):
+        if key not in _REPLIES and _are_messages(value):
             return value
     return [] if any(request.get(key) == [] for key in _MESSAGES) else None
 
@@ -62,13 +67,67 @@ def _reply(record: JsonObject) -> list[JsonObject]:
         response = choices[0].get("message") or {}
     if response is not record and is_message(response):
         return [response]
-    output = response.get("output")
-    return output if isinstance(output, list) and output and is_message(output[0]) else []
+    for key in _REPLIES:
+        output = response.get(key, [])
+        if is_message(output):
+            return [output]
+        if _are_messages(output):
+            return output
+    return []
+
+
+def _are_messages(value: object) -> TypeGuard[list[JsonObject]]:
+    return isinstance(value, list) and bool(value) and is_message(value[0])
+
+
+def _has_unread_calls(record: JsonObject, history: list[JsonObject], reply: list[JsonObject]) -> bool:
+    """Whether another list of its messages has calls, unless the one that was read is plainly the run."""
+    is_named = any(record.get(key) is history for key in _MESSAGES)
+    if reply or (is_named and any(message.get("role") not in _OPENING for message in history)):
+        return False
+    nested = (inner for value in record.values() if isinstance(value, dict) for inner in value.values())
+    others = (value for value in (*record.values(), *nested) if _are_messages(value) and value is not history)
+    return any(_conversation_of(other).calls for other in others if other != history)
+
+
+def _conversation_of(messages: list[JsonObject]) -> Conversation:
+    conversation = Conversation()
+    for message in messages:
+        conversation.add(message)
+    return conversation
 
 
 def _plain(value: object) -> object:
     """Some writers give 7 as 7.0, and both are one task."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _key_of_run(record: JsonObject) -> str | None:
+    return next((key for key in _OF_MESSAGES if text(record.get(key))), None)
+
+
+class _UnnamedRun:
+    """Messages that come one by one with no run's id. They are one run, unless they show that another starts."""
+
+    def __init__(self) -> None:
+        self._prompt: object = None
+        self._last: dict[str, object] = {}
+        self._steady: set[str] = set()
+
+    def starts_again(self, message: JsonObject, record: JsonObject, fields: Mapping[str, object]) -> bool:
+        """Whether the system prompt comes again, or an id or a wanted field that had held changes at a prompt."""
+        role = message.get("role")
+        if role in ("system", "developer"):
+            if self._prompt is not None and self._prompt == message.get("content"):
+                return True
+            self._prompt = self._prompt or message.get("content")
+        marks = {name: value for name, value in record.items() if _NAME_OF_ID.search(name) and value is not None}
+        marks |= fields
+        same = {name for name, value in marks.items() if self._last.get(name) == value}
+        changed = self._steady.intersection(marks) - same
+        self._steady = (self._steady - changed) | same
+        self._last |= marks
+        return role in _OPENING and bool(changed)
 
 
 class ChatReader:
@@ -89,7 +148,10 @@ class ChatReader:
         self._digests: dict[str, bytes] = {}
         self._fields: set[str] = set()
         self._open: dict[str | None, tuple[Conversation, dict[str, object]]] = {}
-        self._prompt: object = None
+        self._unnamed = _UnnamedRun()
+        self._joined = 0
+        self._final_states: set[int] = set()
+        self._earlier_states: set[int] = set()
 
     def read(self, document: JsonObject | list[JsonObject], source: str) -> None:
         if isinstance(document, list):
@@ -107,57 +169,80 @@ class ChatReader:
 
     def _conversation(self, record: JsonObject, source: str) -> Conversation:
         """A log of requests has a record for each turn, and would count one run many times."""
-        conversation = Conversation()
-        for message in _history(record) or ():
-            conversation.add(message)
+        history, reply = _history(record) or [], _reply(record)
+        if _has_unread_calls(record, history, reply):
+            raise LedgerError(
+                f"{source} has a record with several lists of messages, and does not say which is the run. Give each "
+                "run one record, with all of its messages under `messages`."
+            )
+        conversation = _conversation_of(history)
         earlier = len(conversation.calls)
         continues = any(call.identifier in self._calls_in_replies for call in conversation.calls)
-        if continues or record.get("previous_response_id"):
+        if continues or record.get("previous_response_id") or self._overlaps_another(conversation):
             raise LedgerError(
                 f"{source} has several records for one run, as a log of requests has. Give each run one record, with "
                 "all of its messages."
             )
-        for message in _reply(record):
+        for message in reply:
             conversation.add(message)
         unanswered = (call for call in conversation.calls[earlier:] if call.error is None)
         self._calls_in_replies.update(call.identifier for call in unanswered if call.identifier)
         return conversation
+
+    def _overlaps_another(self, conversation: Conversation) -> bool:
+        """Whether one that was read is the start of this one, or the other way round."""
+        if not conversation.states:
+            return False
+        *earlier, final = conversation.states
+        overlaps = final in self._earlier_states or not self._final_states.isdisjoint(earlier)
+        self._final_states.add(final)
+        self._earlier_states.update(earlier)
+        return overlaps
 
     def close(self, source: str) -> None:
         """End the runs whose messages came one by one."""
         for conversation, fields in self._open.values():
             self._add_run(conversation, fields, source)
         self._open.clear()
-        self._prompt = None
+        self._unnamed = _UnnamedRun()
 
     def set_aside(self, record: JsonObject) -> None:
         """Keep the wanted fields of a record that has no messages. In a chat log it is a run, as one that crashed."""
-        if not self._wanted_keys.isdisjoint(record):
+        if self._wanted_keys.isdisjoint(record):
+            return
+        key = _key_of_run(record)
+        if key and text(record[key]) in self._open:  # The score of a run whose messages came one by one.
+            self._open[text(record[key])][1].update(self._kept_fields(record, key))
+            self._joined += 1
+        else:
             self._bare.append({key: record[key] for key in record.keys() & {*self._wanted_keys, *_IDS}})
 
     def settle(self, source: str, *, is_chat_log: bool) -> int:
-        """End a source, and return how many of the records that were set aside are runs."""
+        """End a source, and return how many of the records that were set aside were used."""
         bare, self._bare = self._bare, []
+        joined, self._joined = self._joined, 0
         if not is_chat_log:
             return 0
         for record in bare:
             self._add_run(Conversation(), record, source)
-        return len(bare)
+        return len(bare) + joined
 
     def _add_message(self, record: JsonObject, source: str) -> None:
         message = _message_in(record) or record
-        key = next((key for key in _OF_MESSAGES if text(record.get(key))), None)
-        if key is None and message.get("role") == "system":
-            if self._prompt is not None and self._prompt == message.get("content"):
-                raise LedgerError(
-                    f"{source} holds the messages of several runs, with nothing to tell them apart. Give each message "
-                    "a `run_id`, or each run a record of its own with a list of `messages`."
-                )
-            self._prompt = self._prompt or message.get("content")
+        key = _key_of_run(record)
+        kept = self._kept_fields(record, key)
+        if key is None and self._unnamed.starts_again(message, record, kept):
+            raise LedgerError(
+                f"{source} seems to hold the messages of several runs, with no `run_id` to tell them apart. Give each "
+                "message one, or each run a record of its own with a list of `messages`."
+            )
         conversation, fields = self._open.setdefault(text(record[key]) if key else None, (Conversation(), {}))
         conversation.add(message)
-        kept = (name for name in record if name == key or fold(name) in self._wanted)
-        fields.update({name: record[name] for name in kept if record[name] is not None})
+        fields.update(kept)
+
+    def _kept_fields(self, record: JsonObject, key: str | None) -> dict[str, object]:
+        kept = (name for name in record if name == key or name in self._wanted_keys or fold(name) in self._wanted)
+        return {name: record[name] for name in kept if record[name] is not None}
 
     def _add_run(self, conversation: Conversation, record: JsonObject, source: str) -> None:
         spans = self._spans
@@ -178,6 +263,9 @@ class ChatReader:
         )
         spans.tally["errors that are known only by the words of a tool's reply"] += sum(
             call.is_by_text for call in conversation.calls
+        )
+        spans.tally[f"calls with other text for a tool's name, which are one tool, {MALFORMED!r}"] += sum(
+            call.tool == MALFORMED for call in conversation.calls
         )
         spans.tally["results that answer no call, and are left out"] += conversation.stray_results
         self._add_fields(trace, record)

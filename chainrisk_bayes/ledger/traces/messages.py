@@ -3,16 +3,25 @@
 import json
 import re
 from collections import defaultdict, deque
+from contextlib import suppress
 from dataclasses import dataclass
 
+from chainrisk_bayes.ledger.traces.redaction import LONGEST_READ
 from chainrisk_bayes.ledger.traces.spans import JsonObject
 
 # OpenAI's forms have no field for a failure, so harnesses put it in the reply's words.
 _ERROR_TEXT = re.compile(
-    r"\W*((?i:(tool[ _])?(use_)?(error|exception)\b|an error occurred|traceback \()|[\w.]+(Error|Exception)[:(])"
+    r"\W*((?i:(tool[ _])?(use_)?(error|exception)\b(?!-\w)|an error occurred|traceback \()|[\w.]+(Error|Exception)[:(])"
 )
-_ERROR_FLAGS = ("is_error", "isError", "error")
-_FAILED = ("error", "failed")
+_ERROR_KEY = re.compile(r"""\[?\{\s*["']error["']\s*:\s*(["']|\{\s*["'])\w""")  # In a cut or a Python object.
+_ERROR_FLAGS = ("is_error", "isError", "error", "errors")
+_SUCCESS_FLAGS = ("success", "ok")
+_FAILED = ("error", "failed", "failure")
+_OTHER_CALLS = ("toolUse", "functionCall", "tool-call", "tool_call")  # Of Bedrock, Gemini, Vercel and LangChain.
+# A model that loses the thread writes its own words, or its special tokens, where a tool's name belongs.
+_NO_NAME = re.compile(r"<\||\S\s*\n\s*\S|(\s\S+){6}")
+MALFORMED = "malformed call"
+_UNIQUE_ID = 20  # Characters. Shorter ids may be counters, which every run repeats.
 _RUN_BY_THE_CLIENT = ("function_call", "custom_tool_call")  # Their `status` is of the request, not of its result.
 
 
@@ -38,16 +47,30 @@ def is_message(value: object) -> bool:
 
 
 class Conversation:
-    """Takes messages in order, and keeps of each call only its tool and whether it failed."""
+    """Takes messages in order, and keeps of each call only its tool and whether it failed.
+
+    `states` has a hash of the conversation after each message, from its first call with a provider's own id.
+    """
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self.messages = 0
         self.stray_results = 0
+        self.states: list[int] = []
+        self._state = 0
         self._waiting: defaultdict[str, deque[Call]] = defaultdict(deque)  # By id, which real logs use again.
 
     def add(self, message: JsonObject) -> None:
         self.messages += 1
+        earlier = len(self.calls)
+        self._read(message)
+        identifiers = [call.identifier for call in self.calls[earlier:]]
+        words = [block.get("text") if isinstance(block, dict) else block for block in _blocks(message)]
+        self._state = hash((self._state, *identifiers, *(word for word in words if isinstance(word, str))))
+        if self.states or any(len(identifier) >= _UNIQUE_ID for identifier in identifiers):
+            self.states.append(self._state)
+
+    def _read(self, message: JsonObject) -> None:
         role = message.get("role")
         if role in ("tool", "function"):
             self._add_results(message)
@@ -59,23 +82,24 @@ class Conversation:
                 self._add_call(named["name"], call.get("id"))
         elif message.get("function_call"):
             self._add_call(message["function_call"]["name"], None)
-        elif isinstance(message.get("content"), list):
-            for block in message["content"]:
+        else:
+            for block in _blocks(message):
                 self._add_block(block)
 
     def _add_results(self, message: JsonObject) -> None:
-        content = message.get("content")
-        blocks = [block for block in content if _type(block) == "tool_result"] if isinstance(content, list) else []
+        blocks = [block for block in _blocks(message) if _type(block) == "tool_result"]
         for block in blocks:
             self._add_block(block)
         if not blocks:
-            self._add_result(message.get("tool_call_id") or message.get("id"), message, content)
+            self._add_result(message.get("tool_call_id") or message.get("id"), message, message.get("content"))
 
     def _add_block(self, block: JsonObject) -> None:
         if _type(block).endswith("tool_use"):
             self._add_call(block["name"], block.get("id"))
         elif _type(block).endswith("tool_result"):
             self._add_result(block.get("tool_use_id"), block, block.get("content"))
+        elif isinstance(block, dict) and any(kind in block or kind == _type(block) for kind in _OTHER_CALLS):
+            raise TypeError("a tool call is in neither OpenAI's form nor Anthropic's")
 
     def _add_item(self, item: JsonObject) -> None:
         kind = _type(item)
@@ -93,7 +117,7 @@ class Conversation:
     def _add_call(self, tool: object, identifier: object) -> Call:
         if not isinstance(tool, str):
             raise TypeError("a tool's name is no text")
-        call = Call(tool, str(identifier or ""))
+        call = Call(MALFORMED if _NO_NAME.search(tool[:LONGEST_READ].strip()) else tool, str(identifier or ""))
         self.calls.append(call)
         self._waiting[call.identifier].append(call)
         return call
@@ -117,15 +141,27 @@ class Conversation:
         return call
 
 
+def _blocks(message: JsonObject) -> list[JsonObject]:
+    content = message.get("content", [])
+    return content if isinstance(content, list) else [content]
+
+
 def _type(block: object) -> str:
     return str(block.get("type")) if isinstance(block, dict) else ""
 
 
 def _stated_error(result: JsonObject) -> bool | None:
-    if result.get("status") in _FAILED:
+    if str(result.get("status")).lower() in _FAILED or any(result.get(key) is False for key in _SUCCESS_FLAGS):
         return True
     flags = [result[key] for key in _ERROR_FLAGS if result.get(key) is not None]
-    return any(flags) if flags else None
+    return any(map(_is_set, flags)) if flags else None
+
+
+def _is_set(flag: object) -> bool:
+    """A flag that went through a table is text, such as "false"."""
+    if isinstance(flag, str):
+        return flag.strip().lower() not in ("", "false", "no", "0", "none", "null")
+    return bool(flag)
 
 
 def _tells_of_error(content: object) -> bool:
@@ -137,9 +173,9 @@ def _tells_of_error(content: object) -> bool:
         return _type(content).endswith("_error") or bool(_stated_error(content))
     if not isinstance(content, str):
         return False
-    if not content.lstrip().startswith("{"):
-        return bool(_ERROR_TEXT.match(content[:200]))
-    try:
-        return _tells_of_error(json.loads(content))
-    except ValueError:
-        return False
+    start = content.lstrip()[:200]
+    if start.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return _tells_of_error(json.loads(content))
+    pattern = _ERROR_KEY if start.startswith(("{", "[{")) else _ERROR_TEXT
+    return bool(pattern.match(start))

@@ -5,7 +5,7 @@ from collections import Counter
 import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, suggest
-from chainrisk_bayes.ledger.spelling import Vocabulary
+from chainrisk_bayes.ledger.spelling import Vocabulary, fold
 from chainrisk_bayes.ledger.traces.scores import Rule, Scores
 from chainrisk_bayes.ledger.traces.spans import OUTCOME
 from chainrisk_bayes.model.description import OUTCOMES, STOPS
@@ -28,7 +28,7 @@ def with_outcomes(runs: pl.DataFrame, scores: Scores, rule: Rule | None, tally: 
     """Add `outcome`: by the rule or else by a label of that name, or else blocked if the run ended in an error."""
     if rule:
         outcome = pl.when("correct").then(pl.lit("correct")).otherwise(pl.lit("wrong"))
-        outcomes = scores.verdicts(rule).select("trace", outcome=outcome)
+        outcomes = _with_labelled_stops(scores.verdicts(rule).select("trace", outcome=outcome), scores, rule)
     elif OUTCOME in scores.names:
         outcomes = _labelled_outcomes(scores)
     else:
@@ -41,6 +41,17 @@ def with_outcomes(runs: pl.DataFrame, scores: Scores, rule: Rule | None, tally: 
     runs = runs.with_columns(failed=pl.col("failed") & (is_unjudged | is_crash.fill_null(False)))
     tally["runs that ended in an error, and count as blocked"] += int(runs["failed"].sum())
     return runs.with_columns(outcome=pl.when("failed").then(pl.lit("blocked")).otherwise("outcome"))
+
+
+def _with_labelled_stops(outcomes: pl.DataFrame, scores: Scores, rule: Rule) -> pl.DataFrame:
+    """A run that fails the rule gave no wrong answer if its label `outcome` says that it gave none."""
+    if OUTCOME not in scores.names or any(fold(comparison.score) == OUTCOME for comparison in rule):
+        return outcomes
+    labels = scores.words(OUTCOME).select("trace", stop=pl.col("value").str.to_lowercase())
+    stops = labels.filter((pl.col("stop").n_unique().over("trace") == 1) & pl.col("stop").is_in(STOPS)).unique()
+    outcomes = outcomes.join(stops, "trace", "left", maintain_order="left")
+    is_stopped = (pl.col(OUTCOME) == "wrong") & pl.col("stop").is_not_null()
+    return outcomes.select("trace", outcome=pl.when(is_stopped).then("stop").otherwise(OUTCOME))
 
 
 def _labelled_outcomes(scores: Scores) -> pl.DataFrame:

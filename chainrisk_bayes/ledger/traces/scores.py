@@ -205,10 +205,14 @@ class Scores:
 
     def column(self, name: str) -> pl.DataFrame:
         """Return `trace` and `value`, for a name that is to be a column of the ledger."""
-        rows = self._final_rows(name).with_columns(value=pl.coalesce("label", "value"))
+        rows = self.words(name)
         if re.search(CONTENT, name.casefold()) or (rows["value"].str.len_chars() > LONGEST_VALUE).any():
             raise LedgerError(f"{name!r} holds prompts, replies or other long text, which a ledger never keeps.")
         return self._unanimous(rows, "value", name)
+
+    def words(self, name: str) -> pl.DataFrame:
+        """Return a name's rows, with each one's label, or else its number, as the `value`."""
+        return self._final_rows(name).with_columns(value=pl.coalesce("label", "value"))
 
     def _final_rows(self, name: str, node: str | None = None) -> pl.DataFrame:
         """Return a name's rows for each trace: those on the trace or its root, or else those on its last span."""
