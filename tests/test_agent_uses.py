@@ -79,6 +79,13 @@ def test_the_curve_by_calls_has_its_closed_form():
     assert table.loc[100, "mean"] == pytest.approx(1 - 0.3 * 0.9**100, rel=1e-9)
 
 
+def test_the_curve_is_quoted_at_calls_that_runs_have_made():
+    result = one_tool(steps=29).fit({"assistant.path": ["finish", " # ".join(["search"] * 3)]}, draws=50, seed=1)
+    assert "27.1%" in result.curve("assistant.calls").advice  # 1 - 0.9^3
+    with pytest.raises(ChainRiskError, match="set_parameter"):
+        result.curve("assistant.steps")
+
+
 @pytest.mark.parametrize("seed", range(400, 408))
 def test_the_curve_by_calls_agrees_with_simulated_runs(seed):
     document = random_document(seed, size=1 + seed % 4, agents=1, shocks=1, latents=seed % 4 == 0)

@@ -46,7 +46,9 @@ def call_curve(study: Study, name: str, written: object, top: str) -> Answer:
         table["extrapolated"] = (table.index < ends[0]) | (table.index > ends[1])
     target = model.top_events[top].target
     beyond = list(_extrapolation(study, agent, ends, table))
-    conclusion = curve_conclusion(table, top, name, target, joined(_NO_EXPERIMENT, *texts(beyond)))
+    # The limit may lie far beyond any run, and its chance would then be a poor headline.
+    seen = table.index[~table["extrapolated"]].tolist() if ends and written is None else []
+    conclusion = curve_conclusion(table, top, name, target, joined(_NO_EXPERIMENT, *texts(beyond)), seen)
     step = f'For another limit, compare this result with set_parameter("{agent}.steps", n).'
     return Answer(
         kind="curve",

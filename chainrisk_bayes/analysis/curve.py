@@ -68,6 +68,8 @@ def _free_covariate(model: Model, name: object) -> Covariate:
     if not isinstance(name, str) or name not in model.covariates:
         known = [*model.covariates, *(f"{agent}.calls" for agent in model.agents)]
         hint = suggest(name, known) if known else "Declare it under `covariates`, with a slope."
+        if name in [f"{agent}.steps" for agent in model.agents]:
+            hint = f'For another limit, compare this result with set_parameter("{name}", n).'
         raise ChainRiskError(f"curve: the model has no covariate {name!r}. {hint}")
     if name not in model.free_covariates:
         raise ChainRiskError(f"curve: no chance follows {name!r} from run to run. It needs a slope that no `at` fixes.")
@@ -132,10 +134,14 @@ def _shown(value: float) -> str:
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:,.4g}"
 
 
-def curve_conclusion(table: pd.DataFrame, top: str, name: str, target: float | None, doubt: str) -> Conclusion:
+def curve_conclusion(
+    table: pd.DataFrame, top: str, name: str, target: float | None, doubt: str, quoted: Sequence[float] = ()
+) -> Conclusion:
+    """The chance is quoted at the least and the greatest value, of those in `quoted` if there are any."""
     table = table.sort_index()
     means = table["mean"]
-    ends = table[~table.index.duplicated()].loc[list(dict.fromkeys(table.index[[0, -1]]))]
+    values = quoted or table.index.tolist()
+    ends = table[~table.index.duplicated()].loc[sorted({min(values), max(values)})]
     chances = [
         f"{with_interval(mean, low, high)} where {name} is {_shown(value)}"
         for value, mean, low, high in zip(ends.index, ends["mean"], ends["low"], ends["high"], strict=True)
