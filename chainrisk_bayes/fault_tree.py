@@ -146,7 +146,13 @@ class FaultTree:
         return as_analysis(bounded(self._sourced.quantified, one_top(top, self.tree.tops), limit))
 
     def to_pymc(self, *ledgers: LedgerSource) -> NoReturn:
-        """Refuse, since only a pipeline has a PyMC model for users to extend."""
+        """Refuse, since only a pipeline has a PyMC model for users to extend.
+
+        >>> import chainrisk_bayes as cr
+        >>> cr.load(cr.example_path("cooling.xml")).to_pymc()  # doctest: +IGNORE_EXCEPTION_DETAIL
+        Traceback (most recent call last):
+        chainrisk_bayes.errors.ChainRiskError: to_pymc is for pipelines.
+        """
         raise ChainRiskError("to_pymc is for pipelines. A fault tree's `fit` goes to PyMC by itself where it has to.")
 
     def to_pgmpy(self) -> "DiscreteBayesianNetwork":

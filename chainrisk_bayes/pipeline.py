@@ -373,7 +373,8 @@ class Pipeline:
     def plot(self, *, page: int = 1, ax: "Axes | None" = None) -> "Figure":
         """Draw the nodes with their loops, fallbacks and shocks, and return the matplotlib figure.
 
-        A long pipeline has more than one `page`, and the drawing says how many.
+        A long pipeline has more than one `page`, and the drawing says how many. Routes and an agent's moves are at
+        their prior means: ``result.plot("pipeline")`` draws the fitted ones.
 
         >>> import chainrisk_bayes as cr
         >>> figure = cr.example("refund-assistant").plot()

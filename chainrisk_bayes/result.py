@@ -577,19 +577,26 @@ class Result[P: MadeFromModel]:
     # Showing, saving and exporting
 
     def plot(
-        self, kind: str = "posterior", *, top: str | None = None, by: str = "event", ax: "Axes | None" = None
+        self,
+        kind: str = "posterior",
+        *,
+        top: str | None = None,
+        by: str = "event",
+        page: int = 1,
+        ax: "Axes | None" = None,
     ) -> "Figure":
         """Draw one `kind` of plot, and return the matplotlib figure.
 
-        The kinds are "posterior" (against the target), "contributions" and "importance" (with their `by`), and
-        "parameters" (prior against posterior). With no `top` or `ax`, the posterior has a panel for each top event.
+        The kinds are "posterior" (against the target), "contributions" and "importance" (with their `by`),
+        "parameters" (prior against posterior), and "pipeline" (a `page` of its drawing, with the fitted routes and
+        moves). With no `top` or `ax`, the posterior has a panel for each top event.
 
         >>> import chainrisk_bayes as cr
         >>> result = cr.example("refund-assistant").analyze(seed=1)
         >>> result.plot("contributions", top="wrong_refund").axes[0].get_title("left")
         'Causes of wrong_refund'
         """
-        return plot_study(self.study, kind, top, by, ax)
+        return plot_study(self.study, kind, top, by, ax, page)
 
     def report(
         self,

@@ -24,6 +24,7 @@ from chainrisk_bayes.report.sections import model_in_words, overview_sections
 from chainrisk_bayes.report.title_block import TitleBlock
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees.outline.boxes import Outline
 from chainrisk_bayes.trees.outline.outlining import unsolved_outline
 from chainrisk_bayes.trees.questions import AnyStudy, importance_table
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TREE_DRAWING = Content("drawing", (".png", ".svg", ".pdf"), "For Open-PSA, use .xml.")
-_PLOTS = ("posterior", "contributions", "importance", "parameters")
+_PLOTS = ("posterior", "contributions", "importance", "parameters", "pipeline")
 # Merely showing something has to be quick.
 _MOST_NODES_DRAWN = 2000
 _MOST_EVENTS_SOLVED = 300
@@ -66,6 +67,14 @@ def plot_model(model: Model, page: int, ax: "Axes | None") -> "Figure":
     from chainrisk_bayes.report.plots import topology
 
     return topology.plot(model, parts.means_of_priors(model), page=page, ax=ax)
+
+
+def _plot_fitted_model(study: AnyStudy, page: int, ax: "Axes | None") -> "Figure":
+    from chainrisk_bayes.report.plots import topology
+
+    if not isinstance(study, Study):
+        raise ChainRiskError("A fault tree has no pipeline to draw. The tree's own `plot` draws its gates.")
+    return topology.plot(study.model, parts.parameter_means(study), page=page, ax=ax)
 
 
 def plot_tree(sourced: SourcedTree, outline: Outline, page: int, ax: "Axes | None") -> "Figure":
@@ -122,12 +131,16 @@ def _with_picture(figure: "Figure", lines: list[str]) -> str:
     return as_html([Section(title, [line.strip() for line in rest], picture=picture)])
 
 
-def plot_study(study: AnyStudy, kind: str, top: str | None, by: str, ax: "Axes | None") -> "Figure":
+def plot_study(study: AnyStudy, kind: str, top: str | None, by: str, ax: "Axes | None", page: int = 1) -> "Figure":
     from chainrisk_bayes.report import plotting
 
     if kind not in _PLOTS:
         hint = f"For that top event, write top={kind!r}." if str(kind) in study.tops else suggest(kind, _PLOTS)
         raise ChainRiskError(f"There is no plot {kind!r}. {hint}")
+    if kind == "pipeline":
+        return _plot_fitted_model(study, page, ax)
+    if page != 1:
+        raise ChainRiskError(f"The plot {kind!r} has one page. Leave out `page`.")
     if kind == "parameters":
         return plotting.plot_parameters(parts.prior_and_posterior(study), study.alarms, ax)
     if kind == "posterior" and top is None and ax is None:

@@ -153,3 +153,25 @@ def test_the_template_asks_for_paths():
     header = template_text(LOOPED).splitlines()[-1]
     assert "bot#1.path,bot#2.path" in header
     assert "search" not in header
+
+
+def test_a_write_that_stops_the_run_is_not_applied():
+    book = cr.stage("book", {"beta": [1, 1]}, detect=1, on_unrecovered="blocked", action="write")
+    pipeline = cr.Pipeline(cr.agent("bot", book, steps=3, next={"book": 0.5, "finish": 0.5}), task_variation="none")
+    applied = ["no"] * 10 + ["yes"] * 30
+    long = pd.DataFrame({"run": range(40), "node": "book", "order": 1, "applied": applied})
+    wide = pd.DataFrame({"bot.path": "book", "book.applied": applied})
+    assert rows(long, pipeline.model) == rows(wide, pipeline.model) == {("book[applied=no]",), ("book[applied=yes]",)}
+    fitted = pipeline.fit(long, seed=1, draws=1000).parameters()
+    assert fitted.loc["book.error", "mean"] == pytest.approx(11 / 42, rel=0.05)
+
+
+def test_the_drawing_of_a_result_has_the_fitted_moves():
+    tools = cr.stage("search", 0.1), cr.stage("book", 0.1)
+    pipeline = cr.Pipeline(cr.agent("bot", *tools, steps=9, next="unknown"), task_variation="none")
+    paths = pd.DataFrame({"bot.path": ["search # book"] * 300 + ["book"] * 100})
+    result = pipeline.fit(paths, seed=1, draws=1000)
+    assert any("≈75%" in text.get_text() for text in result.plot("pipeline").axes[0].texts)
+    for kind in ("pipeline", "posterior"):
+        with pytest.raises(cr.ChainRiskError, match="page"):
+            result.plot(kind, page=2)

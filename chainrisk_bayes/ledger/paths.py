@@ -94,18 +94,20 @@ class PathReader:
 
 def _with_fact(tool: Node, call: ToolCall, fact: str, value: bool) -> ToolCall:
     """Return the call with one more fact, unless every call of its tool has that."""
-    if fact in CALL_FACTS and fact in tool.facts:
+    possible = [name for name in CALL_FACTS if name in tool.facts]
+    if tool.is_effect and tool.on_unrecovered:  # A call that stops the work is not applied.
+        possible.append("applied")
+    if fact in possible:
         facts = dict(call.facts)
         if facts.setdefault(fact, value) != value:
             raise Unreadable(f"says both yes and no to `{fact}` for one call of {tool.name}. Correct one of them.")
         return call._replace(facts=tuple(sorted(facts.items())))
-    possible = [name for name in CALL_FACTS if name in tool.facts]
     if fact not in (*CALL_FACTS, *_OF_EVERY_CALL, "timed_out"):
         raise Unreadable(f"has {fact!r}, which is no fact of a call. {suggest(fact, possible)}")
     if value != (fact in _OF_EVERY_CALL and fact in tool.facts):
         raise Unreadable(
             f"says {'yes' if value else 'no'} to `{fact}` for a call of {tool.name}, which the model rules out. "
-            f"Correct the tool's `kind` or `action`, or record one of its facts: {', '.join(possible)}."
+            f"Correct the tool's `kind`, `action` or `on_unrecovered`, or record one of: {', '.join(possible)}."
         )
     return call
 
