@@ -408,3 +408,30 @@ def test_the_plot_shows_the_change_beside_its_margin():
     interval, _, margin = (lines.get_segments()[0][:, 0] for lines in answer.plot().axes[0].collections)
     assert interval == pytest.approx([100 * change(answer)[end] for end in ("change_low", "change_high")])
     assert margin == pytest.approx([3, 3])
+
+
+def timed(**keys):
+    return cr.Pipeline(cr.stage("a", 0, **keys), deadline=2, top_events={"slow": {"when": "late", "target": 0.5}})
+
+
+def durations(seed):
+    return pd.DataFrame({"a.latency": np.random.default_rng(seed).lognormal(0, 0.7, 200), "version": f"v{seed}"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("after", [durations(2), durations(1).assign(version="v2")])
+def test_latencies_of_two_fits_with_one_seed_do_not_err_together(after):
+    pipeline = timed(latency={"median": 1, "p99": 5})
+    old, new = fit(durations(1), pipeline), fit(after, pipeline)
+    found = change(cr.compare({"old": old, "new": new}, margin=0.15))
+    apart = np.hypot(*(result.summary()["sd"].item() for result in (old, new)))
+    assert found["change_high"] - found["change_low"] == pytest.approx(2 * 1.645 * apart, rel=0.15)
+    assert found["gate"] == "passed"
+
+
+def test_an_edited_latency_passes_no_gate():
+    old, new = (
+        fit(counts(**{"a.timeout": (timeouts, 2000)}), timed(timeout="unknown", retries=2, latency=seconds))
+        for timeouts, seconds in [(200, 1.5), (400, 0.9)]
+    )
+    assert stopped(cr.compare({"old": old, "new": new}, margin=0.01)) == {"change_unmeasured"}

@@ -42,7 +42,7 @@ def draw_latencies(
     drawn = np.repeat(written_latencies(model), draws, axis=2)
     for row, duration in zip(drawn, model.durations.values(), strict=True):
         count, total, squares = observed.get(duration.name, (0, 0, 0))
-        is_uncertain = duration.weight is not None or count > 0
+        is_uncertain = duration.weight is not None or duration.name in observed
         if is_uncertain and log_deviation(duration) > 0:
             row[:] = _draw_posterior(duration, count, total, squares, draws, random)
     return drawn

@@ -84,7 +84,8 @@ def aligned(study: Study, other: Study, *, of_other_runs: bool = False) -> tuple
     if own:
         text = f"{listed(own, 6)} come from its own result, and count as independent of the first design's."
         notices.append(notice("method", text, own))
-    return _with_latencies_of(study, other.with_table(np.ascontiguousarray(table))), notices
+    design = other.with_table(np.ascontiguousarray(table))
+    return _with_latencies_of(study, design, of_other_runs=of_other_runs), notices
 
 
 def _share_draws(study: Study, other: Study, names: Iterable[str]) -> bool:
@@ -96,15 +97,19 @@ def _same_latencies(old: Model, new: Model) -> list[str]:
     return [name for name, duration in new.durations.items() if old.durations.get(name) == duration]
 
 
-def _with_latencies_of(study: Study, design: Study) -> Study:
-    """Give a design that was just made the study's own draws of each latency that both know equally well."""
+def _with_latencies_of(study: Study, design: Study, *, of_other_runs: bool = False) -> Study:
+    """Give a design that was just made the study's own draws of each latency that both know equally well.
+
+    The other latencies are shuffled, since one seed would make them err together.
+    """
     positions = {name: position for position, name in enumerate(study.model.durations)}
     own_positions = {name: position for position, name in enumerate(design.model.durations)}
-    draws = design.latencies.draws.copy()
+    draws = generator(study.seed, "pairing of latencies").permutation(design.latencies.draws, axis=2)
     for name in _same_latencies(study.model, design.model):
-        if np.array_equal(study.latencies.statistics.get(name, ()), design.latencies.statistics.get(name, ())):
+        old, new = (each.latencies.statistics.get(name, ()) for each in (study, design))
+        if np.array_equal(old, new) and not (of_other_runs and len(old)):
             draws[own_positions[name]] = study.latencies.draws[positions[name]]
-    design.latencies = replace(design.latencies, draws=draws)
+    design.latencies = replace(design.latencies, draws=np.ascontiguousarray(draws))
     return design
 
 

@@ -1,7 +1,7 @@
 """How the change in one top event between two results is measured: by tasks, by runs, or by the models."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -14,6 +14,7 @@ from chainrisk_bayes.analysis.decisions.regression.tasks import Matching, Tally
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.ledger.evidence import Counts
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.simulation.latencies import draw_latencies
 from chainrisk_bayes.study.checks.frequencies import Frequency
 from chainrisk_bayes.study.fitting import fit_study
 from chainrisk_bayes.study.study import Study
@@ -165,5 +166,9 @@ def _shows_causes(study: Study) -> bool:
 
 
 def _rests_on_priors(study: Study, top: str) -> bool:
-    prior = fit_study(study.model, (), _PRIOR_DRAWS, 0).chance(top).draws
+    unfitted = fit_study(study.model, (), _PRIOR_DRAWS, 0)
+    # A latency without a `weight` is fixed in an unfitted model, but its durations were given a vague prior.
+    no_durations = dict.fromkeys(study.latencies.statistics, np.zeros(3))
+    unfitted.latencies = replace(unfitted.latencies, draws=draw_latencies(study.model, _PRIOR_DRAWS, 0, no_durations))
+    prior = unfitted.chance(top).draws
     return not np.ptp(prior) or bool(study.chance(top).draws.var() > _MOST_PRIOR * prior.var())

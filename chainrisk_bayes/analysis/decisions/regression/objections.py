@@ -12,6 +12,7 @@ from chainrisk_bayes.analysis.decisions.regression.tasks import Matching
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.model.chances import Beta, Parameter, parameters_of, parts
+from chainrisk_bayes.model.description import Fact, facts_of
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.tails import coincidence_tail
 from chainrisk_bayes.study.independence import erring
@@ -197,7 +198,17 @@ def _restated(before: Study, after: Study, top: str) -> list[str]:
     """Return what either model only states, and the other states otherwise or lacks."""
     stated = dict.fromkeys([*_stated(before, top), *_stated(after, top)])
     old, new = ({name: each.prior for name, each in study.parameters.items()} for study in (before, after))
-    return [name for name in stated if old.get(name) != new.get(name)]
+    restated = [name for name in stated if old.get(name) != new.get(name)]
+    latencies = dict.fromkeys([*_unmeasured_latencies(before, top), *_unmeasured_latencies(after, top)])
+    restated += [name for name in latencies if before.model.durations.get(name) != after.model.durations.get(name)]
+    return restated
+
+
+def _unmeasured_latencies(study: Study, top: str) -> list[str]:
+    """Return those that a top event rests on, and of which no ledger has durations."""
+    if Fact("late") not in facts_of(study.model.top_events[top].when):
+        return []
+    return [name for name in study.model.durations if name not in study.latencies.statistics]
 
 
 def _stated(study: Study, top: str) -> list[str]:
@@ -229,7 +240,9 @@ def _without_firm_priors(study: Study, top: str, random: np.random.Generator) ->
 
 def _unmeasured(study: Study, top: str) -> list[str]:
     measured = study.posterior.informed.keys() - set(study.posterior.unmeasured)
-    return [name for name in study.rests_on(top) if study.parameters[name].uncertain and name not in measured]
+    names = [name for name in study.rests_on(top) if study.parameters[name].uncertain and name not in measured]
+    names += [name for name in _unmeasured_latencies(study, top) if study.model.durations[name].weight is not None]
+    return names
 
 
 def _other_work(before: Study, after: Study) -> list[str]:
