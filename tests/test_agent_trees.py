@@ -136,3 +136,25 @@ def test_corners_are_refused(tmp_path):
         cr.Pipeline(assistant(top_events={"many": {"when": facts}})).fault_tree("many")
     with pytest.raises(ChainRiskError, match="Open-PSA"):
         cr.Pipeline(assistant()).fault_tree("bad").analyze().save(tmp_path / "tree.result")
+
+
+def test_draws_in_which_an_agent_never_finishes_do_not_blur_importance():
+    """A call is made, and then the agent finishes or runs into its limit. So `search` is behind all wrong work."""
+    tools = {"search": {"error": 0.1, "detect": {"beta": [5, 5]}, "recover": 1}, "wait": {"error": {"beta": [1, 9]}}}
+    moves = {"start": {"search": 1}, "search": {"dirichlet": {"finish": 0.03, "wait": 1}}, "wait": {"wait": 1}}
+    agent = {"kind": "agent", "steps": 4, "tools": tools, "next": {"by": "last", "values": moves}}
+    result = cr.Pipeline({"nodes": {"assistant": agent}, "top_events": TOPS}).analyze(draws=1000, seed=1)
+    table = result.importance("bad")
+    assert table.loc["search.error", "raw"] == pytest.approx(10, rel=1e-5)
+    assert table.loc["wait.error", "criticality"] == pytest.approx(0, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_fit_of_paths_has_its_tree():
+    truth = cr.Pipeline(assistant())
+    document = assistant(task_variation="none")
+    document["nodes"]["assistant"]["next"] = "unknown"
+    document["nodes"]["assistant"]["tools"]["search"]["error"] = "unknown"
+    result = cr.Pipeline(document).fit(truth.simulate(300, seed=1)[["assistant.path", "outcome"]], draws=100, seed=1)
+    found = result.fault_tree("bad").analyze().idata.posterior["bad"]
+    np.testing.assert_allclose(found.values.ravel(), result.idata.posterior["bad"].values.ravel(), rtol=1e-9)

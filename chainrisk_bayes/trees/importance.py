@@ -28,6 +28,7 @@ _CLEARLY = 0.95
 CANCELLED = 1e-5  # A difference this small a part of its terms has lost digits, and is computed directly instead.
 _WORK_OF_A_ROW = 1000  # Summing up its six measures, as operations a draw. This also bounds the memory.
 _ROUNDING = 1e-14
+_LOST = 1e-10  # A chance this small a part of the terms that make it has too few digits for a ratio.
 
 
 @dataclass
@@ -74,7 +75,7 @@ def importance(quantified: QuantifiedTree, top: str, by: str, cut_sets: Callable
     work = len(circuit.ops) * (10 + 2 * grouped) + len(joint_circuit.ops) + unions.work + _WORK_OF_A_ROW * len(rows)
     sample = quantified.sample(2 * work + 3 * work_of_calls(quantified.tree, rows), "The measures")
 
-    total, forced = _forced(quantified.tree, sample, circuit, rows)
+    total, resolved, forced = _forced(quantified.tree, sample, circuit, rows)
     position = {name: number for number, name in enumerate(rows)}
     levelled_joint = np.where(fits_budget[:, None], sample.chances(joint_circuit), np.nan)
     forced.joint[[position[name] for name in levelled]] = levelled_joint
@@ -85,14 +86,15 @@ def importance(quantified: QuantifiedTree, top: str, by: str, cut_sets: Callable
     bounded += [position[name] for name, row in rows.items() if row.in_calls]
     measures = _measures(total, forced, unions.chances(sample.positions), bounded)
 
-    table = _table(measures, total > 0, pd.Index(list(rows), name=by))
+    table = _table(measures, resolved, pd.Index(list(rows), name=by))
     if by == "event":
         table["id"] = [quantified.tree.ids[name] for name in table.index]
     if unions.bounded:
         table["fussell_vesely_is_bound"] = table.index.isin(unions.bounded)
     notes = [*sample.notes, *unions.notes]
-    if not (total > 0).all():
-        notes.append(f"{top} has chance 0 in {(total == 0).mean():.0%} of the draws, which the ratios leave out.")
+    if not resolved.all():
+        draws = f"{np.count_nonzero(~resolved):,} of {len(resolved):,} draws"
+        notes.append(f"{top} has a chance of 0, or within rounding of it, in {draws}, which the ratios leave out.")
     table.attrs["notes"] = tuple(notes)
     return table
 
@@ -176,8 +178,10 @@ def _joint_circuit(quantified: QuantifiedTree, top: str, rows: Sequence[Row]) ->
     return quantified.circuit([formula.all_of([literals[top], literal]) for literal in occurred], top)
 
 
-def _forced(tree: Tree, sample: Sample, circuit: Circuit, rows: Mapping[str, Row]) -> tuple[np.ndarray, _Forced]:
-    """Return P, and what forcing each row makes of it.
+def _forced(
+    tree: Tree, sample: Sample, circuit: Circuit, rows: Mapping[str, Row]
+) -> tuple[np.ndarray, np.ndarray, _Forced]:
+    """Return P, the draws in which it can be told from 0, and what forcing each row makes of it.
 
     One reverse pass gives that for all single events, since P is linear in each.
     """
@@ -190,7 +194,10 @@ def _forced(tree: Tree, sample: Sample, circuit: Circuit, rows: Mapping[str, Row
         else:
             at_points = _several_forced(tree, sample, circuit, value, row)
         figures[:, number] = sample.summed(np.array(at_points))
-    return total, _Forced(*figures)
+    # Where an agent all but surely reaches its limit, the rest is 1 minus that, and each pass rounds it anew.
+    of_agents = list(tree.of_agents.values())
+    terms = sample.summed(np.abs(slopes[of_agents] * sample.table[of_agents]).sum(axis=0))
+    return total, total > _LOST * terms, _Forced(*figures)
 
 
 def _one_forced(sample: Sample, circuit: Circuit, value: np.ndarray, event: int, slope: np.ndarray) -> _Forced:
