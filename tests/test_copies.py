@@ -15,6 +15,7 @@ from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.priors import prior_means
 from chainrisk_bayes.simulation.runs import simulate
 from chainrisk_bayes.simulation.tally import tally
+from chainrisk_bayes.study import timed
 from tests.written_out import over_widths, with_fans, written_out
 
 
@@ -310,3 +311,57 @@ def test_a_report_shows_the_width_and_leaves_out_a_tree_that_is_too_wide(tmp_pat
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert f"{copies:,} copies" in page
     assert ("solver[2]" in page) == has_tree
+
+
+def fan_and_written_out(target):
+    model = {"components": {"llm": {"error": "unknown"}}, "top_events": {"bad": {"when": "wrong", "target": target}}}
+    fan = {"solver": {"component": "llm", "copies": 3}}
+    apart = {f"solver {number}": {"component": "llm"} for number in range(3)}
+    return [
+        cr.Pipeline({"nodes": nodes | {"vote": {"kind": "voter"}}, "edges": [[name, "vote"] for name in nodes]} | model)
+        for nodes in (fan, apart)
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::chainrisk_bayes.ChainRiskWarning")
+@pytest.mark.parametrize(("counted", "events"), [("solver.error", 30), ("solver.defect", 87)])
+def test_a_vote_that_needs_untested_independence_is_not_met(counted, events):
+    fan, _ = fan_and_written_out(0.006)
+    result = fan.fit(pd.DataFrame({"parameter": [counted], "events": [events], "trials": [1000]}), draws=500, seed=1)
+    assert result.summary().loc["bad", "mean"] == pytest.approx(stats.binom.sf(1, 3, 0.03), rel=0.1)
+    assert result.summary().loc["bad", "verdict"] == "undecided"
+    assert "independence_untested" in {found.code for found in result.notices}
+
+
+@pytest.mark.slow
+def test_counts_of_defects_measure_how_tasks_differ_as_the_copies_own_columns_do():
+    draw = np.random.default_rng(0)
+    defects = draw.random((1500, 3)) < stats.logistic.cdf(draw.normal(-3.3, 1.5, (1500, 1)))
+    fan, apart = fan_and_written_out(0.02)
+    by_count = fan.fit(pd.DataFrame({"solver.defects": defects.sum(axis=1)}), draws=1000, seed=1)
+    by_copy = apart.fit(pd.DataFrame(defects * 1, columns=[f"solver {n}.defect" for n in range(3)]), draws=1000, seed=1)
+    found, expected = (result.summary().loc["bad", "mean"] for result in (by_count, by_copy))
+    assert found == pytest.approx(expected, rel=0.03)
+    assert found == pytest.approx((defects.sum(axis=1) > 1).mean(), rel=0.2)
+
+
+@pytest.mark.slow
+def test_copies_count_towards_the_work_of_a_timed_event(monkeypatch):
+    monkeypatch.setattr(timed, "MOST_WORK", 15_000_000)
+    document = voted(25, model={"deadline": 15, "top_events": {"slow": {"when": "late"}}})
+    document["nodes"]["solver"]["latency"] = {"median": 1, "p99": 5}
+    assert cr.Pipeline(document).analyze(draws=100, seed=1).study.timed["slow"].runs < 600_000
+
+
+@pytest.mark.slow
+def test_pymc_has_the_binomial_likelihood_of_each_rows_width():
+    import pymc as pm
+
+    document = voted("width", error="unknown", model=widths(None) | {"task_variation": "none"})
+    runs = pd.DataFrame({"width": [1, 3, 3, 5, 5], "solver.defects": [0, 1, 2, 0, 4]})
+    built = cr.Pipeline(document).to_pymc(runs)
+    low, high = (
+        pm.do(built, {"solver.error": np.float64(error)}).observedlogp.eval(mode="FAST_COMPILE") for error in (0.1, 0.4)
+    )
+    logs = stats.binom.logpmf(runs["solver.defects"], runs["width"], [[0.1], [0.4]]).sum(axis=1)
+    assert high - low == pytest.approx(logs[1] - logs[0], rel=1e-9)

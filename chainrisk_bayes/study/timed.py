@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainrisk_bayes.model.chances import ALWAYS, NEVER, Parameter
+from chainrisk_bayes.model.copies import widths_of
 from chainrisk_bayes.model.description import Model, TopEvent
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.simulation.layout import LANES
@@ -111,8 +112,7 @@ def _in_rounds(
     counts = {top.name: np.zeros(draws, np.int64) for top in tops}
 
     # These are runs for each draw, and a round takes whole words of them.
-    calls = sum(agent.steps for agent in model.agents.values())
-    affordable = MOST_WORK // ((len(model.nodes) + calls + OVERHEAD) * draws)
+    affordable = MOST_WORK // (_work_of_a_run(model) * draws)
     next_round = LANES * math.ceil(FIRST_RUNS / (LANES * draws))
     done = 0
     while True:
@@ -130,6 +130,15 @@ def _in_rounds(
         is_spent = next_round < done // 2
         if is_spent or all(_settled(top, estimates[top.name], affordable / done) for top in tops):
             return estimates
+
+
+def _work_of_a_run(model: Model) -> int:
+    """Return it in nodes. Each call of an agent counts as one, and so does each further copy in each attempt."""
+    work = OVERHEAD
+    for name, node in model.nodes.items():
+        attempts = math.prod(loop.attempts for loop in model.loops_around[name])
+        work += 1 + node.steps + (widths_of(model, node)[-1] - 1) * attempts
+    return work
 
 
 def _verdict_is_unclear(top: TopEvent, estimate: Estimate) -> bool:

@@ -74,8 +74,9 @@ def _limit_chances(study: Study) -> dict[str, Estimate]:
         events.append(TopEvent("late", Fact("late")))
     if study.model.budgets:
         events.append(TopEvent("over_budget", Fact("over_budget")))
-    if not events:
-        return {}
+    tops = {top.when: top.name for top in study.model.top_events.values()}
+    if all(event.when in tops for event in events):
+        return {event.name: study.timed[tops[event.when]] for event in events}
     return simulated_chances(study.model, events, study.table, study.latencies.draws, study.seed)
 
 
