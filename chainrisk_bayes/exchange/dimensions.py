@@ -76,11 +76,14 @@ def _places(model: Model) -> dict[str, list[_Place]]:
 
 
 def _branches(model: Model) -> Iterator[tuple[Form, _Place]]:
-    """Yield each form that stands at a level, route or attempt, the outer ones first."""
+    """Yield each form that stands at a level, route, move or attempt, the outer ones first."""
     dim_of_shares: dict[Form, str] = {each.shares: array_name(name) for name, each in model.conditions.items()}
     dim_of_shares |= {
         node.routes: free_name(model, f"{name}.route") for name, node in model.nodes.items() if node.routes
     }
+    for name, agent in model.agents.items():
+        dim_of_shares |= {shares: free_name(model, f"{name}.option") for _, shares in agent.next}
+        yield from ((shares, (free_name(model, f"{name}.last"), row)) for row, shares in agent.next)
     for form in model.forms():
         for part in parts(form):
             if isinstance(part, By):

@@ -217,7 +217,8 @@ def _in_words(trials: Sequence[tuple[str, int]]) -> str:
 
 def at_all_covariates(model: Model, runs: Runs) -> Runs:
     """Append a row for each common result at each of the ledger's covariates and paths, so that it can be predicted."""
-    is_covariate = np.isin(list(runs.columns), [*model.free_covariates, *path_columns(model, runs.columns)])
+    paths = path_columns(model, runs.columns)
+    is_covariate = np.isin(list(runs.columns), [*model.free_covariates, *paths])
     if not is_covariate.any():
         return runs
     settings, _ = distinct_rows(runs.cells[:, is_covariate])
@@ -226,7 +227,7 @@ def at_all_covariates(model: Model, runs: Runs) -> Runs:
         np.argsort(-np.bincount(which, runs.counts))[: max(_FEWEST_RESULTS, _MOST_ADDED // len(settings))]
     ]
     added = np.where(is_covariate, runs.cells[settings][:, None], runs.cells[commonest]).reshape(-1, len(is_covariate))
-    if model.width_covariates:  # What one number of copies can show, another may not.
+    if model.width_covariates or paths:  # What one number of copies, or one path, can show, another may not.
         added = added[possible(RowLogic(model, runs.columns), added)]
 
     def extended(values: np.ndarray, filler: int) -> np.ndarray:

@@ -166,7 +166,9 @@ class _Graph:
     def observe_runs(self, likelihood: Likelihood) -> None:
         """Declare how many tasks show each pattern, which is multinomial within each stratum."""
         if path_columns(self._model, likelihood.columns):  # Hardly two paths are equal, so no pattern has a count.
-            pm.Potential(free_name(self._model, "runs"), self._pointwise(likelihood) @ likelihood.units.counts)
+            # The likelihood's other units are of counts ledgers, which are observed apart.
+            (of_runs,) = likelihood.unit_counts(np.zeros(len(likelihood.counts), np.int64)).toarray()
+            pm.Potential(free_name(self._model, "runs"), self._pointwise(likelihood) @ of_runs)
             return
         patterns = patterns_of(likelihood)
         powers = patterns.powers.tocoo()

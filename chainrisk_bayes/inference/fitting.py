@@ -51,7 +51,8 @@ def fit(
 
     It is that of the model beside it, which states what was left to the ledgers: the workload, and how tasks differ.
     """
-    model = with_shown_rows(with_workload(model, evidence), evidence)
+    earlier = (ledger for period in history.periods for ledger in period.ledgers)
+    model = with_shown_rows(with_workload(model, evidence), [*evidence, *earlier])
     model, paired, of_choice, compiled_evidence = choose_variation(model, evidence, history)
     history = history.following(model)
     totals, likelihood = compiled_evidence or sorted_evidence(model, evidence, history)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
@@ -42,8 +42,8 @@ class Likelihood:
     simply not observed, which suits rows that are questions rather than evidence. `term_units` gives the unit of each
     of the `terms`, which come from counts ledgers. The latents start on `grid`, if one is given.
 
-    `injected` marks the units in all of whose runs a fault was forced. `moves` counts which tool followed which,
-    where paths leave no doubt. Those are units of their own, so a pattern's chance is given them.
+    `injected` marks the units in all of whose runs a fault was forced. An agent's `moves` are units of their own,
+    which the unit of a pattern lacks. `unit_counts` has both.
 
     Evidence that other models explain is in `earlier`, and has no patterns here, only units. `model` then has the
     parameters of all. `weights` has that of each earlier update's runs.
@@ -86,7 +86,7 @@ class Likelihood:
         self._latents = sorted({name for block in blocks for name in block.logic.latents})
         self._setting = with_all_contexts(blocks)
         compiled = compile_units(blocks, self._setting)
-        self.circuit, self.units, unit_of, self._hidden, self.injected, self.moves = compiled
+        self.circuit, self.units, unit_of, self._hidden, self.injected, self._moves = compiled
         ends = np.cumsum([len(self.counts), len(self._rows.selecting.counts), len(terms)])
         self.unit_of, self._selecting_unit_of, self.term_units, _ = np.split(unit_of, ends)
         # The closed form takes the place of a grid, so it is for a task's difficulty alone.
@@ -116,6 +116,11 @@ class Likelihood:
         return self._latents if self._powers is None else []
 
     @property
+    def moves(self) -> Mapping[str, float]:
+        """How often each tool followed which, by the share of that move, where paths leave no doubt."""
+        return {share: float(self.units.counts[unit]) for share, unit in self._moves.unit_of_share.items()}
+
+    @property
     def size(self) -> float:
         """The number of runs and trials, which bounds the error of rounding."""
         of_terms = sum(abs(term.power) for term in self.terms)
@@ -129,6 +134,13 @@ class Likelihood:
         counts = np.concatenate([independent_units(self.cases, self.counts), selecting.counts]).astype(float)
         groups = np.concatenate([group_of, group_of[selecting.patterns]])
         units = np.concatenate([self.unit_of, self._selecting_unit_of])
+        moves = self._moves
+        is_own = moves.patterns < len(groups)  # The others are of earlier periods.
+        patterns = moves.patterns[is_own]
+        runs = np.concatenate([self.counts, selecting.counts])
+        counts = np.concatenate([counts, moves.times[is_own] * runs[patterns]])
+        groups = np.concatenate([groups, groups[patterns]])
+        units = np.concatenate([units, moves.units[is_own]])
         return csr_array((counts, (groups, units)), (group_of.max() + 1, len(self.units.counts)))
 
     def within(self, unit_counts: np.ndarray, kept: np.ndarray) -> Self:

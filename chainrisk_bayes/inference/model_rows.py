@@ -53,7 +53,7 @@ class ModelRows:
         self._column_of = {question: f"[{number}]" for number, question in enumerate(asked)}  # No name has brackets.
         self.columns = _joint_columns(model, ledgers, checked) | dict.fromkeys(self._column_of.values(), ("no", "yes"))
         questions = {name: question for question, name in self._column_of.items()}
-        self._finishing = finishing_chances(model, ledgers)
+        self._finishing = finishing_chances(model, ledgers) if checked else {}  # Questions get the model's own.
         self.notices += finishing_notices(self._finishing)
         self._logic = RowLogic(model, self.columns, questions, finishing=self._finishing)
         self._starts = np.cumsum([0, *(len(runs.counts) for runs in ledgers)])

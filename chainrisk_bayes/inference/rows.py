@@ -5,7 +5,8 @@ The product is taken in halves, and each distinct half is built once, so rows sh
 """
 
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -215,17 +216,16 @@ class RowLogic:
         chances = np.array([matrix.get(whole_run, ZERO) for matrix in matrices.values], np.int64)
         return chances[matrices.which]
 
-    def plain_moves(self, cells: np.ndarray, counts: np.ndarray) -> Mapping[str, float]:
-        """Return the share of each move that replayed paths have surely made, and how often these rows made it."""
-        moves: dict[str, float] = {}
+    def plain_moves(self, cells: np.ndarray) -> Iterator[tuple[int, Mapping[str, int]]]:
+        """Yield each row with a replayed path, and how often that has surely made each move, by the move's share."""
         for layer, passage in self._passages.items():
             givens = self._given_at(layer, cells)
-            for given, count in zip(givens.values, np.bincount(givens.which, counts).tolist(), strict=True):
+            made: list[Counter[str]] = [Counter() for _ in givens.values]
+            for given, moves in zip(givens.values, made, strict=True):
                 if (path := self._path_at(layer, given)) is not None:
                     replay = self._replay(passage.rules, self._literals(given.levels, given.injected, given.xs))
-                    for share in replay.plain_moves(path):
-                        moves[share] = moves.get(share, 0.0) + count
-        return moves
+                    moves.update(replay.plain_moves(path))
+            yield from ((row, made[which]) for row, which in enumerate(givens.which.tolist()) if made[which])
 
     def of_contexts(self, cells: np.ndarray, names: Iterable[str], hidden: Sequence[str]) -> np.ndarray:
         """Return the chance that these contexts are as the scenario has them, and as each row says."""

@@ -2,7 +2,6 @@
 
 import functools
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -32,6 +31,15 @@ class Block(NamedTuple):
     weights: np.ndarray
 
 
+class Moves(NamedTuple):
+    """The plain moves of agents. Each run of the pattern `patterns[i]` has `times[i]` of the unit `units[i]`."""
+
+    unit_of_share: Mapping[str, int]
+    patterns: np.ndarray
+    units: np.ndarray
+    times: np.ndarray
+
+
 class CompiledUnits(NamedTuple):
     """`unit_of` gives the unit of each pattern, and `hidden` the contexts that scenarios have to cover."""
 
@@ -40,7 +48,7 @@ class CompiledUnits(NamedTuple):
     unit_of: np.ndarray
     hidden: list[str]
     injected: np.ndarray  # Whether a fault was forced in all the runs of a unit.
-    moves: Mapping[str, float]  # The plain moves of agents, by the name of the share.
+    moves: Moves
 
 
 class _UnitList:
@@ -186,17 +194,31 @@ def compile_units(blocks: Sequence[Block], setting: Model) -> CompiledUnits:
         unit_counts[unit_of_trials[trials]] += weight
     unit_of[~alone] = unit_of_case[cases[~alone]]
     of_any_scenario = chances.once(chances.hidden)
-    moves: Counter[str] = Counter()
-    for block in blocks:
-        moves.update(block.logic.plain_moves(block.cells, block.counts * block.weights))
-    for name, count in moves.items():
+    moves = _plain_moves(blocks, len(units))
+    for name in moves.unit_of_share:
         share, _ = builder.parameter(name)
         units.append([(builder.pair(share, of_any_scenario), 1)])
-        unit_counts.append(count)
         injected.append(False)
+    made = np.bincount(moves.units, moves.times * (counts * weights)[moves.patterns], len(units))
+    unit_counts += made[len(unit_counts) :].tolist()
     counted = units.counted(np.array(unit_counts, np.float64))
     circuit = builder.build(units.outputs)
     return CompiledUnits(circuit, counted, unit_of, chances.hidden, np.array(injected, bool), moves)
+
+
+def _plain_moves(blocks: Sequence[Block], first_unit: int) -> Moves:
+    unit_of_share: dict[str, int] = {}
+    patterns: list[int] = []
+    units: list[int] = []
+    times: list[int] = []
+    start = 0
+    for block in blocks:
+        for row, made in block.logic.plain_moves(block.cells):
+            patterns += [start + row] * len(made)
+            units += (unit_of_share.setdefault(share, first_unit + len(unit_of_share)) for share in made)
+            times += made.values()
+        start += len(block.cells)
+    return Moves(unit_of_share, np.array(patterns, np.int64), np.array(units, np.int64), np.array(times, np.int64))
 
 
 def _tasks(

@@ -6,8 +6,28 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from chainrisk_bayes.errors import ModelError
-from chainrisk_bayes.model.chances import By, ByAttempt, Chance, Logit, Parameter, Sloped, narrowed, slopes_of
-from chainrisk_bayes.model.description import EFFECT_FACTS, OUTCOMES, TIMED_FACTS, Fact, Model, When, facts_of
+from chainrisk_bayes.model.chances import (
+    By,
+    ByAttempt,
+    Chance,
+    Logit,
+    Parameter,
+    Sloped,
+    is_sloped_on_step,
+    narrowed,
+    slopes_of,
+)
+from chainrisk_bayes.model.description import (
+    DETECTED,
+    EFFECT_FACTS,
+    OUTCOMES,
+    TIMED_FACTS,
+    Fact,
+    Model,
+    Node,
+    When,
+    facts_of,
+)
 from chainrisk_bayes.model.facts import parse_fact
 
 
@@ -110,6 +130,8 @@ def _sole_cause(model: Model, fact: Fact, *, is_given_run: bool) -> Chance | Non
     if fact.node is None:
         return model.shocks[fact.name].probability if fact.name in model.shocks else None
     node = model.nodes[fact.node]
+    if node.agent and not _is_any_call_like_the_last(model, node):
+        return None
     # A loop's last attempt is picked by how it went, and a voter that is split draws no defects.
     is_one_draw = len(fact.attempts) == len(model.loops_around[node.name]) and not node.traits.votes
     # Where tasks differ, those that reach a node or an attempt may be harder or easier than the rest.
@@ -119,6 +141,15 @@ def _sole_cause(model: Model, fact: Fact, *, is_given_run: bool) -> Chance | Non
     if fact.name == "defect" and is_given_run and is_one_draw and sees_all_tasks and has_one_cause:
         return narrowed(node.error, {}, fact.attempts[-1] if fact.attempts else 1)
     return None
+
+
+def _is_any_call_like_the_last(model: Model, tool: Node) -> bool:
+    """A tool's facts speak of its last call, which is a fair one only if no defect bears on the calls that follow."""
+    agent = model.nodes[str(tool.agent)]
+    tools = [model.nodes[name] for name in agent.tools]
+    reacts = any(row.endswith(DETECTED) for row, _ in agent.next)
+    may_stop = any(each.on_unrecovered or each.traits.flags for each in tools)
+    return not (reacts or may_stop or tool.task_spread)
 
 
 def first_attempt(model: Model, node: str) -> str:
@@ -160,7 +191,10 @@ def _around(base: Parameter, layers: _Layers) -> Chance:
 
 def _chances(model: Model) -> Iterator[tuple[str, Chance]]:
     for name, node in model.nodes.items():
-        yield from ((f"{name}.{key}", getattr(node, key)) for key in node.traits.chance_keys)
+        for key in node.traits.chance_keys:
+            # Calls of all numbers have no one chance, and counts do not say which they were of.
+            if not (node.agent and is_sloped_on_step([getattr(node, key)])):
+                yield f"{name}.{key}", getattr(node, key)
     for name, shock in model.shocks.items():
         yield from ((f"{name}.{key}", getattr(shock, key)) for key in ("probability", "fail", "detect", "recover"))
     if model.judge:

@@ -6,7 +6,7 @@ from typing import NoReturn
 from chainrisk_bayes.errors import ModelError, listed, suggest
 from chainrisk_bayes.ledger.counted import first_attempt, loaded_chances, meaning, needs_judge, of_fact
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, tidy
-from chainrisk_bayes.model.chances import Default, Fixed, Parameter, parameters_of
+from chainrisk_bayes.model.chances import Default, Fixed, Parameter, is_sloped_on_step, parameters_of
 from chainrisk_bayes.model.description import DELIVERED, RUN_FACTS, VOTE_KEYS, Model
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.model.names import members_of
@@ -91,6 +91,11 @@ class ParameterFinder:
             is_defect = model and key == "error" and node in model.nodes
             whole = f"{first_attempt(model, node)}.defect over all its work" if model and is_defect else "a run ledger"
             raise Unreadable(f"is not one number in this model. Give counts for {listed(parts)}, or {whole}.")
+        if model and self._aliases.get(f"{written}.base", f"{written}.base") in _sloped_in_tools(model):
+            raise Unreadable(
+                "has a slope on `step`, and counts do not say which calls they were of. Give each call its row in a "
+                f"run ledger, or count a run's first call alone as {written}.base."
+            )
         if model and f"{written}.base" in self._parameters:
             raise Unreadable("differs from node to node by their `at`. Give counts for each node under its own name.")
         if model and written in members_of(model.nodes):
@@ -103,6 +108,11 @@ class ParameterFinder:
             )
         known = (*self._parameters, *self._aliases, *self._events)
         raise Unreadable(f"is no parameter or event of this model. {suggest(written, known)}")
+
+
+def _sloped_in_tools(model: Model) -> set[str]:
+    forms = (form for node in model.nodes.values() if node.agent for form in node.forms.values())
+    return {parameter.name for form in forms if is_sloped_on_step([form]) for parameter in parameters_of(form)}
 
 
 def _event_names(model: Model) -> list[str]:

@@ -1,5 +1,6 @@
 """The tools whose errors were never seen, and are inferred from how the runs that called them ended."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from chainrisk_bayes.errors import listed
@@ -10,18 +11,18 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, notice
 
 CODE = "blame_attributed"
+_FEWEST_LABELS = 30  # With fewer, the outcomes of the other runs still decide the blame.
 
 
 def attributed_blame(model: Model, evidence: Sequence[Evidence], informed: Mapping[str, str]) -> Iterator[Notice]:
     counted = {name for ledger in evidence if isinstance(ledger, Counts) for name in ledger.totals}
     for agent in model.agents.values():
-        calls = {call for path, _ in recorded_paths(model, evidence, agent.name) for call in path}
-        labelled = {call.tool for call in calls if "defect" in dict(call.facts)}
+        labelled = _labelled_tools(model, evidence, agent.name)
         tools = []
         for tool in agent.tools:
             names = [parameter.name for parameter in parameters_of(model.nodes[tool].error)]
             is_fitted = any(informed.get(name) == "measured" for name in names)
-            if is_fitted and tool not in labelled and counted.isdisjoint([*names, tool, f"{tool}.defect"]):
+            if is_fitted and tool not in labelled and counted.isdisjoint([*names, f"{tool}.error", f"{tool}.defect"]):
                 tools.append(tool)
         if tools:
             text = (
@@ -31,6 +32,18 @@ def attributed_blame(model: Model, evidence: Sequence[Evidence], informed: Mappi
             yield notice(CODE, text, tools)
 
 
-def doubt_on_blame(notices: Sequence[Notice], node: str) -> str:
-    """Return what to bear in mind when this node is named as the main cause."""
-    return next((found.text for found in notices if found.code == CODE and node in found.about), "")
+def _labelled_tools(model: Model, evidence: Sequence[Evidence], agent: str) -> set[str]:
+    """Return the tools that have a `defect` recorded for all their calls, or for enough of them."""
+    calls: Counter[str] = Counter()
+    labels: Counter[str] = Counter()
+    for path, times in recorded_paths(model, evidence, agent):
+        for call in path:
+            calls[call.tool] += times
+            if call.facts and "defect" in dict(call.facts):
+                labels[call.tool] += times
+    return {tool for tool, count in labels.items() if count >= min(calls[tool], _FEWEST_LABELS)}
+
+
+def doubts_on_blame(notices: Sequence[Notice]) -> list[Notice]:
+    """Return what to bear in mind wherever causes or fixes are ranked."""
+    return [found for found in notices if found.code == CODE]

@@ -9,6 +9,7 @@ import pandas as pd
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest
 from chainrisk_bayes.notices import Notice, notice, texts
 from chainrisk_bayes.plain_json import JsonObject, json_object
+from chainrisk_bayes.study.attribution import doubts_on_blame
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.checks.frequencies import Frequency
 from chainrisk_bayes.study.earlier import counting
@@ -141,7 +142,9 @@ def contributions(study: BaseStudy, top: str, by: str = "event") -> pd.DataFrame
     table = marked(table.sort_values("mean", ascending=False, kind="stable"), study.alarms)
     if not study.alarms and texts(causes.notices, "alarm"):
         table["warning"] = "in doubt: the sampler did not settle on these parts"
-    table.attrs["notes"] = tuple(texts([*resting_on_model(study, [top]), *causes.notices]))
+    table.attrs["notes"] = tuple(
+        texts([*resting_on_model(study, [top]), *causes.notices, *doubts_on_blame(study.notices)])
+    )
     return table
 
 

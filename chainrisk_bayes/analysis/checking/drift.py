@@ -15,6 +15,7 @@ from chainrisk_bayes.errors import ChainRiskError, LedgerError, ModelError, list
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference.fitting import fit_likelihood
 from chainrisk_bayes.inference.likelihood import Likelihood
+from chainrisk_bayes.inference.moves import with_shown_rows
 from chainrisk_bayes.inference.priors import typical_values
 from chainrisk_bayes.inference.selected import run_ledgers
 from chainrisk_bayes.inference.variation import Choice, choose_variation
@@ -70,6 +71,7 @@ def drift(
 def _drift(written: Model, windows: Windows, by: str, draws: int, seed: int) -> Answer:
     if not windows.runs.columns:
         raise LedgerError(f"{windows.runs.source} holds only durations, and drift looks at chances.")
+    written = with_shown_rows(written, [windows.runs])
     likelihoods = _Likelihoods(with_workload(written, [windows.runs]), windows.runs)
     likelihood = likelihoods.under(choose_variation(likelihoods.model, [windows.runs]))
     model = likelihood.model

@@ -14,6 +14,7 @@ from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.checks.calls import call_checks
 from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.misfits import all_questions, in_words, remedy, unasked_pairs, worst_first
+from chainrisk_bayes.study.checks.moves import length_checks
 from chainrisk_bayes.study.checks.observed import Check, Observed, observed_in, thinned
 from chainrisk_bayes.study.checks.questions import answers
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS, predicted_shares
@@ -80,7 +81,7 @@ def _held_out(study: Study, ledgers: Sequence[LedgerSource]) -> Observed | None:
 def _all_checks(observed: Observed, table: np.ndarray) -> tuple[list[Check], list[Notice]]:
     """Return every check, and notices of those that were tried and could not be made."""
     checks = list(answers(observed, all_questions(observed, MOST_PAIRS), table, refine=True).values())
-    checks += call_checks(observed, table)
+    checks += [*call_checks(observed, table), *length_checks(observed, table)]
     notices = []
     unseen = {}
     # Of so few members, each one's vote is counted under those of all the others.

@@ -67,19 +67,6 @@ def pointwise_loo(study: Study) -> pd.DataFrame:
     return by_kind.iloc[kinds].assign(count=counts)
 
 
-def ledger_units(likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray]:
-    """Return the unit and the count of each pattern outside a case, and then of each case.
-
-    Units differ between models of the same runs, but this order does not.
-    """
-    in_case = likelihood.cases >= 0
-    _, firsts = np.unique(likelihood.cases[in_case], return_index=True)
-    units_of_cases = likelihood.unit_of[in_case][firsts]
-    rows = np.concatenate([likelihood.unit_of[~in_case], units_of_cases])
-    counts = np.concatenate([likelihood.counts[~in_case], np.ones(len(units_of_cases))])
-    return rows, counts
-
-
 def _psis_loo(log_likelihood: np.ndarray, relative_efficiency: float) -> pd.DataFrame:
     """Return ArviZ's pointwise figures from [unit, draw]. Of many equal runs, one is left out."""
     from arviz_stats.base import array_stats

@@ -6,10 +6,11 @@ from itertools import count
 
 import numpy as np
 
-from chainrisk_bayes.analysis.checking.leave_one_out import is_clear, ledger_units, total
+from chainrisk_bayes.analysis.checking.leave_one_out import is_clear, total
 from chainrisk_bayes.inference.fitting import sorted_evidence
 from chainrisk_bayes.inference.priors import needing_nuts
 from chainrisk_bayes.inference.sampling import Sampler
+from chainrisk_bayes.inference.tasks import task_groups
 from chainrisk_bayes.inference.workload import with_workload
 from chainrisk_bayes.ledger.evidence import Counts, Evidence
 from chainrisk_bayes.model.description import Model
@@ -55,8 +56,8 @@ def score_at_mode(model: Model, evidence: Sequence[Evidence]) -> Score:
     uncertain = [name for name, parameter in parameters.items() if parameter.uncertain]
     sampled = needing_nuts(parameters, totals, uncertain)
     mode = Sampler(parameters, sampled, totals, likelihood).peaks()[:, 0]
-    units, counts = ledger_units(likelihood)
-    pointwise = likelihood.log_likelihood.at(mode).pointwise[units] - len(sampled) / counts.sum()
+    _, counts, powers = task_groups(likelihood)
+    pointwise = powers @ likelihood.log_likelihood.at(mode).pointwise - len(sampled) / counts.sum()
     return Score(dict(zip(parameters, mode.tolist(), strict=True)), pointwise, counts)
 
 

@@ -2,9 +2,9 @@
 
 from chainrisk_bayes.study import tables
 from chainrisk_bayes.study.answer import WHICH_FIX, Answer, Conclusion
-from chainrisk_bayes.study.attribution import doubt_on_blame
+from chainrisk_bayes.study.attribution import doubts_on_blame
 from chainrisk_bayes.study.base import BaseStudy
-from chainrisk_bayes.wording import percent, with_interval
+from chainrisk_bayes.wording import joined, percent, with_interval
 
 QUESTION = f"Contributions say where failures start, and not what lets them through. {WHICH_FIX}"
 
@@ -18,7 +18,7 @@ def causes(study: BaseStudy, top: str, by: str) -> Answer:
         conclusion = Conclusion(
             f"The largest part of {top} comes from {first.name}.",
             f"It adds {part} a run, or {percent(first['share'])} of the whole.",
-            doubt_on_blame(study.notices, str(first.name).removesuffix(".error")),
+            joined(*map(str, doubts_on_blame(study.notices))),
             step=QUESTION,
         )
     return Answer(

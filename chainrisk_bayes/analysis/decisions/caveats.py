@@ -10,8 +10,13 @@ from chainrisk_bayes.model.chances import parameters_of, slopes_of
 from chainrisk_bayes.model.copies import candidates_among, widths_of
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.checks.misfits import in_words, is_lone_misfit
+from chainrisk_bayes.study.checks.moves import checks_of_calls
+from chainrisk_bayes.study.checks.observed import thinned
 from chainrisk_bayes.study.provenance import selected_work
 from chainrisk_bayes.study.study import Study
+
+_DRAWS_FOR_CALLS = 100
 
 
 class _Meaning(NamedTuple):
@@ -145,6 +150,22 @@ def fit_caveats(study: Study, new: Model, kept: Collection[str], rescaled: Colle
 
     yield from _confounding_caveats(study, set(kept).difference(rescaled))
     yield from _selection_caveats(study, new, kept)
+    yield from _length_alarms(study, new)
+
+
+def _length_alarms(study: Study, new: Model) -> Iterator[Notice]:
+    """The ledgers show how many runs a lower limit would have cut off, and the chain of moves has to agree."""
+    for name, agent in new.agents.items():
+        before = study.model.agents.get(name)
+        if not (before and agent.steps < before.steps and study.pooled_runs):
+            continue
+        table = thinned(study.table, _DRAWS_FOR_CALLS)
+        for check in filter(is_lone_misfit, checks_of_calls(study.pooled_runs.observed, table, name, [agent.steps])):
+            text = (
+                f"The model misjudges how many runs a limit of {agent.steps} steps cuts off: {in_words(check)}. Go by "
+                "that count, or try the limit on some runs."
+            )
+            yield notice("model_refuted", text, [name])
 
 
 def _confounding_caveats(study: Study, kept: Collection[str]) -> Iterator[Notice]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
+from chainrisk_bayes.study.attribution import doubts_on_blame
 from chainrisk_bayes.study.estimates import estimates
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.trees.improvements import Improved, improved
@@ -49,6 +51,7 @@ def improvements(study: AnyStudy, top: str, factor: float = HALF, by: str = "eve
     if best:
         step = _on_shared(components, top) if by == "event" else ""
         conclusion = _conclusion(table, top, factor, now, doubts, step)
+        conclusion = replace(conclusion, doubt=joined(conclusion.doubt, *map(str, doubts_on_blame(study.notices))))
     return Answer(
         kind="improvements",
         title=f"{top} after each fix",

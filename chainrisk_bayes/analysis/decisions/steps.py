@@ -9,7 +9,7 @@ from chainrisk_bayes.analysis.decisions.judging import approximation_notices
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import notice
 from chainrisk_bayes.study.answer import WHICH_FIX, Answer, Conclusion
-from chainrisk_bayes.study.attribution import doubt_on_blame
+from chainrisk_bayes.study.attribution import doubts_on_blame
 from chainrisk_bayes.study.contributions import Contributions
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.study import Study
@@ -91,7 +91,7 @@ def _conclusion(study: Study, top: str, table: pd.DataFrame, shock: str) -> Conc
     return Conclusion(
         f"{first.name} is the step whose defects spoil the most work.",
         joined(figure, shock),
-        doubt_on_blame(study.notices, str(first.name)),
+        joined(*map(str, doubts_on_blame(study.notices))),
         step=f"This ranks the steps that most need a gate after them. {WHICH_FIX}",
     )
 

@@ -18,6 +18,7 @@ from chainrisk_bayes.ledger.evidence import Counts, Runs
 from chainrisk_bayes.model.agents import shares_of_moves
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.study import tables
+from chainrisk_bayes.study.attribution import doubts_on_blame
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.earlier import counting, history_in_words
 from chainrisk_bayes.study.estimates import estimates
@@ -94,7 +95,11 @@ def grouped_notices(study: BaseStudy) -> GroupedNotices:
 
 
 def contribution_table(study: BaseStudy, top: str, by: str = "event") -> ContributionTable:
-    notices = (*tables.resting_on_model(study, [top]), *study.contributions(top).notices)
+    notices = (
+        *tables.resting_on_model(study, [top]),
+        *study.contributions(top).notices,
+        *doubts_on_blame(study.notices),
+    )
     table = tables.contributions(study, top, by)
     return ContributionTable(top, table, _main_causes(table, tables.parts_by(study, top, by)), notices)
 

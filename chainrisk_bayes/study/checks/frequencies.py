@@ -177,6 +177,7 @@ class _Strata:
 
     def _possible_selectors(self, rows: np.ndarray, filled: np.ndarray) -> Iterator[np.ndarray]:
         yield from self._observed.cells[rows].T
+        yield from (calls[rows] for calls in self._observed.calls.values())
         for name in TIMED_FACTS:
             yield timed_codes(self._observed, name)[rows]
         for labels in self._observed.source_labels.values():

@@ -11,6 +11,7 @@ from chainrisk_bayes.exact.scenarios import count_levels
 from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.calls import call_checks
+from chainrisk_bayes.study.checks.moves import limit_checks
 from chainrisk_bayes.study.checks.observed import Check, Observed, thinned
 from chainrisk_bayes.study.checks.questions import Question, answers, pair_questions, questions_within, single_questions
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS
@@ -40,6 +41,8 @@ _REMEDIES = {
     "record the kind of task that needs it, as a condition.",
     "calls": "Long and short runs do not fail as their calls explain. Give the tools' errors a slope on `step`, or the "
     "agent an `error` of its own.",
+    "length": "Runs are not as long as a chain of moves makes them, so the chance of reaching a limit on steps is off. "
+    "Record the kind of task as a condition, and make `next` `by` that.",
     "level": "Make the chances behind it `by` that condition.",
     "covariate": "Its chance does not follow that covariate as the model says: give a slope to each chance behind it, "
     "try the other `scale`, or make its stretches the levels of a condition.",
@@ -84,7 +87,7 @@ def quick_misfits(observed: Observed, table: np.ndarray) -> tuple[list[Check], l
         except ChainRiskError as error:
             together = []
             notices.append(notice("not_checked", f"How many nodes or trials fail together is not checked. {error}"))
-        together += call_checks(observed, table)
+        together += [*call_checks(observed, table), *limit_checks(observed, table)]
     level = FALSE_ALARMS / max(1, len(screened) + len(together) + unasked_pairs(observed, QUICK_PAIRS))
     return worst_first([check for check in (*checks, *together) if _is_suspect(check) and check.tail < level]), notices
 
@@ -111,6 +114,11 @@ def _together(observed: Observed, table: np.ndarray) -> list[Check]:
 
 def _is_suspect(check: Check) -> bool:
     return check.deviance > _SUSPECT and differ_materially(check.events / check.trials, check.expected / check.trials)
+
+
+def is_lone_misfit(check: Check) -> bool:
+    """Return whether a count that is checked by itself refutes the model."""
+    return _is_suspect(check) and check.tail < FALSE_ALARMS
 
 
 def misfit_alarm(check: Check) -> Notice:

@@ -32,7 +32,7 @@ from chainrisk_bayes.study.checks.deliveries import CORRECT, deliveries_in, with
 from chainrisk_bayes.study.checks.selection import Selection
 from chainrisk_bayes.study.checks.tails import design_effect, deviance, predictive_tail
 from chainrisk_bayes.study.checks.tasks import Tasks
-from chainrisk_bayes.study.checks.tool_columns import with_tool_columns
+from chainrisk_bayes.study.checks.tool_columns import calls_made, with_tool_columns
 
 NO, YES = range(2)
 FAILURES = ("defect", "flagged", "wrong", "timed_out", "detected")  # The first that a node has stands for it.
@@ -224,7 +224,13 @@ class Observed:
         # Audits go by these so often that a choice too mild to show is allowed for as well.
         outcomes = [name for name in (DELIVERY, *OUTCOME_COLUMNS) if name in self.position]
         columns = [self.position[name] for name in outcomes if len(np.setdiff1d(self.codes(name), EMPTY)) > 1]
-        return Selection(cells, self.task_counts, {column: columns[:place] for place, column in enumerate(columns)})
+        assumed = {column: columns[:place] for place, column in enumerate(columns)}
+        return Selection(cells, self.task_counts, assumed, list(self.calls.values()))
+
+    @cached_property
+    def calls(self) -> Mapping[str, np.ndarray]:
+        """The number of calls in each pattern, by the column of the path. It is below 0 where there is none."""
+        return {name: calls_made(self.with_paths, name) for name in path_columns(self.model, self.with_paths.columns)}
 
     def is_fair(self, *names: str) -> bool:
         """Return whether the natural runs that fill these columns are a fair sample of all."""

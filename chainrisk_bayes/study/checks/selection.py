@@ -35,12 +35,18 @@ class _Indicators(NamedTuple):
 class Selection:
     """`cells` has a row of codes for each pattern, and `counts` says how many runs show it.
 
-    `assumed` has, for some columns, those that are taken to select them without a test.
+    `assumed` has, for some columns, those that are taken to select them without a test. `unseen` are whole numbers
+    that are known of the patterns and stand in no column, so that no count can allow for a choice by them.
     """
 
     def __init__(
-        self, cells: np.ndarray, counts: np.ndarray, assumed: Mapping[int, Sequence[int]] | None = None
+        self,
+        cells: np.ndarray,
+        counts: np.ndarray,
+        assumed: Mapping[int, Sequence[int]] | None = None,
+        unseen: Sequence[np.ndarray] = (),
     ) -> None:
+        self._unseen = unseen
         self._assumed = assumed or {}
         self._cells = cells
         self._counts = counts.astype(float)
@@ -85,7 +91,16 @@ class Selection:
             selectors = fuller
         if selectors is not None:
             selectors = self._stepwise(column, selectors, np.flatnonzero(~is_fuller & is_suspect))
-        return None if selectors is None else frozenset(selectors)
+        if selectors is None or self._is_chosen_by_unseen(column, selectors):
+            return None
+        return frozenset(selectors)
+
+    def _is_chosen_by_unseen(self, column: int, selectors: list[int]) -> bool:
+        for numbers in self._unseen:
+            _, strata = distinct_rows(np.column_stack([self._cells[:, selectors], numbers >= 0]))
+            if selects_jointly(numbers[:, None], strata, self._filled[:, column], self._counts):
+                return True
+        return False
 
     def _stepwise(self, column: int, known: list[int], indicators: np.ndarray) -> list[int] | None:
         """Add the strongest selector, and then look for what is left within its values."""

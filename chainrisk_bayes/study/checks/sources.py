@@ -11,6 +11,7 @@ from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.inference.rows import distinct_rows
 from chainrisk_bayes.ledger.evidence import EMPTY, FILE, NO_CASE, TIME, UPDATE, update_in_words, version_columns
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.study.checks.moves import path_counts
 from chainrisk_bayes.study.checks.observed import YES, Observed
 from chainrisk_bayes.study.checks.questions import Question, answered, of_column
 from chainrisk_bayes.study.checks.settling import Settling
@@ -74,7 +75,7 @@ def differences(observed: Observed, tops: Mapping[str, Settling]) -> list[Differ
     ways = ways_of(observed)
     if not (ways or _timed_and_untimed(observed, ())):
         return []
-    counts = [*_counts_of_columns(observed), *_counts_of_tops(observed, tops)]
+    counts = [*_counts_of_columns(observed), *_counts_of_paths(observed), *_counts_of_tops(observed, tops)]
     share = 1 / max(1, len(ways))
     found = (
         _spans(observed, sources, counts, share) if sources.is_time else _groups(observed, sources, counts, share)
@@ -189,6 +190,12 @@ def _counts_of_column(observed: Observed, name: str, questions: Sequence[Questio
         happened = codes[rows] == question.code
         if happened.any() and not happened.all():
             yield _Count(question.words, rows, happened, strata)
+
+
+def _counts_of_paths(observed: Observed) -> Iterator[_Count]:
+    for words, rows, happened, selectors in path_counts(observed):
+        if happened.any() and not happened.all():
+            yield _Count(words, rows, happened, _strata(observed, rows, selectors, of_condition=False))
 
 
 def _counts_of_tops(observed: Observed, tops: Mapping[str, Settling]) -> Iterator[_Count]:

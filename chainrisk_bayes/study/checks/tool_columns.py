@@ -28,6 +28,12 @@ def with_tool_columns(model: Model, runs: Runs) -> Runs:
     return replace(runs, columns=columns, cells=np.column_stack(list(codes.values())).astype(runs.cells.dtype))
 
 
+def calls_made(runs: Runs, column: str) -> np.ndarray:
+    """Return the length of each pattern's path, or else its mark."""
+    lengths = [len(parse_path(text)) for text in runs.columns[column]]
+    return np.array([*lengths, SKIPPED, EMPTY])[runs.column(column)]
+
+
 def _by_path(model: Model, column: PathColumn, paths: list[Path]) -> Iterator[tuple[Fact, list[int], int]]:
     """Yield facts with their code on each path, and where the agent was skipped."""
     agent, attempts = column
