@@ -18,6 +18,7 @@ from chainrisk_bayes.exchange.pymc_model import built
 from chainrisk_bayes.inference.fitting import evenly_spaced, sorted_evidence
 from chainrisk_bayes.inference.nuts import CHAINS, Effort
 from chainrisk_bayes.inference.posterior import chains_for
+from chainrisk_bayes.inference.priors import is_of_table, share_tables
 from chainrisk_bayes.inference.pymc_logs import quietly
 from chainrisk_bayes.inference.sampling import modes_of
 from chainrisk_bayes.ledger.evidence import Evidence
@@ -58,6 +59,10 @@ def fit_with_pymc(
 
     notices = [*posterior.notices, notice("method", "The draws come from PyMC's No-U-Turn sampler.")]
     apart = shifted(figures_of(model, own.table, own.chances.tops), figures_of(model, drawn.table, tops))
+    if tables := share_tables(model.parameters):  # Their priors differ, so the samplers need not agree on them.
+        apart = [name for name in apart if name in tops or not is_of_table(model.parameters[name])]
+        text = f"The rows of {listed(tables)} have fixed Dirichlet weights here, so their intervals are narrower."
+        notices.append(notice("method", text, tables))
     if apart and not posterior.unsettled:
         text = f"PyMC's sampler and the default one disagree on {listed(apart, 8)}, so one of them has not settled."
         notices.append(notice("not_settled", text, apart))
