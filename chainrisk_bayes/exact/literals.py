@@ -24,8 +24,9 @@ from chainrisk_bayes.model.chances import (
     contexts_of,
     latents_of,
 )
+from chainrisk_bayes.model.circumstances import Condition
 from chainrisk_bayes.model.covariates import MIX
-from chainrisk_bayes.model.description import Condition, Model
+from chainrisk_bayes.model.description import Model
 
 # Given a yes-or-no event and its chances (no, yes), returns the chances to use instead.
 type Adjust = Callable[[CircuitBuilder, Event, int, int], tuple[int, int]]

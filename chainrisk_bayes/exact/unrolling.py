@@ -12,8 +12,10 @@ from chainrisk_bayes.exact.fans import Fan, arrival_at_join, truth_rank
 from chainrisk_bayes.exact.network import Draw, Event, Network, Rule, Variable
 from chainrisk_bayes.exact.rules import CORRECT, WORK, WRONG, Calls, Causes, Inputs, Sent, Work
 from chainrisk_bayes.model.chances import ALWAYS, narrowed
-from chainrisk_bayes.model.description import Loop, Model, Node, Shock
+from chainrisk_bayes.model.circumstances import Shock
+from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.kinds import ByKind
+from chainrisk_bayes.model.loops import Loop
 
 MOST_ROUTES = 250  # Each is carried past all the others, so the work grows with the square.
 _NO_INPUTS = Inputs()

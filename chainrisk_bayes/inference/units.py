@@ -16,7 +16,8 @@ from chainrisk_bayes.inference.log_likelihood import Units
 from chainrisk_bayes.inference.possibility import hidden_contexts
 from chainrisk_bayes.inference.rows import RowLogic, distinct_rows
 from chainrisk_bayes.ledger.evidence import EMPTY
-from chainrisk_bayes.model.description import Condition, Model
+from chainrisk_bayes.model.circumstances import Condition
+from chainrisk_bayes.model.description import Model
 
 type _Trials = tuple[tuple[int, int], ...]  # Each distinct row of one task, and how often it stands there.
 

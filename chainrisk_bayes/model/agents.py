@@ -16,8 +16,9 @@ from chainrisk_bayes.model.chances import (
     parameters_of,
 )
 from chainrisk_bayes.model.checker import Checker, Document, Place, as_name, shown
+from chainrisk_bayes.model.circumstances import Shock
 from chainrisk_bayes.model.covariates import STEP
-from chainrisk_bayes.model.description import ANY_CALL, DETECTED, FINISH, START, Model, Moves, Node, Shock
+from chainrisk_bayes.model.description import ANY_CALL, DETECTED, FINISH, START, Model, Moves, Node
 from chainrisk_bayes.model.forms import FormReader, Site
 from chainrisk_bayes.model.grammar import MOVES_BY_LAST
 from chainrisk_bayes.model.nodes import Values, read_node

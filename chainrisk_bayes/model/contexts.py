@@ -8,7 +8,8 @@ from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import SHOCK_LEVELS, ByAttempt, Chance, contexts_of, parts
 from chainrisk_bayes.model.checker import Checker, Place, as_name
-from chainrisk_bayes.model.description import Condition, Node, Shock
+from chainrisk_bayes.model.circumstances import Condition, Shock
+from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.model.forms import FormReader, Site
 from chainrisk_bayes.model.grammar import SHOCK, SHOCK_CHANCES
 from chainrisk_bayes.model.names import members_of

@@ -22,8 +22,10 @@ from chainrisk_bayes.model.chances import (
     latents_of,
     parts,
 )
+from chainrisk_bayes.model.circumstances import Condition, Shock
 from chainrisk_bayes.model.covariates import MIX, STEP, Covariate, Mix
 from chainrisk_bayes.model.kinds import CHANCE_KEYS, KINDS, STOPS, Kind
+from chainrisk_bayes.model.loops import Loop, Schedule, enclosing_loops
 from chainrisk_bayes.notices import Notice
 
 CORRECT_OR_WRONG = ("correct", "wrong")
@@ -171,48 +173,6 @@ class Node:
 
 def _can_vary(chance: Chance) -> bool:
     return any(isinstance(part, Parameter) for part in parts(chance)) and not latents_of(chance)
-
-
-@dataclass(frozen=True)
-class Condition:
-    name: str
-    levels: tuple[str, ...]
-    shares: Shares
-
-
-@dataclass(frozen=True)
-class Shock:
-    """A common cause. `affects` holds nodes only, each once."""
-
-    name: str
-    probability: Chance
-    affects: tuple[str, ...]
-    fail: Chance
-    detect: Chance
-    recover: Chance
-    coupling: str = ""
-
-
-@dataclass(frozen=True)
-class Loop:
-    """A retry loop. `schedule` holds its body in running order, with inner loops nested and `check` last.
-
-    Its `checks` share its attempts. They are in running order, and all work passes each.
-    """
-
-    checks: tuple[str, ...]
-    start: str
-    attempts: int
-    body: frozenset[str]
-    schedule: "Schedule"
-
-    @property
-    def check(self) -> str:
-        """The last of its checks, from which work leaves it."""
-        return self.checks[-1]
-
-
-type Schedule = tuple[str | Loop, ...]
 
 
 @dataclass(frozen=True)
@@ -486,12 +446,3 @@ class Model:
         if context == MIX:
             return self.mix.labels
         return self.conditions[context].levels if context in self.conditions else SHOCK_LEVELS
-
-
-def enclosing_loops(schedule: Schedule, around: tuple[Loop, ...] = ()) -> Iterator[tuple[str, tuple[Loop, ...]]]:
-    """Yield each node in running order, with the loops that hold it."""
-    for step in schedule:
-        if isinstance(step, Loop):
-            yield from enclosing_loops(step.schedule, (*around, step))
-        else:
-            yield step, around

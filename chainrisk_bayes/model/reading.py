@@ -14,22 +14,14 @@ from chainrisk_bayes.model.agents import check_step_is_of_tools, in_running_orde
 from chainrisk_bayes.model.attributes import check_attributes
 from chainrisk_bayes.model.chances import TASK, Parameter, options_of, parameters_of
 from chainrisk_bayes.model.checker import Checker, Place, plain, shown
+from chainrisk_bayes.model.circumstances import Shock
 from chainrisk_bayes.model.contexts import Section, context_levels, read_contexts
 from chainrisk_bayes.model.copies import check_fans, widths_of, with_votes_needed
-from chainrisk_bayes.model.description import (
-    Judge,
-    Model,
-    Node,
-    Schedule,
-    Shock,
-    TopEvent,
-    Waiver,
-    Workload,
-    enclosing_loops,
-)
+from chainrisk_bayes.model.description import Judge, Model, Node, TopEvent, Waiver, Workload
 from chainrisk_bayes.model.edges import Edge, read_edges
 from chainrisk_bayes.model.forms import FormReader, Site
 from chainrisk_bayes.model.grammar import BUDGET_LIMITS, FORMAT, JUDGE, LOSSES, MODEL, WAIVER, WORKLOAD
+from chainrisk_bayes.model.loops import Schedule, enclosing_loops
 from chainrisk_bayes.model.names import check_derived_names, check_namespace
 from chainrisk_bayes.model.nodes import read_components, read_node
 from chainrisk_bayes.model.panels import Wiring, with_panels

@@ -8,8 +8,8 @@ import networkx as nx
 from chainrisk_bayes.errors import MOST_PROBLEMS_SHOWN, LimitError
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import Checker
-from chainrisk_bayes.model.description import Loop, Schedule
 from chainrisk_bayes.model.edges import Edge
+from chainrisk_bayes.model.loops import Loop, Schedule
 
 
 def find_schedule(check: Checker, graph: nx.DiGraph, edges: Iterable[Edge]) -> Schedule:

@@ -10,8 +10,9 @@ import networkx as nx
 from chainrisk_bayes.errors import MOST_PROBLEMS_SHOWN, listed
 from chainrisk_bayes.model.chances import options_of
 from chainrisk_bayes.model.checker import Checker, Place
-from chainrisk_bayes.model.description import Loop, Node
+from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.model.edges import Edge
+from chainrisk_bayes.model.loops import Loop
 from chainrisk_bayes.model.panels import Wiring
 from chainrisk_bayes.notices import Notice, notice
 

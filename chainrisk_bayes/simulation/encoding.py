@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from chainrisk_bayes.model.chances import NEVER, WORK, Chance
+from chainrisk_bayes.model.circumstances import Shock
 from chainrisk_bayes.model.copies import widths_of
-from chainrisk_bayes.model.description import OUTCOMES, Judge, Loop, Model, Node, Shock
+from chainrisk_bayes.model.description import OUTCOMES, Judge, Model, Node
 from chainrisk_bayes.model.kinds import BY_RUN, ByKind
+from chainrisk_bayes.model.loops import Loop
 from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.agents import Turns
 from chainrisk_bayes.simulation.forms import Leaves

@@ -10,7 +10,8 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.pairing import uncertain_shocks_on
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.model.chances import TASK, Chance, Fixed, Parameter, contexts_of, latents_of, parameters_of
-from chainrisk_bayes.model.description import VOTE_KEYS, Model, Node, Shock
+from chainrisk_bayes.model.circumstances import Shock
+from chainrisk_bayes.model.description import VOTE_KEYS, Model, Node
 from chainrisk_bayes.model.redundancy import redundancies
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.wording import percent

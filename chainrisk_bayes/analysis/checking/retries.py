@@ -17,8 +17,9 @@ from chainrisk_bayes.inference.pairing import open_errors
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.ledger.headers import split
 from chainrisk_bayes.ledger.reading import OpenedLedger
-from chainrisk_bayes.model.description import CORRECT_OR_WRONG, DELIVERED, OUTCOME_COLUMNS, Loop, Model
+from chainrisk_bayes.model.description import CORRECT_OR_WRONG, DELIVERED, OUTCOME_COLUMNS, Model
 from chainrisk_bayes.model.edits import set_attempts
+from chainrisk_bayes.model.loops import Loop
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice, notice

@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.chances import Parameter, parts
+from chainrisk_bayes.model.circumstances import Condition
 from chainrisk_bayes.model.covariates import Mix
-from chainrisk_bayes.model.description import Combination, Condition, Model, When
+from chainrisk_bayes.model.description import Combination, Model, When
 from chainrisk_bayes.notices import Notice, notice
 
 

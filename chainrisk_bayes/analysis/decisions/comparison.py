@@ -10,7 +10,8 @@ from chainrisk_bayes.analysis.decisions.judging import approximation_notices, si
 from chainrisk_bayes.analysis.decisions.tiers import under_workload
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.chances import contexts_of
-from chainrisk_bayes.model.description import Node, Shock
+from chainrisk_bayes.model.circumstances import Shock
+from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import interval

@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 
 from chainrisk_bayes.model.chances import Split
 from chainrisk_bayes.model.copies import votes_in_words, width_in_words
-from chainrisk_bayes.model.description import Loop, Model, Node
+from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.kinds import ByKind
+from chainrisk_bayes.model.loops import Loop
 from chainrisk_bayes.report import layers, notation, style
 from chainrisk_bayes.report.layers import NODE_WIDTH, Link, Place, Strip
 from chainrisk_bayes.report.plots import tools

@@ -11,7 +11,8 @@ from chainrisk_bayes.inference.counts import added
 from chainrisk_bayes.ledger.counted import Counted, MeanChance, first_attempt, meaning
 from chainrisk_bayes.ledger.evidence import Counts
 from chainrisk_bayes.model.chances import Chance, Default, Parameter, base_of, contexts_of, parameters_of
-from chainrisk_bayes.model.description import Model, Node, Shock
+from chainrisk_bayes.model.circumstances import Shock
+from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.base import BaseStudy
 from chainrisk_bayes.study.verdicts import verdict

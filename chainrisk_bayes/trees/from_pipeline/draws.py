@@ -23,7 +23,8 @@ from chainrisk_bayes.model.chances import (
     latents_of,
     narrowed,
 )
-from chainrisk_bayes.model.description import Condition, Model, Shock
+from chainrisk_bayes.model.circumstances import Condition, Shock
+from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.trees.agents.passages import Passage
 from chainrisk_bayes.trees.description import BasicEvent, conditional, state
 from chainrisk_bayes.trees.deviates import latent_grid

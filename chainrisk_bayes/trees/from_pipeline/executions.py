@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from chainrisk_bayes.model.chances import Chance
-from chainrisk_bayes.model.description import Node, Shock
+from chainrisk_bayes.model.circumstances import Shock
+from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.model.kinds import UnhandledKind
 from chainrisk_bayes.trees.description import BasicEvent, state
 from chainrisk_bayes.trees.from_pipeline.candidates import Candidates

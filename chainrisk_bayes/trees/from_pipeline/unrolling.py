@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from chainrisk_bayes.model.copies import votes_needed
-from chainrisk_bayes.model.description import Fact, Loop, Model
+from chainrisk_bayes.model.description import Fact, Model
+from chainrisk_bayes.model.loops import Loop
 from chainrisk_bayes.trees.from_pipeline.agents import AgentCalls
 from chainrisk_bayes.trees.from_pipeline.candidates import Candidates, absent_together
 from chainrisk_bayes.trees.from_pipeline.draws import Draws
