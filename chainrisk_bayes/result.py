@@ -419,7 +419,7 @@ class Result[P: MadeFromModel]:
     def compare(
         self, *designs: Designs, top: str | None = None, margin: Margin | None = None, cases: LedgerSource | None = None
     ) -> Analysis:
-        """Return what `chainrisk_bayes.compare` does, with this result as the first design. `top` may also come last.
+        """Return what `chainrisk_bayes.compare` does, with this result as the first design. `top` may stand among them.
 
         >>> import chainrisk_bayes as cr
         >>> result = cr.example("second-reviewer").analyze(seed=1)

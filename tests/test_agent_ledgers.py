@@ -175,3 +175,11 @@ def test_the_drawing_of_a_result_has_the_fitted_moves():
     for kind in ("pipeline", "posterior"):
         with pytest.raises(cr.ChainRiskError, match="page"):
             result.plot(kind, page=2)
+
+
+@pytest.mark.parametrize("facts", [{}, {"detected": "no"}])
+def test_calls_that_are_numbered_in_step_get_a_hint_at_order(facts):
+    table = calls("search", "search", outcome="correct", **facts).rename(columns={"node": "tool", "order": "step"})
+    with pytest.raises(LedgerError, match="`order`"):
+        cr.Pipeline({"nodes": {"bot": AGENT}}).fit(table)
+    assert len(rows(table, columns={"step": "order"})) == 1

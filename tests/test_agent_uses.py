@@ -285,3 +285,42 @@ def test_the_drawing_has_the_tools_and_their_likeliest_moves(count):
     texts = [text.get_text() for text in cr.Pipeline({"nodes": nodes}).plot().axes[0].texts]
     assert [text for text in texts if text in names] == names[:30]
     assert any("t2 70%" in text for text in texts)
+
+
+def test_a_limit_that_next_to_no_run_reaches_is_said_to_change_next_to_nothing():
+    short, long = (one_tool(steps, error={"beta": [10, 90]}) for steps in (40, 60))
+    answer = cr.compare({"short": short, "long": long}, draws=200, seed=1)
+    assert answer.table["change"].iloc[-1] < 0
+    assert answer.advice.count("next to nothing") == 2
+    assert "probability" not in answer.advice
+    beside = cr.compare(
+        {"tiny": one_tool(2, error={"beta": [10, 90]}), "short": short, "long": long}, draws=200, seed=1
+    )
+    assert "between short and long" in beside.headline
+
+
+def test_the_top_event_may_stand_before_the_design():
+    result = one_tool(top_events={"bad": "wrong", "stuck": "abstained"}).analyze(draws=2)
+    assert (
+        result.compare("stuck", one_tool(9, top_events={"bad": "wrong", "stuck": "abstained"})).figures["top"]
+        == "stuck"
+    )
+    with pytest.raises(ChainRiskError, match="only one"):
+        result.compare("stuck", one_tool(9), "bad")
+
+
+def test_the_review_takes_an_agents_steps_for_a_budget():
+    def missing(pipeline):
+        return list(pipeline.review().table["finding"]).count("missing_budget")
+
+    assert [missing(one_tool()), missing(desk()), missing(cr.Pipeline(cr.stage("draft", 0.1)))] == [0, 1, 2]
+
+
+@pytest.mark.slow
+def test_the_report_leaves_the_shares_of_moves_to_the_exported_tables(tmp_path):
+    result = one_tool().analyze(draws=2)
+    result.report(tmp_path / "report.html", tables=tmp_path / "tables.xlsx")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    shown = page.partition("Parameters <i>")[2].partition("</table>")[0]
+    assert "search.error" in shown
+    assert "assistant.next" not in shown

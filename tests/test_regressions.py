@@ -435,3 +435,28 @@ def test_an_edited_latency_passes_no_gate():
         for timeouts, seconds in [(200, 1.5), (400, 0.9)]
     )
     assert stopped(cr.compare({"old": old, "new": new}, margin=0.01)) == {"change_unmeasured"}
+
+
+def test_a_counted_change_stands_beside_the_figures_that_it_is_between():
+    answer = compared(runs(BEFORE), runs(AFTER[:400]), margin=0.05)
+    (row,) = answer.table.to_dict("records")
+    assert [row["before"], row["after"]] == pytest.approx([BEFORE[:400].mean(), AFTER[:400].mean()])
+    assert row["change"] == pytest.approx(row["after"] - row["before"])
+    assert "mean" not in row
+    assert answer.details["Each result by itself"]["mean"].iloc[0] == pytest.approx(BEFORE.mean(), rel=0.03)
+
+
+def test_the_summary_explains_digests_only_where_it_shows_them():
+    before, after = runs([0] * 30, 20), runs([20] + [0] * 29, 20)
+    results = {"old": fit(before), "new": fit(after)}
+    assert "--cases" in gate_summary(cr.compare(results, margin=0.01))
+    assert "--cases" not in gate_summary(cr.compare(results, margin=0.01, cases=after))
+
+
+def test_the_error_of_integration_is_stated_once():
+    def design(error):
+        steps = cr.loop(cr.stage("draft", error), cr.check("verify", 0.8), attempts=3)
+        return cr.Pipeline(steps, task_variation={"spread": 0.3}, top_events={"bad": "wrong", "lost": "blocked"})
+
+    answer = cr.compare({"old": design(0.2), "new": design(0.19)}, draws=2, seed=1)
+    assert [found.about for found in answer.notices if found.code == "numerical_error"] == [("bad", "lost")]

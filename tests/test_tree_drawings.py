@@ -4,14 +4,17 @@ import random
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from lxml import etree
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from typer.testing import CliRunner
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.cli.app import app
 from chainrisk_bayes.report import tree_text
 from chainrisk_bayes.report.plots import fault_tree
+from chainrisk_bayes.report.sheet import Sheet
 from chainrisk_bayes.report.symbols import SYMBOLS
 from chainrisk_bayes.report.tree_pages import COLUMNS, TreePages, placed
 from chainrisk_bayes.trees import sources
@@ -373,3 +376,15 @@ def test_the_first_page_alone_has_the_notes_and_says_where_each_cut_set_is(tmp_p
     ]
     assert tree_text.foot_of(outline, first=False, undeveloped=False) == []
     assert not any("/" in box.words for box in outline.root.inputs)
+
+
+def test_lettering_keeps_its_width_at_a_low_resolution():
+    def inches_inked(dpi):
+        sheet = Sheet(None, 3, 0.5)
+        sheet.text(1.5, 0.25, "execution runs and goes wrong", tree_text.FONT)
+        sheet.figure.set_dpi(dpi)
+        canvas = FigureCanvasAgg(sheet.figure)
+        canvas.draw()
+        return np.ptp(np.nonzero(np.asarray(canvas.buffer_rgba())[..., 0] < 200)[1]) / dpi
+
+    assert inches_inked(90) == pytest.approx(inches_inked(600), rel=0.02)

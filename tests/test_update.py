@@ -455,3 +455,19 @@ def test_runs_of_a_check_that_the_model_lacks_point_to_the_new_pipeline():
 def test_names_with_a_comma_are_not_taken_for_one_misspelt_name():
     with pytest.raises(cr.ChainRiskError, match="--changed"):
         two_stages().fit(counts(("find", 1, 10)), draws=100).update(counts(("find", 2, 10)), changed="find,draft")
+
+
+@pytest.mark.parametrize("changed", ["extract", "extract.error"])
+def test_a_shared_parameter_starts_again_only_with_a_node_that_still_uses_it(changed):
+    def pipeline(extract):
+        nodes = {"extract": extract, "draft": {"component": "llm"}}
+        document = {"components": {"llm": {"error": FLAT}}, "nodes": nodes, "edges": [["extract", "draft"]]}
+        return cr.Pipeline(document | {"task_variation": "none"})
+
+    def after(**options):
+        result = before.update(counts(("draft.error", 5, 100)), changed=[changed], seed=1, **options)
+        return result.parameters().loc["llm.error", "mean"], result.study.history.changes[1]
+
+    before = pipeline({"component": "llm"}).fit(counts(("llm.error", 100, 1000)), seed=1)
+    assert after(pipeline=pipeline({"error": FLAT})) == (pytest.approx(106 / 1102, rel=0.03), [changed])
+    assert after() == (pytest.approx(6 / 102, rel=0.03), [changed, "llm.error"])

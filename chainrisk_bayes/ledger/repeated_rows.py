@@ -10,7 +10,8 @@ from chainrisk_bayes.errors import LedgerError, listed
 from chainrisk_bayes.ledger.cells import ROUNDED_IDS, ROUNDED_TEXT, are_rounded
 from chainrisk_bayes.ledger.mapping import Column, Part
 from chainrisk_bayes.ledger.plain import WORLDWIDE_ID, plain_cells, row_hashes, telling_columns
-from chainrisk_bayes.ledger.spelling import NOT_AVAILABLE, labels
+from chainrisk_bayes.ledger.spelling import NOT_AVAILABLE, fold, labels
+from chainrisk_bayes.ledger.steps import AS_CALLS, ORDER, TOOL
 from chainrisk_bayes.ledger.tables import ROW, EngineFrame, SourceTable, reading
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.wording import counted
@@ -60,7 +61,7 @@ def each_run_once(part: Part, names: Collection[str]) -> tuple[Part, list[Notice
             return part, []
         _check_exact(table, named, columns["run"])
         # A run that is logged again may well get another time.
-        _check_agreement(table, named, {name: column for name, column in columns.items() if name != "time"})
+        _check_agreement(part, named, {name: column for name, column in columns.items() if name != "time"})
         firsts = named.unique(IDS, keep="first", order_by=ROW) if table.is_local else named.unique(IDS)
         once = nw.concat([firsts, frame.filter(nw.col(RUN_ID).is_null())]).drop(*IDS)
         once = once.sort(ROW) if table.is_local else once
@@ -104,10 +105,10 @@ def _check_exact(table: SourceTable, named: EngineFrame, column: Column) -> None
         raise LedgerError(f"{table.name}, {column.label}: {suspect[0]} {ROUNDED_IDS}")
 
 
-def _check_agreement(table: SourceTable, named: EngineFrame, columns: dict[str, Column]) -> None:
+def _check_agreement(part: Part, named: EngineFrame, columns: dict[str, Column]) -> None:
     """Only the runs that are written in several ways leave the engine, to see whether those mean the same."""
     keys = list(dict.fromkeys(column.key for column in columns.values()))
-    row = nw.col(ROW).min() if table.is_local else nw.len().alias(ROW)
+    row = nw.col(ROW).min() if part.table.is_local else nw.len().alias(ROW)
     spellings = named.group_by(*IDS, *keys).agg(row)
     doubtful = spellings.filter(nw.len().over(*IDS) > 1).sort(*IDS, ROW)
     for look in (doubtful.head(_FIRST_LOOK), doubtful):
@@ -115,14 +116,17 @@ def _check_agreement(table: SourceTable, named: EngineFrame, columns: dict[str, 
         said = rows.with_columns(said=row_hashes(rows, columns))
         disagreeing = said.filter(pl.col("said").n_unique().over(IDS) > 1)
         if disagreeing.height:
-            _refuse(table, disagreeing.join(disagreeing.head(1), on=IDS, how="semi"), columns)
+            _refuse(part, disagreeing.join(disagreeing.head(1), on=IDS, how="semi"), columns)
         if rows.height < _FIRST_LOOK:
             return
 
 
-def _refuse(table: SourceTable, rows: pl.DataFrame, columns: Mapping[str, Column]) -> NoReturn:
+def _refuse(part: Part, rows: pl.DataFrame, columns: Mapping[str, Column]) -> NoReturn:
+    table = part.table
     differing = [column.header for column in columns.values() if plain_cells(rows, column).n_unique() > 1]
     case = rows[CASE_ID][0]
     run = repr(labels(rows[RUN_ID])[0]) + (f" of case {case!r}" if case else "")
     where = f" {listed(rows[ROW].sort(), 4)}" if table.is_local and rows[ROW].min() else ""
-    raise LedgerError(f"{table.name}: run {run} has rows{where} that disagree on {listed(differing)}. {REMEDIES}")
+    may_be_calls = any(fold(column.name) in (TOOL, ORDER, "step") for column in part.columns)
+    remedies = f"{AS_CALLS} {REMEDIES}" if may_be_calls else REMEDIES
+    raise LedgerError(f"{table.name}: run {run} has rows{where} that disagree on {listed(differing)}. {remedies}")

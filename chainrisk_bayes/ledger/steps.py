@@ -20,6 +20,10 @@ RUN_PREFIX = "of run: "  # Marks the columns about the whole run, whose names ma
 _OF_WIDE_FORM = frozenset(NODE_COLUMNS) - {"path"}  # A step may well have a `url.path`.
 ORDER = "order"
 TOOL = "tool"  # Of a call, whose `node` is then its agent.
+AS_CALLS = (
+    "A ledger with a row for each call names it in `tool` and numbers it in `order`: map your columns to those in "
+    "`columns`, as in {'step': 'order'}."
+)
 
 
 def is_long(columns: Sequence[Column]) -> bool:
@@ -137,7 +141,9 @@ def _nodes(decoder: Decoder, column: Column, model: Model) -> pl.Series:
 
     def read(text: str | None) -> str | None:
         node = None if text is None else nodes.find(text)
-        if node is None and not is_empty(text):
+        if node is None and text is not None and not is_empty(text):
+            if model.agents and text.strip().isdecimal():
+                raise Unreadable(f"is no node or tool of this model. {AS_CALLS}")
             unknown = "is no node or tool of this model. If it is a tool, add it to its agent's `tools`."
             raise Unreadable(f"{unknown if model.agents else 'is no node of this model.'} {suggest(text, nodes.words)}")
         return node

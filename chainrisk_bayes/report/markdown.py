@@ -23,6 +23,7 @@ _MOST_LINES = 10  # Of each list.
 _MOST_LETTERS = 400
 _HEADINGS = {"passed": "passed", "worse": "failed", "undecided": "undecided, and so not passed"}
 _BASES = {"runs": "Unpaired, by each one's own runs.", "model": "Unpaired, model against model."}
+_ON_DIGESTS = " (a result keeps only the start of each id's SHA-256; for the ids, give their ledger as `--cases`)"
 _GRAVEST_FIRST = ["worse", "undecided", "passed"]
 
 
@@ -48,12 +49,13 @@ def gate_summary(answer: Answer) -> str:
     waived = [found.text for found in to_check if found.code in ALARMS]
     warnings = [found.text for found in to_check if found.code not in ALARMS]
     tops = answer.table.index.unique("top_event")
+    on_digests = _ON_DIGESTS if answer.data["shows_digests"] else ""
     lists: Mapping[str, Sequence[str]] = {
         f"Against {code(answer.figures['baseline'])}:": list(map(_change, gated)),
         "**In doubt**": [code(as_commands(text)) for text in answer.alarms],
         "**Waived**": [code(as_commands(text)) for text in waived],
         "**Not gated**": [code(top) for top in tops if all(change["top_event"] != top for change in gated)],
-        "**Tasks that changed**": list(_changed_tasks(answer.data["tasks"])),
+        f"**Tasks that changed**{on_digests}": list(_changed_tasks(answer.data["tasks"])),
         "**To check**": [code(as_commands(text)) for text in warnings],
     }
     blocks = [f"### Regression gate: {_HEADINGS[answer.figures['gate']]}"]

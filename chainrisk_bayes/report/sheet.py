@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TypedDict, Unpack
 
+import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.patches import BoxStyle, Circle, FancyBboxPatch, Patch, PathPatch
@@ -50,7 +51,9 @@ class _Lettering(Text):
     def draw(self, renderer: RendererBase) -> None:
         (left, _), (right, _) = self.get_transform().transform([(0, 0), (1, 0)])
         self.set_fontsize(self.points * (right - left) / renderer.points_to_pixels(72))
-        super().draw(renderer)
+        # Hinting rounds each letter to whole pixels, which at a low resolution makes a line wider than its box.
+        with mpl.rc_context({"text.hinting": "no_hinting"}):
+            super().draw(renderer)
 
 
 class Sheet:

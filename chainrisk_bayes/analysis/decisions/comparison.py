@@ -6,7 +6,7 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.decisions.comparable import differences_of_setting
 from chainrisk_bayes.analysis.decisions.contrasts import Change, Comparison, MeasuredChange, Worsening
-from chainrisk_bayes.analysis.decisions.judging import approximation_notices, simulation_notices
+from chainrisk_bayes.analysis.decisions.judging import joint_approximation_notices, simulation_notices
 from chainrisk_bayes.analysis.decisions.tiers import under_workload
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.chances import contexts_of
@@ -17,7 +17,7 @@ from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.independence import erring
 from chainrisk_bayes.study.verdicts import CONFIDENCE
-from chainrisk_bayes.wording import belief, joined, percent
+from chainrisk_bayes.wording import belief, joined, percent, points
 
 _CAUSES_SHOWN = 8
 _NEGLIGIBLE_CHANGE = 1e-6  # Of one cause, relative to the top event's chance.
@@ -44,24 +44,24 @@ def compare(comparison: Comparison, caveats: Sequence[Notice]) -> Answer:
         "held_back_by": {name: comparison.held_back_by(name) for name in comparison.alternatives},
     }
     target = comparison.baseline.model.top_events[top].target
+    table = _main_table(comparison)
     return Answer(
         kind="compare",
         title="Designs compared",
-        table=_main_table(comparison),
+        table=table,
         conclusion=_conclusion(comparison),
         figures=figures,
-        details={title: table for title, table in details.items() if len(table)},
+        details={title: detail for title, detail in details.items() if len(detail)},
         notices=_notices(comparison, caveats),
-        data={"draws": comparison.draws, "target": target, "causes": comparison.causes},
+        data={"draws": comparison.draws, "target": target, "causes": comparison.causes, "designs": table},
     )
 
 
 def _notices(comparison: Comparison, caveats: Sequence[Notice]) -> tuple[Notice, ...]:
-    notices = []
+    notices = joint_approximation_notices(comparison.designs, comparison.tops)
     for name, design in comparison.designs.items():
         for top in comparison.tops:
-            on_sums = [*approximation_notices(design, top), *simulation_notices(design, top)]
-            notices += [found.under(name) for found in on_sums]
+            notices += [found.under(name) for found in simulation_notices(design, top)]
         notices += [alarm.under(name) for alarm in comparison.independence_alarms(name)]
         if alike := comparison.taken_as_alike(name):
             text = f"Tasks are taken as alike for {listed(alike, 6)} here and not in another design, which flatters it."
@@ -72,7 +72,10 @@ def _notices(comparison: Comparison, caveats: Sequence[Notice]) -> tuple[Notice,
     notices += _notices_on_causes(comparison)
     method = f"Changes are from {comparison.baseline_name}, draw by draw, so what is uncertain in both designs cancels."
     if comparison.counted:
-        method = "Causes, outcomes and losses are model against model, and `mean` is over all of a result's tasks."
+        method = (
+            "`change` is from `before` to `after`. `mean` is each result's own figure, over all its evidence. Causes, "
+            "outcomes and losses are model against model."
+        )
     elif comparison.shows_counts:
         method += " They, the ranking and the causes are model against model, also where a row's basis is the ledger."
     return gravest_first([*notices, notice("method", method)])
@@ -109,10 +112,13 @@ def _main_table(comparison: Comparison) -> pd.DataFrame:
     for top in comparison.tops:
         for name in comparison.designs:
             row = comparison.judgement(name, top).row()
-            if comparison.shows_counts:
+            if comparison.shows_counts and not comparison.counted:
                 row["model_mean"] = float(comparison.designs[name].chance(top).draws.mean())
             if name != comparison.baseline_name:
-                row.update(_change_columns(comparison.change(name, top)))
+                change = comparison.change(name, top)
+                if comparison.counted:
+                    row.update(before=change.mean_before, after=change.mean_after)
+                row.update(_change_columns(change))
             rows[top, name] = row
     return _by_pair(rows, ["top_event", "design"]).drop(columns="probability_met", errors="ignore")
 
@@ -171,6 +177,7 @@ def _conclusion(comparison: Comparison) -> Conclusion:
     for name in comparison.alternatives:
         sentences.append(f"{_effect_in_words(comparison, name)}{_remaining_cause_in_words(comparison, name)}.")
         worsenings = [worsening for worsening in comparison.worsenings if worsening.design == name]
+        worsenings = [worse for worse in worsenings if worse.loses_target or not worse.change.is_negligible]
         if worsenings:
             sentences.append(_worsening_in_words(worsenings, bool(comparison.counted)))
     figure = joined(*sentences)
@@ -186,14 +193,24 @@ def _effect_in_words(comparison: Comparison, name: str) -> str:
     change = comparison.change(name, top)
     if change.mean == 0:
         return f"{name} leaves {top} at {percent(change.mean_before)}"
-    verb = "lowers" if change.mean < 0 else "raises"
-    verdict = f"; target {after.verdict}" if after.verdict else ""
+    verdict = f"target {after.verdict}" if after.verdict else ""
     if verdict and after.basis == "ledger":
         verdict += " by its ledger's own count"
-    return (
-        f"{name} {verb} {top} from {percent(change.mean_before)} to {percent(change.mean_after)} "
-        f"(better with probability {belief(change.probability_better)}{verdict})"
-    )
+    if change.is_negligible:
+        effect = f"{name} changes {top} by next to nothing, and leaves it at {percent(change.mean_after)}"
+        return f"{effect} ({verdict})" if verdict else effect
+    verb = "lowers" if change.mean < 0 else "raises"
+    odds = f"better with probability {belief(change.probability_better)}"
+    if (change.mean < 0) != (change.probability_better > 0.5):
+        odds = f"on average, though {odds}"
+    return f"{name} {verb} {top} {_from_to(change)} ({'; '.join(filter(None, (odds, verdict)))})"
+
+
+def _from_to(change: Change) -> str:
+    before, after = percent(change.mean_before), percent(change.mean_after)
+    if before == after:
+        return f"by {points(abs(change.mean), signed=False)} from {before}"
+    return f"from {before} to {after}"
 
 
 def _remaining_cause_in_words(comparison: Comparison, name: str) -> str:
@@ -202,7 +219,8 @@ def _remaining_cause_in_words(comparison: Comparison, name: str) -> str:
         return ""
     causes = comparison.causes[name]
     total = sum(part for part in causes.values() if part > 0)
-    whole = "that" if comparison.change(name, comparison.top).mean > 0 else "what is left"
+    change = comparison.change(name, comparison.top)
+    whole = "that" if change.mean > 0 or change.is_negligible else "what is left"
     opening = f"; {min(causes[cause] / total, 1):.0%} of {whole} comes from"
     model = comparison.designs[name].model
     if cause not in model.shocks:
@@ -226,7 +244,7 @@ def _worsening_in_words(worsenings: Sequence[Worsening], beside_counts: bool) ->
     lost = ", and its target is no longer met" if gravest.loses_target else ""
     subject = "By the models, it" if beside_counts and not isinstance(change, MeasuredChange) else "It"
     verb = "raises" if change.probability_worse >= CONFIDENCE else "may raise"
-    return f"{subject} {verb} {gravest.event} from {percent(change.mean_before)} to {percent(change.mean_after)}{lost}."
+    return f"{subject} {verb} {gravest.event} {_from_to(change)}{lost}."
 
 
 def _why_none(comparison: Comparison) -> str:
@@ -248,23 +266,33 @@ def _why_none(comparison: Comparison) -> str:
 
 def _choice_in_words(comparison: Comparison) -> tuple[str, str]:
     """Return the choice, and the targets that the designs which it names do not meet."""
-    top, leader = comparison.top, comparison.leader
-    probability = comparison.probability_best[leader]
-    lost = [worse.event for worse in comparison.worsenings if worse.design == leader and worse.loses_target]
-    if probability < CONFIDENCE:
-        choice = f"On {top} no design is clearly best: {leader} leads, with probability {probability:.0%}"
-    elif lost:
-        choice = f"On {top} alone {leader} is best, at the price of {listed(lost)}"
-    else:
-        choice = f"On {top}, choose {leader}"
-    named = [leader]
-    if comparison.losses:
+    choice = _best_in_words(comparison)
+    named = list(comparison.front)
+    if comparison.losses and not all(comparison.change_of_loss(name).is_negligible for name in comparison.alternatives):
         cheapest = min(comparison.losses, key=lambda name: comparison.change_of_loss(name).mean)
-        subject = "it also" if cheapest == leader else f"but {cheapest}"
+        subject = "it also" if [cheapest] == comparison.front else f"but {cheapest}"
         loss = interval(comparison.losses[cheapest])["mean"]
         choice += f"; {subject} has the lowest expected loss, {loss:.3g} a run"
         named.append(cheapest)
     return f"{choice}.", joined(*(_unmet_in_words(comparison, name) for name in dict.fromkeys(named)))
+
+
+def _best_in_words(comparison: Comparison) -> str:
+    top, leader, front = comparison.top, comparison.leader, comparison.front
+    if len(front) == len(comparison.designs):
+        return f"On {top} there is next to nothing to choose between the designs"
+    probability = sum(comparison.probability_best[name] for name in front)
+    if len(front) > 1:
+        lead = f"which lead together with probability {belief(probability)}"
+        return f"On {top} there is next to nothing to choose between {' and '.join(front)}, {lead}"
+    if probability < max(comparison.probability_best.values()):
+        lead = f"has the lowest mean, but is best with probability {belief(probability)}"
+        return f"On {top} no design is clearly best: {leader} {lead}"
+    if probability < CONFIDENCE:
+        return f"On {top} no design is clearly best: {leader} leads, with probability {belief(probability)}"
+    if lost := [worse.event for worse in comparison.worsenings if worse.design == leader and worse.loses_target]:
+        return f"On {top} alone {leader} is best, at the price of {listed(lost)}"
+    return f"On {top}, choose {leader}"
 
 
 def _unmet_in_words(comparison: Comparison, name: str) -> str:

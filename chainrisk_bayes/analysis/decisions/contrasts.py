@@ -21,6 +21,7 @@ from chainrisk_bayes.study.verdicts import Verdict
 
 _ROUNDING = 1e-9  # Relative. Two circuits for one chance differ by so much.
 _STANDARD_ERRORS = 3  # By which two simulations of one chance may differ.
+_NEGLIGIBLE = 1e-3  # Relative. A change that is smaller hardly shows in three digits.
 _LITTLE_GAIN = 0.5  # A design that leaves more of the risk than this is told what holds it back.
 
 
@@ -68,6 +69,11 @@ class Change:
     @property
     def mean_after(self) -> float:
         return float(self.after.mean())
+
+    @property
+    def is_negligible(self) -> bool:
+        """Gains in some draws do not make up for losses in others here."""
+        return bool(np.abs(self.difference).mean() <= _NEGLIGIBLE * self.mean_before)
 
     @property
     def probability_better(self) -> float:
@@ -181,6 +187,12 @@ class Comparison:
             return (self.counted.get((name, self.top)) or Change.between(before, self.draws[name])).mean
 
         return min(self.designs, key=change)
+
+    @cached_property
+    def front(self) -> list[str]:
+        """The leader and the designs that differ from it by next to nothing."""
+        best = self._ranked[self.leader]
+        return [name for name, draws in self._ranked.items() if Change.between(best, draws).is_negligible]
 
     @cached_property
     def probability_best(self) -> dict[str, float]:

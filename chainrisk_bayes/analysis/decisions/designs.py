@@ -82,13 +82,17 @@ def compare_designs(
 
 
 def _with_top_apart(designs: list[Designs], top: str | None) -> tuple[list[Designs], str | None]:
-    """A last argument in text that has no ending of a file of ours is the top event."""
-    last = designs[-1] if len(designs) > 1 else None
-    if not isinstance(last, str) or Path(last).suffix.casefold() in ENDINGS:
+    """An argument in text that has no ending of a file of ours is the top event, unless it has to be the baseline."""
+    can_spare_first = len(designs) > 2 or any(isinstance(each, Mapping) and len(each) > 1 for each in designs)
+    others = designs if can_spare_first else designs[1:]
+    names = [each for each in others if isinstance(each, str) and Path(each).suffix.casefold() not in ENDINGS]
+    if not names:
         return designs, top
-    if top is not None:
-        raise ChainRiskError(f"{last!r} is no file of a design, and `top` is given as well. Name one top event.")
-    return designs[:-1], last
+    if top is not None or len(names) > 1:
+        raise ChainRiskError(
+            f"{names[0]!r} is no file of a design, and the top event is given as {top or names[1]!r}. Name only one."
+        )
+    return [each for each in designs if each is not names[0]], names[0]
 
 
 def _named(designs: Iterable[Designs]) -> dict[str, Model | Study]:

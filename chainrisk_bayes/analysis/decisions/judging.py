@@ -1,13 +1,13 @@
 """What the decision analyses share in judging a design: its target, its row of figures, and its doubts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.what_if import Summed, WhatIf
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Conclusion
@@ -128,3 +128,20 @@ def approximation_notices(study: Study, top: str) -> list[Notice]:
     summation = study.chances.summation
     code = approximation_code(summation, error)
     return [notice(code, f"{summation.method}. Relative error at most {error:.1g} for {top}.", [top])]
+
+
+def joint_approximation_notices(designs: Mapping[str, Study], tops: Sequence[str]) -> list[Notice]:
+    """State that error once for all the designs and top events that have the same method and gravity."""
+    groups: dict[tuple[str, str], list[tuple[str, str, float]]] = {}
+    for name, study in designs.items():
+        summation = study.chances.summation
+        for top in tops:
+            if error := study.chances.errors.get(top):
+                key = approximation_code(summation, error), summation.method
+                groups.setdefault(key, []).append((name, top, error))
+    notices = []
+    for (code, method), members in groups.items():
+        names, about, errors = (list(dict.fromkeys(column)) for column in zip(*members, strict=True))
+        text = f"{method}. Relative error at most {max(errors):.1g} for {listed(about)}."
+        notices.append(notice(code, text, about).under(listed(names)))
+    return notices

@@ -250,6 +250,10 @@ def _quiet_step_limit(node: Node) -> Iterator[Finding]:
 
 def _missing_budgets(model: Model) -> Iterator[Finding]:
     wanted = {"steps": "how deep a run may go", "calls": "a run's calls and retries in all"}
+    if model.agents:  # An agent's own `steps` is such a limit.
+        del wanted["steps"]
+    if _is_one_agents_calls(model):
+        del wanted["calls"]
     effects = [node for node in model.nodes.values() if node.is_effect]
     if any(effect.retries or model.loops_around[effect.name] for effect in effects):
         wanted["effects"] = "how often retries and loops may apply an effect"
@@ -257,6 +261,12 @@ def _missing_budgets(model: Model) -> Iterator[Finding]:
         if budget not in model.budgets:
             mend = f"Enforce a limit that ends with a person, and state it as `budgets: {{{budget}: N}}`."
             yield Finding("missing_budget", None, "low", f"No budget limits {what}.", mend)
+
+
+def _is_one_agents_calls(model: Model) -> bool:
+    """Whether a run is one agent, once, with no retry beside the calls that its `steps` counts."""
+    is_alone = len(model.agents) == 1 and all(node.agent or node.tools for node in model.nodes.values())
+    return is_alone and not any(node.retries or model.loops_around[node.name] for node in model.nodes.values())
 
 
 def _uncounted_limits(model: Model) -> Iterator[Finding]:

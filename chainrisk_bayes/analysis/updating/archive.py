@@ -31,7 +31,7 @@ def history_after(study: Study, old: Model, new: Model, change: Change, keep: fl
         alarms = tuple(alarm for alarm in study.agreement.alarms if alarm.code in _OF_RUNS)
         periods = [period if period.ended else replace(period, ended=update, alarms=alarms) for period in periods]
         periods = _bearing_on(new, [_after(period, change, update) for period in periods])
-        changes[update] = [*change.named, *change.rewritten]
+        changes[update] = list(dict.fromkeys([*change.named, *change.shared, *change.rewritten]))
     sources = [*before.sources, *(_source(ledger, before.updates) for ledger in study.evidence)]
     history = History(tuple(periods), (*(keep * weight for weight in before.weights), 1.0), tuple(sources), changes)
     if history.weights[0] >= _FORGOTTEN:

@@ -1,6 +1,6 @@
 """What has changed between two states of a system: what the user names, and what the new model says for itself."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from chainrisk_bayes.analysis.decisions.carrying import unchanged
@@ -29,12 +29,14 @@ class Change:
     """`restarted` has the old model's parameters and latencies that the new one does not share.
 
     Of those, the `rewritten` were not named, and are in the new model with another prior or meaning. The system may
-    have changed even if nothing restarts, as when a loop gets one more attempt.
+    have changed even if nothing restarts, as when a loop gets one more attempt. The `shared` start again with something
+    that was named, and so also for all else that uses them.
     """
 
     named: Sequence[str]
     restarted: frozenset[str]
     rewritten: Sequence[str]
+    shared: Sequence[str]
     is_same_system: bool
 
 
@@ -53,7 +55,7 @@ def as_written(study: Study, model: Model) -> Model:
 def change_between(study: Study, old: Model, new: Model, changed: object) -> Change:
     """`old` is the study's model `as_written`."""
     named = list(dict.fromkeys(names_in(changed)))
-    meant = _meant(named, [study.model, new])
+    meant, shared = _meant(named, study.model, new)
     same = unchanged(old, new) - _reshaped(old, new)
     same |= {name for name, latency in old.durations.items() if new.durations.get(name) == latency}
     own = [*old.parameters, *old.durations]
@@ -62,16 +64,19 @@ def change_between(study: Study, old: Model, new: Model, changed: object) -> Cha
     in_new = {*new.parameters, *new.durations}
     rewritten = [name for name in own if name in in_new and name not in same and name not in meant]
     is_same = not (named or restarted) and _is_same_system(old, new)
-    return Change(named, frozenset(restarted), rewritten, is_same)
+    return Change(named, frozenset(restarted), rewritten, [name for name in own if name in shared], is_same)
 
 
-def _meant(named: Iterable[object], models: Sequence[Model]) -> set[str]:
-    """Return the parameters and latencies that some names stand for in any of the models."""
-    offered: dict[str, set[str]] = {KEY: {SPREAD}, SPREAD: {SPREAD}}
-    for model in models:
-        for name, meant in _names_of(model).items():
-            offered.setdefault(name, set()).update(meant)
+def _meant(named: Iterable[object], old: Model, new: Model) -> tuple[set[str], set[str]]:
+    """Return the parameters and latencies that some names stand for, and those of them that others use too.
+
+    What a node shared with others, and no longer uses, is theirs alone and has not changed.
+    """
+    before = _names_of(old)
+    now = _names_of(new) | {KEY: {SPREAD}, SPREAD: {SPREAD}}
+    offered = now | before
     found: set[str] = set()
+    shared: set[str] = set()
     for each in named:
         if not isinstance(each, str) or each not in offered:
             hint = suggest(each, list(offered))
@@ -80,8 +85,21 @@ def _meant(named: Iterable[object], models: Sequence[Model]) -> set[str]:
             raise ChainRiskError(
                 f"changed: there is no node, component, shock, condition or parameter {each!r}. {hint}"
             )
-        found |= offered[each]
-    return found
+        in_use = now.get(each, set())
+        found |= in_use | (before.get(each, set()) - _used_by_others(old, before, each))
+        shared |= (in_use - {each}) & _used_by_others(new, now, each)
+    return found, shared
+
+
+def _used_by_others(model: Model, names: Mapping[str, set[str]], name: str) -> set[str]:
+    """Return what the rest of a model uses, if a name is that of a node, shock or condition, or of one of its keys."""
+    used = {owner: names[owner] for owner in (*model.shocks, *model.conditions)}
+    used |= {node.name: _of_node(node) for node in model.nodes.values()}
+    owner = name if name in used else name.partition("[")[0].rpartition(".")[0]
+    if owner not in used:
+        return set()
+    members = model.panels.get(owner, model.nodes[owner].tools) if owner in model.nodes else ()
+    return set().union(*(held for other, held in used.items() if other != owner and other not in members))
 
 
 def _names_of(model: Model) -> dict[str, set[str]]:

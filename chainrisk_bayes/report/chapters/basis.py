@@ -98,11 +98,14 @@ def parameters(dossier: Dossier) -> list[Block]:
     if len(table) > PARAMETER_ROWS:
         table = _main_causes_first(table, dossier.causes.largest_first)
         account += " Those of the main causes come first."
-        if isinstance(dossier.subject, Model):  # An agent's moves have a short table of their own.
-            table = table.iloc[table.index.isin(shares_of_moves(dossier.subject)).argsort(kind="stable")]
+    is_move = table.index.isin(shares_of_moves(dossier.subject) if isinstance(dossier.subject, Model) else ())
+    if is_move.any():
+        table = table.iloc[is_move.argsort(kind="stable")]
+        account += " An agent's likeliest moves have a table of their own, and the exported tables have every share."
+    rows = min(PARAMETER_ROWS, int((~is_move).sum()))
     blocks: list[Block] = [
         Text(account),
-        Table("Parameters", table, partial(_parameter_columns, dossier), PARAMETER_ROWS),
+        Table("Parameters", table, partial(_parameter_columns, dossier), rows),
     ]
     if isinstance(dossier.subject, Tree):  # Exposures, and counts on a gate, are no parameter's trials.
         blocks.append(Table("The ledgers' counts", dossier.provenance.counts, _count_columns, PARAMETER_ROWS))

@@ -58,7 +58,7 @@ def _remark(change: JsonObject) -> str:
 
 def _designs(answer: Answer, ax: Axes | None, height: float) -> Figure:
     top = answer.figures["top"]
-    table = answer.table.loc[top].head(_MOST_ROWS)
+    table = answer.data["designs"].loc[top].head(_MOST_ROWS)
     figure, ax = style.canvas(ax, height=height, grid="x")
     causes = pd.DataFrame(answer.data["causes"]).T.fillna(0.0).loc[table.index]
     legend = _stacked_causes(ax, causes)

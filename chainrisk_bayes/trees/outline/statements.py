@@ -28,7 +28,7 @@ def name_and_words(tree: Tree, term: Term) -> tuple[str, str]:
     if term.negated:
         words = _short_statement(tree, term.name)
         is_on_work = words.startswith(("work ", "wrong work "))
-        return "", f"no {words}" if is_on_work else f"{_quoted(tree, term.name)} does not occur"
+        return "", f"no {words}" if is_on_work else _denial(tree, term.name)
     words = _statement(tree, term.name)
     if tree.sources:
         is_known = term.name == term.id or _is_nested(tree, term.name) or term.name in tree.stated_ids
@@ -65,14 +65,16 @@ def _short_statement(tree: Tree, name: str) -> str:
     return _statement(tree, name) if _is_nested(tree, name) else _label(tree, name) or f"{tree.ids[name]} occurs"
 
 
-def _quoted(tree: Tree, name: str) -> str:
+def _denial(tree: Tree, name: str) -> str:
     words = _statement(tree, name) if _is_nested(tree, name) else _label(tree, name)
-    return f"“{words}”" if words else tree.ids[name]
+    return f"not: {words}" if words else f"{tree.ids[name]} does not occur"
 
 
 def _formula(tree: Tree, gate: Gate) -> str:
     """A gate with no words of its own is told by its inputs: by their words if those are few, or else their ids."""
     labels = [_label(tree, name) for name in gate.inputs]
+    if gate.operator == "not" and labels[0]:
+        return _denial(tree, gate.inputs[0])
     is_brief = len(labels) <= 2 and sum(map(len, labels)) <= _LONGEST_QUOTES
     parts = [
         f"“{label}”" if label and is_brief else _drawn_id(tree, name)

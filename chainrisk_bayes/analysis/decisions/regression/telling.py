@@ -17,6 +17,7 @@ from chainrisk_bayes.wording import belief, counted, joined, percent, points
 
 _MOST_CHANGED = 50
 _MOST_TO_TRY = 10
+_OF_ONE_RESULT = ["mean", "low", "high", "verdict", "basis"]
 
 
 def with_findings(answer: Answer, findings: Sequence[Finding]) -> Answer:
@@ -27,6 +28,8 @@ def with_findings(answer: Answer, findings: Sequence[Finding]) -> Answer:
         deciding = gravest(findings)
         figures["gate"] = deciding.word
         conclusion = _conclusion_of_gate(deciding, figures["baseline"])
+        if any(finding.measured.basis != "model" for finding in findings):
+            answer = _with_own_figures_apart(answer)
     else:
         conclusion = _with_basis(answer.conclusion, [each for each in findings if each.top == figures["top"]])
     tasks = _all_tasks(findings)
@@ -37,8 +40,15 @@ def with_findings(answer: Answer, findings: Sequence[Finding]) -> Answer:
         figures=figures,
         details={**dict(_task_tables(tasks)), **answer.details},
         notices=gravest_first([*_notices(findings), *answer.notices]),
-        data={**answer.data, "tasks": tasks},
+        data={**answer.data, "tasks": tasks, "shows_digests": any(map(_shows_digests, findings))},
     )
+
+
+def _with_own_figures_apart(answer: Answer) -> Answer:
+    """A change that is counted is not the difference of the results' own means, and may even have the other sign."""
+    own = answer.table.filter(_OF_ONE_RESULT)
+    changes = answer.table.drop(columns=own.columns).drop(index=answer.figures["baseline"], level="design")
+    return replace(answer, table=changes, details={"Each result by itself": own, **answer.details})
 
 
 def _figures(finding: Finding) -> dict[str, object]:
@@ -69,6 +79,12 @@ def _figures(finding: Finding) -> dict[str, object]:
 def _with_columns(table: pd.DataFrame, findings: Sequence[Finding]) -> pd.DataFrame:
     own = pd.DataFrame(map(_figures, findings)).set_index(["top_event", "design"])
     return table.join(own[["change_by", "probability_worse", "gate"]].dropna(axis=1, how="all"))
+
+
+def _shows_digests(finding: Finding) -> bool:
+    """Whether a task that changed goes by its digest, for want of its id."""
+    tasks = finding.tasks
+    return tasks is not None and not set(tasks.index[tasks["changed"]]) <= set(finding.case_texts.values())
 
 
 def _all_tasks(findings: Sequence[Finding]) -> pd.DataFrame:
