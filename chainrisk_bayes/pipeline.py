@@ -196,8 +196,8 @@ class Pipeline:
         >>> runs = pd.DataFrame({"version": ["a", "a", "b", "b"], "outcome": ["correct", "wrong"] * 2})
         >>> runs["count"] = [1800, 200, 1700, 300]
         >>> found = cr.Pipeline(cr.stage("agent", "unknown")).drift(runs, by="version", seed=1)
-        >>> found.advice[:38]
-        'agent.error rose from 0.1 to 0.15 at b'
+        >>> found.headline
+        'The system changed at version b.'
         """
         return as_analysis(drift(self.model, ledger, by, windows, draws, seed))
 

@@ -287,7 +287,7 @@ def test_pymc_has_the_beta_binomial_density():
 
 def test_the_drawing_has_the_vote_and_each_way_back():
     pipeline = cr.load(STORED)
-    assert "2 of 3, 3 attempts" in [text.get_text() for text in pipeline.plot().axes[0].texts]
+    assert "2 of 3, 3 shared" in [text.get_text() for text in pipeline.plot().axes[0].texts]
     ((strip,),) = layers.pages(pipeline.model)
     sending = {link.lower.name for link in strip.links if link.kind == "loop" and not link.lower.is_lane}
     assert sending == {"lint", "review"}

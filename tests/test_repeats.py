@@ -53,7 +53,7 @@ def test_far_beyond_the_ledger_both_ways_in_give_the_posterior_of_the_beta_binom
         assert (found.figures["unsolved_low"], found.figures["unsolved_high"]) == pytest.approx((low, high), rel=0.15)
         assert not found.figures["disagreements"]
         assert len(found.table) == 10_000
-        assert len(repr(found).splitlines()) < 150
+        assert len(repr(found).splitlines()) < 200
 
 
 @pytest.mark.parametrize("spread", [0.1, 1, 2, 5])

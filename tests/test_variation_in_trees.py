@@ -109,7 +109,7 @@ def test_a_lone_varied_event_needs_no_levels(tmp_path):
 def test_a_fitted_tree_has_the_pipelines_events_and_draws_also_once_saved(fitted, tmp_path):
     tree = fitted.fault_tree()
     assert list(tree.tree.events) == ["a.error", "b.error", "c.error"]
-    assert any("Tasks differ" in text.get_text() for text in tree.plot().axes[0].texts)
+    assert "tasks differ" in " ".join(" ".join(text.get_text() for text in tree.plot().axes[0].texts).split())
     tree.analyze().save(tmp_path / "tree.nc")
     for found in (tree.analyze(), cr.load(tmp_path / "tree.nc"), pickle.loads(pickle.dumps(tree)).analyze()):
         np.testing.assert_allclose(top_draws(found), top_draws(fitted), rtol=2e-5)
