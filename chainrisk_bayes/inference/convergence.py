@@ -17,6 +17,11 @@ LEAST_EFFECTIVE = 400
 MOST_DIVERGING = 0.002
 
 
+def effective_needed(draws: int) -> float:
+    """Return the effective draws below which a sampler tries harder."""
+    return max(LEAST_EFFECTIVE, draws / 10)
+
+
 @dataclass(frozen=True)
 class Mixing:
     """R-hat, and the lesser of the bulk and tail effective sample sizes, by name."""

@@ -217,6 +217,10 @@ def _run_terms(
         if starts[unit + 1] - starts[unit] > 1:
             continue
         at = outputs[starts[unit]] * width
+        if width == 1:  # Slices would cost more than the logarithm.
+            pointwise[unit] = math.log(weights[0] * values[at])
+            adjoints[at] += counts[unit] / values[at] if values[at] > 0 else 0.0
+            continue
         lanes = values[at : at + width]
         seeds = adjoints[at : at + width]
         likelihood = 0.0

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chainrisk_bayes.engine.jit import on_all_cores
+from chainrisk_bayes.inference.convergence import Mixing, effective_needed
 from chainrisk_bayes.inference.density import Density, log_densities
 from chainrisk_bayes.inference.modes import matrix_power
 from chainrisk_bayes.inference.peaks import Peak
@@ -27,6 +28,8 @@ CHAINS = 4
 _WINDOWS = (0, 0.05, 0.12, 0.24, 0.44, 0.75, 1)  # Of the warm-up. The scale is learnt anew after each but the last.
 _FIRST_STEP = 0.5
 _OLD_SCALE_DRAWS = 3  # An estimate of the scale is shrunk towards the last one, as if by so many draws.
+_MOST_LACK = 2  # The factor on the effective draws that going on may have to make up.
+_RESERVE = 1.4
 _BATCH = 100  # Draws between looks at the progress bar and at Ctrl-C.
 
 
@@ -109,18 +112,27 @@ class _Chain:
             self.scale @ inverse_root @ matrix_power(root @ position_scatter @ root, 0.25)
         )
 
-    def kept(self, thinning: int) -> Run:
-        states = np.concatenate(self.states)[::thinning]
+    def kept(self, each: int) -> Run:
+        """Return so many evenly spaced draws. Each has the divergences up to the next."""
+        made = np.concatenate(self.states)
+        places = np.arange(each) * len(made) // each
+        states = made[places]
         points = np.ascontiguousarray(states[:, POSITION])
-        diverged = np.concatenate(self.diverged).reshape(-1, thinning).any(axis=1)
+        diverged = np.logical_or.reduceat(np.concatenate(self.diverged), places)
         kinetic = (states[:, MOMENTUM] ** 2).sum(axis=1) / 2
         return Run(points, diverged, kinetic - log_densities(points, self.target))
 
 
 def _run_window(
-    chains: Sequence[_Chain], draws: int, effort: Effort, report: Callable[[int], object], *, adapting: bool
+    chains: Sequence[_Chain],
+    draws: int,
+    effort: Effort,
+    report: Callable[[int], object],
+    *,
+    adapting: bool,
+    goes_on: bool = False,
 ) -> None:
-    for chain in chains:
+    for chain in () if goes_on else chains:
         chain.start_window(effort.target_accept, adapting=adapting)
     for done in range(0, draws, _BATCH):
         batch = min(_BATCH, draws - done)
@@ -148,5 +160,19 @@ def run_nuts(
                 chain.learn_scale()
         _run_window(chains, warm_up[-1], effort, report, adapting=True)
         _run_window(chains, draws, effort, report, adapting=False)
-    runs = [chain.kept(effort.thinning) for chain in chains]
-    return Run(*map(np.concatenate, zip(*runs, strict=True)))
+        if more := _further_draws(_joined(chains, each), draws):
+            _run_window(chains, more, effort, report, adapting=False, goes_on=True)
+    return _joined(chains, each)
+
+
+def _joined(chains: Sequence[_Chain], each: int) -> Run:
+    return Run(*map(np.concatenate, zip(*(chain.kept(each) for chain in chains), strict=True)))
+
+
+def _further_draws(run: Run, made: int) -> int:
+    """Chains that move freely, and lack only a few effective draws, go on: to start again would cost far more."""
+    if run.diverged.any():
+        return 0
+    mixing = Mixing.of({str(axis): draws for axis, draws in enumerate(run.points.T)}, CHAINS)
+    lack = effective_needed(len(run.points)) / max(min(mixing.effective.values(), default=math.inf), 1)
+    return round(made * (_RESERVE * lack - 1)) if 1 < lack <= _MOST_LACK else 0

@@ -21,6 +21,9 @@ from chainrisk_bayes.model.chances import Fixed, Split, narrowed
 from chainrisk_bayes.model.description import FINISH, START
 from chainrisk_bayes.model.paths import Path, ToolCall
 
+_BLOCK_BITS = 2
+_MOST_IN_A_CHAIN = 64  # Of factors, which bounds the depth of recursion.
+
 
 class _Matrix(NamedTuple):
     """The chance that work which is correct, or wrong, leaves some calls as the one or the other."""
@@ -133,11 +136,16 @@ class Replay:
         )
 
     def _commuting_product(self, factors: _Factors) -> _Matrix:
-        """Cut all rows' products at the same places, so that equal halves are built once."""
+        """Cut all rows' products at the same places, so that equal parts are built once.
+
+        Small blocks recur in many rows. Those are multiplied from the right, which takes one operation for each.
+        """
         (first, power), (last, _) = factors[0], factors[-1]
-        if first != last:
-            bit = (first ^ last).bit_length() - 1
-            cut = next(i for i, (number, _) in enumerate(factors) if number >> bit == last >> bit)
+        if len(factors) > _MOST_IN_A_CHAIN:
+            halves = factors[: len(factors) // 2], factors[len(factors) // 2 :]
+        elif first != last:
+            bit = min((first ^ last).bit_length() - 1, _BLOCK_BITS)
+            cut = next(i for i, (number, _) in enumerate(factors) if number >> bit != first >> bit)
             halves = factors[:cut], factors[cut:]
         elif power > 1:
             halves = ((first, power // 2),), ((first, power - power // 2),)

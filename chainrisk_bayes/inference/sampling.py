@@ -12,7 +12,7 @@ import numpy as np
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.inference.condensing import condensed
 from chainrisk_bayes.inference.conjugacy import probe_points
-from chainrisk_bayes.inference.convergence import LEAST_EFFECTIVE, MOST_DIVERGING, Mixing
+from chainrisk_bayes.inference.convergence import MOST_DIVERGING, Mixing, effective_needed
 from chainrisk_bayes.inference.density import Density
 from chainrisk_bayes.inference.identification import confounded
 from chainrisk_bayes.inference.likelihood import GRID_TOLERANCE, Likelihood
@@ -64,8 +64,7 @@ class Sample:
 
     def is_final(self, *, was_quick: bool) -> bool:
         """Whether the draws can be trusted, or more effort would not help."""
-        least_effective = max(LEAST_EFFECTIVE, len(self.diverged) / 10)
-        mixed = not self.mixing.poor(least_effective)
+        mixed = not self.mixing.poor(effective_needed(len(self.diverged)))
         if was_quick:
             return mixed and not self.diverged.any()
         if max(self.mixing.r_hat.values(), default=1) > _APART:
