@@ -14,6 +14,7 @@ from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
+from chainrisk_bayes.engine.circuit import ONE
 from chainrisk_bayes.engine.jit import inlined, kernel
 
 FLOAT_BYTES = 8
@@ -136,7 +137,9 @@ def reverse_one(values: np.ndarray, adjoints: np.ndarray, ops: np.ndarray, targe
         a, b, c, d = _unsigned(ops, i)
         adjoints[a] += adjoint * values[b]
         adjoints[b] += adjoint * values[a]
-        if c:
+        if d == ONE:  # A plain sum. Adding to the adjoint of 1 would make each operation wait for the last.
+            adjoints[c] += adjoint
+        elif c:
             adjoints[c] += adjoint * values[d]
             adjoints[d] += adjoint * values[c]
 

@@ -27,15 +27,25 @@ def condensed(function: LogLikelihood) -> LogLikelihood:
             is_read[row] = is_read[a] = is_read[b] = is_read[c] = is_read[d] = True
     times[ONE] = 0.0
 
-    is_kept = np.array(is_read)
-    is_kept[:first_op] = True
-    row_of = (np.cumsum(is_kept) - 1).astype(np.int32)
+    kept = first_op + np.flatnonzero(is_read[first_op:])
+    # Operations of one depth do not wait for one another, so the processor overlaps them.
+    kept = kept[np.argsort(_depths(function.ops, first_op)[kept], kind="stable")]
+    targets = np.arange(first_op, first_op + len(kept), dtype=np.int32)
+    row_of = np.arange(rows, dtype=np.int32)
+    row_of[kept] = targets
     factors = np.flatnonzero(times)
     return function._replace(
-        ops=row_of[function.ops[is_kept[first_op:]]],
-        targets=np.arange(first_op, is_kept.sum(), dtype=np.int32),
+        ops=row_of[function.ops[kept - first_op]],
+        targets=targets,
         units=Units.single(row_of[factors], np.array(times)[factors]),
         trial_rows=function.trial_rows[:0],
         trial_of=np.zeros(len(factors), function.trial_of.dtype),
-        length=function.length // rows * int(is_kept.sum()),
+        length=function.length // rows * (first_op + len(kept)),
     )
+
+
+def _depths(ops: np.ndarray, first_op: int) -> np.ndarray:
+    depths = [0] * first_op
+    for a, b, c, d in ops.tolist():
+        depths.append(1 + max(depths[a], depths[b], depths[c], depths[d]))
+    return np.array(depths)
