@@ -68,7 +68,8 @@ def by_hand(path):
         pm.DirichletMultinomial("moves", moves.sum(axis=1), weights, observed=moves)
         idata = pm.sample(DRAWS // 4, chains=4, cores=2, nuts_sampler="nutpie", random_seed=1, progressbar=False)
     summary = az.summary(idata, var_names=["error"], round_to="none")
-    return {"errors": summary["mean"].tolist(), "effective": summary[["ess_bulk", "ess_tail"]].min().min()}
+    effective = summary[["ess_bulk", "ess_tail"]].min().min()
+    return {"errors": summary["mean"].tolist(), "sds": summary["sd"].tolist(), "effective": effective}
 
 
 def fitted(path):
@@ -104,8 +105,9 @@ def main():
         (ours, own), (theirs, other) = (fresh("-m", "benchmarks.agents", way, path) for way in ("fitted", "by_hand"))
     figure(f"10,000 runs: {ours:.0f} s; PyMC, {theirs:.0f} s", f"{ours / theirs:.2f} x", "under 1", ours < theirs)
     figure("least effective draws: ours, and PyMC's", f"{own['effective']:,.0f}, {other['effective']:,.0f}")
-    gap = np.abs(np.subtract(own["errors"], other["errors"])).max()
-    figure("largest difference in a tool's mean error", f"{gap:.1g}", "under 0.001", gap < 0.001)
+    noise = np.array(other["sds"]) * np.sqrt(1 / own["effective"] + 1 / other["effective"])
+    gap = (np.abs(np.subtract(own["errors"], other["errors"])) / noise).max()
+    figure("largest difference in a tool's mean error, in Monte Carlo errors", f"{gap:.1f}", "under 4", gap < 4)
 
 
 if __name__ == "__main__":

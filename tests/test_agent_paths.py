@@ -1,5 +1,6 @@
 """The likelihood of an agent's recorded calls, against a walk through every run that it can make."""
 
+import dataclasses
 import math
 from collections import defaultdict
 
@@ -217,3 +218,14 @@ def test_a_simulated_ledger_of_an_agent_in_a_loop_gives_its_chances_back():
     )
     assert result.summary()["mean"].item() == pytest.approx(true.analyze(draws=2).summary()["mean"].item(), rel=0.08)
     assert not result.study.alarms
+
+
+def test_small_unknown_errors_are_sampled_as_quadrature_has_them():
+    runs = runs_of({"assistant.path": ["t0", "t0 # t1", "t0 # t1"], "outcome": ["correct", "correct", "wrong"]})
+    runs = dataclasses.replace(runs, counts=np.array([100, 190, 10]))
+    first, second = np.meshgrid(*[np.sin(np.linspace(0, 0.6, 601)[1:] - 0.0005) ** 2] * 2, indexing="ij")
+    right = (1 - first) * (1 - second)
+    weights = (1 - first) ** 100 * right**190 * (1 - right) ** 10
+    study = fit_study(unknown_agent(2, 5), [runs], draws=20_000, seed=1)
+    means = [study.table[study.model.index[name]].mean() for name in ("t0.error", "t1.error")]
+    assert means == pytest.approx([np.average(each, weights=weights) for each in (first, second)], rel=0.05)

@@ -33,6 +33,7 @@ CENTRED = 5  # p, whose logit is normal around that of its pool's centre
 NON_CENTRED = 6  # the chance whose logit lies x spreads from that of its pool's centre
 NORMAL = 7  # mu + sigma x, where x is standard normal
 SQUARED = 8  # the square of softplus(x), which is half-normal
+ANGLE = 9  # the square of sin(x), on which Jeffreys' prior is flat
 
 NO_ROW = -1
 
@@ -74,6 +75,7 @@ class Density:
 
     A fixed number among `names` gets no prior, so that a mode shows where the ledger alone would put it. Pooled levels
     in `centred` are coordinates themselves; the others go by their distance from the centre, which suits little data.
+    The chances in `angles` have Jeffreys' prior and no counts, and go by their arcsine.
     """
 
     def __init__(
@@ -84,10 +86,13 @@ class Density:
         held: np.ndarray,
         log_likelihood: LogLikelihood,
         centred: Collection[str] = (),
+        angles: Collection[str] = (),
     ) -> None:
         self.held = np.array(held, np.float64)
         self.log_likelihood = log_likelihood
-        self.coordinates = _coordinates(parameters, names, totals, centred)
+        is_angle = [name in angles for name in parameters]
+        coordinates = _coordinates(parameters, names, totals, centred)
+        self.coordinates = [Coordinate(ANGLE, at.row) if is_angle[at.row] else at for at in coordinates]
         self._records = np.array(self.coordinates, _COORDINATE)
 
     @property
@@ -135,6 +140,8 @@ class Density:
             value = table[at.row]
             if at.kind == REAL:
                 points[:, i] = value
+            elif at.kind == ANGLE:
+                points[:, i] = np.arcsin(np.sqrt(value))
             elif at.kind == NORMAL:
                 points[:, i] = (value - at.mu) / at.sigma
             elif at.kind in (POSITIVE, SQUARED):
@@ -249,6 +256,9 @@ def _constrain(
             total -= (log_q / at.sigma) ** 2 / 2
         elif at.kind == REAL:
             value[at.row] = point[i]
+        elif at.kind == ANGLE:
+            value[at.row] = math.sin(point[i]) ** 2
+            complement[at.row] = math.cos(point[i]) ** 2
         elif at.kind == NORMAL:
             value[at.row] = at.mu + at.sigma * point[i]
             total -= point[i] * point[i] / 2
@@ -276,6 +286,8 @@ def log_density(point: np.ndarray, target: Target) -> tuple[float, np.ndarray]:
         slope = at.a * kept.q - at.b * kept.p
         if at.kind == REAL:
             slope = by_value[at.row]
+        elif at.kind == ANGLE:
+            slope = by_value[at.row] * math.sin(2 * point[i])
         elif at.kind == NORMAL:
             slope = by_value[at.row] * at.sigma - point[i]
         elif at.kind == POSITIVE:

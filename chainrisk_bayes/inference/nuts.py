@@ -160,7 +160,7 @@ def run_nuts(
                 chain.learn_scale()
         _run_window(chains, warm_up[-1], effort, report, adapting=True)
         _run_window(chains, draws, effort, report, adapting=False)
-        if more := _further_draws(_joined(chains, each), draws):
+        if more := _further_draws(density, _joined(chains, each), draws):
             _run_window(chains, more, effort, report, adapting=False, goes_on=True)
     return _joined(chains, each)
 
@@ -169,10 +169,11 @@ def _joined(chains: Sequence[_Chain], each: int) -> Run:
     return Run(*map(np.concatenate, zip(*(chain.kept(each) for chain in chains), strict=True)))
 
 
-def _further_draws(run: Run, made: int) -> int:
+def _further_draws(density: Density, run: Run, made: int) -> int:
     """Chains that move freely, and lack only a few effective draws, go on: to start again would cost far more."""
     if run.diverged.any():
         return 0
-    mixing = Mixing.of({str(axis): draws for axis, draws in enumerate(run.points.T)}, CHAINS)
+    values = density.values(run.points)
+    mixing = Mixing.of({str(at.row): values[at.row] for at in density.coordinates}, CHAINS)
     lack = effective_needed(len(run.points)) / max(min(mixing.effective.values(), default=math.inf), 1)
     return round(made * (_RESERVE * lack - 1)) if 1 < lack <= _MOST_LACK else 0

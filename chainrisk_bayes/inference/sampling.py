@@ -13,7 +13,7 @@ from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.inference.condensing import condensed
 from chainrisk_bayes.inference.conjugacy import probe_points
 from chainrisk_bayes.inference.convergence import MOST_DIVERGING, Mixing, effective_needed
-from chainrisk_bayes.inference.density import Density
+from chainrisk_bayes.inference.density import CHANCE, Density
 from chainrisk_bayes.inference.identification import confounded
 from chainrisk_bayes.inference.likelihood import GRID_TOLERANCE, Likelihood
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood
@@ -86,11 +86,11 @@ class Sampler:
         self._has_all_peaks = True
         self._given_counts = draw_parameters(parameters, 64, 0, totals)
 
-    def _density(self, centred: Collection[str] = ()) -> Density:
+    def _density(self, centred: Collection[str] = (), angles: Collection[str] = ()) -> Density:
         log_likelihood = condensed(self.likelihood.log_likelihood) if self.likelihood else LogLikelihood.flat()
         # The likelihood is a product in which the other parameters stand apart, so any sound value of them will do.
         held = typical_values(self._given_counts)
-        return Density(self.parameters, self.names, self.totals, held, log_likelihood, centred)
+        return Density(self.parameters, self.names, self.totals, held, log_likelihood, centred, angles)
 
     def peaks(self) -> np.ndarray:
         """Return a table with the posterior's modes, the heaviest first, after fitting the latents' grid to them."""
@@ -129,7 +129,9 @@ class Sampler:
         efforts = [_CAREFUL, _UTMOST] if groups else [_QUICK, _CAREFUL, _UTMOST]
         centred: set[str] = set()
         for effort in efforts:
-            sample = self._run(partial(_by_nuts, peaks, each, effort, seed, progress), centred, seed, derived, groups)
+            angles = self._near_zero(peaks) if effort == _QUICK else ()
+            method = partial(_by_nuts, peaks, each, effort, seed, progress)
+            sample = self._run(method, centred, seed, derived, groups, angles)
             if sample.is_final(was_quick=effort == _QUICK) or not self._has_all_peaks:
                 break
             rows = dict(zip(self.parameters, sample.table, strict=True))
@@ -149,6 +151,21 @@ class Sampler:
         mixture = Mixture(run.points, np.zeros(len(run.points), bool), None, weighed=True)
         return _Draws(mixture, {"acceptance": run.acceptance, "thinning": run.thinning})
 
+    def _near_zero(self, peaks: np.ndarray) -> list[str]:
+        """Return the unknown chances that the runs show to be small.
+
+        As logits they have a long tail below and a wall above, which no one step size suits. As angles they have neither.
+        """
+        if peaks.shape[1] > 1:
+            return []
+        density = self._density()
+        function = density.function()
+        point = density.points(peaks)[0]
+        highest = point + 2 * np.linalg.norm(Peak(function, function(point)[0], point).root, axis=1)
+        names = list(self.parameters)
+        pairs = zip(density.coordinates, highest.tolist(), strict=True)
+        return [names[at.row] for at, logit in pairs if at.kind == CHANCE and at.a == at.b == 0.5 and logit < 0]
+
     def _confounded(self, peaks: np.ndarray) -> list[list[str]]:
         if not self.likelihood:
             return []
@@ -164,11 +181,12 @@ class Sampler:
         seed: int,
         derived: Derived,
         groups: list[list[str]],
+        angles: Collection[str] = (),
     ) -> Sample:
         """Return draws of all parameters. If they need a finer grid, draw again on that."""
         while True:
             before = self.likelihood.log_likelihood if self.likelihood else None
-            density = self._density(centred)
+            density = self._density(centred, angles)
             drawn = method(density)
             points = drawn.mixture.points
             rows = dict(zip(self.parameters, density.values(points), strict=True))
