@@ -154,7 +154,7 @@ class Sampler:
     def _near_zero(self, peaks: np.ndarray) -> list[str]:
         """Return the unknown chances that the runs show to be small.
 
-        As logits they have a long tail below and a wall above, which no one step size suits. As angles they have neither.
+        As logits they have a long tail below and a wall above, which no one step size suits. Angles have neither.
         """
         if peaks.shape[1] > 1:
             return []
