@@ -45,10 +45,7 @@ def stop_edits(model: Model, conflict: Conflict) -> Iterator[Edit]:
 
 def other_edits(model: Model, conflict: Conflict) -> Iterator[Edit]:
     """Yield all other edits, those at the nodes that the cells name first."""
-    names = {fact.node for fact in conflict.facts}
-    counting = [node for node in model.nodes.values() if node.traits.polls or node.traits.votes]
-    names |= {node.name for node in counting if not names.isdisjoint(model.predecessors[node.name])}
-    named = [node for node in model.nodes.values() if node.name in names or node.agent in names - {None}]
+    named = _named_nodes(model, conflict)
     for node in named:
         if node.tools:
             yield _setting(model, node, {"next": "unknown"})
@@ -72,6 +69,14 @@ def other_edits(model: Model, conflict: Conflict) -> Iterator[Edit]:
     for node in sorted(others, key=lambda node: node.has_defects and not node.traits.joins):
         yield from _other_majorities(model, node)
         yield from _of_node(model, node, conflict)
+
+
+def _named_nodes(model: Model, conflict: Conflict) -> list[Node]:
+    """Return the nodes that the cells speak of, with the votes that those feed and the tools that they call."""
+    names = {fact.node for fact in conflict.facts if fact.node}
+    counting = [node for node in model.nodes.values() if node.traits.polls or node.traits.votes]
+    names |= {node.name for node in counting if not names.isdisjoint(model.predecessors[node.name])}
+    return [node for node in model.nodes.values() if node.name in names or node.agent in names]
 
 
 def _of_node(model: Model, node: Node, conflict: Conflict) -> Iterator[Edit]:

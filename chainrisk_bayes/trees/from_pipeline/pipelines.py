@@ -6,9 +6,9 @@ from functools import cache
 
 from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.model.chances import TASK, WORK
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.description import Model, When
 from chainrisk_bayes.trees.agents.passages import PROBES
-from chainrisk_bayes.trees.description import BasicEvent, Tree, varied_among
+from chainrisk_bayes.trees.description import BasicEvent, Gate, Tree, varied_among
 from chainrisk_bayes.trees.expressions import Value, parameters_in
 from chainrisk_bayes.trees.from_pipeline.agents import watched_in
 from chainrisk_bayes.trees.from_pipeline.draws import Draws
@@ -39,18 +39,12 @@ def pipeline_tree(
     sketch = Sketch()
     draws = Draws(model, sketch, levels, certain=whole)
     facts_with = cache(lambda watched: Facts(Unrolled(model, draws, watched)))
-    # A gate that an earlier top event has too keeps its id.
-    position = list(model.top_events).index(top) + 1
-    whens = [each.when for each in list(model.top_events.values())[:position] if not each.timed]
-    if whole and model.agents:  # Other top events would add events of their own.
-        whens = whens[-1:]
+    whens = [event.when] if whole and model.agents else _whens_up_to(model, top)  # Others would add an agent's events.
     roots = [facts_with(watched_in(model, when)).when(when) for when in whens]
     facts = facts_with(watched_in(model, event.when))
     root = roots[-1]
     gate_ids = sketch.gate_ids(roots, draws.ids.by_name)
-    occurrences = draws.occurrences if whole else _not_one_event(draws)
-    if whole and draws.probes:
-        occurrences = occurrences | {PROBES: draws.probes}
+    occurrences = _all_occurrences(draws) if whole else _not_one_event(draws)
     splits = facts.splits() if whole else {}
     others = [part for parts in occurrences.values() for part in parts]
     for split in splits.values():
@@ -58,11 +52,8 @@ def pipeline_tree(
     label = top if str(event.when) == top else f"{top}: {event.when}"
     names, gates, events, houses = sketch.finish(root, top, label, others, all_events=whole)
     gates |= {name: replace(gate, label=draws.labels[name]) for name, gate in gates.items() if name in draws.labels}
-    ids = draws.ids.by_name | {names[number]: word for number, word in gate_ids.items() if number in names}
-    ids[top] = f"T{position}"
-    # Gates that are never drawn are numbered apart, or they would take the ids of another top event's gates.
-    undrawn = [name for name, gate in gates.items() if name not in ids and gate.operator != "not"]
-    ids |= {name: f"G{position}-{number}" for number, name in enumerate(undrawn, 1)}
+    drawn = {names[number]: word for number, word in gate_ids.items() if number in names}
+    ids = _all_ids(model, top, gates, draws.ids.by_name | drawn)
 
     def named(parts: Mapping[str, int]) -> dict[str, str]:
         return {key: names[part] for key, part in parts.items()}
@@ -88,6 +79,24 @@ def pipeline_tree(
         targets={} if event.target is None else {top: event.target},
         stated_ids=ids,
     )
+
+
+def _whens_up_to(model: Model, top: str) -> list[When]:
+    """Earlier top events are written first, so that a gate which one of them has too keeps its id."""
+    position = list(model.top_events).index(top) + 1
+    return [each.when for each in list(model.top_events.values())[:position] if not each.timed]
+
+
+def _all_ids(model: Model, top: str, gates: Mapping[str, Gate], drawn: dict[str, str]) -> dict[str, str]:
+    """Gates that are never drawn are numbered apart, or they would take the ids of another top event's gates."""
+    position = list(model.top_events).index(top) + 1
+    ids = drawn | {top: f"T{position}"}
+    undrawn = [name for name, gate in gates.items() if name not in ids and gate.operator != "not"]
+    return ids | {name: f"G{position}-{number}" for number, name in enumerate(undrawn, 1)}
+
+
+def _all_occurrences(draws: Draws) -> dict[str, list[int]]:
+    return draws.occurrences | {PROBES: draws.probes} if draws.probes else draws.occurrences
 
 
 def _lone_at_mean(events: dict[str, BasicEvent]) -> dict[str, BasicEvent]:
