@@ -130,10 +130,13 @@ def _run_window(
     report: Callable[[int], object],
     *,
     adapting: bool,
-    goes_on: bool = False,
 ) -> None:
-    for chain in () if goes_on else chains:
+    for chain in chains:
         chain.start_window(effort.target_accept, adapting=adapting)
+    _run_chains(chains, draws, report)
+
+
+def _run_chains(chains: Sequence[_Chain], draws: int, report: Callable[[int], object]) -> None:
     for done in range(0, draws, _BATCH):
         batch = min(_BATCH, draws - done)
         on_all_cores(partial(_Chain.run, draws=batch), chains)
@@ -160,9 +163,11 @@ def run_nuts(
                 chain.learn_scale()
         _run_window(chains, warm_up[-1], effort, report, adapting=True)
         _run_window(chains, draws, effort, report, adapting=False)
-        if more := _further_draws(density, _joined(chains, each), draws):
-            _run_window(chains, more, effort, report, adapting=False, goes_on=True)
-    return _joined(chains, each)
+        run = _joined(chains, each)
+        if more := _further_draws(density, run, draws):
+            _run_chains(chains, more, report)
+            run = _joined(chains, each)
+    return run
 
 
 def _joined(chains: Sequence[_Chain], each: int) -> Run:
