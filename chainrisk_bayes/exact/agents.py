@@ -49,6 +49,20 @@ class Call(NamedTuple):
     def is_detected(self) -> bool:
         return self.causes.detected or self.way is not None
 
+    def facts(self, tool: Node) -> Mapping[str, bool]:
+        """Return the facts of a call of this tool."""
+        causes = self.causes
+        return {
+            "ran": True,
+            "defect": causes.occurred(),
+            "detected": causes.detected,
+            "recovered": self.way == rules.MENDED or (causes.detected and not causes.unrecovered),
+            "wrong": self.work == WRONG,
+            "flagged": self.way is not None,
+            "timed_out": False,
+            "applied": tool.is_effect and self.work in WORK,
+        }
+
     def part(self, tool: Node, name: str) -> Work | Sent | Causes | Calls:
         """Return a field of an `Execution` of this tool, which did not run here if the call is another's."""
         own = self if self.tool == tool.name else Call(None)

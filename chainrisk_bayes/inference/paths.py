@@ -1,10 +1,9 @@
 """What a ledger's column `AGENT.path` says about the steps of an agent."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from chainrisk_bayes.exact.agents import Call
-from chainrisk_bayes.exact.rules import MENDED, WORK, WRONG
 from chainrisk_bayes.model.description import Fact, Model, Node
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.model.paths import PATH, ToolCall
@@ -26,25 +25,11 @@ def path_columns(model: Model, columns: Iterable[str]) -> dict[str, PathColumn]:
     return found
 
 
-def facts_of_call(tool: Node, call: Call) -> Mapping[str, bool]:
-    causes = call.causes
-    return {
-        "ran": True,
-        "defect": causes.missed or causes.detected,
-        "detected": causes.detected,
-        "recovered": call.way == MENDED or (causes.detected and not causes.unrecovered),
-        "wrong": call.work == WRONG,
-        "flagged": call.way is not None,
-        "timed_out": False,
-        "applied": tool.is_effect and call.work in WORK,
-    }
-
-
 def agrees(model: Model, call: Call, recorded: ToolCall | None) -> bool:
     """Return whether a step is as a path records it. None is that the agent made no call there."""
     if recorded is None or call.tool != recorded.tool:
         return recorded is None and call.tool is None
-    facts = facts_of_call(model.nodes[recorded.tool], call)
+    facts = call.facts(model.nodes[recorded.tool])
     return all(facts[name] == value for name, value in recorded.facts)
 
 

@@ -234,14 +234,4 @@ def _fact_after(
         return so_far
     if fact.name == WRONG_EFFECT:
         return why if so_far is None and tool.is_effect and isinstance(why, Fault) else so_far
-    causes = call.causes
-    return {
-        "ran": True,
-        "defect": causes.occurred(),
-        "detected": causes.detected,
-        "recovered": call.way == MENDED or (causes.detected and not causes.unrecovered),
-        "wrong": call.work == WRONG,
-        "flagged": call.way is not None,
-        "timed_out": False,
-        "applied": tool.is_effect and call.work in WORK,
-    }[fact.name]
+    return call.facts(tool)[fact.name]
