@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-HELPERS = {"__main__", "measuring"}
+HELPERS = {"__main__", "measuring", "release"}
 
 
 def main(names):

@@ -19,9 +19,12 @@ def timed(work, repeats=1):
     return min(times), found
 
 
-def fresh(*arguments, repeats=1):
-    """Return the time that a new Python process takes, and its last line of output as JSON if it is that."""
-    run = lambda: subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, check=True)  # noqa: E731
+def fresh(*arguments, repeats=1, cwd=ROOT):
+    """Return the time that a new Python process takes, and its last line of output as JSON if it is that.
+
+    With `-m` or `-c`, it imports the package from `cwd`.
+    """
+    run = lambda: subprocess.run([sys.executable, *arguments], cwd=cwd, capture_output=True, text=True, check=True)  # noqa: E731
     seconds, done = timed(run, repeats)
     last = done.stdout.strip().rpartition("\n")[2]
     return seconds, json.loads(last) if last.startswith("{") else None
