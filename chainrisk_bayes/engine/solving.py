@@ -16,22 +16,28 @@ from chainrisk_bayes.engine.modules import Module, modules_of, simplified
 from chainrisk_bayes.engine.nodes import HIGH, LEVEL, LOW, TERMINALS, Rooted, terminals
 from chainrisk_bayes.engine.orders import candidate_orders
 from chainrisk_bayes.engine.programs import Program
+from chainrisk_bayes.engine.sweeping import swept
 
 _HEAD_START = 30_000  # Steps in which the first order finishes most modules, with no need of a race.
 _LONGEST_ROUND = 2**21
 _LEADERS = 2  # So many orders get a whole round's steps, and the others a quarter.
 _STEPS_PER_NODE = 3  # A race ends after this many steps in all for each node of the budget.
+_NARROW = 64  # Nodes for each variable, up to which no other order is worth a race.
 _SHARES_OF_BUDGET = (16, 1)  # So that a bad order seldom uses up a whole budget.
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """`formula` and `root` are simplified. `order` has all the variables, those of each module side by side."""
+    """`formula` and `root` are simplified. `order` has all the variables, those of each module side by side.
+
+    `bdd` is the whole diagram in that order, if a sweep has made it.
+    """
 
     formula: Formula
     root: int
     order: list[int]
     circuit: Circuit
+    bdd: Rooted | None = None
 
 
 class _Built(NamedTuple):
@@ -68,6 +74,13 @@ def solve_whole(formula: Formula, root: int, orders: Sequence[list[int]], budget
             order, nodes, roots = min(built, key=lambda diagram: len(diagram[1]))
             return Solution(formula, root, order, circuit_of(nodes, roots, order))
     raise _over_budget(budget)
+
+
+def solve_narrow(formula: Formula, root: int, order: list[int], budget: int) -> Solution:
+    """Return the circuit of a literal from one sweep, or raise `TooManyNodes` if it is not narrow in that order."""
+    formula, root = simplified(formula, root)
+    nodes, roots = swept(formula, [root], order, min(budget, _NARROW * len(order)))
+    return Solution(formula, root, order, circuit_of(nodes, roots, order), Rooted(nodes, int(roots[0])))
 
 
 def _over_budget(budget: int) -> TooManyNodes:

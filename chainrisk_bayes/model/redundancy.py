@@ -1,9 +1,13 @@
 """The nodes whose errors other draws can make up for, so that a top event rests on how often they err together."""
 
-from collections.abc import Collection, Iterator
+import operator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 
 import networkx as nx
+import numpy as np
 
+from chainrisk_bayes.bit_sets import as_flags
 from chainrisk_bayes.model.description import RUN_FACTS, Combination, Model, When, facts_of
 
 
@@ -28,36 +32,51 @@ def redundant_nodes(model: Model) -> frozenset[str]:
 def redundancies(model: Model) -> Iterator[list[set[str]]]:
     """Yield each redundancy as its sides, which can make up for one another. A loop or a fan has but one."""
     graph = forward_graph(model)
+    upstream = _Upstream(graph)
     for name, node in model.nodes.items():
         if node.traits.joins:
-            branches = [_up_to(graph, [end]) for end in model.predecessors[name]]
-            common = set(model.nodes).intersection(*branches)
-            yield [branch - common for branch in branches]
+            branches = [upstream.up_to([end]) for end in model.predecessors[name]]
+            common = reduce(operator.and_, branches, -1)
+            yield [upstream.names(branch & ~common) for branch in branches]
         if node.is_fan:  # Under a merge too, how often any copy errs rests on how often they err together.
             yield [{name}]
     for loop in model.loops.values():
         if loop.attempts > 1:
             yield [{name for step in loop.body for name in (step, *model.nodes[step].tools)}]
     for check, fallback in model.fallbacks.items():
-        first = _up_to(graph, [check])
-        yield [first, _up_to(graph, reached_only_by(graph, fallback, model)) - first]
+        first = upstream.up_to([check])
+        second = upstream.up_to(reached_only_by(graph, fallback, model)) & ~first
+        yield [upstream.names(first), upstream.names(second)]
     for top in model.top_events.values():
         for terms in _joined_by_all(top.when):
-            sides = [side for term in terms if (side := _behind(graph, term))]
+            sides = [side for term in terms if (side := _behind(model, upstream, term))]
             if len(sides) > 1:
                 yield sides
 
 
-def _up_to(graph: nx.DiGraph, names: Collection[str]) -> set[str]:
-    return set(names).union(*(nx.ancestors(graph, name) for name in names))
+class _Upstream:
+    """Sets of nodes as the bits of a number, so that a long pipeline is not walked anew from each join."""
+
+    def __init__(self, graph: nx.DiGraph) -> None:
+        self._order = np.array(list(nx.topological_sort(graph)), object)
+        self._up_to: dict[str, int] = {}
+        for bit, name in enumerate(self._order):
+            self._up_to[name] = 1 << bit | self.up_to(graph.predecessors(name))
+
+    def up_to(self, names: Iterable[str]) -> int:
+        """Return these nodes with all their ancestors."""
+        return reduce(operator.or_, map(self._up_to.__getitem__, names), 0)
+
+    def names(self, nodes: int) -> set[str]:
+        return set(self._order[as_flags(nodes, len(self._order))])
 
 
-def _behind(graph: nx.DiGraph, when: When) -> set[str]:
+def _behind(model: Model, upstream: _Upstream, when: When) -> set[str]:
     """Return the nodes that a part of a top event may rest on: all, if it speaks of the whole run."""
     facts = list(facts_of(when))
     if any(fact.node is None and fact.name in RUN_FACTS for fact in facts):
-        return set(graph)
-    return _up_to(graph, {fact.node for fact in facts if fact.node})
+        return set(model.nodes)
+    return upstream.names(upstream.up_to(fact.node for fact in facts if fact.node))
 
 
 def reached_only_by(graph: nx.DiGraph, first: str, model: Model) -> list[str]:

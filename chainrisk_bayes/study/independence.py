@@ -1,6 +1,6 @@
 """What the difference between tasks does to a top event, and the targets that are met only if there is none."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -29,7 +29,11 @@ def untested_errors(model: Model, posterior: Posterior, *, at_any_value: bool = 
     was_left_to_fit = model.variation_is_auto or bool(posterior.paired)
     if not was_left_to_fit or posterior.keeps_figures:
         return []
-    apart = {name for sides in redundancies(model) for name in _erring_apart(model, sides)}
+    causes = {name: frozenset(_common_causes(model, node, node.error)) for name, node in model.nodes.items()}
+    fallible = {name for name, node in model.nodes.items() if node.may_or_may_not_err}
+    apart: set[str] = set()
+    for sides in redundancies(model):
+        apart |= _erring_apart(sides, causes, fallible, known=apart)
     nodes = [node for node in model.nodes.values() if node.name in apart and node.name not in posterior.paired]
     nodes = [node for node in nodes if at_any_value or node.may_or_may_not_err]
     untested = [node.name for node in nodes if node.can_vary and not node.task_spread]
@@ -37,16 +41,17 @@ def untested_errors(model: Model, posterior: Posterior, *, at_any_value: bool = 
     return untested + [name for name in open_panels if _votes_apart(model, name)]
 
 
-def _erring_apart(model: Model, sides: Sequence[set[str]]) -> set[str]:
-    """Return the nodes of a redundancy that share no cause of error with one of its sides.
+def _erring_apart(
+    sides: Sequence[set[str]], causes: Mapping[str, frozenset[str]], fallible: set[str], known: set[str]
+) -> set[str]:
+    """Return the nodes of a redundancy, beyond those `known`, that share no cause of error with one of its sides.
 
     A cause along one branch, or on only some of the branches, says nothing of how the others fail with it.
     """
-    nodes = [model.nodes[name] for name in set().union(*sides)]
-    causes = {node.name: _common_causes(model, node, node.error) for node in nodes}
-    fallible = {node.name for node in nodes if node.may_or_may_not_err}
-    of_sides = {frozenset().union(*(causes[name] for name in side & fallible)) for side in sides if side & fallible}
-    return {name for name, own in causes.items() if not own or any(map(own.isdisjoint, of_sides))}
+    erring_sides = filter(None, (side & fallible for side in sides))
+    of_sides = {frozenset[str]().union(*map(causes.__getitem__, side)) for side in erring_sides}
+    names = set[str]().union(*sides) - known
+    return {name for name in names if not causes[name] or any(map(causes[name].isdisjoint, of_sides))}
 
 
 def _votes_apart(model: Model, panel: str) -> tuple[str, ...]:

@@ -49,12 +49,12 @@ class CutSets:
         if most is None:
             order = quantified.order(top)
             budget = quantified.budget
-            truncation = None
+            nodes, (diagram,) = quantified.diagrams(formula, [root], top)
         else:
             order = logic.gathered(likely_order(formula, root))
             budget = quantified.budget // 4
             truncation = ([number for number, event in enumerate(events) if event.counts_in_order], most)
-        nodes, (diagram,) = diagrams_of(formula, [root], order, budget, truncation)
+            nodes, (diagram,) = diagrams_of(formula, [root], order, budget, truncation)
         if diagram < 0:
             raise TooManyNodes(f"The cut sets of {top} need over {budget:,} diagram nodes.")
 
@@ -69,6 +69,8 @@ class CutSets:
     def top_diagram(self) -> tuple[np.ndarray, int]:
         """Return the top gate's own BDD, in the order of the sets."""
         solution = self.quantified.solution(self.top)
+        if solution.bdd:
+            return solution.bdd
         nodes, (root,) = diagrams_of(solution.formula, [solution.root], self.order, self.quantified.budget)
         if root < 0:
             raise TooManyNodes(f"{self.top} as one diagram needs over {self.quantified.budget:,} nodes.")

@@ -10,7 +10,7 @@ import pandas as pd
 from chainrisk_bayes.engine.circuit import Circuit
 from chainrisk_bayes.engine.cutsets import unions
 from chainrisk_bayes.engine.diagram import TooManyNodes
-from chainrisk_bayes.engine.solving import circuit_of
+from chainrisk_bayes.engine.solving import Solution, circuit_of
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import WHICH_FIX, Answer, Conclusion
@@ -19,6 +19,7 @@ from chainrisk_bayes.trees.agents.passages import PROBES
 from chainrisk_bayes.trees.cut_sets import CutSets
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
+from chainrisk_bayes.trees.variants import with_other_chances
 from chainrisk_bayes.wording import belief, with_interval
 
 MEASURES = ("birnbaum", "criticality", "fussell_vesely", "diagnostic", "raw", "rrw")
@@ -75,7 +76,7 @@ def importance(quantified: QuantifiedTree, top: str, by: str, cut_sets: Callable
     work = len(circuit.ops) * (10 + 2 * grouped) + len(joint_circuit.ops) + unions.work + _WORK_OF_A_ROW * len(rows)
     sample = quantified.sample(2 * work + 3 * work_of_calls(quantified.tree, rows), "The measures")
 
-    total, resolved, forced = _forced(quantified.tree, sample, circuit, rows)
+    total, resolved, forced = _forced(quantified.tree, sample, quantified.solution(top), rows)
     position = {name: number for number, name in enumerate(rows)}
     levelled_joint = np.where(fits_budget[:, None], sample.chances(joint_circuit), np.nan)
     forced.joint[[position[name] for name in levelled]] = levelled_joint
@@ -152,6 +153,11 @@ def rows_of(tree: Tree, top: str, by: str) -> dict[str, Row]:
     return rows
 
 
+def plain_groups(rows: Mapping[str, Row]) -> dict[str, list[int]]:
+    """Return the events of each row that has several, and none in an agent's calls."""
+    return {name: row.events for name, row in rows.items() if len(row.events) > 1 and not row.in_calls}
+
+
 def work_of_calls(tree: Tree, rows: Mapping[str, Row]) -> int:
     """Return the operations that it takes to run the agents' chains anew for each row."""
     items = [({each.item for each in passage.inputs}, passage.chain.cost) for passage in tree.passages]
@@ -179,20 +185,25 @@ def _joint_circuit(quantified: QuantifiedTree, top: str, rows: Sequence[Row]) ->
 
 
 def _forced(
-    tree: Tree, sample: Sample, circuit: Circuit, rows: Mapping[str, Row]
+    tree: Tree, sample: Sample, solution: Solution, rows: Mapping[str, Row]
 ) -> tuple[np.ndarray, np.ndarray, _Forced]:
     """Return P, the draws in which it can be told from 0, and what forcing each row makes of it.
 
     One reverse pass gives that for all single events, since P is linear in each.
     """
+    circuit = solution.circuit
     value, slopes = sample.slopes(circuit)
+    never, always = (with_other_chances(solution, sample, plain_groups(rows), state) for state in (0.0, 1.0))
     total = sample.summed(value)
     figures = np.empty((len(_Forced._fields), len(rows), len(total)))
-    for number, row in enumerate(rows.values()):
+    for number, (name, row) in enumerate(rows.items()):
         if row.is_linear:
             at_points = _one_forced(sample, circuit, value, row.events[0], slopes[row.events[0]])
+        elif name in never:
+            at_points = _several_forced(sample, value, row, never[name], always[name])
         else:
-            at_points = _several_forced(tree, sample, circuit, value, row)
+            ends = (_forced_to(state, tree, sample, circuit, row) for state in (0.0, 1.0))
+            at_points = _several_forced(sample, value, row, *ends)
         figures[:, number] = sample.summed(np.array(at_points))
     # Where an agent all but surely reaches its limit, the rest is 1 minus that, and each pass rounds it anew.
     of_agents = list(tree.of_agents.values())
@@ -211,18 +222,15 @@ def _one_forced(sample: Sample, circuit: Circuit, value: np.ndarray, event: int,
     return _Forced(slope, chance * slope, always, never, np.maximum(chance * always, 0.0))
 
 
-def _several_forced(tree: Tree, sample: Sample, circuit: Circuit, value: np.ndarray, row: Row) -> _Forced:
-    events = row.events
+def _forced_to(state: float, tree: Tree, sample: Sample, circuit: Circuit, row: Row) -> np.ndarray:
+    forced = sample.with_calls(tree, row.in_calls, lambda passage: passage.forced(row.in_calls, state))
+    return forced.at_points(circuit, row.events, state)[0]
 
-    def at(state: float) -> np.ndarray:
-        forced = sample.with_calls(tree, row.in_calls, lambda passage: passage.forced(row.in_calls, state))
-        return forced.at_points(circuit, events, state)[0]
 
-    never = at(0.0)
-    always = at(1.0)
+def _several_forced(sample: Sample, value: np.ndarray, row: Row, never: np.ndarray, always: np.ndarray) -> _Forced:
     reduction = _difference(value, never)
     with np.errstate(divide="ignore"):
-        some_happens = -np.expm1(np.log1p(-sample.table[events]).sum(axis=0))
+        some_happens = -np.expm1(np.log1p(-sample.table[row.events]).sum(axis=0))
         joint = reduction + never * some_happens
     return _Forced(_difference(always, never), reduction, always, never, np.maximum(joint, 0.0))
 

@@ -8,8 +8,9 @@ import numpy as np
 from chainrisk_bayes.engine.circuit import Circuit
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.expressions import Expression, Value, call
-from chainrisk_bayes.trees.importance import CANCELLED, Row, rows_of, work_of_calls
+from chainrisk_bayes.trees.importance import CANCELLED, Row, plain_groups, rows_of, work_of_calls
 from chainrisk_bayes.trees.quantified import QuantifiedTree, Sample
+from chainrisk_bayes.trees.variants import with_other_chances
 
 _WORK_OF_A_ROW = 200  # Summing up its draws, as operations a draw. This also bounds the memory.
 
@@ -36,8 +37,13 @@ def improved(
     passes = 10 + sum(not row.is_linear for row in rows.values())
     work = len(circuit.ops) * passes + _WORK_OF_A_ROW * len(rows) + work_of_calls(quantified.tree, rows)
     sample = quantified.sample(work, "The improvements")
-    mixer = _Mixer(quantified.tree, sample, _all_improved(quantified, sample, factor), circuit)
-    return Improved(mixer.now, {name: mixer.after(row) for name, row in rows.items()}, sample.notes)
+    better = _all_improved(quantified, sample, factor)
+    mixer = _Mixer(tree, sample, better, circuit)
+    at_points = with_other_chances(quantified.solution(top), sample, plain_groups(rows), better.table)
+    after = {}
+    for name, row in rows.items():
+        after[name] = np.minimum(sample.summed(at_points[name]), 1.0) if name in at_points else mixer.after(row)
+    return Improved(mixer.now, after, sample.notes)
 
 
 def _merged(rows: Mapping[str, Row], components: Mapping[str, str]) -> dict[str, Row]:

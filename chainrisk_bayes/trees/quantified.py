@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,8 +12,18 @@ import numpy as np
 from chainrisk_bayes.engine.circuit import Circuit
 from chainrisk_bayes.engine.diagram import MOST_NODES, TooManyNodes
 from chainrisk_bayes.engine.evaluation import Inputs, differentiate, evaluate
+from chainrisk_bayes.engine.formula import Formula
 from chainrisk_bayes.engine.modules import simplified
-from chainrisk_bayes.engine.solving import Solution, circuit_of, diagrams_of, likely_order, solve, solve_whole
+from chainrisk_bayes.engine.solving import (
+    Solution,
+    circuit_of,
+    diagrams_of,
+    likely_order,
+    solve,
+    solve_narrow,
+    solve_whole,
+)
+from chainrisk_bayes.engine.sweeping import swept
 from chainrisk_bayes.engine.truncation import bounding_circuits
 from chainrisk_bayes.errors import LimitError, ModelError, listed
 from chainrisk_bayes.model.chances import WORK
@@ -28,6 +39,7 @@ from chainrisk_bayes.trees.priors import Drawn
 _MOST_WORK = 1.5e10  # Operations times draws for one question: about ten seconds.
 _MOST_CELLS = 3e7  # Chances held at once for the points of the latents' grid.
 _FEWEST_DRAWS = 32
+LONG_PIPELINE = 250  # Basic events, from which a sweep is quicker than applying the gates.
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +151,10 @@ class QuantifiedTree:
 
     def _solved(self, top: str) -> Solution:
         logic = self.logic
+        if self.tree.is_of_pipeline and len(self.tree.events) >= LONG_PIPELINE:
+            running_order = logic.gathered(range(len(self.tree.events)))
+            with suppress(TooManyNodes):
+                return solve_narrow(logic.formula, logic.literals[top], running_order, self.budget)
         if not self.tree.ballots:
             return solve(logic.formula, logic.literals[top], self.budget, logic.hints())
         # A module would be taken as independent of the other events of its ballots.
@@ -326,9 +342,16 @@ class QuantifiedTree:
 
     def circuit(self, literals: Sequence[int], top: str) -> tuple[Circuit, np.ndarray]:
         """Return the circuit of any literals, in the order that suits `top`, and which of them fit the budget."""
+        nodes, roots = self.diagrams(self.logic.formula, literals, top)
+        return circuit_of(nodes, np.maximum(roots, 0), self.order(top)), roots >= 0
+
+    def diagrams(self, formula: Formula, literals: Sequence[int], top: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return the nodes and roots of some literals in the order that suits `top`. A root past the budget is -1."""
         order = self.order(top)
-        nodes, roots = diagrams_of(self.logic.formula, literals, order, self.budget)
-        return circuit_of(nodes, np.maximum(roots, 0), order), roots >= 0
+        if self.solution(top).bdd:
+            with suppress(TooManyNodes):
+                return swept(formula, literals, order, self.budget)
+        return diagrams_of(formula, literals, order, self.budget)
 
     @cached_property
     def means(self) -> Means:
