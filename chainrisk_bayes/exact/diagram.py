@@ -18,6 +18,7 @@ from chainrisk_bayes.model.chances import WORK, latents_of
 MOST_STATES = 100_000  # At one point of a run.
 MOST_STATES_IN_ALL = 1_000_000  # Beyond those that a plain pipeline of the same length has.
 _PLAIN_STATES = 30  # For each variable.
+_FEW_STATES = 200  # Up to here, setting aside what a layer does not read costs more than it saves.
 
 type State = tuple[Hashable, ...]
 type EventChances = Callable[[Event], Sequence[int]]  # The circuit's value for each way that an event falls.
@@ -30,11 +31,14 @@ class Exit(NamedTuple):
     observations: State
 
 
+type _Node = Exit | Branch[int]
+
+
 @dataclass(frozen=True)
 class Layer:
     """A decision diagram with a root for each state that enters. A branch's children are earlier nodes."""
 
-    nodes: list[Exit | Branch[int]]
+    nodes: list[_Node]
     roots: list[int]
     observed: tuple[Variable, ...]
 
@@ -121,6 +125,17 @@ class StateDiagram:
             start = stretches[-1].layers.stop
         return stretches
 
+    def telling(self, read: Callable[[State], Hashable]) -> "StateDiagram":
+        """Return the diagram that ends in one function of the results, with all merged that this cannot tell apart."""
+        endings, merged = _numbered((read(ending),) for ending in self.endings)
+        layers = []
+        for layer in reversed(self.layers):
+            nodes: dict[_Node, int] = {}
+            numbers = _rebuilt(layer.nodes, merged, nodes)
+            roots, merged = _numbered(numbers[root] for root in layer.roots)
+            layers.append(Layer(list(nodes), roots, layer.observed))
+        return StateDiagram(layers[::-1], list(endings))
+
     def chances(self, builder: CircuitBuilder, chances: EventChances) -> dict[State, int]:
         """Return the chance of each ending."""
         mass = {0: ONE}
@@ -155,13 +170,14 @@ def build_diagram(
     given = given or {}
     order = with_ancestors([*results, *observed], given)
     frontier = _Frontier(order, results, observed, given)
-    unreduced = [frontier.pass_layer(variables) for _, variables in groupby(order, key=attrgetter("layer"))]
+    unreduced = [frontier.pass_layer(list(variables)) for _, variables in groupby(order, key=attrgetter("layer"))]
     endings = frontier.values_of(results)
 
     merged = list(range(len(endings)))
     layers = []
     while unreduced:  # Each is dropped once it is reduced, which saves memory.
-        layer, merged = _reduce(unreduced.pop(), merged)
+        last = unreduced.pop()
+        layer, merged = _reduce_wide(last, merged) if isinstance(last, _WideLayer) else _reduce(last, merged)
         layers.append(layer)
     return StateDiagram(layers[::-1], endings)
 
@@ -173,6 +189,21 @@ type _Transitions = list[tuple[DecisionTree, dict[Hashable, int]]]
 class _UnreducedLayer(NamedTuple):
     transitions: list[_Transitions]  # For each of its variables.
     exits: list[Exit]  # For each state after the last of them.
+    observed: tuple[Variable, ...]
+
+
+class _Part(NamedTuple):
+    """The nodes under one root of a layer, which is the last of them. An exit's state is a place in `states`."""
+
+    nodes: list[_Node]
+    states: list[int]
+
+
+class _WideLayer(NamedTuple):
+    """A layer whose states share a few `parts`, since they differ mostly in values that it does not read."""
+
+    parts: list[_Part]
+    crossings: list[tuple[int, tuple[int, ...]]]  # For each state that enters: its part, and the state after each exit.
     observed: tuple[Variable, ...]
 
 
@@ -201,7 +232,38 @@ class _Frontier:
         """Return the values of these variables in each state."""
         return list(map(_picker(self._variables, variables), self._states))
 
-    def pass_layer(self, variables: Iterable[Variable]) -> _UnreducedLayer:
+    def pass_layer(self, variables: Sequence[Variable]) -> _UnreducedLayer | _WideLayer:
+        """Where states are many, work a layer out on only the values that it reads, and carry the others past it."""
+        if len(self._states) <= _FEW_STATES:
+            return self._pass(variables)
+        parents = {parent for variable in variables for parent in variable.parents}
+        read = [held for held in self._variables if held in parents]
+        distinct, read_of = _numbered(self.values_of(read))
+        if 2 * len(distinct) > len(self._states):
+            return self._pass(variables)
+        unread = [held for held in self._variables if held not in parents]
+        carried, carried_of = _numbered(self.values_of(unread))
+        self._variables = read
+        self._states = distinct
+        narrow = self._pass(variables)
+        layer, part_of = _reduce(narrow, range(len(self._states)))
+        parts = [_part_under(layer, root) for root in layer.roots]
+
+        width = len(self._states)
+        numbers: dict[int, int] = {}  # By what is carried, times the width, plus the layer's own state.
+        crossings = []
+        for entering, past in zip(read_of, carried_of, strict=True):
+            part = part_of[entering]
+            ends = [numbers.setdefault(past * width + state, len(numbers)) for state in parts[part].states]
+            crossings.append((part, tuple(ends)))
+            if len(numbers) > MOST_STATES:
+                raise _too_wide(variables[-1])
+        self._states = [carried[key // width] + self._states[key % width] for key in numbers]
+        self._variables = [*unread, *self._variables]
+        self._count_states(variables[-1], len(numbers) // 2)  # A state that is only carried costs less.
+        return _WideLayer(parts, crossings, layer.observed)
+
+    def _pass(self, variables: Sequence[Variable]) -> _UnreducedLayer:
         transitions = []
         observed = []
         for variable in variables:
@@ -242,10 +304,13 @@ class _Frontier:
 
         self._variables = needed
         self._states = list(numbers)
-        self._states_in_all += len(numbers)
+        self._count_states(variable, len(numbers))
+        return transitions
+
+    def _count_states(self, variable: Variable, states: int) -> None:
+        self._states_in_all += states
         if self._states_in_all > MOST_STATES_IN_ALL + _PLAIN_STATES * self._position:
             raise _too_wide(variable)
-        return transitions
 
 
 def _picker(variables: list[Variable], wanted: Sequence[Variable]) -> Callable[[State], State]:
@@ -261,9 +326,54 @@ def _picker(variables: list[Variable], wanted: Sequence[Variable]) -> Callable[[
 def _too_wide(variable: Variable) -> LimitError:
     return LimitError(
         f"Too much work is in flight at {variable.name!r} for an exact answer: the limit is {MOST_STATES:,} states at "
-        f"once and {MOST_STATES_IN_ALL:,} in all. Join parallel branches sooner, or split the model. `simulate` has "
-        "no such limit."
+        f"once and {MOST_STATES_IN_ALL:,} in all. Join parallel branches sooner, or split the model."
     )
+
+
+def _rebuilt(nodes: Sequence[_Node], merged_after: Sequence[int], into: dict[_Node, int]) -> list[int]:
+    """Add nodes to a reduced diagram, with other numbers for the states that leave. Return the number of each there."""
+    numbers: list[int] = []
+    for node in nodes:
+        if isinstance(node, Exit):
+            numbers.append(into.setdefault(Exit(merged_after[node.state], node.observations), len(into)))
+            continue
+        children = tuple([numbers[child] for child in node.children])
+        all_same = children.count(children[0]) == len(children)
+        numbers.append(children[0] if all_same else into.setdefault(Branch(node.event, children), len(into)))
+    return numbers
+
+
+def _numbered[T](items: Iterable[T]) -> tuple[list[T], list[int]]:
+    """Return the distinct items, and the place of each item among those."""
+    distinct: dict[T, int] = {}
+    numbers = [distinct.setdefault(item, len(distinct)) for item in items]
+    return list(distinct), numbers
+
+
+def _part_under(layer: Layer, root: int) -> _Part:
+    reached = {root}
+    stack = [root]
+    while stack:
+        node = layer.nodes[stack.pop()]
+        if isinstance(node, Branch):
+            stack += set(node.children) - reached
+            reached.update(node.children)
+    places = {number: place for place, number in enumerate(sorted(reached))}
+    part = _Part([], [])
+    for node in map(layer.nodes.__getitem__, places):
+        if isinstance(node, Exit):
+            part.nodes.append(Exit(len(part.states), node.observations))
+            part.states.append(node.state)
+        else:
+            part.nodes.append(Branch(node.event, tuple(places[child] for child in node.children)))
+    return part
+
+
+def _reduce_wide(layer: _WideLayer, merged_after: Sequence[int]) -> tuple[Layer, list[int]]:
+    nodes: dict[_Node, int] = {}
+    futures, future_of = _numbered((part, *map(merged_after.__getitem__, ends)) for part, ends in layer.crossings)
+    roots, merged = _numbered(_rebuilt(layer.parts[part].nodes, ends, nodes)[-1] for part, *ends in futures)
+    return Layer(list(nodes), roots, layer.observed), [merged[future] for future in future_of]
 
 
 def _reduce(layer: _UnreducedLayer, merged_after: Sequence[int]) -> tuple[Layer, list[int]]:
@@ -271,7 +381,7 @@ def _reduce(layer: _UnreducedLayer, merged_after: Sequence[int]) -> tuple[Layer,
 
     `merged_after` has the merged number of each state that leaves. Also return that of each state that enters.
     """
-    nodes: dict[Exit | Branch[int], int] = {}
+    nodes: dict[_Node, int] = {}
 
     def node_of(tree: DecisionTree, following: dict[Hashable, int], state_nodes: list[int]) -> int:
         if not isinstance(tree, Branch):
@@ -285,6 +395,5 @@ def _reduce(layer: _UnreducedLayer, merged_after: Sequence[int]) -> tuple[Layer,
     state_nodes = [nodes.setdefault(exit_, len(nodes)) for exit_ in exits]
     for transitions in reversed(layer.transitions):
         state_nodes = [node_of(tree, following, state_nodes) for tree, following in transitions]
-    roots: dict[int, int] = {}
-    merged = [roots.setdefault(node, len(roots)) for node in state_nodes]
-    return Layer(list(nodes), list(roots), layer.observed), merged
+    roots, merged = _numbered(state_nodes)
+    return Layer(list(nodes), roots, layer.observed), merged

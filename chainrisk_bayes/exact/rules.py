@@ -27,7 +27,10 @@ def at_the_ends(outcome: Work, work: Work) -> Work:
 
 
 class Inputs(NamedTuple):
-    """A node's inputs so far: the candidates that still matter, or else their merge, and whether a fallback came."""
+    """A node's inputs so far: the candidates that still matter, or else their merge, and whether a fallback came.
+
+    A voter's merge is `SPLIT` once it has any candidate.
+    """
 
     merged: Work = None
     correct: int = 0
@@ -35,8 +38,8 @@ class Inputs(NamedTuple):
     fallback: bool = False
 
 
-def gather(node: Node, so_far: Inputs, work: Work, by_fallback: bool) -> Inputs:
-    """Take in one more input."""
+def gather(node: Node, so_far: Inputs, work: Work, by_fallback: bool, to_come: int) -> Inputs:
+    """Take in one more input, after which there are `to_come` more."""
     fallback = so_far.fallback or (by_fallback and work is not None)
     correct = so_far.correct
     wrong = so_far.wrong
@@ -49,6 +52,10 @@ def gather(node: Node, so_far: Inputs, work: Work, by_fallback: bool) -> Inputs:
         wrong = 0
     elif node.traits.votes and wrong == node.k:
         correct = 0
+    if node.traits.votes and (correct or wrong or so_far.merged == SPLIT):
+        # Nor can those of a side that can no longer win.
+        correct, wrong = (votes if votes + to_come >= node.k else 0 for votes in (correct, wrong))
+        return Inputs(SPLIT, correct, wrong, fallback)
     if correct or wrong:
         return Inputs(None, correct, wrong, fallback)
     merged = max(so_far.merged, work, key=JOIN_RANK.__getitem__)

@@ -10,6 +10,7 @@ from chainrisk_bayes.exact import rules
 from chainrisk_bayes.exact.agents import OTHER_PATH, AgentRules, Call, chain, passage
 from chainrisk_bayes.exact.fans import Fan, arrival_at_join, truth_rank
 from chainrisk_bayes.exact.network import Draw, Event, Network, Rule, Variable
+from chainrisk_bayes.exact.order import elimination_order
 from chainrisk_bayes.exact.rules import CORRECT, WORK, WRONG, Calls, Causes, Inputs, Sent, Work
 from chainrisk_bayes.model.chances import ALWAYS, narrowed
 from chainrisk_bayes.model.circumstances import Shock
@@ -115,7 +116,7 @@ class Unrolled(Network):
         for name in model.nodes:
             if name in model.fallbacks:
                 self._fallbacks_to[model.fallbacks[name]].append(name)
-        self._run(model.schedule, (), None)
+        self._run(elimination_order(model, model.schedule, inside), (), None)
         ends = (self.put_out(model.nodes[name], self.outputs[name]) for name in model.ends)
         self.outcome = self.folded("outcome so far", ends, None, rules.at_the_ends)
 
@@ -181,10 +182,12 @@ class Unrolled(Network):
             inputs = {name: self.executions_of[name][-1].fan or self.outputs[name] for name in sources}
             return arrival_at_join(self, self.model, node, label, inputs, live)
 
+        to_come = {source: len(sources) - taken for taken, source in enumerate(sources, 1)}
+
         def take(source: str, output: Work | Sent, so_far: Inputs = _NO_INPUTS) -> Inputs:
             by_fallback = self.model.fallbacks.get(source) == node.name
             work = rules.on_edge(self.model.nodes[source], output, node.name, by_fallback)
-            return rules.gather(node, so_far, work, by_fallback)
+            return rules.gather(node, so_far, work, by_fallback, to_come[source])
 
         # Each input is taken in as soon as it exists, so that a wide join holds a tally and not every branch.
         *earlier, last = sources
