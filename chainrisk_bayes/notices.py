@@ -77,6 +77,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "drawn_elsewhere",
         # The computation
         "approximation",
+        "past_exact_limit",
         "simulated",
         "simulation_too_short",
         "contributions_approximate",

@@ -263,9 +263,9 @@ def test_bad_rows_are_refused(copies, row, words):
         pipeline.fit(pd.DataFrame([row]))
 
 
-def test_too_many_copies_that_can_stop_are_refused():
+def test_too_many_copies_that_can_stop_have_no_exact_chances():
     with pytest.raises(LimitError, match="1,024"):
-        chances(voted(2001, timeout=0.1))
+        cr.Pipeline(voted(2001, timeout=0.1)).analyze(draws=1).contributions()
 
 
 @pytest.mark.parametrize("seed", range(14))

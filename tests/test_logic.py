@@ -187,14 +187,6 @@ def test_an_end_inside_a_loop_delivers_from_the_last_attempt():
     assert pipeline.fault_tree().analyze().summary()["mean"].item() == pytest.approx(right, rel=1e-12)
 
 
-def test_a_frontier_too_wide_is_refused():
-    sources = [f"a{i}" for i in range(22)]
-    nodes = {name: {"error": 0.1} for name in (*sources, "hub", *(f"b{name}" for name in sources))}
-    edges = [edge for name in sources for edge in ([name, "hub"], [name, f"b{name}"], ["hub", f"b{name}"])]
-    with pytest.raises(cr.ChainRiskError, match="in flight"):
-        cr.Pipeline({"nodes": nodes, "edges": edges}).analyze().summary()
-
-
 def test_many_effects_before_one_check_are_one_bit():
     writes = [cr.stage(f"w{i}", 0.01, action="write", compensate=0.9) for i in range(40)]
     result = cr.Pipeline(cr.serial(*writes, cr.check("audit", 0.8)), top_events={"harm": "wrong_effect"}).analyze()

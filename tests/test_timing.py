@@ -33,7 +33,7 @@ def late_study(document, draws=1000, target=None):
 
 def late(document, draws=1000):
     study = late_study(document, draws)
-    return study.timed["slow"], study.table[study.model.index.get("load.probability", 0)]
+    return study.simulated["slow"], study.table[study.model.index.get("load.probability", 0)]
 
 
 def shocked(probability):
@@ -84,7 +84,7 @@ def test_a_verdict_respects_the_monte_carlo_error(target, verdict, monkeypatch):
 def test_an_event_that_was_never_simulated_does_not_meet_a_target_below_the_simulations_reach(monkeypatch):
     monkeypatch.setattr("chainrisk_bayes.study.timed.MOST_WORK", 1)
     study = late_study(shocked(1e-9), target=1e-10)
-    assert (study.timed["slow"].events, study.tops["slow"].verdict) == (0, "undecided")
+    assert (study.simulated["slow"].events, study.tops["slow"].verdict) == (0, "undecided")
 
 
 def test_loops_and_retries_add_up_and_fan_out_waits_for_the_slowest():

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.curve import curve_conclusion, read_values
-from chainrisk_bayes.analysis.decisions.judging import require_exact
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.exact.call_counts import ByCalls, chances_by_calls
 from chainrisk_bayes.ledger.evidence import Runs
@@ -29,7 +28,7 @@ _NO_EXPERIMENT = "That compares runs, and is no experiment: the calls need not b
 
 def call_curve(study: Study, name: str, written: object, top: str) -> Answer:
     """Return the top event's chance among the runs with each number of calls, and those runs' share of all."""
-    require_exact(study, top, "a curve by calls")
+    study.require_exact(top, "a curve by calls")
     model = study.model
     agent = name.rpartition(".")[0]
     most = model.nodes[agent].steps * math.prod(loop.attempts for loop in model.loops_around[agent])

@@ -3,15 +3,16 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from chainrisk_bayes.engine.circuit import ONE, ZERO, Circuit, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Inputs, Scenarios, evaluate
-from chainrisk_bayes.errors import ModelError, listed, together
-from chainrisk_bayes.exact.diagram import StateDiagram, build_diagram
+from chainrisk_bayes.errors import LimitError, ModelError, listed, together
+from chainrisk_bayes.exact.diagram import State, StateDiagram, build_diagram
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import Adjust, Literals, with_their_parents
 from chainrisk_bayes.exact.network import Event
@@ -78,6 +79,9 @@ class Exact:
             if name in self._diagrams:
                 chances = self._diagrams[name].chances(builder, literals)
                 rows.append(chances.get((True,), ZERO))
+            elif adjust:  # Such a circuit is run many times over, and one event needs fewer states than all outcomes.
+                alone = self._outcomes.telling(functools.partial(_holds_at, self.events[name]))
+                rows.append(alone.chances(builder, literals).get((True,), ZERO))
             else:
                 rows.append(from_outcomes(self.events[name]))
         return [builder.pair(scenario, row) for row in rows]
@@ -172,6 +176,10 @@ def _holds(when: When, outcome: Hashable) -> bool:
     return {"any": any(terms), "all": all(terms), "not": not terms[0]}[when.operator]
 
 
+def _holds_at(when: When, ending: State) -> bool:
+    return _holds(when, *ending)
+
+
 def _skeleton(value: object) -> object:
     """Return a description with each parameter reduced to its name."""
     if isinstance(value, Parameter):
@@ -192,8 +200,12 @@ class _Structure:
 
 
 @functools.lru_cache(maxsize=8)
-def compile_structure(structure: _Structure) -> Exact:
-    return Exact(structure.model)
+def compile_structure(structure: _Structure) -> Exact | str:
+    """Return the circuit, or the limit that it is past. Finding that takes seconds, so it is kept too."""
+    try:
+        return Exact(structure.model)
+    except LimitError as error:
+        return str(error)
 
 
 @functools.lru_cache(maxsize=8)
@@ -211,7 +223,26 @@ def compiled(model: Model) -> Exact:
         tuple(_untimed(model).items()),
     )
     exact = compile_structure(_Structure(key, model))
+    if isinstance(exact, str):
+        raise LimitError(exact)
     return exact.on_workload_of(model) if model.free_covariates else exact
+
+
+@contextmanager
+def needed_for(job: str, remedy: str = "") -> Iterator[None]:
+    """Name the job in a refusal by the exact engine, since simulation cannot stand in for it there."""
+    try:
+        yield
+    except LimitError as error:
+        raise LimitError(f"{job} needs the exact engine. {error} {remedy}".strip()) from None
+
+
+def exact_tops(model: Model, table: np.ndarray) -> dict[str, np.ndarray]:
+    """Return draws of the top events that the exact engine gives. Past its limits there are none."""
+    try:
+        return compiled(model).evaluate(table).tops
+    except LimitError:
+        return {}
 
 
 def check_some_end_delivers(model: Model, source: str = "") -> None:

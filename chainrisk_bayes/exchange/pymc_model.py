@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, listed
-from chainrisk_bayes.exact.circuits import compiled
+from chainrisk_bayes.exact.circuits import compiled, needed_for
 from chainrisk_bayes.exact.scenarios import Grid
 from chainrisk_bayes.exchange.dimensions import free_name
 from chainrisk_bayes.exchange.patterns import Patterns, patterns_of
@@ -142,7 +142,8 @@ class _Graph:
                 self._variables[own.name] = chance
 
     def declare_top_events(self, draws: np.ndarray) -> None:
-        exact = compiled(self._model)
+        with needed_for("A PyMC model"):
+            exact = compiled(self._model)
         outputs = np.array([_ALL_SCENARIOS, *range(1 + len(OUTCOMES), 1 + len(OUTCOMES) + len(exact.events))])
         units = Units.single(outputs, np.zeros(len(outputs)))
         op = LogChance(LogLikelihood.of(exact.circuit, self._model.index, exact.summation(draws).scenarios, units))

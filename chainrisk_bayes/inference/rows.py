@@ -14,7 +14,7 @@ import numpy as np
 
 from chainrisk_bayes.engine.circuit import ONE, ZERO, CircuitBuilder, Constant
 from chainrisk_bayes.exact.agents import Passage
-from chainrisk_bayes.exact.circuits import draws_in
+from chainrisk_bayes.exact.circuits import draws_in, needed_for
 from chainrisk_bayes.exact.diagram import EventChances, Exit, StateDiagram, build_diagram
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.literals import Literals, context_event, contexts_behind, with_their_parents
@@ -104,7 +104,8 @@ def _observed_diagram(
     widths = {name: [int(float(word)) for word in values.get(name, ())] for name in model.width_covariates}
     network = Facts(model, carried, faults, widths, replayed_agents(model, values, dict(questions)))
     observations = observations_of(network, values, dict(questions))
-    return observations, build_diagram((), [site for observation in observations for site in observation.sites])
+    with needed_for("The chance of a run's row", "Counts on parameters do not need it."):
+        return observations, build_diagram((), [site for observation in observations for site in observation.sites])
 
 
 class RowLogic:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from chainrisk_bayes.engine.averages import RELATIVE_ERROR
-from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.exact.circuits import Chances, compiled
 from chainrisk_bayes.inference.fitting import fit_likelihood, sorted_evidence
 from chainrisk_bayes.inference.joint import pooled_evidence, without_old_values
@@ -31,14 +31,22 @@ from chainrisk_bayes.study.contributions import Contributions, components_of, co
 from chainrisk_bayes.study.counts.ambiguity import ambiguous_counts
 from chainrisk_bayes.study.counts.evidence import REFIT_DRAWS, Agreement, CountEvidence
 from chainrisk_bayes.study.counts.timed_parts import timed_misfit
+from chainrisk_bayes.study.denoising import Estimate
 from chainrisk_bayes.study.durations import Latencies, learn_latencies
 from chainrisk_bayes.study.earlier import history_in_words
 from chainrisk_bayes.study.extrapolation import beyond_ledgers
 from chainrisk_bayes.study.independence import at_usual_spread, erring, untested_alarm, untested_errors
 from chainrisk_bayes.study.provenance import selected_work
-from chainrisk_bayes.study.timed import TimedChance, simulated_chances, timed_top_events
+from chainrisk_bayes.study.timed import (
+    SimulatedChance,
+    past_limit,
+    simulated_chances,
+    simulated_outcomes,
+    simulated_top_events,
+    simulation_remarks,
+)
 from chainrisk_bayes.study.variation import Variation, described, unmeasured
-from chainrisk_bayes.study.verdicts import Accuracy, verdict
+from chainrisk_bayes.study.verdicts import EXACT, Accuracy, verdict
 from chainrisk_bayes.study.waivers import is_waived, waived
 from chainrisk_bayes.wording import percent
 
@@ -68,16 +76,47 @@ class Study(BaseStudy):
     # Chances
 
     @cached_property
+    def exact(self) -> Chances | str:
+        """The exact engine's chances, or the limit of it that the model is past."""
+        try:
+            return compiled(self.model).evaluate(self.table)
+        except LimitError as error:
+            return str(error)
+
+    @property
+    def is_past_limit(self) -> bool:
+        return isinstance(self.exact, str)
+
+    @property
     def chances(self) -> Chances:
-        """The outcomes, and the top events that the exact engine gives."""
-        return compiled(self.model).evaluate(self.table)
+        """The outcomes, and the top events that the exact engine gives, for work that cannot do without them."""
+        if isinstance(self.exact, str):
+            raise LimitError(f"This needs exact chances, and only simulation gives this model's. {self.exact}")
+        return self.exact
+
+    def is_simulated(self, top: str) -> bool:
+        return self.model.top_events[top].timed or self.is_past_limit
+
+    def require_exact(self, top: str, job: str) -> None:
+        if self.model.top_events[top].timed:
+            raise ChainRiskError(
+                f"{top} rests on a deadline or budget, so only simulation gives it, and {job} needs exact chances. "
+                "Ask about another top event, or analyse each variant of the model in turn."
+            )
+        if self.is_past_limit:
+            raise LimitError(f"Only simulation gives {top}, and {job} needs exact chances. {self.exact}")
 
     @cached_property
-    def timed(self) -> Mapping[str, TimedChance]:
+    def simulated(self) -> Mapping[str, SimulatedChance]:
         """The top events that only simulation gives."""
-        if not any(top.timed for top in self.model.top_events.values()):
+        tops = [top for name, top in self.model.top_events.items() if self.is_simulated(name)]
+        return simulated_top_events(self.model, tops, self.table, self.latencies.draws, self.seed) if tops else {}
+
+    @cached_property
+    def simulated_outcomes(self) -> Mapping[str, Estimate]:
+        if not self.is_past_limit:
             return {}
-        return timed_top_events(self.model, self.table, self.latencies.draws, self.seed)
+        return simulated_outcomes(self.model, self.simulated, self.table, self.latencies.draws, self.seed)
 
     @cached_property
     def latencies(self) -> Latencies:
@@ -89,45 +128,37 @@ class Study(BaseStudy):
 
     @property
     def outcomes(self) -> Mapping[str, np.ndarray]:
-        return self.chances.outcomes
+        return {name: found.draws for name, found in self.simulated_outcomes.items()} or self.chances.outcomes
 
     def chance(self, top: str) -> TopChance:
         event = self.model.top_events[top]
-        errors = {}
-        reach = 0.0
-        if event.timed:
-            draws = self.timed[top].draws
-            reach = self.timed[top].reach
-            errors["monte_carlo_error"] = self.timed[top].monte_carlo_error
-        else:
-            draws = self.chances.tops[top]
-        if top in self.chances.errors:
-            errors["relative_error"] = self.chances.errors[top]
-        return TopChance(draws, str(event.when), event.target, errors, reach)
+        if self.is_simulated(top):
+            found = self.simulated[top]
+            errors = {"monte_carlo_error": found.monte_carlo_error}
+            return TopChance(found.draws, str(event.when), event.target, errors, found.reach)
+        errors = {"relative_error": self.chances.errors[top]} if top in self.chances.errors else {}
+        return TopChance(self.chances.tops[top], str(event.when), event.target, errors)
 
     def accuracy(self, top: str) -> Accuracy:
-        if self.model.top_events[top].timed:
-            return self.timed[top].accuracy
+        if self.is_simulated(top):
+            return self.simulated[top].accuracy
         of_panels = RELATIVE_ERROR if self.model.varied_panels else 0.0
         return Accuracy(relative=self.chances.errors.get(top, 0.0) + of_panels, unseen=self.chances.summation.unseen)
 
     def has_causes(self, top: str) -> bool:
-        return not self.model.top_events[top].timed
+        return not self.is_simulated(top)
 
     def components(self) -> Mapping[str, str]:
         return components_of(self.model)
 
     def _split(self, top: str) -> Contributions:
-        if not self.has_causes(top):
-            raise ChainRiskError(
-                f"{top} rests on a deadline or budget, so it comes from simulation and has no contributions."
-            )
+        self.require_exact(top, "a split into contributions")
         return contributions(self.model, top, self.table, self.chances.summation)
 
     # Parameters
 
     def rests_on(self, top: str) -> list[str]:
-        if self.model.top_events[top].timed:
+        if self.is_simulated(top):
             return list(self.parameters)
         circuit, _ = compiled(self.model).circuits_of(top)
         used = set(circuit.parameters)
@@ -283,7 +314,7 @@ class Study(BaseStudy):
     @cached_property
     def variation(self) -> Variation:
         if self.model.varied or self.model.varied_panels:
-            return described(self.model, self.table, self.chances.tops)
+            return described(self.model, self.table, {} if self.is_past_limit else self.chances.tops)
         if alike := [found.text for found in self.posterior.notices if found.code == "tasks_alike"]:
             return Variation(alike[0])
         is_said = any(found.code == "independence_untested" for found in self.notices_of_fit)
@@ -297,7 +328,10 @@ class Study(BaseStudy):
     def if_tasks_differ(self, errors: Collection[str]) -> "Study":
         """Return the study in which these errors have the usual spread, with its draws `thinned`."""
         model, draws = at_usual_spread(self.model, thinned(self.table, _UNTESTED_DRAWS), errors)
-        return Study(model, replace(self.posterior, table=draws), self.evidence, self.history)
+        study = Study(model, replace(self.posterior, table=draws), self.evidence, self.history)
+        if self.is_past_limit:  # A spread makes it no smaller.
+            study.exact = self.exact
+        return study
 
     @cached_property
     def at_usual_spread(self) -> "Study":
@@ -313,7 +347,9 @@ class Study(BaseStudy):
             return False
         if self.ledger_meets(top, target):
             return False
-        return verdict(self.at_usual_spread.chance(top).draws, target) != "met"
+        varied = self.at_usual_spread
+        accuracy = varied.accuracy(top) if varied.is_past_limit else EXACT
+        return verdict(varied.chance(top).draws, target, accuracy) != "met"
 
     def independence_alarm(self, top: str) -> Notice:
         """Return the alarm for a top event with a target that `needs_independence`."""
@@ -351,7 +387,7 @@ class Study(BaseStudy):
         return [*notices, *self._independence_alarms(notices)]
 
     def _approximation(self) -> list[Notice]:
-        errors = self.chances.errors
+        errors = {} if self.is_past_limit else self.chances.errors
         if not errors:
             return []
         summation = self.chances.summation
@@ -372,9 +408,9 @@ class Study(BaseStudy):
             notices += self.pooled_runs.warnings()
         if any(isinstance(ledger, Runs) and ledger.durations for ledger in self.evidence):
             notices += self.latencies.notices
-        for name, timed in self.timed.items():
-            text = f"{name} comes from simulation, so contributions, trees and exports leave it out."
-            notices += [*timed.notices, notice("simulated", text, [name])]
+        notices += simulation_remarks(self.model, self.simulated)
+        if isinstance(self.exact, str):
+            notices.append(past_limit(self.exact, self.simulated, self.simulated_outcomes))
         selected = [name for name in self.scopes if name in self.posterior.informed]
         if selected:
             each = "Each of " if len(selected) > 1 else ""

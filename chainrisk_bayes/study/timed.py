@@ -1,19 +1,20 @@
-"""Top events that rest on a deadline or budget: their chances, by simulation over the posterior."""
+"""Chances by simulation over the posterior: those that rest on a deadline or budget, or are past the exact engine."""
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from chainrisk_bayes.model.chances import ALWAYS, NEVER, Parameter
 from chainrisk_bayes.model.copies import widths_of
-from chainrisk_bayes.model.description import Model, TopEvent
+from chainrisk_bayes.model.description import OUTCOMES, Fact, Model, TopEvent
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.simulation.layout import LANES
 from chainrisk_bayes.simulation.tally import tally
 from chainrisk_bayes.study.denoising import FEW_EVENTS, LOW_AND_HIGH, Estimate, denoised, mixed
+from chainrisk_bayes.study.estimates import LOW
 from chainrisk_bayes.study.verdicts import Accuracy, verdict
 
 FIRST_RUNS = 500_000
@@ -26,7 +27,7 @@ _MOST_STRATA = 20
 
 
 @dataclass(frozen=True, eq=False)
-class TimedChance(Estimate):
+class SimulatedChance(Estimate):
     """A top event's chance in each draw, with notices on where the simulation falls short."""
 
     notices: tuple[Notice, ...] = ()
@@ -41,15 +42,37 @@ def _margin(estimate: Estimate) -> float:
     return MARGIN * estimate.interval_error + estimate.reach
 
 
-def timed_top_events(model: Model, table: np.ndarray, latencies: np.ndarray, seed: int) -> dict[str, TimedChance]:
-    """Return the chance of each timed top event."""
-    tops = [top for top in model.top_events.values() if top.timed]
+def simulated_top_events(
+    model: Model, tops: Sequence[TopEvent], table: np.ndarray, latencies: np.ndarray, seed: int
+) -> dict[str, SimulatedChance]:
     estimates = simulated_chances(model, tops, table, latencies, seed)
     chances = {}
     for top in tops:
-        estimate = estimates[top.name]
-        chances[top.name] = TimedChance(**vars(estimate), notices=_shortfalls(top, estimate))
+        estimate = estimates[top.name] if top.timed else _never_certain(estimates[top.name])
+        chances[top.name] = SimulatedChance(**vars(estimate), notices=_shortfalls(top, estimate))
     return chances
+
+
+def simulated_outcomes(
+    model: Model, tops: Mapping[str, Estimate], table: np.ndarray, latencies: np.ndarray, seed: int
+) -> dict[str, Estimate]:
+    """Return each outcome's chance from one round of runs, or from those of a top event that is that outcome."""
+    known = {model.top_events[name].when: estimate for name, estimate in tops.items()}
+    events = [TopEvent(outcome, Fact(outcome)) for outcome in OUTCOMES]
+    found = _in_rounds(model, [event for event in events if event.when not in known], table, latencies, seed, None)
+    return {event.name: known.get(event.when) or _never_certain(found[event.name]) for event in events}
+
+
+def _never_certain(estimate: Estimate) -> Estimate:
+    """What no run showed counts as half a run, as by Jeffreys. A rare event gets bounds, even at fixed numbers."""
+    half_a_run = 0.5 / estimate.runs
+    if not estimate.draws.any():
+        estimate = dataclasses.replace(estimate, draws=estimate.draws + half_a_run)
+    elif (estimate.draws == 1).all():
+        estimate = dataclasses.replace(estimate, draws=estimate.draws - half_a_run)
+    if estimate.hidden or min(estimate.events, estimate.runs - estimate.events) >= FEW_EVENTS:
+        return estimate
+    return dataclasses.replace(estimate, hidden=LOW * 2 * estimate.monte_carlo_error)  # A reach of two errors.
 
 
 def simulated_chances(
@@ -192,3 +215,24 @@ def _shortfalls(top: TopEvent, estimate: Estimate) -> tuple[Notice, ...]:
             f"({_margin(estimate):.2g}) of its interval's end, after {estimate.runs:,} simulated runs."
         )
     return tuple(notice("simulation_too_short", text, [top.name]) for text in texts)
+
+
+def simulation_remarks(model: Model, tops: Mapping[str, SimulatedChance]) -> list[Notice]:
+    notices: list[Notice] = []
+    for name, found in tops.items():
+        notices += found.notices
+        if model.top_events[name].timed:
+            text = f"{name} comes from simulation, so contributions, trees and exports leave it out."
+            notices.append(notice("simulated", text, [name]))
+    return notices
+
+
+def past_limit(limit: str, tops: Mapping[str, Estimate], outcomes: Mapping[str, Estimate]) -> Notice:
+    error = max(found.monte_carlo_error for found in outcomes.values())
+    runs = min(found.runs for found in outcomes.values())
+    text = (
+        "The model is past the exact engine's limit, so all its chances come from simulation and it has no "
+        f"contributions. An outcome's mean has a Monte Carlo error of up to {error:.1g}, and one under "
+        f"{3 / runs:.1g} may be anything less. {limit}"
+    )
+    return notice("past_exact_limit", text, list(tops))

@@ -82,7 +82,7 @@ def _notices(comparison: Comparison, caveats: Sequence[Notice]) -> tuple[Notice,
 
 
 def _notices_on_causes(comparison: Comparison) -> list[Notice]:
-    if not comparison.baseline.has_causes(comparison.top):
+    if not all(design.has_causes(comparison.top) for design in comparison.designs.values()):
         return []
     on_baseline = comparison.baseline.contributions(comparison.top).notices
     notices = list(on_baseline)

@@ -50,6 +50,15 @@ class Change:
         error = sum(chance.errors.get("relative_error", 0.0) for chance in (before, after))
         return cls.between(before.draws, after.draws, error)
 
+    @classmethod
+    def of_outcome(cls, baseline: Study, design: Study, outcome: str) -> Self:
+        """Return the change in an outcome, likewise."""
+        before = baseline.outcomes[outcome]
+        after = design.outcomes[outcome]
+        simulated = [each.simulated_outcomes[outcome] for each in (baseline, design) if each.is_past_limit]
+        noise = math.hypot(*(found.monte_carlo_error for found in simulated))
+        return cls.between(before, before if abs(after.mean() - before.mean()) < _STANDARD_ERRORS * noise else after)
+
     @property
     def after(self) -> np.ndarray:
         return self.before + self.difference
@@ -130,7 +139,7 @@ class Comparison:
 
     def _chances(self, name: str, top: str) -> np.ndarray:
         """Return the draws that a design is ranked on, so that the noise of simulation decides nothing."""
-        if self.baseline.model.top_events[top].timed:
+        if self.baseline.is_simulated(top) or self.designs[name].is_simulated(top):
             return Change.of_top(self.baseline, self.designs[name], top).after
         return self.designs[name].chance(top).draws
 
@@ -219,13 +228,13 @@ class Comparison:
         told = [self.baseline.model.top_events[top].when for top in self.tops]
         unwanted = [outcome for outcome in OUTCOMES if outcome != "correct" and Fact(outcome) not in told]
         for name, outcome in itertools.product(self.alternatives, unwanted):
-            change = Change.between(self.baseline.outcomes[outcome], self.designs[name].outcomes[outcome])
+            change = Change.of_outcome(self.baseline, self.designs[name], outcome)
             if change.mean > 0:
                 yield Worsening(name, f"outcome {outcome}", change)
 
     @cached_property
     def causes(self) -> dict[str, dict[str, float]]:
-        """Each design's mean contributions to the top event, by initiator. A timed one has none."""
+        """Each design's mean contributions to the top event, by initiator. A simulated one has none."""
         causes = {}
         for name, design in self.designs.items():
             parts = design.contributions(self.top).parts if design.has_causes(self.top) else {}

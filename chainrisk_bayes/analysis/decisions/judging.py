@@ -7,7 +7,7 @@ import numpy as np
 
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.what_if import Summed, WhatIf
-from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.variation import SPREAD
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Conclusion
@@ -69,14 +69,6 @@ def exceeds(mean: float, target: float) -> bool:
     return not within(np.asarray(mean), target)
 
 
-def require_exact(study: Study, top: str, job: str) -> None:
-    if study.model.top_events[top].timed:
-        raise ChainRiskError(
-            f"{top} rests on a deadline or budget, so only simulation gives it, and {job} needs exact chances. "
-            "Ask about another top event, or analyse each variant of the model in turn."
-        )
-
-
 def target_of(study: Study, top: str, given: float | str | None) -> float | None:
     if given is None:
         return study.model.top_events[top].target
@@ -113,16 +105,16 @@ def why_undecided(study: Study, top: str, target: float | None, replaced: Collec
 
 def simulation_notices(study: Study, top: str) -> list[Notice]:
     """State the error of a top event that only simulation gives."""
-    if not study.model.top_events[top].timed:
+    if not study.is_simulated(top):
         return []
-    timed = study.timed[top]
-    text = f"{top} is simulated on the same draws, with a Monte Carlo error of {timed.monte_carlo_error:.1g}."
-    return [*timed.notices, notice("simulated", text, [top])]
+    found = study.simulated[top]
+    text = f"{top} is simulated on the same draws, with a Monte Carlo error of {found.monte_carlo_error:.1g}."
+    return [*found.notices, notice("simulated", text, [top])]
 
 
 def approximation_notices(study: Study, top: str) -> list[Notice]:
     """State the error of summing over circumstances."""
-    error = study.chances.errors.get(top)
+    error = study.chance(top).errors.get("relative_error")
     if not error:
         return []
     summation = study.chances.summation

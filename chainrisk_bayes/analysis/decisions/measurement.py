@@ -13,7 +13,6 @@ from chainrisk_bayes.analysis.decisions.judging import (
     in_words,
     independence_alarms,
     is_blurred,
-    require_exact,
     target_of,
     why_undecided,
 )
@@ -132,7 +131,7 @@ def plan_measurement(
 
 def _read_goal(study: Study, top: str, target: float | str | None) -> float:
     """Return the target, if there is a verdict on it that a measurement could settle."""
-    require_exact(study, top, "a measurement plan")
+    study.require_exact(top, "a measurement plan")
     goal = target_of(study, top, target)
     if goal is None:
         raise ChainRiskError(f"{top} has no target, so there is no verdict to settle. Give `target`.")

@@ -13,7 +13,6 @@ from chainrisk_bayes.analysis.decisions.judging import (
     exceeds,
     in_words,
     independence_alarms,
-    require_exact,
     target_of,
     why_undecided,
 )
@@ -67,7 +66,7 @@ class _Influence:
 def sensitivity(
     study: Study, top: str, target: float | str | None, factor: float, ranges: Mapping[str, object] | None
 ) -> Answer:
-    require_exact(study, top, "sensitivity")
+    study.require_exact(top, "sensitivity")
     goal = target_of(study, top, target)
     factor = options.number(factor, "factor", above=1)
     stated = _read_ranges(study, ranges)

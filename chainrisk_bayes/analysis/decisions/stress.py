@@ -14,7 +14,6 @@ from chainrisk_bayes.analysis.decisions.judging import (
     Judgement,
     in_words,
     judged,
-    require_exact,
     target_of,
     why_undecided,
 )
@@ -57,7 +56,7 @@ class _Crossing:
 def stress(
     study: Study, top: str, vary: str | Iterable[str] | Mapping[str, object], target: float | str | None
 ) -> Answer:
-    require_exact(study, top, "a stress test")
+    study.require_exact(top, "a stress test")
     goal = target_of(study, top, target)
     asked = vary if isinstance(vary, Mapping) else dict.fromkeys(map(str, names_in(vary)))
     grids = _read_grids(study, asked)

@@ -84,7 +84,7 @@ def _next_step(study: BaseStudy, name: str) -> str:
         return "Clear the alarm first: its text says how."
     if isinstance(study, Study) and study.has_causes(name):
         return f"See how many more runs would settle it with result.plan_measurement(top={name!r})."
-    return "Fit more evidence on it. No measurement plan is made for a timed top event or a fault tree."
+    return "Fit more evidence on it. No measurement plan is made for a simulated top event or a fault tree."
 
 
 def grouped_notices(study: BaseStudy) -> GroupedNotices:

@@ -45,7 +45,7 @@ def finding_chances(study: Study, findings: Sequence[Finding]) -> tuple[dict[Whe
     executions = sum(size * len(attempts_of(model, name)) for name, size in sizes.items())
     # A tool's fact is that of its last call, which shows all earlier wrong work unless a check tool has mended it.
     can_mend = any(node.agent and node.traits.flags and node.recover != NEVER for node in model.nodes.values())
-    if can_mend or len(events) * executions > MOST_EXACT_WORK:
+    if can_mend or study.is_past_limit or len(events) * executions > MOST_EXACT_WORK:
         return _simulated(study, events)
     return _exact(study, events)
 

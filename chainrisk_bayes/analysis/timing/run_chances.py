@@ -50,17 +50,17 @@ def _with_shock_held(
     model = with_shock_held(study.model, shock, active=active)
     state = f"during {shock}" if active else f"without {shock}"
 
-    untimed = {event.name: event.when for event in events if not event.timed}
-    exact = Exact(model, untimed).evaluate(study.table)
-    chances = dict(exact.tops)
+    chances: dict[str, np.ndarray] = {}
     notices = []
-    for name, error in exact.errors.items():
-        text = f"The chance of {name} {state} is an approximate sum, with a relative error of {error:.1g}."
-        notices.append(notice(approximation_code(exact.summation, error), text, [shock]))
+    if not study.is_past_limit:
+        exact = Exact(model, {event.name: event.when for event in events if not event.timed}).evaluate(study.table)
+        chances |= exact.tops
+        for name, error in exact.errors.items():
+            text = f"The chance of {name} {state} is an approximate sum, with a relative error of {error:.1g}."
+            notices.append(notice(approximation_code(exact.summation, error), text, [shock]))
 
-    timed = [event for event in events if event.timed]
-    if timed:
-        estimates = simulated_chances(model, timed, study.table, study.latencies.draws, study.seed)
+    if others := [event for event in events if event.name not in chances]:
+        estimates = simulated_chances(model, others, study.table, study.latencies.draws, study.seed)
         for name, estimate in estimates.items():
             chances[name] = _with_doubt(estimate)
             notices += _simulation_notices(f"{name} {state}", estimate, shock)

@@ -11,7 +11,7 @@ from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ZERO
 from chainrisk_bayes.engine.evaluation import Inputs, Scenarios, evaluate
 from chainrisk_bayes.engine.jit import kernel
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
-from chainrisk_bayes.exact.circuits import compiled
+from chainrisk_bayes.exact.circuits import compiled, needed_for
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
 from chainrisk_bayes.inference.beta_binomial import lone_powers
 from chainrisk_bayes.inference.log_likelihood import Units
@@ -154,9 +154,10 @@ def task_mix(model: Model, table: np.ndarray, trials: int, *, judged: bool = Fal
     """
     trials_per_case(model, 2)  # Refuses a model whose trials cannot share a task.
     judge = model.judge if judged else None
+    with needed_for("The chance of repeated trials"):
+        exact = compiled(model)
     if not judge and (closed := _beta_mix(model, table)):
         return closed
-    exact = compiled(model)
     inputs = Inputs.of(exact.circuit, table, model.index)
     wanted = Grid(_step(model, table, trials), _FAR_REACH if far and len(exact.latents) == 1 else _REACH)
     grid = _affordable(model, wanted)

@@ -10,7 +10,7 @@ import numpy as np
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.gates.goal import Goal
 from chainrisk_bayes.analysis.decisions.gates.search import MOST_EXHAUSTED
-from chainrisk_bayes.analysis.decisions.judging import require_exact, target_of
+from chainrisk_bayes.analysis.decisions.judging import target_of
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.model.edit_gates import Gate, read_gates
@@ -67,7 +67,7 @@ class Request:
 
 
 def read_request(study: Study, checks: Mapping[str, object] | PathLike, wanted: Wanted) -> Request:
-    require_exact(study, wanted.top, "gate placement")
+    study.require_exact(wanted.top, "gate placement")
     if isinstance(checks, str | os.PathLike):
         gates = read_gates(study.model, read_document(checks), str(checks))
     else:
