@@ -16,7 +16,7 @@ from chainrisk_bayes.engine.passes import (
     fill,
     forward,
     forward_links,
-    reverse,
+    reverse_compacted,
     reverse_links,
     workspace,
 )
@@ -83,7 +83,9 @@ class Scenarios:
         return self.coarser[len(self.coarser) // 2][1] if self.coarser else self
 
     def without_zeros(self) -> "Scenarios":
-        kept = self.weights != 0
+        return self.only(self.weights != 0)
+
+    def only(self, kept: np.ndarray) -> "Scenarios":
         settings = {key: column[kept] for key, column in self.settings.items()}
         return replace(self, weights=self.weights[kept], settings=settings)
 
@@ -114,6 +116,14 @@ class _Plan(NamedTuple):
     moves_links: np.ndarray
     averages: Averages | None
     moves_averages: np.ndarray
+
+
+class _Reused(NamedTuple):
+    """The rows of the adjoints. Each is needed for as long as its value, so they are a compacted circuit's."""
+
+    ops: np.ndarray
+    targets: np.ndarray
+    output: int
 
 
 def _moves(settings: np.ndarray) -> np.ndarray:
@@ -198,6 +208,9 @@ def _derivatives(
     circuit: Circuit, inputs: Inputs, scenarios: Scenarios, positions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     plan = _plan(circuit, inputs, scenarios, circuit.ops, circuit.targets)
+    moved, targets, outputs = circuit.compacted
+    reused = _Reused(moved, targets, int(outputs[0]))
+    rows = max(circuit.first_op, int(targets.max(initial=0)) + 1)
     output = int(circuit.outputs[0])
     draws = inputs.table.shape[1]
     value = np.zeros(draws)
@@ -205,10 +218,10 @@ def _derivatives(
 
     def run(width: int, start: int, stop: int) -> None:
         values = workspace(circuit.rows, width)
-        adjoints = workspace(circuit.rows, width)
-        _differentiate(plan, values, adjoints, width, start, stop, output, positions, value, gradient)
+        adjoints = workspace(rows, width)
+        _differentiate(plan, reused, values, adjoints, width, start, stop, output, positions, value, gradient)
 
-    _spread(run, draws, 2 * circuit.rows, circuit.cost(len(scenarios)))
+    _spread(run, draws, 2 * rows, circuit.cost(len(scenarios)))
     return value, gradient
 
 
@@ -281,6 +294,7 @@ def _evaluate(
 @kernel
 def _differentiate(
     plan: _Plan,
+    reused: _Reused,
     values: np.ndarray,
     adjoints: np.ndarray,
     width: int,
@@ -293,25 +307,23 @@ def _differentiate(
 ) -> None:
     weights = plan.weights
     static = plan.static
-    first_varying = plan.first_op + static
     for block in range(start, stop, width):
         lanes = min(width, stop - block)
         _forward_static(plan, values, width, block, lanes)
-        fill(adjoints, 0, first_varying * width, 0.0)
+        fill(adjoints, 0, plan.first_op * width, 0.0)
         for scenario in range(len(weights)):
             _forward_scenario(plan, scenario, values, width)
             # The adjoints of parameters, static values and averages add up over the scenarios. All others start afresh.
             fill(adjoints, plan.first_link * width, plan.first_op * width, 0.0)
-            fill(adjoints, first_varying * width, len(adjoints), 0.0)
             for lane in range(lanes):
                 value[block + lane] += weights[scenario] * values[output * width + lane]
-                adjoints[output * width + lane] += weights[scenario]
-            reverse(values, adjoints, width, plan.ops[static:], plan.targets[static:])
+                adjoints[reused.output * width + lane] += weights[scenario]
+            reverse_compacted(values, adjoints, width, plan.ops[static:], reused.ops[static:], reused.targets[static:])
             reverse_varied(values, adjoints, width, plan.varied)
             reverse_links(values, adjoints, width, plan.links, plan.first_link)
             if scenario + 1 == len(weights) or plan.moves_averages[scenario + 1]:
                 reverse_averages(values, adjoints, width, plan.averages)
-        reverse(values, adjoints, width, plan.ops[:static], plan.targets[:static])
+        reverse_compacted(values, adjoints, width, plan.ops[:static], reused.ops[:static], reused.targets[:static])
         for i in range(len(positions)):
             at = (FIRST_PARAMETER + 2 * positions[i]) * width
             for lane in range(lanes):

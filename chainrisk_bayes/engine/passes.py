@@ -79,6 +79,38 @@ def _add_product(
     return types.void(adjoints, types.int64, types.int64, values, types.int64), generate
 
 
+@intrinsic
+def _pass_back(
+    typing: object,
+    values: types.Array,
+    operands: types.UniTuple,
+    adjoints: types.Array,
+    out: types.Integer,
+    moved: types.UniTuple,
+    lane: types.Integer,
+) -> _Intrinsic:
+    """Hand adjoints[out] on to the `moved` rows of an operation's operands, and clear it, for one vector of lanes."""
+
+    def generate(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> None:
+        value_array, operands_at, adjoint_array, out_at, moved_at, first_lane = args
+
+        def vector(array: ir.Value, row_at: ir.Value) -> ir.Value:
+            return _vector_at(context, builder, values, array, builder.add(row_at, first_lane))
+
+        source = vector(adjoint_array, out_at)
+        adjoint = builder.load(source, align=FLOAT_BYTES)
+        builder.store(ir.Constant(adjoint.type, None), source, align=FLOAT_BYTES)
+        for operand, partner in enumerate((1, 0, 3, 2)):
+            factor = builder.load(vector(value_array, builder.extract_value(operands_at, partner)), align=FLOAT_BYTES)
+            target = vector(adjoint_array, builder.extract_value(moved_at, operand))
+            product = builder.fmul(adjoint, factor, flags=_MAY_FUSE)
+            total = builder.fadd(builder.load(target, align=FLOAT_BYTES), product, flags=_MAY_FUSE)
+            builder.store(total, target, align=FLOAT_BYTES)
+
+    four = types.UniTuple(types.int64, 4)
+    return types.void(values, four, adjoints, types.int64, four, types.int64), generate
+
+
 def workspace(rows: int, width: int) -> np.ndarray:
     """Return zeroed rows that start on a cache line."""
     padded = np.zeros(rows * width + VECTOR)
@@ -120,6 +152,19 @@ def reverse(values: np.ndarray, adjoints: np.ndarray, width: int, ops: np.ndarra
             for lane in range(0, width, VECTOR):
                 _add_product(adjoints, c + lane, out + lane, values, d + lane)
                 _add_product(adjoints, d + lane, out + lane, values, c + lane)
+
+
+@kernel
+def reverse_compacted(
+    values: np.ndarray, adjoints: np.ndarray, width: int, ops: np.ndarray, moved: np.ndarray, targets: np.ndarray
+) -> None:
+    """The reverse pass with adjoints in the reused rows of `Circuit.compacted`, which it leaves at zero."""
+    for i in range(len(ops) - 1, -1, -1):
+        out = targets[i] * width
+        operands = _operands(ops, i, width)
+        moved_operands = _operands(moved, i, width)
+        for lane in range(0, width, VECTOR):
+            _pass_back(values, operands, adjoints, out, moved_operands, lane)
 
 
 @inlined

@@ -12,9 +12,9 @@ from chainrisk_bayes.exact.agents import Call
 from chainrisk_bayes.exact.circuits import distinct_draws, draws_in
 from chainrisk_bayes.exact.diagram import StateDiagram, build_diagram
 from chainrisk_bayes.exact.facts import Facts
+from chainrisk_bayes.exact.layouts import Layout, laid_out
 from chainrisk_bayes.exact.literals import Literals, with_their_parents
 from chainrisk_bayes.exact.network import Variable
-from chainrisk_bayes.exact.scenarios import shocks_to_carry
 from chainrisk_bayes.exact.summation import Summation, choose_summation, pilot_draws
 from chainrisk_bayes.model.description import Fact, Model, When
 
@@ -29,9 +29,13 @@ class ByCalls(NamedTuple):
 
 def chances_by_calls(model: Model, table: np.ndarray, agent: str, counts: Sequence[int], when: When) -> ByCalls:
     """The calls of all attempts add up. A run in which the agent does not run has no count."""
-    network = Facts(model, shocks_to_carry(model, list(model.forms())))
-    ran = network.truth(Fact("ran", agent))
-    diagram = build_diagram([ran, _count(network, agent, frozenset(counts)), network.truth(when)])
+
+    def build(layout: Layout) -> StateDiagram:
+        network = Facts(layout.model, layout.carried)
+        ran = network.truth(Fact("ran", agent))
+        return build_diagram([ran, _count(network, agent, frozenset(counts)), network.truth(when)])
+
+    diagram = laid_out(model, build)
     contexts, latents = with_their_parents(model, draws_in([diagram]))
     circuit = _circuit(model, diagram, contexts, counts)
 

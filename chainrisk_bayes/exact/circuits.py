@@ -14,9 +14,9 @@ from chainrisk_bayes.engine.evaluation import Inputs, Scenarios, evaluate
 from chainrisk_bayes.errors import LimitError, ModelError, listed, together
 from chainrisk_bayes.exact.diagram import State, StateDiagram, build_diagram
 from chainrisk_bayes.exact.facts import Facts
+from chainrisk_bayes.exact.layouts import Layout, laid_out
 from chainrisk_bayes.exact.literals import Adjust, Literals, with_their_parents
 from chainrisk_bayes.exact.network import Event
-from chainrisk_bayes.exact.scenarios import shocks_to_carry
 from chainrisk_bayes.exact.summation import MOST_ENUMERATED, Summation, choose_summation, pilot_draws, reused
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.copies import widths_of
@@ -42,17 +42,19 @@ class Exact:
     def __init__(self, model: Model, events: Mapping[str, When] | None = None) -> None:
         self.model = model
         self.events = _untimed(model) if events is None else dict(events)
-        network = Facts(model, shocks_to_carry(model, list(model.forms())))
-        self._outcomes = build_diagram([network.outcome])
-        self._diagrams: dict[str, StateDiagram] = {}
-        for name, when in self.events.items():
-            if not _about_outcomes(when):  # Those are read off the diagram of outcomes.
-                self._diagrams[name] = build_diagram([network.truth(when)])
+        self._outcomes, self._diagrams, self.saving = laid_out(model, self._build)
         draws = draws_in([self._outcomes, *self._diagrams.values()])
         self.contexts, self.latents = with_their_parents(model, draws)
         self._event_circuits: dict[tuple[str, Adjust | None], tuple[Circuit, Circuit]] = {}
         builder = CircuitBuilder()
         self.circuit = builder.build(self._rows(builder, OUTCOMES, list(self.events), None))
+
+    def _build(self, layout: Layout) -> tuple[StateDiagram, dict[str, StateDiagram], float]:
+        """Return the diagram of outcomes, those of the events that cannot be read off it, and the layout's saving."""
+        network = Facts(layout.model, layout.carried)
+        outcomes = build_diagram([network.outcome])
+        others = {name: when for name, when in self.events.items() if not _about_outcomes(when)}
+        return outcomes, {name: build_diagram([network.truth(when)]) for name, when in others.items()}, layout.saving
 
     def on_workload_of(self, model: Model) -> "Exact":
         """Return the same circuits for a model of the same structure, whose workload may differ."""

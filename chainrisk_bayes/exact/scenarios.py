@@ -7,14 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from chainrisk_bayes.engine.evaluation import Scenarios
-from chainrisk_bayes.model.chances import Form, contexts_of
 from chainrisk_bayes.model.covariates import MIX
 from chainrisk_bayes.model.description import Model
 
 _FINEST_STEP = 0.001
 _FARTHEST = 35
-_FEW_SHOCKS = 4
-_INSIDE_AT_ONCE = 2
 
 
 @dataclass(frozen=True)
@@ -100,47 +97,3 @@ def all_scenarios(model: Model, contexts: Sequence[str], latents: Sequence[str],
         count = len(model.levels(name))
         rows, weights = crossed(rows, weights, np.arange(count), np.ones(count))
     return Scenarios(weights, settings_of(model, [*latents, *contexts], rows))
-
-
-def shocks_to_carry(model: Model, forms: Sequence[Form], outside: Sequence[str] = ()) -> frozenset[str]:
-    """Return the shocks that go inside the diagram, because they touch stretches that few others touch.
-
-    Each then doubles the diagram along its own stretch only, where a scenario would double all the work.
-    """
-    if len(model.shocks) <= _FEW_SHOCKS:
-        return frozenset()
-    barred = set(outside)
-    for agent in model.agents.values():  # A tool's shocks are part of the transition matrix.
-        barred.update(shock.name for tool in agent.tools for shock in model.shocks_on[tool])
-    for form in forms:
-        barred.update(contexts_of(form))
-    spans = _spans(model)
-    stretches = {}
-    for name, shock in model.shocks.items():
-        if shock.affects and name not in barred:
-            start = min(spans[node].start for node in shock.affects)
-            stop = max(spans[node].stop for node in shock.affects)
-            stretches[name] = range(start, stop)
-
-    carried = set()
-    carried_at = np.zeros(len(model.nodes), int)  # How many, at each node.
-    for name in sorted(stretches, key=lambda name: len(stretches[name])):
-        along = carried_at[stretches[name].start : stretches[name].stop]
-        if along.max() < _INSIDE_AT_ONCE:
-            along += 1
-            carried.add(name)
-    return frozenset(carried)
-
-
-def _spans(model: Model) -> dict[str, range]:
-    """Return each node's positions in running order. A loop comes round again, so it counts as a whole."""
-    positions = {name: position for position, name in enumerate(model.nodes)}
-    spans = {}
-    for name, position in positions.items():
-        loops = model.loops_around[name]
-        if loops:
-            stop = positions[loops[0].check] + 1
-            spans[name] = range(stop - len(loops[0].body), stop)
-        else:
-            spans[name] = range(position, position + 1)
-    return spans

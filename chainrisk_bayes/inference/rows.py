@@ -17,9 +17,9 @@ from chainrisk_bayes.exact.agents import Passage
 from chainrisk_bayes.exact.circuits import draws_in, needed_for
 from chainrisk_bayes.exact.diagram import EventChances, Exit, StateDiagram, build_diagram
 from chainrisk_bayes.exact.facts import Facts
+from chainrisk_bayes.exact.layouts import Layout, laid_out
 from chainrisk_bayes.exact.literals import Literals, context_event, contexts_behind, with_their_parents
 from chainrisk_bayes.exact.network import Event
-from chainrisk_bayes.exact.scenarios import shocks_to_carry
 from chainrisk_bayes.inference.observations import IGNORED, Asked, Observation, observations_of, replayed_agents
 from chainrisk_bayes.inference.paths import path_columns
 from chainrisk_bayes.inference.replay import Replay
@@ -100,12 +100,15 @@ def _observed_diagram(
     """A fit's checks ask about the columns that it has just been fitted to, and so share its diagram."""
     values = dict(columns)
     faults = values.get("injected", ())
-    carried = shocks_to_carry(model, list(model.forms()), [*values, *faults])
     widths = {name: [int(float(word)) for word in values.get(name, ())] for name in model.width_covariates}
-    network = Facts(model, carried, faults, widths, replayed_agents(model, values, dict(questions)))
-    observations = observations_of(network, values, dict(questions))
-    with needed_for("The chance of a run's row", "Counts on parameters do not need it."):
+
+    def build(layout: Layout) -> tuple[Sequence[Observation], StateDiagram]:
+        network = Facts(model, layout.carried, faults, widths, replayed_agents(model, values, dict(questions)))
+        observations = observations_of(network, values, dict(questions))
         return observations, build_diagram((), [site for observation in observations for site in observation.sites])
+
+    with needed_for("The chance of a run's row", "Counts on parameters do not need it."):
+        return laid_out(model, build, recorded=[*values, *faults])
 
 
 class RowLogic:

@@ -9,10 +9,10 @@ import numpy as np
 from chainrisk_bayes.engine.circuit import ONE, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Inputs, Scenarios, evaluate
 from chainrisk_bayes.exact.circuits import draws_in
-from chainrisk_bayes.exact.diagram import build_diagram
+from chainrisk_bayes.exact.diagram import StateDiagram, build_diagram
 from chainrisk_bayes.exact.facts import Facts
+from chainrisk_bayes.exact.layouts import Layout, laid_out
 from chainrisk_bayes.exact.literals import Literals, with_their_parents
-from chainrisk_bayes.exact.scenarios import shocks_to_carry
 from chainrisk_bayes.exact.summation import choose_summation, pilot_draws
 from chainrisk_bayes.ledger.evidence import EMPTY
 from chainrisk_bayes.model.description import Fact, Model
@@ -33,9 +33,13 @@ _MOST_POPULATION = 10**8  # NumPy's hypergeometric draws take fewer than a thous
 
 def at_least(model: Model, facts: Sequence[Fact], table: np.ndarray, most: int) -> np.ndarray:
     """Return the chance that 1 or more of the facts are true, 2 or more, and so on up to `most`, for each draw."""
-    network = Facts(model, shocks_to_carry(model, list(model.forms())))
-    count = network.folded("count", map(network.truth, facts), 0, lambda total, true: min(most, total + true))
-    diagram, builder = build_diagram([count]), CircuitBuilder()
+
+    def build(layout: Layout) -> StateDiagram:
+        network = Facts(layout.model, layout.carried)
+        count = network.folded("count", map(network.truth, facts), 0, lambda total, true: min(most, total + true))
+        return build_diagram([count])
+
+    diagram, builder = laid_out(model, build), CircuitBuilder()
     contexts, latents = with_their_parents(model, draws_in([diagram]))
     literals = Literals(builder)
     scenario = functools.reduce(builder.pair, (literals.scenario_chance(model, name) for name in contexts), ONE)
