@@ -76,7 +76,7 @@ def measure(name):
 
 
 def against_simulator(result, mean):
-    simulated = result.tally(RUNS, seed=1).table.loc["bad", "share"]
+    simulated = result.tally(RUNS, seed=1).details["Top events"].loc["bad", "share"]
     errors = abs(simulated - mean) / (mean * (1 - mean) / RUNS) ** 0.5
     figure(f"  exact {mean:.4g}; simulated {simulated:.4g}", f"{errors:.1f} standard errors", "at most 4", errors <= 4)
 

@@ -155,14 +155,14 @@ def test_pymc_has_the_top_event_and_the_likelihood():
 
 def test_sampled_scenarios_hold_the_workload():
     shocks = {
-        f"s{i}": {"probability": {"base": 0.01, "slopes": {"tokens": 0.5}}, "affects": ["a", "b"]} for i in range(16)
+        f"s{i}": {"probability": {"base": 0.01, "slopes": {"tokens": 0.5}}, "affects": ["a", "b"]} for i in range(21)
     }
     covariates = {"tokens": TOKENS | {"values": {500: 0.9, 64000: 0.1}}}
     result = cr.Pipeline(cr.serial(cr.stage("a", 0), cr.stage("b", 0)), shocks=shocks, covariates=covariates).analyze(
         draws=10
     )
     assert result.study.chances.summation.sampled
-    spared = (1 - shifted(0.01, 0.5 * np.log([0.25, 32]))) ** 16
+    spared = (1 - shifted(0.01, 0.5 * np.log([0.25, 32]))) ** 21
     assert mean_of(result) == approx(1 - spared @ [0.9, 0.1], rel=2e-3)
 
 

@@ -159,7 +159,8 @@ def test_a_run_that_few_draws_explain_is_an_alarm():
 
 
 @pytest.mark.slow
-def test_more_shocks_than_can_be_summed_are_sampled():
+def test_more_shocks_than_can_be_summed_are_sampled(monkeypatch):
+    monkeypatch.setattr("chainrisk_bayes.exact.layouts._MOST_AT_ONCE", 2)
     shocks = {f"s{number}": {"probability": 0.01, "affects": ["a", "b"]} for number in range(16)}
     found = two_stages(0.1, 0, shocks=shocks).analyze(draws=10).diagnose(WRONG)
     assert found.table.loc["s7", "mean"] == pytest.approx(0.01 / (1 - 0.9 * 0.99**16), rel=0.01)

@@ -15,7 +15,7 @@ from tests.decision_cases import codes
 
 approx = pytest.approx
 pytestmark = pytest.mark.filterwarnings("ignore::chainrisk_bayes.ChainRiskWarning")
-SHOCKS = [0.05] * 16 + [1e-7] * 2
+SHOCKS = [0.05] * 19 + [1e-7] * 2
 
 
 def agent(error, target):
@@ -39,11 +39,11 @@ def both_fail(chances):
 
 def test_stress_on_shocks_that_the_sample_hardly_holds(shaken):
     assert shaken.study.chances.summation.sampled
-    found = shaken.stress({"s16": [1e-7, 1], "s17": [1e-7, 1]})
+    found = shaken.stress({"s19": [1e-7, 1], "s20": [1e-7, 1]})
     for point in itertools.product([1e-7, 1], repeat=2):
         row = found.table.loc[point]
         assert row["relative_error"] < 0.01
-        assert row["mean"] == approx(both_fail([*SHOCKS[:16], *point]), rel=row["relative_error"] + 1e-9)
+        assert row["mean"] == approx(both_fail([*SHOCKS[:19], *point]), rel=row["relative_error"] + 1e-9)
     assert "approximation" in codes(found)
 
 

@@ -99,9 +99,10 @@ def _pass_back(
 
         source = vector(adjoint_array, out_at)
         adjoint = builder.load(source, align=FLOAT_BYTES)
+        rows = [builder.extract_value(operands_at, partner) for partner in (1, 0, 3, 2)]
+        factors = [builder.load(vector(value_array, row), align=FLOAT_BYTES) for row in rows]
         builder.store(ir.Constant(adjoint.type, None), source, align=FLOAT_BYTES)
-        for operand, partner in enumerate((1, 0, 3, 2)):
-            factor = builder.load(vector(value_array, builder.extract_value(operands_at, partner)), align=FLOAT_BYTES)
+        for operand, factor in enumerate(factors):
             target = vector(adjoint_array, builder.extract_value(moved_at, operand))
             product = builder.fmul(adjoint, factor, flags=_MAY_FUSE)
             total = builder.fadd(builder.load(target, align=FLOAT_BYTES), product, flags=_MAY_FUSE)
