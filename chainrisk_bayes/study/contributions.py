@@ -9,7 +9,7 @@ import numpy as np
 
 from chainrisk_bayes.engine.circuit import ONE, Circuit, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Inputs, Scenarios, differentiate, evaluate
-from chainrisk_bayes.exact.circuits import compiled, distinct_draws
+from chainrisk_bayes.exact.circuits import Chances, compiled, distinct_draws
 from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.exact.summation import Summation, pilot_draws
 from chainrisk_bayes.model.chances import Default
@@ -66,8 +66,9 @@ def components_of(model: Model) -> dict[str, str]:
     return {f"{node.name}.{key}": node.component or node.name for node in nodes for key in _INITIATING_KEYS}
 
 
-def contributions(model: Model, top: str, table: np.ndarray, summation: Summation) -> Contributions:
+def contributions(model: Model, top: str, table: np.ndarray, chances: Chances) -> Contributions:
     """Integrate each initiator's part of dP/dt by Gaussian quadrature, with as many points as the draws need."""
+    summation = chances.summation
     path = _Path(model, top, summation)
     draws = table.shape[1]
     distinct = distinct_draws(table)
@@ -85,7 +86,10 @@ def contributions(model: Model, top: str, table: np.ndarray, summation: Summatio
             "cost, so they add up to its chance in those draws."
         )
 
-    total = path.chance(distinct, 1, _Tier(summation.scenarios))
+    if model.varied_panels:  # Another circuit may average them on another grid.
+        total = path.chance(distinct, 1, _Tier(summation.scenarios))
+    else:
+        total = chances.tops[top][positions[: distinct.shape[1]]]
     parts = _refined_parts(path, distinct, total, orders)
     residual = _residuals(parts, total).max()
     if residual > _NOTEWORTHY_RESIDUAL:

@@ -153,7 +153,7 @@ class Study(BaseStudy):
 
     def _split(self, top: str) -> Contributions:
         self.require_exact(top, "a split into contributions")
-        return contributions(self.model, top, self.table, self.chances.summation)
+        return contributions(self.model, top, self.table, self.chances)
 
     # Parameters
 
