@@ -28,7 +28,7 @@ _NOTEWORTHY_RESIDUAL = 1e-6
 _ROUNDING = 1e-15
 _MOST_STEPS = 4e10  # Operations times scenarios, points and draws: about half a minute.
 _MOST_SHORTENING = 5  # What a layout saves cuts that time up to so much, and only then buys more draws.
-_SURE_SAVING = 0.8  # Of the estimated one.
+_SURE_SAVING = 0.9  # Of the estimated one.
 _FEWEST_DRAWS = 100
 
 
