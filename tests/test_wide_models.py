@@ -149,6 +149,8 @@ def test_an_event_that_no_run_showed_is_undecided_and_not_0(low_limit, source_er
     rare = result.summary().loc["rare"]
     assert rare["verdict"] == "undecided"
     assert rare["low"] < 1e-13 < rare["mean"] < rare["high"]
+    unseen = result.outcomes().loc["escalated"]
+    assert unseen["low"] == 0 < unseen["mean"] < unseen["high"]
 
 
 def test_the_exact_engine_is_tried_once(low_limit):

@@ -10,11 +10,12 @@ from chainrisk_bayes.errors import ChainRiskError, listed, suggest
 from chainrisk_bayes.notices import Notice, notice, texts
 from chainrisk_bayes.plain_json import JsonObject, json_object
 from chainrisk_bayes.study.attribution import doubts_on_blame
-from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.study.base import BaseStudy, TopEstimate
 from chainrisk_bayes.study.checks.frequencies import Frequency
 from chainrisk_bayes.study.earlier import counting
 from chainrisk_bayes.study.estimates import FIGURES, estimates
 from chainrisk_bayes.study.losses import stated_losses
+from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.version import __version__
 
 _OBSERVED = {"observed": "mean", "observed_low": "low", "observed_high": "high"}
@@ -93,8 +94,22 @@ def _each_once(table: pd.DataFrame) -> pd.DataFrame:
     return merged.set_index("source")
 
 
+def _outcome_estimates(study: BaseStudy) -> pd.DataFrame:
+    """A simulated outcome has its error too, and bounds for its interval if it is too rare to show one."""
+    if not (isinstance(study, Study) and study.is_past_limit):
+        return estimates(study.outcomes, "outcome")
+    rows = {
+        name: {
+            **TopEstimate(found.draws, name, reach=found.reach).figures,
+            "monte_carlo_error": found.monte_carlo_error,
+        }
+        for name, found in study.simulated_outcomes.items()
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("outcome")
+
+
 def outcomes(study: BaseStudy) -> pd.DataFrame:
-    table = marked(estimates(study.outcomes, "outcome"), study.alarms)
+    table = marked(_outcome_estimates(study), study.alarms)
     table.attrs["notes"] = tuple(texts(resting_on_model(study, study.top_names)))
     return table
 
@@ -159,7 +174,7 @@ def to_dict(study: BaseStudy) -> JsonObject:
     entries = {
         "name": study.name,
         "top_events": _top_events(study),
-        "outcomes": estimates(study.outcomes).to_dict("index"),
+        "outcomes": _outcome_estimates(study).to_dict("index"),
         "parameters": parameters(study).to_dict("index"),
         "task_variation": vars(study.variation),
         "notices": [vars(found) for found in study.notices],

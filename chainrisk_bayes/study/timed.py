@@ -228,11 +228,10 @@ def simulation_remarks(model: Model, tops: Mapping[str, SimulatedChance]) -> lis
 
 
 def past_limit(limit: str, tops: Mapping[str, Estimate], outcomes: Mapping[str, Estimate]) -> Notice:
-    error = max(found.monte_carlo_error for found in outcomes.values())
-    runs = min(found.runs for found in outcomes.values())
+    error = max(found.monte_carlo_error for found in (*tops.values(), *outcomes.values()))
     text = (
         "The model is past the exact engine's limit, so all its chances come from simulation and it has no "
-        f"contributions. An outcome's mean has a Monte Carlo error of up to {error:.1g}, and one under "
-        f"{3 / runs:.1g} may be anything less. {limit}"
+        f"contributions. Means have a Monte Carlo error of up to {error:.1g}, and what no run showed counts as "
+        f"half a run. {limit}"
     )
     return notice("past_exact_limit", text, list(tops))
