@@ -76,7 +76,7 @@ def _limit_chances(study: Study) -> dict[str, Estimate]:
         events.append(TopEvent("over_budget", Fact("over_budget")))
     tops = {top.when: top.name for top in study.model.top_events.values()}
     if all(event.when in tops for event in events):
-        return {event.name: study.timed[tops[event.when]] for event in events}
+        return {event.name: study.simulated[tops[event.when]] for event in events}
     return simulated_chances(study.model, events, study.table, study.latencies.draws, study.seed)
 
 
