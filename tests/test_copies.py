@@ -15,7 +15,7 @@ from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.priors import prior_means
 from chainrisk_bayes.simulation.runs import simulate
 from chainrisk_bayes.simulation.tally import tally
-from chainrisk_bayes.study import timed
+from chainrisk_bayes.study import simulated
 from tests.written_out import over_widths, with_fans, written_out
 
 
@@ -347,10 +347,10 @@ def test_counts_of_defects_measure_how_tasks_differ_as_the_copies_own_columns_do
 
 @pytest.mark.slow
 def test_copies_count_towards_the_work_of_a_timed_event(monkeypatch):
-    monkeypatch.setattr(timed, "MOST_WORK", 15_000_000)
+    monkeypatch.setattr(simulated, "MOST_WORK", 15_000_000)
     document = voted(25, model={"deadline": 15, "top_events": {"slow": {"when": "late"}}})
     document["nodes"]["solver"]["latency"] = {"median": 1, "p99": 5}
-    assert cr.Pipeline(document).analyze(draws=100, seed=1).study.timed["slow"].runs < 600_000
+    assert cr.Pipeline(document).analyze(draws=100, seed=1).study.simulated["slow"].runs < 600_000
 
 
 @pytest.mark.slow

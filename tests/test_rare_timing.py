@@ -12,7 +12,7 @@ SKEWED = stats.beta(0.1, 20_000)
 
 @pytest.fixture(autouse=True)
 def _little_work(monkeypatch):
-    monkeypatch.setattr("chainrisk_bayes.study.timed.MOST_WORK", 50_000_000)
+    monkeypatch.setattr("chainrisk_bayes.study.simulated.MOST_WORK", 50_000_000)
 
 
 def analysed(target, step=SLOW_IN_SHOCK, **keys):

@@ -21,7 +21,7 @@ SLOW = {
 
 @pytest.fixture(autouse=True)
 def _short_simulations(monkeypatch):
-    monkeypatch.setattr("chainrisk_bayes.study.timed.MOST_WORK", 1)
+    monkeypatch.setattr("chainrisk_bayes.study.simulated.MOST_WORK", 1)
 
 
 @pytest.fixture

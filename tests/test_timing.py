@@ -75,14 +75,14 @@ def test_the_interval_is_the_posteriors_and_not_the_noise(weight):
 
 @pytest.mark.parametrize(("target", "verdict"), [(0.021, "met"), (0.019, "missed"), (0.02, "undecided")])
 def test_a_verdict_respects_the_monte_carlo_error(target, verdict, monkeypatch):
-    monkeypatch.setattr("chainrisk_bayes.study.timed.MOST_WORK", 10_000_000)
+    monkeypatch.setattr("chainrisk_bayes.study.simulated.MOST_WORK", 10_000_000)
     study = late_study(shocked(0.02), target=target)
     assert study.tops["slow"].verdict == verdict
     assert any(notice.code == "simulation_too_short" for notice in study.notices) == (verdict == "undecided")
 
 
 def test_an_event_that_was_never_simulated_does_not_meet_a_target_below_the_simulations_reach(monkeypatch):
-    monkeypatch.setattr("chainrisk_bayes.study.timed.MOST_WORK", 1)
+    monkeypatch.setattr("chainrisk_bayes.study.simulated.MOST_WORK", 1)
     study = late_study(shocked(1e-9), target=1e-10)
     assert (study.simulated["slow"].events, study.tops["slow"].verdict) == (0, "undecided")
 
@@ -145,7 +145,7 @@ def test_lateness_is_put_down_to_the_node_that_overran_not_the_one_that_is_alway
 
 
 def test_a_node_without_a_latency_and_a_limit_that_is_never_passed_are_warned_of(monkeypatch):
-    monkeypatch.setattr("chainrisk_bayes.study.timed.MOST_WORK", 1)
+    monkeypatch.setattr("chainrisk_bayes.study.simulated.MOST_WORK", 1)
     nodes = {"a": {"error": 0, "latency": 1}, "b": {"error": 0}}
     notices = answer({"nodes": nodes, "edges": [["a", "b"]], "deadline": 2}, 1000).notices
     warnings = {notice.code: notice.about for notice in notices if notice.severity == "warning"}

@@ -15,7 +15,7 @@ from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.exact import circuits, diagram, unrolling
 from chainrisk_bayes.exact.order import elimination_order
 from chainrisk_bayes.model.reading import read_model
-from chainrisk_bayes.study import timed
+from chainrisk_bayes.study import simulated
 from tests.random_models import random_document
 
 SOURCE, ERROR, DETECT, RECOVER = 0.1, 0.05, 0.6, 0.5
@@ -69,8 +69,8 @@ def fresh():
 @pytest.fixture
 def low_limit(monkeypatch, fresh):
     monkeypatch.setattr(diagram, "MOST_STATES", 10)
-    monkeypatch.setattr(timed, "FIRST_RUNS", 200_000)
-    monkeypatch.setattr(timed, "MOST_WORK", 10_000_000)
+    monkeypatch.setattr(simulated, "FIRST_RUNS", 200_000)
+    monkeypatch.setattr(simulated, "MOST_WORK", 10_000_000)
 
 
 @pytest.mark.parametrize(

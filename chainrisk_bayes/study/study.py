@@ -37,7 +37,7 @@ from chainrisk_bayes.study.earlier import history_in_words
 from chainrisk_bayes.study.extrapolation import beyond_ledgers
 from chainrisk_bayes.study.independence import at_usual_spread, erring, untested_alarm, untested_errors
 from chainrisk_bayes.study.provenance import selected_work
-from chainrisk_bayes.study.timed import (
+from chainrisk_bayes.study.simulated import (
     SimulatedChance,
     past_limit,
     simulated_chances,

@@ -15,8 +15,8 @@ from chainrisk_bayes.simulation.latencies import Z99
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.denoising import Estimate
 from chainrisk_bayes.study.estimates import HIGH, LOW
+from chainrisk_bayes.study.simulated import is_too_rare, simulated_chances, too_rare
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.timed import is_too_rare, simulated_chances, too_rare
 from chainrisk_bayes.wording import percent
 
 RUNS = 500_000

@@ -11,8 +11,8 @@ from chainrisk_bayes.model.description import TopEvent, When
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.denoising import Estimate, widest
+from chainrisk_bayes.study.simulated import is_too_rare, simulated_chances, too_rare, with_shock_held
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.timed import is_too_rare, simulated_chances, too_rare, with_shock_held
 
 
 @dataclass(frozen=True, eq=False)

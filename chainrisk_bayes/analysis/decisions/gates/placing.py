@@ -26,8 +26,8 @@ from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.independence import USUAL_SPREAD
 from chainrisk_bayes.study.losses import loss_per_run
+from chainrisk_bayes.study.simulated import MARGIN, simulated_chances
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.study.timed import MARGIN, simulated_chances
 from chainrisk_bayes.study.verdicts import chance_met
 from chainrisk_bayes.wording import belief, joined, percent
 
