@@ -9,7 +9,8 @@ plugins:
       handlers:
         python:
           options:
-            extensions: [docs/fence_examples.py]
+            docstring_style: numpy
+            docstring_section_style: list
             heading_level: 3
             inherited_members: true
             members_order: alphabetical
@@ -18,7 +19,6 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
-exclude_docs: "*.py"
 validation:
   omitted_files: warn
   unrecognized_links: warn
@@ -28,4 +28,5 @@ nav:
   - Describe: [concepts.md, model-file.md, judges.md, agents.md]
   - Measure: [ledgers.md, traces.md, fitting.md, updating.md, task-variation.md, verdicts.md, checking.md, libraries.md]
   - Analyse: [questions.md, fault-trees.md, simulation.md, review.md, decisions.md, regressions.md, report.md]
-  - Reference: [command-line.md, files.md, api.md, notices.md, limits.md, architecture.md, figures.md]
+  - Calls: [api.md, api-pipeline.md, api-result.md, api-trees.md, api-ledgers.md]
+  - Reference: [command-line.md, files.md, notices.md, limits.md, architecture.md, figures.md]

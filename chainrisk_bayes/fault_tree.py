@@ -344,7 +344,7 @@ class TreeResult:
     # Showing, saving and exporting
 
     def plot(
-        self, kind: str = "posterior", *, top: str | None = None, by: str = "event", ax: "Axes | None" = None
+        self, kind: str = "posterior", top: str | None = None, *, by: str = "event", ax: "Axes | None" = None
     ) -> "Figure":
         """See `Result.plot`."""
         return plot_study(self.study, kind, top, by, ax)

@@ -22,11 +22,13 @@ from chainrisk_bayes.ledger.storage import to_table
 from chainrisk_bayes.ledger.traces import formats, importing
 from chainrisk_bayes.ledger.traces.formats import Progress
 from chainrisk_bayes.ledger.writing import IMPORTED, REDUCED, write_table
+from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.plain_json import JsonObject, json_object
 from chainrisk_bayes.report.display import as_html, as_text
 from chainrisk_bayes.report.sections import import_sections
+from chainrisk_bayes.result import Names
 
 DRAFT = Content("draft", (".yaml", ".yml"), "Only those can hold its comments.")
 LOST_IN_REDUCING = ("runs_repeated", "count_empty", "times_unread")  # Warnings that no later fit could give.
@@ -53,7 +55,7 @@ class Ledger:
         return repr(self.opened)
 
     def reduce(
-        self, pipeline: Pipeline, *, by: Sequence[str] = (), path: PathLike | None = None, overwrite: bool = False
+        self, pipeline: Pipeline, *, by: Names = (), path: PathLike | None = None, overwrite: bool = False
     ) -> pd.DataFrame:
         """Return the smallest ledger that gives the same fit: each distinct row once, with its `count`.
 
@@ -72,6 +74,7 @@ class Ledger:
         output = None if path is None else Output(path, REDUCED, self.opened.inputs, overwrite)
         if output:
             output.check()
+        by = names_in(by)
         evidence = self.opened.evidence(pipeline.model, by=by, case_text=True)
         for found in evidence.notices:
             if found.code in LOST_IN_REDUCING:
@@ -196,10 +199,10 @@ def import_traces(
     correct: str | Mapping[str, str] | None = None,
     labels: object = None,
     columns: Mapping[str, object] | PathLike | None = None,
-    nodes: Sequence[str] | None = None,
+    nodes: Names | None = None,
     graph: object = None,
     case: str | None = None,
-    keep: Sequence[str] = (),
+    keep: Names = (),
     blank: str | None = None,
     encoding: str = "utf-8",
     progress: bool | None = None,
@@ -227,10 +230,10 @@ def import_traces(
             correct=correct,
             labels=labels,
             columns=columns,
-            nodes=[nodes] if isinstance(nodes, str) else nodes,
+            nodes=None if nodes is None else names_in(nodes),
             graph=graph,
             case=case,
-            keep=[keep] if isinstance(keep, str) else keep,
+            keep=names_in(keep),
             blank=blank,
             encoding=encoding,
             progress=tell,

@@ -208,9 +208,30 @@ class Result[P: MadeFromModel]:
     ) -> pd.DataFrame:
         """Return the minimal cut sets, likeliest first, each with its chance, interval and share of the top event.
 
-        `order` keeps those of at most so many failures, and `cutoff` those of at least that mean chance. A set with
-        one failure is a `single_point` of failure. A shock's hits follow from the shock, and do not count.
+        Parameters
+        ----------
+        top
+            The top event, if there are several.
+        limit
+            The most sets to list, or None for all.
+        order
+            Keep only the sets of at most so many failures. A shock's hits follow from the shock, and do not count.
+        cutoff
+            Keep only the sets of at least this mean chance.
 
+        Returns
+        -------
+        DataFrame
+            A row for each set, with the names of its `events`, its `order`, and its chance as `mean`, `low` and
+            `high`. A set with one failure is a `single_point` of failure.
+
+        Raises
+        ------
+        ChainRiskError
+            If `top` is unknown, or the tree is too large to solve.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> steps = cr.serial(cr.stage("draft", 0.1), cr.check("review", 0.8))
         >>> result = cr.Pipeline(steps, top_events={"wrong_answer": {"when": "wrong"}}).analyze()
@@ -303,7 +324,7 @@ class Result[P: MadeFromModel]:
         """
         return self._analysis(check_fit(self.study, ledgers))
 
-    def suggest(self, *, nodes: str | list[str] | None = None, tries: int | None = None) -> Suggestion[P, Self]:
+    def suggest(self, *, nodes: Names | None = None, tries: int | None = None) -> Suggestion[P, Self]:
         """Propose `task_variation`, a shock and a slope, over these `nodes` if any, fit them, and say if one is better.
 
         The answer has the better `pipeline` and its `result`. With `tries`, models that tie are also asked for so many
@@ -546,9 +567,9 @@ class Result[P: MadeFromModel]:
     def breaker(
         self,
         shock: str,
+        top: str | None = None,
         *,
         window: float,
-        top: str | None = None,
         anomaly: str | list[str] | None = None,
         normal: float | None = None,
         peak: float | None = None,
@@ -579,8 +600,8 @@ class Result[P: MadeFromModel]:
     def plot(
         self,
         kind: str = "posterior",
-        *,
         top: str | None = None,
+        *,
         by: str = "event",
         page: int = 1,
         ax: "Axes | None" = None,

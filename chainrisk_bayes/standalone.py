@@ -17,6 +17,8 @@ from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.result import Names, Result
 from chainrisk_bayes.source_names import given_names
 
+type Fits = Result[Pipeline] | Sequence[Result[Pipeline]] | Mapping[str, Result[Pipeline]]
+
 
 def chain(success: float | Iterable[float], *, steps: int | None = None, target: float | str = 0.9) -> Analysis:
     """Return the end-to-end success of independent steps, and what it takes to reach a `target` of success.
@@ -115,12 +117,11 @@ def repeats(ledger: LedgerSource, *, tries: int | None = None, tasks: int | None
     return as_analysis(retries.repeats_of_ledger(read_ledger(ledger), tries, tasks, checked_seed(seed)))
 
 
-def compare_fits(
-    results: Mapping[str, Result[Pipeline]] | Sequence[Result[Pipeline]], *, tries: int | None = None
-) -> Analysis:
+def compare_fits(results: Fits, *more: Fits, tries: int | None = None) -> Analysis:
     """Rank results of the same run ledgers by leave-one-out, and warn if those that tie disagree on a top event.
 
-    `results` is a list, or a mapping from names. With `tries`, they are also asked for so many tries of one task.
+    They come one by one, in a list, or in a mapping from names. With `tries`, they are also asked for so many
+    tries of one task.
 
     >>> import chainrisk_bayes as cr, pandas as pd, warnings
     >>> runs = pd.DataFrame({"outcome": ["correct", "wrong"], "count": [700, 300]})
@@ -130,13 +131,24 @@ def compare_fits(
     >>> cr.compare_fits(fits).table["verdict"].to_dict()
     {'open': 'best', 'firm': 'worse'}
     """
-    given = list(results.values()) if isinstance(results, Mapping) else results
-    if not isinstance(given, Sequence) or len(given) < 2 or not all(isinstance(result, Result) for result in given):
-        raise ChainRiskError(
-            "compare_fits takes a list or mapping of two or more results, as a pipeline's fit returns."
-        )
-    names = given_names(results) if isinstance(results, Mapping) else [result.name for result in given]
+    named = [pair for entry in (results, *more) for pair in _with_names(entry)]
+    if len(named) < 2:
+        raise ChainRiskError(f"compare_fits needs at least two results, not {len(named)}.")
+    names = [name for name, _ in named]
     if len(set(names)) < len(names):
         names = [f"{name} ({number})" for number, name in enumerate(names, start=1)]
-    studies = {name: result.study for name, result in zip(names, given, strict=True)}
+    studies = {name: result.study for name, (_, result) in zip(names, named, strict=True)}
     return as_analysis(fit_comparison.compare_fits(studies, tries))
+
+
+def _with_names(fits: Fits) -> list[tuple[str, Result[Pipeline]]]:
+    if isinstance(fits, Mapping):
+        return list(zip(given_names(fits), map(_checked_fit, fits.values()), strict=True))
+    results = map(_checked_fit, fits if isinstance(fits, list | tuple) else [fits])
+    return [(result.name, result) for result in results]
+
+
+def _checked_fit(given: object) -> Result[Pipeline]:
+    if not isinstance(given, Result):
+        raise ChainRiskError(f"compare_fits takes results, as a pipeline's fit returns, not a {type(given).__name__}.")
+    return given

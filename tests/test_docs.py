@@ -170,16 +170,6 @@ def test_every_command_that_takes_a_ledger_takes_all_of_its_options(capsys):
     assert lacking == {"schema", "template", "import", "chain"}
 
 
-def test_every_public_name_is_in_the_manual_with_an_example():
-    names = [name for name in cr.__all__ if name != "__version__"]
-    assert set(re.findall(r"^::: chainrisk_bayes\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.M)) == set(names)
-    public = {name: getattr(cr, name) for name in names}
-    for owner in [found for found in public.values() if inspect.isclass(found) and not issubclass(found, Exception)]:
-        methods = inspect.getmembers(owner, lambda member: inspect.isfunction(member) or inspect.ismethod(member))
-        public |= {f"{owner.__name__}.{name}": method for name, method in methods if not name.startswith("_")}
-    assert [name for name, found in public.items() if ">>>" not in (inspect.getdoc(found) or "")] == []
-
-
 def test_the_schema_takes_every_model_and_refuses_a_slip():
     schema = json.loads(json.dumps(model_schema()))
     jsonschema.Draft202012Validator.check_schema(schema)

@@ -79,10 +79,18 @@ def test_fits_of_different_runs_are_refused():
         (fitted(OPEN, RUNS.assign(count=[71, 29])), "not fitted to the same runs"),
         (fitted(with_task, RUNS.assign(task="a")), "only one of them predicts task"),
         (OPEN.analyze(), "no run ledger"),
-        (OPEN, "two or more results"),
+        (OPEN, "takes results, as a pipeline's fit returns, not a Pipeline"),
     ]:
         with pytest.raises(cr.ChainRiskError, match=words):
             compare_fits([first, other])
+
+
+def test_both_comparisons_take_their_subjects_singly_or_in_a_list():
+    fits = [fitted(OPEN, RUNS), fitted(FIXED, RUNS)]
+    assert compare_fits(*fits).table.equals(compare_fits(fits).table)
+    assert cr.compare(*fits).table.equals(cr.compare(fits).table)
+    with pytest.raises(cr.ChainRiskError, match="at least two"):
+        compare_fits(fits[0])
 
 
 @pytest.mark.slow

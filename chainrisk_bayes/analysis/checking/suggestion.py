@@ -1,6 +1,6 @@
 """Fits the proposed additions, and weighs them against the model as written by leave-one-out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from chainrisk_bayes.analysis.checking.fit_check import need_observed
@@ -42,7 +42,7 @@ class _Trial:
 
 
 def suggestion(
-    study: Study, ledgers: Sequence[LedgerSource], nodes: str | Sequence[str] | None, tries: int | None
+    study: Study, ledgers: Sequence[LedgerSource], nodes: str | Iterable[str] | None, tries: int | None
 ) -> tuple[Answer, Study]:
     """Return the answer and the better study, which is the one given if no proposal wins.
 

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -40,7 +40,8 @@ class HoldsStudy(Protocol):
 
 
 type Design = HoldsModel | HoldsStudy | PathLike
-type Designs = Design | Mapping[str, Design]
+type Entry = Design | Mapping[str, Design]
+type Designs = Entry | Sequence[Design]
 
 
 def compare_designs(
@@ -52,8 +53,8 @@ def compare_designs(
     cases: LedgerSource | None = None,
 ) -> Answer:
     """Compare each design with the first, which is analysed with `draws` and `seed` unless it is a result."""
-    designs, top = _with_top_apart(list(designs), top)
-    (baseline_name, first), *others = _named(designs).items()
+    entries, top = _with_top_apart(_unpacked(designs), top)
+    (baseline_name, first), *others = _named(entries).items()
     baseline = first if isinstance(first, Study) else fit_study(first, (), draws, seed)
     if top is not None:
         top = baseline.one_top(top)
@@ -81,7 +82,17 @@ def compare_designs(
     return under_alarms(with_findings(answer, findings), alarms)
 
 
-def _with_top_apart(designs: list[Designs], top: str | None) -> tuple[list[Designs], str | None]:
+def _unpacked(designs: Iterable[Designs]) -> list[Entry]:
+    entries: list[Entry] = []
+    for given in designs:
+        if isinstance(given, Sequence) and not isinstance(given, str):
+            entries += given
+        else:
+            entries.append(given)
+    return entries
+
+
+def _with_top_apart(designs: list[Entry], top: str | None) -> tuple[list[Entry], str | None]:
     """An argument in text that has no ending of a file of ours is the top event, unless it has to be the baseline."""
     can_spare_first = len(designs) > 2 or any(isinstance(each, Mapping) and len(each) > 1 for each in designs)
     others = designs if can_spare_first else designs[1:]
@@ -95,7 +106,7 @@ def _with_top_apart(designs: list[Designs], top: str | None) -> tuple[list[Desig
     return [each for each in designs if each is not names[0]], names[0]
 
 
-def _named(designs: Iterable[Designs]) -> dict[str, Model | Study]:
+def _named(designs: Iterable[Entry]) -> dict[str, Model | Study]:
     named: dict[str, Model | Study] = {}
     for given_name, design in _entries(designs):
         if given_name in named:
@@ -115,7 +126,7 @@ def _free_name(candidates: Iterable[str], taken: Collection[str]) -> str:
     return next(name for name in itertools.chain(candidates, numbered) if name not in taken)
 
 
-def _entries(designs: Iterable[Designs]) -> Iterator[tuple[str | None, Design]]:
+def _entries(designs: Iterable[Entry]) -> Iterator[tuple[str | None, Design]]:
     for entry in designs:
         if isinstance(entry, Mapping):
             yield from zip(given_names(entry), entry.values(), strict=True)
