@@ -3,6 +3,7 @@
 import difflib
 import heapq
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from operator import eq
 
 MOST_PROBLEMS_SHOWN = 50
@@ -55,6 +56,15 @@ def listed(names: Iterable[object], most: int = 12) -> str:
     words = [str(name) for name in names]
     rest = f" and {len(words) - most} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest
+
+
+def described(value: object) -> str:
+    """Return a wrong argument for a message: a plain value as it is, and anything else by its type."""
+    if value is None or isinstance(value, Real):
+        return str(value)
+    if isinstance(value, str):
+        return f"{value!r:.80}"
+    return f"an object of type {type(value).__name__}"
 
 
 def suggest(word: object, known: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from chainrisk_bayes.analyses import Analysis, as_analysis
 from chainrisk_bayes.analysis.decisions.improvements import HALF, improvements
-from chainrisk_bayes.arguments import DRAWS, one_top, uses_pymc
+from chainrisk_bayes.arguments import DRAWS, one_top
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.guard.outputs import Output
@@ -101,9 +101,9 @@ class FaultTree:
         >>> print(tree.fit(counts, seed=1).parameters().loc["valve-a", "mean"].round(2))
         0.03
         """
-        if uses_pymc(sampler):
+        if sampler != "auto":
             raise ChainRiskError(
-                "sampler 'pymc' is for pipelines. A fault tree's fit goes to PyMC by itself, wherever it is not exact."
+                f"A fault tree's sampler has to be 'auto', not {sampler!r}. It uses PyMC wherever it is not exact."
             )
         study = sources.fit(self._sourced, ledgers, draws, seed)
         warn_of_alarms(study)
@@ -321,7 +321,7 @@ class TreeResult:
         """See `Result.improvements`."""
         return as_analysis(of_study(improvements(self.study, self.study.one_top(top), factor, str(by)), self.study))
 
-    def over_time(self, top: str | None = None, *, times: Iterable[float] | None = None) -> Analysis:
+    def over_time(self, top: str | None = None, *, times: float | Iterable[float] | None = None) -> Analysis:
         """Return a top gate's average and peak probability over the mission, and its curve at `times`, in hours.
 
         >>> import chainrisk_bayes as cr

@@ -11,7 +11,7 @@ from typing import TypeGuard
 
 import pandas as pd
 
-from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning
+from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, described
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.guard.inputs import Input, inputs_of
 from chainrisk_bayes.guard.outputs import Content, Output, check_all
@@ -44,6 +44,8 @@ class Ledger:
     """
 
     def __init__(self, opened: reading.OpenedLedger) -> None:
+        if not isinstance(opened, reading.OpenedLedger):
+            raise ChainRiskError("A Ledger comes from read_ledger(source).")
         self.opened = opened
 
     @property
@@ -70,7 +72,9 @@ class Ledger:
         1    wrong      1
         """
         if not isinstance(pipeline, Pipeline):
-            raise ChainRiskError(f"reduce needs the pipeline that the ledger is of, not a {type(pipeline).__name__}.")
+            raise ChainRiskError(
+                f"reduce needs the ledger's Pipeline, as from load(path) or result.pipeline, not {described(pipeline)}."
+            )
         output = None if path is None else Output(path, REDUCED, self.opened.inputs, overwrite)
         if output:
             output.check()
@@ -124,6 +128,8 @@ class Traces:
     """
 
     def __init__(self, imported: importing.Imported, inputs: Sequence[Input] = ()) -> None:
+        if not isinstance(imported, importing.Imported):
+            raise ChainRiskError("Traces come from import_traces(source).")
         self.imported = imported
         self._inputs = inputs
 

@@ -1,6 +1,6 @@
 """The analyses that start from no single result: arithmetic, ledgers alone, and comparisons."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 
 from chainrisk_bayes.analyses import Analysis, as_analysis
 from chainrisk_bayes.analysis.checking import dependence as of_panel
@@ -11,7 +11,7 @@ from chainrisk_bayes.analysis.decisions import chain as arithmetic
 from chainrisk_bayes.analysis.decisions.designs import Designs, compare_designs
 from chainrisk_bayes.analysis.decisions.regression.gating import Margin
 from chainrisk_bayes.arguments import DRAWS, checked_seed
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.errors import ChainRiskError, described
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger, told_apart
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.result import Names, Result
@@ -31,7 +31,7 @@ def chain(success: float | Iterable[float], *, steps: int | None = None, target:
     >>> round(figures["success"], 3), figures["longest_chain"], figures["segments"], figures["gates"]
     (0.296, 3, 14, 13)
     """
-    rates = list(success) if isinstance(success, Iterator | range) else success
+    rates = list(success) if isinstance(success, Iterator | range | ValuesView) else success
     return as_analysis(arithmetic.chain(rates, steps, target))
 
 
@@ -150,5 +150,7 @@ def _with_names(fits: Fits) -> list[tuple[str, Result[Pipeline]]]:
 
 def _checked_fit(given: object) -> Result[Pipeline]:
     if not isinstance(given, Result):
-        raise ChainRiskError(f"compare_fits takes results, as a pipeline's fit returns, not a {type(given).__name__}.")
+        raise ChainRiskError(
+            f"compare_fits takes results of a pipeline's fit, not {described(given)}. Open a saved one with load(path)."
+        )
     return given

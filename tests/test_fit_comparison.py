@@ -79,7 +79,7 @@ def test_fits_of_different_runs_are_refused():
         (fitted(OPEN, RUNS.assign(count=[71, 29])), "not fitted to the same runs"),
         (fitted(with_task, RUNS.assign(task="a")), "only one of them predicts task"),
         (OPEN.analyze(), "no run ledger"),
-        (OPEN, "takes results, as a pipeline's fit returns, not a Pipeline"),
+        (OPEN, "takes results .* Pipeline"),
     ]:
         with pytest.raises(cr.ChainRiskError, match=words):
             compare_fits([first, other])

@@ -12,7 +12,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
-from chainrisk_bayes.errors import LedgerError, LimitError
+from chainrisk_bayes.errors import LedgerError, LimitError, described
 from chainrisk_bayes.ledger.engines import engine_table
 from chainrisk_bayes.ledger.json_fields import MOST_DEPTH, MOST_KEYS, is_wanted, with_outer_fields
 from chainrisk_bayes.ledger.lineage import frame_lineage
@@ -49,7 +49,7 @@ def _table_of(source: object, wanted: Collection[str]) -> SourceTable:
     if isinstance(frame, nw.LazyFrame):
         return engine_table(frame)
     raise LedgerError(
-        f"A {type(source).__name__} is no table. Give a path, or a pandas, polars, DuckDB or Spark frame."
+        f"Expected a table, but got {described(source)}. Give a path, or a pandas, polars, DuckDB or Spark frame."
     )
 
 

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.arguments import is_amount
+from chainrisk_bayes.errors import ChainRiskError, described
 from chainrisk_bayes.inference.materiality import MATERIAL
+from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates, interval
@@ -19,7 +21,7 @@ _LEAST_ERROR = 1e-9
 _TOO_ROUGH = 0.01
 
 
-def over_time(quantified: QuantifiedTree, top: str, times: Iterable[float] | None = None) -> Answer:
+def over_time(quantified: QuantifiedTree, top: str, times: float | Iterable[float] | None = None) -> Answer:
     timeline = Timeline(quantified, top)
     mission = timeline.mission
     asked = np.linspace(0, mission, _ROWS + 1)[1:] if times is None else _checked_times(times, mission)
@@ -48,13 +50,17 @@ def over_time(quantified: QuantifiedTree, top: str, times: Iterable[float] | Non
     )
 
 
-def _checked_times(times: Iterable[float], mission: float) -> np.ndarray:
-    try:
-        hours = np.unique(np.array(list(times), float))
-    except (TypeError, ValueError):
-        hours = np.zeros(0)
-    if not (0 < len(hours) <= _MOST_ROWS and ((hours > 0) & (hours <= mission)).all()):
-        raise ChainRiskError(f"times takes 1 to {_MOST_ROWS:,} numbers of hours, each over 0 and up to {mission:,g}.")
+def _checked_times(times: float | Iterable[float], mission: float) -> np.ndarray:
+    given = names_in(times)
+    for time in given:
+        if not is_amount(time) or time > mission:
+            raise ChainRiskError(
+                f"times takes numbers of hours, each over 0 and up to the mission time of {mission:,g}, "
+                f"not {described(time)}."
+            )
+    hours = np.unique(np.array(given, float))
+    if not 0 < len(hours) <= _MOST_ROWS:
+        raise ChainRiskError(f"times takes 1 to {_MOST_ROWS:,} numbers of hours, not {len(hours):,}.")
     return hours
 
 

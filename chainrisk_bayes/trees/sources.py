@@ -164,6 +164,8 @@ def with_uncertainty(sourced: SourcedTree, priors: object, error_factor: float |
         raise ChainRiskError("This tree comes from a pipeline or a result. Give the priors in that one's model.")
     if priors is None and error_factor is None:
         raise ChainRiskError("Give an error_factor, such as 3, or priors for some basic events.")
+    if isinstance(priors, int | float):
+        raise ChainRiskError(f"priors maps basic events to priors. For an error factor, write error_factor={priors}.")
     tree = with_priors(sourced.tree, priors)
     return of_deviates(tree if error_factor is None else widened(tree, error_factor))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.model.names import names_in
 
 MOST_TRIES = 10_000
 _MOST_UNASKED = 200
@@ -21,10 +22,7 @@ def optional_tries(tries: int | None) -> int | None:
 
 def checked_names(names: str | Iterable[str] | None, option: str) -> list[str]:
     """Return the distinct names of an option that takes one, several or none."""
-    if names is None:
-        return []
-    if isinstance(names, str):
-        return [names]
-    if not isinstance(names, Iterable) or not all(isinstance(name, str) for name in names):
+    given = names_in(names)
+    if not all(isinstance(name, str) for name in given):
         raise ChainRiskError(f"{option} has to be a name or a list of names, not {names!r}.")
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(given))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from numbers import Number
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.arguments import whole_number
-from chainrisk_bayes.errors import ChainRiskError, LimitError
+from chainrisk_bayes.errors import ChainRiskError, LimitError, described
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer, Conclusion
@@ -81,6 +82,8 @@ def chain(success: float | Iterable[float], steps: int | None, target: float | s
 
 def _read_rates(success: float | Iterable[float], steps: int | None) -> np.ndarray:
     written = plain(success)
+    if not isinstance(success, Number | str) and not isinstance(written, list | float):
+        raise ChainRiskError(f"success has to be one step's success rate or a list of rates, not {described(success)}.")
     if steps is not None:
         steps = whole_number("steps", steps)
         _check_length(steps)

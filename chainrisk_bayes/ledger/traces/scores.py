@@ -10,7 +10,7 @@ from math import ceil, isfinite
 
 import polars as pl
 
-from chainrisk_bayes.errors import LedgerError, listed, suggest
+from chainrisk_bayes.errors import LedgerError, described, listed, suggest
 from chainrisk_bayes.ledger.decimals import read_numbers
 from chainrisk_bayes.ledger.spelling import THOUSANDS_OR_DECIMALS, fold, is_empty, truth
 from chainrisk_bayes.ledger.traces.conventions import RESPONSE
@@ -143,8 +143,10 @@ def _resembles(word: str, values: Collection[str]) -> bool:
 
 def read_rule(rule: str) -> Rule:
     """Read a rule such as ``"accuracy >= 0.5 and toxicity < 0.1"``."""
+    if not isinstance(rule, str):
+        raise LedgerError(f"`correct` takes a rule as text, not {described(rule)}. Write it as in {EXAMPLES}.")
     comparisons = []
-    for part in re.split(r"\s+and\s+", str(rule).strip(), flags=re.IGNORECASE):
+    for part in re.split(r"\s+and\s+", rule.strip(), flags=re.IGNORECASE):
         match = COMPARISON.fullmatch(part)
         if not match:
             raise LedgerError(f"The rule {rule!r} must say which scores are correct, as in {EXAMPLES}.")
