@@ -15,35 +15,79 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis(Answer):
-    """What every analysis returns: plain `advice`, a pandas `table`, its main `figures` and its `notices`.
+    """What every analysis returns: advice in plain words, a table, and the figures behind them.
 
-    The advice opens with the `headline`, which is the answer in one sentence. The figure and the doubt follow.
+    Print it, or show it in a notebook, to read it. ``result.report(path, sections=[analysis])`` puts it in a report.
+    Each call that returns an analysis lists its own columns, figures and details.
 
-    `result.report(path, sections=[analysis])` puts it in the report.
+    Attributes
+    ----------
+    table : DataFrame
+        The main table.
+    figures : Mapping
+        The main numbers by name, for programs.
+    details : Mapping
+        Further tables, by title.
+    notices : tuple of Notice
+        Its alarms, warnings and notes, with the alarms of the results that it rests on.
+    data : Mapping
+        Arrays and tables that the plot uses, and that are not printed.
+    kind : str
+        Which analysis this is, such as ``"chain"``.
+    title : str
+        Its heading in a display or report.
 
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
-    >>> review = cr.example("account-closure").review()
-    >>> isinstance(review, cr.Analysis), len(review.table) > 0
-    (True, True)
+    >>> analysis = cr.chain(0.97, steps=40)
+    >>> analysis.headline
+    'End-to-end success over 40 steps is 29.6%, short of 90%.'
+    >>> analysis.figures["longest_chain"]
+    3
     """
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure":
-        """Draw the analysis, and return the matplotlib figure.
+        """Plot the analysis. Under an alarm, the plot is marked as in doubt.
 
+        Parameters
+        ----------
+        ax
+            The matplotlib axes to draw on. By default, a new figure is made.
+
+        Returns
+        -------
+        Figure
+            The matplotlib figure.
+
+        Raises
+        ------
+        ChainRiskError
+            If this kind of analysis has no plot.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
-        >>> len(cr.chain(0.97, steps=40).plot().axes)
-        1
+        >>> figure = cr.chain(0.97, steps=40).plot()
         """
         from chainrisk_bayes.report.plotting import plot_answer
 
         return plot_answer(self, ax=ax)
 
     def to_dict(self) -> JsonObject:
-        """Return everything that is shown, as plain JSON.
+        """Return the analysis as plain data for JSON.
 
+        Returns
+        -------
+        dict
+            The keys `kind`, `title`, `headline`, `advice`, `figures`, `table`, `details`, `notices`, `alarms` and
+            `notes`.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
-        >>> cr.chain(0.97, steps=40).to_dict()["kind"]
-        'chain'
+        >>> cr.chain(0.97, steps=40).to_dict()["figures"]["gates"]
+        13
         """
         shown = ("kind", "title", "figures", "table", "details", "alarms", "notes", "headline", "advice")
         entries = {key: getattr(self, key) for key in shown}
@@ -58,9 +102,15 @@ class Analysis(Answer):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Placement[P, R](Analysis):
-    """What `place_gates` returns: the `pipeline` with the gates in place, and its `result` on the same draws.
+    """What `place_gates` returns: an analysis with the pipeline that has the gates in place.
 
-    Only the result holds a fit. Both are None if no placement does what is asked, or under an alarm.
+    Attributes
+    ----------
+    pipeline : Pipeline or None
+        The new pipeline, which does not hold the fit. It is None under an alarm, or if no placement does what was
+        asked.
+    result : Result or None
+        That pipeline's result on the same draws, which holds the fit.
     """
 
     pipeline: P | None = None
@@ -69,7 +119,15 @@ class Placement[P, R](Analysis):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Suggestion[P, R](Analysis):
-    """An analysis with the better `pipeline` and its `result`. They are those that were asked, if nothing is better."""
+    """An analysis that proposes a better pipeline.
+
+    Attributes
+    ----------
+    pipeline : Pipeline
+        The better pipeline, or the original one if nothing is better.
+    result : Result
+        Its result.
+    """
 
     pipeline: P
     result: R

@@ -36,8 +36,12 @@ LONG_IMPORT_BYTES = 50_000_000
 
 
 class Ledger:
-    """A ledger as `read_ledger` opened it, for `fit` to take. Its rows are read each time that it is used.
+    """A table of evidence, as `read_ledger` opened it. Any call that takes a ledger takes this.
 
+    Its rows are read each time that it is used.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> cr.read_ledger({"parameter": ["draft.error"], "events": [3], "trials": [100]}).kind
     'counts'
@@ -50,7 +54,7 @@ class Ledger:
 
     @property
     def kind(self) -> str:
-        """Whether it is a ledger of ``counts`` or of ``runs``."""
+        """``"counts"`` for a counts ledger, or ``"runs"`` for a run ledger."""
         return self.opened.kind
 
     def __repr__(self) -> str:
@@ -61,9 +65,45 @@ class Ledger:
     ) -> pd.DataFrame:
         """Return the smallest ledger that gives the same fit: each distinct row once, with its `count`.
 
-        `by` names further columns to keep. With `path`, the table is also saved; several such files, or a folder of
-        them, go into one fit. Earlier counts at `path` are replaced, and other work only with `overwrite`.
+        Parameters
+        ----------
+        pipeline
+            The pipeline that the ledger is about, which decides the columns that matter.
+        by
+            Further columns to keep. ``"time"`` keeps whole times, as `drift` needs them.
+        path
+            Where to save the table too: a ``.parquet``, ``.csv``, ``.tsv``, ``.xlsx`` or ``.jsonl`` file. Several such
+            files, or a folder of them, can go into one fit.
+        overwrite
+            Whether to replace a file that may hold your own work. An earlier reduced ledger is replaced without it.
 
+        Returns
+        -------
+        DataFrame
+            A ledger of the same kind. A counts ledger keeps its `parameter`, `events` and `trials`.
+
+        Raises
+        ------
+        ChainRiskError
+            If the ledger does not suit the pipeline, a column in `by` is missing, or the file cannot be written or is
+            protected.
+
+        Warns
+        -----
+        ChainRiskWarning
+            For repeated runs, empty counts and unreadable times, which a later fit could no longer see.
+
+        Notes
+        -----
+        The table keeps all that a verdict needs: versions, times in at most 32 blocks, each run's file under
+        `ledger_file`, and which runs and steps were late. Under another deadline or budget, reduce the source again.
+        `blank` is not saved, so give it again when you read the table.
+
+        Only Parquet files and data frames record their sources, by which a fit can tell that two reduced ledgers hold
+        the same runs.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> pipeline = cr.Pipeline({"nodes": {"draft": {"error": "unknown"}}})
         >>> cr.read_ledger({"outcome": ["correct", "Wrong", "correct"]}).reduce(pipeline)
@@ -101,14 +141,54 @@ def read_ledger(
     encoding: str = "utf-8",
     name: str | None = None,
 ) -> Ledger:
-    """Open a ledger of counts or of runs, with options. `fit` takes what it returns.
+    """Open a counts ledger or a run ledger with options, such as the meaning of your own headers.
 
-    `source` is a CSV, TSV, xlsx, Parquet or JSON Lines file; a folder, glob or list of them; or a pandas, polars,
-    DuckDB or Spark frame. `columns` maps your headers to a ledger's, each to a name, ``"not NAME"``,
-    ``{NAME: {cell: meaning}}`` or None to leave it out; it may be a YAML or JSON file. `blank` says what a node's
-    wholly empty cells mean, ``"skipped"`` or ``"unobserved"``. `sheet` names a workbook's sheet, or the key under
-    which one JSON document holds its rows. `name` is what a frame is called in messages and results.
+    A ledger that needs no options can go straight to `fit`, as a path or a data frame.
 
+    Parameters
+    ----------
+    source
+        A CSV, TSV, xlsx, ods, Parquet, JSON or JSON Lines file; a folder, glob or list of files; a pandas, polars,
+        Arrow, DuckDB or Spark frame; or a dict of columns. Text files may be gzipped.
+    columns
+        A mapping from your headers to their meanings, or a YAML or JSON file that holds one. A meaning is:
+
+        - a ledger's column, as in ``{"task_id": "case"}``;
+        - a yes-or-no column reversed, as in ``{"passed": "not answer.wrong"}``;
+        - ``"correct"`` or ``"wrong"``, for a yes-or-no outcome of a model that cannot stop;
+        - a column with the meaning of each value, as in ``{"status": {"outcome": {"ok": "correct"}}}``, where None
+          stands for not observed;
+        - a list of several meanings, or None to leave the column out.
+    blank
+        What it means if all of a node's cells in a row are empty: ``"skipped"`` or ``"unobserved"``. By default they
+        are not observed, and a fit refuses the ledger where they could hide skipped nodes.
+    sheet
+        The sheet of a workbook. The default is the one visible sheet with a ledger's header. For JSON, it is the key
+        that holds the rows, such as ``"results.rows"``.
+    encoding
+        The encoding of text files that have no byte-order mark, such as ``"cp1252"``.
+    name
+        What to call the ledger in messages and results. The default is its file's name, or "data frame 1" and so on.
+
+    Returns
+    -------
+    Ledger
+        The opened ledger. Its cells are checked against a model when it is used.
+
+    Raises
+    ------
+    ChainRiskError
+        If the source is missing or is not a readable table, `columns` does not match its headers, or an option is
+        invalid.
+
+    Notes
+    -----
+    A folder is read one file at a time, without hidden files and Spark's empty parts. Subfolders such as
+    ``task=routine`` give a column. Open Delta, Iceberg and Hudi tables with their own library, and give the frame.
+    DuckDB and Spark group the rows themselves, and only the counts come back.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> pipeline = cr.Pipeline({"nodes": {"agent": {"error": "unknown"}}})
     >>> ledger = cr.read_ledger({"reward": [1, 1, 0, 1]}, columns={"reward": "correct"})
@@ -119,8 +199,12 @@ def read_ledger(
 
 
 class Traces:
-    """What `import_traces` made: a run `ledger`, a `draft` model with its `pipeline`, and an account of what was read.
+    """What `import_traces` returns: a run ledger, and a draft model to fit to it.
 
+    Print it to see what was read, used and left out. ``traces.pipeline.fit(traces.ledger)`` fits the draft.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> spans = {"trace": ["a", "a", "b", "b"], "name": ["plan", "act", "plan", "act"], "error": [0, 1, 0, 0]}
     >>> cr.import_traces(spans).ledger["act.detected"].tolist()
@@ -140,7 +224,7 @@ class Traces:
 
     @property
     def draft(self) -> str:
-        """The draft model, as commented YAML."""
+        """The draft model, as commented YAML. Each guess is marked ``assumed``."""
         return self.imported.draft
 
     @cached_property
@@ -150,17 +234,35 @@ class Traces:
 
     @cached_property
     def steps(self) -> pd.DataFrame:
-        """For each step: in how many `runs` it ran, its `executions`, and their `errors`."""
+        """A row for each step, with the number of `runs` in which it ran, its `executions`, and their `errors`."""
         return self.imported.steps.to_pandas().set_index("node").astype("int64")
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        """What to know before relying on the ledger and the draft, the gravest first."""
+        """The warnings and notes on the ledger and the draft, the most severe first."""
         return self.imported.notices
 
     def save(self, ledger: PathLike | None = None, *, draft: PathLike | None = None, overwrite: bool = False) -> None:
-        """Write the ledger, the draft or both. An earlier import is replaced, and other work only with `overwrite`.
+        """Write the ledger, the draft model, or both.
 
+        Parameters
+        ----------
+        ledger
+            The file for the ledger: ``.csv``, ``.tsv``, ``.xlsx``, ``.parquet`` or ``.jsonl``.
+        draft
+            The file for the draft: ``.yaml`` or ``.yml``.
+        overwrite
+            Whether to replace a file that may hold your own work. An earlier import is replaced without it, unless you
+            have edited it.
+
+        Raises
+        ------
+        ChainRiskError
+            If no path is given, or a file cannot be written or is protected. Also if a ledger is asked of an import
+            that had only a graph.
+
+        Examples
+        --------
         >>> import tempfile
         >>> import chainrisk_bayes as cr
         >>> traces = cr.import_traces(cr.example_path("support-traces.jsonl"), correct="helpful >= 0.5")
@@ -182,8 +284,17 @@ class Traces:
             model.write(self.draft.encode())
 
     def to_dict(self) -> JsonObject:
-        """Return what was read, used and left out, as plain JSON.
+        """Return what was read, used and left out, as plain data for JSON.
 
+        Returns
+        -------
+        dict
+            `formats` names the formats found. `read` has the numbers of `spans`, `traces`, `scores`, `runs`, `steps`
+            and `outcomes`. `counted` has the numbers of special cases, such as spans that came twice. `steps` and
+            `notices` are as on this object, and `notes` has the notices' texts.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.import_traces(cr.example_path("support-traces.jsonl")).to_dict()["read"]["traces"]
         80
@@ -215,15 +326,67 @@ def import_traces(
 ) -> Traces:
     """Turn traces into a run ledger and a draft model.
 
-    `sources` are files, folders, globs or frames: OTLP JSON, Langfuse exports, Inspect logs, chat logs with tool calls,
-    or tables of spans whose headers `columns` maps.
+    Parameters
+    ----------
+    *sources
+        Files, folders, globs or frames, in any mix: OpenTelemetry JSON, exports of Langfuse, Phoenix or LangSmith,
+        Inspect logs, chat logs with tool calls, or any table of spans.
+    correct
+        The rule that correct runs pass, such as ``"accuracy >= 0.5"`` or ``"verdict = pass|good"``. Join several with
+        ``and``. A rule names a score, a span's attribute or a column of `labels`. A mapping such as ``{"outcome": RULE,
+        "retrieve": RULE}`` also fills `retrieve.wrong`. Without a rule or a label `outcome`, no run is known to be
+        correct or wrong.
+    labels
+        A table of further scores, keyed by `run`, `trace_id` or `span_id`, with a column or a row for each score. A
+        column `outcome` needs no rule.
+    columns
+        For a table of spans, a mapping from your headers to `trace` and `name`, or a file of one. If you have them,
+        also map `span`, `parent`, `start`, `end`, `duration` (in seconds), `order`, `error`, `status`, `kind`, `node`,
+        `model` and `version`.
+    nodes
+        The names of the spans that are steps. The default is the nodes of `graph`, or else the spans that carry a
+        graph's node, or else the outermost spans below those that wrap a whole run.
+    graph
+        A LangGraph graph, its ``get_graph().to_json()``, or a file of that. With traces, it adds the branches that no
+        run took. Alone, it gives a draft with no ledger, in which loops have 3 attempts.
+    case
+        The attribute or label that ties together the trials of one task.
+    keep
+        Further attributes or labels to copy into the ledger, such as a task class.
+    blank
+        ``"skipped"`` if a labelled run with no spans made no step. By default its steps are ``"unobserved"``.
+    encoding
+        The encoding of text files that have no byte-order mark.
+    progress
+        Whether to show a progress bar. By default, it shows for over 50 MB.
 
-    `correct` is the rule on scores that correct runs pass, such as ``"accuracy >= 0.5"``, or a
-    mapping from ``"outcome"`` and steps to such rules; `labels` is a table of further scores by run or span. `nodes`
-    names the spans that are steps, and `graph` is a LangGraph graph, which alone gives only a draft. `case` names the
-    attribute or label that ties trials of one task, and `keep` others to copy. ``blank="skipped"`` says that a
-    labelled run with no spans made no step.
+    Returns
+    -------
+    Traces
+        The `ledger`, the `draft` with its `pipeline`, and `notices` to read before a fit.
 
+    Raises
+    ------
+    ChainRiskError
+        If a source cannot be read, holds no spans or is past a limit of size. Also if a rule is malformed, or
+        `correct`, `case` or `keep` names something that the traces and labels lack.
+
+    Notes
+    -----
+    A fit assumes that scored runs are like the others. If only complaints get scored, its estimate is far too high.
+
+    A score on the trace or its root comes before one on its last scored span. An overwritten score has its last value,
+    and a run whose scores disagree has no outcome. A run that fails one score of a rule is wrong, even if it lacks
+    another. A run that passes all that it has, but lacks one, has no outcome. Failing runs then lose theirs at the same
+    rate, so that the rest are a fair sample.
+
+    A rule with ``=`` or ``!=`` is refused if no score has its value, except for yes or no, pass or fail, and Inspect's
+    grades. If all runs did fail, name the value that they have, as in ``"quality != bad"``.
+
+    Prompts and replies are never kept. The values of `case` and `keep` are copied whole.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> traces = cr.import_traces(cr.example_path("support-traces.jsonl"), correct="helpful >= 0.5")
     >>> traces.steps.index.tolist()[:2], len(traces.ledger)

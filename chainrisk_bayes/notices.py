@@ -120,11 +120,25 @@ SEVERITIES: Mapping[str, Severity] = {code: severity for severity, codes in _COD
 
 @dataclass(frozen=True)
 class Notice:
-    """One thing to know before relying on a result.
+    """An alarm, warning or note: one thing to know before relying on a result.
 
-    `code` is stable, so that programs can match it. `severity` is ``alarm``, ``warning`` or ``note``. `about` has the
-    names that it concerns: parameters, nodes, top events or columns.
+    Results, analyses and imported traces list theirs in `notices`. The manual's page on notices gives the cause and the
+    remedy for each code.
 
+    Attributes
+    ----------
+    code : str
+        A stable name, such as ``"model_refuted"``. Programs should match this, since texts change.
+    severity : str
+        ``"alarm"`` if the figures cannot be relied on, ``"warning"`` if they rest on something to check, or ``"note"``
+        for an assumption or a method. A waived alarm keeps its code and becomes a warning.
+    text : str
+        The message.
+    about : tuple of str
+        The parameters, nodes, top events or columns that it concerns.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> (found,) = cr.Pipeline(cr.stage("draft", 0.1), parameters={"spare": 0.2}).analyze().notices
     >>> found.code, found.severity, found.about
@@ -140,8 +154,20 @@ class Notice:
         return self.text
 
     def under(self, label: str) -> Self:
-        """Return the notice as told of one of several designs or windows.
+        """Return a copy whose text starts with a label, to tell the notices of several results apart.
 
+        Parameters
+        ----------
+        label
+            The name of the design or time window that the notice is about.
+
+        Returns
+        -------
+        Notice
+            The copy, with the same code, severity and names.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.Notice("left_out", "warning", "3 runs have no time.").under("May").text
         'May: 3 runs have no time.'

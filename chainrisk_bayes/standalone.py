@@ -21,11 +21,43 @@ type Fits = Result[Pipeline] | Sequence[Result[Pipeline]] | Mapping[str, Result[
 
 
 def chain(success: float | Iterable[float], *, steps: int | None = None, target: float | str = 0.9) -> Analysis:
-    """Return the end-to-end success of independent steps, and what it takes to reach a `target` of success.
+    """Return the end-to-end success rate of independent steps, and what it takes to reach a target.
 
-    `success` is the rate of each of `steps` steps, or a list of rates. The `figures` hold the longest chain that meets
-    the target, the rate that each step would need, and the fewest gates that keep every segment at the target.
+    Parameters
+    ----------
+    success
+        The success rate of one step, from 0 to 1 or as text such as ``"97%"``; or a list with each step's rate.
+    steps
+        The number of steps, up to 100,000. It may be left out if `success` is a list.
+    target
+        The end-to-end rate of *success* that is wanted. In all other calls, a target is a probability of failure. A
+        tier keeps its usual meaning, so ``"tier 2"`` is a success rate of 0.9.
 
+    Returns
+    -------
+    Analysis
+        The `table` has `success` and `meets_target` at about a dozen lengths. `details` has ``"The table of nines"``
+        and, if there are 2 to 50 of them, the ``"Segments"``. The `figures` are:
+
+        - `success`, `steps` and `target`;
+        - `longest_chain`: the most steps that meet the target;
+        - `break_even_length` and `even_odds_length`: where success falls to the target, and to one half;
+        - `needed_per_step`: the rate at which all the steps together would meet the target;
+        - `segments`: the fewest pieces that each meet the target, and the `gates` between them. Both are None if one
+          step alone falls short.
+
+    Raises
+    ------
+    ChainRiskError
+        If a rate or the target is out of range, or `steps` is missing or differs from the length of the list.
+
+    Notes
+    -----
+    Segments that each meet the target still multiply to the same overall rate, unless the gates catch and correct
+    errors. For shared causes, retries and checks, build a `Pipeline`.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> figures = cr.chain(0.97, steps=40, target=0.9).figures
     >>> round(figures["success"], 3), figures["longest_chain"], figures["segments"], figures["gates"]
@@ -43,17 +75,59 @@ def compare(
     draws: int = DRAWS,
     seed: int | None = None,
 ) -> Analysis:
-    """Return how each design differs from the first on the same draws, why, and what it makes worse.
+    """Compare designs or versions with a baseline: how each changes the top events, and why.
 
-    A design is a pipeline, a result or a file of one; a mapping gives several with their names. If the first is a
-    result, its posterior goes to every parameter that another pipeline has with the same name, prior and meaning.
-    Otherwise it is analysed with `draws` and `seed`. The causes and the advice are about `top`, or the first top event.
-    `top` may also follow the designs, as it does in other calls.
+    With a `margin`, it is a regression gate.
 
-    Results whose ledgers share values of `case` are compared task by task. With a `margin`, the rise in a chance that
-    is acceptable, `figures["gate"]` is ``passed``, ``worse`` or ``undecided``. It is for `top`, or else for every top
-    event; a mapping gives each its own. `cases` is a ledger with the tasks' ids, of which results keep only digests.
+    Parameters
+    ----------
+    *designs
+        Two or more pipelines, results or files of either: one by one, in a list, or in a mapping from names. The first
+        is the baseline. In the wrong order, a regression reads as a gain.
+    top
+        The top event that the causes and the advice are about. The default is the first. It may also follow the designs
+        without its keyword.
+    margin
+        The rise in probability that you can accept. It is a difference, so 0.01 or ``"1%"`` lets 0.1% rise to 1.1%. At
+        0, only a version that is clearly better passes. It holds for `top` if that is given, and otherwise for every
+        top event. A mapping gives each top event its own.
+    cases
+        A ledger with the tasks' ids in `case`, so that the tables can show them. A result keeps only their digests.
+    draws, seed
+        The number of draws and the random seed for a baseline that is a pipeline. A result uses its own.
 
+    Returns
+    -------
+    Analysis
+        The `table` has a row for each top event and design, with `mean`, `low`, `high`, `basis`, a `verdict` if there
+        is a target, the `change` from the baseline with `change_low` and `change_high`, and `probability_better`. The
+        `figures` are `top`, `baseline`, `best` and, by design, `probability_best`, `targets_not_met` and
+        `held_back_by`. `details` has the causes that changed, and any other events that got worse.
+
+        With a `margin`, ``figures["gate"]`` is ``"passed"``, ``"worse"`` or ``"undecided"``, and the table gains
+        `gate`, `probability_worse` and `change_by`. Where the change is counted in the ledgers, the table has `before`
+        and `after`, and the results' own means move to `details`. ``figures["changes"]`` has a record of each change,
+        and ``data["tasks"]`` the tasks that differ.
+
+    Raises
+    ------
+    ChainRiskError
+        If there are fewer than two designs, two have the same name in a mapping, or one is a fault tree. Also if `top`
+        is unknown, or a margin is not from 0 to under 1.
+
+    Notes
+    -----
+    The baseline's targets, losses and workload hold for all designs. The gate does not look at targets.
+
+    If the baseline is a result, another pipeline gets its posterior for every parameter with the same name, prior and
+    meaning. Other parameters are drawn from their own priors, with a warning. A design that is itself a result keeps
+    its own fit. Results whose ledgers share values of `case` are compared task by task.
+
+    A top event with a deadline or budget is simulated on the same draws. A change in it of under three Monte Carlo
+    errors counts as none.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> pipeline = cr.example("second-reviewer")
     >>> cr.compare(pipeline, {"two reviewers": pipeline.add_reviewer("review")}, seed=1).figures["held_back_by"]
@@ -63,11 +137,49 @@ def compare(
 
 
 def dependence(ledger: LedgerSource, *, nodes: Names | None = None, by: Names | None = None, seed: int = 0) -> Analysis:
-    """Test whether nodes fail independently in a run ledger, and whether strata or difficulty explain it if not.
+    """Test whether nodes fail independently, from a run ledger alone.
 
-    `nodes` are names of nodes, or of columns in which yes or 1 is a failure; by default, all with a column `defect` or
-    `wrong`. `by` names the columns whose values make the strata.
+    Parameters
+    ----------
+    ledger
+        A run ledger. A node's failure is its column `defect`, or else `wrong`. Record `defect` for nodes in series,
+        which are `wrong` together merely because work flows through them.
+    nodes
+        From 2 to 100 names of nodes, or of any columns in which yes or 1 is a failure. The default is all nodes with a
+        column `defect` or `wrong`.
+    by
+        One or more columns, such as a task class. The test is repeated in each stratum of their values.
+    seed
+        The random seed.
 
+    Returns
+    -------
+    Analysis
+        The `table` has a row for each pair: its `runs`, those in which `both` failed, the number `expected` under
+        independence, their `ratio` with `low` and `high`, and a `verdict`. That is ``"fail together"``, ``"fail
+        apart"``, ``"none shown"``, ``"too few to judge"`` or ``"never observed together"``.
+
+        The `figures` count the `pairs`, and those that `fail_together` and `fail_apart`. For the nodes as a group they
+        have `complete_runs`, `all_fail`, `all_fail_expected` and `worth`: the number of independent nodes that would
+        all fail as seldom. `details` has each pair's `beta_factor`, `odds_ratio` and `worth`. It also has the
+        dependence that remains within the strata and, with three or more nodes, after allowing for task difficulty.
+
+    Raises
+    ------
+    ChainRiskError
+        If the ledger is not a run ledger, a name is unknown, or there are too few or too many nodes.
+
+    Notes
+    -----
+    Verdicts come from Fisher's exact test at 1% over all pairs together, and intervals from Jeffreys' prior. ``"none
+    shown"`` is no proof of independence: `high` says how much dependence the ledger still allows.
+
+    A pair counts the runs in which both nodes ran and were observed, without an injected fault. It needs 20 such runs,
+    with 3 failures and 3 successes of each node. Trials of one `case` count for less than a run each. Past 16 nodes or
+    1,000 distinct rows, task difficulty is fitted to a random sample.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr, pandas as pd
     >>> runs = pd.DataFrame({"a.wrong": [0, 0, 1, 1], "b.wrong": [0, 1, 0, 1], "count": [880, 20, 20, 80]})
     >>> cr.dependence(runs).table[["both", "expected", "verdict"]].to_dict("records")
@@ -86,10 +198,37 @@ def compare_dependence(
     substituted: str | None = None,
     seed: int = 0,
 ) -> Analysis:
-    """Say whether nodes are less coupled in one run ledger than in another, and with what probability.
+    """Test whether a change made nodes less likely to fail together.
 
-    `substituted` names the one model, prompt or source that was changed between them. Without it, no cause is named.
+    Dependence is measured by the odds ratio, since the ratio of observed to expected joint failures rises whenever
+    errors become rarer.
 
+    Parameters
+    ----------
+    before, after
+        Run ledgers from before and after the change, on the same mix of tasks.
+    nodes
+        The nodes or columns, as in `dependence`. The default is all nodes of `before`.
+    substituted
+        The one model, prompt or source that was changed, for the advice to name as the cause.
+    seed
+        The random seed.
+
+    Returns
+    -------
+    Analysis
+        The `table` has a row for each pair: its odds ratio `before` and `after`, the `factor` between them with `low`
+        and `high`, `probability_fell`, and a `verdict`. That is ``"fell"``, ``"rose"`` or ``"undecided"``, unless the
+        pair has too few runs. The `figures` count the pairs that `fell` and `rose`. `details` has other measures of
+        dependence, before and after.
+
+    Raises
+    ------
+    ChainRiskError
+        If either ledger is not a run ledger or lacks one of the nodes, or there are fewer than two nodes.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr, pandas as pd
     >>> cells = pd.DataFrame({"a.wrong": [0, 0, 1, 1], "b.wrong": [0, 1, 0, 1]})
     >>> before, after = cells.assign(count=[880, 20, 20, 80]), cells.assign(count=[820, 80, 80, 20])
@@ -104,11 +243,46 @@ def compare_dependence(
 
 
 def repeats(ledger: LedgerSource, *, tries: int | None = None, tasks: int | None = None, seed: int = 0) -> Analysis:
-    """Return pass^k, pass@k and what each further try buys, from a run ledger alone.
+    """Return pass^k, pass@k and the gain from each further try, from a run ledger alone.
 
-    The ledger has `outcome`, and either `case` or one column `NODE.attempts`. k goes up to `tries`, by default as far
-    as the ledger does. `tasks` is the number of new tasks that the predictive interval is for.
+    pass^k is the probability that a task passes all of k tries, and pass@k that it passes at least one. A try passes if
+    its outcome is ``correct``. To use your own model, see `Result.repeats`.
 
+    Parameters
+    ----------
+    ledger
+        A run ledger with `outcome`, and either `case` or one column `NODE.attempts`. Tasks may stop at their first
+        pass. One that never passed is censored at its last try.
+    tries
+        The largest k, up to 10,000. The default is the most tries in the ledger, up to 200. Figures beyond the ledger's
+        tries get the warning `extrapolated`.
+    tasks
+        The number of new tasks that `new_low` and `new_high` are for. The default is the number in the ledger.
+    seed
+        The random seed.
+
+    Returns
+    -------
+    Analysis
+        The `table` has a row for each measure and k: the `observed` share, the fitted `mean`, `low` and `high`, the
+        predictive interval `new_low` to `new_high`, and the value if tries were `independent`. The `figures` include
+        `tries`, `tries_observed`, `tasks`, and the share of tasks still `unsolved` after all tries, with
+        `unsolved_low`, `unsolved_high` and `unsolved_independent`. `details` has the share that each try solves.
+
+    Raises
+    ------
+    ChainRiskError
+        If the ledger lacks those columns or has the outcome ``delivered`` beside stops, or `tries` or `tasks` is out of
+        range.
+
+    Notes
+    -----
+    The model is one stage with an unknown error and task variation, fitted to at most 100,000 tasks drawn at random. If
+    the ledger refutes it, easy and hard tasks get an error each. If the ledger refutes that too, the analysis has the
+    alarm `model_refuted`.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> found = cr.repeats(cr.example_path("tau-repeats.runs.csv"))
     >>> found.table.loc["pass^k", "observed"].round(3).tolist()
@@ -118,11 +292,40 @@ def repeats(ledger: LedgerSource, *, tries: int | None = None, tasks: int | None
 
 
 def compare_fits(results: Fits, *more: Fits, tries: int | None = None) -> Analysis:
-    """Rank results of the same run ledgers by leave-one-out, and warn if those that tie disagree on a top event.
+    """Rank models of the same runs by how well they predict them, in leave-one-out cross-validation.
 
-    They come one by one, in a list, or in a mapping from names. With `tries`, they are also asked for so many
-    tries of one task.
+    Parameters
+    ----------
+    results, *more
+        Two or more results of `Pipeline.fit`: one by one, in a list, or in a mapping from names. They have to be fitted
+        to the same runs and columns, though one may use further covariates.
+    tries
+        Also compare what the models predict for so many tries of one task, up to 10,000.
 
+    Returns
+    -------
+    Analysis
+        The `table` has a row for each model, the best first. `elpd` is its expected log predictive density, with the
+        standard error `se`, and `parameters` its effective number of parameters. `behind` is its distance from the
+        best, with `behind_se`. `unreliable` counts the runs or cases with a Pareto k over 0.7. The `verdict` is
+        ``"best"``, ``"as good"`` or ``"worse"``.
+
+        The `figures` name the `best` model and those `as_good`, and list their `disagreements` on a top event or on
+        `tries`. ``details["What each model answers"]`` has those predictions.
+
+    Raises
+    ------
+    ChainRiskError
+        If there are fewer than two results, or they were not fitted to the same run ledgers. Also if one comes from
+        `update`, or there are over 100,000 distinct runs or cases.
+
+    Notes
+    -----
+    One run is left out at a time, or all the trials of one `case`. A model is ``"worse"`` if it is behind the best by
+    over two standard errors and by over 4.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr, pandas as pd, warnings
     >>> runs = pd.DataFrame({"outcome": ["correct", "wrong"], "count": [700, 300]})
     >>> priors = {"open": "unknown", "firm": {"mean": 0.2, "weight": 5000}}

@@ -52,7 +52,7 @@ class Answer:
 
     @property
     def headline(self) -> str:
-        """The answer in one sentence, which an alarm keeps from reading as sure."""
+        """The answer in one sentence. Under an alarm it starts with "In doubt", or "Under a waiver" if waived."""
         answer = self.conclusion.answer
         if self.conclusion.heeds_alarms:
             return answer
@@ -64,7 +64,7 @@ class Answer:
 
     @property
     def advice(self) -> str:
-        """The headline, the figure, the first alarm, any other doubt and the next step, as one paragraph."""
+        """One paragraph: the headline, the numbers behind it, the first alarm, any caveats and the next step."""
         found = self.conclusion
         is_told = any(alarm in found.doubt for alarm in self.alarms)
         alarm = self.alarms[0] if self.alarms and not is_told else ""
@@ -72,7 +72,7 @@ class Answer:
 
     @property
     def alarms(self) -> tuple[str, ...]:
-        """The texts of the notices that put the figures in doubt."""
+        """The texts of the alarms. If there are any, do not rely on the figures."""
         return tuple(texts(self.notices, "alarm"))
 
     @property
