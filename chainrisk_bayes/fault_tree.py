@@ -752,7 +752,8 @@ class TreeResult:
         Raises
         ------
         ChainRiskError
-            If `top` is unknown, a time is outside the mission, or the mission has over 50,000 tests and other jumps.
+            If `top` is unknown, or no event under it uses `system-mission-time`. Also if a time is outside the mission,
+            or the mission has over 50,000 tests and other jumps.
 
         Notes
         -----
