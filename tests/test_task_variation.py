@@ -1,5 +1,7 @@
 """Tasks differ: the meaning of a stated spread, against the beta-binomial and SciPy's quantiles."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,8 @@ from scipy import special, stats
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.engine import beta
+from chainrisk_bayes.engine.circuit import CircuitBuilder
+from chainrisk_bayes.engine.evaluation import Inputs, Scenarios, differentiate
 from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.inference import likelihood as likelihoods
@@ -124,6 +128,30 @@ def test_the_likelihoods_gradient_is_its_slope(columns):
     function = likelihood.log_likelihood
     slopes = [(function.at(point + step).total - function.at(point - step).total) / 2e-6 for step in 1e-6 * np.eye(4)]
     assert function.at(point).gradient == pytest.approx(slopes, rel=1e-5, abs=1e-6)
+
+
+def test_scenarios_that_share_varied_chances_have_scipys_sum_and_its_slopes():
+    builder = CircuitBuilder()
+    sloped, _ = builder.varied(builder.link("a", [("slope", "x")])[0], "spread", "z")
+    plain, _ = builder.varied(builder.parameter("b")[0], "spread", "z")
+    loaded, _ = builder.link("c", [("slope", "y")])
+    circuit = builder.build([builder.pair(builder.pair(sloped, loaded), builder.setting("on"), plain, sloped)])
+    random = np.random.default_rng(0)
+    z, x, y, on = random.permutation(list(itertools.product([-1.3, 0.4, 2.1], [0, 1.5], [-1, 1], [0.2, 1]))).T
+    scenarios = Scenarios(random.random(len(z)), {"z": z, "x": x, "y": y, "on": on})
+    index = {name: row for row, name in enumerate(circuit.parameters)}
+    table = random.uniform(0.2, 0.8, (len(index), 70))
+
+    def by_scipy(table):
+        a, b, c, slope, spread = (table[index[name], :, None] for name in ("a", "b", "c", "slope", "spread"))
+        means = special.expit(special.logit(a) + slope * x), b
+        sloped, plain = (stats.beta.ppf(special.ndtr(z), *shapes(mean, spread)) for mean in means)
+        return (sloped * (special.expit(special.logit(c) + slope * y) * on + plain)) @ scenarios.weights
+
+    value, gradient = differentiate(circuit, Inputs.of(circuit, table, index), range(len(index)), scenarios)
+    slopes = [(by_scipy(table + step) - by_scipy(table - step)) / 2e-5 for step in 1e-5 * np.eye(len(index))[..., None]]
+    assert value == pytest.approx(by_scipy(table), rel=1e-6)
+    assert gradient == pytest.approx(np.array(slopes), rel=1e-4, abs=1e-5)
 
 
 def test_pgmpy_has_the_same_chance():

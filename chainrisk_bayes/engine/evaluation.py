@@ -110,12 +110,17 @@ class _Plan(NamedTuple):
     varied: Quantiles
     first_setting: int
     first_link: int
+    first_varied: int
     first_op: int
     settings: np.ndarray
     weights: np.ndarray
     moves_links: np.ndarray
+    moves_varied: np.ndarray
     averages: Averages | None
     moves_averages: np.ndarray
+
+    def for_thread(self, width: int) -> Self:
+        return self._replace(varied=self.varied.for_draws(width))
 
 
 class _Reused(NamedTuple):
@@ -134,10 +139,15 @@ def _moves(settings: np.ndarray) -> np.ndarray:
 def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarray, targets: np.ndarray) -> _Plan:
     settings = scenarios.table(circuit)
     weights = np.asarray(scenarios.weights, np.float64)
-    if circuit.inner and circuit.inner.settings:  # Scenarios that share their averages then follow one another.
-        order = np.lexsort(settings_read(circuit, settings).T)
-        settings, weights = settings[order], weights[order]
     rows = np.arange(circuit.first_setting, circuit.first_average)
+    is_base = np.isin(np.arange(circuit.first_link, circuit.first_varied, 2), circuit.varied[:, 0])
+    of_bases = np.isin(rows, circuit.links[is_base])
+    of_varied = of_bases | np.isin(rows, circuit.varied)
+    # Scenarios that share the costliest values follow one another. The last key decides first.
+    keys = np.hstack([settings[:, of_varied], settings[:, of_bases], settings_read(circuit, settings)])
+    if keys.size:
+        order = np.lexsort(keys.T)
+        settings, weights = settings[order], weights[order]
     solved_from = scenarios.solved_from if inputs.table.shape[1] > FEW_DRAWS else 0.0
     return _Plan(
         table=inputs.table,
@@ -150,10 +160,12 @@ def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarra
         varied=Quantiles.of(circuit, scenarios.solved_from),
         first_setting=circuit.first_setting,
         first_link=circuit.first_link,
+        first_varied=circuit.first_varied,
         first_op=circuit.first_op,
         settings=settings,
         weights=weights,
-        moves_links=_moves(settings[:, np.isin(rows, circuit.links) | np.isin(rows, circuit.varied)]),
+        moves_links=_moves(settings[:, of_varied | np.isin(rows, circuit.links)]),
+        moves_varied=_moves(settings[:, of_varied]),
         averages=Averages.of(circuit, solved_from, _WIDEST),
         moves_averages=_moves(settings_read(circuit, settings)),
     )
@@ -198,7 +210,7 @@ def _outputs(circuit: Circuit, inputs: Inputs, scenarios: Scenarios) -> np.ndarr
     result = np.zeros((len(outputs), draws))
 
     def run(width: int, start: int, stop: int) -> None:
-        _evaluate(plan, workspace(rows, width), width, start, stop, outputs, result)
+        _evaluate(plan.for_thread(width), workspace(rows, width), width, start, stop, outputs, result)
 
     _spread(run, draws, rows, circuit.cost(len(scenarios)))
     return result
@@ -219,7 +231,8 @@ def _derivatives(
     def run(width: int, start: int, stop: int) -> None:
         values = workspace(circuit.rows, width)
         adjoints = workspace(rows, width)
-        _differentiate(plan, reused, values, adjoints, width, start, stop, output, positions, value, gradient)
+        own_plan = plan.for_thread(width)
+        _differentiate(own_plan, reused, values, adjoints, width, start, stop, output, positions, value, gradient)
 
     _spread(run, draws, 2 * rows, circuit.cost(len(scenarios)))
     return value, gradient
@@ -266,6 +279,7 @@ def _forward_scenario(plan: _Plan, scenario: int, values: np.ndarray, width: int
         forward_averages(values, width, plan.averages)
     if plan.moves_links[scenario]:
         forward_links(values, width, plan.links, plan.first_link)
+    if plan.moves_varied[scenario]:
         forward_varied(values, width, plan.varied)
     forward(values, width, plan.ops[plan.static :], plan.targets[plan.static :])
 
@@ -313,15 +327,19 @@ def _differentiate(
         fill(adjoints, 0, plan.first_op * width, 0.0)
         for scenario in range(len(weights)):
             _forward_scenario(plan, scenario, values, width)
-            # The adjoints of parameters, static values and averages add up over the scenarios. All others start afresh.
-            fill(adjoints, plan.first_link * width, plan.first_op * width, 0.0)
             for lane in range(lanes):
                 value[block + lane] += weights[scenario] * values[output * width + lane]
                 adjoints[reused.output * width + lane] += weights[scenario]
             reverse_compacted(values, adjoints, width, plan.ops[static:], reused.ops[static:], reused.targets[static:])
-            reverse_varied(values, adjoints, width, plan.varied)
-            reverse_links(values, adjoints, width, plan.links, plan.first_link)
-            if scenario + 1 == len(weights) or plan.moves_averages[scenario + 1]:
+            # An input's adjoint adds up over the scenarios for as long as its value stays.
+            is_last = scenario + 1 == len(weights)
+            if is_last or plan.moves_varied[scenario + 1]:
+                reverse_varied(values, adjoints, width, plan.varied)
+                fill(adjoints, plan.first_varied * width, plan.first_op * width, 0.0)
+            if is_last or plan.moves_links[scenario + 1]:
+                reverse_links(values, adjoints, width, plan.links, plan.first_link)
+                fill(adjoints, plan.first_link * width, plan.first_varied * width, 0.0)
+            if is_last or plan.moves_averages[scenario + 1]:
                 reverse_averages(values, adjoints, width, plan.averages)
         reverse_compacted(values, adjoints, width, plan.ops[:static], reused.ops[:static], reused.targets[:static])
         for i in range(len(positions)):

@@ -29,19 +29,33 @@ _SATURATED = 1e-14  # At a large spread most quantiles are so far below their me
 _DIFFERENCE = 1e-5  # The relative step of finite differences.
 _FACTORS = np.array([1 / math.prod(i - j for j in range(_NODES) if j != i) for i in range(_NODES)])
 
+_SHIFT, _BY_MEAN, _BY_SPREAD = range(3)  # The *curves* over z of one mean and spread: the shift, and its derivatives.
+_MEAN_AT, _REST_AT, _SPREAD_AT = range(_ZS, _ZS + 3)  # After its values, a curve has what it was made for.
+_CURVES_SHAPE = (_BY_SPREAD + 1, _SPREAD_AT + 1)
+
 
 class Quantiles(NamedTuple):
-    """A circuit's varied chances, as kernels take them. Past the spread `solved_from`, the table is only a start."""
+    """A circuit's varied chances, as kernels take them. Past the spread `solved_from`, the table is only a start.
+
+    Unless it is empty, `curves` keeps those of each chance in each lane from one pass to the next.
+    """
 
     links: np.ndarray
     first_row: int
     table: np.ndarray
     solved_from: float
+    curves: np.ndarray = np.zeros((0, *_CURVES_SHAPE))
 
     @classmethod
     def of(cls, circuit: Circuit, solved_from: float) -> Self:
         table = shift_table() if len(circuit.varied) else np.zeros((0, 0, 0))
         return cls(circuit.varied, circuit.first_varied, table, float(solved_from))
+
+    def for_draws(self, width: int) -> Self:
+        """Return a copy for one thread whose lanes are draws, and so have the same curves in many scenarios."""
+        curves = np.empty((len(self.links) * width, *_CURVES_SHAPE))
+        curves[:, :, _MEAN_AT] = math.nan
+        return self._replace(curves=curves)
 
 
 def varied_chances(mean: ArrayLike, spread: ArrayLike, z: ArrayLike) -> np.ndarray:
@@ -128,134 +142,119 @@ def _z_place(z: float) -> float:
     return (min(max(z, -_Z_REACH), _Z_REACH) + _Z_REACH) / _Z_STEP
 
 
-# Rows of the kernels' workspace: weights on each axis, and then curves over z.
-_BY_SPREAD, _BY_MEAN, _BY_Z, _SPREAD_SLOPE, _MEAN_SLOPE, _CURVE, _SPREAD_CURVE, _MEAN_CURVE = range(8)
+_OF_SPREAD, _OF_MEAN, _OF_Z, _SLOPE = range(4)  # The rows of weights: on each axis, and of the spread's derivative.
 
 
 @inlined
-def _curve(
-    table: np.ndarray, work: np.ndarray, corner: tuple[int, int], span: tuple[int, int], rows: tuple[int, int, int]
+def _make_curve(
+    table: np.ndarray, weights: np.ndarray, curves: np.ndarray, slot: int, kind: int, beta: tuple[float, float, float]
 ) -> None:
-    """Interpolate between the table's curves, over a span of its zs. `rows` are those of the weights and the result."""
-    first_spread, first_mean = corner
-    start, stop = span
-    by_spread, by_mean, result = rows
-    if stop - start == _NODES:  # As for a lone draw. Loops of a known length are unrolled.
-        for k in range(_NODES):
-            total = 0.0
-            for i in range(_NODES):
-                part = 0.0
-                for j in range(_NODES):
-                    known_shift = table[unsigned(first_spread + i), unsigned(first_mean + j), unsigned(start + k)]
-                    part += work[by_mean, j] * known_shift
-                total += work[by_spread, i] * part
-            work[result, start + k] = total
-        return
-    curve = work[result, start:stop]
-    for k in range(len(curve)):
+    """Interpolate between the table's curves, for a mean, its complement and a spread."""
+    mean, rest, spread = beta
+    spread_place, spread_rate = _spread_place(spread)
+    mean_place, mean_rate = _mean_place(mean, rest)
+    first_spread = _stencil(spread_place, _SPREADS, weights, _OF_SPREAD)
+    first_mean = _stencil(mean_place, _MEANS, weights, _OF_MEAN)
+    scale = spread * (1 + spread)
+    if kind == _BY_MEAN:
+        _slope_stencil(mean_place - first_mean, weights, _OF_MEAN)
+        scale *= mean_rate
+    elif kind == _BY_SPREAD:
+        _slope_stencil(spread_place - first_spread, weights, _SLOPE)
+    curve = curves[slot, kind]
+    for k in range(_ZS):
         curve[k] = 0.0
     for i in range(_NODES):
-        for j in range(_NODES):
-            weight = work[by_spread, i] * work[by_mean, j]
-            known = table[first_spread + i, first_mean + j, start:stop]
-            for k in range(len(curve)):
-                curve[k] += weight * known[k]
+        weight = weights[_OF_SPREAD, i] * scale
+        if kind == _BY_SPREAD:
+            weight = weights[_SLOPE, i] * spread_rate * scale + weights[_OF_SPREAD, i] * (1 + 2 * spread)
+        known = table[first_spread + i, first_mean:]
+        # Numbers of their own let the compiler take several zs at once.
+        w0, w1, w2, w3, w4, w5 = weights[_OF_MEAN]
+        for k in range(_ZS):
+            low = w0 * known[0, k] + w1 * known[1, k] + w2 * known[2, k]
+            high = w3 * known[3, k] + w4 * known[4, k] + w5 * known[5, k]
+            curve[k] += weight * (low + high)
+    curve[_MEAN_AT], curve[_REST_AT], curve[_SPREAD_AT] = beta
 
 
 @inlined
-def _on_curve(work: np.ndarray, curve: int, first: int) -> float:
+def _is_made(curves: np.ndarray, slot: int, kind: int, beta: tuple[float, float, float]) -> bool:
+    return beta == (curves[slot, kind, _MEAN_AT], curves[slot, kind, _REST_AT], curves[slot, kind, _SPREAD_AT])
+
+
+@inlined
+def _on_curve(curves: np.ndarray, slot: int, kind: int, weights: np.ndarray, first: int) -> float:
     total = 0.0
     for k in range(_NODES):
-        total += work[_BY_Z, k] * work[curve, first + k]
+        total += weights[_OF_Z, k] * curves[slot, kind, unsigned(first + k)]
     return total
-
-
-@inlined
-def _alike_lanes(
-    values: np.ndarray, width: int, base: int, spread: int, z: int, start: int
-) -> tuple[int, tuple[int, int]]:
-    """Return the end of the lanes that share a mean and a spread, as those of a likelihood do, and their span of zs."""
-    least = most = values[z + start]
-    stop = start + 1
-    while (
-        stop < width and values[base + stop] == values[base + start] and values[spread + stop] == values[spread + start]
-    ):
-        least = min(least, values[z + stop])
-        most = max(most, values[z + stop])
-        stop += 1
-    first = min(max(int(_z_place(least)) - (_NODES // 2 - 1), 0), _ZS - _NODES)
-    last = min(max(int(_z_place(most)) - (_NODES // 2 - 1), 0), _ZS - _NODES)
-    return stop, (first, last + _NODES)
 
 
 @kernel
 def forward_varied(values: np.ndarray, width: int, varied: Quantiles) -> None:
-    links, first_row, table, solved_from = varied
+    links, first_row, table, solved_from, kept = varied
     if not len(links):
         return
-    work = np.empty((_MEAN_CURVE + 1, _ZS))
+    curves = kept if len(kept) else np.full((1, *_CURVES_SHAPE), math.nan)
+    weights = np.empty((_SLOPE + 1, _NODES))
+    last_z, first_z = math.nan, 0
+    yes = no = 0.0
+    last = (math.nan, 0.0, 0.0)
     for i in range(len(links)):
         base, spread_at, z_at = links[i, 0] * width, links[i, 1] * width, links[i, 2] * width
         out = (first_row + 2 * i) * width
-        stop = 0
-        while stop < width:
-            start = stop
-            stop, span = _alike_lanes(values, width, base, spread_at, z_at, start)
-            mean, rest, spread = values[base + start], values[base + width + start], values[spread_at + start]
-            first_spread = _stencil(_spread_place(spread)[0], _SPREADS, work, _BY_SPREAD)
-            first_mean = _stencil(_mean_place(mean, rest)[0], _MEANS, work, _BY_MEAN)
-            _curve(table, work, (first_spread, first_mean), span, (_BY_SPREAD, _BY_MEAN, _CURVE))
-            for lane in range(start, stop):
-                z = values[z_at + lane]
-                first_z = _stencil(_z_place(z), _ZS, work, _BY_Z)
-                shift = _on_curve(work, _CURVE, first_z) * spread * (1 + spread)
+        for lane in range(width):
+            mean, rest, spread = beta = values[base + lane], values[base + width + lane], values[spread_at + lane]
+            z = values[z_at + lane]
+            if z != last_z or beta != last:  # In a likelihood, neighbours often differ only in their shocks.
+                slot = unsigned(i * width + lane if len(kept) else 0)
+                if not _is_made(curves, slot, _SHIFT, beta):
+                    _make_curve(table, weights, curves, slot, _SHIFT, beta)
+                if z != last_z:
+                    first_z = _stencil(_z_place(z), _ZS, weights, _OF_Z)
+                last_z, last = z, beta
+                shift = _on_curve(curves, slot, _SHIFT, weights, first_z)
                 yes, no = shifted(mean, rest, shift)
                 is_saturated = spread > SMOOTH_SPREAD and (yes < _SATURATED * mean or no < _SATURATED * rest)
                 if abs(z) > _Z_REACH or (spread > solved_from and not is_saturated):
                     yes, no = shifted(mean, rest, quantile_shift(z, mean, rest, spread, shift))
-                values[out + lane], values[out + width + lane] = yes, no
+            values[out + lane], values[out + width + lane] = yes, no
 
 
 @kernel
 def reverse_varied(values: np.ndarray, adjoints: np.ndarray, width: int, varied: Quantiles) -> None:
     """Slopes are the table's, also for a quantile that was solved for: they only steer searches and samplers."""
-    links, first_row, table, _ = varied
+    links, first_row, table, _, kept = varied
     if not len(links):
         return
-    work = np.empty((_MEAN_CURVE + 1, _ZS))
+    curves = kept if len(kept) else np.full((1, *_CURVES_SHAPE), math.nan)
+    weights = np.empty((_SLOPE + 1, _NODES))
+    last_z, first_z = math.nan, 0
     for i in range(len(links)):
         base, spread_at, z_at = links[i, 0] * width, links[i, 1] * width, links[i, 2] * width
         out = (first_row + 2 * i) * width
-        stop = 0
-        while stop < width:
-            start = stop
-            stop, span = _alike_lanes(values, width, base, spread_at, z_at, start)
-            mean, rest, spread = values[base + start], values[base + width + start], values[spread_at + start]
-            spread_place, spread_rate = _spread_place(spread)
-            mean_place, mean_rate = _mean_place(mean, rest)
-            corner = _stencil(spread_place, _SPREADS, work, _BY_SPREAD), _stencil(mean_place, _MEANS, work, _BY_MEAN)
-            _slope_stencil(spread_place - corner[0], work, _SPREAD_SLOPE)
-            _slope_stencil(mean_place - corner[1], work, _MEAN_SLOPE)
-            _curve(table, work, corner, span, (_BY_SPREAD, _BY_MEAN, _CURVE))
-            _curve(table, work, corner, span, (_SPREAD_SLOPE, _BY_MEAN, _SPREAD_CURVE))
-            _curve(table, work, corner, span, (_BY_SPREAD, _MEAN_SLOPE, _MEAN_CURVE))
-            scale = spread * (1 + spread)
-            for lane in range(start, stop):
-                slope = values[out + lane] * values[out + width + lane]
-                by_logit = (adjoints[out + lane] - adjoints[out + width + lane]) * slope
-                if by_logit == 0.0:
-                    continue
-                z = values[z_at + lane]
-                if abs(z) > _Z_REACH:
-                    mean_slope, spread_slope = _solved_slopes(z, mean, rest, spread)
-                else:
-                    first_z = _stencil(_z_place(z), _ZS, work, _BY_Z)
-                    mean_slope = _on_curve(work, _MEAN_CURVE, first_z) * mean_rate * scale
-                    spread_slope = _on_curve(work, _SPREAD_CURVE, first_z) * spread_rate * scale
-                    spread_slope += _on_curve(work, _CURVE, first_z) * (1 + 2 * spread)
-                adjoints[base + lane] += by_logit * (1 + mean_slope) / mean
-                adjoints[base + width + lane] -= by_logit * (1 + mean_slope) / rest
-                adjoints[spread_at + lane] += by_logit * spread_slope
+        for lane in range(width):
+            slope = values[out + lane] * values[out + width + lane]
+            by_logit = (adjoints[out + lane] - adjoints[out + width + lane]) * slope
+            if by_logit == 0.0:
+                continue
+            mean, rest, spread = beta = values[base + lane], values[base + width + lane], values[spread_at + lane]
+            z = values[z_at + lane]
+            if abs(z) > _Z_REACH:
+                mean_slope, spread_slope = _solved_slopes(z, mean, rest, spread)
+            else:
+                slot = unsigned(i * width + lane if len(kept) else 0)
+                if not _is_made(curves, slot, _BY_MEAN, beta):
+                    for kind in (_BY_MEAN, _BY_SPREAD):
+                        _make_curve(table, weights, curves, slot, kind, beta)
+                if z != last_z:
+                    last_z, first_z = z, _stencil(_z_place(z), _ZS, weights, _OF_Z)
+                mean_slope = _on_curve(curves, slot, _BY_MEAN, weights, first_z)
+                spread_slope = _on_curve(curves, slot, _BY_SPREAD, weights, first_z)
+            adjoints[base + lane] += by_logit * (1 + mean_slope) / mean
+            adjoints[base + width + lane] -= by_logit * (1 + mean_slope) / rest
+            adjoints[spread_at + lane] += by_logit * spread_slope
 
 
 @kernel
