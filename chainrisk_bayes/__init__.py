@@ -5,20 +5,9 @@ from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning
 from chainrisk_bayes.fault_tree import FaultTree
 from chainrisk_bayes.ledgers import Ledger, Traces, import_traces, read_ledger
 from chainrisk_bayes.loading import example, example_path, load
-from chainrisk_bayes.model.builders import (
-    agent,
-    check,
-    fallback,
-    loop,
-    panel,
-    parallel,
-    redundant,
-    router,
-    serial,
-    stage,
-    stop,
-    voter,
-)
+from chainrisk_bayes.model.builders.choosers import agent, panel, redundant, router, voter
+from chainrisk_bayes.model.builders.shapes import fallback, loop, parallel, serial
+from chainrisk_bayes.model.builders.steps import check, stage, stop
 from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.result import Result

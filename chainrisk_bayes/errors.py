@@ -10,8 +10,13 @@ MOST_PROBLEMS_SHOWN = 50
 
 
 class ChainRiskError(Exception):
-    """The root of every error that bad input causes.
+    """The base class of every error that bad input causes: a model, a ledger, a file or an argument.
 
+    The message says where the mistake is and what was found. It lists up to 50 mistakes of one input together. A
+    notebook shows the message without a traceback.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> try:
     ...     cr.Pipeline({"nodes": {"draft": {"error": 5}}})
@@ -42,8 +47,13 @@ class LimitError(ChainRiskError):
 
 
 class ChainRiskWarning(UserWarning):
-    """A fit whose figures are in doubt. The same words stand in the result's `warnings`.
+    """The category of the package's Python warnings.
 
+    A fit issues one for each [alarm](notices.md), and the result's `warnings` has the same text. An export or a save
+    issues one if it leaves something out. The example turns them into errors.
+
+    Examples
+    --------
     >>> import warnings
     >>> import chainrisk_bayes as cr
     >>> with warnings.catch_warnings(action="error", category=cr.ChainRiskWarning):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from chainrisk_bayes.errors import ChainRiskError, suggest
+from chainrisk_bayes.errors import ChainRiskError, described, suggest
 from chainrisk_bayes.fault_tree import FaultTree, TreeResult
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.model.description import Model
@@ -15,14 +15,35 @@ from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.sources import of_deviates
 
 _PACKAGE = Path(__file__).parent
+_EXAMPLES = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"  # Wheel or clone.
 
 
 # What is returned depends on the file, and a union would make every caller narrow it.
 def load(path: PathLike, *more: PathLike, mission_time: float | None = None) -> Any:
-    """Return the `Pipeline` in a .yaml or .json file, the `FaultTree` in Open-PSA .xml files, or a saved .nc result.
+    """Open a model file, a fault tree or a saved result.
 
-    `mission_time` is an Open-PSA model's, in hours: a year unless it is given.
+    Parameters
+    ----------
+    path
+        The file: a model (.yaml, .yml or .json), an Open-PSA fault tree (.xml), or a saved result (.nc).
+    *more
+        Further .xml files of the same Open-PSA model.
+    mission_time
+        The mission time of an Open-PSA model, in hours. By default it is a year: 8,760.
 
+    Returns
+    -------
+    Pipeline, FaultTree, Result or TreeResult
+        Whichever the file holds.
+
+    Raises
+    ------
+    ChainRiskError
+        If the file cannot be read, has another ending, or is past a [size limit](limits.md#files). If a model has
+        mistakes, one message lists them with their lines. Only .xml takes `more` and `mission_time`.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> cr.load(cr.example_path("serial.yaml")).name
     'serial'
@@ -38,24 +59,71 @@ def load(path: PathLike, *more: PathLike, mission_time: float | None = None) -> 
 
 
 def example_path(name: str) -> Path:
-    """Return the path of a file that comes with the package: an example model, its ledger or its traces.
+    """Return the path of an example file that comes with the package: a model, a fault tree, a ledger or traces.
 
+    Parameters
+    ----------
+    name
+        The file's name with its ending, such as "cooling.xml".
+
+    Returns
+    -------
+    Path
+        The file. Its `parent` is the folder of all examples.
+
+    Raises
+    ------
+    ChainRiskError
+        If there is no such file.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> cr.example_path("tau-airline.counts.csv").is_file()
     True
     """
-    folder = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.parent / "models"  # Wheel or clone.
-    files = {path.name: path for path in sorted(folder.iterdir())}
-    if name not in files:
-        raise ChainRiskError(f"There is no example {name!r}. {suggest(name, files)} All are in {folder}.")
+    files = {path.name: path for path in sorted(_EXAMPLES.iterdir())}
+    if _checked_name(name) not in files:
+        raise ChainRiskError(f"There is no example {name!r}. {suggest(name, files)} All are in {_EXAMPLES}.")
     return files[name]
 
 
 def example(name: str) -> Pipeline:
-    """Return an example model by its name, such as ``refund-assistant``.
+    """Return an example pipeline that comes with the package.
 
+    Parameters
+    ----------
+    name
+        Its name, such as "serial", "loop", "voter", "router", "refund-assistant" or "booking-agent".
+
+    Returns
+    -------
+    Pipeline
+        The model with its priors. `example_path` finds its file and any ledger.
+
+    Raises
+    ------
+    ChainRiskError
+        If there is no such pipeline.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> cr.example("voter").name
     'voter'
     """
-    return load(example_path(f"{name.removesuffix('.yaml')}.yaml"))
+    # A name with a second ending, such as .checks.yaml, is a file that goes with a model.
+    models = {path.stem: path for path in sorted(_EXAMPLES.glob("*.yaml")) if "." not in path.stem}
+    stem = _checked_name(name).removesuffix(".yaml")
+    if stem not in models:
+        raise ChainRiskError(
+            f"There is no example pipeline {name!r}. {suggest(stem, models)} "
+            "For a fault tree or a ledger, use example_path."
+        )
+    return load(models[stem])
+
+
+def _checked_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise ChainRiskError(f"name has to be an example's name as text, not {described(name)}.")
+    return name

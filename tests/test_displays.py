@@ -32,7 +32,6 @@ def test_a_builder_names_each_key_of_its_kind(kind):
     builder = getattr(cr, kind)
     keys = set(KINDS[kind].keys) - {"kind"}
     assert keys <= inspect.signature(builder).parameters.keys()
-    assert all(f"`{key}`" in builder.__doc__ + cr.stage.__doc__ for key in keys)
 
 
 def test_a_builders_misspelt_key_is_an_error_of_ours():

@@ -11,7 +11,7 @@ from chainrisk_bayes.arguments import checked_seed
 from chainrisk_bayes.inference.priors import prior_means
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.simulation.latencies import draw_latencies, written_latencies
-from chainrisk_bayes.simulation.options import At, NamedShares, fault_shares
+from chainrisk_bayes.simulation.options import At, NamedShares, checked_at, fault_shares
 from chainrisk_bayes.simulation.runs import simulate
 from chainrisk_bayes.simulation.tally import tally
 from chainrisk_bayes.study.answer import Answer
@@ -46,6 +46,7 @@ def simulated_ledger(
     hide: NamedShares,
 ) -> pd.DataFrame:
     seed = checked_seed(seed)
+    at = checked_at(at)
     draws = _draws(subject, at, seed)
     return simulate(
         draws.model,
@@ -63,6 +64,7 @@ def simulated_ledger(
 
 def simulated_tally(subject: Study | Model, runs: int, seed: int | None, at: At, inject: NamedShares) -> Answer:
     seed = checked_seed(seed)
+    at = checked_at(at)
     draws = _draws(subject, at, seed)
     faults = fault_shares(draws.model, inject)
     counted = tally(draws.model, draws.table, runs, seed, at=at, inject=faults, latencies=draws.latencies)

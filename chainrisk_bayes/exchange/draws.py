@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from chainrisk_bayes.errors import ChainRiskError, listed, together
+from chainrisk_bayes.errors import ChainRiskError, described, listed, together
 from chainrisk_bayes.exchange.dimensions import families
 from chainrisk_bayes.inference.priors import share_groups
 from chainrisk_bayes.model.chances import Fixed
@@ -42,7 +42,10 @@ def posterior_of(idata: "xr.DataTree") -> "xr.Dataset":
     import xarray as xr
 
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
-        raise ChainRiskError("from_draws takes what pm.sample returns: an xarray.DataTree with the group `posterior`.")
+        raise ChainRiskError(
+            f"from_draws takes what pm.sample returns, or a result's `idata`, and got {described(idata)}. "
+            "It needs an xarray.DataTree with the group `posterior`."
+        )
     posterior = group_of(idata, "posterior")
     if not posterior.sizes.get("chain") or posterior.sizes.get("draw", 0) < _SHORTEST_CHAIN:
         raise ChainRiskError(

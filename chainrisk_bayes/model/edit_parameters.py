@@ -58,6 +58,9 @@ def set_parameter(model: Model, name: str, value: object) -> Document:
             raise ModelError(f"{name} is the shared {model.aliases[name]}. Set that, or the node's whole chance.")
         if name in model.parameters:
             raise ModelError(f"{name} is part of a relative change. Set the whole chance that it belongs to.")
+        chance, is_failure = _chance_behind(model, name, slots)
+        if is_failure and chance in slots:
+            raise ModelError(f"{name} takes only a relative change, such as '0.5x'. For a new value, set {chance!r}.")
         own = [known for known in (*model.parameters, *model.aliases) if known.startswith(f"{name}.")]
         hint = f"Name one of its own: {listed(own)}." if own else suggest(name, [*model.parameters, *slots])
         raise ModelError(f"There is no parameter {name!r}. {hint}")

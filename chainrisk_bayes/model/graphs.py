@@ -12,7 +12,7 @@ import pandas as pd
 
 from chainrisk_bayes.errors import ModelError, listed
 from chainrisk_bayes.model.attributes import Attributes, Ends, as_given, attributes_in, kept, section_of
-from chainrisk_bayes.model.builders import Block
+from chainrisk_bayes.model.builders.steps import Block
 from chainrisk_bayes.model.checker import Checker, Document, Place, as_name, plain, shown
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.edges import SHARED, edge_entries, edge_label, with_shared_loops
@@ -39,7 +39,7 @@ class _Sorted(NamedTuple):
 def need_directed(graph: object) -> nx.DiGraph:
     if isinstance(graph, nx.DiGraph):
         return graph
-    remedy = ""
+    remedy = " Read a graph's file with networkx first, and a model file with load(path)."
     if isinstance(graph, nx.Graph):
         remedy = (
             " Its edges have no direction: build it with create_using=nx.DiGraph, or declare it directed in its file."

@@ -4,16 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 
 import numpy as np
+import pandas as pd
 
 from chainrisk_bayes.arguments import whole_number
-from chainrisk_bayes.errors import ChainRiskError, listed, suggest, together
+from chainrisk_bayes.errors import ChainRiskError, described, listed, suggest, together
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import NEVER, Split, contexts_of, parts
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.simulation.streams import Stream
 
-type At = str | int | Mapping[str, float] | None
+type At = str | int | Mapping[str, float] | pd.Series | None
 type NamedShares = str | Iterable[str] | Mapping[str, float] | None
 
 
@@ -56,7 +57,7 @@ def _fault_problem(model: Model, name: str, known: Sequence[str]) -> str | None:
     if name in model.nodes and name not in known:
         return f"the {model.nodes[name].kind} {name!r} has no defects of its own. Name a node before it."
     if name not in known:
-        return f"{name!r} is no node, NODE.timeout or shock. {suggest(name, known)}"
+        return f"{name!r} is no node, NODE.timeout or shock. {suggest(str(name).removesuffix('.error'), known)}"
     if name.endswith(".timeout"):
         node = model.nodes.get(name.removesuffix(".timeout"))
         if node and node.is_effect and node.applied == NEVER:
@@ -76,6 +77,17 @@ def trials_per_case(model: Model, repeats: object) -> int:
     return trials
 
 
+def checked_at(at: At) -> At:
+    """Return `at`, with a column of values by name, such as ``result.parameters()["mean"]``, as a mapping."""
+    if isinstance(at, pd.Series):
+        return dict(at)
+    if not isinstance(at, str | Real | Mapping | None):
+        raise ChainRiskError(
+            f"at has to be 'means', 'draw', the number of a draw, or values by parameter, not {described(at)}."
+        )
+    return at
+
+
 def held(model: Model, table: np.ndarray, latencies: np.ndarray, at: At, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the parameters and latencies that runs cycle through: all their draws, or the one column asked for."""
     if at is None:
@@ -93,7 +105,7 @@ def held(model: Model, table: np.ndarray, latencies: np.ndarray, at: At, seed: i
             f"at: {at!r} is not 'means', 'draw', a mapping of parameters to values, "
             f"or the number of a draw from 0 to {draws - 1}."
         )
-    return table[:, [at]], latencies[:, :, [at]]
+    return table[:, [int(at)]], latencies[:, :, [int(at)]]
 
 
 def _set_values(model: Model, values: np.ndarray, given: Mapping[str, float]) -> None:

@@ -1,9 +1,10 @@
 """Opens whatever users have stored, by the ending of its name: a model, a fault tree or a saved result."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.errors import ChainRiskError, described
 from chainrisk_bayes.exact.circuits import check_some_end_delivers
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.model.description import Model
@@ -19,10 +20,11 @@ ENDINGS = (".yaml", ".yml", ".json", ".xml", ".nc")
 def open_file(
     path: PathLike, more: Sequence[PathLike] = (), mission_time: float | None = None
 ) -> Model | Tree | AnyStudy:
-    try:
-        suffix = Path(path).suffix.casefold()
-    except TypeError:
-        raise ChainRiskError(f"load takes the path of a file, not a {type(path).__name__}.") from None
+    for given in (path, *more):
+        if not isinstance(given, str | os.PathLike):
+            remedy = "Give several paths one by one, and mission_time by keyword."
+            raise ChainRiskError(f"load takes the path of a file, not {described(given)}. {remedy}")
+    suffix = Path(path).suffix.casefold()
     if suffix == ".xml":
         return read_tree([path, *more], mission_time)
     if more or mission_time is not None:
