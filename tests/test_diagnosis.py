@@ -158,6 +158,13 @@ def test_a_run_that_few_draws_explain_is_an_alarm():
     assert "too_few_draws" not in codes(result.diagnose(WRONG))
 
 
+def test_many_shocks_on_the_same_nodes_are_told_apart():
+    shocks = {f"s{number}": {"probability": 0.001 * (number + 1), "affects": ["a", "b"]} for number in range(18)}
+    found = two_stages(0.1, 0, shocks=shocks).analyze(draws=10).diagnose(WRONG)
+    wrong = 1 - 0.9 * np.prod([1 - shock["probability"] for shock in shocks.values()])
+    assert found.table.loc[["s0", "s17"], "mean"].tolist() == pytest.approx([0.001 / wrong, 0.018 / wrong], rel=1e-10)
+
+
 @pytest.mark.slow
 def test_more_shocks_than_can_be_summed_are_sampled(monkeypatch):
     monkeypatch.setattr("chainrisk_bayes.exact.layouts._MOST_AT_ONCE", 2)

@@ -10,7 +10,7 @@ from scipy import stats
 
 import chainrisk_bayes as cr
 from chainrisk_bayes.exact import circuits, diagram
-from chainrisk_bayes.exact.branch_order import with_branches_ordered
+from chainrisk_bayes.exact.order import elimination_order
 
 BAD = {"bad": {"when": "wrong"}}
 FAIL = 0.6
@@ -108,8 +108,25 @@ def test_branches_change_places_whole_and_after_what_they_read():
     document["nodes"] |= {"source": {"error": 0.01}} | {f"{name} after": {"error": 0.01} for name in branches}
     document["edges"] = [["source", name, f"{name} after", "vote"] for name in branches]
     model = cr.Pipeline(document).model
-    first, *middle, last = with_branches_ordered(model).schedule
+    first, *middle, last = elimination_order(model, model.schedule, model.shocks)
     assert (first, last) == ("source", "vote")
     assert sorted(middle[::2]) == sorted(branches)
     assert middle[1::2] == [f"{name} after" for name in middle[::2]]
     assert tuple(middle) != model.schedule[1:-1]
+
+
+def test_a_panel_counts_its_votes_in_whatever_order_its_members_run():
+    sources = [f"source {i}" for i in range(4)]
+    members = [f"m{i}" for i in range(6)]
+    nodes = {name: {"error": 0.1} for name in sources} | {name: {"kind": "check", "detect": 0.7} for name in members}
+    document = {
+        "nodes": nodes | {"panel": {"kind": "panel", "k": 4}},
+        "edges": [[source, member, "panel"] for source in sources for member in members],
+        "shocks": {f"s{i}": {"probability": 0.1, "fail": 0.5, "affects": members[i % 3 :: 3]} for i in range(6)},
+        "top_events": BAD,
+    }
+    # Each pair of members has two shocks of its own.
+    pair = sum(stats.binom.pmf(n, 2, 0.1) * stats.binom.pmf(range(3), 2, 0.7 * 0.5**n) for n in range(3))
+    missed = np.convolve(np.convolve(pair, pair), pair)[:4].sum()
+    found = cr.Pipeline(document).analyze(draws=100).summary().loc["bad", "mean"]
+    assert found == pytest.approx((1 - 0.9**4) * missed, rel=1e-12)

@@ -6,22 +6,24 @@ A shock inside doubles the diagram along its own stretch only. One outside doubl
 import contextlib
 import math
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from chainrisk_bayes.errors import LimitError
-from chainrisk_bayes.exact.branch_order import tally_widths, with_branches_ordered
+from chainrisk_bayes.exact.order import elimination_order, tally_widths
 from chainrisk_bayes.exact.scenarios import count_levels
 from chainrisk_bayes.exact.summation import MOST_ENUMERATED, MOST_SAMPLED
+from chainrisk_bayes.model.agents import in_running_order
 from chainrisk_bayes.model.chances import contexts_of
-from chainrisk_bayes.model.description import Model
+from chainrisk_bayes.model.description import Model, enclosing_loops
 
 _FEW_SHOCKS = 4
 _FEW_SCENARIOS = 128  # No search pays for itself below so many.
 _PLAIN_AT_ONCE = 2
 _MOST_AT_ONCE = 12
-_MOST_STATES = 500_000  # As estimated, which is at times half of what the diagram has.
+_MOST_STATES = (900_000, 450_000)  # Tried in turn, since an estimate is at times half of what the diagram has.
 _BUILDING = 40  # Building a diagram takes as long as running so many scenarios.
 _SAMPLE = 16_384  # Likewise, choosing a sample and running it.
 _PLAIN_WIDTH = 2
@@ -47,13 +49,19 @@ def laid_out[T](model: Model, build: Callable[[Layout], T], recorded: Collection
     costs = _Costs(model, recorded)
     plain = costs.choice(_PLAIN_AT_ONCE)
     if recorded is None and plain.scenarios >= _FEW_SCENARIOS:
-        costs = _Costs(with_branches_ordered(model), recorded)
-    choices = map(costs.choice, range(_PLAIN_AT_ONCE, _MOST_AT_ONCE + 1))
-    best = min((choice for choice in choices if choice.states <= _MOST_STATES), key=_Choice.cost, default=plain)
-    if best.cost() < plain.cost():
-        with contextlib.suppress(LimitError):
-            return build(Layout(costs.model, best.carried, plain.running / best.running))
+        costs = _Costs(_reordered(model), recorded)
+    for best in costs.cheapest():
+        if best.cost() < plain.cost():
+            with contextlib.suppress(LimitError):
+                return build(Layout(costs.model, best.carried, plain.running / best.running))
     return build(Layout(model, plain.carried))
+
+
+def _reordered(model: Model) -> Model:
+    """Return the same pipeline in a running order that has fewer shocks in flight at once."""
+    schedule = elimination_order(model, model.schedule, model.shocks)
+    nodes = in_running_order(model.nodes, [name for name, _ in enclosing_loops(schedule)])
+    return replace(model, schedule=schedule, nodes=nodes)
 
 
 class _Choice(NamedTuple):
@@ -79,18 +87,25 @@ class _Costs:
         self.model = model
         self._can_sample = recorded is None
         self._hidden = [name for name in model.contexts if name not in (recorded or ())]
-        self._stretches = _stretches(model, recorded or ())
         self._widths = _widths(model)
+        stretches = _stretches(model, recorded or ()).items()
+        self._stretches = dict(sorted(stretches, key=lambda item: self._widths[item[1]].sum()))
         self._hits = np.array([len(model.shocks_on[name]) for name in model.nodes])
         attempts = [math.prod(loop.attempts for loop in model.loops_around[name]) for name in model.nodes]
         self._executions = np.array(attempts, np.float64)
 
+    def cheapest(self) -> list[_Choice]:
+        """Return the cheapest choice within each bound on the states."""
+        choices = sorted(map(self.choice, range(_PLAIN_AT_ONCE, _MOST_AT_ONCE + 1)), key=_Choice.cost)
+        within = ([choice for choice in choices if choice.states <= most] for most in _MOST_STATES)
+        return list(dict.fromkeys(fitting[0] for fitting in within if fitting))
+
     def choice(self, at_once: int) -> _Choice:
-        """Carry the shocks with the shortest stretches, but no more than so many at any node."""
+        """Carry the shocks whose stretches have the fewest states, but no more than so many at any node."""
         carried = set()
         carried_at = np.zeros(len(self._widths), int)
         for name, stretch in self._stretches.items():
-            along = carried_at[stretch.start : stretch.stop]
+            along = carried_at[stretch]
             if along.max() < at_once:
                 along += 1
                 carried.add(name)
@@ -122,8 +137,8 @@ def _widths(model: Model) -> np.ndarray:
     return widths
 
 
-def _stretches(model: Model, recorded: Collection[str]) -> dict[str, range]:
-    """Return the positions that each shock spans, the shortest first, but for those that have to stay outside."""
+def _stretches(model: Model, recorded: Collection[str]) -> dict[str, slice]:
+    """Return the positions that each shock spans, but for those that have to stay outside."""
     barred = set(recorded)
     for agent in model.agents.values():  # A tool's shocks are part of the transition matrix.
         barred.update(shock.name for tool in agent.tools for shock in model.shocks_on[tool])
@@ -135,8 +150,8 @@ def _stretches(model: Model, recorded: Collection[str]) -> dict[str, range]:
         if shock.affects and name not in barred:
             start = min(spans[node].start for node in shock.affects)
             stop = max(spans[node].stop for node in shock.affects)
-            stretches[name] = range(start, stop)
-    return {name: stretches[name] for name in sorted(stretches, key=lambda name: len(stretches[name]))}
+            stretches[name] = slice(start, stop)
+    return stretches
 
 
 def _spans(model: Model) -> dict[str, range]:

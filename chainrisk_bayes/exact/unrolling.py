@@ -111,7 +111,7 @@ class Unrolled(Network):
         self.outputs: dict[str, Variable] = {}
         self._shocks: dict[str, Variable] = {}
         self._spent: dict[str, Variable] = {}
-        self._polled: dict[str, tuple[Variable, Variable]] = {}  # A panel's work and flags, while its members vote.
+        self._polled: dict[str, tuple[Variable, Variable, int]] = {}  # A panel's work, flags and votes to come.
         self._fallbacks_to: dict[str, list[str]] = {name: [] for name in model.nodes}
         for name in model.nodes:
             if name in model.fallbacks:
@@ -132,6 +132,7 @@ class Unrolled(Network):
             if name in self.inside:
                 event = Event(name, "probability", self.model.shocks[name].probability)
             else:
+                self.new_layer()  # In one layer, the ways of all the shocks that are asked about would multiply.
                 event = Event(name, "active", ALWAYS, given=name)
             self._shocks[name] = self.drawn(f"{name} active", (), lambda draw: bool(draw(event)), self.layer)
         return self._shocks[name]
@@ -242,7 +243,8 @@ class Unrolled(Network):
 
         causes = self.drawn(f"{run.label} causes", _present(run.work, error.spent), local, self.layer)
         run.own_cause = causes
-        for shock in self.model.shocks_on[node.name]:
+        # With the shocks of the scenario last, all states share the chance of their hits.
+        for shock in sorted(self.model.shocks_on[node.name], key=lambda shock: shock.name not in self.inside):
             active, hit = self._hit(run, shock)
             rule = partial(shocked, (hit, run.event("detect", shock), run.event("recover", shock)))
             parents = _present(run.work, causes, active)
@@ -346,13 +348,12 @@ class Unrolled(Network):
             self._count_vote(run, self.model.nodes[run.node.panel])
 
     def _count_vote(self, run: Execution, panel: Node) -> None:
-        members = self.model.panels[panel.name]
-        count = _vote_counter(panel.k, len(members) - 1 - members.index(run.node.name))
-        _, so_far = self._polled.get(panel.name, (None, None))
-        self._polled[panel.name] = run.arrived, self.derived(f"{run.label} flags", _present(run.output, so_far), count)
+        _, so_far, to_come = self._polled.get(panel.name, (None, None, len(self.model.panels[panel.name])))
+        flags = self.derived(f"{run.label} flags", _present(run.output, so_far), _vote_counter(panel.k, to_come - 1))
+        self._polled[panel.name] = run.arrived, flags, to_come - 1
 
     def _panel(self, run: Execution) -> None:
-        _, flags = self._polled.pop(run.node.name)
+        _, flags, _ = self._polled.pop(run.node.name)
         blind = self._blindness(run)
         after_flag = self._after_flag(run)
 
