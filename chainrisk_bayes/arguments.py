@@ -29,6 +29,12 @@ def is_amount(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and 0 < float(value) < math.inf
 
 
+def check_flag(name: str, value: object) -> None:
+    """Refuse text such as "no", which Python takes as true."""
+    if value not in (True, False, None):
+        raise ChainRiskError(f"{name} has to be True or False, not {value!r}.")
+
+
 def checked_seed(seed: int | None) -> int:
     """Return the seed, or a new one to record, so that every result can be made again."""
     if seed is None:
@@ -56,6 +62,11 @@ def one_top(top: str | None, names: Sequence[str]) -> str:
         return names[0]
     if top is None:
         raise ChainRiskError(f"Say which top event is meant: {listed(names)}.")
+    if not isinstance(top, str):
+        raise ChainRiskError(
+            f"top has to be the name of one top event ({listed(names)}), not {top!r:.80}. "
+            "If that was meant for another argument, pass it by its keyword."
+        )
     if top not in names:
         raise ChainRiskError(f"There is no top event {top!r}. {suggest(top, names)}")
     return top

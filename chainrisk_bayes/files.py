@@ -15,6 +15,8 @@ type PathLike = str | os.PathLike[str]
 
 def expanded(path: PathLike) -> Path:
     """Return a path with ~ spelt out. `Path.expanduser` would raise for a name such as ~$runs.xlsx."""
+    if not isinstance(path, str | os.PathLike):
+        raise ChainRiskError(f"A path has to be text or a pathlib.Path, not {path!r:.80}.")
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 

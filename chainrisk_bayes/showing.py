@@ -137,6 +137,8 @@ def plot_study(study: AnyStudy, kind: str, top: str | None, by: str, ax: "Axes |
     if kind not in _PLOTS:
         hint = f"For that top event, write top={kind!r}." if str(kind) in study.tops else suggest(kind, _PLOTS)
         raise ChainRiskError(f"There is no plot {kind!r}. {hint}")
+    if top is not None:
+        study.one_top(top)  # Some kinds do not use it, and would let a misspelt name pass.
     if kind == "pipeline":
         return _plot_fitted_model(study, page, ax)
     if page != 1:

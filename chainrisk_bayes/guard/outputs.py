@@ -8,6 +8,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import BinaryIO
 
+from chainrisk_bayes.arguments import check_flag
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.files import PathLike, expanded, is_same_file, real_path, replacing, writing
 from chainrisk_bayes.guard import seals
@@ -37,6 +38,9 @@ class Output:
     content: Content
     inputs: Sequence[Input] = ()
     overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        check_flag("overwrite", self.overwrite)
 
     @property
     def file(self) -> Path:

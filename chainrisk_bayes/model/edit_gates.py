@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from chainrisk_bayes.errors import LimitError, ModelError
-from chainrisk_bayes.model.checker import Checker, Document, Place, plain
+from chainrisk_bayes.model.checker import Checker, Document, Place, plain, shown
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.drafts import Draft
 from chainrisk_bayes.model.edits import check_place
@@ -44,9 +44,11 @@ def read_gates(model: Model, written: object, source: str = "") -> list[Gate]:
     document = plain(written)
     if isinstance(document, dict) and list(document) == ["checks"]:
         document = document["checks"]
+    if not (document and isinstance(document, dict)):
+        wanted = "a mapping of at least one name to a check's keys, such as {'review': {'detect': 0.8, 'cost': 2}}"
+        check.fail(("checks",), f"expected {wanted}, found {shown(document)}.")
+        check.raise_problems()
     candidates = check.mapping(document, ("checks",))
-    if not candidates and not check.problems:
-        check.fail(("checks",), "give at least one, such as `review: {detect: 0.8, cost: 2}`.")
     named = model.document.get("parameters") or {}
     components = model.document.get("components") or {}
     levels = {name: model.levels(name) for name in model.contexts}

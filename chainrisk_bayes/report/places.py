@@ -30,7 +30,7 @@ class ReportPlaces:
 
     @property
     def workbook(self) -> Output | None:
-        if self.tables is None or Path(self.tables).suffix.casefold() != ".xlsx":
+        if self.tables is None or expanded(self.tables).suffix.casefold() != ".xlsx":
             return None
         return self._for_tables(self.tables)
 

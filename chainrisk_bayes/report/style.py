@@ -18,6 +18,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.rcsetup import cycler
 from matplotlib.textpath import TextToPath
 
+from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.report.notation import SMALLEST_PERCENT, chance, scientific
 
 if TYPE_CHECKING:
@@ -114,6 +115,8 @@ def canvas(
 
 def figure_of(ax: Axes) -> Figure:
     """Return the whole figure, also for axes in a subfigure."""
+    if not isinstance(ax, Axes):
+        raise ChainRiskError(f"ax has to be one matplotlib Axes, such as plt.gca(), not {ax!r:.80}.")
     return cast(Figure, ax.figure.figure)
 
 

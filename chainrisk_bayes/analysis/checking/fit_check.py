@@ -68,7 +68,9 @@ def check_fit(study: Study, ledgers: Sequence[LedgerSource] = ()) -> Answer:
 
 def need_observed(observed: Observed | None, job: str) -> Observed:
     if observed is None:
-        raise ChainRiskError(f"{job} needs a run ledger, with a row for each run. Counts alone are not enough.")
+        raise ChainRiskError(
+            f"{job} needs a run ledger, with a row for each run. Priors or counts are not enough. Fit one first."
+        )
     return observed
 
 

@@ -209,7 +209,7 @@ def one_loop(model: Model, check: str | None) -> Loop:
         raise ChainRiskError("This pipeline has no retry loop. For whole runs of one task, use repeats().")
     if check is None and len(model.loops) > 1:
         raise ChainRiskError(f"Say which loop is meant, by its check: {listed(model.loops)}.")
-    if check is not None and check not in model.loop_of:
+    if check is not None and not (isinstance(check, str) and check in model.loop_of):
         raise ChainRiskError(f"No loop goes back from {check!r}. {suggest(check, model.loop_of)}")
     return model.loop_of[check or next(iter(model.loops))]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from chainrisk_bayes.analysis.timing.trip_rule import Rule, Traffic
-from chainrisk_bayes.arguments import is_amount, whole_number
+from chainrisk_bayes.arguments import check_flag, is_amount, whole_number
 from chainrisk_bayes.errors import ChainRiskError, suggest, together
 from chainrisk_bayes.model.chances import NEVER
 from chainrisk_bayes.model.description import CALL_DETECTED, Combination, Fact, Model, Node, When
@@ -50,6 +50,7 @@ def checked_traffics(model: Model, asked: Question) -> dict[str, Traffic]:
     runs_an_hour = _runs_an_hour(model, asked)
     if problems := _problems(model, asked, runs_an_hour):
         raise ChainRiskError(together(problems, "breaker"))
+    check_flag("sliding", asked.sliding)
     if asked.count is not None:
         whole_number("count", asked.count, most=MOST_RUNS_A_WINDOW)
 
@@ -78,7 +79,7 @@ def _runs_an_hour(model: Model, asked: Question) -> dict[str, float]:
 
 def _problems(model: Model, asked: Question, runs_an_hour: dict[str, float]) -> list[str]:
     problems = []
-    if asked.shock not in model.shocks:
+    if not isinstance(asked.shock, str) or asked.shock not in model.shocks:
         problems.append(f"shock: {asked.shock!r} is no shock of the model. {suggest(asked.shock, model.shocks)}")
     if "normal" not in runs_an_hour:
         problems.append("normal: give the runs an hour, or give the model a `workload`.")

@@ -54,8 +54,9 @@ def as_written(study: Study, model: Model) -> Model:
 
 def change_between(study: Study, old: Model, new: Model, changed: object) -> Change:
     """`old` is the study's model `as_written`."""
-    named = list(dict.fromkeys(names_in(changed)))
-    meant, shared = _meant(named, study.model, new)
+    written = names_in(changed)
+    meant, shared = _meant(written, study.model, new)
+    named = list(dict.fromkeys(written))
     same = unchanged(old, new) - _reshaped(old, new)
     same |= {name for name, latency in old.durations.items() if new.durations.get(name) == latency}
     own = [*old.parameters, *old.durations]
