@@ -75,12 +75,25 @@ class MadeFromModel(Protocol):
 
 
 class Result[P: MadeFromModel]:
-    """Draws of a pipeline's parameters, and all that follows from them. `analyze`, `fit` and `load` return one.
+    """The draws of a pipeline's parameters, with all the figures and analyses that follow from them.
 
-    A fault tree's result has the same figures, causes, improvements, plots, report and saving, and no other analysis.
+    `Pipeline.analyze`, `Pipeline.fit` and `load` return one. Costly figures are computed when you first ask for them.
 
-    What is costly is computed when it is first asked for. `pipeline` is the pipeline that was analysed.
+    Attributes
+    ----------
+    pipeline : Pipeline
+        The pipeline that was analysed. Edit it to make other designs for `compare`.
 
+    Notes
+    -----
+    Under an alarm, `summary` reports the ledger's own count where there is one. Other tables keep the model's figures,
+    and are marked with a warning. The verdict on any changed design or value is then undecided.
+
+    A *timed* top event depends on a deadline or budget, and is simulated. `summary`, `tiers` and `compare` include it,
+    and `place_gates` keeps its target. The analyses that need exact probabilities refuse it.
+
+    Examples
+    --------
     >>> import chainrisk_bayes as cr
     >>> result = cr.Pipeline(cr.serial(cr.stage("retrieve", 0.1), cr.stage("answer", 0.2))).analyze()
     >>> result.contributions()["mean"].round(2).to_dict()
@@ -106,11 +119,54 @@ class Result[P: MadeFromModel]:
         seed: int | None = None,
         progress: bool | None = None,
     ) -> Self:
-        """Return the fit of new ledgers together with the evidence that this result holds, weighted by `keep`.
+        """Return the fit of new ledgers together with the evidence that this result holds.
 
-        The parameters named in `changed`, or those of the nodes, components, shocks and conditions named there, start
-        again from their priors. `pipeline` is the pipeline as it now is, if it has been edited.
+        Parameters
+        ----------
+        *ledgers
+            The new runs or counts only. The earlier files are not needed.
+        changed
+            The nodes, components, shocks, conditions, parameters or latencies that have changed. They start again from
+            their priors. A panel includes its members, a share its whole group, and a node the parameters that it
+            shares with other nodes.
+        keep
+            The weight of all earlier evidence, from 0 to 1. It compounds: at 0.9 a week, runs count half after seven
+            weeks.
+        pipeline
+            The pipeline as it is now, if you have edited it. A parameter with a new prior or meaning starts again.
+        draws
+            The number of draws, over all chains.
+        seed
+            The random seed.
+        progress
+            Whether to show a progress bar. By default it shows in terminals and notebooks.
 
+        Returns
+        -------
+        Result
+            With nothing changed and ``keep=1``, it has the posterior of one fit of all the ledgers.
+
+        Raises
+        ------
+        ChainRiskError
+            If there is no ledger, a ledger cannot be read or overlaps an earlier one, or a name in `changed` is
+            unknown. Also if this result comes from `from_draws` or `place_gates`.
+
+        Warns
+        -----
+        ChainRiskWarning
+            For each alarm, such as `sources_differ` when something has changed that you did not name.
+
+        Notes
+        -----
+        A ledger that is given again counts once. A result keeps no rows, so it sees an overlap only in a file that it
+        already holds, or in an export that starts with the same `run` values and cells.
+
+        If only your prior has changed and not the system, `fit` all the ledgers again. `suggest`, `compare_fits`,
+        `to_pymc` and `to_arviz` refuse a result that includes earlier evidence.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr, pandas as pd
         >>> week = lambda *events: pd.DataFrame({"parameter": ["find", "draft"], "events": events, "trials": 1000})
         >>> last = cr.Pipeline(cr.serial(cr.stage("find", "unknown"), cr.stage("draft", "unknown"))).fit(week(50, 20))
@@ -129,13 +185,15 @@ class Result[P: MadeFromModel]:
 
     @property
     def name(self) -> str:
-        """The name of what was analysed."""
+        """The name of the pipeline."""
         return self.study.name
 
     @property
     def notices(self) -> list[Notice]:
-        """All that there is to know beside the figures, the gravest first, each with its `code` and `severity`.
+        """The alarms, warnings and notes on this result, the most severe first. Each has a `code` and a `severity`.
 
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> [notice.code for notice in cr.example("loop").analyze(draws=10).notices]
         ['too_few_draws']
@@ -146,6 +204,8 @@ class Result[P: MadeFromModel]:
     def warnings(self) -> list[str]:
         """The texts of the alarms and warnings among the `notices`.
 
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.Pipeline(cr.stage("draft", 0.1), parameters={"spare": 0.2}).analyze().warnings
         ['Nothing uses spare, so neither its value nor counts on it change a result.']
@@ -153,8 +213,23 @@ class Result[P: MadeFromModel]:
         return texts(self.study.notices, "alarm", "warning")
 
     def summary(self) -> pd.DataFrame:
-        """Return each top event's chance with its 90% credible interval, its verdict and its definition.
+        """Return each top event's probability, with its 90% credible interval and its verdict.
 
+        Returns
+        -------
+        DataFrame
+            A row for each top event, with these columns:
+
+            - `mean`, `sd`, `low`, `high`: the probability for one run.
+            - `target`, `probability_met`, `verdict`: the verdict is "met" or "missed" with 95% probability, and
+              otherwise "undecided". All three are empty if there is no target.
+            - `definition`: when the event occurs.
+            - `basis`, `reason`: whether the figures come from the "model" or, under an alarm, the "ledger", and why.
+            - `observed`, `observed_low`, `observed_high`: the frequency in the run ledgers, with no model.
+            - `monte_carlo_error` or `relative_error`, only if a figure is simulated or approximate.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.example("loop").analyze().summary()["definition"].to_dict()
         {'wrong_answer': 'wrong', 'gave_up': 'escalated'}
@@ -162,8 +237,16 @@ class Result[P: MadeFromModel]:
         return tables.summary(self.study)
 
     def outcomes(self) -> pd.DataFrame:
-        """Return the chance of each way in which a run can end.
+        """Return the probability of each of the seven ways in which a run can end.
 
+        Returns
+        -------
+        DataFrame
+            `mean`, `sd`, `low` and `high` for the rows correct, wrong, unknown_outcome, escalated, blocked, clarified
+            and abstained.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.example("loop").analyze().outcomes()["mean"].idxmax()
         'correct'
@@ -171,8 +254,21 @@ class Result[P: MadeFromModel]:
         return tables.outcomes(self.study)
 
     def parameters(self) -> pd.DataFrame:
-        """Return each parameter with its source, and the `trials` that the ledgers hold on it, or are worth.
+        """Return each parameter's estimate, and the evidence behind it.
 
+        Returns
+        -------
+        DataFrame
+            A row for each parameter, with `mean`, `sd`, `low` and `high`, its `source`, its `prior` and
+            `prior_source`, and a `note`. `trials` is the number of trials that the ledgers hold on it, or are worth.
+
+        Notes
+        -----
+        The `source` becomes "measured" or "injected" if the ledgers give at least a quarter of the posterior's
+        precision, and tell the parameter apart from the others. Otherwise it is that of the prior.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.example("tau-airline").fit(cr.example_path("tau-airline.counts.csv"))
         >>> result.parameters().loc["tools.recover", ["source", "trials"]].to_dict()
@@ -181,8 +277,15 @@ class Result[P: MadeFromModel]:
         return tables.parameters(self.study)
 
     def diagnostics(self) -> pd.DataFrame:
-        """Return R-hat and the effective draws of all that rests on NUTS. It is empty if every draw is exact.
+        """Return the convergence diagnostics of everything that was sampled by MCMC.
 
+        Returns
+        -------
+        DataFrame
+            `r_hat`, `effective_draws` and `settled` (whether it converged), by name. Exact draws have no rows.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.example("tau-repeats").fit(cr.example_path("tau-repeats.runs.csv"), seed=1)
         >>> result.diagnostics()["settled"].all().item()
@@ -193,10 +296,32 @@ class Result[P: MadeFromModel]:
     # Causes
 
     def contributions(self, top: str | None = None, *, by: str = "event") -> pd.DataFrame:
-        """Return each initiator's part of a top event's chance, largest first. The parts add up to that chance.
+        """Return each initiator's part of a top event's probability, largest first. The parts add up to the whole.
 
-        `by="component"` adds up the parts of all the nodes that take one component. Any other node has its own row.
+        Parameters
+        ----------
+        top
+            The top event, if there are several.
+        by
+            "event", or "component" to add up the nodes that use one component. Other nodes keep their own rows.
 
+        Returns
+        -------
+        DataFrame
+            `mean`, `sd`, `low`, `high` and the `share` of the top event. The row `by_design` is the part that occurs
+            when nothing goes wrong. ``attrs["notes"]`` lists any approximations.
+
+        Raises
+        ------
+        ChainRiskError
+            If `top` or `by` is unknown, or the top event is simulated.
+
+        Notes
+        -----
+        If all the draws would take over about half a minute, it uses fewer, at least 100, and says so in the notes.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.example("router").analyze(seed=1).contributions().index[0]
         'long.error'
@@ -206,7 +331,7 @@ class Result[P: MadeFromModel]:
     def cut_sets(
         self, top: str | None = None, limit: int | None = 100, *, order: int | None = None, cutoff: float | None = None
     ) -> pd.DataFrame:
-        """Return the minimal cut sets, likeliest first, each with its chance, interval and share of the top event.
+        """Return the minimal cut sets, likeliest first, each with its probability and its share of the top event.
 
         Parameters
         ----------
@@ -215,20 +340,27 @@ class Result[P: MadeFromModel]:
         limit
             The most sets to list, or None for all.
         order
-            Keep only the sets of at most so many failures. A shock's hits follow from the shock, and do not count.
+            Keep only the sets of at most so many failures. Routes, levels, flags and a shock's hits do not count.
         cutoff
-            Keep only the sets of at least this mean chance.
+            Keep only the sets of at least this mean probability.
 
         Returns
         -------
         DataFrame
-            A row for each set, with the names of its `events`, its `order`, and its chance as `mean`, `low` and
-            `high`. A set with one failure is a `single_point` of failure.
+            A row for each set, with the names of its `events`, their `ids` in the drawing, and its `order`. Its
+            probability is in `mean`, `sd`, `low` and `high`, and its part of the top event in `share`, `share_low` and
+            `share_high`. A set of order 1 is a `single_point` of failure.
 
         Raises
         ------
         ChainRiskError
-            If `top` is unknown, or the tree is too large to solve.
+            If `top` is unknown or timed, or the tree is too large to solve.
+
+        Notes
+        -----
+        Sets overlap, so their shares can add up to more than 1. A set does not list what has to go right, so in a tree
+        with negations its share is an upper bound. A set that holds on every route is listed once, with no route.
+        ``attrs["notes"]`` says which of these apply.
 
         Examples
         --------
@@ -241,8 +373,27 @@ class Result[P: MadeFromModel]:
         return questions.cut_set_table(self.study, self.study.one_top(top), limit, order, cutoff)
 
     def count_cut_sets(self, top: str | None = None, *, order: int | None = None) -> int:
-        """Return the number of minimal cut sets, or of those up to an `order`, without listing them.
+        """Return the number of minimal cut sets, without listing them.
 
+        Parameters
+        ----------
+        top
+            The top event, if there are several.
+        order
+            Count only the sets of at most so many failures.
+
+        Returns
+        -------
+        int
+            The number of sets.
+
+        Raises
+        ------
+        ChainRiskError
+            If `top` is unknown or timed, or the tree is too large to solve.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.Pipeline(cr.serial(cr.stage("retrieve", 0.1), cr.stage("answer", 0.2))).analyze().count_cut_sets()
         2
@@ -250,11 +401,40 @@ class Result[P: MadeFromModel]:
         return questions.cut_sets(self.study, self.study.one_top(top)).count(order)
 
     def importance(self, top: str | None = None, *, by: str = "event") -> pd.DataFrame:
-        """Return the importance of each event, or for a pipeline `by` "node" or "layer", most critical first.
+        """Return the importance measures of each event, the most critical first.
 
-        Each measure has its mean, and as `raw_low`, `raw_high` and `raw_first` do for `raw`, its interval and the
-        chance that the row ranks first by it. The frame shows only the means, until you choose its columns.
+        Parameters
+        ----------
+        top
+            The top event, if there are several.
+        by
+            "event", "node" or "layer". The layers are defect, common cause, timeout, false alarm, detection, recovery
+            and selection.
 
+        Returns
+        -------
+        DataFrame
+            The mean of each measure. P is the top event's probability. P1 and P0 are that probability with the row's
+            events forced to occur, or not to occur, in all attempts and levels.
+
+            - `birnbaum`: P1 − P0.
+            - `criticality`: 1 − P0 / P, the share of the risk that goes if the event never occurs.
+            - `fussell_vesely`: the share of the top event in which a minimal cut set with this event occurs.
+            - `diagnostic`: the probability that the event occurred, given the top event.
+            - `raw`: P1 / P, the risk achievement worth.
+            - `rrw`: P / P0, the risk reduction worth. It is infinite for an event that is in every cut set.
+
+            Each measure also has its interval and the probability that the row ranks first, as in `raw_low`, `raw_high`
+            and `raw_first`. Rows that tie all rank first. These columns are displayed only when you select them. An
+            event's `id` is its id in the drawing.
+
+        Raises
+        ------
+        ChainRiskError
+            If `top` or `by` is unknown, the top event is timed, or the tree is too large to solve.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("retrieve", 0.1), cr.stage("answer", 0.2))).analyze()
         >>> result.importance()["birnbaum"].round(2).to_dict()
@@ -265,6 +445,23 @@ class Result[P: MadeFromModel]:
     def fault_tree(self, top: str | None = None) -> FaultTree:
         """Return a top event's fault tree, with this result's draws on its basic events.
 
+        Parameters
+        ----------
+        top
+            The top event, if there are several.
+
+        Returns
+        -------
+        FaultTree
+            A tree with the same probability as the top event, to plot or to save as Open-PSA.
+
+        Raises
+        ------
+        ChainRiskError
+            If `top` is unknown or timed.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("retrieve", 0.1), cr.stage("answer", 0.2))).analyze()
         >>> result.fault_tree().tree.gates["failure"].inputs
@@ -273,8 +470,27 @@ class Result[P: MadeFromModel]:
         return FaultTree(sources.of_study(self.study, top))
 
     def breakdown(self, top: str | None = None) -> Analysis:
-        """Return a top event's chance within each level of each condition, and on each route of each router.
+        """Return a top event's probability within each level of each condition, and on each route of each router.
 
+        Parameters
+        ----------
+        top
+            The top event, if there are several.
+
+        Returns
+        -------
+        Analysis
+            The `table` is indexed by `by` and `level`. `mean`, `sd`, `low` and `high` are the probability among those
+            runs. `runs` is their share of all runs, and `share` their part of the top event. `figures` has `top`, its
+            overall `mean` and its `target`. A router inside a loop counts by its last route.
+
+        Raises
+        ------
+        ChainRiskError
+            If `top` is unknown or timed, or the tree is too large to solve.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> error = {"by": "task", "values": {"routine": 0.01, "unusual": 0.2}}
         >>> pipeline = cr.Pipeline(cr.stage("draft", error), conditions={"task": {"routine": 0.95, "unusual": 0.05}})
@@ -284,11 +500,36 @@ class Result[P: MadeFromModel]:
         return self._analysis(breakdown(self.study, self.study.one_top(top)))
 
     def curve(self, covariate: str, values: Iterable[float] | None = None, top: str | None = None) -> Analysis:
-        """Return a top event's chance at each of a covariate's `values`, by default over the workload and the ledgers.
+        """Return a top event's probability at each value of a covariate. Other covariates keep their workload.
 
-        Other covariates keep their workload. A value beyond those in the ledgers is marked `extrapolated`.
-        ``AGENT.calls`` gives the chance among the runs in which an agent makes so many calls.
+        Parameters
+        ----------
+        covariate
+            A covariate's name, or ``AGENT.calls`` for the probability among the runs with so many calls.
+        values
+            Up to 1,000 values, in the covariate's own unit. By default they span the workload and the ledgers.
+        top
+            The top event, if there are several.
 
+        Returns
+        -------
+        Analysis
+            The `table` has `mean`, `sd`, `low` and `high` for each value. After a fit to the covariate, `extrapolated`
+            marks the values outside the ledgers' range. For an agent, `runs` is the share of runs with so many calls.
+            `figures` has `top`, `covariate`, `target` and `ledger_range`.
+
+        Raises
+        ------
+        ChainRiskError
+            If `covariate` or `top` is unknown, no probability depends on the covariate, or a value is impossible.
+
+        Notes
+        -----
+        An extrapolated interval assumes that the slope continues unchanged. The curve gives no verdict. For a verdict
+        at one value, state that value as the covariate's workload, as in ``values: {8000: 1}``.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> step = cr.stage("answer", {"base": 0.1, "slopes": {"tokens": 1}})
         >>> tokens = {"scale": "log", "reference": 1000, "values": {1000: 1}}
@@ -300,8 +541,33 @@ class Result[P: MadeFromModel]:
         return self._analysis(along(self.study, covariate, values, self.study.one_top(top)))
 
     def diagnose(self, cells: Cells) -> Analysis:
-        """Return the chance that each initiator happened in one run, given its cells as a ledger would hold them.
+        """Return the probability that each initiator occurred in one run, given what is known of that run.
 
+        Parameters
+        ----------
+        cells
+            The run as a ledger would hold it: a mapping from columns to cells, or one row of a data frame. It may give
+            the outcome, nodes' facts, routes, attempts, conditions, shocks, covariates and `injected`.
+
+        Returns
+        -------
+        Analysis
+            The `table` has `mean`, `low` and `high` for each initiator. Several can occur in one run, so the rows need
+            not add up to 1. `figures` has the `likeliest` one, and the `cells` as they were read.
+
+        Raises
+        ------
+        ChainRiskError
+            If a name in the mapping is unknown, or the model cannot produce such a run.
+
+        Notes
+        -----
+        An initiator counts if it occurred in an execution that ran, whether or not it did harm. The run is taken as a
+        new one, so other trials of its `case` play no part. Durations are ignored, with a warning. Draws are weighted
+        by the likelihood of the cells, and `too_few_draws` says if that leaves under 40 effective draws.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("retrieve", 0.1), cr.stage("answer", 0.2))).analyze()
         >>> result.diagnose({"outcome": "wrong"}).table["mean"].round(2).to_dict()
@@ -312,10 +578,35 @@ class Result[P: MadeFromModel]:
     # Checking
 
     def check_fit(self, *ledgers: LedgerSource) -> Analysis:
-        """Set the posterior's predictions against the run ledgers that were fitted, or against other `ledgers`.
+        """Compare the counts in run ledgers with what the posterior predicts, the worst misfit first.
 
-        It counts outcomes, routes, attempts, pairs of nodes, k-of-n failures and repeats, and puts the worst first.
+        It counts outcomes, routes, attempts, levels, joint failures of pairs, k-of-n failures and repeated trials.
 
+        Parameters
+        ----------
+        *ledgers
+            Run ledgers that were not fitted, which is the harder test. By default, those that were fitted.
+
+        Returns
+        -------
+        Analysis
+            The `table` has a row for each check, with its `kind` and the count `observed` among `out_of`. `mean`, `low`
+            and `high` are the prediction, and `tail` is the two-sided p-value. The `verdict` is "fits", "misfit" or
+            "too few to judge". `figures` has the numbers of `checks` and `misfits`, and the `level` of each test.
+
+        Raises
+        ------
+        ChainRiskError
+            If there is no run ledger, or a ledger cannot be read or does not suit the model.
+
+        Notes
+        -----
+        A misfit is significant at 1% over all checks together. Up to 1,000 pairs of nodes are checked, and up to 200
+        trials of a task. If cells are filled selectively, as when only failed runs are audited, predictions are
+        conditional on the cells that select. The advice says when the check is partial.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr, pandas as pd
         >>> result = cr.Pipeline(cr.stage("agent", {"mean": 0.1, "weight": 500})).analyze(seed=1)
         >>> runs = pd.DataFrame({"outcome": ["correct", "wrong"], "count": [700, 300]})
@@ -325,11 +616,43 @@ class Result[P: MadeFromModel]:
         return self._analysis(check_fit(self.study, ledgers))
 
     def suggest(self, *, nodes: Names | None = None, tries: int | None = None) -> Suggestion[P, Self]:
-        """Propose `task_variation`, a shock and a slope, over these `nodes` if any, fit them, and say if one is better.
+        """Try adding task variation, a shock or a slope to the model, and say whether one fits the ledgers better.
 
-        The answer has the better `pipeline` and its `result`. With `tries`, models that tie are also asked for so many
-        tries of one task. To try slopes on the columns that the fit did not use, it reads the ledgers again.
+        Each candidate is fitted to the same evidence, and compared by leave-one-out cross-validation. It adds one
+        thing at a time, so ask the new result again.
 
+        Parameters
+        ----------
+        nodes
+            The nodes to try the additions on. By default, those that the ledgers point to.
+        tries
+            Also check whether models that tie disagree about so many tries of one task.
+
+        Returns
+        -------
+        Analysis
+            It also has the better `pipeline` and its `result`, which are the present ones if nothing is better. The
+            `table` is that of `compare_fits`, with what each model `adds`. ``figures["add"]`` is "task_variation",
+            "shock", "slope" or None, with its `nodes`, its `gain` in elpd and `gain_se`.
+
+        Raises
+        ------
+        ChainRiskError
+            If no run ledger was fitted, a node is unknown, or the result comes from `update` or `from_draws`.
+
+        Notes
+        -----
+        An addition is taken if it gains over 4 in elpd, and either gains over two standard errors or removes a misfit.
+
+        Slopes are tried on the log and linear scales, for up to 20 numeric columns that the fit did not use. That
+        reads the ledgers again, which a saved result cannot do. Ids, columns of 0 and 1, `duration` and `cost` are
+        skipped. Accept a slope only on something that is known before the run.
+
+        With a new shock, counts on ``NODE.error`` become counts on ``NODE.defect``, which includes the shock's hits.
+        With a new slope, the prior becomes that of `base`.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr, warnings
         >>> alike = cr.Pipeline(cr.stage("agent", "unknown"), task_variation="none")
         >>> with warnings.catch_warnings(action="ignore"):
@@ -342,11 +665,38 @@ class Result[P: MadeFromModel]:
         return Suggestion(**vars(answer), pipeline=result.pipeline, result=result)
 
     def repeats(self, *, tries: int | None = None, tasks: int | None = None) -> Analysis:
-        """Return pass^k, pass@k and what each further try buys, for whole runs of one task, beside the `case` rows.
+        """Return pass^k and pass@k: the probabilities that a task passes all of k runs, and at least one of them.
 
-        k goes up to `tries`, by default as far as the ledger does. `tasks` is the number of new tasks that the
-        predictive interval is for. Trials share a task's difficulty, conditions and latents, and not its shocks.
+        A run passes if its outcome is correct. Runs of one task share its difficulty, conditions and latents, but not
+        its shocks. For the attempts of a loop, use `retries`.
 
+        Parameters
+        ----------
+        tries
+            The largest k, up to 10,000. By default, the most trials of one `case` in the ledgers (at most 200), or 8.
+        tasks
+            The number of new tasks that the predictive interval is for. By default, as many as the ledgers have.
+
+        Returns
+        -------
+        Analysis
+            The `table` is indexed by `measure` and `k`. It has the `observed` share, the model's `mean`, `low` and
+            `high`, and the figure for `independent` tries. `new_low` and `new_high` bound the share among new tasks.
+            `figures` has the share still `unsolved` after all tries, with `unsolved_low` and `unsolved_high`.
+
+        Raises
+        ------
+        ChainRiskError
+            If `tries` or `tasks` is out of range, or the pipeline is too large for exact probabilities.
+
+        Notes
+        -----
+        Figures past the tries in the ledgers get the warning `extrapolated`. If nothing measures or states how much
+        tasks differ, the table is for independent tries. ``figures["unsolved_at_usual_spread"]`` then gives the share
+        at a spread of 2.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> found = cr.Pipeline(cr.stage("agent", 0.1)).analyze().repeats(tries=3)
         >>> found.table.loc["pass^k", "mean"].round(3).tolist()
@@ -355,11 +705,31 @@ class Result[P: MadeFromModel]:
         return self._analysis(retries.repeats_of_study(self.study, tries, tasks))
 
     def retries(self, *, tries: int | None = None, tasks: int | None = None, check: str | None = None) -> Analysis:
-        """Return the chance of a correct outcome if a loop is allowed 1, 2, ... `tries` attempts.
+        """Return the probability of a correct outcome if a loop is allowed 1, 2, 3, ... attempts.
 
-        `check` names the loop by any of its checks, if there are several. `tasks` is the number of new runs that the
-        predictive interval is for. Attempts share a run's shocks as well as its conditions and latents.
+        Attempts share the run's shocks, as well as its task's difficulty, conditions and latents.
 
+        Parameters
+        ----------
+        tries
+            The most attempts, up to 200. By default, the loop's own limit.
+        tasks
+            The number of new runs that the predictive interval is for.
+        check
+            Any check of the loop, if there are several loops.
+
+        Returns
+        -------
+        Analysis
+            The `table` and `figures` are those of `repeats`, for pass@k only.
+
+        Raises
+        ------
+        ChainRiskError
+            If the pipeline has no loop, `check` does not identify one, or `tries` or `tasks` is out of range.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> steps = {"agent": {"error": 0.5}, "test": {"kind": "check", "detect": 1}}
         >>> edges = [["agent", "test"], {"from": "test", "to": "agent", "attempts": 2}]
@@ -372,11 +742,39 @@ class Result[P: MadeFromModel]:
     # Decisions
 
     def tiers(self, *, runs_per_day: float | None = None, horizon_days: float | None = None) -> Analysis:
-        """Return the trust tier that each top event meets, and the clean runs that would show the next one met.
+        """Return the trust tier that each top event meets, and how often it occurs under the workload.
 
-        With a workload, from the model or given here, it adds failures a day, the days between them and the chance of
-        none over the horizon; with losses in the model, the expected loss.
+        Tiers 1 to 4 are probabilities of at most 30%, 10%, 2% and 0.1% a run, each met with 95% probability.
 
+        Parameters
+        ----------
+        runs_per_day
+            The traffic. By default, that of the model's `workload`.
+        horizon_days
+            The period for `none_in_horizon`. By default, that of the model's `workload`.
+
+        Returns
+        -------
+        Analysis
+            The `table` has each top event's `mean`, `low`, `high`, `tier` and `basis`. With a workload it adds the
+            events `per_day` (with `per_day_low` and `per_day_high`), the `days_between` them, and the probability of
+            `none_in_horizon`. `figures` has each `tier`, and the `expected_loss` of a run if the model has losses.
+
+            The first of the `details` has a row for each tier. `clean_runs` is the number of further runs in a row
+            without the event that would show the tier met. `clean_runs_alone` is the same with no model: the
+            classical success run at 95% confidence.
+
+        Raises
+        ------
+        ChainRiskError
+            If a number is not above 0, or there is a horizon but no traffic.
+
+        Notes
+        -----
+        The expected loss adds up each loss times its probability, so a run that counts for two losses pays both.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> table = cr.Pipeline({"nodes": {"draft": {"error": 0.01}}}).analyze().tiers(runs_per_day=500).table
         >>> table[["tier", "per_day"]].to_dict("records")
@@ -385,10 +783,40 @@ class Result[P: MadeFromModel]:
         return self._analysis(tiers(self.study, runs_per_day, horizon_days))
 
     def improvements(self, top: str | None = None, factor: float = HALF, *, by: str = "event") -> Analysis:
-        """Return a top event's new chance with each initiator or barrier failing `factor` times as often, best first.
+        """Return a top event's new probability if each initiator or barrier in turn failed less often, best first.
 
-        `by="component"` improves all the nodes that take one component at once. Any other node has its own row.
+        Unlike `contributions`, this also ranks the checks that let failures through.
 
+        Parameters
+        ----------
+        top
+            The top event, if there are several.
+        factor
+            What each probability of failing is multiplied by, from 0 to 1. The default halves it.
+        by
+            "event" changes one node in all its attempts and levels. "component" changes all the nodes that use one
+            component, as a better shared model would.
+
+        Returns
+        -------
+        Analysis
+            The `table` has the new `mean`, `low` and `high`, the `reduction` as a share of the present probability, and
+            `probability_best`. `figures` has the probability `now`, the `best` row, and whether it is `clearly_ahead`.
+
+        Raises
+        ------
+        ChainRiskError
+            If `top` or `by` is unknown, the top event is timed, or `factor` is out of range.
+
+        Notes
+        -----
+        The warning `no_clear_leader` means that another row is best with over 5% probability, or that the second
+        gains 90% of what the first does. Where tasks differ, the mean is scaled and the spread stays.
+
+        No row gets a verdict, and a fix can make another top event likelier. To see both, `compare` the design.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("retrieve", 0.1), cr.stage("answer", 0.2))).analyze()
         >>> result.improvements().table["mean"].round(2).to_dict()
@@ -397,8 +825,27 @@ class Result[P: MadeFromModel]:
         return self._analysis(improvements(self.study, self.study.one_top(top), factor, str(by)))
 
     def riskiest_steps(self, top: str | None = None) -> Analysis:
-        """Return the steps, ranked by their contribution to a top event and by how much lies downstream of them.
+        """Return the steps that most need a gate: those that cause much of a top event and have much work downstream.
 
+        Parameters
+        ----------
+        top
+            The top event, if there are several.
+
+        Returns
+        -------
+        Analysis
+            In the `table`, `mean`, `low` and `high` are the step's own contribution, without that of its `shocks`.
+            `downstream` and `effects_downstream` count the steps and effects after it. Rows are ranked by `score`,
+            which is ``mean * (1 + downstream)``.
+
+        Raises
+        ------
+        ChainRiskError
+            If `top` is unknown, or the top event is simulated.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("plan", 0.02), cr.stage("act", 0.03))).analyze()
         >>> list(result.riskiest_steps().table.index)
@@ -417,14 +864,71 @@ class Result[P: MadeFromModel]:
         hold: Names | Mapping[str, float | str | None] = (),
         method: str = "auto",
     ) -> Placement[P, Self]:
-        """Return the cheapest placement of `checks` that meets the target with `probability`, with its `result`.
+        """Return the cheapest placement of candidate checks that meets a target.
 
-        `checks` is a file, or a mapping from names to a check's keys with its `cost` (1), the shocks that it is
-        `blinded_by`, the nodes that it may come `after` (every step), and `attempts` if it sends work back. With a
-        `budget`, it is the placement with the lowest mean within that. Every other target that is met stays so, and
-        one that is not gets no worse. `hold` names top events that have to be within their targets, or maps them to
-        limits instead. `method` may force ``"exhaustive"`` or ``"beam"``.
+        Parameters
+        ----------
+        checks
+            A mapping from each candidate's name to its keys, or a YAML or JSON file that holds one. The keys are:
 
+            - `detect` (required), `false_alarm`, `recover`, `on_flag`, `latency`, `note`: as for any check.
+            - `cost`: the cost of each copy that is placed, 1 by default.
+            - `after`: the nodes that it may follow. By default, every stage, voter and redundant node.
+            - `blinded_by`: the shocks that blind it.
+            - `attempts`: flagged work goes back to the step before the gate, for so many attempts in all.
+        top
+            The top event, if there are several.
+        target
+            A probability or a tier. By default, the top event's own.
+        probability
+            How probable it has to be that the target holds.
+        budget
+            The most that the gates may cost. The answer is then the placement with the lowest mean within it.
+        hold
+            Other top events that have to be within their targets, or a mapping from them to other limits. A limit of 1
+            frees one. By default every other target that is met stays met, and one that is not gets no worse.
+        method
+            "exhaustive" is optimal, for up to 16 checks times places. "beam" takes up to 600, and is not proven
+            optimal. "auto" is exhaustive if that takes about ten seconds or less.
+
+        Returns
+        -------
+        Analysis
+            The `table` lists each `check`, the node that it comes `after`, and its `cost`. `figures` has `found`,
+            `gates`, `cost`, `optimal`, `verdict`, the new `mean`, `low` and `high`, and the cost-risk `frontier`.
+
+            Its `result` is the gated design on the same draws, and its `pipeline` is that design with only its priors.
+            If `found` is false, the table shows the closest placement and ``figures["bound"]`` gives the reason.
+            `result` and `pipeline` are then None, except for the last two reasons:
+
+            - A shock's name: that shock gets past the gates.
+            - ``NODE.error``: no gate that helps comes after that step.
+            - "length": the chain is too long for these checks.
+            - "checks": no candidate lowers the top event.
+            - "held": another target, or a limit in `hold`, is in the way.
+            - "uncertainty": the mean is low enough, but not with the `probability` asked for.
+            - "by_design": the event occurs when nothing goes wrong.
+            - "alarm": the model's figures would do, but an alarm applies to them.
+            - "budget": the best placement within the budget does not meet the target.
+            - "probability": the placement reaches `probability`, but not the 95% that "met" needs.
+
+        Raises
+        ------
+        ChainRiskError
+            If a check is invalid, there is neither a target nor a budget, the search is too large, or the top event is
+            unknown or simulated.
+
+        Notes
+        -----
+        Copies of a check share its uncertain rates, but miss independently. If a miss would repeat, model that as a
+        shock in `blinded_by`, or stacked gates look better than they are. Gates at one place run cheapest first.
+
+        If the best placement works only through independence that nothing has tested, the search is repeated at a
+        task spread of 2. It is also repeated, up to three times, if 24 placements in turn break a limit. Neither
+        answer is proven optimal.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("plan", 0.1), cr.stage("act", 0.001))).analyze()
         >>> placed = result.place_gates({"test": {"detect": 0.9, "recover": 1}}, target=0.02)
@@ -440,8 +944,37 @@ class Result[P: MadeFromModel]:
     def compare(
         self, *designs: Designs, top: str | None = None, margin: Margin | None = None, cases: LedgerSource | None = None
     ) -> Analysis:
-        """Return what `chainrisk_bayes.compare` does, with this result as the first design. `top` may stand among them.
+        """Compare other designs with this result, on the same draws. See `chainrisk_bayes.compare` for the details.
 
+        A parameter keeps its posterior in another pipeline if its name, prior and meaning are the same. The others are
+        drawn from their priors, with a warning. A design that is itself a result keeps its own fit.
+
+        Parameters
+        ----------
+        *designs
+            Pipelines, results or their files: singly, in a list, or in a mapping from names to designs.
+        top
+            The top event to rank the designs by.
+        margin
+            The rise in probability that you can accept, or a mapping from top events to theirs. It makes the comparison
+            a regression gate, with this result as the baseline. 0.01 is one percentage point.
+        cases
+            A ledger with the tasks' ids, so that the tasks that changed are shown by name.
+
+        Returns
+        -------
+        Analysis
+            The `table` is indexed by `top_event` and `design`. It has `mean`, `low` and `high`, and the `change` from
+            this result with `change_low` and `change_high`. A target adds `verdict`. `figures` has the `best` design
+            and `targets_not_met`. With a margin, ``figures["gate"]`` is "passed", "worse" or "undecided".
+
+        Raises
+        ------
+        ChainRiskError
+            If there is no other design, two designs have one name, or they have no top event in common.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.example("second-reviewer").analyze(seed=1)
         >>> result.compare({"no blind spot": result.pipeline.cut_coupling("family blind spot")}).figures["best"]
@@ -456,11 +989,38 @@ class Result[P: MadeFromModel]:
         *,
         target: float | str | None = None,
     ) -> Analysis:
-        """Return a top event as one or two parameters sweep over their values, and where its target is lost.
+        """Return a top event's probability as one or two parameters vary, and the values at which its verdict changes.
 
-        `vary` holds names, or maps them to values: a route's share, a condition's level, a shock, or any other
-        parameter. The other shares of a whole make room in proportion.
+        Parameters
+        ----------
+        vary
+            One or two names, or a mapping from them to the values to try. A name is any parameter, a shock, a route's
+            share or a condition's level, such as ``task[unusual]``. Without values, a probability runs from 0 to 1.
+            The other shares of a group make room in proportion. ``task_variation.spread`` takes values from 0 to 20.
+        top
+            The top event, if there are several.
+        target
+            A probability or a tier. By default, the top event's own.
 
+        Returns
+        -------
+        Analysis
+            The `table` has `mean`, `low` and `high` at each point. A target adds `probability_met` and `verdict`.
+            `figures` has the parameters' values `now`, and the `crossings` along the first parameter. Each crossing has
+            a `value`, a `verdict`, and the `side` of that value on which the verdict holds.
+
+        Raises
+        ------
+        ChainRiskError
+            If a name is unknown, a value is out of range, there are over 10,000 points, or the top event is simulated.
+
+        Notes
+        -----
+        A large model uses fewer draws, at least 200, with a warning. Where the calculation is approximate, the column
+        `relative_error` gives each point's error.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("plan", 0.1), cr.stage("act", 0.01))).analyze()
         >>> round(result.stress("act.error", target=0.19).figures["crossings"][0]["value"], 4)
@@ -476,10 +1036,48 @@ class Result[P: MadeFromModel]:
         factor: float = 2,
         ranges: Mapping[str, Sequence[float]] | None = None,
     ) -> Analysis:
-        """Return each parameter's swing and share of a top event's variance, and those on which the release turns.
+        """Return how far each parameter moves a top event, and which parameters the verdict depends on.
 
-        An assumed fixed number ranges over its odds divided and multiplied by `factor`, or over its entry in `ranges`.
+        Parameters
+        ----------
+        top
+            The top event, if there are several.
+        target
+            A probability or a tier. By default, the top event's own.
+        factor
+            An assumed fixed number ranges over its odds divided and multiplied by this, which is above 1. A fixed 0 or
+            1 may be off by 0.01. A fixed task spread is itself divided and multiplied, and one of 0 may be 0.25.
+        ranges
+            Your own ``[low, high]`` for any fixed numbers, by name.
 
+        Returns
+        -------
+        Analysis
+            The `table` has a row for each parameter, with its `source` and these columns:
+
+            - `low`, `high`: its 5% and 95% points, or the range of a fixed number.
+            - `top_at_low`, `top_at_high`: the top event's mean with the parameter held there.
+            - `variance_share`, `total_share`: Sobol's first-order and total indices, good to a few percentage points.
+            - `critical`: within its range the target is met at one point and not at another, or the mean crosses it.
+
+            `figures` has the `verdict`, the `critical` parameters, and the `guesses`: assumed parameters that no ledger
+            has moved. `optimistic_guesses_needed` is how many must be at their best for the target to be met.
+
+        Raises
+        ------
+        ChainRiskError
+            If a name is unknown, a range is invalid or is for a parameter with a prior, or the top event is simulated.
+
+        Notes
+        -----
+        A probability that the model leaves at its default is not a parameter, and is not tested. Of an agent's `next`,
+        only the 20 shares that matter most are varied. A large model uses fewer draws, at least 200, with a warning.
+
+        Parameters that a run ledger or a pool ties together are never moved apart. Each is judged on the tenths of the
+        draws in which it is lowest and highest, and has no total index.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("plan", 0.08), cr.stage("act", 0.001))).analyze()
         >>> result.sensitivity(target="tier 2").figures["critical"]
@@ -496,12 +1094,45 @@ class Result[P: MadeFromModel]:
         probability: float = 0.8,
         costs: Mapping[str, float] | None = None,
     ) -> Analysis:
-        """Return what to label or inject next, how many times, and the chance that this settles the verdict.
+        """Return what to label or inject next, and how many times, to make an undecided verdict met or missed.
 
-        The plan is the cheapest that settles it with `probability`, or else the likeliest to. `trials` are the sizes
-        to try (20 to 5,000, and more for a rare event). `costs` gives the cost of a trial by parameter, or under the
-        top event's name of labelling a whole run (1).
+        It tries each of the eight most informative parameters, the best two and three together, and whole runs.
 
+        Parameters
+        ----------
+        top
+            The top event, if there are several.
+        target
+            A probability or a tier. By default, the top event's own.
+        trials
+            The sizes of campaign to try. By default 20 to 5,000, and for a target under 0.2% up to 100 / target.
+        probability
+            The plan is the cheapest that decides the verdict with this probability, or else the likeliest to decide it.
+        costs
+            The cost of one trial, by parameter. The top event's name stands for labelling a whole run. Each is 1 by
+            default.
+
+        Returns
+        -------
+        Analysis
+            The `table` has the best campaign for each `measure`, with its `trials`, its `cost` and `how` to run it.
+            `probability_settled` is the probability that it decides the verdict, the sum of `ends_met` and
+            `ends_missed`. ``figures["plan"]`` is the first row as a dict, or None if there is nothing to measure.
+
+        Raises
+        ------
+        ChainRiskError
+            If there is no target, a name is unknown, or the top event is simulated. Also under an alarm, if the ledgers
+            have no count of the top event.
+
+        Notes
+        -----
+        The plan takes labels as true, and injected faults as no easier to catch than natural ones. A fixed number can
+        be measured only once it has a prior, and a probability with `loadings` only through whole runs. Under an alarm
+        the plan is for more whole runs. Trials do not reduce the error of an approximate calculation.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.Pipeline(cr.serial(cr.stage("plan", "unknown"), cr.stage("act", 0.001))).analyze(seed=1)
         >>> plan = result.plan_measurement(target=0.1, costs={"failure": 5}).figures["plan"]
@@ -524,8 +1155,32 @@ class Result[P: MadeFromModel]:
         columns: str | Iterable[str] | None = None,
         hide: NamedShares = None,
     ) -> pd.DataFrame:
-        """Return `Pipeline.simulate`'s run ledger, with the runs made under the posterior.
+        """Return a ledger of runs that are simulated under the posterior.
 
+        Parameters
+        ----------
+        runs
+            The number of runs.
+        seed
+            The random seed.
+        at
+            By default the runs cycle through the draws. "means", "draw", a draw's number or a mapping from parameters
+            to values holds each parameter at one value.
+        inject, repeats, columns, hide
+            The faults to force, the trials of each task, and the columns to keep or hide, as in `Pipeline.simulate`.
+
+        Returns
+        -------
+        DataFrame
+            A run ledger that `fit` accepts, with the columns that `Pipeline.simulate` describes.
+
+        Raises
+        ------
+        ChainRiskError
+            If a name is unknown, a value is out of range, or the ledger would take over 4 GB.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> len(cr.example("loop").analyze(seed=1).simulate(runs=50))
         50
@@ -535,8 +1190,30 @@ class Result[P: MadeFromModel]:
     def tally(
         self, runs: int = 1_000_000, seed: int | None = None, *, at: At = None, inject: NamedShares = None
     ) -> Analysis:
-        """Return `Pipeline.tally`'s counts, with the runs made under the posterior.
+        """Return counts of runs that are simulated under the posterior, by first cause, outcome and top event.
 
+        Parameters
+        ----------
+        runs
+            The number of runs, up to 10¹². Memory does not grow with it.
+        seed
+            The random seed. It gives the same runs as in `simulate`.
+        at, inject
+            The parameter values to hold and the faults to force, as in `Pipeline.simulate`.
+
+        Returns
+        -------
+        Analysis
+            The `table` has each first cause's `runs`, their `share` with its `monte_carlo_error`, and their outcomes.
+            `details` has "Outcomes" and "Top events", and `figures` the number of `runs`.
+
+        Raises
+        ------
+        ChainRiskError
+            If a name is unknown, or a value is out of range.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.example("loop").analyze(seed=1).tally(runs=5000).figures
         {'runs': 5000}
@@ -544,8 +1221,22 @@ class Result[P: MadeFromModel]:
         return self._analysis(simulated_tally(self.study, runs, seed, at, inject))
 
     def review(self) -> Analysis:
-        """Return `Pipeline.review`'s findings, with their chances under the posterior.
+        """Return the findings of `Pipeline.review`, with their probabilities under the posterior.
 
+        Returns
+        -------
+        Analysis
+            The `table` has each `finding`, the place that it is `at`, its `severity`, the `problem`, and the remedy in
+            `mend`. `mean`, `low` and `high` are the probability that wrong work gets there. `figures` counts the open
+            `findings`, the `waived` ones, and the `unwatched_irreversible` actions of one run.
+
+        Raises
+        ------
+        ChainRiskError
+            If one of the model's waivers is invalid.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.example("account-closure").analyze(draws=100, seed=1).review().figures["unwatched_irreversible"]
         2
@@ -553,10 +1244,33 @@ class Result[P: MadeFromModel]:
         return self._analysis(review(self.study))
 
     def timing(self, *, runs: int = RUNS) -> Analysis:
-        """Return percentiles of duration, cost and steps, the chance of passing each limit, and what makes runs late.
+        """Return percentiles of a run's duration, cost and steps, and the probability of exceeding each limit.
 
-        `runs` is rounded up, so that every draw gets the same number.
+        Parameters
+        ----------
+        runs
+            The number of runs to simulate, from 1,000 to 20 million. It is rounded up to a multiple of the draws.
 
+        Returns
+        -------
+        Analysis
+            The `table` has a row for each measure, with its `mean`, `p50`, `p90`, `p95`, `p99` and `p99.9`. Durations
+            are in seconds. A deadline or budget adds its `limit` and the probability `over_limit`, and adds `late` or
+            `over_budget` to `figures`. ``details["What makes runs late"]`` ranks the nodes.
+
+        Raises
+        ------
+        ChainRiskError
+            If `runs` is out of range, or the model has a deadline but no latencies.
+
+        Notes
+        -----
+        A late run is attributed to the node on its critical path that overran most. The overrun is the time beyond
+        the node's median in punctual runs, or all its time if it runs again. So a node that is always slow is not
+        blamed for another's long tail.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> nodes = {"search": {"error": 0, "latency": {"median": 1, "p99": 5}}}
         >>> round(cr.Pipeline({"nodes": nodes, "deadline": 5}).analyze(seed=1).timing().figures["late"], 2)
@@ -578,14 +1292,55 @@ class Result[P: MadeFromModel]:
         sliding: bool = False,
         false_trips: float = 1.0,
     ) -> Analysis:
-        """Size a circuit breaker that trips at `count` anomalies, or `percent` of the runs, in `window` seconds.
+        """Size a circuit breaker, which stops the pipeline when a window of time holds too many anomalies.
 
-        It gives the false trips a month, and the time and the runs with the top event `top` before it trips while
-        `shock` lasts. It recommends the lowest threshold that stays within `false_trips` a month, in per cent if
-        `percent` is given. `normal` and `peak` are runs an hour; `normal` defaults to the model's `workload`. `anomaly`
-        is a top event, a fact or a list of them, by default any flag, detected defect or timeout. Windows follow one
-        another unless `sliding`.
+        It recommends the lowest threshold that stays within `false_trips` with 95% probability, at each traffic.
 
+        Parameters
+        ----------
+        shock
+            The shock that the breaker should detect.
+        top
+            The top event that counts as harm, if there are several.
+        window
+            The length of the window, in seconds.
+        anomaly
+            What the breaker counts: a top event, a fact such as "late", or a list of them. By default, a run with any
+            flag, detected defect or timeout. Count only what production can see.
+        normal, peak
+            The traffic, in runs an hour. `normal` defaults to the model's `workload`, and `peak` is optional.
+        count, percent
+            A threshold of your own to assess: a number of anomalies, or a percentage of the runs (5 for 5%). With
+            `percent`, the recommendation is a percentage too.
+        sliding
+            Whether the window slides. By default, windows follow one another.
+        false_trips
+            The false trips in 30 days that you accept.
+
+        Returns
+        -------
+        Analysis
+            The `table` is indexed by `rule`, `traffic` and `figure`, and has `mean`, `median`, `low` and `high`. It
+            gives the false trips a month and, during the shock, the chance to trip in one window, the seconds to trip
+            and the harmful runs until then. `figures` has `recommended_count` or `recommended_percent`.
+
+        Raises
+        ------
+        ChainRiskError
+            If a name is unknown, the traffic is not given, a window holds less than one run, or both `count` and
+            `percent` are given.
+
+        Notes
+        -----
+        Read the `median` of time and harm, since a few draws that hardly ever trip can make the mean enormous. A count
+        trips as soon as it is reached, and a percentage at the window's end. For a sliding window, false trips, time
+        and harm are upper bounds.
+
+        Runs are taken to arrive evenly and independently, so the anomalies in a window are binomial. Bursts from other
+        causes give more false trips.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> shocks = {"outage": {"probability": 0.001, "affects": ["draft"]}}
         >>> result = cr.Pipeline({"nodes": {"draft": {"error": 0.01}}, "shocks": shocks}).analyze(draws=10)
@@ -606,12 +1361,44 @@ class Result[P: MadeFromModel]:
         page: int = 1,
         ax: "Axes | None" = None,
     ) -> "Figure":
-        """Draw one `kind` of plot, and return the matplotlib figure.
+        """Draw one plot of the result.
 
-        The kinds are "posterior" (against the target), "contributions" and "importance" (with their `by`),
-        "parameters" (prior against posterior), and "pipeline" (a `page` of its drawing, with the fitted routes and
-        moves). With no `top` or `ax`, the posterior has a panel for each top event.
+        Parameters
+        ----------
+        kind
+            One of:
 
+            - "posterior": a top event against its target.
+            - "contributions": the largest contributions, with intervals.
+            - "importance": criticality with intervals, and the probability of ranking first.
+            - "parameters": prior against posterior, for up to 24 parameters.
+            - "pipeline": the drawing, with the fitted shares of routes and an agent's likeliest moves.
+        top
+            The top event, if there are several. With neither `top` nor `ax`, "posterior" shows the first six.
+        by
+            The grouping, as in `contributions` and `importance`.
+        page
+            The page of a long pipeline's drawing, from 1.
+        ax
+            The matplotlib axes to draw on. By default it makes a new figure.
+
+        Returns
+        -------
+        Figure
+            A matplotlib figure, which shows itself in a notebook.
+
+        Raises
+        ------
+        ChainRiskError
+            If `kind`, `top`, `by` or `page` is unknown.
+
+        Notes
+        -----
+        Pyplot does not hold the figure, so it needs no screen and no closing. For a window, pass ``ax=plt.gca()`` and
+        call ``plt.show()``. For names in a script such as Japanese, PNG and PDF need a suitable ``font.family``.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> result = cr.example("refund-assistant").analyze(seed=1)
         >>> result.plot("contributions", top="wrong_refund").axes[0].get_title("left")
@@ -631,12 +1418,41 @@ class Result[P: MadeFromModel]:
         date: str | datetime.date | None = None,
         overwrite: bool = False,
     ) -> None:
-        """Write the report: one HTML file that needs no network, and that a browser prints to PDF.
+        """Write the report as one HTML file, which needs no network. For a PDF, print it from a browser.
 
-        Each analysis in `sections` gets an appendix of its own. `tables` names an .xlsx workbook, or a folder for CSV
-        files, that gets every table in full. `system` (by default the model's name), `author`, `revision` and `date`
-        (today) fill the title block. An earlier report is replaced, and other work only with `overwrite`.
+        Parameters
+        ----------
+        path
+            The file to write, ending in .html.
+        sections
+            Further analyses. Each gets a whole appendix with its plot, and its advice on the first page. It replaces a
+            standard analysis of the same title.
+        tables
+            An .xlsx workbook, or else a folder for CSV files, that gets every table with all its rows and digits.
+        system, author, revision, date
+            The title block, with up to 120 characters each. By default the system is the model's name, and the date is
+            today.
+        overwrite
+            Replace a file that is not an earlier, unedited report.
 
+        Raises
+        ------
+        ChainRiskError
+            If a file has the wrong ending or may not be written, or a section is not an analysis.
+
+        Notes
+        -----
+        The report always includes `review` and `tiers`. It adds `check_fit`, `timing`, `breakdown`, `curve` and
+        `sensitivity` where they apply.
+
+        It shows causes, fixes and trees for up to 6 top events, missed targets first, or for 2 with over 100 nodes or
+        1,000 gates. Sensitivity is left out past 100 nodes. Fixes, trees, cut sets, importance and the breakdown are
+        left out past 300. The exported tables have the likeliest 100 cut sets. The report says what it leaves out.
+
+        An earlier report's CSV files are removed from the folder, unless you have edited or renamed them.
+
+        Examples
+        --------
         >>> import pathlib, tempfile
         >>> import chainrisk_bayes as cr
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -647,10 +1463,29 @@ class Result[P: MadeFromModel]:
         write_report(self.study, path, sections, tables, overwrite, title_block(system, author, revision, date))
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write one netCDF file, from which `load` gives a result that answers all that this one does.
+        """Write the result to one netCDF file, which `load` opens again.
 
-        The name ends in .nc. An earlier result is replaced, and any other file only with `overwrite`.
+        The file holds the model, the draws, the settings, and each ledger's counts and hash. ArviZ opens it too.
 
+        Parameters
+        ----------
+        path
+            The file to write, ending in .nc.
+        overwrite
+            Replace a file that is not an earlier result.
+
+        Raises
+        ------
+        ChainRiskError
+            If the file has the wrong ending or may not be written.
+
+        Notes
+        -----
+        The file names each ledger without its full path, and holds only the columns that the fit and its checks use.
+        Of a `case` it keeps 128 bits of the SHA-256, so whoever can guess the text can confirm it.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> import tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
@@ -663,6 +1498,15 @@ class Result[P: MadeFromModel]:
     def to_dict(self) -> JsonObject:
         """Return the figures, the notices and the method as plain JSON.
 
+        Returns
+        -------
+        dict
+            It has `name`, `top_events`, `outcomes`, `parameters`, `task_variation`, `notices`, `warnings`,
+            `approximations` and `method`. A top event has the columns of `summary`, its `contributions` with their
+            `contribution_intervals` and `contribution_notices`, the `model`'s own figures, and `observed_by_source`.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.example("router").analyze(seed=1).to_dict()["top_events"]["wrong_answer"]["verdict"]
         'met'
@@ -671,8 +1515,12 @@ class Result[P: MadeFromModel]:
 
     @cached_property
     def idata(self) -> "xr.DataTree":
-        """The draws as ArviZ takes them: uncertain parameters and top events, with fixed numbers as constant data.
+        """The draws for ArviZ, with a variable for each uncertain parameter and top event.
 
+        Fixed numbers are in `constant_data`. A ``/`` in a name is written ``∕`` (U+2215). `to_arviz` gives more groups.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.example("serial").analyze(draws=400).idata["posterior"]["answer.error"].shape
         (4, 100)
@@ -680,10 +1528,41 @@ class Result[P: MadeFromModel]:
         return inference_data(self.study)
 
     def to_arviz(self) -> "xr.DataTree":
-        """Return the whole fit for ArviZ: with the prior, the ledgers, predictive draws and the log likelihood by task.
+        """Return the whole fit for ArviZ, for predictive checks and leave-one-out cross-validation.
 
-        Levels, routes and attempts are dimensions. Draws are thinned to keep draws times tasks within 40 million.
+        Returns
+        -------
+        DataTree
+            Levels, routes and attempts are dimensions. A task is a `case` with all its trials, or a run without one.
+            The figures are always the model's, and any alarms are in ``attrs["alarms"]``. The groups are:
 
+            - `posterior`, `prior`: uncertain parameters and top events. The prior has no timed top events.
+            - `observed_data`, `prior_predictive`, `posterior_predictive`: `runs` by `task`, which numbers each task's
+              pattern of cells, and `counts` by `counted`.
+            - `log_likelihood`: `runs` by `task`, or `counts` if there is no run ledger.
+            - `sample_stats`: `diverging` and `energy`.
+            - `constant_data`: fixed numbers, the trials of the counts, and the `patterns` in words.
+
+        Raises
+        ------
+        ChainRiskError
+            If the result includes earlier evidence from `update`.
+
+        Warns
+        -----
+        ChainRiskWarning
+            If draws are thinned or a group is left out, or if tasks were tried until they passed. Use `check_fit` for
+            such tasks.
+
+        Notes
+        -----
+        Draws are thinned to keep draws times tasks within 40 million. Past 100,000 tasks the log likelihood is left
+        out, and `runs by pattern` replaces `runs`. `compare_fits` can go further.
+
+        Predictions take each task's number of trials, injected fault and covariates as given.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.example("refund-assistant").analyze(draws=400).to_arviz()["prior"]["triage.routes"].dims
         ('chain', 'draw', 'triage.route')
@@ -691,8 +1570,26 @@ class Result[P: MadeFromModel]:
         return to_arviz(self.study)
 
     def to_pymc(self) -> "PyMCModel":
-        """Return the `pm.Model` of this fit, with its own ledgers as observed variables.
+        """Return the PyMC model of this fit, with its ledgers as observed variables. A loaded result has it too.
 
+        Returns
+        -------
+        pymc.Model
+            A model with the variables that `Pipeline.to_pymc` describes.
+
+        Raises
+        ------
+        ChainRiskError
+            If the result includes earlier evidence from `update`, has the draws of another design's fit, or is too
+            large for exact probabilities.
+
+        Warns
+        -----
+        ChainRiskWarning
+            If a timed top event is left out, or if tasks were tried until they passed.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.example("tau-airline").fit(cr.example_path("tau-airline.counts.csv")).to_pymc().observed_RVs
         [counts, counts of task]
@@ -702,10 +1599,27 @@ class Result[P: MadeFromModel]:
         return of_fit(self.study)
 
     def to_pgmpy(self, *, facts: Names = ()) -> "DiscreteBayesianNetwork":
-        """Return a pgmpy network with the parameters at their posterior means, and a variable for each of `facts`.
+        """Return a pgmpy network with the parameters at their posterior means.
 
-        Its ``graph["notes"]`` hold the result's alarms, and name each top event whose mean the network does not give.
+        Parameters
+        ----------
+        facts
+            Facts to add as variables with the states "no" and "yes", such as "review.flagged". A node's name adds all
+            its facts.
 
+        Returns
+        -------
+        DiscreteBayesianNetwork
+            A network with the variables that `Pipeline.to_pgmpy` describes. Means cannot carry uncertainty, so
+            ``graph["notes"]`` names each top event that is over 1% from its posterior mean. It also has the alarms.
+
+        Raises
+        ------
+        ChainRiskError
+            If a fact is unknown or timed, or a table would have over 20 million cells.
+
+        Examples
+        --------
         >>> import chainrisk_bayes as cr
         >>> cr.example("loop").analyze().to_pgmpy().states["gave_up"]
         ['no', 'yes']
