@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple, Self, cast
 
 import numpy as np
 
 from chainrisk_bayes.engine.averages import Averages, forward_averages, reverse_averages, settings_read
 from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE, Circuit, Constant
+from chainrisk_bayes.engine.gauss_rules import Rule
 from chainrisk_bayes.engine.jit import CORES, kernel, on_all_cores
 from chainrisk_bayes.engine.passes import (
     FLOAT_BYTES,
@@ -25,6 +27,7 @@ from chainrisk_bayes.engine.varied import SMOOTH_SPREAD, Quantiles, forward_vari
 FEW_DRAWS = 8  # For so many, every varied chance is solved for.
 _WIDEST = 32
 _CACHE_BYTES = 2**20
+_PARAMETERS_OF_A_BUSY_ROW = 8
 _STEPS_WORTH_THREADS = 2**19
 _STEPS_PER_JOB = 2**28  # About a tenth of a second, after which Ctrl-C is heard.
 
@@ -131,6 +134,16 @@ class _Reused(NamedTuple):
     output: int
 
 
+class _Points(NamedTuple):
+    """The parameters at the positions `moved` all take each point of a rule in turn."""
+
+    moved: np.ndarray
+    rule: Rule
+
+
+_AS_GIVEN = _Points(np.zeros(0, np.int64), Rule(np.zeros(1), np.ones(1)))
+
+
 def _moves(settings: np.ndarray) -> np.ndarray:
     """Return whether each scenario is the first, or has other settings than the one before it."""
     return np.append(True, (settings[1:] != settings[:-1]).any(axis=1))
@@ -192,13 +205,24 @@ def evaluate(circuit: Circuit, inputs: Inputs, scenarios: Scenarios | None = Non
 
 
 def differentiate(
-    circuit: Circuit, inputs: Inputs, by: Sequence[int] | np.ndarray, scenarios: Scenarios | None = None
+    circuit: Circuit,
+    inputs: Inputs,
+    by: Sequence[int] | np.ndarray,
+    scenarios: Scenarios | None = None,
+    along: Rule | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the first output for each draw, and its derivative by the parameters at the positions `by`."""
+    """Return the first output for each draw, and its derivative by the parameters at the positions `by`.
+
+    Both are integrated `along` a rule if one is given, with all those parameters at each of its points.
+    """
+    positions = np.asarray(by, np.int64)
+    points = _Points(positions, along) if along else _AS_GIVEN
+    if not (scenarios and scenarios.coarser):
+        return _derivatives(circuit, inputs, scenarios or Scenarios(), positions, points)
     value = np.empty(inputs.table.shape[1])
     gradient = np.empty((len(by), len(value)))
-    for draws, own_inputs, own_scenarios in _parts(circuit, inputs, scenarios or Scenarios()):
-        value[draws], gradient[:, draws] = _derivatives(circuit, own_inputs, own_scenarios, np.asarray(by, np.int64))
+    for draws, own_inputs, own_scenarios in _parts(circuit, inputs, scenarios):
+        value[draws], gradient[:, draws] = _derivatives(circuit, own_inputs, own_scenarios, positions, points)
     return value, gradient
 
 
@@ -212,12 +236,12 @@ def _outputs(circuit: Circuit, inputs: Inputs, scenarios: Scenarios) -> np.ndarr
     def run(width: int, start: int, stop: int) -> None:
         _evaluate(plan.for_thread(width), workspace(rows, width), width, start, stop, outputs, result)
 
-    _spread(run, draws, rows, circuit.cost(len(scenarios)))
+    _spread(run, draws, _busy(circuit, rows), circuit.cost(len(scenarios)))
     return result
 
 
 def _derivatives(
-    circuit: Circuit, inputs: Inputs, scenarios: Scenarios, positions: np.ndarray
+    circuit: Circuit, inputs: Inputs, scenarios: Scenarios, positions: np.ndarray, points: _Points
 ) -> tuple[np.ndarray, np.ndarray]:
     plan = _plan(circuit, inputs, scenarios, circuit.ops, circuit.targets)
     moved, targets, outputs = circuit.compacted
@@ -228,14 +252,23 @@ def _derivatives(
     value = np.zeros(draws)
     gradient = np.zeros((len(positions), draws))
 
-    def run(width: int, start: int, stop: int) -> None:
+    def run(some: _Points, width: int, start: int, stop: int) -> None:
         values = workspace(circuit.rows, width)
         adjoints = workspace(rows, width)
         own_plan = plan.for_thread(width)
-        _differentiate(own_plan, reused, values, adjoints, width, start, stop, output, positions, value, gradient)
+        _differentiate(own_plan, reused, some, values, adjoints, width, start, stop, output, positions, value, gradient)
 
-    _spread(run, draws, 2 * rows, circuit.cost(len(scenarios)))
+    steps = circuit.cost(len(scenarios))
+    at_once = max(1, _STEPS_PER_JOB // (_WIDEST * steps))
+    for first in range(0, len(points.rule.points), at_once):
+        rule = Rule(*(column[first : first + at_once] for column in points.rule))
+        _spread(partial(run, _Points(points.moved, rule)), draws, 2 * _busy(circuit, rows), steps * len(rule.points))
     return value, gradient
+
+
+def _busy(circuit: Circuit, rows: int) -> int:
+    """Return the rows that have to stay in the cache. Parameters are read in order, and load sooner in wide rows."""
+    return rows - circuit.first_setting + circuit.first_setting // _PARAMETERS_OF_A_BUSY_ROW
 
 
 def _spread(run: Callable[[int, int, int], None], draws: int, rows: int, steps_per_draw: int) -> None:
@@ -250,24 +283,23 @@ def _spread(run: Callable[[int, int, int], None], draws: int, rows: int, steps_p
 
 
 @kernel
-def _forward_static(plan: _Plan, values: np.ndarray, width: int, start: int, lanes: int) -> None:
-    """Load some draws, and compute what is the same in all their scenarios."""
-    rows = plan.rows
+def _load(plan: _Plan, values: np.ndarray, width: int, start: int, lanes: int) -> None:
+    """Set each parameter and its complement for some draws. Spare lanes get 0, which costs no varied chance."""
+    table = plan.table
     fill(values, ONE * width, (ONE + 1) * width, 1.0)
-    for i in range(len(rows)):
+    for i in range(len(plan.rows)):
+        row = plan.rows[i]
         at = (FIRST_PARAMETER + 2 * i) * width
-        chance = values[at : at + width]
-        complement = values[at + width : at + 2 * width]
-        if rows[i] < 0:
-            fill(values, at, at + width, plan.constants[i])
-        else:
-            drawn = plan.table[rows[i], start : start + lanes]
-            fill(chance, lanes, width, 0.0)  # Spare lanes then cost no varied chance.
-            for lane in range(lanes):
-                chance[lane] = drawn[lane]
-        for lane in range(width):
-            complement[lane] = 1.0 - chance[lane]
-    forward(values, width, plan.ops[: plan.static], plan.targets[: plan.static])
+        drawn = 0 if row < 0 else lanes
+        # Numba spends nothing on negative indices where they are unsigned.
+        for lane in range(drawn):
+            chance = table[np.uint64(row), np.uint64(start + lane)]
+            values[np.uint64(at + lane)] = chance
+            values[np.uint64(at + width + lane)] = 1.0 - chance
+        chance = plan.constants[i] if row < 0 else 0.0
+        for lane in range(drawn, width):
+            values[np.uint64(at + lane)] = chance
+            values[np.uint64(at + width + lane)] = 1.0 - chance
 
 
 @kernel
@@ -297,7 +329,8 @@ def _evaluate(
     weights = plan.weights
     for block in range(start, stop, width):
         lanes = min(width, stop - block)
-        _forward_static(plan, values, width, block, lanes)
+        _load(plan, values, width, block, lanes)
+        forward(values, width, plan.ops[: plan.static], plan.targets[: plan.static])
         for scenario in range(len(weights)):
             _forward_scenario(plan, scenario, values, width)
             for i in range(len(outputs)):
@@ -309,6 +342,7 @@ def _evaluate(
 def _differentiate(
     plan: _Plan,
     reused: _Reused,
+    points: _Points,
     values: np.ndarray,
     adjoints: np.ndarray,
     width: int,
@@ -319,30 +353,42 @@ def _differentiate(
     value: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    weights = plan.weights
+    """Add to `value` and `gradient`. The draws are loaded once for all points."""
     static = plan.static
+    scenarios = len(plan.weights)
     for block in range(start, stop, width):
         lanes = min(width, stop - block)
-        _forward_static(plan, values, width, block, lanes)
+        _load(plan, values, width, block, lanes)
         fill(adjoints, 0, plan.first_op * width, 0.0)
-        for scenario in range(len(weights)):
-            _forward_scenario(plan, scenario, values, width)
-            for lane in range(lanes):
-                value[block + lane] += weights[scenario] * values[output * width + lane]
-                adjoints[reused.output * width + lane] += weights[scenario]
-            reverse_compacted(values, adjoints, width, plan.ops[static:], reused.ops[static:], reused.targets[static:])
-            # An input's adjoint adds up over the scenarios for as long as its value stays.
-            is_last = scenario + 1 == len(weights)
-            if is_last or plan.moves_varied[scenario + 1]:
-                reverse_varied(values, adjoints, width, plan.varied)
-                fill(adjoints, plan.first_varied * width, plan.first_op * width, 0.0)
-            if is_last or plan.moves_links[scenario + 1]:
-                reverse_links(values, adjoints, width, plan.links, plan.first_link)
-                fill(adjoints, plan.first_link * width, plan.first_varied * width, 0.0)
-            if is_last or plan.moves_averages[scenario + 1]:
-                reverse_averages(values, adjoints, width, plan.averages)
-        reverse_compacted(values, adjoints, width, plan.ops[:static], reused.ops[:static], reused.targets[:static])
+        for point in range(len(points.rule.points)):
+            t = points.rule.points[point]
+            for i in range(len(points.moved)):
+                at = (FIRST_PARAMETER + 2 * points.moved[i]) * width
+                for lane in range(width):
+                    values[np.uint64(at + lane)] = t
+                    values[np.uint64(at + width + lane)] = 1.0 - t
+            forward(values, width, plan.ops[:static], plan.targets[:static])
+            for scenario in range(scenarios):
+                weight = points.rule.weights[point] * plan.weights[scenario]
+                _forward_scenario(plan, scenario, values, width)
+                for lane in range(lanes):
+                    value[block + lane] += weight * values[output * width + lane]
+                    adjoints[reused.output * width + lane] += weight
+                reverse_compacted(
+                    values, adjoints, width, plan.ops[static:], reused.ops[static:], reused.targets[static:]
+                )
+                # An input's adjoint adds up over the scenarios for as long as its value stays.
+                is_last = scenario + 1 == scenarios
+                if is_last or plan.moves_varied[scenario + 1]:
+                    reverse_varied(values, adjoints, width, plan.varied)
+                    fill(adjoints, plan.first_varied * width, plan.first_op * width, 0.0)
+                if is_last or plan.moves_links[scenario + 1]:
+                    reverse_links(values, adjoints, width, plan.links, plan.first_link)
+                    fill(adjoints, plan.first_link * width, plan.first_varied * width, 0.0)
+                if is_last or plan.moves_averages[scenario + 1]:
+                    reverse_averages(values, adjoints, width, plan.averages)
+            reverse_compacted(values, adjoints, width, plan.ops[:static], reused.ops[:static], reused.targets[:static])
         for i in range(len(positions)):
             at = (FIRST_PARAMETER + 2 * positions[i]) * width
             for lane in range(lanes):
-                gradient[i, block + lane] = adjoints[at + lane] - adjoints[at + width + lane]
+                gradient[i, block + lane] += adjoints[at + lane] - adjoints[at + width + lane]

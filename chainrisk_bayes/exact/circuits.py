@@ -18,6 +18,7 @@ from chainrisk_bayes.exact.layouts import Layout, laid_out
 from chainrisk_bayes.exact.literals import Adjust, Literals, with_their_parents
 from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.exact.summation import MOST_ENUMERATED, Summation, choose_summation, pilot_draws, reused
+from chainrisk_bayes.garbage import collector_paused
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.copies import widths_of
 from chainrisk_bayes.model.description import OUTCOMES, Fact, Model, When, facts_of
@@ -39,6 +40,7 @@ class Exact:
     The circuit's outputs are the chance of the scenario itself, then of each outcome and each event within it.
     """
 
+    @collector_paused()
     def __init__(self, model: Model, events: Mapping[str, When] | None = None) -> None:
         self.model = model
         self.events = _untimed(model) if events is None else dict(events)
@@ -88,6 +90,7 @@ class Exact:
                 rows.append(from_outcomes(self.events[name]))
         return [builder.pair(scenario, row) for row in rows]
 
+    @collector_paused()
     def circuits_of(self, event: str, adjust: Adjust | None = None) -> tuple[Circuit, Circuit]:
         """Return the circuit of one event and that of the scenario's chance, with each draw's chances adjusted."""
         if (event, adjust) not in self._event_circuits:
@@ -211,6 +214,7 @@ def compile_structure(structure: _Structure) -> Exact | str:
 
 
 @functools.lru_cache(maxsize=8)
+@collector_paused()
 def compiled(model: Model) -> Exact:
     """Return the model's circuit. Models that differ only in values, priors or workload share one."""
     key = (

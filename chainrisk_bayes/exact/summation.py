@@ -147,10 +147,13 @@ def _integrated(
 
 def _reaching(chances_on: Callable[[Grid], np.ndarray]) -> Grid:
     """Return the first grid that sees every output. Many attempts can all fail on so few tasks that one finds 0."""
-    is_possible = chances_on(_FARTHEST_GRID) > _TINY
     grid = _FIRST_GRID
-    while (chances_on(grid)[is_possible] <= _TINY).any():
+    is_missed = chances_on(grid) <= _TINY
+    if is_missed.any():
+        is_missed &= chances_on(_FARTHEST_GRID) > _TINY
+    while is_missed.any():
         grid = Grid(grid.step, grid.reach + 2)
+        is_missed &= chances_on(grid) <= _TINY
     return grid
 
 

@@ -9,6 +9,7 @@ from functools import partial
 import networkx as nx
 
 from chainrisk_bayes.errors import LimitError, listed
+from chainrisk_bayes.garbage import collector_paused
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.agents import check_step_is_of_tools, in_running_order, read_tools, tool_names, with_moves
 from chainrisk_bayes.model.attributes import check_attributes
@@ -37,6 +38,7 @@ _NEW_IN_FORMAT_2 = ("attributes", "covariates", "joint_values", "task_variation"
 _SECTIONS = ("parameters", "conditions", "covariates", "shocks", "components", "nodes", "top_events")
 
 
+@collector_paused()
 def read_model(document: Mapping[str, object], check: Checker | None = None) -> Model:
     """Validate a document. `check` knows the file and lines that it came from, if any."""
     check = check or Checker()

@@ -81,12 +81,14 @@ def _behind(model: Model, upstream: _Upstream, when: When) -> set[str]:
 
 def reached_only_by(graph: nx.DiGraph, first: str, model: Model) -> list[str]:
     """Return the first node of a fallback or a route, and the nodes after it that no other work comes to."""
-    own = dict.fromkeys((*model.nodes[first].tools, first))
-    for name in model.nodes:
-        sources = list(graph.predecessors(name))
-        if sources and all(source in own for source in sources):
-            own[name] = None
-    return list(own)
+    reached = [*model.nodes[first].tools, first]
+    own = set(reached)
+    for source in reached:
+        for name in graph.successors(source):
+            if name not in own and own.issuperset(graph.predecessors(name)):
+                own.add(name)
+                reached.append(name)
+    return reached
 
 
 def _joined_by_all(when: When, negated: bool = False) -> Iterator[tuple[When, ...]]:

@@ -1,14 +1,16 @@
 """Splits a top event's chance among its initiators: their Aumann–Shapley values."""
 
 import itertools
+from collections import deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from chainrisk_bayes.engine.circuit import ONE, Circuit, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Inputs, Scenarios, differentiate, evaluate
+from chainrisk_bayes.engine.gauss_rules import Rule, gauss_rule
 from chainrisk_bayes.exact.circuits import Chances, compiled, distinct_draws
 from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.exact.summation import Summation, pilot_draws
@@ -22,6 +24,9 @@ _ORDERS = (0, 1, 2, 3, 4, 6, 8, 11, 15, 20, 28, 40, 56, 80, 112, 160, 224)
 _NEXT_ORDER = dict(itertools.pairwise(_ORDERS))
 _FEWEST_POINTS = 3  # Unless a factor is known.
 _WORTH_TIERS = 32  # The cost of all scenarios, over what each tier repeats.
+_COSTLY_DRAW = 25_000  # Steps. From here on, what tiers may save outweighs what they repeat.
+_LEAST_DECAY = 2  # Worth a rule of its own.
+_MOST_DECAY = 200
 _TOLERANCE = 1e-10
 _SAMPLED_TOLERANCE = 1e-6
 _NOTEWORTHY_RESIDUAL = 1e-6
@@ -45,7 +50,7 @@ class Contributions:
         sums: dict[str, np.ndarray] = {}
         for name, part in self.parts.items():
             group = groups.get(name, name)
-            sums[group] = sums.get(group, 0.0) + part
+            sums[group] = sums[group] + part if group in sums else part
         return sums
 
 
@@ -72,12 +77,13 @@ def contributions(model: Model, top: str, table: np.ndarray, chances: Chances) -
     path = _Path(model, top, summation)
     draws = table.shape[1]
     distinct = distinct_draws(table)
-    orders = _sufficient_orders(path, distinct)
+    tiers = _with_sufficient_rules(path, distinct)
 
     reasons = []
     positions = np.arange(draws)
     most_steps = _MOST_STEPS / min(max(1, _SURE_SAVING * compiled(model).saving), _MOST_SHORTENING)
-    affordable = max(_FEWEST_DRAWS, int(most_steps / (max(_FEWEST_POINTS, *orders) * path.steps_a_point)))
+    points = max(_FEWEST_POINTS, *(tier.order for tier in tiers))
+    affordable = max(_FEWEST_DRAWS, int(most_steps / (points * path.steps_a_point)))
     if affordable < distinct.shape[1]:
         positions = np.linspace(0, draws - 1, affordable).astype(int)
         distinct = table[:, positions]
@@ -90,8 +96,7 @@ def contributions(model: Model, top: str, table: np.ndarray, chances: Chances) -
         total = path.chance(distinct, 1, _Tier(summation.scenarios))
     else:
         total = chances.tops[top][positions[: distinct.shape[1]]]
-    parts = _refined_parts(path, distinct, total, orders)
-    residual = _residuals(parts, total).max()
+    parts, residual = _refined_parts(path, distinct, total, tiers)
     if residual > _NOTEWORTHY_RESIDUAL:
         reasons.append(f"The contributions to {top} add up to its chance only to a relative error of {residual:.1g}.")
     if summation.sampled:
@@ -99,8 +104,11 @@ def contributions(model: Model, top: str, table: np.ndarray, chances: Chances) -
             f"The contributions to {top} rest on sampled scenarios; a small one is less precise than the total."
         )
     # What cancels exactly in arithmetic leaves a rounding error, which would read as a tiny cause.
-    parts[np.abs(parts) < _ROUNDING * np.abs(total)] = 0.0
-    parts = np.repeat(parts, len(positions) // parts.shape[1], axis=1)  # Equal draws were integrated only once.
+    rounding = _ROUNDING * np.abs(total)
+    for part in parts:
+        part[np.abs(part) < rounding] = 0.0
+    if parts.shape[1] < len(positions):  # Equal draws were integrated only once.
+        parts = np.repeat(parts, len(positions), axis=1)
     return Contributions(dict(zip(path.names, parts, strict=True)), positions, approximate(top, reasons))
 
 
@@ -119,27 +127,23 @@ def _scale_initiators(builder: CircuitBuilder, event: Event, no: int, yes: int) 
 
 
 class _Tier(NamedTuple):
-    """Some scenarios, each with so many `active` shocks or more. Their chance has the factor t to that power."""
+    """Some scenarios, each with so many `active` shocks or more. Their chance has the factor t to that power.
+
+    It is integrated with `order` points. Few runs get to the end of a long pipeline, about exp(-`decay` t) of them,
+    and a rule that knows this needs no more points than a short one takes.
+    """
 
     scenarios: Scenarios
     active: int = 0
+    order: int = 0
+    decay: float = 0.0
 
-    def rule(self, order: int) -> Iterable[tuple[float, float]]:
-        """Return Gauss–Jacobi points and weights on [0, 1], which take that factor's derivative exactly."""
-        if order == 0:
-            return ()
-        power = max(0, self.active - 1)
-        roots, weights = _gauss_jacobi(order, power)
-        return zip((roots + 1) / 2, weights / 2 / (roots + 1) ** power, strict=True)
+    @property
+    def rule(self) -> Rule:
+        return gauss_rule(self.order, max(0, self.active - 1), self.decay)
 
-
-def _gauss_jacobi(order: int, power: int) -> tuple[np.ndarray, np.ndarray]:
-    if power == 0:
-        return np.polynomial.legendre.leggauss(order)
-    from scipy.special import roots_jacobi  # Slow to import, and few models need it.
-
-    roots, weights = roots_jacobi(order, 0, power)
-    return roots, weights
+    def finer(self) -> "_Tier":
+        return self._replace(order=_NEXT_ORDER.get(self.order, self.order))
 
 
 def _tiers(model: Model, circuit: Circuit, scenarios: Scenarios, repeated: int) -> list[_Tier]:
@@ -148,12 +152,48 @@ def _tiers(model: Model, circuit: Circuit, scenarios: Scenarios, repeated: int) 
     Each tier takes `repeated` steps beside those that the circuit shares among scenarios.
     """
     is_active = [scenarios.settings[name, "active"] for name in model.shocks if (name, "active") in scenarios.settings]
-    shares_little = circuit.cost(len(scenarios)) >= _WORTH_TIERS * (circuit.cost(1) + repeated)
+    cost = circuit.cost(len(scenarios))
+    is_worth_it = cost >= _WORTH_TIERS * (circuit.cost(1) + repeated) or (cost >= _COSTLY_DRAW and not repeated)
     # Chances that vary with the task are costly, and are worked out once for all scenarios at a point of the grid.
-    if not (is_active and shares_little) or len(circuit.varied) or scenarios.coarser:
+    if not (is_active and is_worth_it) or len(circuit.varied) or scenarios.coarser:
         return [_Tier(scenarios)]
     active = np.sum(is_active, axis=0).astype(int)
     return [_Tier(scenarios.only(active == count), count) for count in np.unique(active).tolist()]
+
+
+class _Scaled:
+    """A circuit with a factor for each of some initiators. `rows` has the place of each among all the `names`."""
+
+    def __init__(self, circuit: Circuit, model: Model, names: Sequence[str]) -> None:
+        self.circuit = circuit
+        row_of = {name: row for row, name in enumerate(names)}
+        scales = {number: key for number, key in enumerate(circuit.parameters) if isinstance(key, _Scale)}
+        self.rows = [row_of[scale.initiator] for scale in scales.values()]
+        self._positions = np.array(list(scales), np.int64)
+        at_one: dict[Hashable, float] = dict.fromkeys(scales.values(), 1.0)
+        self._at_one = Inputs.of(circuit, np.zeros((0, 0)), model.index, at_one)
+
+    def _inputs(self, table: np.ndarray, t: float = 1.0) -> Inputs:
+        return replace(
+            self._at_one, table=np.ascontiguousarray(table, np.float64), constants=t * self._at_one.constants
+        )
+
+    def value(self, table: np.ndarray, t: float, scenarios: Scenarios) -> np.ndarray:
+        return evaluate(self.circuit, self._inputs(table, t), scenarios)[0]
+
+    def integrals(self, table: np.ndarray, rule: Rule, scenarios: Scenarios) -> tuple[np.ndarray, np.ndarray]:
+        """Return those of its value, and of its derivative by each factor."""
+        return differentiate(self.circuit, self._inputs(table), self._positions, scenarios, along=rule)
+
+    def at(self, table: np.ndarray, t: float, scenarios: Scenarios) -> tuple[np.ndarray, np.ndarray]:
+        """Return its value, and its derivative by each factor."""
+        return differentiate(self.circuit, self._inputs(table, t), self._positions, scenarios)
+
+
+def _add(parts: np.ndarray, rows: Sequence[int], terms: np.ndarray) -> None:
+    """Row by row, since indexing by a list would copy a large table twice."""
+    for row, term in zip(rows, terms, strict=True):
+        parts[row] += term
 
 
 class _Path:
@@ -164,100 +204,105 @@ class _Path:
         self.summation = summation
         self.names = [*initiators(model), BY_DESIGN]
         self.tolerance = _SAMPLED_TOLERANCE if summation.sampled else _TOLERANCE
-        self._circuit, self._scenario_circuit = compiled(model).circuits_of(top, _scale_initiators)
-        self._rows = {_Scale(name): row for row, name in enumerate(self.names)}
-        of_sample = self._scenario_circuit.cost(len(summation.scenarios)) if summation.sampled else 0
-        self.tiers = _tiers(model, self._circuit, summation.scenarios, of_sample)
+        circuit, scenario_circuit = compiled(model).circuits_of(top, _scale_initiators)
+        self._top = _Scaled(circuit, model, self.names)
+        self._mass = _Scaled(scenario_circuit, model, self.names)
+        of_sample = scenario_circuit.cost(len(summation.scenarios)) if summation.sampled else 0
+        self.tiers = _tiers(model, circuit, summation.scenarios, of_sample)
 
     @property
     def steps_a_point(self) -> int:
         """The cost of one draw at one value of t."""
-        return self._circuit.cost(len(self.summation.scenarios.usual))
+        return self._top.circuit.cost(len(self.summation.scenarios.usual))
 
     def chance(self, table: np.ndarray, t: float, tier: _Tier) -> np.ndarray:
         """Return a tier's part of the chance."""
         if t == 0 and tier.active:
             return np.zeros(table.shape[1])
-        mass = self._value(self._scenario_circuit, table, t, self.summation.scenarios)
-        return self._value(self._circuit, table, t, tier.scenarios) / mass
+        return self._top.value(table, t, tier.scenarios) / self._mass.value(table, t, self.summation.scenarios)
 
-    def parts(self, table: np.ndarray, orders: Sequence[int]) -> np.ndarray:
-        """Add up the tiers, each integrated with its own number of points."""
+    def decay(self, table: np.ndarray, tier: _Tier) -> float:
+        """Return the rate in a fit of t^m exp(-rate t) to the size of the derivatives, or 0 if there is none."""
+        sizes = [np.abs(self._top.at(table, t, tier.scenarios)[1]).sum() for t in (0.25, 0.5, 1.0)]
+        if min(sizes) <= 0:
+            return 0.0
+        return float(np.clip(np.log(sizes) @ (-4, 8, -4), 0, _MOST_DECAY))
+
+    def parts(self, table: np.ndarray, tiers: Iterable[_Tier]) -> np.ndarray:
+        """Return each initiator's part in some tiers, and last what remains at t = 0."""
         parts = np.zeros((len(self.names), table.shape[1]))
-        for tier, order in zip(self.tiers, orders, strict=True):
-            parts += self.integrate(table, tier, order)
+        for tier in tiers:
+            parts[-1] += self.chance(table, 0, tier)
+            if tier.order and self.summation.sampled:
+                self._add_sampled(parts, table, tier)
+            elif tier.order:
+                _add(parts, self._top.rows, self._top.integrals(table, tier.rule, tier.scenarios)[1])
         return parts
 
-    def integrate(self, table: np.ndarray, tier: _Tier, order: int) -> np.ndarray:
-        """Return each initiator's part in a tier, and last what remains at t = 0."""
-        parts = np.zeros((len(self.names), table.shape[1]))
-        for t, weight in tier.rule(order):
-            value, gradient = self._value_and_gradient(self._circuit, table, t, tier.scenarios)
-            if self.summation.sampled:  # The sample's own chance then changes with t, and is divided out.
-                sample = self.summation.scenarios
-                mass, mass_gradient = self._value_and_gradient(self._scenario_circuit, table, t, sample)
-                gradient = (gradient - mass_gradient * value / mass) / mass
-            parts += weight * gradient
-        parts[-1] = self.chance(table, 0, tier)
-        return parts
-
-    def _inputs(self, circuit: Circuit, table: np.ndarray, t: float) -> Inputs:
-        scales: dict[Hashable, float] = dict.fromkeys(self._rows, t)
-        return Inputs.of(circuit, table, self.model.index, scales)
-
-    def _value(self, circuit: Circuit, table: np.ndarray, t: float, scenarios: Scenarios) -> np.ndarray:
-        return evaluate(circuit, self._inputs(circuit, table, t), scenarios)[0]
-
-    def _value_and_gradient(
-        self, circuit: Circuit, table: np.ndarray, t: float, scenarios: Scenarios
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient has a row for each of `names`, whether or not the circuit uses it."""
-        rows = {number: self._rows[key] for number, key in enumerate(circuit.parameters) if isinstance(key, _Scale)}
-        value, derivatives = differentiate(circuit, self._inputs(circuit, table, t), list(rows), scenarios)
-        gradient = np.zeros((len(self.names), table.shape[1]))
-        gradient[list(rows.values())] = derivatives
-        return value, gradient
+    def _add_sampled(self, parts: np.ndarray, table: np.ndarray, tier: _Tier) -> None:
+        """A sample's own chance changes with t, and is divided out."""
+        for t, weight in zip(*tier.rule, strict=True):
+            value, gradient = self._top.at(table, t, tier.scenarios)
+            mass, mass_gradient = self._mass.at(table, t, self.summation.scenarios)
+            _add(parts, self._top.rows, gradient * (weight / mass))
+            _add(parts, self._mass.rows, mass_gradient * (-weight * value / mass / mass))
 
 
-def _sufficient_orders(path: _Path, table: np.ndarray) -> list[int]:
-    """Return a number of points for each tier, as a few pilot draws need."""
+def _with_sufficient_rules(path: _Path, table: np.ndarray) -> list[_Tier]:
+    """Return the tiers, each with a rule that a few pilot draws find sufficient."""
     pilot = pilot_draws(path.model, table)
     if path.summation.sampled or len(path.tiers) > 1:
-        pilot = pilot[:, ::4]
+        pilot = np.ascontiguousarray(pilot[:, ::4])
     shares = [path.chance(pilot, 1, tier) for tier in path.tiers]
-    total = np.sum(shares, axis=0)
-    return [_sufficient_order(path, pilot, tier, share, total) for tier, share in zip(path.tiers, shares, strict=True)]
+    size = np.sum(shares, axis=0)
+    tiers = []
+    for tier, share in zip(path.tiers, shares, strict=True):
+        chosen, size = _with_sufficient_rule(path, pilot, tier, share, size)
+        tiers.append(chosen)
+    return tiers
 
 
-def _sufficient_order(path: _Path, pilot: np.ndarray, tier: _Tier, share: np.ndarray, total: np.ndarray) -> int:
-    """Return the first number of points that the next does not improve on, and whose parts add up to the `share`."""
-    orders = _ORDERS if tier.active else _ORDERS[_ORDERS.index(_FEWEST_POINTS) :]
-    coarse = path.integrate(pilot, tier, orders[0])
-    for order, next_order in itertools.pairwise(orders):
-        fine = path.integrate(pilot, tier, next_order)
+def _with_sufficient_rule(
+    path: _Path, pilot: np.ndarray, tier: _Tier, share: np.ndarray, size: np.ndarray
+) -> tuple[_Tier, np.ndarray]:
+    """Take the first rule that the next finer does not improve on, and whose parts add up to the `share`.
+
+    Errors count against the `size` of the total, or of any tier's parts so far, which is returned too.
+    """
+    candidates = [tier._replace(order=0 if tier.active else _FEWEST_POINTS)]
+    if (decay := path.decay(pilot, tier)) >= _LEAST_DECAY:
+        candidates.insert(0, candidates[0]._replace(decay=decay))
+    queue = deque((candidate, path.parts(pilot, [candidate])) for candidate in candidates)
+    while True:
+        candidate, coarse = queue.popleft()
+        fine = path.parts(pilot, [candidate.finer()])
         change = np.abs(fine - coarse).sum(axis=0)
-        if order < _FEWEST_POINTS:  # So few can agree by all missing a steep end.
+        if candidate.order < _FEWEST_POINTS or candidate.decay:  # Such rules can agree by all missing one end.
             change = np.maximum(change, np.abs(coarse.sum(axis=0) - share))
-        allowed = path.tolerance * np.maximum(np.abs(fine).sum(axis=0), total)
-        if (change <= allowed).all():
-            return order
-        coarse = fine
-    return _ORDERS[-2]  # The last is left for the draws that turn out to need it.
+        larger = np.maximum(np.abs(fine).sum(axis=0), size)
+        # The last order is left for the draws that turn out to need it.
+        if (change <= path.tolerance * larger).all() or (candidate.order >= _ORDERS[-2] and not candidate.decay):
+            return candidate, larger
+        queue.append((candidate.finer(), fine))
 
 
-def _refined_parts(path: _Path, table: np.ndarray, total: np.ndarray, orders: Sequence[int]) -> np.ndarray:
-    """The parts have to add up to the total, which shows the few draws that need more points than the pilot did."""
-    parts = path.parts(table, orders)
-    while min(orders) < _ORDERS[-1]:
-        is_off = _residuals(parts, total) > 10 * path.tolerance
-        if not is_off.any():
+def _refined_parts(
+    path: _Path, table: np.ndarray, total: np.ndarray, tiers: Sequence[_Tier]
+) -> tuple[np.ndarray, float]:
+    """Return the parts and their largest residual, which shows the few draws that need more points than the pilot."""
+    parts = path.parts(table, tiers)
+    residuals = _residuals(parts, total)
+    while min(tier.order for tier in tiers) < _ORDERS[-1]:
+        off = np.flatnonzero(residuals > 10 * path.tolerance)
+        if not len(off):
             break
-        orders = [_NEXT_ORDER.get(order, order) for order in orders]
-        parts[:, is_off] = path.parts(table[:, is_off], orders)
-    return parts
+        tiers = [tier.finer() for tier in tiers]
+        parts[:, off] = refined = path.parts(table.take(off, axis=1), tiers)
+        residuals[off] = _residuals(refined, total[off])
+    return parts, float(residuals.max())
 
 
 def _residuals(parts: np.ndarray, total: np.ndarray) -> np.ndarray:
     """Return how far each draw's parts are from adding up to its total, relative to their size."""
-    size = np.maximum(np.abs(parts).sum(axis=0) + total, 1e-300)
+    size = np.maximum(sum(map(np.abs, parts), total), 1e-300)
     return np.abs(parts.sum(axis=0) - total) / size

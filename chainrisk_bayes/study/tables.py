@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest
+from chainrisk_bayes.garbage import collector_paused
 from chainrisk_bayes.notices import Notice, notice, texts
 from chainrisk_bayes.plain_json import JsonObject, json_object
 from chainrisk_bayes.study.attribution import doubts_on_blame
@@ -170,6 +171,7 @@ def diagnostics(study: BaseStudy) -> pd.DataFrame:
     return table.rename_axis("name")
 
 
+@collector_paused()
 def to_dict(study: BaseStudy) -> JsonObject:
     entries = {
         "name": study.name,

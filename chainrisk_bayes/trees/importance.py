@@ -28,6 +28,7 @@ QUESTION = f"Importance ranks what would remove most if it were made perfect. {W
 _CLEARLY = 0.95
 CANCELLED = 1e-5  # A difference this small a part of its terms has lost digits, and is computed directly instead.
 _WORK_OF_A_ROW = 1000  # Summing up its six measures, as operations a draw. This also bounds the memory.
+_STATES = (0, 1)  # Of a forced event.
 _ROUNDING = 1e-14
 _LOST = 1e-10  # A chance this small a part of the terms that make it has too few digits for a ratio.
 
@@ -193,16 +194,30 @@ def _forced(
     """
     circuit = solution.circuit
     value, slopes = sample.slopes(circuit)
-    never, always = (with_other_chances(solution, sample, plain_groups(rows), state) for state in (0.0, 1.0))
+    singles = {name: row.events[0] for name, row in rows.items() if row.is_linear}
+
+    def by_slope(name: str, state: int) -> np.ndarray | None:
+        if name not in singles:
+            return None
+        chance = value + (state - sample.table[singles[name]]) * slopes[singles[name]]
+        return None if (chance < CANCELLED * value).any() else chance
+
+    cancelled = [name for name in singles if any(by_slope(name, state) is None for state in _STATES)]
+    groups = plain_groups(rows) | {name: rows[name].events for name in cancelled}
+    known = with_other_chances(solution, sample, groups, _STATES)
+
+    def forced_to(name: str, state: int) -> np.ndarray:
+        if (chance := by_slope(name, state)) is not None:
+            return chance
+        return known[name][state] if name in known else _by_pass(state, tree, sample, circuit, rows[name])
+
     total = sample.summed(value)
     figures = np.empty((len(_Forced._fields), len(rows), len(total)))
     for number, (name, row) in enumerate(rows.items()):
-        if row.is_linear:
-            at_points = _one_forced(sample, circuit, value, row.events[0], slopes[row.events[0]])
-        elif name in never:
-            at_points = _several_forced(sample, value, row, never[name], always[name])
+        ends = [forced_to(name, state) for state in _STATES]
+        if name in singles:
+            at_points = _one_forced(sample.table[singles[name]], slopes[singles[name]], *ends)
         else:
-            ends = (_forced_to(state, tree, sample, circuit, row) for state in (0.0, 1.0))
             at_points = _several_forced(sample, value, row, *ends)
         figures[:, number] = sample.summed(np.array(at_points))
     # Where an agent all but surely reaches its limit, the rest is 1 minus that, and each pass rounds it anew.
@@ -211,18 +226,11 @@ def _forced(
     return total, total > _LOST * terms, _Forced(*figures)
 
 
-def _one_forced(sample: Sample, circuit: Circuit, value: np.ndarray, event: int, slope: np.ndarray) -> _Forced:
-    chance = sample.table[event]
-    never = value - chance * slope
-    if (never < CANCELLED * value).any():
-        never = sample.at_points(circuit, [event], 0)[0]
-    always = value + (1 - chance) * slope
-    if (always < CANCELLED * value).any():
-        always = sample.at_points(circuit, [event], 1)[0]
+def _one_forced(chance: np.ndarray, slope: np.ndarray, never: np.ndarray, always: np.ndarray) -> _Forced:
     return _Forced(slope, chance * slope, always, never, np.maximum(chance * always, 0.0))
 
 
-def _forced_to(state: float, tree: Tree, sample: Sample, circuit: Circuit, row: Row) -> np.ndarray:
+def _by_pass(state: float, tree: Tree, sample: Sample, circuit: Circuit, row: Row) -> np.ndarray:
     forced = sample.with_calls(tree, row.in_calls, lambda passage: passage.forced(row.in_calls, state))
     return forced.at_points(circuit, row.events, state)[0]
 

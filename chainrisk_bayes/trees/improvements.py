@@ -39,10 +39,10 @@ def improved(
     sample = quantified.sample(work, "The improvements")
     better = _all_improved(quantified, sample, factor)
     mixer = _Mixer(tree, sample, better, circuit)
-    at_points = with_other_chances(quantified.solution(top), sample, plain_groups(rows), better.table)
+    at_points = with_other_chances(quantified.solution(top), sample, plain_groups(rows), [better.table])
     after = {}
     for name, row in rows.items():
-        after[name] = np.minimum(sample.summed(at_points[name]), 1.0) if name in at_points else mixer.after(row)
+        after[name] = np.minimum(sample.summed(at_points[name][0]), 1.0) if name in at_points else mixer.after(row)
     return Improved(mixer.now, after, sample.notes)
 
 

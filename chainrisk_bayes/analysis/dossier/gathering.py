@@ -19,6 +19,7 @@ from chainrisk_bayes.analysis.dossier.provenance import provenance
 from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.timing.percentiles import RUNS, timing
 from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.garbage import collector_paused
 from chainrisk_bayes.ledger.evidence import Runs
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study import tables
@@ -31,6 +32,7 @@ from chainrisk_bayes.trees.timeline import changes_in_time
 _GRAVITY = ("missed", "undecided", "met", None)
 
 
+@collector_paused()
 def gather(study: AnyStudy, sections: Iterable[Answer] = ()) -> Dossier:
     """`sections` are analyses of the user's choice. Each takes the place of a usual one with its kind and title."""
     asked = _checked_sections(sections)
