@@ -10,7 +10,9 @@ import pytest
 import chainrisk_bayes as cr
 from chainrisk_bayes.engine import sweeping
 from chainrisk_bayes.engine.diagram import MOST_NODES, TooManyNodes
+from chainrisk_bayes.engine.evaluation import Inputs, evaluate
 from chainrisk_bayes.engine.formula import FALSE, TRUE, Formula, is_negated, negation, node_of
+from chainrisk_bayes.engine.joints import circuit_of_joints
 from chainrisk_bayes.engine.nodes import TERMINALS
 from chainrisk_bayes.trees import quantified, questions
 from tests.random_models import long_document, random_document
@@ -32,11 +34,7 @@ def leads_to(nodes, node, order, values):
     return bool(node)
 
 
-@pytest.mark.parametrize("look_ahead", [1, 3, 60])
-@pytest.mark.parametrize("seed", range(8))
-def test_a_sweep_gives_the_truth_table(seed, look_ahead, monkeypatch):
-    monkeypatch.setattr(sweeping, "_MANY_STATES", 1)
-    monkeypatch.setattr(sweeping, "_LOOK_AHEAD", look_ahead)
+def random_formula(seed):
     source = random.Random(seed)
     formula = Formula(VARIABLES)
     literals = [formula.variable(number) for number in range(VARIABLES)]
@@ -44,11 +42,40 @@ def test_a_sweep_gives_the_truth_table(seed, look_ahead, monkeypatch):
         arguments = [each ^ source.randrange(2) for each in source.sample(literals, source.randint(2, 3))]
         literals.append(formula.all_of(arguments))
     wanted = [FALSE, TRUE, literals[0], negation(literals[-1]), *literals[-4:]]
-    order = source.sample(range(VARIABLES), VARIABLES)
+    return formula, wanted, source.sample(range(VARIABLES), VARIABLES)
+
+
+@pytest.fixture
+def always_merging(monkeypatch):
+    monkeypatch.setattr(sweeping, "_MANY_STATES", 1)
+    monkeypatch.setattr(sweeping, "_GROWTH", 0)
+
+
+@pytest.mark.usefixtures("always_merging")
+@pytest.mark.parametrize("look_ahead", [1, 3, 60])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_sweep_gives_the_truth_table(seed, look_ahead, monkeypatch):
+    monkeypatch.setattr(sweeping, "_LOOK_AHEAD", look_ahead)
+    formula, wanted, order = random_formula(seed)
     nodes, roots = sweeping.swept(formula, wanted, order, MOST_NODES)
     for values in itertools.product([False, True], repeat=VARIABLES):
         found = [leads_to(nodes, root, order, values) for root in roots]
         assert found == [truth_of(formula, literal, values) for literal in wanted]
+
+
+@pytest.mark.usefixtures("always_merging")
+@pytest.mark.parametrize("seed", range(8))
+def test_joint_chances_keep_their_digits_however_tiny(seed):
+    formula, wanted, order = random_formula(seed)
+    chances = 10 ** np.random.default_rng(seed).uniform(-25, 0, VARIABLES)
+    cases = list(itertools.product([False, True], repeat=VARIABLES))
+    weights = np.where(cases, chances, 1 - chances).prod(axis=1)
+    truths = np.array([[truth_of(formula, literal, values) for values in cases] for literal in wanted])
+    for top, of_top in zip(wanted, truths, strict=True):
+        if top not in (FALSE, TRUE):
+            circuit = circuit_of_joints(formula, top, wanted, order, MOST_NODES, alone=True)
+            found = evaluate(circuit, Inputs.of(circuit, chances[:, None], {n: n for n in range(VARIABLES)}))
+            np.testing.assert_allclose(found[:, 0], np.vstack([truths & of_top, truths]) @ weights, rtol=1e-13)
 
 
 def test_a_sweep_gives_up_on_a_wide_formula():

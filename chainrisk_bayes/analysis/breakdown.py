@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from chainrisk_bayes.analysis.decisions.judging import exceeds
+from chainrisk_bayes.engine.formula import TRUE
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.notices import gravest_first, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
@@ -75,12 +76,11 @@ def _stratify(quantified: QuantifiedTree, top: str) -> _Strata:
     for by, events in quantified.tree.splits.items():
         for level, event in events.items():
             levels[by, level] = literals[event]
-    with_top = [quantified.logic.formula.all_of([literals[top], level]) for level in levels.values()]
-    circuit, built = quantified.circuit([literals[top], *levels.values(), *with_top], top)
+    circuit, built = quantified.joint_circuit([TRUE, *levels.values()], top, alone=True)
     if not built.all():
         raise LimitError(f"The breakdown of {top} needs over {quantified.budget:,} diagram nodes.")
     sample = quantified.sample(len(circuit.ops))
-    overall, shares, joints = np.split(sample.chances(circuit), [1, 1 + len(levels)])
+    (overall, *joints), (_, *shares) = np.split(sample.chances(circuit), 2)
     strata = []
     for (by, level), share_of_runs, joint in zip(levels, shares, joints, strict=True):
         if (share_of_runs > 0).any():

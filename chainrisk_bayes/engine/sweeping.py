@@ -22,6 +22,7 @@ _BITS = 64
 _MOST_STATES = 2**16  # At one level.
 _MOST_STATES_IN_ALL = 2**23
 _MANY_STATES = 2**10  # From so many on, it pays to look for values that no longer matter.
+_GROWTH = 1.5  # Of the states, before it pays to look again.
 _LOOK_AHEAD = 60  # Levels.
 
 
@@ -33,7 +34,7 @@ class _Step(NamedTuple):
     b: int
 
 
-class _Level(NamedTuple):
+class Level(NamedTuple):
     """`following` has the next state of each state that enters: where the variable is false (row 0), and true.
 
     `truths` has, in the same shape, the values of the wanted literals that this level settles.
@@ -49,10 +50,18 @@ def swept(
     """Return the nodes and roots of some literals' BDDs, or raise `TooManyNodes` if the formula is too wide."""
     factors = [_factors(formula, literal) for literal in literals]
     wanted = dict.fromkeys(factor for own in factors for factor in own if factor not in (FALSE, TRUE))
+    levels = list(_levels(_Schedule(formula, wanted, order), order))
     diagram = Diagram(len(order), budget)
-    roots = {FALSE: FALSE, TRUE: TRUE} | _reduced(list(_levels(formula, wanted, order)), diagram)
+    roots = {FALSE: FALSE, TRUE: TRUE} | _reduced(levels, diagram)
     products = [reduce(lambda a, b: diagram.apply(AND, a, b), map(roots.__getitem__, own)) for own in factors]
     return diagram.extract(products)
+
+
+def levels_of(formula: Formula, literals: Iterable[int], last: int, order: Sequence[int]) -> list[Level]:
+    """Return the levels that settle some literals, none of them a constant. The last level also gives `last`."""
+    schedule = _Schedule(formula, dict.fromkeys([*literals, last]), order)
+    schedule.hold_to_the_end(last)
+    return list(_levels(schedule, order))
 
 
 def _factors(formula: Formula, literal: int) -> Sequence[int]:
@@ -80,6 +89,11 @@ class _Schedule:
             holder = self._holder(literal)
             self.settled[self._level(holder)][literal] = holder
             self._wanted.add(node_of(holder))
+
+    def hold_to_the_end(self, literal: int) -> None:
+        holder = self._holder(literal)
+        self.settled[-1][literal] = holder
+        self.last_read[node_of(holder)] = len(self.settled) - 1
 
     def needs(self, level: int, truths: Mapping[int, int], everywhere: int) -> Mapping[int, int]:
         """Return the states in which each node still matters after a level. A set of states is a number's bits.
@@ -131,6 +145,7 @@ class _States:
         self._bit_of: dict[int, np.uint64] = {}
         self._free = [np.uint64(1 << bit) for bit in reversed(range(_BITS))]
         self._fresh: dict[int, np.ndarray] = {}
+        self._fewest = 1  # Since the last look for values that no longer matter.
 
     def branch(self, node: int) -> None:
         """Let a variable be false and true in each state."""
@@ -156,9 +171,11 @@ class _States:
                 self._bit_of[node] = self._free.pop()
                 words |= values * self._bit_of[node]
         self.words, following = np.unique(words, return_inverse=True)
-        if len(self.words) >= _MANY_STATES:
+        self._fewest = min(self._fewest, len(self.words))
+        if len(self.words) >= min(max(_MANY_STATES, _GROWTH * self._fewest), _MOST_STATES // 4):
             self.words, merged = np.unique(self._needed_bits(schedule, level), return_inverse=True)
             following = merged[following]
+            self._fewest = len(self.words)
         return following.reshape(2, -1).astype(np.int32)
 
     def _needed_bits(self, schedule: _Schedule, level: int) -> np.ndarray:
@@ -172,22 +189,23 @@ class _States:
         return words
 
 
-def _levels(formula: Formula, literals: Iterable[int], order: Sequence[int]) -> Iterator[_Level]:
-    schedule = _Schedule(formula, literals, order)
+def _levels(schedule: _Schedule, order: Sequence[int]) -> Iterator[Level]:
     states = _States()
     in_all = 0
     for level, variable in enumerate(order):
         states.branch(variable + 1)
         for step in schedule.steps[level]:
             states.conjoin(step)
-        truths = {literal: states.truth(holder) for literal, holder in schedule.settled[level].items()}
-        yield _Level(states.advance(schedule, level), truths)
+        shape = (2, len(states.words))
+        settled = schedule.settled[level].items()
+        truths = {literal: np.broadcast_to(states.truth(holder), shape) for literal, holder in settled}
+        yield Level(states.advance(schedule, level), truths)
         in_all += len(states.words)
         if len(states.words) > _MOST_STATES or in_all > _MOST_STATES_IN_ALL:
             raise TooManyNodes(f"A sweep holds at most {_MOST_STATES:,} states at once.")
 
 
-def _reduced(levels: Sequence[_Level], diagram: Diagram) -> dict[int, int]:
+def _reduced(levels: Sequence[Level], diagram: Diagram) -> dict[int, int]:
     """Return each wanted literal's root. The states become nodes, from the level that settles it back to the first."""
     first_state = np.cumsum([0, *(level.following.shape[1] for level in levels)])
     first_place = TERMINALS + first_state

@@ -182,7 +182,7 @@ def _joint_circuit(quantified: QuantifiedTree, top: str, rows: Sequence[Row]) ->
     formula = quantified.logic.formula
     literals = quantified.logic.literals
     occurred = [formula.any_of(literals[part] for part in row.occurrences) for row in rows]
-    return quantified.circuit([formula.all_of([literals[top], literal]) for literal in occurred], top)
+    return quantified.joint_circuit(occurred, top)
 
 
 def _forced(

@@ -12,7 +12,8 @@ import numpy as np
 from chainrisk_bayes.engine.circuit import Circuit
 from chainrisk_bayes.engine.diagram import MOST_NODES, TooManyNodes
 from chainrisk_bayes.engine.evaluation import Inputs, differentiate, evaluate
-from chainrisk_bayes.engine.formula import Formula
+from chainrisk_bayes.engine.formula import FALSE, TRUE, Formula
+from chainrisk_bayes.engine.joints import circuit_of_joints
 from chainrisk_bayes.engine.modules import simplified
 from chainrisk_bayes.engine.solving import (
     Solution,
@@ -84,15 +85,15 @@ class Sample:
         others = self.summed(self.table[[event for event in events if event not in voting]].prod(axis=0))
         return others * self.ballots.together(voting) if self.ballots else others
 
-    def _inputs(self, forced: Sequence[int] = (), state: float = 0.0) -> Inputs:
-        rows = np.arange(len(self.table))
-        rows[list(forced)] = -1
+    def _inputs(self, circuit: Circuit, forced: Sequence[int] = (), state: float = 0.0) -> Inputs:
+        rows = np.array(circuit.parameters, np.int64)
+        rows[np.isin(rows, forced)] = -1
         return Inputs(self.table, rows, np.full(len(rows), state))
 
     def at_points(self, circuit: Circuit, forced: Sequence[int] = (), state: float = 0.0) -> np.ndarray:
         if self.ballots:
             return self.ballots.evaluate(circuit, self.table, self.points, dict.fromkeys(forced, state))
-        return evaluate(circuit, self._inputs(forced, state))
+        return evaluate(circuit, self._inputs(circuit, forced, state))
 
     def chances(self, circuit: Circuit) -> np.ndarray:
         return np.minimum(self.summed(self.at_points(circuit)), 1.0)
@@ -104,7 +105,7 @@ class Sample:
         """
         if self.ballots:
             return self.ballots.slopes(circuit, self.table, self.points)
-        return differentiate(circuit, self._inputs(), np.arange(len(self.table)))
+        return differentiate(circuit, self._inputs(circuit), np.arange(len(self.table)))
 
 
 class Means(NamedTuple):
@@ -344,6 +345,17 @@ class QuantifiedTree:
         """Return the circuit of any literals, in the order that suits `top`, and which of them fit the budget."""
         nodes, roots = self.diagrams(self.logic.formula, literals, top)
         return circuit_of(nodes, np.maximum(roots, 0), self.order(top)), roots >= 0
+
+    def joint_circuit(self, literals: Sequence[int], top: str, *, alone: bool = False) -> tuple[Circuit, np.ndarray]:
+        """As `circuit`, for the top gate together with each literal, and then, if asked, for each literal `alone`."""
+        formula = self.logic.formula
+        root = self.logic.literals[top]
+        if literals and root not in (FALSE, TRUE) and self.solution(top).bdd and not self.tree.ballots:
+            with suppress(TooManyNodes):
+                circuit = circuit_of_joints(formula, root, literals, self.order(top), self.budget, alone=alone)
+                return circuit, np.ones(len(circuit.outputs), np.bool_)
+        with_top = [formula.all_of([root, literal]) for literal in literals]
+        return self.circuit([*with_top, *literals] if alone else with_top, top)
 
     def diagrams(self, formula: Formula, literals: Sequence[int], top: str) -> tuple[np.ndarray, np.ndarray]:
         """Return the nodes and roots of some literals in the order that suits `top`. A root past the budget is -1."""
