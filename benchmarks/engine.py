@@ -87,7 +87,7 @@ def growth():
     figure(
         "reading, compiling and analysing 200 and 2,000 nodes", f"{small['seconds']:.2f} s, {large['seconds']:.2f} s"
     )
-    figure("  ratio", f"{ratio:.1f} x", "at most 15", ratio <= 15)
+    figure("  ratio", f"{ratio:.1f} x", "at most 12", ratio <= 12)
     figure("  peak memory at 2,000", f"{large['gigabytes']:.2f} GB", "under 1", large["gigabytes"] < 1)
 
 
