@@ -8,10 +8,13 @@ import pytest
 from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.review.flaws import KINDS
 from chainrisk_bayes.errors import ModelError
+from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import draw_parameters, prior_means
+from chainrisk_bayes.model.description import Combination, Fact
 from chainrisk_bayes.model.files import load_model
 from chainrisk_bayes.model.reading import read_model
+from chainrisk_bayes.simulation.encoding import attempts_of
 from chainrisk_bayes.simulation.runs import simulate
 from chainrisk_bayes.study.study import Study
 from tests.random_models import random_document
@@ -168,6 +171,21 @@ def test_the_simulated_chances_of_a_large_model_agree_with_the_exact_ones(seed, 
     assert (abs(other["mean"].fillna(0).to_numpy() - one["mean"]) <= 5e-3 * one["mean"] ** 0.5).all()
     common = (one["mean"] > 0.01).to_numpy()
     assert other["high"][common].to_numpy() == pytest.approx(one["high"][common].to_numpy(), rel=0.1)
+
+
+@pytest.mark.parametrize("keys", [{}, {"effects": True}, {"panels": True}, {"agents": 1}])
+@pytest.mark.parametrize("seed", range(4))
+def test_events_built_together_have_the_chances_that_they_have_alone(seed, keys):
+    model = read_model(random_document(seed, size=6, **keys))
+    events = {
+        f"{name}.{fact}": Combination("any", tuple(Fact(fact, name, each) for each in attempts_of(model, name)))
+        for name, node in model.nodes.items()
+        for fact in ("received_wrong", *(("duplicate_effect",) if node.is_effect else ()))
+    }
+    table = prior_means(model.parameters)[:, None]
+    alone, together = (Exact(model, events, together=way).evaluate(table).tops for way in (False, True))
+    for name in events:
+        assert together[name] == pytest.approx(alone[name], rel=1e-9, abs=0)
 
 
 def test_a_chance_that_no_simulated_run_shows_is_bounded_and_not_zero(monkeypatch):

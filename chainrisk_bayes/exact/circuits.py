@@ -18,6 +18,7 @@ from chainrisk_bayes.exact.layouts import Layout, laid_out
 from chainrisk_bayes.exact.literals import Adjust, Literals, with_their_parents
 from chainrisk_bayes.exact.network import Event
 from chainrisk_bayes.exact.summation import MOST_ENUMERATED, Summation, choose_summation, pilot_draws, reused
+from chainrisk_bayes.exact.watching import diagrams_together
 from chainrisk_bayes.garbage import collector_paused
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.copies import widths_of
@@ -41,7 +42,9 @@ class Exact:
     """
 
     @collector_paused()
-    def __init__(self, model: Model, events: Mapping[str, When] | None = None) -> None:
+    def __init__(self, model: Model, events: Mapping[str, When] | None = None, *, together: bool = False) -> None:
+        """Events that are built `together` cost less, but their circuits may read parameters that they do not need."""
+        self._together = together
         self.model = model
         self.events = _untimed(model) if events is None else dict(events)
         self._outcomes, self._diagrams, self.saving = laid_out(model, self._build)
@@ -56,6 +59,9 @@ class Exact:
         network = Facts(layout.model, layout.carried)
         outcomes = build_diagram([network.outcome])
         others = {name: when for name, when in self.events.items() if not _about_outcomes(when)}
+        if self._together:
+            truths = {name: network.truth(when) for name, when in others.items()}
+            return outcomes, diagrams_together(truths, network.outcome), layout.saving
         return outcomes, {name: build_diagram([network.truth(when)]) for name, when in others.items()}, layout.saving
 
     def on_workload_of(self, model: Model) -> "Exact":

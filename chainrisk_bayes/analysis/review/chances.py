@@ -52,7 +52,7 @@ def finding_chances(study: Study, findings: Sequence[Finding]) -> tuple[dict[Whe
 
 def _exact(study: Study, events: Sequence[When]) -> tuple[dict[When, np.ndarray], list[Notice]]:
     named = {str(number): when for number, when in enumerate(events)}
-    chances = Exact(study.model, named).evaluate(study.table)
+    chances = Exact(study.model, named, together=True).evaluate(study.table)
     notices = []
     error = max(chances.errors.values(), default=0.0)
     if error:
