@@ -11,11 +11,15 @@ import pytest
 from scipy import stats
 
 import chainrisk_bayes as cr
+from chainrisk_bayes.analysis.simulating import first_causes
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.exact import circuits, diagram, unrolling
 from chainrisk_bayes.exact.order import elimination_order
+from chainrisk_bayes.inference.priors import prior_means
+from chainrisk_bayes.model.outcomes import possible_outcomes
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.study import simulated
+from chainrisk_bayes.study.denoising import denoised
 from tests.random_models import random_document
 
 SOURCE, ERROR, DETECT, RECOVER = 0.1, 0.05, 0.6, 0.5
@@ -122,6 +126,8 @@ def test_carrying_unread_values_changes_no_diagram(monkeypatch, seed):
 
 
 READS = random_reads(9, 5, 2, seed=1)
+RARE = {"all": ["wrong", "n0.detected"]}
+UNCERTAIN = {"mean": SOURCE, "weight": 50}
 
 
 def past_the_limit(source_error=SOURCE, **tops):
@@ -143,20 +149,107 @@ def test_past_the_limit_the_error_of_simulation_is_in_the_verdict(low_limit):
     assert "past_exact_limit" in {found.code for found in result.notices}
 
 
-@pytest.mark.parametrize("source_error", [SOURCE, {"mean": SOURCE, "weight": 50}])
+@pytest.mark.parametrize("source_error", [SOURCE, UNCERTAIN])
 def test_an_event_that_no_run_showed_is_undecided_and_not_0(low_limit, source_error):
-    result = past_the_limit(source_error, rare={"when": "n0.detected", "target": 1e-9}).analyze(draws=200, seed=1)
+    result = past_the_limit(source_error, rare={"when": RARE, "target": 1e-9}).analyze(draws=200, seed=1)
     rare = result.summary().loc["rare"]
     assert rare["verdict"] == "undecided"
     assert rare["low"] < 1e-13 < rare["mean"] < rare["high"]
-    unseen = result.outcomes().loc["escalated"]
+    unseen = result.outcomes().loc["blocked"]
     assert unseen["low"] == 0 < unseen["mean"] < unseen["high"]
+
+
+def test_losses_leave_out_what_cannot_happen_and_allow_for_what_was_not_seen(low_limit):
+    document = shared_sources(READS)
+    document["nodes"]["n0"] |= {"detect": 1e-7, "on_unrecovered": "clarified"}
+    _, wrong = by_conditioning(READS, 5)
+
+    def loss(**losses):
+        result = cr.Pipeline(document | {"losses": losses}).analyze(draws=200, seed=1)
+        return result.to_dict()["expected_loss"]["run"]
+
+    plain = loss(wrong=1, escalated=1e9)
+    assert abs(plain["mean"] - wrong) < 4 * plain["monte_carlo_error"] < wrong / 5
+    unseen = loss(clarified=1e9)
+    assert unseen["low"] == 0 < 3e9 / 250_000 < unseen["high"]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_outcome_with_a_chance_is_taken_for_impossible(seed):
+    model = read_model(random_document(seed, size=1 + seed % 3, effects=True, panels=True, agents=seed % 6 == 0))
+    chances = circuits.Exact(model, {}).evaluate(prior_means(model.parameters)[:, None]).outcomes
+    assert {outcome for outcome, chance in chances.items() if chance.any()} <= possible_outcomes(model)
+
+
+def test_a_narrow_top_event_stays_exact_beside_wide_ones(low_limit):
+    tops = {"bad": {"when": "wrong"}, "voted": {"when": "vote.wrong"}, "rare": {"when": "n0.detected", "target": 1e-9}}
+    result = past_the_limit(**tops).analyze(draws=200, seed=1)
+    summary = result.summary()
+    assert summary["monte_carlo_error"].notna().tolist() == [True, True, False]
+    assert summary["verdict"]["rare"] == "met"
+    assert result.contributions("rare")["mean"].sum() == pytest.approx(ERROR * 1e-12, rel=1e-6)
+    assert [found.about for found in result.notices if found.code == "past_exact_limit"] == [("bad", "voted")]
+
+
+@pytest.mark.parametrize("wide", [1, 4])
+def test_wide_top_events_leave_the_outcomes_exact(low_limit, monkeypatch, wide):
+    names = [f"n{number}" for number in range(12)]
+    crossed = {"any": [{"all": [f"{a}.defect", f"{b}.defect"]} for a, b in zip(names[:6], names[6:], strict=True)]}
+    tops = {f"pair {number}": {"when": crossed} for number in range(wide)} | {"bad": {"when": "wrong"}}
+    monkeypatch.setattr(diagram, "MOST_STATES", 30)
+    document = {"nodes": {name: {"error": 0.1} for name in names}, "edges": [names], "top_events": tops}
+    result = cr.Pipeline(document).analyze(draws=200, seed=1)
+    summary = result.summary()
+    assert [summary["mean"]["bad"], result.outcomes()["mean"]["wrong"]] == pytest.approx([1 - 0.9**12] * 2, rel=1e-12)
+    assert abs(summary["mean"]["pair 0"] - (1 - 0.99**6)) < 4 * summary["monte_carlo_error"]["pair 0"]
+
+
+def test_simulated_designs_are_compared(low_limit):
+    pipeline = past_the_limit(bad={"when": "wrong"}, rare={"when": RARE})
+    result = pipeline.analyze(draws=200, seed=1)
+    worse = {"worse": pipeline.set_parameter("s0.error", 0.5)}
+    table = result.compare(worse, top="bad").table
+    assert table["change"]["bad", "worse"] > 0
+    assert table["change_low"]["rare", "worse"] < 0 < table["change_high"]["rare", "worse"]
+
+
+@pytest.mark.slow
+def test_a_gate_allows_for_the_error_of_simulation(low_limit):
+    pipeline = past_the_limit({"mean": 0.3, "weight": 3}, bad={"when": "wrong"}, rare={"when": RARE})
+    before, after = (
+        pipeline.fit(pd.DataFrame({"parameter": ["s0.error"], "events": [events], "trials": [1000]}), draws=400, seed=1)
+        for events in (100, 500)
+    )
+    gates = [before.compare({"new": after}, top=top, margin=1e-9).table["gate"][top, "new"] for top in ("bad", "rare")]
+    assert gates == ["worse", "undecided"]
+
+
+def test_first_causes_stand_in_for_contributions(low_limit):
+    result = past_the_limit(0.9, bad={"when": "wrong"}, rare={"when": RARE}).analyze(draws=200, seed=1)
+    ((top, causes),) = first_causes(result.study).items()
+    assert (top, causes.index[0]) == ("bad", "s0.error")
+    assert "s0.error" in str(result)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_margin_covers_the_interval_of_a_skewed_chance_of_many_parameters(seed):
+    rng = np.random.default_rng(seed)
+    errors = rng.beta(0.25, 0.75, (25, 2000))
+    chances = stats.poisson_binom.sf(12, errors.T)
+    each = round(5 / chances.mean())
+    estimate = denoised(rng.binomial(each, chances), each, errors, seed)
+    assert abs(np.quantile(chances, 0.95) - estimate.ends[1]) < simulated.MARGIN * estimate.interval_error
 
 
 def test_the_exact_engine_is_tried_once(low_limit):
     result = past_the_limit(bad={"when": "wrong", "target": 0.5}).analyze(draws=200, seed=1)
     result.to_dict()
-    for job in (result.contributions, result.sensitivity, lambda: result.repeats(tries=2)):
+    for job in (
+        result.contributions,
+        result.sensitivity,
+        lambda: result.repeats(tries=2),
+        lambda: result.diagnose({"outcome": "wrong"}),
+    ):
         with pytest.raises(LimitError):
             job()
     assert circuits.compile_structure.cache_info().misses == 1
@@ -164,7 +257,7 @@ def test_the_exact_engine_is_tried_once(low_limit):
 
 @pytest.mark.slow
 def test_a_simulated_fit_is_shown_saved_and_reported(low_limit, tmp_path):
-    pipeline = past_the_limit({"mean": SOURCE, "weight": 50}, bad={"when": "wrong", "target": 0.5})
+    pipeline = past_the_limit(UNCERTAIN, bad={"when": "wrong", "target": 0.5})
     result = pipeline.fit(pd.DataFrame({"parameter": ["s0.error"], "events": [9], "trials": [100]}), draws=400, seed=1)
     assert "bad" in str(result)
     assert json.loads(json.dumps(result.to_dict()))["top_events"]["bad"]["monte_carlo_error"] > 0

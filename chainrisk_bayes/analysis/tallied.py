@@ -1,7 +1,8 @@
 """A simulation's tally as an answer."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from chainrisk_bayes.simulation.encoding import BY_DESIGN
 from chainrisk_bayes.simulation.tally import Tally
 from chainrisk_bayes.study.answer import Answer, Conclusion
 
+_MAIN_CAUSES = 5
 _METHOD = (
     "A run's first cause is the earliest defect, shock hit, false alarm or timeout behind its outcome: one that was "
     "recovered, mended or outvoted does not count. These are frequencies with their Monte Carlo standard errors; the "
@@ -38,6 +40,12 @@ def tallied(model: Model, tally: Tally, *, has_injections: bool) -> Answer:
         details={"Outcomes": _frequencies(tally.outcomes, tally.runs, "outcome"), "Top events": tops},
         notices=gravest_first(notices),
     )
+
+
+def main_first_causes(tally: Tally, outcomes: Collection[str]) -> pd.DataFrame:
+    """Return the commonest first causes of some outcomes. Their `share` is of the runs that ended so."""
+    counts = +Counter({cause: sum(ends[outcome] for outcome in outcomes) for cause, ends in tally.causes.items()})
+    return _frequencies(dict(counts.most_common(_MAIN_CAUSES)), counts.total(), "first_cause")
 
 
 def _by_first_cause(tally: Tally) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from chainrisk_bayes.exact.diagram import State, StateDiagram, build_diagram
 from chainrisk_bayes.exact.facts import Facts
 from chainrisk_bayes.exact.layouts import Layout, laid_out
 from chainrisk_bayes.exact.literals import Adjust, Literals, with_their_parents
-from chainrisk_bayes.exact.network import Event
+from chainrisk_bayes.exact.network import Event, Variable
 from chainrisk_bayes.exact.summation import MOST_ENUMERATED, Summation, choose_summation, pilot_draws, reused
 from chainrisk_bayes.exact.watching import diagrams_together
 from chainrisk_bayes.garbage import collector_paused
@@ -24,45 +24,78 @@ from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.copies import widths_of
 from chainrisk_bayes.model.description import OUTCOMES, Fact, Model, When, facts_of
 
+_MOST_REFUSALS = 3  # Each diagram that is too wide takes seconds to find so.
+
 
 @dataclass(frozen=True)
 class Chances:
-    """Draws of each outcome's and each top event's chance. `errors` are relative, and empty for an exact sum."""
+    """Draws of each outcome's and each top event's chance. `errors` are relative, and empty for an exact sum.
+
+    If some are left out, `limit` says which limit of the engine they are past.
+    """
 
     outcomes: dict[str, np.ndarray]
     tops: dict[str, np.ndarray]
     summation: Summation
     errors: dict[str, float]
+    limit: str = ""
+
+
+class _TooWide(LimitError):
+    """The diagram of an `event`, or else that of the outcomes, is past the limit."""
+
+    event: str | None = None
+
+
+def _diagram_of(results: Sequence[Variable], event: str | None = None) -> StateDiagram:
+    try:
+        return build_diagram(results)
+    except LimitError as error:
+        refusal = _TooWide(str(error))
+        refusal.event = event
+        raise refusal from None
 
 
 class Exact:
     """The diagrams and the circuit for some events, which are the model's top events unless others are given.
 
     The circuit's outputs are the chance of the scenario itself, then of each outcome and each event within it.
+    `limit` says why some top events, or the outcomes, are left out, if they are.
     """
 
     @collector_paused()
-    def __init__(self, model: Model, events: Mapping[str, When] | None = None, *, together: bool = False) -> None:
+    def __init__(
+        self,
+        model: Model,
+        events: Mapping[str, When] | None = None,
+        outcomes: Sequence[str] = OUTCOMES,
+        limit: str = "",
+        *,
+        together: bool = False,
+    ) -> None:
         """Events that are built `together` cost less, but their circuits may read parameters that they do not need."""
         self._together = together
         self.model = model
         self.events = _untimed(model) if events is None else dict(events)
+        self.outcomes = outcomes
+        self.limit = limit
         self._outcomes, self._diagrams, self.saving = laid_out(model, self._build)
         draws = draws_in([self._outcomes, *self._diagrams.values()])
         self.contexts, self.latents = with_their_parents(model, draws)
         self._event_circuits: dict[tuple[str, Adjust | None], tuple[Circuit, Circuit]] = {}
         builder = CircuitBuilder()
-        self.circuit = builder.build(self._rows(builder, OUTCOMES, list(self.events), None))
+        self.circuit = builder.build(self._rows(builder, outcomes, list(self.events), None))
 
     def _build(self, layout: Layout) -> tuple[StateDiagram, dict[str, StateDiagram], float]:
         """Return the diagram of outcomes, those of the events that cannot be read off it, and the layout's saving."""
         network = Facts(layout.model, layout.carried)
-        outcomes = build_diagram([network.outcome])
+        outcomes = _diagram_of([network.outcome] if self.outcomes else [])
         others = {name: when for name, when in self.events.items() if not _about_outcomes(when)}
         if self._together:
             truths = {name: network.truth(when) for name, when in others.items()}
             return outcomes, diagrams_together(truths, network.outcome), layout.saving
-        return outcomes, {name: build_diagram([network.truth(when)]) for name, when in others.items()}, layout.saving
+        diagrams = {name: _diagram_of([network.truth(when)], name) for name, when in others.items()}
+        return outcomes, diagrams, layout.saving
 
     def on_workload_of(self, model: Model) -> "Exact":
         """Return the same circuits for a model of the same structure, whose workload may differ."""
@@ -132,13 +165,13 @@ class Exact:
     @property
     def _precise(self) -> slice:
         """The outputs that a sample has to be precise on."""
-        return slice(len(OUTCOMES), None) if self.events else slice(None)
+        return slice(len(self.outcomes), None) if self.events else slice(None)
 
     def errors_under(self, summation: Summation) -> dict[str, float]:
         """Return each event's relative error, or nothing for an exact sum."""
         if summation.errors is None:
             return {}
-        return dict(zip(self.events, summation.errors[len(OUTCOMES) :].tolist(), strict=True))
+        return dict(zip(self.events, summation.errors[len(self.outcomes) :].tolist(), strict=True))
 
     def _outputs(self, table: np.ndarray, scenarios: Scenarios) -> np.ndarray:
         sums = evaluate(self.circuit, Inputs.of(self.circuit, table, self.model.index), scenarios)
@@ -151,10 +184,10 @@ class Exact:
         summation = summation or self.summation(distinct)
         chances = self._outputs(distinct, summation.scenarios)
         chances = np.repeat(chances, table.shape[1] // distinct.shape[1], axis=1)
-        first_event = len(OUTCOMES)
-        outcomes = dict(zip(OUTCOMES, chances[:first_event], strict=True))
+        first_event = len(self.outcomes)
+        outcomes = dict(zip(self.outcomes, chances[:first_event], strict=True))
         tops = dict(zip(self.events, chances[first_event:], strict=True))
-        return Chances(outcomes, tops, summation, self.errors_under(summation))
+        return Chances(outcomes, tops, summation, self.errors_under(summation), self.limit)
 
 
 def distinct_draws(table: np.ndarray) -> np.ndarray:
@@ -172,8 +205,12 @@ def draws_in(diagrams: Sequence[StateDiagram]) -> set[Event]:
     return events
 
 
+def _is_outcome(fact: Fact) -> bool:
+    return fact.node is None and fact.name in OUTCOMES
+
+
 def _about_outcomes(when: When) -> bool:
-    return all(fact.node is None and fact.name in OUTCOMES for fact in facts_of(when))
+    return all(map(_is_outcome, facts_of(when)))
 
 
 def _untimed(model: Model) -> dict[str, When]:
@@ -212,17 +249,35 @@ class _Structure:
 
 @functools.lru_cache(maxsize=8)
 def compile_structure(structure: _Structure) -> Exact | str:
-    """Return the circuit, or the limit that it is past. Finding that takes seconds, so it is kept too."""
-    try:
-        return Exact(structure.model)
-    except LimitError as error:
-        return str(error)
+    """Return the circuit of all that is within the limits, or else the limit. Finding one takes seconds."""
+    events = _untimed(structure.model)
+    outcomes: Sequence[str] = OUTCOMES
+    limits: list[str] = []
+    while events or outcomes:
+        try:
+            return Exact(structure.model, events, outcomes, limits[0] if limits else "")
+        except _TooWide as error:
+            limits.append(str(error))
+            if error.event is None:
+                outcomes = ()
+                events = {name: when for name, when in events.items() if not any(map(_is_outcome, facts_of(when)))}
+            elif len(limits) < _MOST_REFUSALS:
+                del events[error.event]
+            else:
+                untried = list(events)[list(events).index(error.event) :]
+                events = {name: when for name, when in events.items() if name not in untried or _about_outcomes(when)}
+        except LimitError as error:
+            return str(error)
+    return limits[0]
 
 
 @functools.lru_cache(maxsize=8)
 @collector_paused()
-def compiled(model: Model) -> Exact:
-    """Return the model's circuit. Models that differ only in values, priors or workload share one."""
+def compiled(model: Model, *, in_part: bool = False) -> Exact:
+    """Return the model's circuit. Models that differ only in values, priors or workload share one.
+
+    `in_part` accepts one without the top events, or the outcomes, that are past the engine's limits.
+    """
     key = (
         _skeleton(tuple(model.nodes.values())),
         _skeleton(tuple(model.contexts.values())),
@@ -237,6 +292,8 @@ def compiled(model: Model) -> Exact:
     exact = compile_structure(_Structure(key, model))
     if isinstance(exact, str):
         raise LimitError(exact)
+    if exact.limit and not in_part:
+        raise LimitError(exact.limit)
     return exact.on_workload_of(model) if model.free_covariates else exact
 
 
@@ -249,17 +306,23 @@ def needed_for(job: str, remedy: str = "") -> Iterator[None]:
         raise LimitError(f"{job} needs the exact engine. {error} {remedy}".strip()) from None
 
 
-def exact_tops(model: Model, table: np.ndarray) -> dict[str, np.ndarray]:
-    """Return draws of the top events that the exact engine gives. Past its limits there are none."""
+def exact_chances(model: Model, table: np.ndarray) -> Chances:
+    """Return the chances that are within the exact engine's limits."""
     try:
-        return compiled(model).evaluate(table).tops
-    except LimitError:
-        return {}
+        return compiled(model, in_part=True).evaluate(table)
+    except LimitError as error:
+        return Chances({}, {}, Summation(Scenarios()), {}, str(error))
 
 
 def check_some_end_delivers(model: Model, source: str = "") -> None:
     """Refuse a model in which a run can end with no output. Only a node that waits for a fallback can lose the work."""
-    if model.fallbacks and _work_can_vanish(model) and compiled(model).can_end_absent():
+    if not (model.fallbacks and _work_can_vanish(model)):
+        return
+    with needed_for("Checking that work which takes no fallback reaches an end"):
+        exact = compiled(model, in_part=True)
+        if not exact.outcomes:
+            raise LimitError(exact.limit)
+    if exact.can_end_absent():
         problem = (
             f"a run can leave all the ends ({listed(model.ends)}) without work, since "
             f"{listed(model.fallbacks.values())} runs only on flagged work. Give unflagged work a way to an end too."

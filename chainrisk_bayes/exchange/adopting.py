@@ -11,7 +11,7 @@ import numpy as np
 
 from chainrisk_bayes.arguments import DRAWS, checked_draws
 from chainrisk_bayes.errors import ChainRiskError, listed
-from chainrisk_bayes.exact.circuits import compiled
+from chainrisk_bayes.exact.circuits import compiled, needed_for
 from chainrisk_bayes.exchange.dimensions import free_name
 from chainrisk_bayes.exchange.draws import Draws, group_of, posterior_of, read_draws
 from chainrisk_bayes.exchange.patterns import patterns_of
@@ -52,7 +52,8 @@ def from_draws(model: Model, idata: "xr.DataTree", evidence: Sequence[Evidence],
     _check_observed(model, evidence, totals, likelihood, group_of(idata, "observed_data"))
     draws = read_draws(model, idata)
     checked_draws(draws.table.shape[1], len(model.parameters))
-    chances = compiled(model).evaluate(draws.table)
+    with needed_for("Checking draws made elsewhere"):
+        chances = compiled(model).evaluate(draws.table)
     _check_top_events(draws, chances.tops, chances.errors)
     posterior = with_draws(alone, draws, chances.tops, modes_of(model.parameters, totals, likelihood).rivals)
 

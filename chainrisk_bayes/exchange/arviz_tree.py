@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from chainrisk_bayes.errors import ChainRiskWarning
-from chainrisk_bayes.exact.circuits import exact_tops
+from chainrisk_bayes.exact.circuits import exact_chances
 from chainrisk_bayes.exchange.adopting import figures_of
 from chainrisk_bayes.exchange.dimensions import Label, families, free_name
 from chainrisk_bayes.exchange.predicting import (
@@ -109,7 +109,7 @@ class _Groups:
     def add_parameters(self) -> None:
         tops = {
             "posterior": {name: self._study.chance(name).draws[self._kept] for name in self._study.top_names},
-            "prior": exact_tops(self._model, self._tables["prior"]),
+            "prior": exact_chances(self._model, self._tables["prior"]).tops,
         }
         family_of = {name: family for family in families(self._model) for name in family.members}
         for group, table in self._tables.items():

@@ -8,7 +8,7 @@ import numpy as np
 
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.exact.circuits import exact_tops
+from chainrisk_bayes.exact.circuits import exact_chances
 from chainrisk_bayes.inference.conjugacy import plain_counts, still_plain
 from chainrisk_bayes.inference.convergence import MOST_DIVERGING
 from chainrisk_bayes.inference.counts import added
@@ -82,7 +82,7 @@ def fit_likelihood(
     """Return the posterior given counts and compiled run ledgers."""
 
     def top_events(table: np.ndarray) -> dict[str, np.ndarray]:
-        return exact_tops(model, table)
+        return exact_chances(model, table).tops
 
     parameters = model.parameters
     if likelihood is None:

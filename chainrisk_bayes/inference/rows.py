@@ -107,7 +107,7 @@ def _observed_diagram(
         observations = observations_of(network, values, dict(questions))
         return observations, build_diagram((), [site for observation in observations for site in observation.sites])
 
-    with needed_for("The chance of a run's row", "Counts on parameters do not need it."):
+    with needed_for("The likelihood of these columns or counts", "Or give only counts on parameters."):
         return laid_out(model, build, recorded=[*values, *faults])
 
 

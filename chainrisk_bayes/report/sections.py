@@ -15,6 +15,7 @@ from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.base import weighted_counts
 
 _ESTIMATE = ["mean", "low", "high"]
+_EARLIEST = "Where causes come together, as in a vote, the run counts for the earliest alone."
 _IN_DOUBT = "In doubt: the model's figures"
 
 
@@ -60,6 +61,9 @@ def overview_sections(overview: Overview) -> list[Section]:
         sections.append(_main_causes(causes, tops["definition"][causes.top]))
         sections.append(Section("", causes.notices, alarm=bool(causes.alarms)))
     sections.append(Section("", [QUESTION] if overview.contributions else []))
+    for top, first in overview.first_causes.items():
+        sections.append(Section(f"Main first causes of {top}, in the simulated runs that showed it", first))
+    sections.append(Section("", [_EARLIEST] if any(map(len, overview.first_causes.values())) else []))
     sections.append(
         Section("Outcomes, by the model" if by_ledger else "Outcomes", overview.outcomes.query("mean > 0")[_ESTIMATE])
     )

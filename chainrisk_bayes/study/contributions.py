@@ -81,7 +81,7 @@ def contributions(model: Model, top: str, table: np.ndarray, chances: Chances) -
 
     reasons = []
     positions = np.arange(draws)
-    most_steps = _MOST_STEPS / min(max(1, _SURE_SAVING * compiled(model).saving), _MOST_SHORTENING)
+    most_steps = _MOST_STEPS / min(max(1, _SURE_SAVING * compiled(model, in_part=True).saving), _MOST_SHORTENING)
     points = max(_FEWEST_POINTS, *(tier.order for tier in tiers))
     affordable = max(_FEWEST_DRAWS, int(most_steps / (points * path.steps_a_point)))
     if affordable < distinct.shape[1]:
@@ -204,7 +204,7 @@ class _Path:
         self.summation = summation
         self.names = [*initiators(model), BY_DESIGN]
         self.tolerance = _SAMPLED_TOLERANCE if summation.sampled else _TOLERANCE
-        circuit, scenario_circuit = compiled(model).circuits_of(top, _scale_initiators)
+        circuit, scenario_circuit = compiled(model, in_part=True).circuits_of(top, _scale_initiators)
         self._top = _Scaled(circuit, model, self.names)
         self._mass = _Scaled(scenario_circuit, model, self.names)
         of_sample = scenario_circuit.cost(len(summation.scenarios)) if summation.sampled else 0

@@ -22,6 +22,7 @@ REPLICATES = 16
 FEW_EVENTS = 200  # Below this, a spread across the draws cannot be seen at all.
 _LEAST_Z_SCORE = 3  # Of an input that clearly matters.
 _NEWTON_STEPS = 8
+_SHAPES = np.geomspace(0.01, 1e6, 200)  # Those tried for the smaller parameter of a beta.
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,9 @@ def denoised(counts: np.ndarray, each: int, inputs: np.ndarray, seed: int | None
         return Estimate(np.full(len(counts), events / runs), runs, events, error, error, hidden)
     with small_matrices():
         draws = _smoothed(frequencies, each, varying)
-        interval_error = _bootstrap_error(draws, each, varying, seed)
+        random = np.random.default_rng(None if seed is None else [seed, Stream.BOOTSTRAP])
+        noise = _bootstrap_error(draws, each, varying, random)
+    interval_error = math.hypot(noise, _shape_error(draws, counts, each, random))
     return Estimate(draws, runs, events, error, max(error, interval_error))
 
 
@@ -115,12 +118,28 @@ def denoised_roughly(counts: np.ndarray, each: int, *, uncertain: bool) -> np.nd
     return _smoothed(counts / each, each, no_inputs)
 
 
-def _bootstrap_error(draws: np.ndarray, each: int, inputs: np.ndarray, seed: int | None) -> float:
+def _bootstrap_error(draws: np.ndarray, each: int, inputs: np.ndarray, random: np.random.Generator) -> float:
     """Return the root mean square error of the interval's worse end, by a parametric bootstrap."""
-    random = np.random.default_rng(None if seed is None else [seed, Stream.BOOTSTRAP])
     replicates = [_smoothed(random.binomial(each, draws) / each, each, inputs) for _ in range(REPLICATES)]
     errors = np.quantile(replicates, LOW_AND_HIGH, axis=1).T - np.quantile(draws, LOW_AND_HIGH)
     return float(np.sqrt((errors**2).mean(axis=0)).max())
+
+
+def _shape_error(draws: np.ndarray, counts: np.ndarray, each: int, random: np.random.Generator) -> float:
+    """Return half of how far the interval of a beta-binomial fit to the counts reaches beyond that of the draws.
+
+    A few events a draw do not show a skewed chance's shape. The draws then have too narrow an interval, which their
+    own bootstrap cannot tell. That fit tends to have too wide a one.
+    """
+    from scipy.special import betaln
+
+    mean = counts.mean() / each
+    alpha, beta = np.outer([mean, 1 - mean], _SHAPES / min(mean, 1 - mean))[..., None]
+    seen, times = np.unique(counts, return_counts=True)
+    best = np.argmax((betaln(alpha + seen, beta + each - seen) - betaln(alpha, beta)) @ times)
+    fitted = random.beta(alpha[best] + counts, beta[best] + each - counts, (REPLICATES, len(counts)))
+    below, above = np.quantile(fitted, LOW_AND_HIGH) - np.quantile(draws, LOW_AND_HIGH)
+    return float(max(-below, above, 0.0)) / 2
 
 
 def _noise_variance(frequencies: np.ndarray, each: int) -> float:

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.chances import ALWAYS, NEVER, Parameter
 from chainrisk_bayes.model.copies import widths_of
 from chainrisk_bayes.model.description import OUTCOMES, Fact, Model, TopEvent
+from chainrisk_bayes.model.outcomes import possible_outcomes
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.simulation.layout import LANES
 from chainrisk_bayes.simulation.tally import tally
@@ -58,6 +60,8 @@ def simulated_outcomes(
 ) -> dict[str, Estimate]:
     """Return each outcome's chance from one round of runs, or from those of a top event that is that outcome."""
     known = {model.top_events[name].when: estimate for name, estimate in tops.items()}
+    impossible = set(OUTCOMES) - possible_outcomes(model)
+    known |= {Fact(outcome): Estimate(np.zeros(table.shape[1]), 0, 0, 0.0, 0.0) for outcome in impossible}
     events = [TopEvent(outcome, Fact(outcome)) for outcome in OUTCOMES]
     found = _in_rounds(model, [event for event in events if event.when not in known], table, latencies, seed, None)
     return {event.name: known.get(event.when) or _never_certain(found[event.name]) for event in events}
@@ -206,8 +210,8 @@ def _shortfalls(top: TopEvent, estimate: Estimate) -> tuple[Notice, ...]:
         texts.append(too_rare(top.name, estimate))
     elif 0 < width < 8 * estimate.interval_error:
         texts.append(
-            f"The interval of {top.name} is about as narrow as simulation can tell: its ends have a Monte Carlo "
-            f"error of {estimate.interval_error:.1g}."
+            f"Simulation gives the interval of {top.name} only roughly: its ends have a Monte Carlo error of "
+            f"{estimate.interval_error:.1g}."
         )
     if _verdict_is_unclear(top, estimate):
         texts.append(
@@ -228,10 +232,14 @@ def simulation_remarks(model: Model, tops: Mapping[str, SimulatedChance]) -> lis
 
 
 def past_limit(limit: str, tops: Mapping[str, Estimate], outcomes: Mapping[str, Estimate]) -> Notice:
-    error = max(found.monte_carlo_error for found in (*tops.values(), *outcomes.values()))
+    estimates = [*tops.values(), *outcomes.values()]
+    subjects = ["the outcomes"] if outcomes else []
+    if tops:
+        subjects.append(listed(tops))
     text = (
-        "The model is past the exact engine's limit, so all its chances come from simulation and it has no "
-        f"contributions. Means have a Monte Carlo error of up to {error:.1g}, and what no run showed counts as "
-        f"half a run. {limit}"
+        f"The model is past the exact engine's limit, so only simulation gives {' and '.join(subjects)}, with no "
+        f"contributions. The Monte Carlo error is up to {max(found.monte_carlo_error for found in estimates):.1g} in "
+        f"a mean and {max(found.interval_error for found in estimates):.1g} in the ends of an interval. What could "
+        f"happen but showed in no run counts as half a run. {limit}"
     )
     return notice("past_exact_limit", text, list(tops))

@@ -8,7 +8,7 @@ import numpy as np
 
 from chainrisk_bayes.engine.averages import RELATIVE_ERROR
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
-from chainrisk_bayes.exact.circuits import Chances, compiled
+from chainrisk_bayes.exact.circuits import Chances, compiled, exact_chances
 from chainrisk_bayes.inference.fitting import fit_likelihood, sorted_evidence
 from chainrisk_bayes.inference.joint import pooled_evidence, without_old_values
 from chainrisk_bayes.inference.materiality import differ_materially
@@ -16,7 +16,7 @@ from chainrisk_bayes.inference.periods import NO_HISTORY, History
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.model.chances import Parameter, Pooled, Scaled
-from chainrisk_bayes.model.description import Model, TopEvent, When
+from chainrisk_bayes.model.description import OUTCOME_COLUMNS, Model, TopEvent, When
 from chainrisk_bayes.model.scaling import with_sources
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
@@ -76,26 +76,21 @@ class Study(BaseStudy):
     # Chances
 
     @cached_property
-    def exact(self) -> Chances | str:
-        """The exact engine's chances, or the limit of it that the model is past."""
-        try:
-            return compiled(self.model).evaluate(self.table)
-        except LimitError as error:
-            return str(error)
+    def chances(self) -> Chances:
+        """The outcomes and the top events that the exact engine gives."""
+        return exact_chances(self.model, self.table)
 
     @property
     def is_past_limit(self) -> bool:
-        return isinstance(self.exact, str)
-
-    @property
-    def chances(self) -> Chances:
-        """The outcomes, and the top events that the exact engine gives, for work that cannot do without them."""
-        if isinstance(self.exact, str):
-            raise LimitError(f"This needs exact chances, and only simulation gives this model's. {self.exact}")
-        return self.exact
+        """Whether the outcomes or any top event are too much for the exact engine."""
+        return bool(self.chances.limit)
 
     def is_simulated(self, top: str) -> bool:
-        return self.model.top_events[top].timed or self.is_past_limit
+        return self.model.top_events[top].timed or top not in self.chances.tops
+
+    @property
+    def past_limit_tops(self) -> list[str]:
+        return [name for name, top in self.model.top_events.items() if not top.timed and self.is_simulated(name)]
 
     def require_exact(self, top: str, job: str) -> None:
         if self.model.top_events[top].timed:
@@ -103,8 +98,13 @@ class Study(BaseStudy):
                 f"{top} rests on a deadline or budget, so only simulation gives it, and {job} needs exact chances. "
                 "Ask about another top event, or analyse each variant of the model in turn."
             )
-        if self.is_past_limit:
-            raise LimitError(f"Only simulation gives {top}, and {job} needs exact chances. {self.exact}")
+        if self.is_simulated(top):
+            raise LimitError(f"Only simulation gives {top}, and {job} needs exact chances. {self.chances.limit}")
+
+    def require_columns(self, columns: Collection[str], job: str) -> None:
+        """Refuse at once a ledger's outcome, if the model's is known to be past the exact engine."""
+        if not self.chances.outcomes and any(column in columns for column in OUTCOME_COLUMNS):
+            raise LimitError(f"{job} needs the exact chance of a run's outcome. {self.chances.limit}")
 
     @cached_property
     def simulated(self) -> Mapping[str, SimulatedChance]:
@@ -114,7 +114,7 @@ class Study(BaseStudy):
 
     @cached_property
     def simulated_outcomes(self) -> Mapping[str, Estimate]:
-        if not self.is_past_limit:
+        if self.chances.outcomes:
             return {}
         return simulated_outcomes(self.model, self.simulated, self.table, self.latencies.draws, self.seed)
 
@@ -160,7 +160,7 @@ class Study(BaseStudy):
     def rests_on(self, top: str) -> list[str]:
         if self.is_simulated(top):
             return list(self.parameters)
-        circuit, _ = compiled(self.model).circuits_of(top)
+        circuit, _ = compiled(self.model, in_part=True).circuits_of(top)
         used = set(circuit.parameters)
         return [name for name in self.parameters if name in used]
 
@@ -314,7 +314,7 @@ class Study(BaseStudy):
     @cached_property
     def variation(self) -> Variation:
         if self.model.varied or self.model.varied_panels:
-            return described(self.model, self.table, {} if self.is_past_limit else self.chances.tops)
+            return described(self.model, self.table, self.chances.tops)
         if alike := [found.text for found in self.posterior.notices if found.code == "tasks_alike"]:
             return Variation(alike[0])
         is_said = any(found.code == "independence_untested" for found in self.notices_of_fit)
@@ -329,8 +329,8 @@ class Study(BaseStudy):
         """Return the study in which these errors have the usual spread, with its draws `thinned`."""
         model, draws = at_usual_spread(self.model, thinned(self.table, _UNTESTED_DRAWS), errors)
         study = Study(model, replace(self.posterior, table=draws), self.evidence, self.history)
-        if self.is_past_limit:  # A spread makes it no smaller.
-            study.exact = self.exact
+        if not (self.chances.outcomes or self.chances.tops):  # A spread makes it no smaller.
+            study.chances = self.chances
         return study
 
     @cached_property
@@ -348,7 +348,7 @@ class Study(BaseStudy):
         if self.ledger_meets(top, target):
             return False
         varied = self.at_usual_spread
-        accuracy = varied.accuracy(top) if varied.is_past_limit else EXACT
+        accuracy = varied.accuracy(top) if top in varied.past_limit_tops else EXACT
         return verdict(varied.chance(top).draws, target, accuracy) != "met"
 
     def independence_alarm(self, top: str) -> Notice:
@@ -387,7 +387,7 @@ class Study(BaseStudy):
         return [*notices, *self._independence_alarms(notices)]
 
     def _approximation(self) -> list[Notice]:
-        errors = {} if self.is_past_limit else self.chances.errors
+        errors = self.chances.errors
         if not errors:
             return []
         summation = self.chances.summation
@@ -409,8 +409,9 @@ class Study(BaseStudy):
         if any(isinstance(ledger, Runs) and ledger.durations for ledger in self.evidence):
             notices += self.latencies.notices
         notices += simulation_remarks(self.model, self.simulated)
-        if isinstance(self.exact, str):
-            notices.append(past_limit(self.exact, self.simulated, self.simulated_outcomes))
+        if self.is_past_limit:
+            tops = {top: self.simulated[top] for top in self.past_limit_tops}
+            notices.append(past_limit(self.chances.limit, tops, self.simulated_outcomes))
         selected = [name for name in self.scopes if name in self.posterior.informed]
         if selected:
             each = "Each of " if len(selected) > 1 else ""

@@ -97,7 +97,7 @@ def _each_once(table: pd.DataFrame) -> pd.DataFrame:
 
 def _outcome_estimates(study: BaseStudy) -> pd.DataFrame:
     """A simulated outcome has its error too, and bounds for its interval if it is too rare to show one."""
-    if not (isinstance(study, Study) and study.is_past_limit):
+    if not (isinstance(study, Study) and study.simulated_outcomes):
         return estimates(study.outcomes, "outcome")
     rows = {
         name: {

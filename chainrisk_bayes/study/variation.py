@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.exact.circuits import compiled
+from chainrisk_bayes.exact.circuits import exact_chances
 from chainrisk_bayes.inference.variation import SLIGHT_SPREAD
 from chainrisk_bayes.model.chances import TASK
 from chainrisk_bayes.model.description import Model
@@ -30,7 +30,7 @@ def described(model: Model, table: np.ndarray, tops: Mapping[str, np.ndarray]) -
     """`tops` has the draws of the top events in a model whose tasks differ, or whose panels have a spread."""
     nodes = {name: replace(node, task_spread=None, spread=None) for name, node in model.nodes.items()}
     latents = tuple(name for name in model.latents if name != TASK)
-    alike = compiled(replace(model, nodes=nodes, latents=latents)).evaluate(table).tops if tops else {}
+    alike = exact_chances(replace(model, nodes=nodes, latents=latents), table).tops if tops else {}
     if_alike = {top: estimate(alike[top]) for top in tops}
     means = {top: (float(draws.mean()), if_alike[top]["mean"]) for top, draws in tops.items()}
     spreads = dict.fromkeys(node.task_spread.name for node in model.nodes.values() if node.task_spread)

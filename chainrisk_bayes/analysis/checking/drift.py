@@ -12,7 +12,7 @@ from chainrisk_bayes.analysis.checking.windows import MOST_WINDOWS, Windows, cut
 from chainrisk_bayes.arguments import checked_draws, checked_seed, whole_number
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import ChainRiskError, LedgerError, ModelError, listed
-from chainrisk_bayes.exact.circuits import compiled
+from chainrisk_bayes.exact.circuits import compiled, needed_for
 from chainrisk_bayes.inference.fitting import fit_likelihood
 from chainrisk_bayes.inference.likelihood import Likelihood
 from chainrisk_bayes.inference.moves import with_shown_rows
@@ -72,6 +72,8 @@ def _drift(written: Model, windows: Windows, by: str, draws: int, seed: int) -> 
     if not windows.runs.columns:
         raise LedgerError(f"{windows.runs.source} holds only durations, and drift looks at chances.")
     written = with_shown_rows(written, [windows.runs])
+    with needed_for("Drift"):
+        tops_shown = list(compiled(written).events)
     likelihoods = _Likelihoods(with_workload(written, [windows.runs]), windows.runs)
     likelihood = likelihoods.under(choose_variation(likelihoods.model, [windows.runs]))
     model = likelihood.model
@@ -82,7 +84,7 @@ def _drift(written: Model, windows: Windows, by: str, draws: int, seed: int) -> 
     studies = _window_studies(written, likelihoods, windows, draws, seed)
 
     top_rows = {window: _top_estimates(study) for window, study in studies.items()}
-    tops = _table_by_window(windows, "top_event", list(compiled(model).events), top_rows)
+    tops = _table_by_window(windows, "top_event", tops_shown, top_rows)
     informed = [name for name in model.parameters if name in pooled.informed]
     if SPREAD not in informed and any(SPREAD in study.posterior.informed for study in studies.values()):
         informed.append(SPREAD)
@@ -161,8 +163,8 @@ def _window_studies(written: Model, likelihoods: _Likelihoods, windows: Windows,
 
 
 def _top_estimates(study: Study) -> _Estimates:
-    """Only the exact top events: `study.tops` would simulate the others in every window."""
-    tops = {name: study.judged(name) for name in study.chances.tops}
+    """No timed top events: `study.tops` would simulate those in every window."""
+    tops = {name: study.judged(name) for name, top in study.model.top_events.items() if not top.timed}
     return {name: {**top.figures, "verdict": top.verdict, "basis": top.basis} for name, top in tops.items()}
 
 

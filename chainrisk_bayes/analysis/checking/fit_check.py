@@ -8,6 +8,7 @@ import pandas as pd
 
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
+from chainrisk_bayes.ledger.evidence import Runs
 from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
@@ -76,6 +77,9 @@ def need_observed(observed: Observed | None, job: str) -> Observed:
 
 def _held_out(study: Study, ledgers: Sequence[LedgerSource]) -> Observed | None:
     evidence = read_evidence(study.model, ledgers)
+    for ledger in evidence:
+        if isinstance(ledger, Runs):
+            study.require_columns(ledger.columns, "check_fit")
     check_evidence(study.model, evidence)
     return observed_in(study.model, evidence)
 

@@ -14,7 +14,6 @@ from chainrisk_bayes.model.circumstances import Shock
 from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
-from chainrisk_bayes.study.estimates import interval
 from chainrisk_bayes.study.independence import erring
 from chainrisk_bayes.study.verdicts import CONFIDENCE
 from chainrisk_bayes.wording import belief, joined, percent, points
@@ -163,7 +162,7 @@ def _worsening_table(comparison: Comparison) -> pd.DataFrame:
 def _loss_table(comparison: Comparison) -> pd.DataFrame:
     rows = {}
     for name, loss in comparison.losses.items():
-        rows[name] = interval(loss)
+        rows[name] = loss.figures()
         if name != comparison.baseline_name:
             rows[name].update(_change_columns(comparison.change_of_loss(name)))
     return _by_design(rows)
@@ -271,7 +270,7 @@ def _choice_in_words(comparison: Comparison) -> tuple[str, str]:
     if comparison.losses and not all(comparison.change_of_loss(name).is_negligible for name in comparison.alternatives):
         cheapest = min(comparison.losses, key=lambda name: comparison.change_of_loss(name).mean)
         subject = "it also" if [cheapest] == comparison.front else f"but {cheapest}"
-        loss = interval(comparison.losses[cheapest])["mean"]
+        loss = comparison.losses[cheapest].draws.mean()
         choice += f"; {subject} has the lowest expected loss, {loss:.3g} a run"
         named.append(cheapest)
     return f"{choice}.", joined(*(_unmet_in_words(comparison, name) for name in dict.fromkeys(named)))

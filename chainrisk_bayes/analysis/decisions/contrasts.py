@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -15,7 +15,7 @@ from chainrisk_bayes.model.description import OUTCOMES, Fact
 from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.contributions import BY_DESIGN
 from chainrisk_bayes.study.estimates import interval
-from chainrisk_bayes.study.losses import expected_loss
+from chainrisk_bayes.study.losses import Loss, expected_loss
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import Verdict
 
@@ -27,10 +27,14 @@ _LITTLE_GAIN = 0.5  # A design that leaves more of the risk than this is told wh
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """Draws of a chance or loss in the baseline, and of another design's difference from them."""
+    """Draws of a chance or loss in the baseline, and of another design's difference from them.
+
+    Where a simulation saw too few events, the ends of its interval may lie up to `reach` beyond those of the draws.
+    """
 
     before: np.ndarray
     difference: np.ndarray
+    reach: float = field(default=0.0, kw_only=True)
 
     @classmethod
     def between(cls, before: np.ndarray, after: np.ndarray, relative_error: float = 0.0) -> Self:
@@ -45,17 +49,17 @@ class Change:
         before = baseline.chance(top)
         after = design.chance(top)
         noise = math.hypot(*(chance.errors.get("monte_carlo_error", 0.0) for chance in (before, after)))
-        if abs(after.draws.mean() - before.draws.mean()) < _STANDARD_ERRORS * noise:
-            return cls.between(before.draws, before.draws)
+        is_noise = abs(after.draws.mean() - before.draws.mean()) < _STANDARD_ERRORS * noise
         error = sum(chance.errors.get("relative_error", 0.0) for chance in (before, after))
-        return cls.between(before.draws, after.draws, error)
+        change = cls.between(before.draws, before.draws if is_noise else after.draws, error)
+        return change if design is baseline else replace(change, reach=before.reach + after.reach)
 
     @classmethod
     def of_outcome(cls, baseline: Study, design: Study, outcome: str) -> Self:
         """Return the change in an outcome, likewise."""
         before = baseline.outcomes[outcome]
         after = design.outcomes[outcome]
-        simulated = [each.simulated_outcomes[outcome] for each in (baseline, design) if each.is_past_limit]
+        simulated = [each.simulated_outcomes[outcome] for each in (baseline, design) if each.simulated_outcomes]
         noise = math.hypot(*(found.monte_carlo_error for found in simulated))
         return cls.between(before, before if abs(after.mean() - before.mean()) < _STANDARD_ERRORS * noise else after)
 
@@ -65,7 +69,8 @@ class Change:
 
     @cached_property
     def estimate(self) -> dict[str, float]:
-        return interval(self.difference, "change")
+        mean, low, high = interval(self.difference).values()
+        return {"change": mean, "change_low": low - self.reach, "change_high": high + self.reach}
 
     @property
     def mean(self) -> float:
@@ -253,18 +258,20 @@ class Comparison:
         return None
 
     @cached_property
-    def losses(self) -> dict[str, np.ndarray]:
-        """Draws of each design's loss a run. It is empty unless all the baseline's losses can be compared."""
+    def losses(self) -> dict[str, Loss]:
+        """Each design's loss a run. It is empty unless all the baseline's losses can be compared."""
         costly = [top.name for top in self.baseline.model.top_events.values() if top.loss is not None]
         if not set(costly) <= set(self.tops):
             return {}
         losses = {}
         for name, design in self.designs.items():
             tops = {top: self._chances(name, top) for top in costly}
-            loss = expected_loss(self.baseline.model, design.outcomes, tops)
+            outcomes = {outcome: Change.of_outcome(self.baseline, design, outcome).after for outcome in OUTCOMES}
+            loss = expected_loss(self.baseline.model, design, outcomes, tops)
             if loss is not None:
                 losses[name] = loss
         return losses
 
     def change_of_loss(self, name: str) -> Change:
-        return Change.between(self.losses[self.baseline_name], self.losses[name])
+        before, after = self.losses[self.baseline_name], self.losses[name]
+        return replace(Change.between(before.draws, after.draws), reach=before.reach + after.reach)

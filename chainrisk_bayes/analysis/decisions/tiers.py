@@ -75,8 +75,8 @@ def tiers(study: Study, runs_per_day: float | None = None, horizon_days: float |
     loss = loss_per_run(study)
     if loss is not None:
         details["Expected loss"] = loss_table(loss, workload)
-        figures["expected_loss"] = interval(loss)
-        chances.append(f"The expected loss is {loss.mean():.3g} a run{', by the model' if study.alarms else ''}.")
+        figures["expected_loss"] = loss.figures()
+        chances.append(f"The expected loss is {loss.draws.mean():.3g} a run{', by the model' if study.alarms else ''}.")
     answer = "; ".join(claims) if len(claims) <= _MOST_CLAIMS else _tiers_in_brief(rows)
     is_heeded = all(top.alarms or top.counted for top in study.tops.values())
     table = pd.DataFrame.from_dict(rows, "index").rename_axis("top_event")

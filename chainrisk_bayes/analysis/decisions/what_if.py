@@ -88,13 +88,14 @@ class WhatIf:
     """
 
     def __init__(self, study: Study, top: str, evaluations: int, farthest: Mapping[str, float] | None = None) -> None:
+        study.require_exact(top, "trying other values")
         self.study = study
         self.top = top
         self._model = study.model
         self._evaluations = evaluations
         self._farthest = farthest
         self._needed_independence = False
-        self._exact = compiled(study.model)
+        self._exact = compiled(study.model, in_part=True)
         self._summation = study.chances.summation
         self._grids: dict[Hashable, Summation] = {}
         self._roughest: tuple[float, Summation] | None = None

@@ -29,6 +29,7 @@ _METHOD = (
 
 def diagnose(study: Study, run: KnownRun) -> Answer:
     """Weigh each draw by its chance of giving the cells, which makes the mean E[P(it and cells)] / E[P(cells)]."""
+    study.require_columns(run.columns, "A diagnosis")
     joint = joint_chances(study.model, study.table, run)
     possible = joint.cells > 0
     weights = joint.cells[possible] / joint.cells.sum()

@@ -44,7 +44,7 @@ def causes(study: AnyStudy, gravest_first: Sequence[str], simulated: Sequence[st
 
     left_out = []
     if simulated:
-        text = f"Only simulation gives {listed(simulated)}, so it has no causes, fixes or fault tree."
+        text = f"Only simulation gives {listed(simulated)}, so its contributions, fixes and fault tree are left out."
         left_out.append(notice("left_out", text, simulated))
     if unexplained:
         text = (

@@ -189,5 +189,6 @@ class Overview:
     variation: str
     history: str
     contributions: Sequence[ContributionTable]
+    first_causes: Mapping[str, pd.DataFrame]
     outcomes: pd.DataFrame
     losses: pd.DataFrame | None

@@ -17,6 +17,8 @@ from chainrisk_bayes.analysis.dossier.contents import Dossier
 from chainrisk_bayes.analysis.dossier.parts import extent, grouped_notices, next_steps, parameter_means
 from chainrisk_bayes.analysis.dossier.provenance import provenance
 from chainrisk_bayes.analysis.review.findings import review
+from chainrisk_bayes.analysis.simulating import own_tally
+from chainrisk_bayes.analysis.tallied import tallied
 from chainrisk_bayes.analysis.timing.percentiles import RUNS, timing
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.garbage import collector_paused
@@ -112,6 +114,8 @@ def _of_pipeline(study: Study, tops: list[str]) -> Iterator[tuple[str, Callable[
         yield "check of the model against its ledgers", partial(check_fit, study)
     yield "design review", partial(review, study)
     yield "table of tiers and workload", partial(tiers, study)
+    if study.simulated_outcomes:
+        yield "tally of first causes", lambda: tallied(model, own_tally(study), has_injections=False)
     if model.durations:
         yield "timing analysis", partial(timing, study, RUNS)
     if model.conditions or any(node.traits.routes for node in model.nodes.values()):

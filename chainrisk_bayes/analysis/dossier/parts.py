@@ -6,12 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from chainrisk_bayes.analysis.decisions.judging import is_blurred
 from chainrisk_bayes.analysis.dossier.contents import (
     ContributionTable,
     GroupedNotices,
     Overview,
     PriorAndPosterior,
 )
+from chainrisk_bayes.analysis.simulating import first_causes
 from chainrisk_bayes.arguments import DRAWS
 from chainrisk_bayes.inference.priors import draw_parameters, prior_means
 from chainrisk_bayes.ledger.evidence import Counts, Runs
@@ -50,6 +52,7 @@ def overview(study: BaseStudy) -> Overview:
         variation=study.variation.text,
         history=history_in_words(study.history),
         contributions=[contribution_table(study, top) for top in explained[:_TOPS_IN_AN_OVERVIEW]],
+        first_causes=first_causes(study) if isinstance(study, Study) else {},
         outcomes=tables.outcomes(study),
         losses=stated_losses(study),
     )
@@ -84,6 +87,8 @@ def _next_step(study: BaseStudy, name: str) -> str:
         return "Clear the alarm first: its text says how."
     if isinstance(study, Study) and study.has_causes(name):
         return f"See how many more runs would settle it with result.plan_measurement(top={name!r})."
+    if isinstance(study, Study) and top.target is not None and is_blurred(study, name, top.target):
+        return "The error of its simulation leaves it open, and more evidence does not lessen that."
     return "Fit more evidence on it. No measurement plan is made for a simulated top event or a fault tree."
 
 

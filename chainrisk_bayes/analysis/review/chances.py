@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from chainrisk_bayes.analysis.review.flaws import Finding
+from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.exact.circuits import Exact
 from chainrisk_bayes.model.chances import NEVER
 from chainrisk_bayes.model.description import Combination, Fact, Model, When, facts_of
@@ -47,7 +48,10 @@ def finding_chances(study: Study, findings: Sequence[Finding]) -> tuple[dict[Whe
     can_mend = any(node.agent and node.traits.flags and node.recover != NEVER for node in model.nodes.values())
     if can_mend or study.is_past_limit or len(events) * executions > MOST_EXACT_WORK:
         return _simulated(study, events)
-    return _exact(study, events)
+    try:
+        return _exact(study, events)
+    except LimitError:
+        return _simulated(study, events)
 
 
 def _exact(study: Study, events: Sequence[When]) -> tuple[dict[When, np.ndarray], list[Notice]]:

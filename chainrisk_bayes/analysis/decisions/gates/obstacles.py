@@ -87,7 +87,7 @@ class _ResidualRisk:
         self._probability = request.goal.probability
         self._model = closest.model
         self._gates = [gate.name for gate in chosen]
-        self._mean = closest.chances.tops[request.top].mean()
+        self._mean = closest.chance(request.top).draws.mean()
         self._parts = closest.contributions(request.top).parts
         self._means = {cause: part.mean() for cause, part in self._parts.items()}
         causes = [cause for cause, mean in self._means.items() if mean > 0]

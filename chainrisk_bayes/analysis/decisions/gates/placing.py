@@ -172,7 +172,7 @@ def _loss_details(before: Study, after: Study) -> dict[str, pd.DataFrame]:
         loss = loss_per_run(study)
         if loss is None:
             return {}
-        rows.append(interval(loss))
+        rows.append(loss.figures())
     return {"Expected loss a run": pd.DataFrame(rows, pd.Index(["before", "after"], name="gates"))}
 
 

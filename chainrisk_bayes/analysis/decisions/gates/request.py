@@ -12,6 +12,7 @@ from chainrisk_bayes.analysis.decisions.gates.goal import Goal
 from chainrisk_bayes.analysis.decisions.gates.search import MOST_EXHAUSTED
 from chainrisk_bayes.analysis.decisions.judging import target_of
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
+from chainrisk_bayes.exact.circuits import compiled, needed_for
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.model.edit_gates import Gate, read_gates
 from chainrisk_bayes.model.files import read_document
@@ -68,6 +69,8 @@ class Request:
 
 def read_request(study: Study, checks: Mapping[str, object] | PathLike, wanted: Wanted) -> Request:
     study.require_exact(wanted.top, "gate placement")
+    with needed_for("Gate placement"):  # It holds every target, and weighs the outcomes.
+        compiled(study.model)
     if isinstance(checks, str | os.PathLike):
         gates = read_gates(study.model, read_document(checks), str(checks))
     else:
