@@ -20,7 +20,7 @@ def checked_out():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         archive = folder / "release.tar"
-        subprocess.run(["git", "archive", "-o", archive, COMMIT, "chainrisk_bayes"], cwd=ROOT, check=True)
+        subprocess.run(["git", "archive", "-o", archive, COMMIT, "chainrisk_bayes", "models"], cwd=ROOT, check=True)
         shutil.unpack_archive(archive, folder, filter="data")
         shutil.copytree(ROOT / "benchmarks", folder / "benchmarks")
         yield folder
