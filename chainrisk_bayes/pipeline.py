@@ -398,6 +398,9 @@ class Pipeline:
         50%, and its verdict is "changed" from 95% up. The search stops after six. It shows a slow trend as several
         changes, and does not look at loadings or durations.
 
+        Each window's own runs decide whether tasks differ, and whether its `basis` is the model or the ledger. The last
+        window with an estimate also gets `fit`'s check of the model.
+
         Examples
         --------
         >>> import chainrisk_bayes as cr, pandas as pd
@@ -985,6 +988,10 @@ class Pipeline:
         -----
         ``pm.do`` acts on a shock only if its `probability` is one parameter of its own, and on shares only as a whole.
         PyMC sees `runs` as one observation, so use `Result.to_arviz` for leave-one-out.
+
+        Levels, routes and attempts are also arrays, such as `draft.error` by `task`, and ``pm.do`` acts through either
+        form. A name of the package's own that your model uses gets brackets. If the posterior has a minor mode that
+        could trap a chain, chains start at the main one.
 
         Examples
         --------

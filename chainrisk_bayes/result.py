@@ -267,6 +267,9 @@ class Result[P: MadeFromModel]:
         The `source` becomes "measured" or "injected" if the ledgers give at least a quarter of the posterior's
         precision, and tell the parameter apart from the others. Otherwise it is that of the prior.
 
+        The warning `not_informed` names a parameter with no trials, or with no decile that moved by 6 points.
+        `not_identified` names those whose variance would shrink tenfold if the others were known.
+
         Examples
         --------
         >>> import chainrisk_bayes as cr
@@ -605,6 +608,10 @@ class Result[P: MadeFromModel]:
         trials of a task. If cells are filled selectively, as when only failed runs are audited, predictions are
         conditional on the cells that select. The advice says when the check is partial.
 
+        The kinds are `outcome`, `condition` and `node` for a column's values; `route` and `attempts`; `level`, `shock`,
+        `judge` and `injected` for failures under each of those; `audit` for true outcomes against a judge's; `panel`
+        for votes; `pair` and `k of n` for joint failures; and `repeats` for the trials that a task passes.
+
         Examples
         --------
         >>> import chainrisk_bayes as cr, pandas as pd
@@ -651,6 +658,10 @@ class Result[P: MadeFromModel]:
         With a new shock, counts on ``NODE.error`` become counts on ``NODE.defect``, which includes the shock's hits.
         With a new slope, the prior becomes that of `base`.
 
+        Task variation is tried if the model states "none", leaves nodes out, or fixes a spread. A shock is tried on
+        nodes that still fail together, and the smallest group wins a tie. A slope is also tried along three or more
+        steps in a chain that share one `error`.
+
         Examples
         --------
         >>> import chainrisk_bayes as cr, warnings
@@ -694,6 +705,9 @@ class Result[P: MadeFromModel]:
         Figures past the tries in the ledgers get the warning `extrapolated`. If nothing measures or states how much
         tasks differ, the table is for independent tries. ``figures["unsolved_at_usual_spread"]`` then gives the share
         at a spread of 2.
+
+        Past the ledger's tries, the small model of `chainrisk_bayes.repeats` is fitted too. If it fits as well and
+        answers differently, the analysis warns against your model's figure.
 
         Examples
         --------
@@ -1560,6 +1574,10 @@ class Result[P: MadeFromModel]:
         out, and `runs by pattern` replaces `runs`. `compare_fits` can go further.
 
         Predictions take each task's number of trials, injected fault and covariates as given.
+
+        A pattern that the model expects in three tasks or fewer counts as "any other". Draws that did not come from
+        NUTS have an `energy` with a fresh momentum, and so a BFMI near 2. To show two fits in one ``az.plot_forest``,
+        give them the same numbers of chains and draws.
 
         Examples
         --------

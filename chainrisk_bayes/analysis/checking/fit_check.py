@@ -166,7 +166,7 @@ def _conclusion(
     if misfits:
         return Conclusion(
             "Do not rely on this model: the ledger contradicts it.",
-            f"It misses {len(misfits):,} of {len(checks):,} counts. The worst is that {in_words(misfits[0])}.",
+            f"It misses {len(misfits):,} of {len(checks):,} counts. The worst misfit: {in_words(misfits[0])}.",
             joined(*left_out),
             joined(*dict.fromkeys(map(remedy, misfits[:3]))),
             heeds_alarms=True,
