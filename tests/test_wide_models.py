@@ -234,9 +234,9 @@ def test_first_causes_stand_in_for_contributions(low_limit):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_margin_covers_the_interval_of_a_skewed_chance_of_many_parameters(seed):
     rng = np.random.default_rng(seed)
-    errors = rng.beta(0.25, 0.75, (25, 2000))
+    errors = rng.beta(0.25, 0.75, (25, 4000))
     chances = stats.poisson_binom.sf(12, errors.T)
-    each = round(5 / chances.mean())
+    each = round(0.4 / chances.mean())
     estimate = denoised(rng.binomial(each, chances), each, errors, seed)
     assert abs(np.quantile(chances, 0.95) - estimate.ends[1]) < simulated.MARGIN * estimate.interval_error
 
