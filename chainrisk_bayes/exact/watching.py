@@ -8,7 +8,7 @@ from chainrisk_bayes.exact.network import Variable, with_ancestors
 
 def diagrams_together(truths: Mapping[str, Variable], outcome: Variable) -> dict[str, StateDiagram]:
     """Return each event's diagram. They share their layers, so one may branch on draws that its event does not need."""
-    diagrams = {}
+    diagrams: dict[Variable, StateDiagram] = {}
     for group in _groups(dict.fromkeys(truths.values()), set(with_ancestors([outcome]))):
         diagrams |= dict(_ending_in_each(build_diagram([], group)))
     return {name: diagrams[truth] for name, truth in truths.items()}
