@@ -149,13 +149,19 @@ def _moves(settings: np.ndarray) -> np.ndarray:
     return np.append(True, (settings[1:] != settings[:-1]).any(axis=1))
 
 
+def _settings_among(circuit: Circuit, rows: np.ndarray) -> np.ndarray:
+    """Return whether each setting is one of these rows."""
+    is_among = np.zeros(circuit.first_op, bool)
+    is_among[rows] = True
+    return is_among[circuit.first_setting : circuit.first_average]
+
+
 def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarray, targets: np.ndarray) -> _Plan:
     settings = scenarios.table(circuit)
     weights = np.asarray(scenarios.weights, np.float64)
-    rows = np.arange(circuit.first_setting, circuit.first_average)
-    is_base = np.isin(np.arange(circuit.first_link, circuit.first_varied, 2), circuit.varied[:, 0])
-    of_bases = np.isin(rows, circuit.links[is_base])
-    of_varied = of_bases | np.isin(rows, circuit.varied)
+    bases = circuit.varied[:, 0]
+    of_bases = _settings_among(circuit, circuit.links[(bases[bases >= circuit.first_link] - circuit.first_link) // 2])
+    of_varied = of_bases | _settings_among(circuit, circuit.varied)
     # Scenarios that share the costliest values follow one another. The last key decides first.
     keys = np.hstack([settings[:, of_varied], settings[:, of_bases], settings_read(circuit, settings)])
     if keys.size:
@@ -177,7 +183,7 @@ def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarra
         first_op=circuit.first_op,
         settings=settings,
         weights=weights,
-        moves_links=_moves(settings[:, of_varied | np.isin(rows, circuit.links)]),
+        moves_links=_moves(settings[:, of_varied | _settings_among(circuit, circuit.links)]),
         moves_varied=_moves(settings[:, of_varied]),
         averages=Averages.of(circuit, solved_from, _WIDEST),
         moves_averages=_moves(settings_read(circuit, settings)),

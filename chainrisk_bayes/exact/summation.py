@@ -104,30 +104,33 @@ def _integrated(
     tolerance = _TABLE_TOLERANCE if uses_table else _GRID_TOLERANCE
     spreads = pilot[model.rows_of_task_spreads].max(axis=0, initial=0)
     coarser: list[tuple[float, Scenarios]] = []
+    skipped = all_scenarios(model, contexts, latents, Grid(1, 0))  # One point costs little, and shows no change.
 
     def on(grid: Grid) -> Scenarios:
         scenarios = all_scenarios(model, contexts, latents, grid)
         return replace(scenarios, solved_from=SMOOTH_SPREAD if uses_table else 0.0, coarser=tuple(coarser))
 
-    def relative_change(chances: np.ndarray, better_scenarios: Scenarios) -> np.ndarray:
-        better = outputs(better_scenarios)
-        return np.abs(chances - better) / np.maximum(better, _TINY)
+    def is_too_large(grid: Grid) -> bool:
+        return levels * grid.size(len(latents)) > _MOST_POINTS or not grid.is_sound
 
     grid = _reaching(lambda grid: outputs(on(grid))) if len(latents) == 1 and model.loops else _FIRST_GRID
     while True:
-        scenarios = on(grid)
-        chances = outputs(scenarios)
         wider = Grid(grid.step, grid.reach + 1.5)
-        truncation_error = relative_change(chances, on(wider))
-        step_error = relative_change(chances, on(Grid(grid.step / refinement, grid.reach)))
+        finer = Grid(grid.step / 1.4, grid.reach)
+        # The pilot may lack the steepest means of a spread, which are those near a half.
+        most_spread = math.sqrt(_STEP_TIMES_SQUARED_SPREAD / grid.step) if has_many_spreads else math.inf
+        # Larger spreads are tried only if this grid may be the last, whose error on them has to be stated.
+        most_tried = math.inf if is_too_large(wider) or is_too_large(finer) else most_spread
+        trials = grid, wider, Grid(grid.step / refinement, grid.reach)
+        chances, on_wider, on_finer = (outputs(_on_trial(on(trial), most_tried, skipped)) for trial in trials)
+        truncation_error = _relative_change(chances, on_wider)
+        step_error = _relative_change(chances, on_finer)
         by_draw = 2 * (truncation_error + step_error)
         is_narrow = truncation_error.max() > max(step_error.max(), tolerance / 4)
-        next_grid = wider if is_narrow else Grid(grid.step / 1.4, grid.reach)
-        too_large = levels * next_grid.size(len(latents)) > _MOST_POINTS or not next_grid.is_sound
-        is_off = by_draw.max(axis=0) > tolerance
-        if has_many_spreads:  # The pilot may lack the steepest means of a spread, which are those near a half.
-            is_off |= spreads > math.sqrt(_STEP_TIMES_SQUARED_SPREAD / grid.step)
-        if not is_off.any() or too_large:
+        next_grid = wider if is_narrow else finer
+        is_off = (by_draw.max(axis=0) > tolerance) | (spreads > most_spread)
+        scenarios = on(grid)
+        if not is_off.any() or is_too_large(next_grid):
             break
         suited = spreads[spreads < spreads[is_off].min()]
         if has_many_spreads and len(suited) >= FEW_DRAWS and (not coarser or suited.max() > coarser[-1][0]):
@@ -136,13 +139,26 @@ def _integrated(
     errors = np.maximum(by_draw.max(axis=1), tolerance if coarser else 0.0)
     if uses_table:
         solved = replace(scenarios, coarser=tuple((limit, replace(own, solved_from=0.0)) for limit, own in coarser))
-        table_error = relative_change(chances, replace(solved, solved_from=0.0)).max(axis=1)
+        table_error = _relative_change(outputs(scenarios), outputs(replace(solved, solved_from=0.0))).max(axis=1)
         errors += 2 * table_error
     method = (
         f"Integrated over {listed(map(latent_in_words, latents))} on an even grid of step {grid.step:.3g} out to "
         f"±{grid.reach:g}, checked against a finer and a wider one"
     )
     return Summation(scenarios, method, errors, grid)
+
+
+def _relative_change(chances: np.ndarray, better: np.ndarray) -> np.ndarray:
+    return np.abs(chances - better) / np.maximum(better, _TINY)
+
+
+def _on_trial(scenarios: Scenarios, most_spread: float, skipped: Scenarios) -> Scenarios:
+    """Keep these scenarios for the draws up to a spread that have no coarser ones. All others get the `skipped`."""
+    if most_spread == math.inf and not scenarios.coarser:
+        return scenarios
+    own = replace(scenarios, coarser=())
+    settled = max((limit for limit, _ in scenarios.coarser), default=-math.inf)
+    return replace(skipped, coarser=((settled, skipped), (most_spread, own)))
 
 
 def _reaching(chances_on: Callable[[Grid], np.ndarray]) -> Grid:
