@@ -1,6 +1,6 @@
 """One circuit for all placements: every gate is in it, times an indicator, and a gate that is absent flags nothing."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.study.study import Study
 
 _VALUES_AT_ONCE = 2_000_000
+_SIDE_BY_SIDE = 32
 _FLAGGING_KEYS = ("detect", "false_alarm")
 
 
@@ -82,8 +83,19 @@ class PlacementCircuit:
             chances.append(evaluate(circuit, inputs, self._scenarios)[0])
         return np.minimum(np.array(chances) / self._mass, 1.0)
 
+    def of_each(self, placements: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield what `of_one` returns. Side by side, placements share a draw's varied chances, which cost the most."""
+        if not any(len(circuit.varied) for circuit in self._circuits):
+            yield from map(self.of_one, placements)
+            return
+        draws = np.arange(self.draws)
+        for start in range(0, len(placements), _SIDE_BY_SIDE):
+            batch = placements[start : start + _SIDE_BY_SIDE]
+            chances = [self.of_many(batch, top, draws) for top in range(len(self._circuits))]
+            yield from np.minimum(np.stack(chances, axis=1), 1.0)
+
     def of_many(self, placements: np.ndarray, top: int, draws: np.ndarray) -> np.ndarray:
-        """Return one top event for each placement (rows) in the few draws at these positions."""
+        """Return one top event for each placement (rows) in the draws at these positions."""
         parameters = self._table[:, draws]
         rows = self._rows[top]
         values_per_placement = len(draws) * (len(parameters) + placements.shape[1])

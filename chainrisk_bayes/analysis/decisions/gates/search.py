@@ -50,7 +50,7 @@ class Search:
             only_draw = np.zeros(1, int)
             risks = np.hstack([self.circuit.of_many(new, top, only_draw) for top in range(len(self.goal.limits))])
         else:
-            risks = np.array([self.goal.risks(self.circuit.of_one(placement)) for placement in new])
+            risks = np.array([self.goal.risks(chances) for chances in self.circuit.of_each(new)])
         self.judged.add(new, risks)
 
     def _explore(self, start: np.ndarray) -> None:
