@@ -232,9 +232,9 @@ def reverse_links(values: np.ndarray, adjoints: np.ndarray, width: int, links: n
         out = (first_link + 2 * i) * width
         for lane in range(width):
             slope = values[out + lane] * values[out + width + lane]
-            if slope == 0.0:
-                continue
             by_logit = (adjoints[out + lane] - adjoints[out + width + lane]) * slope
+            if slope == 0.0 or by_logit == 0.0:
+                continue
             adjoints[base + lane] += by_logit / values[base + lane]
             adjoints[base + width + lane] -= by_logit / values[base + width + lane]
             for j in range(1, links.shape[1], 2):

@@ -100,8 +100,8 @@ class LogLikelihood(NamedTuple):
                 f"This likelihood needs {circuit.rows:,} values in each of {len(scenarios):,} scenarios; the limit is "
                 f"{MOST_VALUES:,} in all. Record a hidden shock or condition, drop a latent, or fit fewer columns."
             )
-        settings = np.zeros((len(circuit.settings), width))
-        settings[:, : len(scenarios)] = scenarios.table(circuit).T
+        # Spare lanes repeat the last scenario, whose links and varied chances are not worked out again.
+        settings = scenarios.table(circuit).T[:, np.minimum(np.arange(width), len(scenarios) - 1)].copy()
         outputs = circuit.outputs[units.outputs].astype(np.int64)
         sizes = np.diff(units.starts)
         trial_rows = np.unique(outputs[np.repeat(sizes > 1, sizes)])
