@@ -130,6 +130,37 @@ def test_the_likelihoods_gradient_is_its_slope(columns):
     assert function.at(point).gradient == pytest.approx(slopes, rel=1e-5, abs=1e-6)
 
 
+def test_a_grid_is_narrowed_only_as_far_as_the_ledger_allows():
+    means = [0.02, 0.05, 0.1]
+    wrong = two_of_three(means, 1)
+    reaches = []
+    for scale in (1, 200):
+        ledger = pd.DataFrame({"outcome": ["wrong", "correct"], "count": [3 * scale, 47 * scale]})
+        likelihood = likelihood_of(vote(means, 1), ledger)
+        point = np.array([*means, 1])
+        likelihood.narrow(point[:, None], 0.005)
+        right = scale * (3 * np.log(wrong) + 47 * np.log1p(-wrong))
+        assert likelihood.log_likelihood.at(point).total == pytest.approx(right, abs=0.006)
+        reaches.append(likelihood.grid.reach)
+    assert reaches[0] < min(reaches[1], 5)
+
+
+def test_the_best_gate_is_the_one_that_scipys_quantiles_choose():
+    pipeline = vote([{"mean": 0.1}] * 3, 2)
+    checks = {"look": {"after": list("abc"), "detect": 0.8, "recover": 1, "cost": 1}}
+    result = pipeline.analyze(draws=40, seed=1)
+    placed = result.place_gates(checks, "top", budget=1)
+    z = np.linspace(-8, 8, 401)
+    designs = []
+    for name in "abc":
+        chances = stats.beta.ppf(special.ndtr(z), *shapes(result.study.table[:3].T[..., None], 2))
+        chances[:, "abc".index(name)] *= 0.2
+        a, b, c = chances.transpose(1, 0, 2)
+        designs.append(np.average(a * b + a * c + b * c - 2 * a * b * c, axis=1, weights=np.exp(-(z**2) / 2)).mean())
+    assert list(placed.table["after"]) == ["abc"[np.argmin(designs)]]
+    assert placed.figures["mean"] == pytest.approx(min(designs), rel=1e-4)
+
+
 def test_scenarios_that_share_varied_chances_have_scipys_sum_and_its_slopes():
     builder = CircuitBuilder()
     sloped, _ = builder.varied(builder.link("a", [("slope", "x")])[0], "spread", "z")

@@ -32,6 +32,7 @@ _TABLE_TOLERANCE = 0.1  # Likewise. Solving for each varied chance costs ten tim
 _MANY_TRIALS = 20  # Or attempts, on one task. Their likelihood is so steep that a sampler feels the grid's ripples.
 _TASK_TOLERANCE = 3e-7  # In the log-likelihood of each unit, where there is such a task.
 _WEIGHTS_OF_A_TASK = 4
+_LEAST_REACH = 3.5
 
 
 class Likelihood:
@@ -95,8 +96,8 @@ class Likelihood:
         all_counts = np.concatenate([self.counts[:0], *(runs.counts for runs in all_ledgers)])
         trials = np.bincount(all_cases[has_case], all_counts[has_case]).max(initial=0)
         attempts = max((loop.attempts for part in parts for loop in part.model.loops.values()), default=1)
-        self._is_steep = checked and self.gridded == [TASK] and max(trials, attempts) >= _MANY_TRIALS
-        self.solved_from = 0.0 if self._is_steep else math.inf  # The spread past which varied chances are solved for.
+        self.is_steep = checked and self.gridded == [TASK] and max(trials, attempts) >= _MANY_TRIALS
+        self.solved_from = 0.0 if self.is_steep else math.inf  # The spread past which varied chances are solved for.
         self.start_on(grid)
 
     def start_on(self, grid: Grid | None) -> None:
@@ -174,6 +175,24 @@ class Likelihood:
             self.log_likelihood = self._on_grid(better)
             self.grid = better
 
+    def narrow(self, table: np.ndarray, tolerance: float) -> None:
+        """Cut off the grid's ends, for as long as the units' changes add up to less than this in every draw."""
+        current = self.pointwise(table)
+        while self.grid.reach > _LEAST_REACH:
+            narrower = Grid(self.grid.step, self.grid.reach - self.grid.step)
+            function = self._on_grid(narrower)
+            with np.errstate(invalid="ignore"):
+                changes = np.abs(self.units.counts) @ np.abs(_pointwise(function, table) - current)
+            if not changes.max() <= tolerance:
+                return
+            self.grid = narrower
+            self.log_likelihood = function
+
+    def widen(self, reach: float) -> None:
+        wider = Grid(self.grid.step, reach)
+        if reach > self.grid.reach and self._affordable(wider):
+            self.start_on(wider)
+
     def explain_zero(self, point: np.ndarray) -> LedgerError:
         """Return the error for a likelihood of 0 that no single row accounts for."""
         pointwise = self.log_likelihood.at(point).pointwise
@@ -194,7 +213,7 @@ class Likelihood:
         with np.errstate(invalid="ignore"):
             changes = np.nan_to_num(other - current, posinf=1e3, neginf=-1e3)
         error = float(np.abs(self.units.counts @ changes).max())
-        of_one_unit = float(np.abs(changes).max()) if self._is_steep else 0.0
+        of_one_unit = float(np.abs(changes).max()) if self.is_steep else 0.0
         return error, max(error / tolerance, of_one_unit / _TASK_TOLERANCE)
 
     def _solve_if_steep(self, current: np.ndarray, table: np.ndarray) -> None:

@@ -1,8 +1,8 @@
 """Samples the parameters that are not conjugate, trying harder until the draws can be trusted."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import NamedTuple
@@ -28,6 +28,8 @@ from chainrisk_bayes.model.chances import Parameter, Pooled
 _QUICK = Effort(target_accept=0.85, tune=300, thinning=1)
 _CAREFUL = Effort(target_accept=0.97, tune=1000, thinning=2)
 _UTMOST = Effort(target_accept=0.995, tune=2000, thinning=6)
+_PILOT = Effort(target_accept=0.85, tune=100, thinning=1)
+_PILOT_EACH = 50
 _FEWEST_EACH = 500
 _APART = 1.3  # Chains with such an R-hat sit on different peaks, and smaller steps will not join them.
 _GRID_DRAWS = 24  # The latents' grid is checked at about so many.
@@ -85,12 +87,15 @@ class Sampler:
         self.has_other_peaks = False
         self._has_all_peaks = True
         self._given_counts = draw_parameters(parameters, 64, 0, totals)
+        self._whole = self._condensed = LogLikelihood.flat()
 
     def _density(self, centred: Collection[str] = (), angles: Collection[str] = ()) -> Density:
-        log_likelihood = condensed(self.likelihood.log_likelihood) if self.likelihood else LogLikelihood.flat()
+        if self.likelihood and self.likelihood.log_likelihood is not self._whole:  # It is new after a change of grid.
+            self._whole = self.likelihood.log_likelihood
+            self._condensed = condensed(self._whole)
         # The likelihood is a product in which the other parameters stand apart, so any sound value of them will do.
         held = typical_values(self._given_counts)
-        return Density(self.parameters, self.names, self.totals, held, log_likelihood, centred, angles)
+        return Density(self.parameters, self.names, self.totals, held, self._condensed, centred, angles)
 
     def peaks(self) -> np.ndarray:
         """Return a table with the posterior's modes, the heaviest first, after fitting the latents' grid to them."""
@@ -109,11 +114,14 @@ class Sampler:
         if self.likelihood:
             if not np.isfinite(modes[0].log_density):
                 raise self.likelihood.explain_zero(table[:, 0])
-            # Draws will have steeper loadings than a mode has, and so need a finer grid.
-            steeper = table.copy()
-            steeper[[p.steepens and p.uncertain for p in self.parameters.values()]] *= 1.25
-            self.likelihood.refine(np.column_stack([table, steeper]), GRID_TOLERANCE / 2)
+            self.likelihood.refine(np.column_stack([table, self._steeper(table)]), GRID_TOLERANCE / 2)
         return table
+
+    def _steeper(self, table: np.ndarray) -> np.ndarray:
+        """Draws will have steeper loadings than a mode or a pilot has, and so need a finer grid."""
+        steeper = table.copy()
+        steeper[[p.steepens and p.uncertain for p in self.parameters.values()]] *= 1.25
+        return steeper
 
     def sample(self, draws: int, seed: int, derived: Derived, progress: bool | None) -> Sample:
         peaks = self.peaks()
@@ -131,12 +139,27 @@ class Sampler:
         for effort in efforts:
             angles = self._near_zero(peaks) if effort == _QUICK else ()
             method = partial(_by_nuts, peaks, each, effort, seed, progress)
-            sample = self._run(method, centred, seed, derived, groups, angles)
+            with nullcontext() if effort == _QUICK else self._narrow_grid(peaks, seed):
+                sample = self._run(method, centred, seed, derived, groups, angles)
             if sample.is_final(was_quick=effort == _QUICK) or not self._has_all_peaks:
                 break
             rows = dict(zip(self.parameters, sample.table, strict=True))
             centred = {name for name in self.names if _is_well_measured_level(self.parameters[name], rows)}
         return sample
+
+    @contextmanager
+    def _narrow_grid(self, peaks: np.ndarray, seed: int) -> Iterator[None]:
+        """Let a short run show how much of the grid a long one needs. A small ledger says nothing of its far ends."""
+        likelihood = self.likelihood
+        if not (likelihood and likelihood.gridded) or likelihood.is_steep or peaks.shape[1] > 1:
+            yield
+            return
+        reach = likelihood.grid.reach
+        density = self._density()
+        pilot = density.values(_by_nuts(peaks, _PILOT_EACH, _PILOT, seed, False, density).mixture.points)
+        likelihood.narrow(self._steeper(pilot), GRID_TOLERANCE / 2)
+        yield
+        likelihood.widen(reach)  # Checks go on to other values than the posterior's.
 
     def _along_spread(self, peaks: np.ndarray, each: int, seed: int, density: Density) -> _Draws:
         """Where the spread of tasks is fitted, a much quicker sampler than NUTS often will do."""
