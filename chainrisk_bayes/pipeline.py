@@ -396,7 +396,7 @@ class Pipeline:
 
         Change points are sought at about 200 times, whatever the windows. One is listed if its probability is over
         50%, and its verdict is "changed" from 95% up. The search stops after six. It shows a slow trend as several
-        changes, and does not look at loadings or durations.
+        changes, and does not look at loadings or durations. It does look at an agent's moves between tools.
 
         Each window's own runs decide whether tasks differ, and whether its `basis` is the model or the ledger. The last
         window with an estimate also gets `fit`'s check of the model.

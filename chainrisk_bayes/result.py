@@ -1573,7 +1573,8 @@ class Result[P: MadeFromModel]:
         Draws are thinned to keep draws times tasks within 40 million. Past 100,000 tasks the log likelihood is left
         out, and `runs by pattern` replaces `runs`. `compare_fits` can go further.
 
-        Predictions take each task's number of trials, injected fault and covariates as given.
+        Predictions take each task's number of trials, injected fault and covariates as given. Predictions and the log
+        likelihood also take an agent's calls as given.
 
         A pattern that the model expects in three tasks or fewer counts as "any other". Draws that did not come from
         NUTS have an `energy` with a fresh momentum, and so a BFMI near 2. To show two fits in one ``az.plot_forest``,

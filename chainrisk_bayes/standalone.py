@@ -322,7 +322,7 @@ def compare_fits(results: Fits, *more: Fits, tries: int | None = None) -> Analys
     Notes
     -----
     One run is left out at a time, or all the trials of one `case`. A model is ``"worse"`` if it is behind the best by
-    over two standard errors and by over 4.
+    over two standard errors and by over 4. For an agent, its moves between tools count as well as the outcomes.
 
     Examples
     --------

@@ -16,7 +16,7 @@ from chainrisk_bayes.model.redundancy import redundancies
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.wording import percent
 
-USUAL_SPREAD = 2.0  # The median of nine public systems is 1.9.
+USUAL_SPREAD = 2.0  # Nine public systems range from 1.0 to 4.1, with a median of 1.9.
 _TRIED = Parameter("[usual spread]", Fixed(USUAL_SPREAD), role="variation")
 
 

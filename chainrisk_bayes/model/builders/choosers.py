@@ -146,8 +146,8 @@ def panel(
     k
         How many have to flag: from 1 to all, and by default a majority.
     spread
-        How much the members err on the same work, as a standard deviation of the log odds: a number, "unknown" or
-        ``{"half_normal": scale}``. By default a fit learns it, if a ledger has their votes.
+        How much the members err on the same work, on the scale of [the spread of tasks](task-variation.md): a number,
+        "unknown" or ``{"half_normal": scale}``. By default a fit learns it, if a ledger has their votes.
     recover, on_flag
         As for `check`.
     component, latency, cost, step_type, at, note
