@@ -66,6 +66,13 @@ def test_a_ledger_says_only_what_traces_show(example, tmp_path):
         cr.import_traces(EXAMPLE, keep=["input.value"])
 
 
+def test_the_printed_account_has_each_count_with_its_noun():
+    printed = " ".join(repr(cr.import_traces({"trace": ["a", "a"], "name": ["plan", "act"]})).split())
+    assert [
+        part for part in ("2 spans ", "1 trace,", "0 scores,", "1 run,", "2 executions ") if part not in printed
+    ] == []
+
+
 def test_every_layout_of_the_same_spans_gives_the_same_ledger(example, tmp_path, monkeypatch):
     requests = [json.loads(line) for line in LINES]
     whole = {"resourceSpans": [resource for found in requests for resource in found["resourceSpans"]]}

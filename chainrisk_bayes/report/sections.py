@@ -13,6 +13,7 @@ from chainrisk_bayes.report.display import Section
 from chainrisk_bayes.report.notation import STANDS, verdict_of
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.base import weighted_counts
+from chainrisk_bayes.wording import counted
 
 _ESTIMATE = ["mean", "low", "high"]
 _EARLIEST = "Where causes come together, as in a vote, the run counts for the earliest alone."
@@ -113,14 +114,22 @@ def answer_sections(answer: Answer) -> list[Section]:
     return sections
 
 
+def _what_was_read(imported: Imported) -> list[str]:
+    read = imported.read
+    if not read:
+        return []
+    spans, traces, scores, runs = (counted(read[f"{noun}s"], noun) for noun in ("span", "trace", "score", "run"))
+    sources = " and ".join(f"{counted(count, 'source')} ({form})" for form, count in imported.formats.items())
+    executions = counted(read["steps"], "execution")
+    return [
+        f"Read {spans} in {traces}, and {scores}, from {sources}.",
+        f"The ledger has {runs}, {read['outcomes']:,} with an outcome, and {executions} of steps.",
+    ]
+
+
 def import_sections(imported: Imported, steps: pd.DataFrame) -> list[Section]:
-    formats = " and ".join(f"{count:,} source(s) of {form}" for form, count in imported.formats.items())
-    account = (
-        "Read {spans:,} spans in {traces:,} trace(s), and {scores:,} score(s), from {formats}.",
-        "The ledger has {runs:,} run(s) with {steps:,} executions of steps; {outcomes:,} have an outcome.",
-    )
     sections = [
-        Section("Import", [line.format(**imported.read, formats=formats) for line in account if imported.read]),
+        Section("Import", _what_was_read(imported)),
         Section("Steps", steps),
         Section("Counted", [f"{what[0].upper()}{what[1:]}: {count:,}." for what, count in imported.tally.items()]),
         Section("Notes", [found.text for found in imported.notices]),

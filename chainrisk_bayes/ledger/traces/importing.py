@@ -43,6 +43,7 @@ from chainrisk_bayes.ledger.traces.spans import CASE, OUTCOME, JsonObject, Spans
 from chainrisk_bayes.ledger.traces.tables import check_fields
 from chainrisk_bayes.model.checker import shown
 from chainrisk_bayes.notices import Notice, gravest_first, notice
+from chainrisk_bayes.wording import counted
 
 # How often a graph's loops are taken to go round, with no traces and beside them.
 ATTEMPTS_IN_A_GRAPH = 3
@@ -293,7 +294,7 @@ def _nodes_of(walks: Walks | None) -> set[str]:
 
 
 def _origin(runs: pl.DataFrame) -> str:
-    return f"the traces of {runs.height:,} run(s)"
+    return f"the traces of {counted(runs.height, 'run')}"
 
 
 def _on_agent(draft: AgentDraft) -> Notice:
