@@ -126,6 +126,30 @@ def compare(
     A top event with a deadline or budget is simulated on the same draws. A change in it of under three Monte Carlo
     errors counts as none.
 
+    Between two results, the change is measured as follows:
+
+    - Shared tasks are paired, with no model and without injected runs. The bootstrap adds one imagined task that is
+      half worse and half better. To pass, the gate takes that task as wholly worse, and to say "worse", as wholly
+      better. Several top events or designs share the 5% of error in "worse". The gate does not pass if all the
+      evidence together says "worse".
+    - If tasks were tried again because of how they fared, first trials are compared where trials stop at a pass.
+      Otherwise the models have to agree with the pairs.
+    - With no ids, or under a tenth of the tasks shared, the models are compared. The gate then needs the ledgers' own
+      counts to agree, and similar shares of conditions and covariates.
+    - The models are also compared if the rows do not show the event, as under a judge, or if fewer than ten do and the
+      ledgers measure its causes. With no count to check it, the gate is undecided if it depends on priors, unmeasured
+      probabilities, numbers that the models state differently, or untested independence.
+    - A `case` that only numbers sorted or unrelated rows is not paired if the ledgers differ in length. Otherwise an
+      unpaired comparison of sorted rows has to agree.
+    - If one result is an update of the other, or they share a ledger, their latest ledgers of their own are compared.
+      If those do not show the event, the gate is undecided, unless the update names what `changed`.
+    - Equal rows are the same runs, and pass no gate, if they have the same name or `run`, or repeat trials that differ.
+      A log that has grown is recognized by its files, versions, times or first `run` ids. Without those, the baseline's
+      runs in it hide part of the change.
+
+    `details` lists up to 50 tasks that changed, and ten more that fared worse. Without `cases`, a task is shown by the
+    first 12 digits of its id's SHA-256.
+
     Examples
     --------
     >>> import chainrisk_bayes as cr
