@@ -55,6 +55,21 @@ class FaultTree:
     Get one from Open-PSA files with `load`, or from `fault_tree` of a pipeline or a result. A pipeline's tree has the
     priors on its basic events, and a result's tree has that result's draws.
 
+    Notes
+    -----
+    These sizes are refused:
+
+    - A decision diagram of over 16,777,216 nodes, or 2,097,152 where a panel has a spread. `bounds` still works.
+    - Over 5,000 events in one common-cause group, or 200,000 in all groups.
+    - k-of-n gates whose k(n − k + 1) add up to over 500,000.
+    - A list of over 100,000 cut sets, or of fewer with over 2,000 draws.
+    - In a pipeline's tree, over 500,000 gates and events, over 6 latents (the task's difficulty is one), or over
+      4,000,000 operations to sum out the panels' spreads.
+
+    Fussell–Vesely may use a quarter of a diagram's nodes over all rows. The remaining rows get an upper bound, marked
+    in `fussell_vesely_is_bound`. Importance and contributions that would take over about ten seconds use fewer draws,
+    at least 32, and a note says how many.
+
     Examples
     --------
     >>> import chainrisk_bayes as cr
@@ -161,6 +176,22 @@ class FaultTree:
         that the rate is per. A tree with any parameter in `years` or `years-1` needs the unit stated.
 
         A fit with PyMC takes some seconds, and a hard one a minute or more.
+
+        For a population of similar parts, give each part's rate a deviate whose arguments are shared deviates, such as
+        a `gamma-deviate` of ``alpha`` and ``1 / beta``. Each part then learns from the others, and one with no counts
+        gets the rate of a new member.
+
+        Deviates that share counts are fitted as a group, by the first method that applies:
+
+        - One Beta deviate with trials directly on it, or one gamma with an exposure: exact draws.
+        - Any other single deviate: a grid of 20,001 normal scores, if 2,000 of them hold its posterior.
+        - A posterior with several peaks, far out in the priors: importance sampling around the peaks.
+        - Probabilities that are continuous, and monotone in each deviate: PyMC's NUTS in 8 chains.
+        - Any other, as with a histogram or a comparison: PyMC's sequential Monte Carlo in 8 runs.
+
+        Sampling has converged if every R-hat is at most 1.01, every deviate has 400 effective draws, and at most 0.2%
+        of the draws diverged. If NUTS fails, the fit tries sequential Monte Carlo, then smaller steps, and then more
+        particles. If all fail, the result has the alarm `not_settled`. A note names the method.
 
         Examples
         --------
@@ -344,9 +375,19 @@ class FaultTree:
 
         Notes
         -----
-        SCRAM 0.16 reads the export. A name that Open-PSA forbids becomes a safe one, with the real name as its label. A
-        posterior is written as independent deviates where that keeps each top event's distribution, and otherwise as a
-        table of joint draws. The file's label says which, and holds any alarms.
+        SCRAM 0.16 reads the export. A name that Open-PSA forbids becomes a safe one, with the real name as its label.
+        The file's label states any approximation, and holds any alarms.
+
+        A posterior, or a prior that the format lacks, is written as independent deviates with the same means and
+        standard deviations. These must keep each top event's mean, median and 90% interval, within 2% and Monte Carlo
+        error. Otherwise the parameters become a table of 250 or more joint draws, as a `switch` on the deviate
+        ``joint-draw``, whose mean picks a typical draw. A table of over 150,000 values is refused.
+
+        The difficulty of a task, or of the work before a panel, becomes a choice among levels. Uncertain probabilities
+        that depend on it always need the table. There are enough levels for a relative error under 1e-6, or under 0.1%
+        beside a table, but at most 461, or 600 divided by the number of those probabilities. An error over 0.5% is
+        refused. A panel's levels make very many cut sets, so give SCRAM ``--limit-order 1`` if you want only the
+        probability.
 
         Examples
         --------
@@ -413,6 +454,11 @@ class FaultTree:
         has all of it. The inputs of a k-of-n gate split k times its share by their probabilities. A gate's share is at
         least the criticality of its events, so a cause that several branches share is not cut off. Nor is a gate that
         one of the five likeliest cut sets needs.
+
+        Each box has its mean probability in the exact tree, which need not be the sum or product of its inputs'. In a
+        pipeline's tree, conditions that change a gate by under 1% are not drawn. An inverted triangle stands for a
+        later attempt with the same probabilities, or for a branch of the same logic whose probabilities are within 20%.
+        In a very large tree, the boxes under the top event use fewer draws, and the page says so.
 
         Examples
         --------

@@ -442,6 +442,25 @@ class Pipeline:
         Where the number of probabilities times the number of nodes passes 20,000, a million simulated runs give them,
         and a warning states their error. What none of those runs shows has no `mean`; its `low` and `high` are bounds.
 
+        Work counts as checked after a check that can detect, a panel with `k` members that can, or a voter that needs
+        two or more votes. A person who is modelled as a stage is no check. A member's findings are listed at its panel.
+        Task variation is included in the probabilities, but is not a finding, since every design gets the same tasks.
+
+        - `unchecked_crossing` is a write after a read, or an external or irreversible action after one of another kind,
+          on work that no check has seen since it could last go wrong.
+        - `same_route_check` and `nominal_redundancy` look for a shared component, shock or latent. A shock that blinds
+          a whole panel counts too.
+        - `no_route_to_person` needs a way to "escalated" or "clarified" before any effect. A router needs a route to
+          such a stop, or its own `on_unrecovered`.
+        - `missing_budget` asks for `effects` only where one can repeat. An agent's `steps` limits depth, and also the
+          calls of an agent that is alone and never retries.
+        - `unwatched_irreversible` is an upper bound, which counts the repeats of actions that are not idempotent.
+
+        A finding is of high severity if its effect, or for a finding on a check, branch or route any later effect, is
+        external, irreversible or has the `step_type` "money". Otherwise it is medium. `no_compensation` is always
+        medium, as is `no_readback` on an idempotent effect. `unwatched_irreversible` is always high, and
+        `missing_budget` and `quiet_limit` are low.
+
         Examples
         --------
         >>> import chainrisk_bayes as cr
@@ -469,6 +488,20 @@ class Pipeline:
         ------
         ChainRiskError
             If `top` is unknown, or depends on a deadline or a budget.
+
+        Notes
+        -----
+        [The events of a tree](open-psa.md) explains the names. A latent with `loadings` enters as evenly spaced levels,
+        enough for a relative error under 1e-6 where that is affordable. ``tree.tree.notes`` states the error. A
+        result's own cut sets and importance sum those levels out. Cut sets do not list which members of a panel flagged
+        wrong work.
+
+        For an agent, the probability W of each stop, and then of wrong work given no stop, is exact. A tool that causes
+        the share s of those runs gets 1 − (1 − W)^s, so that the OR over the tools is W. That is divided between the
+        tool's defect and its barriers, by how many of its defects get through. A result's `importance` and
+        `improvements` change every call instead, so only Fussell–Vesely depends on this division, and it is capped at
+        `diagnostic`. Importance in an export, and the contributions of ``tree.analyze()``, are those of the events by
+        tool. Prefer the result's own.
 
         Examples
         --------
@@ -535,6 +568,12 @@ class Pipeline:
         ``hide={"true_outcome": 0.9}`` adds an audit's column, filled in 10% of the runs. If the model has no `judge`,
         `outcome` then says only "delivered" or the stop.
 
+        The ledger has the columns of [a run ledger](ledger-format.md), with text as pandas categoricals. A model's
+        `judge` writes `outcome`, with its errors. Hiding a tool's fact also hides it in ``AGENT.path``. `first_cause`
+        is defined under `tally`. A model with latencies, costs, a deadline or budgets adds ``NODE.latency``, `late`,
+        `over_budget` and the measures of `Result.timing`. An agent may have up to 100,000 possible calls: its tools
+        times its `steps` times its attempts.
+
         Examples
         --------
         >>> import chainrisk_bayes as cr
@@ -568,6 +607,16 @@ class Pipeline:
         ------
         ChainRiskError
             If `runs` is out of range, or `simulate` would refuse `at` or `inject`.
+
+        Notes
+        -----
+        A run's first cause is the earliest defect, shock hit, false alarm or timeout behind its outcome. A defect that
+        was repaired, outvoted or replaced by a new attempt does not count. One that a check caught is the cause of the
+        stop that follows. At one node, its own defect comes before a shock. A panel's false alarm is that of its first
+        member, by name, that flagged. A stop with no failure behind it is ``by_design``.
+
+        Early nodes get all the runs in which several things went wrong. `Result.contributions` shares those runs among
+        their causes.
 
         Examples
         --------

@@ -1283,6 +1283,26 @@ class Result[P: MadeFromModel]:
         the node's median in punctual runs, or all its time if it runs again. So a node that is always slow is not
         blamed for another's long tail.
 
+        The measures are:
+
+        - `duration`: the seconds until the last end has its output. A node starts when its last input arrives, and does
+          not wait for absent ones. Every call draws a latency, even one that times out. A panel waits for all its
+          members, which run in parallel. An agent's calls follow one another, and its own latency is added once.
+        - `cost`: each node's `cost`, for every execution and retry.
+        - `steps`: executions of nodes of every kind. A panel and each member count, as do an agent and each call.
+        - `calls`: the calls of stages and tools, with their retries.
+        - `effects`: applied calls of effects, even if they were undone. An idempotent node counts once.
+
+        A fit learns a latency from ``NODE.latency``, in the rows that also give what the latency is `by`. After the
+        first check of a shared loop, only numbered columns such as ``build#2.ran`` give the attempt. A node with
+        `retries` needs ``NODE.timed_out``, since durations with a timeout are left out. The columns `duration` and
+        `late` change no latency, but give the ledger's own count of late runs.
+
+        Under a deadline, a fit counts each step's durations over the deadline, and over a half, a quarter and an eighth
+        of it. It raises `model_refuted` if the latency does not predict those counts. It raises `sources_differ` if a
+        median differs by over a tenth between ledgers, files, versions, or earlier and later runs. Both alarms apply
+        only to timed top events.
+
         Examples
         --------
         >>> import chainrisk_bayes as cr
@@ -1464,6 +1484,10 @@ class Result[P: MadeFromModel]:
         left out past 300. The exported tables have the likeliest 100 cut sets. The report says what it leaves out.
 
         An earlier report's CSV files are removed from the folder, unless you have edited or renamed them.
+
+        The appendices' hashes are SHA-256. One marked "the file" is what ``sha256sum`` prints. One marked "as read" is
+        of the content, and so is the same in any file format. The libraries' versions are those that wrote the report,
+        which may be later than those that fitted a saved result.
 
         Examples
         --------
