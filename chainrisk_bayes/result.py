@@ -936,6 +936,7 @@ class Result[P: MadeFromModel]:
         -----
         Copies of a check share its uncertain rates, but miss independently. If a miss would repeat, model that as a
         shock in `blinded_by`, or stacked gates look better than they are. Gates at one place run cheapest first.
+        A gate with `attempts` retries the same task, so it gains less where tasks differ.
 
         If the best placement works only through independence that nothing has tested, the search is repeated at a
         task spread of 2. It is also repeated, up to three times, if 24 placements in turn break a limit. Neither
@@ -1144,6 +1145,9 @@ class Result[P: MadeFromModel]:
         The plan takes labels as true, and injected faults as no easier to catch than natural ones. A fixed number can
         be measured only once it has a prior, and a probability with `loadings` only through whole runs. Under an alarm
         the plan is for more whole runs. Trials do not reduce the error of an approximate calculation.
+
+        No count on one step measures ``task_variation.spread`` or tests independence. Where the verdict depends on
+        those, the advice asks for runs that show several tries of one task.
 
         Examples
         --------

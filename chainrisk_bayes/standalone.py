@@ -123,6 +123,23 @@ def compare(
     meaning. Other parameters are drawn from their own priors, with a warning. A design that is itself a result keeps
     its own fit. Results whose ledgers share values of `case` are compared task by task.
 
+    A latency that was learnt from durations carries over too. `select` and `agree` lose their posterior when the number
+    of candidates changes, and a group of shares keeps its posterior whole or not at all. A rate that was fitted behind
+    a route or fallback is kept, with a warning if it now gets other work. If a row's `basis` is "ledger", the change is
+    still between the models, whose figures are in `model_mean`.
+
+    A design with no fit and no `task_variation` of its own gets the baseline's spreads, draw by draw:
+
+    - A step of the baseline differs between tasks if it does there, with any number of attempts. So does a copy that
+      shares its `error` or component. Any other new or renamed step differs if any baseline step does, with a warning.
+    - A panel with no `spread` gets that of the baseline's panel with its name or one of its members. Any other panel
+      gets the widest spread of the baseline's panels, or else that of its tasks. Other members, or another `k`, bring
+      the warning `extrapolated`.
+    - Setting ``task_variation.spread`` also moves the panels that follow a fixed spread, but not a fitted panel.
+
+    Any other design keeps its own spreads. If it leads while it takes tasks as alike, or a panel's votes as
+    independent, and another design does not, a warning says so and the advice chooses none.
+
     A top event with a deadline or budget is simulated on the same draws. A change in it of under three Monte Carlo
     errors counts as none.
 

@@ -177,8 +177,8 @@ def _method(figures: _Figures, mean_rate: float | None) -> Sequence[str]:
     return [
         "This assumes independent steps, each of whose failures spoils the run. Shared causes, retries and checks need "
         "a model.",
-        "Good segments alone do not make a good whole: their rates still multiply, unless the gates catch and mend "
-        "what went wrong.",
+        "Good segments alone do not make a good whole: their rates still multiply, unless the gates catch and "
+        "correct what went wrong.",
         f"Success falls to the target after {figures.break_even_length:.3g} steps (the break-even length), and to "
         f"one half after {figures.even_odds_length:.3g}{at_rate}.",
     ]
@@ -210,6 +210,6 @@ def _conclusion(figures: _Figures, rates: np.ndarray) -> Conclusion:
         figure = f"The longest chain that meets {goal} has {counted(figures.longest_chain, 'step')}."
         step = (
             f"Either bring each step to {needed}, or cut the chain into {figures.segments:,} segments with "
-            f"{counted(figures.gates or 0, 'gate')} between them, which have to catch and mend what went wrong."
+            f"{counted(figures.gates or 0, 'gate')} between them, which have to catch and correct what went wrong."
         )
     return Conclusion(f"{opening}, short of {goal}.", figure, doubt, step)

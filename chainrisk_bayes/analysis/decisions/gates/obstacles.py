@@ -22,7 +22,7 @@ _CAUSES_NAMED = 3
 
 
 class Obstacle(NamedTuple):
-    """`name` is a cause of the top event, or one of the other words that docs/decisions.md lists for `bound`."""
+    """`name` is a cause of the top event, or one of the other words that `Result.place_gates` lists for `bound`."""
 
     name: str
     advice: str
