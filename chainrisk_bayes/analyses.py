@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from chainrisk_bayes.plain_json import JsonObject, json_object
+from chainrisk_bayes.progress import all_show_progress
 from chainrisk_bayes.report.display import as_html, as_text
 from chainrisk_bayes.report.sections import answer_sections
 from chainrisk_bayes.study.answer import Answer
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@all_show_progress
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis(Answer):
     """What every analysis returns: advice in plain words, a table, and the figures behind them.

@@ -2,9 +2,11 @@
 
 import difflib
 import heapq
+import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Real
 from operator import eq
+from pathlib import Path
 
 MOST_PROBLEMS_SHOWN = 50
 
@@ -59,6 +61,11 @@ class ChainRiskWarning(UserWarning):
     >>> with warnings.catch_warnings(action="error", category=cr.ChainRiskWarning):
     ...     result = cr.example("tau-airline").fit(cr.example_path("tau-airline.counts.csv"))
     """
+
+
+def warn(text: str) -> None:
+    """Issue a warning at the user's own line."""
+    warnings.warn(text, ChainRiskWarning, skip_file_prefixes=(str(Path(__file__).parent),))
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

@@ -16,6 +16,7 @@ from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.plain_json import JsonObject
+from chainrisk_bayes.progress import all_show_progress
 from chainrisk_bayes.report.display import as_html, as_text
 from chainrisk_bayes.report.frames import ImportanceFrame
 from chainrisk_bayes.report.title_block import title_block
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from pgmpy.models import DiscreteBayesianNetwork
 
 
+@all_show_progress
 class FaultTree:
     """A fault tree: gates over basic events, whose probabilities may be uncertain.
 
@@ -481,6 +483,7 @@ class FaultTree:
         return tree_as_html(self._sourced, repr(self))
 
 
+@all_show_progress
 class TreeResult:
     """The probabilities of a fault tree's top events, with their uncertainty and their causes.
 

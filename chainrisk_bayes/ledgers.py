@@ -2,16 +2,13 @@
 
 import json
 import os
-import sys
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TypeGuard
 
 import pandas as pd
 
-from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, described
+from chainrisk_bayes.errors import ChainRiskError, described, warn
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.guard.inputs import Input, inputs_of
 from chainrisk_bayes.guard.outputs import Content, Output, check_all
@@ -20,21 +17,21 @@ from chainrisk_bayes.ledger.lineage import LINEAGE, lineage_of, mark_frame
 from chainrisk_bayes.ledger.sources import SUFFIXES
 from chainrisk_bayes.ledger.storage import to_table
 from chainrisk_bayes.ledger.traces import formats, importing
-from chainrisk_bayes.ledger.traces.formats import Progress
 from chainrisk_bayes.ledger.writing import IMPORTED, REDUCED, write_table
 from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.plain_json import JsonObject, json_object
+from chainrisk_bayes.progress import all_show_progress, shows_progress
 from chainrisk_bayes.report.display import as_html, as_text
 from chainrisk_bayes.report.sections import import_sections
 from chainrisk_bayes.result import Names
 
 DRAFT = Content("draft", (".yaml", ".yml"), "Only those can hold its comments.")
 LOST_IN_REDUCING = ("runs_repeated", "count_empty", "times_unread")  # Warnings that no later fit could give.
-LONG_IMPORT_BYTES = 50_000_000
 
 
+@all_show_progress
 class Ledger:
     """A table of evidence, as `read_ledger` opened it. Any call that takes a ledger takes this.
 
@@ -122,7 +119,7 @@ class Ledger:
         evidence = self.opened.evidence(pipeline.model, by=by, case_text=True)
         for found in evidence.notices:
             if found.code in LOST_IN_REDUCING:
-                warnings.warn(found.text, ChainRiskWarning, stacklevel=2)
+                warn(found.text)
         table = to_table(evidence, pipeline.model, by)
         lineage = lineage_of(part.table for part in self.opened.parts)
         if output:
@@ -132,6 +129,7 @@ class Ledger:
         return reduced
 
 
+@shows_progress
 def read_ledger(
     source: reading.LedgerSource,
     *,
@@ -198,6 +196,7 @@ def read_ledger(
     return Ledger(reading.read_ledger(source, columns=columns, blank=blank, sheet=sheet, encoding=encoding, name=name))
 
 
+@all_show_progress
 class Traces:
     """What `import_traces` returns: a run ledger, and a draft model to fit to it.
 
@@ -311,6 +310,7 @@ class Traces:
         return as_html(import_sections(self.imported, self.steps))
 
 
+@shows_progress
 def import_traces(
     *sources: object,
     correct: str | Mapping[str, str] | None = None,
@@ -358,7 +358,7 @@ def import_traces(
     encoding
         The encoding of text files that have no byte-order mark.
     progress
-        Whether to show a progress bar. By default, it shows for over 50 MB.
+        Whether to show a progress bar. By default it shows in terminals and notebooks.
 
     Returns
     -------
@@ -393,20 +393,18 @@ def import_traces(
     (['triage', 'retrieve'], 80)
     """
     files = [part for source in sources for part in (source if _is_list_of_paths(source) else [source])]
-    with _progress_bar(progress) as tell:
-        imported = importing.import_traces(
-            files,
-            correct=correct,
-            labels=labels,
-            columns=columns,
-            nodes=None if nodes is None else names_in(nodes),
-            graph=graph,
-            case=case,
-            keep=names_in(keep),
-            blank=blank,
-            encoding=encoding,
-            progress=tell,
-        )
+    imported = importing.import_traces(
+        files,
+        correct=correct,
+        labels=labels,
+        columns=columns,
+        nodes=None if nodes is None else names_in(nodes),
+        graph=graph,
+        case=case,
+        keep=names_in(keep),
+        blank=blank,
+        encoding=encoding,
+    )
     return Traces(imported, import_inputs(files, labels, columns, graph))
 
 
@@ -417,24 +415,3 @@ def import_inputs(traces: object, labels: object, columns: object, graph: object
 
 def _is_list_of_paths(source: object) -> TypeGuard[Sequence[PathLike]]:
     return isinstance(source, list | tuple) and all(isinstance(part, str | os.PathLike) for part in source)
-
-
-@contextmanager
-def _progress_bar(wanted: bool | None) -> Iterator[Progress]:
-    """Yield a function to tell of bytes read. Unless asked for or refused, the bar shows for large imports only."""
-    from rich import progress
-    from rich.console import Console
-
-    bar = progress.Progress(console=Console(file=sys.stderr), redirect_stdout=False, redirect_stderr=False)
-    task = bar.add_task("Reading traces")
-
-    def tell(done: int, total: int) -> None:
-        if wanted or (wanted is None and total > LONG_IMPORT_BYTES):
-            bar.start()
-            bar.update(task, completed=done, total=total)
-
-    try:
-        yield tell
-    finally:
-        if bar.live.is_started:
-            bar.stop()

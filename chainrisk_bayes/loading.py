@@ -8,6 +8,7 @@ from chainrisk_bayes.fault_tree import FaultTree, TreeResult
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.pipeline import Pipeline
+from chainrisk_bayes.progress import shows_progress
 from chainrisk_bayes.result import Result
 from chainrisk_bayes.storage.opening import open_file
 from chainrisk_bayes.study.study import Study
@@ -19,6 +20,7 @@ _EXAMPLES = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.
 
 
 # What is returned depends on the file, and a union would make every caller narrow it.
+@shows_progress
 def load(path: PathLike, *more: PathLike, mission_time: float | None = None) -> Any:
     """Open a model file, a fault tree or a saved result.
 

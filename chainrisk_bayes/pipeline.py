@@ -30,6 +30,7 @@ from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.model.saving import MODEL_FILE, save_model
 from chainrisk_bayes.notices import texts
+from chainrisk_bayes.progress import all_show_progress
 from chainrisk_bayes.report.frames import Warnings
 from chainrisk_bayes.report.sections import model_in_words
 from chainrisk_bayes.result import Names, Result
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
     from pymc import Model as PyMCModel
 
 
+@all_show_progress
 class Pipeline:
     """A validated model of a pipeline: its steps, their failure probabilities, and its top events.
 
@@ -254,7 +256,7 @@ class Pipeline:
             if uses_pymc(sampler):
                 from chainrisk_bayes.exchange.pymc_fit import fit_with_pymc
 
-                study = fit_with_pymc(self.model, evidence, draws, seed, progress)
+                study = fit_with_pymc(self.model, evidence, draws, seed)
             else:
                 study = fit_study(self.model, evidence, draws, seed, progress)
         warn_of_alarms(study)

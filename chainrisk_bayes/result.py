@@ -43,6 +43,7 @@ from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.notices import Notice, texts
 from chainrisk_bayes.plain_json import JsonObject
+from chainrisk_bayes.progress import all_show_progress
 from chainrisk_bayes.report.display import as_html, as_text
 from chainrisk_bayes.report.frames import ImportanceFrame
 from chainrisk_bayes.report.title_block import title_block
@@ -74,6 +75,7 @@ class MadeFromModel(Protocol):
     def __init__(self, steps: Model) -> None: ...
 
 
+@all_show_progress
 class Result[P: MadeFromModel]:
     """The draws of a pipeline's parameters, with all the figures and analyses that follow from them.
 

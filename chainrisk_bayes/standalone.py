@@ -14,6 +14,7 @@ from chainrisk_bayes.arguments import DRAWS, checked_seed
 from chainrisk_bayes.errors import ChainRiskError, described
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger, told_apart
 from chainrisk_bayes.pipeline import Pipeline
+from chainrisk_bayes.progress import shows_progress
 from chainrisk_bayes.result import Names, Result
 from chainrisk_bayes.source_names import given_names
 
@@ -67,6 +68,7 @@ def chain(success: float | Iterable[float], *, steps: int | None = None, target:
     return as_analysis(arithmetic.chain(rates, steps, target))
 
 
+@shows_progress
 def compare(
     *designs: Designs,
     top: str | None = None,
@@ -177,6 +179,7 @@ def compare(
     return as_analysis(compare_designs(designs, top, draws, seed, margin, cases))
 
 
+@shows_progress
 def dependence(ledger: LedgerSource, *, nodes: Names | None = None, by: Names | None = None, seed: int = 0) -> Analysis:
     """Test whether nodes fail independently, from a run ledger alone.
 
@@ -231,6 +234,7 @@ def dependence(ledger: LedgerSource, *, nodes: Names | None = None, by: Names | 
     return as_analysis(of_panel.dependence(panel, strata, checked_seed(seed)))
 
 
+@shows_progress
 def compare_dependence(
     before: LedgerSource,
     after: LedgerSource,
@@ -283,6 +287,7 @@ def compare_dependence(
     return as_analysis(substitution.compare_dependence(first, second, substituted, checked_seed(seed)))
 
 
+@shows_progress
 def repeats(ledger: LedgerSource, *, tries: int | None = None, tasks: int | None = None, seed: int = 0) -> Analysis:
     """Return pass^k, pass@k and the gain from each further try, from a run ledger alone.
 
@@ -332,6 +337,7 @@ def repeats(ledger: LedgerSource, *, tries: int | None = None, tasks: int | None
     return as_analysis(retries.repeats_of_ledger(read_ledger(ledger), tries, tasks, checked_seed(seed)))
 
 
+@shows_progress
 def compare_fits(results: Fits, *more: Fits, tries: int | None = None) -> Analysis:
     """Rank models of the same runs by how well they predict them, in leave-one-out cross-validation.
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import chainrisk_bayes as cr
-from chainrisk_bayes.engine import jit
+from chainrisk_bayes.engine import kernel_cache
 
 RUNS = {"outcome": ["wrong", "correct", "correct"]}
 SPANS = {"trace": ["a", "a", "b", "b"], "name": ["plan", "act", "plan", "act"], "error": [0, 1, 0, 0]}
@@ -130,7 +130,7 @@ def test_code_of_an_earlier_source_or_release_is_not_run(tmp_path, new_kernel, m
     assert is_compiled(new_kernel(30), 30)
     file.write_bytes(earlier)
     assert is_compiled(new_kernel(30), 30)
-    monkeypatch.setattr(jit, "__version__", "99")
+    monkeypatch.setattr(kernel_cache, "__version__", "99")
     assert is_compiled(new_kernel(30), 30)
 
 

@@ -18,7 +18,7 @@ from chainrisk_bayes.cli.options import (
     Updating,
     load_pipeline,
 )
-from chainrisk_bayes.cli.output import announced, show, streams_are_one, tell
+from chainrisk_bayes.cli.output import announced, say, show, streams_are_one, tell
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.guard.inputs import inputs_of
 from chainrisk_bayes.guard.outputs import Output, check_all
@@ -105,11 +105,11 @@ def validate(
     ledgers = reading.open_each(ledger)
     if isinstance(loaded, Pipeline) or ledgers:
         for warning in load_pipeline(model).validate(*ledgers):
-            print(f"warning: {warning}")
-    print(f"No mistakes in {listed([model, *(ledger or ())])}.")
+            say(f"warning: {warning}")
+    say(f"No mistakes in {listed([model, *(ledger or ())])}.")
 
 
 @command(Job.MAIN)
 def schema() -> None:
     """Print the JSON Schema of model files, for an editor."""
-    print(json.dumps(model_schema(), indent=1))
+    say(json.dumps(model_schema(), indent=1))

@@ -12,6 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from chainrisk_bayes.cli.options import Reading
 from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.progress import working
 from chainrisk_bayes.version import __version__
 
 if TYPE_CHECKING:
@@ -122,7 +123,8 @@ def _with_groups_spread(function: Command) -> Command:
     def spread(**given: object) -> None:
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
-        function(**given)
+        with working(function.__name__.strip("_").replace("_", " ")):
+            function(**given)
 
     parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared)]
     spread.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]

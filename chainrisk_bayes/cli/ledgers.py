@@ -7,7 +7,7 @@ import typer
 
 from chainrisk_bayes.cli.app import Job, command
 from chainrisk_bayes.cli.options import AsJson, Encoding, ModelPath, Overwrite, Reading, load_pipeline, model_input
-from chainrisk_bayes.cli.output import announced, is_taken, show, tell, tell_written
+from chainrisk_bayes.cli.output import announced, is_taken, say, show, tell, tell_written
 from chainrisk_bayes.guard.outputs import Output, check_all
 from chainrisk_bayes.ledger.template import TEMPLATE, template_text, write_template
 from chainrisk_bayes.ledger.writing import IMPORTED, REDUCED
@@ -24,7 +24,7 @@ def template(
     """Write an empty ledger for a model, with each column explained."""
     described = load_pipeline(model).model
     if out is None:
-        print(template_text(described, counts=counts), end="")
+        say(template_text(described, counts=counts), end="")
         return
     with announced(out):
         write_template(described, Output(out, TEMPLATE, [model_input(model)], overwrite), counts=counts)

@@ -18,6 +18,7 @@ from chainrisk_bayes.ledger.sources import SUFFIXES
 from chainrisk_bayes.ledgers import Ledger
 from chainrisk_bayes.loading import load
 from chainrisk_bayes.pipeline import Pipeline
+from chainrisk_bayes.progress import print_aside
 from chainrisk_bayes.result import Result
 
 ModelPath = Annotated[
@@ -131,7 +132,7 @@ class Fitting(Reading):
                 "update it first with `chainrisk analyze RESULT --ledger NEW --save UPDATED.nc`."
             )
         if self.draws != DRAWS:
-            print(f"chainrisk: {path} is a saved result, so it keeps its own draws.", file=sys.stderr)
+            print_aside(f"chainrisk: {path} is a saved result, so it keeps its own draws.", sys.stderr)
         return loaded
 
     def result(self, path: Path, ledgers: Sequence[Ledger] | None = None) -> Result[Pipeline]:

@@ -15,6 +15,7 @@ from chainrisk_bayes.guard.outputs import Output
 from chainrisk_bayes.ledgers import Traces
 from chainrisk_bayes.model.saving import MODEL_FILE
 from chainrisk_bayes.pipeline import Pipeline
+from chainrisk_bayes.progress import print_aside
 from chainrisk_bayes.report.commands import as_commands
 from chainrisk_bayes.report.display import as_text
 from chainrisk_bayes.report.sections import answer_sections, import_sections
@@ -25,7 +26,7 @@ from chainrisk_bayes.storage.results import RESULT_FILE
 
 def show(shown: Result[Pipeline] | TreeResult | Analysis | Traces, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(shown.to_dict(), indent=2, allow_nan=False))
+        say(json.dumps(shown.to_dict(), indent=2, allow_nan=False))
         return
     if isinstance(shown, Analysis):
         sections = answer_sections(shown)
@@ -33,7 +34,7 @@ def show(shown: Result[Pipeline] | TreeResult | Analysis | Traces, as_json: bool
         sections = import_sections(shown.imported, shown.steps)
     else:
         sections = study_sections(shown.study)
-    print(as_text(sections, colour=sys.stdout.isatty(), reword=as_commands))
+    say(as_text(sections, colour=sys.stdout.isatty(), reword=as_commands))
 
 
 def design_output(path: Path, inputs: Sequence[Input], overwrite: bool) -> Output:
@@ -76,6 +77,9 @@ def streams_are_one() -> bool:
         return False
 
 
+def say(text: str, end: str = "\n") -> None:
+    print_aside(text, sys.stdout, end)
+
+
 def tell(text: str) -> None:
-    sys.stdout.flush()  # So that a log of both streams is in order.
-    print(as_commands(text), file=sys.stderr)
+    print_aside(as_commands(text), sys.stderr)

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from chainrisk_bayes.engine.jit import inlined, kernel
+from chainrisk_bayes.engine.jit import inlined, kernel_if_large
 from chainrisk_bayes.engine.nodes import HIGH, LEVEL, LOW, NEXT, hashed
 
 # WITHOUT is "a and not b". UNCOVERED keeps the sets of a, over the suppressed levels, that hold no set of b.
@@ -44,7 +44,7 @@ class Store(NamedTuple):
     plain: bool  # No level is suppressed.
 
 
-@kernel
+@kernel_if_large
 def execute(store: Store, program: np.ndarray, values: np.ndarray, step_limit: int) -> int:
     """Go on with a program until it is `DONE`, the nodes are `FULL`, or it has `PAUSED` past the limit."""
     counters = store.counters

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, INNER_LATENT, ONE, Circuit
-from chainrisk_bayes.engine.jit import inlined, kernel
+from chainrisk_bayes.engine.jit import inlined, kernel, subroutine
 from chainrisk_bayes.engine.passes import VECTOR, fill, forward, forward_links, reverse, reverse_links
 from chainrisk_bayes.engine.varied import Quantiles, forward_varied, reverse_varied
 
@@ -59,6 +59,7 @@ class Averages(NamedTuple):
             ]
             leaders = _first_alike(read, width)
             owners = _first_alike(read[:, np.isin(rows, inner.links)], width)
+        varied = Quantiles.of(inner, solved_from) or Quantiles(inner.varied, 0, np.zeros((0, 0, 0)), 0.0)
         return cls(
             sources=np.array(sources, np.int64),
             first_row=circuit.first_average,
@@ -66,7 +67,7 @@ class Averages(NamedTuple):
             owners=owners,
             degree=circuit.degree,
             links=inner.links,
-            varied=Quantiles.of(inner, solved_from),
+            varied=varied,
             ops=inner.ops,
             targets=inner.targets,
             outputs=inner.outputs,
@@ -113,7 +114,7 @@ def _grid(values: np.ndarray, width: int, lane: int, averages: Averages) -> tupl
     return points, weights
 
 
-@kernel
+@inlined
 def _load(values: np.ndarray, width: int, lane: int, averages: Averages, points: np.ndarray, inner: np.ndarray) -> None:
     """Give the inner circuit the parameters and settings of one outer lane, and some points of the grid."""
     lanes = len(points)
@@ -125,7 +126,7 @@ def _load(values: np.ndarray, width: int, lane: int, averages: Averages, points:
             inner[at + point] = points[point] if source == _LATENT else values[source * width + lane]
 
 
-@kernel
+@subroutine
 def _run_inner(
     values: np.ndarray, width: int, lane: int, averages: Averages, points: np.ndarray, inner: np.ndarray
 ) -> None:
@@ -142,10 +143,14 @@ def _leads_under(averages: Averages, lane: int, owner: int) -> bool:
     return bool(averages.leaders[lane] == lane and averages.owners[lane] == owner)
 
 
-@kernel
+@inlined
 def forward_averages(values: np.ndarray, width: int, averages: Averages | None) -> None:
-    if averages is None:
-        return
+    if averages is not None:
+        _forward(values, width, averages)
+
+
+@kernel
+def _forward(values: np.ndarray, width: int, averages: Averages) -> None:
     inner = np.empty(averages.rows * _WIDEST)
     outputs = averages.outputs
     own = values[averages.first_row * width : (averages.first_row + len(outputs)) * width]
@@ -170,7 +175,7 @@ def forward_averages(values: np.ndarray, width: int, averages: Averages | None) 
             own[i * width + lane] = own[i * width + averages.leaders[lane]]
 
 
-@kernel
+@inlined
 def reverse_averages(values: np.ndarray, adjoints: np.ndarray, width: int, averages: Averages | None) -> None:
     """Hand the averages' adjoints on to the parameters, in the owners' lanes, and clear them."""
     if averages is None:
@@ -210,4 +215,7 @@ def _reverse_under(values: np.ndarray, adjoints: np.ndarray, width: int, owner: 
         reverse_links(inner, slopes, lanes, averages.links, FIRST_PARAMETER + len(averages.sources))
         for i, source in enumerate(averages.sources):
             if source != _LATENT:
-                adjoints[source * width + owner] += slopes[(FIRST_PARAMETER + i) * lanes :][:lanes].sum()
+                total = 0.0
+                for point in range(lanes):
+                    total += slopes[(FIRST_PARAMETER + i) * lanes + point]
+                adjoints[source * width + owner] += total

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.jit import in_place, inlined, kernel, subroutine
 from chainrisk_bayes.engine.passes import shifted
 
 _SLIGHT_SPREAD = 1e-3  # Below it, two terms of the Cornish-Fisher expansion are exact to 1e-9.
@@ -20,7 +20,7 @@ _SETTLED = 1e-4  # In the logarithm of the tail. The step that follows leaves ab
 _NEAR_END = 1e-100  # A mean that is nearer to 0 or 1 has the same shifts.
 
 
-@kernel
+@inlined
 def _stirling_rest(x: float) -> float:
     """Return what Stirling's formula leaves of log Γ(x)."""
     if x < _STIRLING_FROM:
@@ -29,7 +29,7 @@ def _stirling_rest(x: float) -> float:
     return (1 / 12 - inverse_square * (1 / 360 - inverse_square * (1 / 1260 - inverse_square / 1680))) / x
 
 
-@kernel
+@inlined
 def _log_mixture(weight: float, rest: float, exponent: float) -> float:
     """Return log(rest + weight * exp(exponent)), where the weight and the rest add up to 1."""
     if exponent > 500:
@@ -38,7 +38,7 @@ def _log_mixture(weight: float, rest: float, exponent: float) -> float:
     return math.log1p(change) if change > -0.5 else math.log(rest + weight * math.exp(exponent))
 
 
-@kernel
+@inlined
 def _tail_fraction(a: float, b: float, p: float, q: float) -> float:
     """Return p^a q^b / B(a, b) over the lower tail at p, by DiDonato and Morris' continued fraction (1992)."""
     lean = a * q - b * p + 1
@@ -58,14 +58,14 @@ def _tail_fraction(a: float, b: float, p: float, q: float) -> float:
     return value
 
 
-@kernel
+@subroutine
 def _log_peak(mean: float, rest: float, s: float) -> float:
     """Return the logarithm of the logit's density at a shift of 0, which is its mode."""
     remainders = _stirling_rest(s / (mean * rest)) - _stirling_rest(s / rest) - _stirling_rest(s / mean)
     return 0.5 * math.log(s / (2 * math.pi)) + remainders
 
 
-@kernel
+@subroutine
 def _lower_tail(shift: float, mean: float, rest: float, s: float, log_peak: float) -> tuple[float, float, float]:
     """Return the logarithm of the tail below a shift, its slope, and the slope of the logarithm of the density."""
     a = s / rest
@@ -83,12 +83,12 @@ def _lower_tail(shift: float, mean: float, rest: float, s: float, log_peak: floa
     return math.log1p(-upper), density / (1 - upper), a * q - b * p
 
 
-@kernel
+@inlined
 def _log_normal_tail(z: float) -> float:
     return math.log(0.5 * math.erfc(-z / math.sqrt(2)))
 
 
-@kernel
+@in_place
 def is_below_quantile(shift: float, z: float, mean: float, rest: float, spread: float) -> bool:
     """Return whether a shift lies below that of the Φ(z) quantile. Comparing their tails needs no solving."""
     if spread < _SLIGHT_SPREAD:
@@ -100,7 +100,7 @@ def is_below_quantile(shift: float, z: float, mean: float, rest: float, spread: 
     return log_tail < _log_normal_tail(z)
 
 
-@kernel
+@subroutine
 def _lower_shift(z: float, mean: float, rest: float, spread: float, guess: float) -> float:
     """Solve for a z of at most 0 by Halley's method, on the logarithm of the tail, which is concave in the shift."""
     s = 1 / (spread * spread)
@@ -122,7 +122,7 @@ def _lower_shift(z: float, mean: float, rest: float, spread: float, guess: float
     return shift
 
 
-@kernel
+@in_place
 def quantile_shift(z: float, mean: float, rest: float, spread: float, guess: float) -> float:
     """Return the shift of the Φ(z) quantile. A `guess` only saves steps."""
     if spread < _SLIGHT_SPREAD:
@@ -149,7 +149,7 @@ def _quantiles(arguments: np.ndarray) -> np.ndarray:
     return chances
 
 
-@kernel
+@subroutine
 def _log_growth(step: float, count: int) -> tuple[float, float]:
     """Return the sum of log(1 + i * step) for i below `count`, and its derivative by log(step)."""
     total = 0.0
@@ -171,14 +171,14 @@ def _log_growth(step: float, count: int) -> tuple[float, float]:
     return total, slope + left - digamma_gain / step
 
 
-@kernel
+@inlined
 def _digamma_rest(x: float) -> float:
     """Return the derivative of `_stirling_rest`, for a large x."""
     inverse_square = 1 / (x * x)
     return -inverse_square * (1 / 12 - inverse_square * (1 / 120 - inverse_square * (1 / 252 - inverse_square / 240)))
 
 
-@kernel
+@in_place
 def log_moment(mean: float, rest: float, spread: float, events: int, others: int) -> tuple[float, float, float]:
     """Return log E[p^events (1 - p)^others], and its derivatives by the mean and by the spread."""
     if mean <= 0 or rest <= 0:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.jit import kernel_if_large
 
 ZERO = 0
 ONE = 1
@@ -250,7 +250,7 @@ def _needed_pairs[K](inputs: dict[K, int], needed: np.ndarray) -> dict[K, int]:
     return {key: value for key, value in inputs.items() if needed[value] or needed[value + 1]}
 
 
-@kernel
+@kernel_if_large
 def _propagate(ops: np.ndarray, needed: np.ndarray, varying: np.ndarray) -> None:
     """What reads a varying value varies, and what a needed value reads is needed."""
     for i in range(len(ops)):
@@ -263,31 +263,34 @@ def _propagate(ops: np.ndarray, needed: np.ndarray, varying: np.ndarray) -> None
                 needed[ops[i, j]] = True
 
 
-@kernel
 def _reuse_rows(
     ops: np.ndarray, outputs: np.ndarray, first_op: int, static: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    last_read = np.zeros(first_op + len(ops), np.int32)
+    last_read[outputs] = len(ops)
+    row_of = np.arange(len(last_read), dtype=np.int32)
+    _choose_rows(ops, static, last_read, np.empty(len(ops), np.int32), row_of)
+    return row_of[ops], row_of[first_op:], row_of[outputs]
+
+
+@kernel_if_large
+def _choose_rows(
+    ops: np.ndarray, static: int, last_read: np.ndarray, free_rows: np.ndarray, row_of: np.ndarray
+) -> None:
+    """Give each operation in `row_of` a row whose value will not be read again."""
     count = len(ops)
-    last_read = np.zeros(first_op + count, np.int32)
+    first_op = len(row_of) - count
     for i in range(count):
         for j in range(4):
-            # A static value that scenarios read has to outlast them all.
-            outlasts = i >= static and ops[i, j] < first_op + static
+            # A static value that scenarios read has to outlast them all, as an output does.
+            outlasts = last_read[ops[i, j]] == count or (i >= static and ops[i, j] < first_op + static)
             last_read[ops[i, j]] = count if outlasts else i
-    for output in outputs:
-        last_read[output] = count
 
-    row_of = np.empty(first_op + count, np.int32)
-    for i in range(first_op):
-        row_of[i] = i
-    moved_ops = np.empty_like(ops)
-    free_rows = np.empty(count, np.int32)
     free_count = 0
     unused_row = first_op
     for i in range(count):
         for j in range(4):
             source = ops[i, j]
-            moved_ops[i, j] = row_of[source]
             if source >= first_op and last_read[source] == i:
                 last_read[source] = -1  # An operation may read one row twice.
                 free_rows[free_count] = row_of[source]
@@ -298,8 +301,3 @@ def _reuse_rows(
         else:
             row_of[first_op + i] = unused_row
             unused_row += 1
-
-    moved_outputs = np.empty_like(outputs)
-    for i in range(len(outputs)):
-        moved_outputs[i] = row_of[outputs[i]]
-    return moved_ops, row_of[first_op:], moved_outputs

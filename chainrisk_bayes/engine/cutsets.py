@@ -16,7 +16,7 @@ import numpy as np
 from chainrisk_bayes.engine.apply import AND, NODE, OR, UNCOVERED, WITHOUT
 from chainrisk_bayes.engine.diagram import STEPS_PER_NODE, Diagram, TooManyNodes
 from chainrisk_bayes.engine.formula import FALSE, TRUE
-from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.jit import kernel_if_large
 from chainrisk_bayes.engine.nodes import HIGH, LEVEL, LOW, NEXT, TERMINALS
 from chainrisk_bayes.engine.programs import Line, as_array, blank_values, node_by_node
 
@@ -45,9 +45,12 @@ class Family:
 
     def _limit(self, order: int | None) -> tuple[int, np.ndarray]:
         """Return an order and its weights. One that excludes no set becomes an order of 0 to which nothing counts."""
-        if order is None or order >= _largest_order(self.nodes, self.weights)[self.root]:
-            return 0, np.zeros_like(self.weights)
-        return order, self.weights
+        if order is not None:
+            largest = np.zeros(len(self.nodes), np.int64)
+            _fill_largest_orders(largest, self.nodes, self.weights)
+            if order < largest[self.root]:
+                return order, self.weights
+        return 0, np.zeros_like(self.weights)
 
     def count(self, order: int | None = None) -> int:
         """Return the number of sets, or of those up to an order, as an exact integer of any size."""
@@ -67,7 +70,8 @@ class Family:
         """Yield the sets with the products of their levels' chances, largest first."""
         order, weights = self._limit(order)
         costs = -np.log(np.maximum(chances, _LEAST_CHANCE))
-        least = _least_costs(self.nodes, costs, weights, order)
+        least = np.zeros((len(self.nodes), order + 1))
+        _fill_least_costs(least, self.nodes, costs, weights)
 
         def extended(node: int, cost: float, room: int, levels: tuple[int, ...]) -> _Path:
             least_cost = cost + least[node, room] if room >= 0 else math.inf
@@ -222,24 +226,20 @@ def _happenings(diagram: Diagram, choices: Sequence[range]) -> list[int]:
     return holds
 
 
-@kernel
-def _largest_order(nodes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    largest = np.zeros(len(nodes), np.int64)
+@kernel_if_large
+def _fill_largest_orders(largest: np.ndarray, nodes: np.ndarray, weights: np.ndarray) -> None:
     for node in range(TERMINALS, len(nodes)):
         holding = largest[nodes[node, HIGH]] + weights[nodes[node, LEVEL]]
         largest[node] = max(largest[nodes[node, LOW]], holding)
-    return largest
 
 
-@kernel
-def _least_costs(nodes: np.ndarray, costs: np.ndarray, weights: np.ndarray, order: int) -> np.ndarray:
-    """Return the cost of each node's cheapest set, for each limit on the order."""
-    least = np.zeros((len(nodes), order + 1))
-    for room in range(order + 1):
+@kernel_if_large
+def _fill_least_costs(least: np.ndarray, nodes: np.ndarray, costs: np.ndarray, weights: np.ndarray) -> None:
+    """Turn zeros into the cost of each node's cheapest set (rows), for each limit on the order."""
+    for room in range(least.shape[1]):
         least[FALSE, room] = np.inf
         for node in range(TERMINALS, len(nodes)):
             level = nodes[node, LEVEL]
             room_left = room - weights[level]
             holding = costs[level] + least[nodes[node, HIGH], room_left] if room_left >= 0 else np.inf
             least[node, room] = min(least[nodes[node, LOW], room], holding)
-    return least

@@ -17,6 +17,7 @@ from chainrisk_bayes.engine.apply import (
     Store,
     execute,
 )
+from chainrisk_bayes.engine.interrupts import stop_if_interrupted
 from chainrisk_bayes.engine.nodes import NEXT, TERMINALS, Rooted, extract, move, rehash, renumber, terminals
 from chainrisk_bayes.engine.programs import Line, blank_values, node_by_node
 from chainrisk_bayes.errors import LimitError
@@ -113,6 +114,7 @@ class Diagram:
         """
         limit = self.steps + steps
         while True:
+            stop_if_interrupted()
             # Work that makes few nodes still needs its results kept, or it repeats them without end.
             cache_size = len(self._store.cache)
             outgrown = self._cache_since + 2 * cache_size if cache_size < _LARGEST_CACHE else limit

@@ -11,7 +11,8 @@ import numpy as np
 from chainrisk_bayes.engine.averages import Averages, forward_averages, reverse_averages, settings_read
 from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE, Circuit, Constant
 from chainrisk_bayes.engine.gauss_rules import Rule
-from chainrisk_bayes.engine.jit import CORES, kernel, on_all_cores
+from chainrisk_bayes.engine.interrupts import in_threads, stop_flag, stop_if_interrupted
+from chainrisk_bayes.engine.jit import CORES, in_place, subroutine
 from chainrisk_bayes.engine.passes import (
     FLOAT_BYTES,
     VECTOR,
@@ -29,7 +30,7 @@ _WIDEST = 32
 _CACHE_BYTES = 2**20
 _PARAMETERS_OF_A_BUSY_ROW = 8
 _STEPS_WORTH_THREADS = 2**19
-_STEPS_PER_JOB = 2**28  # About a tenth of a second, after which Ctrl-C is heard.
+_STEPS_PER_JOB = 2**28  # About a tenth of a second, so that the cores end together.
 
 type _Draws = slice | np.ndarray
 
@@ -110,7 +111,7 @@ class _Plan(NamedTuple):
     targets: np.ndarray
     static: int
     links: np.ndarray
-    varied: Quantiles
+    varied: Quantiles | None
     first_setting: int
     first_link: int
     first_varied: int
@@ -121,9 +122,10 @@ class _Plan(NamedTuple):
     moves_varied: np.ndarray
     averages: Averages | None
     moves_averages: np.ndarray
+    stop: np.ndarray  # Once this is set, the work is given up.
 
     def for_thread(self, width: int) -> Self:
-        return self._replace(varied=self.varied.for_draws(width))
+        return self._replace(varied=self.varied and self.varied.for_draws(width), stop=stop_flag())
 
 
 class _Reused(NamedTuple):
@@ -168,8 +170,10 @@ def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarra
         order = np.lexsort(keys.T)
         settings, weights = settings[order], weights[order]
     solved_from = scenarios.solved_from if inputs.table.shape[1] > FEW_DRAWS else 0.0
+    table = inputs.table.view()
+    table.flags.writeable = False  # As a posterior's is, or the kernels would be compiled for both kinds.
     return _Plan(
-        table=inputs.table,
+        table=table,
         rows=inputs.rows,
         constants=inputs.constants,
         ops=ops,
@@ -187,6 +191,7 @@ def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarra
         moves_varied=_moves(settings[:, of_varied]),
         averages=Averages.of(circuit, solved_from, _WIDEST),
         moves_averages=_moves(settings_read(circuit, settings)),
+        stop=stop_flag(),
     )
 
 
@@ -282,13 +287,17 @@ def _spread(run: Callable[[int, int, int], None], draws: int, rows: int, steps_p
     width = _WIDEST
     while width > VECTOR and (rows * width * FLOAT_BYTES > _CACHE_BYTES or width >= 2 * draws):
         width //= 2
-    threads = CORES if steps_per_draw * draws > _STEPS_WORTH_THREADS else 1
-    most_draws = min(math.ceil(draws / threads), _STEPS_PER_JOB // steps_per_draw)
+    if steps_per_draw * draws <= _STEPS_WORTH_THREADS:
+        run(width, 0, draws)
+        stop_if_interrupted()
+        return
+    most_draws = min(math.ceil(draws / CORES), _STEPS_PER_JOB // steps_per_draw)
     stretch = width * max(1, math.ceil(most_draws / width))
-    on_all_cores(lambda start: run(width, start, min(start + stretch, draws)), range(0, draws, stretch))
+    # Even a single stretch, since only in a thread can it be stopped.
+    in_threads(lambda start: run(width, start, min(start + stretch, draws)), range(0, draws, stretch), CORES)
 
 
-@kernel
+@subroutine
 def _load(plan: _Plan, values: np.ndarray, width: int, start: int, lanes: int) -> None:
     """Set each parameter and its complement for some draws. Spare lanes get 0, which costs no varied chance."""
     table = plan.table
@@ -308,7 +317,7 @@ def _load(plan: _Plan, values: np.ndarray, width: int, start: int, lanes: int) -
             values[np.uint64(at + width + lane)] = 1.0 - chance
 
 
-@kernel
+@subroutine
 def _forward_scenario(plan: _Plan, scenario: int, values: np.ndarray, width: int) -> None:
     for i in range(plan.settings.shape[1]):
         at = (plan.first_setting + i) * width
@@ -322,7 +331,7 @@ def _forward_scenario(plan: _Plan, scenario: int, values: np.ndarray, width: int
     forward(values, width, plan.ops[plan.static :], plan.targets[plan.static :])
 
 
-@kernel
+@in_place
 def _evaluate(
     plan: _Plan,
     values: np.ndarray,
@@ -338,13 +347,15 @@ def _evaluate(
         _load(plan, values, width, block, lanes)
         forward(values, width, plan.ops[: plan.static], plan.targets[: plan.static])
         for scenario in range(len(weights)):
+            if plan.stop[0]:
+                return
             _forward_scenario(plan, scenario, values, width)
             for i in range(len(outputs)):
                 for lane in range(lanes):
                     result[i, block + lane] += weights[scenario] * values[outputs[i] * width + lane]
 
 
-@kernel
+@in_place
 def _differentiate(
     plan: _Plan,
     reused: _Reused,
@@ -375,6 +386,8 @@ def _differentiate(
                     values[np.uint64(at + width + lane)] = 1.0 - t
             forward(values, width, plan.ops[:static], plan.targets[:static])
             for scenario in range(scenarios):
+                if plan.stop[0]:
+                    return
                 weight = points.rule.weights[point] * plan.weights[scenario]
                 _forward_scenario(plan, scenario, values, width)
                 for lane in range(lanes):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chainrisk_bayes.engine.jit import inlined, kernel
+from chainrisk_bayes.engine.jit import inlined, kernel_if_large
 
 LEVEL, LOW, HIGH, NEXT = range(4)  # A node's columns. Only nodes in a unique table have `NEXT`, in their bucket.
 TERMINALS = 2
@@ -33,7 +33,7 @@ def hashed(a: int, b: int, c: int, slots: int) -> int:
     return (key >> 30) & (slots - 1)
 
 
-@kernel
+@kernel_if_large
 def rehash(nodes: np.ndarray, buckets: np.ndarray, count: int) -> None:
     for node in range(TERMINALS, count):
         bucket = hashed(nodes[node, LOW], nodes[node, HIGH], nodes[node, LEVEL], len(buckets))
@@ -41,7 +41,7 @@ def rehash(nodes: np.ndarray, buckets: np.ndarray, count: int) -> None:
         buckets[bucket] = node
 
 
-@kernel
+@kernel_if_large
 def renumber(nodes: np.ndarray, number: np.ndarray) -> int:
     """Given 1 for the roots and 0 elsewhere, number the nodes under them afresh, and return their count."""
     for node in range(len(number) - 1, TERMINALS - 1, -1):
@@ -58,7 +58,7 @@ def renumber(nodes: np.ndarray, number: np.ndarray) -> int:
     return count
 
 
-@kernel
+@kernel_if_large
 def move(nodes: np.ndarray, number: np.ndarray, target: np.ndarray) -> None:
     """Write each node that has a new number to that row of `target`, which may be `nodes` itself."""
     for node in range(len(number)):

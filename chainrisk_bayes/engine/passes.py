@@ -15,7 +15,7 @@ from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from chainrisk_bayes.engine.circuit import ONE
-from chainrisk_bayes.engine.jit import inlined, kernel
+from chainrisk_bayes.engine.jit import inlined, subroutine
 
 FLOAT_BYTES = 8
 VECTOR = 8  # A row's width is a multiple of this: one cache line.
@@ -119,7 +119,7 @@ def workspace(rows: int, width: int) -> np.ndarray:
     return padded[start : start + rows * width]
 
 
-@kernel
+@subroutine
 def fill(values: np.ndarray, start: int, stop: int, value: float) -> None:
     part = values[start:stop]
     for i in range(len(part)):
@@ -132,7 +132,7 @@ def _operands(ops: np.ndarray, i: int, width: int) -> tuple[int, int, int, int]:
     return ops[i, 0] * width, ops[i, 1] * width, ops[i, 2] * width, ops[i, 3] * width
 
 
-@kernel
+@subroutine
 def forward(values: np.ndarray, width: int, ops: np.ndarray, targets: np.ndarray) -> None:
     for i in range(len(ops)):
         out = targets[i] * width
@@ -141,7 +141,7 @@ def forward(values: np.ndarray, width: int, ops: np.ndarray, targets: np.ndarray
             _set_pair(values, out + lane, a + lane, b + lane, c + lane, d + lane)
 
 
-@kernel
+@subroutine
 def reverse(values: np.ndarray, adjoints: np.ndarray, width: int, ops: np.ndarray, targets: np.ndarray) -> None:
     for i in range(len(ops) - 1, -1, -1):
         out = targets[i] * width
@@ -155,7 +155,7 @@ def reverse(values: np.ndarray, adjoints: np.ndarray, width: int, ops: np.ndarra
                 _add_product(adjoints, d + lane, out + lane, values, c + lane)
 
 
-@kernel
+@subroutine
 def reverse_compacted(
     values: np.ndarray, adjoints: np.ndarray, width: int, ops: np.ndarray, moved: np.ndarray, targets: np.ndarray
 ) -> None:
@@ -203,7 +203,7 @@ def shifted(chance: float, complement: float, shift: float) -> tuple[float, floa
     return yes / (yes + complement), complement / (yes + complement)
 
 
-@kernel
+@subroutine
 def forward_links(values: np.ndarray, width: int, links: np.ndarray, first_link: int) -> None:
     for i in range(len(links)):
         base = links[i, 0] * width
@@ -225,7 +225,7 @@ def forward_links(values: np.ndarray, width: int, links: np.ndarray, first_link:
             values[out + width + lane] = no / (yes + no)
 
 
-@kernel
+@subroutine
 def reverse_links(values: np.ndarray, adjoints: np.ndarray, width: int, links: np.ndarray, first_link: int) -> None:
     for i in range(len(links)):
         base = links[i, 0] * width

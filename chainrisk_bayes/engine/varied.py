@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from chainrisk_bayes.engine.beta import quantile_shift
 from chainrisk_bayes.engine.circuit import Circuit
-from chainrisk_bayes.engine.jit import inlined, kernel, on_all_cores
+from chainrisk_bayes.engine.jit import in_place, inlined, kernel, on_all_cores, subroutine
 from chainrisk_bayes.engine.passes import shifted
 
 SMOOTH_SPREAD = 3.0  # Up to it, the table moves a chance that is averaged over tasks by about a millionth.
@@ -47,9 +47,11 @@ class Quantiles(NamedTuple):
     curves: np.ndarray = np.zeros((0, *_CURVES_SHAPE))
 
     @classmethod
-    def of(cls, circuit: Circuit, solved_from: float) -> Self:
-        table = shift_table() if len(circuit.varied) else np.zeros((0, 0, 0))
-        return cls(circuit.varied, circuit.first_varied, table, float(solved_from))
+    def of(cls, circuit: Circuit, solved_from: float) -> Self | None:
+        """Return None for a circuit with no varied chances, whose kernels are then compiled without these passes."""
+        if not len(circuit.varied):
+            return None
+        return cls(circuit.varied, circuit.first_varied, shift_table(), float(solved_from))
 
     def for_draws(self, width: int) -> Self:
         """Return a copy for one thread whose lanes are draws, and so have the same curves in many scenarios."""
@@ -63,7 +65,7 @@ def varied_chances(mean: ArrayLike, spread: ArrayLike, z: ArrayLike) -> np.ndarr
     solved_from = SMOOTH_SPREAD if np.ndim(mean) or np.ndim(spread) else 0.0
     rows = np.stack(np.broadcast_arrays(mean, np.subtract(1, mean), spread, z, 0.0, 0.0), dtype=np.float64)
     links = np.array([[0, 2, 3]], np.int32)  # The rows of the mean, the spread and z. The last two take the result.
-    forward_varied(rows.reshape(-1), rows[0].size, Quantiles(links, 4, shift_table(), solved_from))
+    _forward(rows.reshape(-1), rows[0].size, Quantiles(links, 4, shift_table(), solved_from))
     return rows[4].copy()
 
 
@@ -82,7 +84,7 @@ def shift_table() -> np.ndarray:
     return table
 
 
-@kernel
+@in_place
 def _tabulate(rows: np.ndarray, means: np.ndarray, spread: float) -> None:
     scale = spread * (1 + spread)
     for i in range(len(means)):
@@ -145,7 +147,7 @@ def _z_place(z: float) -> float:
 _OF_SPREAD, _OF_MEAN, _OF_Z, _SLOPE = range(4)  # The rows of weights: on each axis, and of the spread's derivative.
 
 
-@inlined
+@subroutine
 def _make_curve(
     table: np.ndarray, weights: np.ndarray, curves: np.ndarray, slot: int, kind: int, beta: tuple[float, float, float]
 ) -> None:
@@ -178,6 +180,14 @@ def _make_curve(
     curve[_MEAN_AT], curve[_REST_AT], curve[_SPREAD_AT] = beta
 
 
+@kernel
+def _unmade_curves() -> np.ndarray:
+    curves = np.empty((1, *_CURVES_SHAPE))
+    for kind in range(curves.shape[1]):
+        curves[0, kind, _MEAN_AT] = math.nan
+    return curves
+
+
 @inlined
 def _is_made(curves: np.ndarray, slot: int, kind: int, beta: tuple[float, float, float]) -> bool:
     return beta == (curves[slot, kind, _MEAN_AT], curves[slot, kind, _REST_AT], curves[slot, kind, _SPREAD_AT])
@@ -191,12 +201,22 @@ def _on_curve(curves: np.ndarray, slot: int, kind: int, weights: np.ndarray, fir
     return total
 
 
+@inlined
+def forward_varied(values: np.ndarray, width: int, varied: Quantiles | None) -> None:
+    if varied is not None:
+        _forward(values, width, varied)
+
+
+@inlined
+def reverse_varied(values: np.ndarray, adjoints: np.ndarray, width: int, varied: Quantiles | None) -> None:
+    if varied is not None:
+        _reverse(values, adjoints, width, varied)
+
+
 @kernel
-def forward_varied(values: np.ndarray, width: int, varied: Quantiles) -> None:
+def _forward(values: np.ndarray, width: int, varied: Quantiles) -> None:
     links, first_row, table, solved_from, kept = varied
-    if not len(links):
-        return
-    curves = kept if len(kept) else np.full((1, *_CURVES_SHAPE), math.nan)
+    curves = kept if len(kept) else _unmade_curves()
     weights = np.empty((_SLOPE + 1, _NODES))
     last_z, first_z = math.nan, 0
     yes = no = 0.0
@@ -223,12 +243,10 @@ def forward_varied(values: np.ndarray, width: int, varied: Quantiles) -> None:
 
 
 @kernel
-def reverse_varied(values: np.ndarray, adjoints: np.ndarray, width: int, varied: Quantiles) -> None:
+def _reverse(values: np.ndarray, adjoints: np.ndarray, width: int, varied: Quantiles) -> None:
     """Slopes are the table's, also for a quantile that was solved for: they only steer searches and samplers."""
     links, first_row, table, _, kept = varied
-    if not len(links):
-        return
-    curves = kept if len(kept) else np.full((1, *_CURVES_SHAPE), math.nan)
+    curves = kept if len(kept) else _unmade_curves()
     weights = np.empty((_SLOPE + 1, _NODES))
     last_z, first_z = math.nan, 0
     for i in range(len(links)):
@@ -257,7 +275,7 @@ def reverse_varied(values: np.ndarray, adjoints: np.ndarray, width: int, varied:
             adjoints[spread_at + lane] += by_logit * spread_slope
 
 
-@kernel
+@subroutine
 def _solved_slopes(z: float, mean: float, rest: float, spread: float) -> tuple[float, float]:
     """Return the derivatives of a shift by the mean's logit and by the spread, from central differences."""
     shift = quantile_shift(z, mean, rest, spread, 0.0)

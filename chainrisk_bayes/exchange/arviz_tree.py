@@ -1,12 +1,11 @@
 """A whole fit as the groups that ArviZ takes."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from chainrisk_bayes.errors import ChainRiskWarning
+from chainrisk_bayes.errors import warn
 from chainrisk_bayes.exact.circuits import exact_chances
 from chainrisk_bayes.exchange.adopting import figures_of
 from chainrisk_bayes.exchange.dimensions import Label, families, free_name
@@ -57,7 +56,7 @@ def to_arviz(study: Study) -> "xr.DataTree":
     if runs:
         groups.add_runs(runs, by_task)
         for text in _limits(study, runs.tasks, by_task, groups.draws):
-            warnings.warn(text, ChainRiskWarning, stacklevel=3)
+            warn(text)
     attrs = {"inference_library": "chainrisk_bayes", "sample_dims": ["chain", "draw"]}
     datasets = {name: xr.Dataset(variables, attrs=attrs) for name, variables in groups.variables.items()}
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs={"alarms": "\n".join(texts(study.alarms))}), **datasets})

@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pymc as pm
 from pymc.exceptions import SamplingError
+from xarray import DataTree
 
 from chainrisk_bayes.arguments import checked_draws
+from chainrisk_bayes.engine.interrupts import in_threads, stop_if_interrupted
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.exact.circuits import compiled
 from chainrisk_bayes.exchange.adopting import figures_of, shifted, with_draws
@@ -25,6 +27,7 @@ from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.names import array_name
 from chainrisk_bayes.notices import notice
+from chainrisk_bayes.progress import working
 from chainrisk_bayes.study.checks.observed import thinned
 from chainrisk_bayes.study.fitting import fit_study
 from chainrisk_bayes.study.study import Study
@@ -34,9 +37,7 @@ _FEWEST_EACH = 500
 _MOST_DENSE = 40  # Parameters whose covariance the warm-up can learn.
 
 
-def fit_with_pymc(
-    model: Model, evidence: Sequence[Evidence], draws: int, seed: int | None, progress: bool | None
-) -> Study:
+def fit_with_pymc(model: Model, evidence: Sequence[Evidence], draws: int, seed: int | None) -> Study:
     """Return PyMC's draws, with what our own fit says of the ledgers, and an alarm if the two samplers disagree."""
     draws = checked_draws(draws, len(model.parameters))
     each = max(_FEWEST_EACH, math.ceil(draws / CHAINS))
@@ -51,7 +52,7 @@ def fit_with_pymc(
     with quietly():
         pymc_model = built(model, evidence, totals, likelihood, modes)
         for effort in _EFFORTS:
-            drawn = _sample(model, pymc_model, each, effort, own.seed, bool(progress))
+            drawn = _sample(model, pymc_model, each, effort, own.seed)
             tops = compiled(model).evaluate(drawn.table).tops
             posterior = with_draws(own, drawn, tops, modes.rivals)
             if not posterior.unsettled or modes.rivals > 1:
@@ -81,11 +82,12 @@ def fit_with_pymc(
     return Study(model, posterior, evidence)
 
 
-def _sample(model: Model, pymc_model: pm.Model, each: int, effort: Effort, seed: int, progress: bool) -> Draws:
+def _sample(model: Model, pymc_model: pm.Model, each: int, effort: Effort, seed: int) -> Draws:
     names = [array_name(name) for name, parameter in model.parameters.items() if parameter.uncertain]
-    try:
+
+    def sample(of: pm.Model) -> DataTree:
         # PyMC's own NUTS, since nutpie's draws for one seed have differed between processes.
-        idata = pm.sample(
+        return pm.sample(
             each * effort.thinning,
             tune=effort.tune,
             target_accept=effort.target_accept,
@@ -95,10 +97,20 @@ def _sample(model: Model, pymc_model: pm.Model, each: int, effort: Effort, seed:
             cores=1,
             var_names=names,
             random_seed=seed,
-            model=pymc_model,
-            quiet=not progress,
+            model=of,
+            quiet=True,
+            callback=lambda **_: after_draw(),
             compute_convergence_checks=False,
         )
+
+    def after_draw() -> None:
+        stop_if_interrupted()
+        activity.advance(1)
+
+    try:
+        # In the main thread PyMC would catch an interrupt, and return the draws so far as if they were all.
+        with working("sampling", CHAINS * (effort.tune + each * effort.thinning)) as activity:
+            (idata,) = in_threads(sample, [pymc_model], 1)
     except SamplingError as error:
         raise ChainRiskError(f"sampler 'pymc' could not start. Use the default one. PyMC says: {error}") from None
     return read_draws(model, idata)

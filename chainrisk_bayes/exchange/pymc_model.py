@@ -1,6 +1,5 @@
 """A pipeline and its ledgers as a PyMC model that users can extend. Importing this module imports PyMC."""
 
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -9,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, listed
+from chainrisk_bayes.errors import ChainRiskError, listed, warn
 from chainrisk_bayes.exact.circuits import compiled, needed_for
 from chainrisk_bayes.exact.scenarios import Grid
 from chainrisk_bayes.exchange.dimensions import free_name
@@ -59,7 +58,7 @@ def of_fit(study: Study) -> pm.Model:
         )
     if study.posterior.drawn_elsewhere:
         text = "The model has the priors and the ledgers, and nothing of what was added to them for from_draws."
-        warnings.warn(text, ChainRiskWarning, stacklevel=3)
+        warn(text)
     return _with_warnings(study.model, study.evidence, *sorted_evidence(study.model, study.evidence))
 
 
@@ -68,19 +67,19 @@ def _with_warnings(
 ) -> pm.Model:
     timed = [name for name, top in model.top_events.items() if top.timed]
     if timed:
-        warnings.warn(f"{listed(timed)} is left out: only simulation gives it.", ChainRiskWarning, stacklevel=4)
+        warn(f"{listed(timed)} is left out: only simulation gives it.")
     for text in doubts_on_predictions(observed_in(model, evidence)):
-        warnings.warn(text, ChainRiskWarning, stacklevel=4)
+        warn(text)
     if tables := share_tables(model.parameters):
         text = f"Here the rows of {listed(tables)} have fixed Dirichlet weights, where `fit` leaves those uncertain."
-        warnings.warn(text, ChainRiskWarning, stacklevel=4)
+        warn(text)
     modes = modes_of(model.parameters, totals, likelihood)
     if modes.rivals > 1:
         text = (
             f"The posterior has {modes.rivals} peaks that hold mass. Chains start on the heaviest, and may never "
             "leave it: use `fit`, which samples them in proportion."
         )
-        warnings.warn(text, ChainRiskWarning, stacklevel=4)
+        warn(text)
     return built(model, evidence, totals, likelihood, modes)
 
 

@@ -9,10 +9,11 @@ import math
 
 import numpy as np
 
-from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.jit import kernel, subroutine
 
 _LOG_CONCENTRATION = math.log(4)
 _LOG_SPREAD = 1.5
+_BATCHES = 50  # Between them, Ctrl-C is heard.
 _WARM_UP = 300
 _MOST_SWEEPS = 1000  # Further draws of the rows use the same weights again.
 _TRIES = 2  # At each weight, in one sweep.
@@ -42,13 +43,16 @@ def draw_weights(counts: np.ndarray, draws: int, random: np.random.Generator) ->
     shape = (_WARM_UP + sweeps, _TRIES * (options + 1))
     jumps = random.standard_normal(shape) * np.exp(random.uniform(*_LOG_STEPS, shape))
     pooled = counts.sum(axis=0) + 1
-    start = math.exp(_LOG_CONCENTRATION) * pooled / pooled.sum()
+    weights = math.exp(_LOG_CONCENTRATION) * pooled / pooled.sum()
     by_option = np.ascontiguousarray(counts.T, np.float64)
-    chain = _metropolis(by_option, by_option.sum(axis=0), start, jumps, random.standard_exponential(shape))
+    totals = by_option.sum(axis=0)
+    allowances = random.standard_exponential(shape)
+    batches = zip(np.array_split(jumps, _BATCHES), np.array_split(allowances, _BATCHES), strict=True)
+    chain = np.concatenate([_metropolis(by_option, totals, weights, *batch) for batch in batches])
     return chain[_WARM_UP + np.arange(draws) * sweeps // draws]
 
 
-@kernel
+@subroutine
 def _log_rising(weight: float, counts: np.ndarray) -> float:
     total = 0.0
     of_weight = math.lgamma(weight)
@@ -58,13 +62,13 @@ def _log_rising(weight: float, counts: np.ndarray) -> float:
     return total
 
 
-@kernel
+@subroutine
 def _of_option(weight: float, counts: np.ndarray) -> float:
     """Return the part of the log density of the weights' logarithms that rests on one weight alone."""
     return math.log(weight) + _log_rising(weight, counts)
 
 
-@kernel
+@subroutine
 def _of_sum(concentration: float, options: int, totals: np.ndarray) -> float:
     score = (math.log(concentration) - _LOG_CONCENTRATION) / _LOG_SPREAD
     return -score * score / 2 - options * math.log(concentration) - _log_rising(concentration, totals)

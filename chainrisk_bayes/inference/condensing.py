@@ -38,8 +38,7 @@ def condensed(function: LogLikelihood) -> LogLikelihood:
         ops=row_of[function.ops[kept - first_op]],
         targets=targets,
         units=Units.single(row_of[factors], np.array(times)[factors]),
-        trial_rows=function.trial_rows[:0],
-        trial_of=np.zeros(len(factors), function.trial_of.dtype),
+        tasks=None,
         length=function.length // rows * (first_op + len(kept)),
     )
 

@@ -6,7 +6,8 @@ from typing import NamedTuple, assert_never
 
 import numpy as np
 
-from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.interrupts import stop_if_interrupted
+from chainrisk_bayes.engine.jit import in_place, inlined, subroutine
 from chainrisk_bayes.inference.log_likelihood import LogLikelihood, Scratch, evaluate
 from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, fixed_share_groups, share_groups
 from chainrisk_bayes.model.chances import (
@@ -36,6 +37,7 @@ SQUARED = 8  # the square of softplus(x), which is half-normal
 ANGLE = 9  # the square of sin(x), on which Jeffreys' prior is flat
 
 NO_ROW = -1
+_VALUES_PER_CALL = 2**24  # A fraction of a second, after which Ctrl-C is heard.
 
 
 class Coordinate(NamedTuple):
@@ -114,7 +116,14 @@ class Density:
     def function(self) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
         """Return the log density and its gradient as a function of a point, for use in one thread."""
         target = self.target()
-        return lambda point: log_density(point, target)
+
+        def at(point: np.ndarray) -> tuple[float, np.ndarray]:
+            total = np.empty(1)
+            gradient = np.empty(len(point))
+            _at_points(np.array([point], np.float64), target, total, gradient)
+            return float(total[0]), gradient
+
+        return at
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """Return the table of draws for some points, which are rows."""
@@ -212,7 +221,7 @@ def _stick_breaks(weights: Mapping[str, float], rows: Mapping[str, int], totals:
         yield Coordinate(STICK, row, updated[i], sum(updated[i + 1 :]), starts_stick=i == 0, remainder=remainder)
 
 
-@kernel
+@inlined
 def _logistic(logit: float) -> tuple[float, float, float, float]:
     """Return p, 1 - p and the logarithms of both, each with all its digits."""
     odds = math.exp(-abs(logit))  # Of the less likely side.
@@ -223,7 +232,7 @@ def _logistic(logit: float) -> tuple[float, float, float, float]:
     return odds / (1 + odds), 1 / (1 + odds), log_p, log_q
 
 
-@kernel
+@in_place
 def _constrain(
     point: np.ndarray, coordinates: np.ndarray, intermediates: np.ndarray, value: np.ndarray, complement: np.ndarray
 ) -> float:
@@ -271,16 +280,15 @@ def _constrain(
     return total
 
 
-@kernel
-def log_density(point: np.ndarray, target: Target) -> tuple[float, np.ndarray]:
-    """Return the log density and its gradient. Where either is not finite, the density is 0."""
+@subroutine
+def log_density(point: np.ndarray, target: Target, gradient: np.ndarray) -> float:
+    """Return the log density, and fill `gradient` unless it is empty. Where either is not finite, the density is 0."""
     coordinates, intermediates, value, complement, by_value, log_likelihood, scratch = target
     total = _constrain(point, coordinates, intermediates, value, complement)
-    total += evaluate(log_likelihood, value, complement, by_value, scratch)
-    gradient = np.empty(len(coordinates))
+    total += evaluate(log_likelihood, value, complement, by_value if len(gradient) else gradient, scratch)
     by_stick = 0.0
     # Backwards, since a share rests on the earlier ones of its group, and a pooled level on its centre and spread.
-    for i in range(len(coordinates) - 1, -1, -1):
+    for i in range(len(gradient) - 1, -1, -1):
         at = coordinates[i]
         kept = intermediates[i]
         slope = at.a * kept.q - at.b * kept.p
@@ -315,18 +323,23 @@ def log_density(point: np.ndarray, target: Target) -> tuple[float, np.ndarray]:
         gradient[i] = slope
         if not math.isfinite(slope):
             total = -math.inf
-    if not math.isfinite(total):
-        total = -math.inf
-    return total, gradient
+    return total if math.isfinite(total) else -math.inf
 
 
-@kernel
 def log_densities(points: np.ndarray, target: Target) -> np.ndarray:
     """Return the log density at each point (rows), which takes less than half the time without its gradient."""
-    coordinates, intermediates, value, complement, by_value, log_likelihood, scratch = target
+    points = np.ascontiguousarray(points)
     totals = np.empty(len(points))
-    for i in range(len(points)):
-        total = _constrain(points[i], coordinates, intermediates, value, complement)
-        total += evaluate(log_likelihood, value, complement, by_value[:0], scratch)
-        totals[i] = total if math.isfinite(total) else -math.inf
+    at_once = max(1, _VALUES_PER_CALL // target.log_likelihood.length)
+    for start in range(0, len(points), at_once):
+        stop_if_interrupted()
+        some = slice(start, start + at_once)
+        _at_points(points[some], target, totals[some], np.empty(0))
     return totals
+
+
+@in_place
+def _at_points(points: np.ndarray, target: Target, totals: np.ndarray, gradient: np.ndarray) -> None:
+    """Fill `totals`, and `gradient` for the last point unless it is empty."""
+    for i in range(len(points)):
+        totals[i] = log_density(points[i], target, gradient)

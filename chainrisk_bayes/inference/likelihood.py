@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pandas as pd
 
+from chainrisk_bayes.engine.interrupts import stop_if_interrupted
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.engine.varied import SMOOTH_SPREAD
 from chainrisk_bayes.errors import LedgerError, LimitError, listed
@@ -221,7 +222,9 @@ class Likelihood:
         spreads = table[[parameter.role == "variation" for parameter in self.model.parameters.values()]]
         if not SMOOTH_SPREAD < spreads.max(initial=0) < self.solved_from:
             return
-        solved = self.log_likelihood._replace(varied=self.log_likelihood.varied._replace(solved_from=SMOOTH_SPREAD))
+        solved = self.log_likelihood
+        if varied := solved.varied:
+            solved = solved._replace(varied=varied._replace(solved_from=SMOOTH_SPREAD))
         if panels := solved.averages:
             solved = solved._replace(averages=panels._replace(varied=panels.varied._replace(solved_from=SMOOTH_SPREAD)))
         with np.errstate(invalid="ignore"):
@@ -275,6 +278,7 @@ def _pointwise(function: LogLikelihood, table: np.ndarray) -> np.ndarray:
     def evaluate_share(first: int) -> None:
         scratch = function.scratch()
         for draw in range(first, draws, CORES):
+            stop_if_interrupted()
             point = table[:, draw].copy()
             evaluate(function, point, 1 - point, np.zeros(0), scratch)
             terms[draw] = scratch.pointwise

@@ -10,7 +10,7 @@ from chainrisk_bayes.engine.averages import Averages, forward_averages, reverse_
 from chainrisk_bayes.engine.beta import log_moment
 from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE, Circuit, CircuitBuilder
 from chainrisk_bayes.engine.evaluation import Scenarios
-from chainrisk_bayes.engine.jit import inlined, kernel
+from chainrisk_bayes.engine.jit import in_place, inlined, kernel
 from chainrisk_bayes.engine.passes import (
     VECTOR,
     fill,
@@ -48,6 +48,14 @@ class Units(NamedTuple):
         return cls(np.arange(size + 1), np.asarray(outputs, np.int64), np.ones(size), np.asarray(counts, np.float64))
 
 
+class Tasks(NamedTuple):
+    """What the units with several members need."""
+
+    trial_rows: np.ndarray  # Their distinct outputs.
+    trial_of: np.ndarray  # The position among those of each member.
+    shock_states: int  # So many scenarios in a row differ only in their shocks, which a task's trials do not share.
+
+
 class Scratch(NamedTuple):
     """Memory for one thread. `pointwise` receives the log-likelihood of each unit."""
 
@@ -65,22 +73,23 @@ class Evaluation(NamedTuple):
 
 
 class LogLikelihood(NamedTuple):
-    """A function of the vector of all parameters. It is a tuple of arrays so that kernels can take it."""
+    """A function of the vector of all parameters. It is a tuple of arrays so that kernels can take it.
+
+    Kernels are compiled without the code for a field that is None.
+    """
 
     sources: np.ndarray  # The position in that vector of each of the circuit's parameters.
     settings: np.ndarray  # A row for each setting, and a lane for each scenario.
     weights: np.ndarray  # Of the scenarios.
-    shock_states: int  # So many scenarios in a row differ only in their shocks, which a task's trials do not share.
     averages: Averages | None
     first_link: int
     links: np.ndarray
-    varied: Quantiles
+    varied: Quantiles | None
     powers: np.ndarray  # Those of `lone_powers`, if tasks are averaged over in closed form. Otherwise it is empty.
     ops: np.ndarray
     targets: np.ndarray
     units: Units  # With rows of the circuit as their outputs.
-    trial_rows: np.ndarray  # The distinct outputs of the units that have several members.
-    trial_of: np.ndarray  # The position among those of each member.
+    tasks: Tasks | None
     length: int  # Rows times lanes.
 
     @classmethod
@@ -109,7 +118,6 @@ class LogLikelihood(NamedTuple):
             sources=np.array([index[str(key)] for key in circuit.parameters], np.int64),
             settings=settings,
             weights=np.ascontiguousarray(scenarios.weights, np.float64),
-            shock_states=shock_states,
             averages=Averages.of(circuit, scenarios.solved_from, width, settings.T[: len(scenarios)]),
             first_link=circuit.first_link,
             links=circuit.links,
@@ -118,8 +126,7 @@ class LogLikelihood(NamedTuple):
             ops=circuit.ops,
             targets=circuit.targets,
             units=units._replace(outputs=outputs),
-            trial_rows=trial_rows,
-            trial_of=np.searchsorted(trial_rows, outputs),
+            tasks=Tasks(trial_rows, np.searchsorted(trial_rows, outputs), shock_states) if len(trial_rows) else None,
             length=circuit.rows * width,
         )
 
@@ -128,6 +135,13 @@ class LogLikelihood(NamedTuple):
         """Return the log-likelihood of no evidence."""
         no_units = Units.single(np.zeros(0), np.zeros(0))
         return cls.of(CircuitBuilder().build([ONE]), {}, Scenarios(), no_units)
+
+    def emptied(self) -> Self:
+        """Return `flat`, with the fields that this has, so that the same compiled kernels serve both."""
+        return self.flat()._replace(
+            varied=self.varied and self.varied._replace(links=self.varied.links[:0]),
+            tasks=self.tasks and self.tasks._replace(trial_rows=self.tasks.trial_rows[:0], shock_states=1),
+        )
 
     def recounted(self, counts: np.ndarray) -> Self:
         return self._replace(units=self.units._replace(counts=np.asarray(counts, np.float64)))
@@ -143,7 +157,7 @@ class LogLikelihood(NamedTuple):
         return Evaluation(total, gradient, scratch.pointwise)
 
 
-@kernel
+@in_place
 def evaluate(
     function: LogLikelihood, chance: np.ndarray, complement: np.ndarray, gradient: np.ndarray, scratch: Scratch
 ) -> float:
@@ -157,8 +171,11 @@ def evaluate(
     fill(values, ONE * width, (ONE + 1) * width, 1.0)
     for i in range(len(sources)):
         at = (FIRST_PARAMETER + 2 * i) * width
-        fill(values, at, at + width, chance[sources[i]])
-        fill(values, at + width, at + 2 * width, complement[sources[i]])
+        if width == 1:  # Calls would cost more than the work.
+            values[at], values[at + 1] = chance[sources[i]], complement[sources[i]]
+        else:
+            fill(values, at, at + width, chance[sources[i]])
+            fill(values, at + width, at + 2 * width, complement[sources[i]])
     for i in range(len(settings)):
         for lane in range(width):
             values[(first_setting + i) * width + lane] = settings[i, lane]
@@ -166,8 +183,8 @@ def evaluate(
     forward_links(values, width, function.links, function.first_link)
     varied = function.varied
     is_closed = len(function.powers) > 0
-    if is_closed:  # Each output is then the factor in front of its powers of the varied chance.
-        fill(values, varied.first_row * width, (varied.first_row + 2 * len(varied.links)) * width, 1.0)
+    if is_closed:
+        _leave_out(values, width, varied)
     else:
         forward_varied(values, width, varied)
     if width == 1:
@@ -176,15 +193,14 @@ def evaluate(
         forward(values, width, function.ops, function.targets)
 
     fill(adjoints, 0, len(adjoints), 0.0)
-    _run_terms(values, adjoints, width, function, pointwise)
-    if len(function.trial_rows):
-        _task_terms(values, adjoints, width, function, pointwise)
-    if is_closed:
-        _add_moments(values, adjoints, width, function, pointwise)
+    units = function.units
+    _run_terms(values, adjoints, width, units, function.weights, pointwise)
+    _any_task_terms(scratch, width, units, function.weights, function.tasks)
+    _add_moments(scratch, width, units.counts, function.powers, varied)
     total = 0.0
-    for unit, count in enumerate(function.units.counts):
-        if count:
-            total += count * pointwise[unit]
+    for unit in range(len(pointwise)):
+        if units.counts[unit]:
+            total += units.counts[unit] * pointwise[unit]
     if not len(gradient):
         return total
 
@@ -206,13 +222,19 @@ def evaluate(
     return total
 
 
-@kernel
+@inlined
+def _leave_out(values: np.ndarray, width: int, varied: Quantiles | None) -> None:
+    """Make each output the factor in front of its powers of a varied chance."""
+    if varied is not None:
+        fill(values, varied.first_row * width, (varied.first_row + 2 * len(varied.links)) * width, 1.0)
+
+
+@inlined
 def _run_terms(
-    values: np.ndarray, adjoints: np.ndarray, width: int, function: LogLikelihood, pointwise: np.ndarray
+    values: np.ndarray, adjoints: np.ndarray, width: int, units: Units, weights: np.ndarray, pointwise: np.ndarray
 ) -> None:
     """Set the terms of the units with one member, and seed the adjoints of their outputs."""
-    starts, outputs, _, counts = function.units
-    weights = function.weights
+    starts, outputs, _, counts = units
     for unit in range(len(counts)):
         if starts[unit + 1] - starts[unit] > 1:
             continue
@@ -232,22 +254,29 @@ def _run_terms(
             seeds[lane] += slope * weights[lane]
 
 
+@inlined
+def _any_task_terms(scratch: Scratch, width: int, units: Units, weights: np.ndarray, tasks: Tasks | None) -> None:
+    if tasks is not None:
+        _task_terms(scratch, width, units, weights, tasks)
+
+
 @kernel
-def _task_terms(
-    values: np.ndarray, adjoints: np.ndarray, width: int, function: LogLikelihood, pointwise: np.ndarray
-) -> None:
+def _task_terms(scratch: Scratch, width: int, units: Units, weights: np.ndarray, tasks: Tasks) -> None:
     """Do the same for tasks. Their trials are multiplied in logarithms, since hundreds of them would underflow."""
-    starts, _, powers, counts = function.units
-    rows = function.trial_rows
-    states = function.shock_states
-    kinds = len(function.weights) // states
+    values, adjoints, pointwise = scratch
+    starts, _, powers, counts = units
+    rows, trial_of, states = tasks
+    kinds = len(weights) // states
     chances = np.zeros((len(rows), kinds))
+    log_chances = np.zeros((len(rows), kinds))
     for trial in range(len(rows)):
         for kind in range(kinds):
             for lane in range(kind * states, (kind + 1) * states):
                 chances[trial, kind] += values[rows[trial] * width + lane]
-    log_chances = np.log(chances)
-    log_weights = np.log(function.weights[::states])
+            log_chances[trial, kind] = math.log(chances[trial, kind])
+    log_weights = np.empty(kinds)
+    for kind in range(kinds):
+        log_weights[kind] = math.log(weights[kind * states])
 
     expected = np.zeros((len(rows), kinds))  # How many of each trial were on each kind of task.
     shares = np.empty(kinds)
@@ -257,11 +286,11 @@ def _task_terms(
         for kind in range(kinds):
             shares[kind] = log_weights[kind]
         for member in range(starts[unit], starts[unit + 1]):
-            _add_multiple(shares, powers[member], log_chances[function.trial_of[member]])
+            _add_multiple(shares, powers[member], log_chances[trial_of[member]])
         pointwise[unit] = _normalise(shares)
         if pointwise[unit] > -math.inf:
             for member in range(starts[unit], starts[unit + 1]):
-                _add_multiple(expected[function.trial_of[member]], counts[unit] * powers[member], shares)
+                _add_multiple(expected[trial_of[member]], counts[unit] * powers[member], shares)
 
     for trial in range(len(rows)):
         for kind in range(kinds):
@@ -293,18 +322,21 @@ def _normalise(logs: np.ndarray) -> float:
     return largest + math.log(total)
 
 
-@kernel
+@inlined
 def _add_moments(
-    values: np.ndarray, adjoints: np.ndarray, width: int, function: LogLikelihood, pointwise: np.ndarray
+    scratch: Scratch, width: int, counts: np.ndarray, powers: np.ndarray, varied: Quantiles | None
 ) -> None:
     """Add to each unit's term the mean over tasks of its powers of a varied chance."""
-    for unit, count in enumerate(function.units.counts):
-        link, events, others = function.powers[unit]
+    if varied is None:
+        return
+    values, adjoints, pointwise = scratch
+    for unit in range(len(powers)):
+        link, events, others = powers[unit, 0], powers[unit, 1], powers[unit, 2]
         if events + others == 0:
             continue
-        mean = function.varied.links[link, 0] * width
-        spread = function.varied.links[link, 1] * width
+        mean = varied.links[link, 0] * width
+        spread = varied.links[link, 1] * width
         term, by_mean, by_spread = log_moment(values[mean], values[mean + width], values[spread], events, others)
         pointwise[unit] += term
-        adjoints[mean] += count * by_mean
-        adjoints[spread] += count * by_spread
+        adjoints[mean] += counts[unit] * by_mean
+        adjoints[spread] += counts[unit] * by_spread

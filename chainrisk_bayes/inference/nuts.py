@@ -21,8 +21,8 @@ from chainrisk_bayes.inference.convergence import Mixing, effective_needed
 from chainrisk_bayes.inference.density import Density, log_densities
 from chainrisk_bayes.inference.modes import matrix_power
 from chainrisk_bayes.inference.peaks import Peak
-from chainrisk_bayes.inference.trajectories import GRADIENT, MOMENTUM, POSITION, StepSize, advance
-from chainrisk_bayes.progress import progress_bar
+from chainrisk_bayes.inference.trajectories import GRADIENT, MOMENTUM, POSITION, Memory, StepSize, advance
+from chainrisk_bayes.progress import working
 
 CHAINS = 4
 _WINDOWS = (0, 0.05, 0.12, 0.24, 0.44, 0.75, 1)  # Of the warm-up. The scale is learnt anew after each but the last.
@@ -30,7 +30,7 @@ _FIRST_STEP = 0.5
 _OLD_SCALE_DRAWS = 3  # An estimate of the scale is shrunk towards the last one, as if by so many draws.
 _MOST_LACK = 2  # The factor on the effective draws that going on may have to make up.
 _RESERVE = 1.4
-_BATCH = 100  # Draws between looks at the progress bar and at Ctrl-C.
+_BATCH = 100  # Draws between looks at the progress bar.
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,8 @@ class _Chain:
         states = np.empty((draws, *self.current.shape))
         diverged = np.empty(draws, np.bool_)
         seed = int(self.random.integers(2**32))
-        self.step_size = advance(self.current, states, diverged, self.step_size, self.scale, self.target, seed)
+        memory = Memory.of(self.current.shape[1])
+        self.step_size = advance(self.current, states, diverged, self.step_size, self.scale, self.target, memory, seed)
         self.states.append(states)
         self.diverged.append(diverged)
 
@@ -155,8 +156,9 @@ def run_nuts(
     warm_up = [round(effort.tune * (end - start)) for start, end in itertools.pairwise(_WINDOWS)]
     draws = each * effort.thinning
 
-    label = "Sampling" if effort.thinning == 1 else "Sampling with more care"
-    with progress_bar(label, sum(warm_up) + draws, progress) as report:
+    label = "sampling" if effort.thinning == 1 else "sampling with more care"
+    with working(label, sum(warm_up) + draws, progress) as activity:
+        report = activity.advance
         for window in warm_up[:-1]:
             _run_window(chains, window, effort, report, adapting=True)
             for chain in chains:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from chainrisk_bayes.engine.circuit import FIRST_PARAMETER, ONE
-from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.jit import kernel_if_large
 from chainrisk_bayes.errors import LimitError, listed
 from chainrisk_bayes.exact.scenarios import Grid, all_scenarios, count_levels
 from chainrisk_bayes.exact.summation import MOST_ENUMERATED
@@ -46,23 +46,19 @@ def possible(logic: RowLogic, cells: np.ndarray) -> np.ndarray:
         rows = first + 2 * np.arange(len(bases))
         positive[rows] = positive[bases]
         positive[rows + 1] = positive[bases + 1]
-    return _in_any_scenario(positive, circuit.first_setting, scenarios.table(circuit), circuit.ops, circuit.outputs)
-
-
-@kernel
-def _in_any_scenario(
-    positive: np.ndarray, first_setting: int, settings: np.ndarray, ops: np.ndarray, outputs: np.ndarray
-) -> np.ndarray:
-    """Run a circuit on whether each value is above 0, and return the outputs that ever are."""
-    ever = np.zeros(len(outputs), np.bool_)
-    first_op = len(positive) - len(ops)
-    for scenario in range(len(settings)):
-        for i in range(settings.shape[1]):
-            positive[first_setting + i] = settings[scenario, i] != 0
-        for i in range(len(ops)):
-            first_product = positive[ops[i, 0]] & positive[ops[i, 1]]
-            second_product = positive[ops[i, 2]] & positive[ops[i, 3]]
-            positive[first_op + i] = first_product | second_product
-        for i in range(len(outputs)):
-            ever[i] |= positive[outputs[i]]
+    ever = np.zeros(len(circuit.outputs), np.bool_)
+    for settings in scenarios.table(circuit):
+        positive[circuit.first_setting :][: len(settings)] = settings != 0
+        _propagate(positive, circuit.ops)
+        ever |= positive[circuit.outputs]
     return ever
+
+
+@kernel_if_large
+def _propagate(positive: np.ndarray, ops: np.ndarray) -> None:
+    """Run a circuit on whether each value is above 0."""
+    first_op = len(positive) - len(ops)
+    for i in range(len(ops)):
+        first_product = positive[ops[i, 0]] & positive[ops[i, 1]]
+        second_product = positive[ops[i, 2]] & positive[ops[i, 3]]
+        positive[first_op + i] = first_product | second_product

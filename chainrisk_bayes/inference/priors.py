@@ -7,6 +7,7 @@ from typing import assert_never
 
 import numpy as np
 
+from chainrisk_bayes.engine.interrupts import stop_if_interrupted
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.inference.borrowing import draw_table
 from chainrisk_bayes.model.chances import (
@@ -129,6 +130,7 @@ def draw_parameters(
 
     def draw_some(first: int) -> None:
         for parameter in todo[first::CORES]:
+            stop_if_interrupted()
             rows[parameter.name][:] = _draw(parameter, draws, seed, totals)
 
     on_all_cores(draw_some, range(CORES))
@@ -145,6 +147,7 @@ def draw_parameters(
         prior = parameter.prior
         if isinstance(prior, Pooled):
             random = generator(seed, parameter.name)
+            stop_if_interrupted()
             rows[parameter.name][:] = _draw_level(rows[prior.centre], rows[prior.spread], random)
         elif isinstance(prior, Scaled):
             rows[parameter.name][:] = prior.of(rows[prior.before])

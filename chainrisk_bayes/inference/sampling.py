@@ -105,7 +105,7 @@ class Sampler:
             starts = np.column_stack([starts, probe_points(self.parameters), self._given_counts[:, :4]])
         # Counts are part of what a run ledger may conflict with. Without one, they are what conflicts.
         counted = self.totals if self.likelihood else {}
-        prior = Density(self.parameters, self.names, counted, density.held, LogLikelihood.flat())
+        prior = Density(self.parameters, self.names, counted, density.held, density.log_likelihood.emptied())
         found = find_peaks(density.function(), prior.function(), prior.firm, density.points(starts, edge=1e-4))
         modes = found.rivals
         self.has_other_peaks = found.found > 1

@@ -9,11 +9,12 @@ matrix. A `scale` with a single row stands for a diagonal one.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.engine.interrupts import stop_flag
+from chainrisk_bayes.engine.jit import in_place, inlined, subroutine
 from chainrisk_bayes.inference.density import Target, log_density
 
 POSITION, MOMENTUM, GRADIENT = range(3)  # The rows of a *state*, which is one point of a trajectory.
@@ -39,7 +40,22 @@ class StepSize(NamedTuple):
     draws: float = 0.0
 
 
-@kernel
+class Memory(NamedTuple):
+    """What one chain's transitions work in."""
+
+    ends: np.ndarray  # The trajectory's earliest state and its latest.
+    proposal: np.ndarray
+    subtrees: np.ndarray  # The trajectory so far, then the subtrees of its extension that wait for their other half.
+    gradient: np.ndarray  # Before it is whitened.
+    stop: np.ndarray  # Once this is set, the draws are given up.
+
+    @classmethod
+    def of(cls, size: int) -> Self:
+        subtrees = np.empty((MOST_DEPTH + 2, 3, size))
+        return cls(np.empty((2, 3, size)), np.empty((3, size)), subtrees, np.empty(size), stop_flag())
+
+
+@in_place
 def advance(
     current: np.ndarray,
     states: np.ndarray,
@@ -47,20 +63,23 @@ def advance(
     step_size: StepSize,
     scale: np.ndarray,
     target: Target,
+    memory: Memory,
     seed: int,
 ) -> StepSize:
     """Fill `states` and `diverged` with the draws that follow the state `current`, and return the adapted step size."""
     np.random.seed(seed)
     for draw in range(len(states)):
-        jitter = 0.9 + 0.2 * np.random.random()
-        acceptance, diverged[draw] = _transition(current, math.exp(step_size.log_step) * jitter, scale, target)
+        if memory.stop[0]:
+            break
+        step = math.exp(step_size.log_step) * (0.9 + 0.2 * np.random.random())
+        acceptance, diverged[draw] = _transition(current, step, scale, target, memory)
         _copy(states[draw], current)
         if step_size.adapting:
             step_size = _adapted(step_size, acceptance)
     return step_size
 
 
-@kernel
+@inlined
 def _adapted(old: StepSize, acceptance: float) -> StepSize:
     draws = old.draws + 1
     shortfall = old.shortfall + (old.target_accept - acceptance - old.shortfall) / (draws + _T0)
@@ -69,17 +88,17 @@ def _adapted(old: StepSize, acceptance: float) -> StepSize:
     return StepSize(log_step, mean_log_step, old.anchor, old.target_accept, old.adapting, shortfall, draws)
 
 
-@kernel
-def _transition(current: np.ndarray, step: float, scale: np.ndarray, target: Target) -> tuple[float, bool]:
+@inlined
+def _transition(
+    current: np.ndarray, step: float, scale: np.ndarray, target: Target, memory: Memory
+) -> tuple[float, bool]:
     """Move `current` to the next draw. Return the mean chance of acceptance, and whether the trajectory diverged."""
     size = current.shape[1]
-    ends = np.empty((2, 3, size))  # The trajectory's earliest state and its latest.
-    proposal = np.empty((3, size))
-    # The trajectory so far, and then the subtrees of its extension that still wait for their other half.
-    subtrees = np.empty((MOST_DEPTH + 2, 3, size))
+    ends, proposal, subtrees, gradient, stop = memory
     trajectory = subtrees[0]
 
-    start_energy = -_update_gradient(current, scale, target)
+    start_energy = -log_density(current[POSITION], target, gradient)
+    _whiten(current[GRADIENT], gradient, scale)
     for i in range(size):
         current[MOMENTUM, i] = trajectory[_SUM, i] = np.random.standard_normal()
         start_energy += current[MOMENTUM, i] ** 2 / 2
@@ -90,17 +109,21 @@ def _transition(current: np.ndarray, step: float, scale: np.ndarray, target: Tar
     acceptance = 0.0
     steps = 0
     for depth in range(MOST_DEPTH):
-        forwards = int(np.random.random() < 0.5)
+        forwards = 1 if np.random.random() < 0.5 else 0
+        signed_step = step if forwards else -step
         end = ends[forwards]
         for i in range(size):
             trajectory[_FIRST, i] = ends[1 - forwards, MOMENTUM, i]
             trajectory[_LAST, i] = end[MOMENTUM, i]
         extension_weight = 0.0
         newest = 0
-        for leaf in range(1, 2**depth + 1):
-            energy_error = _leapfrog(end, step if forwards else -step, scale, target) - start_energy
+        for leaf in range(1, (1 << depth) + 1):
+            _leapfrog_out(end, signed_step, scale)
+            potential = -log_density(end[POSITION], target, gradient)
+            _whiten(end[GRADIENT], gradient, scale)
+            energy_error = _leapfrog_in(end, signed_step, potential) - start_energy
             steps += 1
-            if not energy_error < _DIVERGENCE:
+            if stop[0] or not energy_error < _DIVERGENCE:
                 return acceptance / steps, True
             weight = math.exp(min(-energy_error, _MOST_LOG_WEIGHT))
             acceptance += min(weight, 1.0)
@@ -126,7 +149,7 @@ def _transition(current: np.ndarray, step: float, scale: np.ndarray, target: Tar
     return acceptance / steps, False
 
 
-@kernel
+@inlined
 def _merge(earlier: np.ndarray, later: np.ndarray) -> bool:
     """Extend a subtree by the next one, and return whether that makes a U-turn.
 
@@ -149,9 +172,9 @@ def _merge(earlier: np.ndarray, later: np.ndarray) -> bool:
     return min(whole_first, whole_last, head_first, head_last, tail_first, tail_last) <= 0
 
 
-@kernel
-def _leapfrog(state: np.ndarray, step: float, scale: np.ndarray, target: Target) -> float:
-    """Move one step, and return the energy."""
+@inlined
+def _leapfrog_out(state: np.ndarray, step: float, scale: np.ndarray) -> None:
+    """Move the momentum half a step, and the position a whole one."""
     position, momentum, gradient = state[POSITION], state[MOMENTUM], state[GRADIENT]
     for i in range(len(position)):
         momentum[i] += step / 2 * gradient[i]
@@ -163,31 +186,33 @@ def _leapfrog(state: np.ndarray, step: float, scale: np.ndarray, target: Target)
             for j in range(len(position)):
                 velocity += scale[i, j] * momentum[j]
             position[i] += step * velocity
-    energy = -_update_gradient(state, scale, target)
-    for i in range(len(position)):
+
+
+@inlined
+def _leapfrog_in(state: np.ndarray, step: float, potential: float) -> float:
+    """Move the momentum its second half step, by the new gradient, and return the energy."""
+    momentum, gradient = state[MOMENTUM], state[GRADIENT]
+    energy = potential
+    for i in range(len(momentum)):
         momentum[i] += step / 2 * gradient[i]
         energy += momentum[i] ** 2 / 2
     return energy
 
 
-@kernel
-def _update_gradient(state: np.ndarray, scale: np.ndarray, target: Target) -> float:
-    """Set the whitened gradient at the state's position, and return the log density there."""
-    density, gradient = log_density(state[POSITION], target)
-    whitened = state[GRADIENT]
+@subroutine
+def _whiten(whitened: np.ndarray, gradient: np.ndarray, scale: np.ndarray) -> None:
     if len(scale) == 1:
         for i in range(len(gradient)):
             whitened[i] = scale[0, i] * gradient[i]
-        return density
+        return
     for i in range(len(gradient)):
         whitened[i] = 0.0
     for row in range(len(scale)):
         for i in range(len(gradient)):
             whitened[i] += scale[row, i] * gradient[row]
-    return density
 
 
-@kernel
+@subroutine
 def _copy(target: np.ndarray, source: np.ndarray) -> None:
     """A loop compiles far sooner than numba's assignment to a slice."""
     for row in range(len(source)):

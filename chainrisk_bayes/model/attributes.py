@@ -4,7 +4,6 @@ import copy
 import datetime
 import math
 import numbers
-import warnings
 from collections.abc import Collection, Hashable, Iterator, Mapping
 from decimal import Decimal
 from pathlib import PurePath
@@ -12,7 +11,7 @@ from uuid import UUID
 
 import numpy as np
 
-from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, listed
+from chainrisk_bayes.errors import ChainRiskError, listed, warn
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.checker import Checker, Document, Given, plain
 from chainrisk_bayes.model.grammar import ATTRIBUTES
@@ -111,7 +110,7 @@ def check_attributes(check: Checker, written: object, nodes: Collection[str], ed
 def warn_of_unsaved(document: Mapping[str, Document]) -> None:
     if unsaved := list(_unsaved(document)):
         text = f"The file is written without the attribute {listed(unsaved)}: it holds only small, plain data."
-        warnings.warn(text, ChainRiskWarning, stacklevel=4)
+        warn(text)
 
 
 def _unsaved(document: Mapping[str, Document]) -> Iterator[str]:

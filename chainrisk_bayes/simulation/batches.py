@@ -10,6 +10,7 @@ import numpy as np
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.model.description import OUTCOMES, ROUNDING, Fact, Model, When
+from chainrisk_bayes.progress import working
 from chainrisk_bayes.simulation import clock, layout
 from chainrisk_bayes.simulation.blame import blame_words
 from chainrisk_bayes.simulation.encoding import encode
@@ -75,7 +76,10 @@ class Simulation:
             return read(self._run(start, stop))
 
         for first in range(0, len(starts), BATCHES_AT_ONCE):
-            yield from on_all_cores(run_and_read, starts[first : first + BATCHES_AT_ONCE])
+            with working("simulating", len(starts)) as activity:  # Not across a yield, where other work goes on.
+                activity.done = first
+                readings = on_all_cores(run_and_read, starts[first : first + BATCHES_AT_ONCE])
+            yield from readings
 
     def _words(self, start: int, stop: int) -> np.ndarray:
         numbers = np.arange(start, stop)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chainrisk_bayes.engine.jit import inlined, kernel
+from chainrisk_bayes.engine.jit import in_place, inlined
 from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.layout import Lanes
 from chainrisk_bayes.simulation.records import Code, Step
@@ -32,7 +32,7 @@ def _count(lanes: Lanes) -> int:
     return count
 
 
-@kernel
+@in_place
 def blame_words(code: Code, trace: np.ndarray, counts: np.ndarray) -> None:
     """Leave in each origin's slot the runs whose first cause it is, and add them to counts[cause, outcome].
 

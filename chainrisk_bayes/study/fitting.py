@@ -1,13 +1,12 @@
 """Makes a study: reads the ledgers for a model, and draws from its priors or its posterior."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from chainrisk_bayes.arguments import DRAWS, checked_draws, checked_seed
-from chainrisk_bayes.errors import ChainRiskError, ChainRiskWarning, ImpossibleRows, LedgerError
+from chainrisk_bayes.errors import ChainRiskError, ImpossibleRows, LedgerError, warn
 from chainrisk_bayes.inference.fitting import fit, sorted_evidence
 from chainrisk_bayes.inference.priors import draw_parameters
 from chainrisk_bayes.inference.workload import with_workload
@@ -99,4 +98,4 @@ def need_ledgers(ledgers: Sequence[object]) -> None:
 def warn_of_alarms(study: BaseStudy) -> None:
     """Raise each alarm as a Python warning, at the user's call of `fit`."""
     for alarm in study.alarms:
-        warnings.warn(alarm.text, ChainRiskWarning, stacklevel=3)
+        warn(alarm.text)

@@ -7,6 +7,7 @@ from typing import assert_never
 
 import numpy as np
 
+from chainrisk_bayes.engine.interrupts import stop_if_interrupted
 from chainrisk_bayes.engine.jit import CORES, on_all_cores
 from chainrisk_bayes.errors import ModelError
 from chainrisk_bayes.inference.priors import draw_parameters, generator, prior_means, share_groups
@@ -41,6 +42,7 @@ def draw_deviates(tree: Tree, draws: int, seed: int, given: Drawn | None = None)
     drawn = dict(given or {})
 
     def draw(name: str, operator: str, arguments: list[Numbers]) -> np.ndarray:
+        stop_if_interrupted()
         if name not in drawn:
             drawn[name] = _sample(generator(seed, name), operator, arguments, draws)
         return drawn[name]

@@ -22,9 +22,9 @@ from chainrisk_bayes.ledger.tables import SourceTable, local_table, reading
 from chainrisk_bayes.ledger.traces import chats, console, foreign, inspect_logs, langfuse, otlp, tables
 from chainrisk_bayes.ledger.traces.documents import DEEPEST, CutShort, JsonFile
 from chainrisk_bayes.ledger.traces.spans import BATCH, JsonObject, Spans
+from chainrisk_bayes.progress import working
 
 # Is called with the bytes read so far, and those of all files.
-type Progress = Callable[[int, int], None]
 
 
 class Format(NamedTuple):
@@ -65,7 +65,6 @@ def read_sources(
     given: Sequence[sources.TableSource],
     meanings: Meanings,
     spans: Spans,
-    progress: Progress | None,
     encoding: str,
     case: str | None,
 ) -> Counter[str]:
@@ -74,27 +73,26 @@ def read_sources(
     reader = _Reader(meanings, spans, checked_encoding(encoding), chat_reader)
     items = _files_and_objects(given)
     sizes = [item.stat().st_size if isinstance(item, Path) else 0 for item in items]
-    total = sum(sizes)
     done = 0
 
     def report(bytes_into_file: int) -> None:
-        if progress:
-            progress(done + bytes_into_file, total)
+        activity.done = done + bytes_into_file
 
     formats: Counter[str] = Counter()
-    for number, (item, size) in enumerate(zip(items, sizes, strict=True)):
-        spans.file = number
-        spans.decimal_sign = ""
-        title = reader.read_file(item, report) if isinstance(item, Path) else reader.read_object(item)
-        if title is None:
-            spans.tally["empty files"] += 1
-        elif title == INDEX:
-            spans.tally["files that only describe an export"] += 1
-        else:
-            formats[title] += 1
-        spans.flush()
-        done += size
-        report(0)
+    with working("reading", sum(sizes)) as activity:
+        for number, (item, size) in enumerate(zip(items, sizes, strict=True)):
+            spans.file = number
+            spans.decimal_sign = ""
+            title = reader.read_file(item, report) if isinstance(item, Path) else reader.read_object(item)
+            if title is None:
+                spans.tally["empty files"] += 1
+            elif title == INDEX:
+                spans.tally["files that only describe an export"] += 1
+            else:
+                formats[title] += 1
+            spans.flush()
+            done += size
+            report(0)
     if set(formats) == {CHAT} and not chat_reader.calls:
         raise LedgerError(
             "The chat logs hold no tool call in OpenAI's or Anthropic's form. For runs without tools, a ledger with "

@@ -30,7 +30,7 @@ from chainrisk_bayes.ledger.traces.courses import distinct_courses
 from chainrisk_bayes.ledger.traces.draft import Draft
 from chainrisk_bayes.ledger.traces.executions import SECONDS, Executions, find_executions
 from chainrisk_bayes.ledger.traces.findings import Findings, Latency, find_shape
-from chainrisk_bayes.ledger.traces.formats import CHAT, Progress, read_sources
+from chainrisk_bayes.ledger.traces.formats import CHAT, read_sources
 from chainrisk_bayes.ledger.traces.graphs import Walks, read_graph, walk
 from chainrisk_bayes.ledger.traces.labels import read_labels
 from chainrisk_bayes.ledger.traces.mining import FreeForm
@@ -115,7 +115,6 @@ def import_traces(
     keep: Sequence[str] = (),
     blank: str | None = None,
     encoding: str = "utf-8",
-    progress: Progress | None = None,
 ) -> Imported:
     check_polars_can_run()
     _check_options(nodes, case, keep, blank)
@@ -127,7 +126,7 @@ def import_traces(
     check_fields(meanings)
 
     gathered = Spans(options.wanted)
-    formats = read_sources(sources, meanings, gathered, progress, encoding, case)
+    formats = read_sources(sources, meanings, gathered, encoding, case)
     tally = gathered.tally
     spans = gathered.take_spans()
     if spans.is_empty():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chainrisk_bayes.engine.beta import is_below_quantile
-from chainrisk_bayes.engine.jit import inlined
+from chainrisk_bayes.engine.jit import inlined, subroutine
 from chainrisk_bayes.engine.jit import trailing_zeros as lowest_lane
 from chainrisk_bayes.engine.passes import shifted
 from chainrisk_bayes.simulation import layout
@@ -49,7 +49,7 @@ def _standard_normal(masks: np.ndarray) -> float:
     return radius * math.cos(2.0 * math.pi * _uniform(masks))
 
 
-@inlined
+@subroutine
 def draw_latent(word: Word, row: int, lanes: Lanes) -> None:
     """Give a latent a new value in these lanes."""
     while lanes != 0:
@@ -60,7 +60,16 @@ def draw_latent(word: Word, row: int, lanes: Lanes) -> None:
 @inlined
 def pick(masks: np.ndarray, cumulative: np.ndarray) -> int:
     """Draw a position by these cumulative shares."""
-    return min(int(np.searchsorted(cumulative, _uniform(masks))), len(cumulative) - 1)
+    uniform = _uniform(masks)
+    low = 0
+    high = len(cumulative) - 1
+    while low < high:  # This compiles far sooner than `np.searchsorted`.
+        middle = (low + high) // 2
+        if cumulative[middle] < uniform:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 @inlined
@@ -99,7 +108,7 @@ def _falls_below(word: Word, leaf: Leaf, lane: int, base: float, shift: float) -
     return is_below_quantile(beyond_mean, word.latents[leaf.latent, lane], mean, rest, word.values[leaf.spread])
 
 
-@inlined
+@subroutine
 def _bernoulli_by_latents(word: Word, leaf: Leaf, lanes: Lanes) -> Lanes:
     base = word.values[leaf.value]
     happened = 0
@@ -142,7 +151,7 @@ def draw(word: Word, chance: int | np.uint32, lanes: Lanes) -> Lanes:
         index += 1
 
 
-@inlined
+@subroutine
 def choose(word: Word, shares: int, lanes: Lanes, first_slot: int, options: int) -> None:
     """Put each of the lanes into the slot of one option."""
     masks = word.masks

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chainrisk_bayes.engine.jit import inlined, kernel
+from chainrisk_bayes.engine.jit import in_place, inlined, subroutine
 from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.kernel.draws import GOLDEN_GAMMA, Word, choose, draw, draw_latent, mix, pick
 from chainrisk_bayes.simulation.kernel.effects import settle_effect
@@ -49,15 +49,14 @@ def _draw_contexts(word: Word, contexts: np.ndarray, latents: int, case_state: n
     masks[layout.RANDOM_STATE] = run_state
 
 
-@inlined
+@subroutine
 def _run_steps(word: Word, code: Code, at_least: np.ndarray) -> None:
-    """Apart from `run_words`, which would count references to each array at each step."""
     for step in code.steps:
         if word.masks[step.gate] != 0:
             run_step(word, step, code.inputs, code.causes, code.compensations, at_least)
 
 
-@kernel
+@in_place
 def run_words(
     code: Code,
     values: np.ndarray,

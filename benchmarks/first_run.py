@@ -1,0 +1,106 @@
+"""First runs, with no kernel cached, beside release 0.1.0; and how soon Ctrl-C ends a long job."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.measuring import ROOT, figure, timed
+from benchmarks.release import checked_out
+
+START = "import numpy as np, pandas as pd, chainrisk_bayes as cr\n"
+REFUND = 'refund = cr.example("refund-assistant")\n'
+FIT = 'refund.fit(cr.example_path("refund-assistant.counts.csv"), seed=1)'
+CHAIN = """
+def chain(size):
+    nodes = {f"n{i}": {"error": {"mean": 0.2 / size}} for i in range(size)}
+    return cr.Pipeline({"nodes": nodes, "edges": [list(nodes)]})
+runs = pd.DataFrame({"outcome": ["wrong"] * 20 + ["correct"] * 80})
+"""
+COMMAND = """
+from chainrisk_bayes.cli import main
+main(["analyze", "reply.yaml", "--ledger", "counts.csv", "--seed", "1"])
+"""
+FIRST_RUNS = {
+    "fit to counts, and report": f'{REFUND}{FIT}.report("report.html")',
+    "fit to runs with hidden nodes, and report": f'{CHAIN}chain(4).fit(runs, seed=1).report("report.html")',
+    "the README's command": COMMAND,
+}
+
+TANGLE = """
+random = np.random.default_rng(1)
+events = "".join(f'<define-basic-event name="e{i}"><float value="0.01"/></define-basic-event>' for i in range(200))
+sets = [[f'<basic-event name="e{i}"/>' for i in random.choice(200, 3, replace=False)] for _ in range(300)]
+top = "".join(f"<and>{''.join(three)}</and>" for three in sets)
+tree = f'<define-fault-tree name="t"><define-gate name="top"><or>{top}</or></define-gate>{events}</define-fault-tree>'
+print(f"<opsa-mef>{tree}</opsa-mef>", file=open("tangle.xml", "w"), flush=True)
+"""
+SHOCKED = """
+nodes = {f"n{i}": {"error": {"mean": 0.001}} for i in range(300)}
+shocks = {f"s{i}": {"probability": {"mean": 0.01}, "affects": list(nodes)[i::7], "fail": 0.5} for i in range(11)}
+shocked = cr.Pipeline({"nodes": nodes, "edges": [list(nodes)], "shocks": shocks})
+"""
+# What prepares each job, and the job, which has to outlast the signal. All share one cache, at first empty.
+LONG_JOBS = {
+    "compiling the sampler": (REFUND, FIT),
+    "compiling the simulator": (REFUND, "refund.simulate(100, seed=1)"),
+    "sampling": (f"{CHAIN}chain(3).fit(runs, seed=1)", "chain(300).fit(runs, draws=400_000, seed=1)"),
+    "evaluation": (f"{SHOCKED}shocked.analyze(draws=10).summary()", "shocked.analyze(draws=100_000).summary()"),
+    "building a diagram": (TANGLE, 'cr.load("tangle.xml").analyze(draws=10).summary()'),
+    "simulation": (f"{REFUND}refund.tally(100, seed=1)", "refund.tally(10**11, seed=1)"),
+}
+SIGNAL_AFTER = 4
+
+
+def started(program, package, folder):
+    """Start a program in a folder that has its own cache of kernels."""
+    environment = os.environ | {"PYTHONPATH": str(package), "NUMBA_CACHE_DIR": str(Path(folder, "kernels"))}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-c", START + program], cwd=folder, env=environment, text=True, **pipes)
+
+
+def first_run(program, package):
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    subprocess.run([sys.executable, "-m", "compileall", "-q", package / "chainrisk_bayes"], check=True)  # As pip does.
+    with tempfile.TemporaryDirectory() as folder:
+        for name, language in (("reply.yaml", "yaml"), ("counts.csv", "csv")):
+            Path(folder, name).write_text(readme.split(f"```{language}\n")[1].split("```")[0], encoding="utf-8")
+        process = started(program, package, folder)
+        seconds, (_, errors) = timed(process.communicate)
+    assert not process.returncode, errors
+    return seconds
+
+
+def seconds_to_stop(preparation, job, folder):
+    """Return the time from the signal to the end of the process, and so of all its threads."""
+    process = started(f"{preparation}\nprint(flush=True)\n{job}", ROOT, folder)
+    process.stdout.readline()
+    time.sleep(SIGNAL_AFTER)
+    process.send_signal(signal.SIGINT)
+    seconds, (_, errors) = timed(process.communicate)
+    assert process.returncode == -signal.SIGINT, errors or "The job ended before the signal."
+    assert not list(Path(folder).rglob("*.tmp.*"))
+    return seconds
+
+
+def first_runs():
+    with checked_out() as release:
+        for name, program in FIRST_RUNS.items():
+            before = first_run(program, release)
+            now = first_run(program, ROOT)
+            figure(f"{name}: {now:.1f} s, release {before:.1f} s", f"{before / now:.2f}x", "1.5x", before >= 1.5 * now)
+
+
+def interrupts():
+    with tempfile.TemporaryDirectory() as folder:
+        for name, (preparation, job) in LONG_JOBS.items():
+            seconds = seconds_to_stop(preparation, job, folder)
+            figure(f"Ctrl-C during {name}", f"{seconds:.2f} s", "2 s", seconds <= 2)
+
+
+if __name__ == "__main__":
+    first_runs()
+    interrupts()

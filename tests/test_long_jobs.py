@@ -1,0 +1,144 @@
+"""A long job says what it is doing, and stops when it is interrupted."""
+
+import _thread
+import io
+import json
+import sys
+import threading
+import time
+
+import numba
+import pandas as pd
+import pytest
+from numba.core import event
+
+import chainrisk_bayes as cr
+from chainrisk_bayes import progress
+from chainrisk_bayes.cli import main
+from chainrisk_bayes.engine.interrupts import in_threads, stop_flag, stop_if_interrupted
+from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.inference import nuts
+
+PATIENCE = 30
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def open_terminal(monkeypatch, delay=0):
+    monkeypatch.setattr(progress, "_DELAY", delay)
+    monkeypatch.setattr(progress, "_TICK", 0.001)
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    return sys.stderr
+
+
+def wait_for(is_true):
+    deadline = time.monotonic() + PATIENCE
+    while not is_true():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def interrupt():
+    time.sleep(0.1)  # So that the main thread has started this one, and waits.
+    _thread.interrupt_main()
+
+
+def hidden_fit(**options):
+    pipeline = cr.Pipeline({"nodes": {name: {"error": {"mean": 0.1}} for name in "ab"}, "edges": [["a", "b"]]})
+    return pipeline.fit(pd.DataFrame({"outcome": ["wrong"] * 8 + ["correct"] * 30}), seed=1, **options)
+
+
+def test_the_line_names_the_job_and_its_part_in_any_thread_and_is_wiped(monkeypatch):
+    def part(_):
+        with progress.working("part", 4) as activity:
+            activity.advance(1)
+            wait_for(lambda: "job: part  25%" in terminal.getvalue())
+
+    terminal = open_terminal(monkeypatch)
+    with progress.working("job"):
+        in_threads(part, [0], 1)
+    *_, last, after = terminal.getvalue().split("\r")
+    assert last.isspace()
+    assert not after
+
+
+def test_a_short_job_a_log_and_a_refusal_get_no_line(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_DELAY", 0)
+    hidden_fit()
+    assert "\r" not in capsys.readouterr().err
+    terminal = open_terminal(monkeypatch)
+    hidden_fit(progress=False)
+    assert "\r" not in terminal.getvalue()
+    hidden_fit()
+    assert "fit: sampling" in terminal.getvalue()
+    terminal = open_terminal(monkeypatch, delay=PATIENCE)
+    hidden_fit()
+    assert not terminal.getvalue()
+
+
+def test_a_command_shows_itself_beside_clean_json(monkeypatch, capsys):
+    terminal = open_terminal(monkeypatch)
+    with pytest.raises(SystemExit):
+        main(["analyze", str(cr.example_path("refund-assistant.yaml")), "--seed", "1", "--json"])
+    assert json.loads(capsys.readouterr().out)
+    assert "analyze" in terminal.getvalue()
+
+
+def test_a_warning_names_the_users_own_line():
+    with pytest.warns(cr.ChainRiskWarning) as caught:
+        cr.Pipeline(cr.stage("a", 0.001)).fit(pd.DataFrame({"outcome": ["wrong"] * 30}), draws=100, seed=1)
+    assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_an_interrupt_stops_threads_within_threads_and_starts_no_more():
+    def inner(_):
+        interrupt()
+        wait_for(lambda: stop_flag()[0])
+        stopped.append(True)
+        stop_if_interrupted()
+
+    stopped = []
+    threads = threading.active_count()
+    with pytest.raises(KeyboardInterrupt):
+        in_threads(lambda _: in_threads(inner, [0], 1), range(5), 1)
+    assert stopped == [True]
+    assert threading.active_count() == threads
+
+
+def test_an_interrupt_stops_the_sampler_within_its_batch(monkeypatch):
+    def interrupted(current, states, *rest):
+        states[:] = 0
+        if first.acquire(blocking=False):
+            interrupt()
+        wait_for(lambda: stop_flag()[0])
+        advance(current, states, *rest)
+        drawn.append(states.any())
+
+    advance = nuts.advance
+    hidden_fit()  # So that it is compiled.
+    first = threading.Lock()
+    drawn = []
+    monkeypatch.setattr(nuts, "advance", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        hidden_fit()
+    assert set(drawn) == {False}
+
+
+def test_an_interrupt_stops_the_compiler_and_leaves_nothing_broken(tmp_path, monkeypatch):
+    class Interrupter(event.Listener):
+        def on_start(self, started):
+            interrupt()
+            wait_for(lambda: stop_flag()[0])
+
+        def on_end(self, ended):
+            pass
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    doubled = kernel(lambda x: 2 * x)
+    with event.install_listener("numba:compile", Interrupter()), pytest.raises(KeyboardInterrupt):
+        doubled(1.5)
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert doubled(1.5) == 3
