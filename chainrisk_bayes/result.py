@@ -34,7 +34,7 @@ from chainrisk_bayes.analysis.timing.percentiles import RUNS, timing
 from chainrisk_bayes.analysis.timing.question import Question
 from chainrisk_bayes.analysis.updating.update import Update, updated
 from chainrisk_bayes.arguments import DRAWS
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.errors import ChainRiskError, described
 from chainrisk_bayes.exact.bayes_net import gaps, to_pgmpy
 from chainrisk_bayes.exchange.arviz_tree import to_arviz
 from chainrisk_bayes.fault_tree import FaultTree
@@ -176,7 +176,7 @@ class Result[P: MadeFromModel]:
         {'find.error': 2000.0, 'draft.error': 1000.0}
         """
         if pipeline is not None and not isinstance(pipeline, type(self.pipeline)):
-            raise ChainRiskError(f"pipeline has to be a Pipeline, as `load` gives, not a {type(pipeline).__name__}.")
+            raise ChainRiskError(f"pipeline has to be a Pipeline, as `load` gives, not {described(pipeline)}.")
         request = Update(ledgers, None if pipeline is None else pipeline.model, changed, keep, self._ledgers)
         study = updated(self.study, request, draws, seed, progress)
         warn_of_alarms(study)

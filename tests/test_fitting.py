@@ -247,7 +247,7 @@ def test_peaks_that_are_not_weighed_are_flagged_wherever_the_result_is_shown(mon
     assert "one.fail" in alarm.about
     assert alarm.text[:40] in repr(result)
     assert alarm.text[:40] in result._repr_html_()
-    assert "did not settle" in result.parameters().loc["one.fail", "note"]
+    assert "did not converge" in result.parameters().loc["one.fail", "note"]
     assert "warning" in result.contributions()
 
 

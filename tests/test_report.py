@@ -317,8 +317,8 @@ def test_names_stay_text_in_a_notebook():
         ("report.html", {"tables": "tables.ods"}, "ends in .xlsx"),
         ("report.html", {"revision": 1.10}, "revision is text"),
         ("report.html", {"author": "A" * 500}, "500 characters"),
-        ("report.html", {"sections": ["review"]}, "not a str"),
-        ("report.html", {"sections": pd.DataFrame()}, "not a DataFrame"),
+        ("report.html", {"sections": ["review"]}, "not 'review'"),
+        ("report.html", {"sections": pd.DataFrame()}, "of type DataFrame"),
     ],
 )
 def test_a_mistaken_request_writes_nothing(tmp_path, name, options, words):

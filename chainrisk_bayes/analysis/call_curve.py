@@ -37,7 +37,7 @@ def call_curve(study: Study, name: str, written: object, top: str) -> Answer:
     table = _table(name, counts, chances)
     if written is not None and len(table) < len(counts):
         missing = listed((str(count) for count in counts if count not in table.index), 6)
-        raise ChainRiskError(f"values: in this model no run has {missing} call(s) of {agent}. Leave that out.")
+        raise ChainRiskError(f"values: in this model no run's number of calls of {agent} is {missing}. Leave that out.")
     if table.empty:
         raise ChainRiskError(f"curve: in this model no work reaches {agent}.")
     ends = _calls_seen(study, agent)

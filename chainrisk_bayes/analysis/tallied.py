@@ -15,7 +15,7 @@ from chainrisk_bayes.study.answer import Answer, Conclusion
 _MAIN_CAUSES = 5
 _METHOD = (
     "A run's first cause is the earliest defect, shock hit, false alarm or timeout behind its outcome: one that was "
-    "recovered, mended or outvoted does not count. These are frequencies with their Monte Carlo standard errors; the "
+    "recovered, fixed or outvoted does not count. These are frequencies with their Monte Carlo standard errors; the "
     "analysis gives credible intervals, and its contributions share a run among all its causes."
 )
 

@@ -106,7 +106,7 @@ def review(
     fail_on: Annotated[FailOn, typer.Option(help="Exit with 1 on an open finding this severe or more.")] = FailOn.LOW,
     as_json: AsJson = False,
 ) -> None:
-    """Find where wrong work can do harm, and how to stop it. Exit with 1 if a finding is neither mended nor waived."""
+    """Find where wrong work can do harm, and how to stop it. Exit with 1 if a finding is neither fixed nor waived."""
     answer = replace(fitting, seed=fitting.seed or 0).result(model).review()
     show(answer, as_json)
     failing = () if fail_on == FailOn.NEVER else SEVERITIES[: SEVERITIES.index(fail_on) + 1]

@@ -133,7 +133,7 @@ def _doubts_on_all(draws: Draws, stuck: Sequence[str], peaks: int) -> Iterator[s
     if stuck:
         yield f"Every draw of {listed(stuck, 8)} is the same, although it is uncertain: the chains never moved."
     if draws.chains < 2:
-        yield "One chain cannot show that the sampler settled. Sample two or more."
+        yield "One chain cannot show that the sampler converged. Sample two or more."
     if draws.diverged.mean() > MOST_DIVERGING:
         yield (
             f"The sampler diverged before {draws.diverged.mean():.1%} of its draws, so intervals may be too narrow. "
@@ -142,7 +142,7 @@ def _doubts_on_all(draws: Draws, stuck: Sequence[str], peaks: int) -> Iterator[s
     r_hat = Mixing.of(draws.others, draws.chains).r_hat
     apart = [name for name, value in r_hat.items() if not value <= _MOST_OTHER_R_HAT]
     if apart:
-        yield f"The chains disagree on {listed(apart, 8)} (R-hat over {_MOST_OTHER_R_HAT}), so none has settled."
+        yield f"The chains disagree on {listed(apart, 8)} (R-hat over {_MOST_OTHER_R_HAT}), so they have not converged."
 
 
 def _check_observed(

@@ -65,7 +65,7 @@ def fit_with_pymc(model: Model, evidence: Sequence[Evidence], draws: int, seed: 
         text = f"The rows of {listed(tables)} have fixed Dirichlet weights here, so their intervals are narrower."
         notices.append(notice("method", text, tables))
     if apart and not posterior.unsettled:
-        text = f"PyMC's sampler and the default one disagree on {listed(apart, 8)}, so one of them has not settled."
+        text = f"PyMC's sampler and the default one disagree on {listed(apart, 8)}, so one of them has not converged."
         notices.append(notice("not_settled", text, apart))
     kept = evenly_spaced(len(drawn.diverged) // CHAINS, draws)
     posterior = replace(

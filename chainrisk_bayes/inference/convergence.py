@@ -55,7 +55,7 @@ class Mixing:
         worst = self.r_hat[names[0]]
         fewest = min(self.effective.values())
         text = (
-            f"Do not rely on the figures for {listed(names, 8)}: the sampler did not settle on them "
+            f"Do not rely on the figures for {listed(names, 8)}: the sampler did not converge for them "
             f"(R-hat up to {worst:.3f}, where {MOST_R_HAT} is allowed; as few as {np.floor(fewest):.0f} effective "
             f"draws, where {LEAST_EFFECTIVE} are needed). {remedy}"
         )

@@ -203,7 +203,7 @@ def _sampler_alarms(sample: Sample, sampled: Sequence[str]) -> list[Notice]:
         text = f"The posterior of {listed(sampled, 8)} has several peaks, which the sampler could not all weigh."
         alarms.append(notice("not_settled", text, sampled))
     if alarms:
-        remedy = "Trying harder did not help. Record more of each run, or give firmer priors."
+        remedy = "Longer sampling is unlikely to help. Record more of each run, or give firmer priors."
         alarms[-1] = replace(alarms[-1], text=f"{alarms[-1].text} {remedy}")
     return alarms
 

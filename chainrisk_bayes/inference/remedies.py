@@ -58,7 +58,7 @@ def other_edits(model: Model, conflict: Conflict) -> Iterator[Edit]:
         if not (node.traits.routes or node.traits.ends_work or node.panel or node.agent or node.is_fan):
             words = (
                 f"a node with `kind: check`, `detect: unknown` and `recover: unknown` after {node.name!r}, since "
-                "only a check mends work that came in wrong"
+                "only a check fixes work that came in wrong"
             )
             yield Edit(words, insert_check(model, node.name, None, (), None, _unknown(["detect", "recover"])))
     if conflict.is_of_outcome and not conflict.stops and not model.judge:

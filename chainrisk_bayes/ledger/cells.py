@@ -72,7 +72,7 @@ class Decoder:
 
         def read(text: str | None) -> int | None:
             if fold(text) == "#n/a":
-                raise Unreadable("is a formula's error, not a count. Mend the formula, or write the number.")
+                raise Unreadable("is a formula's error, not a count. Fix the formula, or write the number.")
             return None if is_empty(text) else whole_number(str(text), signs)
 
         return self.decode(column, read, pl.Int64)

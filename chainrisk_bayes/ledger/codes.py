@@ -23,6 +23,7 @@ from chainrisk_bayes.ledger.spelling import (
 from chainrisk_bayes.model import limits
 from chainrisk_bayes.model.chances import SHOCK_LEVELS
 from chainrisk_bayes.model.description import OUTCOME_CELLS, OUTCOME_COLUMNS, Model
+from chainrisk_bayes.wording import counted
 
 YES_NO = ("no", "yes")
 FACT_CODES = {None: EMPTY, "skipped": SKIPPED, "no": 0, "yes": 1}
@@ -141,5 +142,5 @@ def _attempts(node: str, most: int, limit: str, text: str | None) -> int:
     if number is None:
         return EMPTY
     if number > most:
-        raise Unreadable(f"is more than the {most} time(s) that {node} can run, which {limit}.")
+        raise Unreadable(f"is more than the {counted(most, 'time')} that {node} can run, which {limit}.")
     return number

@@ -11,6 +11,7 @@ from chainrisk_bayes.ledger.headers import DURATION_SUMS, OVERRUN_SUMS, OVERRUNS
 from chainrisk_bayes.ledger.mapping import Column
 from chainrisk_bayes.ledger.tables import ROW, row_prefix
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.wording import counted
 
 LARGEST_LOG = 750  # No float's logarithm is further from 0.
 
@@ -34,7 +35,10 @@ def read_durations(
             sums += repeats[:, None] * _totals(decoder, *totals)
             zeros = int(repeats @ _totals(decoder, keys.zeros).ravel())
             if zeros:
-                text = f"{decoder.table.name}: {zeros:,} duration(s) of 0 in {name} say nothing of its latency."
+                text = (
+                    f"{decoder.table.name}: {name} has {counted(zeros, 'duration')} of 0. "
+                    "Such durations say nothing of its latency."
+                )
                 notices.append(notice("durations_unused", text, [name]))
         elif word in words:
             decoder.check_numbers(column, "a number")

@@ -12,6 +12,7 @@ from chainrisk_bayes.ledger.mapping import Column, Part
 from chainrisk_bayes.ledger.spelling import fold, labels
 from chainrisk_bayes.ledger.tables import VOID, reading
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.wording import counted
 
 _FEW_ROWS = 500
 _FAR = 10  # Times the number of rows, or the least of the values.
@@ -105,7 +106,7 @@ def _are_distinct(rows: pl.DataFrame, columns: Sequence[Column]) -> bool:
 
 def _doubt(part: Part, column: Column, numbers: Sequence[int]) -> str:
     return (
-        f"{part.table.name} looks grouped: no two of its {len(numbers)} row(s) are alike, and {column.label} goes up "
-        f"to {max(numbers):,}. If that says how many runs each row stands for, map it in `columns`, as in "
+        f"{part.table.name} looks grouped: it has {counted(len(numbers), 'row')}, none repeated, and {column.label} "
+        f"goes up to {max(numbers):,}. If that says how many runs each row stands for, map it in `columns`, as in "
         f"{{{column.header!r}: 'count'}}. If each row is one run, map it to None."
     )

@@ -24,6 +24,7 @@ from chainrisk_bayes.ledger.tables import ROW, SIZE, VOID, SourceTable, filled_r
 from chainrisk_bayes.model.description import OUTCOME_COLUMNS, OUTCOMES, Model
 from chainrisk_bayes.model.paths import PATH
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.wording import counted
 
 _EACH_ROW = "[row]"  # No user's column has brackets.
 
@@ -103,7 +104,8 @@ def _rows_of_runs(table: SourceTable, rows: pl.DataFrame, *, keep_empty: bool) -
     if not keep_empty or filled.height == rows.height:
         return filled, []
     empty_count = rows.filter(VOID)[SIZE].sum()
-    return rows, [notice("rows_empty", f"{table.name}: its {empty_count:,} empty row(s) were taken to be runs.")]
+    text = f"{table.name} has {counted(empty_count, 'empty row')}. An empty row is taken to be a run."
+    return rows, [notice("rows_empty", text)]
 
 
 def _coded_cells(

@@ -19,6 +19,7 @@ from chainrisk_bayes.ledger.spelling import Unreadable, fact_word, fold
 from chainrisk_bayes.ledger.tables import SIZE, SourceTable
 from chainrisk_bayes.model.description import ROUNDING, Model
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.wording import counted
 
 type Limits = Mapping[str, float]  # By the column that each is set against.
 
@@ -161,7 +162,7 @@ def _yes_or_no(text: str | None) -> str | None:
 
 def _unread_times(table: SourceTable, rows: int) -> Notice:
     text = (
-        f"{table.name}: the `time` of {rows:,} row(s) cannot be read as a time, so earlier and later runs were not "
-        "compared there. Write it as 2025-01-31 or 2025-01-31 14:30."
+        f"{table.name}: the `time` of {counted(rows, 'row')} cannot be read as a time, so earlier and later runs were "
+        "not compared there. Write it as 2025-01-31 or 2025-01-31 14:30."
     )
     return notice("times_unread", text, [TIME])

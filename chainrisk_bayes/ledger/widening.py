@@ -19,6 +19,7 @@ from chainrisk_bayes.model.description import OUTCOME_COLUMNS, Model, Node
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.model.paths import PATH
 from chainrisk_bayes.notices import Notice
+from chainrisk_bayes.wording import counted
 
 MOST_CELLS = 50_000_000
 MOST_CELLS_PER_STEP = 20  # Past `MOST_CELLS`, the wide table may not be sparser than this.
@@ -110,7 +111,7 @@ def _check_size(name: str, steps: pl.DataFrame, run_count: int) -> None:
     most_cells = max(MOST_CELLS, MOST_CELLS_PER_STEP * steps.height)
     if different > MOST_COLUMNS or different * run_count > most_cells:
         raise LimitError(
-            f"{name} has {different:,} different steps and attempts in {run_count:,} run(s). The limit is "
+            f"{name} has {different:,} different steps and attempts in {counted(run_count, 'run')}. The limit is "
             f"{MOST_COLUMNS:,}, and {MOST_CELLS:,} steps times runs if most runs lack most steps. "
             "Check the columns `node` and `attempt`."
         )

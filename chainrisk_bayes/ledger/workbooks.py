@@ -232,7 +232,7 @@ def _broken_columns(survey: Survey, start: int, keys: Mapping[int, str]) -> dict
             problem = f"{text}. Open the workbook in a spreadsheet program, calculate it, and save it."
             problems[keys[cell.column]] = f"{cell.address} holds {problem}"
         elif text != "#N/A":  # A lookup that found nothing says that nothing was observed.
-            problems[keys[cell.column]] = f"{cell.address} holds a broken formula, {text}. Mend or clear it."
+            problems[keys[cell.column]] = f"{cell.address} holds a broken formula, {text}. Fix or clear it."
     return problems
 
 

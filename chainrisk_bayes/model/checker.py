@@ -154,9 +154,17 @@ class Checker:
             raise ModelError(together(list(dict.fromkeys(self.problems)), self.source))
 
     def mapping(
-        self, value: object, place: Place, keys: Collection[str] | None = None, required: Collection[str] = ()
+        self,
+        value: object,
+        place: Place,
+        keys: Collection[str] | None = None,
+        required: Collection[str] = (),
+        misplaced: Mapping[str, str] | None = None,
     ) -> dict[str, object]:
-        """Return a mapping's known keys. Nothing written counts as an empty mapping."""
+        """Return a mapping's known keys. Nothing written counts as an empty mapping.
+
+        `misplaced` has advice on keys that belong elsewhere, for which a key of like spelling would be a bad guess.
+        """
         if value is None:
             value = {}
         if isinstance(value, Distribution):
@@ -172,7 +180,8 @@ class Checker:
             elif inner is None and key.rstrip("% ").isdecimal():  # YAML reads {error: 0,02} as two keys.
                 self.fail((*place, key), f"unknown key {shown(key)}. Write decimals with a point, not a comma.")
             else:
-                self.fail((*place, key), f"unknown key {shown(key)}. {self.hint(key, keys)}")
+                advice = (misplaced or {}).get(key) or self.hint(key, keys)
+                self.fail((*place, key), f"unknown key {shown(key)}. {advice}")
         for key in required:
             if key not in value:
                 self.fail(place, f"the key {key!r} is required.")

@@ -10,6 +10,7 @@ from chainrisk_bayes.model.checker import Checker
 from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.model.edges import Edge
 from chainrisk_bayes.model.kinds import BY_RUN
+from chainrisk_bayes.wording import counted
 
 
 def majority(votes: int) -> int:
@@ -114,8 +115,8 @@ def width_problem(model: Model, covariate: str, value: float) -> str | None:
             count = candidates_among(sources_of(model, voter.name), int(value))
             if not majority(count) <= voter.k <= count:
                 return (
-                    f"gives {voter.name!r} {count} candidate(s), and its k of {voter.k} has to be over half of them "
-                    "and within reach. Leave `k` out, for a majority of each run's."
+                    f"gives {voter.name!r} {counted(count, 'candidate')}, and its k of {voter.k} has to be over half "
+                    "of them and within reach. Leave `k` out, for a majority of each run's."
                 )
     return None
 

@@ -15,6 +15,7 @@ from chainrisk_bayes.model.names import known, members_of, names_in
 from chainrisk_bayes.model.priors import written_spread
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.model.variation import KEY
+from chainrisk_bayes.wording import with_article
 
 type Keys = Mapping[str, object]
 
@@ -88,7 +89,9 @@ def add_reviewer(model: Model, check: str, name: str | None, blinded_by: object,
             "For a check after the panel, use insert_check."
         )
     if node.kind != "check":
-        raise ModelError(f"{check!r} is a {node.kind}, not a check. Use insert_check to give it a first reviewer.")
+        raise ModelError(
+            f"{check!r} is {with_article(node.kind)}, not a check. Use insert_check to give it a first reviewer."
+        )
     draft = Draft(model)
     name = draft.new_name(name, f"second {check}")
     if node.panel:
@@ -163,7 +166,9 @@ def _join_keys(join: Node, candidates: int, keys: Keys) -> Document:
 def make_deterministic(model: Model, step: str, error: object, shocks: object) -> Document:
     node = _node(model, step)
     if not node.has_defects:
-        raise ModelError(f"{step!r} is a {node.kind}, which has no error of its own. Use set_parameter on its chances.")
+        raise ModelError(
+            f"{step!r} is {with_article(node.kind)}, which has no error of its own. Use set_parameter on its chances."
+        )
     if node.tools:
         raise ModelError(
             f"{step!r} is an agent, whose tools would still err. Name one of them ({listed(node.tools, 6)}), or set "
@@ -212,7 +217,9 @@ def set_attempts(model: Model, check: str, attempts: int, back_to: str | None) -
         )
     if not node.traits.flags:
         loops = f" Loops go back from {listed(model.loop_of)}." if model.loops else ""
-        raise ModelError(f"{check!r} is a {node.kind}, not a check; its calls are set by '{check}.retries'.{loops}")
+        raise ModelError(
+            f"{check!r} is {with_article(node.kind)}, not a check; its calls are set by '{check}.retries'.{loops}"
+        )
     if node.panel:
         raise ModelError(f"{check!r} only votes, and sends no work back. Name its panel, {node.panel!r}.")
     loop = model.loop_of.get(check)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from chainrisk_bayes.errors import ModelError, suggest
 from chainrisk_bayes.model.description import EFFECT_FACTS, RUN_FACTS, Fact, Model
+from chainrisk_bayes.wording import counted
 
 _MOST_DIGITS = 8
 
@@ -33,7 +34,9 @@ def parse_fact(model: Model, text: str, *, columns: bool = False) -> Fact:
 def _attempts(model: Model, text: str, node: str, numbers: Sequence[str]) -> tuple[int, ...]:
     loops = model.loops_around[node]
     if len(numbers) > len(loops):
-        raise ModelError(f"{text!r} numbers {len(numbers)} attempt(s), but {node!r} is in {len(loops)} loop(s).")
+        raise ModelError(
+            f"{text!r} numbers {counted(len(numbers), 'attempt')}, but {node!r} is in {counted(len(loops), 'loop')}."
+        )
     for number, loop in zip(numbers, loops, strict=False):
         is_whole = number.isdecimal() and len(number) <= _MOST_DIGITS
         if not (is_whole and 1 <= int(number) <= loop.attempts):

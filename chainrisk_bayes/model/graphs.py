@@ -10,7 +10,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.errors import ModelError, listed
+from chainrisk_bayes.errors import ModelError, described, listed
 from chainrisk_bayes.model.attributes import Attributes, Ends, as_given, attributes_in, kept, section_of
 from chainrisk_bayes.model.builders.steps import Block
 from chainrisk_bayes.model.checker import Checker, Document, Place, as_name, plain, shown
@@ -44,7 +44,7 @@ def need_directed(graph: object) -> nx.DiGraph:
         remedy = (
             " Its edges have no direction: build it with create_using=nx.DiGraph, or declare it directed in its file."
         )
-    raise ModelError(f"A pipeline is a networkx.DiGraph, not a {type(graph).__name__}.{remedy}")
+    raise ModelError(f"A pipeline is a networkx.DiGraph, not {described(graph)}.{remedy}")
 
 
 def read_graph(graph: nx.DiGraph, keys: Mapping[str, object]) -> Model:

@@ -18,6 +18,15 @@ type Values = dict[str, Any]  # By key. Each has the type of its field of `Node`
 _DEFAULTS: Values = {name: key.default for name, key in KEYS.items()}
 # Kind by kind, which is how a message lists them.
 _KNOWN_KEYS = dict.fromkeys(key for kind in KINDS.values() for key in kind.keys)
+_MISPLACED = {
+    "attempts": (
+        "That is a loop's: write loop(step, check, attempts=3), or put it on the edge from a check back to an earlier "
+        "step. To repeat a call that timed out, use `retries`."
+    ),
+    "affects": "That belongs to a shock, in the model's `shocks`.",
+    **dict.fromkeys(("shocks", "deadline", "task_variation", "top_events"), "That is a key of the whole pipeline."),
+    **dict.fromkeys(("loadings", "slopes"), "That belongs in a chance, beside its `base`."),
+}
 _STOP_KEYS = ("on_flag", "on_split", "on_unrecovered")
 _NOT_OF_A_TOOL = ("timeout", "retries", "applied", "readback", "compensate", "copies")
 
@@ -25,7 +34,7 @@ _NOT_OF_A_TOOL = ("timeout", "retries", "applied", "readback", "compensate", "co
 def read_keys(forms: FormReader, written: object, place: Place, owner: str) -> Values:
     """Return the values of a node's or a component's own keys."""
     values = {}
-    for key, value in forms.check.mapping(written, place, _KNOWN_KEYS).items():
+    for key, value in forms.check.mapping(written, place, _KNOWN_KEYS, misplaced=_MISPLACED).items():
         site = Site((*place, key), f"{owner}.{key}")
         values[key] = forms.read(KEYS[key].type, value, site)
     return values
@@ -73,7 +82,7 @@ def read_node(
             form = shared[key] if is_form else NEVER  # Any key counts towards the limit.
             forms.alias(f"{name}.{key}", f"{component}.{key}", form)
         else:
-            text = f"{name!r} is a {kind}, so {key!r} of its component {component!r} does not apply."
+            text = f"{name!r} is {with_article(kind)}, so {key!r} of its component {component!r} does not apply."
             check.warn("key_unused", text, name)
 
     # A misspelt component may well hold what is missing.

@@ -8,6 +8,7 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.checker import Checker
 from chainrisk_bayes.model.description import Node
 from chainrisk_bayes.model.edges import Edge
+from chainrisk_bayes.wording import with_article
 
 _NOT_OF_A_MEMBER = ("recover", "on_flag")
 
@@ -75,7 +76,7 @@ def _problems(wiring: Wiring, panel: str, member: str, first: str, keys: Collect
     """Yield the end of a sentence for each rule that a member breaks."""
     kind = wiring.nodes[member].kind
     if kind != "check":
-        yield f"so it has to be a check, not a {kind}. To choose among candidates, use a voter."
+        yield f"so it has to be a check, not {with_article(kind)}. To choose among candidates, use a voter."
         return
     for key in _NOT_OF_A_MEMBER:
         if key in keys:

@@ -15,6 +15,7 @@ from chainrisk_bayes.model.edges import Edge
 from chainrisk_bayes.model.loops import Loop
 from chainrisk_bayes.model.panels import Wiring
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.wording import with_article
 
 
 def forward_graph(check: Checker, wiring: Wiring, edges: Collection[Edge]) -> nx.DiGraph:
@@ -41,7 +42,9 @@ def _check_loops_and_fallbacks(check: Checker, wiring: Wiring, edges: Iterable[E
             remedy = (
                 wiring.panel_advice(source.name) if wiring.is_meant_as_panel(source.name) else "Add a check after it."
             )
-            check.fail(edge.place, f"a {what} starts at a check, and {source.name!r} is a {source.kind}. {remedy}")
+            check.fail(
+                edge.place, f"a {what} starts at a check, and {source.name!r} is {with_article(source.kind)}. {remedy}"
+            )
         elif (source.name, what) in taken:
             check.fail(edge.place, f"the check {source.name!r} may have only one {what}.")
         taken.add((source.name, what))

@@ -14,7 +14,7 @@ import pandas as pd
 
 from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.report.commands import Reword
-from chainrisk_bayes.report.notation import in_words
+from chainrisk_bayes.report.notation import in_words, without_nines
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -69,7 +69,7 @@ class Section:
         flat = self.body.reset_index(drop=only_counts, allow_duplicates=True)
         return Grid(
             header=["" if name == "index" else in_words(name) for name in flat.columns],
-            rows=[list(map(in_words, row)) for row in flat.itertuples(index=False)],
+            rows=[list(map(in_words, map(without_nines, flat.columns, row))) for row in flat.itertuples(index=False)],
             is_number=[dtype.kind in "fiu" for dtype in flat.dtypes],
             labels=len(flat.columns) - len(self.body.columns),
         )

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from chainrisk_bayes.notices import Notice
-from chainrisk_bayes.report.notation import in_words, number, plain, share
+from chainrisk_bayes.report.notation import in_words, number, plain, share, without_nines
 from chainrisk_bayes.report.title_block import TitleBlock
 
 type Line = str | Notice
@@ -76,7 +76,8 @@ def as_they_are(table: pd.DataFrame) -> list[Column]:
     columns: list[Column] = []
     for name, cells in flat(table).items():
         header = "" if name == "index" else in_words(name).replace("_", " ")
-        column = numbers(header, cells) if cells.dtype.kind in "fiu" else words(header, cells)
+        is_numeric = cells.dtype.kind in "fiu"
+        column = numbers(header, (without_nines(name, cell) for cell in cells)) if is_numeric else words(header, cells)
         is_wordy = sum(map(len, column.cells)) > _SENTENCE * len(cells)
         if name == "verdict":
             column = words(header, cells, "verdict")

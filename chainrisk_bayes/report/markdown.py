@@ -21,7 +21,7 @@ SUMMARY_FILE = Content("summary", (".md",))
 
 _MOST_LINES = 10  # Of each list.
 _MOST_LETTERS = 400
-_HEADINGS = {"passed": "passed", "worse": "failed", "undecided": "undecided, and so not passed"}
+_HEADINGS = {"passed": "passed", "worse": "worse, and so not passed", "undecided": "undecided, and so not passed"}
 _BASES = {"runs": "Unpaired, by each one's own runs.", "model": "Unpaired, model against model."}
 _ON_DIGESTS = " (a result keeps only the start of each id's SHA-256; for the ids, give their ledger as `--cases`)"
 _GRAVEST_FIRST = ["worse", "undecided", "passed"]

@@ -33,6 +33,16 @@ def in_words(value: object) -> str:
     return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in str(value))
 
 
+def without_nines(column: object, value: object) -> object:
+    """Return a cell, or a bound for it if it is all but sure. A rate needs its nines, and a degree of belief does not.
+
+    >>> without_nines("probability", 0.9999999), without_nines("mean", 0.9999999)
+    ('>0.999', 0.9999999)
+    """
+    is_belief = str(column).partition("_")[0] == "probability" or column == "share"
+    return ">0.999" if is_belief and isinstance(value, float) and 0.999 < value < 1 - 1e-12 else value
+
+
 def number(value: object) -> str:
     """Return a cell of a column of numbers."""
     if isinstance(value, float) and not math.isnan(value):

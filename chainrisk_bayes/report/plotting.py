@@ -30,7 +30,7 @@ def plot_contributions(causes: ContributionTable, alarms: Sequence[Notice], ax: 
     figure = contributions.plot(causes.table, causes.top, ax=ax)
     if alarms:
         return _marked(figure, ax, alarms)
-    return _marked(figure, ax, causes.alarms, "In doubt: the sampler did not settle on these parts")
+    return _marked(figure, ax, causes.alarms, "In doubt: the sampler did not converge for these parts")
 
 
 def plot_importance(table: pd.DataFrame, top: str, alarms: Sequence[Notice], ax: Axes | None = None) -> Figure:

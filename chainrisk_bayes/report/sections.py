@@ -1,6 +1,7 @@
 """What a result, an analysis and an import show in a terminal and in a notebook."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from chainrisk_bayes.ledger.traces.importing import Imported
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.report.display import Section
 from chainrisk_bayes.report.notation import STANDS, verdict_of
+from chainrisk_bayes.source_names import FRAME, unnumbered
 from chainrisk_bayes.study.answer import Answer
 from chainrisk_bayes.study.base import weighted_counts
 from chainrisk_bayes.wording import counted
@@ -79,9 +81,24 @@ def _basis(overview: Overview) -> str:
     ledgers = overview.ledgers
     if not ledgers:
         return "from the priors"
-    named = [name if times == 1 else f"{name} ({times} of them)" for name, times in Counter(ledgers).items()]
     extent = f", with {overview.extent}" if overview.extent else ""
-    return f"fitted to {listed(named)}{extent}"
+    return f"fitted to {listed(_each_once(ledgers))}{extent}"
+
+
+def _each_once(ledgers: Sequence[str]) -> list[str]:
+    """Each update numbers its frames from 1, so those numbers may tell nothing apart.
+
+    >>> _each_once(["data frame 1", "runs.csv", "data frame 1", "runs.csv"])
+    ['2 data frames', '2 ledgers called runs.csv']
+    """
+    frames = [name for name in ledgers if unnumbered(name) == FRAME]
+    if len(set(frames)) < len(frames):
+        ledgers = [FRAME if name in frames else name for name in ledgers]
+    named = []
+    for name, times in Counter(ledgers).items():
+        several = counted(times, FRAME) if name == FRAME else f"{counted(times, 'ledger')} called {name}"
+        named.append(name if times == 1 else several)
+    return named
 
 
 def _main_causes(causes: ContributionTable, definition: str) -> Section:

@@ -3,7 +3,7 @@
 import datetime
 from dataclasses import dataclass
 
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.errors import ChainRiskError, described
 
 MOST_LETTERS = 120
 
@@ -34,7 +34,7 @@ def _text(name: str, value: object) -> str:
     if value is None:
         return ""
     if isinstance(value, bool) or not isinstance(value, str | int):
-        raise ChainRiskError(f"The report's {name} is text, not a {type(value).__name__}. Write it in quotes.")
+        raise ChainRiskError(f"The report's {name} is text, not {described(value)}. Write it in quotes.")
     text = " ".join(str(value).split())
     if len(text) > MOST_LETTERS:
         raise ChainRiskError(f"The report's {name} has {len(text):,} characters, and at most {MOST_LETTERS} fit.")

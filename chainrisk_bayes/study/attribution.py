@@ -26,8 +26,8 @@ def attributed_blame(model: Model, evidence: Sequence[Evidence], informed: Mappi
                 tools.append(tool)
         if tools:
             text = (
-                f"The blame on {listed(tools, 6)} is attribution, and no experiment: it is inferred from how runs "
-                "ended, so a tool that is called on hard tasks is blamed for them. Label some calls to confirm it."
+                f"The errors of {listed(tools, 6)} are inferred from how runs ended, and not measured. So a tool "
+                "that is called on hard tasks looks worse than it is. Label some calls to confirm the figures."
             )
             yield notice(CODE, text, tools)
 

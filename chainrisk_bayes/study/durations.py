@@ -14,6 +14,7 @@ from chainrisk_bayes.model.description import Model, Node
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.simulation.encoding import attempts_of
 from chainrisk_bayes.simulation.latencies import draw_latencies, log_deviation
+from chainrisk_bayes.wording import counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class _Matched(NamedTuple):
 
 
 class _Caveat(NamedTuple):
-    """Patterns whose durations users should know something about. `text` goes on from "So many durations"."""
+    """Patterns whose durations users should know something about. `text` goes on from "It has 5 durations"."""
 
     text: str
     rows: np.ndarray
@@ -64,7 +65,7 @@ def learn_latencies(
                 if isinstance(group, _Matched):
                     statistics[group.latency.name] += sums
                 else:
-                    text = f"{runs.source}: {count:,} duration(s) of {name} {group.text}"
+                    text = f"{runs.source}: {name} has {counted(count, 'duration')} {group.text}"
                     notices.append(notice("durations_unused", text, [name]))
     return Latencies(draw_latencies(model, draws, seed, statistics), dict(statistics), tuple(dict.fromkeys(notices)))
 
@@ -85,15 +86,15 @@ def _count(statistics: np.ndarray) -> int:
 def _groups(model: Model, node: Node, runs: Runs) -> Iterator[_Matched | _Caveat]:
     rows = np.ones(len(runs.counts), bool)
     if node.latency is None:
-        yield _Caveat("are not used, as it has no `latency`. Give it a rough one, such as {median: 1, p99: 10}.", rows)
+        yield _Caveat("not used, as it has no `latency`. Give it a rough one, such as {median: 1, p99: 10}.", rows)
         return
     if node.retries:
         timed_out = f"{node.name}.timed_out"
         retried = _shows(runs, timed_out, "yes") | _shows(runs, "injected", f"{node.name}.timeout")
-        yield _Caveat("are left out: a call timed out there, so they span several calls.", retried)
+        yield _Caveat("left out: where a call timed out, a duration spans several calls.", retried)
         rows = ~retried
         if node.timeout != NEVER:
-            text = f"are read as single calls, which overstates its latency if any was retried. Record {timed_out}."
+            text = f"read as one call each, which overstates its latency if any was retried. Record {timed_out}."
             yield _Caveat(text, rows & ~_shows(runs, timed_out, "no"))
     yield from _groups_by_form(model, node, runs, node.latency, rows)
 
@@ -106,20 +107,22 @@ def _groups_by_form(
             yield _Matched(latency, rows)
         case Duration():
             yield _Caveat(
-                f"cannot move {latency.name}, which is fixed. Write it as {{median: ..., p99: ...}}.", rows, latency
+                f"that cannot move {latency.name}, which is fixed. Write it as {{median: ..., p99: ...}}.",
+                rows,
+                latency,
             )
         case By(context, values):
             for level, value in values:
                 at_level = _at_level(model, runs, context, level)
                 yield from _groups_by_form(model, node, runs, value, rows & at_level)
                 rows = rows & ~at_level
-            yield _Caveat(f"are not used: its latency is by {context}, which their rows do not give.", rows)
+            yield _Caveat(f"not used: its latency is by {context}, which those rows do not give.", rows)
         case ByAttempt(values):
             attempt = np.minimum(_last_attempt(model, node, runs), len(values))
             for number, value in enumerate(values, 1):
                 yield from _groups_by_form(model, node, runs, value, rows & (attempt == number))
             unknown = rows & (attempt < 1)
-            yield _Caveat("are not used: its latency is by attempt, which their rows do not give.", unknown)
+            yield _Caveat("not used: its latency is by attempt, which those rows do not give.", unknown)
         case _:
             assert_never(latency)
 

@@ -131,7 +131,7 @@ def parameters(study: BaseStudy) -> pd.DataFrame:
         if name in posterior.refuted:
             words.append("refuted by the ledger")
         if name in posterior.unsettled:
-            words.append("the sampler did not settle")
+            words.append("the sampler did not converge")
         return "; ".join(filter(None, words))
 
     return estimates(dict(zip(names, study.table, strict=True)), "parameter").assign(
@@ -157,7 +157,7 @@ def contributions(study: BaseStudy, top: str, by: str = "event") -> pd.DataFrame
     table["share"] = table["mean"] / (table["mean"].sum() or np.nan)
     table = marked(table.sort_values("mean", ascending=False, kind="stable"), study.alarms)
     if not study.alarms and texts(causes.notices, "alarm"):
-        table["warning"] = "in doubt: the sampler did not settle on these parts"
+        table["warning"] = "in doubt: the sampler did not converge for these parts"
     table.attrs["notes"] = tuple(
         texts([*resting_on_model(study, [top]), *causes.notices, *doubts_on_blame(study.notices)])
     )

@@ -24,6 +24,7 @@ from chainrisk_bayes.study.checks.task_mixes import need_one_workload, task_mix
 from chainrisk_bayes.study.earlier import refuse_earlier
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.wording import counted
 
 type _Predictions = Mapping[str, Mapping[str, np.ndarray]]  # Draws by question, and then by model.
 
@@ -53,7 +54,7 @@ def compare_on_rows(fits: Mapping[str, Study], aligned: Mapping[str, Study], tri
         notices += [alarm.under(name) for alarm in study.alarms]
     for name, unreliable in table["unreliable"].items():
         if unreliable:
-            text = f"{name}: {unreliable:,} unit(s) sway the fit so much that their figures are unreliable."
+            text = f"{name}: figures are unreliable for {counted(unreliable, 'unit')} with too much sway on the fit."
             notices.append(notice("approximation", text))
     notices.append(_method_note(fits[best]))
     return Answer(

@@ -14,7 +14,7 @@ from chainrisk_bayes.analysis.decisions.regression.changed_tasks import case_tex
 from chainrisk_bayes.analysis.decisions.regression.gating import Margin, findings_of, margins_of
 from chainrisk_bayes.analysis.decisions.regression.sides import are_of_other_runs
 from chainrisk_bayes.analysis.decisions.regression.telling import with_findings
-from chainrisk_bayes.errors import ChainRiskError
+from chainrisk_bayes.errors import ChainRiskError, described
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.model.description import Model
@@ -143,6 +143,6 @@ def _subject(design: Design) -> Model | Study:
     elif isinstance(design, HoldsModel):
         subject = design.model
     if not isinstance(subject, Model | Study):
-        kind = "fault tree" if isinstance(subject, Tree | TreeStudy) else type(design).__name__
-        raise ChainRiskError(f"A design is a pipeline, its result or a file of one, not a {kind}.")
+        kind = "a fault tree" if isinstance(subject, Tree | TreeStudy) else described(design)
+        raise ChainRiskError(f"A design is a pipeline, its result or a file of one, not {kind}.")
     return subject

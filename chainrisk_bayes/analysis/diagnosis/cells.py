@@ -1,12 +1,14 @@
 """What is known of one run: cells that the user gives, or a row of a ledger. The ledgers' own reader reads both."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.errors import LedgerError, listed, suggest
+from chainrisk_bayes.errors import LedgerError, described, listed, suggest
 from chainrisk_bayes.inference.blanks import empty_rows, settle_blanks
 from chainrisk_bayes.inference.rows import RowLogic
 from chainrisk_bayes.ledger.codes import YES_NO
@@ -40,6 +42,21 @@ class KnownRun:
         return {name: "skipped" if code == SKIPPED else values[code] for (name, values), code in cells}
 
 
+@contextmanager
+def _without_advice_on_columns() -> Iterator[None]:
+    """The ledgers' reader advises a mapping in `columns`, which cells cannot be given."""
+    try:
+        yield
+    except LedgerError as error:
+        lines = []
+        for line in str(error).splitlines():
+            sentences = re.split(r"(?<=[.?]) ", line)
+            lines.append(" ".join(each for each in sentences if not re.search("`columns`|columns=", each)))
+        error.args = ("\n".join(filter(None, lines)),)
+        raise
+
+
+@_without_advice_on_columns()
 def given_run(model: Model, cells: Cells) -> KnownRun:
     """A row of a frame may have further columns, as a ledger may. In a mapping, each name has to mean something."""
     if isinstance(cells, pd.DataFrame):
@@ -48,7 +65,7 @@ def given_run(model: Model, cells: Cells) -> KnownRun:
         cells = cells.astype(object).iloc[0]
     if not isinstance(cells, Mapping | pd.Series):
         raise LedgerError(
-            f"diagnose takes the cells of one run, as in {_EXAMPLE} or frame.iloc[0], not a {type(cells).__name__}."
+            f"diagnose takes the cells of one run, as in {_EXAMPLE} or frame.iloc[0], not {described(cells)}."
         )
     row = {str(name): value for name, value in cells.items()}
     if not row:

@@ -20,7 +20,7 @@ from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.simulating import own_tally
 from chainrisk_bayes.analysis.tallied import tallied
 from chainrisk_bayes.analysis.timing.percentiles import RUNS, timing
-from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.errors import ChainRiskError, described, listed
 from chainrisk_bayes.garbage import collector_paused
 from chainrisk_bayes.ledger.evidence import Runs
 from chainrisk_bayes.notices import Notice, notice
@@ -81,7 +81,7 @@ def _checked_sections(sections: object) -> list[Answer]:
     analyses = []
     for analysis in given:
         if not isinstance(analysis, Answer):
-            raise ChainRiskError(f"sections takes analyses, such as result.review(), not a {type(analysis).__name__}.")
+            raise ChainRiskError(f"sections takes analyses, such as result.review(), not {described(analysis)}.")
         analyses.append(analysis)
     return analyses
 

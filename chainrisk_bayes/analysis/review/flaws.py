@@ -9,6 +9,7 @@ from chainrisk_bayes.analysis.review.flow import PERSON, Flow, NodeSet, possible
 from chainrisk_bayes.analysis.review.unwatched import Unwatched
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.description import Fact, Model, Node, facts_of
+from chainrisk_bayes.wording import counted
 
 SEVERITIES = ("high", "medium", "low")
 KINDS = (
@@ -162,7 +163,7 @@ def _dependent_fallback(flow: Flow, node: Node) -> Iterator[Finding]:
 
 def _unsafe_retry(flow: Flow, node: Node) -> Iterator[Finding]:
     loops = [loop for loop in flow.model.loops_around[node.name] if loop.attempts > 1]
-    repeats = [f"retried up to {node.retries} time(s)"] if node.retries else []
+    repeats = [f"retried up to {counted(node.retries, 'time')}"] if node.retries else []
     repeats += [f"run again when {' or '.join(loop.checks)} loops" for loop in loops]
     if node.is_effect and repeats and not node.idempotent:
         problem = f"{node.name} is {' and '.join(repeats)}, but is not idempotent."
@@ -236,14 +237,16 @@ def _no_route_to_person(flow: Flow, node: Node) -> Iterator[Finding]:
 def _quiet_loop_limit(flow: Flow, node: Node) -> Iterator[Finding]:
     loop = flow.model.loop_of.get(node.name)
     if loop and node.name not in flow.model.fallbacks and node.on_flag not in PERSON:
-        problem = f"After {loop.attempts} attempt(s), {node.name} ends the run as {node.on_flag}, and nobody is told."
+        spent = counted(loop.attempts, "attempt")
+        problem = f"After {spent}, {node.name} ends the run as {node.on_flag}, and nobody is told."
         mend = "Hand the work to a person when the attempts are spent (`on_flag: escalated`, or a fallback)."
         yield Finding("quiet_limit", node.name, "low", problem, mend)
 
 
 def _quiet_step_limit(node: Node) -> Iterator[Finding]:
     if node.tools and node.on_limit not in PERSON:
-        problem = f"After {node.steps} call(s), {node.name} ends the run as {node.on_limit}, and nobody is told."
+        spent = counted(node.steps, "call")
+        problem = f"After {spent}, {node.name} ends the run as {node.on_limit}, and nobody is told."
         mend = "Hand the work to a person when the steps are spent (`on_limit: escalated`)."
         yield Finding("quiet_limit", node.name, "low", problem, mend)
 

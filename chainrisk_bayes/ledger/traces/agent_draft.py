@@ -11,6 +11,7 @@ from chainrisk_bayes.ledger.traces.agent_runs import Tool
 from chainrisk_bayes.ledger.traces.draft_file import DraftFile, latency_key, quoted
 from chainrisk_bayes.ledger.traces.findings import Latency
 from chainrisk_bayes.model import limits
+from chainrisk_bayes.wording import counted
 
 HEADROOM = 2  # Runs of the model can be longer than any that was seen, and must not be blocked for that.
 ASSUMED = """\
@@ -50,7 +51,8 @@ class AgentDraft:
             own += ["detect: unknown", "on_unrecovered: blocked  # assumed: runs that failed outside any call."]
         lines = [
             "kind: agent",
-            f"steps: {self.steps}  # assumed: well over the longest run, of {most_calls} call(s). Put your own limit.",
+            f"steps: {self.steps}  # assumed: well over the longest run, of {counted(most_calls, 'call')}. "
+            "Put your own limit.",
             *own,
             "next: unknown",
             "tools:",

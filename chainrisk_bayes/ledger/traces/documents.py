@@ -100,7 +100,7 @@ class JsonFile:
     def _check_that_more_may_mend(self, error: json.JSONDecodeError) -> None:
         is_at_end = error.msg.startswith("Unterminated") or LOOSE_END.fullmatch(self._buffer, error.pos)
         if not is_at_end:
-            raise LedgerError(f"{self._place(error.pos)}: not valid JSON: {error.msg}. Mend or remove it.") from None
+            raise LedgerError(f"{self._place(error.pos)}: not valid JSON: {error.msg}. Fix or remove it.") from None
         if self._ended:
             raise CutShort from None
 

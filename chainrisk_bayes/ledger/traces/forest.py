@@ -7,6 +7,7 @@ import polars as pl
 
 from chainrisk_bayes.errors import LedgerError, LimitError
 from chainrisk_bayes.ledger.traces.spans import FLAT
+from chainrisk_bayes.wording import counted
 
 DEEPEST = 1000
 NO_SPAN = -1
@@ -60,7 +61,7 @@ def link_spans(spans: pl.DataFrame, tally: Counter[str]) -> tuple[pl.DataFrame, 
     """
     if spans["trace"].has_nulls() or spans["span"].has_nulls():
         nameless = spans.filter(pl.col("trace").is_null() | pl.col("span").is_null())
-        raise LedgerError(f"{nameless.height} span(s) have no id.")
+        raise LedgerError(f"An id is missing from {counted(nameless.height, 'span')}.")
     spans = spans.with_row_index("row").with_columns(run=pl.col("row").min().over("trace"))
     runs = spans.group_by("run").agg(is_split=pl.col("file").min() != pl.col("file").max())
     tally["traces that were split over files, and are joined"] += int(runs["is_split"].sum())

@@ -11,35 +11,40 @@ from chainrisk_bayes.ledger.traces.scores import PARTLY_SCORED
 from chainrisk_bayes.ledger.traces.selection import RETRIED, THINNED
 from chainrisk_bayes.ledger.traces.spans import OUTCOME
 from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.wording import counted
 
-# The counts that bear on a fit, each with its notice.
+# The counts that bear on a fit, each with its notice and what it counts.
 OF_COUNTS = {
     THINNED: (
         "runs_thinned",
-        "The traces were sampled at unlike rates. {:,} run(s) are left out, so that the rest are a fair sample.",
+        "run",
+        "The traces were sampled at unlike rates. The ledger leaves out {}, so that the rest are a fair sample.",
     ),
     PARTLY_SCORED: (
         "runs_thinned",
-        "Some runs lack a score of the rule. So that the scored ones are a fair sample, {:,} that fail another score "
-        "have no outcome. Score every run to use them all.",
+        "run",
+        "Some runs lack a score of the rule. So that the scored ones are a fair sample, the ledger gives no outcome "
+        "to {} that failed another score. Score every run to use them all.",
     ),
     RETRIED: (
         "errors_retried",
-        "{:,} error(s) are not in the ledger, since their samples were run again. If your pipeline does not retry in "
+        "error",
+        "The ledger leaves out {} of samples that were run again. If your pipeline does not retry in "
         "the same way, it is blocked more often than a fit will say.",
     ),
     CRASHED_AND_SCORED: (
         "scored_without_answer",
-        "{:,} run(s) fail the rule, but count as blocked, since they ended with an error in their last step. If they "
-        "did give an answer, label their `outcome` as wrong.",
+        "run",
+        "The ledger counts as blocked {} that failed the rule and ended with an error in the last step. If such a run "
+        "did give an answer, label its `outcome` as wrong.",
     ),
 }
 
 
 def on_runs(runs: pl.DataFrame, tally: Counter[str]) -> Iterator[Notice]:
-    for what, (code, text) in OF_COUNTS.items():
+    for what, (code, noun, text) in OF_COUNTS.items():
         if tally[what]:
-            yield notice(code, text.format(tally[what]))
+            yield notice(code, text.format(counted(tally[what], noun)))
     has_ended = (runs["finished"] | runs["failed"]).fill_null(False)
     if not has_ended.all():
         text = "Some runs are seen only in part. Should a fit ask what their empty cells mean: blank='unobserved'."

@@ -160,7 +160,7 @@ def _sampling(dossier: Dossier) -> str:
     posterior = dossier.posterior
     if not posterior.sampled:
         return "Every draw is exact and independent, so there are no chains whose convergence needs checking."
-    state = f"They did not settle on {listed(posterior.unsettled)}." if posterior.unsettled else "They settled."
+    state = f"They did not converge for {listed(posterior.unsettled)}." if posterior.unsettled else "They converged."
     own = "Metropolis-Hastings" if "acceptance" in posterior.sampler else "The No-U-Turn sampler"
     sampler = "PyMC" if "pymc" in posterior.libraries else own
     if posterior.drawn_elsewhere:
@@ -178,7 +178,7 @@ def _sampling(dossier: Dossier) -> str:
 
 
 def _convergence(dossier: Dossier) -> list[Block]:
-    """The page has the table only if the chains did not settle."""
+    """The page has the table only if the chains did not converge."""
     if not dossier.posterior.sampled:
         return []
     worst_first = dossier.diagnostics.sort_values("r_hat", ascending=False)
@@ -191,7 +191,7 @@ def _convergence_columns(table: pd.DataFrame) -> list[Column]:
         words("Name", table.index),
         Column("R-hat", [f"{value:.3f}" for value in table["r_hat"]], "number"),
         numbers("Effective draws", table["effective_draws"]),
-        words("Settled", table["settled"]),
+        words("Converged", table["settled"]),
     ]
 
 

@@ -172,7 +172,7 @@ def _flagged_work(model: Model, node: Node) -> str:
         shared = f", shared with {listed(others)}" if others else ""
         steps.append(f"back to {loop.start} (attempts in all: {loop.attempts}{shared})")
     fallback = model.fallbacks.get(node.name)
-    ending = node.on_flag if node.stops_flagged else "handed on unless mended"
+    ending = node.on_flag if node.stops_flagged else "handed on unless fixed"
     steps.append(f"to {fallback}" if fallback else ending)
     return f"flagged work: {', then '.join(steps)}"
 

@@ -13,10 +13,18 @@ from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.calls import call_checks
 from chainrisk_bayes.study.checks.moves import limit_checks
 from chainrisk_bayes.study.checks.observed import Check, Observed, thinned
-from chainrisk_bayes.study.checks.questions import Question, answers, pair_questions, questions_within, single_questions
+from chainrisk_bayes.study.checks.questions import (
+    Question,
+    answers,
+    pair_questions,
+    questions_within,
+    single_questions,
+    with_verb,
+)
 from chainrisk_bayes.study.checks.tails import FALSE_ALARMS
 from chainrisk_bayes.study.checks.together import k_of_n_checks, looks_independent, node_groups, repeat_checks
 from chainrisk_bayes.study.checks.votes import vote_questions
+from chainrisk_bayes.wording import counted
 
 QUICK_PAIRS = 45
 QUICK_GROUPS = 2
@@ -136,8 +144,12 @@ def worst_first(checks: Sequence[Check]) -> list[Check]:
 def in_words(check: Check) -> str:
     unit = "tasks" if check.kind == "repeats" else "runs"
     expected = f"{check.expected:,.0f}" if check.expected >= 100 else f"{check.expected:.3g}"
-    among = f"{check.events:,.0f}" + ("" if check.kind == "pair" else f" of {check.trials:,.0f}")
-    return f"{check.words} in {among} {unit}, where the model expects {expected}"
+    if check.kind == "pair":
+        found = f"{check.words} are both yes in {counted(round(check.events), 'run')}"
+    else:
+        words = with_verb(check.words, check.columns[-1]) if check.columns else check.words
+        found = f"{words} in {check.events:,.0f} of {check.trials:,.0f} {unit}"
+    return f"{found}, where the model expects {expected}"
 
 
 def remedy(check: Check) -> str:

@@ -12,6 +12,7 @@ from chainrisk_bayes.model.description import Fact
 from chainrisk_bayes.model.paths import parse_path
 from chainrisk_bayes.study.checks.covariates import samples_workload
 from chainrisk_bayes.study.checks.observed import Check, Observed
+from chainrisk_bayes.wording import counted
 
 MOST_STEPS = 300  # The chances of all numbers of calls cost the square of this.
 _CUTS = (0.1, 0.5, 0.9, 0.99)  # The shares of the runs at which the number of calls is cut.
@@ -49,7 +50,7 @@ def path_counts(observed: Observed) -> Iterator[PathCount]:
         calls = observed.calls[name][rows]
         place = name.rpartition(".")[0]
         for cut in _cuts(calls, observed.task_counts[rows]):
-            yield PathCount(f"{place} made over {cut} calls", rows, calls > cut, selectors)
+            yield PathCount(f"{place} made over {counted(cut, 'call')}", rows, calls > cut, selectors)
         codes, which = np.unique(runs.column(name)[rows], return_inverse=True)
         paths = [set(parse_path(runs.columns[name][code])) for code in codes.tolist()]
         distinct = set().union(*paths)
@@ -101,7 +102,7 @@ def checks_of_calls(observed: Observed, table: np.ndarray, agent: str, cuts: Seq
         if chances.min() < 1 - 1e-12 and chances.max() > 0:
             is_longer = observed.calls[f"{agent}.path"][rows] > cut
             effect = observed.effect(rows, is_longer)
-            words = f"{agent} made over {cut} calls"
+            words = f"{agent} made over {counted(cut, 'call')}"
             checks.append(Check("length", words, (agent,), counts @ is_longer, counts.sum(), chances, effect))
     return checks
 

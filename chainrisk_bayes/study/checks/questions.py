@@ -37,6 +37,16 @@ class Question:
     within: tuple[str, int, int] | None = None
 
 
+def with_verb(words: str, column: str) -> str:
+    """Return a question's words for a sentence. In a table, a column of yes and no stands by its name alone.
+
+    >>> with_verb("a.wrong, where task is hard", "a.wrong"), with_verb("outcome is wrong", "outcome")
+    ('a.wrong is yes, where task is hard', 'outcome is wrong')
+    """
+    subject, where, condition = words.partition(", where ")
+    return f"{subject} is yes{where}{condition}" if subject == column else words
+
+
 def of_column(observed: Observed, name: str) -> Iterator[Question]:
     values = observed.runs.columns[name]
     fact = observed.facts.get(name)

@@ -13,7 +13,7 @@ from chainrisk_bayes.ledger.evidence import EMPTY, FILE, NO_CASE, TIME, UPDATE, 
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.checks.moves import path_counts
 from chainrisk_bayes.study.checks.observed import YES, Observed
-from chainrisk_bayes.study.checks.questions import Question, answered, of_column
+from chainrisk_bayes.study.checks.questions import Question, answered, of_column, with_verb
 from chainrisk_bayes.study.checks.settling import Settling
 from chainrisk_bayes.study.checks.tails import coincidence_tail, design_effect, margins
 from chainrisk_bayes.wording import percent
@@ -189,7 +189,7 @@ def _counts_of_column(observed: Observed, name: str, questions: Sequence[Questio
     for question in questions:
         happened = codes[rows] == question.code
         if happened.any() and not happened.all():
-            yield _Count(question.words, rows, happened, strata)
+            yield _Count(with_verb(question.words, question.column), rows, happened, strata)
 
 
 def _counts_of_paths(observed: Observed) -> Iterator[_Count]:

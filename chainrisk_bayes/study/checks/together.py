@@ -21,7 +21,7 @@ from chainrisk_bayes.study.checks.observed import YES, Check, Observed
 from chainrisk_bayes.study.checks.tails import deviance
 from chainrisk_bayes.study.checks.task_mixes import TaskMix, has_plain_judge, task_mix
 from chainrisk_bayes.study.checks.tasks import Tasks
-from chainrisk_bayes.wording import percent
+from chainrisk_bayes.wording import counted, percent
 
 MOST_COUNTED = 16  # Failures in one run that are told apart.
 MOST_TRIALS = 200  # Of one task. Of a task with more, a random sample of so many is checked.
@@ -147,13 +147,15 @@ def _unsolved_checks(tasks: Tasks, mix: TaskMix) -> Iterator[Check]:
     followed = int(tasks.sizes[tasks.passes == 0].min(initial=min(tasks.longest, _MOST_SIZES)))
     for trials, chances in enumerate(mix.none_pass(followed), start=1):
         unsolved = tasks.counts @ (tasks.fails >= trials)
-        yield Check("repeats", f"a task is unsolved after {trials} trial(s)", (), unsolved, tasks.total, chances)
+        yield Check(
+            "repeats", f"a task is unsolved after {counted(trials, 'trial')}", (), unsolved, tasks.total, chances
+        )
 
 
 def _spread_checks(tasks: Tasks, mix: TaskMix) -> Iterator[Check]:
     with_size = np.bincount(tasks.sizes, tasks.counts)
     sizes = [size for size in np.flatnonzero(with_size).tolist() if size > 1]
-    counted = tasks.counts * (tasks.sizes > 1)
+    repeated = tasks.counts * (tasks.sizes > 1)
     # For each number of trials: the expected tasks with each number of passes, by draw.
     expected = {}
     for size in sizes:
@@ -162,9 +164,9 @@ def _spread_checks(tasks: Tasks, mix: TaskMix) -> Iterator[Check]:
         expected[size] = with_size[size] * np.exp(log_ways[:, None] + mix.log_chances(passes, size - passes))
     for share, side, words in _bands(tasks, max(sizes)):
         within = [expected[size][side(np.arange(size + 1), share * size)] for size in sizes]
-        chances = np.concatenate(within).sum(axis=0) / counted.sum()
-        events = counted @ side(tasks.passes, share * tasks.sizes)
-        yield Check("repeats", f"a task passes {words}", (), events, counted.sum(), chances)
+        chances = np.concatenate(within).sum(axis=0) / repeated.sum()
+        events = repeated @ side(tasks.passes, share * tasks.sizes)
+        yield Check("repeats", f"a task passes {words}", (), events, repeated.sum(), chances)
 
 
 def _bands(tasks: Tasks, longest: int) -> Iterator[tuple[float, np.ufunc, str]]:

@@ -192,7 +192,7 @@ class _Events:
             checks = _figures_by(((share.fault and share.fault.check) or unchecked, share) for share in shares)
             own_tags = [*tags, _origin(cause)] if cause else tags
             whose = f"the fault of {_origin(cause)}" if cause else "the fault that arrived"
-            parts.append(self._layer(checks, own_tags, f"no check tool of {self._at} mends {whose}"))
+            parts.append(self._layer(checks, own_tags, f"no check tool of {self._at} fixes {whose}"))
         gate = sketch.all([gate for gate, _ in parts], self._in_case(self._cause_words(cause, key)))
         return gate, [layer for _, layer in parts]
 

@@ -23,7 +23,7 @@ _FAILURES = {
 _FAILURES_OF_A_CHECK = {
     "fail": ("hit", "{shock} blinds a call of {tool}"),
     "detect": ("missed", "{tool} misses wrong work"),
-    "recover": ("unrecovered", "{tool} does not mend flagged work"),
+    "recover": ("unrecovered", "{tool} does not fix flagged work"),
     "false_alarm": ("false_alarm", "false alarm in a call of {tool}"),
 }
 

@@ -286,12 +286,12 @@ class Execution:
     def _verdict(self, work: Work, blind: int, missed: int, detects: int, false_alarm: int) -> Work:
         sketch = self.sketch
         at = self.at
-        unrecovered = self.draw(self.node.recover, "unrecovered", f"{at} does not mend flagged work")
+        unrecovered = self.draw(self.node.recover, "unrecovered", f"{at} does not fix flagged work")
         would_flag = self._flag(work, detects, false_alarm, can_be_blind=blind != NO)
         flagged = sketch.all([would_flag, sketch.no(blind)], f"{at} flags the work")
-        self.unmended = sketch.all([flagged, unrecovered], f"{at} flags the work and does not mend it")
+        self.unmended = sketch.all([flagged, unrecovered], f"{at} flags the work and does not fix it")
         self.facts["flagged"] = flagged
-        self.facts["recovered"] = sketch.all([flagged, sketch.no(unrecovered)], f"{at} mends the work")
+        self.facts["recovered"] = sketch.all([flagged, sketch.no(unrecovered)], f"{at} fixes the work")
 
         live = sketch.all([work.live, sketch.no(self.unmended)], f"work passes {at}", loose=True)
         fails_to_flag = sketch.any([missed, blind], f"{at} fails to flag")

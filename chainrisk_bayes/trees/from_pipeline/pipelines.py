@@ -18,7 +18,7 @@ from chainrisk_bayes.trees.from_pipeline.unrolling import Unrolled
 
 _ON_AGENTS = (
     "An agent's events stand for all the calls of a tool, so their chances are not those of one call. Each way to end "
-    "has its exact probability, which is shared among the tools by how often each is to blame."
+    "has its exact probability, which is shared among the tools by how often each is the cause."
 )
 
 

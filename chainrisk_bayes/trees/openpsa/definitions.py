@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from chainrisk_bayes.errors import MOST_PROBLEMS_SHOWN, LimitError, ModelError, listed, suggest, together
 from chainrisk_bayes.trees.openpsa.documents import MOST_DEPTH, Documents, Element, name_of, tag_of
+from chainrisk_bayes.wording import with_article
 
 _KINDS = {
     "define-gate": "gate",
@@ -114,7 +115,9 @@ class Definitions:
         if definition and kind in ("event", definition.kind):
             return definition
         if definition:
-            self.complain(reference, f"{name} is used as a {kind}, but is defined as a {definition.kind}.")
+            self.complain(
+                reference, f"{name} is used as {with_article(kind)}, but is defined as {with_article(definition.kind)}."
+            )
             return None
         hint = ""
         if known and len(self.problems) < MOST_PROBLEMS_SHOWN:  # Suggestions are slow to find.

@@ -28,6 +28,7 @@ from chainrisk_bayes.trees.openpsa.documents import MOST_DEPTH, Documents, Eleme
 from chainrisk_bayes.trees.openpsa.units import CONVERTED_UNIT, Converter, UnitProblem
 from chainrisk_bayes.trees.openpsa.values import TRUTHS, Values
 from chainrisk_bayes.trees.times import MISSION_TIME, UNITS
+from chainrisk_bayes.wording import counted
 
 _REFERENCES = ("gate", "basic-event", "house-event", "event")
 _INPUTS = {"not": 1, "imply": 2}
@@ -211,8 +212,8 @@ class _Reader:
             return
         inputs = list(self._inputs(inside, owner, numbers, depth))
         if len(inside) != _INPUTS.get(operator, max(len(inside), 1)):
-            wanted = _INPUTS.get(operator, "1 or more")
-            self.complain(element, f"<{operator}> in {owner.name} takes {wanted} input(s), and has {len(inside)}.")
+            wanted = counted(_INPUTS[operator], "input") if operator in _INPUTS else "1 or more inputs"
+            self.complain(element, f"<{operator}> in {owner.name} takes {wanted}, and has {len(inside)}.")
         if operator in ("and", "or", "nand", "nor"):
             inputs = list(dict.fromkeys(inputs))
         elif len(set(inputs)) < len(inputs):

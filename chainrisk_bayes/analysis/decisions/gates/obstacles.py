@@ -69,7 +69,7 @@ def _held_limit(request: Request, search: Search) -> Obstacle | None:
     if goal.budget is not None:
         breaks_limit = breaks_limit[goal.cost(placements) <= goal.budget]
     if breaks_limit.all():
-        advice = "Gates cannot bring that down far enough: loosen the limit, or mend its own causes first."
+        advice = "Gates cannot bring that down far enough: loosen the limit, or fix its own causes first."
         return Obstacle("held", advice)
     on_target = risks[goal.target_excess(risks) == 0]
     if not len(on_target):

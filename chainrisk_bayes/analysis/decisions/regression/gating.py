@@ -119,7 +119,7 @@ def findings_of(
     """Return the changes that are gated, and those between results that both have ledgers."""
     if lost := [top for top in margins if top not in tops]:
         raise ChainRiskError(
-            f"The gate cannot hold {listed(lost)}, which not every design has with the same definition. Mend that, or "
+            f"The gate cannot hold {listed(lost)}, which not every design has with the same definition. Fix that, or "
             f"give a margin only for {listed(tops)}."
         )
     (_, baseline), *others = given.items()

@@ -148,7 +148,7 @@ def _conclusion_of_gate(finding: Finding, baseline: str) -> Conclusion:
     worse = f"worse than {baseline} on {finding.top} by more than {margin}"
     answers = {
         "passed": f"The gate is passed: {finding.design} is not {worse}.",
-        "worse": f"The gate is failed: {finding.design} is {worse}.",
+        "worse": f'The gate says "worse", and so is not passed: {finding.design} is {worse}.',
         "undecided": f"The gate is undecided, and so not passed: {finding.design} may be {worse}.",
     }
     difference, estimate = finding.measured.difference, finding.change.estimate
