@@ -30,7 +30,7 @@ class Analysis(Answer):
         The main numbers by name, for programs.
     details : Mapping
         Further tables, by title.
-    notices : tuple of Notice
+    notices : list of Notice
         Its alarms, warnings and notes, with the alarms of the results that it rests on.
     data : Mapping
         Arrays and tables that the plot uses, and that are not printed.
@@ -48,6 +48,9 @@ class Analysis(Answer):
     >>> analysis.figures["longest_chain"]
     3
     """
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "notices", list(self.notices))  # As a result has them.
 
     def plot(self, *, ax: "Axes | None" = None) -> "Figure":
         """Plot the analysis. Under an alarm, the plot is marked as in doubt.

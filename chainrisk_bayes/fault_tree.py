@@ -29,6 +29,7 @@ from chainrisk_bayes.showing import (
     write_report,
     write_tree_drawing,
 )
+from chainrisk_bayes.signposts import Signposted
 from chainrisk_bayes.storage.results import save_study
 from chainrisk_bayes.study import tables
 from chainrisk_bayes.study.answer import of_study
@@ -51,7 +52,7 @@ if TYPE_CHECKING:
 
 
 @all_show_progress
-class FaultTree:
+class FaultTree(Signposted):
     """A fault tree: gates over basic events, whose probabilities may be uncertain.
 
     Get one from Open-PSA files with `load`, or from `fault_tree` of a pipeline or a result. A pipeline's tree has the
@@ -350,7 +351,7 @@ class FaultTree:
         *,
         top: str | None = None,
         depth: int | None = None,
-        cutoff: float | None = None,
+        cutoff: float | str | None = None,
         page: int | None = None,
         overwrite: bool = False,
     ) -> None:
@@ -419,7 +420,7 @@ class FaultTree:
         top: str | None = None,
         *,
         depth: int | None = None,
-        cutoff: float | None = None,
+        cutoff: float | str | None = None,
         page: int = 1,
         ax: "Axes | None" = None,
     ) -> "Figure":
@@ -484,7 +485,7 @@ class FaultTree:
 
 
 @all_show_progress
-class TreeResult:
+class TreeResult(Signposted):
     """The probabilities of a fault tree's top events, with their uncertainty and their causes.
 
     Get one from `FaultTree.analyze` or `FaultTree.fit`, or from a saved result with `load`. It has a top event for each
@@ -650,7 +651,12 @@ class TreeResult:
         return tables.contributions(self.study, self.study.one_top(top), str(by))
 
     def cut_sets(
-        self, top: str | None = None, limit: int | None = 100, *, order: int | None = None, cutoff: float | None = None
+        self,
+        top: str | None = None,
+        limit: int | None = 100,
+        *,
+        order: int | None = None,
+        cutoff: float | str | None = None,
     ) -> pd.DataFrame:
         """Return the minimal cut sets, the likeliest first.
 
@@ -744,7 +750,7 @@ class TreeResult:
         """
         return ImportanceFrame.of(questions.importance_table(self.study, self.study.one_top(top), str(by)))
 
-    def improvements(self, top: str | None = None, factor: float = HALF, *, by: str = "event") -> Analysis:
+    def improvements(self, top: str | None = None, factor: float | str = HALF, *, by: str = "event") -> Analysis:
         """Rank the basic events by how much a fix to each would lower a top event's probability.
 
         Parameters
@@ -861,7 +867,7 @@ class TreeResult:
         top
             The top event, if there are several. Without it and `ax`, ``"posterior"`` shows them all.
         by
-            The grouping, as in `contributions` and `importance`.
+            The grouping, for the kinds "contributions" and "importance" only.
         ax
             The matplotlib axes to draw on. By default, a new figure is made.
 
@@ -976,28 +982,6 @@ class TreeResult:
     def idata(self) -> "xr.DataTree":
         """The draws for ArviZ. The group `posterior` has each uncertain parameter and each top event, by name."""
         return inference_data(self.study)
-
-    def to_pgmpy(self) -> "DiscreteBayesianNetwork":
-        """Return the tree as a pgmpy Bayesian network, with each basic event at its mean in this result.
-
-        Returns
-        -------
-        DiscreteBayesianNetwork
-            The network that `FaultTree.to_pgmpy` describes.
-
-        Raises
-        ------
-        ChainRiskError
-            In the same cases as `FaultTree.to_pgmpy`.
-
-        Examples
-        --------
-        >>> import chainrisk_bayes as cr
-        >>> result = cr.load(cr.example_path("cooling.xml")).analyze(seed=1)
-        >>> result.to_pgmpy().get_parents("both-trains")
-        ['train-a', 'train-b']
-        """
-        return self.fault_tree().to_pgmpy()
 
     def to_arviz(self) -> NoReturn:
         """Not available for a fault tree. Give `idata` to ArviZ instead.

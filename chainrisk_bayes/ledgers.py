@@ -8,6 +8,7 @@ from typing import TypeGuard
 
 import pandas as pd
 
+from chainrisk_bayes.arguments import check_flag
 from chainrisk_bayes.errors import ChainRiskError, described, warn
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.guard.inputs import Input, inputs_of
@@ -237,9 +238,9 @@ class Traces:
         return self.imported.steps.to_pandas().set_index("node").astype("int64")
 
     @property
-    def notices(self) -> tuple[Notice, ...]:
+    def notices(self) -> list[Notice]:
         """The warnings and notes on the ledger and the draft, the most severe first."""
-        return self.imported.notices
+        return list(self.imported.notices)
 
     def save(self, ledger: PathLike | None = None, *, draft: PathLike | None = None, overwrite: bool = False) -> None:
         """Write the ledger, the draft model, or both.
@@ -393,6 +394,7 @@ def import_traces(
     (['triage', 'retrieve'], 80)
     """
     files = [part for source in sources for part in (source if _is_list_of_paths(source) else [source])]
+    check_flag("progress", progress)
     imported = importing.import_traces(
         files,
         correct=correct,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 type Severity = Literal["alarm", "warning", "note"]
 
@@ -153,26 +153,10 @@ class Notice:
     def __str__(self) -> str:
         return self.text
 
-    def under(self, label: str) -> Self:
-        """Return a copy whose text starts with a label, to tell the notices of several results apart.
 
-        Parameters
-        ----------
-        label
-            The name of the design or time window that the notice is about.
-
-        Returns
-        -------
-        Notice
-            The copy, with the same code, severity and names.
-
-        Examples
-        --------
-        >>> import chainrisk_bayes as cr
-        >>> cr.Notice("left_out", "warning", "3 runs have no time.").under("May").text
-        'May: 3 runs have no time.'
-        """
-        return replace(self, text=f"{label}: {self.text}")
+def labelled(label: str, found: Notice) -> Notice:
+    """Return a copy whose text starts with a label, to tell the notices of several results apart."""
+    return replace(found, text=f"{label}: {found.text}")
 
 
 def notice(code: str, text: str, about: Iterable[str] = ()) -> Notice:

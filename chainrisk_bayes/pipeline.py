@@ -11,7 +11,7 @@ from chainrisk_bayes.analyses import Analysis, as_analysis
 from chainrisk_bayes.analysis.checking.drift import drift
 from chainrisk_bayes.analysis.review.findings import review
 from chainrisk_bayes.analysis.simulating import simulated_ledger, simulated_tally
-from chainrisk_bayes.arguments import DRAWS, one_top, uses_pymc
+from chainrisk_bayes.arguments import DRAWS, check_flag, one_top, uses_pymc
 from chainrisk_bayes.errors import ModelError, described
 from chainrisk_bayes.exact.bayes_net import gaps, to_pgmpy
 from chainrisk_bayes.exact.circuits import check_some_end_delivers
@@ -35,6 +35,7 @@ from chainrisk_bayes.report.frames import Warnings
 from chainrisk_bayes.report.sections import model_in_words
 from chainrisk_bayes.result import Names, Result
 from chainrisk_bayes.showing import model_as_html, plot_model
+from chainrisk_bayes.signposts import Signposted
 from chainrisk_bayes.simulation.options import At, NamedShares
 from chainrisk_bayes.study.fitting import (
     check_evidence,
@@ -57,7 +58,7 @@ if TYPE_CHECKING:
 
 
 @all_show_progress
-class Pipeline:
+class Pipeline(Signposted):
     """A validated model of a pipeline: its steps, their failure probabilities, and its top events.
 
     A pipeline never changes: each edit returns a new one. Two pipelines are equal if they mean the same, however they
@@ -252,6 +253,7 @@ class Pipeline:
         0.58
         """
         need_ledgers(ledgers)
+        check_flag("progress", progress)
         with evidence_of(self.model, ledgers) as evidence:
             if uses_pymc(sampler):
                 from chainrisk_bayes.exchange.pymc_fit import fit_with_pymc

@@ -48,6 +48,7 @@ from chainrisk_bayes.report.display import as_html, as_text
 from chainrisk_bayes.report.frames import ImportanceFrame
 from chainrisk_bayes.report.title_block import title_block
 from chainrisk_bayes.showing import plot_study, study_sections, write_report
+from chainrisk_bayes.signposts import Signposted
 from chainrisk_bayes.simulation.options import At, NamedShares
 from chainrisk_bayes.storage.results import save_study
 from chainrisk_bayes.study import tables
@@ -76,7 +77,7 @@ class MadeFromModel(Protocol):
 
 
 @all_show_progress
-class Result[P: MadeFromModel]:
+class Result[P: MadeFromModel](Signposted):
     """The draws of a pipeline's parameters, with all the figures and analyses that follow from them.
 
     `Pipeline.analyze`, `Pipeline.fit` and `load` return one. Costly figures are computed when you first ask for them.
@@ -115,7 +116,7 @@ class Result[P: MadeFromModel]:
         self,
         *ledgers: LedgerSource,
         changed: Names = (),
-        keep: float = 1.0,
+        keep: float | str = 1.0,
         pipeline: P | None = None,
         draws: int = DRAWS,
         seed: int | None = None,
@@ -334,7 +335,12 @@ class Result[P: MadeFromModel]:
         return tables.contributions(self.study, self.study.one_top(top), str(by))
 
     def cut_sets(
-        self, top: str | None = None, limit: int | None = 100, *, order: int | None = None, cutoff: float | None = None
+        self,
+        top: str | None = None,
+        limit: int | None = 100,
+        *,
+        order: int | None = None,
+        cutoff: float | str | None = None,
     ) -> pd.DataFrame:
         """Return the minimal cut sets, likeliest first, each with its probability and its share of the top event.
 
@@ -798,7 +804,7 @@ class Result[P: MadeFromModel]:
         """
         return self._analysis(tiers(self.study, runs_per_day, horizon_days))
 
-    def improvements(self, top: str | None = None, factor: float = HALF, *, by: str = "event") -> Analysis:
+    def improvements(self, top: str | None = None, factor: float | str = HALF, *, by: str = "event") -> Analysis:
         """Return a top event's new probability if each initiator or barrier in turn failed less often, best first.
 
         Unlike `contributions`, this also ranks the checks that let failures through.
@@ -875,7 +881,7 @@ class Result[P: MadeFromModel]:
         top: str | None = None,
         *,
         target: float | str | None = None,
-        probability: float = 0.95,
+        probability: float | str = 0.95,
         budget: float | None = None,
         hold: Names | Mapping[str, float | str | None] = (),
         method: str = "auto",
@@ -1108,7 +1114,7 @@ class Result[P: MadeFromModel]:
         *,
         target: float | str | None = None,
         trials: int | Iterable[int] = (),
-        probability: float = 0.8,
+        probability: float | str = 0.8,
         costs: Mapping[str, float] | None = None,
     ) -> Analysis:
         """Return what to label or inject next, and how many times, to make an undecided verdict met or missed.
@@ -1328,7 +1334,7 @@ class Result[P: MadeFromModel]:
         normal: float | None = None,
         peak: float | None = None,
         count: int | None = None,
-        percent: float | None = None,
+        percent: float | str | None = None,
         sliding: bool = False,
         false_trips: float = 1.0,
     ) -> Analysis:
@@ -1350,8 +1356,8 @@ class Result[P: MadeFromModel]:
         normal, peak
             The traffic, in runs an hour. `normal` defaults to the model's `workload`, and `peak` is optional.
         count, percent
-            A threshold of your own to assess: a number of anomalies, or a percentage of the runs (5 for 5%). With
-            `percent`, the recommendation is a percentage too.
+            A threshold of your own to assess: a number of anomalies, or a percentage of the runs. Write 5 or "5%"
+            for 5%, since 0.05 is 0.05%. With `percent`, the recommendation is a percentage too.
         sliding
             Whether the window slides. By default, windows follow one another.
         false_trips
@@ -1416,7 +1422,7 @@ class Result[P: MadeFromModel]:
         top
             The top event, if there are several. With neither `top` nor `ax`, "posterior" shows the first six.
         by
-            The grouping, as in `contributions` and `importance`.
+            The grouping, for the kinds "contributions" and "importance" only.
         page
             The page of a long pipeline's drawing, from 1.
         ax

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 TREE_DRAWING = Content("drawing", (".png", ".svg", ".pdf"), "For Open-PSA, use .xml.")
 _PLOTS = ("posterior", "contributions", "importance", "parameters", "pipeline")
+_GROUPED_PLOTS = ("contributions", "importance")
 # Merely showing something has to be quick.
 _MOST_NODES_DRAWN = 2000
 _MOST_EVENTS_SOLVED = 300
@@ -139,6 +140,8 @@ def plot_study(study: AnyStudy, kind: str, top: str | None, by: str, ax: "Axes |
         raise ChainRiskError(f"There is no plot {kind!r}. {hint}")
     if top is not None:
         study.one_top(top)  # Some kinds do not use it, and would let a misspelt name pass.
+    if kind not in _GROUPED_PLOTS and by != "event":
+        raise ChainRiskError(f"The plot {kind!r} has no grouping. `by` is for {' and '.join(_GROUPED_PLOTS)}.")
     if kind == "pipeline":
         return _plot_fitted_model(study, page, ax)
     if page != 1:

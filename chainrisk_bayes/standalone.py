@@ -1,6 +1,8 @@
 """The analyses that start from no single result: arithmetic, ledgers alone, and comparisons."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from pathlib import Path
 
 from chainrisk_bayes.analyses import Analysis, as_analysis
 from chainrisk_bayes.analysis.checking import dependence as of_panel
@@ -12,13 +14,17 @@ from chainrisk_bayes.analysis.decisions.designs import Designs, compare_designs
 from chainrisk_bayes.analysis.decisions.regression.gating import Margin
 from chainrisk_bayes.arguments import DRAWS, checked_seed
 from chainrisk_bayes.errors import ChainRiskError, described
+from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger, told_apart
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.progress import shows_progress
 from chainrisk_bayes.result import Names, Result
 from chainrisk_bayes.source_names import given_names
+from chainrisk_bayes.storage.opening import open_file
+from chainrisk_bayes.study.study import Study
 
-type Fits = Result[Pipeline] | Sequence[Result[Pipeline]] | Mapping[str, Result[Pipeline]]
+type Fit = Result[Pipeline] | PathLike
+type Fits = Fit | Sequence[Fit] | Mapping[str, Fit]
 
 
 def chain(success: float | Iterable[float], *, steps: int | None = None, target: float | str = 0.9) -> Analysis:
@@ -344,8 +350,8 @@ def compare_fits(results: Fits, *more: Fits, tries: int | None = None) -> Analys
     Parameters
     ----------
     results, *more
-        Two or more results of `Pipeline.fit`: one by one, in a list, or in a mapping from names. They have to be fitted
-        to the same runs and columns, though one may use further covariates.
+        Two or more results of `Pipeline.fit`, or paths of saved ones: one by one, in a list, or in a mapping from
+        names. They have to be fitted to the same runs and columns, though one may use further covariates.
     tries
         Also compare what the models predict for so many tries of one task, up to 10,000.
 
@@ -387,20 +393,26 @@ def compare_fits(results: Fits, *more: Fits, tries: int | None = None) -> Analys
     names = [name for name, _ in named]
     if len(set(names)) < len(names):
         names = [f"{name} ({number})" for number, name in enumerate(names, start=1)]
-    studies = {name: result.study for name, (_, result) in zip(names, named, strict=True)}
+    studies = {name: study for name, (_, study) in zip(names, named, strict=True)}
     return as_analysis(fit_comparison.compare_fits(studies, tries))
 
 
-def _with_names(fits: Fits) -> list[tuple[str, Result[Pipeline]]]:
+def _with_names(fits: Fits) -> list[tuple[str, Study]]:
     if isinstance(fits, Mapping):
-        return list(zip(given_names(fits), map(_checked_fit, fits.values()), strict=True))
-    results = map(_checked_fit, fits if isinstance(fits, list | tuple) else [fits])
-    return [(result.name, result) for result in results]
+        return list(zip(given_names(fits), map(_study_of, fits.values()), strict=True))
+    named = []
+    for given in fits if isinstance(fits, list | tuple) else [fits]:
+        study = _study_of(given)
+        named.append((Path(given).stem if isinstance(given, str | os.PathLike) else study.name, study))
+    return named
 
 
-def _checked_fit(given: object) -> Result[Pipeline]:
-    if not isinstance(given, Result):
-        raise ChainRiskError(
-            f"compare_fits takes results of a pipeline's fit, not {described(given)}. Open a saved one with load(path)."
-        )
-    return given
+def _study_of(given: object) -> Study:
+    if isinstance(given, Result):
+        return given.study
+    if not isinstance(given, str | os.PathLike):
+        raise ChainRiskError(f"compare_fits takes results of a pipeline's fit, or their files, not {described(given)}.")
+    opened = open_file(given)
+    if not isinstance(opened, Study):
+        raise ChainRiskError(f"{given} holds no result of a pipeline. Fit a pipeline, and give or save its result.")
+    return opened

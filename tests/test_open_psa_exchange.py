@@ -239,5 +239,5 @@ def test_the_network_of_a_pipelines_tree_keeps_its_routes_and_names():
 def test_a_network_says_what_a_shared_deviate_loses(tmp_path):
     shared = define("rate", tag("beta-deviate", 1, 9), "float")
     tree = cr.load(write(tmp_path, gate("top", tag("and", refs("ab"))), event("a", RATE), event("b", RATE), shared))
-    (note,) = tree.analyze(seed=1).to_pgmpy().graph["notes"]
+    (note,) = tree.analyze(seed=1).fault_tree().to_pgmpy().graph["notes"]
     assert "top" in note

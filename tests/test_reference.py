@@ -27,7 +27,6 @@ def members(is_wanted):
 FUNCTIONS = {name: found for name, found in PUBLIC.items() if inspect.isfunction(found)}
 CALLS = FUNCTIONS | members(inspect.isroutine) | {"Pipeline": cr.Pipeline}
 CALLS = {name: call for name, call in CALLS.items() if not isinstance(call, cached_property)}
-NEVER_REFUSE = {"Notice.under"}
 
 
 def sections_of(documented):
@@ -48,7 +47,7 @@ def test_a_call_has_its_parameters_result_errors_and_example(name):
     assert sorted(re.findall(r"\w+", " ".join(headings))) == sorted(parameters)
     if signature.return_annotation not in (None, signature.empty) and "NoReturn" not in str(signature):
         assert sections["Returns"].strip()
-    if parameters and name not in NEVER_REFUSE:
+    if parameters:
         assert "ChainRiskError" in sections["Raises"]
     assert ">>>" in sections["Examples"]
 

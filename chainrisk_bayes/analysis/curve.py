@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.judging import exceeds
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed, suggest
+from chainrisk_bayes.model import options
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.copies import width_problem
 from chainrisk_bayes.model.covariates import Covariate

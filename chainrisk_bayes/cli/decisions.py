@@ -10,7 +10,6 @@ import typer
 
 from chainrisk_bayes import standalone
 from chainrisk_bayes.analyses import as_analysis
-from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.designs import Designs
 from chainrisk_bayes.analysis.decisions.gates.choosing import WITHOUT_FIT
 from chainrisk_bayes.analysis.decisions.improvements import HALF
@@ -31,7 +30,7 @@ from chainrisk_bayes.cli.output import announced, design_output, save_design, sh
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.guard.inputs import inputs_of
 from chainrisk_bayes.guard.outputs import Output
-from chainrisk_bayes.model import limits
+from chainrisk_bayes.model import limits, options
 from chainrisk_bayes.model.checker import as_number
 from chainrisk_bayes.pipeline import Pipeline
 from chainrisk_bayes.report.markdown import SUMMARY_FILE, gate_summary
@@ -121,7 +120,7 @@ def improvements(
     model: ModelPath,
     fitting: Fitting,
     top: Top = None,
-    factor: Annotated[float, typer.Option(help="What each chance of going wrong is multiplied by.")] = HALF,
+    factor: Annotated[str, typer.Option(help="What each chance of going wrong is multiplied by.")] = str(HALF),
     by: Annotated[str, typer.Option(help="A row for each event, or for each component that nodes share.")] = "event",
     as_json: AsJson = False,
 ) -> None:
@@ -164,7 +163,7 @@ def gates(
     fitting: Fitting,
     top: Top = None,
     target: Target = None,
-    probability: Annotated[float, typer.Option(help="How sure it has to be that each limit holds.")] = 0.95,
+    probability: Annotated[str, typer.Option(help="How sure it has to be that each limit holds.")] = "0.95",
     budget: Annotated[float | None, typer.Option(help="Find the safest placement within this cost instead.")] = None,
     hold: Annotated[list[str] | None, _repeated("--hold", "TOP[=LIMIT]", "Hold this under a limit.")] = None,
     method: Annotated[str, typer.Option(help="auto, exhaustive or beam.")] = "auto",
@@ -320,7 +319,7 @@ def measure(
     top: Top = None,
     target: Target = None,
     trials: Annotated[list[int] | None, _repeated("--trials", "N", "A size of campaign to try.")] = None,
-    probability: Annotated[float, typer.Option(help="The wanted chance of settling the verdict.")] = 0.8,
+    probability: Annotated[str, typer.Option(help="The wanted chance of settling the verdict.")] = "0.8",
     cost: Annotated[list[str] | None, _repeated("--cost", "PARAMETER=COST", "The cost of one trial.")] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -151,7 +151,7 @@ class Updating:
         list[str] | None,
         typer.Option(metavar="NAME", help="To update a saved result: what has changed. Repeat it for more."),
     ] = None
-    keep: Annotated[float | None, typer.Option(help="To update a saved result: the weight of its evidence (1).")] = None
+    keep: Annotated[str | None, typer.Option(help="To update a saved result: the weight of its evidence (1).")] = None
     pipeline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="To update a saved result: the model as it now is.")
     ] = None

@@ -138,7 +138,7 @@ def breaker(
     normal: Annotated[float | None, typer.Option(help="Runs an hour. Default: the model's workload.")] = None,
     peak: Annotated[float | None, typer.Option(help="Runs an hour at peak.")] = None,
     count: Annotated[int | None, typer.Option(help="A rule to judge: trip at so many anomalies.")] = None,
-    percent: Annotated[float | None, typer.Option(help="A rule to judge: trip at so many per cent of runs.")] = None,
+    percent: Annotated[str | None, typer.Option(help="A rule to judge: trip at so many per cent of runs.")] = None,
     sliding: Annotated[bool, typer.Option("--sliding", help="The window slides, instead of starting afresh.")] = False,
     false_trips: Annotated[float, typer.Option(help="False trips a month that the recommended rule may have.")] = 1.0,
     as_json: AsJson = False,

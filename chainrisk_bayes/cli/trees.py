@@ -32,7 +32,7 @@ def tree(
     bounds: Annotated[bool, typer.Option("--bounds", help="Give bounds, for a tree too large to solve.")] = False,
     top: Top = None,
     depth: Annotated[int | None, typer.Option(help="Draw so many levels under the top event.")] = None,
-    cutoff: Annotated[float | None, typer.Option(help="Develop gates with at least this share. 0 draws all.")] = None,
+    cutoff: Annotated[str | None, typer.Option(help="Develop gates with at least this share. 0 draws all.")] = None,
     page: Annotated[int | None, typer.Option(help="Draw only this page. Page 1 is the summary.")] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
@@ -60,7 +60,7 @@ def cut_sets(
     top: Top = None,
     limit: Limit = 20,
     order: Annotated[int | None, typer.Option(help="Keep the sets of at most so many failures.")] = None,
-    cutoff: Annotated[float | None, typer.Option(help="Keep the sets of at least this chance.")] = None,
+    cutoff: Annotated[str | None, typer.Option(help="Keep the sets of at least this chance.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Count the minimal cut sets, list the likeliest, and name the single points of failure."""

@@ -103,7 +103,7 @@ def _rows_of_runs(table: SourceTable, rows: pl.DataFrame, *, keep_empty: bool) -
     filled = filled_rows(table, rows)
     if not keep_empty or filled.height == rows.height:
         return filled, []
-    empty_count = rows.filter(VOID)[SIZE].sum()
+    empty_count = int(rows.filter(VOID)[SIZE].sum())
     text = f"{table.name} has {counted(empty_count, 'empty row')}. An empty row is taken to be a run."
     return rows, [notice("rows_empty", text)]
 

@@ -259,11 +259,11 @@ class Checker:
             return least
         return int(number)
 
-    def probability(self, value: object, place: Place, *, strictly: bool = False) -> float:
+    def probability(self, value: object, place: Place, *, strictly: bool = False, noun: str = "chance") -> float:
         number = self.number(value, place)
         if not 0 <= number <= 1:
             advice = f" Did you mean {number:g}%?" if 1 < number <= 100 and "%" not in str(value) else ""
-            self.fail(place, f"{shown(value)} is not a chance between 0 and 1.{advice}")
+            self.fail(place, f"{shown(value)} is not a {noun} between 0 and 1.{advice}")
         elif strictly and number in (0, 1):
             self.fail(place, f"a prior needs a chance strictly between 0 and 1, not {shown(value)}.")
         else:

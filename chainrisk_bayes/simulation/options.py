@@ -8,18 +8,15 @@ import pandas as pd
 
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.errors import ChainRiskError, described, listed, suggest, together
-from chainrisk_bayes.model import limits
+from chainrisk_bayes.model import limits, options
 from chainrisk_bayes.model.chances import NEVER, Split, contexts_of, parts
+from chainrisk_bayes.model.checker import as_number, plain
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.simulation.streams import Stream
 
-type At = str | int | Mapping[str, float] | pd.Series | None
-type NamedShares = str | Iterable[str] | Mapping[str, float] | None
-
-
-def is_chance(value: object) -> bool:
-    return isinstance(value, Real) and 0 <= float(value) <= 1
+type At = str | int | Mapping[str, float | str] | pd.Series | None
+type NamedShares = str | Iterable[str] | Mapping[str, float | str] | None
 
 
 def as_names(names: str | Iterable[str] | None) -> list[str]:
@@ -33,18 +30,16 @@ def fault_shares(model: Model, inject: NamedShares) -> dict[str, float]:
         names = as_names(inject)
         inject = {name: 1 / len(names) for name in names}
     known = _possible_faults(model)
-    problems = []
-    for name, share in inject.items():
-        if problem := _fault_problem(model, name, known):
-            problems.append(problem)
-        if not is_chance(share):
-            problems.append(f"{name!r}: {share!r} is not a share of the runs between 0 and 1.")
-    if problems:
-        raise ChainRiskError(together(problems, "inject"))
-    total = sum(inject.values())
+    shares = {}
+    with options.checking() as check:
+        for name, share in inject.items():
+            if problem := _fault_problem(model, name, known):
+                check.fail(("inject",), problem)
+            shares[name] = check.probability(plain(share), ("inject", str(name)), noun="share")
+    total = sum(shares.values())
     if total > 1 + 1e-9:
         raise ChainRiskError(f"inject: the shares add up to {total:g}, but a run takes one fault at most.")
-    return {name: float(share) for name, share in inject.items()}
+    return shares
 
 
 def _possible_faults(model: Model) -> list[str]:
@@ -108,20 +103,21 @@ def held(model: Model, table: np.ndarray, latencies: np.ndarray, at: At, seed: i
     return table[:, [int(at)]], latencies[:, :, [int(at)]]
 
 
-def _set_values(model: Model, values: np.ndarray, given: Mapping[str, float]) -> None:
+def _set_values(model: Model, values: np.ndarray, given: Mapping[str, float | str]) -> None:
     problems = []
     given_rows: set[int] = set()
-    for written, value in given.items():
+    for written, given_value in given.items():
         name = model.aliases.get(written, written)
         if name not in model.parameters:
             problems.append(f"{written!r} is no parameter. {suggest(written, model.parameters)}")
             continue
         row = model.index[name]
-        if model.parameters[name].role in ("chance", "share") and not is_chance(value):
-            problems.append(f"{written!r}: {value!r} is not a chance between 0 and 1.")
-        elif not isinstance(value, Real) or not np.isfinite(float(value)):
-            problems.append(f"{written!r}: {value!r} is not a number.")
-        elif model.parameters[name].role == "variation" and not 0 <= float(value) <= limits.SPREAD:
+        value = as_number(plain(given_value))
+        if value is None:
+            problems.append(f"{written!r}: {given_value!r} is not a number.")
+        elif model.parameters[name].role in ("chance", "share") and not 0 <= value <= 1:
+            problems.append(f"{written!r}: {given_value!r} is not a chance between 0 and 1.")
+        elif model.parameters[name].role == "variation" and not 0 <= value <= limits.SPREAD:
             problems.append(f"{written!r}: {value!r} is not a spread from 0 to {limits.SPREAD}; 1 to 4 is usual.")
         elif multiples := [each.name for each in model.parameters.values() if each.before == name]:
             problems.append(f"{written!r}: {multiples[0]} is a multiple of it, and would not follow it. Name that.")

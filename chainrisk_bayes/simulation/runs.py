@@ -7,12 +7,13 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from chainrisk_bayes.errors import ChainRiskError, LimitError
+from chainrisk_bayes.model import options
 from chainrisk_bayes.model.description import BUDGETS, TIMED_FACTS, Model
 from chainrisk_bayes.simulation import layout
 from chainrisk_bayes.simulation.batches import Batch, Simulation
 from chainrisk_bayes.simulation.clock import MEASURES, NODE_SECONDS
 from chainrisk_bayes.simulation.columns import Column, ledger_columns, matching
-from chainrisk_bayes.simulation.options import At, NamedShares, as_names, is_chance
+from chainrisk_bayes.simulation.options import At, NamedShares, as_names
 from chainrisk_bayes.simulation.paths import PathCells
 from chainrisk_bayes.simulation.streams import Stream
 from chainrisk_bayes.simulation.updates import apply_updates, update_array
@@ -105,9 +106,7 @@ def _hidden_shares(known: Sequence[Column], hide: NamedShares) -> dict[str, floa
         hide = dict.fromkeys(as_names(hide), 1.0)
     shares: dict[str, float] = {}
     for name, share in hide.items():
-        if not is_chance(share):
-            raise ChainRiskError(f"hide: {name!r}: {share!r} is not a share of the runs between 0 and 1.")
-        shares |= dict.fromkeys(matching(known, [name], "hide"), share)
+        shares |= dict.fromkeys(matching(known, [name], "hide"), options.share(share, f"hide > {name}"))
     return shares
 
 

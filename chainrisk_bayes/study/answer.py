@@ -1,6 +1,6 @@
 """The one shape that every analysis answers in, which notebooks, terminals and the report all know how to show."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -47,7 +47,7 @@ class Answer:
     conclusion: Conclusion
     figures: Mapping[str, Any] = field(default_factory=dict)
     details: Mapping[str, pd.DataFrame] = field(default_factory=dict)
-    notices: tuple[Notice, ...] = ()
+    notices: Sequence[Notice] = ()
     data: Mapping[str, Any] = field(default_factory=dict)
 
     @property

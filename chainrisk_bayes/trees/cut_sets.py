@@ -1,7 +1,6 @@
 """The minimal cut sets of a top gate: counted, and listed from the likeliest down."""
 
 import itertools
-import numbers
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +13,8 @@ from chainrisk_bayes.engine.cutsets import Family, minimal_cut_sets
 from chainrisk_bayes.engine.diagram import TooManyNodes
 from chainrisk_bayes.engine.modules import simplified
 from chainrisk_bayes.engine.solving import diagrams_of, likely_order
-from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
+from chainrisk_bayes.errors import LimitError, listed
+from chainrisk_bayes.model import options
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
@@ -90,7 +90,9 @@ class CutSets:
         members = (events[self.order[level]] for _, levels in found for level in levels)
         return len({event.short or event.name for event in members if event.counts_in_order})
 
-    def table(self, limit: int | None = 100, order: int | None = None, cutoff: float | None = None) -> pd.DataFrame:
+    def table(
+        self, limit: int | None = 100, order: int | None = None, cutoff: float | str | None = None
+    ) -> pd.DataFrame:
         """Return the likeliest sets, with their share of the top gate's probability."""
         sample = self.quantified.sample()
         table, draws = self.likeliest(sample, limit, order, cutoff)
@@ -121,14 +123,12 @@ class CutSets:
         )
 
     def likeliest(
-        self, sample: Sample, limit: int | None, order: int | None, cutoff: float | None
+        self, sample: Sample, limit: int | None, order: int | None, cutoff: float | str | None
     ) -> tuple[pd.DataFrame, np.ndarray]:
         """Return the sets with their estimates, and their chances draw by draw."""
         limit = _optional_bound("limit", limit)
         order = _optional_bound("order", order)
-        if cutoff is not None and not (isinstance(cutoff, numbers.Real) and 0 <= cutoff <= 1):
-            raise ChainRiskError(f"cutoff has to be a chance between 0 and 1, not {cutoff!r}.")
-        least = (cutoff or 0.0) * (1 - 10.0**-_DIGITS)
+        least = 0.0 if cutoff is None else options.chance(cutoff, "cutoff") * (1 - 10.0**-_DIGITS)
         sample = replace(sample, table=self.quantified.happenings(sample))
         mean_chances = sample.summed(sample.table).mean(axis=1)
         sets = self._candidates(mean_chances[self.order], len(sample.positions), limit, order, least)
@@ -206,7 +206,7 @@ class CutSets:
         uses = Counter(name for event in tree.events.values() for name in tree.rests_on(event.chance))
         return max(uses.values(), default=0) > 1
 
-    def answer(self, limit: int | None, order: int | None, cutoff: float | None) -> Answer:
+    def answer(self, limit: int | None, order: int | None, cutoff: float | str | None) -> Answer:
         table = self.table(limit, order, cutoff)
         figures = {"count": self.count(), "single_points": self.single_points}
         joined = {column: table[column].map(", ".join) for column in ("events", "ids")}

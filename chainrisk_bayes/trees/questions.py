@@ -32,7 +32,7 @@ def cut_sets(study: AnyStudy, top: str) -> CutSets:
 
 
 def cut_set_table(
-    study: AnyStudy, top: str, limit: int | None, order: int | None = None, cutoff: float | None = None
+    study: AnyStudy, top: str, limit: int | None, order: int | None = None, cutoff: float | str | None = None
 ) -> pd.DataFrame:
     sets = cut_sets(study, top)
     return _with_notes(sets.table(limit, order, cutoff), study, sets.quantified)

@@ -59,7 +59,7 @@ class SourcedTree:
     def in_doubt(self) -> bool:
         return bool(self.alarms or self.tree.alarm_notes)
 
-    def outline(self, top: str, depth: int | None = None, cutoff: float | None = None) -> Outline:
+    def outline(self, top: str, depth: int | None = None, cutoff: float | str | None = None) -> Outline:
         """Return what is drawn of a top gate, with the cut sets that its origin lists."""
         return outline(self.quantified, top, partial(self._cut_sets, top), depth, cutoff)
 

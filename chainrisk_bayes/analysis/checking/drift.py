@@ -25,7 +25,7 @@ from chainrisk_bayes.ledger.reading import LedgerSource, read_ledger
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.edits import with_variation
 from chainrisk_bayes.model.variation import KEY, SPREAD
-from chainrisk_bayes.notices import Notice, gravest_first, notice
+from chainrisk_bayes.notices import Notice, gravest_first, labelled, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates
 from chainrisk_bayes.study.study import Study
@@ -215,7 +215,7 @@ def _window_notices(windows: Windows, studies: _Studies, of_ledger: Sequence[Not
     for window, study in studies.items():
         for own in dict.fromkeys([*study.alarms, *(own for own in study.notices_of_fit if own.code in _OF_CHECKS)]):
             if own not in of_ledger:
-                by_code.setdefault(own.code, []).append(own.under(windows.labels[window]))
+                by_code.setdefault(own.code, []).append(labelled(windows.labels[window], own))
     return [own for of_code in by_code.values() for own in of_code[-_LATEST_ALARMS:]]
 
 

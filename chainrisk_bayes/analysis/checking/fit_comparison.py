@@ -17,7 +17,7 @@ from chainrisk_bayes.analysis.checking.leave_one_out import (
 from chainrisk_bayes.analysis.checking.options import optional_tries
 from chainrisk_bayes.analysis.checking.same_runs import on_same_rows
 from chainrisk_bayes.errors import listed
-from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.notices import Notice, labelled, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.checks.observed import thinned
 from chainrisk_bayes.study.checks.task_mixes import need_one_workload, task_mix
@@ -51,7 +51,7 @@ def compare_on_rows(fits: Mapping[str, Study], aligned: Mapping[str, Study], tri
 
     notices = []
     for name, study in fits.items():
-        notices += [alarm.under(name) for alarm in study.alarms]
+        notices += [labelled(name, alarm) for alarm in study.alarms]
     for name, unreliable in table["unreliable"].items():
         if unreliable:
             text = f"{name}: figures are unreliable for {counted(unreliable, 'unit')} with too much sway on the fit."

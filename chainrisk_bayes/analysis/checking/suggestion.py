@@ -13,7 +13,7 @@ from chainrisk_bayes.analysis.checking.screening import Proposal
 from chainrisk_bayes.errors import ChainRiskError, LimitError
 from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.model.variation import KEY
-from chainrisk_bayes.notices import Notice, gravest_first, notice
+from chainrisk_bayes.notices import Notice, gravest_first, labelled, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.earlier import refuse_earlier
 from chainrisk_bayes.study.fitting import fit_study
@@ -76,7 +76,7 @@ def suggestion(
     best = _best(trials, aligned)
     chosen = best if best and best.wins else None
     if chosen:
-        notices += [alarm.under("The suggested model") for alarm in chosen.fit.alarms]
+        notices += [labelled("The suggested model", alarm) for alarm in chosen.fit.alarms]
         notices += chosen.proposal.notices
     else:
         notices += study.alarms

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.errors import ChainRiskError, LimitError, described
+from chainrisk_bayes.model import options
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer, Conclusion

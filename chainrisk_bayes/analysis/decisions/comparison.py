@@ -12,7 +12,7 @@ from chainrisk_bayes.errors import listed
 from chainrisk_bayes.model.chances import contexts_of
 from chainrisk_bayes.model.circumstances import Shock
 from chainrisk_bayes.model.description import Node
-from chainrisk_bayes.notices import Notice, gravest_first, notice
+from chainrisk_bayes.notices import Notice, gravest_first, labelled, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.independence import erring
 from chainrisk_bayes.study.verdicts import CONFIDENCE
@@ -60,11 +60,11 @@ def _notices(comparison: Comparison, caveats: Sequence[Notice]) -> tuple[Notice,
     notices = joint_approximation_notices(comparison.designs, comparison.tops)
     for name, design in comparison.designs.items():
         for top in comparison.tops:
-            notices += [found.under(name) for found in simulation_notices(design, top)]
-        notices += [alarm.under(name) for alarm in comparison.independence_alarms(name)]
+            notices += [labelled(name, found) for found in simulation_notices(design, top)]
+        notices += [labelled(name, alarm) for alarm in comparison.independence_alarms(name)]
         if alike := comparison.taken_as_alike(name):
             text = f"Tasks are taken as alike for {listed(alike, 6)} here and not in another design, which flatters it."
-            notices.append(notice("not_like_for_like", text, alike).under(name))
+            notices.append(labelled(name, notice("not_like_for_like", text, alike)))
     notices += caveats
     for name in comparison.alternatives:
         notices += differences_of_setting(comparison.baseline.model, name, comparison.designs[name].model)
@@ -87,7 +87,7 @@ def _notices_on_causes(comparison: Comparison) -> list[Notice]:
     notices = list(on_baseline)
     for name in comparison.alternatives:
         on_own = comparison.designs[name].contributions(comparison.top).notices
-        notices += [own.under(name) for own in on_own if own not in on_baseline]
+        notices += [labelled(name, own) for own in on_own if own not in on_baseline]
     return notices
 
 

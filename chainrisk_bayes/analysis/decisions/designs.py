@@ -18,7 +18,7 @@ from chainrisk_bayes.errors import ChainRiskError, described
 from chainrisk_bayes.files import PathLike
 from chainrisk_bayes.ledger.reading import LedgerSource
 from chainrisk_bayes.model.description import Model
-from chainrisk_bayes.notices import Notice, texts
+from chainrisk_bayes.notices import Notice, labelled, texts
 from chainrisk_bayes.source_names import given_names
 from chainrisk_bayes.storage.opening import ENDINGS, open_file
 from chainrisk_bayes.study.answer import Answer, under_alarms
@@ -69,12 +69,12 @@ def compare_designs(
         else:
             study, notices = carried(baseline, design)
         given[name] = design if isinstance(design, Study) and design.evidence else study
-        alarms += [alarm.under(name) for alarm in given[name].alarms if alarm.text not in texts(baseline.alarms)]
+        alarms += [labelled(name, alarm) for alarm in given[name].alarms if alarm.text not in texts(baseline.alarms)]
         notices += [notice for notice in study.model.notices if notice not in baseline.model.notices]
-        caveats += [notice.under(name) for notice in notices]
+        caveats += [labelled(name, notice) for notice in notices]
         studies[name] = study
     for name, study in studies.items():
-        alarms += [warning.under(name) for warning in [*resting_on_model(study, study.top_names), *waivers(study)]]
+        alarms += [labelled(name, warning) for warning in [*resting_on_model(study, study.top_names), *waivers(study)]]
     tops, left_out = shared_tops({name: study.model for name, study in studies.items()}, top)
     findings = findings_of(given, studies, tops, margins, {} if cases is None else case_texts(cases))
     counted = {(found.design, found.top): found.change for found in findings if found.measured.basis != "model"}

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.errors import ChainRiskError, listed, suggest
+from chainrisk_bayes.model import options
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.attribution import doubts_on_blame
@@ -28,7 +28,7 @@ _WHAT_A_ROW_CHANGES = {
 }
 
 
-def improvements(study: AnyStudy, top: str, factor: float = HALF, by: str = "event") -> Answer:
+def improvements(study: AnyStudy, top: str, factor: float | str = HALF, by: str = "event") -> Answer:
     """No row gets a verdict: that takes the tests of a design, which `compare` makes."""
     factor = _checked(factor)
     _check_grouping(study, by)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.what_if import Summed, WhatIf
 from chainrisk_bayes.errors import listed
+from chainrisk_bayes.model import options
 from chainrisk_bayes.model.variation import SPREAD
-from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.notices import Notice, labelled, notice
 from chainrisk_bayes.study.answer import Conclusion
 from chainrisk_bayes.study.approximations import approximation_code
 from chainrisk_bayes.study.estimates import interval
@@ -135,5 +135,5 @@ def joint_approximation_notices(designs: Mapping[str, Study], tops: Sequence[str
     for (code, method), members in groups.items():
         names, about, errors = (list(dict.fromkeys(column)) for column in zip(*members, strict=True))
         text = f"{method}. Relative error at most {max(errors):.1g} for {listed(about)}."
-        notices.append(notice(code, text, about).under(listed(names)))
+        notices.append(labelled(listed(names), notice(code, text, about)))
     return notices

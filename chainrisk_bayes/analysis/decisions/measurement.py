@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.campaigns import Campaign, how_to_measure, try_campaigns, try_counting
 from chainrisk_bayes.analysis.decisions.judging import (
     approximation_notices,
@@ -21,6 +20,7 @@ from chainrisk_bayes.analysis.decisions.what_if import SHUFFLES, WhatIf, paramet
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
+from chainrisk_bayes.model import options
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.names import names_in
@@ -69,7 +69,7 @@ def plan_measurement(
     top: str,
     target: float | str | None,
     trials: int | Iterable[int],
-    probability: float,
+    probability: float | str,
     costs: Mapping[str, object] | None,
 ) -> Answer:
     goal = _read_goal(study, top, target)

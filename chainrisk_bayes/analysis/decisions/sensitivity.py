@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.guesses import Guess, Guesswork
 from chainrisk_bayes.analysis.decisions.judging import (
     exceeds,
@@ -21,7 +20,7 @@ from chainrisk_bayes.analysis.decisions.variance import KNOTS, OneAtATime, Varia
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.inference.variation import SLIGHT_SPREAD
-from chainrisk_bayes.model import limits
+from chainrisk_bayes.model import limits, options
 from chainrisk_bayes.model.agents import shares_of_moves
 from chainrisk_bayes.model.chances import Pooled
 from chainrisk_bayes.model.checker import plain

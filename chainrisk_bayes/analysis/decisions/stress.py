@@ -9,7 +9,6 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.judging import (
     Judgement,
     in_words,
@@ -19,6 +18,7 @@ from chainrisk_bayes.analysis.decisions.judging import (
 )
 from chainrisk_bayes.analysis.decisions.what_if import WhatIf, parameter_named
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
+from chainrisk_bayes.model import options
 from chainrisk_bayes.model.checker import plain
 from chainrisk_bayes.model.names import names_in
 from chainrisk_bayes.notices import Notice, notice

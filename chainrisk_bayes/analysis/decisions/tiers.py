@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.judging import is_blurred
 from chainrisk_bayes.errors import ChainRiskError, listed
+from chainrisk_bayes.model import options
 from chainrisk_bayes.model.description import TIERS, Model, Workload
 from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer, Conclusion

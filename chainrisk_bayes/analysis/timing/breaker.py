@@ -15,7 +15,7 @@ from chainrisk_bayes.notices import methods
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.study import Study
-from chainrisk_bayes.wording import joined
+from chainrisk_bayes.wording import counted, joined
 
 FALSE_TRIPS = "false trips a month"
 SECONDS = "seconds to trip"
@@ -40,12 +40,13 @@ def size_breaker(study: Study, asked: Question) -> Answer:
         rules["asked"] = asked.rule
     if recommended:
         rules["recommended"] = recommended
+    conclusion = _conclusion(asked, recommended, traffics, chances)
 
     return Answer(
         kind="breaker",
         title=f"A circuit breaker for {asked.shock}",
         table=_table(rules, traffics, chances),
-        conclusion=_conclusion(asked, recommended, traffics, chances),
+        conclusion=replace(conclusion, figure=joined(conclusion.figure, _percent_as_read(asked, traffics))),
         figures=_headline(asked, recommended, traffics),
         details={"Chances for one run": _chance_table(asked.shock, harm, chances)},
         notices=(*chances.notices, *methods([_definitions(asked, harm), _method(asked.rule)])),
@@ -147,6 +148,21 @@ def _method(rule: Rule) -> str:
         f"{windows} Time and harm are means over incidents, and intervals are the parameters' uncertainty. Runs come "
         "evenly and independently, other shocks included; each traffic is taken to last a whole month of 30 days."
     )
+
+
+def _percent_as_read(asked: Question, traffics: Mapping[str, Traffic]) -> str:
+    """Elsewhere 0.05 means 5%, so say what was made of `percent`."""
+    rule = asked.rule
+    if not rule.as_percent:
+        return ""
+    traffic = traffics["normal"]
+    reading = (
+        f"Your own rule trips at {rule}, which is {rule.count(traffic):,} of the {counted(traffic.runs, 'run')} in a "
+        "window at normal traffic."
+    )
+    if rule.size >= 1 or "%" in str(asked.percent):
+        return reading
+    return f"{reading} If you meant {100 * rule.size:g}%, give {100 * rule.size:g} as `percent`."
 
 
 def _conclusion(asked: Question, rule: Rule | None, traffics: Mapping[str, Traffic], chances: RunChances) -> Conclusion:

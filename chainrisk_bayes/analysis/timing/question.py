@@ -6,6 +6,7 @@ from chainrisk_bayes.analysis.timing.trip_rule import Rule, Traffic
 from chainrisk_bayes.arguments import check_flag, is_amount, whole_number
 from chainrisk_bayes.errors import ChainRiskError, suggest, together
 from chainrisk_bayes.model.chances import NEVER
+from chainrisk_bayes.model.checker import as_number, plain
 from chainrisk_bayes.model.description import CALL_DETECTED, Combination, Fact, Model, Node, When
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.model.names import names_in
@@ -25,7 +26,7 @@ class Question:
     normal: float | None = None
     peak: float | None = None
     count: int | None = None
-    percent: float | None = None
+    percent: float | str | None = None
     sliding: bool = False
     false_trips: float = 1.0
 
@@ -38,10 +39,16 @@ class Question:
         return self.count is not None or self.percent is not None
 
     @property
+    def percentage(self) -> float | None:
+        """`percent` as a number, if it is one. Both 5 and "5%" are 5."""
+        given = plain(self.percent)
+        return as_number(given.strip().removesuffix("%") if isinstance(given, str) else given)
+
+    @property
     def rule(self) -> Rule:
         """The rule that is asked about. Without a threshold, it only says what kind of rule to recommend."""
-        if self.percent is not None:
-            return Rule(self.percent, as_percent=True, sliding=self.sliding)
+        if self.percentage is not None:
+            return Rule(self.percentage, as_percent=True, sliding=self.sliding)
         return Rule(self.count or 1, sliding=self.sliding)
 
 
@@ -89,7 +96,7 @@ def _problems(model: Model, asked: Question, runs_an_hour: dict[str, float]) -> 
             problems.append(f"{name}: {value!r} is not a number above 0.")
     if asked.count is not None and asked.percent is not None:
         problems.append("give `count` or `percent`, not both.")
-    if asked.percent is not None and not (is_amount(asked.percent) and asked.percent <= 100):
+    if asked.percent is not None and not 0 < (asked.percentage or 0) <= 100:
         problems.append(f"percent: {asked.percent!r} is not above 0 and at most 100. Write 5 for 5%.")
     return problems
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from numbers import Real
 from typing import NamedTuple
 
 from chainrisk_bayes.analysis.decisions.carrying import on_rows_of
 from chainrisk_bayes.analysis.updating.archive import history_after
 from chainrisk_bayes.analysis.updating.changes import Change, as_written, change_between
-from chainrisk_bayes.arguments import checked_draws, checked_seed
+from chainrisk_bayes.arguments import check_flag, checked_draws, checked_seed
 from chainrisk_bayes.errors import ChainRiskError, LedgerError, listed
 from chainrisk_bayes.inference.fitting import fit
 from chainrisk_bayes.inference.periods import History
 from chainrisk_bayes.ledger.evidence import Evidence, Runs
 from chainrisk_bayes.ledger.reading import LedgerSource
+from chainrisk_bayes.model import options
 from chainrisk_bayes.model.chances import slopes_of
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.scaling import refuse_scaled
@@ -31,18 +31,20 @@ class Update(NamedTuple):
     ledgers: Sequence[LedgerSource]
     model: Model | None
     changed: object
-    keep: float
+    keep: float | str
     given_before: Sequence[LedgerSource]
 
 
 def updated(study: Study, request: Update, draws: int, seed: int | None, progress: bool | None) -> Study:
-    ledgers, model, changed, keep, given_before = request
-    _check_request(study, ledgers, keep)
+    ledgers, model, changed, given_keep, given_before = request
+    _check_request(study, ledgers)
+    check_flag("progress", progress)
+    keep = options.share(given_keep, "keep")
     old = as_written(study, study.model)
     new = old if model is None else on_workload_of(old, as_written(study, on_rows_of(study, model)))
     refuse_scaled(new.parameters)
     change = change_between(study, old, new, changed)
-    history = history_after(study, old, new, change, float(keep))
+    history = history_after(study, old, new, change, keep)
     draws = checked_draws(draws, len(history.joint(new).parameters))
     is_again = any(ledger is other for ledger in ledgers for other in given_before)
     with evidence_of(new, ledgers) as read:
@@ -55,17 +57,15 @@ def updated(study: Study, request: Update, draws: int, seed: int | None, progres
     posterior = replace(
         posterior,
         notices=[*posterior.notices, *of_tallies, *_notices(study, change, repeated)],
-        durations=_durations(study, change.restarted, float(keep)),
+        durations=_durations(study, change.restarted, keep),
         ranges=_widened(posterior.ranges, _ranges(study, change.restarted) if keep else {}),
     )
     return Study(fitted, posterior, evidence, history.following(fitted))
 
 
-def _check_request(study: Study, ledgers: Sequence[LedgerSource], keep: object) -> None:
+def _check_request(study: Study, ledgers: Sequence[LedgerSource]) -> None:
     if not ledgers:
         raise ChainRiskError("update needs at least one new ledger.")
-    if isinstance(keep, bool) or not isinstance(keep, Real) or not 0 <= float(keep) <= 1:
-        raise ChainRiskError(f"keep is the weight of the earlier evidence, from 0 to 1, not {keep!r}.")
     if study.posterior.drawn_elsewhere:
         raise ChainRiskError(
             "update fits the ledgers alone, which would drop what was added for from_draws. Update a result of `fit`."

@@ -21,7 +21,7 @@ from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.tables import SourceTable, local_table, reading
 from chainrisk_bayes.ledger.traces import chats, console, foreign, inspect_logs, langfuse, otlp, tables
 from chainrisk_bayes.ledger.traces.documents import DEEPEST, CutShort, JsonFile
-from chainrisk_bayes.ledger.traces.spans import BATCH, JsonObject, Spans
+from chainrisk_bayes.ledger.traces.spans import BATCH, OUTCOME, JsonObject, Spans
 from chainrisk_bayes.progress import working
 
 # Is called with the bytes read so far, and those of all files.
@@ -120,7 +120,7 @@ class _Reader:
         self._meanings = meanings
         self._spans = spans
         self._encoding = encoding
-        self._useful_headers = {*tables.KNOWN_HEADERS, *map(fold, langfuse.KEYS)}
+        self._useful_headers = {*tables.KNOWN_HEADERS, OUTCOME, *map(fold, langfuse.KEYS)}
         for name in (*meanings, *spans.wanted):
             self._useful_headers |= {fold(name), fold(f"attributes.{name}")}
 

@@ -161,7 +161,9 @@ def import_traces(
         "outcomes": runs[OUTCOME].count(),
     }
     on_names = remarks.on_names(executions.passed_over, absent_nodes, _unused_names(scores, options))
-    notices = gravest_first([*on_draft, *remarks.on_runs(runs, tally), *on_names])
+    is_unread = gathered.has_outcome_column and OUTCOME not in options.rules and OUTCOME not in scores.names
+    on_outcomes = [remarks.on_unread_outcomes()] if is_unread else []
+    notices = gravest_first([*on_draft, *remarks.on_runs(runs, tally), *on_outcomes, *on_names])
     above_zero = {what: count for what, count in tally.items() if count}
     return Imported(ledger, draft, _step_counts(steps), dict(formats), read, above_zero, notices)
 

@@ -57,6 +57,15 @@ def on_runs(runs: pl.DataFrame, tally: Counter[str]) -> Iterator[Notice]:
         )
 
 
+def on_unread_outcomes() -> Notice:
+    text = (
+        "The spans' column `outcome` was not read, since it may be a step's and not the run's. If it is the run's, "
+        "give a table with each run's `outcome` as `labels`, or a rule such as correct='outcome = correct', which "
+        "counts every other value as wrong."
+    )
+    return notice("scores_unused", text, [OUTCOME])
+
+
 def on_names(passed_over: Mapping[str, int], absent_nodes: Sequence[str], unused: Sequence[str]) -> Iterator[Notice]:
     if passed_over:
         names = listed(f"{name} ({count:,})" for name, count in passed_over.items())

@@ -76,6 +76,7 @@ class Spans:
         self.left_out: dict[str, str] = {}
         self.releases: dict[str, str] = {}
         self.unseen: set[str] = set()  # Runs whose steps were not logged.
+        self.has_outcome_column = False  # In a table of spans, where only a rule says what it means.
         self.tries: list[Try] = []
         self._height = 0
         self.raw_rows: list[Sequence[object]] = []  # In the order of RAW, for spans that follow the conventions.

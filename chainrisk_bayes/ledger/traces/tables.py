@@ -14,7 +14,7 @@ from chainrisk_bayes.ledger.tables import ROW, TOTAL, VOID, SourceTable, filled_
 from chainrisk_bayes.ledger.traces import langfuse
 from chainrisk_bayes.ledger.traces.conventions import FIELDS, IN_METADATA, KINDS, METADATA_KEYS, SHARED_FIELDS
 from chainrisk_bayes.ledger.traces.otlp import FAILED as STATUS_CODES
-from chainrisk_bayes.ledger.traces.spans import FLAT, LONGEST_VALUE, JsonObject, Spans
+from chainrisk_bayes.ledger.traces.spans import FLAT, LONGEST_VALUE, OUTCOME, JsonObject, Spans
 
 METADATA = ("metadata", "attributes.metadata", "extra.metadata")
 OPENTELEMETRY_STATUS = ("status_code", "status.code", "statuscode", "status.status_code")
@@ -190,6 +190,7 @@ def _with_lists_as_text(table: SourceTable, keys: Collection[str]) -> SourceTabl
 
 def read_table(table: SourceTable, meanings: Meanings, spans: Spans) -> None:
     fields = _span_fields(table, meanings)
+    spans.has_outcome_column |= OUTCOME in find_fields(table, meanings, {OUTCOME: (OUTCOME,)})
     attribute_keys = _attribute_keys(table, spans.wanted)
     field_keys = [column.key for column in fields.values()]
     decoder = decoder_of(_with_lists_as_text(table, attribute_keys.values()), [*field_keys, *attribute_keys.values()])

@@ -15,7 +15,7 @@ from chainrisk_bayes.ledger.counted import Happening, meaning
 from chainrisk_bayes.ledger.evidence import UPDATE, CountRow, Counts, Evidence, Runs
 from chainrisk_bayes.ledger.patterns import canonical
 from chainrisk_bayes.model.description import TIMED_FACTS, Model
-from chainrisk_bayes.notices import Notice, notice
+from chainrisk_bayes.notices import Notice, labelled, notice
 from chainrisk_bayes.study.checks.count_sources import CountSources, series_of
 from chainrisk_bayes.study.checks.evidence import RunEvidence
 from chainrisk_bayes.study.checks.observed import header_of, observed_in
@@ -133,7 +133,7 @@ def _blend_within(period: Period, ledgers: Sequence[Evidence], table: np.ndarray
     rest = [_without(ledger, touched) for ledger in ledgers]
     observed = observed_in(model, rest)
     alarms = [*(RunEvidence(observed).sources_alarms() if observed else ()), CountSources(series_of(rest)).alarm()]
-    return next((alarm.under(f"Before update {period.ended}") for alarm in alarms if alarm), None)
+    return next((labelled(f"Before update {period.ended}", alarm) for alarm in alarms if alarm), None)
 
 
 def _without(ledger: Evidence, names: set[str]) -> Evidence:
@@ -160,4 +160,4 @@ def _standing_alarms(model: Model, history: History) -> Iterator[Notice]:
             is_mended = alarm.code == "model_refuted" and alarm.about and renewed.issuperset(alarm.about)
             if alarm.code != "sources_differ" and not is_mended:
                 text = f"{alarm.text} Those runs still count: fit them again to a model that suits them, or use keep=0."
-                yield replace(alarm, text=text).under(f"Before update {period.ended}")
+                yield labelled(f"Before update {period.ended}", replace(alarm, text=text))

@@ -5,11 +5,11 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from typing import cast
 
 from chainrisk_bayes.arguments import whole_number
-from chainrisk_bayes.errors import ChainRiskError, LimitError
+from chainrisk_bayes.errors import LimitError
+from chainrisk_bayes.model import options
 from chainrisk_bayes.trees.cut_sets import CutSets
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.outline.boxes import Box, CutSet, Outline, Symbol
@@ -34,7 +34,7 @@ def outline(
     top: str,
     cut_sets: Callable[[], CutSets],
     depth: int | None = None,
-    cutoff: float | None = None,
+    cutoff: float | str | None = None,
 ) -> Outline:
     """With neither `depth` nor `cutoff`, it has the usual cutoff and at most the usual pages."""
     most_pages = USUAL_PAGES if depth is None and cutoff is None else None
@@ -42,10 +42,7 @@ def outline(
         depth = whole_number("depth", depth)
     if cutoff is None:
         cutoff = USUAL_CUTOFF if depth is None else 0.0
-    if isinstance(cutoff, bool) or not isinstance(cutoff, Real) or not 0 <= cutoff <= 1:
-        raise ChainRiskError(
-            f"cutoff has to be a share of the top event between 0 and 1, such as 0.01, not {cutoff!r}."
-        )
+    cutoff = options.share(cutoff, "cutoff")
     tree = quantified.tree
     chances, draws = quantified.means
     likeliest = _likeliest(cut_sets)

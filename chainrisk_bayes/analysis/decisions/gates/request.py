@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.gates.goal import Goal
 from chainrisk_bayes.analysis.decisions.gates.search import MOST_EXHAUSTED
 from chainrisk_bayes.analysis.decisions.judging import target_of
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.exact.circuits import compiled, needed_for
 from chainrisk_bayes.files import PathLike
+from chainrisk_bayes.model import options
 from chainrisk_bayes.model.edit_gates import Gate, read_gates
 from chainrisk_bayes.model.files import read_document
 from chainrisk_bayes.model.names import known, names_in
@@ -29,7 +29,7 @@ class Wanted:
 
     top: str
     target: float | str | None
-    probability: float
+    probability: float | str
     budget: float | None
     hold: str | Iterable[str] | Mapping[str, float | str | None]
     method: str

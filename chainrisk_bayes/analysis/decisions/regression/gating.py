@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions import options
 from chainrisk_bayes.analysis.decisions.contrasts import MeasuredChange
 from chainrisk_bayes.analysis.decisions.regression import objections
 from chainrisk_bayes.analysis.decisions.regression.changed_tasks import differing_tasks
@@ -15,6 +14,7 @@ from chainrisk_bayes.analysis.decisions.regression.measuring import Measurement,
 from chainrisk_bayes.analysis.decisions.regression.sides import own_sides
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.inference.priors import generator
+from chainrisk_bayes.model import options
 from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.study import Study
 from chainrisk_bayes.study.verdicts import Gate, chance_met, gate

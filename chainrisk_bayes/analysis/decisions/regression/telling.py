@@ -9,7 +9,7 @@ import pandas as pd
 from chainrisk_bayes.analysis.decisions.regression.changed_tasks import FALSE_DISCOVERIES
 from chainrisk_bayes.analysis.decisions.regression.differences import tasks_needed
 from chainrisk_bayes.analysis.decisions.regression.gating import Finding, gravest
-from chainrisk_bayes.notices import Notice, gravest_first, notice
+from chainrisk_bayes.notices import Notice, gravest_first, labelled, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW
 from chainrisk_bayes.study.verdicts import CONFIDENCE
@@ -107,7 +107,7 @@ def _task_tables(tasks: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 def _notices(findings: Sequence[Finding]) -> Iterator[Notice]:
     for finding in findings:
-        yield from (found.under(finding.design) for found in (*finding.objections, *finding.measured.notices()))
+        yield from (labelled(finding.design, found) for found in (*finding.objections, *finding.measured.notices()))
     if any(finding.tasks is not None and len(finding.tasks) for finding in findings):
         text = (
             f"A task has changed only if its own trials show that, with {FALSE_DISCOVERIES:.0%} of such claims false. "
