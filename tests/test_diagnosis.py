@@ -196,7 +196,7 @@ def test_a_simulated_row_is_taken_whole():
         ({"b.defect": "skipped"}, "b.defect"),
         ({"outcome": None}, "cells"),
         ({}, "cell"),
-        ("wrong", "str"),
+        ("wrong", "not 'wrong'"),
         (pd.DataFrame([WRONG, WRONG]), "2 rows"),
         ({"b": "yes"}, r"are b\.defect"),
     ],

@@ -393,7 +393,7 @@ def test_bad_input_is_named():
         ({"keep": 1.5}, "1.5"),
         ({"keep": float("nan")}, "nan"),
         ({"keep": "all"}, "all"),
-        ({"pipeline": "model.yaml"}, "str"),
+        ({"pipeline": "model.yaml"}, "not 'model.yaml'"),
         ({"pipeline": cr.Pipeline(cr.stage("draft", {"times": 0.5, "of": FLAT}))}, "times"),
     ]:
         with pytest.raises(cr.ChainRiskError, match=named):
