@@ -49,3 +49,8 @@ def test_a_stop_may_be_named_after_an_outcome_where_that_is_clear(arguments, out
 def test_runs_are_held_at_a_column_of_values():
     runs = PIPELINE.simulate(20, at=pd.Series({"draft.error": 1.0, "review.detect": 0.0}))
     assert set(runs["outcome"]) == {"wrong"}
+
+
+def test_the_case_of_repeats_may_be_named_among_the_columns():
+    ledger = cr.Pipeline(cr.stage("draft", 0.1)).simulate(runs=8, seed=1, repeats=4, columns=["case", "outcome"])
+    assert ledger.columns.tolist() == ["case", "outcome"]

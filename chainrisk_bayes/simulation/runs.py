@@ -38,6 +38,8 @@ def simulate(
     """Return a ledger with a row for each run. Unless `at` holds them, the runs cycle through the table's draws."""
     simulation = Simulation(model, table, runs, seed, at=at, inject=inject, repeats=repeats, latencies=latencies)
     columns = None if columns is None else as_names(columns)
+    if columns is not None and repeats > 1:
+        columns = [name for name in columns if name != "case"]  # Repeats always have it.
     hide = hide if isinstance(hide, Mapping) else as_names(hide)
     is_audited = "true_outcome" in (*(columns or ()), *hide)
     known = list(ledger_columns(simulation.code, simulation.slots, is_audited=is_audited))
