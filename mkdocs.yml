@@ -25,8 +25,19 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - Describe: [concepts.md, model-file.md, judges.md, agents.md]
-  - Measure: [ledgers.md, traces.md, fitting.md, updating.md, task-variation.md, verdicts.md, checking.md, libraries.md]
-  - Analyse: [questions.md, fault-trees.md, simulation.md, review.md, decisions.md, regressions.md, report.md]
+  - Describe: [pipelines.md, concepts.md, judges.md, agents.md]
+  - Measure: [ledgers.md, traces.md, fitting.md, verdicts.md, task-variation.md, checking.md, updating.md, libraries.md]
+  - Analyse:
+      [questions.md, fault-trees.md, decisions.md, sensitivity.md, regressions.md, simulation.md, review.md, report.md]
   - Calls: [api.md, api-pipeline.md, api-result.md, api-trees.md, api-ledgers.md]
-  - Reference: [command-line.md, files.md, notices.md, limits.md, architecture.md, figures.md]
+  - Reference:
+      - command-line.md
+      - notices.md
+      - model-file.md
+      - ledger-format.md
+      - trace-formats.md
+      - open-psa.md
+      - files.md
+      - limits.md
+      - figures.md
+      - architecture.md
