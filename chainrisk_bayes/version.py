@@ -1,3 +1,3 @@
 """The release number, which builds and saved results both read."""
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"

@@ -16,7 +16,7 @@ from tests.checking_data import fitted
 from tests.test_panels import FLAT, TOP, at_least, escapes, judges
 from tests.test_task_variation import shapes
 
-STORED = Path(__file__).parent / "stored/0.2.0.dev0/format-2/panel.yaml"
+STORED = Path(__file__).parent / "stored/0.2.0/format-2/panel.yaml"
 
 
 def mean(pipeline):

@@ -168,7 +168,7 @@ def test_a_fits_choice_saved_over_its_file_raises_the_format(head, tmp_path):
 
 
 def test_the_stored_model_file_of_format_2_means_what_it_did():
-    pipeline = cr.load(Path(__file__).parent / "stored/0.2.0.dev0/format-2/model.yaml")
+    pipeline = cr.load(Path(__file__).parent / "stored/0.2.0/format-2/model.yaml")
     means = special.expit(special.logit(0.1) + 0.5 * np.log([0.5, 4]) + 0.1 * np.array([1, 3]))
     outvoted = stats.betabinom.sf(1, 3, *shapes(means, 2)) @ [0.75, 0.25]
     right = 1 - (1 - outvoted) * (1 - special.expit(special.logit(0.01) + 0.2 * 2))

@@ -1,6 +1,7 @@
-format: 1
+format: 2
 name: every key
-note: Synthetic. It uses each key and form that this release reads.
+note: Synthetic. It uses each key and form of format 1, and the folder format-2 has the others.
+task_variation: none
 parameters:
   tool fault: {median: 0.01, error_factor: 3, source: benchmark, note: shared by two tools}
   steepness: {half_normal: 1}
