@@ -20,6 +20,20 @@ def chain(size):
     return cr.Pipeline({"nodes": nodes, "edges": [list(nodes)]})
 runs = pd.DataFrame({"outcome": ["wrong"] * 20 + ["correct"] * 80})
 """
+REPLY = """
+shocks:
+  stale_policy: {probability: {mean: 0.01, weight: 200}, affects: [retrieve, verify], fail: 0.7}
+nodes:
+  retrieve: {error: {mean: 0.03, weight: 100}, detect: 0.6, recover: 0.9}
+  draft: {error: unknown}
+  verify: {kind: check, detect: unknown, false_alarm: 0.03, on_flag: escalated}
+edges:
+  - [retrieve, draft, verify]
+  - {from: verify, to: draft, attempts: 3}
+top_events:
+  wrong_reply: {when: wrong, target: 0.04}
+"""
+COUNTS = "parameter,events,trials\ndraft#1,21,300\nverify.detect,88,100\n"
 COMMAND = """
 from chainrisk_bayes.cli import main
 main(["analyze", "reply.yaml", "--ledger", "counts.csv", "--seed", "1"])
@@ -27,7 +41,7 @@ main(["analyze", "reply.yaml", "--ledger", "counts.csv", "--seed", "1"])
 FIRST_RUNS = {
     "fit to counts, and report": f'{REFUND}{FIT}.report("report.html")',
     "fit to runs with hidden nodes, and report": f'{CHAIN}chain(4).fit(runs, seed=1).report("report.html")',
-    "the README's command": COMMAND,
+    "chainrisk analyze, with counts": COMMAND,
 }
 
 TANGLE = """
@@ -63,11 +77,11 @@ def started(program, package, folder):
 
 
 def first_run(program, package):
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
     subprocess.run([sys.executable, "-m", "compileall", "-q", package / "chainrisk_bayes"], check=True)  # As pip does.
     with tempfile.TemporaryDirectory() as folder:
-        for name, language in (("reply.yaml", "yaml"), ("counts.csv", "csv")):
-            Path(folder, name).write_text(readme.split(f"```{language}\n")[1].split("```")[0], encoding="utf-8")
+        Path(folder, "reply.yaml").write_text(REPLY, encoding="utf-8")
+        counts = COUNTS if package == ROOT else COUNTS.replace("#1", ".error")  # As the release calls it.
+        Path(folder, "counts.csv").write_text(counts, encoding="utf-8")
         process = started(program, package, folder)
         seconds, (_, errors) = timed(process.communicate)
     assert not process.returncode, errors
