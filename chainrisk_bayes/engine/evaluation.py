@@ -170,12 +170,10 @@ def _plan(circuit: Circuit, inputs: Inputs, scenarios: Scenarios, ops: np.ndarra
         order = np.lexsort(keys.T)
         settings, weights = settings[order], weights[order]
     solved_from = scenarios.solved_from if inputs.table.shape[1] > FEW_DRAWS else 0.0
-    table = inputs.table.view()
-    table.flags.writeable = False  # As a posterior's is, or the kernels would be compiled for both kinds.
     return _Plan(
-        table=table,
+        table=inputs.table,
         rows=inputs.rows,
-        constants=inputs.constants,
+        constants=np.asarray(inputs.constants, np.float64),  # Or whole numbers would get kernels of their own.
         ops=ops,
         targets=targets,
         static=circuit.static,
