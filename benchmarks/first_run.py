@@ -1,6 +1,7 @@
 """First runs, with no kernel cached, beside release 0.1.0; and how soon Ctrl-C ends a long job."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -33,15 +34,21 @@ edges:
 top_events:
   wrong_reply: {when: wrong, target: 0.04}
 """
-COUNTS = "parameter,events,trials\ndraft#1,21,300\nverify.detect,88,100\n"
+COUNTS = "parameter,events,trials\ndraft.error,21,300\nverify.detect,88,100\n"
 COMMAND = """
 from chainrisk_bayes.cli import main
-main(["analyze", "reply.yaml", "--ledger", "counts.csv", "--seed", "1"])
+main(["analyze", "reply.yaml", "--ledger", "counts.csv", "--seed", "1", {}])
 """
+OLD_DEMO = 'cr.load("models/refund-assistant.yaml").fit("models/refund-assistant.counts.csv", seed=1)'
 FIRST_RUNS = {
-    "fit to counts, and report": f'{REFUND}{FIT}.report("report.html")',
-    "fit to runs with hidden nodes, and report": f'{CHAIN}chain(4).fit(runs, seed=1).report("report.html")',
-    "chainrisk analyze, with counts": COMMAND,
+    "the release's demo, and report": f'{OLD_DEMO}.report("report.html")',
+    "runs with hidden nodes, and report": f'{CHAIN}chain(4).fit(runs, seed=1).report("report.html")',
+    "the command on counts, and report": COMMAND.format('"--report", "report.html"'),
+}
+# These have no mark. The first has no report. In the second, today's counts need NUTS and the release's do not.
+OTHER_FIRST_RUNS = {
+    "the command on counts alone": COMMAND.format(""),
+    "each one's own demo, and report": f'{REFUND}{FIT}.report("report.html")',
 }
 
 TANGLE = """
@@ -76,12 +83,12 @@ def started(program, package, folder):
     return subprocess.Popen([sys.executable, "-c", START + program], cwd=folder, env=environment, text=True, **pipes)
 
 
-def first_run(program, package):
+def first_run(program, package, release):
     subprocess.run([sys.executable, "-m", "compileall", "-q", package / "chainrisk_bayes"], check=True)  # As pip does.
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "reply.yaml").write_text(REPLY, encoding="utf-8")
-        counts = COUNTS if package == ROOT else COUNTS.replace("#1", ".error")  # As the release calls it.
-        Path(folder, "counts.csv").write_text(counts, encoding="utf-8")
+        Path(folder, "counts.csv").write_text(COUNTS, encoding="utf-8")
+        shutil.copytree(release / "models", Path(folder, "models"))
         process = started(program, package, folder)
         seconds, (_, errors) = timed(process.communicate)
     assert not process.returncode, errors
@@ -102,10 +109,11 @@ def seconds_to_stop(preparation, job, folder):
 
 def first_runs():
     with checked_out() as release:
-        for name, program in FIRST_RUNS.items():
-            before = first_run(program, release)
-            now = first_run(program, ROOT)
-            figure(f"{name}: {now:.1f} s, release {before:.1f} s", f"{before / now:.2f}x", "1.5x", before >= 1.5 * now)
+        for name, program in (FIRST_RUNS | OTHER_FIRST_RUNS).items():
+            before = first_run(program, release, release)
+            now = first_run(program, ROOT, release)
+            mark = ("1.5x", before >= 1.5 * now) if name in FIRST_RUNS else ()
+            figure(f"{name}: {now:.1f} s, release {before:.1f} s", f"{before / now:.2f}x", *mark)
 
 
 def interrupts():
