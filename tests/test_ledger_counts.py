@@ -42,6 +42,7 @@ def test_rows_add_up_under_the_components_name():
         ([("task[easy]", 1, 10), ("task[hard]", 9, 11)], "same trials"),
         ([("task[easy]", 1, 10), ("task[hard]", 8, 10)], "add up to 9"),
         ([("a.error", None, 10)], "'events' is empty"),
+        ([("a.error", "-", 10)], "Write 0"),
     ],
 )
 def test_mistakes_are_named(rows, message):

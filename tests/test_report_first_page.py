@@ -202,13 +202,35 @@ def test_a_tree_that_is_tested_has_its_average_and_its_exposure(tmp_path):
     field = pd.DataFrame({"parameter": ["rate"], "events": [2], "exposure": [1e6], "unit": ["hours"]})
     page = report(cr.load(path).fit(field, draws=1000, seed=1), tmp_path)
     (card,) = page.find_class("card")
-    average, *_, peak = map(float, re.findall(r"([\d.]+)%", facts(card)["Over the mission"]))
+    average, *_, peak, at_end = map(float, re.findall(r"([\d.]+)%", facts(card)["Over the mission"]))
     posterior_rate = (2 + 2) / (1e6 + 1e6)
     mean_age = (4000**2 + 760**2 / 2) / 8760
-    assert [average, peak] == pytest.approx([100 * posterior_rate * age for age in (mean_age, 4000)], rel=0.06)
+    expected = [100 * posterior_rate * age for age in (mean_age, 4000, 760)]
+    assert [average, peak, at_end] == pytest.approx(expected, rel=0.06)
+    assert float(re.findall(r"([\d.]+)%", card.text_content())[0]) == average
     assert title_block(page)["Evidence"].endswith("(counts on rate)")
     assert [(row["Events"], row["In"]) for row in rows(page, "ledgers' counts")] == [("2", "1,000,000 hours")]
     assert {row["Parameter"]: row["Unit"] for row in rows(page, "Parameters")}["rate"] == "hours-1"
+
+
+def test_a_tree_that_only_wears_leads_with_the_end_of_its_mission(tmp_path):
+    wearing = tag("exponential", 1e-6, "<system-mission-time/>")
+    path = write(tmp_path, gate("top", tag("or", refs("ab"))), event("a", wearing), event("b", 1e-9))
+    (card,) = report(cr.load(path).analyze(draws=10), tmp_path).find_class("card")
+    assert float(re.findall(r"([\d.]+)%", card.text_content())[0]) == pytest.approx(100 * 1e-6 * 8760, rel=0.01)
+
+
+def test_a_small_tree_has_all_its_cut_sets_and_events(tmp_path):
+    names = "abcdefghijkl"
+    path = write(tmp_path, gate("top", tag("or", refs(names))), *(event(name, 0.01) for name in names))
+    page = report(cr.load(path).analyze(draws=10), tmp_path)
+    assert len(rows(page, "Cut sets of")) == len(rows(page, "Importance by event")) == len(names)
+
+
+def test_equal_counts_on_two_names_do_not_read_as_their_total(tmp_path):
+    counts = pd.DataFrame({"parameter": ["a.error", "b.error"], "events": [1, 2], "trials": [360, 360]})
+    pipeline = cr.Pipeline(cr.serial(cr.stage("a", "unknown"), cr.stage("b", "unknown")))
+    assert "360 trials each" in gather(pipeline.fit(counts, draws=100, seed=1).study).extent
 
 
 def test_a_failure_on_two_routes_is_one_single_point_with_the_id_of_its_box(tmp_path):

@@ -243,7 +243,8 @@ def _rows(part: Part, finder: ParameterFinder, file: str | None) -> tuple[list[_
             if all_readable and not {"events", "trials"}.issubset(empty):
                 wanted = ("trials", EXPOSURE) if empty[0] == "trials" else empty[:1]
                 label = " or ".join(columns[column].label for column in wanted if column in columns)
-                decoder.problems.append(f"{at}{label} is empty. Fill it in, or remove the row.")
+                remedy = "Write 0 if there were none" if empty[0] == "events" else "Fill it in"
+                decoder.problems.append(f"{at}{label} is empty or marked as unknown. {remedy}, or remove the row.")
         elif problem := _row_problem(events, trials, time, unit):
             decoder.problems.append(f"{at}{name} {problem}")
         elif time is None or unit == DEMANDS:

@@ -69,7 +69,8 @@ def extent(study: BaseStudy) -> str:
     if by_name:
         fewest, most = min(by_name.values()), max(by_name.values())
         span = f"{fewest:,} to " if fewest < most else ""
-        parts.append(f"counts of {span}{counted(most, 'trial')}")
+        each = " each" if len(by_name) > 1 and not span else ""  # Else it reads as their total.
+        parts.append(f"counts of {span}{counted(most, 'trial')}{each}")
     if exposed := [row for ledger in study.evidence if isinstance(ledger, Counts) for row in ledger.exposures]:
         parts.append(f"operating time with {counted(sum(row.events for row in exposed), 'failure')}")
     if counting(study.history):

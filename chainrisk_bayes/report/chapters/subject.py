@@ -265,7 +265,7 @@ def _assumptions_on_votes(model: Model) -> list[str]:
 
 def _of_tree(tree: Tree, definitions: Mapping[str, str]) -> Subject:
     if hours := tree.parameters.get(MISSION_TIME):
-        horizon = f"a mission of {number(hours)} hours"
+        horizon = f"the end of a mission of {number(hours)} hours"
     else:
         horizon = "the demand or mission that the basic events hold for"
     return Subject(

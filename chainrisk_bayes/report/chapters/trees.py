@@ -35,6 +35,7 @@ from chainrisk_bayes.trees.outline.boxes import Outline
 TREE_PAGES = 7  # Over all top events, each of which has at least its summary.
 _ROWS = 6
 _IMPORTANCE_ROWS = 8
+_ROWS_OF_A_TREE = 20  # In the report on a fault tree, these tables are the main results.
 
 
 def fault_trees(dossier: Dossier) -> list[Block]:
@@ -74,21 +75,25 @@ def cut_sets(dossier: Dossier) -> list[Block]:
     )
     if isinstance(dossier.subject, Model):
         introduction += " Routes, levels, flags and a shock's hits do not count."
-    return by_top_event(dossier, introduction, dossier.causes.cut_sets, _cut_sets)
+    return by_top_event(dossier, introduction, dossier.causes.cut_sets, partial(_cut_sets, _rows(dossier, _ROWS)))
 
 
-def _cut_sets(top: str, part: CutSetTables) -> list[Block]:
+def _rows(dossier: Dossier, of_a_pipeline: int) -> int:
+    return of_a_pipeline if isinstance(dossier.subject, Model) else _ROWS_OF_A_TREE
+
+
+def _cut_sets(rows: int, top: str, part: CutSetTables) -> list[Block]:
     single_points = f"{part.single_points:,}" if part.single_points else "none"
     counts = f"Minimal cut sets: {_large_count(part.count)}. Single points of failure: {single_points}."
     blocks: list[Block] = [Text(counts, "advice")]
     if part.single_point_table is not None:
-        is_shown_below = part.single_point_table["ids"].isin(part.likeliest["ids"].head(_ROWS)).all()
+        is_shown_below = part.single_point_table["ids"].isin(part.likeliest["ids"].head(rows)).all()
         title = f"Single points of failure for {top}, each in its likeliest cut set"
-        blocks.append(Table(title, part.single_point_table, _cut_set_columns, 0 if is_shown_below else _ROWS))
+        blocks.append(Table(title, part.single_point_table, _cut_set_columns, 0 if is_shown_below else rows))
     title = f"Cut sets of {top}"
     if len(part.likeliest) < part.count:
         title += f", the likeliest {len(part.likeliest)}"
-    return [*blocks, Table(title, part.likeliest, _cut_set_columns, _ROWS), *notes(part.notices)]
+    return [*blocks, Table(title, part.likeliest, _cut_set_columns, rows), *notes(part.notices)]
 
 
 def _large_count(count: int) -> str:
@@ -120,7 +125,7 @@ def _ids(names: Sequence[str], ids: Sequence[str]) -> str:
 def importance(dossier: Dossier) -> list[Block]:
     def lay_out(top: str, part: ImportanceTable) -> list[Block]:
         ranked = part.table.sort_values("criticality", key=abs, ascending=False, kind="stable")
-        table = Table(f"Importance by event for {top}", ranked, _importance_columns, _IMPORTANCE_ROWS)
+        table = Table(f"Importance by event for {top}", ranked, _importance_columns, _rows(dossier, _IMPORTANCE_ROWS))
         return [table, *notes(part.notices)]
 
     introduction = (

@@ -108,12 +108,15 @@ def _card(dossier: Dossier, subject: Subject, name: str, places: Places) -> Card
     if course:
         estimates.append(_average(course))
     write = notation_for(top.target or 0.0, *(figures[key] for figures in estimates for key in _ESTIMATE))
-    mean, low, high = (write(row[key]) for key in _ESTIMATE)
+    # The end of a mission may fall just after a test, so a higher average leads, unless a count or a verdict does.
+    average = _higher_average(course) if course and not (top.counted or top.verdict) else None
+    leading = average or row
+    mean, low, high = (write(leading[key]) for key in _ESTIMATE)
     facts = [("Rests on", _rests_on(dossier, name, write)), *_other_figure(top, write)]
     of_model = [("Main causes", _causes(dossier, name, places)), ("Best fix", _best_fix(dossier, name, write, places))]
     if course:
         of_model = [(label, f"at the end, {words}") for label, words in of_model if words]
-    under = [f"{low} to {high}" if row["low"] < row["high"] else "a point value"]
+    under = [f"{low} to {high}" if leading["low"] < leading["high"] else "a point value"]
     if len(dossier.tops) > _FULL_CARDS:
         if top.target is not None:
             under.append(f"target {write(top.target)}")
@@ -124,7 +127,8 @@ def _card(dossier: Dossier, subject: Subject, name: str, places: Places) -> Card
         of_model.append(("Single points", _single_points(dossier, name, places)))
     by_model = "by the model, " if top.counted else ""
     if course:
-        under.append(f"at {plain(course.figures['mission_time'])} hours")
+        when = "average over" if average else "at"
+        under.append(f"{when} {plain(course.figures['mission_time'])} hours")
         facts.insert(0, ("Over the mission", by_model + _over_the_mission(course, write)))
     facts += [(label, by_model + words) for label, words in of_model if words]
     if name in dossier.next_steps:
@@ -137,9 +141,14 @@ def _average(course: Answer) -> dict[str, float]:
     return {"mean": figures["average"], "low": figures["average_low"], "high": figures["average_high"]}
 
 
+def _higher_average(course: Answer) -> dict[str, float] | None:
+    return _average(course) if course.figures["average"] > course.figures["at_end"] else None
+
+
 def _over_the_mission(course: Answer, write: Callable[[float], str]) -> str:
     peak = f"{write(course.figures['peak'])} at its peak, after {plain(course.figures['peak_time'])} hours"
-    return f"{_with_interval(_average(course), write)} on average; {peak}"
+    at_end = f"{write(course.figures['at_end'])} at the end"
+    return f"{_with_interval(_average(course), write)} on average; {peak}; {at_end}"
 
 
 def _target(top: TopEstimate, write: Callable[[float], str]) -> list[Fact]:
