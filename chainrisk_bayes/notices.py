@@ -38,6 +38,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "shock_hits_nothing",
         "node_isolated",
         "router_bypassed",
+        "vote_divided",
         "panel_meant",
         "loops_nested",
         # The ledgers

@@ -207,6 +207,33 @@ def test_legal_slips_are_warned_of():
 
 
 @pytest.mark.parametrize(
+    ("paths", "is_divided"),
+    [
+        (["r a v", "r b v", "r c v"], True),
+        (["r x a v", "x b v", "r y c v"], True),
+        (["r x a v", "x b v", "x c v", "r y"], False),
+        (["r x a v", "r y a", "b v", "c v"], False),
+    ],
+)
+def test_candidates_on_different_routes_are_warned_of(paths, is_divided):
+    edges = [path.split() for path in paths]
+    routes = {edge[1]: 1 for edge in edges if edge[0] == "r"}
+    nodes = {name: {"error": 0.1} for edge in edges for name in edge}
+    nodes |= {"r": {"kind": "router", "routes": {"dirichlet": routes}}, "v": {"kind": "voter"}}
+    pipeline = cr.Pipeline({"nodes": nodes, "edges": edges})
+    assert (("vote_divided", "v", "r") in notices_of(pipeline)) == is_divided
+    assert (pipeline.analyze(seed=1).outcomes().loc["abstained", "mean"] > 0) == is_divided
+
+
+@pytest.mark.parametrize("shares", ["unknown", 0.5, [0.5, 0.5]])
+def test_shares_without_names_are_one_mistake_that_shows_the_forms(shares):
+    steps = cr.router("r", cr.stage("x", 0), cr.stage("y", 0), routes=shares)
+    with pytest.raises(cr.ChainRiskError, match="dirichlet") as refusal:
+        cr.Pipeline(steps)
+    assert len(str(refusal.value).splitlines()) == 1
+
+
+@pytest.mark.parametrize(
     ("document", "expected"),
     [
         ({"nodes": {"a": {"error": 0}, "b": {"error": 0}}}, ("node_isolated", "a", "b")),

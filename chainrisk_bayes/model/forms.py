@@ -29,7 +29,7 @@ from chainrisk_bayes.model.chances import (
     parameters_of,
     parts,
 )
-from chainrisk_bayes.model.checker import Checker, Place, as_name
+from chainrisk_bayes.model.checker import Checker, Place, as_name, shown
 from chainrisk_bayes.model.covariates import STEP, Covariate
 from chainrisk_bayes.model.distributions import Distribution
 from chainrisk_bayes.model.grammar import (
@@ -189,6 +189,10 @@ class FormReader:
         return self.define(site, read_loading_prior(self.check, mark, keys[mark], site.place), role)
 
     def shares(self, value: object, site: Site) -> Shares:
+        if not isinstance(value, dict | Distribution | None):
+            examples = "{a: 0.7, b: 0.3}, or {dirichlet: {a: 1, b: 1}} if they are unknown"
+            self.check.fail(site.place, f"expected shares by name, such as {examples}; found {shown(value)}.")
+            return Split(())
         written = self.check.mapping(value, site.place)
         if isinstance(value, Distribution):
             return Split(())

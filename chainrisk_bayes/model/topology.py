@@ -93,6 +93,13 @@ def shape_warnings(graph: nx.DiGraph, nodes: Mapping[str, Node]) -> list[Notice]
             f"when any input arrives. If it only brings context, lead it into {router!r} instead."
         )
         warnings.append(notice("router_bypassed", text, [name, router]))
+    for voter, router, routes in islice(_divided_votes(graph, nodes), MOST_PROBLEMS_SHOWN):
+        text = (
+            f"The candidates of {voter!r} never all run, since {router!r} takes only one of the routes "
+            f"{listed(routes)}. One that does not run still counts, so the vote may end as {nodes[voter].on_split}. "
+            "To ask them all, lead one route to a stage with `error: 0`, and that stage to each candidate."
+        )
+        warnings.append(notice("vote_divided", text, [voter, router]))
     return warnings
 
 
@@ -149,3 +156,19 @@ def _bypasses(graph: nx.DiGraph, nodes: Mapping[str, Node]) -> Iterator[tuple[st
             for router in sets.routers_in(unjoined & ~routes):
                 if not routes & sets.of_router[router]:
                     yield source, name, router
+
+
+def _divided_votes(graph: nx.DiGraph, nodes: Mapping[str, Node]) -> Iterator[tuple[str, str, list[str]]]:
+    """Yield each voter whose candidates need different routes of one router, with that router and those routes."""
+    sets = _RouteSets(graph, [name for name, node in nodes.items() if node.traits.routes])
+    needed: dict[str, int] = {}  # The routes without which a node does not run.
+    for name, node in nodes.items():
+        by_input = [needed[source] | sets.of_edge(source, name) for source in graph.pred[name]]
+        needed[name] = reduce(and_, by_input) if by_input else 0
+        if not node.traits.votes:
+            continue
+        for_all_inputs = reduce(or_, by_input, 0)
+        for router in sets.routers_in(for_all_inputs & ~needed[name]):
+            routes = [route for route in graph.succ[router] if for_all_inputs & sets.of_edge(router, route)]
+            if len(routes) > 1:
+                yield name, router, sorted(routes)
