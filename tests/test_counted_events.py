@@ -73,6 +73,19 @@ def test_a_nodes_fact_is_counted_among_the_runs_in_which_it_ran():
     assert result.parameters().loc["r.routes[a]", "mean"] == pytest.approx(0.5, abs=0.02)
 
 
+@pytest.mark.parametrize("name", ["review.missed", "not review.detect", "review.undetected", "draft.correct"])
+def test_the_opposite_of_a_name_is_not_taken_for_a_misspelling(name):
+    pipeline = cr.Pipeline(cr.serial(cr.stage("draft", FLAT), cr.check("review", FLAT)))
+    ledger = cr.read_ledger(counts(("Mine", 4, 40)), columns={"parameter": {"parameter": {"Mine": name}}})
+    with pytest.raises(cr.ChainRiskError, match=f"'Mine'.*'{name}'.*trials minus"):
+        pipeline.fit(ledger)
+
+
+def test_a_word_of_a_nodes_name_does_not_make_an_opposite():
+    with pytest.raises(cr.ChainRiskError, match=r"'first pass\.error'"):
+        cr.Pipeline(cr.stage("first pass", FLAT)).fit(counts(("first pass.error rate", 4, 40)))
+
+
 def test_a_node_in_a_loop_speaks_of_its_last_attempt_unless_it_is_numbered():
     pipeline = cr.Pipeline(cr.loop(cr.stage("draft", FLAT), cr.check("verify", 0.9), attempts=2))
     last = pipeline.fit(counts(("draft", 40, 400)), seed=1)

@@ -50,14 +50,17 @@ class Decoder:
         meanings = []
         bad_values = 0
         for position, text in enumerate(values.cast(pl.String)):
+            meant = text
             try:
-                meanings.append(read(column.meaning.translate(text)))
+                meant = column.meaning.translate(text)
+                meanings.append(read(meant))
             except Unreadable as reason:
                 bad_values += 1
                 if bad_values > MOST_BAD_VALUES:
                     self.problems.append(f"{column.label} has more values that cannot be read.")
                     return self.empty(dtype)
-                self.complain(column, cells.eq_missing(values.slice(position, 1)), text, str(reason))
+                mapped = "" if meant in (text, None) else f"(mapped to {meant!r}) "
+                self.complain(column, cells.eq_missing(values.slice(position, 1)), text, f"{mapped}{reason}")
                 meanings.append(None)
         if not meanings:
             return pl.Series(dtype=dtype)

@@ -1,15 +1,21 @@
 """Finding the parameter, fact or event that a row of a counts ledger names, or saying why it cannot be counted."""
 
+import re
 from collections.abc import Mapping
 from typing import NoReturn
 
 from chainrisk_bayes.errors import ModelError, listed, suggest
 from chainrisk_bayes.ledger.counted import first_attempt, loaded_chances, meaning, needs_judge, of_fact
+from chainrisk_bayes.ledger.near_misses import is_near
 from chainrisk_bayes.ledger.spelling import Unreadable, Vocabulary, fold, is_empty, tidy
 from chainrisk_bayes.model.chances import Default, Fixed, Parameter, is_sloped_on_step, parameters_of
 from chainrisk_bayes.model.description import DELIVERED, RUN_FACTS, VOTE_KEYS, Model
 from chainrisk_bayes.model.facts import parse_fact
 from chainrisk_bayes.model.names import members_of
+
+# The nearest spelling to a name with such a word is often its opposite, under which the same events would be wrong.
+_MISSES = frozenset(("miss", "missed", "misses", "undetected", "unflagged", "escaped", "escapes"))
+_OPPOSITES = frozenset(("not", "ok", "pass", "passed", "success", "successes", "succeeded", "correct", "accuracy"))
 
 
 class ParameterFinder:
@@ -107,7 +113,28 @@ class ParameterFinder:
                 "columns `outcome`, `true_outcome` and `count`."
             )
         known = (*self._parameters, *self._aliases, *self._events)
+        if model and not any(is_near(written, name) for name in known):
+            _refuse_opposite(model, written)
         raise Unreadable(f"is no parameter or event of this model. {suggest(written, known)}")
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text.casefold()))
+
+
+def _refuse_opposite(model: Model, written: str) -> None:
+    """Refuse a name for the opposite of what a ledger counts, and say how its events have to change."""
+    words = _words(written) - _words(" ".join((*model.nodes, *members_of(model.nodes), *model.circumstances)))
+    if words & _MISSES:
+        raise Unreadable(
+            "counts misses, and a ledger counts catches. Write NODE.detect, with all the wrong work as trials, and "
+            "trials minus misses as events."
+        )
+    if words & _OPPOSITES:
+        raise Unreadable(
+            "seems to count the opposite of a name such as NODE.error or NODE.detect. Write that name, with trials "
+            "minus these counts as events."
+        )
 
 
 def _sloped_in_tools(model: Model) -> set[str]:

@@ -112,10 +112,12 @@ def _ledger_sheet(path: Path, sheets: Mapping[str, _Sheet], visible: Mapping[str
         raise LedgerError(f"{path} is empty.{advice}")
     tallest = max(sheet.cells.height for sheet in sheets.values())
     candidates = [name for name, sheet in sheets.items() if _heads_a_ledger(sheet.header)]
+    advice = "" if candidates else " None has a ledger's headers, so also say with `columns` what yours mean."
     if all(_may_list_choices(sheets[name], tallest) for name in candidates):
         candidates = list(sheets)
     if len(candidates) > 1:
-        raise LedgerError(f"{path} has tables on the sheets {listed(map(repr, candidates))}. Choose one with `sheet`.")
+        names = listed(map(repr, candidates))
+        raise LedgerError(f"{path} has tables on the sheets {names}. Choose one with `sheet`.{advice}")
     return candidates[0]
 
 
