@@ -2,6 +2,7 @@
 
 import difflib
 import heapq
+import os
 import warnings
 from collections.abc import Iterable, Sequence
 from numbers import Real
@@ -65,7 +66,7 @@ class ChainRiskWarning(UserWarning):
 
 def warn(text: str) -> None:
     """Issue a warning at the user's own line."""
-    warnings.warn(text, ChainRiskWarning, skip_file_prefixes=(str(Path(__file__).parent),))
+    warnings.warn(text, ChainRiskWarning, skip_file_prefixes=(f"{Path(__file__).parent}{os.sep}",))
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

@@ -8,10 +8,11 @@ from contextlib import contextmanager
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Reference counts still free all but cycles meanwhile. It also serves as a decorator."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():  # It is left alone, since another thread's pause may end at any moment.
+        yield
+        return
     try:
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()

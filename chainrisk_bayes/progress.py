@@ -96,6 +96,11 @@ def _in_notebook() -> bool:
     return type(sys.stdout).__module__.startswith("ipykernel")
 
 
+def _in_terminal() -> bool:
+    """Standard error may be None, or a program's stand-in that can only write, as to a log."""
+    return hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
+
+
 @contextmanager
 def working(label: str, total: float | None = None, shown: bool | None = None) -> Iterator[Activity]:
     """Name the work under way.
@@ -117,7 +122,7 @@ def working(label: str, total: float | None = None, shown: bool | None = None) -
 @contextmanager
 def _line(shown: bool | None) -> Iterator[_Line | None]:
     """Yield the line that is open, or else a new one if anybody would see it."""
-    is_watched = _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
+    is_watched = _in_notebook() or _in_terminal()
     if _LINE.get() or _IS_REFUSED.get() or not (shown or is_watched):
         yield _LINE.get()
         return

@@ -1,6 +1,7 @@
 """How kernels are linked, cached and run as Python."""
 
 import importlib
+import pickle
 import sys
 
 import numba
@@ -89,6 +90,12 @@ def test_a_caller_outlives_the_loss_of_its_callees_entry(start, tmp_path):
     last = start()
     assert last.outer(1.0) == 2
     assert last.outer.stats.cache_hits
+
+
+def test_a_spawned_worker_finds_a_kernel_that_it_is_sent(start):
+    sent = pickle.dumps(start().outer)
+    in_worker = start().outer
+    assert pickle.loads(sent) is in_worker
 
 
 def test_kernels_that_run_as_python_give_the_very_same_figures(monkeypatch):

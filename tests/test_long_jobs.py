@@ -1,11 +1,15 @@
 """A long job says what it is doing, and stops when it is interrupted."""
 
 import _thread
+import gc
 import io
 import json
 import sys
 import threading
 import time
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
 
 import numba
 import pandas as pd
@@ -15,8 +19,11 @@ from numba.core import event
 import chainrisk_bayes as cr
 from chainrisk_bayes import progress
 from chainrisk_bayes.cli import main
+from chainrisk_bayes.engine.formula import Formula, node_of
 from chainrisk_bayes.engine.interrupts import in_threads, stop_flag, stop_if_interrupted
 from chainrisk_bayes.engine.jit import kernel
+from chainrisk_bayes.errors import warn
+from chainrisk_bayes.garbage import collector_paused
 from chainrisk_bayes.inference import nuts
 
 PATIENCE = 30
@@ -79,6 +86,12 @@ def test_a_short_job_a_log_and_a_refusal_get_no_line(monkeypatch, capsys):
     assert not terminal.getvalue()
 
 
+@pytest.mark.parametrize("stream", [None, SimpleNamespace(write=len, flush=lambda: None)])
+def test_standard_error_need_not_be_a_file(monkeypatch, stream):
+    monkeypatch.setattr(sys, "stderr", stream)
+    assert cr.Pipeline(cr.stage("a", 0.25)).analyze().summary()["mean"].item() == pytest.approx(0.25)
+
+
 def test_a_command_shows_itself_beside_clean_json(monkeypatch, capsys):
     terminal = open_terminal(monkeypatch)
     with pytest.raises(SystemExit):
@@ -91,6 +104,44 @@ def test_a_warning_names_the_users_own_line():
     with pytest.warns(cr.ChainRiskWarning) as caught:
         cr.Pipeline(cr.stage("a", 0.001)).fit(pd.DataFrame({"outcome": ["wrong"] * 30}), draws=100, seed=1)
     assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_a_script_beside_the_package_is_no_part_of_it():
+    script = f"{Path(cr.__file__).parent}_demo.py"
+    with pytest.warns(cr.ChainRiskWarning) as caught:
+        exec(compile("warn('')", script, "exec"), {"warn": warn})
+    assert caught[0].filename == script
+
+
+def test_the_collector_is_on_after_one_pause_ends_as_another_starts(monkeypatch):
+    def overtaken():
+        answer = is_enabled()
+        other_thread.close()
+        return answer
+
+    is_enabled = gc.isenabled
+    other_thread = ExitStack()
+    other_thread.enter_context(collector_paused())
+    monkeypatch.setattr(gc, "isenabled", overtaken)
+    with collector_paused():
+        pass
+    assert is_enabled()
+
+
+def test_an_interrupt_leaves_no_half_made_gate():
+    class Interrupted(list):
+        def append(self, _):
+            raise KeyboardInterrupt
+
+    formula = Formula(3)
+    a, b, c = map(formula.variable, range(3))
+    formula.arguments = Interrupted(formula.arguments)
+    with pytest.raises(KeyboardInterrupt):
+        formula.all_of([a, b])
+    formula.arguments = list(formula.arguments)
+    for pair in ((b, c), (a, b)):
+        gate = node_of(formula.all_of(pair))
+        assert (formula.arguments[gate], formula.children[gate]) == (pair, tuple(map(node_of, pair)))
 
 
 def test_an_interrupt_stops_threads_within_threads_and_starts_no_more():

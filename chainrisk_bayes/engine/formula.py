@@ -61,9 +61,11 @@ class Formula:
             return FALSE
         key = frozenset(kept)
         if key not in self._known:
-            self._known[key] = literal_of(len(self.arguments))
+            # A tree keeps its formula, so in this order an interrupt leaves at most a gate that nothing reads.
+            node = len(self.arguments)
+            self.children[node:] = [children]
             self.arguments.append(tuple(kept))
-            self.children.append(children)
+            self._known[key] = literal_of(node)
         return self._known[key]
 
     def any_of(self, literals: Iterable[int]) -> int:

@@ -4,9 +4,8 @@ Numba would copy a function into each of its callers, and optimise and translate
 seven times. Here a kernel is called by its symbol instead, and an inlined part is translated only within its callers.
 """
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from numba.core.types.abstract import Type
 from numba.core.types.misc import unliteral
 
 from chainrisk_bayes.engine.interrupts import in_threads, stop_if_interrupted
+from chainrisk_bayes.garbage import collector_paused
 from chainrisk_bayes.progress import working
 
 
@@ -38,6 +38,10 @@ class Kernel(registry.CPUDispatcher):
         super().__init__(function, targetoptions=options, pipeline_class=_Pipeline)
         self.source_stamp = _stamp(function)  # Now, since the file may change while this code still runs.
 
+    def __reduce__(self) -> str:
+        """A spawned worker, such as PyMC's, imports the kernel by its name, and so finds it in the cache too."""
+        return str(self.__name__)
+
     def add_overload(self, compiled: compiler.CompileResult) -> None:
         if self.targetoptions["no_cpython_wrapper"]:  # Numba would let Python call it, and crash.
             self.overloads[compiled.signature.args] = compiled
@@ -56,7 +60,7 @@ class Kernel(registry.CPUDispatcher):
         if self.targetoptions["no_cpython_wrapper"]:
             raise TypeError(f"Only kernels can call {self.__name__}.")
         compile_for = super()._compile_for_args
-        with working("compiling kernels, for the first run only"), _without_collections():
+        with working("compiling kernels, for the first run only"), collector_paused():
             (entry_point,) = in_threads(lambda given: compile_for(*given), [arguments], 1)
         return entry_point
 
@@ -66,18 +70,6 @@ def _stamp(function: Callable[..., object]) -> tuple[int, int] | None:
         status = Path(function.__code__.co_filename).stat()
         return status.st_mtime_ns, status.st_size
     return None
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """The compiler makes so many objects that searching them for garbage would take a tenth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class _Library(codegen.JITCodeLibrary):
