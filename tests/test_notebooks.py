@@ -1,4 +1,4 @@
-"""The notebooks run, and are stored with clean outputs.
+"""The notebooks run, explain their code, and are stored with clean outputs.
 
 `python -m tests.test_notebooks [NOTEBOOK ...]` runs them again and stores the new outputs. The prose quotes those
 outputs, so it names each notebook whose text output has changed.
@@ -18,7 +18,8 @@ from jupyter_client.kernelspec import KernelSpecManager
 from nbclient import NotebookClient
 from PIL import Image
 
-NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+FOLDER = Path(__file__).parents[1] / "notebooks"
+NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
     "language_info": {"name": "python"},
@@ -36,6 +37,10 @@ def executed(path, folder):
     return client.execute(cwd=str(folder), cleanup_kc=True)
 
 
+def source_of(path, cell_type):
+    return "\n".join(cell.source for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == cell_type)
+
+
 def outputs_of(notebook):
     return [output for cell in notebook.cells for output in cell.get("outputs", [])]
 
@@ -50,8 +55,22 @@ def warnings_of(notebook):
     return [out.text for out in outputs_of(notebook) if out.get("name") == "stderr" and "Warning:" in out.text]
 
 
-def test_there_are_notebooks():
-    assert len(NOTEBOOKS) >= 6
+def test_the_index_lists_every_notebook():
+    listed = re.findall(r"\]\((.+?\.ipynb)\)", (FOLDER / "README.md").read_text(encoding="utf-8"))
+    assert listed
+    assert listed == [path.name for path in NOTEBOOKS]
+
+
+@each_notebook
+def test_has_more_prose_than_code(path):
+    assert len(source_of(path, "markdown")) > 1.5 * len(source_of(path, "code"))
+
+
+@each_notebook
+def test_links_lead_to_files(path):
+    links = re.findall(r"\]\((?!https://)([^)#]+)", source_of(path, "markdown"))
+    assert links
+    assert not [link for link in links if not (FOLDER / link).is_file()]
 
 
 @each_notebook
@@ -83,6 +102,11 @@ def with_palette(png):
     return base64.b64encode(smaller.getvalue()).decode()
 
 
+def is_worth_storing(output):
+    """Leave out standard error, and the blank line that a finished progress bar leaves."""
+    return output.output_type != "stream" or (output.name == "stdout" and not output.text.isspace())
+
+
 def store(path):
     before = text_of(nbformat.read(path, as_version=4))
     with tempfile.TemporaryDirectory() as folder:
@@ -91,7 +115,7 @@ def store(path):
     notebook.metadata = nbformat.from_dict(METADATA)
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+            cell.outputs = [output for output in cell.outputs if is_worth_storing(output)]
     for output in outputs_of(notebook):
         if "image/png" in output.get("data", {}):
             output.data["image/png"] = with_palette(output.data["image/png"])
