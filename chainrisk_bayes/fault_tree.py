@@ -379,7 +379,8 @@ class FaultTree(Signposted):
         Notes
         -----
         SCRAM 0.16 reads the export. A name that Open-PSA forbids becomes a safe one, with the real name as its label.
-        The file's label states any approximation, and holds any alarms.
+        The file's label states any approximation, and holds any alarms. Targets are not written, since Open-PSA has no
+        place for them: give `load` the `target` again.
 
         A posterior, or a prior that the format lacks, is written as independent deviates with the same means and
         standard deviations. These must keep each top event's mean, median and 90% interval, within 2% and Monte Carlo
@@ -554,7 +555,14 @@ class TreeResult(Signposted):
         -------
         DataFrame
             A row for each top event, with `mean`, `sd`, `low`, `high` and the other columns of `Result.summary`. A tree
-            from Open-PSA has no `target`, and so no `verdict`.
+            from Open-PSA has a `verdict` if `load` was given a `target`.
+
+        Notes
+        -----
+        The figures hold at the end of the mission. If a top event changes with time, its target is met only if it is
+        met both then and on average, and missed only if it is missed on both. Otherwise it is undecided, and `reason`
+        gives both figures, or says why the average cannot be computed. `probability_met` is the lower of the two
+        probabilities, and is NaN if their verdicts differ. `over_time` judges the average alone.
 
         Examples
         --------
@@ -589,7 +597,8 @@ class TreeResult(Signposted):
         -------
         DataFrame
             A row for each, with `mean`, `sd`, `low`, `high`, its `source`, the ledgers' `trials` on it, its `prior`,
-            `prior_source` and `note`. Rates are in their own units.
+            `prior_source` and `note`. Rates are in their own units. Trials on the members of a common-cause group count
+            for the group's probability. `trials` is NaN where the evidence is an exposure, or is on another gate.
 
         Examples
         --------
@@ -801,8 +810,9 @@ class TreeResult(Signposted):
         Analysis
             The `table` has the rows ``average``, ``peak`` and ``at the end``, with `mean`, `sd`, `low` and `high`. The
             `figures` are `average`, `peak` and `at_end`, each also with `_low` and `_high`; `peak_time` and
-            `mission_time` in hours; `relative_error`; and `top`. ``details["The curve"]`` has `mean`, `low` and `high`
-            at `times`, and ``data["curve"]`` has the whole curve.
+            `mission_time` in hours; `relative_error`; and `top`. `target`, `verdict` and `probability_met` are for the
+            average alone, and are None without a target. ``details["The curve"]`` has `mean`, `low` and `high` at
+            `times`, and ``data["curve"]`` has the whole curve.
 
         Raises
         ------
@@ -815,6 +825,9 @@ class TreeResult(Signposted):
         The mission is cut at each jump, and integrated by adaptive Simpson's rule. `relative_error` is twice the
         difference from a rule with half as many points. Over 1%, it raises the alarm `approximation_too_rough`.
 
+        The verdict allows for the error of the integration, and for that of fewer draws if only some can be afforded.
+        Under an alarm on the top event it is undecided, since no ledger counts an average.
+
         Examples
         --------
         >>> import chainrisk_bayes as cr
@@ -823,7 +836,7 @@ class TreeResult(Signposted):
         >>> figures["average"] < figures["peak"], figures["peak_time"]
         (True, 8760.0)
         """
-        return as_analysis(of_study(over_time(self.study.quantified, self.study.one_top(top), times), self.study))
+        return as_analysis(of_study(over_time(self.study, self.study.one_top(top), times), self.study))
 
     def fault_tree(self, top: str | None = None) -> FaultTree:
         """Return the tree with this result's draws, to draw or export.

@@ -1,5 +1,6 @@
 """Opens whatever users have stored: model files, fault trees, saved results, and the examples."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,12 @@ _EXAMPLES = _PACKAGE / "models" if (_PACKAGE / "models").is_dir() else _PACKAGE.
 
 # What is returned depends on the file, and a union would make every caller narrow it.
 @shows_progress
-def load(path: PathLike, *more: PathLike, mission_time: float | None = None) -> Any:
+def load(
+    path: PathLike,
+    *more: PathLike,
+    mission_time: float | None = None,
+    target: float | str | Mapping[str, float | str] | None = None,
+) -> Any:
     """Open a model file, a fault tree or a saved result.
 
     Parameters
@@ -32,6 +38,10 @@ def load(path: PathLike, *more: PathLike, mission_time: float | None = None) -> 
         Further .xml files of the same Open-PSA model.
     mission_time
         The mission time of an Open-PSA model, in hours. By default it is a year: 8,760.
+    target
+        The highest acceptable probability of each top gate of an Open-PSA model: a number, a tier such as
+        ``"tier 4"``, or a mapping from some top gates to either. The tree's results then have verdicts, and keep the
+        targets when they are saved. A model file and a saved result hold their own targets.
 
     Returns
     -------
@@ -42,15 +52,18 @@ def load(path: PathLike, *more: PathLike, mission_time: float | None = None) -> 
     ------
     ChainRiskError
         If the file cannot be read, has another ending, or is past a [size limit](limits.md#files). If a model has
-        mistakes, one message lists them with their lines. Only .xml takes `more` and `mission_time`.
+        mistakes, one message lists them with their lines. Only .xml takes `more`, `mission_time` and `target`.
 
     Examples
     --------
     >>> import chainrisk_bayes as cr
     >>> cr.load(cr.example_path("serial.yaml")).name
     'serial'
+    >>> tree = cr.load(cr.example_path("cooling.xml"), target=0.02)
+    >>> tree.analyze(seed=1).summary()["verdict"].to_dict()
+    {'no-cooling': 'met'}
     """
-    opened = open_file(path, more, mission_time)
+    opened = open_file(path, more, mission_time, target)
     if isinstance(opened, Model):
         return Pipeline(opened)
     if isinstance(opened, Tree):

@@ -14,9 +14,14 @@ def frame_name(number: int) -> str:
     return f"{FRAME} {number}"
 
 
+def sheet_name(file: str, sheet: str | None) -> str:
+    """Return the name of a sheet that is used together with others of its workbook."""
+    return f"{file} (sheet {sheet})"
+
+
 def unnumbered(name: str) -> str:
-    """Return a ledger's name without its frames' numbers, which differ from one call to the next."""
-    return re.sub(rf"(?<={FRAME}) \d+", "", name)
+    """Return a ledger's name without its frames' numbers and its sheets, which differ from one call to the next."""
+    return re.sub(rf"(?<={FRAME}) \d+| \(sheet .*?\)(?=, | and |$)", "", name)
 
 
 def source_names(paths: Iterable[str]) -> dict[str, str]:

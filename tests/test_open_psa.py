@@ -98,7 +98,9 @@ def test_mission_time_and_clipping_are_stated(tmp_path):
     result = cr.load(write(tmp_path, gate("top", tag("or", refs("ab"))), *parts), mission_time=24).analyze(seed=1)
     assert result.summary()["mean"].item() == pytest.approx(-math.expm1(-0.024))
     notices = {notice.code: notice for notice in result.notices}
-    assert "24 hours" in notices["tree_remark"].text
+    assert "24 hours" in notices["method"].text
+    assert "tree_remark" not in notices
+    assert "tree_remark" in {notice.code for notice in cr.load(tmp_path / "tree.xml").analyze(seed=1).notices}
     assert notices["draws_clipped"].about == ("b",)
 
 

@@ -15,8 +15,11 @@ from chainrisk_bayes.cli.options import (
     ModelPath,
     Overwrite,
     Reading,
+    RequireTargets,
+    TreeLoading,
     Updating,
     load_pipeline,
+    nothing_to_require,
 )
 from chainrisk_bayes.cli.output import announced, say, show, streams_are_one, tell
 from chainrisk_bayes.errors import ChainRiskError, listed
@@ -38,6 +41,7 @@ def analyze(
     model: ModelPath,
     fitting: Fitting,
     updating: Updating,
+    loading: TreeLoading,
     report: Annotated[Path | None, typer.Option(help="Write the HTML report here.")] = None,
     tables: Annotated[Path | None, typer.Option(help="With --report: its tables, as .xlsx or a folder of CSV.")] = None,
     system: Annotated[str | None, typer.Option(help="With --report: the system, if not the model's name.")] = None,
@@ -47,7 +51,7 @@ def analyze(
     save: Annotated[Path | None, typer.Option(help="Save the result here (.nc), for the other commands.")] = None,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
-    require_targets: Annotated[bool, typer.Option("--require-targets", help="Exit with 1 unless all are met.")] = False,
+    require_targets: RequireTargets = False,
 ) -> None:
     """Give each top event's chance with its interval, its verdict and its causes."""
     of_report = {"--tables": tables, "--system": system, "--author": author, "--revision": revision, "--date": date}
@@ -60,10 +64,10 @@ def analyze(
         ReportPlaces(report, tables, inputs, overwrite).check(beside=saved)
     else:
         check_all(saved)
-    result = updating.result(model, fitting)
+    result = updating.result(model, fitting, loading)
     verdicts = result.summary()["verdict"].dropna()
     if require_targets and verdicts.empty:
-        raise ChainRiskError(f"{model}: --require-targets has nothing to check, since no top event has a `target`.")
+        raise nothing_to_require(model, "no top event has a `target`")
     show(result, as_json)
     if save:
         with announced(save):

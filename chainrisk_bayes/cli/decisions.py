@@ -13,12 +13,12 @@ from chainrisk_bayes.analyses import as_analysis
 from chainrisk_bayes.analysis.decisions.designs import Designs
 from chainrisk_bayes.analysis.decisions.gates.choosing import WITHOUT_FIT
 from chainrisk_bayes.analysis.decisions.improvements import HALF
-from chainrisk_bayes.analysis.decisions.regression.gating import Margin
 from chainrisk_bayes.analysis.decisions.stress import MOST_POINTS
 from chainrisk_bayes.analysis.diagnosis import answering
 from chainrisk_bayes.analysis.diagnosis.cells import logged_run
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.cli.app import Job, command
+from chainrisk_bayes.cli.entries import one_or_pairs, pair, pairs
 from chainrisk_bayes.cli.options import (
     AsJson,
     Fitting,
@@ -41,24 +41,6 @@ Target = Annotated[str | None, typer.Option(help="The highest acceptable chance,
 
 def _repeated(flag: str, metavar: str, words: str) -> object:
     return typer.Option(flag, metavar=metavar, help=f"{words} Give it again for more.")
-
-
-def _pair(entry: str, flag: str) -> tuple[str, str]:
-    name, mark, value = entry.rpartition("=")
-    if not mark:
-        raise ChainRiskError(f"{flag} takes NAME=VALUE, not {entry!r}.")
-    return name.strip(), value.strip()
-
-
-def _pairs(entries: list[str] | None, flag: str, *, bare: bool = False) -> dict[str, Any]:
-    """Read NAME=VALUE entries. With `bare`, a name may stand alone, and then has the value None."""
-    values: dict[str, str | None] = {}
-    for entry in entries or ():
-        name, value = (entry.strip(), None) if bare and "=" not in entry else _pair(entry, flag)
-        if name in values:
-            raise ChainRiskError(f"{flag} names {name!r} twice. Keep one.")
-        values[name] = value
-    return values
 
 
 def _whole(text: str, flag: str, most: int) -> int:
@@ -144,7 +126,7 @@ def diagnose(
     if run is None:
         if in_ or case:
             raise ChainRiskError("--in and --case say where to find a run. Give its id with --run, and no cells.")
-        given = _pairs(cells, "diagnose")
+        given = pairs(cells, "diagnose")
         show(fitting.result(model).diagnose(given), as_json)
         return
     fitted = fitting.ledger or []
@@ -172,7 +154,7 @@ def gates(
     as_json: AsJson = False,
 ) -> None:
     """Place candidate checks at the least cost that meets a target. Exits with 1 unless it is then met."""
-    held = _pairs(hold, "--hold", bare=True)
+    held = pairs(hold, "--hold", bare=True)
     output = save and design_output(save, [*fitting.inputs(model, fitting.ledger), *inputs_of(checks)], overwrite)
     if output:
         output.check()
@@ -230,7 +212,7 @@ def compare(
     designs: list[Designs] = [result, *(others or ())]
     if margin and others and model not in others:  # Two versions of one pipeline go by their files.
         designs = [{str(path.absolute()): result if path is model else path for path in (model, *others)}]
-    compared = standalone.compare(*designs, edited, top=top, margin=_margins(margin), cases=ids)
+    compared = standalone.compare(*designs, edited, top=top, margin=one_or_pairs(margin, "--margin"), cases=ids)
     show(compared, as_json)
     if output:
         with announced(output.path):
@@ -240,16 +222,8 @@ def compare(
         raise typer.Exit(1)
 
 
-def _margins(entries: list[str] | None) -> Margin | None:
-    if not entries:
-        return None
-    if len(entries) == 1 and "=" not in entries[0]:
-        return entries[0]
-    return _pairs(entries, "--margin")
-
-
 def _with_parameter(base: Pipeline, entry: str) -> tuple[str, Pipeline]:
-    name, text = _pair(entry, "--set")
+    name, text = pair(entry, "--set")
     is_plain_number = "%" not in text and as_number(text) is not None
     return f"{name} = {text}", base.set_parameter(name, float(text) if is_plain_number else text)
 
@@ -257,12 +231,12 @@ def _with_parameter(base: Pipeline, entry: str) -> tuple[str, Pipeline]:
 def _with_coupling_cut(base: Pipeline, entry: str) -> tuple[str, Pipeline]:
     if "=" not in entry:
         return f"{entry.strip()} cut", base.cut_coupling(entry.strip())
-    shock, node = _pair(entry, "--cut")
+    shock, node = pair(entry, "--cut")
     return f"{shock} cut at {node}", base.cut_coupling(shock, node)
 
 
 def _with_attempts(base: Pipeline, entry: str) -> tuple[str, Pipeline]:
-    check, count = _pair(entry, "--attempts")
+    check, count = pair(entry, "--attempts")
     return f"{count} attempts at {check}", base.set_attempts(check, _whole(count, "--attempts", limits.ATTEMPTS))
 
 
@@ -276,7 +250,7 @@ def stress(
     as_json: AsJson = False,
 ) -> None:
     """Sweep one or two shares or chances with the design fixed, and find where the target is lost."""
-    grids = {name: text and _values(text, "--vary") for name, text in _pairs(vary, "--vary", bare=True).items()}
+    grids = {name: text and _values(text, "--vary") for name, text in pairs(vary, "--vary", bare=True).items()}
     show(fitting.result(model).stress(grids, top, target=target), as_json)
 
 
@@ -307,7 +281,7 @@ def sensitivity(
     as_json: AsJson = False,
 ) -> None:
     """Show which parameters move a top event, and which of them decide the release."""
-    ranges = {name: _values(text, "--range") for name, text in _pairs(range_, "--range").items()}
+    ranges = {name: _values(text, "--range") for name, text in pairs(range_, "--range").items()}
     result = fitting.result(model)
     show(result.sensitivity(top, target=target, factor=factor, ranges=ranges), as_json)
 
@@ -324,7 +298,7 @@ def measure(
     as_json: AsJson = False,
 ) -> None:
     """Plan what to label or inject next, how many times, and the chance that this settles the verdict."""
-    costs = _pairs(cost, "--cost")
+    costs = pairs(cost, "--cost")
     result = fitting.result(model)
     plan = result.plan_measurement(top, target=target, trials=trials or (), probability=probability, costs=costs)
     show(plan, as_json)

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from chainrisk_bayes.arguments import DRAWS, uses_pymc
+from chainrisk_bayes.cli.entries import one_or_pairs
 from chainrisk_bayes.errors import ChainRiskError, listed
 from chainrisk_bayes.fault_tree import FaultTree, TreeResult
 from chainrisk_bayes.files import expanded
@@ -34,6 +35,21 @@ Seed = Annotated[int | None, typer.Option(help="The same seed gives the same res
 Top = Annotated[str | None, typer.Option(help="The top event, if the model has several.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a file that may hold your own work.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of tables.")]
+RequireTargets = Annotated[bool, typer.Option("--require-targets", help="Exit with 1 unless all are met.")]
+
+
+@dataclass(frozen=True)
+class TreeLoading:
+    """What an Open-PSA file cannot say for itself, on the commands that give a tree's verdict."""
+
+    mission_time: Annotated[float | None, typer.Option(help="Of an Open-PSA tree, in hours: a year by default.")] = None
+    target: Annotated[
+        list[str] | None,
+        typer.Option(help="Of an Open-PSA tree: a chance or a tier for every top gate, or GATE=VALUE for each."),
+    ] = None
+
+    def load(self, path: Path) -> Pipeline | FaultTree | Result[Pipeline] | TreeResult:
+        return load(path, mission_time=self.mission_time, target=one_or_pairs(self.target, "--target"))
 
 
 @dataclass(frozen=True)
@@ -156,9 +172,9 @@ class Updating:
         Path | None, typer.Option(metavar="FILE", help="To update a saved result: the model as it now is.")
     ] = None
 
-    def result(self, path: Path, fitting: Fitting) -> Result[Pipeline] | TreeResult:
+    def result(self, path: Path, fitting: Fitting, loading: TreeLoading) -> Result[Pipeline] | TreeResult:
         """Return a saved result as `--ledger` updates it, or else what any other command would get."""
-        loaded = load(path)
+        loaded = loading.load(path)
         if isinstance(loaded, Result | TreeResult) and fitting.ledger:
             return loaded.update(
                 *fitting.open_each(fitting.ledger),
@@ -184,6 +200,11 @@ def load_pipeline(path: Path) -> Pipeline:
     if not isinstance(pipeline, Pipeline):
         raise _no_pipeline(path)
     return pipeline
+
+
+def nothing_to_require(path: Path, cause: str) -> ChainRiskError:
+    remedy = " Give it with --target." if path.suffix.casefold() == ".xml" else ""
+    return ChainRiskError(f"{path}: --require-targets has nothing to check, since {cause}.{remedy}")
 
 
 def _no_pipeline(path: Path) -> ChainRiskError:

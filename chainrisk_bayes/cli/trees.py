@@ -9,8 +9,17 @@ from chainrisk_bayes.analyses import as_analysis
 from chainrisk_bayes.analysis.decisions.causes import causes
 from chainrisk_bayes.arguments import whole_number
 from chainrisk_bayes.cli.app import Job, command
-from chainrisk_bayes.cli.options import AsJson, Fitting, ModelPath, Overwrite, Top
-from chainrisk_bayes.cli.output import announced, show
+from chainrisk_bayes.cli.options import (
+    AsJson,
+    Fitting,
+    ModelPath,
+    Overwrite,
+    RequireTargets,
+    Top,
+    TreeLoading,
+    nothing_to_require,
+)
+from chainrisk_bayes.cli.output import announced, show, tell
 from chainrisk_bayes.errors import ChainRiskError
 from chainrisk_bayes.fault_tree import FaultTree, TreeResult
 from chainrisk_bayes.guard.outputs import Output
@@ -102,18 +111,26 @@ def importance(
 def over_time(
     model: ModelPath,
     fitting: Fitting,
+    loading: TreeLoading,
     top: Top = None,
-    mission_time: Annotated[float | None, typer.Option(help="In hours: a year unless it is given.")] = None,
     at: Annotated[list[float] | None, typer.Option(help="A time of the curve, in hours. Repeat it for more.")] = None,
     as_json: AsJson = False,
+    require_targets: RequireTargets = False,
 ) -> None:
-    """Give an Open-PSA tree's average and peak probability over its mission."""
-    loaded = load(model, mission_time=mission_time)
+    """Give an Open-PSA tree's average and peak over its mission, and the verdict on the average."""
+    loaded = loading.load(model)
     if not isinstance(loaded, FaultTree | TreeResult):
         raise ChainRiskError(f"{model}: this command needs a fault tree. For a pipeline's ledgers in time, use drift.")
     result = fitting.result_of(model, loaded)
     assert isinstance(result, TreeResult)
-    show(result.over_time(top, times=at or None), as_json)
+    top = result.study.one_top(top)
+    if require_targets and top not in result.tree.targets:
+        raise nothing_to_require(model, f"{top} has no `target`")
+    course = result.over_time(top, times=at or None)
+    show(course, as_json)
+    if require_targets and course.figures["verdict"] != "met":
+        tell(f"Targets not met: {top} ({course.figures['verdict']})")
+        raise typer.Exit(1)
 
 
 @command(Job.TREES)

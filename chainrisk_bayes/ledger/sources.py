@@ -3,6 +3,7 @@
 import gzip
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, takewhile
@@ -24,7 +25,7 @@ from chainrisk_bayes.ledger.origins import ENGINE_PART
 from chainrisk_bayes.ledger.spelling import fold
 from chainrisk_bayes.ledger.tables import VOID, SourceTable, key, local_table, reading
 from chainrisk_bayes.ledger.workbooks import open_workbook
-from chainrisk_bayes.source_names import FRAME, frame_name, source_names, unnumbered
+from chainrisk_bayes.source_names import FRAME, frame_name, sheet_name, source_names, unnumbered
 
 TEXT = (".csv", ".tsv", ".txt", ".tab")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
@@ -57,11 +58,17 @@ def open_tables(
 
 
 def named_apart(tables: Sequence[SourceTable]) -> list[SourceTable]:
-    """Return the tables with each file under the shortest name that tells it from the others, and frames numbered."""
+    """Return the tables with each file under the shortest name that tells it from the others, and frames numbered.
+
+    Several sheets of one workbook have their own names too.
+    """
+    sheets = Counter(path for path, _ in {(table.path, table.sheet) for table in tables})
     names = source_names(str(table.path) for table in tables if table.path)
     numbers = count(1)
 
     def name_of(table: SourceTable) -> str:
+        if table.path and sheets[table.path] > 1:
+            return sheet_name(names[str(table.path)], table.sheet)
         if table.path:
             return names[str(table.path)]
         is_nameless = unnumbered(table.name) == FRAME and not table.is_named

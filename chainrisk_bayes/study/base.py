@@ -25,7 +25,7 @@ from chainrisk_bayes.study.earlier import counting
 from chainrisk_bayes.study.estimates import estimate
 from chainrisk_bayes.study.variation import Variation
 from chainrisk_bayes.study.verdicts import Accuracy, Verdict, chance_met, stated_chance_met, verdict
-from chainrisk_bayes.wording import counted
+from chainrisk_bayes.wording import counted, joined
 
 _ELSEWHERE = "draws made elsewhere"
 _FEWEST_DRAWS = 40
@@ -61,7 +61,8 @@ class TopEstimate(TopChance):
     """A top event's chance, judged against its target if it has one. `draws` are always the model's.
 
     Under `alarms` that bear on it, the headline is the ledger's own count, if there is one that `may_stand`.
-    `waived` are the alarms that would bear on it but for a waiver.
+    `waived` are the alarms that would bear on it but for a waiver. `in_time` says why a chance that changes with
+    time is undecided.
     """
 
     alarms: tuple[Notice, ...] = ()
@@ -71,6 +72,7 @@ class TopEstimate(TopChance):
     drawn_elsewhere: bool = False
     verdict: Verdict | None = None
     probability_met: float | None = None
+    in_time: str = ""
 
     @property
     def counted(self) -> Frequency | None:
@@ -108,6 +110,9 @@ class TopEstimate(TopChance):
     @property
     def reason(self) -> str:
         """Why the headline is not the model's, why the model's gives no verdict, or which waiver it needs for one."""
+        return joined(self._doubt_in_words(), self.in_time)
+
+    def _doubt_in_words(self) -> str:
         if not self.alarms:
             return self._waiver_in_words() if self.waived else ""
         codes = listed(dict.fromkeys(alarm.code for alarm in self.alarms))

@@ -1,5 +1,6 @@
 """The one rule that decides whether a target is met, for every result, analysis, window and tier."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -20,16 +21,23 @@ class Accuracy:
     """How far draws may be off by their computation. That counts against met and against missed alike.
 
     `unseen` is the chance of the scenarios that a sample of them can have missed. `hidden` bounds the mean of a part
-    whose spread over the draws is unknown; `absolute` allows for it.
+    whose spread over the draws is unknown; `absolute` allows for it. `in_share` is how far the share of the draws on
+    one side of a target may be off, where they are only some of a result's.
     """
 
     relative: float = 0.0
     absolute: float = 0.0
     unseen: float = 0.0
     hidden: float = 0.0
+    in_share: float = 0.0
 
 
 EXACT = Accuracy()
+
+
+def subsample_error(draws: int) -> float:
+    """Return two standard errors of a share of so many draws, at the share that decides a verdict."""
+    return 2 * math.sqrt(CONFIDENCE * (1 - CONFIDENCE) / draws)
 
 
 def within(draws: np.ndarray, target: float) -> np.ndarray:
@@ -73,11 +81,19 @@ def verdict(
     if alarms:
         return "undecided" if counted is None else verdict(counted, target)
     is_within, is_over = sides(draws, target, accuracy)
-    if is_within.mean() >= CONFIDENCE:
+    if is_within.mean() >= CONFIDENCE + accuracy.in_share:
         return "met"
-    if is_over.mean() >= CONFIDENCE:
+    if is_over.mean() >= CONFIDENCE + accuracy.in_share:
         return "missed"
     return "undecided"
+
+
+def over_mission(at_end: Verdict, on_average: Verdict) -> Verdict:
+    """Return the verdict on a chance that changes with time.
+
+    Either figure can be too low: that at the end just after a proof test, and the average where nothing is repaired.
+    """
+    return at_end if at_end == on_average else "undecided"
 
 
 def gate(

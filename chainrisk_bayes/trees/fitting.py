@@ -41,7 +41,7 @@ def fit_tree(quantified: QuantifiedTree, evidence: Sequence[Counts], draws: int,
         chains_for(draws),
         seed,
         informed={name: "measured" for group in groups for name in group.deviates},
-        trials={group.deviates[0]: _trials(group) for group in groups if group.is_direct() and not _exposure(group)},
+        trials={name: trials for group in groups for name, trials in group.direct_trials().items()},
     )
     drawn: dict[str, np.ndarray] = {}
     to_sample = []

@@ -11,7 +11,7 @@ from chainrisk_bayes.engine.evaluation import Inputs, evaluate
 from chainrisk_bayes.errors import LedgerError, listed, together
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.deviates import at_score, values_given, values_of
-from chainrisk_bayes.trees.expressions import Value, compute, subexpressions
+from chainrisk_bayes.trees.expressions import Expression, Value, compute, subexpressions
 from chainrisk_bayes.trees.functions import FUNCTIONS
 from chainrisk_bayes.trees.priors import Drawn
 from chainrisk_bayes.trees.quantified import QuantifiedTree
@@ -91,6 +91,30 @@ class Group:
             return False
         deviate = self.parameters[self.deviates[0]]
         return all(not count.circuit and self._resolved(count.inputs[0]) is deviate for count in self.counts)
+
+    def direct_trials(self) -> dict[str, int]:
+        """Return the trials of each deviate that is the chance of all the counts that rest on it."""
+        trials = {}
+        for name in self.deviates:
+            counts = [count for count in self.counts if name in count.rests_on(self.tree)]
+            if all(self._is_trial_of(count, self.parameters[name]) for count in counts):
+                trials[name] = sum(count.trials for count in counts)
+        return trials
+
+    def _is_trial_of(self, count: Count, deviate: Value) -> bool:
+        """A member of a common-cause group is a gate over shares of the group's chance, so it counts too."""
+        if not count.circuit:
+            return not count.exposure and self._resolved(count.inputs[0]) is deviate
+        gate = self.tree.gates[count.name]
+        if gate.operator != "or" or not all(name in self.tree.events for name in gate.inputs):
+            return False
+        chances = [self.tree.events[name].chance for name in gate.inputs]
+        return all(
+            isinstance(chance, Expression)
+            and chance.operator == "mul"
+            and self._resolved(chance.arguments[-1]) is deviate
+            for chance in chances
+        )
 
     def _resolved(self, value: Value) -> Value:
         while isinstance(value, str):

@@ -1,6 +1,6 @@
 """A fault tree's curve, average and peak over its mission."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -9,43 +9,43 @@ from chainrisk_bayes.arguments import is_amount
 from chainrisk_bayes.errors import ChainRiskError, described
 from chainrisk_bayes.inference.materiality import MATERIAL
 from chainrisk_bayes.model.names import names_in
-from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.estimates import HIGH, LOW, estimates, interval
-from chainrisk_bayes.trees.quantified import QuantifiedTree
-from chainrisk_bayes.trees.timeline import PILOT_DRAWS, Course, Timeline
+from chainrisk_bayes.study.verdicts import Verdict
+from chainrisk_bayes.trees.mission_average import LEAST_ERROR, average_of, relative_error
+from chainrisk_bayes.trees.study import TreeStudy
+from chainrisk_bayes.trees.timeline import Timeline
 
 _ROWS = 12
 _MOST_ROWS = 1000
-_LEAST_ERROR = 1e-9
-_TOO_ROUGH = 0.01
 
 
-def over_time(quantified: QuantifiedTree, top: str, times: float | Iterable[float] | None = None) -> Answer:
-    timeline = Timeline(quantified, top)
+def over_time(study: TreeStudy, top: str, times: float | Iterable[float] | None = None) -> Answer:
+    timeline = Timeline(study.quantified, top)
     mission = timeline.mission
     asked = np.linspace(0, mission, _ROWS + 1)[1:] if times is None else _checked_times(times, mission)
-    edges = timeline.edges()
-    positions = quantified.spread_positions(max(timeline.affordable_draws(len(edges)), PILOT_DRAWS))
-    course = timeline.course(edges, positions)
+    course, positions = timeline.whole_course()
+    average = average_of(study.quantified, top, course)
+    target = study.tree.targets.get(top)
+    verdict, probability_met = (None, None) if target is None else study.on_average(top, average, target)
     at_end = timeline.at(np.array([mission]), positions)[0]
     draws = {"average": course.average, "peak": np.maximum(course.chances.max(axis=0), at_end), "at_end": at_end}
     curve = _curve(course.times, course.chances)
     figures = {key: value for name, values in draws.items() for key, value in interval(values, name).items()}
-    at_peak = curve.index[curve["mean"] >= (1 - _LEAST_ERROR) * curve["mean"].max()]
+    at_peak = curve.index[curve["mean"] >= (1 - LEAST_ERROR) * curve["mean"].max()]
     figures |= {
         "peak_time": float(f"{at_peak[0]:.8g}"),
         "mission_time": mission,
-        "relative_error": max(course.average_error, course.peak_error, _LEAST_ERROR),
+        "relative_error": relative_error(course),
     }
     return Answer(
         kind="over_time",
         title=f"{top} over a mission of {mission:,g} hours",
         table=estimates(draws, "probability").rename({"at_end": "at the end"}),
-        conclusion=_conclusion(top, figures),
-        figures={"top": top, **figures},
+        conclusion=_conclusion(top, figures, target, verdict),
+        figures={"top": top, **figures, "target": target, "verdict": verdict, "probability_met": probability_met},
         details={"The curve": _curve(asked, timeline.at(asked, positions))},
-        notices=tuple(_notices(top, course, figures["relative_error"], quantified.draws)),
+        notices=average.notices,
         data={"curve": curve},
     )
 
@@ -69,12 +69,13 @@ def _curve(times: np.ndarray, chances: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({"mean": chances.mean(axis=1), "low": low, "high": high}, pd.Index(times, name="hours"))
 
 
-def _conclusion(top: str, figures: dict[str, float]) -> Conclusion:
+def _conclusion(top: str, figures: dict[str, float], target: float | None, verdict: Verdict | None) -> Conclusion:
     average, low, high = (figures[name] for name in ("average", "average_low", "average_high"))
     spread = f"The average's 90% interval is {low:.3g} to {high:.3g}. " if low < high else ""
     is_hidden = average > MATERIAL * figures["at_end"]
+    judged = f", and on that average its target of {target:g} is {verdict}" if verdict else ""
     return Conclusion(
-        answer=f"Over the mission, {top} has an average probability of {average:.3g}.",
+        answer=f"Over the mission, {top} has an average probability of {average:.3g}{judged}.",
         figure=(
             f"{spread}It peaks at {figures['peak']:.3g}, after {figures['peak_time']:,.6g} hours, and is "
             f"{figures['at_end']:.3g} at the end."
@@ -82,18 +83,3 @@ def _conclusion(top: str, figures: dict[str, float]) -> Conclusion:
         doubt="The result's own figures are those at the end, which hide the average." if is_hidden else "",
         step="Judge a system that waits for a demand by the average. The peak is its worst moment.",
     )
-
-
-def _notices(top: str, course: Course, error: float, draws: int) -> Iterator[Notice]:
-    text = (
-        f"The average and the peak come from {len(course.times):,} times in the mission, with an estimated relative "
-        f"error of {error:.1g}. Each draw has its own peak."
-    )
-    yield notice("approximation_too_rough" if error > _TOO_ROUGH else "numerical_error", text, [top])
-    if (used := len(course.average)) < draws:
-        noise = course.average.std() / max(course.average.mean(), 1e-300) / used**0.5
-        text = (
-            f"These figures come from {used:,} of the {draws:,} draws, to bound their cost. That leaves a relative "
-            f"Monte Carlo error of {noise:.1g} in the average."
-        )
-        yield notice("fewer_draws", text, [top])

@@ -12,17 +12,21 @@ from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import Fixed, LogNormal, Parameter
 from chainrisk_bayes.notices import Notice, notice
-from chainrisk_bayes.study.base import BaseStudy, TopChance
+from chainrisk_bayes.study.base import BaseStudy, TopChance, TopEstimate, kept_with_study
 from chainrisk_bayes.study.checks.count_sources import CountSources, series_of
 from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions
-from chainrisk_bayes.study.verdicts import Accuracy
+from chainrisk_bayes.study.estimates import estimate
+from chainrisk_bayes.study.verdicts import Accuracy, Verdict, over_mission, stated_chance_met, verdict
 from chainrisk_bayes.trees.contributions import tree_contributions
 from chainrisk_bayes.trees.description import Tree
 from chainrisk_bayes.trees.expressions import in_words
+from chainrisk_bayes.trees.mission_average import Average, mission_average
 from chainrisk_bayes.trees.priors import fixed_values
 from chainrisk_bayes.trees.quantified import QuantifiedTree
-from chainrisk_bayes.trees.timeline import hidden_averages
+from chainrisk_bayes.trees.timeline import changes_in_time, hidden_averages, tested_at_fixed_times
+from chainrisk_bayes.trees.times import MISSION_TIME, mission_in_words
+from chainrisk_bayes.wording import joined
 
 _A_DEVIATE = LogNormal(math.nan, math.nan)  # It only marks a parameter as uncertain: its prior is in the tree.
 
@@ -77,6 +81,57 @@ class TreeStudy(BaseStudy):
         series = series_of(self.evidence)
         return CountSources(series).own_count(series[top]) if top in series else None
 
+    def verdict(self, top: str, target: float | None) -> Verdict | None:
+        at_end = super().verdict(top, target)
+        if target is None or at_end is None or (average := self._average(top)) is None:
+            return at_end
+        on_average, _ = self.on_average(top, average, target)
+        return over_mission(at_end, on_average)
+
+    def chance_of_meeting(self, top: str, target: float) -> float | None:
+        """In time it is the lower of the two probabilities. If their verdicts differ, neither stands for both."""
+        at_end = super().chance_of_meeting(top, target)
+        average = self._average(top)
+        if average is None:
+            return at_end
+        word, on_average = self.on_average(top, average, target)
+        if at_end is None or on_average is None or word != super().verdict(top, target):
+            return None
+        return min(at_end, on_average)
+
+    def on_average(self, top: str, average: Average | str, target: float) -> tuple[Verdict, float | None]:
+        """Return the verdict on the average alone, and the probability behind it. No ledger counts an average."""
+        if isinstance(average, str):
+            return "undecided", None
+        alarms = [*self.alarms_on(top), *average.alarms]
+        probability = None if alarms else stated_chance_met(average.draws, target, average.accuracy)
+        return verdict(average.draws, target, average.accuracy, alarms), probability
+
+    def judged(self, top: str) -> TopEstimate:
+        judged = super().judged(top)
+        if judged.target is None or judged.verdict != "undecided" or (average := self._average(top)) is None:
+            return judged
+        at_end = f"At the end of the mission it is {_in_words(judged.figures, super().verdict(top, judged.target))}."
+        if isinstance(average, str):
+            in_time = f"{at_end} A verdict needs the average too, which cannot be computed. {average}"
+            return replace(judged, in_time=in_time)
+        word, _ = self.on_average(top, average, judged.target)
+        both = f"{at_end} On average it is {_in_words(estimate(average.draws), word)}."
+        rule = "A verdict has to hold for both, and over_time() judges the average alone."
+        return replace(judged, in_time=joined(both, *map(str, average.alarms), rule))
+
+    def lacks_average(self, top: str) -> bool:
+        """Return whether a verdict needs an average over the mission, and that cannot be computed well enough."""
+        average = self._average(top)
+        return bool(average.alarms if isinstance(average, Average) else average)
+
+    @kept_with_study
+    def _average(self, top: str) -> Average | str | None:
+        """Return the average over the mission, or why there is none. A top gate that is constant needs none."""
+        if changes_in_time(self.tree, top) or tested_at_fixed_times(self.tree, top):
+            return mission_average(self.quantified, top)
+        return None
+
     def prior_in_words(self, name: str) -> str:
         return in_words(self._deviates[name]) if name in self._deviates else "fixed"
 
@@ -92,6 +147,9 @@ class TreeStudy(BaseStudy):
 
     def _remarks(self) -> list[Notice]:
         notices = [notice("tree_remark", text) for text in self.tree.notes if text not in self.tree.alarm_notes]
+        hours = self.tree.parameters.get(MISSION_TIME)
+        if isinstance(hours, float) and mission_in_words(hours) not in self.tree.notes:
+            notices.append(notice("method", mission_in_words(hours)))
         notices += hidden_averages(self.quantified)
         self.quantified.sample()  # Clipping shows only once the events' chances are worked out.
         clipped = self.quantified.clipped
@@ -104,6 +162,12 @@ class TreeStudy(BaseStudy):
         if not self.tree.deviates:
             notices.append(notice("point_values", "Every probability is a point value, so no interval has any width."))
         return notices
+
+
+def _in_words(figures: Mapping[str, float], word: Verdict | None) -> str:
+    mean, low, high = (f"{figures[key]:.3g}" for key in ("mean", "low", "high"))
+    interval = "" if low == high else f" ({low} to {high})"
+    return f"{mean}{interval}: {word}"
 
 
 def row_name(tree: Tree, name: str) -> str:

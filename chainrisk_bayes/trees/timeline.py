@@ -46,6 +46,21 @@ def changes_in_time(tree: Tree, top: str) -> bool:
     return bool(timed) and any(changes_with(timed, chance) for chance in _chances_under(tree, top).values())
 
 
+def tested_at_fixed_times(tree: Tree, top: str) -> list[str]:
+    """Return the events under a top gate that have a proof test whose time does not follow the mission."""
+    timed = timed_parameters(tree.parameters)
+    stopped: set[str] = set()
+
+    def is_stopped(value: Value) -> bool:
+        tests = [part for part in subexpressions(value) if part.operator == "periodic-test"]
+        return changes_with(stopped, value) or any(not changes_with(timed, test.arguments[-1]) for test in tests)
+
+    for name, value in tree.parameters.items():
+        if is_stopped(value):
+            stopped.add(name)
+    return [name for name, chance in _chances_under(tree, top).items() if is_stopped(chance)]
+
+
 def _chances_under(tree: Tree, top: str) -> dict[str, Value]:
     below = tree.below([top])
     return {name: event.chance for name, event in tree.events.items() if name in below}
@@ -171,6 +186,12 @@ class Timeline:
         chances = self.at(self._times(edges), positions).reshape(-1, POINTS, len(positions))
         shares = np.diff(edges)[:, None] / self.mission
         return chances, shares * (_FINE @ chances), shares * np.abs((_FINE - _COARSE) @ chances)
+
+    def whole_course(self) -> tuple[Course, np.ndarray]:
+        """Return the course in as many draws as can be afforded, and the positions of those."""
+        edges = self.edges()
+        positions = self._quantified.spread_positions(max(self.affordable_draws(len(edges)), PILOT_DRAWS))
+        return self.course(edges, positions), positions
 
     def course(self, edges: np.ndarray, positions: np.ndarray) -> Course:
         """The errors are twice the differences to a rule with half the points. That covers a jump inside a panel."""

@@ -34,6 +34,10 @@ POWERS = {
 }
 
 
+def mission_in_words(hours: float) -> str:
+    return f"The mission time is {hours:,g} hours."
+
+
 def timed_parameters(parameters: Mapping[str, Value]) -> set[str]:
     """Return the mission time and all the parameters that change with it."""
     if MISSION_TIME not in parameters:

@@ -39,8 +39,11 @@ def improvements(study: AnyStudy, top: str, factor: float | str = HALF, by: str 
     now = float(found.now.mean())
     best = str(table.index[0]) if (table["reduction"] > 0).any() else None
     doubts = _close_race(table) if best else []
+    change = f"the probability of one basic event by {factor:g}"
+    if quantified.tree.is_of_pipeline:
+        change = f"{_WHAT_A_ROW_CHANGES[by]} by {factor:g}, in all attempts and levels"
     method = (
-        f"Each row multiplies {_WHAT_A_ROW_CHANGES[by]} by {factor:g}, in all attempts and levels. "
+        f"Each row multiplies {change}. "
         f"`reduction` is the part of {top} that this removes, and `probability_best` the probability that no "
         "other row removes more. A fix may make another top event likelier, and no row is judged against a target."
     )

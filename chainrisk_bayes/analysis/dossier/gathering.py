@@ -103,7 +103,7 @@ def _applicable(study: AnyStudy, tops: list[str]) -> Iterator[tuple[str, Callabl
         yield from _of_pipeline(study, tops)
     else:
         timed = [top for top in tops if changes_in_time(study.tree, top)]
-        yield from ((f"curve of {top} over time", partial(over_time, study.quantified, top)) for top in timed)
+        yield from ((f"curve of {top} over time", partial(over_time, study, top)) for top in timed)
     for top in tops:
         yield f"ranking of fixes for {top}", partial(improvements, study, top)
 

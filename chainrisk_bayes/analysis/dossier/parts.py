@@ -86,6 +86,10 @@ def _next_step(study: BaseStudy, name: str) -> str:
     top = study.tops[name]
     if top.alarms and top.probability_met is None:
         return "Clear the alarm first: its text says how."
+    if isinstance(study, TreeStudy) and study.lacks_average(name):
+        return "Its average over the mission has to be computed first: the reason says how."
+    if top.in_time and top.probability_met is None:
+        return f"If the target is for the average (PFDavg), take the verdict of result.over_time(top={name!r})."
     if isinstance(study, Study) and study.has_causes(name):
         return f"See how many more runs would settle it with result.plan_measurement(top={name!r})."
     if isinstance(study, Study) and top.target is not None and is_blurred(study, name, top.target):

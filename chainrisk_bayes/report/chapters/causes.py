@@ -52,7 +52,8 @@ def causes(dossier: Dossier) -> list[Block]:
     introduction = (
         "A cause's contribution is its part of the top event's chance, and the parts add up to that chance. A "
         "negative part prevents more than it causes. A fix makes one cause, or one barrier's failure, "
-        "rarer. It may make another top event likelier, and is not judged against a target."
+        "rarer. It may make another top event likelier, and is not judged against a target. A share here is a ratio "
+        "of means, and one under cut sets or importance is a mean of each draw's ratio, so the two can differ."
     )
     return by_top_event(dossier, introduction, dossier.causes.contributions, lay_out)
 

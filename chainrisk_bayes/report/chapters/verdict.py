@@ -108,8 +108,8 @@ def _card(dossier: Dossier, subject: Subject, name: str, places: Places) -> Card
     if course:
         estimates.append(_average(course))
     write = notation_for(top.target or 0.0, *(figures[key] for figures in estimates for key in _ESTIMATE))
-    # The end of a mission may fall just after a test, so a higher average leads, unless a count or a verdict does.
-    average = _higher_average(course) if course and not (top.counted or top.verdict) else None
+    # The end of a mission may fall just after a test, so a higher average leads, unless a count does.
+    average = _higher_average(course) if course and not top.counted else None
     leading = average or row
     mean, low, high = (write(leading[key]) for key in _ESTIMATE)
     facts = [("Rests on", _rests_on(dossier, name, write)), *_other_figure(top, write)]
@@ -299,4 +299,6 @@ def _how_to_read(dossier: Dossier, subject: Subject) -> str:
             reading += f" No interval allows for error in the {counted(dossier.fixed, 'fixed parameter')}."
     if any(top.verdict for top in dossier.tops.values()):
         reading += " A target counts as met, or as missed, only with 95% probability."
+    if any(dossier.tops[name].verdict for name in dossier.courses):
+        reading += " That has to hold both at the end of the mission and on average."
     return reading

@@ -27,7 +27,7 @@ from chainrisk_bayes.trees.openpsa.definitions import Definition, Definitions
 from chainrisk_bayes.trees.openpsa.documents import MOST_DEPTH, Documents, Element, tag_of
 from chainrisk_bayes.trees.openpsa.units import CONVERTED_UNIT, Converter, UnitProblem
 from chainrisk_bayes.trees.openpsa.values import TRUTHS, Values
-from chainrisk_bayes.trees.times import MISSION_TIME, UNITS
+from chainrisk_bayes.trees.times import MISSION_TIME, UNITS, mission_in_words
 from chainrisk_bayes.wording import counted
 
 _REFERENCES = ("gate", "basic-event", "house-event", "event")
@@ -55,6 +55,7 @@ class _Reader:
         self.complain = definitions.complain
         self.children = definitions.documents.children
         self.values = Values(definitions, mission_time)
+        self.is_mission_given = mission_time is not None
         self.gates: dict[str, Gate] = {}
         self.events: dict[str, BasicEvent] = {}
         self.houses: dict[str, HouseEvent] = {}
@@ -131,8 +132,9 @@ class _Reader:
         unused = [name for name in self.events if name not in used]
         if unused:
             yield f"These basic events are under no gate: {listed(unused)}."
-        if isinstance(parameters.get(MISSION_TIME), float):
-            yield f"The mission time is {parameters[MISSION_TIME]:,g} hours."
+        hours = parameters.get(MISSION_TIME)
+        if isinstance(hours, float) and not self.is_mission_given:
+            yield mission_in_words(hours)
         if any(operator_of(value) == "histogram" for value in parameters.values()):
             yield "The values of a histogram's bins are read as their weights, as SCRAM reads them."
 
