@@ -66,6 +66,11 @@ def test_the_reason_gives_both_figures(tmp_path):
     assert math.isnan(row["probability_met"])
 
 
+def test_an_average_that_is_met_tells_of_an_end_that_is_not(tmp_path):
+    assert judged(tmp_path, UNREPAIRED, 0.05).over_time().conclusion.doubt
+    assert not judged(tmp_path, UNREPAIRED, 0.1).over_time().conclusion.doubt
+
+
 def test_the_probability_is_that_of_the_worse_figure(tmp_path):
     chance = tag("periodic-test", tag("gamma-deviate", 4, 1e-6), 1000, 1000, MISSION)
     rate = stats.gamma(4, scale=1e-6).ppf(0.8)

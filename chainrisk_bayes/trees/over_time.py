@@ -72,7 +72,11 @@ def _curve(times: np.ndarray, chances: np.ndarray) -> pd.DataFrame:
 def _conclusion(top: str, figures: dict[str, float], target: float | None, verdict: Verdict | None) -> Conclusion:
     average, low, high = (figures[name] for name in ("average", "average_low", "average_high"))
     spread = f"The average's 90% interval is {low:.3g} to {high:.3g}. " if low < high else ""
-    is_hidden = average > MATERIAL * figures["at_end"]
+    doubt = ""
+    if average > MATERIAL * figures["at_end"]:
+        doubt = "The result's own figures are those at the end, which hide the average."
+    elif verdict == "met" and target is not None and figures["at_end_high"] > target:
+        doubt = "At the end of the mission it may be over the target, which is met only if it is meant for the average."
     judged = f", and on that average its target of {target:g} is {verdict}" if verdict else ""
     return Conclusion(
         answer=f"Over the mission, {top} has an average probability of {average:.3g}{judged}.",
@@ -80,6 +84,6 @@ def _conclusion(top: str, figures: dict[str, float], target: float | None, verdi
             f"{spread}It peaks at {figures['peak']:.3g}, after {figures['peak_time']:,.6g} hours, and is "
             f"{figures['at_end']:.3g} at the end."
         ),
-        doubt="The result's own figures are those at the end, which hide the average." if is_hidden else "",
+        doubt=doubt,
         step="Judge a system that waits for a demand by the average. The peak is its worst moment.",
     )
