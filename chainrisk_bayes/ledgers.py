@@ -343,7 +343,7 @@ def import_traces(
     columns
         For a table of spans, a mapping from your headers to `trace` and `name`, or a file of one. If you have them,
         also map `span`, `parent`, `start`, `end`, `duration` (in seconds), `order`, `error`, `status`, `kind`, `node`,
-        `model` and `version`.
+        `model`, `version` (the step's) and `release` (the pipeline's).
     nodes
         The names of the spans that are steps. The default is the nodes of `graph`, or else the spans that carry a
         graph's node, or else the outermost spans below those that wrap a whole run.

@@ -384,3 +384,56 @@ def test_a_scores_name_is_the_same_in_any_letter_case():
     labels = {"run": ["a", "b"], "name": ["ok", "OK"], "score": [1, 0]}
     traces = cr.import_traces({"trace": ["a", "b"], "name": ["x", "x"]}, labels=labels, correct="ok = 1")
     assert outcomes(traces) == ["correct", "wrong"]
+
+
+def table_of_steps(*runs):
+    """Each run is its score and its steps, of which those in capitals had an error."""
+    rows = [
+        (number, step.lower(), step.isupper(), score) for number, (score, *steps) in enumerate(runs) for step in steps
+    ]
+    return pd.DataFrame(rows, columns=["trace", "name", "error", "score"])
+
+
+def test_in_a_flat_table_an_unscored_run_that_stops_at_an_error_is_blocked():
+    table = table_of_steps(
+        (1, "read", "mail"),
+        (None, "READ"),
+        (None, "READ", "mail"),
+        (0, "read", "MAIL"),  # Runs outlive an error here.
+        (None, "read", "MAIL"),
+    )
+    assert outcomes(cr.import_traces(table, correct="score = 1")) == ["correct", "blocked", "", "wrong", ""]
+    assert outcomes(cr.import_traces(table)) == [""] * 5
+
+
+def test_a_step_that_some_runs_skip_does_not_make_them_another_version():
+    table = table_of_steps(*[(1, "read", "mail"), (1, "read", "look", "mail")] * 100)
+    traces = cr.import_traces(table.assign(version=np.where(table["trace"] < 101, "a", "b")), correct="score = 1")
+    assert traces.ledger["look.version"].tolist() == ["a"] * 101 + ["b"] * 99
+    result = traces.pipeline.fit(traces.ledger, draws=400, seed=1)
+    assert "sources_differ" not in {notice.code for notice in result.notices}
+
+
+def test_a_column_can_be_mapped_to_the_release():
+    table = table_of_steps((1, "read")).assign(Build="v4")
+    assert cr.import_traces(table, columns={"Build": "release"}).ledger["version"].tolist() == ["v4"]
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"columns": {"Took (ms)": "duration"}}, "divide it by 1,000"),
+        ({"columns": {"Ticket": "case"}}, "option `case`"),
+        ({"columns": {"Ticket": "score"}}, "rule `correct`"),
+        ({"case": "tickets"}, "Did you mean 'Ticket'"),
+    ],
+)
+def test_a_mistake_about_a_tables_columns_gets_its_remedy(options, advice):
+    table = table_of_steps((1, "read")).assign(start="2026-03-02", Ticket="a", **{"Took (ms)": 1800})
+    with pytest.raises(cr.ChainRiskError, match=advice):
+        cr.import_traces(table, **options)
+
+
+def test_a_misspelt_attribute_is_suggested():
+    with pytest.raises(cr.ChainRiskError, match=r"Did you mean 'eval\.field_f1'"):
+        cr.import_traces(request(span(1, "read", None, 1, 2, eval__field_f1="1")), correct="field_f1 >= 0.9")

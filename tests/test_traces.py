@@ -122,7 +122,7 @@ def test_a_truncated_last_line_leaves_an_unfinished_run(example, tmp_path):
     ("name", "text", "message"),
     [
         ("a.json", '{"hello": 1}', "no known format. Known: OTLP.*Langfuse.*Inspect"),
-        ("a.csv", "x,y\n1,2\n", "no known format"),
+        ("a.csv", "x,y\n1,2\n", r"Map its headers \(x, y\)"),
         ("a.pb", "\x00\x01", "no known format"),
         ("a.jsonl", LINES[0] + LINES[1][:500] + "\n" + LINES[2], "line 2: not valid JSON"),
         ("a.json", LINES[0][:500], "ends before"),

@@ -64,11 +64,16 @@ def _holds_numbers(table: SourceTable, column: Column) -> bool:
         return bool(cells.filter(is_number).head(1).collect(backend="polars").shape[0])
 
 
+def conversion_to_seconds(header: str) -> str | None:
+    """Return the unit of time that a header ends in, and how to convert it, unless that is seconds."""
+    words = _words(header)
+    return next((advice for unit, advice in _TO_SECONDS.items() if re.fullmatch(f"(.* )?({unit}) ", words)), None)
+
+
 def _unit_advice(words: str) -> str:
+    if advice := conversion_to_seconds(words):
+        return f" `duration` is in seconds, and this is in {advice} first."
     unit = words.split()[-1]
-    for spellings, advice in _TO_SECONDS.items():
-        if re.fullmatch(spellings, unit):
-            return f" `duration` is in seconds, and this is in {advice} first."
     return " `duration` is in seconds" + (
         ", as this is." if re.fullmatch(_SECONDS, unit) else ": convert it if need be."
     )

@@ -26,7 +26,8 @@ SECONDS = pl.when(pl.col("end") > pl.col("start")).then(((pl.col("end") - pl.col
 class Executions:
     """The runs and their steps.
 
-    `runs` has `run` (a number), `trace`, `start`, `end`, `release`, `failed`, `finished` and `last_step_failed`.
+    `runs` has `run` (a number), `trace`, `start`, `end`, `release`, `failed`, `finished`, `last_step`,
+    `last_step_failed`, and `is_flat` if it is from a table without parents.
     `steps` is in running order. It has `run`, `node`, `step` (of an agent graph), `start`, `end`, `error` (anywhere
     in it), `raised` (on its own span), `version` and `calls_tool`.
     `spans` has the `trace`, `span`, `end`, `is_root` and `node` of every span.
@@ -62,7 +63,7 @@ def find_executions(spans: pl.DataFrame, nodes: Sequence[str] | None, tally: Cou
     tally["spans inside a step, whose errors count as that step's"] += int((~inside["is_step"]).sum())
     tally["errors outside any step, which are left out"] += int((outside["error"] & ~outside["is_fatal"]).sum())
     steps = _steps(inside)
-    last_steps = steps.group_by("run").agg(last_step_failed=pl.col("error").last())
+    last_steps = steps.group_by("run").agg(last_step=pl.col("node").last(), last_step_failed=pl.col("error").last())
     return Executions(
         runs=runs.join(last_steps, "run", "left", maintain_order="left"),
         steps=steps,
@@ -109,6 +110,7 @@ def _runs(spans: pl.DataFrame, tally: Counter[str]) -> pl.DataFrame:
         pl.col("release").max(),
         failed=pl.col("is_fatal").any(),
         finished=pl.col("is_whole").first() & ~has_open_part,
+        is_flat=pl.col("parent").eq_missing(FLAT).all(),
         has_steps=pl.col("is_step").any(),
         root=pl.when(is_root).then("name").max(),
     )

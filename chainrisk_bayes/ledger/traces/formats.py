@@ -154,6 +154,7 @@ class _Reader:
             return self._read_documents(IN_MEMORY, [source])
         if isinstance(source, pd.DataFrame):
             foreign.refuse_foreign(IN_MEMORY, source.columns)
+            self._spans.attribute_names.update(map(str, source.columns))
             useful = [name for name in source.columns if self._is_useful(fold(name))]
             if useful:  # So that its prompts are never copied.
                 source = source[useful]
@@ -173,8 +174,6 @@ class _Reader:
         if tables.is_langfuse_table(table, self._meanings):
             tables.read_langfuse_table(table, self._spans)
             return LANGFUSE
-        if not tables.is_span_table(table, self._meanings):
-            raise _unknown_format(table.name)
         with reading(table.name):
             tables.read_table(table, self._meanings, self._spans)
         return TABLE

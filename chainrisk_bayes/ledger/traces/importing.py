@@ -142,7 +142,9 @@ def import_traces(
     if executions.thinned and left_out.union(spans["trace"]).issuperset(labelled):
         left_out.update(executions.thinned)
     values = pl.concat([gathered.take_values(), label_values])
-    scores = Scores(values, executions.spans, executions.parts, left_out, tally)
+    scores = Scores(
+        values, executions.spans, executions.parts, left_out, tally, gathered.attribute_names - gathered.wanted
+    )
     labelled = labelled.filter(~labelled.is_in([*left_out, *executions.parts["trace"]]))
     is_seen = ~pl.col("trace").is_in(list(gathered.unseen))
     runs = executions.runs.with_columns(finished=pl.col("finished") & is_seen)

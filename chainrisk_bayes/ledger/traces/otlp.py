@@ -18,7 +18,7 @@ from chainrisk_bayes.ledger.traces.conventions import (
     slots_of,
 )
 from chainrisk_bayes.ledger.traces.documents import ENVELOPES
-from chainrisk_bayes.ledger.traces.spans import JsonObject, Spans, text
+from chainrisk_bayes.ledger.traces.spans import NAMES_TO_SUGGEST, JsonObject, Spans, text
 
 # Whether a span failed, for each status but the unset one.
 FAILED: dict[object, bool] = {
@@ -192,6 +192,9 @@ def _read_spans(records: Sequence[_Span], shared: JsonObject, spans: Spans) -> N
     slots = slots_of({key: text(shared[key]) for key in SHARED_FIELDS if key in shared})
     wanted = spans.wanted
     inherited = {name: shared[name] for name in wanted if name in shared}
+    if len(spans.raw_rows) < NAMES_TO_SUGGEST:
+        keys = (attribute.key for record in records[:NAMES_TO_SUGGEST] for attribute in record.attributes or ())
+        spans.attribute_names.update(shared, keys)
     add_row = spans.raw_rows.append
     for record in records:
         trace = record.trace_id

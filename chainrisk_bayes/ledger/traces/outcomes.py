@@ -38,9 +38,21 @@ def with_outcomes(runs: pl.DataFrame, scores: Scores, rule: Rule | None, tally: 
     is_crash = pl.col("failed") & pl.col("last_step_failed") & (pl.col("outcome") == "wrong") & bool(rule)
     tally[CRASHED_AND_SCORED] += runs.filter(is_crash).height
     is_unjudged = pl.col("outcome").fill_null("blocked") == "blocked"
-    runs = runs.with_columns(failed=pl.col("failed") & (is_unjudged | is_crash.fill_null(False)))
+    runs = runs.with_columns(failed=pl.col("failed") & (is_unjudged | is_crash.fill_null(False)) | _is_cut_short())
     tally["runs that ended in an error, and count as blocked"] += int(runs["failed"].sum())
     return runs.with_columns(outcome=pl.when("failed").then(pl.lit("blocked")).otherwise("outcome"))
+
+
+def _is_cut_short() -> pl.Expr:
+    """A flat table has no root to say that an error ended a run, but such a run stops at the error and gets no score.
+
+    If another run that ends with an error in the same step was scored, that step's errors need not end a run.
+    """
+    is_scored = pl.col("outcome").is_in(["correct", "wrong"]).fill_null(False)
+    ends_in_error = (pl.col("is_flat") & pl.col("last_step_failed")).fill_null(False)
+    is_outlived = (ends_in_error & is_scored).any().over("last_step")
+    is_unjudged = pl.col("outcome").fill_null("blocked") == "blocked"
+    return ends_in_error & is_unjudged & is_scored.any() & ~is_outlived
 
 
 def _with_labelled_stops(outcomes: pl.DataFrame, scores: Scores, rule: Rule) -> pl.DataFrame:

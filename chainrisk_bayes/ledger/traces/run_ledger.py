@@ -78,12 +78,18 @@ def check_distinct(columns: Sequence[pl.Series]) -> None:
 
 
 def _of_last_executions(runs: pl.DataFrame, steps: pl.DataFrame, latencies: bool) -> list[pl.Series]:
-    """Return each node's version in its last execution in a run, and with `latencies` how long that took."""
+    """Return each node's version in its last execution in a run, and with `latencies` how long that took.
+
+    A run that did not reach a node has the version of the latest run that did. Left empty, such runs would be taken
+    for another version, and each version's count would leave out the runs that ended early.
+    """
     last = steps.unique(["run", "node"], keep="last").select("run", "node", "version", latency=SECONDS)
     columns = []
     for (node,), executions in sorted(last.partition_by("node", as_dict=True).items()):
         by_run = runs.select("run").join(executions, "run", "left", maintain_order="left")
         if latencies:
             columns.append(by_run["latency"].alias(f"{node}.latency"))
-        columns.append(by_run["version"].alias(f"{node}.version"))
+        in_force = pl.col("version").forward_fill().backward_fill()
+        version = pl.when(pl.col("node").is_null()).then(in_force).otherwise("version")
+        columns.append(by_run.select(version.alias(f"{node}.version")).to_series())
     return columns

@@ -164,6 +164,7 @@ class Scores:
     """The scores, labels and wanted attributes, each tied to its trace and, where it has one, to its node.
 
     A value on one of the later `parts` of a run belongs to that run. Those on the traces in `left_out` are dropped.
+    `other_names` are those of attributes that were not read.
     """
 
     def __init__(
@@ -173,7 +174,9 @@ class Scores:
         parts: pl.DataFrame,
         left_out: Collection[str],
         tally: Counter[str],
+        other_names: Collection[str],
     ) -> None:
+        self._other_names = sorted(other_names)
         self.names = sorted(set(values["name"].drop_nulls().unique()) - {RESPONSE})
         self._tally = tally
         values = _with_traces(_on_spans_of_responses(_last_revisions(values, tally)), spans)
@@ -220,7 +223,8 @@ class Scores:
         """Return a name's rows for each trace: those on the trace or its root, or else those on its last span."""
         spellings = [known for known in self.names if fold(known) == fold(name)]
         if not spellings:
-            raise LedgerError(f"No score, label or attribute is called {name!r}. {suggest(name, self.names)}")
+            advice = suggest(name, [*self.names, *self._other_names])
+            raise LedgerError(f"No score, label or attribute is called {name!r}. {advice}")
         is_filled = pl.any_horizontal(pl.col("value", "label").is_not_null())
         rows = self._rows.filter(pl.col("name").is_in(spellings), is_filled)
         if node is not None and rows["node"].count():

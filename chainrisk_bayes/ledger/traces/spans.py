@@ -37,6 +37,7 @@ VALUES = pl.Schema(
 )
 CASE = "case"
 OUTCOME = "outcome"
+NAMES_TO_SUGGEST = 1000
 FLAT = "(the run)"  # The parent of every span in a table that has no parents.
 LONGEST_VALUE = 200
 MOST_PARTS = 5  # In the dotted name of a score within a score.
@@ -70,6 +71,7 @@ class Spans:
 
     def __init__(self, wanted: Collection[str] = ()) -> None:
         self.wanted = frozenset(wanted)
+        self.attribute_names: set[str] = set()  # Some of those seen, to suggest for a name that is not found.
         self.file = 0
         self.decimal_sign = ""
         self.tally: Counter[str] = Counter()
@@ -131,6 +133,8 @@ class Spans:
         self._value_rows.append((*row, sign, identifier, updated))
 
     def add_wanted(self, trace: str | None, span: str | None, attributes: JsonObject) -> None:
+        if len(self.attribute_names) < NAMES_TO_SUGGEST:
+            self.attribute_names.update(map(str, attributes))
         for name in self.wanted & attributes.keys():
             self.add_value(trace, span, name, attributes[name])
 

@@ -8,6 +8,7 @@ import polars as pl
 from chainrisk_bayes.errors import LedgerError, listed, suggest, together
 from chainrisk_bayes.ledger.cells import Decoder
 from chainrisk_bayes.ledger.mapping import Column, Meaning, Meanings, bind
+from chainrisk_bayes.ledger.measures import conversion_to_seconds
 from chainrisk_bayes.ledger.normal import normal_table
 from chainrisk_bayes.ledger.spelling import Unreadable, fold, is_empty, labels, truth
 from chainrisk_bayes.ledger.tables import ROW, TOTAL, VOID, SourceTable, filled_rows, key, reading
@@ -75,6 +76,10 @@ FALLBACKS = (
     ("version", "served"),
     ("version", "model"),
 )
+NAMED_ELSEWHERE = {
+    **dict.fromkeys(("case", "task"), "the option `case`"),
+    **dict.fromkeys(("score", "label", "correct", OUTCOME), "the rule `correct`, as in 'HEADER >= 0.5'"),
+}
 NEEDED_FIELDS = ("trace", "name")
 TEXT_FIELDS = ("trace", "span", "parent", "name", "node", "step", "model", "version", *TRACERS_HEADERS)
 FAILED = frozenset({"error", "status_code_error", "failed", "failure", "fail"})
@@ -88,11 +93,13 @@ type Fields = Mapping[str, Column]
 
 def check_fields(meanings: Meanings) -> None:
     """Refuse a `columns` mapping to anything but the fields of a span."""
-    fields = [*HEADERS, "run"]
+    fields = [*HEADERS, "run", "release"]
     problems = []
     for header, its_meanings in meanings.items():
         for name in (meaning.name for meaning in its_meanings):
-            if name not in fields:
+            if name in NAMED_ELSEWHERE:
+                problems.append(f"{header!r} needs no mapping. Name it in {NAMED_ELSEWHERE[name]}.")
+            elif name not in fields:
                 problems.append(f"{header!r} is mapped to {name!r}, which no span has. {suggest(name, fields)}")
     if problems:
         raise LedgerError(together(problems, "`columns`"))
@@ -149,10 +156,6 @@ def whole_ids(ids: pl.Series) -> pl.Series:
     return ids.str.strip_suffix(".0") if ids.str.contains(r"^\d+\.0$").all() else ids
 
 
-def is_span_table(table: SourceTable, meanings: Meanings) -> bool:
-    return bool(meanings) or not find_fields(table, {}, HEADERS).keys().isdisjoint(NEEDED_FIELDS)
-
-
 def is_langfuse_table(table: SourceTable, meanings: Meanings) -> bool:
     """Whether it holds Langfuse's traces or scores. Its observations are spans like any others."""
     is_mapped = any(header in meanings and fold(header) not in HEADERS["trace"] for header in table.headers)
@@ -191,6 +194,7 @@ def _with_lists_as_text(table: SourceTable, keys: Collection[str]) -> SourceTabl
 def read_table(table: SourceTable, meanings: Meanings, spans: Spans) -> None:
     fields = _span_fields(table, meanings)
     spans.has_outcome_column |= OUTCOME in find_fields(table, meanings, {OUTCOME: (OUTCOME,)})
+    spans.attribute_names.update(table.headers)
     attribute_keys = _attribute_keys(table, spans.wanted)
     field_keys = [column.key for column in fields.values()]
     decoder = decoder_of(_with_lists_as_text(table, attribute_keys.values()), [*field_keys, *attribute_keys.values()])
@@ -322,6 +326,11 @@ def _times(decoder: Decoder, fields: Fields) -> dict[str, pl.Series]:
     if "start" in times and "end" not in times:
         times["end"] = times["start"]
         if "duration" in fields:
+            if advice := conversion_to_seconds(fields["duration"].header):
+                raise LedgerError(
+                    f"{decoder.table.name}: `duration` is in seconds, and {fields['duration'].header!r} is in {advice} "
+                    "and rename it, or leave it out of `columns`."
+                )
             column = Column(fields["duration"].key, fields["duration"].header, Meaning("duration"))
             durations = normal_table(decoder.table, [column], None)["duration"]
             unit = 1 if CLICKHOUSE_HEADERS.issubset(decoder.table.headers) else 1e9

@@ -111,8 +111,10 @@ def _notices(findings: Sequence[Finding]) -> Iterator[Notice]:
     if any(finding.tasks is not None and len(finding.tasks) for finding in findings):
         text = (
             f"A task has changed only if its own trials show that, with {FALSE_DISCOVERIES:.0%} of such claims false. "
-            "One trial never does. A task goes by the start of its id's SHA-256, unless `cases` gives a ledger with it."
+            "One trial never does."
         )
+        if not all(finding.case_texts for finding in findings) or any(map(_shows_digests, findings)):
+            text += " A task goes by the start of its id's SHA-256, unless `cases` gives a ledger with it."
         yield notice("method", text)
 
 
