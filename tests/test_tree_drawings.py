@@ -346,7 +346,7 @@ def test_a_page_says_when_its_figures_come_from_fewer_draws(monkeypatch, afforda
     nodes = {"draft": {"error": {"mean": 0.1}}, "review": CHECK}
     outline = outline_of(cr.Pipeline({"nodes": nodes, "edges": [["draft", "review"]]}).analyze(draws=100, seed=1))
     foot = " ".join(line.words for line in tree_text.foot_of(outline, first=True))
-    assert ("32 draws" in foot, "exact" in foot) == (not affordable, affordable)
+    assert ("32 draws" in foot) != affordable
     assert bool(tree_text.foot_of(outline, first=False, undeveloped=False)) != affordable
 
 

@@ -116,10 +116,9 @@ def _on_chances(outline: Outline) -> str:
     if tree.ballots:
         reasons.append("a panel's members err together")
     lacking = " A gate with no figure was too large to solve on its own." if outline.lacks_chances else ""
-    mean = "mean" if outline.fewer_draws else "exact mean"
     return (
-        f"Each box has the {mean} chance of its event{supposing}. That need not be the sum or product of its "
-        f"inputs' chances: {'; '.join(reasons)}.{lacking}"
+        f"Each box has the mean chance of its event in the exact tree{supposing}. That need not be the sum or product "
+        f"of its inputs' chances: {'; '.join(reasons)}.{lacking}"
     )
 
 

@@ -78,4 +78,4 @@ def _effect(means: Mapping[str, tuple[float, float]]) -> str:
     if not moved:
         return f"That leaves the chance of {listed(means, _TOPS_NAMED)} in one run as it is." if means else ""
     changes = (f"{top} {percent(means[top][0])} in place of {percent(means[top][1])}" for top in moved)
-    return f"That makes {listed(changes, _TOPS_NAMED)}."
+    return f"Compared with independent errors, that makes {listed(changes, _TOPS_NAMED)}."
