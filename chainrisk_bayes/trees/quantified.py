@@ -28,6 +28,7 @@ from chainrisk_bayes.engine.sweeping import swept
 from chainrisk_bayes.engine.truncation import bounding_circuits
 from chainrisk_bayes.errors import LimitError, ModelError, listed
 from chainrisk_bayes.model.chances import WORK
+from chainrisk_bayes.progress import working
 from chainrisk_bayes.trees.agents.passages import Evaluated
 from chainrisk_bayes.trees.ballots import MOST_BALLOT_NODES, Ballots
 from chainrisk_bayes.trees.description import Tree
@@ -119,33 +120,44 @@ class QuantifiedTree:
     """`drawn` has the draws of the deviates. With none, one draw says all."""
 
     def __init__(
-        self, tree: Tree, drawn: Drawn, budget: int = MOST_NODES, like: "QuantifiedTree | None" = None
+        self,
+        tree: Tree,
+        drawn: Drawn,
+        budget: int = MOST_NODES,
+        like: "QuantifiedTree | None" = None,
+        refusals: dict[str, str] | None = None,
     ) -> None:
-        """A tree with the same gates, `like`, shares its diagrams with this one."""
+        """A tree with the same gates, `like`, shares its diagrams with this one.
+
+        `refusals` says by top gate why it has no solution. Trees with the same gates under their tops may share it.
+        """
         self.tree = tree
         self.budget = min(budget, MOST_BALLOT_NODES) if tree.ballots else budget
         self.drawn = {name: drawn[name] for name in tree.deviates}
         self.draws = max(map(len, self.drawn.values()), default=1)
         self.logic: TreeFormula = like.logic if like else TreeFormula(tree)
-        # By top gate: its solution, or why it has none.
-        self.solutions: dict[str, Solution | str] = like.solutions if like else {}
+        self.solutions: dict[str, Solution] = like.solutions if like else {}
+        if refusals is None:
+            refusals = like.refusals if like else {}
+        self.refusals: dict[str, str] = refusals
         self._bounds: dict[str, tuple[float, float]] = {}
         self._chances: dict[str, np.ndarray] = {}
         self.clipped: dict[str, float] = {}  # The share of each event's draws that lay outside [0, 1].
 
     def solution(self, top: str) -> Solution:
         """Return a top gate's circuit, or raise a `LimitError` that holds its bounds."""
-        if top not in self.solutions:
+        if top not in self.solutions and top not in self.refusals:
             try:
-                self.solutions[top] = self._solved(top)
+                with working("solving the fault tree"):
+                    self.solutions[top] = self._solved(top)
             except TooManyNodes as error:
-                self.solutions[top] = str(error)
-        outcome = self.solutions[top]
-        if isinstance(outcome, Solution):
-            return outcome
+                self.refusals[top] = str(error)
+        if top in self.solutions:
+            return self.solutions[top]
+        reason = self.refusals[top]
         lower, upper = self.bounds(top)
         raise LimitError(
-            f"The fault tree of {top} is too large to solve exactly. {outcome} Truncated cut sets and path sets give "
+            f"The fault tree of {top} is too large to solve exactly. {reason} Truncated cut sets and path sets give "
             f"only bounds: at the events' mean chances, its probability lies between {lower:.3g} and {upper:.3g}, "
             "to three digits. `FaultTree.bounds()` gives them with the cut sets of low order."
         )

@@ -36,14 +36,18 @@ class PipelineTreeSet:
         self._parameters, self._matched = pipeline_deviates(model)
         self._drawn = pipeline_draws(model, table)
         self._tree = pipeline_tree(model, top, self._parameters)
+        self._refusals: dict[str, str] = {}
 
     @cached_property
     def plain(self) -> QuantifiedTree:
-        return self._on_fine_grid(self._tree)
+        return self._on_fine_grid(self._tree, self._refusals)
 
     @cached_property
     def whole(self) -> QuantifiedTree:
-        return self._on_fine_grid(pipeline_tree(self.model, self.top, self._parameters, whole=True))
+        tree = pipeline_tree(self.model, self.top, self._parameters, whole=True)
+        # To find that a tree is too large takes long, and the further gates of this one do not bear on that.
+        has_same_top = all(tree.gates.get(name) == gate for name, gate in self._tree.gates.items())
+        return self._on_fine_grid(tree, self._refusals if has_same_top else {})
 
     @cached_property
     def cut_sets(self) -> CutSets:
@@ -74,18 +78,18 @@ class PipelineTreeSet:
         written = for_file(self.plain, inexact, joint)
         return replace(self.shown.tree, parameters=written.parameters, notes=written.notes)
 
-    def _on_fine_grid(self, tree: Tree) -> QuantifiedTree:
+    def _on_fine_grid(self, tree: Tree, refusals: dict[str, str]) -> QuantifiedTree:
         if tree.ballots:
             tree = replace(tree, error=RELATIVE_ERROR, notes=(*tree.notes, _on_ballots(tree)))
         if not tree.latents:
-            return QuantifiedTree(tree, self._drawn)
+            return QuantifiedTree(tree, self._drawn, refusals=refusals)
         grids = [levels for levels in LEVELS if levels ** len(tree.latents) <= MOST_POINTS]
         if len(grids) < 2:
             raise LimitError(
                 f"A fault tree can have at most 6 latents, and that of {self.top} has {len(tree.latents)}."
             )
         usual = max(levels for levels in grids if levels <= _USUAL_LEVELS)
-        quantified = QuantifiedTree(replace(tree, levels=usual), self._drawn)
+        quantified = QuantifiedTree(replace(tree, levels=usual), self._drawn, refusals=refusals)
         try:
             circuit = quantified.solution(self.top).circuit
         except LimitError:  # It still has bounds.
