@@ -24,7 +24,7 @@ from chainrisk_bayes.engine.interrupts import in_threads, stop_flag, stop_if_int
 from chainrisk_bayes.engine.jit import kernel
 from chainrisk_bayes.errors import warn
 from chainrisk_bayes.garbage import collector_paused
-from chainrisk_bayes.inference import nuts
+from chainrisk_bayes.inference import nuts, sampling
 
 PATIENCE = 30
 
@@ -193,3 +193,18 @@ def test_an_interrupt_stops_the_compiler_and_leaves_nothing_broken(tmp_path, mon
         doubled(1.5)
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
     assert doubled(1.5) == 3
+
+
+def test_a_fit_that_hidden_shocks_make_long_names_them_first(monkeypatch, capsys):
+    shocks = {"outage": {"probability": {"mean": 0.1}, "affects": ["a", "b"]}}
+    pipeline = cr.Pipeline(cr.serial(cr.stage("a", 0.1), cr.stage("b", 0.1)), shocks=shocks)
+    runs = pd.DataFrame({"outcome": ["correct", "wrong"], "count": [70, 30]})
+
+    def is_named(**options):
+        pipeline.fit(runs, draws=40, seed=1, **options)
+        return "outage" in capsys.readouterr().err
+
+    assert not is_named()
+    monkeypatch.setattr(sampling, "LONG_MINUTES", 0)
+    assert is_named()
+    assert not is_named(progress=False)

@@ -1,6 +1,8 @@
 """Samples the parameters that are not conjugate, trying harder until the draws can be trusted."""
 
 import math
+import sys
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
@@ -9,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chainrisk_bayes.engine.jit import small_matrices
+from chainrisk_bayes.engine.jit import CORES, small_matrices
+from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.condensing import condensed
 from chainrisk_bayes.inference.conjugacy import probe_points
 from chainrisk_bayes.inference.convergence import MOST_DIVERGING, Mixing, effective_needed
@@ -24,6 +27,7 @@ from chainrisk_bayes.inference.peaks import Peak, find_peaks
 from chainrisk_bayes.inference.priors import Totals, draw_parameters, needing_nuts, typical_values
 from chainrisk_bayes.inference.ridge import sample_along
 from chainrisk_bayes.model.chances import Parameter, Pooled
+from chainrisk_bayes.progress import print_aside, working
 
 _QUICK = Effort(target_accept=0.85, tune=300, thinning=1)
 _CAREFUL = Effort(target_accept=0.97, tune=1000, thinning=2)
@@ -33,6 +37,8 @@ _PILOT_EACH = 50
 _FEWEST_EACH = 500
 _APART = 1.3  # Chains with such an R-hat sit on different peaks, and smaller steps will not join them.
 _GRID_DRAWS = 24  # The latents' grid is checked at about so many.
+_STEPS_A_DRAW = 7  # About the fewest gradients that a draw takes.
+LONG_MINUTES = 1
 
 type Derived = Callable[[np.ndarray], Mapping[str, np.ndarray]]
 
@@ -124,9 +130,12 @@ class Sampler:
         return steeper
 
     def sample(self, draws: int, seed: int, derived: Derived, progress: bool | None) -> Sample:
-        peaks = self.peaks()
-        groups = self._confounded(peaks)
         each = max(_FEWEST_EACH, math.ceil(draws / CHAINS))
+        if progress is not False:
+            self._say_if_long(each)
+        with working("looking for the posterior's peaks"):
+            peaks = self.peaks()
+            groups = self._confounded(peaks)
         if peaks.shape[1] == 1:
             # An independence sampler mixes alike on all that is derived from its draws, so that needs no check.
             with suppress(_UnsuitedError):
@@ -146,6 +155,27 @@ class Sampler:
             rows = dict(zip(self.parameters, sample.table, strict=True))
             centred = {name for name in self.names if _is_well_measured_level(self.parameters[name], rows)}
         return sample
+
+    def _say_if_long(self, each: int) -> None:
+        """Each hidden shock doubles the work, and the bar of the sampler would show that only after minutes."""
+        likelihood = self.likelihood
+        hidden = [name for name in likelihood.model.contexts if name not in likelihood.columns] if likelihood else []
+        if not hidden:
+            return
+        density = self._density()
+        function = density.function()
+        point = density.points(density.held[:, None], edge=1e-4)[0]
+        function(point)  # The first call may compile.
+        started = time.thread_time()
+        function(point)
+        seconds = time.thread_time() - started
+        minutes = seconds * _STEPS_A_DRAW * (_QUICK.tune + each) * math.ceil(CHAINS / CORES) / 60
+        if minutes > LONG_MINUTES:
+            text = (
+                f"chainrisk: this fit may take {math.ceil(minutes)} minutes or more. It has to sum over "
+                f"{listed(hidden, 6)}: record them in the ledger, or merge those that act alike."
+            )
+            print_aside(text, sys.stderr)
 
     @contextmanager
     def _narrow_grid(self, peaks: np.ndarray, seed: int) -> Iterator[None]:
