@@ -225,7 +225,8 @@ class Result[P: MadeFromModel](Signposted):
 
             - `mean`, `sd`, `low`, `high`: the probability for one run.
             - `target`, `probability_met`, `verdict`: the verdict is "met" or "missed" with 95% probability, and
-              otherwise "undecided". All three are empty if there is no target.
+              otherwise "undecided". All three are empty if there is no target. If a figure is simulated or approximate,
+              `probability_met` is the least that its error allows, or the most if the target is missed.
             - `definition`: when the event occurs.
             - `basis`, `reason`: whether the figures come from the "model" or, under an alarm, the "ledger", and why.
             - `observed`, `observed_low`, `observed_high`: the frequency in the run ledgers, with no model.

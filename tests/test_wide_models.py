@@ -11,7 +11,10 @@ import pytest
 from scipy import stats
 
 import chainrisk_bayes as cr
+from chainrisk_bayes.analysis.decisions.judging import is_blurred
+from chainrisk_bayes.analysis.dossier.parts import next_steps
 from chainrisk_bayes.analysis.simulating import first_causes
+from chainrisk_bayes.engine.diagram import TooManyNodes
 from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.exact import circuits, diagram, unrolling
 from chainrisk_bayes.exact.order import elimination_order
@@ -20,6 +23,8 @@ from chainrisk_bayes.model.outcomes import possible_outcomes
 from chainrisk_bayes.model.reading import read_model
 from chainrisk_bayes.study import simulated
 from chainrisk_bayes.study.denoising import denoised
+from chainrisk_bayes.study.verdicts import Accuracy, stated_chance_met, verdict
+from chainrisk_bayes.trees import quantified
 from tests.random_models import random_document
 
 SOURCE, ERROR, DETECT, RECOVER = 0.1, 0.05, 0.6, 0.5
@@ -266,3 +271,77 @@ def test_a_simulated_fit_is_shown_saved_and_reported(low_limit, tmp_path):
     pd.testing.assert_frame_equal(cr.load(tmp_path / "result.nc").summary(), result.summary())
     with pytest.raises(LimitError):
         pipeline.fit(pd.DataFrame({"outcome": ["correct", "wrong"]}))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_probability_of_meeting_a_target_is_not_overstated(seed):
+    rng = np.random.default_rng(seed)
+    errors = rng.beta(0.25, 0.75, (25, 4000))
+    chances = stats.poisson_binom.sf(12, errors.T)
+    each = round(2 / chances.mean())
+    found = simulated.SimulatedChance(**vars(denoised(rng.binomial(each, chances), each, errors, seed)))
+    for truth in (0.7, 0.8, 0.85, 0.9, 0.95, 0.99):
+        stated = stated_chance_met(found.draws, np.quantile(chances, truth), found.accuracy)
+        assert truth < 0.95 if stated is None else stated <= truth + 0.001
+
+
+def test_the_probability_of_meeting_a_target_agrees_with_the_verdict():
+    draws = np.linspace(0.1, 0.2, 1001)
+    accuracy = Accuracy(absolute=0.004)
+    for target in np.linspace(0.09005, 0.21005, 61):
+        stated = stated_chance_met(draws, target, accuracy)
+        read = "undecided" if stated is None or 0.05 < stated < 0.95 else "met" if stated > 0.5 else "missed"
+        assert read == verdict(draws, target, accuracy)
+
+
+def test_more_evidence_is_not_ruled_out_where_it_settles_the_verdict(low_limit):
+    def analysed(target):
+        return past_the_limit(UNCERTAIN, bad={"when": "wrong", "target": target}, rare={"when": RARE, "target": 1e-9})
+
+    edge = analysed(0.5).analyze(draws=200, seed=1).summary()["high"]["bad"] * 1.005
+    study = analysed(edge).analyze(draws=200, seed=1).study
+    assert is_blurred(study, "bad", edge)
+    counts = pd.DataFrame({"parameter": ["s0.error"], "events": [100], "trials": [1000]})
+    assert analysed(edge).fit(counts, draws=200, seed=1).summary()["verdict"].tolist() == ["met", "undecided"]
+    steps = next_steps(study)
+    assert steps["bad"] != steps["rare"]
+
+
+@pytest.mark.parametrize(
+    ("branches", "changes", "edges"),
+    [
+        (5, {}, []),
+        (4, {"n0": {"copies": 2}}, []),
+        (4, {}, []),
+        (5, {"vote": {"k": 4}}, []),
+        (5, {"vote": {"agree": 0.5}}, []),
+        (5, {"n0": {"timeout": 0.1}}, []),
+        (5, {"early": {"error": 0.1, "detect": 0.5, "on_unrecovered": "blocked"}}, [["early", "n0"]]),
+        (5, {"late": {"kind": "check", "detect": 0.5}}, [["vote", "late"]]),
+        (5, {"pick": {"kind": "router", "routes": {"n0": 0.5, "n1": 0.5}}}, [["pick", "n0"], ["pick", "n1"]]),
+    ],
+)
+def test_a_split_is_possible_only_if_it_has_a_chance(branches, changes, edges):
+    nodes = {f"n{number}": {"error": 0.2} for number in range(branches)}
+    edges = [*edges, *([name, "vote"] for name in nodes)]
+    nodes["vote"] = {"kind": "voter"}
+    model = read_model(
+        {"nodes": nodes | {name: nodes.get(name, {}) | changes[name] for name in changes}, "edges": edges}
+    )
+    chances = circuits.Exact(model, {}).evaluate(prior_means(model.parameters)[:, None]).outcomes
+    assert ("abstained" in possible_outcomes(model)) == chances["abstained"].any()
+
+
+def test_a_tree_is_found_too_large_once(monkeypatch):
+    tries = []
+
+    def refuse(*arguments):
+        tries.append(arguments)
+        raise TooManyNodes
+
+    monkeypatch.setattr(quantified, "solve", refuse)
+    result = cr.Pipeline(shared_sources(READS[:3])).analyze(draws=40)
+    for job in (result.cut_sets, result.improvements, result.importance):
+        with pytest.raises(LimitError):
+            job()
+    assert len(tries) == 1

@@ -23,6 +23,7 @@ from chainrisk_bayes.garbage import collector_paused
 from chainrisk_bayes.model.chances import Parameter
 from chainrisk_bayes.model.copies import widths_of
 from chainrisk_bayes.model.description import OUTCOMES, Fact, Model, When, facts_of
+from chainrisk_bayes.progress import working
 
 _MOST_REFUSALS = 3  # Each diagram that is too wide takes seconds to find so.
 
@@ -255,7 +256,8 @@ def compile_structure(structure: _Structure) -> Exact | str:
     limits: list[str] = []
     while events or outcomes:
         try:
-            return Exact(structure.model, events, outcomes, limits[0] if limits else "")
+            with working("preparing the exact calculation"):
+                return Exact(structure.model, events, outcomes, limits[0] if limits else "")
         except _TooWide as error:
             limits.append(str(error))
             if error.event is None:

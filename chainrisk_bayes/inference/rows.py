@@ -28,6 +28,7 @@ from chainrisk_bayes.ledger.evidence import EMPTY, SKIPPED
 from chainrisk_bayes.model.covariates import MIX
 from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.paths import Path, parse_path
+from chainrisk_bayes.progress import working
 
 _FEW_ROWS = 8
 _NARROW = 12  # States at a cut. A half costs this many times what it would as part of one sweep.
@@ -107,7 +108,11 @@ def _observed_diagram(
         observations = observations_of(network, values, dict(questions))
         return observations, build_diagram((), [site for observation in observations for site in observation.sites])
 
-    with needed_for("The likelihood of these columns or counts", "Or give only counts on parameters."):
+    remedy = (
+        "Counts on parameters can still be fitted, and so can facts about early nodes. But nothing checks a verdict "
+        "against the outcomes that you then leave out, so hold their frequency against the target yourself."
+    )
+    with needed_for("The likelihood of these columns or counts", remedy), working("preparing the likelihood"):
         return laid_out(model, build, recorded=[*values, *faults])
 
 

@@ -57,13 +57,19 @@ def sides(draws: np.ndarray, target: float, accuracy: Accuracy = EXACT) -> tuple
 
 
 def stated_chance_met(draws: np.ndarray, target: float, accuracy: Accuracy) -> float | None:
-    """Return the probability that a target holds, or None if the draws' error leaves that wide open."""
-    least = chance_met(np.minimum(draws + accuracy.absolute, 1), target)
-    if chance_met(draws - accuracy.absolute, target) - least > 0.5:
+    """Return the probability that a target holds, or None if the draws' error leaves that wide open.
+
+    It is the least that their error allows, or the most if the target is missed, and so agrees with the verdict.
+    """
+    is_within, is_over = sides(draws, target, accuracy)
+    least, most = float(is_within.mean()), float((~is_over).mean())
+    if is_over.mean() >= CONFIDENCE:
+        return most
+    if most - least > 0.5 or (~is_within).mean() >= CONFIDENCE:
         return None
     if accuracy.hidden and 0 < target < 1:
-        return min(chance_met(draws, target), max(1 - accuracy.hidden / target, 0.0))  # By Markov's inequality.
-    return chance_met(draws, target)
+        return min(least, max(1 - accuracy.hidden / target, 0.0))  # By Markov's inequality.
+    return least
 
 
 def verdict(

@@ -26,6 +26,7 @@ from chainrisk_bayes.study.earlier import counting, history_in_words
 from chainrisk_bayes.study.estimates import estimates
 from chainrisk_bayes.study.losses import stated_losses
 from chainrisk_bayes.study.study import Study
+from chainrisk_bayes.study.verdicts import verdict
 from chainrisk_bayes.trees.priors import draw_deviates
 from chainrisk_bayes.trees.questions import AnyStudy
 from chainrisk_bayes.trees.study import TreeStudy, row_name
@@ -92,9 +93,21 @@ def _next_step(study: BaseStudy, name: str) -> str:
         return f"If the target is for the average (PFDavg), take the verdict of result.over_time(top={name!r})."
     if isinstance(study, Study) and study.has_causes(name):
         return f"See how many more runs would settle it with result.plan_measurement(top={name!r})."
-    if isinstance(study, Study) and top.target is not None and is_blurred(study, name, top.target):
-        return "The error of its simulation leaves it open, and more evidence does not lessen that."
+    is_past_limit = isinstance(study, Study) and name in study.past_limit_tops
+    if isinstance(study, Study) and top.target is not None and _is_beyond_evidence(study, name, top.target):
+        step = "The error of its simulation leaves it open, and more evidence does not lessen that."
+        if is_past_limit:
+            step += " It takes an exact figure: simplify the model, or set the target on an earlier node that it needs."
+        return step
+    if is_past_limit:
+        return "Fit more counts on its parameters. No measurement plan is made for a simulated top event."
     return "Fit more evidence on it. No measurement plan is made for a simulated top event or a fault tree."
+
+
+def _is_beyond_evidence(study: Study, name: str, target: float) -> bool:
+    """Return whether the simulation's error would leave a target open even if the interval shrank to its mean."""
+    mean = study.chance(name).draws.mean(keepdims=True)
+    return is_blurred(study, name, target) and verdict(mean, target, study.accuracy(name)) == "undecided"
 
 
 def grouped_notices(study: BaseStudy) -> GroupedNotices:
