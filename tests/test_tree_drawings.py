@@ -211,7 +211,7 @@ def test_depth_and_cutoff_leave_gates_undeveloped():
     share = 0.002 / (1 - math.prod(1 - error / 2 for error in errors))
     symbols = [outline_of(result, cutoff=share * factor).root.inputs[-1].symbol for factor in (0.99, 1.01)]
     assert symbols == ["and", "undeveloped"]
-    for cut in ({"depth": 0}, {"depth": 1.5}, {"cutoff": 5}, {"cutoff": "1%"}, {"cutoff": math.nan}):
+    for cut in ({"depth": 0}, {"depth": 1.5}, {"cutoff": 5}, {"cutoff": "low"}, {"cutoff": math.nan}):
         with pytest.raises(cr.ChainRiskError, match=next(iter(cut))):
             result.fault_tree().plot(**cut)
 

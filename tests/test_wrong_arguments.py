@@ -16,7 +16,7 @@ MISTAKES = {
     "a factor for priors": (lambda _: cr.load(cr.example_path("cooling.xml")).with_uncertainty(3), "error_factor=3"),
     "a pipeline for a rate": (lambda _: cr.chain(PIPELINE), "success .*Pipeline"),
     "a result for a ledger": (cr.repeats, "table.*TreeResult"),
-    "a path for a result": (lambda _: cr.compare_fits("a.nc", "b.nc"), "'a.nc'.*load"),
+    "a number for a result": (lambda _: cr.compare_fits(1, 2), "results.*not 1"),
     "a path for a pipeline": (lambda _: cr.read_ledger(OUTCOMES).reduce("model.yaml"), "load.*'model.yaml'"),
     "a list of rules": (lambda _: cr.import_traces(TRACES, correct=["helpful >= 0.5"]), "correct.*list"),
     "a path for a Ledger": (lambda _: cr.Ledger("runs.csv"), "read_ledger"),
