@@ -400,10 +400,25 @@ def test_in_a_flat_table_an_unscored_run_that_stops_at_an_error_is_blocked():
         (None, "READ"),
         (None, "READ", "mail"),
         (0, "read", "MAIL"),  # Runs outlive an error here.
-        (None, "read", "MAIL"),
+        (None, "read", "MAIL"),  # And one that ends here without an error has no score either.
     )
     assert outcomes(cr.import_traces(table, correct="score = 1")) == ["correct", "blocked", "", "wrong", ""]
     assert outcomes(cr.import_traces(table)) == [""] * 5
+
+
+@pytest.mark.parametrize(
+    ("scored", "unscored", "outlived", "errors", "blocked"),
+    [
+        (10, 190, 0, 20, 0),  # A sample of one in 20 misses them all by chance a third of the time.
+        (10, 190, 0, 100, 100),
+        (200, 0, 5, 20, 20),  # Every answer is scored, so these gave none, although others outlived an error.
+        (100, 100, 20, 20, 0),
+        (0, 0, 5, 20, 0),
+    ],
+)
+def test_the_lack_of_a_score_shows_a_crash_only_beyond_chance(scored, unscored, outlived, errors, blocked):
+    runs = [(1, "mail")] * scored + [(None, "mail")] * unscored + [(1, "MAIL")] * outlived + [(None, "MAIL")] * errors
+    assert outcomes(cr.import_traces(table_of_steps(*runs), correct="score = 1")).count("blocked") == blocked
 
 
 def test_a_step_that_some_runs_skip_does_not_make_them_another_version():

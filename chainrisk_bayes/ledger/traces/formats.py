@@ -24,8 +24,6 @@ from chainrisk_bayes.ledger.traces.documents import DEEPEST, CutShort, JsonFile
 from chainrisk_bayes.ledger.traces.spans import BATCH, OUTCOME, JsonObject, Spans
 from chainrisk_bayes.progress import working
 
-# Is called with the bytes read so far, and those of all files.
-
 
 class Format(NamedTuple):
     title: str

@@ -11,6 +11,7 @@ from chainrisk_bayes.ledger.traces.spans import OUTCOME
 from chainrisk_bayes.model.description import OUTCOMES, STOPS
 
 CRASHED_AND_SCORED = "runs that fail the rule, but count as blocked since their last step failed"
+_BY_CHANCE = 0.05
 
 
 def with_spanless_runs(runs: pl.DataFrame, labelled: pl.Series, blank: str | None, tally: Counter[str]) -> pl.DataFrame:
@@ -46,13 +47,23 @@ def with_outcomes(runs: pl.DataFrame, scores: Scores, rule: Rule | None, tally: 
 def _is_cut_short() -> pl.Expr:
     """A flat table has no root to say that an error ended a run, but such a run stops at the error and gets no score.
 
-    If another run that ends with an error in the same step was scored, that step's errors need not end a run.
+    The lack of a score shows that only if chance cannot explain it, given how often runs that end cleanly in the same
+    step are scored. Where only a sample is scored, such a run may have given a wrong answer.
     """
     is_scored = pl.col("outcome").is_in(["correct", "wrong"]).fill_null(False)
-    ends_in_error = (pl.col("is_flat") & pl.col("last_step_failed")).fill_null(False)
-    is_outlived = (ends_in_error & is_scored).any().over("last_step")
     is_unjudged = pl.col("outcome").fill_null("blocked") == "blocked"
-    return ends_in_error & is_unjudged & is_scored.any() & ~is_outlived
+    ends_in_error = (pl.col("is_flat") & pl.col("last_step_failed")).fill_null(False)
+    ends_cleanly = (pl.col("is_flat") & ~pl.col("last_step_failed")).fill_null(False)
+    is_candidate = ends_in_error & is_unjudged
+
+    def count(runs: pl.Expr) -> pl.Expr:
+        return runs.sum().over("last_step")
+
+    errors, candidates, clean = count(ends_in_error), count(is_candidate), count(ends_cleanly)
+    unjudged_share = (count(ends_cleanly & is_unjudged) / clean).fill_nan(0)
+    are_too_many = (clean > 0) & (unjudged_share * errors < _BY_CHANCE * candidates)
+    is_none_scored = (count(ends_in_error & is_scored) == 0) & (unjudged_share.pow(candidates) < _BY_CHANCE)
+    return is_candidate & is_scored.any() & (are_too_many | is_none_scored)
 
 
 def _with_labelled_stops(outcomes: pl.DataFrame, scores: Scores, rule: Rule) -> pl.DataFrame:
