@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +88,14 @@ def test_an_instant_below_the_average_is_warned_of(tmp_path):
     assert "average_higher" in codes(too_long)
     with pytest.raises(cr.ChainRiskError, match="50,000"):
         too_long.over_time()
+
+
+def test_the_warning_states_how_much_higher_the_average_is(tmp_path):
+    tree = tree_of(tmp_path, a=proof_tested(1e-6, 720), b=tag("lognormal-deviate", 1e-4, 5, 0.95))
+    for seed in range(3):
+        (warning,) = (found for found in tree.analyze(seed=seed).notices if found.code == "average_higher")
+        stated = float(re.search(r"about ([\d.]+)", warning.text)[1])
+        assert stated == pytest.approx((356e-6 + 1e-4) / (120e-6 + 1e-4), rel=0.06)
 
 
 def test_a_tree_without_time_is_refused(tmp_path):

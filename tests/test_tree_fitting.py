@@ -122,6 +122,14 @@ def test_counts_that_a_deviate_cannot_reach_are_called_out(tmp_path):
     assert (posterior.sampled, posterior.libraries) == ([], ())
 
 
+@pytest.mark.filterwarnings("ignore::chainrisk_bayes.ChainRiskWarning")
+def test_a_contradicted_deviate_is_found_whatever_the_seed(tmp_path):
+    assert stats.betabinom(1000, 1, 99).sf(99) < 1e-4
+    tree = tree_of(tmp_path, a=tag("beta-deviate", 1, 99))
+    for seed in range(40):
+        assert "prior_contradicted" in {found.code for found in tree.fit(counts(a=(100, 1000)), seed=seed).notices}
+
+
 def test_a_point_value_moves_only_once_it_is_uncertain(tmp_path):
     tree = tree_of(tmp_path, a=0.001)
     with pytest.raises(cr.ChainRiskError, match="a has a fixed probability"):

@@ -24,6 +24,7 @@ from chainrisk_bayes.trees.rates import Exposed
 from chainrisk_bayes.trees.times import changes_with
 
 _DRAWS_IN_TAIL = 20
+_WORTH_A_LOOK = 0.01  # The first draws are too few to judge a smaller tail: one stray draw would hide a conflict.
 _TRIALS_AN_EVENT = 10_000
 _MOST_VALUES = 2e7
 
@@ -99,7 +100,8 @@ def _misfits(tree: Tree, counts: Sequence[Count], drawn: Drawn, priors: Drawn) -
             own = Frequency("", count.events / count.trials, count.trials, count.trials)
             advice = "Check the other counts, and the tree's logic and probabilities."
             alarm = contradiction(count.name, own, chances, tree.targets.get(count.name), len(tree.tops), advice)
-        if alarm is None and _rejects(count.chance(before), count, level) and _is_beyond_prior(tree, count, level):
+        is_far_out = _rejects(count.chance(before), count, _WORTH_A_LOOK)
+        if alarm is None and is_far_out and _is_beyond_prior(tree, count, level):
             alarm = _prior_alarm(tree, count, count.chance(before))
         elif alarm is None and _rejects(chances, count, level):
             text = (

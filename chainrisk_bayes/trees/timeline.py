@@ -21,6 +21,7 @@ POINTS = 5  # In each panel.
 PILOT_DRAWS = 8
 _EVEN_PANELS = 32
 _ROUGH_TOLERANCE = 1e-2
+_ROUGH_SHARE = 0.025  # Of the draws that a whole curve can afford.
 _MOST_HALVINGS = 24
 _INSIDE = 1e-11  # Of the mission: so far are a panel's ends moved in, to stay on their own side of a jump.
 _MOST_WORK = 5e9  # Operations for one curve: some seconds.
@@ -210,13 +211,15 @@ def hidden_averages(quantified: QuantifiedTree) -> Iterator[Notice]:
             continue
         try:
             timeline = Timeline(quantified, top)
-            pilot = quantified.spread_positions(PILOT_DRAWS)
-            average = timeline.course(timeline.edges(_ROUGH_TOLERANCE), pilot).average.mean()
+            edges = timeline.edges(_ROUGH_TOLERANCE)
+            draws = int(_ROUGH_SHARE * timeline.affordable_draws(len(edges)))
+            positions = quantified.spread_positions(max(draws, PILOT_DRAWS))
+            average = timeline.course(edges, positions).average.mean()
         except ChainRiskError as error:
             text = f"{top} is given at one instant, and its average over time could not be checked. {error}"
             yield notice("average_higher", text, [top])
             continue
-        at_end = quantified.chance(top)[pilot].mean()
+        at_end = quantified.chance(top)[positions].mean()
         if average > MATERIAL * at_end:
             higher = f"about {average / at_end:,.1f} times as high" if at_end else "above that"
             text = (
