@@ -554,7 +554,7 @@ class Pipeline(Signposted):
         Returns
         -------
         DataFrame
-            A row for each run, with its `outcome`, its `first_cause`, and [further columns](simulation.md) such as
+            A row for each run, with its `outcome`, its `first_cause`, and further columns such as
             ``NODE.defect``. With `at`, ``attrs["parameters"]`` has the values that the runs were made with.
 
         Raises
