@@ -248,3 +248,12 @@ def test_a_whole_with_the_trials_of_a_part_is_warned_of(tmp_path):
     ):
         assert "trials_alike" in codes(model.fit(trials((part, 2, 100), (whole, 3, 100)), draws=400, seed=1))
         assert "trials_alike" not in codes(model.fit(trials((part, 2, 100), (whole, 3, 90)), draws=400, seed=1))
+
+
+def test_a_column_of_equipment_called_unit_is_told_how_to_leave_it_out(tmp_path):
+    tree = pump(tmp_path)
+    log = sheet(("rate", 3, 100_000, "DG-A"), columns=("parameter", "events", "exposure (hours)", "Unit"))
+    with pytest.raises(cr.ChainRiskError, match="None in `columns`"):
+        tree.fit(log, seed=1)
+    fitted = tree.fit(cr.read_ledger(log, columns={"Unit": None}), seed=1)
+    assert fitted.parameters().loc["rate", "mean"] == pytest.approx(5 / 200_000, rel=0.05)

@@ -57,7 +57,10 @@ def _unit_word(text: str | None) -> str | None:
     if is_empty(text):
         return None
     if fold(text) not in _UNITS:
-        raise Unreadable("is no unit of exposure. Write hours, days, years or demands.")
+        raise Unreadable(
+            "is no unit of exposure. Write hours, days, years or demands. If the column names equipment, leave it out: "
+            "map its header to None in `columns`."
+        )
     return _UNITS[fold(text)]
 
 
