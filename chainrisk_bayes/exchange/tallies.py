@@ -9,7 +9,8 @@ import numpy as np
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.exchange.dimensions import free_name
 from chainrisk_bayes.inference.priors import NO_COUNTS, Totals, share_groups
-from chainrisk_bayes.ledger.counted import Counted, Ending, Happening, plain_parameter
+from chainrisk_bayes.inference.unfitted import is_unfitted
+from chainrisk_bayes.ledger.counted import Counted, Ending, plain_parameter
 from chainrisk_bayes.ledger.evidence import Counts, Evidence
 from chainrisk_bayes.ledger.samples import samples_of
 from chainrisk_bayes.model.description import OUTCOMES, Model
@@ -40,9 +41,11 @@ def tallies_of(model: Model, evidence: Sequence[Evidence], totals: Totals) -> li
     ledgers = [ledger for ledger in evidence if isinstance(ledger, Counts)]
     for sample in (sample for ledger in ledgers for sample in samples_of(model, ledger)):
         counted, happened = next(iter(sample.events.items()))
+        if is_unfitted(model, counted):
+            continue
         if len(sample.names) > 1:
             splits[frozenset(sample.endings)].update(sample.endings)
-        elif not (plain_parameter(model, counted) or (isinstance(counted, Happening) and counted.timed)):
+        elif not plain_parameter(model, counted):
             labels.setdefault(counted, sample.names[0])
             events[counted] += happened
             trials[counted] += sample.trials

@@ -13,7 +13,7 @@ from chainrisk_bayes.model.description import Model
 
 
 class CountedChances:
-    """Compiles a circuit only if something is more than a parameter. Nothing may be timed.
+    """Compiles a circuit only if something is more than a parameter. Nothing may be `is_unfitted`.
 
     `parameters` names the plain ones. The `likelihood` has two terms for each of the `questions`: that it happens, and
     that a run is a trial of it.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from chainrisk_bayes.errors import listed
 from chainrisk_bayes.inference.priors import NO_COUNTS, Totals
+from chainrisk_bayes.inference.unfitted import is_unfitted
 from chainrisk_bayes.ledger.counted import Happening, Question, plain_parameter
 from chainrisk_bayes.ledger.evidence import Counts, Evidence
 from chainrisk_bayes.ledger.samples import Sample, samples_of
@@ -13,11 +14,15 @@ from chainrisk_bayes.model.description import Model
 
 
 class Term(NamedTuple):
-    """The chance that a run gives these answers, to the `power`. `impossible` is the error if that is 0."""
+    """The chance that a run gives these answers, to the `power`. `impossible` is the error if that is 0.
+
+    `names` are those of its rows.
+    """
 
     answers: Mapping[Question, bool]
     power: float
     impossible: str = ""
+    names: tuple[str, ...] = ()
 
 
 def added[N: (int, float)](*parts: Mapping[str, tuple[N, N]]) -> Mapping[str, tuple[N, N]]:
@@ -39,8 +44,8 @@ def sorted_counts(model: Model, evidence: Sequence[Evidence]) -> tuple[Totals, l
             counted, events = next(iter(sample.events.items()))
             if parameter := plain_parameter(model, counted):
                 plain.append({parameter.name: (events, sample.trials)})
-            elif not (isinstance(counted, Happening) and counted.timed):  # No circuit gives a timed event.
-                terms += (term for term in _terms(ledger.source, sample) if term.power)
+            elif not is_unfitted(model, counted):
+                terms += (term._replace(names=sample.names) for term in _terms(ledger.source, sample) if term.power)
     return added(*plain), terms
 
 

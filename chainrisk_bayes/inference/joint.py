@@ -13,6 +13,7 @@ from chainrisk_bayes.inference.periods import History, Period, numbered, update_
 from chainrisk_bayes.inference.posterior import Posterior
 from chainrisk_bayes.inference.priors import Totals
 from chainrisk_bayes.inference.selected import run_ledgers
+from chainrisk_bayes.inference.unfitted import fitted_ledgers
 from chainrisk_bayes.ledger.evidence import EMPTY, Counts, Evidence, Runs
 from chainrisk_bayes.ledger.patterns import canonical
 from chainrisk_bayes.model.description import Model
@@ -97,7 +98,7 @@ def _part(
             plain, own_terms = sorted_counts(model, [ledger])
             totals = added(totals, {keys.get(name, name): (weight * k, weight * n) for name, (k, n) in plain.items()})
             terms += (term._replace(power=weight * term.power) for term in own_terms)
-    return totals, Part(model, run_ledgers(model, ledgers), terms, keys)
+    return totals, Part(model, fitted_ledgers(model, run_ledgers(model, ledgers)), terms, keys)
 
 
 def without_old_values(posterior: Posterior, model: Model, joint: Model) -> Posterior:

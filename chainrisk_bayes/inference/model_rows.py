@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chainrisk_bayes.engine.circuit import CircuitBuilder
-from chainrisk_bayes.errors import LedgerError, listed
+from chainrisk_bayes.errors import LedgerError, LimitError, listed
 from chainrisk_bayes.exact.literals import context_event
 from chainrisk_bayes.inference.blanks import empty_rows, settle_blanks
 from chainrisk_bayes.inference.counts import Term
@@ -55,7 +55,12 @@ class ModelRows:
         questions = {name: question for question, name in self._column_of.items()}
         self._finishing = finishing_chances(model, ledgers) if checked else {}  # Questions get the model's own.
         self.notices += finishing_notices(self._finishing)
-        self._logic = RowLogic(model, self.columns, questions, finishing=self._finishing)
+        try:
+            self._logic = RowLogic(model, self.columns, questions, finishing=self._finishing)
+        except LimitError as error:
+            names = [name for term in self.terms for name in term.names]
+            names += (name for runs in ledgers for name in runs.columns)
+            raise LimitError(f"{error} This concerns {listed(dict.fromkeys(names), 40)}." if names else error) from None
         self._starts = np.cumsum([0, *(len(runs.counts) for runs in ledgers)])
         self._cells_of_terms = self._term_cells()
         self.cells = np.concatenate([self._cells_of_terms[:0], *(self._recoded(runs) for runs in ledgers)])

@@ -108,10 +108,7 @@ def _observed_diagram(
         observations = observations_of(network, values, dict(questions))
         return observations, build_diagram((), [site for observation in observations for site in observation.sites])
 
-    remedy = (
-        "Counts on parameters can still be fitted, and so can facts about early nodes. But nothing checks a verdict "
-        "against the outcomes that you then leave out, so hold their frequency against the target yourself."
-    )
+    remedy = "Counts on parameters can still be fitted, and so can facts about early nodes."
     with needed_for("The likelihood of these columns or counts", remedy), working("preparing the likelihood"):
         return laid_out(model, build, recorded=[*values, *faults])
 

@@ -16,6 +16,7 @@ from chainrisk_bayes.inference.pairing import open_errors, paired_errors, paired
 from chainrisk_bayes.inference.periods import NO_HISTORY, History
 from chainrisk_bayes.inference.priors import Totals, draw_parameters, needing_nuts, typical_values
 from chainrisk_bayes.inference.selected import run_ledgers
+from chainrisk_bayes.inference.unfitted import fitted_ledgers, unfitted_notices
 from chainrisk_bayes.ledger.evidence import Evidence
 from chainrisk_bayes.model.chances import parameters_of
 from chainrisk_bayes.model.description import Model
@@ -55,8 +56,8 @@ class _Shown(NamedTuple):
 
 def _shown_in_pairs(model: Model, evidence: Sequence[Evidence], history: History) -> _Shown:
     own, periods = split_by_model(model, evidence, history)
-    present = run_ledgers(model, own)
-    earlier = {period: run_ledgers(period.fitted, period.ledgers) for period in periods}
+    present = fitted_ledgers(model, run_ledgers(model, own))
+    earlier = {period: fitted_ledgers(period.fitted, run_ledgers(period.fitted, period.ledgers)) for period in periods}
     all_earlier = [runs for ledgers in earlier.values() for runs in ledgers]
     errors = set(paired_errors(model, present, all_earlier))
     panels = set(paired_panels(model, present))
@@ -88,6 +89,8 @@ def choose_variation(model: Model, evidence: Sequence[Evidence], history: Histor
     joint = joint_evidence(varied, evidence, history.following(varied))
     totals = joint.totals
     try:
+        if list(unfitted_notices(varied, evidence)) != list(unfitted_notices(model, evidence)):
+            raise LimitError("With tasks that differ, the ledgers would be past the exact engine's limit.")
         likelihood = joint.likelihood(_COARSE_GRID)
         assert likelihood
         with small_matrices():

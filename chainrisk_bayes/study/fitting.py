@@ -9,6 +9,7 @@ from chainrisk_bayes.arguments import DRAWS, checked_draws, checked_seed
 from chainrisk_bayes.errors import ChainRiskError, ImpossibleRows, LedgerError, warn
 from chainrisk_bayes.inference.fitting import fit, sorted_evidence
 from chainrisk_bayes.inference.priors import draw_parameters
+from chainrisk_bayes.inference.unfitted import unfitted_notices
 from chainrisk_bayes.inference.workload import with_workload
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.ledger.reading import LedgerSource, open_together
@@ -16,6 +17,7 @@ from chainrisk_bayes.model.description import Model
 from chainrisk_bayes.model.scaling import refuse_scaled
 from chainrisk_bayes.notices import Notice
 from chainrisk_bayes.study.base import BaseStudy
+from chainrisk_bayes.study.checks.wide_ledgers import check_wide_ledgers
 from chainrisk_bayes.study.counts.tallied_runs import without_tallies
 from chainrisk_bayes.study.study import Study
 
@@ -60,8 +62,9 @@ def check_evidence(model: Model, evidence: Sequence[Evidence]) -> list[Notice]:
     """Raise the error that a fit would, or return the notices that need no draws."""
     if evidence:
         refuse_scaled(model.parameters)
+    check_wide_ledgers(model, evidence)
     _, likelihood = sorted_evidence(with_workload(model, evidence), evidence)
-    notices = list(model.notices)
+    notices = [*model.notices, *unfitted_notices(model, evidence)]
     for ledger in evidence:
         notices += ledger.notices
     if likelihood:
@@ -83,6 +86,7 @@ def fit_study(
     if evidence:
         refuse_scaled(model.parameters)
     draws = checked_draws(draws, len(model.parameters))
+    check_wide_ledgers(model, evidence)
     return Study(*fit(model, evidence, draws, checked_seed(seed), progress), evidence)
 
 

@@ -14,9 +14,10 @@ from chainrisk_bayes.inference.joint import pooled_evidence, without_old_values
 from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.inference.periods import NO_HISTORY, History
 from chainrisk_bayes.inference.posterior import Posterior
+from chainrisk_bayes.inference.unfitted import fitted_ledgers, unfitted_notices
 from chainrisk_bayes.ledger.evidence import Counts, Evidence, Runs
 from chainrisk_bayes.model.chances import Parameter, Pooled, Scaled
-from chainrisk_bayes.model.description import OUTCOME_COLUMNS, Model, TopEvent, When
+from chainrisk_bayes.model.description import OUTCOME_COLUMNS, OUTCOMES, Model, TopEvent, When
 from chainrisk_bayes.model.scaling import with_sources
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.study.approximations import approximation_code
@@ -30,7 +31,7 @@ from chainrisk_bayes.study.checks.own_counts import OwnCount
 from chainrisk_bayes.study.contributions import Contributions, components_of, contributions
 from chainrisk_bayes.study.counts.ambiguity import ambiguous_counts
 from chainrisk_bayes.study.counts.evidence import REFIT_DRAWS, Agreement, CountEvidence
-from chainrisk_bayes.study.counts.timed_parts import timed_misfit
+from chainrisk_bayes.study.counts.simulated_parts import timed_misfit, wide_misfit
 from chainrisk_bayes.study.denoising import Estimate
 from chainrisk_bayes.study.durations import Latencies, learn_latencies
 from chainrisk_bayes.study.earlier import history_in_words
@@ -194,7 +195,7 @@ class Study(BaseStudy):
 
     @property
     def run_ledgers(self) -> Sequence[Runs]:
-        return [runs for runs in self.observed.ledgers if runs.columns] if self.observed else ()
+        return fitted_ledgers(self.model, self.observed.ledgers) if self.observed else ()
 
     @cached_property
     def pooled(self) -> Sequence[Evidence]:
@@ -276,8 +277,14 @@ class Study(BaseStudy):
     def ledger_alarms(self) -> list[Notice]:
         alarms = with_earlier(self.model, self.pooled, self.history, self.agreement.alarms)
         if not any(self._waived(found).severity == "alarm" for found in alarms):
-            alarms += ambiguous_counts(self, self.model, self._at)
+            alarms += self._wide_misfits(alarms) or ambiguous_counts(self, self.model, self._at)
         return alarms
+
+    def _wide_misfits(self, known: Sequence[Notice]) -> list[Notice]:
+        if any(found.code == "top_event_contradicted" for found in known):  # Even a waived one has the same cause.
+            return []
+        misfit = wide_misfit(self.model, self.table, self.pooled, self.pooled_runs, self._simulated)
+        return [misfit] if misfit else []
 
     @cached_property
     def _latency_findings(self) -> list[Notice]:
@@ -301,6 +308,8 @@ class Study(BaseStudy):
         for name, top in self.model.top_events.items():
             if top.when == when:
                 return self.chance(name).draws
+        if str(when) in OUTCOMES:
+            return self.outcomes[str(when)]
         event = TopEvent(str(when), when)
         return simulated_chances(self.model, [event], self.table, self.latencies.draws, self.seed)[event.name].draws
 
@@ -402,6 +411,7 @@ class Study(BaseStudy):
             text = f"The spread of {listed(panels)} is summed on a grid, to a relative error of {RELATIVE_ERROR:g}."
             notices.append(notice("numerical_error", text, panels))
         notices += attributed_blame(self.model, self.pooled, self.posterior.informed)
+        notices += unfitted_notices(self.model, self.pooled)
         if self.history.updates:
             notices.append(notice("updated", history_in_words(self.history)))
         if self.pooled_runs:

@@ -10,6 +10,7 @@ from chainrisk_bayes.engine.jit import small_matrices
 from chainrisk_bayes.errors import ChainRiskError, LimitError, listed
 from chainrisk_bayes.ledger.evidence import Runs
 from chainrisk_bayes.ledger.reading import LedgerSource
+from chainrisk_bayes.model.description import OUTCOME_COLUMNS
 from chainrisk_bayes.notices import Notice, gravest_first, notice
 from chainrisk_bayes.study.answer import Answer, Conclusion
 from chainrisk_bayes.study.checks.calls import call_checks
@@ -40,6 +41,8 @@ _COLUMNS = ["check", "kind", "out_of", "observed", "mean", "low", "high", "tail"
 def check_fit(study: Study, ledgers: Sequence[LedgerSource] = ()) -> Answer:
     """Check the posterior against the run ledgers that were fitted, or else against the `ledgers` given."""
     observed = need_observed(_held_out(study, ledgers) if ledgers else study.observed, "check_fit")
+    if observed.fitted is not observed:
+        study.require_columns(OUTCOME_COLUMNS, "check_fit")
     with small_matrices():
         checks, notices = _all_checks(observed, thinned(study.table, _DRAWS))
     checks = worst_first(checks)

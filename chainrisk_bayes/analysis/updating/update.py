@@ -20,6 +20,7 @@ from chainrisk_bayes.model.scaling import refuse_scaled
 from chainrisk_bayes.model.workloads import on_workload_of
 from chainrisk_bayes.notices import Notice, notice
 from chainrisk_bayes.source_names import unnumbered
+from chainrisk_bayes.study.checks.wide_ledgers import check_wide_ledgers
 from chainrisk_bayes.study.counts.tallied_runs import untallied
 from chainrisk_bayes.study.fitting import evidence_of
 from chainrisk_bayes.study.study import Study
@@ -52,6 +53,7 @@ def updated(study: Study, request: Update, draws: int, seed: int | None, progres
         evidence = [ledger for ledger in read if ledger not in repeated]
         is_unchanged = model is None and not change.restarted and keep
         evidence, of_tallies = untallied(new, evidence, study.evidence if is_unchanged else ())
+        check_wide_ledgers(new, evidence)
         history = history.beside(evidence)
         fitted, posterior = fit(new, evidence, draws, checked_seed(seed), progress, history)
     posterior = replace(

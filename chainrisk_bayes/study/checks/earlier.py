@@ -11,7 +11,8 @@ from chainrisk_bayes.inference.conjugacy import probe_points
 from chainrisk_bayes.inference.counted_chances import CountedChances
 from chainrisk_bayes.inference.counts import added
 from chainrisk_bayes.inference.periods import History, Period
-from chainrisk_bayes.ledger.counted import Happening, meaning
+from chainrisk_bayes.inference.unfitted import is_unfitted
+from chainrisk_bayes.ledger.counted import meaning
 from chainrisk_bayes.ledger.evidence import UPDATE, CountRow, Counts, Evidence, Runs
 from chainrisk_bayes.ledger.patterns import canonical
 from chainrisk_bayes.model.description import TIMED_FACTS, Model
@@ -108,14 +109,15 @@ def _are_same(chances: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _tallies(model: Model, evidence: Sequence[Evidence], table: np.ndarray) -> Iterator[_Tally]:
-    if observed := observed_in(model, evidence):
+    whole = observed_in(model, evidence)
+    if observed := whole and whole.fitted:
         questions = [*single_questions(observed), *questions_within(observed)]
         for question, check in answers(observed, questions, table, refine=False).items():
             events, trials = check.events / check.effect, check.trials / check.effect
             yield _Tally(check.words, events, trials, check.chances, header_of(question.column))
     totals = added(*(ledger.totals for ledger in evidence if isinstance(ledger, Counts)))
     meanings = {name: meaning(model, name) for name, (_, trials) in totals.items() if trials}
-    exact = {name: each for name, each in meanings.items() if not (isinstance(each, Happening) and each.timed)}
+    exact = {name: each for name, each in meanings.items() if not is_unfitted(model, each)}
     chances = CountedChances(model, exact.values()).at(table)
     for name, counted in exact.items():
         yield _Tally(name, *totals[name], chances[counted])

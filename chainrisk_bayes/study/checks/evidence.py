@@ -82,8 +82,10 @@ class RunEvidence:
             return alarms  # A blend of unlike runs fits no model.
         contradictions = list(self._contradictions(draws_of, explained))
         alarms += contradictions
+        if not self.observed.fitted:
+            return alarms
         try:
-            misfits, unchecked = quick_misfits(self.observed, table)
+            misfits, unchecked = quick_misfits(self.observed.fitted, table)
         except ChainRiskError as error:
             return [*alarms, notice("not_checked", f"The model could not be checked against the ledger. {error}")]
         misfits = [check for check in misfits if not _follows(self.model, check, wrong)]
@@ -96,10 +98,12 @@ class RunEvidence:
     def _contradictions(
         self, draws_of: Callable[[str], np.ndarray], explained: Callable[[str], bool]
     ) -> Iterator[Notice]:
+        is_exact = self.observed.fitted is self.observed
+        advice = "result.check_fit() may show why." if is_exact else "Check the priors, and look for a common cause."
         for top, count in self.own_counts.items():
             if not explained(top):
                 target = self.model.top_events[top].target
-                alarm = contradiction(top, count.pooled, draws_of(top), target, len(self.own_counts))
+                alarm = contradiction(top, count.pooled, draws_of(top), target, len(self.own_counts), advice)
                 if alarm:
                     yield alarm
 

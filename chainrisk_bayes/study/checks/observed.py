@@ -13,6 +13,7 @@ from chainrisk_bayes.inference.observations import DELIVERY
 from chainrisk_bayes.inference.paths import path_columns
 from chainrisk_bayes.inference.rows import distinct_rows
 from chainrisk_bayes.inference.selected import run_ledgers
+from chainrisk_bayes.inference.unfitted import fitted_ledgers, wide_outcomes
 from chainrisk_bayes.ledger.covariates import bins_of, numbers_of, values_in
 from chainrisk_bayes.ledger.evidence import (
     EMPTY,
@@ -116,6 +117,14 @@ class Observed:
         self.counts = self.runs.counts.astype(float)
         if self.tries and self.tries.uneven:
             self.counts[self.runs.cases != NO_CASE] = 0
+
+    @cached_property
+    def fitted(self) -> "Observed | None":
+        """The table without the outcomes that are too wide for the exact engine, if anything is left."""
+        if not any(wide_outcomes(self.model, runs) for runs in self.ledgers):
+            return self
+        ledgers = fitted_ledgers(self.model, self.ledgers)
+        return Observed(self.model, ledgers) if ledgers else None
 
     @cached_property
     def ledger_names(self) -> list[str]:
@@ -344,7 +353,7 @@ def _with_blanks_read(model: Model, runs: Runs) -> Runs:
     doubtful = {ran for ran, blanks in empty_rows(model, runs).items() if len(blanks.rows) and not blanks.marks_skips}
     if not doubtful:
         return runs
-    likelihood = Likelihood(model, [runs])
+    likelihood = Likelihood(model, fitted_ledgers(model, [runs]))
     cells = runs.cells.copy()
     columns = list(runs.columns)
     for ran, names in node_columns(model, runs).items():

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from chainrisk_bayes.errors import LimitError
 from chainrisk_bayes.inference.observations import DELIVERY
 from chainrisk_bayes.inference.possibility import possible
 from chainrisk_bayes.inference.rows import RowLogic, distinct_rows
@@ -157,7 +158,11 @@ def _settle_by_paths(observed: Observed, fact: Fact, ran: np.ndarray) -> None:
     paths = [name for name, other in observed.facts.items() if other.name in ("route", "flagged", "attempts")]
     if not paths:
         return
-    logic = RowLogic(observed.model, {name: observed.runs.columns[name] for name in paths} | {str(fact): ("no", "yes")})
+    columns = {name: observed.runs.columns[name] for name in paths} | {str(fact): ("no", "yes")}
+    try:
+        logic = RowLogic(observed.model, columns)
+    except LimitError:  # Past the exact engine, the doubt stays.
+        return
     rows = np.flatnonzero(ran == EMPTY)
     cells = np.column_stack([observed.codes(name)[rows] for name in paths])
     first, which = distinct_rows(cells)

@@ -13,6 +13,7 @@ from chainrisk_bayes.inference.materiality import differ_materially
 from chainrisk_bayes.inference.possibility import possible
 from chainrisk_bayes.inference.priors import draw_parameters
 from chainrisk_bayes.inference.rows import RowLogic
+from chainrisk_bayes.inference.unfitted import is_unfitted
 from chainrisk_bayes.ledger.counted import Counted, Ending, Happening, meaning, needs_judge, of_fact, of_runs
 from chainrisk_bayes.ledger.evidence import CountRow, Counts, Evidence, Runs
 from chainrisk_bayes.ledger.samples import samples_of
@@ -81,7 +82,7 @@ class CountEvidence:
         totals = added(*(ledger.totals for ledger in self._ledgers))
         self._totals = {name: counts for name, counts in totals.items() if counts[1]}
         self._meanings = {name: meaning(model, name) for name in self._totals}
-        self._fitted = {name: counted for name, counted in self._meanings.items() if not _is_timed(counted)}
+        self._fitted = {name: counted for name, counted in self._meanings.items() if not is_unfitted(model, counted)}
 
     # The ledgers' own word
 
@@ -325,12 +326,11 @@ def _varies(draws: np.ndarray) -> bool:
     return bool(np.ptp(draws) > 1e-9 * draws.max())
 
 
-def _is_timed(counted: Counted) -> bool:
-    return isinstance(counted, Happening) and counted.timed
-
-
 def _always_runs(model: Model, fact: Fact) -> bool:
-    logic = RowLogic(model, {str(Fact("ran", fact.node, fact.attempts)): ("no", "yes")})
+    ran = Fact("ran", fact.node, fact.attempts)
+    if is_unfitted(model, Happening(ran)):
+        return False
+    logic = RowLogic(model, {str(ran): ("no", "yes")})
     return not possible(logic, np.array([[NO]]))[0]
 
 
