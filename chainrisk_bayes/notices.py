@@ -52,6 +52,7 @@ _CODES: Mapping[Severity, tuple[str, ...]] = {
         "ledger_selective",
         "trials_alike",
         "counts_on_last_attempt",
+        "counts_on_fallback",
         "counts_on_median_task",
         "durations_unused",
         "times_unread",

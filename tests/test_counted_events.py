@@ -95,6 +95,26 @@ def test_a_node_in_a_loop_speaks_of_its_last_attempt_unless_it_is_numbered():
         assert_posterior(pipeline.fit(counts((name, 40, 400)), seed=1), "draft.error", GRID, 40, 400)
 
 
+@pytest.mark.parametrize(
+    ("name", "is_warned"),
+    [
+        ("spare", True),
+        ("polish", True),
+        ("spare.error", False),
+        ("spare.defect", False),
+        ("unshocked", False),
+        ("draft", False),
+        ("send", False),
+    ],
+)
+def test_a_bare_name_in_a_fallback_under_a_shock_is_warned_of(name, is_warned):
+    spare = cr.serial(*(cr.stage(step, FLAT) for step in ("spare", "unshocked", "polish")))
+    steps = cr.serial(cr.fallback(cr.stage("draft", FLAT), cr.check("verify", 0.9), to=spare), cr.stage("send", FLAT))
+    outage = {"probability": 0.01, "affects": ["draft", "spare", "polish", "send"]}
+    result = cr.Pipeline(steps, shocks={"outage": outage}).fit(counts((name, 40, 400)), draws=400, seed=1)
+    assert ("counts_on_fallback" in {found.code for found in result.notices}) == is_warned
+
+
 def test_a_chance_with_loadings_is_counted_over_all_tasks():
     pipeline = agent(error={"base": FLAT, "loadings": {"difficulty": 2}}, latents=["difficulty"])
     scores, weights = np.polynomial.hermite_e.hermegauss(60)

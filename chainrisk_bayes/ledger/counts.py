@@ -99,7 +99,8 @@ def read_counts(
         wholes = {name for name in counts.totals if _is_of_whole(model, name)}
         of_nodes = [name for name in counts.totals if name.rpartition(".")[2] in ("defect", "error")]
         notices += alike_trials(counts, dict.fromkeys(wholes, of_nodes))
-        notices += _reading_notices(model, counts.totals, finder.bare_in_loops)
+        notices += _reading_notices(model, counts.totals)
+        notices += _bare_node_notices(model, finder.bare_nodes)
     return replace(counts, digest=_digest(counts), notices=tuple(notices))
 
 
@@ -312,7 +313,7 @@ def _sharing_problems(model: Model, written: Sequence[_Row], counts: Counts) -> 
     ]
 
 
-def _reading_notices(model: Model, totals: Totals, bare_in_loops: Sequence[str]) -> Iterator[Notice]:
+def _reading_notices(model: Model, totals: Totals) -> Iterator[Notice]:
     """Yield a warning for each kind of name whose meaning is seldom what was counted."""
     for base, (chance, form) in {base_of(form): (name, form) for name, form in loaded_chances(model).items()}.items():
         if isinstance(base, Parameter) and base.name in totals:
@@ -322,12 +323,6 @@ def _reading_notices(model: Model, totals: Totals, bare_in_loops: Sequence[str])
                 f"counts over all tasks, write {chance}."
             )
             yield notice("counts_on_median_task", text, [base.name])
-    for node in dict.fromkeys(bare_in_loops):
-        text = (
-            f"{node} is in a loop, so its counts speak of the last attempt in each run. For first attempts, or for a "
-            f"test of the step alone, write {first_attempt(model, node)}."
-        )
-        yield notice("counts_on_last_attempt", text, [node])
     timed = [name for name in totals if isinstance(event := meaning(model, name), Happening) and event.timed]
     if timed:
         text = (
@@ -335,3 +330,32 @@ def _reading_notices(model: Model, totals: Totals, bare_in_loops: Sequence[str])
             "own count, which can overrule the model."
         )
         yield notice("evidence_unused", text, timed)
+
+
+def _bare_node_notices(model: Model, places: Sequence[str]) -> Iterator[Notice]:
+    """Warn where a node's bare name speaks of other tries than a test of that step would."""
+    in_fallbacks = _in_fallbacks(model)
+    for place in dict.fromkeys(places):
+        node = place.partition("#")[0]
+        if place == node and model.loops_around[node]:
+            text = (
+                f"{node} is in a loop, so its counts speak of the last attempt in each run. For first attempts, or for "
+                f"a test of the step alone, write {first_attempt(model, node)}."
+            )
+            yield notice("counts_on_last_attempt", text, [node])
+        if node in in_fallbacks and model.shocks_on[node]:
+            shocks = listed(shock.name for shock in model.shocks_on[node])
+            text = (
+                f"{node} is in a fallback, so its counts speak of the runs that fell back, and include the hits of "
+                f"{shocks} in those. For a test of the step alone, write {node}.error."
+            )
+            yield notice("counts_on_fallback", text, [node])
+
+
+def _in_fallbacks(model: Model) -> set[str]:
+    """Return the nodes that run only when a fallback is taken."""
+    nodes = set(model.fallbacks.values())
+    for name, sources in model.predecessors.items():
+        if sources and nodes.issuperset(sources):
+            nodes.add(name)
+    return nodes

@@ -21,7 +21,7 @@ _OPPOSITES = frozenset(("not", "ok", "pass", "passed", "success", "successes", "
 class ParameterFinder:
     """The names that counts may be given under. A `model` adds its events, and the chances that were left out.
 
-    `bare_in_loops` gathers the nodes in loops that were named with no fact and no attempt.
+    `bare_nodes` gathers the nodes that were named with no fact, each with its attempt if it had one.
     """
 
     def __init__(self, parameters: Mapping[str, Parameter], aliases: Mapping[str, str], model: Model | None) -> None:
@@ -31,7 +31,7 @@ class ParameterFinder:
         self._defaults = _left_out_chances(model) if model else {}
         self._events = _event_names(model) if model else []
         self._names = Vocabulary(dict.fromkeys((*parameters, *aliases, *self._defaults, *self._events)))
-        self.bare_in_loops: list[str] = []
+        self.bare_nodes: list[str] = []
 
     def find(self, text: str | None) -> str | None:
         """Return the name that the row is kept under, or None for an empty cell."""
@@ -85,8 +85,7 @@ class ParameterFinder:
             )
         if not node.has_defects:
             raise Unreadable(f"has no defects. Write {place}.ran for the runs that reached it.")
-        if place == node.name and model.loops_around[place]:
-            self.bare_in_loops.append(place)
+        self.bare_nodes.append(place)
         return str(parse_fact(model, f"{place}.defect"))
 
     def _refuse_unknown(self, written: str) -> NoReturn:
