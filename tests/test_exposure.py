@@ -257,3 +257,10 @@ def test_a_column_of_equipment_called_unit_is_told_how_to_leave_it_out(tmp_path)
         tree.fit(log, seed=1)
     fitted = tree.fit(cr.read_ledger(log, columns={"Unit": None}), seed=1)
     assert fitted.parameters().loc["rate", "mean"] == pytest.approx(5 / 200_000, rel=0.05)
+
+
+def test_trials_are_not_taken_for_hours(tmp_path):
+    rate = define("rate", tag("beta-deviate", 1, 9999), unit="hours-1")
+    tree = plant(tmp_path, rate, pump=running("rate"))
+    with pytest.raises(cr.ChainRiskError, match=r"rate has the unit hours-1.*`exposure`"):
+        tree.fit(sheet(("rate", 1, 200), columns=("parameter", "events", "trials")))

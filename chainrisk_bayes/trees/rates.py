@@ -59,10 +59,10 @@ def _open_units(tree: Tree, evidence: Sequence[Counts]) -> Iterator[str]:
 
 
 def _trials_on_times(tree: Tree, evidence: Sequence[Counts]) -> Iterator[str]:
-    """Trials of an hour each are as good as an exposure."""
+    """Nothing says how long a trial lasted, so trials tell no rate."""
     for ledger in evidence:
         for name in ledger.totals:
-            if name not in tree.events and tree.units.get(name, "hours-1") != "hours-1":
+            if name not in tree.events and name in tree.units:
                 yield (
                     f"{ledger.source}: {name} has the unit {tree.units[name]}, so it is no chance and has no trials. "
                     "Give a rate an `exposure`."
