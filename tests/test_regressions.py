@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
+from matplotlib.text import Text
 from scipy import stats
 
 import chainrisk_bayes as cr
@@ -67,6 +68,17 @@ def counts(**events):
 
 
 BEFORE, AFTER = table(80, 10, 10, 400)
+
+
+@pytest.mark.parametrize("trials", [1, 7])
+def test_tasks_are_tallied_only_if_both_versions_tried_them_as_often(trials):
+    """One night against a week: most tasks that failed once in the week pass, however bad the new version is."""
+    tasks = np.arange(150)
+    answer = compared(runs(tasks < 43, 7), runs((tasks >= 123) * trials, trials), margin=0.05)
+    assert (change(answer)["gate"], change(answer)["tasks_better"]) == ("worse", 43)
+    drawn = " ".join(text.get_text() for text in answer.plot().findobj(Text))
+    for text in (answer.advice, gate_summary(answer), drawn):
+        assert ("43 better" in text) == (trials == 7)
 
 
 def test_one_trial_a_task_gives_the_dirichlet_on_the_paired_table():

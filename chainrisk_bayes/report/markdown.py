@@ -72,16 +72,19 @@ def _bullets(lines: Sequence[str]) -> str:
 
 
 def _change(change: JsonObject) -> str:
-    basis = _BASES.get(change["change_by"]) or (
-        f"Of {counted(change['tasks'], 'shared task')}, {change['tasks_worse']:,} fared worse and "
-        f"{change['tasks_better']:,} better; {change['tasks_changed'] or 'no single one'} changed beyond chance."
-    )
+    basis = _BASES.get(change["change_by"]) or _shared_tasks(change)
     return (
         f"**{change['gate']}**: {code(change['top_event'])} in {code(change['design'])} goes from "
         f"{percent(change['before'])} to {percent(change['after'])}, or {points(change['change'])} (90% interval "
         f"{100 * change['change_low']:+.3g} to {100 * change['change_high']:+.3g}). It is worse by more than "
         f"{points(change['margin'], signed=False)} with probability {belief(change['probability_worse'])}. {basis}"
     )
+
+
+def _shared_tasks(change: JsonObject) -> str:
+    tally = f"{change['tasks_worse']:,} fared worse and {change['tasks_better']:,} better; "
+    changed = f"{change['tasks_changed'] or 'no single one'} changed beyond chance"
+    return f"Of {counted(change['tasks'], 'shared task')}, {tally if change['tried_alike'] else ''}{changed}."
 
 
 def _changed_tasks(tasks: pd.DataFrame) -> Iterator[str]:

@@ -52,7 +52,9 @@ def _changes(changes: list[JsonObject], baseline: str, ax: Axes) -> Figure:
 def _remark(change: JsonObject) -> str:
     basis = "unpaired"
     if change["change_by"] == "tasks":
-        basis = f"{change['tasks']:,} paired: {change['tasks_worse']:,} worse, {change['tasks_better']:,} better"
+        basis = f"{change['tasks']:,} paired"
+        if change["tried_alike"]:
+            basis += f": {change['tasks_worse']:,} worse, {change['tasks_better']:,} better"
     return "\n".join(filter(None, (change["gate"], basis)))
 
 

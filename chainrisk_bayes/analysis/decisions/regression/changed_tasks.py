@@ -30,6 +30,14 @@ def differing_tasks(pairs: pd.DataFrame, texts: Mapping[str, str]) -> pd.DataFra
     return tasks.sort_values(["changed", "change", "task"], ascending=[False, False, True])
 
 
+def tried_alike(pairs: pd.DataFrame) -> bool:
+    """Whether a typical task has as many trials before as after, so that the tasks can be tallied as worse or better.
+
+    Otherwise the tally leans: a task that fails now and then looks better in the version with fewer trials.
+    """
+    return bool((pairs["trials_after"] - pairs["trials_before"]).median() == 0)
+
+
 def _discoveries(counts: np.ndarray) -> np.ndarray:
     """Fisher's exact test of each task, with Benjamini and Hochberg's rule over all.
 

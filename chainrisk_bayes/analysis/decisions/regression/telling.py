@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from chainrisk_bayes.analysis.decisions.regression.changed_tasks import FALSE_DISCOVERIES
+from chainrisk_bayes.analysis.decisions.regression.changed_tasks import FALSE_DISCOVERIES, tried_alike
 from chainrisk_bayes.analysis.decisions.regression.differences import tasks_needed
 from chainrisk_bayes.analysis.decisions.regression.gating import Finding, gravest
 from chainrisk_bayes.notices import Notice, gravest_first, labelled, notice
@@ -73,6 +73,7 @@ def _figures(finding: Finding) -> dict[str, object]:
         "tasks_worse": int((finding.tasks["change"] > 0).sum()),
         "tasks_better": int((finding.tasks["change"] < 0).sum()),
         "tasks_changed": int(finding.tasks["changed"].sum()),
+        "tried_alike": tried_alike(measured.paired.pairs),
     }
 
 
@@ -130,17 +131,19 @@ def _basis_in_words(finding: Finding) -> str:
     measured = finding.measured
     if finding.tasks is None or measured.paired is None:
         return f"The results are compared unpaired, since {measured.why_unpaired}."
-    change = finding.tasks["change"]
-    text = (
-        f"Of {counted(len(measured.paired.pairs), 'shared task')}, {(change > 0).sum():,} fared worse and "
-        f"{(change < 0).sum():,} better"
-    )
-    if changed := int(finding.tasks["changed"].sum()):
-        text += f", and {changed:,} changed beyond chance"
-    elif len(change):
-        text += ", though no single one beyond chance"
+    text = f"Of {counted(len(measured.paired.pairs), 'shared task')}, {_tally(finding.tasks, measured.paired.pairs)}"
     unmatched = len(measured.paired.dropped) + len(measured.paired.added)
     return f"{text}. That leaves out {counted(unmatched, 'task')} of only one result." if unmatched else f"{text}."
+
+
+def _tally(tasks: pd.DataFrame, pairs: pd.DataFrame) -> str:
+    changed = int(tasks["changed"].sum())
+    if not tried_alike(pairs):
+        return f"{changed:,} changed beyond chance" if changed else "no single one changed beyond chance"
+    text = f"{(tasks['change'] > 0).sum():,} fared worse and {(tasks['change'] < 0).sum():,} better"
+    if changed:
+        return f"{text}, and {changed:,} changed beyond chance"
+    return f"{text}, though no single one beyond chance" if len(tasks) else text
 
 
 def _conclusion_of_gate(finding: Finding, baseline: str) -> Conclusion:
