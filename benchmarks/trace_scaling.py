@@ -64,7 +64,7 @@ SHAPES = {
     "Langfuse, resumed runs": ("traces.jsonl", lambda path, spans: write_lines(path, resumed_runs(spans)), None),
     "one Inspect log": ("log.json", write_inspect, "helpful >= 0.5"),
     "a table of free tool use": ("calls.csv", lambda path, spans: write_calls(path, spans, 10), None),
-    "a table of one run": ("calls.csv", lambda path, spans: write_calls(path, spans, spans), None),
+    "a table of very long runs": ("calls.csv", lambda path, spans: write_calls(path, spans, 2000), None),
 }
 
 
