@@ -942,7 +942,7 @@ class TreeResult(Signposted):
         >>> import chainrisk_bayes as cr
         >>> result = cr.load(cr.example_path("cooling.xml")).analyze(draws=200, seed=1)
         >>> with tempfile.TemporaryDirectory() as folder:
-        ...     result.report(f"{folder}/cooling.html", author="A. Engineer", revision="B")
+        ...     result.report(f"{folder}/cooling.html", author="Reliability team", revision="B")
         """
         write_report(self.study, path, sections, tables, overwrite, title_block(system, author, revision, date))
 
