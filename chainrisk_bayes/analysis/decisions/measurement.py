@@ -136,7 +136,7 @@ def _read_goal(study: Study, top: str, target: float | str | None) -> float:
     if goal is None:
         raise ChainRiskError(f"{top} has no target, so there is no verdict to settle. Give `target`.")
     has_no_figure = study.chance_of_meeting(top, goal) is None and study.verdict(top, goal) == "undecided"
-    if has_no_figure and not study.rests_on_independence(top, goal):
+    if has_no_figure and not (study.rests_on_independence(top, goal) or is_blurred(study, top, goal)):
         why = why_undecided(study, top, goal)
         raise ChainRiskError(joined("No measurement can settle the verdict yet.", why.doubt if why else ""))
     return goal
