@@ -269,8 +269,8 @@ def test_a_simulated_fit_is_shown_saved_and_reported(low_limit, tmp_path):
     result.report(tmp_path / "report.html")
     result.save(tmp_path / "result.nc")
     pd.testing.assert_frame_equal(cr.load(tmp_path / "result.nc").summary(), result.summary())
-    with pytest.raises(LimitError):
-        pipeline.fit(pd.DataFrame({"outcome": ["correct", "wrong"]}))
+    counted = pipeline.fit(pd.DataFrame({"outcome": ["correct", "wrong"]}), draws=400, seed=1)
+    assert "evidence_unused" in {found.code for found in counted.notices}
 
 
 @pytest.mark.parametrize("seed", range(3))
